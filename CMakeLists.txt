@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.20)
+project(zinc VERSION 0.1.0 LANGUAGES C)
+
+option(ZINC_WERROR "Treat warnings as errors" OFF)
+option(ZINC_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_C_FLAGS_RELEASE "-O2") # assertions stay on
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE ZINC_VERSION="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wshadow -Wvla $<$<BOOL:${ZINC_WERROR}>:-Werror>)
+if(ZINC_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
+pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
+pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
+pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
+
+include(cmake/Zinc.cmake)
+enable_testing()
+
+add_library(zinc_abi INTERFACE)
+target_include_directories(zinc_abi INTERFACE backends/abi)
+
+foreach(part backends/cpu backends/gpu backends/cuda_hip core catalog frontends/cli tests)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()

@@ -1,0 +1,317 @@
+/* zinc_module.h: the boundary between zinc's core and a backend module. ops.md defines the ops.
+ *
+ * The core hands a module a whole graph once; the module may fuse ops, repack weights and compile
+ * kernels for it. A module links nothing of zinc's, and never aborts, exits or prints.
+ *
+ * Growth: a struct that starts with `size` grows only at its end. Whoever allocates it sets `size`
+ * to the end offset of the last field it knows (the ZN_*_SIZE macros). No memory is freed across
+ * the boundary.
+ * Threads: one thread at a time calls a device and its programs. Host functions take any thread. */
+#ifndef ZINC_MODULE_H
+#define ZINC_MODULE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "zinc_status.h"
+
+/* Version 0 may change between releases. */
+#define ZN_ABI_VERSION 0
+
+#define ZN_END_OF(type, field) ((uint32_t)(offsetof(type, field) + sizeof(((type *)0)->field)))
+
+/* ---- Graphs ---- */
+
+/* Element types, by their GGUF numbers. A weight may carry any other GGUF number. */
+enum {
+    ZN_F32 = 0,
+    ZN_F16 = 1,
+    ZN_Q4_0 = 2,
+    ZN_Q5_0 = 6,
+    ZN_Q8_0 = 8,
+    ZN_Q4_K = 12,
+    ZN_Q5_K = 13,
+    ZN_Q6_K = 14,
+    ZN_I32 = 26,
+    ZN_BF16 = 30,
+};
+
+enum {
+    ZN_OP_EMBED = 1,
+    ZN_OP_GATHER_ROWS = 2,
+    ZN_OP_FEED = 3,
+    ZN_OP_ADD = 4,
+    ZN_OP_GLU = 5,
+    ZN_OP_NORM = 6,
+    ZN_OP_ROPE = 7,
+    ZN_OP_MATMUL = 8,
+    ZN_OP_KV_WRITE = 9,
+    ZN_OP_ATTENTION = 10,
+    ZN_OP_SAMPLE = 11,
+};
+
+enum {
+    ZN_ATTR_EPSILON = 1,
+    ZN_ATTR_HEAD_DIM = 2,
+    ZN_ATTR_PAIRING = 3,
+    ZN_ATTR_SCALE = 4,
+    ZN_ATTR_ACTIVATION = 5,
+};
+
+enum { ZN_PAIR_HALVES = 0, ZN_PAIR_ADJACENT = 1 }; /* values of ZN_ATTR_PAIRING */
+enum { ZN_ACT_SILU = 0 };                          /* values of ZN_ATTR_ACTIVATION */
+
+/* Columns of ATTENTION's spans and of SAMPLE's controls. */
+enum { ZN_SPAN_FIRST_ROW, ZN_SPAN_ROWS, ZN_SPAN_FIRST_PAGE, ZN_SPAN_COLUMNS };
+enum {
+    ZN_SAMPLE_TEMPERATURE,
+    ZN_SAMPLE_TOP_K,
+    ZN_SAMPLE_TOP_P,
+    ZN_SAMPLE_MIN_P,
+    ZN_SAMPLE_UNIFORM,
+    ZN_SAMPLE_COLUMNS,
+};
+
+/* An absent value or dimension. */
+#define ZN_NONE UINT32_MAX
+
+enum {
+    ZN_VALUE_WEIGHT = 1,     /* constant bytes in GGUF's layout */
+    ZN_VALUE_ACTIVATION = 2, /* F32 or I32; comes from the host or from one node */
+    ZN_VALUE_STATE = 3,      /* lives in the pages of a state group, in the module's own layout */
+};
+
+/* Every value is a row-major matrix. */
+typedef struct zn_value_desc {
+    uint32_t size;
+    uint32_t kind;
+    uint32_t type;
+    uint32_t dim;     /* activation: the dimension that gives its rows in a run; else ZN_NONE */
+    uint32_t rows;    /* activation: that dimension's maximum. State: heads for each position */
+    uint32_t columns; /* state: the width of one head */
+    uint32_t group;   /* state: its group; else ZN_NONE */
+    uint32_t reserved;
+    const char *name;
+    const void *data;   /* weight: valid until program_destroy; aligned to its element only */
+    uint64_t row_bytes; /* weight: the distance between rows */
+} zn_value_desc;
+#define ZN_VALUE_DESC_SIZE ZN_END_OF(zn_value_desc, row_bytes)
+
+typedef struct zn_attr {
+    uint32_t key;
+    uint32_t reserved;
+    double value;
+} zn_attr;
+
+/* Operands are indices into the graph's values. An optional input is ZN_NONE, or is left off the
+ * end. Attributes at their default are omitted, so a module must decline a node with an op, key,
+ * enum value, operand or type that it does not know. */
+typedef struct zn_node {
+    uint32_t size;
+    uint32_t op;
+    uint32_t n_inputs, n_outputs, n_attrs;
+    uint32_t reserved;
+    const uint32_t *inputs;
+    const uint32_t *outputs;
+    const zn_attr *attrs;
+} zn_node;
+#define ZN_NODE_SIZE ZN_END_OF(zn_node, attrs)
+
+enum { ZN_STATE_PAGED = 1 };
+
+/* State values that share page numbers. The core owns the numbers and the module the bytes. */
+typedef struct zn_state_group {
+    uint32_t size;
+    uint32_t kind;
+    uint32_t page_length; /* positions in a page: a multiple of the device's page_multiple */
+} zn_state_group;
+#define ZN_STATE_GROUP_SIZE ZN_END_OF(zn_state_group, page_length)
+
+/* The core has checked every node's shapes against ops.md. */
+typedef struct zn_graph {
+    uint32_t size;
+    uint32_t n_dims, n_values, n_nodes, n_groups;
+    uint32_t reserved;
+    const uint32_t *dim_max; /* in a run, dimension i is 0 to dim_max[i]; dim_max[i] >= 1 */
+    const zn_value_desc *const *values;
+    const zn_node *const *nodes;
+    const zn_state_group *const *groups;
+} zn_graph;
+#define ZN_GRAPH_SIZE ZN_END_OF(zn_graph, groups)
+
+/* ---- Programs ---- */
+
+/* Nodes that run together, in the order listed. The host writes `inputs` and may read `outputs`,
+ * which the segment's own nodes produce. Any other activation that a node reads before the segment
+ * has produced it is carried: it holds what the program's last run to produce it left there. */
+typedef struct zn_segment {
+    uint32_t size;
+    uint32_t n_nodes, n_inputs, n_outputs;
+    const uint32_t *nodes;
+    const uint32_t *inputs;
+    const uint32_t *outputs;
+} zn_segment;
+#define ZN_SEGMENT_SIZE ZN_END_OF(zn_segment, outputs)
+
+/* One device's share of a graph. Nodes and values outside its segments are to be ignored. */
+typedef struct zn_program_desc {
+    uint32_t size;
+    uint32_t n_segments;
+    const zn_graph *graph;
+    const zn_segment *const *segments;
+} zn_program_desc;
+#define ZN_PROGRAM_DESC_SIZE ZN_END_OF(zn_program_desc, segments)
+
+/* Upper bounds, in bytes of the device's memory. */
+typedef struct zn_program_sizes {
+    uint32_t size;
+    uint32_t reserved;
+    uint64_t weight_bytes;
+    uint64_t scratch_bytes;
+    uint64_t *page_bytes; /* the caller's array: one for each state group, 0 if unused here */
+} zn_program_sizes;
+#define ZN_PROGRAM_SIZES_SIZE ZN_END_OF(zn_program_sizes, page_bytes)
+
+/* One run of a segment. A node whose first activation output, or else input, has no rows in this
+ * run does nothing. The module copies `dims` and every input before submit returns, and may write
+ * to the outputs until wait has returned ZN_OK for this ticket or a later one. */
+typedef struct zn_run {
+    uint32_t size;
+    uint32_t segment;
+    const uint32_t *dims;      /* one for each of the graph's dimensions */
+    const void *const *inputs; /* one for each of the segment's inputs; NULL if it has no rows */
+    void *const *outputs;      /* one for each of its outputs; NULL if not wanted */
+} zn_run;
+#define ZN_RUN_SIZE ZN_END_OF(zn_run, outputs)
+
+/* A device has one in-order queue. Tickets rise from 1; ticket 0 is always complete. */
+typedef uint64_t zn_ticket;
+#define ZN_WAIT_FOREVER UINT64_MAX
+
+/* ---- Devices ---- */
+
+enum {
+    ZN_DEVICE_SOFTWARE = 1, /* a GPU interface emulated on the CPU */
+    ZN_DEVICE_CPU = 2,
+    ZN_DEVICE_INTEGRATED = 3,
+    ZN_DEVICE_DISCRETE = 4,
+};
+
+typedef struct zn_device_info {
+    uint32_t size;
+    uint32_t device_class;
+    uint32_t page_multiple; /* a power of two */
+    uint32_t reserved;
+    uint64_t memory_bytes;
+    char name[128];
+    char id[64]; /* the same across restarts */
+    char driver[64];
+    char caveat[128]; /* empty, or what users should know: "never run on this kind of chip" */
+} zn_device_info;
+#define ZN_DEVICE_INFO_SIZE ZN_END_OF(zn_device_info, caveat)
+
+/* One key of the module's own settings section. */
+typedef struct zn_option {
+    const char *key;
+    const char *value;
+} zn_option;
+
+typedef struct zn_verdict {
+    uint32_t claimed; /* 1 covers every value of every dimension: nothing is declined later */
+    char reason[92];  /* why not */
+} zn_verdict;
+
+typedef struct zn_device zn_device;
+typedef struct zn_program zn_program;
+
+enum { ZN_LOG_ERROR = 1, ZN_LOG_WARNING = 2, ZN_LOG_INFO = 3, ZN_LOG_DEBUG = 4 };
+
+/* What the core offers a module. It stays valid for the life of the process. */
+typedef struct zn_host {
+    uint32_t size;
+    uint32_t abi_version;
+    /* One line, with no newline. A module's only output. */
+    void (*log)(uint32_t level, const char *text);
+    /* Returns 0 to ask the module to stop loading and return ZN_CANCELLED. */
+    int32_t (*progress)(const char *stage, uint64_t done, uint64_t total);
+    /* Compiled code and tuning results, under a key of any length that the core hashes. A hit
+     * returns 1 and sets *size; it fills dst only if *size <= capacity. Damaged entries miss. */
+    int32_t (*cache_get)(const char *key, void *dst, uint64_t capacity, uint64_t *size);
+    void (*cache_put)(const char *key, const void *src, uint64_t size);
+    /* The reference decoder: n weights, a whole number of blocks. Returns 0 for an unknown type;
+     * n = 0 only asks. */
+    int32_t (*dequantize)(uint32_t type, const void *src, float *dst, uint64_t n);
+    /* A hint that the module has its own copy of these weight bytes. They stay readable. */
+    void (*weights_copied)(const void *data, uint64_t size);
+    /* A size-versioned table, or NULL. */
+    const void *(*extension)(const char *name);
+} zn_host;
+#define ZN_HOST_SIZE ZN_END_OF(zn_host, extension)
+
+typedef struct zn_module {
+    uint32_t size;
+    uint32_t abi_version;
+    const char *name; /* also its settings section */
+    const char *build_id;
+
+    /* ZN_NOT_FOUND past the last device. For index 0, err then says what is missing. */
+    zn_status (*device_info)(uint32_t index, zn_device_info *info, zn_error *err);
+    /* An unknown key or a bad value is ZN_BAD_ARGUMENT. */
+    zn_status (*device_open)(uint32_t index, const zn_option *options, uint32_t n_options,
+                             zn_device **out, zn_error *err);
+    /* After its programs are destroyed. Releases everything, even on a lost device. */
+    void (*device_close)(zn_device *device);
+    /* Fills one verdict for each node. Allocates no device memory. */
+    zn_status (*graph_claim)(zn_device *device, const zn_graph *graph, zn_verdict *verdicts,
+                             zn_error *err);
+    /* A dry run of program_create. */
+    zn_status (*program_measure)(zn_device *device, const zn_program_desc *desc,
+                                 zn_program_sizes *sizes, zn_error *err);
+    /* Repacks, uploads and compiles. desc outlives the program. */
+    zn_status (*program_create)(zn_device *device, const zn_program_desc *desc, zn_program **out,
+                                zn_error *err);
+    /* Waits for the program's work, then frees it. */
+    void (*program_destroy)(zn_program *program);
+    /* Queues a run; on failure nothing was queued. May finish the work before it returns. */
+    zn_status (*submit)(zn_program *program, const zn_run *run, zn_ticket *ticket, zn_error *err);
+    /* ZN_OK, ZN_TIMEOUT or ZN_DEVICE_LOST. A timeout of 0 polls. */
+    zn_status (*wait)(zn_device *device, zn_ticket ticket, uint64_t timeout_ns, zn_error *err);
+
+    /* Required of a module that claims nodes with state; else NULL. */
+
+    /* Sets each group's number of pages, while idle. Contents become undefined, NaN included. */
+    zn_status (*state_resize)(zn_program *program, const uint32_t *page_counts, zn_error *err);
+    /* Queues copies of whole pages: pairs[2i] to pairs[2i + 1]. No page is both read and written.
+     */
+    zn_status (*state_copy)(zn_program *program, uint32_t group, const uint32_t *pairs,
+                            uint32_t n_pairs, zn_ticket *ticket, zn_error *err);
+
+    /* Optional. */
+
+    zn_status (*device_memory)(zn_device *device, uint64_t *free_bytes, uint64_t *total_bytes,
+                               zn_error *err);
+    const void *(*extension)(const char *name);
+} zn_module;
+#define ZN_MODULE_SIZE ZN_END_OF(zn_module, extension)
+
+/* A module's only export. It touches no driver, and returns NULL for an ABI it cannot serve. */
+#if defined(__GNUC__)
+__attribute__((visibility("default")))
+#endif
+const zn_module *
+zinc_module_entry(const zn_host *host);
+
+/* ---- Conveniences; not part of the binary interface ---- */
+
+/* The index of a node's input i, or ZN_NONE. */
+static inline uint32_t zn_node_input(const zn_node *node, uint32_t i) {
+    return i < node->n_inputs ? node->inputs[i] : ZN_NONE;
+}
+
+static inline double zn_node_attr(const zn_node *node, uint32_t key, double fallback) {
+    for (uint32_t i = 0; i < node->n_attrs; i++)
+        if (node->attrs[i].key == key) return node->attrs[i].value;
+    return fallback;
+}
+
+#endif
