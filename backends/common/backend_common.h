@@ -1,0 +1,61 @@
+/* backend_common.h: planning and checking that every module needs, whatever its device.
+ * Threads: any; nothing here keeps state. */
+#ifndef ZN_BACKEND_COMMON_H
+#define ZN_BACKEND_COMMON_H
+
+#include <stdbool.h>
+
+#include "zinc_module.h"
+
+#define zn_module_out_of_memory(err) \
+    zn_fail((err), ZN_NO_MEMORY, "out of host memory; close other programs or use a smaller model")
+
+/* ---- Arenas ---- */
+
+/* A buffer that is in use from first_step to last_step, both included. */
+typedef struct zn_arena_item {
+    uint64_t bytes;
+    uint32_t first_step, last_step;
+    uint64_t offset; /* the result */
+} zn_arena_item;
+
+/* Gives each item an offset, a multiple of alignment, such that items in use at the same step do
+ * not overlap. Items of no bytes get offset 0. *total is the size of the arena. */
+zn_status zn_arena_plan(zn_arena_item *items, size_t n_items, uint64_t alignment, uint64_t *total,
+                        zn_error *err);
+
+/* ---- Programs ---- */
+
+/* Fills one flag for each of the graph's values: true for an activation that some segment reads
+ * without taking it as an input or producing it first. Its bytes must outlive a run. */
+zn_status zn_find_carried(const zn_program_desc *desc, bool *carried, zn_error *err);
+
+/* ---- Claims ---- */
+
+#define ZN_BIT(n) (UINT32_C(1) << (n))
+
+/* As much of an op as one module implements. */
+typedef struct zn_op_support {
+    uint32_t op;
+    uint32_t max_inputs, max_outputs;
+    uint32_t attrs;       /* ZN_BIT of each ZN_ATTR_* key */
+    uint32_t pairings;    /* ZN_BIT of each ZN_PAIR_* value */
+    uint32_t activations; /* ZN_BIT of each ZN_ACT_* value */
+} zn_op_support;
+
+/* Claims the node if the table has its op, operands, attribute keys and enum values, and its
+ * activations are F32 or I32; else declines it with the reason. The types of weights and state are
+ * the caller's to check. Returns the verdict. */
+bool zn_claim_node(const zn_graph *graph, const zn_node *node, const zn_op_support *table,
+                   size_t n_table, zn_verdict *verdict);
+
+/* Declines with a reason, and returns false. */
+ZN_PRINTF(2, 3) bool zn_decline(zn_verdict *verdict, const char *format, ...);
+
+/* ---- Options ---- */
+
+/* Reads a decimal number from min to max. `module` names the section in the error. */
+zn_status zn_option_integer(const char *module, const zn_option *option, int64_t min, int64_t max,
+                            int64_t *out, zn_error *err);
+
+#endif
