@@ -1,0 +1,45 @@
+#include <stdbool.h>
+#include <unistd.h>
+
+#include "zinc_log.h"
+
+#define ERASE_LINE "\r\033[K"
+#define REDRAW_SECONDS 0.05
+
+/* Guarded by stderr's lock. */
+static bool drawn;
+static double drawn_at;
+
+void zn_progress_clear(void) {
+    flockfile(stderr);
+    if (drawn) fputs(ERASE_LINE, stderr);
+    drawn = false;
+    funlockfile(stderr);
+}
+
+static void draw(const char *stage, uint64_t done, uint64_t total) {
+    static const char full[] = "########################";
+    const int width = sizeof full - 1;
+    if (total == 0) {
+        fprintf(stderr, ERASE_LINE "%.44s ...", stage);
+        return;
+    }
+    double fraction = (double)done / (double)total;
+    fprintf(stderr, ERASE_LINE "%.44s [%-*.*s] %2d%%", stage, width, (int)(fraction * width), full,
+            (int)(fraction * 100));
+}
+
+void zn_progress(const char *stage, uint64_t done, uint64_t total) {
+    if (total > 0 && done >= total) {
+        zn_progress_clear();
+        return;
+    }
+    double now = zn_clock_seconds();
+    flockfile(stderr);
+    if (now - drawn_at >= REDRAW_SECONDS && zn_log_level() >= ZN_LOG_INFO) {
+        drawn_at = now;
+        drawn = isatty(STDERR_FILENO);
+        if (drawn) draw(stage, done, total);
+    }
+    funlockfile(stderr);
+}

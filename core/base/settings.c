@@ -1,0 +1,217 @@
+#include "base/settings.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+
+typedef struct {
+    char *key; /* only for a module's option */
+    char *text;
+    double number;
+    zn_setting_source source;
+} entry;
+
+struct zn_settings {
+    entry known[ZN_SETTING_COUNT];
+    entry passed[ZN_MAX_MODULE_OPTIONS];
+    uint32_t n_passed;
+};
+
+uint32_t zn_edit_distance(const char *a, const char *b) {
+    enum { LONGEST = 63 };
+    size_t n_b = strnlen(b, LONGEST);
+    uint32_t row[LONGEST + 1];
+    for (size_t j = 0; j <= n_b; j++) row[j] = j;
+    for (; *a; a++) {
+        uint32_t diagonal = row[0]++;
+        for (size_t j = 1; j <= n_b; j++) {
+            uint32_t replace = diagonal + (*a != b[j - 1]);
+            uint32_t insert_or_delete = 1 + (row[j] < row[j - 1] ? row[j] : row[j - 1]);
+            diagonal = row[j];
+            row[j] = replace < insert_or_delete ? replace : insert_or_delete;
+        }
+    }
+    return row[n_b];
+}
+
+static const char *name_of(const char *key) {
+    const char *dot = strchr(key, '.');
+    return dot ? dot + 1 : key;
+}
+
+static bool in_section(const char *key, const char *section, size_t length) {
+    return strncmp(key, section, length) == 0 && key[length] == '.';
+}
+
+static zn_status unknown_key(const char *key, zn_error *err) {
+    const char *nearest = "";
+    uint32_t best = UINT32_MAX;
+    for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) {
+        const char *valid = zn_setting_describe(id)->key;
+        /* The name counts again alone, so the right name in the wrong section is found. */
+        uint32_t distance =
+            zn_edit_distance(key, valid) + 2 * zn_edit_distance(name_of(key), name_of(valid));
+        if (distance >= best) continue;
+        best = distance;
+        nearest = valid;
+    }
+    return zn_fail(err, ZN_BAD_ARGUMENT, "unknown setting '%s'; the nearest is '%s'", key, nearest);
+}
+
+static bool is_one_of(const char *value, const char *choices) {
+    while (*choices) {
+        size_t length = strcspn(choices, "|");
+        if (strlen(value) == length && strncmp(value, choices, length) == 0) return true;
+        choices += length + (choices[length] == '|');
+    }
+    return false;
+}
+
+static zn_status parse_number(const zn_setting_info *info, const char *value, double *number,
+                              zn_error *err) {
+    bool whole = info->type == ZN_SETTING_INTEGER;
+    char *end;
+    *number = whole ? (double)strtoll(value, &end, 10) : strtod(value, &end);
+    if (end != value && !*end && *number >= info->min && *number <= info->max) return ZN_OK;
+    return zn_fail(err, ZN_BAD_ARGUMENT, "%s must be a %s from %.10g to %.10g, not '%s'", info->key,
+                   whole ? "whole number" : "number", info->min, info->max, value);
+}
+
+static zn_status parse(const zn_setting_info *info, const char *value, double *number,
+                       zn_error *err) {
+    *number = 0;
+    switch (info->type) {
+    case ZN_SETTING_TEXT: return ZN_OK;
+    case ZN_SETTING_CHOICE:
+        if (is_one_of(value, info->value_name)) return ZN_OK;
+        return zn_fail(err, ZN_BAD_ARGUMENT, "%s must be one of %s, not '%s'", info->key,
+                       info->value_name, value);
+    case ZN_SETTING_SWITCH:
+        *number = is_one_of(value, "1|true|yes|on");
+        if (*number || is_one_of(value, "0|false|no|off")) return ZN_OK;
+        return zn_fail(err, ZN_BAD_ARGUMENT, "%s must be 0 or 1, not '%s'", info->key, value);
+    default: return parse_number(info, value, number, err);
+    }
+}
+
+static zn_status store(entry *e, const char *text, double number, zn_setting_source source,
+                       zn_error *err) {
+    if (source < e->source) return ZN_OK;
+    char *copy = strdup(text);
+    if (!copy) return zn_out_of_memory(err);
+    free(e->text);
+    e->text = copy;
+    e->number = number;
+    e->source = source;
+    return ZN_OK;
+}
+
+static zn_status set_known(zn_settings *settings, zn_setting id, const char *value,
+                           zn_setting_source source, zn_error *err) {
+    double number;
+    zn_status st = parse(zn_setting_describe(id), value, &number, err);
+    return st == ZN_OK ? store(&settings->known[id], value, number, source, err) : st;
+}
+
+static zn_status set_passed(zn_settings *settings, const char *key, const char *value,
+                            zn_setting_source source, zn_error *err) {
+    for (uint32_t i = 0; i < settings->n_passed; i++)
+        if (strcmp(settings->passed[i].key, key) == 0)
+            return store(&settings->passed[i], value, 0, source, err);
+    if (settings->n_passed == ZN_MAX_MODULE_OPTIONS)
+        return zn_fail(err, ZN_BAD_ARGUMENT, "more than %d module settings; remove some",
+                       ZN_MAX_MODULE_OPTIONS);
+    entry e = {.key = strdup(key), .text = strdup(value), .source = source};
+    if (!e.key || !e.text) {
+        free(e.key);
+        free(e.text);
+        return zn_out_of_memory(err);
+    }
+    settings->passed[settings->n_passed++] = e;
+    return ZN_OK;
+}
+
+zn_status zn_settings_set(zn_settings *settings, const char *key, const char *value,
+                          zn_setting_source source, zn_error *err) {
+    size_t section_length = strcspn(key, ".");
+    bool for_module = section_length > 0 && key[section_length] && key[section_length + 1];
+    for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) {
+        const char *valid = zn_setting_describe(id)->key;
+        if (strcmp(key, valid) == 0) return set_known(settings, id, value, source, err);
+        if (in_section(valid, key, section_length)) for_module = false;
+    }
+    return for_module ? set_passed(settings, key, value, source, err) : unknown_key(key, err);
+}
+
+static zn_status initialise(zn_settings *settings, zn_setting id, zn_error *err) {
+    const zn_setting_info *info = zn_setting_describe(id);
+    zn_status st = set_known(settings, id, info->initial, ZN_FROM_DEFAULT, err);
+    const char *value = info->variable ? getenv(info->variable) : NULL;
+    if (st != ZN_OK || !value || !*value) return st;
+    st = set_known(settings, id, value, ZN_FROM_ENVIRONMENT, err);
+    return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", info->variable);
+}
+
+zn_status zn_settings_create(zn_settings **out, zn_error *err) {
+    *out = NULL;
+    zn_settings *settings = calloc(1, sizeof *settings);
+    if (!settings) return zn_out_of_memory(err);
+    zn_status st = ZN_OK;
+    for (zn_setting id = 0; id < ZN_SETTING_COUNT && st == ZN_OK; id++)
+        st = initialise(settings, id, err);
+    if (st != ZN_OK) {
+        zn_settings_destroy(settings);
+        return st;
+    }
+    *out = settings;
+    return ZN_OK;
+}
+
+void zn_settings_destroy(zn_settings *settings) {
+    if (!settings) return;
+    for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) free(settings->known[id].text);
+    for (uint32_t i = 0; i < settings->n_passed; i++) {
+        free(settings->passed[i].key);
+        free(settings->passed[i].text);
+    }
+    free(settings);
+}
+
+const char *zn_settings_text(const zn_settings *settings, zn_setting id) {
+    return settings->known[id].text;
+}
+
+int64_t zn_settings_integer(const zn_settings *settings, zn_setting id) {
+    return (int64_t)settings->known[id].number;
+}
+
+double zn_settings_real(const zn_settings *settings, zn_setting id) {
+    return settings->known[id].number;
+}
+
+bool zn_settings_given(const zn_settings *settings, zn_setting id) {
+    return settings->known[id].source != ZN_FROM_DEFAULT;
+}
+
+uint32_t zn_settings_module_options(const zn_settings *settings, const char *section,
+                                    zn_option *options) {
+    uint32_t n = 0;
+    for (uint32_t i = 0; i < settings->n_passed; i++) {
+        const entry *e = &settings->passed[i];
+        if (in_section(e->key, section, strlen(section)))
+            options[n++] = (zn_option){.key = name_of(e->key), .value = e->text};
+    }
+    return n;
+}
+
+zn_status zn_settings_check_sections(const zn_settings *settings, const char *const *modules,
+                                     size_t n_modules, zn_error *err) {
+    for (uint32_t i = 0; i < settings->n_passed; i++) {
+        const char *key = settings->passed[i].key;
+        size_t m = 0;
+        while (m < n_modules && !in_section(key, modules[m], strlen(modules[m]))) m++;
+        if (m == n_modules) return unknown_key(key, err);
+    }
+    return ZN_OK;
+}

@@ -1,0 +1,24 @@
+/* zinc_log.h: log lines, progress bars and the clock. All output goes to stderr.
+ * Threads: any; configure first. */
+#ifndef ZINC_LOG_H
+#define ZINC_LOG_H
+
+#include <stdint.h>
+
+#include "zinc_module.h" /* the ZN_LOG_ levels */
+
+/* Lines less urgent than level are dropped; so are bars, below ZN_LOG_INFO (the default). */
+void zn_log_set_level(uint32_t level);
+uint32_t zn_log_level(void);
+/* Writes "level(scope): text" and a newline. */
+ZN_PRINTF(3, 4) void zn_log(uint32_t level, const char *scope, const char *format, ...);
+
+/* Draws a bar if stderr is a terminal. It goes when done reaches total, or at the next log line.
+ * A total of 0 is unknown. Cheap enough to call often. */
+void zn_progress(const char *stage, uint64_t done, uint64_t total);
+void zn_progress_clear(void);
+
+/* Monotonic. */
+double zn_clock_seconds(void);
+
+#endif

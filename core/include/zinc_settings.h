@@ -1,0 +1,88 @@
+/* zinc_settings.h: one table of settings feeds the flags, the environment, --help and the
+ * reference page. Threads: set values on one thread; any thread may then read them. */
+#ifndef ZINC_SETTINGS_H
+#define ZINC_SETTINGS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "zinc_status.h"
+
+typedef enum {
+    ZN_SET_MODEL_PATH,
+    ZN_SET_MODEL_ID,
+    ZN_SET_CONTEXT,
+    ZN_SET_KV_TYPE,
+    ZN_SET_BACKEND,
+    ZN_SET_DEVICE,
+    ZN_SET_THREADS,
+    ZN_SET_BACKEND_PATH,
+    ZN_SET_BACKEND_ORDER,
+    ZN_SET_PROBE,
+    ZN_SET_PROBE_TIMEOUT,
+    ZN_SET_STEP_TOKENS,
+    ZN_SET_RUN_AHEAD,
+    ZN_SET_MAX_TOKENS,
+    ZN_SET_TEMPERATURE,
+    ZN_SET_TOP_K,
+    ZN_SET_TOP_P,
+    ZN_SET_MIN_P,
+    ZN_SET_SEED,
+    ZN_SET_REPEAT_PENALTY,
+    ZN_SET_PRESENCE_PENALTY,
+    ZN_SET_FREQUENCY_PENALTY,
+    ZN_SET_PENALTY_WINDOW,
+    ZN_SET_DEBUG,
+    ZN_SET_QUIET,
+    ZN_SETTING_COUNT,
+} zn_setting;
+
+typedef enum {
+    ZN_SETTING_TEXT,
+    ZN_SETTING_CHOICE,
+    ZN_SETTING_SWITCH, /* its flag takes no value */
+    ZN_SETTING_INTEGER,
+    ZN_SETTING_REAL,
+} zn_setting_type;
+
+typedef struct zn_setting_info {
+    const char *key; /* "section.name" */
+    zn_setting_type type;
+    const char *value_name; /* for a choice, the choices: "f16|f32" */
+    const char *initial;
+    const char *help;
+    double min, max;
+    const char *flag, *short_flag, *variable; /* each may be NULL */
+} zn_setting_info;
+
+/* A value replaces one from the same or an earlier source. */
+typedef enum { ZN_FROM_DEFAULT, ZN_FROM_ENVIRONMENT, ZN_FROM_FLAG } zn_setting_source;
+
+#define ZN_MAX_PENALTY_WINDOW 1024
+
+typedef struct zn_settings zn_settings;
+
+const zn_setting_info *zn_setting_describe(zn_setting id);
+
+/* The defaults, overlaid with the environment. The caller owns *out, which is NULL on failure. */
+zn_status zn_settings_create(zn_settings **out, zn_error *err);
+/* Accepts NULL. */
+void zn_settings_destroy(zn_settings *settings);
+
+/* Checks and copies the value. A section that the table lacks is taken to be a module's, and is
+ * checked when a backend opens. */
+zn_status zn_settings_set(zn_settings *settings, const char *key, const char *value,
+                          zn_setting_source source, zn_error *err);
+
+/* Valid until the setting changes; never NULL. */
+const char *zn_settings_text(const zn_settings *settings, zn_setting id);
+/* An integer, or a switch as 0 or 1. */
+int64_t zn_settings_integer(const zn_settings *settings, zn_setting id);
+double zn_settings_real(const zn_settings *settings, zn_setting id);
+/* False while the setting has its default. */
+bool zn_settings_given(const zn_settings *settings, zn_setting id);
+
+/* How many single-character edits turn a into b: for suggesting the word that was meant. */
+uint32_t zn_edit_distance(const char *a, const char *b);
+
+#endif

@@ -1,0 +1,8 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(zinc ${sources})
+set_target_properties(zinc PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_link_libraries(zinc PRIVATE zinc_core PkgConfig::EDIT PkgConfig::JANSSON m)
+if(TARGET zinc_catalog)
+  target_link_libraries(zinc PRIVATE zinc_catalog)
+endif()
+install(TARGETS zinc RUNTIME DESTINATION bin)

@@ -1,0 +1,210 @@
+#include "args.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool same(const char *a, const char *b) {
+    return a && b && strcmp(a, b) == 0;
+}
+
+static const cli_option *find_option(const cli_command *command, const char *flag) {
+    for (const cli_option *o = command->options; o && o->flag; o++)
+        if (same(o->flag, flag)) return o;
+    return NULL;
+}
+
+/* Flags may precede the command word, so they are first looked up in every command. */
+static const cli_option *find_any_option(const char *flag) {
+    const cli_option *option = NULL;
+    for (size_t i = 0; cli_commands[i] && !option; i++) option = find_option(cli_commands[i], flag);
+    return option;
+}
+
+static const zn_setting_info *find_setting(const char *flag) {
+    for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) {
+        const zn_setting_info *info = zn_setting_describe(id);
+        if (same(info->flag, flag) || same(info->short_flag, flag)) return info;
+    }
+    return NULL;
+}
+
+const cli_command *cli_find_command(const char *name) {
+    for (size_t i = 0; cli_commands[i]; i++)
+        if (same(cli_commands[i]->name, name)) return cli_commands[i];
+    return NULL;
+}
+
+static void keep_nearer(const char *typed, const char *candidate, const char **nearest) {
+    if (!candidate) return;
+    if (!*nearest || zn_edit_distance(typed, candidate) < zn_edit_distance(typed, *nearest))
+        *nearest = candidate;
+}
+
+static zn_status unknown_flag(const char *flag, zn_error *err) {
+    const char *nearest = "--help";
+    for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++)
+        keep_nearer(flag, zn_setting_describe(id)->flag, &nearest);
+    for (size_t i = 0; cli_commands[i]; i++)
+        for (const cli_option *o = cli_commands[i]->options; o && o->flag; o++)
+            keep_nearer(flag, o->flag, &nearest);
+    return zn_fail(err, ZN_BAD_ARGUMENT, "unknown flag '%s'; the nearest is '%s'", flag, nearest);
+}
+
+static zn_status set_assignment(zn_settings *settings, const char *assignment, zn_error *err) {
+    const char *equals = strchr(assignment, '=');
+    if (!equals)
+        return zn_fail(err, ZN_BAD_ARGUMENT, "-o takes section.key=value, not '%s'", assignment);
+    char key[128];
+    snprintf(key, sizeof key, "%.*s", (int)(equals - assignment), assignment);
+    return zn_settings_set(settings, key, equals + 1, ZN_FROM_FLAG, err);
+}
+
+/* Consumes the flag at argv[*at], and its value, whether that is attached with '=' or follows. */
+static zn_status parse_flag(int argc, char **argv, int *at, cli_args *args, zn_error *err) {
+    const char *word = argv[*at];
+    const char *equals = strchr(word, '=');
+    char flag[64];
+    snprintf(flag, sizeof flag, "%.*s", (int)strcspn(word, "="), word);
+
+    const zn_setting_info *setting = find_setting(flag);
+    const cli_option *option = find_any_option(flag);
+    if (!setting && !option && !same(flag, "-o")) return unknown_flag(flag, err);
+    bool is_switch = setting ? setting->type == ZN_SETTING_SWITCH : option && !option->value_name;
+    if (is_switch && equals) return zn_fail(err, ZN_BAD_ARGUMENT, "%s takes no value", flag);
+    if (!is_switch && !equals && *at + 1 == argc)
+        return zn_fail(err, ZN_BAD_ARGUMENT, "%s needs a value", flag);
+    const char *value = "1";
+    if (!is_switch) value = equals ? equals + 1 : argv[++*at];
+
+    if (setting) return zn_settings_set(args->settings, setting->key, value, ZN_FROM_FLAG, err);
+    if (!option) return set_assignment(args->settings, value, err);
+    if (args->n_flags == CLI_MAX_FLAGS) return zn_fail(err, ZN_BAD_ARGUMENT, "too many flags");
+    args->flags[args->n_flags].flag = option->flag;
+    args->flags[args->n_flags++].value = value;
+    return ZN_OK;
+}
+
+static void drop_operands(cli_args *args, size_t n) {
+    args->n_operands -= n;
+    for (size_t i = 0; i < args->n_operands; i++) args->operands[i] = args->operands[i + n];
+}
+
+/* Takes the command's one or two words off the front of the operands. */
+static zn_status take_command(cli_args *args, zn_error *err) {
+    char two_words[128];
+    snprintf(two_words, sizeof two_words, "%s %s", args->operands[0],
+             args->n_operands > 1 ? args->operands[1] : "");
+    args->command = cli_find_command(two_words);
+    size_t n_words = args->command ? 2 : 1;
+    if (!args->command) args->command = cli_find_command(args->operands[0]);
+    if (args->command) {
+        drop_operands(args, n_words);
+        return ZN_OK;
+    }
+    /* A word that starts two-word commands is compared together with the word after it. */
+    const char *typed = args->operands[0];
+    for (size_t i = 0; cli_commands[i]; i++)
+        if (strncmp(cli_commands[i]->name, two_words, strlen(args->operands[0]) + 1) == 0)
+            typed = two_words;
+    const char *nearest = "help";
+    for (size_t i = 0; cli_commands[i]; i++) keep_nearer(typed, cli_commands[i]->name, &nearest);
+    return zn_fail(err, ZN_BAD_ARGUMENT, "unknown command '%s'; the nearest is '%s'",
+                   args->n_operands > 1 ? typed : args->operands[0], nearest);
+}
+
+static zn_status check_usage(const cli_args *args, zn_error *err) {
+    const cli_command *command = args->command;
+    for (size_t i = 0; i < args->n_flags; i++)
+        if (!find_option(command, args->flags[i].flag))
+            return zn_fail(err, ZN_BAD_ARGUMENT, "'%s' does not take %s; see zinc %s --help",
+                           command->name, args->flags[i].flag, command->name);
+    if (args->n_operands < command->min_operands)
+        return zn_fail(err, ZN_BAD_ARGUMENT, "too few arguments; usage: zinc %s %s", command->name,
+                       command->operands);
+    if (args->n_operands > command->max_operands)
+        return zn_fail(err, ZN_BAD_ARGUMENT,
+                       "unexpected argument '%s' (quote text that has spaces); usage: zinc %s %s",
+                       args->operands[command->max_operands], command->name, command->operands);
+    return ZN_OK;
+}
+
+zn_status cli_parse(int argc, char **argv, cli_args *args, zn_error *err) {
+    bool only_operands = false;
+    for (int at = 1; at < argc; at++) {
+        const char *word = argv[at];
+        if (only_operands || word[0] != '-' || !word[1]) {
+            if (args->n_operands < CLI_MAX_WORDS) args->operands[args->n_operands++] = word;
+        } else if (same(word, "--")) {
+            only_operands = true;
+        } else if (same(word, "-h") || same(word, "--help") || same(word, "--help-all")) {
+            args->help = true;
+        } else if (same(word, "--version") || same(word, "--check")) {
+            args->command = cli_find_command(word + 2);
+        } else {
+            zn_status st = parse_flag(argc, argv, &at, args, err);
+            if (st != ZN_OK) return st;
+        }
+    }
+    if (!args->command && args->n_operands > 0) {
+        zn_status st = take_command(args, err);
+        if (st != ZN_OK) return st;
+    }
+    if (args->help) return ZN_OK;
+    if (!args->command)
+        return zn_fail(err, ZN_BAD_ARGUMENT,
+                       "no command was given; try 'zinc run smollm2-135m', or see zinc --help");
+    return check_usage(args, err);
+}
+
+const char *cli_value(const cli_args *args, const char *flag) {
+    for (size_t i = args->n_flags; i-- > 0;)
+        if (same(args->flags[i].flag, flag)) return args->flags[i].value;
+    return NULL;
+}
+
+bool cli_has(const cli_args *args, const char *flag) {
+    return cli_value(args, flag) != NULL;
+}
+
+zn_status cli_require(const cli_args *args, const char *flag, const char **value, zn_error *err) {
+    *value = cli_value(args, flag);
+    if (*value) return ZN_OK;
+    return zn_fail(err, ZN_BAD_ARGUMENT, "'%s' needs %s; see zinc %s --help", args->command->name,
+                   flag, args->command->name);
+}
+
+/* Returns the character after the number, or NULL. */
+static const char *scan_number(const char *text, uint32_t min, uint32_t max, uint32_t *number) {
+    if (!isdigit((unsigned char)*text)) return NULL;
+    char *end;
+    unsigned long long value = strtoull(text, &end, 10);
+    if (value < min || value > max) return NULL;
+    *number = value;
+    return end;
+}
+
+zn_status cli_number(const cli_args *args, const char *flag, uint32_t min, uint32_t max,
+                     uint32_t *number, zn_error *err) {
+    const char *text = cli_value(args, flag);
+    if (!text) return ZN_OK;
+    const char *end = scan_number(text, min, max, number);
+    if (end && !*end) return ZN_OK;
+    return zn_fail(err, ZN_BAD_ARGUMENT, "%s must be a whole number from %u to %u, not '%s'", flag,
+                   min, max, text);
+}
+
+zn_status cli_numbers(const cli_args *args, const char *flag, uint32_t min, uint32_t max,
+                      cli_list *list, zn_error *err) {
+    const char *text = cli_value(args, flag);
+    if (!text) return ZN_OK;
+    list->n = 0;
+    for (const char *at = text; list->n < CLI_MAX_LIST; at++) {
+        at = scan_number(at, min, max, &list->items[list->n++]);
+        if (at && !*at) return ZN_OK;
+        if (!at || *at != ',') break;
+    }
+    return zn_fail(err, ZN_BAD_ARGUMENT,
+                   "%s must be up to %d whole numbers from %u to %u, separated by commas, not '%s'",
+                   flag, CLI_MAX_LIST, min, max, text);
+}

@@ -1,0 +1,71 @@
+/* args.h: the command table's types and the parsed command line. Threads: the main thread. */
+#ifndef CLI_ARGS_H
+#define CLI_ARGS_H
+
+#include <stddef.h>
+
+#include "zinc_settings.h"
+
+typedef struct cli_args cli_args;
+
+/* A flag of one command. Flags for settings work with every command and are not listed. */
+typedef struct {
+    const char *flag;
+    const char *value_name; /* NULL if it takes no value; the same for a flag in every command */
+    const char *help;
+} cli_option;
+
+typedef struct {
+    const char *name;     /* one word or two: "backend list" */
+    const char *operands; /* for the usage line */
+    size_t min_operands, max_operands;
+    const char *summary;
+    const cli_option *options; /* ends with a NULL flag; may itself be NULL */
+    /* main prints err and exits with 2 for ZN_BAD_ARGUMENT, or 1 for any other failure. */
+    zn_status (*run)(const cli_args *args, zn_error *err);
+} cli_command;
+
+/* Every command, ending with NULL. */
+extern const cli_command *const cli_commands[];
+
+#define CLI_MAX_WORDS 16
+#define CLI_MAX_FLAGS 32
+
+/* Strings point into argv. */
+struct cli_args {
+    const cli_command *command; /* NULL only if help is set */
+    bool help;
+    zn_settings *settings;
+    const char *operands[CLI_MAX_WORDS];
+    size_t n_operands;
+    struct {
+        const char *flag, *value;
+    } flags[CLI_MAX_FLAGS];
+    size_t n_flags;
+};
+
+/* Applies flags for settings to args->settings, which the caller made. */
+zn_status cli_parse(int argc, char **argv, cli_args *args, zn_error *err);
+/* NULL if there is none of this name. */
+const cli_command *cli_find_command(const char *name);
+
+bool cli_has(const cli_args *args, const char *flag);
+/* The flag's last value, or NULL. */
+const char *cli_value(const cli_args *args, const char *flag);
+/* The same, but its absence is an error. */
+zn_status cli_require(const cli_args *args, const char *flag, const char **value, zn_error *err);
+/* A whole number in [min, max]. Leaves *number alone if the flag is absent. */
+zn_status cli_number(const cli_args *args, const char *flag, uint32_t min, uint32_t max,
+                     uint32_t *number, zn_error *err);
+
+#define CLI_MAX_LIST 32
+typedef struct {
+    uint32_t items[CLI_MAX_LIST];
+    size_t n;
+} cli_list;
+
+/* The same for numbers separated by commas. */
+zn_status cli_numbers(const cli_args *args, const char *flag, uint32_t min, uint32_t max,
+                      cli_list *list, zn_error *err);
+
+#endif

@@ -1,0 +1,13 @@
+/* commands.h: the commands, each defined in the file named after it, and listed in main.c. */
+#ifndef CLI_COMMANDS_H
+#define CLI_COMMANDS_H
+
+#include "args.h"
+
+extern const cli_command cli_version;
+extern const cli_command cli_help;
+
+/* Prints one command's help, or with NULL the program's. */
+void cli_print_help(const cli_command *command);
+
+#endif

@@ -1,0 +1,105 @@
+#include <string.h>
+
+#include "commands.h"
+
+static void print_flag(const char *short_flag, const char *flag, const char *value_name,
+                       const char *help) {
+    char left[64];
+    snprintf(left, sizeof left, "%s%s%s %s", short_flag ? short_flag : "", short_flag ? ", " : "",
+             flag, value_name ? value_name : "");
+    printf("  %-24s %s\n", left, help);
+}
+
+static void print_setting_flags(void) {
+    puts("\nFlags for every command:");
+    for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) {
+        const zn_setting_info *info = zn_setting_describe(id);
+        if (info->flag) print_flag(info->short_flag, info->flag, info->value_name, info->help);
+    }
+    print_flag(NULL, "-o", "SECTION.KEY=VALUE", "Any setting; 'zinc help settings' lists them");
+    print_flag("-h", "--help", NULL, "This help; after a command, that command's");
+}
+
+static void print_overview(void) {
+    puts("zinc runs GGUF language models on the best device it finds.\n\n"
+         "Usage: zinc COMMAND [ARGUMENTS] [FLAGS]\n"
+         "MODEL is a GGUF file or a catalog id, such as smollm2-135m.\n\nCommands:");
+    for (size_t i = 0; cli_commands[i]; i++)
+        printf("  %-14s %s\n", cli_commands[i]->name, cli_commands[i]->summary);
+}
+
+static void print_command(const cli_command *command) {
+    printf("Usage: zinc %s %s\n%s.\n", command->name, command->operands, command->summary);
+    if (command->options) puts("\nFlags:");
+    for (const cli_option *o = command->options; o && o->flag; o++)
+        print_flag(NULL, o->flag, o->value_name, o->help);
+}
+
+void cli_print_help(const cli_command *command) {
+    if (command)
+        print_command(command);
+    else
+        print_overview();
+    print_setting_flags();
+}
+
+static void print_values(const zn_setting_info *info) {
+    switch (info->type) {
+    case ZN_SETTING_TEXT: fputs("text", stdout); break;
+    case ZN_SETTING_SWITCH: fputs("0, 1", stdout); break;
+    case ZN_SETTING_CHOICE:
+        for (const char *c = info->value_name; *c; c++) printf(*c == '|' ? ", " : "%c", *c);
+        break;
+    default: printf("%.10g to %.10g", info->min, info->max);
+    }
+}
+
+static void print_setting_row(const zn_setting_info *info) {
+    printf("| `%s` |", info->key);
+    const char *const spellings[] = {info->short_flag, info->flag, info->variable};
+    for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++)
+        if (spellings[i]) printf(" `%s`", spellings[i]);
+    fputs(" | ", stdout);
+    print_values(info);
+    printf(" | %s | %s. |\n", info->initial, info->help);
+}
+
+static void print_settings_page(void) {
+    puts("# Settings\n\n"
+         "This page is the output of `zinc help settings`.\n\n"
+         "`-o section.key=value` sets any of these, and some also have a flag or an environment\n"
+         "variable. A flag beats the environment, which beats the default. A model file's\n"
+         "`general.sampling` keys replace the defaults of the `sampling` section.\n\n"
+         "| Key | Also | Values | Default | Meaning |\n|---|---|---|---|---|");
+    for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) print_setting_row(zn_setting_describe(id));
+    puts("\nA section named after a backend goes to that backend, which checks it: for example\n"
+         "`-o cuda.portable=1`. [cpu.md](cpu.md) and [cuda.md](cuda.md) list those keys.");
+}
+
+static zn_status run_help(const cli_args *args, zn_error *err) {
+    if (args->n_operands == 0) {
+        cli_print_help(NULL);
+        return ZN_OK;
+    }
+    char topic[128];
+    bool two_words = args->n_operands == 2;
+    snprintf(topic, sizeof topic, "%s%s%s", args->operands[0], two_words ? " " : "",
+             two_words ? args->operands[1] : "");
+    const cli_command *command = cli_find_command(topic);
+    if (command)
+        cli_print_help(command);
+    else if (strcmp(topic, "settings") == 0)
+        print_settings_page();
+    else
+        return zn_fail(err, ZN_BAD_ARGUMENT, "no help on '%s'; zinc --help lists the commands",
+                       topic);
+    return ZN_OK;
+}
+
+const cli_command cli_help = {
+    .name = "help",
+    .operands = "[COMMAND | settings]",
+    .max_operands = 2,
+    .summary = "Describe a command, or every setting",
+    .run = run_help,
+};

@@ -1,0 +1,49 @@
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+
+#include "commands.h"
+#include "zinc_log.h"
+
+/* In the order that --help lists them. */
+const cli_command *const cli_commands[] = {
+    &cli_version, //
+    &cli_help,    //
+    NULL,
+};
+
+static void configure_log(const zn_settings *settings) {
+    if (zn_settings_integer(settings, ZN_SET_QUIET)) zn_log_set_level(ZN_LOG_WARNING);
+    if (zn_settings_integer(settings, ZN_SET_DEBUG)) zn_log_set_level(ZN_LOG_DEBUG);
+}
+
+/* A reader that has seen enough, such as head, is no failure. A full disk is. */
+static zn_status flush_results(zn_error *err) {
+    if ((fflush(stdout) == 0 && !ferror(stdout)) || errno == EPIPE) return ZN_OK;
+    return zn_fail(err, ZN_IO, "cannot write the output: %s", strerror(errno));
+}
+
+static zn_status run(int argc, char **argv, cli_args *args, zn_error *err) {
+    zn_status st = zn_settings_create(&args->settings, err);
+    if (st == ZN_OK) st = cli_parse(argc, argv, args, err);
+    if (st != ZN_OK) return st;
+    configure_log(args->settings);
+    if (args->help)
+        cli_print_help(args->command);
+    else
+        st = args->command->run(args, err);
+    return st == ZN_OK ? flush_results(err) : st;
+}
+
+int main(int argc, char **argv) {
+    signal(SIGPIPE, SIG_IGN);
+    cli_args args = {0};
+    zn_error err = {0};
+    zn_status st = run(argc, argv, &args, &err);
+    zn_settings_destroy(args.settings);
+    zn_progress_clear();
+    if (st == ZN_OK) return 0;
+    fflush(stdout);
+    zn_log(ZN_LOG_ERROR, "zinc", "%s", err.message);
+    return st == ZN_BAD_ARGUMENT ? 2 : 1;
+}
