@@ -1,0 +1,95 @@
+/* gguf.h: reads GGUF versions 2 and 3, single or split, through a memory mapping.
+ * Everything returned points into the zn_gguf and is valid until zn_gguf_close.
+ * Threads: an open file never changes, so any number may read it. */
+#ifndef ZN_GGUF_GGUF_H
+#define ZN_GGUF_GGUF_H
+
+#include "base/buffer.h"
+
+typedef enum zn_gguf_type {
+    ZN_GGUF_U8 = 0,
+    ZN_GGUF_I8 = 1,
+    ZN_GGUF_U16 = 2,
+    ZN_GGUF_I16 = 3,
+    ZN_GGUF_U32 = 4,
+    ZN_GGUF_I32 = 5,
+    ZN_GGUF_F32 = 6,
+    ZN_GGUF_BOOL = 7,
+    ZN_GGUF_STRING = 8,
+    ZN_GGUF_ARRAY = 9, /* in files only: see is_array */
+    ZN_GGUF_U64 = 10,
+    ZN_GGUF_I64 = 11,
+    ZN_GGUF_F64 = 12,
+} zn_gguf_type;
+
+/* A key and its value. A scalar reads as an array of one. */
+typedef struct zn_gguf_key {
+    const char *name;
+    zn_gguf_type type; /* of each element */
+    bool is_array;
+    uint64_t count;
+    const uint8_t *data; /* as in the file, unaligned: read it through the calls below */
+} zn_gguf_key;
+
+#define ZN_GGUF_MAX_RANK 4
+
+/* Its type's size is known and its bytes are inside the file, but zinc may be unable to decode it:
+ * see zn_type_check_supported. */
+typedef struct zn_gguf_tensor {
+    const char *name;
+    uint32_t type;
+    uint32_t rank;
+    uint64_t dims[ZN_GGUF_MAX_RANK]; /* dims[0] varies fastest; 1 past the rank; never 0 */
+    uint64_t row_bytes, bytes;
+    const void *data;
+} zn_gguf_tensor;
+
+typedef struct zn_gguf zn_gguf;
+
+/* path is a whole file or any part of a split one. Errors name it. The caller owns *out, which is
+ * NULL on failure. */
+zn_status zn_gguf_open(const char *path, zn_gguf **out, zn_error *err);
+/* Accepts NULL. */
+void zn_gguf_close(zn_gguf *file);
+uint32_t zn_gguf_version(const zn_gguf *file);
+
+/* In file order. A split model has its first part's keys and every part's tensors. */
+size_t zn_gguf_key_count(const zn_gguf *file);
+const zn_gguf_key *zn_gguf_key_at(const zn_gguf *file, size_t index);
+size_t zn_gguf_tensor_count(const zn_gguf *file);
+const zn_gguf_tensor *zn_gguf_tensor_at(const zn_gguf *file, size_t index);
+
+/* NULL when absent. */
+const zn_gguf_key *zn_gguf_find_key(const zn_gguf *file, const char *name);
+const zn_gguf_tensor *zn_gguf_find_tensor(const zn_gguf *file, const char *name);
+
+/* Drops these bytes of tensor data from resident memory. They stay readable. Bytes that are not
+ * this file's are left alone. */
+void zn_gguf_evict(const zn_gguf *file, const void *data, uint64_t size);
+
+/* ---- Values ---- */
+
+/* "u32", "string" and so on. */
+const char *zn_gguf_type_name(zn_gguf_type type);
+
+/* Element `index`. False if there is none or it is of another kind. Any integer type or bool reads
+ * as an integer, if it fits; any number reads as a real. */
+bool zn_gguf_int_at(const zn_gguf_key *key, uint64_t index, int64_t *out);
+bool zn_gguf_real_at(const zn_gguf_key *key, uint64_t index, double *out);
+/* Walks a key of type ZN_GGUF_STRING: start with *cursor = key->data; call key->count times. */
+zn_str zn_gguf_next_string(const uint8_t **cursor);
+
+typedef enum zn_gguf_need { ZN_GGUF_OPTIONAL, ZN_GGUF_REQUIRED } zn_gguf_need;
+
+/* Scalars. An absent optional key leaves *out alone, so set it to the default first. An absent
+ * required key, another kind of value or one out of range is ZN_BAD_FILE. */
+zn_status zn_gguf_get_u32(const zn_gguf *file, const char *name, zn_gguf_need need, uint32_t *out,
+                          zn_error *err);
+zn_status zn_gguf_get_f32(const zn_gguf *file, const char *name, zn_gguf_need need, float *out,
+                          zn_error *err);
+zn_status zn_gguf_get_bool(const zn_gguf *file, const char *name, zn_gguf_need need, bool *out,
+                           zn_error *err);
+zn_status zn_gguf_get_string(const zn_gguf *file, const char *name, zn_gguf_need need, zn_str *out,
+                             zn_error *err);
+
+#endif

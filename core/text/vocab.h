@@ -1,0 +1,67 @@
+/* vocab.h: a GGUF file's tokenizer, byte-level BPE or SentencePiece.
+ * Threads: a loaded vocabulary never changes, so any number may use it at once. */
+#ifndef ZN_TEXT_VOCAB_H
+#define ZN_TEXT_VOCAB_H
+
+#include "gguf/gguf.h"
+
+#define ZN_NO_TOKEN (-1)
+
+/* Growable; {0} is empty. */
+typedef struct zn_token_list {
+    int32_t *ids;
+    size_t count, capacity;
+} zn_token_list;
+
+/* False when out of memory. */
+bool zn_token_list_push(zn_token_list *list, int32_t id);
+/* Leaves it empty and usable. */
+void zn_token_list_free(zn_token_list *list);
+
+typedef enum zn_token_type {
+    ZN_TOKEN_NORMAL = 1,
+    ZN_TOKEN_UNKNOWN = 2,
+    ZN_TOKEN_CONTROL = 3,
+    ZN_TOKEN_USER_DEFINED = 4,
+    ZN_TOKEN_UNUSED = 5,
+    ZN_TOKEN_BYTE = 6,
+} zn_token_type;
+
+typedef struct zn_vocab zn_vocab;
+
+/* file outlives *out. The caller owns *out, which is NULL on failure. ZN_NOT_FOUND means that the
+ * file has no tokenizer at all. */
+zn_status zn_vocab_load(const zn_gguf *file, zn_vocab **out, zn_error *err);
+/* Accepts NULL. */
+void zn_vocab_free(zn_vocab *vocab);
+
+uint32_t zn_vocab_size(const zn_vocab *vocab);
+/* ZN_NO_TOKEN when the file names none. */
+int32_t zn_vocab_bos(const zn_vocab *vocab);
+int32_t zn_vocab_eos(const zn_vocab *vocab);
+/* Whether generation ends at this token. For chat, ask zn_chat_is_end. */
+bool zn_vocab_is_end(const zn_vocab *vocab, int32_t id);
+
+/* An id outside the vocabulary, which a padded output matrix can give, is unused and empty. */
+zn_token_type zn_vocab_type(const zn_vocab *vocab, int32_t id);
+/* The token as the file spells it: "<|im_end|>", "Ġthe", "<0x0A>". */
+zn_str zn_vocab_text(const zn_vocab *vocab, int32_t id);
+/* The bytes that it adds to generated text: none for a control token, and perhaps only part of a
+ * character (see zn_utf8_stream). */
+zn_str zn_vocab_piece(const zn_vocab *vocab, int32_t id);
+
+enum {
+    ZN_ENCODE_BOS = 1,     /* start with BOS if the model wants it and the text does not have it */
+    ZN_ENCODE_CONTROL = 2, /* text that spells a control token becomes that token */
+};
+
+/* Appends the ids of text, which may hold NUL and invalid UTF-8. */
+zn_status zn_vocab_encode(const zn_vocab *vocab, zn_str text, unsigned flags, zn_token_list *out,
+                          zn_error *err);
+/* The same, but no control token may cover a byte i for which untrusted[i] is set. */
+zn_status zn_vocab_encode_guarded(const zn_vocab *vocab, zn_str text, const uint8_t *untrusted,
+                                  unsigned flags, zn_token_list *out, zn_error *err);
+/* Appends a whole text, undoing the space that SentencePiece puts before it. */
+void zn_vocab_decode(const zn_vocab *vocab, const int32_t *ids, size_t count, zn_buffer *out);
+
+#endif
