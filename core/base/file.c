@@ -1,0 +1,149 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+static const char *remedy_for(int cause) {
+    switch (cause) {
+    case ENOENT:
+    case ENOTDIR: return "; check the path";
+    case EACCES:
+    case EROFS: return "; check its permissions";
+    case ENOSPC:
+    case EDQUOT: return "; free some disk space";
+    case ENOMEM: return "; close other programs or raise the memory limit";
+    default: return "";
+    }
+}
+
+static zn_status fail_errno(zn_error *err, const char *action, const char *path) {
+    int cause = errno;
+    zn_error_set(err, "cannot %s %.700s: %s%s", action, path, strerror(cause), remedy_for(cause));
+    if (cause == ENOMEM) return ZN_NO_MEMORY;
+    return cause == ENOENT ? ZN_NOT_FOUND : ZN_IO;
+}
+
+bool zn_file_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+zn_status zn_file_read(const char *path, zn_buffer *out, zn_error *err) {
+    FILE *stream = fopen(path, "rbe");
+    if (!stream) return fail_errno(err, "read", path);
+    char chunk[16384];
+    size_t got;
+    do {
+        got = fread(chunk, 1, sizeof chunk, stream);
+        zn_buffer_append(out, chunk, got);
+    } while (got == sizeof chunk && !out->failed);
+    zn_status st = ferror(stream) ? fail_errno(err, "read", path) : ZN_OK;
+    fclose(stream);
+    return out->failed ? zn_out_of_memory(err) : st;
+}
+
+zn_status zn_make_dirs(const char *path, zn_error *err) {
+    char partial[ZN_PATH_MAX];
+    zn_status st = zn_path_format(partial, err, "%s/", path);
+    if (st != ZN_OK) return st;
+    for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(partial, 0777) != 0 && errno != EEXIST)
+            return fail_errno(err, "create the folder", partial);
+        *slash = '/';
+    }
+    return ZN_OK;
+}
+
+static zn_status map_descriptor(int fd, const char *path, zn_mapping *out, zn_error *err) {
+    struct stat info;
+    if (fstat(fd, &info) != 0) return fail_errno(err, "read", path);
+    if (!S_ISREG(info.st_mode))
+        return zn_fail(err, ZN_BAD_FILE, "%.700s is %s; give the path of a file", path,
+                       S_ISDIR(info.st_mode) ? "a folder" : "not a regular file");
+    if (info.st_size == 0) return ZN_OK;
+    void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_SHARED, fd, 0);
+    if (data == MAP_FAILED) return fail_errno(err, "map", path);
+    *out = (zn_mapping){data, (uint64_t)info.st_size};
+    return ZN_OK;
+}
+
+zn_status zn_file_map(const char *path, zn_mapping *out, zn_error *err) {
+    *out = (zn_mapping){0};
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) return fail_errno(err, "open", path);
+    zn_status st = map_descriptor(fd, path, out, err);
+    close(fd);
+    return st;
+}
+
+void zn_file_unmap(zn_mapping *mapping) {
+    if (mapping->data) munmap((void *)mapping->data, mapping->size);
+    *mapping = (zn_mapping){0};
+}
+
+void zn_mapping_evict(const zn_mapping *mapping, const void *data, uint64_t size) {
+    /* Wraps to a huge offset for an address below the mapping. */
+    uint64_t offset = (uintptr_t)data - (uintptr_t)mapping->data;
+    if (offset >= mapping->size) return;
+    if (size > mapping->size - offset) size = mapping->size - offset;
+    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t first = (offset + page - 1) / page * page;
+    uint64_t last = (offset + size) / page * page;
+    if (first < last) madvise((void *)(mapping->data + first), last - first, MADV_DONTNEED);
+}
+
+zn_status zn_atomic_file_open(const char *path, zn_atomic_file *file, zn_error *err) {
+    static atomic_uint serial;
+    file->stream = NULL;
+    struct stat info;
+    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
+        return zn_fail(err, ZN_IO, "cannot replace %.700s, which is not a regular file", path);
+    zn_status st = zn_path_format(file->path, err, "%s", path);
+    if (st == ZN_OK)
+        st = zn_path_format(file->temporary, err, "%s.%ld-%u.tmp", path, (long)getpid(),
+                            atomic_fetch_add(&serial, 1));
+    if (st != ZN_OK) return st;
+    file->stream = fopen(file->temporary, "wbe");
+    return file->stream ? ZN_OK : fail_errno(err, "write", path);
+}
+
+zn_status zn_atomic_file_write(zn_atomic_file *file, const void *data, size_t size, zn_error *err) {
+    if (size == 0 || fwrite(data, 1, size, file->stream) == size) return ZN_OK;
+    return fail_errno(err, "write", file->path);
+}
+
+zn_status zn_atomic_file_commit(zn_atomic_file *file, zn_error *err) {
+    FILE *stream = file->stream;
+    file->stream = NULL;
+    zn_status st = ZN_OK;
+    if (fflush(stream) != 0 || ferror(stream) || fsync(fileno(stream)) != 0)
+        st = fail_errno(err, "write", file->path);
+    if (fclose(stream) != 0 && st == ZN_OK) st = fail_errno(err, "write", file->path);
+    if (st == ZN_OK && rename(file->temporary, file->path) != 0)
+        st = fail_errno(err, "replace", file->path);
+    if (st != ZN_OK) unlink(file->temporary);
+    return st;
+}
+
+void zn_atomic_file_discard(zn_atomic_file *file) {
+    if (!file->stream) return;
+    fclose(file->stream);
+    file->stream = NULL;
+    unlink(file->temporary);
+}
+
+zn_status zn_file_write(const char *path, const void *data, size_t size, zn_error *err) {
+    zn_atomic_file file;
+    zn_status st = zn_atomic_file_open(path, &file, err);
+    if (st == ZN_OK) st = zn_atomic_file_write(&file, data, size, err);
+    if (st == ZN_OK) st = zn_atomic_file_commit(&file, err);
+    zn_atomic_file_discard(&file);
+    return st;
+}

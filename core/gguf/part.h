@@ -1,0 +1,29 @@
+/* part.h: one mapped and checked GGUF file, which may be one part of a split model. Private. */
+#ifndef ZN_GGUF_PART_H
+#define ZN_GGUF_PART_H
+
+#include "base/file.h"
+#include "gguf/gguf.h"
+
+enum { ZN_GGUF_DEFAULT_ALIGNMENT = 32 };
+
+/* Owns its mapping, its arrays and the names in them. */
+typedef struct zn_gguf_part {
+    zn_mapping mapping;
+    uint32_t version;
+    zn_gguf_key *keys;
+    zn_gguf_tensor *tensors;
+    size_t n_keys, n_tensors;
+} zn_gguf_part;
+
+/* Names may still repeat. Close the part whatever the result. */
+zn_status zn_gguf_part_open(const char *path, zn_gguf_part *part, zn_error *err);
+void zn_gguf_part_close(zn_gguf_part *part);
+/* An integer key by linear search, for the few that describe the container. -1 if it holds
+ * something else. */
+int64_t zn_gguf_part_int(const zn_gguf_part *part, const char *name, int64_t fallback);
+
+/* The size of one element; for a string, of its length field. */
+size_t zn_gguf_type_size(zn_gguf_type type);
+
+#endif
