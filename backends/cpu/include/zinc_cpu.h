@@ -1,0 +1,12 @@
+/* zinc_cpu.h: the CPU module, which is linked in and speaks the same ABI as every other. */
+#ifndef ZINC_CPU_H
+#define ZINC_CPU_H
+
+#include "zinc_module.h"
+
+/* NULL for an ABI version it cannot serve. A device uses the host given last before it was opened.
+ * Options: `threads` (0, the default, is one for each core), `reference` (1 runs the scalar f32
+ * reference of every op) and `isa` (auto, or the name of an instruction set). */
+const zn_module *zn_cpu_module(const zn_host *host);
+
+#endif

@@ -1,0 +1,169 @@
+/* The module's table, and the calls that concern the device as a whole. */
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend_common.h"
+#include "machine.h"
+#include "program.h"
+#include "zinc_cpu.h"
+
+enum { MAX_THREADS = 1024 };
+
+static _Atomic(const zn_host *) current_host;
+
+static zn_status check_index(uint32_t index, zn_error *err) {
+    if (index == 0) return ZN_OK;
+    return zn_fail(err, ZN_NOT_FOUND, "there is no CPU device %u; use device 0", index);
+}
+
+static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err) {
+    zn_status status = check_index(index, err);
+    if (status != ZN_OK) return status;
+    zn_device_info found = {
+        .size = zn_min(info->size, ZN_DEVICE_INFO_SIZE),
+        .device_class = ZN_DEVICE_CPU,
+        .page_multiple = 32,
+        .id = "cpu",
+    };
+    uint64_t available = 0;
+    zn_machine_memory("", &available, &found.memory_bytes);
+    zn_machine_name("", found.name, sizeof found.name);
+    memcpy(info, &found, found.size);
+    return ZN_OK;
+}
+
+typedef struct settings {
+    int64_t threads, reference;
+    const char *isa;
+} settings;
+
+static zn_status read_option(const zn_option *option, settings *out, zn_error *err) {
+    if (!strcmp(option->key, "threads"))
+        return zn_option_integer("cpu", option, 0, MAX_THREADS, &out->threads, err);
+    if (!strcmp(option->key, "reference"))
+        return zn_option_integer("cpu", option, 0, 1, &out->reference, err);
+    if (!strcmp(option->key, "isa")) {
+        out->isa = option->value;
+        return ZN_OK;
+    }
+    return zn_fail(err, ZN_BAD_ARGUMENT,
+                   "cpu.%s is not a setting; the CPU's are threads, reference and isa",
+                   option->key);
+}
+
+static void device_close(zn_device *device) {
+    if (!device) return;
+    zn_pool_destroy(device->pool);
+    free(device);
+}
+
+static zn_status device_open(uint32_t index, const zn_option *options, uint32_t n_options,
+                             zn_device **out, zn_error *err) {
+    *out = NULL;
+    settings chosen = {.isa = "auto"};
+    zn_status status = check_index(index, err);
+    for (uint32_t i = 0; status == ZN_OK && i < n_options; i++)
+        status = read_option(&options[i], &chosen, err);
+    if (status != ZN_OK) return status;
+
+    zn_device *device = calloc(1, sizeof *device);
+    if (!device) return zn_module_out_of_memory(err);
+    device->host = atomic_load(&current_host);
+    device->n_threads = chosen.threads ? chosen.threads : zn_machine_cores("");
+    status = zn_pool_create(device->n_threads, &device->pool, err);
+    if (status != ZN_OK) {
+        device_close(device);
+        return status;
+    }
+    *out = device;
+    return ZN_OK;
+}
+
+static const zn_op_support supported_ops[] = {
+    {.op = ZN_OP_EMBED, .max_inputs = 2, .max_outputs = 1},
+    {.op = ZN_OP_GATHER_ROWS, .max_inputs = 2, .max_outputs = 1},
+    {.op = ZN_OP_FEED, .max_inputs = 2, .max_outputs = 1},
+    {.op = ZN_OP_ADD, .max_inputs = 2, .max_outputs = 1},
+    {.op = ZN_OP_GLU,
+     .max_inputs = 2,
+     .max_outputs = 1,
+     .attrs = ZN_BIT(ZN_ATTR_ACTIVATION),
+     .activations = ZN_BIT(ZN_ACT_SILU)},
+    {.op = ZN_OP_NORM,
+     .max_inputs = 2,
+     .max_outputs = 1,
+     .attrs = ZN_BIT(ZN_ATTR_EPSILON) | ZN_BIT(ZN_ATTR_HEAD_DIM)},
+    {.op = ZN_OP_ROPE,
+     .max_inputs = 3,
+     .max_outputs = 1,
+     .attrs = ZN_BIT(ZN_ATTR_HEAD_DIM) | ZN_BIT(ZN_ATTR_PAIRING) | ZN_BIT(ZN_ATTR_SCALE),
+     .pairings = ZN_BIT(ZN_PAIR_HALVES) | ZN_BIT(ZN_PAIR_ADJACENT)},
+    {.op = ZN_OP_MATMUL, .max_inputs = 3, .max_outputs = 1},
+    {.op = ZN_OP_KV_WRITE, .max_inputs = 3, .max_outputs = 2},
+    {.op = ZN_OP_ATTENTION, .max_inputs = 6, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_SCALE)},
+    {.op = ZN_OP_SAMPLE, .max_inputs = 5, .max_outputs = 1},
+};
+
+static bool check_types(const zn_host *host, const zn_graph *graph, const uint32_t *operands,
+                        uint32_t n, zn_verdict *verdict) {
+    for (uint32_t i = 0; i < n; i++) {
+        if (operands[i] == ZN_NONE) continue;
+        const zn_value_desc *value = graph->values[operands[i]];
+        if (value->kind == ZN_VALUE_WEIGHT && !host->dequantize(value->type, NULL, NULL, 0))
+            return zn_decline(verdict, "weight type %u is unknown", value->type);
+        if (value->kind == ZN_VALUE_STATE && value->type != ZN_F16 && value->type != ZN_F32)
+            return zn_decline(verdict, "state type %u is unknown", value->type);
+    }
+    return true;
+}
+
+static zn_status graph_claim(zn_device *device, const zn_graph *graph, zn_verdict *verdicts,
+                             zn_error *err) {
+    (void)err;
+    size_t n_supported = sizeof supported_ops / sizeof *supported_ops;
+    for (uint32_t i = 0; i < graph->n_nodes; i++) {
+        const zn_node *node = graph->nodes[i];
+        if (zn_claim_node(graph, node, supported_ops, n_supported, &verdicts[i]) &&
+            check_types(device->host, graph, node->inputs, node->n_inputs, &verdicts[i]))
+            check_types(device->host, graph, node->outputs, node->n_outputs, &verdicts[i]);
+    }
+    return ZN_OK;
+}
+
+/* Work is finished by the call that queues it. */
+static zn_status wait_for(zn_device *device, zn_ticket ticket, uint64_t timeout_ns, zn_error *err) {
+    (void)device, (void)ticket, (void)timeout_ns, (void)err;
+    return ZN_OK;
+}
+
+static zn_status device_memory(zn_device *device, uint64_t *free_bytes, uint64_t *total_bytes,
+                               zn_error *err) {
+    (void)device, (void)err;
+    zn_machine_memory("", free_bytes, total_bytes);
+    return ZN_OK;
+}
+
+const zn_module *zn_cpu_module(const zn_host *host) {
+    static const zn_module module = {
+        .size = ZN_MODULE_SIZE,
+        .abi_version = ZN_ABI_VERSION,
+        .name = "cpu",
+        .build_id = ZINC_VERSION,
+        .device_info = device_info,
+        .device_open = device_open,
+        .device_close = device_close,
+        .graph_claim = graph_claim,
+        .program_measure = zn_cpu_program_measure,
+        .program_create = zn_cpu_program_create,
+        .program_destroy = zn_cpu_program_destroy,
+        .submit = zn_cpu_submit,
+        .wait = wait_for,
+        .state_resize = zn_cpu_state_resize,
+        .state_copy = zn_cpu_state_copy,
+        .device_memory = device_memory,
+    };
+    if (host->abi_version != ZN_ABI_VERSION) return NULL;
+    atomic_store(&current_host, host);
+    return &module;
+}

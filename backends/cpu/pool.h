@@ -1,0 +1,23 @@
+/* pool.h: threads that share the items of one loop at a time.
+ * Threads: one caller at a time, which works too. */
+#ifndef ZN_CPU_POOL_H
+#define ZN_CPU_POOL_H
+
+#include "zinc_status.h"
+
+typedef struct zn_pool zn_pool;
+
+/* Does items [begin, end). `thread` is below the pool's size, and 0 for the caller. */
+typedef void zn_pool_task(const void *context, uint32_t begin, uint32_t end, uint32_t thread);
+
+/* n_threads counts the caller. The caller owns *out, which is NULL on failure. */
+zn_status zn_pool_create(uint32_t n_threads, zn_pool **out, zn_error *err);
+/* Accepts NULL. */
+void zn_pool_destroy(zn_pool *pool);
+
+/* Returns when every item is done. No range but the last is shorter than `grain` (at least 1), so a
+ * loop of that size or less runs on the caller with no synchronisation at all. */
+void zn_pool_run(zn_pool *pool, uint32_t n_items, uint32_t grain, zn_pool_task *task,
+                 const void *context);
+
+#endif

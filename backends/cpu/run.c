@@ -1,0 +1,94 @@
+/* Runs a segment's steps, and binds nodes to memory for them. */
+#include <string.h>
+
+#include "program.h"
+
+/* Work below this many numbers costs less than handing it to another core. */
+enum { MIN_SHARED_COST = 16384 };
+
+static zn_cpu_matrix bind_value(const zn_program *program, uint32_t index) {
+    if (index == ZN_NONE) return (zn_cpu_matrix){0};
+    const zn_value_desc *desc = program->graph->values[index];
+    const zn_cpu_value *value = &program->values[index];
+    zn_cpu_matrix matrix = {.type = desc->type, .rows = desc->rows, .columns = desc->columns};
+    if (desc->kind == ZN_VALUE_WEIGHT) {
+        matrix.data = value->packed ? program->weights.data + value->offset : (uint8_t *)desc->data;
+        matrix.stride = desc->row_bytes;
+    } else if (desc->kind == ZN_VALUE_STATE) {
+        matrix.data = program->groups[desc->group].pages + value->offset;
+        matrix.stride = program->groups[desc->group].page_bytes;
+        matrix.page_length = program->graph->groups[desc->group]->page_length;
+    } else {
+        matrix.data = zn_cpu_buffer(program, index);
+        matrix.rows = program->dims[desc->dim];
+        matrix.stride = desc->columns * sizeof(float);
+    }
+    return matrix;
+}
+
+zn_cpu_op zn_cpu_bind(const zn_program *program, const zn_node *node) {
+    zn_cpu_op op = {.node = node, .host = program->device->host};
+    for (uint32_t i = 0; i < node->n_inputs && i < ZN_CPU_MAX_INPUTS; i++)
+        op.in[i] = bind_value(program, node->inputs[i]);
+    for (uint32_t i = 0; i < node->n_outputs && i < ZN_CPU_MAX_OUTPUTS; i++)
+        op.out[i] = bind_value(program, node->outputs[i]);
+    return op;
+}
+
+typedef struct kernel_call {
+    const zn_program *program;
+    zn_cpu_kernel *kernel;
+    const zn_cpu_op *op;
+} kernel_call;
+
+static void call_kernel(const void *context, uint32_t begin, uint32_t end, uint32_t thread) {
+    const kernel_call *call = context;
+    call->kernel(call->op, begin, end, zn_cpu_scratch(call->program, thread));
+}
+
+void zn_cpu_parallel(const zn_program *program, zn_cpu_kernel *kernel, const zn_cpu_op *op,
+                     uint32_t n_items, size_t item_cost) {
+    kernel_call call = {program, kernel, op};
+    uint32_t grain = zn_divide_up(MIN_SHARED_COST, item_cost);
+    zn_pool_run(program->device->pool, n_items, grain, call_kernel, &call);
+}
+
+static uint32_t node_rows(const zn_program *program, const zn_node *node) {
+    const zn_value_desc *value = program->graph->values[node->outputs[0]];
+    if (value->kind != ZN_VALUE_ACTIVATION) value = program->graph->values[node->inputs[0]];
+    return program->dims[value->dim];
+}
+
+void zn_cpu_run_rows(const zn_program *program, const zn_cpu_step *step) {
+    zn_cpu_op op = zn_cpu_bind(program, step->nodes[0]);
+    size_t cost = op.node->op == ZN_OP_ATTENTION ? MIN_SHARED_COST : op.in[0].columns;
+    zn_cpu_parallel(program, step->kernel, &op, node_rows(program, op.node), cost);
+}
+
+void zn_cpu_run_reference_matmul(const zn_program *program, const zn_cpu_step *step) {
+    zn_cpu_op op = zn_cpu_bind(program, step->nodes[0]);
+    zn_cpu_parallel(program, step->kernel, &op, op.in[1].rows, op.in[1].columns);
+}
+
+zn_status zn_cpu_submit(zn_program *program, const zn_run *run, zn_ticket *ticket, zn_error *err) {
+    (void)err;
+    const zn_segment *segment = program->desc->segments[run->segment];
+    program->dims = run->dims;
+    for (uint32_t i = 0; i < segment->n_inputs; i++) {
+        zn_cpu_matrix input = bind_value(program, segment->inputs[i]);
+        if (input.rows && input.data) memcpy(input.data, run->inputs[i], input.rows * input.stride);
+    }
+    for (uint32_t s = program->first_step[run->segment]; s < program->first_step[run->segment + 1];
+         s++) {
+        const zn_cpu_step *step = &program->steps[s];
+        if (node_rows(program, step->nodes[0])) step->run(program, step);
+    }
+    for (uint32_t i = 0; i < segment->n_outputs; i++) {
+        zn_cpu_matrix output = bind_value(program, segment->outputs[i]);
+        if (run->outputs[i] && output.data)
+            memcpy(run->outputs[i], output.data, output.rows * output.stride);
+    }
+    program->dims = NULL;
+    *ticket = ++program->device->last_ticket;
+    return ZN_OK;
+}

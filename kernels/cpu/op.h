@@ -1,0 +1,76 @@
+/* op.h: one node's operands in one run, as every CPU kernel sees them. */
+#ifndef ZN_CPU_OP_H
+#define ZN_CPU_OP_H
+
+#include "zinc_module.h"
+
+enum { ZN_CPU_MAX_INPUTS = 6, ZN_CPU_MAX_OUTPUTS = 2 };
+
+/* An absent operand is all zeros. */
+typedef struct zn_cpu_matrix {
+    uint8_t *data; /* state: this value's part of page 0 */
+    uint32_t type;
+    uint32_t rows; /* activation: in this run. State: heads */
+    uint32_t columns;
+    uint32_t page_length; /* state only */
+    uint64_t stride;      /* bytes between rows; for state, between pages */
+} zn_cpu_matrix;
+
+typedef struct zn_cpu_op {
+    const zn_node *node;
+    const zn_host *host;
+    zn_cpu_matrix in[ZN_CPU_MAX_INPUTS];
+    zn_cpu_matrix out[ZN_CPU_MAX_OUTPUTS];
+} zn_cpu_op;
+
+/* Computes items [begin, end), which are rows unless the kernel says otherwise. Threads may run
+ * disjoint ranges at once, each with its own scratch memory, aligned to 64 bytes. */
+typedef void zn_cpu_kernel(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch);
+
+static inline void *zn_row(const zn_cpu_matrix *matrix, size_t row) {
+    return matrix->data + row * matrix->stride;
+}
+
+static inline float *zn_floats(const zn_cpu_matrix *matrix, size_t row) {
+    return zn_row(matrix, row);
+}
+
+static inline int32_t *zn_ints(const zn_cpu_matrix *matrix, size_t row) {
+    return zn_row(matrix, row);
+}
+
+/* The width of a head in NORM and ROPE. */
+static inline uint32_t zn_head_dim(const zn_cpu_op *op) {
+    return (uint32_t)zn_node_attr(op->node, ZN_ATTR_HEAD_DIM, op->in[0].columns);
+}
+
+/* The row of `spans` that holds the given row of the batch. */
+static inline const int32_t *zn_span_of_row(const zn_cpu_matrix *spans, uint32_t row) {
+    uint32_t low = 0, high = spans->rows;
+    while (high - low > 1) {
+        uint32_t middle = (low + high) / 2;
+        if ((uint32_t)zn_ints(spans, middle)[ZN_SPAN_FIRST_ROW] <= row)
+            low = middle;
+        else
+            high = middle;
+    }
+    return zn_ints(spans, low);
+}
+
+static inline size_t zn_min(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+static inline size_t zn_max(size_t a, size_t b) {
+    return a > b ? a : b;
+}
+
+static inline size_t zn_divide_up(size_t n, size_t unit) {
+    return (n + unit - 1) / unit;
+}
+
+static inline size_t zn_round_up(size_t n, size_t unit) {
+    return zn_divide_up(n, unit) * unit;
+}
+
+#endif

@@ -1,0 +1,260 @@
+#include "reference.h"
+
+#include <stdlib.h>
+
+#include "half.h"
+
+/* Weight rows decoded at a time, so that a row of x is used several times while it is in cache. */
+enum { MATMUL_ROWS = 8 };
+
+size_t zn_reference_scratch(const zn_graph *graph, const zn_node *node) {
+    size_t columns = graph->values[node->inputs[0]]->columns;
+    switch (node->op) {
+    case ZN_OP_MATMUL: return MATMUL_ROWS * columns * sizeof(float);
+    case ZN_OP_ATTENTION: return columns * (sizeof(double) + sizeof(float));
+    case ZN_OP_SAMPLE: return 2 * columns * sizeof(float);
+    default: return 0;
+    }
+}
+
+/* Several running sums round less than one, and need not wait for each other. */
+static float dot(const float *a, const float *b, size_t n) {
+    enum { SUMS = 16 };
+    float sums[SUMS] = {0}, total = 0;
+    size_t i = 0;
+    for (; i + SUMS <= n; i += SUMS) {
+#pragma GCC unroll 16
+        for (size_t j = 0; j < SUMS; j++) sums[j] += a[i + j] * b[i + j];
+    }
+    for (; i < n; i++) total += a[i] * b[i];
+    for (size_t j = 0; j < SUMS; j++) total += sums[j];
+    return total;
+}
+
+void zn_reference_embed(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    (void)scratch;
+    const zn_cpu_matrix *table = &op->in[0];
+    for (uint32_t t = begin; t < end; t++)
+        op->host->dequantize(table->type, zn_row(table, *zn_ints(&op->in[1], t)),
+                             zn_floats(&op->out[0], t), table->columns);
+}
+
+void zn_reference_gather_rows(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    (void)scratch;
+    for (uint32_t o = begin; o < end; o++)
+        memcpy(zn_row(&op->out[0], o), zn_row(&op->in[0], *zn_ints(&op->in[1], o)),
+               op->out[0].columns * sizeof(float));
+}
+
+void zn_reference_feed(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    (void)scratch;
+    for (uint32_t t = begin; t < end; t++) {
+        int32_t token = *zn_ints(&op->in[0], t);
+        if (token < 0) token = *zn_ints(&op->in[1], -1 - token);
+        *zn_ints(&op->out[0], t) = token < 0 ? 0 : token;
+    }
+}
+
+void zn_reference_add(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    (void)scratch;
+    for (uint32_t t = begin; t < end; t++) {
+        const float *a = zn_floats(&op->in[0], t), *b = zn_floats(&op->in[1], t);
+        float *y = zn_floats(&op->out[0], t);
+        for (uint32_t i = 0; i < op->out[0].columns; i++) y[i] = a[i] + b[i];
+    }
+}
+
+void zn_reference_glu(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    (void)scratch;
+    for (uint32_t t = begin; t < end; t++) {
+        const float *gate = zn_floats(&op->in[0], t), *up = zn_floats(&op->in[1], t);
+        float *y = zn_floats(&op->out[0], t);
+        for (uint32_t i = 0; i < op->out[0].columns; i++)
+            y[i] = gate[i] / (1 + expf(-gate[i])) * up[i];
+    }
+}
+
+void zn_reference_norm(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    (void)scratch;
+    uint32_t d = zn_head_dim(op);
+    double epsilon = zn_node_attr(op->node, ZN_ATTR_EPSILON, 1e-6);
+    const float *w = zn_floats(&op->in[1], 0);
+    for (uint32_t t = begin; t < end; t++) {
+        for (uint32_t head = 0; head < op->in[0].columns; head += d) {
+            const float *x = zn_floats(&op->in[0], t) + head;
+            float *y = zn_floats(&op->out[0], t) + head;
+            double squares = 0;
+            for (uint32_t i = 0; i < d; i++) squares += (double)x[i] * x[i];
+            float rms = (float)sqrt(squares / d + epsilon);
+            for (uint32_t i = 0; i < d; i++) y[i] = x[i] / rms * (w ? w[i] : 1);
+        }
+    }
+}
+
+void zn_reference_rope(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    (void)scratch;
+    uint32_t d = zn_head_dim(op), columns = op->in[0].columns, pairs = op->in[2].columns;
+    int adjacent = zn_node_attr(op->node, ZN_ATTR_PAIRING, ZN_PAIR_HALVES) == ZN_PAIR_ADJACENT;
+    float m = (float)zn_node_attr(op->node, ZN_ATTR_SCALE, 1);
+    const float *omega = zn_floats(&op->in[2], 0);
+    for (uint32_t t = begin; t < end; t++) {
+        const float *x = zn_floats(&op->in[0], t);
+        float *y = zn_floats(&op->out[0], t);
+        memcpy(y, x, columns * sizeof *y);
+        for (uint32_t i = 0; i < pairs; i++) {
+            float angle = (float)*zn_ints(&op->in[1], t) * omega[i];
+            float cosine = cosf(angle), sine = sinf(angle);
+            for (uint32_t head = 0; head < columns; head += d) {
+                uint32_t first = head + (adjacent ? 2 * i : i);
+                uint32_t second = first + (adjacent ? 1 : pairs);
+                y[first] = m * (x[first] * cosine - x[second] * sine);
+                y[second] = m * (x[first] * sine + x[second] * cosine);
+            }
+        }
+    }
+}
+
+void zn_reference_matmul(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    const zn_cpu_matrix *x = &op->in[0], *w = &op->in[1];
+    const float *bias = zn_floats(&op->in[2], 0);
+    float *decoded = scratch;
+    size_t k = w->columns;
+    for (size_t first = begin; first < end; first += MATMUL_ROWS) {
+        size_t count = zn_min(MATMUL_ROWS, end - first);
+        for (size_t i = 0; i < count; i++)
+            op->host->dequantize(w->type, zn_row(w, first + i), decoded + i * k, k);
+        for (uint32_t t = 0; t < x->rows; t++) {
+            float *y = zn_floats(&op->out[0], t) + first;
+            for (size_t i = 0; i < count; i++)
+                y[i] = dot(zn_floats(x, t), decoded + i * k, k) + (bias ? bias[first + i] : 0);
+        }
+    }
+}
+
+static void store_position(const zn_cpu_matrix *state, uint32_t slot, const float *values) {
+    void *page = zn_row(state, slot / state->page_length);
+    size_t n = (size_t)state->rows * state->columns, at = slot % state->page_length * n;
+    for (size_t i = 0; i < n; i++) {
+        if (state->type == ZN_F16)
+            ((uint16_t *)page)[at + i] = zn_half_from_float(values[i]);
+        else
+            ((float *)page)[at + i] = values[i];
+    }
+}
+
+void zn_reference_kv_write(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    (void)scratch;
+    for (uint32_t t = begin; t < end; t++) {
+        uint32_t slot = *zn_ints(&op->in[2], t);
+        store_position(&op->out[0], slot, zn_floats(&op->in[0], t));
+        store_position(&op->out[1], slot, zn_floats(&op->in[1], t));
+    }
+}
+
+static void load_head(const zn_cpu_matrix *state, const int32_t *pages, uint32_t position,
+                      uint32_t head, float *values) {
+    const void *page = zn_row(state, pages[position / state->page_length]);
+    size_t at = ((size_t)(position % state->page_length) * state->rows + head) * state->columns;
+    for (size_t i = 0; i < state->columns; i++)
+        values[i] = state->type == ZN_F16 ? zn_float_from_half(((const uint16_t *)page)[at + i])
+                                          : ((const float *)page)[at + i];
+}
+
+/* One pass: the sums are kept relative to the largest score so far. */
+static void attend(const zn_cpu_op *op, uint32_t t, uint32_t head, void *scratch) {
+    const zn_cpu_matrix *keys = &op->in[1], *values = &op->in[2];
+    const int32_t *pages = zn_ints(&op->in[5], zn_span_of_row(&op->in[4], t)[ZN_SPAN_FIRST_PAGE]);
+    uint32_t d = keys->columns, position = *zn_ints(&op->in[3], t);
+    uint32_t kv_head = head / (op->in[0].columns / d / keys->rows);
+    const float *q = zn_floats(&op->in[0], t) + head * d;
+    double scale = zn_node_attr(op->node, ZN_ATTR_SCALE, 1), largest = -INFINITY, total = 0;
+    double *sums = scratch;
+    float *loaded = (float *)(sums + d);
+    memset(sums, 0, d * sizeof *sums);
+    for (uint32_t j = 0; j <= position; j++) {
+        load_head(keys, pages, j, kv_head, loaded);
+        double score = scale * dot(q, loaded, d);
+        if (score > largest) {
+            double shrink = exp(largest - score);
+            for (uint32_t i = 0; i < d; i++) sums[i] *= shrink;
+            total *= shrink;
+            largest = score;
+        }
+        double weight = exp(score - largest);
+        load_head(values, pages, j, kv_head, loaded);
+        for (uint32_t i = 0; i < d; i++) sums[i] += weight * loaded[i];
+        total += weight;
+    }
+    float *y = zn_floats(&op->out[0], t) + head * d;
+    for (uint32_t i = 0; i < d; i++) y[i] = (float)(sums[i] / total);
+}
+
+void zn_reference_attention(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    uint32_t heads = op->in[0].columns / op->in[1].columns;
+    for (uint32_t t = begin; t < end; t++)
+        for (uint32_t head = 0; head < heads; head++) attend(op, t, head, scratch);
+}
+
+void zn_reference_edit_logits(const zn_cpu_op *op, uint32_t row, float *edited) {
+    memcpy(edited, zn_row(&op->in[0], row), op->in[0].columns * sizeof *edited);
+    for (int32_t e = row ? *zn_ints(&op->in[2], row - 1) : 0; e < *zn_ints(&op->in[2], row); e++) {
+        float *logit = &edited[*zn_ints(&op->in[3], e)];
+        float scale = zn_floats(&op->in[4], e)[0], bias = zn_floats(&op->in[4], e)[1];
+        *logit = (*logit > 0 ? *logit / scale : *logit * scale) + bias;
+    }
+}
+
+static int descending(const void *left, const void *right) {
+    float a = *(const float *)left, b = *(const float *)right;
+    return (a < b) - (a > b);
+}
+
+/* The smallest logit that top-k, top-p and min-p all keep. */
+static float filter_threshold(const float *sorted, uint32_t n, const float *controls) {
+    float top_k = controls[ZN_SAMPLE_TOP_K], top_p = controls[ZN_SAMPLE_TOP_P];
+    float min_p = controls[ZN_SAMPLE_MIN_P], threshold = -INFINITY;
+    if (top_k >= 1 && top_k < (float)n) threshold = sorted[(uint32_t)top_k - 1];
+    if (top_p < 1) {
+        double total = 0, mass = 0;
+        for (uint32_t i = 0; i < n && sorted[i] >= threshold; i++)
+            total += exp((double)sorted[i] - sorted[0]);
+        for (uint32_t i = 0; i < n && sorted[i] >= threshold; i++) {
+            mass += exp((double)sorted[i] - sorted[0]);
+            if (mass >= top_p * total) threshold = sorted[i];
+        }
+    }
+    if (min_p > 0) threshold = fmaxf(threshold, sorted[0] + logf(min_p));
+    return threshold;
+}
+
+static int32_t sample_row(const float *logits, uint32_t n, const float *controls, float *sorted) {
+    uint32_t best = 0;
+    for (uint32_t i = 0; i < n; i++) {
+        if (isnan(logits[i])) return -1;
+        if (logits[i] > logits[best]) best = i;
+    }
+    if (isinf(logits[best])) return -1;
+    double temperature = controls[ZN_SAMPLE_TEMPERATURE], largest = logits[best];
+    if (temperature <= 0) return (int32_t)best;
+
+    memcpy(sorted, logits, n * sizeof *sorted);
+    qsort(sorted, n, sizeof *sorted, descending);
+    float threshold = filter_threshold(sorted, n, controls);
+    double total = 0, running = 0;
+    for (uint32_t i = 0; i < n; i++)
+        if (logits[i] >= threshold) total += exp((logits[i] - largest) / temperature);
+    for (uint32_t i = 0; i < n; i++) {
+        if (logits[i] >= threshold) running += exp((logits[i] - largest) / temperature);
+        if (running > controls[ZN_SAMPLE_UNIFORM] * total) return (int32_t)i;
+    }
+    return (int32_t)best;
+}
+
+void zn_reference_sample(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    uint32_t n = op->in[0].columns;
+    float *logits = scratch;
+    for (uint32_t o = begin; o < end; o++) {
+        zn_reference_edit_logits(op, o, logits);
+        *zn_ints(&op->out[0], o) = sample_row(logits, n, zn_floats(&op->in[1], o), logits + n);
+    }
+}

@@ -1,0 +1,26 @@
+/* reference.h: every op of ops.md in plain C. These define what the other backends must compute,
+ * so they are written to be read beside the formulas. A state page is [position][head][column]. */
+#ifndef ZN_CPU_REFERENCE_H
+#define ZN_CPU_REFERENCE_H
+
+#include "op.h"
+
+zn_cpu_kernel zn_reference_embed;
+zn_cpu_kernel zn_reference_gather_rows;
+zn_cpu_kernel zn_reference_feed;
+zn_cpu_kernel zn_reference_add;
+zn_cpu_kernel zn_reference_glu;
+zn_cpu_kernel zn_reference_norm;
+zn_cpu_kernel zn_reference_rope;
+zn_cpu_kernel zn_reference_matmul; /* its items are the weight's rows */
+zn_cpu_kernel zn_reference_kv_write;
+zn_cpu_kernel zn_reference_attention;
+zn_cpu_kernel zn_reference_sample;
+
+/* The scratch bytes that a thread needs for this node. */
+size_t zn_reference_scratch(const zn_graph *graph, const zn_node *node);
+
+/* The first step of SAMPLE: copies a row of logits to `edited` and applies its edits. */
+void zn_reference_edit_logits(const zn_cpu_op *op, uint32_t row, float *edited);
+
+#endif
