@@ -46,6 +46,8 @@ bool zn_vocab_is_end(const zn_vocab *vocab, int32_t id);
 zn_token_type zn_vocab_type(const zn_vocab *vocab, int32_t id);
 /* The token as the file spells it: "<|im_end|>", "Ġthe", "<0x0A>". */
 zn_str zn_vocab_text(const zn_vocab *vocab, int32_t id);
+/* The reverse, or ZN_NO_TOKEN. Byte tokens and unused ones are not found. */
+int32_t zn_vocab_find(const zn_vocab *vocab, zn_str text);
 /* The bytes that it adds to generated text: none for a control token, and perhaps only part of a
  * character (see zn_utf8_stream). */
 zn_str zn_vocab_piece(const zn_vocab *vocab, int32_t id);

@@ -1,0 +1,140 @@
+/* bpe.c: byte-level BPE. Tokens are spelt in an alphabet with a printable character for each byte:
+ * printable Latin-1 stands for itself, and the other 68 bytes, in order, are U+0100 onwards. */
+#include "base/error.h"
+#include "base/utf8.h"
+#include "text/tokenizer/tokenizer.h"
+#include "zinc_log.h"
+
+static uint32_t letter_of(uint8_t byte) {
+    if (byte <= 0x20) return 0x100 + byte;
+    if (byte >= 0x7F && byte <= 0xA0) return 0x121 + (byte - 0x7F);
+    return byte == 0xAD ? 0x143 : byte;
+}
+
+/* -1 for a character outside the alphabet. */
+static int byte_of(uint32_t letter) {
+    if (letter < 0x100) return letter_of((uint8_t)letter) == letter ? (int)letter : -1;
+    if (letter <= 0x120) return (int)(letter - 0x100);
+    if (letter <= 0x142) return (int)(letter - 0x121 + 0x7F);
+    return letter == 0x143 ? 0xAD : -1;
+}
+
+static void unspell(zn_str text, zn_buffer *out) {
+    char *bytes = zn_buffer_extend(out, text.size);
+    if (!bytes) return;
+    for (size_t at = 0, length; at < text.size; at += length) {
+        uint32_t letter = (uint8_t)text.data[at];
+        length = letter < 0x80 ? 1 : zn_utf8_decode(text.data + at, text.size - at, &letter);
+        int byte = byte_of(letter);
+        if (byte >= 0)
+            *bytes++ = (char)byte;
+        else
+            bytes = (char *)memcpy(bytes, text.data + at, length) + length;
+    }
+    zn_buffer_truncate(out, (size_t)(bytes - out->data));
+}
+
+static zn_status load_rule(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
+    zn_str name = {"", 0};
+    zn_status st = zn_gguf_get_string(file, "tokenizer.ggml.pre", ZN_GGUF_OPTIONAL, &name, err);
+    if (st != ZN_OK) return st;
+    if (name.size == 0) {
+        zn_log(ZN_LOG_WARNING, "tokenizer",
+               "the file names no pre-tokenizer, so answers may be worse; use a newer conversion");
+        name = zn_str_of("default");
+    }
+    vocab->rule = zn_split_rule_named(name);
+    if (!vocab->rule)
+        return zn_fail(err, ZN_UNSUPPORTED,
+                       "pre-tokenizer '%.*s' is not supported; use a model of another family",
+                       ZN_STR_ARG(name));
+    vocab->add_bos = vocab->rule->add_bos;
+    return zn_splitter_create(vocab->rule, &vocab->splitter, err);
+}
+
+/* A merge whose parts or result are not tokens could give no id, and is left out. */
+static void add_merge(zn_vocab *vocab, zn_str left, zn_str right, uint32_t rank,
+                      zn_buffer *joined) {
+    zn_buffer_truncate(joined, 0);
+    zn_buffer_append(joined, left.data, left.size);
+    zn_buffer_append(joined, right.data, right.size);
+    zn_merge merge = {.left = zn_token_index_find(&vocab->index, left),
+                      .right = zn_token_index_find(&vocab->index, right),
+                      .joined = zn_token_index_find(&vocab->index, zn_buffer_str(joined)),
+                      .rank = rank};
+    if (merge.left != ZN_NO_TOKEN && merge.right != ZN_NO_TOKEN && merge.joined != ZN_NO_TOKEN)
+        zn_merge_table_add(&vocab->merges, merge);
+}
+
+static zn_status load_merges(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
+    const zn_gguf_key *key;
+    zn_status st = zn_vocab_array(file, "tokenizer.ggml.merges", ZN_GGUF_REQUIRED, ZN_GGUF_STRING,
+                                  0, &key, err);
+    if (st != ZN_OK) return st;
+    if (!zn_merge_table_init(&vocab->merges, key->count)) return zn_out_of_memory(err);
+    zn_buffer joined = {0};
+    const uint8_t *cursor = key->data;
+    for (uint32_t rank = 0; st == ZN_OK && rank < key->count; rank++) {
+        zn_str text = zn_gguf_next_string(&cursor);
+        const char *space = text.size ? memchr(text.data + 1, ' ', text.size - 1) : NULL;
+        if (space) {
+            zn_str left = {text.data, (size_t)(space - text.data)};
+            add_merge(vocab, left, (zn_str){space + 1, text.size - left.size - 1}, rank, &joined);
+        } else {
+            st = zn_fail(err, ZN_BAD_FILE, "merge %u is not two tokens" ZN_BAD_TOKENIZER, rank);
+        }
+    }
+    if (joined.failed) st = zn_out_of_memory(err);
+    zn_buffer_free(&joined);
+    return st;
+}
+
+static zn_status load(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
+    for (int byte = 0; byte < 256; byte++) {
+        char letter[4];
+        zn_str text = {letter, zn_utf8_encode(letter_of((uint8_t)byte), letter)};
+        vocab->byte_tokens[byte] = zn_token_index_find(&vocab->index, text);
+    }
+    zn_status st = load_rule(vocab, file, err);
+    return st == ZN_OK ? load_merges(vocab, file, err) : st;
+}
+
+static int32_t whole_word(zn_encoder *encoder, zn_str word) {
+    zn_buffer_truncate(&encoder->spelling, 0);
+    for (size_t i = 0; i < word.size; i++) {
+        char letter[4];
+        size_t length = zn_utf8_encode(letter_of((uint8_t)word.data[i]), letter);
+        zn_buffer_append(&encoder->spelling, letter, length);
+    }
+    if (encoder->spelling.failed) encoder->failed = true;
+    return zn_token_index_find(&encoder->vocab->index, zn_buffer_str(&encoder->spelling));
+}
+
+static void encode_word(void *user, zn_str word) {
+    zn_encoder *encoder = user;
+    int32_t whole = encoder->vocab->rule->whole_words ? whole_word(encoder, word) : ZN_NO_TOKEN;
+    if (whole != ZN_NO_TOKEN) {
+        zn_encoder_emit(encoder, whole);
+        return;
+    }
+    for (size_t i = 0; i < word.size; i++) {
+        /* A byte that the vocabulary lacks is dropped before merging, as the publishers do. */
+        int32_t id = encoder->vocab->byte_tokens[(uint8_t)word.data[i]];
+        if (id != ZN_NO_TOKEN) zn_encoder_add_symbol(encoder, id, i, 1);
+    }
+    zn_encoder_merge(encoder, word.data);
+}
+
+static zn_status encode(zn_encoder *encoder, zn_str text, zn_error *err) {
+    return zn_split(encoder->vocab->splitter, text, encode_word, encoder, err);
+}
+
+static bool pair(const zn_vocab *vocab, const char *word, const zn_symbol *left,
+                 const zn_symbol *right, zn_merge *merge) {
+    (void)word;
+    const zn_merge *found = zn_merge_table_find(&vocab->merges, left->id, right->id);
+    if (found) *merge = *found;
+    return found != NULL;
+}
+
+const zn_algorithm zn_byte_level_bpe = {"gpt2", load, unspell, encode, pair};

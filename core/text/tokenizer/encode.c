@@ -1,0 +1,108 @@
+/* encode.c: cuts a text at its special tokens and hands what lies between to the algorithm. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/utf8.h"
+#include "text/tokenizer/tokenizer.h"
+
+/* Symbols have 32-bit offsets, and SentencePiece spells a space in three bytes. */
+#define MAX_TEXT ((size_t)1 << 30)
+
+bool zn_token_list_push(zn_token_list *list, int32_t id) {
+    if (list->count == list->capacity) {
+        size_t capacity = list->capacity ? 2 * list->capacity : 64;
+        int32_t *ids = realloc(list->ids, capacity * sizeof *ids);
+        if (!ids) return false;
+        list->ids = ids;
+        list->capacity = capacity;
+    }
+    list->ids[list->count++] = id;
+    return true;
+}
+
+void zn_token_list_free(zn_token_list *list) {
+    free(list->ids);
+    *list = (zn_token_list){0};
+}
+
+/* The longest special token that may start at `at`. */
+static int32_t special_at(const zn_vocab *vocab, zn_str text, size_t at, const uint8_t *untrusted,
+                          bool allow_control) {
+    int32_t longest = ZN_NO_TOKEN;
+    for (uint32_t node = 0; at < text.size; at++) {
+        node = zn_trie_step(&vocab->specials, node, (uint8_t)text.data[at]);
+        if (!node) break;
+        if (untrusted && untrusted[at]) allow_control = false;
+        int32_t id = zn_trie_token(&vocab->specials, node);
+        if (id != ZN_NO_TOKEN && (allow_control || vocab->types[id] == ZN_TOKEN_USER_DEFINED))
+            longest = id;
+    }
+    return longest;
+}
+
+static bool swallows_space(const zn_vocab *vocab, int32_t id) {
+    zn_str text = vocab->texts[id];
+    return vocab->specials_swallow_space && !zn_str_is(text, "<unk>") && !zn_str_is(text, "<s>") &&
+           !zn_str_is(text, "<|endoftext|>");
+}
+
+static size_t skip_spaces(zn_str text, size_t at) {
+    while (at < text.size) {
+        uint32_t code;
+        size_t length = zn_utf8_decode(text.data + at, text.size - at, &code);
+        if (!zn_unicode_is_space(code)) break;
+        at += length;
+    }
+    return at;
+}
+
+static zn_status encode_stretch(zn_encoder *encoder, zn_str text, size_t start, size_t end,
+                                zn_error *err) {
+    if (start == end) return ZN_OK;
+    return encoder->vocab->algorithm->encode(encoder, (zn_str){text.data + start, end - start},
+                                             err);
+}
+
+static zn_status encode_all(zn_encoder *encoder, zn_str text, const uint8_t *untrusted,
+                            bool allow_control, zn_error *err) {
+    const zn_vocab *vocab = encoder->vocab;
+    size_t start = 0;
+    for (size_t at = 0; at < text.size;) {
+        int32_t id = special_at(vocab, text, at, untrusted, allow_control);
+        if (id == ZN_NO_TOKEN) {
+            at++;
+            continue;
+        }
+        zn_status st = encode_stretch(encoder, text, start, at, err);
+        if (st != ZN_OK) return st;
+        zn_encoder_emit(encoder, id);
+        at += vocab->texts[id].size;
+        if (swallows_space(vocab, id)) at = skip_spaces(text, at);
+        start = at;
+    }
+    return encode_stretch(encoder, text, start, text.size, err);
+}
+
+zn_status zn_vocab_encode_guarded(const zn_vocab *vocab, zn_str text, const uint8_t *untrusted,
+                                  unsigned flags, zn_token_list *out, zn_error *err) {
+    if (text.size > MAX_TEXT)
+        return zn_fail(err, ZN_FAILED, "the text is over 1 GiB long; tokenize it in parts");
+    zn_encoder encoder = {.vocab = vocab, .out = out};
+    bool allow_control = flags & ZN_ENCODE_CONTROL;
+    size_t first = out->count;
+    if ((flags & ZN_ENCODE_BOS) && vocab->add_bos &&
+        special_at(vocab, text, 0, untrusted, allow_control) != vocab->bos)
+        zn_encoder_emit(&encoder, vocab->bos);
+    zn_status st = encode_all(&encoder, text, untrusted, allow_control, err);
+    if (st == ZN_OK && encoder.failed) st = zn_out_of_memory(err);
+    if (st != ZN_OK) out->count = first;
+    zn_buffer_free(&encoder.spelling);
+    zn_buffer_free(&encoder.symbols);
+    zn_buffer_free(&encoder.heap);
+    return st;
+}
+
+zn_status zn_vocab_encode(const zn_vocab *vocab, zn_str text, unsigned flags, zn_token_list *out,
+                          zn_error *err) {
+    return zn_vocab_encode_guarded(vocab, text, NULL, flags, out, err);
+}

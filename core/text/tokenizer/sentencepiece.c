@@ -1,0 +1,106 @@
+/* sentencepiece.c: merges characters by the score of the token that they make, and falls back on
+ * bytes. A space is spelt U+2581. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/utf8.h"
+#include "text/tokenizer/tokenizer.h"
+
+#define SPACE_MARK "\xE2\x96\x81"
+enum { MARK_SIZE = sizeof SPACE_MARK - 1 };
+
+static bool mark_at(zn_str text, size_t at) {
+    return text.size - at >= MARK_SIZE && memcmp(text.data + at, SPACE_MARK, MARK_SIZE) == 0;
+}
+
+static bool word_starts_at(zn_str text, size_t at) {
+    return at > 0 && mark_at(text, at) && !(at >= MARK_SIZE && mark_at(text, at - MARK_SIZE));
+}
+
+static bool spans_words(zn_str text) {
+    for (size_t at = 1; at < text.size; at++)
+        if (word_starts_at(text, at)) return true;
+    return false;
+}
+
+static void unspell(zn_str text, zn_buffer *out) {
+    for (size_t at = 0; at < text.size;) {
+        bool space = mark_at(text, at);
+        zn_buffer_putc(out, space ? ' ' : text.data[at]);
+        at += space ? MARK_SIZE : 1;
+    }
+}
+
+/* An integer that falls as the score rises. */
+static uint32_t rank_of(float score) {
+    uint32_t bits;
+    memcpy(&bits, &score, sizeof bits);
+    if (score == 0) bits = 0; /* -0 ties with 0 */
+    return bits >> 31 ? bits : 0x7FFFFFFF - bits;
+}
+
+static int32_t default_id(const zn_vocab *vocab, int32_t id) {
+    return (uint32_t)id < vocab->size ? id : ZN_NO_TOKEN;
+}
+
+static zn_status load(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
+    vocab->unknown = default_id(vocab, 0);
+    vocab->bos = default_id(vocab, 1);
+    vocab->eos = default_id(vocab, 2);
+    vocab->add_bos = vocab->add_space_prefix = true;
+    const zn_gguf_key *scores;
+    zn_status st = zn_vocab_array(file, "tokenizer.ggml.scores", ZN_GGUF_OPTIONAL, ZN_GGUF_F32,
+                                  vocab->size, &scores, err);
+    if (st != ZN_OK) return st;
+    vocab->ranks = calloc(vocab->size, sizeof *vocab->ranks);
+    if (!vocab->ranks) return zn_out_of_memory(err);
+    for (int byte = 0; byte < 256; byte++) vocab->byte_tokens[byte] = ZN_NO_TOKEN;
+    for (uint32_t id = 0; id < vocab->size; id++) {
+        double score = 0;
+        if (scores) zn_gguf_real_at(scores, id, &score);
+        vocab->ranks[id] = rank_of((float)score);
+        int byte = zn_byte_token_value(vocab->texts[id]);
+        if (byte >= 0) vocab->byte_tokens[byte] = (int32_t)id;
+        if (vocab->types[id] != ZN_TOKEN_CONTROL && spans_words(vocab->texts[id]))
+            vocab->tokens_span_words = true;
+    }
+    return zn_gguf_get_bool(file, "tokenizer.ggml.add_space_prefix", ZN_GGUF_OPTIONAL,
+                            &vocab->add_space_prefix, err);
+}
+
+static zn_status encode(zn_encoder *encoder, zn_str text, zn_error *err) {
+    const zn_vocab *vocab = encoder->vocab;
+    zn_buffer *spelling = &encoder->spelling;
+    zn_buffer_truncate(spelling, 0);
+    if (vocab->add_space_prefix) zn_buffer_puts(spelling, SPACE_MARK);
+    for (size_t i = 0; i < text.size; i++) {
+        if (text.data[i] == ' ')
+            zn_buffer_puts(spelling, SPACE_MARK);
+        else
+            zn_buffer_putc(spelling, text.data[i]);
+    }
+    if (spelling->failed) return zn_out_of_memory(err);
+    zn_str spelt = zn_buffer_str(spelling);
+    for (size_t at = 0, length; at < spelt.size; at += length) {
+        /* Where no token can cross into a word, merging word by word gives the same ids sooner. */
+        if (!vocab->tokens_span_words && word_starts_at(spelt, at))
+            zn_encoder_merge(encoder, spelt.data);
+        uint32_t code;
+        length = zn_utf8_decode(spelt.data + at, spelt.size - at, &code);
+        int32_t id = zn_token_index_find(&vocab->index, (zn_str){spelt.data + at, length});
+        zn_encoder_add_symbol(encoder, id, at, length);
+    }
+    zn_encoder_merge(encoder, spelt.data);
+    return ZN_OK;
+}
+
+static bool pair(const zn_vocab *vocab, const char *word, const zn_symbol *left,
+                 const zn_symbol *right, zn_merge *merge) {
+    zn_str text = {word + left->start, left->size + right->size};
+    merge->joined = zn_token_index_find(&vocab->index, text);
+    if (merge->joined == ZN_NO_TOKEN) return false;
+    merge->rank = vocab->ranks[merge->joined];
+    return true;
+}
+
+const zn_algorithm zn_sentencepiece = {"llama", load, unspell, encode, pair};

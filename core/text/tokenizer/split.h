@@ -1,0 +1,38 @@
+/* split.h: the pre-tokenizers of byte-level BPE, which cut text into words that merge separately.
+ * Threads: a splitter never changes, so any number may use it at once. */
+#ifndef ZN_TEXT_SPLIT_H
+#define ZN_TEXT_SPLIT_H
+
+#include "base/buffer.h"
+
+#define ZN_MAX_SPLIT_PATTERNS 4
+
+/* What Hugging Face's ByteLevel and Digits steps stand for. */
+#define ZN_PATTERN_GPT2 \
+    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+#define ZN_PATTERN_DIGIT "\\p{N}"
+
+typedef struct zn_split_rule {
+    const char *names[5]; /* values of tokenizer.ggml.pre, the usual one first */
+    /* Spelt as in the publisher's tokenizer.json. Each cuts the pieces of the one before. */
+    const char *patterns[ZN_MAX_SPLIT_PATTERNS];
+    bool whole_words; /* a word that is itself a token skips merging */
+    bool add_bos;     /* when the file does not say */
+} zn_split_rule;
+
+/* Both give NULL when there is none. whole_words only chooses between rules that cut alike. */
+const zn_split_rule *zn_split_rule_named(zn_str name);
+const zn_split_rule *zn_split_rule_matching(const char *const patterns[ZN_MAX_SPLIT_PATTERNS],
+                                            bool whole_words);
+
+typedef struct zn_splitter zn_splitter;
+
+/* The caller owns *out, which is NULL on failure. */
+zn_status zn_splitter_create(const zn_split_rule *rule, zn_splitter **out, zn_error *err);
+/* Accepts NULL. */
+void zn_splitter_destroy(zn_splitter *splitter);
+/* Calls on_word with each word in order; together they are the text. */
+zn_status zn_split(const zn_splitter *splitter, zn_str text,
+                   void (*on_word)(void *user, zn_str word), void *user, zn_error *err);
+
+#endif

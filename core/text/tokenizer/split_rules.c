@@ -1,0 +1,59 @@
+/* split_rules.c: each model family's pre-tokenizer, as data. */
+#include "base/error.h"
+#include "text/tokenizer/split.h"
+
+#define SUFFIX "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define SPACES "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define SYMBOLS " ?[^\\s\\p{L}\\p{N}]+"
+
+#define LLAMA3 SUFFIX "|" LEAD "\\p{L}+|\\p{N}{1,3}|" SYMBOLS "[\\r\\n]*|" SPACES
+#define QWEN2 SUFFIX "|" LEAD "\\p{L}+|\\p{N}|" SYMBOLS "[\\r\\n]*|" SPACES
+#define QWEN35 SUFFIX "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES
+#define GPT4O                                                                                     \
+    LEAD UPPER "*" LOWER "+" SUFFIX "?|" LEAD UPPER "+" LOWER "*" SUFFIX "?|\\p{N}{1,3}|" SYMBOLS \
+               "[\\r\\n/]*|" SPACES
+#define TEKKEN \
+    LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER "*|\\p{N}|" SYMBOLS "[\\r\\n/]*|" SPACES
+
+static const zn_split_rule rules[] = {
+    {.names = {"gpt-2", "phi-2"}, .patterns = {ZN_PATTERN_GPT2}},
+    {.names = {"smollm", "starcoder", "command-r"},
+     .patterns = {ZN_PATTERN_DIGIT, ZN_PATTERN_GPT2}},
+    {.names = {"default"},
+     .patterns = {"[\\p{P}$+<=>^~|]+", ZN_PATTERN_GPT2, "\\p{N}+", "[0-9][0-9][0-9]"}},
+    {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2"},
+     .patterns = {LLAMA3},
+     .whole_words = true,
+     .add_bos = true},
+    {.names = {"smaug-bpe", "dbrx"}, .patterns = {LLAMA3}},
+    {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {QWEN2}},
+    {.names = {"qwen35"}, .patterns = {QWEN35}},
+    {.names = {"gpt-4o", "llama4"}, .patterns = {GPT4O}},
+    {.names = {"tekken"}, .patterns = {TEKKEN}, .whole_words = true, .add_bos = true},
+};
+
+const zn_split_rule *zn_split_rule_named(zn_str name) {
+    for (size_t i = 0; i < ZN_COUNT(rules); i++)
+        for (size_t j = 0; j < ZN_COUNT(rules[i].names) && rules[i].names[j]; j++)
+            if (zn_str_is(name, rules[i].names[j])) return &rules[i];
+    return NULL;
+}
+
+static bool same_patterns(const char *const *a, const char *const *b) {
+    for (size_t i = 0; i < ZN_MAX_SPLIT_PATTERNS && (a[i] || b[i]); i++)
+        if (!a[i] || !b[i] || strcmp(a[i], b[i]) != 0) return false;
+    return true;
+}
+
+const zn_split_rule *zn_split_rule_matching(const char *const patterns[ZN_MAX_SPLIT_PATTERNS],
+                                            bool whole_words) {
+    const zn_split_rule *found = NULL;
+    for (size_t i = 0; i < ZN_COUNT(rules); i++)
+        if (same_patterns(rules[i].patterns, patterns) &&
+            (!found || rules[i].whole_words == whole_words))
+            found = &rules[i];
+    return found;
+}

@@ -1,0 +1,135 @@
+/* tables.c: both hash tables probe linearly and mark an empty slot with ZN_NO_TOKEN. */
+#include "text/tokenizer/tables.h"
+
+#include <stdlib.h>
+
+/* The hash is kept so that a probe rarely has to touch the text. */
+struct zn_token_slot {
+    uint32_t hash;
+    int32_t id;
+};
+
+static uint64_t mix(uint64_t value) {
+    value *= UINT64_C(0x9E3779B97F4A7C15);
+    return value ^ value >> 32;
+}
+
+static uint32_t hash_text(zn_str text) {
+    uint64_t hash = text.size, word;
+    size_t at = 0;
+    for (; at + sizeof word <= text.size; at += sizeof word) {
+        memcpy(&word, text.data + at, sizeof word);
+        hash = mix(hash ^ word);
+    }
+    for (word = 0; at < text.size; at++) word = word << 8 | (uint8_t)text.data[at];
+    return (uint32_t)mix(mix(hash) ^ word);
+}
+
+/* All bytes 0xFF, which makes every id ZN_NO_TOKEN. At least a third stays empty. */
+static void *allocate_slots(size_t capacity, size_t slot_size, size_t *mask) {
+    size_t count = 16;
+    while (count < capacity + capacity / 2) count *= 2;
+    *mask = count - 1;
+    void *slots = malloc(count * slot_size);
+    return slots ? memset(slots, 0xFF, count * slot_size) : NULL;
+}
+
+bool zn_token_index_init(zn_token_index *index, const zn_str *texts, size_t capacity) {
+    index->texts = texts;
+    index->slots = allocate_slots(capacity, sizeof *index->slots, &index->mask);
+    return index->slots != NULL;
+}
+
+static struct zn_token_slot *token_slot(const zn_token_index *index, zn_str text, uint32_t hash) {
+    for (size_t at = hash;; at++) {
+        struct zn_token_slot *slot = &index->slots[at & index->mask];
+        if (slot->id == ZN_NO_TOKEN) return slot;
+        if (slot->hash == hash && zn_str_equal(index->texts[slot->id], text)) return slot;
+    }
+}
+
+void zn_token_index_add(zn_token_index *index, int32_t id) {
+    uint32_t hash = hash_text(index->texts[id]);
+    *token_slot(index, index->texts[id], hash) = (struct zn_token_slot){hash, id};
+}
+
+int32_t zn_token_index_find(const zn_token_index *index, zn_str text) {
+    return token_slot(index, text, hash_text(text))->id;
+}
+
+void zn_token_index_free(zn_token_index *index) {
+    free(index->slots);
+}
+
+bool zn_merge_table_init(zn_merge_table *table, size_t capacity) {
+    table->slots = allocate_slots(capacity, sizeof *table->slots, &table->mask);
+    return table->slots != NULL;
+}
+
+static zn_merge *merge_slot(const zn_merge_table *table, int32_t left, int32_t right) {
+    for (size_t at = mix((uint64_t)left << 32 | (uint32_t)right);; at++) {
+        zn_merge *slot = &table->slots[at & table->mask];
+        if (slot->joined == ZN_NO_TOKEN || (slot->left == left && slot->right == right))
+            return slot;
+    }
+}
+
+void zn_merge_table_add(zn_merge_table *table, zn_merge merge) {
+    zn_merge *slot = merge_slot(table, merge.left, merge.right);
+    if (slot->joined == ZN_NO_TOKEN) *slot = merge;
+}
+
+const zn_merge *zn_merge_table_find(const zn_merge_table *table, int32_t left, int32_t right) {
+    const zn_merge *slot = merge_slot(table, left, right);
+    return slot->joined == ZN_NO_TOKEN ? NULL : slot;
+}
+
+void zn_merge_table_free(zn_merge_table *table) {
+    free(table->slots);
+}
+
+typedef struct trie_node {
+    uint32_t first_child, next_sibling;
+    int32_t token;
+    uint8_t byte;
+} trie_node;
+
+static trie_node *node_at(const zn_trie *trie, uint32_t node) {
+    return (trie_node *)trie->nodes.data + (node - 1);
+}
+
+uint32_t zn_trie_step(const zn_trie *trie, uint32_t node, uint8_t byte) {
+    if (node == 0) return trie->roots[byte];
+    uint32_t child = node_at(trie, node)->first_child;
+    while (child && node_at(trie, child)->byte != byte) child = node_at(trie, child)->next_sibling;
+    return child;
+}
+
+static uint32_t add_child(zn_trie *trie, uint32_t parent, uint8_t byte) {
+    size_t child = trie->nodes.size / sizeof(trie_node) + 1;
+    trie_node *node = child <= UINT32_MAX ? zn_buffer_extend(&trie->nodes, sizeof *node) : NULL;
+    if (!node) return 0;
+    uint32_t *link = parent ? &node_at(trie, parent)->first_child : &trie->roots[byte];
+    *node = (trie_node){.next_sibling = *link, .token = ZN_NO_TOKEN, .byte = byte};
+    *link = (uint32_t)child;
+    return *link;
+}
+
+bool zn_trie_add(zn_trie *trie, zn_str text, int32_t id) {
+    uint32_t node = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        uint32_t child = zn_trie_step(trie, node, (uint8_t)text.data[i]);
+        node = child ? child : add_child(trie, node, (uint8_t)text.data[i]);
+        if (!node) return false;
+    }
+    node_at(trie, node)->token = id;
+    return true;
+}
+
+int32_t zn_trie_token(const zn_trie *trie, uint32_t node) {
+    return node_at(trie, node)->token;
+}
+
+void zn_trie_free(zn_trie *trie) {
+    zn_buffer_free(&trie->nodes);
+}

@@ -1,0 +1,53 @@
+/* tables.h: the three lookup structures of a vocabulary. Each starts from {0}.
+ * Threads: one builds a table; any number may then read it. */
+#ifndef ZN_TEXT_TABLES_H
+#define ZN_TEXT_TABLES_H
+
+#include "text/vocab.h"
+
+/* From a token's text to its id. */
+typedef struct zn_token_index {
+    const zn_str *texts; /* borrowed; by id */
+    struct zn_token_slot *slots;
+    size_t mask;
+} zn_token_index;
+
+bool zn_token_index_init(zn_token_index *index, const zn_str *texts, size_t capacity);
+/* Replaces an earlier id with the same text. */
+void zn_token_index_add(zn_token_index *index, int32_t id);
+int32_t zn_token_index_find(const zn_token_index *index, zn_str text);
+void zn_token_index_free(zn_token_index *index);
+
+/* Two neighbouring tokens that become one. A lower rank goes first. */
+typedef struct zn_merge {
+    int32_t left, right, joined;
+    uint32_t rank;
+} zn_merge;
+
+typedef struct zn_merge_table {
+    zn_merge *slots;
+    size_t mask;
+} zn_merge_table;
+
+bool zn_merge_table_init(zn_merge_table *table, size_t capacity);
+/* Keeps an earlier merge of the same pair. */
+void zn_merge_table_add(zn_merge_table *table, zn_merge merge);
+/* NULL when the pair does not merge. */
+const zn_merge *zn_merge_table_find(const zn_merge_table *table, int32_t left, int32_t right);
+void zn_merge_table_free(zn_merge_table *table);
+
+/* The special tokens, so that one pass over a text finds them all. Node 0 means none. */
+typedef struct zn_trie {
+    uint32_t roots[256];
+    zn_buffer nodes;
+} zn_trie;
+
+/* text is not empty. False when out of memory. */
+bool zn_trie_add(zn_trie *trie, zn_str text, int32_t id);
+/* The node after `byte`; start from node 0. */
+uint32_t zn_trie_step(const zn_trie *trie, uint32_t node, uint8_t byte);
+/* The token that ends at a node, or ZN_NO_TOKEN. */
+int32_t zn_trie_token(const zn_trie *trie, uint32_t node);
+void zn_trie_free(zn_trie *trie);
+
+#endif

@@ -1,0 +1,84 @@
+/* tokenizer.h: what the files behind vocab.h share. Private. */
+#ifndef ZN_TEXT_TOKENIZER_H
+#define ZN_TEXT_TOKENIZER_H
+
+#include "text/tokenizer/split.h"
+#include "text/tokenizer/tables.h"
+
+/* The remedy for a tokenizer whose keys contradict each other. */
+#define ZN_BAD_TOKENIZER "; use another conversion of this model"
+
+/* One call of zn_vocab_encode. Running out of memory sets `failed`. */
+typedef struct zn_encoder {
+    const zn_vocab *vocab;
+    zn_token_list *out;
+    zn_buffer spelling, symbols, heap; /* scratch, kept from word to word */
+    bool failed;
+} zn_encoder;
+
+/* A run of a word's bytes that is, or may become part of, a token. */
+typedef struct zn_symbol {
+    int32_t id;
+    uint32_t start, size; /* size is 0 once merged into the symbol before */
+    uint32_t previous, next;
+} zn_symbol;
+
+typedef struct zn_algorithm {
+    const char *name; /* the value of tokenizer.ggml.model */
+    /* Sets its defaults and reads its own keys, once the tokens are indexed. */
+    zn_status (*load)(zn_vocab *vocab, const zn_gguf *file, zn_error *err);
+    /* Appends the bytes of a normal token, which are never more than its text's. */
+    void (*unspell)(zn_str text, zn_buffer *out);
+    /* Encodes a non-empty stretch between special tokens. */
+    zn_status (*encode)(zn_encoder *encoder, zn_str text, zn_error *err);
+    /* Fills `joined` and `rank` if two neighbouring symbols of `word` merge. */
+    bool (*pair)(const zn_vocab *vocab, const char *word, const zn_symbol *left,
+                 const zn_symbol *right, zn_merge *merge);
+} zn_algorithm;
+
+extern const zn_algorithm zn_byte_level_bpe, zn_sentencepiece;
+
+struct zn_vocab {
+    const zn_algorithm *algorithm;
+    uint32_t size;
+    zn_str *texts;
+    uint8_t *types;
+    bool *is_end;
+    zn_buffer pieces;
+    size_t *piece_starts; /* size + 1 of them */
+    zn_token_index index; /* of the tokens that merging may give: never a control token */
+    zn_trie specials;
+    int32_t byte_tokens[256];
+    int32_t bos, eos, unknown;
+    bool add_bos, add_space_prefix;
+    bool specials_swallow_space;
+
+    /* Byte-level BPE. */
+    const zn_split_rule *rule;
+    zn_splitter *splitter;
+    zn_merge_table merges;
+
+    /* SentencePiece. */
+    uint32_t *ranks;
+    bool tokens_span_words;
+};
+
+/* The byte of a token spelt <0xHH>, or -1. */
+int zn_byte_token_value(zn_str text);
+/* An array key with this kind of element, or NULL if it is absent and optional. `count` is the
+ * length that it must have, or 0 for any. Any numeric `type` accepts any other. */
+zn_status zn_vocab_array(const zn_gguf *file, const char *name, zn_gguf_need need,
+                         zn_gguf_type type, uint64_t count, const zn_gguf_key **out, zn_error *err);
+/* Reads the ids with a role, and marks those that end generation. */
+zn_status zn_vocab_load_roles(zn_vocab *vocab, const zn_gguf *file, zn_error *err);
+/* Whether a token of this name ends a turn in some model family. */
+bool zn_is_end_marker(zn_str text);
+
+void zn_encoder_emit(zn_encoder *encoder, int32_t id);
+/* Adds to the current word. */
+void zn_encoder_add_symbol(zn_encoder *encoder, int32_t id, size_t start, size_t size);
+/* Ends the word: joins its best pair, leftmost on a tie, until none is left, and emits the rest.
+ * A symbol that is no token is emitted as its bytes. */
+void zn_encoder_merge(zn_encoder *encoder, const char *word);
+
+#endif
