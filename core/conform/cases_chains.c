@@ -1,0 +1,158 @@
+/* The runs of nodes around MATMUL that modules fuse, and the same runs where fusing would be wrong
+ * because something else needs a value from the middle. */
+#include "conform/trial.h"
+#include "quant/quant.h"
+
+typedef enum exposure {
+    HIDDEN,
+    AS_OUTPUT, /* intermediate values are outputs of the segment */
+    AS_INPUT,  /* later nodes read them */
+} exposure;
+
+static const char *const exposure_names[] = {"", "/output", "/reread"};
+
+/* Called once the chain is built, so that nothing comes between its nodes. */
+static void expose(zn_trial *t, exposure how, uint32_t value) {
+    if (how == AS_INPUT) value = zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(value, value));
+    if (how != HIDDEN) zn_trial_output(t, value);
+}
+
+/* Every row count; odd rows of x are huge, as a residual's can be. */
+static void sweep_residual(zn_trial *t, uint32_t x) {
+    size_t columns = t->values[x].desc.columns;
+    zn_trial_start(t);
+    for (size_t i = 0; i < ZN_TRIAL_ROW_COUNTS && zn_trial_ok(t); i++) {
+        t->dims[ZN_TRIAL_T] = zn_trial_row_counts[i];
+        for (size_t row = 0; row < zn_trial_row_counts[i]; row++)
+            zn_random_fill(&t->random, (float *)t->values[x].memory + row * columns, columns,
+                           row % 2 ? 1e6F : 0.05F);
+        zn_trial_run(t, 0);
+    }
+    zn_trial_end(t);
+}
+
+static void projections(zn_trial *t) {
+    static const struct {
+        uint32_t k, n_matrices, types[3], widths[3];
+        bool bias;
+        exposure how;
+    } cases[] = {
+        {512, 1, {ZN_Q6_K}, {301}, false, HIDDEN},
+        {100, 2, {ZN_F16, ZN_BF16}, {72, 41}, true, HIDDEN},
+        {768, 3, {ZN_Q4_K, ZN_Q4_K, ZN_Q6_K}, {256, 64, 64}, false, HIDDEN},
+        {224, 3, {ZN_Q5_0, ZN_F32, ZN_Q8_0}, {90, 45, 77}, true, HIDDEN},
+        {256, 2, {ZN_Q5_K, ZN_Q4_0}, {64, 50}, false, AS_OUTPUT},
+        {96, 2, {ZN_Q8_0, ZN_Q8_0}, {64, 50}, true, AS_INPUT},
+    };
+    for (size_t i = 0; i < ZN_COUNT(cases); i++) {
+        if (!zn_trial_begin(t, "chain/norm-%u-matmul/%s%s", cases[i].n_matrices,
+                            zn_type_name(cases[i].types[0]), exposure_names[cases[i].how]))
+            continue;
+        uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, cases[i].k);
+        uint32_t h = zn_trial_norm(t, x, 0);
+        for (uint32_t m = 0; m < cases[i].n_matrices; m++)
+            zn_trial_output(
+                t, zn_trial_linear(t, h, cases[i].types[m], cases[i].widths[m], cases[i].bias));
+        expose(t, cases[i].how, h);
+        sweep_residual(t, x);
+    }
+}
+
+static void gated(zn_trial *t) {
+    static const struct {
+        uint32_t k, n, gate_type, up_type;
+        bool bias, up_first;
+        exposure how;
+    } cases[] = {
+        {512, 384, ZN_Q4_K, ZN_Q4_K, false, false, HIDDEN},
+        {256, 203, ZN_Q5_K, ZN_Q6_K, false, false, HIDDEN},
+        {160, 333, ZN_Q8_0, ZN_Q8_0, true, true, HIDDEN},
+        {75, 150, ZN_F16, ZN_F16, false, false, HIDDEN},
+        {96, 210, ZN_BF16, ZN_Q4_0, true, false, HIDDEN},
+        {96, 192, ZN_Q4_0, ZN_Q4_0, false, false, AS_OUTPUT},
+        {64, 100, ZN_F32, ZN_F32, false, false, AS_INPUT},
+    };
+    for (size_t i = 0; i < ZN_COUNT(cases); i++) {
+        if (!zn_trial_begin(t, "chain/glu/%s-%s%s", zn_type_name(cases[i].gate_type),
+                            zn_type_name(cases[i].up_type), exposure_names[cases[i].how]))
+            continue;
+        uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, cases[i].k);
+        uint32_t h = zn_trial_norm(t, x, 0), n = cases[i].n, up = ZN_NONE;
+        if (cases[i].up_first) up = zn_trial_linear(t, h, cases[i].up_type, n, cases[i].bias);
+        uint32_t gate = zn_trial_linear(t, h, cases[i].gate_type, n, cases[i].bias);
+        if (!cases[i].up_first) up = zn_trial_linear(t, h, cases[i].up_type, n, cases[i].bias);
+        zn_trial_output(t, zn_trial_op(t, ZN_OP_GLU, ZN_OPERANDS(gate, up)));
+        expose(t, cases[i].how, cases[i].how == AS_OUTPUT ? gate : up);
+        sweep_residual(t, x);
+    }
+}
+
+static void residuals(zn_trial *t) {
+    static const struct {
+        uint32_t k, n, type;
+        bool bias, product_first;
+        exposure how;
+    } cases[] = {
+        {1280, 256, ZN_Q4_K, false, false, HIDDEN}, {352, 99, ZN_Q5_0, true, true, HIDDEN},
+        {130, 67, ZN_F16, true, false, HIDDEN},     {256, 80, ZN_Q6_K, false, false, AS_OUTPUT},
+        {64, 64, ZN_Q8_0, false, true, AS_INPUT},
+    };
+    for (size_t i = 0; i < ZN_COUNT(cases); i++) {
+        if (!zn_trial_begin(t, "chain/matmul-add/%s%s", zn_type_name(cases[i].type),
+                            exposure_names[cases[i].how]))
+            continue;
+        uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, cases[i].k);
+        uint32_t residual = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, cases[i].n);
+        uint32_t product = zn_trial_linear(t, x, cases[i].type, cases[i].n, cases[i].bias);
+        zn_trial_output(t, cases[i].product_first
+                               ? zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(product, residual))
+                               : zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(residual, product)));
+        expose(t, cases[i].how, product);
+        zn_trial_sweep(t);
+    }
+}
+
+/* Sums that look like a residual's but are not: of the matrix's own input, of two products, and of
+ * one product with itself. */
+static void odd_sums(zn_trial *t) {
+    if (!zn_trial_begin(t, "chain/odd-sums")) return;
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, 96);
+    uint32_t a = zn_trial_linear(t, x, ZN_F16, 96, false);
+    x = zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(x, a));
+    a = zn_trial_linear(t, x, ZN_F16, 96, false);
+    uint32_t b = zn_trial_linear(t, x, ZN_F32, 96, false);
+    x = zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(a, b));
+    a = zn_trial_linear(t, x, ZN_F16, 96, false);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(a, a)));
+    zn_trial_sweep(t);
+}
+
+/* A model's two ends: one table is both gathered and multiplied, for some of the rows. */
+static void tied_table(zn_trial *t, uint32_t type) {
+    if (!zn_trial_begin(t, "chain/tied/%s", zn_type_name(type))) return;
+    enum { VOCABULARY = 301 };
+    uint32_t table = zn_trial_weight(t, type, VOCABULARY, 256);
+    uint32_t ids = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
+    uint32_t rows = zn_trial_input(t, ZN_I32, ZN_TRIAL_O, 1);
+    uint32_t x = zn_trial_output(t, zn_trial_op(t, ZN_OP_EMBED, ZN_OPERANDS(table, ids)));
+    x = zn_trial_norm(t, zn_trial_op(t, ZN_OP_GATHER_ROWS, ZN_OPERANDS(x, rows)), 0);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_MATMUL, ZN_OPERANDS(x, table)));
+    zn_trial_start(t);
+    static const uint32_t counts[][2] = {{1, 1}, {130, 130}, {130, 1}, {130, 0}};
+    for (size_t i = 0; i < ZN_COUNT(counts) && zn_trial_ok(t); i++) {
+        t->dims[ZN_TRIAL_T] = counts[i][0];
+        t->dims[ZN_TRIAL_O] = counts[i][1];
+        zn_trial_fill_indices(t, ids, VOCABULARY);
+        zn_trial_fill_indices(t, rows, counts[i][0]);
+        zn_trial_run(t, 0);
+    }
+    zn_trial_end(t);
+}
+
+void zn_conform_chains(zn_trial *t) {
+    projections(t);
+    gated(t);
+    residuals(t);
+    odd_sums(t);
+    for (size_t i = 0; i < zn_conform_n_types; i++) tied_table(t, zn_conform_types[i]);
+}

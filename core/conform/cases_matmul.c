@@ -1,0 +1,74 @@
+/* MATMUL alone, for every weight type. */
+#include "conform/trial.h"
+#include "quant/quant.h"
+
+/* Odd, so that no tile is full, and enough columns for a row's error to be steady. */
+static uint32_t odd_width(zn_trial *t) {
+    return 2 * zn_random_int(&t->random, 66, 100) + 1;
+}
+
+/* An odd number of blocks. */
+static uint32_t odd_depth(zn_trial *t, uint32_t type) {
+    uint32_t block = zn_type_lookup(type)->block_weights;
+    return block * (2 * zn_random_int(&t->random, 64 / block, 384 / block) + 1);
+}
+
+/* Rows cycle through huge, tiny, all zero, and ordinary with one channel far above the rest. */
+static void make_extreme(zn_trial *t, uint32_t x, uint32_t first_kind) {
+    static const float scales[] = {1e6F, 1e-6F, 1, 0, 1e12F};
+    uint32_t k = t->values[x].desc.columns;
+    for (size_t row = 0; row < t->dims[ZN_TRIAL_T]; row++) {
+        float *values = (float *)t->values[x].memory + row * k;
+        float scale = scales[(first_kind + row) % ZN_COUNT(scales)];
+        zn_random_fill(&t->random, values, k, scale);
+        if (scale == 1) values[zn_random_int(&t->random, 0, k - 1)] = row % 2 ? 3000 : -60;
+    }
+}
+
+static void odd_shape(zn_trial *t, uint32_t type) {
+    if (!zn_trial_begin(t, "matmul/%s/odd", zn_type_name(type))) return;
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, odd_depth(t, type));
+    zn_trial_output(t, zn_trial_linear(t, x, type, odd_width(t), false));
+    zn_trial_start(t);
+    for (uint32_t i = 0; i < ZN_TRIAL_ROW_COUNTS && zn_trial_ok(t); i++) {
+        t->dims[ZN_TRIAL_T] = zn_trial_row_counts[i];
+        t->label = NULL;
+        zn_trial_fill(t, x, 1);
+        zn_trial_run(t, 0);
+        t->label = "extreme inputs";
+        /* Too few rows to hold every kind take turns. */
+        for (uint32_t kind = 0; kind < (zn_trial_row_counts[i] < 5 ? 5 : 1); kind++) {
+            make_extreme(t, x, kind);
+            zn_trial_run(t, 0);
+        }
+    }
+    zn_trial_end(t);
+}
+
+static void fixed_shape(zn_trial *t, const char *name, uint32_t type, uint32_t n, uint32_t k,
+                        bool bias) {
+    if (!zn_trial_begin(t, "matmul/%s/%s", zn_type_name(type), name)) return;
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, k);
+    zn_trial_output(t, zn_trial_linear(t, x, type, n, bias));
+    zn_trial_sweep(t);
+}
+
+static void spaced_rows(zn_trial *t) {
+    if (!zn_trial_begin(t, "matmul/q8_0/spaced")) return;
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, 96);
+    uint32_t weight = zn_trial_spaced_weight(t, ZN_Q8_0, 70, 96, 34);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_MATMUL, ZN_OPERANDS(x, weight, ZN_NONE)));
+    zn_trial_sweep(t);
+}
+
+void zn_conform_matmul(zn_trial *t) {
+    for (size_t i = 0; i < zn_conform_n_types; i++) odd_shape(t, zn_conform_types[i]);
+    fixed_shape(t, "tiny", ZN_F32, 13, 7, true);
+    fixed_shape(t, "one-block", ZN_Q4_0, 40, 32, true);
+    spaced_rows(t);
+    for (size_t i = 0; i < zn_conform_n_types; i++)
+        fixed_shape(t, "large", zn_conform_types[i], 256, 4096, i % 2);
+    fixed_shape(t, "large-square", ZN_Q4_K, 4096, 4096, false);
+    fixed_shape(t, "large-deep", ZN_Q6_K, 528, 12288, false);
+    fixed_shape(t, "large-wide", ZN_Q6_K, 20011, 256, false);
+}

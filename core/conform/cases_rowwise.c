@@ -1,0 +1,148 @@
+/* The ops that work a row at a time, each alone. */
+#include "conform/trial.h"
+#include "quant/quant.h"
+
+static void embed(zn_trial *t, uint32_t type) {
+    if (!zn_trial_begin(t, "embed/%s", zn_type_name(type))) return;
+    uint32_t block = zn_type_lookup(type)->block_weights;
+    uint32_t width = block == 1 ? 131 : 3 * block;
+    uint32_t vocabulary = 2 * zn_random_int(&t->random, 50, 200) + 1;
+    uint32_t table = zn_trial_weight(t, type, vocabulary, width);
+    uint32_t ids = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_EMBED, ZN_OPERANDS(table, ids)));
+    zn_trial_start(t);
+    static const uint32_t counts[] = {70, 0, 1};
+    for (size_t i = 0; i < ZN_COUNT(counts) && zn_trial_ok(t); i++) {
+        t->dims[ZN_TRIAL_T] = counts[i];
+        zn_trial_fill_indices(t, ids, vocabulary);
+        zn_trial_run(t, 0);
+    }
+    zn_trial_end(t);
+}
+
+static void gather_rows(zn_trial *t) {
+    if (!zn_trial_begin(t, "gather_rows")) return;
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, 333);
+    uint32_t rows = zn_trial_input(t, ZN_I32, ZN_TRIAL_O, 1);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_GATHER_ROWS, ZN_OPERANDS(x, rows)));
+    zn_trial_start(t);
+    static const uint32_t counts[][2] = {{1, 1}, {300, 300}, {300, 1}, {70, 0}, {9, 5}, {0, 0}};
+    for (size_t i = 0; i < ZN_COUNT(counts) && zn_trial_ok(t); i++) {
+        t->dims[ZN_TRIAL_T] = counts[i][0];
+        t->dims[ZN_TRIAL_O] = counts[i][1];
+        zn_trial_fill(t, x, 1);
+        zn_trial_fill_indices(t, rows, counts[i][0]);
+        zn_trial_run(t, 0);
+    }
+    zn_trial_end(t);
+}
+
+static void feed(zn_trial *t) {
+    if (!zn_trial_begin(t, "feed")) return;
+    uint32_t tokens = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
+    uint32_t sampled = zn_trial_input(t, ZN_I32, ZN_TRIAL_O, 1);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_FEED, ZN_OPERANDS(tokens, sampled)));
+    zn_trial_start(t);
+    static const uint32_t counts[][2] = {{1, 1}, {300, 33}, {9, 0}, {0, 4}, {5, 7}};
+    for (size_t i = 0; i < ZN_COUNT(counts) && zn_trial_ok(t); i++) {
+        uint32_t rows = t->dims[ZN_TRIAL_T] = counts[i][0];
+        uint32_t n_sampled = t->dims[ZN_TRIAL_O] = counts[i][1];
+        zn_trial_fill_indices(t, tokens, 150000);
+        zn_trial_fill_indices(t, sampled, 150000);
+        int32_t *token = t->values[tokens].memory, *earlier = t->values[sampled].memory;
+        for (uint32_t o = 2; o < n_sampled; o += 3) earlier[o] = -1;
+        for (uint32_t row = 0; row < rows && n_sampled; row += 2)
+            token[row] = -1 - (int32_t)zn_random_int(&t->random, 0, n_sampled - 1);
+        zn_trial_run(t, 0);
+    }
+    zn_trial_end(t);
+}
+
+/* Every row count, with the rows of x cycling through sizes far apart. */
+static void sweep_magnitudes(zn_trial *t, uint32_t x, const float deviations[3]) {
+    uint32_t columns = t->values[x].desc.columns;
+    zn_trial_start(t);
+    for (size_t i = 0; i < ZN_TRIAL_ROW_COUNTS && zn_trial_ok(t); i++) {
+        t->dims[ZN_TRIAL_T] = zn_trial_row_counts[i];
+        zn_trial_fill_segment(t, 0);
+        for (size_t row = 0; row < zn_trial_row_counts[i]; row++)
+            zn_random_fill(&t->random, (float *)t->values[x].memory + row * columns, columns,
+                           deviations[(row + i) % 3]);
+        zn_trial_run(t, 0);
+    }
+    zn_trial_end(t);
+}
+
+static void binary(zn_trial *t, const char *name, uint32_t op) {
+    if (!zn_trial_begin(t, "%s", name)) return;
+    uint32_t width = 2 * zn_random_int(&t->random, 50, 400) + 1;
+    uint32_t a = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, width);
+    uint32_t b = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, width);
+    zn_trial_output(t, zn_trial_op(t, op, ZN_OPERANDS(a, b)));
+    /* At 100, e^-x leaves the range of f32 in both directions. */
+    sweep_magnitudes(t, a, (const float[]){2, 100, 1e-3F});
+}
+
+static void norms(zn_trial *t) {
+    static const struct {
+        const char *name;
+        uint32_t width, head_dim;
+        bool weighted;
+        double epsilon; /* 0 for the default */
+    } cases[] = {
+        {"odd", 577, 0, true, 1e-5},
+        {"bare", 1024, 0, false, 0},
+        {"heads", 3 * 80, 80, true, 0},
+        {"large", 12288, 0, true, 0},
+    };
+    for (size_t i = 0; i < ZN_COUNT(cases); i++) {
+        if (!zn_trial_begin(t, "norm/%s", cases[i].name)) continue;
+        uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, cases[i].width);
+        zn_trial_output(t, cases[i].weighted ? zn_trial_norm(t, x, cases[i].head_dim)
+                                             : zn_trial_op(t, ZN_OP_NORM, ZN_OPERANDS(x)));
+        if (cases[i].epsilon) zn_trial_attr(t, ZN_ATTR_EPSILON, cases[i].epsilon);
+        /* At 1e-3, epsilon is as large as the mean square. */
+        sweep_magnitudes(t, x, (const float[]){1, 1e6F, 1e-3F});
+    }
+}
+
+static void ropes(zn_trial *t) {
+    static const struct {
+        const char *name;
+        uint32_t heads, head_dim, rotated, pairing;
+        double scale;
+    } cases[] = {
+        {"halves", 3, 128, 128, ZN_PAIR_HALVES, 1},
+        {"adjacent", 5, 64, 64, ZN_PAIR_ADJACENT, 1},
+        {"halves-partial", 1, 256, 52, ZN_PAIR_HALVES, 1.25},
+        {"adjacent-partial", 7, 80, 22, ZN_PAIR_ADJACENT, 1.25},
+    };
+    for (size_t i = 0; i < ZN_COUNT(cases); i++) {
+        if (!zn_trial_begin(t, "rope/%s", cases[i].name)) continue;
+        uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, cases[i].heads * cases[i].head_dim);
+        uint32_t positions = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
+        uint32_t omega = zn_trial_frequencies(t, cases[i].rotated / 2);
+        zn_trial_output(t, zn_trial_op(t, ZN_OP_ROPE, ZN_OPERANDS(x, positions, omega)));
+        if (cases[i].heads > 1) zn_trial_attr(t, ZN_ATTR_HEAD_DIM, cases[i].head_dim);
+        if (cases[i].pairing != ZN_PAIR_HALVES) zn_trial_attr(t, ZN_ATTR_PAIRING, cases[i].pairing);
+        if (cases[i].scale != 1) zn_trial_attr(t, ZN_ATTR_SCALE, cases[i].scale);
+        zn_trial_start(t);
+        for (size_t r = 0; r < ZN_TRIAL_ROW_COUNTS && zn_trial_ok(t); r++) {
+            t->dims[ZN_TRIAL_T] = zn_trial_row_counts[r];
+            zn_trial_fill(t, x, 1);
+            zn_trial_fill_indices(t, positions, r % 2 ? 1U << 20 : 4096);
+            zn_trial_run(t, 0);
+        }
+        zn_trial_end(t);
+    }
+}
+
+void zn_conform_rowwise(zn_trial *t) {
+    for (size_t i = 0; i < zn_conform_n_types; i++) embed(t, zn_conform_types[i]);
+    gather_rows(t);
+    feed(t);
+    binary(t, "add", ZN_OP_ADD);
+    binary(t, "glu", ZN_OP_GLU);
+    norms(t);
+    ropes(t);
+}

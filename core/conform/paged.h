@@ -1,0 +1,27 @@
+/* paged.h: attention over a paged cache, for the cases that need one. It makes the batches: ragged
+ * sequences on shuffled pages, with a random history and NaN wherever nothing has been written. */
+#ifndef ZN_CONFORM_PAGED_H
+#define ZN_CONFORM_PAGED_H
+
+#include "conform/trial.h"
+
+typedef struct zn_paged {
+    uint32_t heads, kv_heads, head_dim, state_type;
+
+    /* Values, which zn_paged_begin sets. */
+    uint32_t keys, values;
+    uint32_t history_keys, history_values, history_slots;
+    uint32_t positions, slots, spans, pages;
+} zn_paged;
+
+/* Adds segment 0, which writes histories, and opens segment 1 for the case's nodes. */
+void zn_paged_begin(zn_trial *t, zn_paged *paged);
+
+/* KV_WRITE and then ATTENTION. */
+uint32_t zn_paged_attend(zn_trial *t, const zn_paged *paged, uint32_t q, uint32_t k, uint32_t v);
+
+/* Starts the trial, runs segment 1 on random F32 inputs in batches of every kind, and ends it. With
+ * `deep`, sequences reach a few thousand positions. */
+void zn_paged_sweep(zn_trial *t, const zn_paged *paged, bool deep);
+
+#endif

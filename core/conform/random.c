@@ -1,0 +1,92 @@
+#include "conform/random.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "quant/quant.h"
+
+const uint32_t zn_conform_types[] = {ZN_F32,  ZN_F16,  ZN_BF16, ZN_Q4_0, ZN_Q5_0,
+                                     ZN_Q8_0, ZN_Q4_K, ZN_Q5_K, ZN_Q6_K};
+const size_t zn_conform_n_types = ZN_COUNT(zn_conform_types);
+
+typedef struct block_recipe {
+    uint32_t type;
+    uint32_t scale_at; /* the offset of the block's f16 scale */
+    float deviation;   /* of random blocks whose scale is 1 */
+    float minimum;     /* if not 0, the f16 after the scale is this multiple of it */
+} block_recipe;
+
+static const block_recipe recipes[] = {
+    {ZN_Q4_0, 0, 4.6F, 0},   {ZN_Q5_0, 0, 9.2F, 0},    {ZN_Q8_0, 0, 74, 0},
+    {ZN_Q4_K, 0, 250, 7.5F}, {ZN_Q5_K, 0, 515, 15.5F}, {ZN_Q6_K, 208, 1370, 0},
+};
+
+/* SplitMix64. */
+static uint64_t next_word(zn_random *random) {
+    uint64_t z = random->state += 0x9e3779b97f4a7c15;
+    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
+    z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
+    return z ^ (z >> 31);
+}
+
+zn_random zn_random_from(uint64_t seed, const char *name) {
+    zn_random random = {seed};
+    for (; *name; name++) random.state = next_word(&random) + (unsigned char)*name;
+    return random;
+}
+
+uint32_t zn_random_int(zn_random *random, uint32_t low, uint32_t high) {
+    return low + next_word(random) % ((uint64_t)high - low + 1);
+}
+
+float zn_random_uniform(zn_random *random) {
+    return (float)(next_word(random) >> 40) * 0x1p-24F;
+}
+
+void zn_random_fill(zn_random *random, float *values, size_t n, float deviation) {
+    const float unit = deviation / 37837; /* the deviation of a sum of four 16-bit numbers */
+    for (size_t i = 0; i < n; i++) {
+        uint64_t word = next_word(random);
+        int32_t sum = -2 * 0xffff;
+        for (int part = 0; part < 4; part++) sum += (int32_t)((word >> (16 * part)) & 0xffff);
+        values[i] = (float)sum * unit;
+    }
+}
+
+void zn_random_shuffle(zn_random *random, int32_t *values, uint32_t n) {
+    for (uint32_t i = 1; i < n; i++) {
+        uint32_t j = zn_random_int(random, 0, i);
+        int32_t held = values[i];
+        values[i] = values[j];
+        values[j] = held;
+    }
+}
+
+static void random_block(zn_random *random, const block_recipe *recipe, uint8_t *block,
+                         size_t bytes, float deviation) {
+    for (size_t i = 0; i < bytes; i++) block[i] = (uint8_t)next_word(random);
+    float scale = deviation / recipe->deviation * (0.5F + zn_random_uniform(random));
+    if (zn_random_int(random, 0, 1)) scale = -scale;
+    if (zn_random_int(random, 0, 63) == 0) scale = 0;
+    uint16_t halves[2] = {zn_f32_to_f16(scale), zn_f32_to_f16(scale * recipe->minimum)};
+    memcpy(block + recipe->scale_at, halves, recipe->minimum ? sizeof halves : sizeof halves[0]);
+}
+
+void zn_random_weights(zn_random *random, uint32_t type, void *weights, size_t n, float deviation) {
+    const zn_type_info *info = zn_type_lookup(type);
+    const block_recipe *recipe = NULL;
+    for (size_t i = 0; i < ZN_COUNT(recipes); i++)
+        if (recipes[i].type == type) recipe = &recipes[i];
+    assert(recipe || info->block_weights == 1);
+    for (size_t b = 0; b < n / info->block_weights; b++) {
+        uint8_t *block = (uint8_t *)weights + b * info->block_bytes;
+        if (recipe) {
+            random_block(random, recipe, block, info->block_bytes, deviation);
+        } else {
+            float value = 0;
+            zn_random_fill(random, &value, 1, deviation);
+            zn_quantize(type, &value, block, 1);
+        }
+    }
+}
