@@ -44,7 +44,7 @@ static bool in_section(const char *key, const char *section, size_t length) {
     return strncmp(key, section, length) == 0 && key[length] == '.';
 }
 
-static zn_status unknown_key(const char *key, zn_error *err) {
+zn_status zn_settings_unknown_key(const char *key, zn_error *err) {
     const char *nearest = "";
     uint32_t best = UINT32_MAX;
     for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) {
@@ -141,7 +141,8 @@ zn_status zn_settings_set(zn_settings *settings, const char *key, const char *va
         if (strcmp(key, valid) == 0) return set_known(settings, id, value, source, err);
         if (in_section(valid, key, section_length)) for_module = false;
     }
-    return for_module ? set_passed(settings, key, value, source, err) : unknown_key(key, err);
+    return for_module ? set_passed(settings, key, value, source, err)
+                      : zn_settings_unknown_key(key, err);
 }
 
 static zn_status initialise(zn_settings *settings, zn_setting id, zn_error *err) {
@@ -199,19 +200,10 @@ uint32_t zn_settings_module_options(const zn_settings *settings, const char *sec
     uint32_t n = 0;
     for (uint32_t i = 0; i < settings->n_passed; i++) {
         const entry *e = &settings->passed[i];
-        if (in_section(e->key, section, strlen(section)))
+        if (!section)
+            options[n++] = (zn_option){.key = e->key, .value = e->text};
+        else if (in_section(e->key, section, strlen(section)))
             options[n++] = (zn_option){.key = name_of(e->key), .value = e->text};
     }
     return n;
-}
-
-zn_status zn_settings_check_sections(const zn_settings *settings, const char *const *modules,
-                                     size_t n_modules, zn_error *err) {
-    for (uint32_t i = 0; i < settings->n_passed; i++) {
-        const char *key = settings->passed[i].key;
-        size_t m = 0;
-        while (m < n_modules && !in_section(key, modules[m], strlen(modules[m]))) m++;
-        if (m == n_modules) return unknown_key(key, err);
-    }
-    return ZN_OK;
 }

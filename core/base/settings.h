@@ -7,13 +7,12 @@
 
 #define ZN_MAX_MODULE_OPTIONS 64
 
-/* Fills options[0..ZN_MAX_MODULE_OPTIONS) with one section's keys and returns how many. The
- * strings belong to the settings. */
+/* Fills options[0..ZN_MAX_MODULE_OPTIONS) with one section's keys and returns how many. A NULL
+ * section gives every module's, as "section.key". The strings belong to the settings. */
 uint32_t zn_settings_module_options(const zn_settings *settings, const char *section,
                                     zn_option *options);
 
-/* Fails if a key's section is neither in the table nor one of these modules'. */
-zn_status zn_settings_check_sections(const zn_settings *settings, const char *const *modules,
-                                     size_t n_modules, zn_error *err);
+/* Fails, naming the nearest key of the table. */
+zn_status zn_settings_unknown_key(const char *key, zn_error *err);
 
 #endif

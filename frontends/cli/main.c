@@ -3,12 +3,17 @@
 #include <string.h>
 
 #include "commands.h"
-#include "zinc_log.h"
+#include "zinc.h"
 
 /* In the order that --help lists them. */
 const cli_command *const cli_commands[] = {
-    &cli_version, //
-    &cli_help,    //
+    &cli_bench,        //
+    &cli_logits,       //
+    &cli_perplexity,   //
+    &cli_backend_list, //
+    &cli_backend_test, //
+    &cli_version,      //
+    &cli_help,         //
     NULL,
 };
 
@@ -36,6 +41,7 @@ static zn_status run(int argc, char **argv, cli_args *args, zn_error *err) {
 }
 
 int main(int argc, char **argv) {
+    if (argc > 1 && strcmp(argv[1], ZN_PROBE_COMMAND) == 0) return zn_probe_main(argc, argv);
     signal(SIGPIPE, SIG_IGN);
     cli_args args = {0};
     zn_error err = {0};

@@ -1,0 +1,73 @@
+/* graph.h: a model's graph, and the values through which the scheduler drives it.
+ * Threads: one thread builds it; it is read-only once a program has been made from it. */
+#ifndef ZN_GRAPH_GRAPH_H
+#define ZN_GRAPH_GRAPH_H
+
+#include <stdbool.h>
+
+#include "zinc_module.h"
+
+/* T, S, P, O and E of ops.md. */
+enum { ZN_DIM_TOKENS, ZN_DIM_SPANS, ZN_DIM_PAGES, ZN_DIM_OUTPUTS, ZN_DIM_EDITS, ZN_DIM_COUNT };
+
+/* The host writes the ports before ZN_PORT_LOGITS and reads the others. */
+typedef enum {
+    ZN_PORT_TOKENS,
+    ZN_PORT_POSITIONS,
+    ZN_PORT_SLOTS,
+    ZN_PORT_SPANS,
+    ZN_PORT_PAGES,
+    ZN_PORT_OUTPUT_ROWS,
+    ZN_PORT_CONTROLS,
+    ZN_PORT_EDIT_ENDS,
+    ZN_PORT_EDIT_IDS,
+    ZN_PORT_EDITS,
+    ZN_PORT_LOGITS,
+    ZN_PORT_SAMPLED,
+    ZN_PORT_COUNT,
+} zn_port;
+
+/* A step runs the stages in turn, and the host may work between them. */
+typedef enum { ZN_STAGE_FORWARD, ZN_STAGE_SAMPLE, ZN_STAGE_COUNT } zn_stage;
+
+#define ZN_MAX_NODE_INPUTS 6
+#define ZN_MAX_NODE_OUTPUTS 2
+#define ZN_MAX_NODE_ATTRS 3
+
+/* It points into itself, so it is never copied. */
+typedef struct zn_model_graph {
+    zn_graph abi;
+    uint32_t ports[ZN_PORT_COUNT];
+    uint32_t stage_end[ZN_STAGE_COUNT]; /* one past each stage's last node */
+
+    uint32_t dim_max[ZN_DIM_COUNT];
+    zn_state_group kv_group;
+    const zn_state_group *groups[1];
+    zn_value_desc **values;
+    zn_node **nodes;
+    uint32_t value_capacity, node_capacity;
+} zn_model_graph;
+
+/* An empty graph whose limits are all 1, or NULL when out of memory. */
+zn_model_graph *zn_graph_create(void);
+/* Accepts NULL. */
+void zn_graph_destroy(zn_model_graph *graph);
+
+/* These copy their argument, with its name or operands, and return its index: ZN_NONE when out of
+ * memory. A weight's bytes are borrowed unless copy_data is set. */
+uint32_t zn_graph_add_value(zn_model_graph *graph, const zn_value_desc *value, bool copy_data);
+uint32_t zn_graph_add_node(zn_model_graph *graph, const zn_node *node);
+
+/* The limits depend on the device, which is chosen after the graph is built. */
+void zn_graph_set_limits(zn_model_graph *graph, const uint32_t dim_max[ZN_DIM_COUNT],
+                         uint32_t page_length);
+
+/* What a step must read: the weights (of an embedding table, nothing), and the state of each
+ * position attended to. */
+void zn_graph_traffic(const zn_model_graph *graph, uint64_t *weight_bytes,
+                      uint64_t *bytes_per_position);
+
+/* As ops.md spells it. */
+const char *zn_graph_op_name(uint32_t op);
+
+#endif

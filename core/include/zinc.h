@@ -1,0 +1,182 @@
+/* zinc.h: what a frontend sees of the core: models, text, engines and backends.
+ * Threads: a model and a codec never change once open. An engine belongs to one thread at a time,
+ * and its callbacks run on that thread. */
+#ifndef ZINC_H
+#define ZINC_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "zinc_log.h"
+#include "zinc_settings.h"
+
+/* ---- Models ---- */
+
+typedef struct zn_model zn_model;
+
+/* Maps a GGUF file and reads its hyperparameters. The caller owns *out, which is NULL on failure.
+ */
+zn_status zn_model_open(const char *path, zn_model **out, zn_error *err);
+/* After its engines and codecs. Accepts NULL. */
+void zn_model_close(zn_model *model);
+/* The width of a row of logits. */
+uint32_t zn_model_vocab_size(const zn_model *model);
+/* The context that it was trained for. */
+uint32_t zn_model_context(const zn_model *model);
+
+/* ---- Text ---- */
+
+/* A model's tokenizer and chat template. */
+typedef struct zn_codec zn_codec;
+
+/* The owner frees ids. */
+typedef struct zn_tokens {
+    int32_t *ids;
+    uint32_t count;
+} zn_tokens;
+
+/* The model must outlive *out, which the caller owns and which is NULL on failure. */
+zn_status zn_codec_open(const zn_model *model, zn_codec **out, zn_error *err);
+/* Accepts NULL. */
+void zn_codec_close(zn_codec *codec);
+
+/* Trusted text: it may spell control tokens. Starts with BOS if the model wants it. */
+zn_status zn_codec_encode(const zn_codec *codec, const char *text, size_t size, zn_tokens *out,
+                          zn_error *err);
+
+/* ---- Sampling ---- */
+
+/* SAMPLE in ops.md gives the order in which these apply. */
+typedef struct zn_sampling {
+    float temperature, top_p, min_p;
+    uint32_t top_k;
+    float repeat_penalty, presence_penalty, frequency_penalty;
+    uint32_t penalty_window; /* at most ZN_MAX_PENALTY_WINDOW */
+    uint64_t seed;
+} zn_sampling;
+
+/* Each field is the user's setting, else the model file's advice, else the default. */
+zn_sampling zn_model_sampling(const zn_model *model, const zn_settings *settings);
+
+/* Number `index` of the stream of random bits that the seed names. */
+uint64_t zn_random(uint64_t seed, uint64_t index);
+
+/* ---- Engines ---- */
+
+/* A model on a device, with numbered slots that each hold one sequence. */
+typedef struct zn_engine zn_engine;
+
+/* {0} is one slot that generates text. */
+typedef struct zn_engine_options {
+    uint32_t n_slots;
+    uint32_t step_tokens; /* replaces the setting */
+    uint32_t min_context; /* a smaller context is of no use */
+    uint32_t context;     /* wanted, if it fits and the user set none; 0 is ZN_DEFAULT_CONTEXT */
+    bool all_logits;      /* requests may have on_logits */
+} zn_engine_options;
+
+#define ZN_DEFAULT_CONTEXT 8192
+#define ZN_MAX_SLOTS 1024
+
+/* The strings last as long as the engine. */
+typedef struct zn_engine_info {
+    const char *backend, *device;
+    uint32_t context; /* for each slot */
+} zn_engine_info;
+
+/* Chooses a backend, loads the model onto it and logs one line about the choice. The model must
+ * outlive *out, which the caller owns and which is NULL on failure. */
+zn_status zn_engine_open(const zn_model *model, const zn_settings *settings,
+                         const zn_engine_options *options, zn_engine **out, zn_error *err);
+/* Accepts NULL. */
+void zn_engine_close(zn_engine *engine);
+zn_engine_info zn_engine_describe(const zn_engine *engine);
+
+/* The callbacks are optional and must not call the engine. */
+typedef struct zn_request {
+    const int32_t *tokens; /* the whole prompt; copied */
+    uint32_t n_tokens;
+    uint32_t max_tokens; /* to generate; 0 only reads the prompt */
+    zn_sampling sampling;
+    /* Returning false ends the request. The engine knows no end-of-text token. */
+    bool (*on_token)(void *user, int32_t token);
+    /* Every position's logits, in order, valid during the call. */
+    void (*on_logits)(void *user, uint32_t position, uint32_t n_rows, const float *logits);
+    void *user;
+} zn_request;
+
+typedef enum {
+    ZN_FINISH_NO_REQUEST,
+    ZN_FINISH_NOT_YET,
+    ZN_FINISH_STOPPED, /* by on_token */
+    ZN_FINISH_LENGTH,
+    ZN_FINISH_CONTEXT,
+    ZN_FINISH_CANCELLED,
+    ZN_FINISH_FAILED,
+} zn_finish;
+
+typedef struct zn_result {
+    zn_finish finish;
+    uint32_t n_prompt, n_reused, n_generated;
+    double prompt_seconds, total_seconds; /* from the start to the first token, and to the end */
+    zn_error error;                       /* if it failed */
+} zn_result;
+
+/* Starts a request in a slot that is not running one. Whatever prefix the slot's last request left
+ * in the KV cache is reused, unless logits are wanted. */
+zn_status zn_engine_start(zn_engine *engine, uint32_t slot, const zn_request *request,
+                          zn_error *err);
+/* Does nothing to a slot that is not running. */
+void zn_engine_cancel(zn_engine *engine, uint32_t slot);
+/* Leaves at most `keep` tokens for the next request to reuse, in a slot that is not running. */
+void zn_engine_forget(zn_engine *engine, uint32_t slot, uint32_t keep);
+/* True while a request is running. */
+bool zn_engine_busy(const zn_engine *engine);
+/* Completes one step and runs its callbacks. A request's own failure goes in its result; the only
+ * error here is ZN_DEVICE_LOST, which has failed every request and is permanent. */
+zn_status zn_engine_step(zn_engine *engine, zn_error *err);
+/* Valid until the slot's next request. */
+const zn_result *zn_engine_result(const zn_engine *engine, uint32_t slot);
+/* The weights and KV that the steps so far had to read, each counted once a step. */
+uint64_t zn_engine_bytes_read(const zn_engine *engine);
+
+/* ---- Backends ---- */
+
+#define ZN_MAX_DEVICES 16
+
+typedef struct zn_backend_report {
+    char name[64];
+    char path[4096];  /* empty for the built-in CPU */
+    zn_status status; /* ZN_NOT_FOUND: no driver or no device */
+    zn_error error;
+    char build_id[64];
+    uint32_t n_devices;
+    uint32_t device_class; /* of the device that would be used */
+    zn_device_info devices[ZN_MAX_DEVICES];
+} zn_backend_report;
+
+/* Finds and probes every backend, or the one that the settings name. The caller frees *reports. */
+zn_status zn_backend_survey(const zn_settings *settings, zn_backend_report **reports, size_t *count,
+                            zn_error *err);
+
+typedef enum { ZN_TEST_PASSED, ZN_TEST_FAILED, ZN_TEST_SKIPPED, ZN_TEST_OUTCOMES } zn_test_outcome;
+
+typedef struct zn_backend_test_options {
+    const char *filter; /* words separated by commas, one of which a case's name has; or NULL */
+    uint64_t seed;
+    /* After each case, with one line of detail. Returning false ends with ZN_CANCELLED. */
+    bool (*report)(void *user, const char *name, zn_test_outcome outcome, const char *detail);
+    void *user;
+} zn_backend_test_options;
+
+/* Runs the conformance suite on a backend, given by name or path. ZN_OK means that the suite ran,
+ * whatever it found. */
+zn_status zn_backend_test(const zn_settings *settings, const char *backend,
+                          const zn_backend_test_options *options, zn_error *err);
+
+/* Modules are probed by running this executable again. When argv[1] is ZN_PROBE_COMMAND, main must
+ * do nothing but return zn_probe_main(argc, argv). */
+#define ZN_PROBE_COMMAND "--probe-module"
+int zn_probe_main(int argc, char **argv);
+
+#endif

@@ -1,0 +1,111 @@
+#include "models/model.h"
+
+#include <stdlib.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+static const zn_architecture architectures[] = {
+    {"llama", zn_build_llama},
+    {"qwen2", zn_build_qwen2},
+    {"qwen3", zn_build_qwen3},
+};
+
+static zn_status find_architecture(zn_model *model, zn_error *err) {
+    zn_str name;
+    zn_status st =
+        zn_gguf_get_string(model->file, "general.architecture", ZN_GGUF_REQUIRED, &name, err);
+    if (st != ZN_OK) return st;
+    for (size_t i = 0; i < ZN_COUNT(architectures); i++)
+        if (zn_str_is(name, architectures[i].name)) model->architecture = &architectures[i];
+    if (model->architecture) return ZN_OK;
+
+    zn_buffer known = {0};
+    for (size_t i = 0; i < ZN_COUNT(architectures); i++)
+        zn_buffer_printf(&known, "%s%s", i ? ", " : "", architectures[i].name);
+    zn_error_set(err, "architecture '%.*s' is not supported; use a model that is one of %s",
+                 ZN_STR_ARG(name), zn_buffer_str(&known).data);
+    zn_buffer_free(&known);
+    return ZN_UNSUPPORTED;
+}
+
+static zn_status read_description(zn_model *model, zn_error *err) {
+    zn_status st = find_architecture(model, err);
+    if (st == ZN_OK)
+        st = zn_hparams_read(model->file, model->architecture->name, &model->hparams, err);
+    return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", model->path);
+}
+
+zn_status zn_model_open(const char *path, zn_model **out, zn_error *err) {
+    *out = NULL;
+    zn_model *model = calloc(1, sizeof *model);
+    if (!model) return zn_out_of_memory(err);
+    model->path = strdup(path);
+    zn_status st = model->path ? zn_gguf_open(path, &model->file, err) : zn_out_of_memory(err);
+    if (st == ZN_OK) st = read_description(model, err);
+    if (st != ZN_OK) {
+        zn_model_close(model);
+        return st;
+    }
+    *out = model;
+    return ZN_OK;
+}
+
+void zn_model_close(zn_model *model) {
+    if (!model) return;
+    zn_gguf_close(model->file);
+    free(model->path);
+    free(model);
+}
+
+uint32_t zn_model_vocab_size(const zn_model *model) {
+    return model->hparams.vocab_size;
+}
+
+uint32_t zn_model_context(const zn_model *model) {
+    return model->hparams.context;
+}
+
+static void describe(zn_builder *b, const void *context) {
+    const zn_model *model = context;
+    model->architecture->build(b, &model->hparams);
+}
+
+zn_status zn_model_build_graph(const zn_model *model, uint32_t kv_type, zn_model_graph **out,
+                               zn_error *err) {
+    zn_status st = zn_graph_build(model->file, kv_type, describe, model, out, err);
+    return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", model->path);
+}
+
+/* Advice that the setting could not hold is ignored. */
+static double advised(const zn_model *model, const zn_settings *settings, zn_setting id,
+                      const char *key_name) {
+    const zn_setting_info *info = zn_setting_describe(id);
+    const zn_gguf_key *key = zn_gguf_find_key(model->file, key_name);
+    double value;
+    if (!zn_settings_given(settings, id) && key && zn_gguf_real_at(key, 0, &value) &&
+        value >= info->min && value <= info->max)
+        return value;
+    return zn_settings_real(settings, id);
+}
+
+static uint32_t fresh_seed(void) {
+    uint32_t seed;
+    return getentropy(&seed, sizeof seed) == 0 ? seed : (uint32_t)getpid();
+}
+
+zn_sampling zn_model_sampling(const zn_model *m, const zn_settings *s) {
+    int64_t seed = zn_settings_integer(s, ZN_SET_SEED);
+    return (zn_sampling){
+        .temperature = advised(m, s, ZN_SET_TEMPERATURE, "general.sampling.temp"),
+        .top_k = advised(m, s, ZN_SET_TOP_K, "general.sampling.top_k"),
+        .top_p = advised(m, s, ZN_SET_TOP_P, "general.sampling.top_p"),
+        .min_p = advised(m, s, ZN_SET_MIN_P, "general.sampling.min_p"),
+        .repeat_penalty = advised(m, s, ZN_SET_REPEAT_PENALTY, "general.sampling.penalty_repeat"),
+        .penalty_window = advised(m, s, ZN_SET_PENALTY_WINDOW, "general.sampling.penalty_last_n"),
+        .presence_penalty = zn_settings_real(s, ZN_SET_PRESENCE_PENALTY),
+        .frequency_penalty = zn_settings_real(s, ZN_SET_FREQUENCY_PENALTY),
+        .seed = seed < 0 ? fresh_seed() : seed,
+    };
+}

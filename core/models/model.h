@@ -1,0 +1,19 @@
+/* model.h: the inside of zinc.h's zn_model. Threads: it never changes once open. */
+#ifndef ZN_MODELS_MODEL_H
+#define ZN_MODELS_MODEL_H
+
+#include "models/architectures.h"
+#include "zinc.h"
+
+struct zn_model {
+    char *path;
+    zn_gguf *file;
+    const zn_architecture *architecture;
+    zn_hparams hparams;
+};
+
+/* The model must outlive *out, which the caller owns and which is NULL on failure. */
+zn_status zn_model_build_graph(const zn_model *model, uint32_t kv_type, zn_model_graph **out,
+                               zn_error *err);
+
+#endif

@@ -1,0 +1,111 @@
+#include "runtime/backend.h"
+
+#include <dlfcn.h>
+
+#include "base/error.h"
+#include "base/settings.h"
+#include "runtime/host.h"
+#include "zinc_cpu.h"
+
+#define REMEDY "; reinstall or remove it"
+
+static bool is_complete(const zn_module *m) {
+    return m->size >= ZN_MODULE_SIZE && m->name && m->build_id && m->device_info &&
+           m->device_open && m->device_close && m->graph_claim && m->program_measure &&
+           m->program_create && m->program_destroy && m->submit && m->wait;
+}
+
+zn_status zn_module_load(const char *path, const zn_module **out, zn_error *err) {
+    if (!*path) {
+        *out = zn_cpu_module(&zn_host_table);
+        return ZN_OK;
+    }
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library) return zn_fail(err, ZN_BAD_FILE, "cannot load %s" REMEDY, dlerror());
+    const zn_module *(*entry)(const zn_host *);
+    *(void **)&entry = dlsym(library, "zinc_module_entry");
+    if (!entry)
+        return zn_fail(err, ZN_BAD_FILE, "%s has no zinc_module_entry, so is no module" REMEDY,
+                       path);
+    *out = entry(&zn_host_table);
+    if (!*out || (*out)->abi_version != ZN_ABI_VERSION)
+        return zn_fail(err, ZN_UNSUPPORTED,
+                       "%s was not built for module ABI %d; rebuild it for this version of zinc",
+                       path, ZN_ABI_VERSION);
+    if (!is_complete(*out))
+        return zn_fail(err, ZN_BAD_FILE, "%s lacks a required function" REMEDY, path);
+    return ZN_OK;
+}
+
+static zn_status list_devices(const zn_module *module, zn_device_info *devices, uint32_t *count,
+                              zn_error *err) {
+    for (*count = 0; *count < ZN_MAX_DEVICES; ++*count) {
+        devices[*count] = (zn_device_info){.size = ZN_DEVICE_INFO_SIZE};
+        zn_status st = module->device_info(*count, &devices[*count], err);
+        if (st == ZN_NOT_FOUND && *count > 0) break;
+        if (st != ZN_OK) return st;
+    }
+    return ZN_OK;
+}
+
+static bool is_better(const zn_device_info *a, const zn_device_info *b) {
+    if (a->device_class != b->device_class) return a->device_class > b->device_class;
+    return a->memory_bytes > b->memory_bytes;
+}
+
+static zn_status choose_device(const zn_device_info *devices, uint32_t count, int64_t wanted,
+                               uint32_t *index, zn_error *err) {
+    if (wanted >= count)
+        return zn_fail(err, ZN_NOT_FOUND,
+                       "there is no device %d (the last is %u); see zinc backend list", (int)wanted,
+                       count - 1);
+    *index = wanted < 0 ? 0 : wanted;
+    for (uint32_t i = 1; i < count && wanted < 0; i++)
+        if (is_better(&devices[i], &devices[*index])) *index = i;
+    return ZN_OK;
+}
+
+zn_status zn_module_list_devices(const zn_module *module, const zn_settings *settings,
+                                 zn_backend_report *report, zn_error *err) {
+    snprintf(report->build_id, sizeof report->build_id, "%s", module->build_id);
+    uint32_t index = 0;
+    zn_status st = list_devices(module, report->devices, &report->n_devices, err);
+    if (st == ZN_OK)
+        st = choose_device(report->devices, report->n_devices,
+                           zn_settings_integer(settings, ZN_SET_DEVICE), &index, err);
+    if (st == ZN_OK) report->device_class = report->devices[index].device_class;
+    return st;
+}
+
+zn_status zn_backend_open(const zn_module *module, int64_t index, const zn_settings *settings,
+                          zn_backend *backend, zn_error *err) {
+    *backend = (zn_backend){.module = module};
+    zn_device_info devices[ZN_MAX_DEVICES];
+    uint32_t count;
+    zn_status st = list_devices(module, devices, &count, err);
+    if (st == ZN_OK) st = choose_device(devices, count, index, &backend->index, err);
+    if (st != ZN_OK) return st;
+    backend->info = devices[backend->index];
+
+    zn_option options[1 + ZN_MAX_MODULE_OPTIONS];
+    uint32_t n = 0;
+    if (module == zn_cpu_module(&zn_host_table))
+        options[n++] = (zn_option){"threads", zn_settings_text(settings, ZN_SET_THREADS)};
+    n += zn_settings_module_options(settings, module->name, options + n);
+    zn_device *device = NULL;
+    st = module->device_open(backend->index, options, n, &device, err);
+    if (st == ZN_OK) backend->device = device;
+    return st;
+}
+
+void zn_backend_close(zn_backend *backend) {
+    if (backend->device) backend->module->device_close(backend->device);
+    *backend = (zn_backend){0};
+}
+
+zn_status zn_backend_free_memory(const zn_backend *backend, uint64_t *bytes, zn_error *err) {
+    uint64_t total;
+    *bytes = backend->info.memory_bytes;
+    if (!backend->module->device_memory) return ZN_OK;
+    return backend->module->device_memory(backend->device, bytes, &total, err);
+}

@@ -1,0 +1,32 @@
+/* backend.h: loads a module into this process and opens one of its devices.
+ * Threads: one at a time for each backend. */
+#ifndef ZN_RUNTIME_BACKEND_H
+#define ZN_RUNTIME_BACKEND_H
+
+#include "zinc.h"
+
+/* {0} is closed. */
+typedef struct zn_backend {
+    const zn_module *module;
+    zn_device *device;
+    uint32_t index;
+    zn_device_info info;
+} zn_backend;
+
+/* Runs the file's code here and never unloads it, so probe first. "" is the built-in CPU. */
+zn_status zn_module_load(const char *path, const zn_module **out, zn_error *err);
+
+/* Fills the report's build id and devices. */
+zn_status zn_module_list_devices(const zn_module *module, const zn_settings *settings,
+                                 zn_backend_report *report, zn_error *err);
+
+/* Opens device `index`, or for -1 the best one, with the module's section of the settings. */
+zn_status zn_backend_open(const zn_module *module, int64_t index, const zn_settings *settings,
+                          zn_backend *backend, zn_error *err);
+/* Accepts a closed one. */
+void zn_backend_close(zn_backend *backend);
+
+/* What the device can still allocate. */
+zn_status zn_backend_free_memory(const zn_backend *backend, uint64_t *bytes, zn_error *err);
+
+#endif

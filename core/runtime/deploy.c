@@ -1,0 +1,151 @@
+#include "runtime/deploy.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "state/page_pool.h"
+
+#define MIN_PAGE_LENGTH 64
+#define GPU_STEP_TOKENS 2048
+#define CPU_STEP_TOKENS 512
+/* Left for what no measure counts: compiled code, recorded graphs, the driver's own needs. */
+#define RESERVE_BYTES (UINT64_C(256) << 20)
+
+static uint32_t larger(uint32_t a, uint32_t b) {
+    return a > b ? a : b;
+}
+
+/* Scratch memory follows these, so each is as small as it can be. */
+static void set_limits(const zn_deployment *d, zn_model_graph *graph, const zn_demand *demand) {
+    const zn_device_info *chosen = &d->backends[ZN_PLACE_CHOSEN].info;
+    uint32_t page_length = larger(MIN_PAGE_LENGTH, chosen->page_multiple);
+    uint64_t tokens = demand->step_tokens;
+    if (tokens == 0)
+        tokens = chosen->device_class > ZN_DEVICE_CPU ? GPU_STEP_TOKENS : CPU_STEP_TOKENS;
+    uint64_t all_positions = (uint64_t)demand->n_slots * d->context;
+    if (tokens > all_positions) tokens = all_positions;
+    if (tokens < demand->n_slots) tokens = demand->n_slots;
+    const uint32_t limits[ZN_DIM_COUNT] = {
+        [ZN_DIM_TOKENS] = tokens,
+        [ZN_DIM_SPANS] = demand->n_slots,
+        [ZN_DIM_PAGES] = demand->n_slots * zn_pages_for(d->context, page_length),
+        [ZN_DIM_OUTPUTS] = demand->all_logits ? tokens : demand->n_slots,
+        [ZN_DIM_EDITS] = demand->n_slots * ZN_MAX_PENALTY_WINDOW,
+    };
+    zn_graph_set_limits(graph, limits, page_length);
+}
+
+/* ---- Placement ---- */
+
+static zn_status place(zn_deployment *d, const zn_model_graph *graph, zn_error *err) {
+    const zn_backend *chosen = &d->backends[ZN_PLACE_CHOSEN];
+    d->verdicts = calloc(graph->abi.n_nodes, sizeof *d->verdicts);
+    d->places = calloc(graph->abi.n_nodes, sizeof *d->places);
+    if (!d->verdicts || !d->places) return zn_out_of_memory(err);
+    zn_status st = chosen->module->graph_claim(chosen->device, &graph->abi, d->verdicts, err);
+    if (st == ZN_OK) st = zn_place_nodes(graph, d->verdicts, d->places, err);
+    return st == ZN_OK ? zn_plan_create(graph, d->places, &d->plan, err) : st;
+}
+
+zn_status zn_deploy_plan(zn_deployment *d, zn_model_graph *graph, const zn_module *module,
+                         const zn_settings *settings, const zn_demand *demand, zn_error *err) {
+    zn_status st = zn_backend_open(module, zn_settings_integer(settings, ZN_SET_DEVICE), settings,
+                                   &d->backends[ZN_PLACE_CHOSEN], err);
+    if (st != ZN_OK) return st;
+    d->context = demand->context;
+    set_limits(d, graph, demand);
+    st = place(d, graph, err);
+    if (st != ZN_OK || d->plan->programs[ZN_PLACE_FALLBACK].n_segments == 0) return st;
+
+    const zn_module *cpu;
+    st = zn_module_load("", &cpu, err);
+    return st == ZN_OK ? zn_backend_open(cpu, 0, settings, &d->backends[ZN_PLACE_FALLBACK], err)
+                       : st;
+}
+
+static const char *reason_for(const zn_verdict *verdict) {
+    return verdict->claimed ? "they share state with a node that was declined" : verdict->reason;
+}
+
+static bool fall_back_alike(const zn_deployment *d, const zn_model_graph *graph, uint32_t a,
+                            uint32_t b) {
+    return d->places[a] == d->places[b] && graph->nodes[a]->op == graph->nodes[b]->op &&
+           strcmp(reason_for(&d->verdicts[a]), reason_for(&d->verdicts[b])) == 0;
+}
+
+void zn_deployment_log_fallbacks(const zn_deployment *d, const zn_model_graph *graph) {
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
+        if (d->places[n] != ZN_PLACE_FALLBACK) continue;
+        uint32_t first = 0, count = 0;
+        while (!fall_back_alike(d, graph, n, first)) first++;
+        if (first < n) continue;
+        for (uint32_t m = n; m < graph->abi.n_nodes; m++) count += fall_back_alike(d, graph, n, m);
+        zn_log(ZN_LOG_WARNING, "backend", "%s leaves %u %s node%s to the CPU: %s",
+               d->backends[ZN_PLACE_CHOSEN].module->name, count,
+               zn_graph_op_name(graph->nodes[n]->op), count == 1 ? "" : "s",
+               reason_for(&d->verdicts[n]));
+    }
+}
+
+/* ---- Fit ---- */
+
+static double mib(double bytes) {
+    return bytes / (1 << 20);
+}
+
+/* Lowers d->context to what this place's memory holds. */
+static zn_status fit(zn_deployment *d, const zn_model_graph *graph, uint32_t place,
+                     const zn_demand *demand, zn_error *err) {
+    const zn_backend *backend = &d->backends[place];
+    const zn_program_desc *desc = &d->plan->programs[place];
+    if (desc->n_segments == 0) return ZN_OK;
+    uint64_t page_bytes = 0, free_bytes = 0;
+    zn_program_sizes sizes = {.size = ZN_PROGRAM_SIZES_SIZE, .page_bytes = &page_bytes};
+    zn_status st = backend->module->program_measure(backend->device, desc, &sizes, err);
+    if (st == ZN_OK) st = zn_backend_free_memory(backend, &free_bytes, err);
+    if (st != ZN_OK) return st;
+
+    uint32_t page_length = graph->kv_group.page_length;
+    uint64_t fixed = sizes.weight_bytes + sizes.scratch_bytes + RESERVE_BYTES;
+    uint64_t growth = page_bytes * demand->n_slots; /* for one more page in every slot */
+    if (fixed + growth > free_bytes)
+        return zn_fail(err, ZN_NO_MEMORY,
+                       "the model needs %.0f MiB, but %s has %.0f MiB free; close other programs, "
+                       "or use a smaller model or quantisation",
+                       mib(fixed + growth), backend->info.name, mib(free_bytes));
+    uint64_t pages = INT32_MAX / page_length / demand->n_slots; /* KV slots are I32 */
+    if (growth > 0 && (free_bytes - fixed) / growth < pages) pages = (free_bytes - fixed) / growth;
+    uint32_t most = pages * page_length;
+    if (most < demand->min_context)
+        return zn_fail(
+            err, ZN_NO_MEMORY,
+            "with a context of %u the model needs %.0f MiB, but %s has %.0f MiB free; "
+            "the most that fits is -c %u",
+            demand->min_context,
+            mib((double)fixed + (double)growth * zn_pages_for(demand->min_context, page_length)),
+            backend->info.name, mib(free_bytes), most);
+    if (most < d->context) d->context = most;
+    return ZN_OK;
+}
+
+zn_status zn_deploy_load(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                         zn_error *err) {
+    zn_status st = ZN_OK;
+    for (uint32_t p = 0; p < ZN_PLACE_COUNT && st == ZN_OK; p++) st = fit(d, graph, p, demand, err);
+    if (st != ZN_OK) return st;
+    set_limits(d, graph, demand); /* they only shrink, so the claims hold */
+    st = zn_runner_create(graph, d->plan, d->backends, graph->dim_max[ZN_DIM_PAGES], &d->runner,
+                          err);
+    zn_progress_clear();
+    return st;
+}
+
+void zn_deployment_clear(zn_deployment *d) {
+    zn_runner_destroy(d->runner);
+    zn_plan_destroy(d->plan);
+    free(d->verdicts);
+    free(d->places);
+    for (uint32_t p = 0; p < ZN_PLACE_COUNT; p++) zn_backend_close(&d->backends[p]);
+    *d = (zn_deployment){0};
+}

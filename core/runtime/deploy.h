@@ -1,0 +1,36 @@
+/* deploy.h: puts a graph on one module: claim, place, measure, fit, create. Threads: one. */
+#ifndef ZN_RUNTIME_DEPLOY_H
+#define ZN_RUNTIME_DEPLOY_H
+
+#include "runtime/runner.h"
+
+typedef struct {
+    uint32_t n_slots;
+    uint32_t step_tokens;          /* 0 suits the device */
+    uint32_t min_context, context; /* the least that will do, and the most that is wanted */
+    bool all_logits;
+} zn_demand;
+
+/* {0} is empty. It is pointed into, so is never moved. */
+typedef struct {
+    zn_backend backends[ZN_PLACE_COUNT];
+    zn_verdict *verdicts;
+    uint8_t *places;
+    zn_plan *plan;
+    zn_runner *runner;
+    uint32_t context;
+} zn_deployment;
+
+/* The first half: opens the device, sets the graph's limits to suit it, and makes the plan. */
+zn_status zn_deploy_plan(zn_deployment *d, zn_model_graph *graph, const zn_module *module,
+                         const zn_settings *settings, const zn_demand *demand, zn_error *err);
+/* The second: sizes the context to the free memory, and creates the runner. */
+zn_status zn_deploy_load(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                         zn_error *err);
+/* After either, whatever its result. Leaves it empty. */
+void zn_deployment_clear(zn_deployment *d);
+
+/* Logs each kind of node that runs on the CPU instead, with the reason. */
+void zn_deployment_log_fallbacks(const zn_deployment *d, const zn_model_graph *graph);
+
+#endif

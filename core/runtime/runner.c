@@ -1,0 +1,170 @@
+#include "runtime/runner.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+
+/* Host memory for one port, or for crossing values that are never alive together. */
+typedef struct {
+    void *data;
+    size_t bytes;
+    uint32_t last_piece; /* that reads its present value */
+} buffer;
+
+struct zn_runner {
+    const zn_model_graph *graph;
+    const zn_plan *plan;
+    const zn_backend *backends;
+    zn_program *programs[ZN_PLACE_COUNT];
+
+    buffer *buffers;
+    uint32_t n_buffers;
+    uint32_t *buffer_of; /* by value; meaningful for those that pass through the host */
+    bool logits_cross;
+
+    const void **inputs; /* scratch for one run's pointers */
+    void **outputs;
+    zn_fence latest;
+};
+
+static size_t value_bytes(const zn_runner *r, uint32_t value) {
+    const zn_value_desc *desc = r->graph->values[value];
+    return (size_t)desc->rows * desc->columns * sizeof(float); /* I32 is as wide */
+}
+
+/* The last piece that takes this value from the host; 0 if none does. */
+static uint32_t last_reader(const zn_plan *plan, uint32_t value) {
+    for (uint32_t p = plan->n_pieces; p-- > 0;)
+        for (uint32_t i = 0; i < plan->pieces[p].segment.n_inputs; i++)
+            if (plan->pieces[p].segment.inputs[i] == value) return p;
+    return 0;
+}
+
+/* Gives a value that `piece` writes a buffer which no later piece still needs. */
+static void assign_crossing(zn_runner *r, uint32_t value, uint32_t piece) {
+    uint32_t b = ZN_PORT_COUNT;
+    while (b < r->n_buffers && r->buffers[b].last_piece >= piece) b++;
+    if (b == r->n_buffers) r->n_buffers++;
+    if (r->buffers[b].bytes < value_bytes(r, value)) r->buffers[b].bytes = value_bytes(r, value);
+    r->buffers[b].last_piece = last_reader(r->plan, value);
+    r->buffer_of[value] = b;
+}
+
+static zn_status allocate_buffers(zn_runner *r, zn_error *err) {
+    uint32_t n_values = r->graph->abi.n_values;
+    r->buffers = calloc(n_values, sizeof *r->buffers);
+    r->buffer_of = calloc(n_values, sizeof *r->buffer_of);
+    r->inputs = calloc(n_values, sizeof *r->inputs);
+    r->outputs = calloc(n_values, sizeof *r->outputs);
+    if (!r->buffers || !r->buffer_of || !r->inputs || !r->outputs) return zn_out_of_memory(err);
+
+    for (uint32_t v = 0; v < n_values; v++) r->buffer_of[v] = ZN_NONE;
+    for (zn_port port = 0; port < ZN_PORT_COUNT; port++) {
+        r->buffers[port].bytes = value_bytes(r, r->graph->ports[port]);
+        r->buffer_of[r->graph->ports[port]] = r->n_buffers++;
+    }
+    for (uint32_t p = 0; p < r->plan->n_pieces; p++) {
+        const zn_segment *segment = &r->plan->pieces[p].segment;
+        for (uint32_t i = 0; i < segment->n_outputs; i++)
+            if (r->buffer_of[segment->outputs[i]] == ZN_NONE)
+                assign_crossing(r, segment->outputs[i], p);
+    }
+    for (uint32_t b = 0; b < r->n_buffers; b++) {
+        r->buffers[b].data = malloc(r->buffers[b].bytes);
+        if (!r->buffers[b].data) return zn_out_of_memory(err);
+    }
+    r->logits_cross = last_reader(r->plan, r->graph->ports[ZN_PORT_LOGITS]) > 0;
+    return ZN_OK;
+}
+
+static zn_status create_program(zn_runner *r, uint32_t place, uint32_t n_pages, zn_error *err) {
+    const zn_program_desc *desc = &r->plan->programs[place];
+    if (desc->n_segments == 0) return ZN_OK;
+    const zn_module *module = r->backends[place].module;
+    zn_program *program = NULL;
+    zn_status st = module->program_create(r->backends[place].device, desc, &program, err);
+    if (st != ZN_OK) return st;
+    r->programs[place] = program;
+    return module->state_resize ? module->state_resize(program, &n_pages, err) : ZN_OK;
+}
+
+zn_status zn_runner_create(const zn_model_graph *graph, const zn_plan *plan,
+                           const zn_backend *backends, uint32_t n_pages, zn_runner **out,
+                           zn_error *err) {
+    *out = NULL;
+    zn_runner *r = calloc(1, sizeof *r);
+    if (!r) return zn_out_of_memory(err);
+    r->graph = graph;
+    r->plan = plan;
+    r->backends = backends;
+    zn_status st = allocate_buffers(r, err);
+    for (uint32_t place = 0; place < ZN_PLACE_COUNT && st == ZN_OK; place++)
+        st = create_program(r, place, n_pages, err);
+    if (st != ZN_OK) {
+        zn_runner_destroy(r);
+        return st;
+    }
+    *out = r;
+    return ZN_OK;
+}
+
+void zn_runner_destroy(zn_runner *r) {
+    if (!r) return;
+    for (uint32_t place = 0; place < ZN_PLACE_COUNT; place++)
+        if (r->programs[place]) r->backends[place].module->program_destroy(r->programs[place]);
+    for (uint32_t b = 0; b < r->n_buffers; b++) free(r->buffers[b].data);
+    free(r->buffers);
+    free(r->buffer_of);
+    free(r->inputs);
+    free(r->outputs);
+    free(r);
+}
+
+void *zn_runner_port(const zn_runner *r, zn_port port) {
+    return r->buffers[port].data;
+}
+
+static void *host_rows(const zn_runner *r, uint32_t value, const uint32_t *dims) {
+    return dims[r->graph->values[value]->dim] > 0 ? r->buffers[r->buffer_of[value]].data : NULL;
+}
+
+static zn_status submit_piece(zn_runner *r, const zn_piece *piece, const uint32_t *dims,
+                              bool want_logits, zn_error *err) {
+    if (piece->place != r->latest.place) {
+        zn_status st = zn_runner_wait(r, r->latest, err);
+        if (st != ZN_OK) return st;
+    }
+    const zn_segment *segment = &piece->segment;
+    for (uint32_t i = 0; i < segment->n_inputs; i++)
+        r->inputs[i] = host_rows(r, segment->inputs[i], dims);
+    for (uint32_t i = 0; i < segment->n_outputs; i++) {
+        bool wanted = want_logits || segment->outputs[i] != r->graph->ports[ZN_PORT_LOGITS];
+        r->outputs[i] = wanted ? host_rows(r, segment->outputs[i], dims) : NULL;
+    }
+    const zn_module *module = r->backends[piece->place].module;
+    zn_run run = {ZN_RUN_SIZE, piece->number, dims, r->inputs, r->outputs};
+    zn_ticket ticket;
+    zn_status st = module->submit(r->programs[piece->place], &run, &ticket, err);
+    if (st != ZN_OK) return zn_error_prefix(err, st, "backend %s", module->name);
+    r->latest = (zn_fence){piece->place, ticket};
+    return ZN_OK;
+}
+
+zn_status zn_runner_submit(zn_runner *r, zn_stage stage, const uint32_t dims[ZN_DIM_COUNT],
+                           bool want_logits, zn_fence *fence, zn_error *err) {
+    zn_status st = ZN_OK;
+    uint32_t first = stage == 0 ? 0 : r->plan->stage_end[stage - 1];
+    for (uint32_t p = first; p < r->plan->stage_end[stage] && st == ZN_OK; p++)
+        st = submit_piece(r, &r->plan->pieces[p], dims, want_logits || r->logits_cross, err);
+    *fence = r->latest;
+    return st;
+}
+
+zn_status zn_runner_wait(zn_runner *r, zn_fence fence, zn_error *err) {
+    if (fence.ticket == 0) return ZN_OK;
+    const zn_backend *backend = &r->backends[fence.place];
+    if (backend->module->wait(backend->device, fence.ticket, ZN_WAIT_FOREVER, err) == ZN_OK)
+        return ZN_OK;
+    /* With no deadline, any failure leaves the queue in an unknown state. */
+    return zn_error_prefix(err, ZN_DEVICE_LOST, "backend %s", backend->module->name);
+}

@@ -1,0 +1,170 @@
+#include "runtime/select.h"
+
+#include <stdlib.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "runtime/discover.h"
+#include "runtime/probe.h"
+
+/* Beyond this many visits to the CPU in a step, the round trips eat what a device gains. */
+#define MAX_FALLBACK_SEGMENTS 8
+
+typedef struct {
+    zn_deployment *deployment;
+    zn_model_graph *graph;
+    const zn_settings *settings;
+    const zn_demand *demand;
+    bool automatic;
+    zn_buffer passed_over; /* for the account */
+} selection;
+
+/* ---- Ranking ---- */
+
+static size_t preference(const char *order, const char *name) {
+    size_t rank = 0;
+    for (; *order; rank++) {
+        size_t length = strcspn(order, ",");
+        if (zn_str_is((zn_str){order, length}, name)) break;
+        order += length + (order[length] == ',');
+    }
+    return rank;
+}
+
+static bool outranks(const zn_backend_report *a, const zn_backend_report *b, const char *order) {
+    if (a->device_class != b->device_class) return a->device_class > b->device_class;
+    return preference(order, a->name) < preference(order, b->name);
+}
+
+/* The best that has not failed; the earliest found among equals. */
+static zn_backend_report *best_left(const zn_backend_list *list, const char *order) {
+    zn_backend_report *best = NULL;
+    for (zn_backend_report *r = list->items; r < list->items + list->count; r++)
+        if (r->status == ZN_OK && (!best || outranks(r, best, order))) best = r;
+    return best;
+}
+
+/* ---- Trying ---- */
+
+static zn_status plan_on(selection *s, const zn_backend_report *report, zn_error *err) {
+    const zn_module *module;
+    zn_status st = zn_module_load(report->path, &module, err);
+    if (st == ZN_OK) st = zn_check_module_sections(s->settings, module->name, err);
+    if (st != ZN_OK) return st;
+    return zn_deploy_plan(s->deployment, s->graph, module, s->settings, s->demand, err);
+}
+
+static uint32_t fallback_segments(const selection *s) {
+    return s->deployment->plan->programs[ZN_PLACE_FALLBACK].n_segments;
+}
+
+/* Leaves the first backend of *report's class that covers the whole model planned, and points
+ * *report at it. With none, plans on *report again. */
+static zn_status prefer_full_coverage(selection *s, const zn_backend_list *list,
+                                      zn_backend_report **report, zn_error *err) {
+    bool replanned = false;
+    for (zn_backend_report *r = list->items; r < list->items + list->count; r++) {
+        if (r == *report || r->status != ZN_OK || r->device_class != (*report)->device_class)
+            continue;
+        replanned = true;
+        zn_deployment_clear(s->deployment);
+        if (plan_on(s, r, err) != ZN_OK || fallback_segments(s) > 0) continue;
+        *report = r;
+        return ZN_OK;
+    }
+    if (!replanned) return ZN_OK;
+    zn_deployment_clear(s->deployment);
+    return plan_on(s, *report, err);
+}
+
+static zn_status check_coverage(const selection *s, const zn_backend_report *report,
+                                zn_error *err) {
+    if (s->deployment->plan->programs[ZN_PLACE_CHOSEN].n_segments > 0 &&
+        fallback_segments(s) <= MAX_FALLBACK_SEGMENTS)
+        return ZN_OK;
+    return zn_fail(err, ZN_UNSUPPORTED,
+                   "it leaves too much of this model to the CPU; --backend %s uses it anyway",
+                   report->name);
+}
+
+static zn_status try_backend(selection *s, const zn_backend_list *list, zn_backend_report **report,
+                             zn_error *err) {
+    zn_status st = plan_on(s, *report, err);
+    if (st == ZN_OK && s->automatic && fallback_segments(s) > 0) {
+        st = prefer_full_coverage(s, list, report, err);
+        if (st == ZN_OK) st = check_coverage(s, *report, err);
+    }
+    if (st == ZN_OK) st = zn_deploy_load(s->deployment, s->graph, s->demand, err);
+    if (st != ZN_OK) zn_deployment_clear(s->deployment);
+    return st;
+}
+
+/* ---- Reporting ---- */
+
+/* A machine without some vendor's driver is normal, so that is no warning. */
+static void pass_over(selection *s, const zn_backend_report *report) {
+    zn_buffer_printf(&s->passed_over, "; not %s", report->name);
+    if (report->status == ZN_NOT_FOUND)
+        zn_buffer_printf(&s->passed_over, " (%s)", report->error.message);
+    else
+        zn_log(ZN_LOG_WARNING, "backend", "cannot use %s: %s", report->name, report->error.message);
+}
+
+static void log_choice(const selection *s) {
+    const zn_deployment *d = s->deployment;
+    const zn_backend *chosen = &d->backends[ZN_PLACE_CHOSEN];
+    zn_log(ZN_LOG_INFO, "backend", "using %s on %s with a context of %u%s, %s%s",
+           chosen->module->name, chosen->info.name, d->context,
+           d->context < s->demand->context ? " (all that fits)" : "",
+           s->automatic ? "as the best usable device" : "as asked",
+           zn_buffer_str(&s->passed_over).data);
+    if (*chosen->info.caveat)
+        zn_log(ZN_LOG_WARNING, "backend", "%s: %s", chosen->module->name, chosen->info.caveat);
+    zn_deployment_log_fallbacks(d, s->graph);
+}
+
+static zn_status give_up(const zn_backend_report *report, zn_error *err) {
+    *err = report->error;
+    return zn_error_prefix(err, report->status, "backend %s", report->name);
+}
+
+/* A wrong setting is the user's to fix: hiding it behind a slower backend would not help. */
+static bool is_final(const selection *s, const zn_backend_report *report) {
+    return !s->automatic || report->status == ZN_BAD_ARGUMENT;
+}
+
+static zn_status choose(selection *s, const zn_backend_list *list, zn_error *err) {
+    zn_backend_report *failed = NULL;
+    for (zn_backend_report *r = list->items; r < list->items + list->count; r++) {
+        zn_probe(s->settings, false, r);
+        if (r->status == ZN_OK) continue;
+        if (is_final(s, r)) return give_up(r, err);
+        pass_over(s, r);
+        failed = r;
+    }
+    const char *order = zn_settings_text(s->settings, ZN_SET_BACKEND_ORDER);
+    for (zn_backend_report *r = best_left(list, order); r; r = best_left(list, order)) {
+        zn_error cause = {0};
+        zn_status st = try_backend(s, list, &r, &cause);
+        if (st == ZN_OK) return ZN_OK;
+        r->status = st;
+        r->error = cause;
+        failed = r;
+        if (is_final(s, r) || !best_left(list, order)) break;
+        pass_over(s, r);
+    }
+    return failed ? give_up(failed, err) : zn_fail(err, ZN_NOT_FOUND, "there is no backend");
+}
+
+zn_status zn_select_backend(zn_deployment *d, zn_model_graph *graph, const zn_settings *settings,
+                            const zn_demand *demand, zn_error *err) {
+    const char *wanted = zn_settings_text(settings, ZN_SET_BACKEND);
+    selection s = {d, graph, settings, demand, .automatic = strcmp(wanted, "auto") == 0};
+    zn_backend_list list;
+    zn_status st = zn_discover(settings, wanted, &list, err);
+    if (st == ZN_OK) st = choose(&s, &list, err);
+    if (st == ZN_OK) log_choice(&s);
+    zn_buffer_free(&s.passed_over);
+    free(list.items);
+    return st;
+}

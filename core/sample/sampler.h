@@ -1,0 +1,22 @@
+/* sampler.h: turns a request's sampling choices into the operands of SAMPLE, which runs on the
+ * device. Threads: the scheduler's only. */
+#ifndef ZN_SAMPLE_SAMPLER_H
+#define ZN_SAMPLE_SAMPLER_H
+
+#include "zinc.h"
+
+typedef struct {
+    float scale, bias;
+} zn_logit_edit;
+
+/* Fills a row of SAMPLE's controls for an answer's token number `index`. The uniform number depends
+ * on the seed and the index alone, so batching and running ahead do not change it. */
+void zn_sampler_controls(const zn_sampling *sampling, uint32_t index,
+                         float controls[ZN_SAMPLE_COLUMNS]);
+
+/* Writes the penalties as edits with rising ids, and returns how many: at most penalty_window.
+ * The first n_prompt tokens count for the repeat penalty only. */
+uint32_t zn_sampler_edits(const zn_sampling *sampling, const int32_t *tokens, uint32_t n_tokens,
+                          uint32_t n_prompt, int32_t *ids, zn_logit_edit *edits);
+
+#endif

@@ -1,0 +1,89 @@
+#include "sched/batch.h"
+
+#include <string.h>
+
+#include "sample/sampler.h"
+#include "state/page_pool.h"
+
+void zn_batch_clear(zn_batch *batch) {
+    *batch = (zn_batch){.spans = batch->spans};
+}
+
+static void write_rows(zn_batch *batch, const zn_span *span, uint32_t page_length,
+                       zn_runner *runner) {
+    const zn_sequence *sequence = span->sequence;
+    int32_t *tokens = zn_runner_port(runner, ZN_PORT_TOKENS);
+    uint32_t *positions = zn_runner_port(runner, ZN_PORT_POSITIONS);
+    uint32_t *slots = zn_runner_port(runner, ZN_PORT_SLOTS);
+    for (uint32_t at = span->position; at < span->position + span->n_rows; at++) {
+        uint32_t row = batch->dims[ZN_DIM_TOKENS]++;
+        /* A token that is still on the device is named by its row there; FEED fetches it. */
+        bool known = at < sequence->n_tokens;
+        tokens[row] = known ? sequence->tokens[at] : -1 - (int32_t)sequence->sample_row;
+        positions[row] = at;
+        slots[row] = sequence->pages[at / page_length] * page_length + at % page_length;
+    }
+}
+
+static void write_span(zn_batch *batch, const zn_span *span, uint32_t page_length,
+                       zn_runner *runner) {
+    uint32_t(*spans)[ZN_SPAN_COLUMNS] = zn_runner_port(runner, ZN_PORT_SPANS);
+    uint32_t *row = spans[batch->dims[ZN_DIM_SPANS]++];
+    row[ZN_SPAN_FIRST_ROW] = batch->dims[ZN_DIM_TOKENS];
+    row[ZN_SPAN_ROWS] = span->n_rows;
+    row[ZN_SPAN_FIRST_PAGE] = batch->dims[ZN_DIM_PAGES];
+
+    uint32_t *pages = zn_runner_port(runner, ZN_PORT_PAGES);
+    uint32_t n_pages = zn_pages_for(span->position + span->n_rows, page_length);
+    memcpy(pages + batch->dims[ZN_DIM_PAGES], span->sequence->pages, n_pages * sizeof *pages);
+    batch->dims[ZN_DIM_PAGES] += n_pages;
+}
+
+void zn_batch_add(zn_batch *batch, zn_sequence *sequence, uint32_t n_rows, uint32_t page_length,
+                  zn_runner *runner) {
+    bool caught_up = sequence->n_queued + n_rows >= sequence->n_tokens;
+    bool samples = caught_up && sequence->request.max_tokens > 0;
+    bool all_logits = sequence->request.on_logits != NULL;
+    zn_span *span = &batch->spans[batch->dims[ZN_DIM_SPANS]];
+    *span = (zn_span){.sequence = sequence,
+                      .position = sequence->n_queued,
+                      .n_rows = n_rows,
+                      .first_output = batch->dims[ZN_DIM_OUTPUTS],
+                      .n_outputs = all_logits ? n_rows : samples,
+                      .samples = samples};
+    write_span(batch, span, page_length, runner);
+    write_rows(batch, span, page_length, runner);
+
+    uint32_t *output_rows = zn_runner_port(runner, ZN_PORT_OUTPUT_ROWS);
+    for (uint32_t left = span->n_outputs; left > 0; left--)
+        output_rows[batch->dims[ZN_DIM_OUTPUTS]++] = batch->dims[ZN_DIM_TOKENS] - left;
+    if (samples) sequence->sample_row = batch->dims[ZN_DIM_OUTPUTS] - 1;
+    sequence->n_queued += n_rows;
+    batch->samples |= samples;
+    batch->wants_logits |= all_logits;
+}
+
+void zn_batch_prepare_sampling(zn_batch *batch, zn_runner *runner) {
+    float(*controls)[ZN_SAMPLE_COLUMNS] = zn_runner_port(runner, ZN_PORT_CONTROLS);
+    uint32_t *edit_ends = zn_runner_port(runner, ZN_PORT_EDIT_ENDS);
+    int32_t *edit_ids = zn_runner_port(runner, ZN_PORT_EDIT_IDS);
+    zn_logit_edit *edits = zn_runner_port(runner, ZN_PORT_EDITS);
+    uint32_t n_edits = 0;
+    for (uint32_t i = 0; i < batch->dims[ZN_DIM_SPANS]; i++) {
+        const zn_span *span = &batch->spans[i];
+        uint32_t end = span->first_output + span->n_outputs;
+        /* SAMPLE covers every output. Rows whose result nobody reads get the cheapest choice. */
+        for (uint32_t row = span->first_output; row < end; row++) {
+            memset(controls[row], 0, sizeof controls[row]);
+            edit_ends[row] = n_edits;
+        }
+        const zn_sequence *sequence = span->sequence;
+        if (!sequence || !span->samples) continue;
+        const zn_sampling *sampling = &sequence->request.sampling;
+        zn_sampler_controls(sampling, sequence->result.n_generated, controls[end - 1]);
+        n_edits += zn_sampler_edits(sampling, sequence->tokens, sequence->n_tokens,
+                                    sequence->result.n_prompt, edit_ids + n_edits, edits + n_edits);
+        edit_ends[end - 1] = n_edits;
+    }
+    batch->dims[ZN_DIM_EDITS] = n_edits;
+}

@@ -1,0 +1,129 @@
+/* Joins a model's graph, a backend and a scheduler. */
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "models/model.h"
+#include "runtime/host.h"
+#include "runtime/select.h"
+#include "sched/scheduler.h"
+
+/* A device that holds less than this is passed over. */
+#define SMALLEST_USEFUL_CONTEXT 512
+
+struct zn_engine {
+    zn_watched_file watch;
+    zn_model_graph *graph;
+    zn_deployment deployment;
+    zn_scheduler *scheduler;
+};
+
+static uint32_t smaller(uint32_t a, uint32_t b) {
+    return a < b ? a : b;
+}
+
+static zn_status size_context(const zn_model *model, const zn_settings *settings,
+                              const zn_engine_options *options, zn_demand *demand, zn_error *err) {
+    uint32_t set = zn_settings_integer(settings, ZN_SET_CONTEXT);
+    uint32_t trained = smaller(zn_model_context(model), zn_setting_describe(ZN_SET_CONTEXT)->max);
+    uint32_t limit = set ? set : trained;
+    if (options->min_context > limit)
+        return zn_fail(err, ZN_FAILED,
+                       "the prompt has %u tokens but the %s holds %u; shorten it or raise -c",
+                       options->min_context, set ? "context" : "model's context", limit);
+    if (set > trained)
+        zn_log(ZN_LOG_WARNING, "model", "it was trained for %u tokens, and may ramble beyond them",
+               trained);
+    if (set) {
+        demand->min_context = demand->context = set;
+        return ZN_OK;
+    }
+    demand->context = smaller(options->context ? options->context : ZN_DEFAULT_CONTEXT, limit);
+    if (demand->context < options->min_context) demand->context = options->min_context;
+    demand->min_context = smaller(demand->context, SMALLEST_USEFUL_CONTEXT);
+    if (demand->min_context < options->min_context) demand->min_context = options->min_context;
+    return ZN_OK;
+}
+
+/* The CPU works inside submit, so a step queued early would only delay this one's token. And the
+ * host has room for one step's logits. */
+static bool can_run_ahead(const zn_deployment *d, const zn_demand *demand) {
+    return d->backends[ZN_PLACE_CHOSEN].info.device_class != ZN_DEVICE_CPU &&
+           d->plan->programs[ZN_PLACE_FALLBACK].n_segments == 0 && !demand->all_logits;
+}
+
+static zn_status assemble(zn_engine *e, const zn_model *model, const zn_settings *settings,
+                          const zn_engine_options *options, zn_error *err) {
+    zn_demand demand = {.n_slots = options->n_slots ? options->n_slots : 1,
+                        .step_tokens = options->step_tokens,
+                        .all_logits = options->all_logits};
+    if (!demand.step_tokens) demand.step_tokens = zn_settings_integer(settings, ZN_SET_STEP_TOKENS);
+    bool wide_kv = strcmp(zn_settings_text(settings, ZN_SET_KV_TYPE), "f32") == 0;
+    zn_status st = zn_model_build_graph(model, wide_kv ? ZN_F32 : ZN_F16, &e->graph, err);
+    if (st == ZN_OK) st = size_context(model, settings, options, &demand, err);
+    if (st == ZN_OK) st = zn_select_backend(&e->deployment, e->graph, settings, &demand, err);
+    if (st != ZN_OK) return st;
+    bool run_ahead =
+        zn_settings_integer(settings, ZN_SET_RUN_AHEAD) && can_run_ahead(&e->deployment, &demand);
+    return zn_scheduler_create(e->graph, e->deployment.runner, e->deployment.context, run_ahead,
+                               &e->scheduler, err);
+}
+
+zn_status zn_engine_open(const zn_model *model, const zn_settings *settings,
+                         const zn_engine_options *options, zn_engine **out, zn_error *err) {
+    assert(options->n_slots <= ZN_MAX_SLOTS);
+    *out = NULL;
+    zn_engine *e = calloc(1, sizeof *e);
+    if (!e) return zn_out_of_memory(err);
+    e->watch.file = model->file;
+    zn_host_watch(&e->watch);
+    zn_status st = assemble(e, model, settings, options, err);
+    if (st != ZN_OK) {
+        zn_engine_close(e);
+        return st;
+    }
+    *out = e;
+    return ZN_OK;
+}
+
+void zn_engine_close(zn_engine *e) {
+    if (!e) return;
+    zn_scheduler_destroy(e->scheduler);
+    zn_deployment_clear(&e->deployment);
+    zn_graph_destroy(e->graph);
+    zn_host_unwatch(&e->watch);
+    free(e);
+}
+
+zn_engine_info zn_engine_describe(const zn_engine *e) {
+    const zn_backend *chosen = &e->deployment.backends[ZN_PLACE_CHOSEN];
+    return (zn_engine_info){chosen->module->name, chosen->info.name, e->deployment.context};
+}
+
+zn_status zn_engine_start(zn_engine *e, uint32_t slot, const zn_request *request, zn_error *err) {
+    return zn_scheduler_start(e->scheduler, slot, request, err);
+}
+
+void zn_engine_cancel(zn_engine *e, uint32_t slot) {
+    zn_scheduler_cancel(e->scheduler, slot);
+}
+
+void zn_engine_forget(zn_engine *e, uint32_t slot, uint32_t keep) {
+    zn_scheduler_forget(e->scheduler, slot, keep);
+}
+
+bool zn_engine_busy(const zn_engine *e) {
+    return zn_scheduler_busy(e->scheduler);
+}
+
+zn_status zn_engine_step(zn_engine *e, zn_error *err) {
+    return zn_scheduler_step(e->scheduler, err);
+}
+
+const zn_result *zn_engine_result(const zn_engine *e, uint32_t slot) {
+    return zn_scheduler_result(e->scheduler, slot);
+}
+
+uint64_t zn_engine_bytes_read(const zn_engine *e) {
+    return zn_scheduler_bytes_read(e->scheduler);
+}

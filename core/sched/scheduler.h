@@ -1,0 +1,29 @@
+/* scheduler.h: turns requests into steps. There is no prefill or decode phase: each step spends a
+ * budget of tokens on whichever sequences have some to catch up on. The functions behave as their
+ * zn_engine namesakes in zinc.h. Threads: one; callbacks run on it. */
+#ifndef ZN_SCHED_SCHEDULER_H
+#define ZN_SCHED_SCHEDULER_H
+
+#include "runtime/runner.h"
+#include "zinc.h"
+
+typedef struct zn_scheduler zn_scheduler;
+
+/* The graph's limits give the number of sequences and the budget. The runner must have pages for
+ * `context` positions of every sequence. To run ahead, it must never wait inside a submit.
+ * The caller owns *out, which is NULL on failure and borrows the graph and the runner. */
+zn_status zn_scheduler_create(const zn_model_graph *graph, zn_runner *runner, uint32_t context,
+                              bool run_ahead, zn_scheduler **out, zn_error *err);
+/* Accepts NULL. */
+void zn_scheduler_destroy(zn_scheduler *scheduler);
+
+zn_status zn_scheduler_start(zn_scheduler *scheduler, uint32_t slot, const zn_request *request,
+                             zn_error *err);
+void zn_scheduler_cancel(zn_scheduler *scheduler, uint32_t slot);
+void zn_scheduler_forget(zn_scheduler *scheduler, uint32_t slot, uint32_t keep);
+bool zn_scheduler_busy(const zn_scheduler *scheduler);
+zn_status zn_scheduler_step(zn_scheduler *scheduler, zn_error *err);
+const zn_result *zn_scheduler_result(const zn_scheduler *scheduler, uint32_t slot);
+uint64_t zn_scheduler_bytes_read(const zn_scheduler *scheduler);
+
+#endif

@@ -1,0 +1,189 @@
+#include <stdlib.h>
+
+#include "commands.h"
+#include "common.h"
+
+#define MAX_LENGTH (1 << 22)
+#define MAX_RUNS 100
+
+typedef struct {
+    bool generates;
+    uint32_t n, depth, batch;
+} test;
+
+typedef struct {
+    cli_list pp, tg, depths, batches;
+    uint32_t runs; /* 0: five, or three at depth */
+    bool as_json;
+
+    zn_model *model;
+    zn_engine *engine;
+    zn_sampling sampling;
+    int32_t *prompt;
+    uint64_t n_seeds; /* drawn so far */
+} bench;
+
+static uint32_t largest(const cli_list *list) {
+    uint32_t max = 0;
+    for (size_t i = 0; i < list->n; i++)
+        if (list->items[i] > max) max = list->items[i];
+    return max;
+}
+
+static uint64_t next_seed(bench *b) {
+    return zn_random(b->sampling.seed, ZN_MAX_SLOTS + b->n_seeds++);
+}
+
+/* A slot's first `depth` tokens are always the same, so that its KV is reused between runs. */
+static zn_status start(bench *b, uint32_t slot, uint32_t depth, uint32_t n_more,
+                       uint32_t max_tokens, zn_error *err) {
+    uint64_t kept_seed = zn_random(b->sampling.seed, slot), fresh_seed = next_seed(b);
+    uint32_t vocab_size = zn_model_vocab_size(b->model);
+    for (uint32_t i = 0; i < depth + n_more; i++)
+        b->prompt[i] = (int32_t)(zn_random(i < depth ? kept_seed : fresh_seed, i) % vocab_size);
+    zn_request request = {.tokens = b->prompt,
+                          .n_tokens = depth + n_more,
+                          .max_tokens = max_tokens,
+                          .sampling = b->sampling};
+    request.sampling.seed = next_seed(b);
+    zn_engine_forget(b->engine, slot, depth);
+    return zn_engine_start(b->engine, slot, &request, err);
+}
+
+static zn_status finish_all(const bench *b, uint32_t batch, zn_error *err) {
+    zn_status st = ZN_OK;
+    while (st == ZN_OK && zn_engine_busy(b->engine)) st = cli_step(b->engine, batch, err);
+    return st;
+}
+
+static zn_status fill_to_depth(bench *b, const test *t, zn_error *err) {
+    zn_status st = ZN_OK;
+    for (uint32_t slot = 0; slot < t->batch && t->depth > 0 && st == ZN_OK; slot++)
+        st = start(b, slot, t->depth, 0, 0, err);
+    return st == ZN_OK ? finish_all(b, t->batch, err) : st;
+}
+
+/* Either way each sequence runs n rows, and the clock stops when its last token is sampled. */
+static zn_status time_once(bench *b, const test *t, double *seconds, zn_error *err) {
+    zn_status st = ZN_OK;
+    for (uint32_t slot = 0; slot < t->batch && st == ZN_OK; slot++)
+        st = start(b, slot, t->depth, t->generates ? 1 : t->n, t->generates ? t->n : 1, err);
+    double started_at = zn_clock_seconds();
+    if (st == ZN_OK) st = finish_all(b, t->batch, err);
+    *seconds = zn_clock_seconds() - started_at;
+    return st;
+}
+
+static int compare_times(const void *a, const void *b) {
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+static zn_status print_row(const bench *b, const test *t, double seconds, uint64_t bytes,
+                           zn_error *err) {
+    const char *name = t->generates ? "tg" : "pp";
+    double tok_s = (double)t->n * t->batch / seconds, gb_s = (double)bytes / seconds / 1e9;
+    zn_engine_info info = zn_engine_describe(b->engine);
+    if (b->as_json)
+        return cli_print_json(json_pack("{s:s, s:i, s:i, s:i, s:f, s:s, s:s, s:f}", "test", name,
+                                        "n", t->n, "depth", t->depth, "batch", t->batch, "tok_s",
+                                        tok_s, "backend", info.backend, "device", info.device,
+                                        "gb_s", gb_s),
+                              err);
+    printf("%-4s %6u %6u %5u %10.1f %8.1f  %-7s %s\n", name, t->n, t->depth, t->batch, tok_s, gb_s,
+           info.backend, info.device);
+    fflush(stdout);
+    return ZN_OK;
+}
+
+static zn_status run_test(bench *b, const test *t, zn_error *err) {
+    uint32_t runs = b->runs ? b->runs : t->depth > 0 ? 3 : 5;
+    double times[MAX_RUNS];
+    zn_progress("Warming up", 0, 0);
+    zn_status st = fill_to_depth(b, t, err);
+    if (st == ZN_OK) st = time_once(b, t, &times[0], err);
+    uint64_t bytes_before = zn_engine_bytes_read(b->engine);
+    for (uint32_t i = 0; i < runs && st == ZN_OK; i++) {
+        zn_progress("Timing", i, runs);
+        st = time_once(b, t, &times[i], err);
+    }
+    zn_progress_clear();
+    if (st != ZN_OK) return st;
+    qsort(times, runs, sizeof *times, compare_times);
+    double median = (times[(runs - 1) / 2] + times[runs / 2]) / 2;
+    return print_row(b, t, median, (zn_engine_bytes_read(b->engine) - bytes_before) / runs, err);
+}
+
+static zn_status run_lengths(bench *b, test t, const cli_list *lengths, zn_error *err) {
+    zn_status st = ZN_OK;
+    for (size_t i = 0; i < lengths->n && st == ZN_OK && !ferror(stdout); i++) {
+        t.n = lengths->items[i];
+        if (t.n > 0) st = run_test(b, &t, err);
+    }
+    return st;
+}
+
+static zn_status run_tests(bench *b, zn_error *err) {
+    if (!b->as_json) puts("test      n  depth batch      tok/s     GB/s  backend device");
+    zn_status st = ZN_OK;
+    for (size_t d = 0; d < b->depths.n; d++) {
+        for (size_t s = 0; s < b->batches.n; s++) {
+            test t = {.depth = b->depths.items[d], .batch = b->batches.items[s]};
+            if (st == ZN_OK) st = run_lengths(b, t, &b->pp, err);
+            t.generates = true;
+            if (st == ZN_OK) st = run_lengths(b, t, &b->tg, err);
+        }
+    }
+    return st;
+}
+
+static zn_status read_options(bench *b, const cli_args *args, zn_error *err) {
+    b->as_json = cli_has(args, "--json");
+    zn_status st = cli_numbers(args, "--pp", 0, MAX_LENGTH, &b->pp, err);
+    if (st == ZN_OK) st = cli_numbers(args, "--tg", 0, MAX_LENGTH, &b->tg, err);
+    if (st == ZN_OK) st = cli_numbers(args, "--depth", 0, MAX_LENGTH, &b->depths, err);
+    if (st == ZN_OK) st = cli_numbers(args, "--batch", 1, ZN_MAX_SLOTS, &b->batches, err);
+    if (st == ZN_OK) st = cli_number(args, "--runs", 1, MAX_RUNS, &b->runs, err);
+    if (st != ZN_OK || largest(&b->pp) > 0 || largest(&b->tg) > 0) return st;
+    return zn_fail(err, ZN_BAD_ARGUMENT, "--pp and --tg are both 0, which leaves nothing to time");
+}
+
+static zn_status load(bench *b, const cli_args *args, zn_error *err) {
+    uint32_t pp = largest(&b->pp), tg = largest(&b->tg);
+    uint32_t context = largest(&b->depths) + (pp > tg ? pp : tg);
+    const zn_engine_options options = {
+        .n_slots = largest(&b->batches), .min_context = context, .context = context};
+    zn_status st = cli_open_model(args, &b->model, err);
+    if (st == ZN_OK) st = zn_engine_open(b->model, args->settings, &options, &b->engine, err);
+    if (st != ZN_OK) return st;
+    b->sampling = zn_model_sampling(b->model, args->settings);
+    if (!zn_settings_given(args->settings, ZN_SET_TEMPERATURE)) b->sampling.temperature = 1;
+    b->prompt = malloc((context + 1) * sizeof *b->prompt);
+    return b->prompt ? ZN_OK : cli_out_of_memory(err);
+}
+
+static zn_status run_bench(const cli_args *args, zn_error *err) {
+    bench b = {.pp = {{512}, 1}, .tg = {{128}, 1}, .depths = {{0}, 1}, .batches = {{1}, 1}};
+    zn_status st = read_options(&b, args, err);
+    if (st == ZN_OK) st = load(&b, args, err);
+    if (st == ZN_OK) st = run_tests(&b, err);
+    zn_engine_close(b.engine);
+    zn_model_close(b.model);
+    free(b.prompt);
+    return st;
+}
+
+const cli_command cli_bench = {
+    .name = "bench",
+    .operands = "[MODEL]",
+    .max_operands = 1,
+    .summary = "Time prompt processing and generation",
+    .options = (const cli_option[]){{"--pp", "N,...", "Prompt lengths (512); 0 skips the test"},
+                                    {"--tg", "N,...", "Tokens to generate (128); 0 skips the test"},
+                                    {"--depth", "N,...", "Tokens already in the context (0)"},
+                                    {"--batch", "N,...", "Sequences at once (1)"},
+                                    {"--runs", "N", "Timed runs of each test (5; 3 at depth)"},
+                                    {"--json", NULL, "Print one JSON line for each test"},
+                                    {0}},
+    .run = run_bench,
+};

@@ -1,0 +1,75 @@
+#include "common.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool cli_model_is_set(const cli_args *args) {
+    return *zn_settings_text(args->settings, ZN_SET_MODEL_PATH) ||
+           *zn_settings_text(args->settings, ZN_SET_MODEL_ID);
+}
+
+zn_status cli_model_path(const cli_args *args, char **path, zn_error *err) {
+    const char *name = zn_settings_text(args->settings, ZN_SET_MODEL_PATH);
+    *path = NULL;
+    if (!*name && args->n_operands == 0)
+        return zn_fail(
+            err, ZN_BAD_ARGUMENT,
+            "no model was given; name a GGUF file or a catalog id, such as smollm2-135m");
+    *path = strdup(*name ? name : args->operands[0]);
+    return *path ? ZN_OK : cli_out_of_memory(err);
+}
+
+zn_status cli_open_model(const cli_args *args, zn_model **model, zn_error *err) {
+    char *path;
+    *model = NULL;
+    zn_status st = cli_model_path(args, &path, err);
+    if (st == ZN_OK) st = zn_model_open(path, model, err);
+    free(path);
+    return st;
+}
+
+static zn_status read_stream(FILE *stream, const char *name, cli_text *text, zn_error *err) {
+    for (size_t capacity = 1 << 16;; capacity *= 2) {
+        char *grown = realloc(text->data, capacity + 1);
+        if (!grown) return cli_out_of_memory(err);
+        text->data = grown;
+        text->size += fread(text->data + text->size, 1, capacity - text->size, stream);
+        text->data[text->size] = '\0';
+        if (ferror(stream)) return zn_fail(err, ZN_IO, "cannot read %s: %s", name, strerror(errno));
+        if (text->size < capacity) return ZN_OK;
+    }
+}
+
+zn_status cli_read_file(const char *path, cli_text *text, zn_error *err) {
+    *text = (cli_text){0};
+    if (strcmp(path, "-") == 0) return read_stream(stdin, "standard input", text, err);
+    FILE *stream = fopen(path, "rb");
+    if (!stream)
+        return zn_fail(err, ZN_IO, "cannot open %s: %s; check the path", path, strerror(errno));
+    zn_status st = read_stream(stream, path, text, err);
+    fclose(stream);
+    return st;
+}
+
+zn_status cli_print_json(json_t *object, zn_error *err) {
+    if (!object)
+        return zn_fail(err, ZN_FAILED,
+                       "the result has a number that is not finite or text that is not UTF-8; "
+                       "leave off --json to see it");
+    json_dumpf(object, stdout, JSON_REAL_PRECISION(8));
+    putchar('\n');
+    fflush(stdout);
+    json_decref(object);
+    return ZN_OK;
+}
+
+zn_status cli_step(zn_engine *engine, uint32_t n_slots, zn_error *err) {
+    zn_status st = zn_engine_step(engine, err);
+    for (uint32_t slot = 0; slot < n_slots && st == ZN_OK; slot++) {
+        const zn_result *result = zn_engine_result(engine, slot);
+        if (result->finish == ZN_FINISH_FAILED)
+            st = zn_fail(err, ZN_FAILED, "%s", result->error.message);
+    }
+    return st;
+}

@@ -1,0 +1,97 @@
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "commands.h"
+#include "common.h"
+
+static zn_status parse_ids(const cli_text *text, const char *path, uint32_t vocab_size,
+                           zn_tokens *tokens, zn_error *err) {
+    tokens->ids = malloc((text->size / 2 + 1) * sizeof *tokens->ids);
+    if (!tokens->ids) return cli_out_of_memory(err);
+    static const char separators[] = " \t\r\n,";
+    const char *at = text->data + strspn(text->data, separators);
+    while (at < text->data + text->size) {
+        char *end;
+        unsigned long long id = strtoull(at, &end, 10);
+        size_t length = strcspn(at, separators);
+        if (!isdigit((unsigned char)*at) || end != at + length || id >= vocab_size)
+            return zn_fail(err, ZN_BAD_FILE,
+                           "%s: '%.*s' is no token id; give numbers from 0 to %u, separated by "
+                           "spaces",
+                           path, length < 40 ? (int)length : 40, at, vocab_size - 1);
+        tokens->ids[tokens->count++] = (int32_t)id;
+        at = end + strspn(end, separators);
+    }
+    if (tokens->count > 0) return ZN_OK;
+    return zn_fail(err, ZN_BAD_FILE, "%s has no token ids; zinc tokenize makes them", path);
+}
+
+static zn_status read_ids(const char *path, uint32_t vocab_size, zn_tokens *tokens, zn_error *err) {
+    cli_text text;
+    zn_status st = cli_read_file(path, &text, err);
+    if (st == ZN_OK) st = parse_ids(&text, path, vocab_size, tokens, err);
+    free(text.data);
+    return st;
+}
+
+typedef struct {
+    FILE *stream;
+    uint32_t vocab_size, n_tokens;
+} sink;
+
+static void write_rows(void *user, uint32_t position, uint32_t n_rows, const float *logits) {
+    const sink *out = user;
+    fwrite(logits, out->vocab_size * sizeof *logits, n_rows, out->stream);
+    zn_progress("Computing logits", position + n_rows, out->n_tokens);
+}
+
+static zn_status write_logits(zn_engine *engine, const zn_tokens *tokens, uint32_t vocab_size,
+                              const char *path, zn_error *err) {
+    sink out = {fopen(path, "wb"), vocab_size, tokens->count};
+    if (!out.stream)
+        return zn_fail(err, ZN_IO, "cannot create %s: %s; check the path", path, strerror(errno));
+    const zn_request request = {
+        .tokens = tokens->ids, .n_tokens = tokens->count, .on_logits = write_rows, .user = &out};
+    zn_status st = zn_engine_start(engine, 0, &request, err);
+    while (st == ZN_OK && zn_engine_busy(engine) && !ferror(out.stream))
+        st = cli_step(engine, 1, err);
+    bool failed = ferror(out.stream);
+    failed |= fclose(out.stream) != 0;
+    if (failed && st == ZN_OK)
+        st = zn_fail(err, ZN_IO, "cannot write %s: %s", path, strerror(errno));
+    return st;
+}
+
+static zn_status run_logits(const cli_args *args, zn_error *err) {
+    const char *ids_path, *out_path;
+    zn_engine_options options = {.all_logits = true, .step_tokens = CLI_DEFAULT_CHUNK};
+    zn_model *model = NULL;
+    zn_engine *engine = NULL;
+    zn_tokens tokens = {0};
+    zn_status st = cli_require(args, "--tokens", &ids_path, err);
+    if (st == ZN_OK) st = cli_require(args, "--out", &out_path, err);
+    if (st == ZN_OK) st = cli_number(args, "--chunk", 1, CLI_MAX_CHUNK, &options.step_tokens, err);
+    if (st == ZN_OK) st = cli_open_model(args, &model, err);
+    if (st == ZN_OK) st = read_ids(ids_path, zn_model_vocab_size(model), &tokens, err);
+    options.min_context = options.context = tokens.count;
+    if (st == ZN_OK) st = zn_engine_open(model, args->settings, &options, &engine, err);
+    if (st == ZN_OK) st = write_logits(engine, &tokens, zn_model_vocab_size(model), out_path, err);
+    zn_engine_close(engine);
+    zn_model_close(model);
+    free(tokens.ids);
+    return st;
+}
+
+const cli_command cli_logits = {
+    .name = "logits",
+    .operands = "[MODEL]",
+    .max_operands = 1,
+    .summary = "Write every position's logits as little-endian f32",
+    .options = (const cli_option[]){{"--tokens", "FILE", "Token ids, separated by spaces"},
+                                    {"--out", "FILE", "Where the logits go"},
+                                    CLI_CHUNK_OPTION,
+                                    {0}},
+    .run = run_logits,
+};
