@@ -1,8 +1,15 @@
-# Script behind zinc_embed.
-set(bytes "")
+# The script behind zinc_embed.
 foreach(path IN LISTS FILES)
+  get_filename_component(name ${path} NAME)
   file(READ ${path} hex HEX)
-  string(REGEX REPLACE "(..)" "'\\\\x\\1'," hex "${hex}")
-  string(APPEND bytes "${hex}\n")
+  string(REGEX REPLACE "(..)" "\\\\x\\1" escaped "${hex}")
+  string(APPEND names "\"${name}\",\n")
+  string(APPEND texts "\"${escaped}\",\n")
 endforeach()
-file(WRITE ${OUTPUT} "const char ${SYMBOL}[] = {\n${bytes}0};\n")
+list(LENGTH FILES count)
+string(SHA256 digest "${names}${texts}")
+file(WRITE ${OUTPUT}
+  "const char *const ${PREFIX}_names[] = {\n${names}};\n"
+  "const char *const ${PREFIX}_texts[] = {\n${texts}};\n"
+  "const int ${PREFIX}_count = ${count};\n"
+  "const char ${PREFIX}_digest[] = \"${digest}\";\n")

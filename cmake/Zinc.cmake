@@ -1,10 +1,18 @@
-# zinc_embed(TARGET SYMBOL FILE...): compiles the files, joined, into TARGET as the
-# NUL-terminated `const char SYMBOL[]`.
-function(zinc_embed target symbol)
-  set(source ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c)
+# zinc_add_module(NAME SOURCE...): the target zinc_NAME, built as backends/libzinc_NAME.so.
+function(zinc_add_module name)
+  add_library(zinc_${name} MODULE ${ARGN})
+  set_target_properties(zinc_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/backends)
+  target_link_libraries(zinc_${name} PRIVATE zinc_abi)
+  install(TARGETS zinc_${name} LIBRARY DESTINATION lib/zinc/backends)
+endfunction()
+
+# zinc_embed(TARGET PREFIX FILE...): compiles text files into TARGET as PREFIX_names[],
+# PREFIX_texts[] and PREFIX_count, with a digest of them all in PREFIX_digest.
+function(zinc_embed target prefix)
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/${prefix}.c)
   add_custom_command(
     OUTPUT ${source}
-    COMMAND ${CMAKE_COMMAND} -DSYMBOL=${symbol} -DOUTPUT=${source} "-DFILES=${ARGN}"
+    COMMAND ${CMAKE_COMMAND} -DPREFIX=${prefix} -DOUTPUT=${source} "-DFILES=${ARGN}"
             -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
     DEPENDS ${ARGN} ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
     VERBATIM)

@@ -1,0 +1,109 @@
+#include "compiler.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* From the build: the files of kernels/cuda_hip, and a digest of them all. */
+extern const char *const zn_cuda_source_names[], *const zn_cuda_source_texts[];
+extern const char zn_cuda_source_digest[];
+extern const int zn_cuda_source_count;
+
+/* Room for the longest names and values of every constant. */
+enum { SOURCE_BYTES = 2048 };
+
+/* The constants, then the kernel's file. It is also the cache key, so its first line has everything
+ * else that the code depends on. */
+static void write_source(const zn_cuda_compiler *c, const zn_gpu_spec *spec, char *source) {
+    int at = snprintf(source, SOURCE_BYTES,
+                      "// sm_%d, NVRTC %d.%d, sources %s\n"
+                      "#define OVERLAP %d\n#define THREADS %u\n#define SHARED_BYTES %u\n",
+                      c->architecture, c->nvrtc.major, c->nvrtc.minor, zn_cuda_source_digest,
+                      c->overlap, spec->threads, spec->shared_bytes);
+    for (uint32_t i = 0; i < spec->n_constants; i++)
+        at += snprintf(source + at, SOURCE_BYTES - at, "#define %s %u\n", spec->constants[i].name,
+                       spec->constants[i].value);
+    snprintf(source + at, SOURCE_BYTES - at, "#include \"%s.cu\"\n", zn_gpu_kernel_name(spec->id));
+}
+
+static void *read_cache(const zn_host *host, const char *key) {
+    uint64_t capacity = 256 << 10, size = 0;
+    for (int attempt = 0; attempt < 2; attempt++, capacity = size) {
+        void *image = malloc(capacity);
+        bool hit = image && host->cache_get(key, image, capacity, &size);
+        if (hit && size <= capacity) return image;
+        free(image);
+        if (!hit) break;
+    }
+    return NULL;
+}
+
+/* The compiler's messages as one line, which the caller frees; NULL without memory. */
+static char *read_log(const zn_nvrtc_api *nvrtc, void *program) {
+    size_t bytes = 0;
+    nvrtc->nvrtcGetProgramLogSize(program, &bytes);
+    char *log = calloc(bytes + 1, 1);
+    if (!log) return NULL;
+    nvrtc->nvrtcGetProgramLog(program, log);
+    for (char *c = strchr(log, '\n'); c; c = strchr(c, '\n')) *c = ' ';
+    return log;
+}
+
+/* Registers and spills, for whoever tunes the kernels. */
+static void log_compiled(const zn_cuda_compiler *c, const zn_gpu_spec *spec, const char *log) {
+    char line[SOURCE_BYTES];
+    int at =
+        snprintf(line, sizeof line, "compiled %s for sm_%d: THREADS=%u SHARED_BYTES=%u",
+                 zn_gpu_kernel_name(spec->id), c->architecture, spec->threads, spec->shared_bytes);
+    for (uint32_t i = 0; i < spec->n_constants; i++)
+        if (spec->constants[i].value)
+            at += snprintf(line + at, sizeof line - at, " %s=%u", spec->constants[i].name,
+                           spec->constants[i].value);
+    const char *usage = strstr(log, "stack frame,");
+    if (usage) snprintf(line + at, sizeof line - at, ";%s", strchr(usage, ',') + 1);
+    c->host->log(ZN_LOG_DEBUG, line);
+}
+
+static zn_status build(const zn_cuda_compiler *c, const zn_gpu_spec *spec, void *program,
+                       void **image, size_t *bytes, zn_error *err) {
+    char architecture[40];
+    snprintf(architecture, sizeof architecture, "--gpu-architecture=sm_%d", c->architecture);
+    const char *options[] = {architecture, "--std=c++17", "--device-as-default-execution-space",
+                             "--disable-warnings", "--ptxas-options=-v"};
+    int status = c->nvrtc.nvrtcCompileProgram(program, sizeof options / sizeof options[0], options);
+    if (status == 0) status = c->nvrtc.nvrtcGetCUBINSize(program, bytes);
+    char *log = read_log(&c->nvrtc, program);
+    if (log && status == 0) *image = malloc(*bytes);
+    zn_status st = ZN_OK;
+    if (*image) {
+        c->nvrtc.nvrtcGetCUBIN(program, *image);
+        log_compiled(c, spec, log);
+    } else if (log && status != 0) {
+        st = zn_fail(err, ZN_FAILED,
+                     "NVRTC %d.%d cannot compile the %s kernel for sm_%d; install a newer CUDA "
+                     "toolkit, or report this: %.800s",
+                     c->nvrtc.major, c->nvrtc.minor, zn_gpu_kernel_name(spec->id), c->architecture,
+                     log);
+    } else {
+        st = zn_module_out_of_memory(err);
+    }
+    free(log);
+    return st;
+}
+
+zn_status zn_cuda_compile(const zn_cuda_compiler *c, const zn_gpu_spec *spec, void **image,
+                          zn_error *err) {
+    char source[SOURCE_BYTES];
+    write_source(c, spec, source);
+    *image = read_cache(c->host, source);
+    if (*image) return ZN_OK;
+
+    void *program = NULL;
+    if (c->nvrtc.nvrtcCreateProgram(&program, source, "specialised.cu", zn_cuda_source_count,
+                                    zn_cuda_source_texts, zn_cuda_source_names) != 0)
+        return zn_module_out_of_memory(err);
+    size_t bytes = 0;
+    zn_status st = build(c, spec, program, image, &bytes, err);
+    c->nvrtc.nvrtcDestroyProgram(&program);
+    if (st == ZN_OK) c->host->cache_put(source, *image, bytes);
+    return st;
+}

@@ -1,0 +1,90 @@
+/* claim.c: which nodes the GPU kernels cover. */
+#include "device.h"
+#include "lower.h"
+
+/* A kernel holds a head in registers and a row's chunk summaries in shared memory; rows are
+ * numbered by a 16-bit grid axis. */
+enum { MAX_HEAD_DIM = 256, MAX_VOCABULARY = 1 << 20, MAX_ROWS = 32768, MAX_COLUMNS = 1 << 18 };
+
+static const zn_op_support supported[] = {
+    {.op = ZN_OP_EMBED, .max_inputs = 2, .max_outputs = 1},
+    {.op = ZN_OP_GATHER_ROWS, .max_inputs = 2, .max_outputs = 1},
+    {.op = ZN_OP_FEED, .max_inputs = 2, .max_outputs = 1},
+    {.op = ZN_OP_ADD, .max_inputs = 2, .max_outputs = 1},
+    {.op = ZN_OP_GLU,
+     .max_inputs = 2,
+     .max_outputs = 1,
+     .attrs = ZN_BIT(ZN_ATTR_ACTIVATION),
+     .activations = ZN_BIT(ZN_ACT_SILU)},
+    {.op = ZN_OP_NORM,
+     .max_inputs = 2,
+     .max_outputs = 1,
+     .attrs = ZN_BIT(ZN_ATTR_EPSILON) | ZN_BIT(ZN_ATTR_HEAD_DIM)},
+    {.op = ZN_OP_ROPE,
+     .max_inputs = 3,
+     .max_outputs = 1,
+     .attrs = ZN_BIT(ZN_ATTR_HEAD_DIM) | ZN_BIT(ZN_ATTR_PAIRING) | ZN_BIT(ZN_ATTR_SCALE),
+     .pairings = ZN_BIT(ZN_PAIR_HALVES) | ZN_BIT(ZN_PAIR_ADJACENT)},
+    {.op = ZN_OP_MATMUL, .max_inputs = 3, .max_outputs = 1},
+    {.op = ZN_OP_KV_WRITE, .max_inputs = 3, .max_outputs = 2},
+    {.op = ZN_OP_ATTENTION, .max_inputs = 6, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_SCALE)},
+    {.op = ZN_OP_SAMPLE, .max_inputs = 5, .max_outputs = 1},
+};
+
+static bool claim_head(uint32_t width, zn_verdict *verdict) {
+    if (width % 2 == 0 && width <= MAX_HEAD_DIM) return true;
+    return zn_decline(verdict, "heads of %u are odd or wider than %d", width, MAX_HEAD_DIM);
+}
+
+static bool claim_caches(const zn_graph *graph, const uint32_t *caches, zn_verdict *verdict) {
+    const zn_value_desc *k = graph->values[caches[0]], *v = graph->values[caches[1]];
+    const zn_state_group *group = graph->groups[k->group];
+    if (k->type != ZN_F16 || v->type != ZN_F16)
+        return zn_decline(verdict, "the KV type is not f16");
+    if (k->columns != v->columns || k->rows != v->rows || k->group != v->group)
+        return zn_decline(verdict, "K and V differ in shape");
+    if (group->kind != ZN_STATE_PAGED || group->page_length % ZN_GPU_PAGE_MULTIPLE)
+        return zn_decline(verdict, "pages are not a multiple of %d long", ZN_GPU_PAGE_MULTIPLE);
+    return claim_head(k->columns, verdict);
+}
+
+static bool claim_operands(const zn_graph *graph, const zn_node *node, zn_verdict *verdict) {
+    uint32_t matrix = node->op == ZN_OP_EMBED ? 0 : node->op == ZN_OP_MATMUL ? 1 : ZN_NONE;
+    for (uint32_t i = 0; i < node->n_inputs; i++) {
+        if (node->inputs[i] == ZN_NONE) continue;
+        const zn_value_desc *v = graph->values[node->inputs[i]];
+        if (v->kind == ZN_VALUE_WEIGHT &&
+            !(i == matrix ? !!zn_gpu_format_of(v->type) : v->type == ZN_F32))
+            return zn_decline(verdict, "there is no kernel for weight type %u", v->type);
+        if (i == matrix && v->columns > MAX_COLUMNS)
+            return zn_decline(verdict, "rows are longer than %d", MAX_COLUMNS);
+    }
+    if (graph->values[zn_gpu_row_value(graph, node)]->rows <= MAX_ROWS) return true;
+    return zn_decline(verdict, "a step has more than %d rows", MAX_ROWS);
+}
+
+static bool claim(const zn_graph *graph, const zn_node *node, zn_verdict *verdict) {
+    if (!zn_claim_node(graph, node, supported, ZN_COUNT(supported), verdict)) return false;
+    if (!claim_operands(graph, node, verdict)) return false;
+    uint32_t columns = graph->values[node->inputs[0]]->columns;
+    switch (node->op) {
+    case ZN_OP_ROPE:
+        return claim_head((uint32_t)zn_node_attr(node, ZN_ATTR_HEAD_DIM, columns), verdict);
+    case ZN_OP_KV_WRITE: return claim_caches(graph, node->outputs, verdict);
+    case ZN_OP_ATTENTION:
+        if (zn_node_attr(node, ZN_ATTR_SCALE, 1) > 0)
+            return claim_caches(graph, node->inputs + 1, verdict);
+        return zn_decline(verdict, "the scale is not positive");
+    case ZN_OP_SAMPLE:
+        return columns <= MAX_VOCABULARY ||
+               zn_decline(verdict, "the vocabulary is larger than %d", MAX_VOCABULARY);
+    default: return true;
+    }
+}
+
+zn_status zn_gpu_graph_claim(zn_device *device, const zn_graph *graph, zn_verdict *verdicts,
+                             zn_error *err) {
+    (void)device, (void)err;
+    for (uint32_t i = 0; i < graph->n_nodes; i++) claim(graph, graph->nodes[i], &verdicts[i]);
+    return ZN_OK;
+}

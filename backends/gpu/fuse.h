@@ -1,0 +1,61 @@
+/* fuse.h: turns a segment's nodes into fewer, larger ops, by dataflow alone. Operands are indices
+ * of the graph's values, or ZN_NONE. */
+#ifndef ZN_GPU_FUSE_H
+#define ZN_GPU_FUSE_H
+
+#include "zinc_gpu.h"
+
+enum { ZN_GPU_MAX_PARTS = 3, ZN_GPU_MAX_OPERANDS = 16 };
+
+typedef struct zn_gpu_norm {
+    bool present;
+    uint32_t weight;
+    float epsilon;
+} zn_gpu_norm;
+
+/* [NORM,] MATMULs of one input, then a GLU of two of them or an ADD to one. */
+typedef struct zn_gpu_projection {
+    uint32_t x;
+    zn_gpu_norm norm;
+    uint32_t n_parts;
+    struct {
+        uint32_t weight, bias, out;
+    } parts[ZN_GPU_MAX_PARTS];
+    uint32_t up_weight, up_bias; /* for a GLU; the only part is then the gate */
+    uint32_t residual;
+} zn_gpu_projection;
+
+/* [NORM and] ROPE of q and of k, KV_WRITE and ATTENTION; or one of the last three alone. */
+typedef struct zn_gpu_attention {
+    uint32_t head_dim;
+    uint32_t q, k, v; /* without a KV_WRITE there is no k or v; with it alone, no q */
+    zn_gpu_norm q_norm, k_norm;
+    uint32_t frequencies, positions, pairing;
+    float magnitude;
+    uint32_t slots, k_cache, v_cache;
+    uint32_t spans, pages; /* without an ATTENTION there are none, and `out` is the rotated q */
+    float scale;
+    uint32_t out;
+} zn_gpu_attention;
+
+typedef struct zn_gpu_op {
+    enum { ZN_GPU_OP_NODE = 1, ZN_GPU_OP_PROJECTION, ZN_GPU_OP_ATTENTION } kind;
+    uint32_t dim; /* the dimension of its rows */
+    union {
+        const zn_node *node;
+        zn_gpu_projection projection;
+        zn_gpu_attention attention;
+    };
+} zn_gpu_op;
+
+/* `ops` has room for one op a node. With `fuse` false, that is what it gets. */
+zn_status zn_gpu_fuse(const zn_graph *graph, const zn_segment *segment, const bool *carried,
+                      bool fuse, zn_gpu_op *ops, uint32_t *n_ops, zn_error *err);
+
+/* Lists what the op reads or writes, its matrices aside, and returns how many. */
+uint32_t zn_gpu_op_operands(const zn_gpu_op *op, uint32_t operands[ZN_GPU_MAX_OPERANDS]);
+
+/* The operand whose rows are the node's rows. */
+uint32_t zn_gpu_row_value(const zn_graph *graph, const zn_node *node);
+
+#endif

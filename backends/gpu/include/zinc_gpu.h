@@ -1,0 +1,132 @@
+/* zinc_gpu.h: the GPU library. It implements the module ABI over a driver table, so that fusion,
+ * memory layout, launch geometry, recording and queueing are written once for every GPU API.
+ * It is linked into each module and is private to this tree: it may change freely.
+ * Threads: as the module ABI, except where a driver function says otherwise. */
+#ifndef ZINC_GPU_H
+#define ZINC_GPU_H
+
+#include "backend_common.h"
+
+/* A device address. 0 is null. */
+typedef uint64_t zn_gpu_address;
+
+/* The kernels that a driver supplies. Their sources say what their constants and arguments mean. */
+#define ZN_GPU_KERNELS(X)                   \
+    X(REPACK, repack)                       \
+    X(EMBED, embed)                         \
+    X(FEED, feed)                           \
+    X(ELEMENTWISE, elementwise)             \
+    X(NORM, norm_runs)                      \
+    X(PACK, pack)                           \
+    X(MATVEC, matvec)                       \
+    X(GEMM, gemm)                           \
+    X(HEADS, heads)                         \
+    X(ATTENTION_DECODE, attention_decode)   \
+    X(ATTENTION_PREFILL, attention_prefill) \
+    X(SAMPLE_SCAN, sample_scan)             \
+    X(SAMPLE_DRAW, sample_draw)
+
+#define ZN_GPU_KERNEL_ID(id, name) ZN_GPU_##id,
+typedef enum zn_gpu_kernel_id { ZN_GPU_KERNELS(ZN_GPU_KERNEL_ID) } zn_gpu_kernel_id;
+
+enum { ZN_GPU_MAX_CONSTANTS = 28, ZN_GPU_MAX_ARGUMENTS = 20 };
+
+/* What a module reports as its page_multiple: attention reads this many positions at a time. */
+enum { ZN_GPU_PAGE_MULTIPLE = 64 };
+
+typedef struct zn_gpu_constant {
+    const char *name; /* a literal */
+    uint32_t value;
+} zn_gpu_constant;
+
+/* One specialisation of a kernel: never on a layer, a position or an address. */
+typedef struct zn_gpu_spec {
+    zn_gpu_kernel_id id;
+    uint32_t threads, shared_bytes, n_constants;
+    zn_gpu_constant constants[ZN_GPU_MAX_CONSTANTS];
+} zn_gpu_spec;
+
+/* The driver defines these. */
+typedef struct zn_gpu_context zn_gpu_context;
+typedef struct zn_gpu_kernel zn_gpu_kernel;
+typedef struct zn_gpu_recording zn_gpu_recording;
+typedef struct zn_gpu_fence zn_gpu_fence;
+
+typedef struct zn_gpu_launch {
+    zn_gpu_spec spec;
+    zn_gpu_kernel *kernel; /* compiled from spec */
+    uint32_t grid[3];
+    bool may_overlap; /* may start before the previous launch ends; it waits for that by itself */
+    uint32_t n_arguments;
+    uint64_t arguments[ZN_GPU_MAX_ARGUMENTS]; /* an address, or 32 bits in the low half */
+} zn_gpu_launch;
+
+typedef struct zn_gpu_limits {
+    uint32_t processors;
+    uint32_t block_shared_bytes; /* the most that one block may have */
+    uint32_t half_shared_bytes;  /* the most at which two blocks fit on a processor */
+    bool overlaps;               /* honours may_overlap */
+} zn_gpu_limits;
+
+/* Work goes into one in-order queue. The library uses host memory from allocate_host alone. */
+typedef struct zn_gpu_driver {
+    void (*close)(zn_gpu_context *);
+    zn_status (*memory)(zn_gpu_context *, uint64_t *free_bytes, uint64_t *total, zn_error *);
+
+    zn_status (*allocate)(zn_gpu_context *, uint64_t bytes, zn_gpu_address *, zn_error *);
+    void (*release)(zn_gpu_context *, zn_gpu_address);
+    zn_status (*allocate_host)(zn_gpu_context *, uint64_t bytes, void **, zn_error *);
+    void (*release_host)(zn_gpu_context *, void *);
+
+    /* Called from several threads at once. */
+    zn_status (*compile)(zn_gpu_context *, const zn_gpu_spec *, zn_gpu_kernel **, zn_error *);
+    void (*release_kernel)(zn_gpu_context *, zn_gpu_kernel *);
+
+    zn_status (*upload)(zn_gpu_context *, zn_gpu_address dst, const void *src, uint64_t bytes,
+                        zn_error *);
+    zn_status (*download)(zn_gpu_context *, void *dst, zn_gpu_address src, uint64_t bytes,
+                          zn_error *);
+    zn_status (*copy)(zn_gpu_context *, zn_gpu_address dst, zn_gpu_address src, uint64_t bytes,
+                      zn_error *);
+    zn_status (*zero)(zn_gpu_context *, zn_gpu_address dst, uint64_t bytes, zn_error *);
+    zn_status (*launch)(zn_gpu_context *, const zn_gpu_launch *, zn_error *);
+
+    zn_status (*record)(zn_gpu_context *, const zn_gpu_launch *, size_t n, zn_gpu_recording **,
+                        zn_error *);
+    zn_status (*replay)(zn_gpu_context *, zn_gpu_recording *, zn_error *);
+    void (*release_recording)(zn_gpu_context *, zn_gpu_recording *);
+
+    zn_status (*create_fence)(zn_gpu_context *, zn_gpu_fence **, zn_error *);
+    zn_status (*signal)(zn_gpu_context *, zn_gpu_fence *, zn_error *);
+    /* ZN_OK, ZN_TIMEOUT or ZN_DEVICE_LOST. */
+    zn_status (*await)(zn_gpu_context *, zn_gpu_fence *, uint64_t timeout_ns, zn_error *);
+    void (*release_fence)(zn_gpu_context *, zn_gpu_fence *);
+} zn_gpu_driver;
+
+/* Choices that change speed and never results, rounding aside. */
+typedef struct zn_gpu_tuning {
+    uint32_t fuse;             /* 0 runs every op by itself */
+    uint32_t matvec_tokens;    /* the most tokens that the matrix-vector kernel takes */
+    uint32_t matvec_warps;     /* in a block, where their rings fit */
+    uint32_t matvec_ring_kib;  /* the most weights that a block keeps in flight */
+    uint32_t gemm_shape;       /* a row of the table of shapes, from 1; 0 picks by estimate */
+    uint32_t gemm_stages;      /* the most */
+    uint32_t attention_blocks; /* for each processor, when positions are shared out */
+} zn_gpu_tuning;
+
+zn_gpu_tuning zn_gpu_default_tuning(void);
+/* Applies an option's value of the form NAME=NUMBER,NAME=NUMBER. */
+zn_status zn_gpu_parse_tuning(const char *module, const char *text, zn_gpu_tuning *tuning,
+                              zn_error *err);
+
+/* For a module's device_open. The device owns the context, and closes it on failure too. */
+zn_status zn_gpu_device_create(const zn_host *host, const zn_gpu_driver *driver,
+                               zn_gpu_context *context, const zn_gpu_limits *limits,
+                               const zn_gpu_tuning *tuning, zn_device **out, zn_error *err);
+
+/* Fills every function of the table but device_info and device_open. */
+void zn_gpu_fill_module(zn_module *module);
+
+const char *zn_gpu_kernel_name(zn_gpu_kernel_id id);
+
+#endif

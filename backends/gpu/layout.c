@@ -1,0 +1,158 @@
+/* layout.c: decides where a program's weights, activations and state lie. Touches no device. */
+#include <stdlib.h>
+
+#include "lower.h"
+
+static uint64_t activation_bytes(const zn_value_desc *v) {
+    return (uint64_t)v->rows * v->columns * sizeof(float);
+}
+
+uint64_t zn_gpu_state_page_bytes(const zn_graph *graph, uint32_t value) {
+    const zn_value_desc *v = graph->values[value];
+    return (uint64_t)graph->groups[v->group]->page_length * v->rows *
+           zn_gpu_padded_head(v->columns) * sizeof(uint16_t);
+}
+
+zn_gpu_address zn_gpu_state_address(const zn_program *program, uint32_t value) {
+    const zn_gpu_group *group = &program->groups[program->graph->values[value]->group];
+    return group->base + program->state_offsets[value] * group->pages;
+}
+
+static zn_status place_matrices(zn_program *p, const zn_gpu_op *op, zn_error *err) {
+    if (op->kind == ZN_GPU_OP_NODE && op->node->op == ZN_OP_EMBED)
+        return zn_gpu_weights_add(&p->weights, p->graph, op->node->inputs[0], ZN_NONE, true, err);
+    zn_status st = ZN_OK;
+    const zn_gpu_projection *projection = &op->projection;
+    for (uint32_t i = 0; op->kind == ZN_GPU_OP_PROJECTION && st == ZN_OK && i < projection->n_parts;
+         i++)
+        st = zn_gpu_weights_add(&p->weights, p->graph, projection->parts[i].weight,
+                                projection->up_weight, true, err);
+    return st;
+}
+
+/* Places the op's weights and state, and extends the lives of its activations to `step`. */
+static zn_status place_operands(zn_program *p, const zn_gpu_op *op, uint32_t step,
+                                zn_arena_item *lives, zn_error *err) {
+    uint32_t operands[ZN_GPU_MAX_OPERANDS], n = zn_gpu_op_operands(op, operands);
+    zn_status st = place_matrices(p, op, err);
+    for (uint32_t i = 0; st == ZN_OK && i < n; i++) {
+        uint32_t value = operands[i];
+        const zn_value_desc *v = p->graph->values[value];
+        if (v->kind == ZN_VALUE_WEIGHT) {
+            st = zn_gpu_weights_add(&p->weights, p->graph, value, ZN_NONE, false, err);
+        } else if (v->kind == ZN_VALUE_ACTIVATION) {
+            if (!lives[value].bytes)
+                lives[value] = (zn_arena_item){.bytes = activation_bytes(v), .first_step = step};
+            lives[value].last_step = step;
+        } else if (p->state_offsets[value] == UINT64_MAX) {
+            p->state_offsets[value] = zn_gpu_reserve(&p->groups[v->group].page_bytes,
+                                                     zn_gpu_state_page_bytes(p->graph, value));
+        }
+    }
+    return st;
+}
+
+/* The smallest come first, so that one short copy usually carries them all. Returns their end. */
+static uint64_t place_inputs(const zn_graph *graph, zn_gpu_segment *s) {
+    const uint32_t *inputs = s->desc->inputs;
+    uint32_t *order = s->inputs_by_offset;
+    for (uint32_t i = 0; i < s->desc->n_inputs; i++) {
+        uint64_t bytes = activation_bytes(graph->values[inputs[i]]);
+        uint32_t at = i;
+        for (; at > 0 && activation_bytes(graph->values[inputs[order[at - 1]]]) > bytes; at--)
+            order[at] = order[at - 1];
+        order[at] = i;
+    }
+    uint64_t end = 0;
+    zn_gpu_reserve(&end, graph->n_dims * sizeof(uint32_t));
+    for (uint32_t i = 0; i < s->desc->n_inputs; i++) {
+        uint32_t value = inputs[order[i]];
+        s->offsets[value] = zn_gpu_reserve(&end, activation_bytes(graph->values[value]));
+    }
+    return end;
+}
+
+/* Temporaries share memory by their lives. Afterwards only carried values have offset 0. */
+static zn_status place_activations(zn_program *p, zn_gpu_segment *s, const bool *carried,
+                                   zn_arena_item *lives, zn_error *err) {
+    for (uint32_t i = 0; i < s->desc->n_outputs; i++)
+        lives[s->desc->outputs[i]].last_step = s->n_ops;
+    uint64_t inputs_end = place_inputs(p->graph, s), arena_bytes = 0;
+    for (uint32_t v = 0; v < p->graph->n_values; v++)
+        if (carried[v] || s->offsets[v]) lives[v].bytes = 0;
+    zn_status st = zn_arena_plan(lives, p->graph->n_values, ZN_GPU_ALIGNMENT, &arena_bytes, err);
+    for (uint32_t v = 0; v < p->graph->n_values; v++)
+        if (lives[v].bytes) s->offsets[v] = inputs_end + lives[v].offset;
+    p->scratch_bytes =
+        zn_max(p->scratch_bytes, zn_round_up(inputs_end + arena_bytes, ZN_GPU_ALIGNMENT));
+    return st;
+}
+
+static void describe_segment(const zn_graph *graph, zn_gpu_segment *s) {
+    for (uint32_t i = 0; i < s->desc->n_nodes; i++) {
+        const zn_node *node = graph->nodes[s->desc->nodes[i]];
+        for (uint32_t j = 0; j < node->n_outputs; j++) s->produces[node->outputs[j]] = true;
+    }
+    for (uint32_t dim = 0; dim < graph->n_dims; dim++) s->keyed_with[dim] = ZN_NONE;
+    for (const zn_gpu_op *op = s->ops; op < s->ops + s->n_ops; op++) {
+        if (s->keyed_with[op->dim] == ZN_NONE) s->keyed_with[op->dim] = op->dim;
+        if (op->kind == ZN_GPU_OP_ATTENTION && op->attention.spans != ZN_NONE)
+            s->keyed_with[graph->values[op->attention.spans]->dim] = op->dim;
+    }
+}
+
+static zn_status lay_out_segment(zn_program *p, zn_gpu_segment *s, const bool *carried,
+                                 zn_error *err) {
+    const zn_graph *graph = p->graph;
+    s->ops = calloc(s->desc->n_nodes + 1, sizeof *s->ops);
+    s->offsets = calloc(graph->n_values + 1, sizeof *s->offsets);
+    s->inputs_by_offset = calloc(s->desc->n_inputs + 1, sizeof *s->inputs_by_offset);
+    s->produces = calloc(graph->n_values + 1, sizeof *s->produces);
+    s->keyed_with = calloc(graph->n_dims + 1, sizeof *s->keyed_with);
+    zn_arena_item *lives = calloc(graph->n_values + 1, sizeof *lives);
+    bool allocated =
+        s->ops && s->offsets && s->inputs_by_offset && s->produces && s->keyed_with && lives;
+
+    zn_status st = allocated ? ZN_OK : zn_module_out_of_memory(err);
+    if (st == ZN_OK)
+        st = zn_gpu_fuse(graph, s->desc, carried, p->device->tuning.fuse, s->ops, &s->n_ops, err);
+    for (uint32_t i = 0; st == ZN_OK && i < s->n_ops; i++)
+        st = place_operands(p, &s->ops[i], i, lives, err);
+    if (st == ZN_OK) st = place_activations(p, s, carried, lives, err);
+    if (st == ZN_OK) describe_segment(graph, s);
+    free(lives);
+    return st;
+}
+
+static void place_carried(zn_program *p, const bool *carried) {
+    for (uint32_t v = 0; v < p->graph->n_values; v++) {
+        if (!carried[v]) continue;
+        uint64_t offset = zn_gpu_reserve(&p->scratch_bytes, activation_bytes(p->graph->values[v]));
+        for (uint32_t i = 0; i < p->n_segments; i++)
+            if (!p->segments[i].offsets[v]) p->segments[i].offsets[v] = offset;
+    }
+}
+
+zn_status zn_gpu_lay_out(zn_program *p, const zn_program_desc *desc, zn_error *err) {
+    const zn_graph *graph = p->graph = desc->graph;
+    p->segments = calloc(desc->n_segments + 1, sizeof *p->segments);
+    p->groups = calloc(graph->n_groups + 1, sizeof *p->groups);
+    p->state_offsets = calloc(graph->n_values + 1, sizeof *p->state_offsets);
+    bool *carried = calloc(graph->n_values + 1, sizeof *carried);
+    zn_status st = p->segments && p->groups && p->state_offsets && carried
+                       ? zn_find_carried(desc, carried, err)
+                       : zn_module_out_of_memory(err);
+    for (uint32_t v = 0; st == ZN_OK && v < graph->n_values; v++) p->state_offsets[v] = UINT64_MAX;
+    while (st == ZN_OK && p->n_segments < desc->n_segments) {
+        zn_gpu_segment *s = &p->segments[p->n_segments];
+        s->desc = desc->segments[p->n_segments++];
+        st = lay_out_segment(p, s, carried, err);
+    }
+    if (st == ZN_OK) {
+        place_carried(p, carried);
+        p->counters_offset = zn_gpu_reserve(&p->scratch_bytes, ZN_GPU_COUNTERS * sizeof(uint32_t));
+        p->workspace_offset = p->scratch_bytes;
+    }
+    free(carried);
+    return st;
+}

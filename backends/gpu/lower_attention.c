@@ -1,0 +1,138 @@
+/* lower_attention.c: chooses the kernels for head transforms, cache writes and attention. */
+#include "lower.h"
+
+enum {
+    HEADS_WARPS = 4,
+    HEADS_BATCH = 4,
+    DECODE_WARPS = 8,
+    DECODE_HEADS = 8, /* the columns of one matrix instruction */
+    DECODE_ROWS = 4,  /* above this, rows of one span should share their reads of the cache */
+    MAX_DECODE_SHARES = 32,
+    PREFILL_WARPS = 4,
+    PREFILL_POSITIONS = ZN_GPU_PAGE_MULTIPLE,
+    MAX_PREFILL_SHARES = 16,
+};
+
+typedef struct problem {
+    const zn_gpu_op *op;
+    uint32_t rows, q_heads, kv_heads, padded;
+    uint32_t blocks; /* how many it takes to fill the chip */
+} problem;
+
+/* The constants and parameters of heads.cuh. Without `transforms`, q is ready to use. */
+static void describe_heads(const zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p,
+                           bool transforms, zn_gpu_address q) {
+    const zn_gpu_attention *a = &p->op->attention;
+    const zn_graph *graph = l->program->graph;
+    bool rotates = transforms && a->frequencies != ZN_NONE;
+    uint32_t group = a->k_cache == ZN_NONE ? ZN_NONE : zn_gpu_value(l, a->k_cache)->group;
+    zn_gpu_constant_add(launch, "HEAD_DIM", a->head_dim);
+    zn_gpu_constant_add(launch, "Q_HEADS", p->q_heads);
+    zn_gpu_constant_add(launch, "KV_HEADS", p->kv_heads);
+    zn_gpu_constant_add(launch, "PAGE_LENGTH",
+                        group == ZN_NONE ? 1 : graph->groups[group]->page_length);
+    zn_gpu_constant_add(launch, "Q_NORM", transforms && a->q_norm.present);
+    zn_gpu_constant_add(launch, "K_NORM", transforms && a->k_norm.present);
+    zn_gpu_constant_add(launch, "ROTATED",
+                        rotates ? 2 * zn_gpu_value(l, a->frequencies)->columns : 0);
+    zn_gpu_constant_add(launch, "ADJACENT", rotates && a->pairing == ZN_PAIR_ADJACENT);
+    zn_gpu_argument(launch, q);
+    zn_gpu_value_argument(l, launch, a->k);
+    zn_gpu_value_argument(l, launch, a->v);
+    zn_gpu_value_argument(l, launch, a->q_norm.weight);
+    zn_gpu_value_argument(l, launch, a->k_norm.weight);
+    zn_gpu_float_argument(launch, a->q_norm.present ? a->q_norm.epsilon : a->k_norm.epsilon);
+    zn_gpu_value_argument(l, launch, a->frequencies);
+    zn_gpu_float_argument(launch, a->magnitude);
+    zn_gpu_early_argument(l, launch, a->positions);
+    zn_gpu_early_argument(l, launch, a->slots);
+    zn_gpu_value_argument(l, launch, a->k_cache);
+    zn_gpu_value_argument(l, launch, a->v_cache);
+}
+
+/* The parameters of attention.cuh. The workspace is the same for any rows and spans, since blocks
+ * share positions only while they do not fill the chip. */
+static void describe_attention(zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p,
+                               uint64_t partial_bytes) {
+    const zn_gpu_attention *a = &p->op->attention;
+    zn_gpu_argument(launch, zn_gpu_dim_address(l, zn_gpu_value(l, a->spans)->dim));
+    zn_gpu_early_argument(l, launch, a->spans);
+    zn_gpu_early_argument(l, launch, a->pages);
+    zn_gpu_float_argument(launch, a->scale);
+    zn_gpu_value_argument(l, launch, a->out);
+    zn_gpu_argument(launch, zn_gpu_workspace(l, p->blocks * partial_bytes));
+    zn_gpu_argument(launch, zn_gpu_counters(l));
+}
+
+static void lower_heads(zn_gpu_lowering *l, problem p, zn_gpu_address q_out) {
+    const zn_gpu_attention *a = &p.op->attention;
+    if (a->frequencies == ZN_NONE) p.q_heads = 0;
+    zn_gpu_launch *launch = zn_gpu_emit(l, p.op, ZN_GPU_HEADS, 32 * HEADS_WARPS);
+    describe_heads(l, launch, &p, true, zn_gpu_address_of(l, a->q));
+    zn_gpu_constant_add(launch, "BATCH", HEADS_BATCH);
+    zn_gpu_argument(launch, q_out);
+    uint64_t warps = zn_ceil_div(p.q_heads, HEADS_BATCH) + 2 * zn_ceil_div(p.kv_heads, HEADS_BATCH);
+    zn_gpu_grid(launch, p.rows, zn_ceil_div(warps, HEADS_WARPS), 1);
+}
+
+static uint32_t choose_shares(const problem *p, uint64_t jobs, uint32_t most) {
+    return (uint32_t)zn_max(1, zn_min(p->blocks / jobs, most));
+}
+
+static void lower_decode(zn_gpu_lowering *l, const problem *p, bool fused, zn_gpu_address q) {
+    uint32_t group = p->q_heads / p->kv_heads, heads = (uint32_t)zn_min(group, DECODE_HEADS);
+    uint32_t partial_bytes = heads * (p->padded + 4) * sizeof(float);
+    uint64_t jobs_a_row = p->kv_heads * zn_ceil_div(group, heads);
+    zn_gpu_launch *launch = zn_gpu_emit(l, p->op, ZN_GPU_ATTENTION_DECODE, 32 * DECODE_WARPS);
+    launch->spec.shared_bytes = DECODE_WARPS * partial_bytes + (heads + 2) * (p->padded + 32) * 2;
+    describe_heads(l, launch, p, fused, q);
+    describe_attention(l, launch, p, partial_bytes);
+    zn_gpu_constant_add(launch, "HEADS", heads);
+    zn_gpu_constant_add(launch, "FUSED", fused);
+    zn_gpu_grid(launch, choose_shares(p, jobs_a_row * p->rows, MAX_DECODE_SHARES), jobs_a_row,
+                p->rows);
+}
+
+static void lower_prefill(zn_gpu_lowering *l, const problem *p, uint64_t spans, zn_gpu_address q) {
+    uint32_t tiles = p->padded <= 128 ? 2 : 1, queries = PREFILL_WARPS * tiles * 16;
+    uint64_t runs =
+        ((uint64_t)p->rows * (p->q_heads / p->kv_heads) + spans * (queries - 1)) / queries;
+    uint32_t shared_bytes = (queries + 2 * PREFILL_POSITIONS) * (p->padded + 8) * 2;
+    uint32_t shares = choose_shares(p, runs * p->kv_heads, MAX_PREFILL_SHARES);
+    /* Joining needs a few more bytes, which the widest heads may leave no room for. */
+    if (shared_bytes >= l->program->device->limits.block_shared_bytes) shares = 1;
+    zn_gpu_launch *launch = zn_gpu_emit(l, p->op, ZN_GPU_ATTENTION_PREFILL, 32 * PREFILL_WARPS);
+    launch->spec.shared_bytes = shared_bytes;
+    describe_heads(l, launch, p, false, q);
+    describe_attention(l, launch, p, (uint64_t)queries * (p->padded + 8) * sizeof(float));
+    zn_gpu_constant_add(launch, "TILES", tiles);
+    zn_gpu_constant_add(launch, "SHARED_OUT", shares > 1);
+    zn_gpu_grid(launch, p->kv_heads, runs, shares);
+}
+
+void zn_gpu_lower_attention(zn_gpu_lowering *l, const zn_gpu_op *op) {
+    const zn_gpu_attention *a = &op->attention;
+    const zn_device *device = l->program->device;
+    problem p = {.op = op,
+                 .rows = zn_gpu_rows(l, op->dim),
+                 .q_heads = a->q == ZN_NONE ? 0 : zn_gpu_value(l, a->q)->columns / a->head_dim,
+                 .kv_heads = a->k_cache == ZN_NONE ? 0 : zn_gpu_value(l, a->k_cache)->rows,
+                 .padded = zn_gpu_padded_head(a->head_dim),
+                 .blocks = device->limits.processors * device->tuning.attention_blocks};
+    if (a->spans == ZN_NONE) {
+        lower_heads(l, p, zn_gpu_address_of(l, a->out));
+        return;
+    }
+    uint32_t span_dim = zn_gpu_value(l, a->spans)->dim;
+    bool single_rows = l->dims[span_dim] == l->dims[op->dim], writes = a->k != ZN_NONE;
+    zn_gpu_address q = zn_gpu_address_of(l, a->q);
+    if (writes && !single_rows) {
+        if (a->frequencies != ZN_NONE)
+            q = zn_gpu_workspace(l, (uint64_t)p.rows * p.q_heads * a->head_dim * sizeof(float));
+        lower_heads(l, p, q);
+    }
+    if (single_rows || l->dims[op->dim] <= DECODE_ROWS)
+        lower_decode(l, &p, writes && single_rows, q);
+    else
+        lower_prefill(l, &p, zn_gpu_rows(l, span_dim), q);
+}

@@ -1,0 +1,32 @@
+#include "parallel.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+enum { MAX_THREADS = 16 };
+
+typedef struct job {
+    size_t n;
+    atomic_size_t next;
+    void (*work)(void *context, size_t i);
+    void *context;
+} job;
+
+static void *take_work(void *argument) {
+    job *j = argument;
+    for (size_t i = j->next++; i < j->n; i = j->next++) j->work(j->context, i);
+    return NULL;
+}
+
+void zn_gpu_parallel(size_t n, void (*work)(void *context, size_t i), void *context) {
+    job j = {.n = n, .work = work, .context = context};
+    long cores = n > 1 ? sysconf(_SC_NPROCESSORS_ONLN) : 1;
+    pthread_t others[MAX_THREADS - 1];
+    long started = 0;
+    while (started + 1 < MAX_THREADS && started + 1 < cores && started + 1 < (long)n &&
+           pthread_create(&others[started], NULL, take_work, &j) == 0)
+        started++;
+    take_work(&j);
+    while (started > 0) pthread_join(others[--started], NULL);
+}

@@ -1,0 +1,11 @@
+/* parallel.h: spreads slow loading work, compiling and copying, over short-lived threads. */
+#ifndef ZN_GPU_PARALLEL_H
+#define ZN_GPU_PARALLEL_H
+
+#include <stddef.h>
+
+/* Calls work(context, i) for each i below n, and returns when all are done. The caller is one of
+ * the threads, and does everything if no other can start. */
+void zn_gpu_parallel(size_t n, void (*work)(void *context, size_t i), void *context);
+
+#endif

@@ -1,0 +1,150 @@
+#include "plan.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "lower.h"
+
+typedef struct zn_gpu_plan {
+    struct zn_gpu_plan *next;
+    zn_gpu_recording *recording;
+    uint32_t dims[]; /* of the run that it was made for */
+} plan;
+
+static zn_gpu_launch *allocate_launches(size_t n_ops) {
+    return malloc((n_ops * ZN_GPU_MAX_LAUNCHES_AN_OP + 1) * sizeof(zn_gpu_launch));
+}
+
+/* Dimensions for a run of up to `rows` of everything, in one span or in as many as may be. */
+static void typical_dims(const zn_graph *graph, const zn_gpu_segment *s, uint32_t rows,
+                         bool one_span, uint32_t *dims) {
+    for (uint32_t d = 0; d < graph->n_dims; d++) {
+        bool spans = s->keyed_with[d] != ZN_NONE && s->keyed_with[d] != d;
+        dims[d] = spans && one_span ? 1 : (uint32_t)zn_min(rows, graph->dim_max[d]);
+    }
+}
+
+static uint32_t most_rows(const zn_graph *graph, const zn_gpu_segment *s) {
+    uint64_t rows = 1;
+    for (uint32_t i = 0; i < s->n_ops; i++) rows = zn_max(rows, graph->dim_max[s->ops[i].dim]);
+    return (uint32_t)rows;
+}
+
+/* Room to lower every segment twice. */
+typedef struct dry_run {
+    zn_gpu_launch *launches;
+    uint32_t *dims;
+} dry_run;
+
+static zn_status dry_run_begin(const zn_program *p, dry_run *dry, zn_error *err) {
+    size_t n_ops = 0;
+    for (uint32_t i = 0; i < p->n_segments; i++) n_ops += p->segments[i].n_ops;
+    dry->launches = allocate_launches(2 * n_ops);
+    dry->dims = calloc(p->graph->n_dims + 1, sizeof *dry->dims);
+    return dry->launches && dry->dims ? ZN_OK : zn_module_out_of_memory(err);
+}
+
+static zn_gpu_lowering dry_lower(const zn_program *p, const zn_gpu_segment *s, const dry_run *dry,
+                                 size_t first_launch, uint32_t rows, bool one_span) {
+    typical_dims(p->graph, s, rows, one_span, dry->dims);
+    zn_gpu_lowering l = {
+        .program = p, .segment = s, .dims = dry->dims, .launches = dry->launches + first_launch};
+    zn_gpu_lower(&l);
+    return l;
+}
+
+static void dry_run_end(dry_run *dry) {
+    free(dry->launches);
+    free(dry->dims);
+}
+
+zn_status zn_gpu_measure_workspace(const zn_program *p, uint64_t *bytes, zn_error *err) {
+    dry_run dry;
+    zn_status st = dry_run_begin(p, &dry, err);
+    *bytes = 0;
+    for (const zn_gpu_segment *s = p->segments; st == ZN_OK && s < p->segments + p->n_segments;
+         s++) {
+        for (uint32_t rows = zn_gpu_bucket(most_rows(p->graph, s)); rows > 0; rows /= 2) {
+            *bytes = zn_max(*bytes, dry_lower(p, s, &dry, 0, rows, true).workspace_bytes);
+            *bytes = zn_max(*bytes, dry_lower(p, s, &dry, 0, rows, false).workspace_bytes);
+        }
+    }
+    dry_run_end(&dry);
+    return st;
+}
+
+zn_status zn_gpu_compile_ahead(const zn_program *p, zn_error *err) {
+    dry_run dry;
+    zn_status st = dry_run_begin(p, &dry, err);
+    size_t n = 0;
+    for (const zn_gpu_segment *s = p->segments; st == ZN_OK && s < p->segments + p->n_segments;
+         s++) {
+        n += dry_lower(p, s, &dry, n, most_rows(p->graph, s), true).n_launches;
+        n += dry_lower(p, s, &dry, n, 1, true).n_launches;
+    }
+    if (st == ZN_OK) st = zn_gpu_kernels_resolve(p->device, dry.launches, n, err);
+    dry_run_end(&dry);
+    return st;
+}
+
+static bool same_size(const zn_graph *graph, const zn_gpu_segment *s, const uint32_t *a,
+                      const uint32_t *b) {
+    for (uint32_t d = 0; d < graph->n_dims; d++) {
+        uint32_t other = s->keyed_with[d];
+        if (other == ZN_NONE) continue;
+        if (zn_gpu_bucket(a[d]) != zn_gpu_bucket(b[d]) || (a[d] == a[other]) != (b[d] == b[other]))
+            return false;
+    }
+    return true;
+}
+
+static zn_status record(zn_program *p, const zn_gpu_segment *s, plan *made, zn_error *err) {
+    zn_device *device = p->device;
+    zn_gpu_lowering l = {
+        .program = p, .segment = s, .dims = made->dims, .launches = allocate_launches(s->n_ops)};
+    if (!l.launches) return zn_module_out_of_memory(err);
+    zn_gpu_lower(&l);
+    assert(p->workspace_offset + l.workspace_bytes <= p->scratch_bytes);
+    zn_status st = zn_gpu_kernels_resolve(device, l.launches, l.n_launches, err);
+    if (st == ZN_OK && l.n_launches > 0)
+        st = device->driver->record(device->context, l.launches, l.n_launches, &made->recording,
+                                    err);
+    free(l.launches);
+    return st;
+}
+
+zn_status zn_gpu_find_plan(zn_program *p, zn_gpu_segment *s, const uint32_t *dims,
+                           zn_gpu_recording **out, zn_error *err) {
+    plan **link = &s->plans;
+    while (*link && !same_size(p->graph, s, (*link)->dims, dims)) link = &(*link)->next;
+    plan *found = *link;
+    if (found) {
+        *link = found->next;
+    } else {
+        found = calloc(1, sizeof *found + p->graph->n_dims * sizeof *dims);
+        if (!found) return zn_module_out_of_memory(err);
+        memcpy(found->dims, dims, p->graph->n_dims * sizeof *dims);
+        zn_status st = record(p, s, found, err);
+        if (st != ZN_OK) {
+            free(found);
+            return st;
+        }
+    }
+    found->next = s->plans;
+    s->plans = found;
+    *out = found->recording;
+    return ZN_OK;
+}
+
+void zn_gpu_drop_plans(zn_program *p) {
+    for (zn_gpu_segment *s = p->segments; s < p->segments + p->n_segments; s++) {
+        while (s->plans) {
+            plan *first = s->plans;
+            s->plans = first->next;
+            if (first->recording)
+                p->device->driver->release_recording(p->device->context, first->recording);
+            free(first);
+        }
+    }
+}

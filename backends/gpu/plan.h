@@ -1,0 +1,21 @@
+/* plan.h: a segment's launches, compiled and recorded for one size of run. */
+#ifndef ZN_GPU_PLAN_H
+#define ZN_GPU_PLAN_H
+
+#include "program.h"
+
+/* The largest workspace that any run of the program needs. */
+zn_status zn_gpu_measure_workspace(const zn_program *program, uint64_t *bytes, zn_error *err);
+
+/* Compiles what a single row and the largest run need. Other sizes wait for their first run. */
+zn_status zn_gpu_compile_ahead(const zn_program *program, zn_error *err);
+
+/* Finds or makes the plan for these dimensions. The segment owns *out, which is NULL when there is
+ * nothing to launch. */
+zn_status zn_gpu_find_plan(zn_program *program, zn_gpu_segment *segment, const uint32_t *dims,
+                           zn_gpu_recording **out, zn_error *err);
+
+/* The device must be idle. */
+void zn_gpu_drop_plans(zn_program *program);
+
+#endif

@@ -1,0 +1,66 @@
+/* program.h: a program's fused ops and its memory. Every value has one address for all sizes of
+ * run, so a recorded plan stays valid until the state is resized. */
+#ifndef ZN_GPU_PROGRAM_H
+#define ZN_GPU_PROGRAM_H
+
+#include "device.h"
+#include "fuse.h"
+#include "weights.h"
+
+/* Kernels that share work among blocks count arrivals here. Each leaves them at zero. */
+enum { ZN_GPU_COUNTERS = 4096 };
+
+typedef struct zn_gpu_segment {
+    const zn_segment *desc;
+    zn_gpu_op *ops;
+    uint32_t n_ops;
+    /* For each of the graph's values that the segment uses: an activation's offset in scratch. The
+     * run's dimensions are at offset 0, with the inputs after them. */
+    uint64_t *offsets;
+    uint32_t *inputs_by_offset; /* indices into desc->inputs */
+    bool *produces;             /* for each value */
+    /* For each dimension: ZN_NONE if launches do not depend on it; else a dimension, perhaps
+     * itself, whose equality to it they depend on too. */
+    uint32_t *keyed_with;
+    struct zn_gpu_plan *plans; /* the most recently used first */
+} zn_gpu_segment;
+
+typedef struct zn_gpu_group {
+    uint64_t page_bytes;
+    uint32_t pages;
+    zn_gpu_address base;
+} zn_gpu_group;
+
+struct zn_program {
+    zn_device *device;
+    const zn_graph *graph;
+    zn_gpu_segment *segments;
+    uint32_t n_segments;
+    zn_gpu_weights weights;
+    /* Scratch holds the largest segment's inputs and temporaries, the carried values, the counters,
+     * and a workspace that each op has to itself while it runs. */
+    zn_gpu_address scratch;
+    uint64_t scratch_bytes, counters_offset, workspace_offset;
+    zn_gpu_group *groups;
+    /* For each state value: the bytes a page of the values before it in its group, or UINT64_MAX if
+     * the program does not use it. A value's pages lie together. */
+    uint64_t *state_offsets;
+};
+
+/* In layout.c: fuses the segments and places everything but the workspace's end. */
+zn_status zn_gpu_lay_out(zn_program *program, const zn_program_desc *desc, zn_error *err);
+uint64_t zn_gpu_state_page_bytes(const zn_graph *graph, uint32_t value);
+zn_gpu_address zn_gpu_state_address(const zn_program *program, uint32_t value);
+
+/* The module ABI's functions. */
+zn_status zn_gpu_program_measure(zn_device *device, const zn_program_desc *desc,
+                                 zn_program_sizes *sizes, zn_error *err);
+zn_status zn_gpu_program_create(zn_device *device, const zn_program_desc *desc, zn_program **out,
+                                zn_error *err);
+void zn_gpu_program_destroy(zn_program *program);
+zn_status zn_gpu_submit(zn_program *program, const zn_run *run, zn_ticket *ticket, zn_error *err);
+zn_status zn_gpu_state_resize(zn_program *program, const uint32_t *page_counts, zn_error *err);
+zn_status zn_gpu_state_copy(zn_program *program, uint32_t group, const uint32_t *pairs,
+                            uint32_t n_pairs, zn_ticket *ticket, zn_error *err);
+
+#endif

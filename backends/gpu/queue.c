@@ -1,0 +1,108 @@
+#include "queue.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "device.h"
+
+/* Pinning memory is slow and may stall the device, so start with what most runs need. */
+enum { LEAST_STAGING = 256 << 10 };
+
+static zn_status report_loss(const zn_gpu_queue *queue, zn_error *err) {
+    if (err) *err = queue->loss;
+    return ZN_DEVICE_LOST;
+}
+
+static zn_gpu_submission *find(zn_gpu_queue *queue, zn_ticket ticket) {
+    for (size_t i = 0; i < ZN_GPU_MAX_IN_FLIGHT; i++)
+        if (queue->slots[i].ticket == ticket) return &queue->slots[i];
+    return NULL;
+}
+
+zn_status zn_gpu_wait(zn_device *device, zn_ticket ticket, uint64_t timeout_ns, zn_error *err) {
+    zn_gpu_queue *queue = &device->queue;
+    if (ticket <= queue->completed) return ZN_OK;
+    if (queue->lost) return report_loss(queue, err);
+    if (ticket > queue->issued)
+        return zn_fail(err, ZN_BAD_ARGUMENT, "that ticket was never issued");
+
+    zn_status st = device->driver->await(device->context, find(queue, ticket)->fence, timeout_ns,
+                                         &queue->loss);
+    if (st == ZN_TIMEOUT) return zn_fail(err, ZN_TIMEOUT, "the device is still working");
+    queue->lost = st != ZN_OK;
+    if (queue->lost) return report_loss(queue, err);
+
+    while (queue->completed < ticket) {
+        zn_gpu_submission *done = find(queue, ++queue->completed);
+        for (uint32_t i = 0; i < done->n_deliveries; i++) {
+            const zn_gpu_delivery *d = &done->deliveries[i];
+            memcpy(d->dst, done->staging + d->offset, d->bytes);
+        }
+        done->ticket = 0;
+    }
+    return ZN_OK;
+}
+
+zn_status zn_gpu_queue_drain(zn_device *device, zn_error *err) {
+    return zn_gpu_wait(device, device->queue.issued, ZN_WAIT_FOREVER, err);
+}
+
+static zn_status make_room(zn_device *device, zn_gpu_submission *s, uint64_t staging_bytes,
+                           uint32_t n_deliveries, zn_error *err) {
+    const zn_gpu_driver *driver = device->driver;
+    if (n_deliveries > s->max_deliveries) {
+        zn_gpu_delivery *grown = realloc(s->deliveries, n_deliveries * sizeof *grown);
+        if (!grown) return zn_module_out_of_memory(err);
+        s->deliveries = grown;
+        s->max_deliveries = n_deliveries;
+    }
+    if (staging_bytes > s->staging_bytes) {
+        if (s->staging) driver->release_host(device->context, s->staging);
+        s->staging = NULL;
+        s->staging_bytes = 0;
+        uint64_t bytes = zn_round_up(staging_bytes, LEAST_STAGING);
+        void *memory = NULL;
+        zn_status st = driver->allocate_host(device->context, bytes, &memory, err);
+        if (st != ZN_OK) return st;
+        s->staging = memory;
+        s->staging_bytes = bytes;
+    }
+    return s->fence ? ZN_OK : driver->create_fence(device->context, &s->fence, err);
+}
+
+zn_status zn_gpu_submission_begin(zn_device *device, uint64_t staging_bytes, uint32_t n_deliveries,
+                                  zn_gpu_submission **out, zn_error *err) {
+    zn_gpu_queue *queue = &device->queue;
+    if (queue->lost) return report_loss(queue, err);
+    if (!find(queue, 0)) {
+        zn_status st = zn_gpu_wait(device, queue->completed + 1, ZN_WAIT_FOREVER, err);
+        if (st != ZN_OK) return st;
+    }
+    /* Always the first free one, so that few of them ever grow large. */
+    *out = find(queue, 0);
+    (*out)->n_deliveries = 0;
+    return make_room(device, *out, staging_bytes, n_deliveries, err);
+}
+
+zn_status zn_gpu_submission_end(zn_device *device, zn_gpu_submission *submission, zn_status status,
+                                zn_ticket *ticket, zn_error *err) {
+    zn_gpu_queue *queue = &device->queue;
+    if (status == ZN_OK) status = device->driver->signal(device->context, submission->fence, err);
+    if (status != ZN_OK) {
+        queue->lost = true;
+        zn_error_set(&queue->loss, "%s", err ? err->message : "the device failed");
+        return ZN_DEVICE_LOST;
+    }
+    *ticket = submission->ticket = ++queue->issued;
+    return ZN_OK;
+}
+
+void zn_gpu_queue_release(zn_device *device) {
+    for (size_t i = 0; i < ZN_GPU_MAX_IN_FLIGHT; i++) {
+        zn_gpu_submission *s = &device->queue.slots[i];
+        if (s->fence) device->driver->release_fence(device->context, s->fence);
+        if (s->staging) device->driver->release_host(device->context, s->staging);
+        free(s->deliveries);
+        *s = (zn_gpu_submission){0};
+    }
+}

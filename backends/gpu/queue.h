@@ -1,0 +1,46 @@
+/* queue.h: tickets, and the pinned memory through which a run's inputs and outputs pass. */
+#ifndef ZN_GPU_QUEUE_H
+#define ZN_GPU_QUEUE_H
+
+#include "zinc_gpu.h"
+
+enum { ZN_GPU_MAX_IN_FLIGHT = 8 };
+
+/* Bytes of a submission's staging memory that go to the caller once it completes. */
+typedef struct zn_gpu_delivery {
+    void *dst;
+    uint64_t offset, bytes;
+} zn_gpu_delivery;
+
+typedef struct zn_gpu_submission {
+    zn_ticket ticket; /* 0 when free */
+    zn_gpu_fence *fence;
+    uint8_t *staging;
+    uint64_t staging_bytes;
+    zn_gpu_delivery *deliveries;
+    uint32_t n_deliveries, max_deliveries;
+} zn_gpu_submission;
+
+typedef struct zn_gpu_queue {
+    zn_gpu_submission slots[ZN_GPU_MAX_IN_FLIGHT];
+    zn_ticket issued, completed;
+    bool lost;
+    zn_error loss;
+} zn_gpu_queue;
+
+/* A free submission with that much room, after waiting for the oldest if need be. Queue its work,
+ * then end it. */
+zn_status zn_gpu_submission_begin(zn_device *device, uint64_t staging_bytes, uint32_t n_deliveries,
+                                  zn_gpu_submission **out, zn_error *err);
+/* `status` is that of queueing the work. Part of it may have been queued, so a failure loses the
+ * device. */
+zn_status zn_gpu_submission_end(zn_device *device, zn_gpu_submission *submission, zn_status status,
+                                zn_ticket *ticket, zn_error *err);
+
+zn_status zn_gpu_wait(zn_device *device, zn_ticket ticket, uint64_t timeout_ns, zn_error *err);
+/* Waits for everything queued. */
+zn_status zn_gpu_queue_drain(zn_device *device, zn_error *err);
+/* Frees what the submissions hold. The queue must be idle or lost, and stays usable. */
+void zn_gpu_queue_release(zn_device *device);
+
+#endif

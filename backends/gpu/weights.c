@@ -1,0 +1,188 @@
+#include "weights.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "device.h"
+#include "parallel.h"
+
+/* A chunk is filled while the one before it crosses the bus. Filling it faults in the mapped file,
+ * which takes several threads to keep up. */
+enum { CHUNK_BYTES = 32 << 20, THREAD_BYTES = 4 << 20, MAX_CHUNK_TILES = 65535, REPACK_WARPS = 4 };
+
+static const zn_gpu_format formats[] = {
+    {ZN_F32, 8192, 0},   {ZN_F16, 4096, 0},   {ZN_BF16, 4096, 0},
+    {ZN_Q4_0, 1152, 0},  {ZN_Q5_0, 1408, 0},  {ZN_Q8_0, 2176, 0},
+    {ZN_Q4_K, 1120, 64}, {ZN_Q5_K, 1376, 64}, {ZN_Q6_K, 1664, 32},
+};
+
+const zn_gpu_format *zn_gpu_format_of(uint32_t type) {
+    for (size_t i = 0; i < ZN_COUNT(formats); i++)
+        if (formats[i].type == type) return &formats[i];
+    return NULL;
+}
+
+static uint64_t units_of(const zn_value_desc *v) {
+    return zn_ceil_div(v->columns, ZN_GPU_UNIT_COLUMNS);
+}
+
+static uint64_t tile_bytes(const zn_value_desc *v) {
+    const zn_gpu_format *format = zn_gpu_format_of(v->type);
+    return units_of(v) * (format->body_bytes + format->head_bytes / 2);
+}
+
+static uint64_t rows_of(const zn_graph *graph, const zn_gpu_weight *w) {
+    return (uint64_t)graph->values[w->value]->rows * (w->partner == ZN_NONE ? 1 : 2);
+}
+
+static uint64_t chunk_rows(const zn_value_desc *v) {
+    uint64_t tiles = CHUNK_BYTES / (ZN_GPU_TILE_ROWS * v->row_bytes);
+    return ZN_GPU_TILE_ROWS * zn_max(1, zn_min(tiles, MAX_CHUNK_TILES));
+}
+
+static const zn_gpu_weight *find(const zn_gpu_weights *weights, uint32_t value, uint32_t partner,
+                                 bool tiled) {
+    for (size_t i = 0; i < weights->count; i++) {
+        const zn_gpu_weight *w = &weights->items[i];
+        if (w->value == value && w->partner == partner && w->tiled == tiled) return w;
+    }
+    return NULL;
+}
+
+zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_graph *graph, uint32_t value,
+                             uint32_t partner, bool tiled, zn_error *err) {
+    if (find(weights, value, partner, tiled)) return ZN_OK;
+    zn_gpu_weight *grown = realloc(weights->items, (weights->count + 1) * sizeof *grown);
+    if (!grown) return zn_module_out_of_memory(err);
+    weights->items = grown;
+    zn_gpu_weight *w = &grown[weights->count++];
+    *w = (zn_gpu_weight){.value = value, .partner = partner, .tiled = tiled};
+    const zn_value_desc *v = graph->values[value];
+    uint64_t tiles = zn_ceil_div(rows_of(graph, w), ZN_GPU_TILE_ROWS);
+    w->offset =
+        zn_gpu_reserve(&weights->bytes, tiled ? tiles * tile_bytes(v) : v->rows * v->row_bytes);
+    return ZN_OK;
+}
+
+zn_gpu_address zn_gpu_weights_address(const zn_gpu_weights *weights, uint32_t value,
+                                      uint32_t partner, bool tiled) {
+    const zn_gpu_weight *w = find(weights, value, partner, tiled);
+    assert(w);
+    return weights->base + w->offset;
+}
+
+uint64_t zn_gpu_weights_staging_bytes(const zn_gpu_weights *weights, const zn_graph *graph) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < weights->count; i++) {
+        const zn_value_desc *v = graph->values[weights->items[i].value];
+        uint64_t rows = zn_min(rows_of(graph, &weights->items[i]), chunk_rows(v));
+        bytes = zn_max(bytes, rows * v->row_bytes);
+    }
+    return bytes;
+}
+
+/* Rows of a weight on their way to pinned memory. */
+typedef struct chunk {
+    const zn_value_desc *sources[2];
+    uint64_t n_sources, first_row, rows, threads;
+    uint8_t *dst;
+} chunk;
+
+static void fill_share(void *context, size_t share) {
+    const chunk *c = context;
+    uint64_t row_bytes = c->sources[0]->row_bytes;
+    for (uint64_t i = c->rows * share / c->threads; i < c->rows * (share + 1) / c->threads; i++) {
+        uint64_t row = c->first_row + i;
+        const uint8_t *src = c->sources[row % c->n_sources]->data;
+        memcpy(c->dst + i * row_bytes, src + row / c->n_sources * row_bytes, row_bytes);
+    }
+}
+
+typedef struct uploader {
+    zn_device *device;
+    const zn_graph *graph;
+    zn_gpu_address staging;
+    uint64_t staging_bytes;
+    zn_ticket tickets[2]; /* of the last two chunks, the older first */
+} uploader;
+
+static zn_gpu_launch repack_launch(const zn_value_desc *v) {
+    const zn_gpu_format *format = zn_gpu_format_of(v->type);
+    zn_gpu_launch launch = {.spec = {.id = ZN_GPU_REPACK, .threads = 32 * REPACK_WARPS},
+                            .grid = {zn_ceil_div(units_of(v), REPACK_WARPS), 1, 1}};
+    zn_gpu_constant_add(&launch, "TYPE", v->type);
+    zn_gpu_constant_add(&launch, "BODY_BYTES", format->body_bytes);
+    zn_gpu_constant_add(&launch, "HEAD_BYTES", format->head_bytes);
+    return launch;
+}
+
+/* `repack` is NULL for a vector. */
+static zn_status upload_chunk(uploader *u, chunk *c, const zn_gpu_launch *repack,
+                              zn_gpu_address dst, zn_error *err) {
+    zn_device *device = u->device;
+    zn_gpu_submission *submission = NULL;
+    zn_status st = zn_gpu_wait(device, u->tickets[0], ZN_WAIT_FOREVER, err);
+    if (st == ZN_OK) st = zn_gpu_submission_begin(device, u->staging_bytes, 0, &submission, err);
+    if (st != ZN_OK) return st;
+
+    uint64_t bytes = c->rows * c->sources[0]->row_bytes;
+    c->dst = submission->staging;
+    c->threads = zn_ceil_div(bytes, THREAD_BYTES);
+    zn_gpu_parallel(c->threads, fill_share, c);
+    st = device->driver->upload(device->context, repack ? u->staging : dst, c->dst, bytes, err);
+    if (st == ZN_OK && repack) {
+        zn_gpu_launch launch = *repack;
+        launch.grid[1] = zn_ceil_div(c->rows, ZN_GPU_TILE_ROWS);
+        zn_gpu_argument(&launch, u->staging);
+        zn_gpu_argument(&launch, dst);
+        zn_gpu_argument(&launch, c->rows);
+        zn_gpu_argument(&launch, c->sources[0]->columns);
+        st = device->driver->launch(device->context, &launch, err);
+    }
+    u->tickets[0] = u->tickets[1];
+    return zn_gpu_submission_end(device, submission, st, &u->tickets[1], err);
+}
+
+static zn_status upload_weight(uploader *u, const zn_gpu_weights *weights, const zn_gpu_weight *w,
+                               zn_error *err) {
+    const zn_host *host = u->device->host;
+    const zn_value_desc *v = u->graph->values[w->value];
+    chunk c = {.sources = {v}, .n_sources = 1};
+    if (w->partner != ZN_NONE) c.sources[c.n_sources++] = u->graph->values[w->partner];
+    zn_gpu_launch repack = repack_launch(v);
+    zn_status st = w->tiled ? zn_gpu_kernels_resolve(u->device, &repack, 1, err) : ZN_OK;
+
+    for (uint64_t rows = rows_of(u->graph, w); st == ZN_OK && c.first_row < rows;
+         c.first_row += c.rows) {
+        c.rows = zn_min(rows - c.first_row, chunk_rows(v));
+        uint64_t offset = w->offset + (w->tiled ? c.first_row / ZN_GPU_TILE_ROWS * tile_bytes(v)
+                                                : c.first_row * v->row_bytes);
+        if (!host->progress("loading weights", offset, weights->bytes))
+            return zn_fail(err, ZN_CANCELLED, "loading was cancelled");
+        st = upload_chunk(u, &c, w->tiled ? &repack : NULL, weights->base + offset, err);
+    }
+    for (uint64_t i = 0; st == ZN_OK && i < c.n_sources; i++)
+        host->weights_copied(c.sources[i]->data, v->rows * v->row_bytes);
+    return st;
+}
+
+zn_status zn_gpu_weights_upload(zn_gpu_weights *weights, zn_device *device, const zn_graph *graph,
+                                zn_gpu_address staging, zn_error *err) {
+    if (weights->count == 0) return ZN_OK;
+    uploader u = {.device = device,
+                  .graph = graph,
+                  .staging = staging,
+                  .staging_bytes = zn_gpu_weights_staging_bytes(weights, graph)};
+    zn_status st = device->driver->allocate(device->context, weights->bytes, &weights->base, err);
+    for (size_t i = 0; st == ZN_OK && i < weights->count; i++)
+        st = upload_weight(&u, weights, &weights->items[i], err);
+    if (st == ZN_OK) st = zn_gpu_queue_drain(device, err);
+    if (st == ZN_OK) device->host->progress("loading weights", weights->bytes, weights->bytes);
+    return st;
+}
+
+void zn_gpu_weights_release(zn_gpu_weights *weights, zn_device *device) {
+    if (weights->base) device->driver->release(device->context, weights->base);
+    free(weights->items);
+}

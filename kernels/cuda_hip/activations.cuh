@@ -1,0 +1,45 @@
+// activations.cuh: turns f32 rows into the f16 that the matrix instructions take.
+// Constants: COLUMNS; NORM, and NORM_WEIGHT if that norm has a weight.
+#pragma once
+#include "formats.cuh"
+
+constexpr int UNITS = ceil_div(COLUMNS, UNIT);
+
+// Powers of two that move a largest magnitude to just under 2^15 and back. Activations can be far
+// outside the f16 range, at either end.
+struct Range {
+    float to_half, from_half;
+
+    DEVICE explicit Range(float largest) {
+        int exponent = max(15, (int)(__float_as_uint(largest) >> 23));
+        to_half = __uint_as_float((268 - exponent) << 23);
+        from_half = __uint_as_float((exponent - 14) << 23);
+    }
+};
+
+// Four neighbouring activations. A norm's weight is applied here, and its 1 / rms to the product.
+struct Four {
+    float4 x, weight;
+
+    DEVICE void load(const float *row, const float *norm_weight, int column) {
+        x = load_four<COLUMNS>(row, column);
+        if (NORM_WEIGHT) weight = load_four<COLUMNS>(norm_weight, column);
+    }
+    // Returns the largest magnitude.
+    DEVICE float weigh(float &squares) {
+        if (NORM) squares += x.x * x.x + x.y * x.y + x.z * x.z + x.w * x.w;
+        if (NORM_WEIGHT)
+            x = make_float4(x.x * weight.x, x.y * weight.y, x.z * weight.z, x.w * weight.w);
+        return fmaxf(fmaxf(fabsf(x.x), fabsf(x.y)), fmaxf(fabsf(x.z), fabsf(x.w)));
+    }
+    DEVICE uint2 halves(float scale) const {
+        return make_uint2(h2_pack(x.x * scale, x.y * scale), h2_pack(x.z * scale, x.w * scale));
+    }
+};
+
+// Where a column goes, in bytes, among GROUP tokens that are stored together. A unit is four
+// quarters, each with 16 bytes for every token and t: the operands of two steps.
+template <int GROUP> DEVICE int packed_at(int token, int column) {
+    int quarter = column / UNIT * 4 + column / 8 % 4;
+    return ((quarter * GROUP + token) * 4 + column / 32 % 4) * 16 + column % 8 * 2;
+}

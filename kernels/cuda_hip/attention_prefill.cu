@@ -1,0 +1,244 @@
+// Attention for spans of many rows: an online softmax over 64 positions at a time. A query is one
+// head of one row. A block takes QUERIES consecutive queries of one span and KV head, a warp TILES
+// tiles of 16. blockIdx is (KV head, run of queries, share of the positions). Shares keep the chip
+// busy when a short span follows a long context; the last block to finish joins them in order.
+// Constants, besides heads.cuh's: TILES; SHARED_OUT if there is more than one share.
+#include "attention.cuh"
+
+constexpr int QUERIES = WARPS * TILES * 16, POSITIONS = 64, STEPS = PADDED_DIM / 16;
+constexpr int STRIDE = PADDED_DIM + 8;     // the padding spreads a fragment's rows over the banks
+constexpr int LEAST_SHARE = 4 * POSITIONS; // a shorter one costs more to join than it saves
+
+struct Shared {
+    u16 q[QUERIES][STRIDE], k[POSITIONS][STRIDE], v[POSITIONS][STRIDE];
+};
+static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is wrong");
+
+// A block's queries.
+struct Run {
+    Span span;
+    int first, count, span_position;
+
+    // False if there are fewer runs than that.
+    DEVICE bool find(int index, const Span *spans, int n_spans) {
+        for (int i = 0; i < n_spans; i++) {
+            span = spans[i];
+            first = index * QUERIES;
+            count = min(QUERIES, span.rows * GROUP - first);
+            if (count > 0) return true;
+            index -= ceil_div(span.rows * GROUP, QUERIES);
+        }
+        return false;
+    }
+    DEVICE int position(int query) const {
+        return span_position + (first + min(query, count - 1)) / GROUP;
+    }
+    // Where a query lies in q and in the output.
+    DEVICE u64 at(int query) const {
+        int i = first + min(query, count - 1);
+        return ((u64)(span.first_row + i / GROUP) * Q_HEADS + blockIdx.x * GROUP + i % GROUP) *
+               HEAD_DIM;
+    }
+};
+
+DEVICE void load_queries(Shared &s, const Run &run, const float *q) {
+    constexpr int FOURS = PADDED_DIM / 4, EACH = QUERIES * FOURS / THREADS;
+    for (int first = 0; first < EACH; first += 8) {
+        float4 x[8];
+        UNROLL for (int i = 0; i < 8; i++) {
+            int item = (first + i) * THREADS + threadIdx.x;
+            x[i] = load_four<HEAD_DIM>(q + run.at(item / FOURS), item % FOURS * 4);
+        }
+        UNROLL for (int i = 0; i < 8; i++) {
+            int item = (first + i) * THREADS + threadIdx.x;
+            *(uint2 *)&s.q[item / FOURS][item % FOURS * 4] =
+                make_uint2(h2_pack(x[i].x, x[i].y), h2_pack(x[i].z, x[i].w));
+        }
+    }
+}
+
+// Positions from `count` on become zeros: the cache may hold anything there.
+DEVICE void fetch(u16 (&dst)[POSITIONS][STRIDE], const u16 *src, int count) {
+    constexpr int PIECES = PADDED_DIM / 8;
+    UNROLL for (int i = 0; i < POSITIONS * PIECES / THREADS; i++) {
+        u32 item = i * THREADS + threadIdx.x;
+        copy_async(&dst[item / PIECES][item % PIECES * 8], src + item * 8,
+                   (int)(item / PIECES) < count);
+    }
+    copy_commit();
+}
+
+typedef float Scores[TILES][POSITIONS / 8][4];
+
+DEVICE void score(Scores &scores, const Shared &s) {
+    int lane = lane_id();
+    UNROLL for (int step = 0; step < STEPS; step++) {
+        u32 a[TILES][4], b[4];
+        UNROLL for (int m = 0; m < TILES; m++) {
+            load_fragments(
+                a[m], &s.q[(warp_id() * TILES + m) * 16 + lane % 16][16 * step + lane / 16 * 8]);
+        }
+        UNROLL for (int n = 0; n < POSITIONS / 8; n += 2) {
+            load_fragments(b, &s.k[8 * n + lane / 16 * 8 + lane % 8][16 * step + lane / 8 % 2 * 8]);
+            UNROLL for (int m = 0; m < TILES; m++) {
+                mma(scores[m][n], a[m], b[0], b[1]);
+                mma(scores[m][n + 1], a[m], b[2], b[3]);
+            }
+        }
+    }
+}
+
+// The lane's query i is row g or g + 8 of tile i / 2.
+DEVICE int query_of(int i) {
+    return warp_id() * TILES * 16 + 8 * i + lane_id() / 4;
+}
+
+DEVICE void mask(Scores &scores, const Run &run, int start) {
+    UNROLL for (int i = 0; i < 2 * TILES; i++) {
+        int last = run.position(query_of(i)) - start - lane_id() % 4 * 2;
+        UNROLL for (int j = 0; j < POSITIONS / 4; j++) {
+            if (j / 2 * 8 + j % 2 > last) scores[i / 2][j / 2][i % 2 * 2 + j % 2] = -INFINITE;
+        }
+    }
+}
+
+struct Softmax {
+    static constexpr int RECORD = 2 * STEPS * TILES + TILES; // float4s that a thread saves
+    float sums[TILES][2 * STEPS][4], largest[2 * TILES], total[2 * TILES];
+
+    DEVICE void clear() {
+        UNROLL for (int i = 0; i < 2 * TILES; i++) largest[i] = NO_SCORE, total[i] = 0;
+        UNROLL for (int i = 0; i < TILES * STEPS * 8; i++)
+            sums[i / 8 / STEPS][i / 4 % (2 * STEPS)][i % 4] = 0;
+    }
+
+    DEVICE void raise(int i, float candidate) {
+        float top = fmaxf(largest[i], candidate), keep = fast_exp2(largest[i] - top);
+        largest[i] = top;
+        total[i] *= keep;
+        UNROLL for (int j = 0; j < 4 * STEPS; j++) sums[i / 2][j / 2][i % 2 * 2 + j % 2] *= keep;
+    }
+
+    // scale is positive, so it can follow the maximum.
+    DEVICE void add(Scores &scores, const Shared &s, float scale) {
+        UNROLL for (int i = 0; i < 2 * TILES; i++) {
+            float top = -INFINITE;
+            UNROLL for (int j = 0; j < POSITIONS / 4; j++) {
+                top = fmaxf(top, scores[i / 2][j / 2][i % 2 * 2 + j % 2]);
+            }
+            raise(i, warp_reduce<1, 4>(top, Max()) * scale);
+            UNROLL for (int j = 0; j < POSITIONS / 4; j++) {
+                float &x = scores[i / 2][j / 2][i % 2 * 2 + j % 2];
+                x = fast_exp2(x * scale - largest[i]);
+                total[i] += x;
+            }
+        }
+        UNROLL for (int step = 0; step < POSITIONS / 16; step++) {
+            u32 a[TILES][4], b[4];
+            UNROLL for (int i = 0; i < 4 * TILES; i++) {
+                const float *p = &scores[i / 4][2 * step + i % 4 / 2][i % 2 * 2];
+                a[i / 4][i % 4] = h2_pack(p[0], p[1]);
+            }
+            UNROLL for (int n = 0; n < 2 * STEPS; n += 2) {
+                load_fragments_transposed(
+                    b, &s.v[16 * step + lane_id() % 16][8 * n + lane_id() / 16 * 8]);
+                UNROLL for (int m = 0; m < TILES; m++) {
+                    mma(sums[m][n], a[m], b[0], b[1]);
+                    mma(sums[m][n + 1], a[m], b[2], b[3]);
+                }
+            }
+        }
+    }
+
+    DEVICE void save(float4 *record) const {
+        UNROLL for (int m = 0; m < TILES; m++) {
+            record[m * THREADS] =
+                make_float4(largest[2 * m], largest[2 * m + 1], total[2 * m], total[2 * m + 1]);
+            UNROLL for (int n = 0; n < 2 * STEPS; n++) {
+                const float *c = sums[m][n];
+                record[(TILES + m * 2 * STEPS + n) * THREADS] = make_float4(c[0], c[1], c[2], c[3]);
+            }
+        }
+    }
+
+    DEVICE void merge(const float4 *record) {
+        UNROLL for (int m = 0; m < TILES; m++) {
+            float4 other = load_fresh(record + m * THREADS);
+            raise(2 * m, other.x);
+            raise(2 * m + 1, other.y);
+            float upper = fast_exp2(other.x - largest[2 * m]),
+                  lower = fast_exp2(other.y - largest[2 * m + 1]);
+            total[2 * m] += upper * other.z;
+            total[2 * m + 1] += lower * other.w;
+            UNROLL for (int n = 0; n < 2 * STEPS; n++) {
+                float4 v = load_fresh(record + (TILES + m * 2 * STEPS + n) * THREADS);
+                float *c = sums[m][n];
+                c[0] += upper * v.x, c[1] += upper * v.y, c[2] += lower * v.z, c[3] += lower * v.w;
+            }
+        }
+    }
+
+    DEVICE void store(const Run &run, float *out) const {
+        UNROLL for (int i = 0; i < 2 * TILES; i++) {
+            float inverse = __fdividef(1, warp_reduce<1, 4>(total[i], Sum()));
+            if (query_of(i) >= run.count) continue;
+            float *head = out + run.at(query_of(i));
+            UNROLL for (int n = 0; n < 2 * STEPS; n++) {
+                int at = 8 * n + lane_id() % 4 * 2;
+                const float *c = &sums[i / 2][n][i % 2 * 2];
+                if (HEAD_DIM == PADDED_DIM || at < HEAD_DIM)
+                    *(float2 *)(head + at) = make_float2(c[0] * inverse, c[1] * inverse);
+            }
+        }
+    }
+};
+
+KERNEL(1) attention_prefill(const int *, HEAD_PARAMETERS, ATTENTION_PARAMETERS) {
+    begin_kernel();
+    Run run;
+    int index = gridDim.y - 1 - blockIdx.y; // later rows see more positions, so they start first
+    if (!run.find(index, spans, *n_spans)) return;
+    run.span_position = positions[run.span.first_row];
+    int length = run.position(QUERIES) + 1, tiles = ceil_div(length, POSITIONS);
+    int shares = !SHARED_OUT ? 1 : min((int)gridDim.z, ceil_div(length, LEAST_SHARE)),
+        share = blockIdx.z;
+    if (share >= shares) return;
+    int start = tiles * share / shares * POSITIONS, end = tiles * (share + 1) / shares * POSITIONS;
+
+    Shared &s = *(Shared *)shared_memory();
+    auto locate = [&](int position) {
+        return cache_row(pages[run.span.first_page + position / PAGE_LENGTH], blockIdx.x,
+                         position % PAGE_LENGTH);
+    };
+    u64 at = locate(start);
+    fetch(s.k, k_cache + at, length - start);
+    load_queries(s, run, q);
+
+    Softmax softmax;
+    softmax.clear();
+    bool has_queries = warp_id() * TILES * 16 < run.count;
+    for (; start < end; start += POSITIONS) {
+        copy_wait<0>();
+        __syncthreads();
+        fetch(s.v, v_cache + at, length - start);
+        if (start + POSITIONS < end) at = locate(start + POSITIONS);
+        Scores scores = {};
+        if (has_queries) score(scores, s);
+        if (start + POSITIONS - 1 > run.position(0)) mask(scores, run, start);
+        copy_wait<0>();
+        __syncthreads();
+        if (start + POSITIONS < end) fetch(s.k, k_cache + at, length - start - POSITIONS);
+        if (has_queries) softmax.add(scores, s, scale * LOG2_E);
+    }
+
+    if (shares > 1) {
+        int job = index * KV_HEADS + blockIdx.x;
+        float4 *records =
+            (float4 *)partials + (u64)job * gridDim.z * Softmax::RECORD * THREADS + threadIdx.x;
+        if (has_queries) softmax.save(records + share * Softmax::RECORD * THREADS);
+        if (!arrives_last(counters + job, shares) || !has_queries) return;
+        softmax.clear();
+        for (int i = 0; i < shares; i++) softmax.merge(records + i * Softmax::RECORD * THREADS);
+    }
+    if (has_queries) softmax.store(run, out);
+}

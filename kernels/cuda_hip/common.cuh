@@ -1,0 +1,95 @@
+// common.cuh: reductions and small helpers that every kernel may use.
+#pragma once
+#include "vendor.cuh"
+
+#define UNROLL _Pragma("unroll")
+#define WARPS (THREADS / 32)
+#define INFINITE __uint_as_float(0x7f800000u)
+
+constexpr float LOG2_E = 1.4426950408889634f;
+
+DEVICE constexpr int ceil_div(int a, int b) {
+    return (a + b - 1) / b;
+}
+
+DEVICE int lane_id() {
+    return threadIdx.x % 32;
+}
+
+DEVICE int warp_id() {
+    return threadIdx.x / 32;
+}
+
+// For kernels with nothing to do early.
+DEVICE void begin_kernel() {
+    release_next();
+    await_previous();
+}
+
+struct Sum {
+    template <class T> DEVICE T operator()(T a, T b) const {
+        return a + b;
+    }
+};
+
+struct Max {
+    DEVICE float operator()(float a, float b) const {
+        return fmaxf(a, b);
+    }
+    DEVICE int operator()(int a, int b) const {
+        return a > b ? a : b;
+    }
+};
+
+// Combines the lanes whose ids differ only in the bits from FIRST up to, but not including, END.
+template <int FIRST = 1, int END = 32, class T, class Op> DEVICE T warp_reduce(T x, Op op) {
+    UNROLL for (int mask = FIRST; mask < END; mask *= 2) x = op(x, shuffle_xor(x, mask));
+    return x;
+}
+
+// Every thread gets the result.
+template <class T, class Op> DEVICE T block_reduce(T x, Op op) {
+    __shared__ T of_warp[WARPS];
+    x = warp_reduce(x, op);
+    __syncthreads();
+    if (lane_id() == 0) of_warp[warp_id()] = x;
+    __syncthreads();
+    return warp_reduce<1, WARPS>(of_warp[lane_id() % WARPS], op);
+}
+
+// True in the last of `blocks` blocks to call it on a counter, which can then read what the others
+// wrote. The counter is zero before the first call and after the last.
+DEVICE bool arrives_last(u32 *counter, int blocks) {
+    __shared__ bool last;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        __threadfence();
+        last = atomicAdd(counter, 1u) == blocks - 1;
+        if (last) *counter = 0;
+        __threadfence();
+    }
+    __syncthreads();
+    return last;
+}
+
+// Four values from `column` on, a multiple of 4, with zeros past the end of the row.
+template <int COLUMNS> DEVICE float4 load_four(const float *row, int column) {
+    float4 v = make_float4(0, 0, 0, 0);
+    if (COLUMNS % 4 == 0) {
+        if (column < COLUMNS) v = load_fresh((const float4 *)(row + column));
+        return v;
+    }
+    if (column < COLUMNS) v.x = load_fresh(row + column);
+    if (column + 1 < COLUMNS) v.y = load_fresh(row + column + 1);
+    if (column + 2 < COLUMNS) v.z = load_fresh(row + column + 2);
+    if (column + 3 < COLUMNS) v.w = load_fresh(row + column + 3);
+    return v;
+}
+
+DEVICE float glu(float gate, float up) {
+    return __fdividef(gate, 1 + fast_exp2(-LOG2_E * gate)) * up;
+}
+
+DEVICE float inverse_rms(float sum_of_squares, int n, float epsilon) {
+    return rsqrtf(sum_of_squares / n + epsilon);
+}

@@ -1,0 +1,10 @@
+// FEED: a thread takes one token.
+#include "common.cuh"
+
+KERNEL(1) feed(const int *n_rows, const int *tokens, const int *sampled, int *out) {
+    begin_kernel();
+    int row = blockIdx.x * THREADS + threadIdx.x;
+    if (row >= *n_rows) return;
+    int token = load_fresh(tokens + row);
+    out[row] = token >= 0 ? token : max(0, load_fresh(sampled + (-1 - token)));
+}

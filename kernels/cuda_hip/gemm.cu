@@ -1,0 +1,150 @@
+// Projections of many tokens, on the input that pack.cu prepares. Packed weights and activations
+// pass through STAGES buffers in shared memory, a unit at a time, and weights are dequantised in
+// registers. blockIdx is (tokens, rows, share of the columns).
+// Constants, besides projection.cuh's: a warp takes TILES tiles by GROUPS groups of 8 tokens, and
+// WARPS_ACROSS warps take the same tiles; STAGES; WINDOW_BYTES, the largest of the parts'; SPLIT
+// blocks share the columns, and the last to finish adds their sums in a fixed order.
+#include "projection.cuh"
+
+constexpr int BLOCK_TILES = WARPS / WARPS_ACROSS * TILES, BLOCK_GROUPS = WARPS_ACROSS * GROUPS;
+
+struct Stage {
+    u8 x[BLOCK_GROUPS][2048];
+    u8 weights[BLOCK_TILES][WINDOW_BYTES];
+};
+static_assert(STAGES * sizeof(Stage) <= SHARED_BYTES, "the host's size is wrong");
+
+typedef float Sums[TILES][GROUPS][4];
+
+template <class F> DEVICE void fetch_weights(Stage &stage, const Part &part, int unit) {
+    typedef Layout<F> L;
+    UNROLL for (int first = 0; first < BLOCK_TILES; first += WARPS) {
+        int i = first + warp_id(), tile = min(part.block * BLOCK_TILES + i, part.tiles() - 1);
+        if (BLOCK_TILES % WARPS && i >= BLOCK_TILES) continue;
+        const u8 *src = part.weights + (u64)tile * L::tile_bytes(UNITS) + L::window_at(unit);
+        warp_copy<L::WINDOW, false>(stage.weights[i], src);
+    }
+}
+
+DEVICE void fetch_tokens(Stage &stage, const u8 *packed, int unit) {
+    UNROLL for (int first = 0; first < BLOCK_GROUPS; first += WARPS) {
+        int i = first + warp_id();
+        if (BLOCK_GROUPS % WARPS && i >= BLOCK_GROUPS) continue;
+        u64 group = blockIdx.x * BLOCK_GROUPS + i;
+        warp_copy<2048, false>(stage.x[i], packed + (group * UNITS + unit) * 2048);
+    }
+}
+
+// `meanwhile` runs once the first products are under way, so that it delays none.
+template <class F, class Work>
+DEVICE void multiply_unit(Sums &sums, const Stage &stage, int unit, Work meanwhile) {
+    int first_tile = warp_id() / WARPS_ACROSS * TILES,
+        first_group = warp_id() % WARPS_ACROSS * GROUPS;
+    F weights[TILES];
+    UNROLL for (int i = 0; i < TILES; i++) {
+        weights[i] = Layout<F>::load(stage.weights[first_tile + i], unit);
+    }
+    UNROLL for (int quarter = 0; quarter < 4; quarter++) {
+        u32 a[2][TILES][4];
+        UNROLL for (int i = 0; i < 2 * TILES; i++) {
+            weight_fragment(a[i / TILES][i % TILES], weights[i % TILES], 2 * quarter + i / TILES);
+        }
+        UNROLL for (int n = 0; n < GROUPS; n++) {
+            uint4 b = ((const uint4 *)stage.x[first_group + n])[quarter * 32 + lane_id()];
+            UNROLL for (int i = 0; i < TILES; i++) mma(sums[i][n], a[0][i], b.x, b.y);
+            UNROLL for (int i = 0; i < TILES; i++) mma(sums[i][n], a[1][i], b.z, b.w);
+        }
+        if (quarter == 0) meanwhile();
+    }
+}
+
+template <class F> DEVICE void multiply(const Part &part, Sums &sums, const u8 *packed) {
+    Stage *stages = (Stage *)shared_memory();
+    int first = UNITS * blockIdx.z / SPLIT, end = UNITS * (blockIdx.z + 1) / SPLIT;
+    UNROLL for (int i = 0; i < STAGES - 1; i++) {
+        if (first + i < end) fetch_weights<F>(stages[i], part, first + i);
+    }
+    await_previous();
+    UNROLL for (int i = 0; i < STAGES - 1; i++) {
+        if (first + i < end) fetch_tokens(stages[i], packed, first + i);
+        copy_commit();
+    }
+    int current = 0, spare = STAGES - 1;
+#pragma unroll 1
+    for (int unit = first; unit < end; unit++) {
+        copy_wait<STAGES - 2>();
+        __syncthreads();
+        multiply_unit<F>(sums, stages[current], unit, [&] {
+            if (unit + STAGES - 1 < end) {
+                fetch_weights<F>(stages[spare], part, unit + STAGES - 1);
+                fetch_tokens(stages[spare], packed, unit + STAGES - 1);
+            }
+            copy_commit();
+        });
+        spare = current;
+        current = current + 1 == STAGES ? 0 : current + 1;
+    }
+}
+
+// Returns true in the block that ends up with the whole sums.
+DEVICE bool join_shares(Sums &sums, float4 *partials, u32 *counters) {
+    constexpr int EACH = TILES * GROUPS;
+    int block = blockIdx.y * gridDim.x + blockIdx.x;
+    float4 *mine = partials + (u64)block * SPLIT * EACH * THREADS + threadIdx.x;
+    UNROLL for (int i = 0; i < EACH; i++) {
+        float *c = sums[i / GROUPS][i % GROUPS];
+        mine[(blockIdx.z * EACH + i) * THREADS] = make_float4(c[0], c[1], c[2], c[3]);
+        c[0] = c[1] = c[2] = c[3] = 0;
+    }
+    if (!arrives_last(counters + block, SPLIT)) return false;
+#pragma unroll(EACH <= 8 ? 4 : 1)
+    for (int share = 0; share < SPLIT; share++) {
+        UNROLL for (int i = 0; i < EACH; i++) {
+            float *c = sums[i / GROUPS][i % GROUPS];
+            float4 v = load_fresh(mine + (share * EACH + i) * THREADS);
+            c[0] += v.x, c[1] += v.y, c[2] += v.z, c[3] += v.w;
+        }
+    }
+    return true;
+}
+
+DEVICE void store_sums(const Part &part, Sums &sums, const float *factors, int n_tokens) {
+    constexpr int BATCH = GROUPS < 4 ? 2 * GROUPS : 8; // tokens whose loads are issued together
+    int first_row =
+        (part.block * BLOCK_TILES + warp_id() / WARPS_ACROSS * TILES) * 16 + lane_id() / 4 * 2;
+    int first_token =
+        (blockIdx.x * BLOCK_GROUPS + warp_id() % WARPS_ACROSS * GROUPS) * 8 + lane_id() % 4 * 2;
+    UNROLL for (int first = 0; first < 2 * GROUPS; first += BATCH) {
+        float factor[BATCH];
+        float2 addend[BATCH][TILES];
+        UNROLL for (int n = first; n < first + BATCH; n++) {
+            int token = min(first_token + n / 2 * 8 + n % 2, n_tokens - 1);
+            factor[n - first] = load_fresh(factors + token);
+            UNROLL for (int i = 0; i < TILES; i++) {
+                addend[n - first][i] =
+                    part.addend(token, min(first_row + 16 * i, (part.rows - 1) & ~1));
+            }
+        }
+        UNROLL for (int n = first; n < first + BATCH; n++) {
+            UNROLL for (int i = 0; i < TILES; i++) {
+                int token = first_token + n / 2 * 8 + n % 2, row = first_row + 16 * i;
+                float2 product = make_float2(sums[i][n / 2][n % 2], sums[i][n / 2][2 + n % 2]);
+                if (token < n_tokens && row < part.rows)
+                    part.store(token, row, product, factor[n - first], addend[n - first][i]);
+            }
+        }
+    }
+}
+
+KERNEL(1)
+gemm(const int *n_rows, PROJECTION_PARAMETERS, const u8 *packed, const float *factors,
+     float4 *partials, u32 *counters) {
+    release_next();
+    int n_tokens = *n_rows, block = blockIdx.y;
+    if (blockIdx.x * BLOCK_GROUPS * 8 >= n_tokens) return;
+    Part part = PART_OF(block);
+    Sums sums = {};
+    WITH_FORMAT(multiply, part, sums, packed);
+    if (SPLIT == 1 || join_shares(sums, partials, counters))
+        store_sums(part, sums, factors, n_tokens);
+}

@@ -1,0 +1,86 @@
+// projection.cuh: what the matrix-vector and the matrix-matrix kernel share. One launch multiplies
+// the same input by up to three matrices, its parts, each with its own type and range of blocks.
+// Constants: TYPE_i, ROWS_i and BLOCKS_i for each part (0 blocks if absent); BIAS if any part has
+// one; RESIDUAL, to add a value to the only part's product; GLU, if that part's rows alternate
+// between a gate and an up matrix.
+#pragma once
+#include "activations.cuh"
+
+#define PROJECTION_PARAMETERS                                                                      \
+    const u8 *weights_0, const float *bias_0, float *out_0, const u8 *weights_1,                   \
+        const float *bias_1, float *out_1, const u8 *weights_2, const float *bias_2, float *out_2, \
+        const float *up_bias, const float *residual
+
+#define PART(i, block)                                                                           \
+    Part {                                                                                       \
+        weights_##i, bias_##i, up_bias, residual, out_##i, TYPE_##i, ROWS_##i, BLOCKS_##i, block \
+    }
+
+// The part that a block works on.
+#define PART_OF(block)                                                            \
+    (BLOCKS_1 == 0 || (block) < BLOCKS_0              ? PART(0, (block))          \
+     : BLOCKS_2 == 0 || (block) < BLOCKS_0 + BLOCKS_1 ? PART(1, (block)-BLOCKS_0) \
+                                                      : PART(2, (block)-BLOCKS_0 - BLOCKS_1))
+
+// Calls function<Format>(part, ...), with one copy of its code for each distinct type.
+#define WITH_FORMAT(function, part, ...)                                                        \
+    if ((TYPE_1 == TYPE_0 && TYPE_2 == TYPE_0) || part.type == TYPE_0)                          \
+        function<Format<TYPE_0>>(part, __VA_ARGS__);                                            \
+    else if (TYPE_1 != TYPE_0 && (TYPE_2 == TYPE_0 || TYPE_2 == TYPE_1 || part.type == TYPE_1)) \
+        function<Format<TYPE_1>>(part, __VA_ARGS__);                                            \
+    else                                                                                        \
+        function<Format<TYPE_2>>(part, __VA_ARGS__)
+
+struct Part {
+    static constexpr bool EVEN = (ROWS_0 | ROWS_1 | ROWS_2) % 2 == 0;
+    const u8 *weights;
+    const float *bias, *up_bias, *residual;
+    float *out;
+    int type, rows, blocks, block;
+
+    DEVICE int tiles() const {
+        return ceil_div(rows, 16);
+    }
+
+    DEVICE float2 load_pair(const float *p, int row) const {
+        if (EVEN) return load_fresh((const float2 *)p);
+        return make_float2(load_fresh(p), row + 1 < rows ? load_fresh(p + 1) : 0);
+    }
+
+    // What is added to the products of an even row and the next.
+    DEVICE float2 addend(int token, int row) const {
+        float2 v = make_float2(0, 0);
+        if (RESIDUAL) v = load_pair(residual + (u64)token * rows + row, row);
+        if (BIAS && GLU) v = make_float2(bias ? bias[row / 2] : 0, up_bias ? up_bias[row / 2] : 0);
+        if (BIAS && !GLU && bias) {
+            v.x += bias[row];
+            if (EVEN || row + 1 < rows) v.y += bias[row + 1];
+        }
+        return v;
+    }
+
+    DEVICE void store(int token, int row, float2 product, float factor, float2 add) const {
+        float2 v = make_float2(product.x * factor + add.x, product.y * factor + add.y);
+        u64 at = (u64)token * rows + row;
+        if (GLU) {
+            out[at / 2] = glu(v.x, v.y);
+        } else if (EVEN) {
+            *(float2 *)(out + at) = v;
+        } else {
+            out[at] = v.x;
+            if (row + 1 < rows) out[at + 1] = v.y;
+        }
+    }
+};
+
+// A warp starts copying BYTES, a multiple of 16, to shared memory.
+template <int BYTES, bool ONCE> DEVICE void warp_copy(u8 *dst, const u8 *src) {
+    UNROLL for (int i = 0; i < BYTES; i += 512) {
+        int at = i + 16 * lane_id();
+        if (i + 512 > BYTES && at >= BYTES) continue;
+        if (ONCE)
+            copy_async_once(dst + at, src + at);
+        else
+            copy_async(dst + at, src + at);
+    }
+}

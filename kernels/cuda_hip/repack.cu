@@ -1,0 +1,23 @@
+// Rewrites GGUF rows as tiles. A warp takes one unit; blockIdx.y is the tile.
+// Constants: TYPE, and its BODY_BYTES and HEAD_BYTES as the host believes them to be.
+#include "formats.cuh"
+
+typedef Format<TYPE> F;
+typedef Layout<F> L;
+static_assert(F::BODY == BODY_BYTES && F::HEAD == HEAD_BYTES, "the host's format table is wrong");
+
+KERNEL(1) repack(const u8 *src, u8 *dst, int rows, int columns) {
+    int units = ceil_div(columns, UNIT), unit = blockIdx.x * WARPS + warp_id(), tile = blockIdx.y;
+    if (unit >= units) return;
+    int column = unit * UNIT + lane_id() % 4 * 32;
+    Source source;
+    source.first = column % F::BLOCK;
+    source.columns = columns - column;
+    UNROLL for (int i = 0; i < 2; i++) {
+        int row = tile * 16 + lane_id() / 4 * 2 + i;
+        u64 block = ((u64)row * columns + column) / F::BLOCK;
+        source.block[i] = row < rows && column < columns ? src + block * F::BLOCK_BYTES : nullptr;
+    }
+    u8 *window = dst + (u64)tile * L::tile_bytes(units) + L::window_at(unit);
+    F::repack(source, window + L::body_in_window(unit), window + L::head_in_window(unit));
+}

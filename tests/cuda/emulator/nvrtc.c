@@ -1,0 +1,104 @@
+/* nvrtc.c: a stand-in for NVRTC that builds a kernel for the host with g++, using this folder's
+ * vendor.cuh in place of the real one. */
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "emulator.h"
+
+enum { FAILED = 6, PATH_BYTES = 256 };
+
+typedef struct program {
+    char folder[64];
+} program;
+
+static FILE *open_in(const program *p, const char *name, const char *mode) {
+    char path[PATH_BYTES];
+    snprintf(path, sizeof path, "%s/%s", p->folder, name);
+    return fopen(path, mode);
+}
+
+static int write_text(const program *p, const char *name, const char *text, const char *tail) {
+    FILE *file = open_in(p, name, "w");
+    if (!file) return FAILED;
+    fprintf(file, "%s%s", text, tail);
+    return fclose(file) ? FAILED : 0;
+}
+
+/* Returns the file's size, and copies it to dst if that is given. */
+static size_t read_file(const program *p, const char *name, char *dst) {
+    FILE *file = open_in(p, name, "rb");
+    if (!file) return 0;
+    size_t bytes = fseek(file, 0, SEEK_END) ? 0 : (size_t)ftell(file);
+    if (dst) bytes = fseek(file, 0, SEEK_SET) ? 0 : fread(dst, 1, bytes, file);
+    fclose(file);
+    return bytes;
+}
+
+/* No real version, so that cached code is never taken for NVRTC's. */
+int nvrtcVersion(int *major, int *minor) {
+    *major = *minor = 0;
+    return 0;
+}
+
+int nvrtcCreateProgram(program **out, const char *source, const char *name, int n_headers,
+                       const char *const *headers, const char *const *header_names) {
+    (void)name;
+    program *p = *out = malloc(sizeof *p);
+    if (!p) return FAILED;
+    *p = (program){"/tmp/zinc-emulator-XXXXXX"};
+    const char *include = strstr(source, "#include \"");
+    char kernel[64], tail[96];
+    if (!mkdtemp(p->folder) || !include || sscanf(include, "#include \"%63[a-z_]", kernel) != 1)
+        return FAILED;
+    snprintf(tail, sizeof tail, "EMULATE(%s)\n", kernel);
+    int status = write_text(p, "main.cpp", source, tail);
+    for (int i = 0; status == 0 && i < n_headers; i++)
+        if (strcmp(header_names[i], "vendor.cuh") != 0)
+            status = write_text(p, header_names[i], headers[i], "");
+    return status;
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk) {
+    (void)info, (void)kind, (void)walk;
+    return remove(path);
+}
+
+int nvrtcDestroyProgram(program **p) {
+    nftw((*p)->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    free(*p);
+    return 0;
+}
+
+int nvrtcCompileProgram(const program *p, int n_options, const char *const *options) {
+    (void)n_options, (void)options;
+    char command[1024];
+    snprintf(
+        command, sizeof command,
+        "cd %s && g++ -std=c++17 -O1 -march=native -w -fPIC -shared -fvisibility=hidden "
+        "-fno-strict-aliasing -ffp-contract=off -fno-gnu-unique -I'%s' main.cpp -o kernel.so 2>log",
+        p->folder, EMULATOR_SOURCES);
+    return system(command) ? FAILED : 0;
+}
+
+int nvrtcGetProgramLogSize(const program *p, size_t *bytes) {
+    *bytes = read_file(p, "log", NULL) + 1;
+    return 0;
+}
+
+int nvrtcGetProgramLog(const program *p, char *log) {
+    log[read_file(p, "log", log)] = '\0';
+    return 0;
+}
+
+int nvrtcGetCUBINSize(const program *p, size_t *bytes) {
+    *bytes = sizeof(emulated_image) + read_file(p, "kernel.so", NULL);
+    return 0;
+}
+
+int nvrtcGetCUBIN(const program *p, char *image) {
+    emulated_image header = {EMULATOR_MAGIC, read_file(p, "kernel.so", image + sizeof header)};
+    memcpy(image, &header, sizeof header);
+    return 0;
+}
