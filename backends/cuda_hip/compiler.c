@@ -16,12 +16,12 @@ enum { SOURCE_BYTES = 2048 };
 static void write_source(const zn_cuda_compiler *c, const zn_gpu_spec *spec, char *source) {
     int at = snprintf(source, SOURCE_BYTES,
                       "// sm_%d, NVRTC %d.%d, sources %s\n"
-                      "#define OVERLAP %d\n#define THREADS %u\n#define SHARED_BYTES %u\n",
+                      "#define OVERLAP %d\nconstexpr int THREADS = %u, SHARED_BYTES = %u;\n",
                       c->architecture, c->nvrtc.major, c->nvrtc.minor, zn_cuda_source_digest,
                       c->overlap, spec->threads, spec->shared_bytes);
     for (uint32_t i = 0; i < spec->n_constants; i++)
-        at += snprintf(source + at, SOURCE_BYTES - at, "#define %s %u\n", spec->constants[i].name,
-                       spec->constants[i].value);
+        at += snprintf(source + at, SOURCE_BYTES - at, "constexpr int %s = %u;\n",
+                       spec->constants[i].name, spec->constants[i].value);
     snprintf(source + at, SOURCE_BYTES - at, "#include \"%s.cu\"\n", zn_gpu_kernel_name(spec->id));
 }
 
@@ -67,9 +67,13 @@ static zn_status build(const zn_cuda_compiler *c, const zn_gpu_spec *spec, void 
                        void **image, size_t *bytes, zn_error *err) {
     char architecture[40];
     snprintf(architecture, sizeof architecture, "--gpu-architecture=sm_%d", c->architecture);
-    const char *options[] = {architecture, "--std=c++17", "--device-as-default-execution-space",
-                             "--disable-warnings", "--ptxas-options=-v"};
-    int status = c->nvrtc.nvrtcCompileProgram(program, sizeof options / sizeof options[0], options);
+    const char *options[] = {
+        architecture,         "--std=c++17",        "--device-as-default-execution-space",
+        "--disable-warnings", "--ptxas-options=-v", "--no-cache"};
+    /* The last stops NVRTC, from 12.9 on, keeping a second copy in the driver's cache. */
+    bool has_cache = 100 * c->nvrtc.major + c->nvrtc.minor >= 1209;
+    int n_options = (int)(sizeof options / sizeof options[0]) - !has_cache;
+    int status = c->nvrtc.nvrtcCompileProgram(program, n_options, options);
     if (status == 0) status = c->nvrtc.nvrtcGetCUBINSize(program, bytes);
     char *log = read_log(&c->nvrtc, program);
     if (log && status == 0) *image = malloc(*bytes);

@@ -3,9 +3,10 @@
 #include "vendor.cuh"
 
 #define UNROLL _Pragma("unroll")
-#define WARPS (THREADS / 32)
+
 #define INFINITE __uint_as_float(0x7f800000u)
 
+constexpr int WARPS = THREADS / 32;
 constexpr float LOG2_E = 1.4426950408889634f;
 
 DEVICE constexpr int ceil_div(int a, int b) {
@@ -73,16 +74,16 @@ DEVICE bool arrives_last(u32 *counter, int blocks) {
 }
 
 // Four values from `column` on, a multiple of 4, with zeros past the end of the row.
-template <int COLUMNS> DEVICE float4 load_four(const float *row, int column) {
+template <int WIDTH> DEVICE float4 load_four(const float *row, int column) {
     float4 v = make_float4(0, 0, 0, 0);
-    if (COLUMNS % 4 == 0) {
-        if (column < COLUMNS) v = load_fresh((const float4 *)(row + column));
+    if (WIDTH % 4 == 0) {
+        if (column < WIDTH) v = load_fresh((const float4 *)(row + column));
         return v;
     }
-    if (column < COLUMNS) v.x = load_fresh(row + column);
-    if (column + 1 < COLUMNS) v.y = load_fresh(row + column + 1);
-    if (column + 2 < COLUMNS) v.z = load_fresh(row + column + 2);
-    if (column + 3 < COLUMNS) v.w = load_fresh(row + column + 3);
+    if (column < WIDTH) v.x = load_fresh(row + column);
+    if (column + 1 < WIDTH) v.y = load_fresh(row + column + 1);
+    if (column + 2 < WIDTH) v.z = load_fresh(row + column + 2);
+    if (column + 3 < WIDTH) v.w = load_fresh(row + column + 3);
     return v;
 }
 
