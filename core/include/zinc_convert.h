@@ -1,7 +1,7 @@
-/* convert.h: writes a Hugging Face safetensors folder as a standard GGUF, a tensor at a time.
+/* zinc_convert.h: writes a Hugging Face safetensors folder as a standard GGUF, a tensor at a time.
  * Threads: no shared state; progress is called on the caller's thread. */
-#ifndef ZN_CONVERT_CONVERT_H
-#define ZN_CONVERT_CONVERT_H
+#ifndef ZINC_CONVERT_H
+#define ZINC_CONVERT_H
 
 #include <stdbool.h>
 

@@ -1,0 +1,183 @@
+#include "convert/config.h"
+
+#include <math.h>
+
+#include "base/error.h"
+
+enum { MAX_SIZE = 1 << 24 };
+
+static const zn_source_architecture architectures[] = {
+    {"LlamaForCausalLM", "llama", .adjacent_pairs = true},
+    {"MistralForCausalLM", "llama", .adjacent_pairs = true},
+    {"Qwen2ForCausalLM", "qwen2", .adjacent_pairs = false},
+    {"Qwen3ForCausalLM", "qwen3", .head_norms = true},
+};
+
+static const char *const rope_names[] = {[ZN_ROPE_PLAIN] = "default",
+                                         [ZN_ROPE_LINEAR] = "linear",
+                                         [ZN_ROPE_YARN] = "yarn",
+                                         [ZN_ROPE_LLAMA3] = "llama3"};
+
+static zn_status unsupported(zn_error *err, const char *what, const char *value) {
+    return zn_fail(err, ZN_UNSUPPORTED, "%s '%.80s' is not supported; use another model", what,
+                   value);
+}
+
+static zn_status invalid(zn_error *err, const char *key) {
+    return zn_fail(err, ZN_BAD_FILE, "'%s' in config.json is missing or wrong; download it again",
+                   key);
+}
+
+/* A fallback of 0 makes the key required. */
+static zn_status read_size(const json_t *json, const char *key, uint32_t fallback, uint32_t *out,
+                           zn_error *err) {
+    const json_t *value = zn_json_member(json, key);
+    uint64_t size = fallback;
+    if ((value && !zn_json_count(value, MAX_SIZE, &size)) || size == 0) return invalid(err, key);
+    *out = (uint32_t)size;
+    return ZN_OK;
+}
+
+static zn_status read_architecture(const json_t *json, zn_source_config *config, zn_error *err) {
+    zn_str name = zn_json_str(json_array_get(json_object_get(json, "architectures"), 0));
+    if (name.size == 0) return invalid(err, "architectures");
+    for (size_t i = 0; i < ZN_COUNT(architectures); i++)
+        if (zn_str_is(name, architectures[i].class_name)) config->architecture = &architectures[i];
+    if (config->architecture) return ZN_OK;
+    return zn_fail(
+        err, ZN_UNSUPPORTED,
+        "architecture '%.*s' is not supported; use a Llama, Mistral, Qwen2 or Qwen3 model",
+        ZN_STR_ARG(name));
+}
+
+static zn_status read_sizes(const json_t *json, zn_source_config *c, zn_error *err) {
+    zn_status st = read_size(json, "num_hidden_layers", 0, &c->layers, err);
+    if (st == ZN_OK) st = read_size(json, "hidden_size", 0, &c->width, err);
+    if (st == ZN_OK) st = read_size(json, "intermediate_size", 0, &c->ffn_width, err);
+    if (st == ZN_OK) st = read_size(json, "vocab_size", 0, &c->vocab_size, err);
+    if (st == ZN_OK) st = read_size(json, "max_position_embeddings", 2048, &c->context, err);
+    if (st == ZN_OK) st = read_size(json, "num_attention_heads", 0, &c->heads, err);
+    if (st == ZN_OK) st = read_size(json, "num_key_value_heads", c->heads, &c->kv_heads, err);
+    if (st == ZN_OK) st = read_size(json, "head_dim", c->width / c->heads, &c->head_dim, err);
+    if (st == ZN_OK && c->head_dim % 2) return invalid(err, "head_dim");
+    if (st == ZN_OK && c->heads % c->kv_heads) return invalid(err, "num_key_value_heads");
+    return st;
+}
+
+/* Options that would change the model's output and that its GGUF cannot express. */
+static zn_status check_features(const json_t *json, zn_error *err) {
+    if (zn_json_member(json, "quantization_config"))
+        return zn_fail(err, ZN_UNSUPPORTED,
+                       "the weights are already quantized; use the model's original folder");
+    const char *activation = zn_json_text(json, "hidden_act");
+    if (*activation && strcmp(activation, "silu") != 0)
+        return unsupported(err, "the activation", activation);
+    if (json_is_true(json_object_get(json, "use_sliding_window")))
+        return unsupported(err, "the option", "use_sliding_window");
+    if (zn_json_number(json, "partial_rotary_factor", 1) != 1)
+        return unsupported(err, "the option", "partial_rotary_factor");
+    return ZN_OK;
+}
+
+static zn_status read_yarn(const json_t *rope, zn_source_config *config, zn_error *err) {
+    if (zn_json_number(rope, "beta_fast", 32) != 32 || zn_json_number(rope, "beta_slow", 1) != 1 ||
+        json_is_false(json_object_get(rope, "truncate")) || zn_json_member(rope, "mscale"))
+        return unsupported(err, "a non-standard ramp or mscale in rope scaling", "yarn");
+    /* A reader multiplies by the standard magnitude itself. */
+    double standard = 1 + 0.1 * log(config->rope_factor);
+    config->rope_magnitude = zn_json_number(rope, "attention_factor", standard) / standard;
+    return ZN_OK;
+}
+
+static zn_status read_llama3(const json_t *rope, zn_source_config *config, zn_error *err) {
+    if (!config->architecture->adjacent_pairs)
+        return unsupported(err, "outside Llama, rope scaling", "llama3");
+    config->rope_low = zn_json_number(rope, "low_freq_factor", 1);
+    config->rope_high = zn_json_number(rope, "high_freq_factor", 4);
+    return config->rope_high > config->rope_low ? ZN_OK : invalid(err, "high_freq_factor");
+}
+
+static zn_status read_rope(const json_t *json, zn_source_config *config, zn_error *err) {
+    const json_t *rope = zn_json_member(json, "rope_parameters");
+    if (!rope) rope = zn_json_member(json, "rope_scaling");
+    config->rope_base = zn_json_number(rope, "rope_theta", zn_json_number(json, "rope_theta", 1e4));
+    if (config->rope_base <= 1) return invalid(err, "rope_theta");
+    const char *name = zn_json_text(rope, zn_json_member(rope, "rope_type") ? "rope_type" : "type");
+    size_t kind = 0;
+    while (*name && kind < ZN_COUNT(rope_names) && strcmp(name, rope_names[kind]) != 0) kind++;
+    if (kind == ZN_COUNT(rope_names)) return unsupported(err, "rope scaling", name);
+    config->rope = (zn_source_rope)kind;
+    if (config->rope == ZN_ROPE_PLAIN) return ZN_OK;
+    config->rope_factor = zn_json_number(rope, "factor", 0);
+    if (config->rope_factor < 1) return invalid(err, "factor");
+    zn_status st = read_size(rope, "original_max_position_embeddings", config->context,
+                             &config->rope_context, err);
+    if (st == ZN_OK && config->rope == ZN_ROPE_YARN) st = read_yarn(rope, config, err);
+    if (st == ZN_OK && config->rope == ZN_ROPE_LLAMA3) st = read_llama3(rope, config, err);
+    return st;
+}
+
+zn_status zn_source_config_read(const json_t *json, zn_source_config *config, zn_error *err) {
+    const json_t *tie = json_object_get(json, "tie_word_embeddings");
+    *config = (zn_source_config){.epsilon = zn_json_number(json, "rms_norm_eps", 1e-6),
+                                 .tied = json_is_true(tie),
+                                 .untied = json_is_false(tie),
+                                 .rope_magnitude = 1};
+    zn_status st = read_architecture(json, config, err);
+    if (st == ZN_OK) st = check_features(json, err);
+    if (st == ZN_OK) st = read_sizes(json, config, err);
+    if (st == ZN_OK) st = read_rope(json, config, err);
+    return st;
+}
+
+typedef struct key_name {
+    char text[96];
+} key_name;
+
+/* Returns name's text, which lasts until its next use. */
+static const char *key(key_name *name, const zn_source_config *config, const char *suffix) {
+    snprintf(name->text, sizeof name->text, "%s.%s", config->architecture->gguf_name, suffix);
+    return name->text;
+}
+
+static void put_scaling(const zn_source_config *c, zn_gguf_writer *writer) {
+    key_name name;
+    zn_gguf_put_string(writer, key(&name, c, "rope.scaling.type"), zn_str_of(rope_names[c->rope]));
+    zn_gguf_put_f32(writer, key(&name, c, "rope.scaling.factor"), (float)c->rope_factor);
+    if (c->rope == ZN_ROPE_YARN)
+        zn_gguf_put_u32(writer, key(&name, c, "rope.scaling.original_context_length"),
+                        c->rope_context);
+    if (c->rope_magnitude != 1)
+        zn_gguf_put_f32(writer, key(&name, c, "rope.scaling.attn_factor"),
+                        (float)c->rope_magnitude);
+}
+
+void zn_source_config_put(const zn_source_config *c, zn_gguf_writer *writer) {
+    const struct {
+        const char *suffix;
+        uint32_t value;
+    } sizes[] = {
+        {"block_count", c->layers},
+        {"context_length", c->context},
+        {"embedding_length", c->width},
+        {"feed_forward_length", c->ffn_width},
+        {"vocab_size", c->vocab_size},
+        {"attention.head_count", c->heads},
+        {"attention.head_count_kv", c->kv_heads},
+        {"attention.key_length", c->head_dim},
+        {"attention.value_length", c->head_dim},
+        {"rope.dimension_count", c->head_dim},
+    };
+    key_name name;
+    for (size_t i = 0; i < ZN_COUNT(sizes); i++)
+        zn_gguf_put_u32(writer, key(&name, c, sizes[i].suffix), sizes[i].value);
+    zn_gguf_put_f32(writer, key(&name, c, "attention.layer_norm_rms_epsilon"), (float)c->epsilon);
+    zn_gguf_put_f32(writer, key(&name, c, "rope.freq_base"), (float)c->rope_base);
+    if (c->rope == ZN_ROPE_LINEAR || c->rope == ZN_ROPE_YARN) put_scaling(c, writer);
+}
+
+float zn_llama3_rope_divisor(const zn_source_config *c, uint32_t pair) {
+    double turns = c->rope_context * pow(c->rope_base, -2.0 * pair / c->head_dim) / (2 * M_PI);
+    double kept = fmin(fmax((turns - c->rope_low) / (c->rope_high - c->rope_low), 0), 1);
+    return (float)(1 / (kept + (1 - kept) / c->rope_factor));
+}

@@ -1,0 +1,31 @@
+/* config.h: what config.json says about a model, and the GGUF keys that say the same. Private. */
+#ifndef ZN_CONVERT_CONFIG_H
+#define ZN_CONVERT_CONFIG_H
+
+#include "convert/json.h"
+#include "gguf/writer.h"
+
+typedef struct zn_source_architecture {
+    const char *class_name, *gguf_name;
+    bool adjacent_pairs; /* GGUF orders the rows of Q and K for rotating neighbours */
+    bool head_norms;
+} zn_source_architecture;
+
+typedef enum { ZN_ROPE_PLAIN, ZN_ROPE_LINEAR, ZN_ROPE_YARN, ZN_ROPE_LLAMA3 } zn_source_rope;
+
+typedef struct zn_source_config {
+    const zn_source_architecture *architecture;
+    uint32_t layers, width, ffn_width, context, heads, kv_heads, head_dim, vocab_size;
+    bool tied, untied; /* neither, when the file does not say */
+    double epsilon, rope_base;
+    zn_source_rope rope;
+    uint32_t rope_context;
+    double rope_factor, rope_magnitude, rope_low, rope_high;
+} zn_source_config;
+
+zn_status zn_source_config_read(const json_t *json, zn_source_config *config, zn_error *err);
+void zn_source_config_put(const zn_source_config *config, zn_gguf_writer *writer);
+/* Llama 3 slows its long wavelengths: what the frequency of one pair is divided by. */
+float zn_llama3_rope_divisor(const zn_source_config *config, uint32_t pair);
+
+#endif

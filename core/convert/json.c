@@ -1,0 +1,48 @@
+#include "convert/json.h"
+
+#include <math.h>
+
+#include "base/file.h"
+
+zn_status zn_json_parse(zn_str text, const char *what, json_t **out, zn_error *err) {
+    json_error_t error;
+    *out = json_loadb(text.data, text.size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
+    if (json_is_object(*out)) return ZN_OK;
+    zn_error_set(err, "%.700s is not a JSON object (line %d: %s); download it again", what,
+                 *out ? 1 : error.line, *out ? "found an array" : error.text);
+    json_decref(*out);
+    *out = NULL;
+    return ZN_BAD_FILE;
+}
+
+zn_status zn_json_load(const char *folder, const char *name, json_t **out, zn_error *err) {
+    *out = NULL;
+    char path[ZN_PATH_MAX];
+    zn_buffer text = {0};
+    zn_status st = zn_path_format(path, err, "%s/%s", folder, name);
+    if (st == ZN_OK) st = zn_file_read(path, &text, err);
+    if (st == ZN_OK) st = zn_json_parse(zn_buffer_str(&text), path, out, err);
+    zn_buffer_free(&text);
+    return st;
+}
+
+json_t *zn_json_member(const json_t *object, const char *key) {
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+const char *zn_json_text(const json_t *object, const char *key) {
+    return zn_json_str(json_object_get(object, key)).data;
+}
+
+double zn_json_number(const json_t *object, const char *key, double fallback) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : fallback;
+}
+
+bool zn_json_count(const json_t *value, uint64_t max, uint64_t *out) {
+    double number = json_is_number(value) ? json_number_value(value) : -1;
+    if (number < 0 || number > (double)max || number != floor(number)) return false;
+    *out = (uint64_t)number;
+    return true;
+}

@@ -1,0 +1,30 @@
+/* safetensors.h: the tensors of a model's folder, sharded or not, mapped into memory. Private. */
+#ifndef ZN_CONVERT_SAFETENSORS_H
+#define ZN_CONVERT_SAFETENSORS_H
+
+#include "base/file.h"
+#include "convert/json.h"
+
+/* Start from {0}, and close whatever open returned. */
+typedef struct zn_safetensors {
+    zn_mapping *shards;
+    size_t n_shards;
+    json_t *remaining; /* by name: each header entry not yet taken, with its "shard" added */
+} zn_safetensors;
+
+/* A vector has one row. Valid until zn_safetensors_close. */
+typedef struct zn_source_tensor {
+    uint32_t type, rank;
+    uint64_t rows, columns;
+    const uint8_t *data;
+    const zn_mapping *shard;
+} zn_source_tensor;
+
+zn_status zn_safetensors_open(const char *folder, zn_safetensors *files, zn_error *err);
+void zn_safetensors_close(zn_safetensors *files);
+bool zn_safetensors_has(const zn_safetensors *files, const char *name);
+/* Checks a tensor and removes it from `remaining`. */
+zn_status zn_safetensors_take(zn_safetensors *files, const char *name, zn_source_tensor *out,
+                              zn_error *err);
+
+#endif

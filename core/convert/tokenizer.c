@@ -1,0 +1,257 @@
+#include "convert/tokenizer.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "text/tokenizer/tokenizer.h"
+
+enum { PAD_NAME_SIZE = 16 };
+
+/* Texts point into the JSON values or pad_names. */
+typedef struct source {
+    json_t *tokenizer, *settings;
+    const json_t *model;
+    zn_tokenizer_kind kind;
+    uint32_t size;
+    zn_str *texts;
+    int32_t *types;
+    char (*pad_names)[PAD_NAME_SIZE];
+} source;
+
+static zn_status malformed(zn_error *err, const char *what) {
+    return zn_fail(err, ZN_BAD_FILE, "tokenizer.json has a malformed %s; download it again", what);
+}
+
+static zn_status set_token(source *src, uint64_t id, zn_str text, zn_token_type type,
+                           zn_error *err) {
+    if (id >= src->size)
+        return zn_fail(err, ZN_BAD_FILE,
+                       "token '%.*s' lies outside the model's %u embeddings; take the tokenizer "
+                       "and the weights from the same model",
+                       ZN_STR_ARG(text), src->size);
+    src->texts[id] = text;
+    src->types[id] = type;
+    return ZN_OK;
+}
+
+static zn_status add_special(source *src, uint64_t id, const json_t *token, zn_error *err) {
+    bool special = json_is_true(json_object_get(token, "special"));
+    return set_token(src, id, zn_json_str(json_object_get(token, "content")),
+                     special ? ZN_TOKEN_CONTROL : ZN_TOKEN_USER_DEFINED, err);
+}
+
+static zn_status read_vocab(source *src, zn_error *err) {
+    json_t *vocab = json_object_get(src->model, "vocab"), *value;
+    if (json_object_size(vocab) == 0) return malformed(err, "vocabulary");
+    const char *text;
+    json_object_foreach(vocab, text, value) {
+        uint64_t id;
+        if (!zn_json_count(value, INT32_MAX, &id)) return malformed(err, "token id");
+        bool is_byte = !src->kind.pre && zn_byte_token_value(zn_str_of(text)) >= 0;
+        zn_status st =
+            set_token(src, id, zn_str_of(text), is_byte ? ZN_TOKEN_BYTE : ZN_TOKEN_NORMAL, err);
+        if (st != ZN_OK) return st;
+    }
+    return ZN_OK;
+}
+
+/* Transformers adds those of tokenizer_config.json to those of tokenizer.json. */
+static zn_status read_added_tokens(source *src, zn_error *err) {
+    const json_t *added = json_object_get(src->tokenizer, "added_tokens");
+    zn_status st = ZN_OK;
+    for (size_t i = 0; st == ZN_OK && i < json_array_size(added); i++) {
+        const json_t *token = json_array_get(added, i);
+        uint64_t id;
+        if (!zn_json_count(json_object_get(token, "id"), INT32_MAX, &id))
+            return malformed(err, "added token");
+        st = add_special(src, id, token, err);
+    }
+    json_t *by_id = json_object_get(src->settings, "added_tokens_decoder"), *token;
+    const char *id;
+    json_object_foreach(by_id, id, token) {
+        if (st == ZN_OK) st = add_special(src, strtoull(id, NULL, 10), token, err);
+    }
+    return st;
+}
+
+static zn_status read_tokens(source *src, zn_error *err) {
+    src->texts = calloc(src->size, sizeof *src->texts);
+    src->types = calloc(src->size, sizeof *src->types);
+    src->pad_names = calloc(src->size, sizeof *src->pad_names);
+    if (!src->texts || !src->types || !src->pad_names) return zn_out_of_memory(err);
+    zn_status st = read_vocab(src, err);
+    if (st == ZN_OK) st = read_added_tokens(src, err);
+    for (uint32_t id = 0; st == ZN_OK && id < src->size; id++) {
+        if (src->texts[id].data) continue;
+        snprintf(src->pad_names[id], PAD_NAME_SIZE, "[PAD%u]", id);
+        st = set_token(src, id, zn_str_of(src->pad_names[id]), ZN_TOKEN_UNUSED, err);
+    }
+    return st;
+}
+
+/* `named` is a string, or an object with one as its content. */
+static int32_t find_token(const source *src, const json_t *named) {
+    zn_str text = zn_json_str(json_is_object(named) ? json_object_get(named, "content") : named);
+    for (uint32_t id = 0; text.size && id < src->size; id++)
+        if (zn_str_equal(src->texts[id], text)) return (int32_t)id;
+    return ZN_NO_TOKEN;
+}
+
+static int32_t find_role(const source *src, const json_t *config, const char *role) {
+    int32_t id = find_token(src, json_object_get(src->settings, role));
+    if (id == ZN_NO_TOKEN) id = find_token(src, json_object_get(src->model, role));
+    if (id != ZN_NO_TOKEN) return id;
+    char key[32];
+    snprintf(key, sizeof key, "%s_id", role);
+    const json_t *number = json_object_get(config, key);
+    if (json_is_array(number)) number = json_array_get(number, 0);
+    uint64_t stated;
+    return zn_json_count(number, src->size - 1, &stated) ? (int32_t)stated : ZN_NO_TOKEN;
+}
+
+static void put_roles(source *src, const json_t *config, zn_gguf_writer *writer) {
+    static const struct {
+        const char *role, *key;
+    } roles[] = {{"bos_token", "tokenizer.ggml.bos_token_id"},
+                 {"eos_token", "tokenizer.ggml.eos_token_id"},
+                 {"unk_token", "tokenizer.ggml.unknown_token_id"},
+                 {"pad_token", "tokenizer.ggml.padding_token_id"}};
+    for (size_t i = 0; i < ZN_COUNT(roles); i++) {
+        int32_t id = find_role(src, config, roles[i].role);
+        if (id != ZN_NO_TOKEN) zn_gguf_put_u32(writer, roles[i].key, (uint32_t)id);
+    }
+    int32_t unknown = find_token(src, json_object_get(src->model, "unk_token"));
+    if (!src->kind.pre && unknown != ZN_NO_TOKEN) src->types[unknown] = ZN_TOKEN_UNKNOWN;
+    const json_t *add_bos = json_object_get(src->settings, "add_bos_token");
+    zn_gguf_put_bool(writer, "tokenizer.ggml.add_bos_token",
+                     json_is_boolean(add_bos) ? json_is_true(add_bos) : src->kind.prepends_token);
+}
+
+/* A merge is "left right", or in newer files a pair. Appends both with `between` in the middle. */
+static zn_status append_merge(const json_t *merge, const char *between, zn_buffer *out,
+                              zn_error *err) {
+    zn_str left = zn_json_str(json_array_get(merge, 0));
+    zn_str right = zn_json_str(json_array_get(merge, 1));
+    zn_str text = zn_json_str(merge);
+    const char *space = text.size ? memchr(text.data + 1, ' ', text.size - 1) : NULL;
+    if (space) {
+        left = (zn_str){text.data, (size_t)(space - text.data)};
+        right = (zn_str){space + 1, text.size - left.size - 1};
+    }
+    if (left.size == 0 || right.size == 0) return malformed(err, "merge");
+    zn_buffer_append(out, left.data, left.size);
+    zn_buffer_puts(out, between);
+    zn_buffer_append(out, right.data, right.size);
+    return out->failed ? zn_out_of_memory(err) : ZN_OK;
+}
+
+static zn_status put_merges(const json_t *merges, zn_gguf_writer *writer, zn_error *err) {
+    size_t count = json_array_size(merges);
+    zn_str *texts = calloc(count + 1, sizeof *texts);
+    if (!texts) return zn_out_of_memory(err);
+    zn_buffer all = {0};
+    zn_status st = ZN_OK;
+    for (size_t i = 0; st == ZN_OK && i < count; i++) {
+        size_t start = all.size;
+        st = append_merge(json_array_get(merges, i), " ", &all, err);
+        texts[i].size = all.size - start;
+    }
+    if (st == ZN_OK) {
+        for (size_t i = 0, start = 0; i < count; start += texts[i++].size)
+            texts[i].data = all.data + start;
+        zn_gguf_put_array(writer, "tokenizer.ggml.merges", ZN_GGUF_STRING, texts, count);
+    }
+    zn_buffer_free(&all);
+    free(texts);
+    return st;
+}
+
+/* tokenizer.json keeps SentencePiece's scores only as the order of its merges. */
+static zn_status put_scores(const source *src, const json_t *merges, zn_gguf_writer *writer,
+                            zn_error *err) {
+    float *scores = malloc(src->size * sizeof *scores);
+    if (!scores) return zn_out_of_memory(err);
+    for (uint32_t id = 0; id < src->size; id++) scores[id] = -1e9f;
+    const json_t *vocab = json_object_get(src->model, "vocab");
+    zn_buffer joined = {0};
+    zn_status st = ZN_OK;
+    /* Backwards, so that a token's first merge has the last word. */
+    for (size_t rank = json_array_size(merges); st == ZN_OK && rank-- > 0;) {
+        zn_buffer_truncate(&joined, 0);
+        st = append_merge(json_array_get(merges, rank), "", &joined, err);
+        uint64_t id;
+        if (st == ZN_OK && zn_json_count(json_object_get(vocab, joined.data), src->size - 1, &id))
+            scores[id] = -(float)rank;
+    }
+    zn_gguf_put_array(writer, "tokenizer.ggml.scores", ZN_GGUF_F32, scores, src->size);
+    zn_buffer_free(&joined);
+    free(scores);
+    return st;
+}
+
+static zn_status put_tokens(const source *src, zn_gguf_writer *writer, zn_error *err) {
+    const char *pre = src->kind.pre;
+    zn_gguf_put_string(writer, "tokenizer.ggml.model", zn_str_of(pre ? "gpt2" : "llama"));
+    zn_gguf_put_string(writer, "tokenizer.ggml.pre", zn_str_of(pre ? pre : "default"));
+    zn_gguf_put_bool(writer, "tokenizer.ggml.add_space_prefix", src->kind.space_prefix);
+    zn_gguf_put_array(writer, "tokenizer.ggml.tokens", ZN_GGUF_STRING, src->texts, src->size);
+    zn_gguf_put_array(writer, "tokenizer.ggml.token_type", ZN_GGUF_I32, src->types, src->size);
+    const json_t *merges = json_object_get(src->model, "merges");
+    return pre ? put_merges(merges, writer, err) : put_scores(src, merges, writer, err);
+}
+
+/* One template, or a list of named ones. */
+static void put_embedded_templates(const json_t *templates, zn_gguf_writer *writer) {
+    if (json_is_string(templates))
+        zn_gguf_put_string(writer, "tokenizer.chat_template", zn_json_str(templates));
+    for (size_t i = 0; i < json_array_size(templates); i++) {
+        const json_t *entry = json_array_get(templates, i);
+        const char *name = zn_json_text(entry, "name");
+        char key[128] = "tokenizer.chat_template";
+        if (strcmp(name, "default") != 0)
+            snprintf(key, sizeof key, "tokenizer.chat_template.%.64s", name);
+        zn_gguf_put_string(writer, key, zn_json_str(json_object_get(entry, "template")));
+    }
+}
+
+static zn_status put_template(const char *folder, const source *src, zn_gguf_writer *writer,
+                              zn_error *err) {
+    char path[ZN_PATH_MAX];
+    zn_buffer text = {0};
+    zn_status st = zn_path_format(path, err, "%s/chat_template.jinja", folder);
+    if (st == ZN_OK) st = zn_file_read(path, &text, err);
+    if (st == ZN_OK) zn_gguf_put_string(writer, "tokenizer.chat_template", zn_buffer_str(&text));
+    zn_buffer_free(&text);
+    if (st != ZN_NOT_FOUND) return st;
+    put_embedded_templates(json_object_get(src->settings, "chat_template"), writer);
+    return ZN_OK;
+}
+
+static zn_status load_files(const char *folder, source *src, zn_error *err) {
+    zn_status st = zn_json_load(folder, "tokenizer.json", &src->tokenizer, err);
+    if (st == ZN_NOT_FOUND)
+        return zn_fail(err, st,
+                       "there is no tokenizer.json; download it, or save the tokenizer again "
+                       "with Transformers");
+    if (st != ZN_OK) return st;
+    src->model = json_object_get(src->tokenizer, "model");
+    st = zn_json_load(folder, "tokenizer_config.json", &src->settings, err);
+    return st == ZN_NOT_FOUND ? ZN_OK : st;
+}
+
+zn_status zn_convert_tokenizer(const char *folder, const json_t *config, uint32_t vocab_size,
+                               zn_gguf_writer *writer, zn_error *err) {
+    source src = {.size = vocab_size};
+    zn_status st = load_files(folder, &src, err);
+    if (st == ZN_OK) st = zn_tokenizer_classify(src.tokenizer, &src.kind, err);
+    if (st == ZN_OK) st = read_tokens(&src, err);
+    if (st == ZN_OK) put_roles(&src, config, writer);
+    if (st == ZN_OK) st = put_tokens(&src, writer, err);
+    if (st == ZN_OK) st = put_template(folder, &src, writer, err);
+    json_decref(src.tokenizer);
+    json_decref(src.settings);
+    free(src.texts);
+    free(src.types);
+    free(src.pad_names);
+    return st;
+}

@@ -1,0 +1,22 @@
+/* tokenizer.h: a folder's tokenizer and chat template as GGUF keys. Private. */
+#ifndef ZN_CONVERT_TOKENIZER_H
+#define ZN_CONVERT_TOKENIZER_H
+
+#include "convert/json.h"
+#include "gguf/writer.h"
+
+/* config is the folder's config.json. The vocabulary is padded to vocab_size. */
+zn_status zn_convert_tokenizer(const char *folder, const json_t *config, uint32_t vocab_size,
+                               zn_gguf_writer *writer, zn_error *err);
+
+/* What GGUF can say about the steps of a tokenizer.json. */
+typedef struct zn_tokenizer_kind {
+    const char *pre;   /* NULL for SentencePiece */
+    bool space_prefix; /* SentencePiece only */
+    bool prepends_token;
+} zn_tokenizer_kind;
+
+/* Refuses, by name, any step that GGUF cannot express. */
+zn_status zn_tokenizer_classify(const json_t *tokenizer, zn_tokenizer_kind *kind, zn_error *err);
+
+#endif

@@ -1,0 +1,123 @@
+/* tokenizer_kind.c: recognises the steps of a tokenizer.json. A wrong guess would silently make the
+ * model worse, so anything unfamiliar is refused. */
+#include "base/error.h"
+#include "convert/tokenizer.h"
+#include "text/tokenizer/split.h"
+
+#define SPACE_MARK "\xE2\x96\x81"
+
+static bool has_text(const json_t *object, const char *key, const char *text) {
+    return strcmp(zn_json_text(object, key), text) == 0;
+}
+
+static bool is_set(const json_t *object, const char *key) {
+    return json_is_true(json_object_get(object, key));
+}
+
+/* A stage is absent, one step, or a Sequence of them under `list`. NULL past the last. */
+static const json_t *step_at(const json_t *tokenizer, const char *stage, const char *list,
+                             size_t index) {
+    const json_t *step = zn_json_member(tokenizer, stage);
+    if (has_text(step, "type", "Sequence"))
+        return json_array_get(json_object_get(step, list), index);
+    return index == 0 ? step : NULL;
+}
+
+static const json_t *normalizer_at(const json_t *tokenizer, size_t index) {
+    return step_at(tokenizer, "normalizer", "normalizers", index);
+}
+
+static const json_t *pre_tokenizer_at(const json_t *tokenizer, size_t index) {
+    return step_at(tokenizer, "pre_tokenizer", "pretokenizers", index);
+}
+
+static zn_status refuse(zn_error *err, const char *what, const char *name) {
+    return zn_fail(err, ZN_UNSUPPORTED,
+                   "tokenizer.json: %s '%.300s' is not supported; use a model whose tokenizer is "
+                   "byte-level BPE of a known family, or SentencePiece BPE",
+                   what, name);
+}
+
+/* NULL if the step is not one that cuts by a pattern and keeps every piece. */
+static const char *pattern_of(const json_t *step) {
+    if (has_text(step, "type", "ByteLevel")) return ZN_PATTERN_GPT2;
+    if (has_text(step, "type", "Digits") && is_set(step, "individual_digits"))
+        return ZN_PATTERN_DIGIT;
+    if (has_text(step, "type", "Split") &&
+        has_text(step, "behavior", is_set(step, "invert") ? "Removed" : "Isolated"))
+        return zn_json_text(json_object_get(step, "pattern"), "Regex");
+    return NULL;
+}
+
+static zn_status classify_byte_level(const json_t *tokenizer, zn_tokenizer_kind *kind,
+                                     zn_error *err) {
+    const json_t *step;
+    /* NFC is accepted and not applied, so that a model sees a file's real bytes. */
+    for (size_t i = 0; (step = normalizer_at(tokenizer, i)) != NULL; i++)
+        if (!has_text(step, "type", "NFC"))
+            return refuse(err, "the normalizer", zn_json_text(step, "type"));
+    const char *patterns[ZN_MAX_SPLIT_PATTERNS] = {0};
+    size_t count = 0;
+    bool maps_bytes = false;
+    for (size_t i = 0; (step = pre_tokenizer_at(tokenizer, i)) != NULL; i++) {
+        const char *pattern = maps_bytes ? NULL : pattern_of(step);
+        if (!pattern || count == ZN_MAX_SPLIT_PATTERNS)
+            return refuse(err, "the pre-tokenizer", zn_json_text(step, "type"));
+        if (is_set(step, "add_prefix_space")) return refuse(err, "the option", "add_prefix_space");
+        maps_bytes = has_text(step, "type", "ByteLevel");
+        if (!json_is_false(json_object_get(step, "use_regex"))) patterns[count++] = pattern;
+    }
+    if (!maps_bytes) return refuse(err, "without ByteLevel or byte_fallback, the model", "BPE");
+    bool whole_words = is_set(json_object_get(tokenizer, "model"), "ignore_merges");
+    const zn_split_rule *rule = zn_split_rule_matching(patterns, whole_words);
+    if (!rule) return refuse(err, "the split pattern", count ? patterns[0] : "");
+    kind->pre = rule->names[0];
+    return ZN_OK;
+}
+
+/* Older files mark spaces in the normalizer, and newer ones in the pre-tokenizer. */
+static zn_status classify_sentencepiece(const json_t *tokenizer, zn_tokenizer_kind *kind,
+                                        zn_error *err) {
+    const json_t *step;
+    bool marks_spaces = false;
+    for (size_t i = 0; (step = normalizer_at(tokenizer, i)) != NULL; i++) {
+        if (has_text(step, "type", "Prepend") && has_text(step, "prepend", SPACE_MARK))
+            kind->space_prefix = true;
+        else if (has_text(step, "type", "Replace") && has_text(step, "content", SPACE_MARK) &&
+                 has_text(json_object_get(step, "pattern"), "String", " "))
+            marks_spaces = true;
+        else
+            return refuse(err, "the normalizer", zn_json_text(step, "type"));
+    }
+    for (size_t i = 0; (step = pre_tokenizer_at(tokenizer, i)) != NULL; i++) {
+        if (!has_text(step, "type", "Metaspace") || !has_text(step, "replacement", SPACE_MARK))
+            return refuse(err, "the pre-tokenizer", zn_json_text(step, "type"));
+        marks_spaces = true;
+        kind->space_prefix |= !has_text(step, "prepend_scheme", "never") &&
+                              !json_is_false(json_object_get(step, "add_prefix_space"));
+    }
+    return marks_spaces ? ZN_OK
+                        : refuse(err, "without a mark for spaces, the option", "byte_fallback");
+}
+
+static bool prepends_token(const json_t *tokenizer) {
+    const json_t *step;
+    for (size_t i = 0; (step = step_at(tokenizer, "post_processor", "processors", i)) != NULL; i++)
+        if (json_object_get(json_array_get(json_object_get(step, "single"), 0), "SpecialToken"))
+            return true;
+    return false;
+}
+
+zn_status zn_tokenizer_classify(const json_t *tokenizer, zn_tokenizer_kind *kind, zn_error *err) {
+    *kind = (zn_tokenizer_kind){.prepends_token = prepends_token(tokenizer)};
+    const json_t *model = json_object_get(tokenizer, "model");
+    const char *type = zn_json_text(model, "type");
+    /* The oldest files name no type. */
+    if (*type ? strcmp(type, "BPE") != 0 : !json_object_get(model, "merges"))
+        return refuse(err, "the model", type);
+    static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
+    for (size_t i = 0; i < ZN_COUNT(affixes); i++)
+        if (*zn_json_text(model, affixes[i])) return refuse(err, "the option", affixes[i]);
+    return is_set(model, "byte_fallback") ? classify_sentencepiece(tokenizer, kind, err)
+                                          : classify_byte_level(tokenizer, kind, err);
+}

@@ -1,0 +1,43 @@
+#include <signal.h>
+
+#include "commands.h"
+#include "zinc_convert.h"
+#include "zinc_log.h"
+
+static volatile sig_atomic_t stop_requested;
+
+static void request_stop(int signal_number) {
+    (void)signal_number;
+    stop_requested = 1;
+}
+
+static bool show_progress(void *user, const char *stage, uint64_t done, uint64_t total) {
+    (void)user;
+    zn_progress(stage, done, total);
+    return !stop_requested;
+}
+
+static zn_status run_convert(const cli_args *args, zn_error *err) {
+    zn_convert_options options = {.progress = show_progress};
+    zn_status st = cli_require(args, "--type", &options.type, err);
+    if (st == ZN_OK) st = cli_number(args, "--layers", 1, UINT32_MAX, &options.layers, err);
+    if (st != ZN_OK) return st;
+    /* Stopping between rows lets the unfinished file be removed. */
+    signal(SIGINT, request_stop);
+    signal(SIGTERM, request_stop);
+    st = zn_convert(args->operands[0], args->operands[1], &options, err);
+    if (st == ZN_OK) zn_log(ZN_LOG_INFO, "convert", "wrote %s", args->operands[1]);
+    return st;
+}
+
+const cli_command cli_convert = {
+    .name = "convert",
+    .operands = "FOLDER OUT.gguf",
+    .min_operands = 2,
+    .max_operands = 2,
+    .summary = "Write a Hugging Face safetensors model as a GGUF file",
+    .options = (const cli_option[]){{"--type", "TYPE", "f32, f16, bf16, q8_0 or q4_0"},
+                                    {"--layers", "N", "Keep only the first N layers, for tests"},
+                                    {0}},
+    .run = run_convert,
+};
