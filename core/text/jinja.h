@@ -20,6 +20,8 @@ typedef struct zn_jinja_input {
     const json_t *trusted;   /* from the model or the program */
     const json_t *untrusted; /* from the request: its strings and keys are followed to the output */
     const struct tm *now;    /* for strftime_now; NULL is the local time */
+    /* Optional: whether a string under this key, at any depth of the request, is harmless. */
+    bool (*vouch)(const char *key, zn_str value);
 } zn_jinja_input;
 
 /* untrusted has a byte for each byte of text: 1 where it came from the request, else 0. */

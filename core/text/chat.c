@@ -1,0 +1,127 @@
+#include "text/chat.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "text/jinja.h"
+
+#define TEMPLATE_KEY "tokenizer.chat_template"
+#define PROBE_ANSWER "zinc-probe-answer"
+
+struct zn_chat {
+    const zn_vocab *vocab;
+    zn_jinja *plain, *with_tools; /* the second may be NULL */
+    int32_t turn_end;
+};
+
+/* Some templates spell a control token as '<|' + role + '|>'. */
+static bool is_standard_role(const char *key, zn_str value) {
+    static const char *const roles[] = {"system", "developer", "user", "assistant", "tool"};
+    if (strcmp(key, "role") != 0) return false;
+    for (size_t i = 0; i < ZN_COUNT(roles); i++)
+        if (zn_str_is(value, roles[i])) return true;
+    return false;
+}
+
+static bool set_token(json_t *variables, const char *name, const zn_vocab *vocab, int32_t id) {
+    zn_str text = zn_vocab_text(vocab, id);
+    return id == ZN_NO_TOKEN ||
+           json_object_set_new(variables, name, json_stringn_nocheck(text.data, text.size)) == 0;
+}
+
+/* jansson takes no const, though it only reads these and counts references. */
+static bool set_borrowed(json_t *variables, const char *name, const json_t *value) {
+    return json_object_set(variables, name, value ? (json_t *)value : json_null()) == 0;
+}
+
+static zn_status render(const zn_chat *chat, const zn_chat_request *request, zn_jinja_output *out,
+                        zn_error *err) {
+    const zn_vocab *vocab = chat->vocab;
+    json_t *trusted = json_pack("{sb}", "add_generation_prompt", request->add_generation_prompt);
+    json_t *untrusted = json_pack("{sn}", "documents");
+    bool built =
+        set_token(trusted, "bos_token", vocab, zn_vocab_bos(vocab)) &&
+        set_token(trusted, "eos_token", vocab, zn_vocab_eos(vocab)) && trusted &&
+        (!request->variables || json_object_update(untrusted, (json_t *)request->variables) == 0) &&
+        set_borrowed(untrusted, "messages", request->messages) &&
+        set_borrowed(untrusted, "tools", request->tools);
+    const zn_jinja *jinja = request->tools && chat->with_tools ? chat->with_tools : chat->plain;
+    zn_jinja_input input = {.trusted = trusted, .untrusted = untrusted, .vouch = is_standard_role};
+    zn_status st = built ? zn_jinja_render(jinja, &input, out, err) : zn_out_of_memory(err);
+    json_decref(trusted);
+    json_decref(untrusted);
+    return st;
+}
+
+/* A first word such as <|im_end|> that is one token, of whatever type: fine-tunes mislabel it. */
+static int32_t leading_marker(const zn_vocab *vocab, const char *text) {
+    while (isspace((uint8_t)*text)) text++;
+    const char *end = *text == '<' ? strchr(text, '>') : NULL;
+    return end ? zn_vocab_find(vocab, (zn_str){text, (size_t)(end + 1 - text)}) : ZN_NO_TOKEN;
+}
+
+/* Renders one finished exchange to see what follows the answer. */
+static int32_t find_turn_end(const zn_chat *chat) {
+    json_t *messages = json_pack("[{ssss}{ssss}]", "role", "user", "content", "Hello", "role",
+                                 "assistant", "content", PROBE_ANSWER);
+    zn_jinja_output output = {0};
+    render(chat, &(zn_chat_request){.messages = messages}, &output, NULL);
+    const char *answer = strstr(zn_buffer_str(&output.text).data, PROBE_ANSWER);
+    int32_t id = answer ? leading_marker(chat->vocab, answer + strlen(PROBE_ANSWER)) : ZN_NO_TOKEN;
+    zn_jinja_output_free(&output);
+    json_decref(messages);
+    return id;
+}
+
+/* Leaves *out NULL if the file has no such template. */
+static zn_status parse_template(const zn_gguf *file, const char *key, zn_jinja **out,
+                                zn_error *err) {
+    zn_str source = {0};
+    zn_status st = zn_gguf_get_string(file, key, ZN_GGUF_OPTIONAL, &source, err);
+    if (st == ZN_OK && source.size) st = zn_jinja_parse(source, out, err);
+    return st == ZN_OK ? ZN_OK : zn_error_prefix(err, st, "the model's chat template");
+}
+
+zn_status zn_chat_load(const zn_gguf *file, const zn_vocab *vocab, zn_chat **out, zn_error *err) {
+    *out = NULL;
+    zn_chat *chat = calloc(1, sizeof *chat);
+    if (!chat) return zn_out_of_memory(err);
+    chat->vocab = vocab;
+    zn_status st = parse_template(file, TEMPLATE_KEY, &chat->plain, err);
+    if (st == ZN_OK) st = parse_template(file, TEMPLATE_KEY ".tool_use", &chat->with_tools, err);
+    if (st == ZN_OK && !chat->plain)
+        st = zn_fail(err, ZN_NOT_FOUND,
+                     "the model has no chat template; continue text with --raw, or use the "
+                     "model's instruct version");
+    if (st != ZN_OK) {
+        zn_chat_free(chat);
+        return st;
+    }
+    chat->turn_end = find_turn_end(chat);
+    *out = chat;
+    return ZN_OK;
+}
+
+void zn_chat_free(zn_chat *chat) {
+    if (!chat) return;
+    zn_jinja_free(chat->plain);
+    zn_jinja_free(chat->with_tools);
+    free(chat);
+}
+
+zn_status zn_chat_encode(const zn_chat *chat, const zn_chat_request *request, zn_token_list *out,
+                         zn_error *err) {
+    zn_jinja_output prompt = {0};
+    zn_status st = render(chat, request, &prompt, err);
+    if (st != ZN_OK) return zn_error_prefix(err, st, "the model's chat template");
+    st = zn_vocab_encode_guarded(chat->vocab, zn_buffer_str(&prompt.text),
+                                 (const uint8_t *)prompt.untrusted.data,
+                                 ZN_ENCODE_BOS | ZN_ENCODE_CONTROL, out, err);
+    zn_jinja_output_free(&prompt);
+    return st;
+}
+
+bool zn_chat_is_end(const zn_chat *chat, int32_t id) {
+    return zn_vocab_is_end(chat->vocab, id) || (id != ZN_NO_TOKEN && id == chat->turn_end);
+}

@@ -1,0 +1,56 @@
+#include "text/jinja/builtins.h"
+#include "text/jinja/machine.h"
+
+typedef struct binding {
+    zn_str name;
+    jj_value value;
+} binding;
+
+void jj_push_scope(jj_machine *m, jj_scope *scope, const jj_scope *parent) {
+    *scope = (jj_scope){.parent = parent,
+                        .caller = m->scope,
+                        .serial = m->n_scopes++,
+                        .first = m->bindings.size / sizeof(binding)};
+    m->scope = scope;
+}
+
+void jj_pop_scope(jj_machine *m) {
+    zn_buffer_truncate(&m->bindings, m->scope->first * sizeof(binding));
+    m->scope = m->scope->caller;
+}
+
+const jj_scope *jj_find_scope(const jj_machine *m, uint64_t serial) {
+    const jj_scope *scope = m->scope;
+    while (scope->serial != serial && scope->caller) scope = scope->caller;
+    return scope;
+}
+
+static binding *find_in(jj_machine *m, const jj_scope *scope, zn_str name) {
+    if (scope->count >= 16) jj_spend_steps(m->cx, scope->count / 16);
+    binding *bindings = (binding *)m->bindings.data;
+    for (size_t i = scope->first; i < scope->first + scope->count; i++)
+        if (zn_str_equal(bindings[i].name, name)) return &bindings[i];
+    return NULL;
+}
+
+void jj_bind(jj_machine *m, zn_str name, jj_value value) {
+    binding *slot = find_in(m, m->scope, name);
+    if (!slot) {
+        slot = zn_buffer_extend(&m->bindings, sizeof *slot);
+        m->scope->count += slot != NULL;
+    }
+    if (slot)
+        *slot = (binding){name, value};
+    else
+        jj_out_of_memory(m->cx);
+}
+
+jj_value jj_look_up(jj_machine *m, zn_str name) {
+    for (const jj_scope *scope = m->scope; scope; scope = scope->parent) {
+        const binding *found = find_in(m, scope, name);
+        if (found) return found->value;
+    }
+    jj_function global = jj_find_builtin(jj_globals, name);
+    if (global) return (jj_value){.kind = JJ_FUNCTION, .function = {global, NULL}};
+    return (jj_value){.kind = JJ_UNDEFINED, .missing = name};
+}

@@ -1,0 +1,57 @@
+/* strings.h: immutable strings that know which of their bytes came from the request. Private.
+ * Every string operation is built from these, so none can lose that knowledge. */
+#ifndef ZN_JINJA_STRINGS_H
+#define ZN_JINJA_STRINGS_H
+
+#include "text/jinja/context.h"
+
+#define JJ_NOT_FOUND SIZE_MAX
+
+typedef struct jj_string {
+    const char *data;
+    size_t size;
+    const uint8_t *untrusted; /* one for each byte, or NULL when none is */
+    struct jj_store *store;   /* where concatenation may continue in place, or NULL */
+} jj_string;
+
+static inline jj_string jj_trusted(zn_str text) {
+    return (jj_string){.data = text.data, .size = text.size};
+}
+
+static inline zn_str jj_bytes(jj_string string) {
+    return (zn_str){string.data, string.size};
+}
+
+static inline bool jj_is_untrusted(jj_string string, size_t at) {
+    return string.untrusted && string.untrusted[at];
+}
+
+/* Borrows the text. */
+jj_string jj_untrusted(jj_context *cx, zn_str text);
+
+/* Offsets are in bytes. */
+jj_string jj_substring(jj_string string, size_t start, size_t end);
+jj_string jj_concat(jj_context *cx, jj_string left, jj_string right);
+size_t jj_find(jj_context *cx, jj_string string, size_t from, zn_str needle);
+/* The character at an offset before the end. code may be NULL. */
+jj_string jj_char_at(jj_string string, size_t at, uint32_t *code);
+/* The offset of the character that ends at `end`, which is above 0. */
+size_t jj_char_before(jj_string string, size_t end);
+size_t jj_char_count(jj_context *cx, jj_string string);
+/* As Python's str.isspace. */
+bool jj_is_space(uint32_t code);
+
+enum { JJ_LEFT = 1, JJ_RIGHT = 2 };
+/* Removes the characters of `set`, or with NULL whitespace, from the given sides. */
+jj_string jj_strip(jj_context *cx, jj_string string, const jj_string *set, int sides);
+
+/* A string being written. Start from {0}; end with jj_finish or zn_jinja_output_free. */
+typedef zn_jinja_output jj_builder;
+
+void jj_append(jj_context *cx, jj_builder *out, jj_string string);
+void jj_append_as(jj_context *cx, jj_builder *out, zn_str text, bool untrusted);
+/* Trusted. */
+void jj_append_text(jj_context *cx, jj_builder *out, const char *text);
+jj_string jj_finish(jj_context *cx, jj_builder *builder);
+
+#endif
