@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "zinc_convert.h"
 #include "zinc_log.h"
 #include "zinc_settings.h"
 

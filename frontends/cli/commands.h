@@ -7,6 +7,7 @@
 extern const cli_command cli_bench;
 extern const cli_command cli_logits;
 extern const cli_command cli_perplexity;
+extern const cli_command cli_convert;
 extern const cli_command cli_backend_list;
 extern const cli_command cli_backend_test;
 extern const cli_command cli_version;

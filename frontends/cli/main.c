@@ -10,6 +10,7 @@ const cli_command *const cli_commands[] = {
     &cli_bench,        //
     &cli_logits,       //
     &cli_perplexity,   //
+    &cli_convert,      //
     &cli_backend_list, //
     &cli_backend_test, //
     &cli_version,      //
