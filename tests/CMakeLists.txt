@@ -1,3 +1,5 @@
+add_subdirectory(abi)
+
 if(NOT CMOCKA_FOUND)
   message(STATUS "cmocka was not found, so the tests are not built")
   return()

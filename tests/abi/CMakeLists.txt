@@ -1,0 +1,15 @@
+# Test modules live apart from build/backends, so that zinc finds them only when told to.
+function(zinc_test_module name source)
+  add_library(zinc_${name} MODULE ${source})
+  set_target_properties(zinc_${name} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/modules)
+  target_compile_definitions(zinc_${name} PRIVATE ${ARGN})
+  target_link_libraries(zinc_${name} PRIVATE zinc_cpu)
+endfunction()
+
+zinc_test_module(mock mock_module.c MOCK_NAME="mock" MOCK_CLASS=ZN_DEVICE_DISCRETE)
+zinc_test_module(spare mock_module.c MOCK_NAME="spare" MOCK_CLASS=ZN_DEVICE_DISCRETE)
+zinc_test_module(soft mock_module.c MOCK_NAME="soft" MOCK_CLASS=ZN_DEVICE_SOFTWARE)
+foreach(fault crash exit hang nodriver partial future)
+  zinc_test_module(${fault} broken_module.c FAULT="${fault}")
+endforeach()

@@ -1,0 +1,251 @@
+/* A module that poses as a GPU and computes with the CPU's code. Like a GPU it queues runs, and
+ * does none until one is waited for, so a host that reads a result early gets a wrong one.
+ * Its options, listed in `option_names`, inject delays and failures. */
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "zinc_cpu.h"
+
+enum {
+    ONLY_OP,     /* declines every other op */
+    DECLINE_OP,  /* declines this one */
+    FREE_MIB,    /* what device_memory reports */
+    FAIL_CREATE, /* for any program but the probe's */
+    REFUSE_RUN,  /* submit refuses its Nth run */
+    LOSE_RUN,    /* the device is lost at its Nth run */
+    SPOIL_RUN,   /* the Nth run, a SAMPLE, gives -1 in its first row */
+    WRONG,       /* adds 1 to the first number of every F32 output */
+    DELAY_MS,    /* for each run */
+    TRACE,       /* logs each submit and wait */
+    N_OPTIONS,
+};
+static const char *const option_names[N_OPTIONS] = {
+    "only_op",  "decline_op", "free_mib", "fail_create", "refuse_run",
+    "lose_run", "spoil_run",  "wrong",    "delay_ms",    "trace"};
+
+enum { MAX_DIMS = 8, MAX_OPERANDS = 16, QUEUE_LENGTH = 256, N_DEVICES = 2 };
+
+typedef struct {
+    zn_program *program;
+    uint32_t segment, number;
+    uint32_t dims[MAX_DIMS];
+    void *inputs[MAX_OPERANDS], *outputs[MAX_OPERANDS];
+} queued_run;
+
+/* The CPU's handles have the same types, but are only ever passed back to it. */
+struct zn_device {
+    zn_device *inner;
+    long options[N_OPTIONS];
+    queued_run queue[QUEUE_LENGTH];
+    zn_ticket queued, done;
+    uint32_t n_model_runs;
+    bool lost;
+};
+
+struct zn_program {
+    zn_program *inner;
+    zn_device *device;
+    const zn_program_desc *desc;
+};
+
+static const zn_host *host;
+static const zn_module *cpu;
+
+static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err) {
+    if (index >= N_DEVICES) return zn_fail(err, ZN_NOT_FOUND, "no such device");
+    info->device_class = MOCK_CLASS;
+    info->page_multiple = 128;
+    info->memory_bytes = (uint64_t)(N_DEVICES - index) << 33;
+    snprintf(info->name, sizeof info->name, "Mock %u", index);
+    snprintf(info->id, sizeof info->id, "mock-%u", index);
+    snprintf(info->caveat, sizeof info->caveat, "%s", index == 1 ? "never ran on a chip" : "");
+    return ZN_OK;
+}
+
+static zn_status device_open(uint32_t index, const zn_option *options, uint32_t n_options,
+                             zn_device **out, zn_error *err) {
+    (void)index;
+    long values[N_OPTIONS] = {[FREE_MIB] = 8192};
+    for (uint32_t i = 0; i < n_options; i++) {
+        size_t k = 0;
+        while (k < N_OPTIONS && strcmp(options[i].key, option_names[k]) != 0) k++;
+        if (k == N_OPTIONS)
+            return zn_fail(err, ZN_BAD_ARGUMENT, MOCK_NAME ".%s is no setting", options[i].key);
+        values[k] = strtol(options[i].value, NULL, 10);
+    }
+    zn_device *device = calloc(1, sizeof *device);
+    if (!device) return zn_fail(err, ZN_NO_MEMORY, "out of memory");
+    memcpy(device->options, values, sizeof values);
+    const zn_option reference[] = {{"reference", "1"}};
+    zn_status st = cpu->device_open(0, reference, 1, &device->inner, err);
+    if (st != ZN_OK) free(device);
+    *out = st == ZN_OK ? device : NULL;
+    return st;
+}
+
+static void device_close(zn_device *device) {
+    cpu->device_close(device->inner);
+    free(device);
+}
+
+static zn_status graph_claim(zn_device *device, const zn_graph *graph, zn_verdict *verdicts,
+                             zn_error *err) {
+    zn_status st = cpu->graph_claim(device->inner, graph, verdicts, err);
+    long only = device->options[ONLY_OP];
+    for (uint32_t i = 0; i < graph->n_nodes; i++) {
+        long op = graph->nodes[i]->op;
+        if ((only && op != only) || op == device->options[DECLINE_OP])
+            verdicts[i] = (zn_verdict){.reason = "told to decline"};
+    }
+    return st;
+}
+
+static zn_status program_measure(zn_device *device, const zn_program_desc *desc,
+                                 zn_program_sizes *sizes, zn_error *err) {
+    return cpu->program_measure(device->inner, desc, sizes, err);
+}
+
+static bool is_model(const zn_program_desc *desc) {
+    return desc->graph->n_nodes > 1;
+}
+
+static zn_status program_create(zn_device *device, const zn_program_desc *desc, zn_program **out,
+                                zn_error *err) {
+    if (device->options[FAIL_CREATE] && is_model(desc))
+        return zn_fail(err, ZN_FAILED, "told to fail at creation");
+    host->progress("Uploading to the mock", 1, 2);
+    zn_program *inner;
+    zn_status st = cpu->program_create(device->inner, desc, &inner, err);
+    if (st != ZN_OK) return st;
+    *out = malloc(sizeof **out);
+    if (!*out) {
+        cpu->program_destroy(inner);
+        return zn_fail(err, ZN_NO_MEMORY, "out of memory");
+    }
+    **out = (zn_program){inner, device, desc};
+    return ZN_OK;
+}
+
+static void tamper(const zn_device *device, const queued_run *run) {
+    const zn_program_desc *desc = run->program->desc;
+    const zn_segment *segment = desc->segments[run->segment];
+    for (uint32_t i = 0; i < segment->n_outputs; i++) {
+        const zn_value_desc *value = desc->graph->values[segment->outputs[i]];
+        if (!run->outputs[i] || run->dims[value->dim] == 0) continue;
+        if (value->type == ZN_F32 && device->options[WRONG]) *(float *)run->outputs[i] += 1;
+        if (value->type == ZN_I32 && run->number && run->number == device->options[SPOIL_RUN])
+            *(int32_t *)run->outputs[i] = -1;
+    }
+}
+
+static void execute(zn_device *device, queued_run *run) {
+    if (run->number && run->number == device->options[LOSE_RUN]) device->lost = true;
+    if (!device->lost) {
+        usleep(device->options[DELAY_MS] * 1000);
+        const zn_run inner = {ZN_RUN_SIZE, run->segment, run->dims,
+                              (const void *const *)run->inputs, run->outputs};
+        zn_ticket ticket;
+        device->lost = cpu->submit(run->program->inner, &inner, &ticket, NULL) != ZN_OK;
+        tamper(device, run);
+    }
+    for (size_t i = 0; i < MAX_OPERANDS; i++) free(run->inputs[i]);
+}
+
+static void drain(zn_device *device, zn_ticket ticket) {
+    while (device->done < ticket) execute(device, &device->queue[device->done++ % QUEUE_LENGTH]);
+}
+
+static void program_destroy(zn_program *program) {
+    drain(program->device, program->device->queued);
+    cpu->program_destroy(program->inner);
+    free(program);
+}
+
+static void trace(const zn_device *device, const char *what, uint64_t a, uint64_t b) {
+    char line[96];
+    snprintf(line, sizeof line, "%s %u %u", what, (unsigned)a, (unsigned)b);
+    if (device->options[TRACE]) host->log(ZN_LOG_INFO, line);
+}
+
+static zn_status submit(zn_program *program, const zn_run *run, zn_ticket *ticket, zn_error *err) {
+    zn_device *device = program->device;
+    const zn_graph *graph = program->desc->graph;
+    const zn_segment *segment = program->desc->segments[run->segment];
+    uint32_t number = is_model(program->desc) ? ++device->n_model_runs : 0;
+    if (number && number == device->options[REFUSE_RUN])
+        return zn_fail(err, ZN_FAILED, "told to refuse this run");
+    if (segment->n_inputs > MAX_OPERANDS || segment->n_outputs > MAX_OPERANDS ||
+        graph->n_dims > MAX_DIMS)
+        return zn_fail(err, ZN_UNSUPPORTED, "too many operands for the mock");
+    for (uint32_t i = 0; i < graph->n_dims; i++)
+        if (run->dims[i] > graph->dim_max[i])
+            return zn_fail(err, ZN_BAD_ARGUMENT, "dimension %u is over its maximum", i);
+    if (device->queued - device->done == QUEUE_LENGTH) drain(device, device->done + 1);
+
+    queued_run *copy = &device->queue[device->queued % QUEUE_LENGTH];
+    *copy = (queued_run){.program = program, .segment = run->segment, .number = number};
+    memcpy(copy->dims, run->dims, graph->n_dims * sizeof *run->dims);
+    for (uint32_t i = 0; i < segment->n_outputs; i++) copy->outputs[i] = run->outputs[i];
+    for (uint32_t i = 0; i < segment->n_inputs; i++) {
+        const zn_value_desc *value = graph->values[segment->inputs[i]];
+        size_t bytes = sizeof(float) * run->dims[value->dim] * value->columns;
+        copy->inputs[i] = bytes ? malloc(bytes) : NULL;
+        if (copy->inputs[i]) memcpy(copy->inputs[i], run->inputs[i], bytes);
+    }
+    *ticket = ++device->queued;
+    trace(device, "submit", run->segment, run->dims[0]);
+    return ZN_OK;
+}
+
+static zn_status wait_for(zn_device *device, zn_ticket ticket, uint64_t timeout_ns, zn_error *err) {
+    (void)timeout_ns;
+    trace(device, "wait", ticket, device->queued - ticket);
+    drain(device, ticket);
+    return device->lost ? zn_fail(err, ZN_DEVICE_LOST, "told to lose the device") : ZN_OK;
+}
+
+static zn_status state_resize(zn_program *program, const uint32_t *page_counts, zn_error *err) {
+    return cpu->state_resize(program->inner, page_counts, err);
+}
+
+static zn_status state_copy(zn_program *program, uint32_t group, const uint32_t *pairs,
+                            uint32_t n_pairs, zn_ticket *ticket, zn_error *err) {
+    zn_device *device = program->device;
+    drain(device, device->queued);
+    zn_status st = cpu->state_copy(program->inner, group, pairs, n_pairs, ticket, err);
+    *ticket = device->done = ++device->queued;
+    return st;
+}
+
+static zn_status device_memory(zn_device *device, uint64_t *free_bytes, uint64_t *total_bytes,
+                               zn_error *err) {
+    (void)err;
+    *free_bytes = *total_bytes = (uint64_t)device->options[FREE_MIB] << 20;
+    return ZN_OK;
+}
+
+const zn_module *zinc_module_entry(const zn_host *offered) {
+    static const zn_module module = {
+        .size = ZN_MODULE_SIZE,
+        .abi_version = ZN_ABI_VERSION,
+        .name = MOCK_NAME,
+        .build_id = "test",
+        .device_info = device_info,
+        .device_open = device_open,
+        .device_close = device_close,
+        .graph_claim = graph_claim,
+        .program_measure = program_measure,
+        .program_create = program_create,
+        .program_destroy = program_destroy,
+        .submit = submit,
+        .wait = wait_for,
+        .state_resize = state_resize,
+        .state_copy = state_copy,
+        .device_memory = device_memory,
+    };
+    host = offered;
+    cpu = zn_cpu_module(host);
+    return cpu ? &module : NULL;
+}

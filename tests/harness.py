@@ -1,0 +1,61 @@
+"""Runs the zinc executable as a user would, in a home of its own."""
+
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+REPO = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("ZINC_TEST_BUILD", REPO / "build")).resolve()
+GOLDEN = REPO / "tests/models/golden"
+
+
+@dataclass
+class Zinc:
+    """Call it with the arguments; it checks the exit status and returns the finished process."""
+
+    path: Path
+    env: dict[str, str]
+
+    @classmethod
+    def at_home(cls, home: Path) -> "Zinc":
+        env = {k: v for k, v in os.environ.items() if not k.startswith("ZINC_")}
+        env["HOME"] = str(home)
+        for kind in ("cache", "config", "data"):
+            env[f"XDG_{kind.upper()}_HOME"] = str(home / kind)
+        return cls(BUILD / "bin/zinc", env)
+
+    def command(self, *args: object) -> list[str]:
+        return [str(self.path), *map(str, args)]
+
+    def __call__(
+        self, *args: object, status: int = 0, stdin: str = "", env: dict[str, str] | None = None
+    ) -> subprocess.CompletedProcess[str]:
+        done = subprocess.run(
+            self.command(*args),
+            input=stdin,
+            env=self.env | (env or {}),
+            capture_output=True,
+            encoding="utf-8",
+            timeout=600,
+            check=False,
+        )
+        assert done.returncode == status, f"exit status {done.returncode}: {done.stderr}"
+        return done
+
+    def json(self, *args: object) -> Any:
+        return json.loads(self(*args, "--json").stdout)
+
+    def error(self, *args: object, status: int = 1, stdin: str = "") -> str:
+        """Expect a failure that ends in one line of error, and return that line."""
+        lines = self(*args, status=status, stdin=stdin).stderr.splitlines()
+        assert lines and lines[-1].startswith("error(zinc): "), lines
+        assert not any(line.startswith("error") for line in lines[:-1]), lines
+        return lines[-1]
+
+
+def mock_module(name: str) -> Path:
+    """One of the modules that tests/abi builds."""
+    return BUILD / f"tests/modules/libzinc_{name}.so"

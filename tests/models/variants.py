@@ -1,0 +1,53 @@
+"""Small models that differ from a preset in their keys, tensors or files."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+import synth_gguf as synth
+
+
+@dataclass
+class Variant:
+    """Edit `keys` and `tensors`, then write it."""
+
+    keys: synth.Meta = field(default_factory=dict)
+    tensors: list[synth.Tensor] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, architecture: str, layers: int = 1) -> "Variant":
+        model = replace(synth.PRESETS[f"tiny-{architecture}"], layers=layers, embd=128, ff=96)
+        model = replace(model, heads=4, kv_heads=2, head_dim=32)
+        keys: synth.Meta = {"general.architecture": model.arch}
+        keys |= synth.hyperparameters(model) | synth.tokenizer(model)
+        return cls(keys, list(synth.tensors(model)))
+
+    def tensor(self, name: str) -> synth.Tensor:
+        return next(t for t in self.tensors if t.name == name)
+
+    def remove(self, *names: str) -> None:
+        for name in names:
+            self.tensors.remove(self.tensor(name))
+
+    def write(self, path: Path) -> Path:
+        synth.write(path, self.keys, self.tensors, seed=1)
+        return path
+
+    def write_split(self, folder: Path, count: int) -> list[Path]:
+        paths = [folder / f"split-{i + 1:05}-of-{count:05}.gguf" for i in range(count)]
+        for i, path in enumerate(paths):
+            keys: synth.Meta = {"split.no": i, "split.count": count}
+            keys["split.tensors.count"] = len(self.tensors)
+            synth.write(path, (self.keys if i == 0 else {}) | keys, self.tensors[i::count], seed=1)
+        return paths
+
+
+def read_logits(path: Path, rows: int) -> NDArray[np.float64]:
+    return np.fromfile(path, "<f4").astype(np.float64).reshape(rows, -1)
+
+
+def worst_row(got: NDArray[np.float64], want: NDArray[np.float64]) -> float:
+    """The largest relative L2 error of a row; NaN if there is one."""
+    return float((np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)).max())
