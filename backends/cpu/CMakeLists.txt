@@ -1,4 +1,20 @@
 set(kernels ${PROJECT_SOURCE_DIR}/kernels/cpu)
-add_library(zinc_cpu STATIC machine.c module.c plan.c pool.c program.c run.c ${kernels}/reference.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c ${kernels}/*.c)
+add_library(zinc_cpu STATIC ${sources})
 target_include_directories(zinc_cpu PUBLIC include PRIVATE ${kernels})
 target_link_libraries(zinc_cpu PUBLIC zinc_abi PRIVATE zinc_backend_common Threads::Threads m)
+
+# Only these files may use more than the architecture's baseline; isa.c decides which of them runs.
+function(zinc_isa_flags isa)
+  set_source_files_properties(${kernels}/isa_${isa}.c PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  zinc_isa_flags(avx2 ${avx2})
+  zinc_isa_flags(avx512 ${avx512})
+  zinc_isa_flags(avx512vnni ${avx512} -mavx512vnni)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  zinc_isa_flags(neon_dotprod -march=armv8.2-a+dotprod)
+endif()

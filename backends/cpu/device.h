@@ -2,11 +2,12 @@
 #ifndef ZN_CPU_DEVICE_H
 #define ZN_CPU_DEVICE_H
 
+#include "kernels.h"
 #include "pool.h"
-#include "zinc_module.h"
 
 struct zn_device {
     const zn_host *host;
+    const zn_cpu_kernels *kernels; /* NULL for the reference */
     zn_pool *pool;
     uint32_t n_threads;
     zn_ticket last_ticket;

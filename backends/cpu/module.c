@@ -4,8 +4,9 @@
 #include <string.h>
 
 #include "backend_common.h"
+#include "isa.h"
 #include "machine.h"
-#include "program.h"
+#include "steps.h"
 #include "zinc_cpu.h"
 
 enum { MAX_THREADS = 1024 };
@@ -18,17 +19,21 @@ static zn_status check_index(uint32_t index, zn_error *err) {
 }
 
 static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err) {
+    const zn_cpu_isa *isa = NULL;
     zn_status status = check_index(index, err);
+    if (status == ZN_OK) status = zn_cpu_isa_find("auto", &isa, err);
     if (status != ZN_OK) return status;
     zn_device_info found = {
         .size = zn_min(info->size, ZN_DEVICE_INFO_SIZE),
         .device_class = ZN_DEVICE_CPU,
-        .page_multiple = 32,
+        .page_multiple = ZN_CPU_KV_BLOCK,
         .id = "cpu",
     };
     uint64_t available = 0;
     zn_machine_memory("", &available, &found.memory_bytes);
     zn_machine_name("", found.name, sizeof found.name);
+    snprintf(found.driver, sizeof found.driver, "%s", isa->name);
+    snprintf(found.caveat, sizeof found.caveat, "%s", isa->caveat);
     memcpy(info, &found, found.size);
     return ZN_OK;
 }
@@ -65,11 +70,14 @@ static zn_status device_open(uint32_t index, const zn_option *options, uint32_t 
     zn_status status = check_index(index, err);
     for (uint32_t i = 0; status == ZN_OK && i < n_options; i++)
         status = read_option(&options[i], &chosen, err);
+    const zn_cpu_isa *isa = NULL;
+    if (status == ZN_OK) status = zn_cpu_isa_find(chosen.isa, &isa, err);
     if (status != ZN_OK) return status;
 
     zn_device *device = calloc(1, sizeof *device);
     if (!device) return zn_module_out_of_memory(err);
     device->host = atomic_load(&current_host);
+    device->kernels = chosen.reference ? NULL : isa->kernels;
     device->n_threads = chosen.threads ? chosen.threads : zn_machine_cores("");
     status = zn_pool_create(device->n_threads, &device->pool, err);
     if (status != ZN_OK) {

@@ -1,32 +1,7 @@
-/* Turns segments into steps, and gives every value its place in memory. */
+/* Gives every value of a program its place in memory. */
 #include <stdlib.h>
 
-#include "program.h"
-#include "reference.h"
-
-static zn_cpu_kernel *const reference_kernels[] = {
-    [ZN_OP_EMBED] = zn_reference_embed,       [ZN_OP_GATHER_ROWS] = zn_reference_gather_rows,
-    [ZN_OP_FEED] = zn_reference_feed,         [ZN_OP_ADD] = zn_reference_add,
-    [ZN_OP_GLU] = zn_reference_glu,           [ZN_OP_NORM] = zn_reference_norm,
-    [ZN_OP_ROPE] = zn_reference_rope,         [ZN_OP_MATMUL] = zn_reference_matmul,
-    [ZN_OP_KV_WRITE] = zn_reference_kv_write, [ZN_OP_ATTENTION] = zn_reference_attention,
-    [ZN_OP_SAMPLE] = zn_reference_sample,
-};
-
-static void lower_segment(zn_program *program, const zn_segment *segment) {
-    for (uint32_t n = 0; n < segment->n_nodes; n++) {
-        const zn_node *node = program->graph->nodes[segment->nodes[n]];
-        program->steps[program->n_steps++] = (zn_cpu_step){
-            .run = node->op == ZN_OP_MATMUL ? zn_cpu_run_reference_matmul : zn_cpu_run_rows,
-            .kernel = reference_kernels[node->op],
-            .n_nodes = 1,
-            .nodes = {node},
-            .temporary = ZN_NONE,
-        };
-        program->thread_scratch_bytes =
-            zn_max(program->thread_scratch_bytes, zn_reference_scratch(program->graph, node));
-    }
-}
+#include "steps.h"
 
 static void keep_alive(zn_program *program, uint32_t buffer, uint32_t step) {
     zn_arena_item *item = &program->buffers[buffer];
@@ -42,7 +17,7 @@ static void use_values(zn_program *program, const uint32_t *values, uint32_t n, 
     }
 }
 
-static void find_lifetimes(zn_program *program, const bool *carried) {
+static void find_lifetimes(zn_program *program) {
     for (uint32_t b = 0; b < program->n_buffers; b++) program->buffers[b].first_step = UINT32_MAX;
     for (uint32_t s = 0; s < program->desc->n_segments; s++) {
         const zn_segment *segment = program->desc->segments[s];
@@ -58,7 +33,7 @@ static void find_lifetimes(zn_program *program, const bool *carried) {
         }
     }
     for (uint32_t v = 0; v < program->graph->n_values; v++) {
-        if (!carried[v]) continue;
+        if (!program->carried[v]) continue;
         keep_alive(program, v, 0);
         keep_alive(program, v, program->n_steps);
     }
@@ -73,7 +48,8 @@ static uint64_t append(uint64_t *total, uint64_t bytes) {
 
 static uint64_t state_bytes(const zn_program *program, const zn_value_desc *desc) {
     uint64_t element = desc->type == ZN_F16 ? sizeof(uint16_t) : sizeof(float);
-    return element * desc->rows * desc->columns * program->graph->groups[desc->group]->page_length;
+    uint64_t columns = program->device->kernels ? zn_cpu_kv_columns(desc->columns) : desc->columns;
+    return element * desc->rows * columns * program->graph->groups[desc->group]->page_length;
 }
 
 static void size_values(zn_program *program) {
@@ -83,6 +59,8 @@ static void size_values(zn_program *program) {
         if (!value->used || value->fused) continue;
         if (desc->kind == ZN_VALUE_ACTIVATION)
             program->buffers[v].bytes = sizeof(float) * desc->rows * desc->columns;
+        if (value->packed)
+            value->offset = append(&program->weights.bytes, zn_cpu_packed_bytes(desc));
         if (desc->kind == ZN_VALUE_STATE)
             value->offset =
                 append(&program->groups[desc->group].page_bytes, state_bytes(program, desc));
@@ -99,31 +77,23 @@ static zn_status allocate_tables(zn_program *program, zn_error *err) {
     program->n_buffers = n_values;
     program->first_step = calloc(program->desc->n_segments + 1, sizeof *program->first_step);
     program->values = calloc(n_values + 1, sizeof *program->values);
+    program->carried = calloc(n_values + 1, sizeof *program->carried);
     program->groups = calloc(program->graph->n_groups + 1, sizeof *program->groups);
     if (program->steps && program->buffers && program->first_step && program->values &&
-        program->groups)
+        program->carried && program->groups)
         return ZN_OK;
     return zn_module_out_of_memory(err);
 }
 
 zn_status zn_cpu_plan(zn_program *program, zn_error *err) {
-    bool *carried = calloc(program->graph->n_values + 1, sizeof *carried);
-    if (!carried) return zn_module_out_of_memory(err);
     zn_status status = allocate_tables(program, err);
-    if (status == ZN_OK) status = zn_find_carried(program->desc, carried, err);
-    if (status == ZN_OK) {
-        for (uint32_t s = 0; s < program->desc->n_segments; s++) {
-            lower_segment(program, program->desc->segments[s]);
-            program->first_step[s + 1] = program->n_steps;
-        }
-        find_lifetimes(program, carried);
-        size_values(program);
-        program->thread_scratch_bytes =
-            zn_round_up(program->thread_scratch_bytes, ZN_CPU_ALIGNMENT);
-        program->scratch.bytes = program->thread_scratch_bytes * program->device->n_threads;
-        status = zn_arena_plan(program->buffers, program->n_buffers, ZN_CPU_ALIGNMENT,
-                               &program->arena.bytes, err);
-    }
-    free(carried);
-    return status;
+    if (status == ZN_OK) status = zn_find_carried(program->desc, program->carried, err);
+    if (status != ZN_OK) return status;
+    zn_cpu_lower(program);
+    find_lifetimes(program);
+    size_values(program);
+    program->thread_scratch_bytes = zn_round_up(program->thread_scratch_bytes, ZN_CPU_ALIGNMENT);
+    program->scratch.bytes = program->thread_scratch_bytes * program->device->n_threads;
+    return zn_arena_plan(program->buffers, program->n_buffers, ZN_CPU_ALIGNMENT,
+                         &program->arena.bytes, err);
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "machine.h"
+#include "steps.h"
 
 void zn_cpu_program_destroy(zn_program *program) {
     if (!program) return;
@@ -17,6 +18,7 @@ void zn_cpu_program_destroy(zn_program *program) {
     zn_machine_unmap(program->scratch.data, program->scratch.bytes);
     zn_machine_unmap(program->weights.data, program->weights.bytes);
     free(program->values);
+    free(program->carried);
     free(program->groups);
     free(program->steps);
     free(program->first_step);
@@ -74,6 +76,7 @@ zn_status zn_cpu_program_create(zn_device *device, const zn_program_desc *desc, 
     if (status == ZN_OK) status = map(&p->arena.data, p->arena.bytes, "activations", err);
     if (status == ZN_OK) status = map(&p->scratch.data, p->scratch.bytes, "the threads", err);
     if (status == ZN_OK) status = map(&p->weights.data, p->weights.bytes, "the weights", err);
+    if (status == ZN_OK) status = zn_cpu_pack_weights(p, err);
     if (status != ZN_OK) {
         zn_cpu_program_destroy(p);
         return status;

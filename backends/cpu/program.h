@@ -24,6 +24,7 @@ struct zn_cpu_step {
 };
 
 typedef struct zn_cpu_value {
+    uint32_t n_reads;
     bool used;
     bool fused;      /* an activation that exists only inside one step */
     bool packed;     /* a weight that the program holds in its own layout */
@@ -47,6 +48,7 @@ struct zn_program {
     const zn_program_desc *desc;
     const zn_graph *graph;
     zn_cpu_value *values;
+    bool *carried;
     zn_cpu_group *groups;
 
     zn_cpu_step *steps;
@@ -76,12 +78,17 @@ zn_status zn_cpu_state_copy(zn_program *program, uint32_t group, const uint32_t 
  * of everything. Maps no memory. */
 zn_status zn_cpu_plan(zn_program *program, zn_error *err);
 
+/* The first part of that: the steps and their temporaries. */
+void zn_cpu_lower(zn_program *program);
+
 /* ---- For steps, during a run ---- */
 
 zn_cpu_op zn_cpu_bind(const zn_program *program, const zn_node *node);
 
-/* Shares a kernel's items among the threads. `item_cost` is about the numbers that one item reads:
- * little work stays on the calling thread. */
+/* The fewest items worth handing to another core, if each reads about `item_cost` numbers. */
+uint32_t zn_cpu_grain(size_t item_cost);
+
+/* Shares a kernel's items among the threads. */
 void zn_cpu_parallel(const zn_program *program, zn_cpu_kernel *kernel, const zn_cpu_op *op,
                      uint32_t n_items, size_t item_cost);
 

@@ -12,7 +12,7 @@ static zn_cpu_matrix bind_value(const zn_program *program, uint32_t index) {
     const zn_cpu_value *value = &program->values[index];
     zn_cpu_matrix matrix = {.type = desc->type, .rows = desc->rows, .columns = desc->columns};
     if (desc->kind == ZN_VALUE_WEIGHT) {
-        matrix.data = value->packed ? program->weights.data + value->offset : (uint8_t *)desc->data;
+        matrix.data = (uint8_t *)desc->data;
         matrix.stride = desc->row_bytes;
     } else if (desc->kind == ZN_VALUE_STATE) {
         matrix.data = program->groups[desc->group].pages + value->offset;
@@ -27,12 +27,17 @@ static zn_cpu_matrix bind_value(const zn_program *program, uint32_t index) {
 }
 
 zn_cpu_op zn_cpu_bind(const zn_program *program, const zn_node *node) {
-    zn_cpu_op op = {.node = node, .host = program->device->host};
+    zn_cpu_op op = {
+        .node = node, .host = program->device->host, .kernels = program->device->kernels};
     for (uint32_t i = 0; i < node->n_inputs && i < ZN_CPU_MAX_INPUTS; i++)
         op.in[i] = bind_value(program, node->inputs[i]);
     for (uint32_t i = 0; i < node->n_outputs && i < ZN_CPU_MAX_OUTPUTS; i++)
         op.out[i] = bind_value(program, node->outputs[i]);
     return op;
+}
+
+uint32_t zn_cpu_grain(size_t item_cost) {
+    return zn_divide_up(MIN_SHARED_COST, item_cost);
 }
 
 typedef struct kernel_call {
@@ -49,8 +54,7 @@ static void call_kernel(const void *context, uint32_t begin, uint32_t end, uint3
 void zn_cpu_parallel(const zn_program *program, zn_cpu_kernel *kernel, const zn_cpu_op *op,
                      uint32_t n_items, size_t item_cost) {
     kernel_call call = {program, kernel, op};
-    uint32_t grain = zn_divide_up(MIN_SHARED_COST, item_cost);
-    zn_pool_run(program->device->pool, n_items, grain, call_kernel, &call);
+    zn_pool_run(program->device->pool, n_items, zn_cpu_grain(item_cost), call_kernel, &call);
 }
 
 static uint32_t node_rows(const zn_program *program, const zn_node *node) {

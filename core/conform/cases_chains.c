@@ -41,7 +41,7 @@ static void projections(zn_trial *t) {
         {100, 2, {ZN_F16, ZN_BF16}, {72, 41}, true, HIDDEN},
         {768, 3, {ZN_Q4_K, ZN_Q4_K, ZN_Q6_K}, {256, 64, 64}, false, HIDDEN},
         {224, 3, {ZN_Q5_0, ZN_F32, ZN_Q8_0}, {90, 45, 77}, true, HIDDEN},
-        {256, 2, {ZN_Q5_K, ZN_Q4_0}, {64, 50}, false, AS_OUTPUT},
+        {768, 2, {ZN_Q5_K, ZN_Q4_0}, {64, 50}, false, AS_OUTPUT},
         {96, 2, {ZN_Q8_0, ZN_Q8_0}, {64, 50}, true, AS_INPUT},
     };
     for (size_t i = 0; i < ZN_COUNT(cases); i++) {
@@ -64,12 +64,12 @@ static void gated(zn_trial *t) {
         bool bias, up_first;
         exposure how;
     } cases[] = {
-        {512, 384, ZN_Q4_K, ZN_Q4_K, false, false, HIDDEN},
-        {256, 203, ZN_Q5_K, ZN_Q6_K, false, false, HIDDEN},
+        {1024, 384, ZN_Q4_K, ZN_Q4_K, false, false, HIDDEN},
+        {768, 403, ZN_Q5_K, ZN_Q6_K, false, false, HIDDEN},
         {160, 333, ZN_Q8_0, ZN_Q8_0, true, true, HIDDEN},
         {75, 150, ZN_F16, ZN_F16, false, false, HIDDEN},
         {96, 210, ZN_BF16, ZN_Q4_0, true, false, HIDDEN},
-        {96, 192, ZN_Q4_0, ZN_Q4_0, false, false, AS_OUTPUT},
+        {96, 448, ZN_Q4_0, ZN_Q4_0, false, false, AS_OUTPUT},
         {64, 100, ZN_F32, ZN_F32, false, false, AS_INPUT},
     };
     for (size_t i = 0; i < ZN_COUNT(cases); i++) {

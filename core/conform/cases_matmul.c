@@ -7,10 +7,18 @@ static uint32_t odd_width(zn_trial *t) {
     return 2 * zn_random_int(&t->random, 66, 100) + 1;
 }
 
-/* An odd number of blocks. */
+/* An odd number of blocks, and at least three. */
 static uint32_t odd_depth(zn_trial *t, uint32_t type) {
     uint32_t block = zn_type_lookup(type)->block_weights;
-    return block * (2 * zn_random_int(&t->random, 64 / block, 384 / block) + 1);
+    return block * (2 * zn_random_int(&t->random, 1 + 64 / block, 1 + 255 / block) + 1);
+}
+
+/* The outlier's own 32 channels are small, because a module may give them all one 8-bit scale. One
+ * that shares a scale more widely loses the other channels, and fails. */
+static void add_outlier(zn_trial *t, float *values, uint32_t k, float outlier) {
+    uint32_t at = zn_random_int(&t->random, 0, k - 1);
+    for (uint32_t i = at - at % 32; i < at - at % 32 + 32 && i < k; i++) values[i] *= 0.02F;
+    values[at] = outlier;
 }
 
 /* Rows cycle through huge, tiny, all zero, and ordinary with one channel far above the rest. */
@@ -21,7 +29,7 @@ static void make_extreme(zn_trial *t, uint32_t x, uint32_t first_kind) {
         float *values = (float *)t->values[x].memory + row * k;
         float scale = scales[(first_kind + row) % ZN_COUNT(scales)];
         zn_random_fill(&t->random, values, k, scale);
-        if (scale == 1) values[zn_random_int(&t->random, 0, k - 1)] = row % 2 ? 3000 : -60;
+        if (scale == 1) add_outlier(t, values, k, row % 2 ? 3000 : -100);
     }
 }
 

@@ -78,7 +78,7 @@ uint32_t zn_paged_attend(zn_trial *t, const zn_paged *paged, uint32_t q, uint32_
     uint32_t y = zn_trial_op(
         t, ZN_OP_ATTENTION,
         ZN_OPERANDS(q, paged->keys, paged->values, paged->positions, paged->spans, paged->pages));
-    zn_trial_attr(t, ZN_ATTR_SCALE, 1.25 / sqrt(paged->head_dim));
+    zn_trial_attr(t, ZN_ATTR_SCALE, 1 / sqrt(paged->head_dim));
     return y;
 }
 

@@ -2,7 +2,7 @@
 #ifndef ZN_CPU_OP_H
 #define ZN_CPU_OP_H
 
-#include "zinc_module.h"
+#include "kernels.h"
 
 enum { ZN_CPU_MAX_INPUTS = 6, ZN_CPU_MAX_OUTPUTS = 2 };
 
@@ -19,6 +19,7 @@ typedef struct zn_cpu_matrix {
 typedef struct zn_cpu_op {
     const zn_node *node;
     const zn_host *host;
+    const zn_cpu_kernels *kernels; /* NULL for the reference */
     zn_cpu_matrix in[ZN_CPU_MAX_INPUTS];
     zn_cpu_matrix out[ZN_CPU_MAX_OUTPUTS];
 } zn_cpu_op;

@@ -1,0 +1,172 @@
+/* Turns segments into steps: chooses each node's kernel, and fuses matrix products. */
+#include "reference.h"
+#include "steps.h"
+
+static zn_cpu_kernel *const reference_kernels[] = {
+    [ZN_OP_EMBED] = zn_reference_embed,       [ZN_OP_GATHER_ROWS] = zn_reference_gather_rows,
+    [ZN_OP_FEED] = zn_reference_feed,         [ZN_OP_ADD] = zn_reference_add,
+    [ZN_OP_GLU] = zn_reference_glu,           [ZN_OP_NORM] = zn_reference_norm,
+    [ZN_OP_ROPE] = zn_reference_rope,         [ZN_OP_MATMUL] = zn_reference_matmul,
+    [ZN_OP_KV_WRITE] = zn_reference_kv_write, [ZN_OP_ATTENTION] = zn_reference_attention,
+    [ZN_OP_SAMPLE] = zn_reference_sample,
+};
+
+/* The nodes of one segment that are still to be lowered. */
+typedef struct cursor {
+    zn_program *program;
+    const zn_segment *segment;
+    uint32_t next, first_step;
+} cursor;
+
+/* NULL at the end. */
+static const zn_node *peek(const cursor *c) {
+    if (c->next == c->segment->n_nodes) return NULL;
+    return c->program->graph->nodes[c->segment->nodes[c->next]];
+}
+
+static const zn_value_desc *input_of(const zn_program *program, const zn_node *node, uint32_t i) {
+    return program->graph->values[node->inputs[i]];
+}
+
+static zn_cpu_step *add_step(zn_program *program, const zn_node *node, zn_cpu_step_runner *run,
+                             zn_cpu_kernel *kernel, size_t scratch_bytes) {
+    program->thread_scratch_bytes = zn_max(program->thread_scratch_bytes, scratch_bytes);
+    zn_cpu_step *step = &program->steps[program->n_steps++];
+    *step = (zn_cpu_step){run, kernel, 1, {node}, ZN_NONE};
+    return step;
+}
+
+static uint32_t add_temporary(zn_program *program, uint64_t bytes) {
+    program->buffers[program->n_buffers].bytes = bytes;
+    return program->n_buffers++;
+}
+
+static void lower_reference(zn_program *program, const zn_node *node) {
+    add_step(program, node,
+             node->op == ZN_OP_MATMUL ? zn_cpu_run_reference_matmul : zn_cpu_run_rows,
+             reference_kernels[node->op], zn_reference_scratch(program->graph, node));
+}
+
+static bool is_fast_matmul(const zn_program *program, const zn_node *node) {
+    return node && node->op == ZN_OP_MATMUL && program->values[node->inputs[1]].packed;
+}
+
+/* Whether `node` reads the product of `matmul`, and nothing else does. */
+static bool alone_reads(const zn_program *program, const zn_node *node, const zn_node *matmul) {
+    uint32_t product = matmul->outputs[0];
+    return program->values[product].n_reads == 1 &&
+           (node->inputs[0] == product || node->inputs[1] == product);
+}
+
+static bool can_finish(const zn_program *program, const zn_cpu_step *step, const zn_node *node) {
+    if (!node || (node->op != ZN_OP_ADD && node->op != ZN_OP_GLU)) return false;
+    if (step->n_nodes != (node->op == ZN_OP_ADD ? 1 : 2)) return false;
+    for (uint32_t n = 0; n < step->n_nodes; n++)
+        if (!alone_reads(program, node, step->nodes[n])) return false;
+    return true;
+}
+
+static void lower_matmuls(cursor *c, const zn_node *first) {
+    zn_program *program = c->program;
+    zn_cpu_step *step = add_step(program, first, zn_cpu_run_matmul, NULL, zn_cpu_matmul_scratch());
+    for (const zn_node *node = peek(c); step->n_nodes < ZN_CPU_STEP_NODES; node = peek(c)) {
+        if (!is_fast_matmul(program, node) || node->inputs[0] != first->inputs[0]) break;
+        step->nodes[step->n_nodes++] = node;
+        c->next++;
+    }
+    bool rounds = false;
+    for (uint32_t n = 0; n < step->n_nodes; n++)
+        rounds = rounds || zn_format_of(input_of(program, step->nodes[n], 1)->type)->weights > 1;
+    if (rounds)
+        step->temporary =
+            add_temporary(program, zn_cpu_matmul_temporary_bytes(input_of(program, first, 0)));
+    if (!can_finish(program, step, peek(c))) return;
+    for (uint32_t n = 0; n < step->n_nodes; n++)
+        program->values[step->nodes[n]->outputs[0]].fused = true;
+    step->nodes[step->n_nodes++] = peek(c);
+    c->next++;
+}
+
+static bool same_angles(const zn_node *a, const zn_node *b) {
+    return a->inputs[1] == b->inputs[1] && a->inputs[2] == b->inputs[2] &&
+           zn_node_attr(a, ZN_ATTR_SCALE, 1) == zn_node_attr(b, ZN_ATTR_SCALE, 1) &&
+           zn_node_attr(a, ZN_ATTR_PAIRING, ZN_PAIR_HALVES) ==
+               zn_node_attr(b, ZN_ATTR_PAIRING, ZN_PAIR_HALVES);
+}
+
+/* All the layers share one table of angles, unless the positions are carried and so may change. */
+static void lower_rope(const cursor *c, const zn_node *node) {
+    zn_program *program = c->program;
+    uint32_t angles = ZN_NONE;
+    for (uint32_t s = c->first_step; s < program->n_steps && angles == ZN_NONE; s++) {
+        const zn_cpu_step *step = &program->steps[s];
+        if (step->run == zn_cpu_run_angles && same_angles(step->nodes[0], node))
+            angles = step->temporary;
+    }
+    if (angles == ZN_NONE || program->carried[node->inputs[1]]) {
+        angles = add_temporary(program, zn_cpu_angles_bytes(program->graph, node));
+        add_step(program, node, zn_cpu_run_angles, NULL, 0)->temporary = angles;
+    }
+    add_step(program, node, zn_cpu_run_rope, NULL, 0)->temporary = angles;
+}
+
+/* False for a node that the reference serves as well. */
+static bool lower_fast(cursor *c, const zn_node *node) {
+    zn_program *program = c->program;
+    const zn_value_desc *first = input_of(program, node, 0);
+    switch (node->op) {
+    case ZN_OP_EMBED:
+        if (!program->values[node->inputs[0]].packed) return false;
+        add_step(program, node, zn_cpu_run_packed_embed, NULL, first->row_bytes);
+        return true;
+    case ZN_OP_MATMUL:
+        if (!is_fast_matmul(program, node)) return false;
+        lower_matmuls(c, node);
+        return true;
+    case ZN_OP_ADD: add_step(program, node, zn_cpu_run_rows, zn_cpu_add, 0); return true;
+    case ZN_OP_GLU: add_step(program, node, zn_cpu_run_rows, zn_cpu_glu, 0); return true;
+    case ZN_OP_NORM: add_step(program, node, zn_cpu_run_rows, zn_cpu_norm, 0); return true;
+    case ZN_OP_ROPE: lower_rope(c, node); return true;
+    case ZN_OP_KV_WRITE:
+        add_step(program, node, zn_cpu_run_rows, zn_cpu_kv_write, first->columns * sizeof(float));
+        return true;
+    case ZN_OP_ATTENTION:
+        add_step(program, node, zn_cpu_run_attention, NULL,
+                 zn_cpu_attention_scratch(input_of(program, node, 1)))
+            ->temporary =
+            add_temporary(program, zn_cpu_attention_temporary_bytes(program->graph, node));
+        return true;
+    case ZN_OP_SAMPLE:
+        add_step(program, node, zn_cpu_run_rows, zn_cpu_sample,
+                 zn_cpu_sample_scratch(first->columns));
+        return true;
+    default: return false;
+    }
+}
+
+/* Counts each value's readers, the host among them, and chooses the weights to pack. */
+static void survey(zn_program *program, const zn_segment *segment) {
+    for (uint32_t i = 0; i < segment->n_outputs; i++)
+        program->values[segment->outputs[i]].n_reads++;
+    for (uint32_t n = 0; n < segment->n_nodes; n++) {
+        const zn_node *node = program->graph->nodes[segment->nodes[n]];
+        for (uint32_t i = 0; i < node->n_inputs; i++)
+            if (node->inputs[i] != ZN_NONE) program->values[node->inputs[i]].n_reads++;
+        if (node->op == ZN_OP_MATMUL && program->device->kernels &&
+            zn_format_of(input_of(program, node, 1)->type))
+            program->values[node->inputs[1]].packed = true;
+    }
+}
+
+void zn_cpu_lower(zn_program *program) {
+    const zn_program_desc *desc = program->desc;
+    for (uint32_t s = 0; s < desc->n_segments; s++) survey(program, desc->segments[s]);
+    for (uint32_t s = 0; s < desc->n_segments; s++) {
+        cursor c = {program, desc->segments[s], 0, program->n_steps};
+        for (const zn_node *node = peek(&c); node; node = peek(&c)) {
+            c.next++;
+            if (!program->device->kernels || !lower_fast(&c, node)) lower_reference(program, node);
+        }
+        program->first_step[s + 1] = program->n_steps;
+    }
+}

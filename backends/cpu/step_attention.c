@@ -1,0 +1,284 @@
+/* The KV cache's layout, and attention over it.
+ *
+ * A page is [block of 32 positions][head][data]. Keys are [column][position], and values are
+ * [32 columns][position][column], so that both the scores and the weighted sum are plain matrix
+ * products that read memory in order. All the query heads that share a KV head, for several tokens,
+ * are the rows of those products. */
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "steps.h"
+
+enum {
+    BLOCK = ZN_CPU_KV_BLOCK,
+    TILE_ROWS = 24,
+    CHUNK = 8 * BLOCK, /* positions between updates of the softmax */
+    SCORES_STRIDE = CHUNK + 16,
+    MAX_PARTIALS = 64, /* tokens times the parts that their positions are split into */
+};
+
+size_t zn_cpu_kv_columns(size_t head_dim) {
+    return zn_round_up(head_dim, BLOCK);
+}
+
+static size_t element_bytes(const zn_cpu_matrix *state) {
+    return state->type == ZN_F16 ? sizeof(uint16_t) : sizeof(float);
+}
+
+/* `position` counts from the start of the page. */
+static uint8_t *block_of(const zn_cpu_matrix *state, size_t page, size_t position, size_t head) {
+    size_t bytes = BLOCK * zn_cpu_kv_columns(state->columns) * element_bytes(state);
+    return (uint8_t *)zn_row(state, page) + (position / BLOCK * state->rows + head) * bytes;
+}
+
+static void store_key(uint8_t *block, size_t lane, const void *key, size_t d, size_t element) {
+    if (element == sizeof(uint16_t))
+        for (size_t i = 0; i < d; i++)
+            ((uint16_t *)block)[i * BLOCK + lane] = ((const uint16_t *)key)[i];
+    else
+        for (size_t i = 0; i < d; i++) ((float *)block)[i * BLOCK + lane] = ((const float *)key)[i];
+}
+
+static void store_value(uint8_t *block, size_t lane, const void *value, size_t d, size_t element) {
+    for (size_t i = 0; i < d; i += BLOCK)
+        memcpy(block + (i + lane) * BLOCK * element, (const uint8_t *)value + i * element,
+               zn_min(BLOCK, d - i) * element);
+}
+
+void zn_cpu_kv_write(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    for (size_t side = 0; side < 2; side++) {
+        const zn_cpu_matrix *state = &op->out[side];
+        size_t d = state->columns;
+        for (size_t head = 0; head < state->rows; head++) {
+            for (uint32_t t = begin; t < end; t++) {
+                const void *source = zn_floats(&op->in[side], t) + head * d;
+                if (state->type == ZN_F16) {
+                    op->kernels->to_half(source, scratch, d);
+                    source = scratch;
+                }
+                uint32_t slot = *zn_ints(&op->in[2], t);
+                uint8_t *block =
+                    block_of(state, slot / state->page_length, slot % state->page_length, head);
+                (side ? store_value : store_key)(block, slot % BLOCK, source, d,
+                                                 element_bytes(state));
+            }
+        }
+    }
+}
+
+typedef struct job {
+    const zn_program *program;
+    zn_cpu_op op;
+    size_t d, heads, kv_heads, group; /* group: query heads for each KV head */
+    size_t task_tokens, n_token_runs, n_parts;
+    float *partials; /* [token][head][part]: the largest score, the total, and d sums */
+} job;
+
+/* Up to TILE_ROWS of one span's (token, head of the group) pairs, and their running softmax. */
+typedef struct tile {
+    const int32_t *pages;
+    size_t kv_head, part;
+    size_t first, n_rows; /* first counts pairs from the batch's first token */
+    float *queries, *scores, *sums;
+    float largest[TILE_ROWS], total[TILE_ROWS];
+} tile;
+
+size_t zn_cpu_attention_scratch(const zn_value_desc *state) {
+    return sizeof(float) * TILE_ROWS * (SCORES_STRIDE + 2 * zn_cpu_kv_columns(state->columns));
+}
+
+uint64_t zn_cpu_attention_temporary_bytes(const zn_graph *graph, const zn_node *attention) {
+    uint64_t d = graph->values[attention->inputs[1]]->columns;
+    uint64_t heads = graph->values[attention->inputs[0]]->columns / d;
+    return sizeof(float) * MAX_PARTIALS * heads * (d + 2);
+}
+
+static size_t token_of(const job *j, const tile *t, size_t row) {
+    return (t->first + row) / j->group;
+}
+
+static size_t head_of(const job *j, const tile *t, size_t row) {
+    return t->kv_head * j->group + (t->first + row) % j->group;
+}
+
+/* How many positions the row sees. */
+static size_t reach_of(const job *j, const tile *t, size_t row) {
+    return (size_t)*zn_ints(&j->op.in[3], token_of(j, t, row)) + 1;
+}
+
+static const uint8_t *block_at(const zn_cpu_matrix *state, const tile *t, uint32_t position) {
+    return block_of(state, t->pages[position / state->page_length], position % state->page_length,
+                    t->kv_head);
+}
+
+static void score_chunk(const job *j, const tile *t, size_t start, size_t count) {
+    for (size_t r = 0; r < t->n_rows; r++)
+        memset(t->scores + r * SCORES_STRIDE, 0, zn_round_up(count, BLOCK) * sizeof(float));
+    zn_float_product product = {
+        .a = t->queries,
+        .b_type = j->op.in[1].type,
+        .rows = t->n_rows,
+        .k = j->d,
+        .n = BLOCK,
+        .a_stride = j->d,
+        .c_stride = SCORES_STRIDE,
+    };
+    for (size_t at = 0; at < count; at += BLOCK) {
+        product.b = block_at(&j->op.in[1], t, start + at);
+        product.c = t->scores + at;
+        j->op.kernels->multiply_floats(&product);
+    }
+}
+
+/* Turns scores into weights. Those of later or unwritten positions are replaced, never used. */
+static void weigh_chunk(const job *j, tile *t, size_t start, size_t count) {
+    const zn_cpu_kernels *kernels = j->op.kernels;
+    size_t padded = zn_round_up(count, BLOCK), width = zn_cpu_kv_columns(j->d);
+    for (size_t r = 0; r < t->n_rows; r++) {
+        float *scores = t->scores + r * SCORES_STRIDE, *sums = t->sums + r * width;
+        size_t reach = reach_of(j, t, r);
+        for (size_t i = reach > start ? reach - start : 0; i < padded; i++) scores[i] = -INFINITY;
+        float largest = kernels->largest(scores, padded);
+        if (largest > t->largest[r]) {
+            if (t->total[r] != 0) {
+                float shrink = expf(t->largest[r] - largest);
+                kernels->scale(sums, shrink, sums, width);
+                t->total[r] *= shrink;
+            }
+            t->largest[r] = largest;
+        }
+        t->total[r] += kernels->exponentials(scores, t->largest[r], 1, -INFINITY, scores, padded);
+    }
+}
+
+static void sum_chunk(const job *j, const tile *t, size_t start, size_t count) {
+    const zn_cpu_matrix *values = &j->op.in[2];
+    zn_float_product product = {
+        .b_type = values->type,
+        .rows = t->n_rows,
+        .n = BLOCK,
+        .a_stride = SCORES_STRIDE,
+        .c_stride = zn_cpu_kv_columns(j->d),
+    };
+    for (size_t at = 0; at < count; at += BLOCK) {
+        const uint8_t *block = block_at(values, t, start + at);
+        product.a = t->scores + at;
+        product.k = zn_min(BLOCK, count - at);
+        for (size_t column = 0; column < j->d; column += BLOCK) {
+            product.b = block + column * BLOCK * element_bytes(values);
+            product.c = t->sums + column;
+            j->op.kernels->multiply_floats(&product);
+        }
+    }
+}
+
+static float *partial_of(const job *j, size_t token, size_t head, size_t part) {
+    return j->partials + ((token * j->heads + head) * j->n_parts + part) * (j->d + 2);
+}
+
+static void store_row(const job *j, const tile *t, size_t r) {
+    size_t token = token_of(j, t, r), head = head_of(j, t, r);
+    const float *sums = t->sums + r * zn_cpu_kv_columns(j->d);
+    if (j->n_parts == 1) {
+        float *y = zn_floats(&j->op.out[0], token) + head * j->d;
+        j->op.kernels->scale(sums, 1 / t->total[r], y, j->d);
+        return;
+    }
+    float *partial = partial_of(j, token, head, t->part);
+    partial[0] = t->largest[r];
+    partial[1] = t->total[r];
+    memcpy(partial + 2, sums, j->d * sizeof *sums);
+}
+
+static void attend_tile(const job *j, tile *t) {
+    float scale = (float)zn_node_attr(j->op.node, ZN_ATTR_SCALE, 1);
+    for (size_t r = 0; r < t->n_rows; r++) {
+        const float *q = zn_floats(&j->op.in[0], token_of(j, t, r)) + head_of(j, t, r) * j->d;
+        j->op.kernels->scale(q, scale, t->queries + r * j->d, j->d);
+        t->largest[r] = -FLT_MAX; /* finite, so that a row with nothing to see gets no NaN */
+        t->total[r] = 0;
+    }
+    memset(t->sums, 0, t->n_rows * zn_cpu_kv_columns(j->d) * sizeof(float));
+    size_t reach = reach_of(j, t, t->n_rows - 1);
+    size_t share = zn_round_up(zn_divide_up(reach, j->n_parts), BLOCK);
+    size_t end = zn_min((t->part + 1) * share, reach);
+    for (size_t start = t->part * share; start < end; start += CHUNK) {
+        size_t count = zn_min(CHUNK, end - start);
+        score_chunk(j, t, start, count);
+        weigh_chunk(j, t, start, count);
+        sum_chunk(j, t, start, count);
+    }
+    for (size_t r = 0; r < t->n_rows; r++) store_row(j, t, r);
+}
+
+/* A task is a KV head, a run of tokens and a part of their positions. Later tokens see more, so
+ * they go first and leave the small tasks for the end. */
+static void attend_tasks(const void *context, uint32_t begin, uint32_t end, uint32_t thread) {
+    const job *j = context;
+    tile t = {.scores = zn_cpu_scratch(j->program, thread)};
+    t.sums = t.scores + (size_t)TILE_ROWS * SCORES_STRIDE;
+    t.queries = t.sums + TILE_ROWS * zn_cpu_kv_columns(j->d);
+    for (size_t task = begin; task < end; task++) {
+        t.part = task % j->n_parts;
+        t.kv_head = task / j->n_parts / j->n_token_runs;
+        size_t run = j->n_token_runs - 1 - task / j->n_parts % j->n_token_runs;
+        size_t last = zn_min((run + 1) * j->task_tokens, j->op.in[0].rows) * j->group;
+        for (t.first = run * j->task_tokens * j->group; t.first < last; t.first += t.n_rows) {
+            const int32_t *span = zn_span_of_row(&j->op.in[4], t.first / j->group);
+            size_t span_end = (size_t)(span[ZN_SPAN_FIRST_ROW] + span[ZN_SPAN_ROWS]) * j->group;
+            t.pages = zn_ints(&j->op.in[5], span[ZN_SPAN_FIRST_PAGE]);
+            t.n_rows = zn_min(TILE_ROWS, zn_min(last, span_end) - t.first);
+            attend_tile(j, &t);
+        }
+    }
+}
+
+static void merge_parts(const void *context, uint32_t begin, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const job *j = context;
+    const zn_cpu_kernels *kernels = j->op.kernels;
+    for (size_t item = begin; item < end; item++) {
+        size_t token = item / j->heads, head = item % j->heads;
+        float *y = zn_floats(&j->op.out[0], token) + head * j->d, largest = -FLT_MAX, total = 0;
+        for (size_t part = 0; part < j->n_parts; part++)
+            largest = fmaxf(largest, partial_of(j, token, head, part)[0]);
+        memset(y, 0, j->d * sizeof *y);
+        for (size_t part = 0; part < j->n_parts; part++) {
+            float *partial = partial_of(j, token, head, part), share = expf(partial[0] - largest);
+            total += share * partial[1];
+            kernels->scale(partial + 2, share, partial + 2, j->d);
+            kernels->add(y, partial + 2, y, j->d);
+        }
+        kernels->scale(y, 1 / total, y, j->d);
+    }
+}
+
+/* Long sequences are split when there would otherwise be too few tasks for the threads. */
+static size_t choose_parts(const job *j) {
+    size_t threads = j->program->device->n_threads, tokens = j->op.in[0].rows, reach = 0;
+    if (threads == 1 || tokens > MAX_PARTIALS) return 1;
+    for (size_t t = 0; t < tokens; t++) reach = zn_max(reach, *zn_ints(&j->op.in[3], t) + 1);
+    size_t wanted = zn_divide_up(4 * threads, j->kv_heads * j->n_token_runs);
+    return zn_min(zn_min(wanted, MAX_PARTIALS / tokens), zn_divide_up(reach, CHUNK));
+}
+
+void zn_cpu_run_attention(const zn_program *program, const zn_cpu_step *step) {
+    job j = {
+        .program = program,
+        .op = zn_cpu_bind(program, step->nodes[0]),
+        .partials = zn_cpu_buffer(program, step->temporary),
+    };
+    size_t tokens = j.op.in[0].rows, spans = j.op.in[4].rows;
+    j.d = j.op.in[1].columns;
+    j.heads = j.op.in[0].columns / j.d;
+    j.kv_heads = j.op.in[1].rows;
+    j.group = j.heads / j.kv_heads;
+    j.task_tokens = zn_max(1, zn_min(TILE_ROWS / j.group, tokens / spans));
+    j.n_token_runs = zn_divide_up(tokens, j.task_tokens);
+    j.n_parts = choose_parts(&j);
+    zn_pool *pool = program->device->pool;
+    zn_pool_run(pool, j.kv_heads * j.n_token_runs * j.n_parts, 1, attend_tasks, &j);
+    if (j.n_parts > 1)
+        zn_pool_run(pool, tokens * j.heads, zn_cpu_grain(j.n_parts * j.d), merge_parts, &j);
+}

@@ -1,0 +1,170 @@
+/* SAMPLE without sorting. One pass finds the largest logit of each chunk of the vocabulary; the
+ * filters and the draw then visit only the chunks that reach their threshold. */
+#include <float.h>
+#include <math.h>
+
+#include "reference.h"
+#include "steps.h"
+
+enum { CHUNK = 256 };
+
+typedef struct row {
+    const zn_cpu_kernels *kernels;
+    const float *logits;
+    size_t n, n_chunks;
+    float largest;
+    float *chunk_largest, *chunk_mass;
+    float *candidates, *weights; /* room for n each */
+} row;
+
+size_t zn_cpu_sample_scratch(size_t vocabulary) {
+    return sizeof(float) * (3 * vocabulary + 2 * zn_divide_up(vocabulary, CHUNK));
+}
+
+static size_t chunk_size(const row *r, size_t chunk) {
+    return zn_min(CHUNK, r->n - chunk * CHUNK);
+}
+
+/* False if there is a NaN. */
+static bool find_largest(row *r) {
+    r->largest = -INFINITY;
+    for (size_t c = 0; c < r->n_chunks; c++) {
+        float largest = r->kernels->largest(r->logits + c * CHUNK, chunk_size(r, c));
+        if (isnan(largest)) return false;
+        r->chunk_largest[c] = largest;
+        if (largest > r->largest) r->largest = largest;
+    }
+    return true;
+}
+
+static int32_t first_largest(const row *r) {
+    size_t chunk = 0;
+    while (r->chunk_largest[chunk] != r->largest) chunk++;
+    size_t id = chunk * CHUNK;
+    while (r->logits[id] != r->largest) id++;
+    return (int32_t)id;
+}
+
+/* Returns how many logits are at least `floor`, and makes them the candidates. */
+static size_t collect(const row *r, float floor) {
+    size_t count = 0;
+    for (size_t c = 0; c < r->n_chunks; c++) {
+        if (r->chunk_largest[c] < floor) continue;
+        for (size_t id = c * CHUNK, end = id + chunk_size(r, c); id < end; id++) {
+            r->candidates[count] = r->logits[id];
+            count += r->logits[id] >= floor;
+        }
+    }
+    return count;
+}
+
+/* The largest threshold such that the candidates that reach it weigh `wanted`, or else the smallest
+ * candidate. This is quickselect, written without branches that the data would decide. */
+static float select_threshold(const row *r, size_t n, double wanted) {
+    float *values = r->candidates, *weights = r->weights, pivot = r->largest;
+    for (uint32_t pick = 1; n > 0;) {
+        pick = pick * 1664525 + 1013904223; /* so that no order of the input is slow */
+        pivot = values[((uint64_t)pick * n) >> 32];
+        double above = 0, reaching = 0;
+        for (size_t i = 0; i < n; i++) {
+            above += weights[i] * (float)(values[i] > pivot);
+            reaching += weights[i] * (float)(values[i] >= pivot);
+        }
+        bool higher = above > 0 && above >= wanted;
+        if (!higher && reaching >= wanted) break;
+        if (!higher) wanted -= reaching;
+        size_t kept = 0;
+        float side = higher ? 1 : -1;
+        for (size_t i = 0; i < n; i++) {
+            float value = values[kept] = values[i];
+            weights[kept] = weights[i];
+            kept += value * side > pivot * side;
+        }
+        n = kept;
+    }
+    return pivot;
+}
+
+static float kth_largest_candidate(const row *r, size_t n, size_t k) {
+    for (size_t i = 0; i < n; i++) r->weights[i] = 1;
+    return select_threshold(r, n, (double)k);
+}
+
+/* The k-th largest logit is no smaller than the k-th largest of the chunks' own. */
+static float top_k_threshold(const row *r, size_t k) {
+    float floor = -INFINITY;
+    if (k <= r->n_chunks) {
+        for (size_t c = 0; c < r->n_chunks; c++) r->candidates[c] = r->chunk_largest[c];
+        floor = kth_largest_candidate(r, r->n_chunks, k);
+    }
+    return kth_largest_candidate(r, collect(r, floor), k);
+}
+
+/* Leaves the chunk's weights in r->weights. */
+static float weigh_chunk(const row *r, size_t chunk, float factor, float floor) {
+    if (r->chunk_largest[chunk] < floor) return 0;
+    return r->kernels->exponentials(r->logits + chunk * CHUNK, r->largest, factor, floor,
+                                    r->weights, chunk_size(r, chunk));
+}
+
+static double weigh_chunks(const row *r, float factor, float floor) {
+    double total = 0;
+    for (size_t c = 0; c < r->n_chunks; c++)
+        total += r->chunk_mass[c] = weigh_chunk(r, c, factor, floor);
+    return total;
+}
+
+static float top_p_threshold(const row *r, double top_p, float floor) {
+    double total = weigh_chunks(r, 1, floor);
+    /* All the logits below this together hold less than the mass that may be dropped. */
+    float negligible = r->largest + (float)log((1 - top_p) * total / (double)r->n);
+    size_t n = collect(r, fminf(fmaxf(floor, negligible), r->largest));
+    r->kernels->exponentials(r->candidates, r->largest, 1, -INFINITY, r->weights, n);
+    return select_threshold(r, n, top_p * total);
+}
+
+/* Rounding may leave the sums just short of the target, which then falls to the last weight. */
+static size_t find_share(const float *weights, size_t n, double *target) {
+    size_t last = 0;
+    for (size_t i = 0; i < n; i++) {
+        if (weights[i] == 0) continue;
+        if (*target < weights[i]) return i;
+        *target -= weights[i];
+        last = i;
+    }
+    *target = INFINITY;
+    return last;
+}
+
+static int32_t sample_row(row *r, const float *controls) {
+    if (!find_largest(r) || isinf(r->largest)) return -1;
+    float temperature = controls[ZN_SAMPLE_TEMPERATURE], top_k = controls[ZN_SAMPLE_TOP_K];
+    float top_p = controls[ZN_SAMPLE_TOP_P], min_p = controls[ZN_SAMPLE_MIN_P];
+    if (temperature <= 0) return first_largest(r);
+    float floor = -FLT_MAX;
+    if (top_k >= 1 && top_k < (float)r->n) floor = fmaxf(floor, top_k_threshold(r, (size_t)top_k));
+    if (top_p < 1) floor = top_p_threshold(r, top_p, floor);
+    if (min_p > 0) floor = fmaxf(floor, r->largest + logf(min_p));
+
+    float factor = fminf(1 / temperature, FLT_MAX);
+    double target = controls[ZN_SAMPLE_UNIFORM] * weigh_chunks(r, factor, floor);
+    size_t chunk = find_share(r->chunk_mass, r->n_chunks, &target);
+    weigh_chunk(r, chunk, factor, floor);
+    return (int32_t)(chunk * CHUNK + find_share(r->weights, chunk_size(r, chunk), &target));
+}
+
+void zn_cpu_sample(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    size_t n = op->in[0].columns;
+    float *edited = scratch;
+    row r = {.kernels = op->kernels, .n = n, .n_chunks = zn_divide_up(n, CHUNK)};
+    r.candidates = edited + n;
+    r.weights = r.candidates + n;
+    r.chunk_largest = r.weights + n;
+    r.chunk_mass = r.chunk_largest + r.n_chunks;
+    for (uint32_t o = begin; o < end; o++) {
+        bool has_edits = *zn_ints(&op->in[2], o) > (o ? *zn_ints(&op->in[2], o - 1) : 0);
+        if (has_edits) zn_reference_edit_logits(op, o, edited);
+        r.logits = has_edits ? edited : zn_floats(&op->in[0], o);
+        *zn_ints(&op->out[0], o) = sample_row(&r, zn_floats(&op->in[1], o));
+    }
+}

@@ -1,0 +1,56 @@
+/* steps.h: the fast path's steps, and the memory that each needs. */
+#ifndef ZN_CPU_STEPS_H
+#define ZN_CPU_STEPS_H
+
+#include "layout.h"
+#include "program.h"
+
+/* ---- step_rows.c ---- */
+
+zn_cpu_kernel zn_cpu_add, zn_cpu_glu, zn_cpu_norm;
+
+/* Fills the step's temporary with the sines and cosines that its ROPE node needs. */
+zn_cpu_step_runner zn_cpu_run_angles;
+zn_cpu_step_runner zn_cpu_run_rope;
+uint64_t zn_cpu_angles_bytes(const zn_graph *graph, const zn_node *rope);
+
+/* ---- step_matmul.c ---- */
+
+/* MATMULs of one input. One may be followed by an ADD of its product, or two by a GLU of theirs.
+ * The temporary holds the input in 8 bits. */
+zn_cpu_step_runner zn_cpu_run_matmul;
+uint64_t zn_cpu_matmul_temporary_bytes(const zn_value_desc *input);
+size_t zn_cpu_matmul_scratch(void);
+
+/* ---- step_attention.c ---- */
+
+enum { ZN_CPU_KV_BLOCK = 32 }; /* positions stored together; divides every page length */
+
+zn_cpu_kernel zn_cpu_kv_write;
+/* The temporary holds partial results when sequences are split among threads. */
+zn_cpu_step_runner zn_cpu_run_attention;
+uint64_t zn_cpu_attention_temporary_bytes(const zn_graph *graph, const zn_node *attention);
+size_t zn_cpu_attention_scratch(const zn_value_desc *state);
+/* The stored width of a head. */
+size_t zn_cpu_kv_columns(size_t head_dim);
+
+/* ---- step_sample.c ---- */
+
+zn_cpu_kernel zn_cpu_sample;
+size_t zn_cpu_sample_scratch(size_t vocabulary);
+
+/* ---- weights.c ---- */
+
+typedef struct zn_cpu_packed {
+    zn_layout layout;
+    uint8_t *data;
+} zn_cpu_packed;
+
+uint64_t zn_cpu_packed_bytes(const zn_value_desc *weight);
+zn_cpu_packed zn_cpu_packed_weight(const zn_program *program, uint32_t value);
+/* Copies every weight that is to be packed into program->weights, reporting progress. */
+zn_status zn_cpu_pack_weights(const zn_program *program, zn_error *err);
+/* Reads a packed table, so that the file's copy need not stay in memory. Its scratch is a row. */
+zn_cpu_step_runner zn_cpu_run_packed_embed;
+
+#endif

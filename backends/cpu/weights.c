@@ -1,0 +1,82 @@
+/* Packs weight matrices at load, and reads rows of them back. */
+#include "steps.h"
+
+/* The file's pages are given up after each slab, so that the two copies never add up. */
+enum { SLAB_BYTES = 8 << 20 };
+
+uint64_t zn_cpu_packed_bytes(const zn_value_desc *weight) {
+    const zn_block_format *format = zn_format_of(weight->type);
+    return zn_round_up(weight->rows, ZN_STRIP_ROWS) * (weight->columns / format->weights) *
+           format->bytes;
+}
+
+zn_cpu_packed zn_cpu_packed_weight(const zn_program *program, uint32_t value) {
+    const zn_value_desc *desc = program->graph->values[value];
+    return (zn_cpu_packed){zn_layout_of(desc->type, desc->columns, program->device->kernels->lanes),
+                           program->weights.data + program->values[value].offset};
+}
+
+typedef struct slab {
+    zn_cpu_packed to;
+    const zn_value_desc *from;
+    size_t first_row, end_row;
+} slab;
+
+static void pack_strips(const void *context, uint32_t begin, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const slab *s = context;
+    size_t end_row = zn_min(s->first_row + (size_t)end * ZN_STRIP_ROWS, s->end_row);
+    for (size_t row = s->first_row + (size_t)begin * ZN_STRIP_ROWS; row < end_row; row++)
+        zn_layout_pack_row(&s->to.layout, s->to.data, row,
+                           (const uint8_t *)s->from->data + row * s->from->row_bytes);
+}
+
+static bool pack_weight(const zn_program *program, uint32_t value) {
+    const zn_host *host = program->device->host;
+    slab s = {zn_cpu_packed_weight(program, value), program->graph->values[value], 0, 0};
+    size_t slab_rows = zn_round_up(zn_divide_up(SLAB_BYTES, s.from->row_bytes), ZN_STRIP_ROWS);
+    for (; s.first_row < s.from->rows; s.first_row = s.end_row) {
+        s.end_row = zn_min(s.first_row + slab_rows, s.from->rows);
+        size_t rows = s.end_row - s.first_row;
+        zn_pool_run(program->device->pool, zn_divide_up(rows, ZN_STRIP_ROWS), 1, pack_strips, &s);
+        host->weights_copied((const uint8_t *)s.from->data + s.first_row * s.from->row_bytes,
+                             (rows - 1) * s.from->row_bytes + zn_layout_offset(&s.to.layout, 1, 0));
+        uint64_t done =
+            program->values[value].offset + zn_layout_offset(&s.to.layout, s.end_row, 0);
+        if (!host->progress("loading weights", done, program->weights.bytes)) return false;
+    }
+    return true;
+}
+
+zn_status zn_cpu_pack_weights(const zn_program *program, zn_error *err) {
+    for (uint32_t v = 0; v < program->graph->n_values; v++)
+        if (program->values[v].packed && !pack_weight(program, v))
+            return zn_fail(err, ZN_CANCELLED, "loading was cancelled");
+    uint64_t total = program->weights.bytes;
+    if (total) program->device->host->progress("loading weights", total, total);
+    return ZN_OK;
+}
+
+typedef struct embedding {
+    const zn_program *program;
+    zn_cpu_op op;
+    zn_cpu_packed table;
+} embedding;
+
+static void embed_rows(const void *context, uint32_t begin, uint32_t end, uint32_t thread) {
+    const embedding *e = context;
+    uint8_t *row = zn_cpu_scratch(e->program, thread);
+    for (uint32_t t = begin; t < end; t++) {
+        zn_layout_unpack_row(&e->table.layout, e->table.data, *zn_ints(&e->op.in[1], t), row);
+        e->op.host->dequantize(e->op.in[0].type, row, zn_floats(&e->op.out[0], t),
+                               e->op.in[0].columns);
+    }
+}
+
+void zn_cpu_run_packed_embed(const zn_program *program, const zn_cpu_step *step) {
+    const zn_node *node = step->nodes[0];
+    embedding e = {program, zn_cpu_bind(program, node),
+                   zn_cpu_packed_weight(program, node->inputs[0])};
+    zn_pool_run(program->device->pool, e.op.out[0].rows, zn_cpu_grain(e.op.in[0].columns),
+                embed_rows, &e);
+}

@@ -1,0 +1,8 @@
+#include "kernels.h"
+
+#if defined(__x86_64__)
+#include "simd/avx512.h"
+#include "vector/table.h"
+
+const zn_cpu_kernels zn_kernels_avx512 = KERNEL_TABLE;
+#endif

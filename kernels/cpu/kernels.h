@@ -1,0 +1,68 @@
+/* kernels.h: the loops of the fast path, built once for each instruction set from the same source.
+ * They work on plain arrays, and need no alignment. Threads: any. */
+#ifndef ZN_CPU_KERNELS_H
+#define ZN_CPU_KERNELS_H
+
+#include <stdbool.h>
+
+#include "zinc_module.h"
+
+enum { ZN_INT8_BLOCK = 32 };
+
+/* 32 activations, each about scale * code. */
+typedef struct zn_int8_block {
+    int8_t codes[ZN_INT8_BLOCK];
+    float scale;
+    float sum;          /* of all 32, as rounded */
+    float half_sums[2]; /* of each 16 */
+} zn_int8_block;
+
+/* sums[t][r] += x[t] . weights[r], for the rows of one tile (layout.h). `weights` is n_blocks of
+ * the type's blocks; `x` is [32 columns of them][token]. */
+typedef void zn_block_kernel(const uint8_t *weights, size_t n_blocks, const zn_int8_block *x,
+                             size_t n_tokens, float *sums, size_t sums_stride);
+
+/* c[rows][n] += a[rows][k] . b[k][n]. Strides count floats. */
+typedef struct zn_float_product {
+    const float *a;
+    const void *b;
+    float *c;
+    uint32_t b_type; /* F32, F16 or BF16 */
+    size_t rows, k;
+    size_t n; /* a multiple of twice the lanes */
+    size_t a_stride, c_stride;
+} zn_float_product;
+
+/* An output may be the same array as an input. */
+typedef struct zn_cpu_kernels {
+    uint32_t lanes; /* floats in a vector: 4, 8 or 16 */
+
+    /* NULL for a type that has no decoder. */
+    zn_block_kernel *(*block_kernel)(uint32_t type);
+    void (*multiply_floats)(const zn_float_product *product);
+    /* Block i goes to out[i * out_stride]. */
+    void (*quantize)(const float *x, size_t n_blocks, zn_int8_block *out, size_t out_stride);
+
+    void (*add)(const float *a, const float *b, float *y, size_t n);
+    void (*scale)(const float *x, float factor, float *y, size_t n);
+    void (*silu_glu)(const float *gate, const float *up, float *y, size_t n);
+    /* `weight` may be NULL. */
+    void (*norm)(const float *x, const float *weight, float epsilon, float *y, size_t n);
+    /* y[i] = x[i] cosines[i] + x[i's partner] sines[i], where y is not x. */
+    void (*rotate)(const float *x, const float *cosines, const float *sines, bool adjacent,
+                   float *y, size_t n);
+    void (*to_half)(const float *x, uint16_t *y, size_t n);
+
+    /* NaN if any element is. */
+    float (*largest)(const float *x, size_t n);
+    /* y = e^((x - largest) * factor), or 0 where x < floor. Returns the sum. */
+    float (*exponentials)(const float *x, float largest, float factor, float floor, float *y,
+                          size_t n);
+} zn_cpu_kernels;
+
+/* Each exists only on its own architecture, and may be called only where the processor has it. */
+extern const zn_cpu_kernels zn_kernels_scalar;
+extern const zn_cpu_kernels zn_kernels_avx2, zn_kernels_avx512, zn_kernels_avx512vnni;
+extern const zn_cpu_kernels zn_kernels_neon, zn_kernels_neon_dotprod;
+
+#endif

@@ -1,0 +1,53 @@
+/* layout.h: how the fast path stores a weight matrix: the file's bits, in another order.
+ *
+ * Rows are grouped in tiles, and a tile holds its rows' first blocks, then their second blocks, and
+ * so on. Within such a set of blocks come first the scale fields and then every 4-byte word of the
+ * rest, each for all rows side by side. A vector load therefore brings the same field of several
+ * rows, a lane for each, and a dot product needs no sum across lanes. A float is a block of one.
+ * Threads: any. */
+#ifndef ZN_CPU_LAYOUT_H
+#define ZN_CPU_LAYOUT_H
+
+#include "op.h"
+
+/* Rows are padded with zeros to a multiple of this, which every tile height divides. */
+enum { ZN_STRIP_ROWS = 32 };
+
+typedef struct zn_block_format {
+    uint32_t type;
+    uint32_t weights, bytes;
+    uint32_t scales_at, n_scales, scale_bytes; /* the fields that are not whole words */
+} zn_block_format;
+
+/* NULL for a type that the fast path lacks. Inline, so that kernels see constants. */
+static inline const zn_block_format *zn_format_of(uint32_t type) {
+    static const zn_block_format formats[] = {
+        [ZN_F32] = {ZN_F32, 1, 4, 0, 0, 0},         [ZN_F16] = {ZN_F16, 1, 2, 0, 1, 2},
+        [ZN_BF16] = {ZN_BF16, 1, 2, 0, 1, 2},       [ZN_Q4_0] = {ZN_Q4_0, 32, 18, 0, 1, 2},
+        [ZN_Q5_0] = {ZN_Q5_0, 32, 22, 0, 1, 2},     [ZN_Q8_0] = {ZN_Q8_0, 32, 34, 0, 1, 2},
+        [ZN_Q4_K] = {ZN_Q4_K, 256, 144, 0, 2, 2},   [ZN_Q5_K] = {ZN_Q5_K, 256, 176, 0, 2, 2},
+        [ZN_Q6_K] = {ZN_Q6_K, 256, 210, 208, 1, 2},
+    };
+    return type < sizeof formats / sizeof *formats && formats[type].weights ? &formats[type] : NULL;
+}
+
+typedef struct zn_layout {
+    const zn_block_format *format;
+    uint32_t tile_rows;
+    uint32_t row_blocks;
+} zn_layout;
+
+zn_layout zn_layout_of(uint32_t type, uint32_t columns, uint32_t lanes);
+
+/* Where a tile's `block`-th blocks start. `row` is the tile's first. */
+static inline uint64_t zn_layout_offset(const zn_layout *layout, uint64_t row, uint64_t block) {
+    return (row * layout->row_blocks + block * layout->tile_rows) * layout->format->bytes;
+}
+
+/* Between row `row` of the packed matrix and that row's bytes as the file has them. */
+void zn_layout_pack_row(const zn_layout *layout, uint8_t *packed, uint32_t row,
+                        const uint8_t *from);
+void zn_layout_unpack_row(const zn_layout *layout, const uint8_t *packed, uint32_t row,
+                          uint8_t *to);
+
+#endif

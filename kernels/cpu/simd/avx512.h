@@ -1,0 +1,64 @@
+/* avx512.h: the vector layer (types.h) for AVX-512 F, BW, DQ and VL, with VNNI if it is enabled. */
+#ifndef ZN_CPU_SIMD_AVX512_H
+#define ZN_CPU_SIMD_AVX512_H
+
+#include <immintrin.h>
+
+enum { LANES = 16, FLOAT_ROWS = 8, SIGNED_CODES = 0 };
+
+#include "simd/types.h"
+
+INLINE vf vf_fma(vf a, vf b, vf c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE vf vf_max(vf a, vf b) {
+    return _mm512_max_ps(a, b);
+}
+
+INLINE float vf_sum(vf value) {
+    return _mm512_reduce_add_ps(value);
+}
+
+INLINE vf vf_swap_pairs(vf value) {
+    return _mm512_permute_ps(value, _MM_SHUFFLE(2, 3, 0, 1));
+}
+
+INLINE vf vf_load_half(const void *from) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+}
+
+INLINE void vf_store_half(void *to, vf value) {
+    _mm256_storeu_si256(to, _mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE vf vf_load_bfloat(const void *from) {
+    return (vf)((vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)) << 16);
+}
+
+INLINE int32_t vi_largest(vi value) {
+    return _mm512_reduce_max_epi32((__m512i)value);
+}
+
+INLINE void vi_store_bytes(int8_t *to, vi value) {
+    _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)value));
+}
+
+#if defined(__AVX512VNNI__)
+INLINE vi dot_codes(const vu *codes, const int8_t *x, int first, int n, int max_code) {
+    (void)max_code;
+    __m512i total = _mm512_setzero_si512();
+    UNROLL for (int run = first; run < first + n; run++) {
+        int32_t four;
+        memcpy(&four, x + 4 * run, sizeof four);
+        total = _mm512_dpbusd_epi32(total, (__m512i)codes[run], _mm512_set1_epi32(four));
+    }
+    return (vi)total;
+}
+#else
+#define X86(name) _mm512_##name
+typedef __m512i x86_int;
+#include "simd/x86_dot.h"
+#endif
+
+#endif

@@ -1,0 +1,75 @@
+/* portable.h: the vector layer (types.h) with no intrinsics, for any processor. */
+#ifndef ZN_CPU_SIMD_PORTABLE_H
+#define ZN_CPU_SIMD_PORTABLE_H
+
+#include "half.h"
+
+enum { LANES = 4, FLOAT_ROWS = 4, SIGNED_CODES = 1 };
+
+#include "simd/types.h"
+
+typedef int16_t vs __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vus __attribute__((vector_size(4 * LANES)));
+
+INLINE vf vf_fma(vf a, vf b, vf c) {
+    return a * b + c;
+}
+
+INLINE vf vf_max(vf a, vf b) {
+    return vf_select(a > b, a, b);
+}
+
+INLINE float vf_sum(vf value) {
+    return (value[0] + value[1]) + (value[2] + value[3]);
+}
+
+INLINE vf vf_swap_pairs(vf value) {
+    return (vf){value[1], value[0], value[3], value[2]};
+}
+
+INLINE vf vf_load_bfloat(const void *from) {
+    uint16_t halves[LANES];
+    memcpy(halves, from, sizeof halves);
+    return (vf)((vu){halves[0], halves[1], halves[2], halves[3]} << 16);
+}
+
+/* zn_float_from_half, on every lane at once. */
+INLINE vf vf_load_half(const void *from) {
+    vu bits = (vu)vf_load_bfloat(from);
+    vi rest = (vi)((bits >> 16) & 0x7fff);
+    vi normal = ((rest << 13) + ((127 - 15) << 23)) | ((rest >= 0x7c00) & 0x7f800000);
+    vf size = vf_select(rest < 0x0400, vf_from_ints(rest) * 0x1p-24F, (vf)normal);
+    return (vf)((vu)size | (bits & 0x80000000));
+}
+
+INLINE void vf_store_half(void *to, vf value) {
+    uint16_t halves[LANES];
+    for (int i = 0; i < LANES; i++) halves[i] = zn_half_from_float(value[i]);
+    memcpy(to, halves, sizeof halves);
+}
+
+INLINE int32_t vi_largest(vi value) {
+    int32_t best = value[0];
+    for (int i = 1; i < LANES; i++) best = value[i] > best ? value[i] : best;
+    return best;
+}
+
+INLINE void vi_store_bytes(int8_t *to, vi value) {
+    for (int i = 0; i < LANES; i++) to[i] = (int8_t)value[i];
+}
+
+/* Two products of signed bytes fit 16 bits. */
+INLINE vi dot_codes(const vu *codes, const int8_t *x, int first, int n, int max_code) {
+    (void)max_code;
+    vi total = {0};
+    UNROLL for (int run = first; run < first + n; run++) {
+        uint32_t four;
+        memcpy(&four, x + 4 * run, sizeof four);
+        vus a = (vus)codes[run], b = (vus)(four + (vu){0});
+        vs pairs = ((vs)(a << 8) >> 8) * ((vs)(b << 8) >> 8) + ((vs)a >> 8) * ((vs)b >> 8);
+        total += ((vi)((vu)pairs << 16) >> 16) + ((vi)pairs >> 16);
+    }
+    return total;
+}
+
+#endif

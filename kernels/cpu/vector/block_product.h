@@ -1,0 +1,89 @@
+/* block_product.h: block-type weights times 8-bit activations.
+ *
+ * 32 weights of a tile are decoded into registers once, and every token then passes by them with
+ * its sums in the first-level cache. One loop thus serves any number of tokens, and adds in the
+ * same order for all, so a token's result does not depend on the rest of its batch. */
+#ifndef ZN_CPU_VECTOR_BLOCK_PRODUCT_H
+#define ZN_CPU_VECTOR_BLOCK_PRODUCT_H
+
+#include "vector/decoders.h"
+#include "vector/prefetch.h"
+
+static void quantize(const float *x, size_t n_blocks, zn_int8_block *out, size_t out_stride) {
+    enum { VECTORS = ZN_INT8_BLOCK / LANES };
+    for (size_t b = 0; b < n_blocks; b++, x += ZN_INT8_BLOCK, out += out_stride) {
+        vf values[VECTORS], sizes = {0}, sums[2] = {{0}, {0}};
+        UNROLL for (size_t v = 0; v < VECTORS; v++) {
+            values[v] = vf_load(x + v * LANES);
+            sizes = vf_max(sizes, (vf)((vu)values[v] & 0x7fffffff));
+        }
+        float largest = zn_float_from_bits(vi_largest((vi)sizes));
+        float inverse = largest > 1e-36F ? 127 / largest : 0;
+        UNROLL for (size_t v = 0; v < VECTORS; v++) {
+            vf shifted = vf_fma(values[v], vf_all(inverse), vf_all(rounder));
+            vi_store_bytes(out->codes + v * LANES, (vi)((vu)shifted - (vu)vf_all(rounder)));
+            sums[v / (VECTORS / 2)] += shifted - rounder;
+        }
+        /* A NaN or an infinity makes the sums NaN, and through them every product. */
+        out->scale = largest * (1.0F / 127);
+        out->half_sums[0] = out->scale * vf_sum(sums[0]);
+        out->half_sums[1] = out->scale * vf_sum(sums[1]);
+        out->sum = out->half_sums[0] + out->half_sums[1];
+    }
+}
+
+INLINE vf accumulate(vf sum, const decoded *w, const zn_int8_block *x, int max_code, int n_scales) {
+    const int runs = RUNS / n_scales;
+    vf dot = vf_from_ints(dot_codes(w->codes, x->codes, 0, runs, max_code)) * w->scale[0];
+    if (n_scales == 2) {
+        dot = vf_fma(vf_from_ints(dot_codes(w->codes, x->codes, runs, runs, max_code)), w->scale[1],
+                     dot);
+        sum = vf_fma(w->offset[0], vf_all(x->half_sums[0]), sum);
+        sum = vf_fma(w->offset[1], vf_all(x->half_sums[1]), sum);
+    } else {
+        sum = vf_fma(w->offset[0], vf_all(x->sum), sum);
+    }
+    return vf_fma(dot, vf_all(x->scale), sum);
+}
+
+INLINE void multiply_tile(uint32_t type, decoder *decode, int max_code, int n_scales,
+                          const uint8_t *weights, size_t n_blocks, const zn_int8_block *x,
+                          size_t n_tokens, float *restrict sums, size_t sums_stride) {
+    const size_t block_bytes = (size_t)zn_format_of(type)->bytes * LANES;
+    const int parts = (int)zn_format_of(type)->weights / ZN_INT8_BLOCK;
+    const size_t part_bytes = zn_divide_up(block_bytes, parts);
+    for (size_t b = 0; b < n_blocks; b++, weights += block_bytes) {
+        UNROLL for (int part = 0; part < parts; part++) {
+            prefetch_ahead(weights + part * part_bytes, part_bytes);
+            decoded w;
+            decode(weights, part, &w);
+            float *sum = sums;
+            for (size_t t = 0; t < n_tokens; t++, x++, sum += sums_stride)
+                vf_store(sum, accumulate(vf_load(sum), &w, x, max_code, n_scales));
+        }
+    }
+}
+
+/* The copy for one token keeps its sum in a register. */
+#define DEFINE_BLOCK_KERNEL(type, decode, max_code, n_scales)                                     \
+    static void multiply_##type(const uint8_t *weights, size_t n_blocks, const zn_int8_block *x,  \
+                                size_t n_tokens, float *sums, size_t sums_stride) {               \
+        if (n_tokens == 1)                                                                        \
+            multiply_tile(type, decode, max_code, n_scales, weights, n_blocks, x, 1, sums, 0);    \
+        else                                                                                      \
+            multiply_tile(type, decode, max_code, n_scales, weights, n_blocks, x, n_tokens, sums, \
+                          sums_stride);                                                           \
+    }
+BLOCK_TYPES(DEFINE_BLOCK_KERNEL)
+
+#define BLOCK_KERNEL_CASE(type, decode, max_code, n_scales) \
+    case type: return multiply_##type;
+
+static zn_block_kernel *block_kernel(uint32_t type) {
+    switch (type) {
+        BLOCK_TYPES(BLOCK_KERNEL_CASE)
+    default: return NULL;
+    }
+}
+
+#endif

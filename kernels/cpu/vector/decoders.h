@@ -1,0 +1,129 @@
+/* decoders.h: each block type as 8-bit codes with a scale and an offset, a row to a lane.
+ *
+ * To add a type: give it a format in layout.h, a decoder here and a line in BLOCK_TYPES. A decoder
+ * is the type's GGUF formula applied to whole words, and so to four weights of each row at once. */
+#ifndef ZN_CPU_VECTOR_DECODERS_H
+#define ZN_CPU_VECTOR_DECODERS_H
+
+/* Type, decoder, the largest code, and how many scales 32 weights have (1 or 2). */
+#define BLOCK_TYPES(X)              \
+    X(ZN_Q4_0, decode_q4_0, 15, 1)  \
+    X(ZN_Q5_0, decode_q5_0, 31, 1)  \
+    X(ZN_Q8_0, decode_q8_0, 255, 1) \
+    X(ZN_Q4_K, decode_q4_k, 15, 1)  \
+    X(ZN_Q5_K, decode_q5_k, 31, 1)  \
+    X(ZN_Q6_K, decode_q6_k, 63, 2)
+
+enum { RUNS = 8 }; /* of four weights, in 32 */
+
+/* weight = scale * code + offset. With two scales, the second serves runs 4 to 7. */
+typedef struct decoded {
+    vu codes[RUNS];
+    vf scale[2], offset[2];
+} decoded;
+
+/* Decodes the part-th 32 weights of a tile's block. */
+typedef void decoder(const uint8_t *block, int part, decoded *out);
+
+/* `at` is a field's offset in a block whose scale fields have been moved to the front. */
+INLINE vu word_at(const uint8_t *block, int at) {
+    return (vu)vf_load(block + (size_t)at * LANES);
+}
+
+INLINE vf half_at(const uint8_t *block, int at) {
+    return vf_load_half(block + (size_t)at * LANES);
+}
+
+/* In each byte, the n bits from bit `from`, moved to bit `to`. */
+INLINE vu byte_bits(vu word, int from, int n, int to) {
+    vu moved = from >= to ? word >> (from - to) : word << (to - from);
+    return moved & ((((1U << n) - 1) << to) * 0x01010101U);
+}
+
+INLINE vf unsigned_byte(vu word, int byte) {
+    return vf_from_ints((vi)((word >> (8 * byte)) & 0xff));
+}
+
+INLINE vf signed_byte(vu word, int byte) {
+    return vf_from_ints((vi)(word << (24 - 8 * byte)) >> 24);
+}
+
+INLINE void set_scale(decoded *out, int half, vf scale, float zero_code) {
+    out->scale[half] = scale;
+    out->offset[half] = scale * -zero_code;
+}
+
+/* For codes that use all 8 bits, in the form that dot_codes takes. */
+INLINE void set_signed_codes(decoded *out, vf scale) {
+    UNROLL for (int run = 0; run < RUNS; run++) out->codes[run] ^= SIGNED_CODES ? 0 : 0x80808080U;
+    set_scale(out, 0, scale, SIGNED_CODES ? 0 : 128);
+}
+
+/* 16 bytes that hold weights 0 to 15 in their low nibbles and the rest in their high ones. */
+INLINE void set_nibbles(decoded *out, const uint8_t *block, int at) {
+    UNROLL for (int run = 0; run < RUNS; run++) {
+        out->codes[run] = byte_bits(word_at(block, at + 4 * (run % 4)), 4 * (run / 4), 4, 0);
+    }
+}
+
+INLINE void decode_q4_0(const uint8_t *block, int part, decoded *out) {
+    (void)part;
+    set_nibbles(out, block, 2);
+    set_scale(out, 0, half_at(block, 0), 8);
+}
+
+INLINE void decode_q5_0(const uint8_t *block, int part, decoded *out) {
+    (void)part;
+    set_nibbles(out, block, 6);
+    vu fifth_bits = word_at(block, 2); /* transposed when packed */
+    UNROLL for (int run = 0; run < RUNS; run++) out->codes[run] |= byte_bits(fifth_bits, run, 1, 4);
+    set_scale(out, 0, half_at(block, 0), 16);
+}
+
+INLINE void decode_q8_0(const uint8_t *block, int part, decoded *out) {
+    (void)part;
+    UNROLL for (int run = 0; run < RUNS; run++) out->codes[run] = word_at(block, 2 + 4 * run);
+    set_signed_codes(out, half_at(block, 0));
+}
+
+/* What Q4_K and Q5_K share: 6-bit scales and minimums, and nibbles from offset `at`. */
+INLINE void decode_k_nibbles(const uint8_t *block, int part, int at, decoded *out) {
+    vu first = word_at(block, 4), second = word_at(block, 8), third = word_at(block, 12);
+    vu scales = part < 4 ? byte_bits(first, 0, 6, 0)
+                         : byte_bits(third, 0, 4, 0) | byte_bits(first, 6, 2, 4);
+    vu minimums = part < 4 ? byte_bits(second, 0, 6, 0)
+                           : byte_bits(third, 4, 4, 0) | byte_bits(second, 6, 2, 4);
+    out->scale[0] = half_at(block, 0) * unsigned_byte(scales, part % 4);
+    out->offset[0] = -half_at(block, 2) * unsigned_byte(minimums, part % 4);
+    UNROLL for (int run = 0; run < RUNS; run++) {
+        vu word = word_at(block, at + 32 * (part / 2) + 4 * run);
+        out->codes[run] = byte_bits(word, 4 * (part % 2), 4, 0);
+    }
+}
+
+INLINE void decode_q4_k(const uint8_t *block, int part, decoded *out) {
+    decode_k_nibbles(block, part, 16, out);
+}
+
+INLINE void decode_q5_k(const uint8_t *block, int part, decoded *out) {
+    decode_k_nibbles(block, part, 48, out);
+    UNROLL for (int run = 0; run < RUNS; run++) {
+        out->codes[run] |= byte_bits(word_at(block, 16 + 4 * run), part, 1, 4);
+    }
+}
+
+INLINE void decode_q6_k(const uint8_t *block, int part, decoded *out) {
+    enum { LOW = 2, HIGH = LOW + 128, SCALES = HIGH + 64 };
+    UNROLL for (int run = 0; run < RUNS; run++) {
+        vu low = word_at(block, LOW + 64 * (part / 4) + 32 * (part % 2) + 4 * run);
+        vu high = word_at(block, HIGH + 32 * (part / 4) + 4 * run);
+        out->codes[run] =
+            byte_bits(low, 4 * (part / 2 % 2), 4, 0) | byte_bits(high, 2 * (part % 4), 2, 4);
+    }
+    vu scales = word_at(block, SCALES + 4 * (part / 2));
+    UNROLL for (int half = 0; half < 2; half++) {
+        set_scale(out, half, half_at(block, 0) * signed_byte(scales, 2 * (part % 2) + half), 32);
+    }
+}
+
+#endif

@@ -1,0 +1,20 @@
+/* table.h: builds every kernel on the vector layer that the including file has chosen. */
+#ifndef ZN_CPU_VECTOR_TABLE_H
+#define ZN_CPU_VECTOR_TABLE_H
+
+#include "half.h"
+#include "kernels.h"
+#include "layout.h"
+
+#include "vector/block_product.h"
+#include "vector/float_product.h"
+#include "vector/rows.h"
+
+#define KERNEL_TABLE                                                                            \
+    {                                                                                           \
+        .lanes = LANES, .block_kernel = block_kernel, .multiply_floats = multiply_floats,       \
+        .quantize = quantize, .add = add, .scale = scale, .silu_glu = silu_glu, .norm = norm,   \
+        .rotate = rotate, .to_half = to_half, .largest = largest, .exponentials = exponentials, \
+    }
+
+#endif
