@@ -8,6 +8,7 @@
 #include <stddef.h>
 
 #include "zinc_convert.h"
+#include "zinc_inspect.h"
 #include "zinc_log.h"
 #include "zinc_settings.h"
 

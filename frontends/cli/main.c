@@ -11,6 +11,9 @@ const cli_command *const cli_commands[] = {
     &cli_logits,       //
     &cli_perplexity,   //
     &cli_convert,      //
+    &cli_tokenize,     //
+    &cli_template,     //
+    &cli_model_info,   //
     &cli_backend_list, //
     &cli_backend_test, //
     &cli_version,      //
