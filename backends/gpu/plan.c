@@ -111,6 +111,10 @@ static zn_status record(zn_program *p, const zn_gpu_segment *s, plan *made, zn_e
         st = device->driver->record(device->context, l.launches, l.n_launches, &made->recording,
                                     err);
     free(l.launches);
+    char line[80];
+    snprintf(line, sizeof line, "recorded %u nodes as %zu launches", s->desc->n_nodes,
+             l.n_launches);
+    if (st == ZN_OK) device->host->log(ZN_LOG_DEBUG, line);
     return st;
 }
 

@@ -75,9 +75,9 @@ struct Part {
 
 // A warp starts copying BYTES, a multiple of 16, to shared memory.
 template <int BYTES, bool ONCE> DEVICE void warp_copy(u8 *dst, const u8 *src) {
-    UNROLL for (int i = 0; i < BYTES; i += 512) {
-        int at = i + 16 * lane_id();
-        if (i + 512 > BYTES && at >= BYTES) continue;
+    dst += 16 * lane_id(), src += 16 * lane_id();
+    UNROLL for (int at = 0; at < BYTES; at += 512) {
+        if (at + 512 > BYTES && lane_id() >= (BYTES - at) / 16) continue;
         if (ONCE)
             copy_async_once(dst + at, src + at);
         else

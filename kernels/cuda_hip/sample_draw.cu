@@ -54,7 +54,7 @@ struct Row {
     template <class Visit> DEVICE void each_chunk(float floor, Visit visit) const {
         for (int first = warp_id(); first < CHUNKS; first += THREADS) {
             int mine = first + lane_id() * WARPS;
-            for (u32 live = ballot(mine < CHUNKS && s.largest[mine] >= floor); live;
+            for (u32 live = warp_ballot(mine < CHUNKS && s.largest[mine] >= floor); live;
                  live &= live - 1) {
                 int chunk = first + (__ffs(live) - 1) * WARPS;
                 float x[4];
@@ -159,7 +159,7 @@ struct Row {
             before += s.weight[chunk];
         }
         int chunk = block_reduce(candidate, Max());
-        if (!ballot(candidate == chunk)) return;
+        if (!warp_ballot(candidate == chunk)) return;
         left = warp_reduce(candidate == chunk ? left : 0, Sum());
 
         float x[4], sum = 0;

@@ -84,7 +84,7 @@ template <class T> DEVICE T shuffle_up(T x, int distance) {
     return __shfl_up_sync(~0u, x, distance);
 }
 
-DEVICE u32 ballot(bool x) {
+DEVICE u32 warp_ballot(bool x) {
     return __ballot_sync(~0u, x);
 }
 

@@ -145,7 +145,7 @@ template <class T> T shuffle_xor(T x, int mask) {
 template <class T> T shuffle_up(T x, int distance) {
     return from_all_lanes(x)[emulated_lane() - (emulated_lane() >= distance ? distance : 0)];
 }
-inline u32 ballot(bool x) {
+inline u32 warp_ballot(bool x) {
     const bool *all = from_all_lanes(x);
     u32 r = 0;
     for (int i = 0; i < 32; i++) r |= (u32)all[i] << i;
