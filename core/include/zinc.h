@@ -46,6 +46,31 @@ void zn_codec_close(zn_codec *codec);
 zn_status zn_codec_encode(const zn_codec *codec, const char *text, size_t size, zn_tokens *out,
                           zn_error *err);
 
+struct json_t;
+
+/* False for a base model, which can only continue text. */
+bool zn_codec_has_template(const zn_codec *codec);
+/* The prompt for the assistant's next turn, from a jansson array of {"role", "content"}. The
+ * messages cannot spell control tokens. */
+zn_status zn_codec_encode_chat(const zn_codec *codec, const struct json_t *messages, zn_tokens *out,
+                               zn_error *err);
+/* Whether the token ends the text or, in a chat, the turn. */
+bool zn_codec_is_end(const zn_codec *codec, int32_t token, bool in_chat);
+
+/* Turns generated tokens into valid UTF-8 as they come. */
+typedef struct zn_decoder zn_decoder;
+
+/* The codec must outlive *out, which the caller owns and which is NULL on failure. */
+zn_status zn_decoder_create(const zn_codec *codec, zn_decoder **out, zn_error *err);
+/* Accepts NULL. */
+void zn_decoder_destroy(zn_decoder *decoder);
+/* A character that the token leaves unfinished is held back. */
+void zn_decoder_push(zn_decoder *decoder, int32_t token);
+/* After the last token: an unfinished character becomes U+FFFD. */
+zn_status zn_decoder_finish(zn_decoder *decoder, zn_error *err);
+/* All the text so far, valid until the next call. */
+const char *zn_decoder_text(const zn_decoder *decoder, size_t *size);
+
 /* ---- Sampling ---- */
 
 /* SAMPLE in ops.md gives the order in which these apply. */
@@ -119,7 +144,9 @@ typedef enum {
 
 typedef struct zn_result {
     zn_finish finish;
-    uint32_t n_prompt, n_reused, n_generated;
+    uint32_t n_prompt;
+    uint32_t n_reused, n_read; /* of the prompt: found in the cache at the start, and by now */
+    uint32_t n_generated;
     double prompt_seconds, total_seconds; /* from the start to the first token, and to the end */
     zn_error error;                       /* if it failed */
 } zn_result;
@@ -157,9 +184,12 @@ typedef struct zn_backend_report {
     zn_device_info devices[ZN_MAX_DEVICES];
 } zn_backend_report;
 
-/* Finds and probes every backend, or the one that the settings name. The caller frees *reports. */
-zn_status zn_backend_survey(const zn_settings *settings, zn_backend_report **reports, size_t *count,
-                            zn_error *err);
+/* Names every backend on the search path, or the one that the settings choose, and loads none.
+ * The caller frees *reports. */
+zn_status zn_backend_find(const zn_settings *settings, zn_backend_report **reports, size_t *count,
+                          zn_error *err);
+/* Fills in the rest of a report, by trying the module now. */
+void zn_backend_probe(const zn_settings *settings, zn_backend_report *report);
 
 typedef enum { ZN_TEST_PASSED, ZN_TEST_FAILED, ZN_TEST_SKIPPED, ZN_TEST_OUTCOMES } zn_test_outcome;
 

@@ -2,11 +2,16 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "models/model.h"
-#include "text/vocab.h"
+#include "text/chat.h"
 
 struct zn_codec {
     zn_vocab *vocab;
+    zn_chat *chat;
+    /* A template that cannot be loaded matters only to those who chat. */
+    zn_status chat_status;
+    zn_error chat_error;
 };
 
 zn_status zn_codec_open(const zn_model *model, zn_codec **out, zn_error *err) {
@@ -18,12 +23,14 @@ zn_status zn_codec_open(const zn_model *model, zn_codec **out, zn_error *err) {
         zn_codec_close(codec);
         return zn_error_prefix(err, st, "%s", model->path);
     }
+    codec->chat_status = zn_chat_load(model->file, codec->vocab, &codec->chat, &codec->chat_error);
     *out = codec;
     return ZN_OK;
 }
 
 void zn_codec_close(zn_codec *codec) {
     if (!codec) return;
+    zn_chat_free(codec->chat);
     zn_vocab_free(codec->vocab);
     free(codec);
 }
@@ -42,4 +49,56 @@ zn_status zn_codec_encode(const zn_codec *codec, const char *text, size_t size, 
     zn_status st = zn_vocab_encode(codec->vocab, (zn_str){text, size},
                                    ZN_ENCODE_BOS | ZN_ENCODE_CONTROL, &list, err);
     return hand_over(st, &list, out, err);
+}
+
+bool zn_codec_has_template(const zn_codec *codec) {
+    return codec->chat_status != ZN_NOT_FOUND;
+}
+
+zn_status zn_codec_encode_chat(const zn_codec *codec, const json_t *messages, zn_tokens *out,
+                               zn_error *err) {
+    *out = (zn_tokens){0};
+    if (!codec->chat) return zn_fail(err, codec->chat_status, "%s", codec->chat_error.message);
+    const zn_chat_request request = {.messages = messages, .add_generation_prompt = true};
+    zn_token_list list = {0};
+    zn_status st = zn_chat_encode(codec->chat, &request, &list, err);
+    return hand_over(st, &list, out, err);
+}
+
+bool zn_codec_is_end(const zn_codec *codec, int32_t token, bool in_chat) {
+    if (in_chat && codec->chat) return zn_chat_is_end(codec->chat, token);
+    return zn_vocab_is_end(codec->vocab, token);
+}
+
+struct zn_decoder {
+    const zn_vocab *vocab;
+    zn_utf8_stream stream;
+    zn_buffer text;
+};
+
+zn_status zn_decoder_create(const zn_codec *codec, zn_decoder **out, zn_error *err) {
+    *out = calloc(1, sizeof **out);
+    if (!*out) return zn_out_of_memory(err);
+    (*out)->vocab = codec->vocab;
+    return ZN_OK;
+}
+
+void zn_decoder_destroy(zn_decoder *decoder) {
+    if (!decoder) return;
+    zn_buffer_free(&decoder->text);
+    free(decoder);
+}
+
+void zn_decoder_push(zn_decoder *decoder, int32_t token) {
+    zn_utf8_stream_push(&decoder->stream, zn_vocab_piece(decoder->vocab, token), &decoder->text);
+}
+
+zn_status zn_decoder_finish(zn_decoder *decoder, zn_error *err) {
+    zn_utf8_stream_flush(&decoder->stream, &decoder->text);
+    return decoder->text.failed ? zn_out_of_memory(err) : ZN_OK;
+}
+
+const char *zn_decoder_text(const zn_decoder *decoder, size_t *size) {
+    *size = decoder->text.size;
+    return zn_buffer_str(&decoder->text).data;
 }

@@ -154,6 +154,15 @@ zn_status zn_discover(const zn_settings *settings, const char *wanted, zn_backen
     return st;
 }
 
+zn_status zn_backend_find(const zn_settings *settings, zn_backend_report **reports, size_t *count,
+                          zn_error *err) {
+    zn_backend_list list;
+    zn_status st = zn_discover(settings, zn_settings_text(settings, ZN_SET_BACKEND), &list, err);
+    *reports = list.items;
+    *count = list.count;
+    return st;
+}
+
 zn_status zn_check_module_sections(const zn_settings *settings, const char *loaded, zn_error *err) {
     /* One command line should serve machines with and without these. */
     static const char *const ours[] = {"cuda", "hip", "metal", "vulkan"};

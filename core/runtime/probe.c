@@ -182,12 +182,6 @@ void zn_probe(const zn_settings *settings, bool afresh, zn_backend_report *repor
     report->error = st == ZN_OK ? (zn_error){0} : err;
 }
 
-zn_status zn_backend_survey(const zn_settings *settings, zn_backend_report **reports, size_t *count,
-                            zn_error *err) {
-    zn_backend_list list;
-    zn_status st = zn_discover(settings, zn_settings_text(settings, ZN_SET_BACKEND), &list, err);
-    for (size_t i = 0; i < list.count; i++) zn_probe(settings, true, &list.items[i]);
-    *reports = list.items;
-    *count = list.count;
-    return st;
+void zn_backend_probe(const zn_settings *settings, zn_backend_report *report) {
+    zn_probe(settings, true, report);
 }

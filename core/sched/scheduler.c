@@ -153,8 +153,10 @@ zn_status zn_scheduler_start(zn_scheduler *s, uint32_t slot, const zn_request *r
     q->n_tokens = request->n_tokens;
     q->request = *request;
     q->request.tokens = NULL;
-    q->result = (zn_result){
-        .finish = ZN_FINISH_NOT_YET, .n_prompt = request->n_tokens, .n_reused = q->n_stored};
+    q->result = (zn_result){.finish = ZN_FINISH_NOT_YET,
+                            .n_prompt = request->n_tokens,
+                            .n_reused = q->n_stored,
+                            .n_read = q->n_stored};
     q->started_at = zn_clock_seconds();
     s->running[s->n_running++] = slot;
     return ZN_OK;
@@ -257,6 +259,7 @@ static void accept_token(zn_scheduler *s, zn_sequence *q, int32_t token) {
 static void deliver(zn_scheduler *s, const zn_span *span) {
     zn_sequence *q = span->sequence;
     q->n_stored = span->position + span->n_rows;
+    if (q->result.n_generated == 0) q->result.n_read = q->n_stored;
     if (q->request.on_logits) {
         const float *logits = zn_runner_port(s->runner, ZN_PORT_LOGITS);
         q->request.on_logits(q->request.user, span->position, span->n_rows,

@@ -150,6 +150,8 @@ zn_status cli_parse(int argc, char **argv, cli_args *args, zn_error *err) {
         zn_status st = take_command(args, err);
         if (st != ZN_OK) return st;
     }
+    args->implied = !args->command && cli_has(args, "--prompt");
+    if (args->implied) args->command = cli_find_command("run");
     if (args->help) return ZN_OK;
     if (!args->command)
         return zn_fail(err, ZN_BAD_ARGUMENT,

@@ -35,6 +35,7 @@ extern const cli_command *const cli_commands[];
 struct cli_args {
     const cli_command *command; /* NULL only if help is set */
     bool help;
+    bool implied; /* --prompt stood for the command word */
     zn_settings *settings;
     const char *operands[CLI_MAX_WORDS];
     size_t n_operands;

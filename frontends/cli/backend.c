@@ -29,8 +29,11 @@ static void print_report(const zn_backend_report *report) {
 static zn_status run_list(const cli_args *args, zn_error *err) {
     zn_backend_report *reports;
     size_t count;
-    zn_status st = zn_backend_survey(args->settings, &reports, &count, err);
-    for (size_t i = 0; i < count; i++) print_report(&reports[i]);
+    zn_status st = zn_backend_find(args->settings, &reports, &count, err);
+    for (size_t i = 0; i < count; i++) {
+        zn_backend_probe(args->settings, &reports[i]);
+        print_report(&reports[i]);
+    }
     free(reports);
     return st;
 }

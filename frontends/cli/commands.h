@@ -2,8 +2,12 @@
 #ifndef CLI_COMMANDS_H
 #define CLI_COMMANDS_H
 
-#include "args.h"
+#include <jansson.h>
 
+#include "args.h"
+#include "zinc.h"
+
+extern const cli_command cli_run;
 extern const cli_command cli_bench;
 extern const cli_command cli_logits;
 extern const cli_command cli_perplexity;
@@ -13,10 +17,13 @@ extern const cli_command cli_template;
 extern const cli_command cli_model_info;
 extern const cli_command cli_backend_list;
 extern const cli_command cli_backend_test;
+extern const cli_command cli_check;
 extern const cli_command cli_version;
 extern const cli_command cli_help;
 
 /* Prints one command's help, or with NULL the program's. */
 void cli_print_help(const cli_command *command);
+/* The version, commit and target. The caller owns it; NULL when out of memory. */
+json_t *cli_describe_build(const zn_backend_report *backends, size_t n_backends);
 
 #endif

@@ -1,12 +1,14 @@
-#include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "commands.h"
 #include "zinc.h"
 
 /* In the order that --help lists them. */
 const cli_command *const cli_commands[] = {
+    &cli_run,          //
     &cli_bench,        //
     &cli_logits,       //
     &cli_perplexity,   //
@@ -16,6 +18,7 @@ const cli_command *const cli_commands[] = {
     &cli_model_info,   //
     &cli_backend_list, //
     &cli_backend_test, //
+    &cli_check,        //
     &cli_version,      //
     &cli_help,         //
     NULL,
@@ -28,8 +31,10 @@ static void configure_log(const zn_settings *settings) {
 
 /* A reader that has seen enough, such as head, is no failure. A full disk is. */
 static zn_status flush_results(zn_error *err) {
-    if ((fflush(stdout) == 0 && !ferror(stdout)) || errno == EPIPE) return ZN_OK;
-    return zn_fail(err, ZN_IO, "cannot write the output: %s", strerror(errno));
+    if (fflush(stdout) == 0 && !ferror(stdout)) return ZN_OK;
+    struct pollfd out = {.fd = STDOUT_FILENO};
+    if (poll(&out, 1, 0) == 1 && (out.revents & (POLLERR | POLLHUP))) return ZN_OK;
+    return zn_fail(err, ZN_IO, "cannot write the output; check that its disk has room");
 }
 
 static zn_status run(int argc, char **argv, cli_args *args, zn_error *err) {

@@ -1,0 +1,31 @@
+/* answer.h: streams one answer to stdout, for a single prompt or a turn of a chat.
+ * Threads: the main thread. */
+#ifndef CLI_ANSWER_H
+#define CLI_ANSWER_H
+
+#include <signal.h>
+
+#include "common.h"
+
+/* Borrows everything. */
+typedef struct {
+    const zn_codec *codec;
+    zn_engine *engine;
+    zn_sampling sampling;
+    uint32_t max_tokens;
+    bool in_chat;                      /* the prompt came from the chat template */
+    const volatile sig_atomic_t *stop; /* ends the answer once set; may be NULL */
+} cli_speaker;
+
+/* Appends {"role", "content"} to a jansson array. */
+zn_status cli_add_message(json_t *messages, const char *role, const char *content, size_t size,
+                          zn_error *err);
+
+/* Also logs the timings and, unless messages is NULL, appends the answer to them. */
+zn_status cli_answer(const cli_speaker *speaker, const zn_tokens *prompt, json_t *messages,
+                     zn_error *err);
+
+/* The terminal chat, until its end of input. It goes on from `messages`, which it changes. */
+zn_status cli_chat(cli_speaker speaker, json_t *messages, zn_error *err);
+
+#endif

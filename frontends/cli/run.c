@@ -1,0 +1,133 @@
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "answer.h"
+#include "commands.h"
+
+/* Without the command word, --prompt has the original ZINC's defaults: raw, greedy and this long.
+ */
+#define IMPLIED_MAX_TOKENS 256
+/* The room to leave after a long prompt, when nothing limits the answer. */
+#define ANSWER_ROOM 4096
+
+typedef struct {
+    const char *given; /* the prompt, if it is on the command line */
+    bool raw, interactive;
+    cli_text piped;
+    zn_model *model;
+    zn_codec *codec;
+    json_t *messages;
+    zn_tokens prompt;
+    cli_speaker speaker;
+} session;
+
+static zn_status read_options(session *s, const cli_args *args, zn_error *err) {
+    size_t prompt_at = cli_model_is_set(args) ? 0 : 1;
+    s->given = cli_value(args, "--prompt");
+    if (args->n_operands > prompt_at + !s->given)
+        return zn_fail(err, ZN_BAD_ARGUMENT,
+                       "unexpected argument '%s'; give one model, and one prompt in quotes",
+                       args->operands[args->n_operands - 1]);
+    if (args->n_operands > prompt_at) s->given = args->operands[prompt_at];
+    if (cli_has(args, "--raw") && cli_has(args, "--chat"))
+        return zn_fail(err, ZN_BAD_ARGUMENT, "--raw and --chat contradict each other; give one");
+    s->raw = cli_has(args, "--raw") || (args->implied && !cli_has(args, "--chat"));
+    if (s->raw && cli_has(args, "--system-prompt"))
+        return zn_fail(err, ZN_BAD_ARGUMENT,
+                       "--system-prompt needs the chat template; use --chat rather than --raw");
+    s->interactive = !s->given && isatty(STDIN_FILENO);
+    if (s->interactive && s->raw)
+        return zn_fail(err, ZN_BAD_ARGUMENT, "--raw needs a prompt, as an argument or piped in");
+    return ZN_OK;
+}
+
+/* A base model can still continue a prompt, unless a chat is what was asked for. */
+static zn_status settle_template(session *s, const cli_args *args, zn_error *err) {
+    if (s->raw || zn_codec_has_template(s->codec)) return ZN_OK;
+    if (s->interactive || cli_has(args, "--chat") || cli_has(args, "--system-prompt"))
+        return zn_fail(err, ZN_UNSUPPORTED,
+                       "this model has no chat template; give it a prompt to continue with --raw");
+    zn_log(ZN_LOG_WARNING, "zinc", "this model has no chat template, so it continues the prompt");
+    s->raw = true;
+    return ZN_OK;
+}
+
+static zn_status encode_prompt(session *s, zn_error *err) {
+    zn_status st = s->given ? ZN_OK : cli_read_file("-", &s->piped, err);
+    if (st != ZN_OK) return st;
+    const char *text = s->given ? s->given : s->piped.data;
+    size_t size = s->given ? strlen(text) : s->piped.size;
+    /* A pipe's last newline ends the file, not the message. */
+    if (!s->given && !s->raw && size > 0 && text[size - 1] == '\n') size--;
+    if (size == 0)
+        return zn_fail(err, ZN_BAD_ARGUMENT,
+                       "the prompt is empty; give one as an argument, or pipe one in");
+    if (s->raw) return zn_codec_encode(s->codec, text, size, &s->prompt, err);
+    st = cli_add_message(s->messages, "user", text, size, err);
+    if (st != ZN_OK) return st;
+    st = zn_codec_encode_chat(s->codec, s->messages, &s->prompt, err);
+    if (st != ZN_OK) zn_log(ZN_LOG_INFO, "zinc", "--raw runs the model without its chat template");
+    return st;
+}
+
+static zn_status open_speaker(session *s, const cli_args *args, zn_error *err) {
+    const zn_settings *settings = args->settings;
+    int64_t max_tokens = zn_settings_integer(settings, ZN_SET_MAX_TOKENS);
+    zn_sampling sampling = zn_model_sampling(s->model, settings);
+    if (args->implied && !zn_settings_given(settings, ZN_SET_MAX_TOKENS))
+        max_tokens = IMPLIED_MAX_TOKENS;
+    if (args->implied && !zn_settings_given(settings, ZN_SET_TEMPERATURE)) sampling.temperature = 0;
+    s->speaker = (cli_speaker){.codec = s->codec,
+                               .sampling = sampling,
+                               .max_tokens = max_tokens < 0 ? UINT32_MAX : max_tokens,
+                               .in_chat = !s->raw};
+
+    zn_engine_options options = {.min_context = s->prompt.count};
+    if (!s->interactive) {
+        options.context = s->prompt.count + (max_tokens < 0 ? ANSWER_ROOM : max_tokens);
+        if (max_tokens < 0 && options.context < ZN_DEFAULT_CONTEXT)
+            options.context = ZN_DEFAULT_CONTEXT;
+    }
+    return zn_engine_open(s->model, settings, &options, &s->speaker.engine, err);
+}
+
+static zn_status converse(session *s, const cli_args *args, zn_error *err) {
+    const char *system = cli_value(args, "--system-prompt");
+    zn_status st = read_options(s, args, err);
+    if (st == ZN_OK) st = cli_open_model(args, &s->model, err);
+    if (st == ZN_OK) st = zn_codec_open(s->model, &s->codec, err);
+    if (st == ZN_OK) st = settle_template(s, args, err);
+    if (st == ZN_OK && system)
+        st = cli_add_message(s->messages, "system", system, strlen(system), err);
+    if (st == ZN_OK && !s->interactive) st = encode_prompt(s, err);
+    if (st == ZN_OK) st = open_speaker(s, args, err);
+    if (st != ZN_OK) return st;
+    if (s->interactive) return cli_chat(s->speaker, s->messages, err);
+    return cli_answer(&s->speaker, &s->prompt, NULL, err);
+}
+
+static zn_status run_run(const cli_args *args, zn_error *err) {
+    session s = {.messages = json_array()};
+    zn_status st = s.messages ? converse(&s, args, err) : cli_out_of_memory(err);
+    zn_engine_close(s.speaker.engine);
+    zn_codec_close(s.codec);
+    zn_model_close(s.model);
+    json_decref(s.messages);
+    free(s.prompt.ids);
+    free(s.piped.data);
+    return st;
+}
+
+const cli_command cli_run = {
+    .name = "run",
+    .operands = "[MODEL] [PROMPT]",
+    .max_operands = 2,
+    .summary = "Answer a prompt, given or piped in; with none, chat in the terminal",
+    .options = (const cli_option[]){{"--prompt", "TEXT", "The prompt"},
+                                    {"--system-prompt", "TEXT", "A system message to put first"},
+                                    {"--raw", NULL, "Continue the text, with no chat template"},
+                                    {"--chat", NULL, "Insist on the chat template"},
+                                    {0}},
+    .run = run_run,
+};
