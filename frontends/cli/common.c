@@ -3,20 +3,43 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#include "zinc_catalog.h"
 
 bool cli_model_is_set(const cli_args *args) {
     return *zn_settings_text(args->settings, ZN_SET_MODEL_PATH) ||
            *zn_settings_text(args->settings, ZN_SET_MODEL_ID);
 }
 
+bool cli_show_progress(void *user, const char *stage, uint64_t done, uint64_t total) {
+    (void)user;
+    zn_progress(stage, done, total);
+    return true;
+}
+
+/* A file that exists wins over a catalog id, and a missing one is reported as a file. */
+static bool names_a_file(const char *name) {
+    return access(name, F_OK) == 0 || strchr(name, '/') || strstr(name, ".gguf");
+}
+
 zn_status cli_model_path(const cli_args *args, char **path, zn_error *err) {
-    const char *name = zn_settings_text(args->settings, ZN_SET_MODEL_PATH);
     *path = NULL;
-    if (!*name && args->n_operands == 0)
+    if (cli_model_is_set(args) && args->n_operands == args->command->max_operands &&
+        args->n_operands > 0)
+        return zn_fail(err, ZN_BAD_ARGUMENT, "unexpected argument '%s'; give one model",
+                       args->operands[0]);
+    const char *id = zn_settings_text(args->settings, ZN_SET_MODEL_ID);
+    const char *name = *id ? id : zn_settings_text(args->settings, ZN_SET_MODEL_PATH);
+    if (!*name && args->n_operands > 0) name = args->operands[0];
+    if (!*name)
         return zn_fail(
             err, ZN_BAD_ARGUMENT,
             "no model was given; name a GGUF file or a catalog id, such as smollm2-135m");
-    *path = strdup(*name ? name : args->operands[0]);
+    if (*id || !names_a_file(name))
+        return zn_catalog_resolve(name, &(zn_catalog_options){.progress = cli_show_progress}, path,
+                                  err);
+    *path = strdup(name);
     return *path ? ZN_OK : cli_out_of_memory(err);
 }
 

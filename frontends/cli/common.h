@@ -16,6 +16,9 @@
 #define CLI_CHUNK_OPTION \
     { "--chunk", "N", "Tokens a step (512); 1 takes the decode path" }
 
+/* zn_progress, as a callback that never cancels. */
+bool cli_show_progress(void *user, const char *stage, uint64_t done, uint64_t total);
+
 /* True if -m or --model-id names the model, so that no operand does. */
 bool cli_model_is_set(const cli_args *args);
 /* The file for the model that -m, --model-id or else the first operand names. A catalog model is
