@@ -1,0 +1,248 @@
+"""Discovery, probing and the choice of a backend, with mock modules."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from harness import BUILD, Zinc, mock_module
+
+GREEDY = ["--raw", "--temp", 0, "-n", 8, "-o", "cpu.reference=1"]
+
+
+@pytest.fixture
+def zinc(tmp_path):
+    """A copy of the executable, away from the real modules."""
+    isolated = Zinc.at_home(tmp_path / "home")
+    (tmp_path / "bin").mkdir()
+    isolated.path = shutil.copy(isolated.path, tmp_path / "bin/zinc")
+    return isolated
+
+
+@pytest.fixture
+def install(tmp_path):
+    def copy(*names, folder="backends"):
+        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+        for name in names:
+            shutil.copy(mock_module(name), tmp_path / folder)
+        return tmp_path / folder / f"libzinc_{names[0]}.so"
+
+    return copy
+
+
+@pytest.fixture
+def run(zinc, tiny_model):
+    return lambda *flags, **options: zinc("run", tiny_model(), "hello", *GREEDY, *flags, **options)
+
+
+@pytest.fixture(scope="module")
+def answer(session_zinc, tiny_model):
+    return session_zinc("run", tiny_model(), "hello", *GREEDY, "--backend", "cpu").stdout
+
+
+def account(done):
+    (line,) = (x for x in done.stderr.splitlines() if x.startswith("info(backend): using "))
+    return line.removeprefix("info(backend): using ")
+
+
+def test_a_gpu_is_preferred_and_a_software_device_is_not(run, install, answer):
+    install("soft")
+    assert account(run()).startswith("cpu on ")
+    install("mock")
+    done = run()
+    assert account(done).startswith("mock on Mock 0")
+    assert done.stdout == answer
+
+
+def test_order_and_coverage_rank_one_class(run, install):
+    install("mock", "spare")
+    assert account(run("-o", "backend.order=spare,mock")).startswith("spare")
+    assert account(run("-o", "backend.order=mock,spare")).startswith("mock")
+    assert account(run("-o", "backend.order=mock", "-o", "mock.decline_op=1")).startswith("spare")
+    both = run("-o", "mock.decline_op=1", "-o", "spare.decline_op=1")
+    assert account(both).startswith("mock") and "leaves 1 EMBED node to the CPU" in both.stderr
+
+
+def test_device_flag(run, install):
+    install("mock")
+    done = run("-d", 1)
+    assert account(done).startswith("mock on Mock 1")
+    assert "warning(backend): mock: never ran on a chip" in done.stderr
+    assert "there is no device 2" in run("-d", 2, status=1).stderr
+
+
+FAULTS = {
+    "crash": "crashed while being probed (Aborted)",
+    "exit": "crashed while being probed (it called exit)",
+    "hang": "did not answer within 1 s",
+    "nodriver": "libmock.so.1 was not found; install the mock driver",
+    "partial": "lacks a required function",
+    "future": "was not built for module ABI",
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_broken_module(run, install, answer, fault):
+    install(fault)
+    quick = ["-o", "backend.probe_timeout=1"] if fault == "hang" else []
+    done = run(*quick)
+    assert done.stdout == answer and FAULTS[fault] in done.stderr
+    assert account(done).startswith("cpu on ") and f"not {fault}" in account(done)
+    refused = run("--backend", fault, *quick, status=1)
+    assert refused.stdout == "" and refused.stderr.count("\n") == 1
+    assert FAULTS[fault] in refused.stderr
+
+
+@pytest.mark.parametrize("size", [0, 100, 5000, 20000])
+def test_truncated_module_after_a_remembered_success(run, install, answer, size):
+    module = install("mock")
+    assert account(run()).startswith("mock")
+    module.write_bytes(module.read_bytes()[:size])
+    done = run()
+    assert done.stdout == answer and account(done).startswith("cpu")
+    assert re.search(r"cannot use mock: .*libzinc_mock.so.*reinstall or remove it", done.stderr)
+
+
+LATE_FAULTS = {
+    "wrong=1": "a test matmul gave",
+    "fail_create=1": "told to fail at creation",
+    "free_mib=100": "Mock 0 has 100 MiB free",
+}
+
+
+@pytest.mark.parametrize("fault", LATE_FAULTS)
+def test_auto_goes_on_to_the_next_backend(run, install, answer, fault):
+    install("mock", "spare")
+    done = run("-o", f"mock.{fault}")
+    assert done.stdout == answer and LATE_FAULTS[fault] in done.stderr
+    assert account(done).startswith("spare") and "not mock" in account(done)
+    assert LATE_FAULTS[fault] in run("-o", f"mock.{fault}", "--backend", "mock", status=1).stderr
+
+
+def test_a_matmul_only_module_runs_only_when_named(run, install, answer):
+    install("mock")
+    assert account(run("-o", "mock.only_op=8")).startswith("cpu")
+    done = run("-o", "mock.only_op=8", "--backend", "mock")
+    assert account(done).startswith("mock") and done.stdout == answer
+
+
+def test_context_is_capped_by_memory_and_an_explicit_one_is_not(zinc, install, tiny_model):
+    install("mock")
+    tight = ["run", tiny_model(), "hi", "--backend", "mock", "-o", "scheduler.step_tokens=8"]
+    needed = int(re.search(r"needs (\d+) MiB", zinc.error(*tight, "-o", "mock.free_mib=1"))[1])
+    tight += ["-o", f"mock.free_mib={needed + 4}"]
+    error = zinc.error(*tight, "-c", 4096)
+    most = int(re.search(r"the most that fits is -c (\d+)$", error)[1])
+    assert 2048 <= most < 4096  # a position takes 1.5 KiB
+    assert f"context of {most}," in account(zinc(*tight, "-c", most, "-n", 1))
+    assert f"-c {most}" in zinc.error(*tight, "-c", most + 1)
+    assert f"context of {most} (all that fits)" in account(zinc(*tight, "-n", 4000, "--seed", 1))
+
+
+def test_successes_are_remembered_and_failures_are_not(run, install, tmp_path):
+    cache = tmp_path / "home/cache/zinc/kernels"
+    install("crash")
+    run()
+    assert not cache.exists()
+    install("mock")
+    run()
+    (entry,) = cache.iterdir()
+    written = entry.stat().st_mtime_ns
+    run()
+    assert entry.stat().st_mtime_ns == written
+    entry.write_bytes(b"damaged")
+    assert account(run()).startswith("mock") and entry.stat().st_size > 100
+
+
+def test_probing_can_be_skipped(run, install, tmp_path):
+    install("mock")
+    assert account(run("-o", "backend.probe=0")).startswith("mock")
+    assert not (tmp_path / "home/cache").exists()
+
+
+def test_a_wrong_module_setting_is_bad_usage(run, install):
+    install("mock")
+    assert "mock.typo is no setting" in run("-o", "mock.typo=1", status=2).stderr
+    assert "nearest is 'model.context'" in run("-o", "modle.context=9", status=2).stderr
+    run("-o", "cuda.portable=1")  # for a backend that this machine lacks
+
+
+def test_search_order(zinc, install, tmp_path):
+    folders = ["from-env", "from-setting", "home/data/zinc/backends", "lib/zinc/backends"]
+    modules = [install("mock", folder=folder) for folder in [*folders, "backends"]]
+    setting = f"backend.backend_path=/nowhere:{tmp_path / folders[1]}"
+    env = {"ZINC_BACKEND_PATH": str(tmp_path / folders[0])}
+    for module in modules:
+        listing = zinc("backend", "list", "-o", setting, env=env).stdout
+        assert re.findall(r"^mock \((.*)\)$", listing, re.M) == [str(module)]
+        module.unlink()
+
+
+def test_the_working_directory_is_never_searched(zinc, install):
+    folder = install("mock", folder="work").parent
+    env = zinc.env | {"ZINC_BACKEND_PATH": "::"}
+    listing = subprocess.check_output(zinc.command("backend", "list"), cwd=folder, env=env)
+    assert listing.startswith(b"cpu (built in)") and b"mock" not in listing
+
+
+def test_aliases_and_missing_backends(run, install):
+    module = install("mock")
+    module.rename(module.with_name("libzinc_vk.so"))
+    for name in ("vk", "vulkan"):
+        assert account(run("--backend", name)).startswith("mock")
+    assert "choose from cpu, vulkan" in run("--backend", "rocm", status=1).stderr
+    assert "cannot find the module" in run("--backend", "./absent.so", status=1).stderr
+
+
+def test_an_installed_tree_can_be_moved(zinc, tmp_path):
+    subprocess.run(["cmake", "--install", BUILD, "--prefix", tmp_path / "a"], check=True)
+    zinc.path = (tmp_path / "a").rename(tmp_path / "b") / "bin/zinc"
+    assert f"cuda ({tmp_path}/b/lib/zinc/backends/" in zinc("backend", "list").stdout
+
+
+def test_check(zinc, install):
+    assert zinc("--check").stdout.endswith("Verdict       : READY [OK]\n")
+    install("mock", "crash", "nodriver")
+    assert "never ran on a chip [WARN]" in zinc("check").stdout
+    report = zinc.json("--check")
+    assert report["result"] == "ready_with_warnings"
+    assert report["summary"] == {"ok": 2, "warn": 2, "fail": 0, "skip": 1}
+    assert "NOT READY [FAIL]" in zinc("check", "--backend", "nodriver", status=1).stdout
+
+
+def test_backend_test_counts_and_exit_status(zinc):
+    command = ["backend", "test", mock_module("mock"), "--filter", "add,glu"]
+    summary = r"(?s).*\n(\d+) passed, (\d+) failed, (\d+) skipped\n"
+
+    def counts(*flags, status=0):
+        done = zinc(*command, "-o", "backend.probe=0", *flags, status=status)
+        return [int(n) > 0 for n in re.fullmatch(summary, done.stdout).groups()]
+
+    assert counts() == [True, False, False]
+    assert counts("-o", "mock.decline_op=5") == [True, False, True]
+    assert counts("-o", "mock.wrong=1", status=1)[1]
+
+
+def test_steps_are_queued_ahead_only_without_a_cpu_segment(run, install, answer):
+    install("mock")
+
+    def queued_behind_each_wait(*flags):
+        done = run("-o", "mock.trace=1", *flags)
+        assert done.stdout == answer
+        return [int(n) for n in re.findall(r"wait \d+ (\d+)", done.stderr)]
+
+    assert queued_behind_each_wait() == [1] * 7 + [0]
+    assert queued_behind_each_wait("-o", "scheduler.run_ahead=0") == [0] * 8
+    assert set(queued_behind_each_wait("-o", "mock.decline_op=1")) == {0}
+
+
+@pytest.mark.parametrize(
+    ("fault", "says"),
+    [("lose_run", "device is lost"), ("refuse_run", "told to refuse"), ("spoil_run", "not finite")],
+)
+def test_a_failure_while_answering_keeps_the_text_so_far(run, install, answer, fault, says):
+    install("mock")
+    done = run("-o", f"mock.{fault}=8", status=1)
+    assert says in done.stderr.splitlines()[-1]
+    assert done.stdout.rstrip("\n") and answer.startswith(done.stdout.rstrip("\n"))

@@ -1,0 +1,103 @@
+"""Each unusable model gets one line with its cause and a remedy."""
+
+import resource
+import subprocess
+
+import pytest
+
+import synth_gguf as synth
+from harness import BUILD
+from variants import Variant
+
+
+def key(name, value):
+    return lambda v: v.keys.update({name: value})
+
+
+def tensor(name, **fields):
+    return lambda v: vars(v.tensor(name)).update(fields)
+
+
+Q = "blk.0.attn_q.weight"
+CASES = {
+    "architecture": (key("general.architecture", "mamba"), "'mamba' is not supported"),
+    "weight type": (tensor(Q, kind="iq4_nl"), f"tensor '{Q}': weight type iq4_nl"),
+    "missing tensor": (lambda v: v.remove(Q), f"'{Q}' is missing"),
+    "vocabulary only": (lambda v: v.tensors.clear(), "'token_embd.weight' is missing"),
+    "extra tensor": (lambda v: v.tensors.append(synth.norm("blk.0.new", 8)), "'blk.0.new.weight'"),
+    "misshapen matrix": (tensor(Q, shape=(128, 64)), "is 128 x 64, but the model's keys call for"),
+    "third axis": (tensor(Q, shape=(128, 128, 2)), "is 128 x 128 x ..."),
+    "misshapen norm": (tensor("output_norm.weight", shape=(64,)), "is 64 x 1"),
+    "missing key": (lambda v: v.keys.pop("qwen3.block_count"), "qwen3.block_count"),
+    "key of another type": (key("qwen3.block_count", "one"), "qwen3.block_count"),
+    "too many layers": (key("qwen3.block_count", 2), "'blk.1.attn_norm.weight' is missing"),
+    "absurd layers": (key("qwen3.block_count", 2**32 - 1), "must be from 1 to 1024"),
+    "no heads": (key("qwen3.attention.head_count", 0), "is 0"),
+    "short array": (key("qwen3.attention.head_count", [4, 4]), "must hold 1 whole numbers"),
+    "odd rope": (key("qwen3.rope.dimension_count", 7), "must be even"),
+    "wide rope": (key("qwen3.rope.dimension_count", 64), "from 1 to 32"),
+    "longrope": (key("qwen3.rope.scaling.type", "longrope"), "'longrope' is not supported"),
+    "epsilon": (key("qwen3.attention.layer_norm_rms_epsilon", float("nan")), "must be finite"),
+    "experts": (key("qwen3.expert_count", 8), "mixtures of experts"),
+    "damaged weights": (tensor("output_norm.weight", values=[float("nan")] * 128), "not finite"),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_bad_model(zinc, tmp_path, name):
+    edit, says = CASES[name]
+    variant = Variant.of("qwen3")
+    edit(variant)
+    error = zinc.error("run", variant.write(tmp_path / "bad.gguf"), "hi", "-n", 1)
+    assert says in error and "; " in error
+
+
+def test_heads_that_do_not_divide(zinc, tmp_path):
+    variant = Variant.of("qwen3")
+    variant.keys["qwen3.attention.head_count_kv"] = 3
+    for name in "kv":
+        variant.tensor(f"blk.0.attn_{name}.weight").shape = (128, 96)
+    error = zinc.error("run", variant.write(tmp_path / "bad.gguf"), "hi")
+    assert "the query heads must be a multiple of the KV heads" in error
+
+
+@pytest.mark.parametrize("fraction", [0, 0.00001, 0.001, 0.5, 0.9999])
+def test_truncated_file(zinc, tmp_path, fraction):
+    path = Variant.of("llama").write(tmp_path / "cut.gguf")
+    whole = path.read_bytes()
+    path.write_bytes(whole[: int(len(whole) * fraction)])
+    error = zinc.error("run", path, "hi")
+    assert "cut.gguf" in error and "; " in error
+
+
+def test_not_a_model(zinc, tmp_path):
+    (tmp_path / "page.gguf").write_text("<!DOCTYPE html><title>Not found</title>" * 9)
+    assert "not a GGUF" in zinc.error("run", tmp_path / "page.gguf", "hi")
+    assert str(tmp_path) in zinc.error("run", tmp_path, "hi")
+    assert "absent.gguf" in zinc.error("run", tmp_path / "absent.gguf", "hi")
+    assert "smollm2-135m" in zinc.error("run", "smollm2", "hi")
+
+
+def test_a_missing_part_of_a_split_file(zinc, tmp_path):
+    parts = Variant.of("llama").write_split(tmp_path, 3)
+    parts[1].unlink()
+    assert parts[1].name in zinc.error("run", parts[0], "hi")
+
+
+def test_a_context_beyond_this_machine(zinc, tiny_model):
+    huge = ["--batch", 1024, "-c", 16_000_000, "--backend", "cpu"]
+    assert "the most that fits is -c" in zinc.error("bench", tiny_model(), *huge)
+
+
+def test_allocation_failure(zinc, tiny_model):
+    if "ZINC_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text():
+        pytest.skip("AddressSanitizer cannot start under a limit on address space")
+    done = subprocess.run(
+        zinc.command("run", tiny_model(), "hi", "-c", 400_000, "-t", 1, "--backend", "cpu"),
+        env=zinc.env,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (400 << 20, 400 << 20)),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 1 and "memory" in done.stderr.splitlines()[-1]

@@ -1,0 +1,139 @@
+"""The terminal chat, through a pseudo-terminal."""
+
+import fcntl
+import os
+import pty
+import re
+import select
+import subprocess
+import termios
+import time
+
+import pytest
+
+from harness import mock_module
+
+PREFILL = r"Prefill: (\d+) tokens"
+
+
+class Terminal:
+    def __init__(self, zinc, *args):
+        self.fd, child = pty.openpty()
+        termios.tcsetwinsize(child, (24, 200))
+        self.process = subprocess.Popen(
+            zinc.command("run", "--temp", 0, *args),
+            stdin=child,
+            stdout=child,
+            stderr=child,
+            env=zinc.env | {"TERM": "xterm", "LC_ALL": "C"},
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+        )
+        os.close(child)
+        self.unread = b""
+        self.opening = self.wait_for_prompt()
+
+    def expect(self, pattern):
+        """Return the output up to the end of the pattern."""
+        deadline = time.monotonic() + 60
+        while not (match := re.search(pattern.encode(), self.unread)):
+            ready = select.select([self.fd], [], [], max(0, deadline - time.monotonic()))[0]
+            assert ready, f"no {pattern!r} in {self.unread!r}"
+            self.unread += os.read(self.fd, 4096)
+        seen, self.unread = self.unread[: match.end()], self.unread[match.end() :]
+        return seen.decode(errors="replace")
+
+    def wait_for_prompt(self):
+        seen = self.expect(r"\n> $")
+        self.wait_until_reading()
+        return seen
+
+    def wait_until_reading(self):
+        """The editor draws first and reads after; a signal in between would find no read to end."""
+        with open(f"/proc/{self.process.pid}/stat") as stat:
+            while os.pread(stat.fileno(), 200, 0).split()[2] != b"S":
+                time.sleep(0.002)
+
+    def type(self, keys):
+        os.write(self.fd, keys.encode())
+
+    def say(self, keys):
+        """Return how many tokens of the prompt were read, and all the output."""
+        self.type(keys + "\r")
+        seen = self.expect(r"ms/tok\)") + self.wait_for_prompt()
+        return int(re.search(PREFILL, seen)[1]), seen
+
+    def clear(self):
+        self.type("/clear\r")
+        self.wait_for_prompt()
+
+
+@pytest.fixture
+def chat(zinc, tiny_model):
+    opened = []
+
+    def start(*flags):
+        opened.append(Terminal(zinc, tiny_model(), "--backend", "cpu", *flags))
+        return opened[-1]
+
+    yield start
+    for terminal in opened:
+        terminal.process.kill()
+        terminal.process.wait()
+        os.close(terminal.fd)
+
+
+def test_later_turns_read_only_what_is_new(chat):
+    terminal = chat("-n", 4)
+    assert terminal.say("1" * 150)[0] > 150
+    assert terminal.say("2")[0] < 40
+    assert terminal.say("3")[0] < 40
+    terminal.type("\x04")
+    assert terminal.process.wait(30) == 0
+
+
+def test_line_editing(chat, zinc, tiny_model):
+    def answer_to(prompt):
+        flags = ["-n", 12, "--temp", 0, "--backend", "cpu", "-o", "cpu.reference=1"]
+        return zinc("run", tiny_model(), prompt, *flags).stdout.replace("\n", "\r\n")
+
+    terminal = chat("-n", 12, "-o", "cpu.reference=1")
+    for keys, meant in [
+        ("llo wörlx\x7fd\x01he", "hello wörld"),  # backspace, then Ctrl-A
+        ("\x1b[A\x1b[A!", "hello wörld!"),  # up, past /clear
+        ("one\\\rtwo", "one\ntwo"),
+    ]:
+        assert answer_to(meant) in terminal.say(keys)[1]
+        terminal.clear()
+    terminal.type("/exit\r")
+    assert terminal.process.wait(30) == 0
+
+
+def test_ctrl_c_stops_the_answer_and_not_the_program(chat):
+    slow = ["--backend", mock_module("mock"), "-o", "mock.delay_ms=60", "-o", "mock.trace=1"]
+    terminal = chat("-n", 1000, *slow)
+    assert "Uploading to the mock [####" in terminal.opening
+    for _ in range(2):
+        terminal.type("hello\r")
+        terminal.expect(r"(?s)(wait \d+.*?){3}")
+        terminal.type("\x03")
+        assert 0 < int(terminal.expect(r"Generated \d+ ").split()[-1]) < 100
+        terminal.wait_for_prompt()
+
+    terminal.type("never sent")
+    terminal.expect("never sent")
+    terminal.wait_until_reading()
+    terminal.type("\x03")
+    assert "Prefill" not in terminal.wait_for_prompt()
+    terminal.type("\x04")
+    assert terminal.process.wait(30) == 0
+
+
+def test_a_full_context_costs_the_oldest_turns_and_not_the_chat(chat):
+    terminal = chat("-n", 2, "-c", 200)
+    terminal.say("1" * 100)
+    terminal.type("2" * 195 + "\r")
+    assert "but the context holds 200" in terminal.expect("raise -c") + terminal.wait_for_prompt()
+    read, seen = terminal.say("3")
+    assert read < 40 and "forgot" not in seen
+    assert "forgot the oldest" in terminal.say("4" * 100)[1]

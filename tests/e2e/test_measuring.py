@@ -1,0 +1,93 @@
+"""bench, logits and perplexity. No test here judges a speed."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+from harness import mock_module
+from variants import Variant, read_logits
+
+TEXT = "the quick brown fox jumps over the lazy dog<|im_end|> and runs far away from the farm"
+
+
+@pytest.fixture
+def model(tmp_path):
+    return Variant.of("qwen3").write(tmp_path / "model.gguf")
+
+
+def test_bench_rows(session_zinc, model, backend):
+    lists = ["--pp", "0,8,70", "--tg", 4, "--depth", "0,65", "--batch", "1,3"]
+    lines = session_zinc("bench", model, *lists, "--backend", backend, "--json").stdout
+    rows = [json.loads(line) for line in lines.splitlines()]
+    tests = [("pp", 8), ("pp", 70), ("tg", 4)]
+    want = [(*test, depth, batch) for depth in (0, 65) for batch in (1, 3) for test in tests]
+    assert [(r["test"], r["n"], r["depth"], r["batch"]) for r in rows] == want
+    assert all(r["tok_s"] > 0 and r["backend"] == backend and r["device"] for r in rows)
+
+    # Decoding reads every matrix but the embedding table, and little else at this depth.
+    tensors = Variant.of("qwen3").tensors
+    read = sum(t.size for t in tensors if t.name != "token_embd.weight")
+    assert rows[2]["gb_s"] * 1e9 / rows[2]["tok_s"] == pytest.approx(read, rel=0.01)
+
+
+def test_bench_runs_what_it_reports(zinc, model):
+    traced = ["--backend", mock_module("mock"), "-o", "mock.trace=1"]
+    done = zinc("bench", model, "--pp", 20, "--tg", 3, "--depth", 10, "--batch", 2, *traced)
+    forward_rows = [int(n) for n in re.findall(r"submit 0 (\d+)", done.stderr)]
+    assert forward_rows == [20] + [40] * 4 + [2] + [2] * 3 * 4  # depth, then warm-up and 3 runs
+    assert done.stdout.splitlines()[2].split()[:4] == ["tg", "3", "10", "2"]
+
+
+@pytest.mark.parametrize(
+    ("ids", "says"), [("", "no token ids"), ("1 512", "'512'"), ("1 -2", "'-2'"), ("1x", "'1x'")]
+)
+def test_bad_token_files_leave_the_output_alone(zinc, model, tmp_path, ids, says):
+    (tmp_path / "out").write_text("precious")
+    assert says in zinc.error(
+        "logits", model, "--tokens", "-", "--out", tmp_path / "out", stdin=ids
+    )
+    assert (tmp_path / "out").read_text() == "precious"
+
+
+def test_logits_to_a_full_disk(zinc, model):
+    command = ["logits", model, "--tokens", "-", "--out", "/dev/full", "--backend", "cpu"]
+    assert "cannot write /dev/full" in zinc.error(*command, stdin="1 2 3")
+
+
+def test_perplexity_is_what_the_logits_give(zinc, tiny_model, tmp_path):
+    model, text, out = tiny_model("qwen3", "q4_0"), tmp_path / "text", tmp_path / "out"
+    text.write_text(TEXT)
+    ids = [int(x) for x in zinc("tokenize", "-m", model, "--file", text).stdout.split()]
+
+    def log_probabilities(ids, *flags):
+        words = " ".join(map(str, ids))
+        zinc(
+            "logits", model, "--tokens", "-", "--out", out, "--backend", "cpu", *flags, stdin=words
+        )
+        logits = read_logits(out, len(ids))
+        return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+
+    def surprises(ids):
+        return -log_probabilities(ids)[np.arange(len(ids) - 1), ids[1:]]
+
+    fast = log_probabilities(ids)
+    exact = log_probabilities(ids, "-o", "cpu.reference=1", "--kv-type", "f32")
+    command = ["perplexity", model, "--file", text, "--backend", "cpu"]
+    got = zinc.json(*command, "--against", "reference")
+    assert got["tokens"] == len(ids)
+    assert got["perplexity"] == pytest.approx(np.exp(surprises(ids).mean()), rel=1e-5)
+    kl = (np.exp(exact) * (exact - fast)).sum(axis=1).mean()
+    assert got["mean_kl"] == pytest.approx(kl, rel=1e-3)
+    assert got["top1_agreement"] == pytest.approx((fast.argmax(1) == exact.argmax(1)).mean())
+
+    windows = np.concatenate([surprises(ids[:40]), surprises(ids[40:])])
+    assert 41 < len(ids) <= 80
+    assert zinc.json(*command, "-c", 40)["perplexity"] == pytest.approx(
+        np.exp(windows.mean()), 1e-5
+    )
+
+
+def test_perplexity_needs_two_tokens(zinc, model):
+    assert "fewer than two tokens" in zinc.error("perplexity", model, "--file", "-", stdin="a")

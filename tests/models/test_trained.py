@@ -1,0 +1,67 @@
+"""SmolLM2's trained weights, against Transformers and the KL limits of golden/README.md."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness import GOLDEN
+from variants import read_logits
+
+TEXT = GOLDEN / "smollm2.txt"
+QUESTION = ["What is the capital of Japan?", "--temp", 0]
+ANSWER = "The capital of Japan is Tokyo.\n"
+
+
+def test_f32_matches_transformers(session_zinc, smollm2, backend, tmp_path):
+    ids, best, best_logprob = np.loadtxt(GOLDEN / "smollm2.tsv", skiprows=1, unpack=True)
+    ids, best = ids.astype(int), best.astype(int)
+    out = tmp_path / "logits.f32"
+    command = ["logits", smollm2("f32"), "--tokens", "-", "--out", out, "--backend", backend]
+    session_zinc(*command, stdin=" ".join(map(str, ids)))
+    logits = read_logits(out, len(ids))
+    logits -= logits.max(axis=1, keepdims=True)
+    logprobs = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+    rows = np.arange(len(ids))
+    assert np.abs(logprobs[rows, best] - best_logprob).mean() < 0.005
+    assert np.exp(-logprobs[rows[:-1], ids[1:]].mean()) == pytest.approx(9.1625, rel=0.005)
+
+
+def test_greedy_answer(session_zinc, smollm2, backend):
+    done = session_zinc("run", smollm2(), *QUESTION, "--backend", backend)
+    assert done.stdout == ANSWER and "Prefill: 37 tokens" in done.stderr
+
+
+def mean_kl(zinc, model, backend, chunk):
+    flags = ["--file", TEXT, "--against", "reference", "--backend", backend, "--chunk", chunk]
+    return zinc.json("perplexity", model, *flags)["mean_kl"]
+
+
+# Each case costs a scalar pass over the text, so the decode path is left to the shorter model.
+@pytest.mark.parametrize("quant", ["q8_0", "q4_0"])
+def test_kl_of_the_whole_model(session_zinc, smollm2, backend, quant):
+    assert mean_kl(session_zinc, smollm2(quant), backend, 512) < 0.004
+
+
+@pytest.mark.parametrize("chunk", [1, 512])
+def test_kl_of_the_first_13_layers(session_zinc, request, backend, chunk):
+    given = os.environ.get("ZINC_TEST_TRAINED_GGUF")
+    model = Path(given) if given else request.getfixturevalue("smollm2")("q4_0", layers=13)
+    assert mean_kl(session_zinc, model, backend, chunk) < 0.004
+
+
+@pytest.fixture(scope="module")
+def q4_k_m(request, session_dir):
+    if not shutil.which("llama-quantize"):
+        pytest.skip("llama.cpp's llama-quantize is not on PATH")
+    source, path = request.getfixturevalue("smollm2")("f32"), session_dir / "smollm2.q4_k_m.gguf"
+    subprocess.run(["llama-quantize", source, path, "Q4_K_M"], check=True, capture_output=True)
+    return path
+
+
+def test_q4_k_m_from_llama_quantize(session_zinc, backend, q4_k_m):
+    assert "Tokyo" in session_zinc("run", q4_k_m, *QUESTION, "--backend", backend).stdout
+    assert mean_kl(session_zinc, q4_k_m, backend, 512) < 0.006

@@ -1,0 +1,6 @@
+add_executable(test_scheduler test_scheduler.c small_model.c)
+target_include_directories(test_scheduler PRIVATE ${PROJECT_SOURCE_DIR}/core)
+target_compile_definitions(test_scheduler PRIVATE MOCK_MODULE="$<TARGET_FILE:zinc_mock>")
+target_link_libraries(test_scheduler PRIVATE zinc_core PkgConfig::CMOCKA)
+add_dependencies(test_scheduler zinc_mock)
+add_test(NAME test_scheduler COMMAND test_scheduler)

@@ -1,0 +1,84 @@
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+
+#include "base/error.h"
+#include "sample/sampler.h"
+
+static void test_penalties(void **state) {
+    (void)state;
+    static const int32_t tokens[] = {9, 4, 7, /* the answer: */ 7, 2, 7, 0};
+    static const struct {
+        const char *name;
+        float repeat, presence, frequency;
+        uint32_t window, n_edits;
+        int32_t ids[5];
+        float biases[5];
+    } cases[] = {
+        {"all off", 1, 0, 0, 64, 0, {0}, {0}},
+        {"no window", 2, 1, 1, 0, 0, {0}, {0}},
+        {"repeat covers the prompt", 2, 0, 0, 64, 5, {0, 2, 4, 7, 9}, {0}},
+        {"presence spares the prompt",
+         1,
+         0.5f,
+         0,
+         64,
+         5,
+         {0, 2, 4, 7, 9},
+         {-0.5f, -0.5f, 0, -0.5f}},
+        {"frequency counts the answer", 1, 1, 0.25f, 5, 3, {0, 2, 7}, {-1.25f, -1.25f, -1.5f}},
+        {"the window slides", 1, 0, 1, 2, 2, {0, 7}, {-1, -1}},
+    };
+    for (size_t c = 0; c < ZN_COUNT(cases); c++) {
+        const zn_sampling sampling = {.repeat_penalty = cases[c].repeat,
+                                      .presence_penalty = cases[c].presence,
+                                      .frequency_penalty = cases[c].frequency,
+                                      .penalty_window = cases[c].window};
+        int32_t ids[ZN_COUNT(tokens)];
+        zn_logit_edit edits[ZN_COUNT(tokens)];
+        uint32_t n = zn_sampler_edits(&sampling, tokens, ZN_COUNT(tokens), 3, ids, edits);
+        if (n != cases[c].n_edits) fail_msg("%s: %u edits", cases[c].name, n);
+        for (uint32_t i = 0; i < n; i++)
+            if (ids[i] != cases[c].ids[i] || edits[i].scale != cases[c].repeat ||
+                edits[i].bias != cases[c].biases[i])
+                fail_msg("%s: edit %u", cases[c].name, i);
+    }
+}
+
+/* The published outputs of SplitMix64 from state 0, which is where seed 0 starts it. */
+static void test_random_stream(void **state) {
+    (void)state;
+    assert_true(zn_random(0, 0) == 0xe220a8397b1dcdaf);
+    assert_true(zn_random(0, 1) == 0x6e789e6aa1b965f4);
+}
+
+/* Users try seeds 1, 2, 3, so the first draws of neighbouring seeds must be spread out too. */
+static void test_uniform_numbers(void **state) {
+    (void)state;
+    enum { BINS = 16, DRAWS = 16000 };
+    for (int across_seeds = 0; across_seeds < 2; across_seeds++) {
+        double counts[BINS] = {0}, chi_squared = 0, each = (double)DRAWS / BINS;
+        for (uint32_t i = 0; i < DRAWS; i++) {
+            float controls[ZN_SAMPLE_COLUMNS];
+            zn_sampler_controls(&(zn_sampling){.seed = across_seeds ? i : 7}, across_seeds ? 0 : i,
+                                controls);
+            float u = controls[ZN_SAMPLE_UNIFORM];
+            assert_true(u >= 0 && u < 1);
+            counts[(int)(u * BINS)]++;
+        }
+        for (int b = 0; b < BINS; b++) chi_squared += pow(counts[b] - each, 2) / each;
+        assert_true(chi_squared < 37.7); /* p = 0.001 with 15 degrees of freedom */
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_penalties),
+        cmocka_unit_test(test_random_stream),
+        cmocka_unit_test(test_uniform_numbers),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
