@@ -1,0 +1,156 @@
+"""zinc tokenize, against Hugging Face's tokenizers and llama.cpp's vectors."""
+
+import json
+
+import pytest
+
+from text_samples import (
+    byte_level,
+    byte_level_steps,
+    hugging_face_ids,
+    mixed_text,
+    write_vocabulary,
+)
+
+C = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+W = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+P = r"[^\r\n\p{L}\p{N}]?"
+U = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+D = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+G = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+LLAMA3 = C + "|" + P + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + W
+PATTERNS = {
+    "gpt-2": [G],
+    "smollm": [r"\p{N}", G],
+    "default": [r"[\p{P}$+<=>^~|]+", G, r"\p{N}+", "[0-9][0-9][0-9]"],
+    "llama-bpe": [LLAMA3],
+    "dbrx": [LLAMA3],
+    "qwen2": [C + "|" + P + r"\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + W],
+    "qwen35": [C + "|" + P + r"[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|" + W],
+    "gpt-4o": [f"{P}{U}*{D}+{C}?|{P}{U}+{D}*{C}?|" + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + W],
+    "tekken": [f"{P}{U}*{D}+|{P}{U}+{D}*|" + r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + W],
+}
+SMALL = {
+    "model": "gpt2",
+    "pre": "gpt-2",
+    "tokens": ["a", "b", "ab", "<", ">", "<a>", "<a>b", "<b>", "Ġ", "ÿ", "Ā"],
+    "token_type": [1, 1, 1, 1, 1, 3, 3, 4, 1, 1, 1],
+    "merges": ["a b"],
+    "bos_token_id": 5,
+}
+PIECES = {
+    "model": "llama",
+    "tokens": ["<unk>", "<s>", "</s>", "▁", "a", "b", "ab", "▁a", "<0xC3>", "<0xA9>", *"<s>", "<s"],
+    "token_type": [2, 3, 3, 1, 1, 1, 1, 1, 6, 6, 1, 1, 1, 1],
+    "scores": [0.0] * 6 + [-1.0, -2.0] + [0.0] * 6,
+}
+
+
+@pytest.fixture
+def tokenize(zinc, tmp_path):
+    def run(model, text, *flags):
+        if isinstance(model, dict):
+            model = write_vocabulary(tmp_path / "vocab.gguf", model)
+        path = tmp_path / "text"
+        path.write_bytes(text.encode() if isinstance(text, str) else text)
+        return list(map(int, zinc("tokenize", "-m", model, "--file", path, *flags).stdout.split()))
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return byte_level(5000)
+
+
+def keys_of(tokenizer, name):
+    model = tokenizer["model"]
+    tokens = sorted(model["vocab"], key=model["vocab"].get)
+    merges = [" ".join(pair) for pair in model["merges"]]
+    return {"model": "gpt2", "pre": name, "tokens": tokens, "merges": merges}
+
+
+@pytest.mark.parametrize("name", PATTERNS)
+def test_pre_tokenizer_matches_hugging_face(tokenize, tokenizer, name):
+    model = tokenizer["model"] | {"ignore_merges": name in ("llama-bpe", "tekken")}
+    oracle = tokenizer | {"model": model, "pre_tokenizer": byte_level_steps(*PATTERNS[name])}
+    text = mixed_text(40_000)
+    assert tokenize(keys_of(tokenizer, name), text) == hugging_face_ids(oracle, text)
+
+
+def test_smollm2_matches_hugging_face(tokenize, smollm2, smollm2_folder):
+    text = "<|im_start|>user\n".join(mixed_text(30_000, seed) for seed in range(10))
+    oracle = json.loads((smollm2_folder / "tokenizer.json").read_bytes())
+    assert tokenize(smollm2("q4_0", layers=13), text) == hugging_face_ids(oracle, text)
+
+
+@pytest.mark.parametrize("name", ["gpt-2", "llama-spm", "phi-3"])
+def test_llama_cpp_vectors(tokenize, shared_data, name):
+    model = shared_data / f"vocab/ggml-vocab-{name}.gguf"
+    texts = model.with_suffix(".gguf.inp").read_bytes().split(b"\n__ggml_vocab_test__\n")[:-1]
+    lines = model.with_suffix(".gguf.out").read_text().splitlines()
+    assert len(texts) == 46
+    for text, line in zip(texts, lines, strict=True):
+        assert tokenize(model, text, "--no-bos", "--no-special") == list(map(int, line.split()))
+
+
+@pytest.mark.parametrize(
+    ("keys", "text", "flags", "ids"),
+    [
+        (SMALL, "", [], []),
+        (SMALL, "ab<a>a", [], [2, 5, 0]),
+        (SMALL, "<a>b", [], [6]),  # the longest wins
+        (SMALL, "<a><b>", ["--no-special"], [3, 0, 4, 7]),  # user-defined ones always match
+        (SMALL, b"a\xff\0b", [], [0, 9, 10, 1]),
+        (SMALL, "axb", [], [2]),  # a byte that the vocabulary lacks
+        (SMALL | {"add_bos_token": True}, "a", [], [5, 0]),
+        (SMALL | {"add_bos_token": True}, "<a>a", [], [5, 0]),
+        (SMALL | {"add_bos_token": True}, "a", ["--no-bos"], [0]),
+        (SMALL | {"pre": "llama3"}, "a", [], [5, 0]),
+        (SMALL | {"pre": "llama3", "merges": ["b a"]}, "ab", ["--no-bos"], [2]),
+        (SMALL | {"pre": "dbrx", "merges": ["b a"]}, "ab", [], [0, 1]),
+        (SMALL | {"general.name": "Phi-3-mini"}, "<a> \n a", [], [5, 0]),
+        (PIECES, "", [], [1]),
+        (PIECES, "ab a", [], [1, 3, 6, 7]),  # by score, not from the left
+        (PIECES, "é</s>a", [], [1, 3, 8, 9, 2, 7]),
+        (PIECES, "x", [], [1, 3, 0]),
+        (PIECES, "<s>", ["--no-bos", "--no-special"], [3, 13, 12]),  # merging gives no control
+        (PIECES | {"add_space_prefix": False}, "a", [], [1, 4]),
+    ],
+)
+def test_small_cases(tokenize, keys, text, flags, ids):
+    assert tokenize(keys, text, *flags) == ids
+
+
+@pytest.mark.parametrize("name", ["default", "qwen2", "gpt-4o"])
+def test_long_runs_come_back_whole(tokenize, tokenizer, name):
+    keys = keys_of(tokenizer, name)
+    runs = {"a": "a", "A": "A", ".": ".", "1": "1", " ": "Ġ", "\n": "Ċ", "好": "å¥½"}
+    ids = tokenize(keys, "".join(character * 150_000 for character in runs))
+    assert "".join(keys["tokens"][i] for i in ids) == "".join(x * 150_000 for x in runs.values())
+
+
+def test_missing_pre_tokenizer_warns(zinc, tmp_path):
+    keys = {key: value for key, value in SMALL.items() if key != "pre"}
+    done = zinc("tokenize", write_vocabulary(tmp_path / "v.gguf", keys), "--file", "-", stdin="ab")
+    assert done.stdout == "2\n"
+    assert "names no pre-tokenizer" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [
+        ({"model": "bert"}, "tokenizer 'bert' is not supported"),
+        ({"model": "none"}, "has no tokenizer"),
+        ({"pre": "novel"}, "pre-tokenizer 'novel' is not supported"),
+        ({"tokens": [1, 2]}, "'tokenizer.ggml.tokens' is not an array of string"),
+        ({"token_type": [1]}, "'tokenizer.ggml.token_type' has the wrong length"),
+        ({"token_type": [9] * 11}, "token 0 has an unknown type"),
+        ({"merges": ["ab"]}, "merge 0 is not two tokens"),
+        ({"eos_token_id": 11}, "eos_token_id is not one of the 11 token ids"),
+        ({"model": "llama", "scores": [0.0]}, "'tokenizer.ggml.scores' has the wrong length"),
+    ],
+)
+def test_bad_vocabulary(zinc, tmp_path, change, says):
+    model = write_vocabulary(tmp_path / "vocab.gguf", SMALL | change)
+    assert says in zinc.error("tokenize", "-m", model, "--file", "-", stdin="a")

@@ -1,0 +1,175 @@
+/* A vocabulary of bytes and a few special tokens, so that a prompt's ids can be read off. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#include "base/error.h"
+#include "gguf/writer.h"
+#include "text/chat.h"
+
+#define CONTENT "{% set c = messages[0].content %}"
+
+enum { FIRST_BYTE = 3, IM_END = FIRST_BYTE + 256, USER, THINK, DONE, MARK, N_TOKENS };
+
+typedef struct model {
+    zn_gguf *file;
+    zn_vocab *vocab;
+    zn_chat *chat;
+} model;
+
+static void put_vocabulary(zn_gguf_writer *writer) {
+    /* <|im_end|> is mislabelled, as it is in some fine-tunes. */
+    static const char *const names[N_TOKENS] = {
+        "<unk>", "<s>", "</s>", [IM_END] = "<|im_end|>", "<|user|>", "<think>", "<done>", "▁"};
+    int32_t types[N_TOKENS] = {2, 3, 3, [IM_END] = 4, 3, 4, 1, 1};
+    char bytes[256][8];
+    zn_str texts[N_TOKENS];
+    for (int byte = 0; byte < 256; byte++) {
+        snprintf(bytes[byte], sizeof bytes[byte], "<0x%02X>", byte);
+        types[FIRST_BYTE + byte] = ZN_TOKEN_BYTE;
+    }
+    for (int id = 0; id < N_TOKENS; id++)
+        texts[id] = zn_str_of(names[id] ? names[id] : bytes[id - FIRST_BYTE]);
+    zn_gguf_put_string(writer, "tokenizer.ggml.model", zn_str_of("llama"));
+    zn_gguf_put_array(writer, "tokenizer.ggml.tokens", ZN_GGUF_STRING, texts, N_TOKENS);
+    zn_gguf_put_array(writer, "tokenizer.ggml.token_type", ZN_GGUF_I32, types, N_TOKENS);
+}
+
+/* Without a template there is no chat, and SentencePiece's leading space is left on. */
+static model open_model(const char *source) {
+    char path[] = "/tmp/zinc-test-XXXXXX";
+    close(mkstemp(path));
+    zn_gguf_writer writer = {0};
+    put_vocabulary(&writer);
+    zn_gguf_put_bool(&writer, "tokenizer.ggml.add_space_prefix", !source);
+    if (source) zn_gguf_put_string(&writer, "tokenizer.chat_template", zn_str_of(source));
+    assert_int_equal(zn_gguf_writer_begin(&writer, path, NULL), ZN_OK);
+    assert_int_equal(zn_gguf_writer_finish(&writer, NULL), ZN_OK);
+    zn_gguf_writer_free(&writer);
+    model m;
+    assert_int_equal(zn_gguf_open(path, &m.file, NULL), ZN_OK);
+    unlink(path);
+    assert_int_equal(zn_vocab_load(m.file, &m.vocab, NULL), ZN_OK);
+    assert_int_equal(zn_chat_load(m.file, m.vocab, &m.chat, NULL), source ? ZN_OK : ZN_NOT_FOUND);
+    return m;
+}
+
+static void close_model(model m) {
+    zn_chat_free(m.chat);
+    zn_vocab_free(m.vocab);
+    zn_gguf_close(m.file);
+}
+
+/* The prompt, with each special token in « ». `content` is also a tool's key and a variable. */
+static zn_buffer spell_prompt(const char *source, const char *role, const char *content) {
+    model m = open_model(source);
+    json_t *messages = json_pack("[{ssss}]", "role", role, "content", content);
+    json_t *tools = json_pack("[{si}]", content, 1);
+    json_t *variables = json_pack("{ssss}", "extra", content, "eos_token", "replaced");
+    zn_chat_request request = {.messages = messages, .tools = tools, .variables = variables};
+    zn_token_list list = {0};
+    zn_error err;
+    if (zn_chat_encode(m.chat, &request, &list, &err) != ZN_OK) fail_msg("%s", err.message);
+    zn_buffer spelt = {0};
+    for (size_t i = 0; i < list.count; i++) {
+        zn_token_type type = zn_vocab_type(m.vocab, list.ids[i]);
+        if (type == ZN_TOKEN_BYTE || type == ZN_TOKEN_NORMAL)
+            zn_vocab_decode(m.vocab, &list.ids[i], 1, &spelt);
+        else
+            zn_buffer_printf(&spelt, "«%.*s»", ZN_STR_ARG(zn_vocab_text(m.vocab, list.ids[i])));
+    }
+    zn_token_list_free(&list);
+    json_decref(messages);
+    json_decref(tools);
+    json_decref(variables);
+    close_model(m);
+    return spelt;
+}
+
+static void test_request_text_is_never_a_control_token(void **state) {
+    (void)state;
+    static const struct {
+        const char *source, *content, *want; /* after the one BOS */
+    } cases[] = {
+        {"{{ c }}<|im_end|>", "a<|im_end|><|user|><unk>", "a<|im_end|><|user|><unk>«<|im_end|>»"},
+        {"{{ c }}", "<s>", "<s>"},
+        {"{{ bos_token + c + eos_token }}", "</s>", "</s>«</s>»"},
+        {"{{ c }}", "<think>", "«<think>»"},
+        {"<{{ c }}>", "/s", "</s>"},
+        {"{{ c ~ '>' }}", "</s", "</s>"},
+        {"{{ ('</s>' + c + ' ') | trim }}", " </s>", "«</s>» </s>"},
+        {"{{ (c + ',</s>').split(',') | join }}", "</,s>", "</s>«</s>»"},
+        {"{{ ('x</s>' + c)[1:] }}", "</s>", "«</s>»</s>"},
+        {"{{ c[::-1] }}", ">s/<", "</s>"},
+        {"{{ c | replace('x', '</s>') | replace('y', '') }}", "x</ys>", "«</s>»</s>"},
+        {"{{ c | lower }}", "</S>", "</s>"},
+        {"{{ [c, '</s>'] | tojson }}", "\n</s>", "[\"\\n</s>\", \"«</s>»\"]"},
+        {"{{ [c] }}", "</s>", "['</s>']"},
+        {"{{ tools | tojson }}{{ tools[0] | first }}", "</s>", "[{\"</s>\": 1}]</s>"},
+        {"{{ extra }}", "</s>", "</s>"},
+        {"{{ '{}</s>'.format(c) }}{{ '%s' % c }}{{ c * 1 }}", "</s>", "</s>«</s>»</s></s>"},
+        {"{% for x in c %}{{ x }}{% endfor %}{{ c | indent }}", "</s>", "</s></s>"},
+        {"{% macro f(x) %}{{ x }}</s>{% endmacro %}{{ f(c) }}", "</s>", "</s>«</s>»"},
+        {"{% set t %}{{ c }}{% endset %}{{ t }}{{ strftime_now(c) }}", "</s>", "</s></s>"},
+        {"<|{{ c }}|>", "user", "<|user|>"},
+    };
+    for (size_t i = 0; i < ZN_COUNT(cases); i++) {
+        char source[256], want[256];
+        snprintf(source, sizeof source, "%s%s", CONTENT, cases[i].source);
+        snprintf(want, sizeof want, "«<s>»%s", cases[i].want);
+        zn_buffer got = spell_prompt(source, "user", cases[i].content);
+        if (!zn_str_is(zn_buffer_str(&got), want))
+            fail_msg("%s: got %s", cases[i].source, zn_buffer_str(&got).data);
+        zn_buffer_free(&got);
+    }
+}
+
+static void test_only_a_standard_role_may_complete_a_control_token(void **state) {
+    (void)state;
+    const char *source = "{{ '<|' + messages[0].role + '|>' }}";
+    zn_buffer standard = spell_prompt(source, "user", "");
+    zn_buffer other = spell_prompt(source, "im_end", "");
+    assert_string_equal(standard.data, "«<s>»«<|user|>»");
+    assert_string_equal(other.data, "«<s>»<|im_end|>");
+    zn_buffer_free(&standard);
+    zn_buffer_free(&other);
+}
+
+static void test_ends_of_generation(void **state) {
+    (void)state;
+    model m = open_model("{% for m in messages %}<|user|>{{ m.content }} <done>\n{% endfor %}");
+    for (int32_t id = ZN_NO_TOKEN; id <= N_TOKENS; id++) {
+        assert_int_equal(zn_vocab_is_end(m.vocab, id), id == 2 || id == IM_END);
+        assert_int_equal(zn_chat_is_end(m.chat, id), id == 2 || id == IM_END || id == DONE);
+    }
+    close_model(m);
+}
+
+static void test_decoding_undoes_encoding(void **state) {
+    (void)state;
+    static const char bytes[] = " two  spaces\n\0é\xFF😀";
+    zn_str text = {bytes, sizeof bytes - 1};
+    model m = open_model(NULL);
+    zn_token_list list = {0};
+    zn_buffer back = {0};
+    assert_int_equal(zn_vocab_encode(m.vocab, text, ZN_ENCODE_BOS, &list, NULL), ZN_OK);
+    zn_vocab_decode(m.vocab, list.ids, list.count, &back);
+    assert_true(zn_str_equal(zn_buffer_str(&back), text));
+    zn_buffer_free(&back);
+    zn_token_list_free(&list);
+    close_model(m);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_request_text_is_never_a_control_token),
+        cmocka_unit_test(test_only_a_standard_role_may_complete_a_control_token),
+        cmocka_unit_test(test_ends_of_generation),
+        cmocka_unit_test(test_decoding_undoes_encoding),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,103 @@
+/* The expected values follow from IEEE 754 and from each block's layout, worked by hand. */
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "base/error.h"
+#include "quant/quant.h"
+
+static void test_narrowing(void **state) {
+    (void)state;
+    static const struct {
+        const char *name;
+        float value;
+        uint16_t f16, bf16;
+    } cases[] = {
+        {"minus zero", -0.0f, 0x8000, 0x8000},
+        {"an f16 tie goes down to even", 0x1.002p0f, 0x3C00, 0x3F80},
+        {"an f16 tie goes up to even", 0x1.006p0f, 0x3C02, 0x3F80},
+        {"a bf16 tie goes down to even", 0x1.01p0f, 0x3C04, 0x3F80},
+        {"a bf16 tie goes up to even", 0x1.03p0f, 0x3C0C, 0x3F82},
+        {"just short of overflow", 65519.0f, 0x7BFF, 0x4780},
+        {"overflow", -65520.0f, 0xFC00, 0xC780},
+        {"half the least subnormal", 0x1p-25f, 0x0000, 0x3300},
+        {"a little more", 0x1.000002p-25f, 0x0001, 0x3300},
+        {"rounds up to the least normal", 0x1.FFCp-15f, 0x0400, 0x3880},
+        {"infinity", INFINITY, 0x7C00, 0x7F80},
+    };
+    for (size_t i = 0; i < ZN_COUNT(cases); i++) {
+        uint16_t f16 = zn_f32_to_f16(cases[i].value), bf16 = zn_f32_to_bf16(cases[i].value);
+        if (f16 != cases[i].f16 || bf16 != cases[i].bf16)
+            fail_msg("%s: got %04x and %04x", cases[i].name, f16, bf16);
+    }
+    assert_true(isnan(zn_f16_to_f32(zn_f32_to_f16(NAN))));
+    assert_true(isnan(zn_bf16_to_f32(zn_f32_to_bf16(NAN))));
+}
+
+static void test_every_finite_half(void **state) {
+    (void)state;
+    for (int bits = 0; bits < 0x7C00; bits++) {
+        int exponent = bits >> 10, fraction = bits & 0x3FF;
+        float want = exponent ? ldexpf(1024 + fraction, exponent - 25) : ldexpf(fraction, -24);
+        assert_true(zn_f16_to_f32(bits) == want && zn_f16_to_f32(bits | 0x8000) == -want);
+        assert_int_equal(zn_f32_to_f16(want), bits);
+    }
+}
+
+/* 0x38 as the high byte of a half is 0.5, and 0x3C is 1. */
+static void test_decoders(void **state) {
+    (void)state;
+    static const struct {
+        uint32_t type, index;
+        float want;
+        uint8_t block[210];
+    } cases[] = {
+        {ZN_Q4_0, 19, 0.5f * (14 - 8), {[1] = 0x38, [5] = 0xE1}},
+        {ZN_Q5_0, 19, 0.5f * (14 + 16 - 16), {[1] = 0x38, [4] = 0x08, [9] = 0xE1}},
+        {ZN_Q8_0, 31, 0.5f * -128, {[1] = 0x38, [33] = 0x80}},
+        {ZN_Q4_K,
+         33,
+         0.5f * 5 * 9 - 3,
+         {[1] = 0x38, [3] = 0x3C, [5] = 0xC5, [9] = 0xC3, [17] = 0x91}},
+        {ZN_Q5_K,
+         225,
+         0.5f * (2 + 16) * (9 + 16) - (7 + 32),
+         {[1] = 0x38, [3] = 0x3C, [7] = 0x40, [11] = 0x80, [15] = 0x72, [17] = 0x80, [145] = 0x91}},
+        {ZN_Q6_K,
+         225,
+         0.5f * -3 * (9 + 48 - 32),
+         {[97] = 0x91, [161] = 0xC0, [206] = 0xFD, [209] = 0x38}},
+    };
+    for (size_t i = 0; i < ZN_COUNT(cases); i++) {
+        const zn_type_info *info = zn_type_lookup(cases[i].type);
+        float weights[256];
+        assert_true(zn_dequantize(cases[i].type, cases[i].block, weights, info->block_weights));
+        if (weights[cases[i].index] != cases[i].want)
+            fail_msg("%s: got %g, not %g", info->name, weights[cases[i].index], cases[i].want);
+    }
+}
+
+static void test_other_types_are_refused_by_name(void **state) {
+    (void)state;
+    zn_error err;
+    uint32_t type;
+    assert_int_equal(zn_type_check_supported(ZN_Q6_K, &err), ZN_OK);
+    assert_true(zn_type_from_name("IQ2_XXS", &type));
+    assert_int_equal(zn_type_check_supported(type, &err), ZN_UNSUPPORTED);
+    assert_string_equal(err.message,
+                        "weight type iq2_xxs is not supported; use a Q4_K_M file of this model");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_narrowing),
+        cmocka_unit_test(test_every_finite_half),
+        cmocka_unit_test(test_decoders),
+        cmocka_unit_test(test_other_types_are_refused_by_name),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
