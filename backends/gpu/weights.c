@@ -32,12 +32,19 @@ static uint64_t tile_bytes(const zn_value_desc *v) {
     return units_of(v) * (format->body_bytes + format->head_bytes / 2);
 }
 
+/* A row's own bytes, without any gap before the next. Tiles keep the file's bits a weight. */
+static uint64_t row_bytes_of(const zn_value_desc *v) {
+    const zn_gpu_format *format = zn_gpu_format_of(v->type);
+    return (uint64_t)v->columns * (format->body_bytes + format->head_bytes / 2) /
+           ((uint64_t)ZN_GPU_TILE_ROWS * ZN_GPU_UNIT_COLUMNS);
+}
+
 static uint64_t rows_of(const zn_graph *graph, const zn_gpu_weight *w) {
     return (uint64_t)graph->values[w->value]->rows * (w->partner == ZN_NONE ? 1 : 2);
 }
 
 static uint64_t chunk_rows(const zn_value_desc *v) {
-    uint64_t tiles = CHUNK_BYTES / (ZN_GPU_TILE_ROWS * v->row_bytes);
+    uint64_t tiles = CHUNK_BYTES / (ZN_GPU_TILE_ROWS * row_bytes_of(v));
     return ZN_GPU_TILE_ROWS * zn_max(1, zn_min(tiles, MAX_CHUNK_TILES));
 }
 
@@ -61,7 +68,7 @@ zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_graph *graph, uin
     const zn_value_desc *v = graph->values[value];
     uint64_t tiles = zn_ceil_div(rows_of(graph, w), ZN_GPU_TILE_ROWS);
     w->offset =
-        zn_gpu_reserve(&weights->bytes, tiled ? tiles * tile_bytes(v) : v->rows * v->row_bytes);
+        zn_gpu_reserve(&weights->bytes, tiled ? tiles * tile_bytes(v) : v->rows * row_bytes_of(v));
     return ZN_OK;
 }
 
@@ -77,7 +84,7 @@ uint64_t zn_gpu_weights_staging_bytes(const zn_gpu_weights *weights, const zn_gr
     for (size_t i = 0; i < weights->count; i++) {
         const zn_value_desc *v = graph->values[weights->items[i].value];
         uint64_t rows = zn_min(rows_of(graph, &weights->items[i]), chunk_rows(v));
-        bytes = zn_max(bytes, rows * v->row_bytes);
+        bytes = zn_max(bytes, rows * row_bytes_of(v));
     }
     return bytes;
 }
@@ -91,11 +98,12 @@ typedef struct chunk {
 
 static void fill_share(void *context, size_t share) {
     const chunk *c = context;
-    uint64_t row_bytes = c->sources[0]->row_bytes;
+    uint64_t row_bytes = row_bytes_of(c->sources[0]);
     for (uint64_t i = c->rows * share / c->threads; i < c->rows * (share + 1) / c->threads; i++) {
         uint64_t row = c->first_row + i;
-        const uint8_t *src = c->sources[row % c->n_sources]->data;
-        memcpy(c->dst + i * row_bytes, src + row / c->n_sources * row_bytes, row_bytes);
+        const zn_value_desc *v = c->sources[row % c->n_sources];
+        memcpy(c->dst + i * row_bytes, (const uint8_t *)v->data + row / c->n_sources * v->row_bytes,
+               row_bytes);
     }
 }
 
@@ -126,7 +134,7 @@ static zn_status upload_chunk(uploader *u, chunk *c, const zn_gpu_launch *repack
     if (st == ZN_OK) st = zn_gpu_submission_begin(device, u->staging_bytes, 0, &submission, err);
     if (st != ZN_OK) return st;
 
-    uint64_t bytes = c->rows * c->sources[0]->row_bytes;
+    uint64_t bytes = c->rows * row_bytes_of(c->sources[0]);
     c->dst = submission->staging;
     c->threads = zn_ceil_div(bytes, THREAD_BYTES);
     zn_gpu_parallel(c->threads, fill_share, c);
@@ -157,13 +165,13 @@ static zn_status upload_weight(uploader *u, const zn_gpu_weights *weights, const
          c.first_row += c.rows) {
         c.rows = zn_min(rows - c.first_row, chunk_rows(v));
         uint64_t offset = w->offset + (w->tiled ? c.first_row / ZN_GPU_TILE_ROWS * tile_bytes(v)
-                                                : c.first_row * v->row_bytes);
+                                                : c.first_row * row_bytes_of(v));
         if (!host->progress("loading weights", offset, weights->bytes))
             return zn_fail(err, ZN_CANCELLED, "loading was cancelled");
         st = upload_chunk(u, &c, w->tiled ? &repack : NULL, weights->base + offset, err);
     }
     for (uint64_t i = 0; st == ZN_OK && i < c.n_sources; i++)
-        host->weights_copied(c.sources[i]->data, v->rows * v->row_bytes);
+        host->weights_copied(c.sources[i]->data, v->rows * row_bytes_of(v));
     return st;
 }
 

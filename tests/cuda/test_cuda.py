@@ -112,7 +112,7 @@ def test_module_exports_one_symbol():
     assert subprocess.check_output(command, text=True).split() == ["zinc_module_entry"]
 
 
-@pytest.mark.parametrize("cases", ["embed/", "sample/500,queue/carried,norm/odd"])
+@pytest.mark.parametrize("cases", ["embed/", "queue/carried,norm/odd,matmul/q8_0/spaced"])
 def test_emulated_conformance(session_zinc, cases):
     flags = ["-o", "backend.probe=0", *HOST_COMPILER, "--filter", cases]
     out = emulated(session_zinc)("backend", "test", "cuda", *flags).stdout
