@@ -80,6 +80,7 @@ typedef struct tile {
     const int32_t *pages;
     size_t kv_head, part;
     size_t first, n_rows; /* first counts pairs from the batch's first token */
+    size_t end; /* of the positions that this part covers */
     float *queries, *scores, *sums;
     float largest[TILE_ROWS], total[TILE_ROWS];
 } tile;
@@ -126,6 +127,8 @@ static void score_chunk(const job *j, const tile *t, size_t start, size_t count)
     };
     for (size_t at = 0; at < count; at += BLOCK) {
         product.b = block_at(&j->op.in[1], t, start + at);
+        product.upcoming = at + BLOCK < count ? block_at(&j->op.in[1], t, start + at + BLOCK)
+                                              : block_at(&j->op.in[2], t, start);
         product.c = t->scores + at;
         j->op.kernels->multiply_floats(&product);
     }
@@ -163,10 +166,15 @@ static void sum_chunk(const job *j, const tile *t, size_t start, size_t count) {
     };
     for (size_t at = 0; at < count; at += BLOCK) {
         const uint8_t *block = block_at(values, t, start + at);
+        const uint8_t *next =
+            at + BLOCK < count ? block_at(values, t, start + at + BLOCK)
+            : start + count < t->end ? block_at(&j->op.in[1], t, start + count) : block;
         product.a = t->scores + at;
         product.k = zn_min(BLOCK, count - at);
         for (size_t column = 0; column < j->d; column += BLOCK) {
-            product.b = block + column * BLOCK * element_bytes(values);
+            size_t offset = column * BLOCK * element_bytes(values);
+            product.b = block + offset;
+            product.upcoming = next + offset;
             product.c = t->sums + column;
             j->op.kernels->multiply_floats(&product);
         }
@@ -202,9 +210,9 @@ static void attend_tile(const job *j, tile *t) {
     memset(t->sums, 0, t->n_rows * zn_cpu_kv_columns(j->d) * sizeof(float));
     size_t reach = reach_of(j, t, t->n_rows - 1);
     size_t share = zn_round_up(zn_divide_up(reach, j->n_parts), BLOCK);
-    size_t end = zn_min((t->part + 1) * share, reach);
-    for (size_t start = t->part * share; start < end; start += CHUNK) {
-        size_t count = zn_min(CHUNK, end - start);
+    t->end = zn_min((t->part + 1) * share, reach);
+    for (size_t start = t->part * share; start < t->end; start += CHUNK) {
+        size_t count = zn_min(CHUNK, t->end - start);
         score_chunk(j, t, start, count);
         weigh_chunk(j, t, start, count);
         sum_chunk(j, t, start, count);

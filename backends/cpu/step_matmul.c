@@ -6,22 +6,14 @@
 
 #include "steps.h"
 
-#ifndef TB
-#define TB 64
-#endif
-#ifndef SB
-#define SB 96
-#endif
-#ifndef PS
-#define PS 4
-#endif
 enum {
-    TOKEN_BLOCK = TB,
-    PANEL_STRIPS = PS,
+    TOKEN_BLOCK = 64,
+    PANEL_STRIPS = 4,
     /* An odd number of cache lines, so that tokens' sums fall in different cache sets. */
     SUMS_STRIDE = PANEL_STRIPS * ZN_STRIP_ROWS + 16,
-    STRETCH_BYTES = SB << 10,
+    STRETCH_BYTES = 96 << 10,
     STRETCH_MULTIPLE = 256, /* every block size divides it */
+    FLOAT_PREFETCH_BYTES = 4096,
 };
 
 typedef struct matrix {
@@ -87,6 +79,7 @@ static void multiply_stretch(const job *j, const matrix *m, const patch *p, size
         j->kernels->multiply_floats(&(zn_float_product){
             .a = zn_floats(&j->x, p->token) + k,
             .b = tile,
+            .upcoming = tile + FLOAT_PREFETCH_BYTES,
             .c = sums + at,
             .b_type = layout->format->type,
             .rows = p->n_tokens,

@@ -26,6 +26,7 @@ typedef void zn_block_kernel(const uint8_t *weights, size_t n_blocks, const zn_i
 typedef struct zn_float_product {
     const float *a;
     const void *b;
+    const void *upcoming; /* as many bytes as b has are prefetched from here; any address will do */
     float *c;
     uint32_t b_type; /* F32, F16 or BF16 */
     size_t rows, k;

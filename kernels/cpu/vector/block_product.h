@@ -7,7 +7,6 @@
 #define ZN_CPU_VECTOR_BLOCK_PRODUCT_H
 
 #include "vector/decoders.h"
-#include "vector/prefetch.h"
 
 static void quantize(const float *x, size_t n_blocks, zn_int8_block *out, size_t out_stride) {
     enum { VECTORS = ZN_INT8_BLOCK / LANES };
@@ -46,6 +45,18 @@ INLINE vf accumulate(vf sum, const decoded *w, const zn_int8_block *x, int max_c
     return vf_fma(dot, vf_all(x->scale), sum);
 }
 
+/* Asks for the weights a window beyond these. One stream leaves a core short of the memory's speed,
+ * and the processor follows one stream for each 4 KiB page, so the window's lines are asked for a
+ * page at a time in turn. A prefetch past the end is harmless. */
+INLINE void prefetch_next_window(const uint8_t *weights, size_t bytes) {
+    enum { PAGE = 4096, PAGES = 4, WINDOW = PAGE * PAGES };
+    UNROLL for (size_t at = 0; at < bytes; at += CACHE_LINE) {
+        size_t offset = (uintptr_t)(weights + at) % WINDOW, line = offset / CACHE_LINE;
+        const uint8_t *window = weights + at - offset + WINDOW;
+        __builtin_prefetch(window + line % PAGES * PAGE + line / PAGES * CACHE_LINE);
+    }
+}
+
 INLINE void multiply_tile(uint32_t type, decoder *decode, int max_code, int n_scales,
                           const uint8_t *weights, size_t n_blocks, const zn_int8_block *x,
                           size_t n_tokens, float *restrict sums, size_t sums_stride) {
@@ -54,7 +65,7 @@ INLINE void multiply_tile(uint32_t type, decoder *decode, int max_code, int n_sc
     const size_t part_bytes = zn_divide_up(block_bytes, parts);
     for (size_t b = 0; b < n_blocks; b++, weights += block_bytes) {
         UNROLL for (int part = 0; part < parts; part++) {
-            prefetch_ahead(weights + part * part_bytes, part_bytes);
+            prefetch_next_window(weights + part * part_bytes, part_bytes);
             decoded w;
             decode(weights, part, &w);
             float *sum = sums;

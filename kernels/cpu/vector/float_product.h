@@ -2,8 +2,6 @@
 #ifndef ZN_CPU_VECTOR_FLOAT_PRODUCT_H
 #define ZN_CPU_VECTOR_FLOAT_PRODUCT_H
 
-#include "vector/prefetch.h"
-
 INLINE vf load_floats(uint32_t type, const uint8_t *from) {
     if (type == ZN_F16) return vf_load_half(from);
     return type == ZN_BF16 ? vf_load_bfloat(from) : vf_load(from);
@@ -16,6 +14,7 @@ INLINE void multiply_patch(const zn_float_product *p, uint32_t type, size_t rows
     const size_t b_stride = p->n * element, depth = p->k;
     const float *a = p->a + row * a_stride;
     const uint8_t *b = (const uint8_t *)p->b + column * element;
+    const ptrdiff_t ahead = (intptr_t)p->upcoming - (intptr_t)p->b;
     float *c = p->c + row * p->c_stride + column;
     vf left[FLOAT_ROWS], right[FLOAT_ROWS];
     UNROLL for (size_t r = 0; r < rows; r++) {
@@ -23,7 +22,9 @@ INLINE void multiply_patch(const zn_float_product *p, uint32_t type, size_t rows
         right[r] = vf_load(c + r * p->c_stride + LANES);
     }
     for (size_t k = 0; k < depth; k++, b += b_stride) {
-        prefetch_ahead(b, element * 2 * LANES);
+        UNROLL for (size_t at = 0; at < element * 2 * LANES; at += CACHE_LINE) {
+            __builtin_prefetch(b + ahead + at);
+        }
         vf b_left = load_floats(type, b), b_right = load_floats(type, b + LANES * element);
         UNROLL for (size_t r = 0; r < rows; r++) {
             vf factor = vf_all(a[r * a_stride + k]);
