@@ -1,4 +1,4 @@
-set(kernels ${PROJECT_SOURCE_DIR}/kernels/cpu)
+get_filename_component(kernels ../../kernels/cpu ABSOLUTE)
 file(GLOB sources CONFIGURE_DEPENDS *.c ${kernels}/*.c)
 add_library(zinc_cpu STATIC ${sources})
 target_include_directories(zinc_cpu PUBLIC include PRIVATE ${kernels})

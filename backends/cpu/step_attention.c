@@ -80,7 +80,7 @@ typedef struct tile {
     const int32_t *pages;
     size_t kv_head, part;
     size_t first, n_rows; /* first counts pairs from the batch's first token */
-    size_t end; /* of the positions that this part covers */
+    size_t end;           /* of the positions that this part covers */
     float *queries, *scores, *sums;
     float largest[TILE_ROWS], total[TILE_ROWS];
 } tile;
@@ -166,9 +166,9 @@ static void sum_chunk(const job *j, const tile *t, size_t start, size_t count) {
     };
     for (size_t at = 0; at < count; at += BLOCK) {
         const uint8_t *block = block_at(values, t, start + at);
-        const uint8_t *next =
-            at + BLOCK < count ? block_at(values, t, start + at + BLOCK)
-            : start + count < t->end ? block_at(&j->op.in[1], t, start + count) : block;
+        const uint8_t *next = at + BLOCK < count       ? block_at(values, t, start + at + BLOCK)
+                              : start + count < t->end ? block_at(&j->op.in[1], t, start + count)
+                                                       : block;
         product.a = t->scores + at;
         product.k = zn_min(BLOCK, count - at);
         for (size_t column = 0; column < j->d; column += BLOCK) {
