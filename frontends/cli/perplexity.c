@@ -13,7 +13,8 @@ typedef struct {
 
     int32_t *window; /* the tokens being scored */
     uint32_t n_window;
-    float *kept; /* the engine's latest rows, until the reference has the same ones */
+    float *kept; /* the reference's latest step, until the engine has caught up with it */
+    uint32_t kept_from, kept_until; /* positions */
 
     uint64_t n_scored, n_compared, n_agreeing;
     double surprise, divergence; /* sums, in nats */
@@ -42,40 +43,45 @@ static double divergence(const float *p, const float *q, uint32_t n) {
     return sum;
 }
 
-static void score_rows(void *user, uint32_t position, uint32_t n_rows, const float *logits) {
+static void keep_rows(void *user, uint32_t position, uint32_t n_rows, const float *logits) {
     meter *m = user;
-    for (uint32_t i = 0; i < n_rows && position + i + 1 < m->n_window; i++) {
-        const float *row = logits + (size_t)i * m->vocab_size;
-        m->surprise += log_sum_exp(row, m->vocab_size) - row[m->window[position + i + 1]];
-        m->n_scored++;
-    }
-    if (m->kept) memcpy(m->kept, logits, (size_t)n_rows * m->vocab_size * sizeof *logits);
-    zn_progress("Scoring", m->n_scored, m->text.count);
+    memcpy(m->kept, logits, (size_t)n_rows * m->vocab_size * sizeof *logits);
+    m->kept_from = position;
+    m->kept_until = position + n_rows;
 }
 
-static void compare_rows(void *user, uint32_t position, uint32_t n_rows, const float *logits) {
-    meter *m = user;
-    (void)position;
-    for (size_t i = 0; i < n_rows; i++) {
-        const float *want = logits + i * m->vocab_size, *got = m->kept + i * m->vocab_size;
-        m->divergence += divergence(want, got, m->vocab_size);
-        m->n_agreeing += arg_max(want, m->vocab_size) == arg_max(got, m->vocab_size);
-        m->n_compared++;
+static void score_row(meter *m, uint32_t position, const float *row) {
+    if (position + 1 < m->n_window) {
+        m->surprise += log_sum_exp(row, m->vocab_size) - row[m->window[position + 1]];
+        m->n_scored++;
     }
+    if (!m->reference) return;
+    const float *want = m->kept + (size_t)(position - m->kept_from) * m->vocab_size;
+    m->divergence += divergence(want, row, m->vocab_size);
+    m->n_agreeing += arg_max(want, m->vocab_size) == arg_max(row, m->vocab_size);
+    m->n_compared++;
+}
+
+static void score_rows(void *user, uint32_t position, uint32_t n_rows, const float *logits) {
+    meter *m = user;
+    for (size_t i = 0; i < n_rows; i++) score_row(m, position + i, logits + i * m->vocab_size);
+    zn_progress("Scoring", m->n_scored, m->text.count);
 }
 
 /* ---- Running ---- */
 
-/* The two engines take the same steps, so one step's logits are all that need keeping. */
+/* A step of the reference covers whole steps of the engine, so one is all that needs keeping. */
 static zn_status score_window(meter *m, zn_error *err) {
     zn_request request = {
         .tokens = m->window, .n_tokens = m->n_window, .on_logits = score_rows, .user = m};
     zn_status st = zn_engine_start(m->engine, 0, &request, err);
-    request.on_logits = compare_rows;
+    request.on_logits = keep_rows;
+    m->kept_until = 0;
     if (st == ZN_OK && m->reference) st = zn_engine_start(m->reference, 0, &request, err);
     while (st == ZN_OK && zn_engine_busy(m->engine)) {
-        st = cli_step(m->engine, 1, err);
-        if (st == ZN_OK && m->reference) st = cli_step(m->reference, 1, err);
+        if (m->reference && zn_engine_result(m->engine, 0)->n_read == m->kept_until)
+            st = cli_step(m->reference, 1, err);
+        if (st == ZN_OK) st = cli_step(m->engine, 1, err);
     }
     return st;
 }
@@ -99,6 +105,8 @@ static zn_status score_text(meter *m, zn_error *err) {
 
 static zn_status open_reference(meter *m, const zn_settings *user, uint32_t chunk, zn_error *err) {
     uint32_t context = zn_engine_describe(m->engine).context;
+    /* Its results are the same in steps of any size, and large ones are far faster. */
+    if (chunk < CLI_DEFAULT_CHUNK) chunk *= CLI_DEFAULT_CHUNK / chunk;
     char context_text[16];
     snprintf(context_text, sizeof context_text, "%u", context);
     const char *const choices[][2] = {{"backend.name", "cpu"},

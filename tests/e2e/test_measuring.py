@@ -91,3 +91,11 @@ def test_perplexity_is_what_the_logits_give(zinc, tiny_model, tmp_path):
 
 def test_perplexity_needs_two_tokens(zinc, model):
     assert "fewer than two tokens" in zinc.error("perplexity", model, "--file", "-", stdin="a")
+
+
+@pytest.mark.parametrize("chunk", [1, 7, 600])
+def test_rows_are_compared_with_their_own_reference(zinc, model, chunk):
+    exact = ["--backend", "cpu", "-o", "cpu.reference=1", "--kv-type", "f32", "--json"]
+    flags = ["--file", "-", "--against", "reference", "--chunk", chunk, "-c", 700, *exact]
+    got = json.loads(zinc("perplexity", model, *flags, stdin=TEXT * 20).stdout)
+    assert got["tokens"] > 700 and got["mean_kl"] == 0 and got["top1_agreement"] == 1
