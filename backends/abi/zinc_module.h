@@ -115,7 +115,7 @@ typedef struct zn_node {
     const uint32_t *outputs;
     const zn_attr *attrs;
 } zn_node;
-#define ZN_NODE_SIZE ZN_END_OF(zn_node, attrs)
+#define ZN_NODE_SIZE ZN_END_OF(zn_node, attrs) /* NOLINT(bugprone-sizeof-expression) */
 
 enum { ZN_STATE_PAGED = 1 };
 

@@ -24,13 +24,14 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
                         "CPU threads; 0 lets the CPU backend choose", .max = 1024,
                         .flag = "--threads", .short_flag = "-t"},
     [ZN_SET_BACKEND_PATH] = {"backend.backend_path", ZN_SETTING_TEXT, "DIRS", "",
-                             "Folders of modules, separated by colons; searched after those in "
-                             "ZINC_BACKEND_PATH"},
+                             .help =
+                                 "Folders of modules, separated by colons; searched after those in "
+                                 "ZINC_BACKEND_PATH"},
     [ZN_SET_BACKEND_ORDER] = {"backend.order", ZN_SETTING_TEXT, "NAMES", "cuda,hip,metal,vulkan",
-                              "Preference among backends whose devices are of one class"},
+                              .help = "Preference among backends whose devices are of one class"},
     [ZN_SET_PROBE] = {"backend.probe", ZN_SETTING_SWITCH, "", "1",
-                      "Try a module in a child process before loading it; turn off under "
-                      "debuggers and sanitizers"},
+                      .help = "Try a module in a child process before loading it; turn off under "
+                              "debuggers and sanitizers"},
     [ZN_SET_PROBE_TIMEOUT] = {"backend.probe_timeout", ZN_SETTING_REAL, "SECONDS", "60",
                               "How long that child may take", .min = 0.01, .max = 3600},
 
@@ -38,7 +39,7 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
                             "Most tokens in one step; 0 is 2048 on a GPU and 512 on the CPU",
                             .max = 65536},
     [ZN_SET_RUN_AHEAD] = {"scheduler.run_ahead", ZN_SETTING_SWITCH, "", "1",
-                          "On a GPU, queue the next step before reading this one's token"},
+                          .help = "On a GPU, queue the next step before reading this one's token"},
 
     [ZN_SET_MAX_TOKENS] = {"sampling.max_tokens", ZN_SETTING_INTEGER, "N", "-1",
                            "Most tokens in an answer; -1 is until the context is full", .min = -1,

@@ -134,13 +134,11 @@ static bool is_final(const selection *s, const zn_backend_report *report) {
 }
 
 static zn_status choose(selection *s, const zn_backend_list *list, zn_error *err) {
-    zn_backend_report *failed = NULL;
     for (zn_backend_report *r = list->items; r < list->items + list->count; r++) {
         zn_probe(s->settings, false, r);
         if (r->status == ZN_OK) continue;
         if (is_final(s, r)) return give_up(r, err);
         pass_over(s, r);
-        failed = r;
     }
     const char *order = zn_settings_text(s->settings, ZN_SET_BACKEND_ORDER);
     for (zn_backend_report *r = best_left(list, order); r; r = best_left(list, order)) {
@@ -149,11 +147,11 @@ static zn_status choose(selection *s, const zn_backend_list *list, zn_error *err
         if (st == ZN_OK) return ZN_OK;
         r->status = st;
         r->error = cause;
-        failed = r;
-        if (is_final(s, r) || !best_left(list, order)) break;
+        if (is_final(s, r) || !best_left(list, order)) return give_up(r, err);
         pass_over(s, r);
     }
-    return failed ? give_up(failed, err) : zn_fail(err, ZN_NOT_FOUND, "there is no backend");
+    return zn_fail(err, ZN_NOT_FOUND, "no backend is usable%s",
+                   zn_buffer_str(&s->passed_over).data);
 }
 
 zn_status zn_select_backend(zn_deployment *d, zn_model_graph *graph, const zn_settings *settings,

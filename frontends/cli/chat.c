@@ -79,7 +79,7 @@ static zn_status read_message(editor *e, cli_text *text, bool *ended, zn_error *
     do {
         int count;
         const char *line = el_gets(e->line_editor, &count);
-        if (!line || interrupted) {
+        if (!line) {
             fputc('\n', stderr);
             *ended = !interrupted;
             text->size = 0;

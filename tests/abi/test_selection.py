@@ -69,7 +69,7 @@ def test_device_flag(run, install):
     done = run("-d", 1)
     assert account(done).startswith("mock on Mock 1")
     assert "warning(backend): mock: never ran on a chip" in done.stderr
-    assert "there is no device 2" in run("-d", 2, status=1).stderr
+    assert "not mock (there is no device 2" in run("-d", 2, status=1).stderr
 
 
 FAULTS = {
