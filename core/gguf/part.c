@@ -149,7 +149,7 @@ static zn_status place_tensors(reader *in, zn_gguf_part *part, const uint64_t *o
 }
 
 static zn_status check_magic(reader *in, zn_error *err) {
-    if (in->left == 0) return zn_fail(err, ZN_BAD_FILE, "it is empty" DAMAGED);
+    if (!in->at) return zn_fail(err, ZN_BAD_FILE, "it is empty" DAMAGED);
     zn_str start = {(const char *)in->at, in->left < 16 ? in->left : 16};
     const uint8_t *magic = take(in, 4);
     if (magic && memcmp(magic, "GGUF", 4) == 0) return ZN_OK;

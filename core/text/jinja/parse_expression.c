@@ -21,7 +21,7 @@ static const struct {
 
 /* Every recursion passes through here, which bounds the stack. */
 static jj_node *nested(jj_parser *p, jj_node *(*parse)(jj_parser *)) {
-    if (!jj_enter(p->cx)) return &p->spare;
+    if (!jj_enter(p->cx)) return p->spare;
     jj_node *node = parse(p);
     jj_leave(p->cx);
     return node;
@@ -29,7 +29,7 @@ static jj_node *nested(jj_parser *p, jj_node *(*parse)(jj_parser *)) {
 
 static jj_node *parse_collection(jj_parser *p, jj_node_kind kind, const char *closer) {
     jj_node *node = jj_new_node(p, kind, NULL);
-    for (jj_node **link = &node->items; jj_more_items(p, !node->items, closer);) {
+    for (jj_node **link = &node->items; jj_more_items(p, link == &node->items, closer);) {
         *link = jj_parse_expression(p);
         link = &(*link)->next;
         if (kind != JJ_NODE_DICT) continue;

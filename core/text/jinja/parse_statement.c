@@ -86,7 +86,7 @@ static jj_node *parse_macro(jj_parser *p) {
     jj_node *node = jj_new_node(p, JJ_NODE_MACRO, NULL);
     node->name = jj_expect_name(p);
     jj_expect(p, "(");
-    for (jj_node **link = &node->items; jj_more_items(p, !node->items, ")");) {
+    for (jj_node **link = &node->items; jj_more_items(p, link == &node->items, ")");) {
         jj_node *parameter = *link = jj_new_node(p, JJ_NODE_NAME, NULL);
         parameter->name = jj_expect_name(p);
         if (jj_accept(p, "=")) parameter->operand = jj_parse_expression(p);
@@ -116,7 +116,7 @@ static jj_node *parse_tag(jj_parser *p) {
         return jj_new_node(p, JJ_NODE_PRINT, parse_capture(p, false, "endgeneration"));
     zn_str name = jj_expect_name(p);
     jj_report(p->cx, "the tag '%.*s' is not supported", ZN_STR_ARG(name));
-    return &p->spare;
+    return p->spare;
 }
 
 static jj_node *parse_statement(jj_parser *p) {
@@ -151,9 +151,11 @@ static jj_node *parse_body(jj_parser *p) {
 }
 
 const jj_node *jj_parse(jj_context *cx, zn_str source) {
+    jj_node *spare = jj_alloc(cx, sizeof *spare);
+    if (!spare) return NULL;
     zn_buffer tokens = {0};
     jj_lex(cx, source, &tokens);
-    jj_parser p = {.cx = cx, .token = (const jj_token *)tokens.data};
+    jj_parser p = {.cx = cx, .token = (const jj_token *)tokens.data, .spare = spare};
     const jj_node *statements = parse_body(&p);
     if (jj_accept(&p, "{%")) jj_report(cx, "'%.*s' closes nothing", ZN_STR_ARG(p.token->text));
     zn_buffer_free(&tokens);

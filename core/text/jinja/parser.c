@@ -36,7 +36,7 @@ zn_str jj_expect_name(jj_parser *p) {
 
 jj_node *jj_new_node(jj_parser *p, jj_node_kind kind, jj_node *subject) {
     jj_node *node = jj_alloc(p->cx, sizeof *node);
-    if (!node) node = &p->spare;
+    if (!node) node = p->spare;
     *node = (jj_node){.kind = kind, .line = p->token->line, .subject = subject};
     return node;
 }

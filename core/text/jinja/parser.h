@@ -10,7 +10,7 @@ typedef struct jj_parser {
     jj_context *cx;
     const jj_token *token;
     bool in_loop;
-    jj_node spare; /* stands in for nodes after a failure */
+    jj_node *spare; /* stands in for nodes after a failure */
 } jj_parser;
 
 /* `text` is a name or a symbol. */
