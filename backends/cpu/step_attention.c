@@ -4,6 +4,7 @@
  * [32 columns][position][column], so that both the scores and the weighted sum are plain matrix
  * products that read memory in order. All the query heads that share a KV head, for several tokens,
  * are the rows of those products. */
+#include <assert.h>
 #include <float.h>
 #include <math.h>
 #include <string.h>
@@ -278,6 +279,7 @@ void zn_cpu_run_attention(const zn_program *program, const zn_cpu_step *step) {
         .partials = zn_cpu_buffer(program, step->temporary),
     };
     size_t tokens = j.op.in[0].rows, spans = j.op.in[4].rows;
+    assert(spans > 0 && tokens >= spans);
     j.d = j.op.in[1].columns;
     j.heads = j.op.in[0].columns / j.d;
     j.kv_heads = j.op.in[1].rows;

@@ -19,6 +19,7 @@ enum {
 typedef struct matrix {
     zn_cpu_packed weights;
     zn_block_kernel *kernel; /* NULL for a float type */
+    size_t stretch;          /* input columns at a time */
     const float *bias;
     zn_cpu_matrix product;
 } matrix;
@@ -97,11 +98,8 @@ static void multiply_patch(const job *j, const matrix *m, const patch *p, float 
         memset(row, 0, zn_round_up(p->n_columns, ZN_STRIP_ROWS) * sizeof *row);
         if (m->bias) memcpy(row, m->bias + p->column, p->n_columns * sizeof *row);
     }
-    size_t block_bytes = m->kernel ? sizeof(zn_int8_block) : ZN_INT8_BLOCK * sizeof(float);
-    size_t stretch =
-        zn_round_up(STRETCH_BYTES / block_bytes * ZN_INT8_BLOCK / p->n_tokens, STRETCH_MULTIPLE);
-    for (size_t k = 0; k < j->x.columns; k += stretch)
-        multiply_stretch(j, m, p, k, zn_min(stretch, j->x.columns - k), sums);
+    for (size_t k = 0; k < j->x.columns; k += m->stretch)
+        multiply_stretch(j, m, p, k, zn_min(m->stretch, j->x.columns - k), sums);
 }
 
 static void compute_patch(const job *j, const matrix *m, const patch *p, float *sums) {
@@ -145,9 +143,13 @@ static void compute_strips(const void *context, uint32_t begin, uint32_t end, ui
 
 static void add_matrix(job *j, const zn_cpu_op *op) {
     j->x = op->in[0];
+    zn_block_kernel *kernel = j->kernels->block_kernel(op->in[1].type);
+    size_t block_bytes = kernel ? sizeof(zn_int8_block) : ZN_INT8_BLOCK * sizeof(float);
+    size_t blocks = STRETCH_BYTES / block_bytes / zn_min(j->x.rows, TOKEN_BLOCK);
     j->matrices[j->n_matrices++] = (matrix){
         .weights = zn_cpu_packed_weight(j->program, op->node->inputs[1]),
-        .kernel = j->kernels->block_kernel(op->in[1].type),
+        .kernel = kernel,
+        .stretch = zn_round_up(blocks * ZN_INT8_BLOCK, STRETCH_MULTIPLE),
         .bias = (const float *)op->in[2].data,
         .product = op->out[0],
     };

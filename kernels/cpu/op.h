@@ -2,6 +2,8 @@
 #ifndef ZN_CPU_OP_H
 #define ZN_CPU_OP_H
 
+#include <assert.h>
+
 #include "kernels.h"
 
 enum { ZN_CPU_MAX_INPUTS = 6, ZN_CPU_MAX_OUTPUTS = 2 };
@@ -67,6 +69,7 @@ static inline size_t zn_max(size_t a, size_t b) {
 }
 
 static inline size_t zn_divide_up(size_t n, size_t unit) {
+    assert(unit > 0);
     return (n + unit - 1) / unit;
 }
 

@@ -27,7 +27,8 @@ static float dot(const float *a, const float *b, size_t n) {
         for (size_t j = 0; j < SUMS; j++) sums[j] += a[i + j] * b[i + j];
     }
     for (; i < n; i++) total += a[i] * b[i];
-    for (size_t j = 0; j < SUMS; j++) total += sums[j];
+#pragma GCC unroll 4
+    for (size_t j = 0; j < 4; j++) total += (sums[j] + sums[j + 4]) + (sums[j + 8] + sums[j + 12]);
     return total;
 }
 
