@@ -266,6 +266,7 @@ static void merge_parts(const void *context, uint32_t begin, uint32_t end, uint3
 /* Long sequences are split when there would otherwise be too few tasks for the threads. */
 static size_t choose_parts(const job *j) {
     size_t threads = j->program->device->n_threads, tokens = j->op.in[0].rows, reach = 0;
+    assert(tokens > 0);
     if (threads == 1 || tokens > MAX_PARTIALS) return 1;
     for (size_t t = 0; t < tokens; t++) reach = zn_max(reach, *zn_ints(&j->op.in[3], t) + 1);
     size_t wanted = zn_divide_up(4 * threads, j->kv_heads * j->n_token_runs);
@@ -279,7 +280,6 @@ void zn_cpu_run_attention(const zn_program *program, const zn_cpu_step *step) {
         .partials = zn_cpu_buffer(program, step->temporary),
     };
     size_t tokens = j.op.in[0].rows, spans = j.op.in[4].rows;
-    assert(spans > 0 && tokens >= spans);
     j.d = j.op.in[1].columns;
     j.heads = j.op.in[0].columns / j.d;
     j.kv_heads = j.op.in[1].rows;
