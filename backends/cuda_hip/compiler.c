@@ -18,7 +18,7 @@ static void write_source(const zn_cuda_compiler *c, const zn_gpu_spec *spec, cha
                       "// sm_%d, NVRTC %d.%d, sources %s\n"
                       "#define OVERLAP %d\nconstexpr int THREADS = %u, SHARED_BYTES = %u;\n",
                       c->architecture, c->nvrtc.major, c->nvrtc.minor, zn_cuda_source_digest,
-                      c->overlap, spec->threads, spec->shared_bytes);
+                      c->target.overlaps, spec->threads, spec->shared_bytes);
     for (uint32_t i = 0; i < spec->n_constants; i++)
         at += snprintf(source + at, SOURCE_BYTES - at, "constexpr int %s = %u;\n",
                        spec->constants[i].name, spec->constants[i].value);

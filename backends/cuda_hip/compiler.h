@@ -10,7 +10,7 @@ typedef struct zn_cuda_compiler {
     const zn_host *host;
     zn_nvrtc_api nvrtc;
     int architecture; /* 89 for sm_89 */
-    bool overlap;
+    zn_gpu_target target;
 } zn_cuda_compiler;
 
 /* The caller frees *image, which is NULL on failure. */

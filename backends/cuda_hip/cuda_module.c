@@ -86,19 +86,22 @@ static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err
     return zn_cuda_check(&api, status, "describing the device", err);
 }
 
-static zn_gpu_limits limits_of(const zn_cuda_api *api, int device, bool portable) {
+static zn_gpu_target target_of(const zn_cuda_api *api, int device, const settings *s) {
     uint32_t shared =
         attribute(api, device, ZN_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
-    zn_gpu_limits limits = {
+    zn_gpu_target target = {
+        .max_threads = 1024,
+        .max_allocation = UINT64_MAX,
+        .tuning = s->tuning,
         .processors = attribute(api, device, ZN_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
         .block_shared_bytes =
             attribute(api, device, ZN_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
         .half_shared_bytes = shared / 2 - RESERVED_SHARED_BYTES,
-        .overlaps = !portable && api->version >= FIRST_OVERLAP_DRIVER &&
+        .overlaps = !s->portable && api->version >= FIRST_OVERLAP_DRIVER &&
                     architecture_of(api, device) >= FIRST_OVERLAP_ARCHITECTURE,
     };
-    if (portable) limits.block_shared_bytes = PORTABLE_SHARED_BYTES;
-    return limits;
+    if (s->portable) target.block_shared_bytes = PORTABLE_SHARED_BYTES;
+    return target;
 }
 
 static zn_status device_open(uint32_t index, const zn_option *options, uint32_t n_options,
@@ -112,20 +115,18 @@ static zn_status device_open(uint32_t index, const zn_option *options, uint32_t 
     if (st == ZN_OK) st = find_device(index, &api, &device, err);
     if (st != ZN_OK) return st;
 
-    zn_gpu_limits limits = limits_of(&api, device, s.portable);
-    zn_cuda_compiler compiler = {
-        .host = host, .architecture = architecture_of(&api, device), .overlap = limits.overlaps};
+    zn_cuda_compiler compiler = {.host = host,
+                                 .architecture = architecture_of(&api, device),
+                                 .target = target_of(&api, device, &s)};
     if (compiler.architecture < OLDEST_ARCHITECTURE)
         return zn_fail(
             err, ZN_UNSUPPORTED,
             "this GPU is sm_%d, and the CUDA backend needs sm_%d (RTX 30) or later; choose "
             "another backend with --backend",
             compiler.architecture, OLDEST_ARCHITECTURE);
-    zn_gpu_context *context = NULL;
+
     st = zn_nvrtc_api_open(&compiler.nvrtc, s.nvrtc, api.version, err);
-    if (st == ZN_OK) st = zn_cuda_context_open(&api, device, &compiler, &context, err);
-    if (st != ZN_OK) return st;
-    return zn_gpu_device_create(host, &zn_cuda_driver, context, &limits, &s.tuning, out, err);
+    return st == ZN_OK ? zn_cuda_device_create(&api, device, &compiler, out, err) : st;
 }
 
 const zn_module *zinc_module_entry(const zn_host *offered) {

@@ -33,21 +33,6 @@ static void close_context(zn_gpu_context *c) {
     free(c);
 }
 
-zn_status zn_cuda_context_open(const zn_cuda_api *api, int device, const zn_cuda_compiler *compiler,
-                               zn_gpu_context **out, zn_error *err) {
-    *out = NULL;
-    zn_gpu_context *c = calloc(1, sizeof *c);
-    if (!c) return zn_module_out_of_memory(err);
-    *c = (zn_gpu_context){.api = *api, .compiler = *compiler, .device = device};
-    int status = api->cuDevicePrimaryCtxRetain(&c->context, device);
-    if (status == 0) status = enter(c)->cuStreamCreate(&c->stream, ZN_CU_STREAM_NON_BLOCKING);
-    if (status == 0)
-        *out = c;
-    else
-        close_context(c);
-    return zn_cuda_check(api, status, "opening the device", err);
-}
-
 /* ---- Memory ---- */
 
 static zn_status memory(zn_gpu_context *c, uint64_t *free_bytes, uint64_t *total, zn_error *err) {
@@ -144,7 +129,7 @@ static zn_status launch(zn_gpu_context *c, const zn_gpu_launch *l, zn_error *err
                                     .shared_bytes = l->spec.shared_bytes,
                                     .stream = c->stream,
                                     .attributes = &overlap,
-                                    .n_attributes = c->compiler.overlap && l->may_overlap};
+                                    .n_attributes = c->compiler.target.overlaps && l->may_overlap};
     void *arguments[ZN_GPU_MAX_ARGUMENTS];
     for (size_t i = 0; i < ZN_GPU_MAX_ARGUMENTS; i++) arguments[i] = (void *)&l->arguments[i];
     int status = enter(c)->cuLaunchKernelEx(&config, l->kernel->function, arguments, NULL);
@@ -210,7 +195,8 @@ static void release_fence(zn_gpu_context *c, zn_gpu_fence *fence) {
     enter(c)->cuEventDestroy_v2(fence);
 }
 
-const zn_gpu_driver zn_cuda_driver = {
+static const zn_gpu_driver driver = {
+    .geometry = &zn_cuda_geometry,
     .close = close_context,
     .memory = memory,
     .allocate = allocate,
@@ -232,3 +218,17 @@ const zn_gpu_driver zn_cuda_driver = {
     .await = await,
     .release_fence = release_fence,
 };
+
+zn_status zn_cuda_device_create(const zn_cuda_api *api, int device,
+                                const zn_cuda_compiler *compiler, zn_device **out, zn_error *err) {
+    *out = NULL;
+    zn_gpu_context *c = calloc(1, sizeof *c);
+    if (!c) return zn_module_out_of_memory(err);
+    *c = (zn_gpu_context){.api = *api, .compiler = *compiler, .device = device};
+    int status = api->cuDevicePrimaryCtxRetain(&c->context, device);
+    if (status == 0) status = enter(c)->cuStreamCreate(&c->stream, ZN_CU_STREAM_NON_BLOCKING);
+    if (status == 0)
+        return zn_gpu_device_create(compiler->host, &driver, c, &c->compiler.target, out, err);
+    close_context(c);
+    return zn_cuda_check(api, status, "opening the device", err);
+}

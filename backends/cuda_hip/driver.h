@@ -4,10 +4,10 @@
 
 #include "compiler.h"
 
-extern const zn_gpu_driver zn_cuda_driver;
+extern const zn_gpu_geometry zn_cuda_geometry;
 
-/* Copies api and compiler. zn_cuda_driver.close releases *out, which is NULL on failure. */
-zn_status zn_cuda_context_open(const zn_cuda_api *api, int device, const zn_cuda_compiler *compiler,
-                               zn_gpu_context **out, zn_error *err);
+/* Copies api and compiler. *out is NULL on failure. */
+zn_status zn_cuda_device_create(const zn_cuda_api *api, int device,
+                                const zn_cuda_compiler *compiler, zn_device **out, zn_error *err);
 
 #endif

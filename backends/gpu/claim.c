@@ -2,9 +2,10 @@
 #include "device.h"
 #include "lower.h"
 
-/* A kernel holds a head in registers and a row's chunk summaries in shared memory; rows are
- * numbered by a 16-bit grid axis. */
-enum { MAX_HEAD_DIM = 256, MAX_VOCABULARY = 1 << 20, MAX_ROWS = 32768, MAX_COLUMNS = 1 << 18 };
+/* A kernel holds a head in registers, and rows are numbered by a 16-bit grid axis. */
+enum { MAX_HEAD_DIM = 256, MAX_ROWS = 32768, MAX_COLUMNS = 1 << 18 };
+
+enum { SAMPLE_STATIC_BYTES = 4096 }; /* for its reductions */
 
 static const zn_op_support supported[] = {
     {.op = ZN_OP_EMBED, .max_inputs = 2, .max_outputs = 1},
@@ -63,7 +64,8 @@ static bool claim_operands(const zn_graph *graph, const zn_node *node, zn_verdic
     return zn_decline(verdict, "a step has more than %d rows", MAX_ROWS);
 }
 
-static bool claim(const zn_graph *graph, const zn_node *node, zn_verdict *verdict) {
+static bool claim(const zn_gpu_target *target, const zn_graph *graph, const zn_node *node,
+                  zn_verdict *verdict) {
     if (!zn_claim_node(graph, node, supported, ZN_COUNT(supported), verdict)) return false;
     if (!claim_operands(graph, node, verdict)) return false;
     uint32_t columns = graph->values[node->inputs[0]]->columns;
@@ -76,15 +78,17 @@ static bool claim(const zn_graph *graph, const zn_node *node, zn_verdict *verdic
             return claim_caches(graph, node->inputs + 1, verdict);
         return zn_decline(verdict, "the scale is not positive");
     case ZN_OP_SAMPLE:
-        return columns <= MAX_VOCABULARY ||
-               zn_decline(verdict, "the vocabulary is larger than %d", MAX_VOCABULARY);
+        return zn_gpu_sample_shared_bytes(columns) + SAMPLE_STATIC_BYTES <=
+                   target->block_shared_bytes ||
+               zn_decline(verdict, "a vocabulary of %u does not fit shared memory", columns);
     default: return true;
     }
 }
 
 zn_status zn_gpu_graph_claim(zn_device *device, const zn_graph *graph, zn_verdict *verdicts,
                              zn_error *err) {
-    (void)device, (void)err;
-    for (uint32_t i = 0; i < graph->n_nodes; i++) claim(graph, graph->nodes[i], &verdicts[i]);
+    (void)err;
+    for (uint32_t i = 0; i < graph->n_nodes; i++)
+        claim(device->target, graph, graph->nodes[i], &verdicts[i]);
     return ZN_OK;
 }

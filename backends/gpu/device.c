@@ -12,11 +12,12 @@ static const struct {
 } tunables[] = {
     {"fuse", offsetof(zn_gpu_tuning, fuse), 0, 1, 1},
     {"matvec_tokens", offsetof(zn_gpu_tuning, matvec_tokens), 0, 4, 4},
-    {"matvec_warps", offsetof(zn_gpu_tuning, matvec_warps), 4, 16, 16},
+    {"matvec_threads", offsetof(zn_gpu_tuning, matvec_threads), 128, 1024, 512},
     {"matvec_ring_kib", offsetof(zn_gpu_tuning, matvec_ring_kib), 16, 256, 96},
     {"gemm_shape", offsetof(zn_gpu_tuning, gemm_shape), 0, 32, 0},
     {"gemm_stages", offsetof(zn_gpu_tuning, gemm_stages), 2, 8, 4},
     {"attention_blocks", offsetof(zn_gpu_tuning, attention_blocks), 1, 4, 2},
+    {"allocation_kib", offsetof(zn_gpu_tuning, allocation_kib), 0, UINT32_MAX, 0},
 };
 
 static void set_tunable(zn_gpu_tuning *tuning, size_t i, uint32_t value) {
@@ -63,15 +64,14 @@ zn_status zn_gpu_parse_tuning(const char *module, const char *text, zn_gpu_tunin
 }
 
 zn_status zn_gpu_device_create(const zn_host *host, const zn_gpu_driver *driver,
-                               zn_gpu_context *context, const zn_gpu_limits *limits,
-                               const zn_gpu_tuning *tuning, zn_device **out, zn_error *err) {
+                               zn_gpu_context *context, const zn_gpu_target *target,
+                               zn_device **out, zn_error *err) {
     *out = calloc(1, sizeof **out);
     if (!*out) {
         driver->close(context);
         return zn_module_out_of_memory(err);
     }
-    **out = (zn_device){
-        .host = host, .driver = driver, .context = context, .limits = *limits, .tuning = *tuning};
+    **out = (zn_device){.host = host, .driver = driver, .context = context, .target = target};
     return ZN_OK;
 }
 

@@ -5,32 +5,18 @@
 #include "kernels.h"
 #include "queue.h"
 
-#define ZN_COUNT(array) (sizeof(array) / sizeof((array)[0]))
-
 struct zn_device {
     const zn_host *host;
     const zn_gpu_driver *driver;
     zn_gpu_context *context;
-    zn_gpu_limits limits;
-    zn_gpu_tuning tuning;
+    const zn_gpu_target *target;
     zn_gpu_kernel_cache kernels;
     zn_gpu_queue queue;
 };
 
-static inline uint64_t zn_ceil_div(uint64_t a, uint64_t b) {
-    return (a + b - 1) / b;
-}
-
-static inline uint64_t zn_round_up(uint64_t a, uint64_t multiple) {
-    return zn_ceil_div(a, multiple) * multiple;
-}
-
-static inline uint64_t zn_min(uint64_t a, uint64_t b) {
-    return a < b ? a : b;
-}
-
-static inline uint64_t zn_max(uint64_t a, uint64_t b) {
-    return a > b ? a : b;
+static inline uint64_t zn_gpu_largest_allocation(const zn_device *device) {
+    uint64_t asked = (uint64_t)device->target->tuning.allocation_kib << 10;
+    return asked ? zn_min(asked, device->target->max_allocation) : device->target->max_allocation;
 }
 
 enum { ZN_GPU_ALIGNMENT = 256 };

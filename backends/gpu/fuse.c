@@ -336,3 +336,14 @@ uint32_t zn_gpu_op_operands(const zn_gpu_op *op, uint32_t operands[ZN_GPU_MAX_OP
         a->spans,       a->pages,     a->out};
     return append(operands, 0, all, sizeof all / sizeof all[0]);
 }
+
+bool zn_gpu_op_writes(const zn_gpu_op *op, uint32_t value) {
+    if (op->kind == ZN_GPU_OP_NODE) return value == op->node->outputs[0];
+    if (op->kind == ZN_GPU_OP_ATTENTION) {
+        const zn_gpu_attention *a = &op->attention;
+        return value == a->out || (a->k != ZN_NONE && (value == a->k_cache || value == a->v_cache));
+    }
+    for (uint32_t i = 0; i < op->projection.n_parts; i++)
+        if (value == op->projection.parts[i].out) return true;
+    return false;
+}

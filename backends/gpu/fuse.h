@@ -55,6 +55,8 @@ zn_status zn_gpu_fuse(const zn_graph *graph, const zn_segment *segment, const bo
 /* Lists what the op reads or writes, its matrices aside, and returns how many. */
 uint32_t zn_gpu_op_operands(const zn_gpu_op *op, uint32_t operands[ZN_GPU_MAX_OPERANDS]);
 
+bool zn_gpu_op_writes(const zn_gpu_op *op, uint32_t value);
+
 /* The operand whose rows are the node's rows. */
 uint32_t zn_gpu_row_value(const zn_graph *graph, const zn_node *node);
 

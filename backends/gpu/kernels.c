@@ -20,9 +20,23 @@ const char *zn_gpu_kernel_name(zn_gpu_kernel_id id) {
     return names[id];
 }
 
+void zn_gpu_spec_add(zn_gpu_spec *spec, const char *name, uint32_t value) {
+    assert(spec->n_constants < ZN_GPU_MAX_CONSTANTS);
+    spec->constants[spec->n_constants++] = (zn_gpu_constant){name, value};
+}
+
 void zn_gpu_constant_add(zn_gpu_launch *launch, const char *name, uint32_t value) {
-    assert(launch->spec.n_constants < ZN_GPU_MAX_CONSTANTS);
-    launch->spec.constants[launch->spec.n_constants++] = (zn_gpu_constant){name, value};
+    zn_gpu_spec_add(&launch->spec, name, value);
+}
+
+static uint32_t bits_of(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+void zn_gpu_float_constant(zn_gpu_launch *launch, const char *name, float value) {
+    zn_gpu_constant_add(launch, name, bits_of(value));
 }
 
 void zn_gpu_argument(zn_gpu_launch *launch, uint64_t value) {
@@ -31,9 +45,7 @@ void zn_gpu_argument(zn_gpu_launch *launch, uint64_t value) {
 }
 
 void zn_gpu_float_argument(zn_gpu_launch *launch, float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    zn_gpu_argument(launch, bits);
+    zn_gpu_argument(launch, bits_of(value));
 }
 
 /* A kernel's constants always come in the same order, so their names need no comparing. */

@@ -10,6 +10,8 @@ typedef struct zn_gpu_kernel_cache {
 } zn_gpu_kernel_cache;
 
 void zn_gpu_constant_add(zn_gpu_launch *launch, const char *name, uint32_t value);
+/* As its bits. */
+void zn_gpu_float_constant(zn_gpu_launch *launch, const char *name, float value);
 /* An address or an integer. */
 void zn_gpu_argument(zn_gpu_launch *launch, uint64_t value);
 void zn_gpu_float_argument(zn_gpu_launch *launch, float value);

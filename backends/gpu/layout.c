@@ -3,29 +3,20 @@
 
 #include "lower.h"
 
-static uint64_t activation_bytes(const zn_value_desc *v) {
-    return (uint64_t)v->rows * v->columns * sizeof(float);
-}
-
-uint64_t zn_gpu_state_page_bytes(const zn_graph *graph, uint32_t value) {
-    const zn_value_desc *v = graph->values[value];
+static uint64_t state_page_bytes(const zn_graph *graph, const zn_value_desc *v) {
     return (uint64_t)graph->groups[v->group]->page_length * v->rows *
            zn_gpu_padded_head(v->columns) * sizeof(uint16_t);
 }
 
-zn_gpu_address zn_gpu_state_address(const zn_program *program, uint32_t value) {
-    const zn_gpu_group *group = &program->groups[program->graph->values[value]->group];
-    return group->base + program->state_offsets[value] * group->pages;
-}
-
 static zn_status place_matrices(zn_program *p, const zn_gpu_op *op, zn_error *err) {
     if (op->kind == ZN_GPU_OP_NODE && op->node->op == ZN_OP_EMBED)
-        return zn_gpu_weights_add(&p->weights, p->graph, op->node->inputs[0], ZN_NONE, true, err);
+        return zn_gpu_weights_add(&p->weights, p->device, p->graph, op->node->inputs[0], ZN_NONE,
+                                  true, err);
     zn_status st = ZN_OK;
     const zn_gpu_projection *projection = &op->projection;
     for (uint32_t i = 0; op->kind == ZN_GPU_OP_PROJECTION && st == ZN_OK && i < projection->n_parts;
          i++)
-        st = zn_gpu_weights_add(&p->weights, p->graph, projection->parts[i].weight,
+        st = zn_gpu_weights_add(&p->weights, p->device, p->graph, projection->parts[i].weight,
                                 projection->up_weight, true, err);
     return st;
 }
@@ -39,14 +30,15 @@ static zn_status place_operands(zn_program *p, const zn_gpu_op *op, uint32_t ste
         uint32_t value = operands[i];
         const zn_value_desc *v = p->graph->values[value];
         if (v->kind == ZN_VALUE_WEIGHT) {
-            st = zn_gpu_weights_add(&p->weights, p->graph, value, ZN_NONE, false, err);
+            st = zn_gpu_weights_add(&p->weights, p->device, p->graph, value, ZN_NONE, false, err);
         } else if (v->kind == ZN_VALUE_ACTIVATION) {
             if (!lives[value].bytes)
-                lives[value] = (zn_arena_item){.bytes = activation_bytes(v), .first_step = step};
+                lives[value] =
+                    (zn_arena_item){.bytes = zn_gpu_activation_bytes(v), .first_step = step};
             lives[value].last_step = step;
-        } else if (p->state_offsets[value] == UINT64_MAX) {
-            p->state_offsets[value] = zn_gpu_reserve(&p->groups[v->group].page_bytes,
-                                                     zn_gpu_state_page_bytes(p->graph, value));
+        } else {
+            p->has_state = true;
+            p->states[value].page_bytes = state_page_bytes(p->graph, v);
         }
     }
     return st;
@@ -57,9 +49,10 @@ static uint64_t place_inputs(const zn_graph *graph, zn_gpu_segment *s) {
     const uint32_t *inputs = s->desc->inputs;
     uint32_t *order = s->inputs_by_offset;
     for (uint32_t i = 0; i < s->desc->n_inputs; i++) {
-        uint64_t bytes = activation_bytes(graph->values[inputs[i]]);
+        uint64_t bytes = zn_gpu_activation_bytes(graph->values[inputs[i]]);
         uint32_t at = i;
-        for (; at > 0 && activation_bytes(graph->values[inputs[order[at - 1]]]) > bytes; at--)
+        for (; at > 0 && zn_gpu_activation_bytes(graph->values[inputs[order[at - 1]]]) > bytes;
+             at--)
             order[at] = order[at - 1];
         order[at] = i;
     }
@@ -67,7 +60,7 @@ static uint64_t place_inputs(const zn_graph *graph, zn_gpu_segment *s) {
     zn_gpu_reserve(&end, graph->n_dims * sizeof(uint32_t));
     for (uint32_t i = 0; i < s->desc->n_inputs; i++) {
         uint32_t value = inputs[order[i]];
-        s->offsets[value] = zn_gpu_reserve(&end, activation_bytes(graph->values[value]));
+        s->offsets[value] = zn_gpu_reserve(&end, zn_gpu_activation_bytes(graph->values[value]));
     }
     return end;
 }
@@ -115,7 +108,8 @@ static zn_status lay_out_segment(zn_program *p, zn_gpu_segment *s, const bool *c
 
     zn_status st = allocated ? ZN_OK : zn_module_out_of_memory(err);
     if (st == ZN_OK)
-        st = zn_gpu_fuse(graph, s->desc, carried, p->device->tuning.fuse, s->ops, &s->n_ops, err);
+        st = zn_gpu_fuse(graph, s->desc, carried, p->device->target->tuning.fuse, s->ops, &s->n_ops,
+                         err);
     for (uint32_t i = 0; st == ZN_OK && i < s->n_ops; i++)
         st = place_operands(p, &s->ops[i], i, lives, err);
     if (st == ZN_OK) st = place_activations(p, s, carried, lives, err);
@@ -127,7 +121,8 @@ static zn_status lay_out_segment(zn_program *p, zn_gpu_segment *s, const bool *c
 static void place_carried(zn_program *p, const bool *carried) {
     for (uint32_t v = 0; v < p->graph->n_values; v++) {
         if (!carried[v]) continue;
-        uint64_t offset = zn_gpu_reserve(&p->scratch_bytes, activation_bytes(p->graph->values[v]));
+        uint64_t offset =
+            zn_gpu_reserve(&p->scratch_bytes, zn_gpu_activation_bytes(p->graph->values[v]));
         for (uint32_t i = 0; i < p->n_segments; i++)
             if (!p->segments[i].offsets[v]) p->segments[i].offsets[v] = offset;
     }
@@ -136,13 +131,13 @@ static void place_carried(zn_program *p, const bool *carried) {
 zn_status zn_gpu_lay_out(zn_program *p, const zn_program_desc *desc, zn_error *err) {
     const zn_graph *graph = p->graph = desc->graph;
     p->segments = calloc(desc->n_segments + 1, sizeof *p->segments);
-    p->groups = calloc(graph->n_groups + 1, sizeof *p->groups);
-    p->state_offsets = calloc(graph->n_values + 1, sizeof *p->state_offsets);
+    p->page_counts = calloc(graph->n_groups + 1, sizeof *p->page_counts);
+    p->states = calloc(graph->n_values + 1, sizeof *p->states);
     bool *carried = calloc(graph->n_values + 1, sizeof *carried);
-    zn_status st = p->segments && p->groups && p->state_offsets && carried
+    zn_status st = p->segments && p->page_counts && p->states && carried
                        ? zn_find_carried(desc, carried, err)
                        : zn_module_out_of_memory(err);
-    for (uint32_t v = 0; st == ZN_OK && v < graph->n_values; v++) p->state_offsets[v] = UINT64_MAX;
+
     while (st == ZN_OK && p->n_segments < desc->n_segments) {
         zn_gpu_segment *s = &p->segments[p->n_segments];
         s->desc = desc->segments[p->n_segments++];

@@ -6,8 +6,6 @@
 
 #include "program.h"
 
-enum { ZN_GPU_MAX_LAUNCHES_AN_OP = 2 };
-
 typedef struct zn_gpu_lowering {
     const zn_program *program;
     const zn_gpu_segment *segment;
@@ -15,19 +13,18 @@ typedef struct zn_gpu_lowering {
     zn_gpu_launch *launches; /* the caller's, with room for every op */
     size_t n_launches;
     uint64_t workspace_bytes; /* the most that an op needs */
-    uint64_t workspace_used;  /* by the current op */
+    uint64_t workspace_used;  /* by the current launches */
 } zn_gpu_lowering;
-
-/* The least power of two that holds n; 0 for 0. */
-uint32_t zn_gpu_bucket(uint32_t n);
 
 /* Fills in launches and workspace_bytes, which depends only on each op's own rows. */
 void zn_gpu_lower(zn_gpu_lowering *l);
 
 /* The width of a head in a cache. */
 static inline uint32_t zn_gpu_padded_head(uint32_t head_dim) {
-    return (uint32_t)zn_round_up(head_dim, 64);
+    return (uint32_t)zn_max(zn_gpu_bucket(head_dim), 64);
 }
+
+uint32_t zn_gpu_sample_shared_bytes(uint32_t vocabulary);
 
 /* ---- For lowering one op ---- */
 
@@ -38,8 +35,7 @@ static inline const zn_value_desc *zn_gpu_value(const zn_gpu_lowering *l, uint32
 /* The most rows that a run of this size has in a dimension. */
 uint32_t zn_gpu_rows(const zn_gpu_lowering *l, uint32_t dim);
 /* Appends a launch whose first argument points at the op's true row count. */
-zn_gpu_launch *zn_gpu_emit(zn_gpu_lowering *l, const zn_gpu_op *op, zn_gpu_kernel_id id,
-                           uint32_t threads);
+zn_gpu_launch *zn_gpu_emit(zn_gpu_lowering *l, const zn_gpu_op *op, const zn_gpu_spec *spec);
 void zn_gpu_grid(zn_gpu_launch *launch, uint64_t x, uint64_t y, uint64_t z);
 /* Of anything but a matrix; null for ZN_NONE. */
 zn_gpu_address zn_gpu_address_of(const zn_gpu_lowering *l, uint32_t value);

@@ -2,14 +2,10 @@
 #include "lower.h"
 
 enum {
-    HEADS_WARPS = 4,
+    HEADS_JOBS = 4, /* in a block; each is a batch of heads for 32 threads */
     HEADS_BATCH = 4,
-    DECODE_WARPS = 8,
-    DECODE_HEADS = 8, /* the columns of one matrix instruction */
-    DECODE_ROWS = 4,  /* above this, rows of one span should share their reads of the cache */
+    DECODE_ROWS = 4, /* above this, rows of one span should share their reads of the cache */
     MAX_DECODE_SHARES = 32,
-    PREFILL_WARPS = 4,
-    PREFILL_POSITIONS = ZN_GPU_PAGE_MULTIPLE,
     MAX_PREFILL_SHARES = 16,
 };
 
@@ -19,14 +15,15 @@ typedef struct problem {
     uint32_t blocks; /* how many it takes to fill the chip */
 } problem;
 
-/* The constants and parameters of heads.cuh. Without `transforms`, q is ready to use. */
-static void describe_heads(const zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p,
-                           bool transforms, zn_gpu_address q) {
+/* Without `transforms`, q is ready to use. */
+static void head_constants(const zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p,
+                           bool transforms) {
     const zn_gpu_attention *a = &p->op->attention;
     const zn_graph *graph = l->program->graph;
     bool rotates = transforms && a->frequencies != ZN_NONE;
     uint32_t group = a->k_cache == ZN_NONE ? ZN_NONE : zn_gpu_value(l, a->k_cache)->group;
     zn_gpu_constant_add(launch, "HEAD_DIM", a->head_dim);
+    zn_gpu_constant_add(launch, "PADDED_DIM", p->padded);
     zn_gpu_constant_add(launch, "Q_HEADS", p->q_heads);
     zn_gpu_constant_add(launch, "KV_HEADS", p->kv_heads);
     zn_gpu_constant_add(launch, "PAGE_LENGTH",
@@ -36,43 +33,59 @@ static void describe_heads(const zn_gpu_lowering *l, zn_gpu_launch *launch, cons
     zn_gpu_constant_add(launch, "ROTATED",
                         rotates ? 2 * zn_gpu_value(l, a->frequencies)->columns : 0);
     zn_gpu_constant_add(launch, "ADJACENT", rotates && a->pairing == ZN_PAIR_ADJACENT);
+    zn_gpu_float_constant(launch, "EPSILON_BITS",
+                          a->q_norm.present ? a->q_norm.epsilon : a->k_norm.epsilon);
+    zn_gpu_float_constant(launch, "MAGNITUDE_BITS", a->magnitude);
+    zn_gpu_float_constant(launch, "SCALE_BITS", a->scale);
+}
+
+/* What all three kernels take first. */
+static void cache_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch,
+                            const zn_gpu_attention *a, zn_gpu_address q) {
     zn_gpu_argument(launch, q);
-    zn_gpu_value_argument(l, launch, a->k);
-    zn_gpu_value_argument(l, launch, a->v);
-    zn_gpu_value_argument(l, launch, a->q_norm.weight);
-    zn_gpu_value_argument(l, launch, a->k_norm.weight);
-    zn_gpu_float_argument(launch, a->q_norm.present ? a->q_norm.epsilon : a->k_norm.epsilon);
-    zn_gpu_value_argument(l, launch, a->frequencies);
-    zn_gpu_float_argument(launch, a->magnitude);
     zn_gpu_early_argument(l, launch, a->positions);
-    zn_gpu_early_argument(l, launch, a->slots);
     zn_gpu_value_argument(l, launch, a->k_cache);
     zn_gpu_value_argument(l, launch, a->v_cache);
 }
 
-/* The parameters of attention.cuh. The workspace is the same for any rows and spans, since blocks
- * share positions only while they do not fill the chip. */
-static void describe_attention(zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p,
-                               uint64_t partial_bytes) {
+static void transform_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch,
+                                const zn_gpu_attention *a) {
+    zn_gpu_value_argument(l, launch, a->k);
+    zn_gpu_value_argument(l, launch, a->v);
+    zn_gpu_value_argument(l, launch, a->q_norm.weight);
+    zn_gpu_value_argument(l, launch, a->k_norm.weight);
+    zn_gpu_value_argument(l, launch, a->frequencies);
+    zn_gpu_early_argument(l, launch, a->slots);
+}
+
+/* The workspace is the same for any rows and spans, since blocks share positions only while they do
+ * not fill the chip. A block's partial result has a padded head and 8 more floats for each query.
+ */
+static void attention_arguments(zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p,
+                                uint64_t queries) {
     const zn_gpu_attention *a = &p->op->attention;
-    zn_gpu_argument(launch, zn_gpu_dim_address(l, zn_gpu_value(l, a->spans)->dim));
     zn_gpu_early_argument(l, launch, a->spans);
     zn_gpu_early_argument(l, launch, a->pages);
-    zn_gpu_float_argument(launch, a->scale);
     zn_gpu_value_argument(l, launch, a->out);
-    zn_gpu_argument(launch, zn_gpu_workspace(l, p->blocks * partial_bytes));
+    zn_gpu_argument(launch,
+                    zn_gpu_workspace(l, p->blocks * queries * (p->padded + 8) * sizeof(float)));
     zn_gpu_argument(launch, zn_gpu_counters(l));
+    /* The context's length is not known here, so take a long one. */
+    launch->operations = 4 * (uint64_t)p->rows * p->q_heads * p->padded * 16384;
 }
 
 static void lower_heads(zn_gpu_lowering *l, problem p, zn_gpu_address q_out) {
     const zn_gpu_attention *a = &p.op->attention;
     if (a->frequencies == ZN_NONE) p.q_heads = 0;
-    zn_gpu_launch *launch = zn_gpu_emit(l, p.op, ZN_GPU_HEADS, 32 * HEADS_WARPS);
-    describe_heads(l, launch, &p, true, zn_gpu_address_of(l, a->q));
+    zn_gpu_launch *launch =
+        zn_gpu_emit(l, p.op, &(zn_gpu_spec){.id = ZN_GPU_HEADS, .threads = 32 * HEADS_JOBS});
+    head_constants(l, launch, &p, true);
     zn_gpu_constant_add(launch, "BATCH", HEADS_BATCH);
+    cache_arguments(l, launch, a, zn_gpu_address_of(l, a->q));
+    transform_arguments(l, launch, a);
     zn_gpu_argument(launch, q_out);
-    uint64_t warps = zn_ceil_div(p.q_heads, HEADS_BATCH) + 2 * zn_ceil_div(p.kv_heads, HEADS_BATCH);
-    zn_gpu_grid(launch, p.rows, zn_ceil_div(warps, HEADS_WARPS), 1);
+    uint64_t jobs = zn_ceil_div(p.q_heads, HEADS_BATCH) + 2 * zn_ceil_div(p.kv_heads, HEADS_BATCH);
+    zn_gpu_grid(launch, p.rows, zn_ceil_div(jobs, HEADS_JOBS), 1);
 }
 
 static uint32_t choose_shares(const problem *p, uint64_t jobs, uint32_t most) {
@@ -80,34 +93,43 @@ static uint32_t choose_shares(const problem *p, uint64_t jobs, uint32_t most) {
 }
 
 static void lower_decode(zn_gpu_lowering *l, const problem *p, bool fused, zn_gpu_address q) {
-    uint32_t group = p->q_heads / p->kv_heads, heads = (uint32_t)zn_min(group, DECODE_HEADS);
-    uint32_t partial_bytes = heads * (p->padded + 4) * sizeof(float);
+    const zn_device *device = l->program->device;
+    zn_gpu_spec spec = {.id = ZN_GPU_ATTENTION_DECODE};
+    uint32_t group = p->q_heads / p->kv_heads;
+    uint32_t heads = device->driver->geometry->decode(device->target, group, p->padded, &spec);
     uint64_t jobs_a_row = p->kv_heads * zn_ceil_div(group, heads);
-    zn_gpu_launch *launch = zn_gpu_emit(l, p->op, ZN_GPU_ATTENTION_DECODE, 32 * DECODE_WARPS);
-    launch->spec.shared_bytes = DECODE_WARPS * partial_bytes + (heads + 2) * (p->padded + 32) * 2;
-    describe_heads(l, launch, p, fused, q);
-    describe_attention(l, launch, p, partial_bytes);
+    zn_gpu_launch *launch = zn_gpu_emit(l, p->op, &spec);
+    head_constants(l, launch, p, fused);
     zn_gpu_constant_add(launch, "HEADS", heads);
     zn_gpu_constant_add(launch, "FUSED", fused);
+    cache_arguments(l, launch, &p->op->attention, q);
+    transform_arguments(l, launch, &p->op->attention);
+    attention_arguments(l, launch, p, heads);
     zn_gpu_grid(launch, choose_shares(p, jobs_a_row * p->rows, MAX_DECODE_SHARES), jobs_a_row,
                 p->rows);
 }
 
-static void lower_prefill(zn_gpu_lowering *l, const problem *p, uint64_t spans, zn_gpu_address q) {
-    uint32_t tiles = p->padded <= 128 ? 2 : 1, queries = PREFILL_WARPS * tiles * 16;
+/* False if the device has no such kernel. */
+static bool lower_prefill(zn_gpu_lowering *l, const problem *p, uint32_t span_dim,
+                          zn_gpu_address q) {
+    const zn_device *device = l->program->device;
+    zn_gpu_spec spec = {.id = ZN_GPU_ATTENTION_PREFILL};
+    zn_gpu_prefill_shape shape =
+        device->driver->geometry->prefill(device->target, p->padded, &spec);
+    if (shape.queries == 0) return false;
+    uint64_t queries = (uint64_t)p->rows * (p->q_heads / p->kv_heads);
     uint64_t runs =
-        ((uint64_t)p->rows * (p->q_heads / p->kv_heads) + spans * (queries - 1)) / queries;
-    uint32_t shared_bytes = (queries + 2 * PREFILL_POSITIONS) * (p->padded + 8) * 2;
-    uint32_t shares = choose_shares(p, runs * p->kv_heads, MAX_PREFILL_SHARES);
-    /* Joining needs a few more bytes, which the widest heads may leave no room for. */
-    if (shared_bytes >= l->program->device->limits.block_shared_bytes) shares = 1;
-    zn_gpu_launch *launch = zn_gpu_emit(l, p->op, ZN_GPU_ATTENTION_PREFILL, 32 * PREFILL_WARPS);
-    launch->spec.shared_bytes = shared_bytes;
-    describe_heads(l, launch, p, false, q);
-    describe_attention(l, launch, p, (uint64_t)queries * (p->padded + 8) * sizeof(float));
-    zn_gpu_constant_add(launch, "TILES", tiles);
+        (queries + (uint64_t)zn_gpu_rows(l, span_dim) * (shape.queries - 1)) / shape.queries;
+    uint32_t shares =
+        choose_shares(p, runs * p->kv_heads, shape.can_share ? MAX_PREFILL_SHARES : 1);
+    zn_gpu_launch *launch = zn_gpu_emit(l, p->op, &spec);
+    head_constants(l, launch, p, false);
     zn_gpu_constant_add(launch, "SHARED_OUT", shares > 1);
+    cache_arguments(l, launch, &p->op->attention, q);
+    attention_arguments(l, launch, p, shape.queries);
+    zn_gpu_argument(launch, zn_gpu_dim_address(l, span_dim));
     zn_gpu_grid(launch, p->kv_heads, runs, shares);
+    return true;
 }
 
 void zn_gpu_lower_attention(zn_gpu_lowering *l, const zn_gpu_op *op) {
@@ -118,7 +140,7 @@ void zn_gpu_lower_attention(zn_gpu_lowering *l, const zn_gpu_op *op) {
                  .q_heads = a->q == ZN_NONE ? 0 : zn_gpu_value(l, a->q)->columns / a->head_dim,
                  .kv_heads = a->k_cache == ZN_NONE ? 0 : zn_gpu_value(l, a->k_cache)->rows,
                  .padded = zn_gpu_padded_head(a->head_dim),
-                 .blocks = device->limits.processors * device->tuning.attention_blocks};
+                 .blocks = device->target->processors * device->target->tuning.attention_blocks};
     if (a->spans == ZN_NONE) {
         lower_heads(l, p, zn_gpu_address_of(l, a->out));
         return;
@@ -131,8 +153,6 @@ void zn_gpu_lower_attention(zn_gpu_lowering *l, const zn_gpu_op *op) {
             q = zn_gpu_workspace(l, (uint64_t)p.rows * p.q_heads * a->head_dim * sizeof(float));
         lower_heads(l, p, q);
     }
-    if (single_rows || l->dims[op->dim] <= DECODE_ROWS)
+    if (single_rows || l->dims[op->dim] <= DECODE_ROWS || !lower_prefill(l, &p, span_dim, q))
         lower_decode(l, &p, writes && single_rows, q);
-    else
-        lower_prefill(l, &p, zn_gpu_rows(l, span_dim), q);
 }

@@ -12,8 +12,10 @@ typedef struct zn_gpu_plan {
     uint32_t dims[]; /* of the run that it was made for */
 } plan;
 
-static zn_gpu_launch *allocate_launches(size_t n_ops) {
-    return malloc((n_ops * ZN_GPU_MAX_LAUNCHES_AN_OP + 1) * sizeof(zn_gpu_launch));
+/* An op takes at most two launches, or two for each piece of its matrices. */
+static zn_gpu_launch *allocate_launches(const zn_program *p, size_t n_ops) {
+    size_t each = p->weights.most_pieces > 1 ? 2 * ZN_GPU_MAX_PARTS * p->weights.most_pieces : 2;
+    return malloc((n_ops * each + 1) * sizeof(zn_gpu_launch));
 }
 
 /* Dimensions for a run of up to `rows` of everything, in one span or in as many as may be. */
@@ -40,7 +42,7 @@ typedef struct dry_run {
 static zn_status dry_run_begin(const zn_program *p, dry_run *dry, zn_error *err) {
     size_t n_ops = 0;
     for (uint32_t i = 0; i < p->n_segments; i++) n_ops += p->segments[i].n_ops;
-    dry->launches = allocate_launches(2 * n_ops);
+    dry->launches = allocate_launches(p, 2 * n_ops);
     dry->dims = calloc(p->graph->n_dims + 1, sizeof *dry->dims);
     return dry->launches && dry->dims ? ZN_OK : zn_module_out_of_memory(err);
 }
@@ -102,7 +104,7 @@ static bool same_size(const zn_graph *graph, const zn_gpu_segment *s, const uint
 static zn_status record(zn_program *p, const zn_gpu_segment *s, plan *made, zn_error *err) {
     zn_device *device = p->device;
     zn_gpu_lowering l = {
-        .program = p, .segment = s, .dims = made->dims, .launches = allocate_launches(s->n_ops)};
+        .program = p, .segment = s, .dims = made->dims, .launches = allocate_launches(p, s->n_ops)};
     if (!l.launches) return zn_module_out_of_memory(err);
     zn_gpu_lower(&l);
     assert(p->workspace_offset + l.workspace_bytes <= p->scratch_bytes);

@@ -13,11 +13,7 @@ enum { DRIVER_ALLOWANCE = 128 << 20 };
 
 static void release_state(zn_program *p) {
     zn_gpu_drop_plans(p);
-    for (uint32_t i = 0; p->groups && i < p->graph->n_groups; i++) {
-        if (p->groups[i].base) p->device->driver->release(p->device->context, p->groups[i].base);
-        p->groups[i].base = 0;
-        p->groups[i].pages = 0;
-    }
+    zn_gpu_heap_release(&p->state_heap, p->device);
 }
 
 void zn_gpu_program_destroy(zn_program *p) {
@@ -34,8 +30,8 @@ void zn_gpu_program_destroy(zn_program *p) {
     if (p->scratch) p->device->driver->release(p->device->context, p->scratch);
     zn_gpu_weights_release(&p->weights, p->device);
     free(p->segments);
-    free(p->groups);
-    free(p->state_offsets);
+    free(p->page_counts);
+    free(p->states);
     free(p);
 }
 
@@ -59,10 +55,12 @@ zn_status zn_gpu_program_measure(zn_device *device, const zn_program_desc *desc,
     zn_program *p = NULL;
     zn_status st = plan_program(device, desc, &p, err);
     if (st == ZN_OK) {
-        sizes->weight_bytes = p->weights.bytes;
+        sizes->weight_bytes = p->weights.heap.bytes;
         sizes->scratch_bytes = p->scratch_bytes + DRIVER_ALLOWANCE;
-        for (uint32_t i = 0; i < p->graph->n_groups; i++)
-            sizes->page_bytes[i] = p->groups[i].page_bytes;
+        for (uint32_t i = 0; i < p->graph->n_groups; i++) sizes->page_bytes[i] = 0;
+        for (uint32_t v = 0; v < p->graph->n_values; v++)
+            if (p->states[v].page_bytes)
+                sizes->page_bytes[p->graph->values[v]->group] += p->states[v].page_bytes;
     }
     zn_gpu_program_destroy(p);
     return st;
@@ -148,9 +146,8 @@ static zn_status check_run(const zn_program *p, const zn_run *run, zn_error *err
         if (run->dims[d] > p->graph->dim_max[d])
             return zn_fail(err, ZN_BAD_ARGUMENT, "dimension %u is %u, above its maximum of %u", d,
                            run->dims[d], p->graph->dim_max[d]);
-    for (uint32_t i = 0; i < p->graph->n_groups; i++)
-        if (p->groups[i].page_bytes && !p->groups[i].pages)
-            return zn_fail(err, ZN_BAD_ARGUMENT, "state group %u has no pages; resize it first", i);
+    if (p->has_state && p->state_heap.count == 0)
+        return zn_fail(err, ZN_BAD_ARGUMENT, "the state has no pages; resize it first");
     return ZN_OK;
 }
 
@@ -179,13 +176,18 @@ zn_status zn_gpu_submit(zn_program *p, const zn_run *run, zn_ticket *ticket, zn_
 zn_status zn_gpu_state_resize(zn_program *p, const uint32_t *page_counts, zn_error *err) {
     zn_device *device = p->device;
     zn_status st = zn_gpu_queue_drain(device, err);
-    if (st == ZN_OK) release_state(p);
-    for (uint32_t i = 0; st == ZN_OK && i < p->graph->n_groups; i++) {
-        zn_gpu_group *group = &p->groups[i];
-        uint64_t bytes = group->page_bytes * page_counts[i];
-        if (bytes > 0) st = device->driver->allocate(device->context, bytes, &group->base, err);
-        if (st == ZN_OK) group->pages = page_counts[i];
+    if (st != ZN_OK) return st;
+    release_state(p);
+    for (uint32_t v = 0; st == ZN_OK && v < p->graph->n_values; v++) {
+        zn_gpu_state *state = &p->states[v];
+        uint64_t bytes =
+            state->page_bytes ? state->page_bytes * page_counts[p->graph->values[v]->group] : 0;
+        if (bytes > 0) st = zn_gpu_heap_reserve(&p->state_heap, device, bytes, &state->place, err);
     }
+    if (st == ZN_OK) st = zn_gpu_heap_allocate(&p->state_heap, device, err);
+    if (st != ZN_OK) release_state(p);
+    for (uint32_t i = 0; i < p->graph->n_groups; i++)
+        p->page_counts[i] = st == ZN_OK ? page_counts[i] : 0;
     return st;
 }
 
@@ -193,15 +195,15 @@ zn_status zn_gpu_state_copy(zn_program *p, uint32_t group, const uint32_t *pairs
                             zn_ticket *ticket, zn_error *err) {
     zn_device *device = p->device;
     for (uint32_t i = 0; i < 2 * n_pairs; i++)
-        if (group >= p->graph->n_groups || pairs[i] >= p->groups[group].pages)
+        if (group >= p->graph->n_groups || pairs[i] >= p->page_counts[group])
             return zn_fail(err, ZN_BAD_ARGUMENT, "state group %u has no page %u", group, pairs[i]);
     zn_gpu_submission *submission = NULL;
     zn_status st = zn_gpu_submission_begin(device, 0, 0, &submission, err);
     if (st != ZN_OK) return st;
     for (uint32_t v = 0; v < p->graph->n_values; v++) {
-        if (p->state_offsets[v] == UINT64_MAX || p->graph->values[v]->group != group) continue;
-        zn_gpu_address base = zn_gpu_state_address(p, v);
-        uint64_t bytes = zn_gpu_state_page_bytes(p->graph, v);
+        if (!p->states[v].page_bytes || p->graph->values[v]->group != group) continue;
+        zn_gpu_address base = zn_gpu_heap_address(&p->state_heap, p->states[v].place);
+        uint64_t bytes = p->states[v].page_bytes;
         for (size_t i = 0; st == ZN_OK && i < n_pairs; i++)
             st = device->driver->copy(device->context, base + pairs[2 * i + 1] * bytes,
                                       base + pairs[2 * i] * bytes, bytes, err);

@@ -25,11 +25,11 @@ typedef struct zn_gpu_segment {
     struct zn_gpu_plan *plans; /* the most recently used first */
 } zn_gpu_segment;
 
-typedef struct zn_gpu_group {
-    uint64_t page_bytes;
-    uint32_t pages;
-    zn_gpu_address base;
-} zn_gpu_group;
+/* A state value's pages lie together. */
+typedef struct zn_gpu_state {
+    uint64_t page_bytes; /* 0 for any other value, and for one that the program does not use */
+    zn_gpu_place place;
+} zn_gpu_state;
 
 struct zn_program {
     zn_device *device;
@@ -41,16 +41,18 @@ struct zn_program {
      * and a workspace that each op has to itself while it runs. */
     zn_gpu_address scratch;
     uint64_t scratch_bytes, counters_offset, workspace_offset;
-    zn_gpu_group *groups;
-    /* For each state value: the bytes a page of the values before it in its group, or UINT64_MAX if
-     * the program does not use it. A value's pages lie together. */
-    uint64_t *state_offsets;
+    zn_gpu_state *states;  /* for each value */
+    uint32_t *page_counts; /* for each group */
+    bool has_state;
+    zn_gpu_heap state_heap;
 };
+
+static inline uint64_t zn_gpu_activation_bytes(const zn_value_desc *v) {
+    return (uint64_t)v->rows * v->columns * sizeof(float);
+}
 
 /* In layout.c: fuses the segments and places everything but the workspace's end. */
 zn_status zn_gpu_lay_out(zn_program *program, const zn_program_desc *desc, zn_error *err);
-uint64_t zn_gpu_state_page_bytes(const zn_graph *graph, uint32_t value);
-zn_gpu_address zn_gpu_state_address(const zn_program *program, uint32_t value);
 
 /* The module ABI's functions. */
 zn_status zn_gpu_program_measure(zn_device *device, const zn_program_desc *desc,

@@ -1,6 +1,5 @@
 #include "weights.h"
 
-#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,9 +11,9 @@
 enum { CHUNK_BYTES = 32 << 20, THREAD_BYTES = 4 << 20, MAX_CHUNK_TILES = 65535, REPACK_WARPS = 4 };
 
 static const zn_gpu_format formats[] = {
-    {ZN_F32, 8192, 0},   {ZN_F16, 4096, 0},   {ZN_BF16, 4096, 0},
-    {ZN_Q4_0, 1152, 0},  {ZN_Q5_0, 1408, 0},  {ZN_Q8_0, 2176, 0},
-    {ZN_Q4_K, 1120, 64}, {ZN_Q5_K, 1376, 64}, {ZN_Q6_K, 1664, 32},
+    {ZN_F32, 8192, 0, false},  {ZN_F16, 4096, 0, false},  {ZN_BF16, 4096, 0, false},
+    {ZN_Q4_0, 1152, 0, true},  {ZN_Q5_0, 1408, 0, true},  {ZN_Q8_0, 2176, 0, true},
+    {ZN_Q4_K, 1120, 64, true}, {ZN_Q5_K, 1376, 64, true}, {ZN_Q6_K, 1664, 32, true},
 };
 
 const zn_gpu_format *zn_gpu_format_of(uint32_t type) {
@@ -39,8 +38,9 @@ static uint64_t row_bytes_of(const zn_value_desc *v) {
            ((uint64_t)ZN_GPU_TILE_ROWS * ZN_GPU_UNIT_COLUMNS);
 }
 
-static uint64_t rows_of(const zn_graph *graph, const zn_gpu_weight *w) {
-    return (uint64_t)graph->values[w->value]->rows * (w->partner == ZN_NONE ? 1 : 2);
+/* What that many rows take on the device. */
+static uint64_t device_bytes(const zn_value_desc *v, bool tiled, uint64_t rows) {
+    return tiled ? zn_ceil_div(rows, ZN_GPU_TILE_ROWS) * tile_bytes(v) : rows * row_bytes_of(v);
 }
 
 static uint64_t chunk_rows(const zn_value_desc *v) {
@@ -48,45 +48,56 @@ static uint64_t chunk_rows(const zn_value_desc *v) {
     return ZN_GPU_TILE_ROWS * zn_max(1, zn_min(tiles, MAX_CHUNK_TILES));
 }
 
-static const zn_gpu_weight *find(const zn_gpu_weights *weights, uint32_t value, uint32_t partner,
-                                 bool tiled) {
+const zn_gpu_piece *zn_gpu_weights_find(const zn_gpu_weights *weights, uint32_t value,
+                                        uint32_t partner, bool tiled) {
     for (size_t i = 0; i < weights->count; i++) {
-        const zn_gpu_weight *w = &weights->items[i];
-        if (w->value == value && w->partner == partner && w->tiled == tiled) return w;
+        const zn_gpu_piece *p = &weights->pieces[i];
+        if (p->value == value && p->partner == partner && p->tiled == tiled) return p;
     }
     return NULL;
 }
 
-zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_graph *graph, uint32_t value,
-                             uint32_t partner, bool tiled, zn_error *err) {
-    if (find(weights, value, partner, tiled)) return ZN_OK;
-    zn_gpu_weight *grown = realloc(weights->items, (weights->count + 1) * sizeof *grown);
-    if (!grown) return zn_module_out_of_memory(err);
-    weights->items = grown;
-    zn_gpu_weight *w = &grown[weights->count++];
-    *w = (zn_gpu_weight){.value = value, .partner = partner, .tiled = tiled};
-    const zn_value_desc *v = graph->values[value];
-    uint64_t tiles = zn_ceil_div(rows_of(graph, w), ZN_GPU_TILE_ROWS);
-    w->offset =
-        zn_gpu_reserve(&weights->bytes, tiled ? tiles * tile_bytes(v) : v->rows * row_bytes_of(v));
-    return ZN_OK;
+const zn_gpu_piece *zn_gpu_next_piece(const zn_gpu_piece *piece) {
+    return piece->first_row + piece->rows < piece->whole_rows ? piece + 1 : NULL;
 }
 
-zn_gpu_address zn_gpu_weights_address(const zn_gpu_weights *weights, uint32_t value,
-                                      uint32_t partner, bool tiled) {
-    const zn_gpu_weight *w = find(weights, value, partner, tiled);
-    assert(w);
-    return weights->base + w->offset;
+zn_gpu_address zn_gpu_piece_address(const zn_gpu_weights *weights, const zn_gpu_piece *piece) {
+    return zn_gpu_heap_address(&weights->heap, piece->place);
+}
+
+zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_device *device,
+                             const zn_graph *graph, uint32_t value, uint32_t partner, bool tiled,
+                             zn_error *err) {
+    if (zn_gpu_weights_find(weights, value, partner, tiled)) return ZN_OK;
+    const zn_value_desc *v = graph->values[value];
+    zn_gpu_piece p = {.value = value,
+                      .partner = partner,
+                      .tiled = tiled,
+                      .whole_rows = v->rows * (partner == ZN_NONE ? 1 : 2)};
+    uint64_t most_tiles = zn_min(zn_gpu_largest_allocation(device) / tile_bytes(v), UINT32_MAX);
+    uint64_t most_rows = ZN_GPU_TILE_ROWS * zn_max(1, most_tiles);
+    uint64_t n = zn_ceil_div(p.whole_rows, most_rows);
+    zn_gpu_piece *grown = realloc(weights->pieces, (weights->count + n) * sizeof *grown);
+    if (!grown) return zn_module_out_of_memory(err);
+    weights->pieces = grown;
+    weights->most_pieces = (uint32_t)zn_max(weights->most_pieces, n);
+    zn_status st = ZN_OK;
+    for (; st == ZN_OK && p.first_row < p.whole_rows; p.first_row += p.rows) {
+        p.rows = (uint32_t)zn_min(p.whole_rows - p.first_row, most_rows);
+        st = zn_gpu_heap_reserve(&weights->heap, device, device_bytes(v, tiled, p.rows), &p.place,
+                                 err);
+        grown[weights->count++] = p;
+    }
+    return st;
 }
 
 uint64_t zn_gpu_weights_staging_bytes(const zn_gpu_weights *weights, const zn_graph *graph) {
     uint64_t bytes = 0;
     for (size_t i = 0; i < weights->count; i++) {
-        const zn_value_desc *v = graph->values[weights->items[i].value];
-        uint64_t rows = zn_min(rows_of(graph, &weights->items[i]), chunk_rows(v));
-        bytes = zn_max(bytes, rows * row_bytes_of(v));
+        const zn_value_desc *v = graph->values[weights->pieces[i].value];
+        bytes = zn_max(bytes, zn_min(weights->pieces[i].rows, chunk_rows(v)) * row_bytes_of(v));
     }
-    return bytes;
+    return zn_round_up(bytes, ZN_GPU_ALIGNMENT);
 }
 
 /* Rows of a weight on their way to pinned memory. */
@@ -111,7 +122,7 @@ typedef struct uploader {
     zn_device *device;
     const zn_graph *graph;
     zn_gpu_address staging;
-    uint64_t staging_bytes;
+    uint64_t staging_bytes, done_bytes;
     zn_ticket tickets[2]; /* of the last two chunks, the older first */
 } uploader;
 
@@ -152,25 +163,25 @@ static zn_status upload_chunk(uploader *u, chunk *c, const zn_gpu_launch *repack
     return zn_gpu_submission_end(device, submission, st, &u->tickets[1], err);
 }
 
-static zn_status upload_weight(uploader *u, const zn_gpu_weights *weights, const zn_gpu_weight *w,
-                               zn_error *err) {
+static zn_status upload_piece(uploader *u, const zn_gpu_weights *weights, const zn_gpu_piece *p,
+                              zn_error *err) {
     const zn_host *host = u->device->host;
-    const zn_value_desc *v = u->graph->values[w->value];
+    const zn_value_desc *v = u->graph->values[p->value];
     chunk c = {.sources = {v}, .n_sources = 1};
-    if (w->partner != ZN_NONE) c.sources[c.n_sources++] = u->graph->values[w->partner];
+    if (p->partner != ZN_NONE) c.sources[c.n_sources++] = u->graph->values[p->partner];
     zn_gpu_launch repack = repack_launch(v);
-    zn_status st = w->tiled ? zn_gpu_kernels_resolve(u->device, &repack, 1, err) : ZN_OK;
+    zn_status st = p->tiled ? zn_gpu_kernels_resolve(u->device, &repack, 1, err) : ZN_OK;
 
-    for (uint64_t rows = rows_of(u->graph, w); st == ZN_OK && c.first_row < rows;
-         c.first_row += c.rows) {
-        c.rows = zn_min(rows - c.first_row, chunk_rows(v));
-        uint64_t offset = w->offset + (w->tiled ? c.first_row / ZN_GPU_TILE_ROWS * tile_bytes(v)
-                                                : c.first_row * row_bytes_of(v));
-        if (!host->progress("loading weights", offset, weights->bytes))
+    for (uint64_t row = 0; st == ZN_OK && row < p->rows; row += c.rows) {
+        if (!host->progress("loading weights", u->done_bytes, weights->heap.bytes))
             return zn_fail(err, ZN_CANCELLED, "loading was cancelled");
-        st = upload_chunk(u, &c, w->tiled ? &repack : NULL, weights->base + offset, err);
+        c.first_row = p->first_row + row;
+        c.rows = zn_min(p->rows - row, chunk_rows(v));
+        zn_gpu_address dst = zn_gpu_piece_address(weights, p) + device_bytes(v, p->tiled, row);
+        st = upload_chunk(u, &c, p->tiled ? &repack : NULL, dst, err);
+        u->done_bytes += device_bytes(v, p->tiled, c.rows);
     }
-    for (uint64_t i = 0; st == ZN_OK && i < c.n_sources; i++)
+    for (uint64_t i = 0; st == ZN_OK && !zn_gpu_next_piece(p) && i < c.n_sources; i++)
         host->weights_copied(c.sources[i]->data, v->rows * row_bytes_of(v));
     return st;
 }
@@ -182,15 +193,16 @@ zn_status zn_gpu_weights_upload(zn_gpu_weights *weights, zn_device *device, cons
                   .graph = graph,
                   .staging = staging,
                   .staging_bytes = zn_gpu_weights_staging_bytes(weights, graph)};
-    zn_status st = device->driver->allocate(device->context, weights->bytes, &weights->base, err);
+    zn_status st = zn_gpu_heap_allocate(&weights->heap, device, err);
     for (size_t i = 0; st == ZN_OK && i < weights->count; i++)
-        st = upload_weight(&u, weights, &weights->items[i], err);
+        st = upload_piece(&u, weights, &weights->pieces[i], err);
     if (st == ZN_OK) st = zn_gpu_queue_drain(device, err);
-    if (st == ZN_OK) device->host->progress("loading weights", weights->bytes, weights->bytes);
+    if (st == ZN_OK)
+        device->host->progress("loading weights", weights->heap.bytes, weights->heap.bytes);
     return st;
 }
 
 void zn_gpu_weights_release(zn_gpu_weights *weights, zn_device *device) {
-    if (weights->base) device->driver->release(device->context, weights->base);
-    free(weights->items);
+    zn_gpu_heap_release(&weights->heap, device);
+    free(weights->pieces);
 }

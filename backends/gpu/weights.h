@@ -1,42 +1,48 @@
 /* weights.h: a program's weights on the device. Vectors stay as they are. Matrices become tiles of
- * 16 rows in units of 128 columns, one layout for every kernel; formats.cuh describes it. */
+ * 16 rows in units of 128 columns, one layout for every kernel. The order
+ * within a unit is the kernels' own. */
 #ifndef ZN_GPU_WEIGHTS_H
 #define ZN_GPU_WEIGHTS_H
 
-#include "zinc_gpu.h"
-
-enum { ZN_GPU_TILE_ROWS = 16, ZN_GPU_UNIT_COLUMNS = 128 };
+#include "heap.h"
 
 typedef struct zn_gpu_format {
     uint32_t type;
     uint32_t body_bytes; /* of a unit */
     uint32_t head_bytes; /* shared by two units */
+    bool has_blocks;
 } zn_gpu_format;
 
 /* NULL for a type with no kernels. */
 const zn_gpu_format *zn_gpu_format_of(uint32_t type);
 
-/* One device copy of a weight. A matrix with a partner alternates their rows. */
-typedef struct zn_gpu_weight {
+/* Rows of one device copy of a weight: all of them, unless they exceed an allocation. A matrix with
+ * a partner alternates their rows. */
+typedef struct zn_gpu_piece {
     uint32_t value, partner;
     bool tiled;
-    uint64_t offset;
-} zn_gpu_weight;
+    uint32_t first_row, rows, whole_rows;
+    zn_gpu_place place;
+} zn_gpu_piece;
 
 /* Starts zeroed. */
 typedef struct zn_gpu_weights {
-    zn_gpu_weight *items;
+    zn_gpu_piece *pieces;
     size_t count;
-    uint64_t bytes;
-    zn_gpu_address base; /* 0 until uploaded */
+    uint32_t most_pieces; /* of one weight */
+    zn_gpu_heap heap;
 } zn_gpu_weights;
 
 /* Reserves room for that copy, unless it has some. */
-zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_graph *graph, uint32_t value,
-                             uint32_t partner, bool tiled, zn_error *err);
-/* Of a copy that was added. */
-zn_gpu_address zn_gpu_weights_address(const zn_gpu_weights *weights, uint32_t value,
-                                      uint32_t partner, bool tiled);
+zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_device *device,
+                             const zn_graph *graph, uint32_t value, uint32_t partner, bool tiled,
+                             zn_error *err);
+/* The first piece of a copy, or NULL. A vector has only one. */
+const zn_gpu_piece *zn_gpu_weights_find(const zn_gpu_weights *weights, uint32_t value,
+                                        uint32_t partner, bool tiled);
+/* NULL after the last. */
+const zn_gpu_piece *zn_gpu_next_piece(const zn_gpu_piece *piece);
+zn_gpu_address zn_gpu_piece_address(const zn_gpu_weights *weights, const zn_gpu_piece *piece);
 /* Device memory that uploading needs for a while, besides the weights. */
 uint64_t zn_gpu_weights_staging_bytes(const zn_gpu_weights *weights, const zn_graph *graph);
 /* Allocates, copies and repacks, using `staging` of that size. Returns when all is done. */

@@ -163,7 +163,7 @@ DEVICE void join(const Shared &s, int n_heads, int shares, float *out, Partial *
 }
 
 KERNEL(PADDED_DIM <= 128 ? 2 : 1)
-attention_decode(const int *n_rows, HEAD_PARAMETERS, ATTENTION_PARAMETERS) {
+attention_decode(const int *n_rows, CACHE_PARAMETERS, TRANSFORM_PARAMETERS, ATTENTION_PARAMETERS) {
     release_next();
     int row = blockIdx.z, kv_head = blockIdx.y / BATCHES, batch = blockIdx.y % BATCHES;
     if (row >= *n_rows) return;
@@ -192,7 +192,7 @@ attention_decode(const int *n_rows, HEAD_PARAMETERS, ATTENTION_PARAMETERS) {
         bool is_q = job < HEADS, is_v = job == HEADS + 1;
         HeadTransform transform;
         transform.set_weight(!FUSED || is_v ? nullptr : is_q ? q_norm : k_norm);
-        transform.set_position(!FUSED || is_v ? nullptr : frequencies, magnitude, position);
+        transform.set_position(!FUSED || is_v ? nullptr : frequencies, position);
         const float *src =
             is_q ? q + ((u64)row * Q_HEADS + first_head + min(job, n_heads - 1)) * HEAD_DIM
                  : (is_v ? v : k) + ((u64)row * KV_HEADS + kv_head) * HEAD_DIM;
@@ -201,11 +201,10 @@ attention_decode(const int *n_rows, HEAD_PARAMETERS, ATTENTION_PARAMETERS) {
         await_previous();
         float2 x[HeadTransform::PAIRS];
         HeadTransform::load(x, src);
-        transform.apply(x, FUSED && (is_q ? Q_NORM : K_NORM && !is_v), epsilon,
-                        [&](int at, float value) {
-                            s.head[job][at] = half_bits(value);
-                            if (!is_q && writes) dst[at] = half_bits(value);
-                        });
+        transform.apply(x, FUSED && (is_q ? Q_NORM : K_NORM && !is_v), [&](int at, float value) {
+            s.head[job][at] = half_bits(value);
+            if (!is_q && writes) dst[at] = half_bits(value);
+        });
     }
     await_previous();
     __syncthreads();
@@ -214,7 +213,7 @@ attention_decode(const int *n_rows, HEAD_PARAMETERS, ATTENTION_PARAMETERS) {
     while (start <= position) {
         if (FUSED && position - start < 16)
             tile.insert(s.head[HEADS], s.head[HEADS + 1], position - start);
-        softmax.add(tile, s, scale * LOG2_E, position + 1 - start);
+        softmax.add(tile, s, score_scale(), position + 1 - start);
         start += gridDim.x * RANGE;
         if (start <= position) load_tile(start);
     }

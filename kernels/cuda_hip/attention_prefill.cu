@@ -193,7 +193,8 @@ struct Softmax {
     }
 };
 
-KERNEL(1) attention_prefill(const int *, HEAD_PARAMETERS, ATTENTION_PARAMETERS) {
+KERNEL(1)
+attention_prefill(const int *, CACHE_PARAMETERS, ATTENTION_PARAMETERS, const int *n_spans) {
     begin_kernel();
     Run run;
     int index = gridDim.y - 1 - blockIdx.y; // later rows see more positions, so they start first
@@ -228,7 +229,7 @@ KERNEL(1) attention_prefill(const int *, HEAD_PARAMETERS, ATTENTION_PARAMETERS) 
         copy_wait<0>();
         __syncthreads();
         if (start + POSITIONS < end) fetch(s.k, k_cache + at, length - start - POSITIONS);
-        if (has_queries) softmax.add(scores, s, scale * LOG2_E);
+        if (has_queries) softmax.add(scores, s, score_scale());
     }
 
     if (shares > 1) {

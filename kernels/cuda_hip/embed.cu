@@ -1,16 +1,17 @@
 // Reads rows of a tiled matrix, so a tied embedding is stored once. A warp takes one unit of the
-// token blockIdx.x. Constants: TYPE, COLUMNS.
+// token blockIdx.x. The matrix may be a piece of the table. Constants: TYPE, COLUMNS.
 #include "formats.cuh"
 
 typedef Layout<Format<TYPE>> L;
 constexpr int UNITS = ceil_div(COLUMNS, UNIT);
 
-KERNEL(1) embed(const int *n_rows, const u8 *table, const int *ids, float *out) {
+KERNEL(1)
+embed(const int *n_rows, const u8 *table, const int *ids, float *out, int first_id, u32 n_ids) {
     begin_kernel();
     int token = blockIdx.x, unit = blockIdx.y * WARPS + warp_id();
     if (token >= *n_rows || unit >= UNITS) return;
-    int id = load_fresh(ids + token);
-    if (lane_id() / 4 != id % 16 / 2) return;
+    int id = load_fresh(ids + token) - first_id;
+    if (id >= n_ids || lane_id() / 4 != id % 16 / 2) return;
     auto weights =
         L::load(table + (u64)(id / 16) * L::tile_bytes(UNITS) + L::window_at(unit), unit);
     float *row = out + (u64)token * COLUMNS;

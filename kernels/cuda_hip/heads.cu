@@ -5,7 +5,7 @@
 
 constexpr int Q_WARPS = ceil_div(Q_HEADS, BATCH), KV_WARPS = ceil_div(KV_HEADS, BATCH);
 
-KERNEL(1) heads(const int *n_rows, HEAD_PARAMETERS, float *q_out) {
+KERNEL(1) heads(const int *n_rows, CACHE_PARAMETERS, TRANSFORM_PARAMETERS, float *q_out) {
     begin_kernel();
     int token = blockIdx.x, job = blockIdx.y * WARPS + warp_id();
     if (token >= *n_rows || job >= Q_WARPS + 2 * KV_WARPS) return;
@@ -21,7 +21,7 @@ KERNEL(1) heads(const int *n_rows, HEAD_PARAMETERS, float *q_out) {
     }
     HeadTransform transform;
     transform.set_weight(is_q ? q_norm : is_v ? nullptr : k_norm);
-    transform.set_position(is_v ? nullptr : frequencies, magnitude,
+    transform.set_position(is_v ? nullptr : frequencies,
                            ROTATED ? load_fresh(positions + token) : 0);
     int slot = is_q ? 0 : load_fresh(slots + token);
 
@@ -29,13 +29,13 @@ KERNEL(1) heads(const int *n_rows, HEAD_PARAMETERS, float *q_out) {
         int head = first + i;
         if (head >= n_heads) break;
         if (is_q) {
-            transform.apply(x[i], Q_NORM, epsilon, [&](int at, float value) {
+            transform.apply(x[i], Q_NORM, [&](int at, float value) {
                 if (at < HEAD_DIM) q_out[row + head * HEAD_DIM + at] = value;
             });
         } else {
             u16 *dst = (is_v ? v_cache : k_cache) +
                        cache_row(slot / PAGE_LENGTH, head, slot % PAGE_LENGTH);
-            transform.apply(x[i], K_NORM && !is_v, epsilon,
+            transform.apply(x[i], K_NORM && !is_v,
                             [&](int at, float value) { dst[at] = half_bits(value); });
         }
     }

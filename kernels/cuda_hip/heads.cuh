@@ -1,12 +1,11 @@
 // heads.cuh: the work on one head between its projection and attention, and the cache's layout.
-// Constants: HEAD_DIM, Q_HEADS, KV_HEADS, PAGE_LENGTH; Q_NORM and K_NORM; ROTATED elements of a
-// head (0 for no rope) and ADJACENT, their pairing.
+// Constants: HEAD_DIM, PADDED_DIM, Q_HEADS, KV_HEADS, PAGE_LENGTH; Q_NORM and K_NORM; ROTATED
+// elements of a head (0 for no rope) and ADJACENT, their pairing; the floats EPSILON_BITS,
+// MAGNITUDE_BITS and SCALE_BITS.
 #pragma once
 #include "common.cuh"
 
 // A cache is [page][head][position][PADDED_DIM] halves, with zeros for padding.
-constexpr int PADDED_DIM = ceil_div(HEAD_DIM, 64) * 64;
-
 DEVICE u64 cache_row(int page, int head, int offset) {
     return (((u64)page * KV_HEADS + head) * PAGE_LENGTH + offset) * PADDED_DIM;
 }
@@ -15,10 +14,11 @@ DEVICE u16 half_bits(float x) {
     return (u16)h2_pack(x, 0);
 }
 
-#define HEAD_PARAMETERS                                                                       \
-    const float *q, const float *k, const float *v, const float *q_norm, const float *k_norm, \
-        float epsilon, const float *frequencies, float magnitude, const int *positions,       \
-        const int *slots, u16 *k_cache, u16 *v_cache
+#define CACHE_PARAMETERS const float *q, const int *positions, u16 *k_cache, u16 *v_cache
+
+#define TRANSFORM_PARAMETERS                                                  \
+    const float *k, const float *v, const float *q_norm, const float *k_norm, \
+        const float *frequencies, const int *slots
 
 // A warp's share of a head's norm and rotation. Setting it up reads only constants.
 struct HeadTransform {
@@ -39,7 +39,8 @@ struct HeadTransform {
     }
 
     // Null frequencies mean no rotation.
-    DEVICE void set_position(const float *frequencies, float magnitude, int position) {
+    DEVICE void set_position(const float *frequencies, int position) {
+        float magnitude = __uint_as_float(MAGNITUDE_BITS);
         UNROLL for (int i = 0; i < PAIRS; i++) {
             turn[i] = make_float2(1, 0);
             if (!frequencies || 32 * i + lane_id() >= ROTATED / 2) continue;
@@ -63,10 +64,12 @@ struct HeadTransform {
 
     // Calls store(element, value) for every element up to PADDED_DIM.
     template <class Store>
-    DEVICE void apply(const float2 (&x)[PAIRS], bool norm, float epsilon, Store store) const {
+    DEVICE void apply(const float2 (&x)[PAIRS], bool norm, Store store) const {
         float scale = 1, squares = 0;
         UNROLL for (int i = 0; i < PAIRS; i++) squares += x[i].x * x[i].x + x[i].y * x[i].y;
-        if (norm) scale = inverse_rms(warp_reduce(squares, Sum()), HEAD_DIM, epsilon);
+        if (norm)
+            scale =
+                inverse_rms(warp_reduce(squares, Sum()), HEAD_DIM, __uint_as_float(EPSILON_BITS));
         UNROLL for (int i = 0; i < PAIRS; i++) {
             float a = x[i].x * scale * weight[i].x, b = x[i].y * scale * weight[i].y;
             store(element(i, 0), a * turn[i].x - b * turn[i].y);

@@ -2,7 +2,7 @@
 // the same input by up to three matrices, its parts, each with its own type and range of blocks.
 // Constants: TYPE_i, ROWS_i and BLOCKS_i for each part (0 blocks if absent); BIAS if any part has
 // one; RESIDUAL, to add a value to the only part's product; GLU, if that part's rows alternate
-// between a gate and an up matrix.
+// between a gate and an up matrix; WHOLE_ROWS, if it is a piece of a matrix with that many.
 #pragma once
 #include "activations.cuh"
 
@@ -32,7 +32,7 @@
         function<Format<TYPE_2>>(part, __VA_ARGS__)
 
 struct Part {
-    static constexpr bool EVEN = (ROWS_0 | ROWS_1 | ROWS_2) % 2 == 0;
+    static constexpr bool EVEN = (ROWS_0 | ROWS_1 | ROWS_2 | WHOLE_ROWS) % 2 == 0;
     const u8 *weights;
     const float *bias, *up_bias, *residual;
     float *out;
@@ -40,6 +40,10 @@ struct Part {
 
     DEVICE int tiles() const {
         return ceil_div(rows, 16);
+    }
+
+    DEVICE u64 index(int token, int row) const {
+        return (u64)token * (WHOLE_ROWS ? WHOLE_ROWS : rows) + row;
     }
 
     DEVICE float2 load_pair(const float *p, int row) const {
@@ -50,7 +54,7 @@ struct Part {
     // What is added to the products of an even row and the next.
     DEVICE float2 addend(int token, int row) const {
         float2 v = make_float2(0, 0);
-        if (RESIDUAL) v = load_pair(residual + (u64)token * rows + row, row);
+        if (RESIDUAL) v = load_pair(residual + index(token, row), row);
         if (BIAS && GLU) v = make_float2(bias ? bias[row / 2] : 0, up_bias ? up_bias[row / 2] : 0);
         if (BIAS && !GLU && bias) {
             v.x += bias[row];
@@ -61,7 +65,7 @@ struct Part {
 
     DEVICE void store(int token, int row, float2 product, float factor, float2 add) const {
         float2 v = make_float2(product.x * factor + add.x, product.y * factor + add.y);
-        u64 at = (u64)token * rows + row;
+        u64 at = index(token, row);
         if (GLU) {
             out[at / 2] = glu(v.x, v.y);
         } else if (EVEN) {

@@ -29,7 +29,10 @@ typedef uint64_t zn_gpu_address;
 #define ZN_GPU_KERNEL_ID(id, name) ZN_GPU_##id,
 typedef enum zn_gpu_kernel_id { ZN_GPU_KERNELS(ZN_GPU_KERNEL_ID) } zn_gpu_kernel_id;
 
-enum { ZN_GPU_MAX_CONSTANTS = 28, ZN_GPU_MAX_ARGUMENTS = 20 };
+enum { ZN_GPU_MAX_CONSTANTS = 28, ZN_GPU_MAX_ARGUMENTS = 16, ZN_GPU_MAX_GEMM_SHAPES = 16 };
+
+/* Matrices lie in tiles of this many rows, each a series of units of this many columns. */
+enum { ZN_GPU_TILE_ROWS = 16, ZN_GPU_UNIT_COLUMNS = 128 };
 
 /* What a module reports as its page_multiple: attention reads this many positions at a time. */
 enum { ZN_GPU_PAGE_MULTIPLE = 64 };
@@ -57,19 +60,68 @@ typedef struct zn_gpu_launch {
     zn_gpu_kernel *kernel; /* compiled from spec */
     uint32_t grid[3];
     bool may_overlap; /* may start before the previous launch ends; it waits for that by itself */
+    bool independent; /* needs no barrier: it conflicts with no launch since the last that did */
+    uint64_t operations; /* roughly, where they are many; for keeping submissions short */
     uint32_t n_arguments;
     uint64_t arguments[ZN_GPU_MAX_ARGUMENTS]; /* an address, or 32 bits in the low half */
 } zn_gpu_launch;
 
-typedef struct zn_gpu_limits {
+/* Choices that change speed and never results, rounding aside. */
+typedef struct zn_gpu_tuning {
+    uint32_t fuse;             /* 0 runs every op by itself */
+    uint32_t matvec_tokens;    /* the most tokens that the matrix-vector kernel takes */
+    uint32_t matvec_threads;   /* in a block, at most */
+    uint32_t matvec_ring_kib;  /* the most weights that a block keeps in flight */
+    uint32_t gemm_shape;       /* one of the shapes that fit, from 1; 0 picks by estimate */
+    uint32_t gemm_stages;      /* the most */
+    uint32_t attention_blocks; /* for each processor, when positions are shared out */
+    uint32_t allocation_kib;   /* the largest block of weights or state; 0 is the device's limit */
+} zn_gpu_tuning;
+
+/* What kernels are shaped for. */
+typedef struct zn_gpu_target {
     uint32_t processors;
+    uint32_t max_threads;        /* in a block: a power of two, at least 128 */
     uint32_t block_shared_bytes; /* the most that one block may have */
-    uint32_t half_shared_bytes;  /* the most at which two blocks fit on a processor */
+    uint32_t half_shared_bytes;  /* with overlap: the most at which two blocks share a processor */
     bool overlaps;               /* honours may_overlap */
-} zn_gpu_limits;
+    uint64_t max_allocation;
+    zn_gpu_tuning tuning;
+} zn_gpu_target;
+
+typedef struct zn_gpu_matvec_problem {
+    uint32_t tokens, units;
+    uint32_t window;             /* the most bytes that a unit of a tile takes */
+    bool block_types;            /* no matrix is of a float type */
+    const zn_gpu_spec *previous; /* the launch before, or NULL */
+} zn_gpu_matvec_problem;
+
+typedef struct zn_gpu_gemm_shape {
+    zn_gpu_spec spec;
+    uint32_t tiles, tokens; /* of a block */
+    uint32_t unit_cycles;   /* roughly what a block takes for a unit */
+} zn_gpu_gemm_shape;
+
+typedef struct zn_gpu_prefill_shape {
+    uint32_t queries; /* of a block; 0 if there is no such kernel, and rows go one at a time */
+    bool can_share;   /* blocks can share a query's positions */
+} zn_gpu_prefill_shape;
+
+/* The block shapes of one language's kernels. Each sets a spec's threads and shared bytes, and adds
+ * any constants of its own. The library shares out the work and adds everything else. */
+typedef struct zn_gpu_geometry {
+    /* Returns how many blocks fill the chip, or 0 if the problem does not fit the kernel. */
+    uint32_t (*matvec)(const zn_gpu_target *, const zn_gpu_matvec_problem *, zn_gpu_spec *);
+    /* Lists the shapes that fit, at least one, and returns how many. */
+    uint32_t (*gemm)(const zn_gpu_target *, uint32_t window, zn_gpu_gemm_shape *);
+    /* Returns how many of a KV head's `group` query heads a block takes. */
+    uint32_t (*decode)(const zn_gpu_target *, uint32_t group, uint32_t padded_head, zn_gpu_spec *);
+    zn_gpu_prefill_shape (*prefill)(const zn_gpu_target *, uint32_t padded_head, zn_gpu_spec *);
+} zn_gpu_geometry;
 
 /* Work goes into one in-order queue. The library uses host memory from allocate_host alone. */
 typedef struct zn_gpu_driver {
+    const zn_gpu_geometry *geometry;
     void (*close)(zn_gpu_context *);
     zn_status (*memory)(zn_gpu_context *, uint64_t *free_bytes, uint64_t *total, zn_error *);
 
@@ -103,30 +155,46 @@ typedef struct zn_gpu_driver {
     void (*release_fence)(zn_gpu_context *, zn_gpu_fence *);
 } zn_gpu_driver;
 
-/* Choices that change speed and never results, rounding aside. */
-typedef struct zn_gpu_tuning {
-    uint32_t fuse;             /* 0 runs every op by itself */
-    uint32_t matvec_tokens;    /* the most tokens that the matrix-vector kernel takes */
-    uint32_t matvec_warps;     /* in a block, where their rings fit */
-    uint32_t matvec_ring_kib;  /* the most weights that a block keeps in flight */
-    uint32_t gemm_shape;       /* a row of the table of shapes, from 1; 0 picks by estimate */
-    uint32_t gemm_stages;      /* the most */
-    uint32_t attention_blocks; /* for each processor, when positions are shared out */
-} zn_gpu_tuning;
-
 zn_gpu_tuning zn_gpu_default_tuning(void);
 /* Applies an option's value of the form NAME=NUMBER,NAME=NUMBER. */
 zn_status zn_gpu_parse_tuning(const char *module, const char *text, zn_gpu_tuning *tuning,
                               zn_error *err);
 
-/* For a module's device_open. The device owns the context, and closes it on failure too. */
+/* For a module's device_open. The device owns the context, and closes it on failure too. It
+ * keeps the pointer to the target, which may start a larger struct for the geometry to use. */
 zn_status zn_gpu_device_create(const zn_host *host, const zn_gpu_driver *driver,
-                               zn_gpu_context *context, const zn_gpu_limits *limits,
-                               const zn_gpu_tuning *tuning, zn_device **out, zn_error *err);
+                               zn_gpu_context *context, const zn_gpu_target *target,
+                               zn_device **out, zn_error *err);
 
 /* Fills every function of the table but device_info and device_open. */
 void zn_gpu_fill_module(zn_module *module);
 
 const char *zn_gpu_kernel_name(zn_gpu_kernel_id id);
+void zn_gpu_spec_add(zn_gpu_spec *spec, const char *name, uint32_t value);
+
+#define ZN_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+static inline uint64_t zn_ceil_div(uint64_t a, uint64_t b) {
+    return (a + b - 1) / b;
+}
+
+static inline uint64_t zn_round_up(uint64_t a, uint64_t multiple) {
+    return zn_ceil_div(a, multiple) * multiple;
+}
+
+static inline uint64_t zn_min(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+static inline uint64_t zn_max(uint64_t a, uint64_t b) {
+    return a > b ? a : b;
+}
+
+/* The least power of two that holds n; 0 for 0. */
+static inline uint32_t zn_gpu_bucket(uint32_t n) {
+    uint32_t bucket = n > 0;
+    while (bucket < n) bucket *= 2;
+    return bucket;
+}
 
 #endif

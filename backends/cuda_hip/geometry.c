@@ -1,0 +1,94 @@
+/* geometry.c: the block shapes and shared memory of the kernels in kernels/cuda_hip. Each kernel
+ * asserts, as it compiles, that the size given here is enough. */
+#include "driver.h"
+
+enum {
+    TOKEN_UNIT_BYTES = 256, /* one token's unit, as f16 */
+    GROUP_TOKENS = 8,       /* the columns of one matrix instruction */
+    STATIC_SHARED_BYTES = 128,
+    DECODE_WARPS = 8,
+    PREFILL_WARPS = 4,
+};
+
+/* Tries fewer warps until each has a ring of two windows, and the block `least_ring` bytes. */
+static bool fit_matvec(const zn_gpu_tuning *tuning, const zn_gpu_matvec_problem *p, uint32_t budget,
+                       uint32_t least_ring, zn_gpu_spec *spec) {
+    for (uint32_t warps = zn_gpu_bucket(tuning->matvec_threads) / 32; warps >= 4; warps /= 2) {
+        uint32_t fixed =
+            p->tokens * (p->units * (TOKEN_UNIT_BYTES + 4) + warps * (2 * 64 + 4)) + 16;
+        if (fixed + least_ring > budget || warps > 16) continue;
+        uint32_t windows =
+            (uint32_t)zn_min(budget - fixed, tuning->matvec_ring_kib << 10) / warps / p->window;
+        if (windows < 2) continue;
+        spec->threads = 32 * warps;
+        spec->shared_bytes = fixed + warps * windows * p->window;
+        zn_gpu_spec_add(spec, "RING_BYTES", windows * p->window);
+        return true;
+    }
+    return false;
+}
+
+static uint32_t matvec(const zn_gpu_target *t, const zn_gpu_matvec_problem *p, zn_gpu_spec *spec) {
+    /* Leaving room for the next kernel pays only while enough loads stay in flight. */
+    if (t->overlaps && fit_matvec(&t->tuning, p, t->half_shared_bytes, 32 << 10, spec))
+        return t->processors;
+    return fit_matvec(&t->tuning, p, t->block_shared_bytes, 0, spec) ? t->processors : 0;
+}
+
+/* A warp takes `tiles` by `groups`; a block is `down` by `across` warps. The last fits any device
+ * with any type. */
+static const struct {
+    uint32_t tiles, groups, down, across;
+} gemm_shapes[] = {
+    {2, 16, 8, 1}, {4, 8, 4, 2}, {2, 8, 4, 2}, {2, 8, 8, 1}, {2, 4, 4, 2}, {1, 8, 8, 1},
+    {1, 4, 8, 1},  {1, 2, 8, 1}, {1, 1, 8, 1}, {1, 4, 4, 2}, {1, 2, 4, 2}, {1, 1, 4, 1},
+};
+
+static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape *shapes) {
+    uint32_t n = 0;
+    for (size_t i = 0; i < ZN_COUNT(gemm_shapes); i++) {
+        uint32_t across = gemm_shapes[i].across, tiles = gemm_shapes[i].tiles * gemm_shapes[i].down;
+        uint32_t groups = gemm_shapes[i].groups * across;
+        uint32_t stage_bytes = groups * GROUP_TOKENS * TOKEN_UNIT_BYTES + tiles * window;
+        uint32_t stages = (uint32_t)zn_min(
+            (t->block_shared_bytes - STATIC_SHARED_BYTES) / stage_bytes, t->tuning.gemm_stages);
+        if (stages < 2) continue;
+        zn_gpu_gemm_shape *s = &shapes[n++];
+        /* A unit takes as long as its matrix instructions and dequantisation, or as its loads. */
+        *s = (zn_gpu_gemm_shape){
+            .spec = {.id = ZN_GPU_GEMM,
+                     .threads = 32 * gemm_shapes[i].down * across,
+                     .shared_bytes = stages * stage_bytes},
+            .tiles = tiles,
+            .tokens = groups * GROUP_TOKENS,
+            .unit_cycles =
+                (uint32_t)zn_max(tiles * groups * 14 + tiles * across * 24, stage_bytes / 24) +
+                150};
+        zn_gpu_spec_add(&s->spec, "TILES", gemm_shapes[i].tiles);
+        zn_gpu_spec_add(&s->spec, "GROUPS", gemm_shapes[i].groups);
+        zn_gpu_spec_add(&s->spec, "WARPS_ACROSS", across);
+        zn_gpu_spec_add(&s->spec, "STAGES", stages);
+        zn_gpu_spec_add(&s->spec, "WINDOW_BYTES", window);
+    }
+    return n;
+}
+
+static uint32_t decode(const zn_gpu_target *t, uint32_t group, uint32_t padded, zn_gpu_spec *spec) {
+    (void)t;
+    uint32_t heads = (uint32_t)zn_min(group, GROUP_TOKENS);
+    spec->threads = 32 * DECODE_WARPS;
+    spec->shared_bytes = DECODE_WARPS * heads * (padded + 4) * 4 + (heads + 2) * (padded + 32) * 2;
+    return heads;
+}
+
+static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, uint32_t padded, zn_gpu_spec *spec) {
+    uint32_t tiles = padded <= 128 ? 2 : 1, queries = PREFILL_WARPS * tiles * 16;
+    spec->threads = 32 * PREFILL_WARPS;
+    spec->shared_bytes = (queries + 2 * ZN_GPU_PAGE_MULTIPLE) * (padded + 8) * 2;
+    zn_gpu_spec_add(spec, "TILES", tiles);
+    /* Joining shares needs a few more bytes, which the widest heads may leave no room for. */
+    return (zn_gpu_prefill_shape){queries, spec->shared_bytes + STATIC_SHARED_BYTES <=
+                                               t->block_shared_bytes};
+}
+
+const zn_gpu_geometry zn_cuda_geometry = {matvec, gemm, decode, prefill};

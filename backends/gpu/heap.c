@@ -1,0 +1,44 @@
+#include "heap.h"
+
+#include <stdlib.h>
+
+#include "device.h"
+
+typedef struct zn_gpu_block {
+    uint64_t bytes;
+    zn_gpu_address base;
+} block;
+
+zn_status zn_gpu_heap_reserve(zn_gpu_heap *heap, const zn_device *device, uint64_t bytes,
+                              zn_gpu_place *place, zn_error *err) {
+    if (heap->count == 0 ||
+        heap->blocks[heap->count - 1].bytes + bytes > zn_gpu_largest_allocation(device)) {
+        block *grown = realloc(heap->blocks, (heap->count + 1) * sizeof *grown);
+        if (!grown) return zn_module_out_of_memory(err);
+        heap->blocks = grown;
+        grown[heap->count++] = (block){0};
+    }
+    place->block = heap->count - 1;
+    place->offset = zn_gpu_reserve(&heap->blocks[place->block].bytes, bytes);
+    zn_gpu_reserve(&heap->bytes, bytes);
+    return ZN_OK;
+}
+
+zn_status zn_gpu_heap_allocate(zn_gpu_heap *heap, zn_device *device, zn_error *err) {
+    zn_status st = ZN_OK;
+    for (uint32_t i = 0; st == ZN_OK && i < heap->count; i++)
+        st = device->driver->allocate(device->context, heap->blocks[i].bytes, &heap->blocks[i].base,
+                                      err);
+    return st;
+}
+
+zn_gpu_address zn_gpu_heap_address(const zn_gpu_heap *heap, zn_gpu_place place) {
+    return place.block < heap->count ? heap->blocks[place.block].base + place.offset : 0;
+}
+
+void zn_gpu_heap_release(zn_gpu_heap *heap, zn_device *device) {
+    for (uint32_t i = 0; i < heap->count; i++)
+        if (heap->blocks[i].base) device->driver->release(device->context, heap->blocks[i].base);
+    free(heap->blocks);
+    *heap = (zn_gpu_heap){0};
+}
