@@ -52,18 +52,49 @@ static zn_status load_rule(zn_vocab *vocab, const zn_gguf *file, zn_error *err) 
     return zn_splitter_create(vocab->rule, &vocab->splitter, err);
 }
 
+typedef struct merge_batch {
+    zn_str lefts[ZN_TABLE_BATCH], rights[ZN_TABLE_BATCH], joined[ZN_TABLE_BATCH];
+    zn_buffer joined_bytes;
+    uint32_t first_rank, count;
+} merge_batch;
+
+static zn_status read_merges(const uint8_t **cursor, merge_batch *batch, zn_error *err) {
+    size_t joined_size = 0;
+    for (uint32_t i = 0; i < batch->count; i++) {
+        zn_str text = zn_gguf_next_string(cursor);
+        const char *space = text.size ? memchr(text.data + 1, ' ', text.size - 1) : NULL;
+        if (!space)
+            return zn_fail(err, ZN_BAD_FILE, "merge %u is not two tokens" ZN_BAD_TOKENIZER,
+                           batch->first_rank + i);
+        batch->lefts[i] = (zn_str){text.data, (size_t)(space - text.data)};
+        batch->rights[i] = (zn_str){space + 1, text.size - batch->lefts[i].size - 1};
+        joined_size += text.size - 1;
+    }
+    zn_buffer_truncate(&batch->joined_bytes, 0);
+    char *bytes = zn_buffer_extend(&batch->joined_bytes, joined_size);
+    if (!bytes) return zn_out_of_memory(err);
+    for (uint32_t i = 0; i < batch->count; i++) {
+        zn_str left = batch->lefts[i], right = batch->rights[i];
+        memcpy(bytes, left.data, left.size);
+        memcpy(bytes + left.size, right.data, right.size);
+        batch->joined[i] = (zn_str){bytes, left.size + right.size};
+        bytes += batch->joined[i].size;
+    }
+    return ZN_OK;
+}
+
 /* A merge whose parts or result are not tokens could give no id, and is left out. */
-static void add_merge(zn_vocab *vocab, zn_str left, zn_str right, uint32_t rank,
-                      zn_buffer *joined) {
-    zn_buffer_truncate(joined, 0);
-    zn_buffer_append(joined, left.data, left.size);
-    zn_buffer_append(joined, right.data, right.size);
-    zn_merge merge = {.left = zn_token_index_find(&vocab->index, left),
-                      .right = zn_token_index_find(&vocab->index, right),
-                      .joined = zn_token_index_find(&vocab->index, zn_buffer_str(joined)),
-                      .rank = rank};
-    if (merge.left != ZN_NO_TOKEN && merge.right != ZN_NO_TOKEN && merge.joined != ZN_NO_TOKEN)
-        zn_merge_table_add(&vocab->merges, merge);
+static void add_merges(zn_vocab *vocab, const merge_batch *batch) {
+    int32_t lefts[ZN_TABLE_BATCH], rights[ZN_TABLE_BATCH], joined[ZN_TABLE_BATCH];
+    zn_token_index_find_batch(&vocab->index, batch->lefts, batch->count, lefts);
+    zn_token_index_find_batch(&vocab->index, batch->rights, batch->count, rights);
+    zn_token_index_find_batch(&vocab->index, batch->joined, batch->count, joined);
+    zn_merge merges[ZN_TABLE_BATCH];
+    size_t count = 0;
+    for (uint32_t i = 0; i < batch->count; i++)
+        if (lefts[i] != ZN_NO_TOKEN && rights[i] != ZN_NO_TOKEN && joined[i] != ZN_NO_TOKEN)
+            merges[count++] = (zn_merge){lefts[i], rights[i], joined[i], batch->first_rank + i};
+    if (count) zn_merge_table_add(&vocab->merges, merges, count);
 }
 
 static zn_status load_merges(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
@@ -72,20 +103,15 @@ static zn_status load_merges(zn_vocab *vocab, const zn_gguf *file, zn_error *err
                                   0, &key, err);
     if (st != ZN_OK) return st;
     if (!zn_merge_table_init(&vocab->merges, key->count)) return zn_out_of_memory(err);
-    zn_buffer joined = {0};
+    merge_batch batch = {0};
     const uint8_t *cursor = key->data;
-    for (uint32_t rank = 0; st == ZN_OK && rank < key->count; rank++) {
-        zn_str text = zn_gguf_next_string(&cursor);
-        const char *space = text.size ? memchr(text.data + 1, ' ', text.size - 1) : NULL;
-        if (space) {
-            zn_str left = {text.data, (size_t)(space - text.data)};
-            add_merge(vocab, left, (zn_str){space + 1, text.size - left.size - 1}, rank, &joined);
-        } else {
-            st = zn_fail(err, ZN_BAD_FILE, "merge %u is not two tokens" ZN_BAD_TOKENIZER, rank);
-        }
+    for (; st == ZN_OK && batch.first_rank < key->count; batch.first_rank += batch.count) {
+        uint64_t left = key->count - batch.first_rank;
+        batch.count = left < ZN_TABLE_BATCH ? (uint32_t)left : ZN_TABLE_BATCH;
+        st = read_merges(&cursor, &batch, err);
+        if (st == ZN_OK) add_merges(vocab, &batch);
     }
-    if (joined.failed) st = zn_out_of_memory(err);
-    zn_buffer_free(&joined);
+    zn_buffer_free(&batch.joined_bytes);
     return st;
 }
 

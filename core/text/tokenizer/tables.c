@@ -48,9 +48,39 @@ static struct zn_token_slot *token_slot(const zn_token_index *index, zn_str text
     }
 }
 
-void zn_token_index_add(zn_token_index *index, int32_t id) {
-    uint32_t hash = hash_text(index->texts[id]);
-    *token_slot(index, index->texts[id], hash) = (struct zn_token_slot){hash, id};
+static uint32_t hash_and_prefetch(const zn_token_index *index, zn_str text) {
+    uint32_t hash = hash_text(text);
+    __builtin_prefetch(&index->slots[hash & index->mask]);
+    return hash;
+}
+
+void zn_token_index_add(zn_token_index *index, const int32_t *ids, size_t count) {
+    uint32_t hashes[ZN_TABLE_BATCH];
+    for (size_t i = 0; i < count; i++) hashes[i] = hash_and_prefetch(index, index->texts[ids[i]]);
+    for (size_t i = 0; i < count; i++)
+        *token_slot(index, index->texts[ids[i]], hashes[i]) =
+            (struct zn_token_slot){hashes[i], ids[i]};
+}
+
+/* The first id with this hash, whose text is still to be compared. */
+static int32_t likely_id(const zn_token_index *index, uint32_t hash) {
+    for (size_t at = hash;; at++) {
+        const struct zn_token_slot *slot = &index->slots[at & index->mask];
+        if (slot->id == ZN_NO_TOKEN || slot->hash == hash) return slot->id;
+    }
+}
+
+void zn_token_index_find_batch(const zn_token_index *index, const zn_str *texts, size_t count,
+                               int32_t *ids) {
+    uint32_t hashes[ZN_TABLE_BATCH];
+    for (size_t i = 0; i < count; i++) hashes[i] = hash_and_prefetch(index, texts[i]);
+    for (size_t i = 0; i < count; i++) {
+        ids[i] = likely_id(index, hashes[i]);
+        if (ids[i] != ZN_NO_TOKEN) __builtin_prefetch(&index->texts[ids[i]]);
+    }
+    for (size_t i = 0; i < count; i++)
+        if (ids[i] != ZN_NO_TOKEN) __builtin_prefetch(index->texts[ids[i]].data);
+    for (size_t i = 0; i < count; i++) ids[i] = token_slot(index, texts[i], hashes[i])->id;
 }
 
 int32_t zn_token_index_find(const zn_token_index *index, zn_str text) {
@@ -66,17 +96,25 @@ bool zn_merge_table_init(zn_merge_table *table, size_t capacity) {
     return table->slots != NULL;
 }
 
+static size_t hash_pair(int32_t left, int32_t right) {
+    return mix((uint64_t)left << 32 | (uint32_t)right);
+}
+
 static zn_merge *merge_slot(const zn_merge_table *table, int32_t left, int32_t right) {
-    for (size_t at = mix((uint64_t)left << 32 | (uint32_t)right);; at++) {
+    for (size_t at = hash_pair(left, right);; at++) {
         zn_merge *slot = &table->slots[at & table->mask];
         if (slot->joined == ZN_NO_TOKEN || (slot->left == left && slot->right == right))
             return slot;
     }
 }
 
-void zn_merge_table_add(zn_merge_table *table, zn_merge merge) {
-    zn_merge *slot = merge_slot(table, merge.left, merge.right);
-    if (slot->joined == ZN_NO_TOKEN) *slot = merge;
+void zn_merge_table_add(zn_merge_table *table, const zn_merge *merges, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch(&table->slots[hash_pair(merges[i].left, merges[i].right) & table->mask]);
+    for (size_t i = 0; i < count; i++) {
+        zn_merge *slot = merge_slot(table, merges[i].left, merges[i].right);
+        if (slot->joined == ZN_NO_TOKEN) *slot = merges[i];
+    }
 }
 
 const zn_merge *zn_merge_table_find(const zn_merge_table *table, int32_t left, int32_t right) {

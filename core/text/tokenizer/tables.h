@@ -5,6 +5,9 @@
 
 #include "text/vocab.h"
 
+/* Loading is bound by cache misses, so it works in batches whose misses overlap. */
+#define ZN_TABLE_BATCH 64
+
 /* From a token's text to its id. */
 typedef struct zn_token_index {
     const zn_str *texts; /* borrowed; by id */
@@ -13,9 +16,11 @@ typedef struct zn_token_index {
 } zn_token_index;
 
 bool zn_token_index_init(zn_token_index *index, const zn_str *texts, size_t capacity);
-/* Replaces an earlier id with the same text. */
-void zn_token_index_add(zn_token_index *index, int32_t id);
+/* Takes up to a batch. An id replaces an earlier one with the same text. */
+void zn_token_index_add(zn_token_index *index, const int32_t *ids, size_t count);
 int32_t zn_token_index_find(const zn_token_index *index, zn_str text);
+void zn_token_index_find_batch(const zn_token_index *index, const zn_str *texts, size_t count,
+                               int32_t *ids);
 void zn_token_index_free(zn_token_index *index);
 
 /* Two neighbouring tokens that become one. A lower rank goes first. */
@@ -30,8 +35,8 @@ typedef struct zn_merge_table {
 } zn_merge_table;
 
 bool zn_merge_table_init(zn_merge_table *table, size_t capacity);
-/* Keeps an earlier merge of the same pair. */
-void zn_merge_table_add(zn_merge_table *table, zn_merge merge);
+/* Takes up to a batch, and keeps an earlier merge of the same pair. */
+void zn_merge_table_add(zn_merge_table *table, const zn_merge *merges, size_t count);
 /* NULL when the pair does not merge. */
 const zn_merge *zn_merge_table_find(const zn_merge_table *table, int32_t left, int32_t right);
 void zn_merge_table_free(zn_merge_table *table);

@@ -93,17 +93,24 @@ static zn_status index_tokens(zn_vocab *vocab, zn_error *err) {
     vocab->piece_starts = calloc(vocab->size + 1, sizeof *vocab->piece_starts);
     if (!vocab->piece_starts || !zn_token_index_init(&vocab->index, vocab->texts, vocab->size))
         return zn_out_of_memory(err);
+    int32_t batch[ZN_TABLE_BATCH];
+    size_t n_batched = 0;
     for (uint32_t id = 0; id < vocab->size; id++) {
         append_piece(vocab, id);
         uint8_t type = vocab->types[id];
         if (type == ZN_TOKEN_UNUSED || type == ZN_TOKEN_BYTE || vocab->texts[id].size == 0)
             continue;
         if (type == ZN_TOKEN_NORMAL || type == ZN_TOKEN_USER_DEFINED)
-            zn_token_index_add(&vocab->index, (int32_t)id);
+            batch[n_batched++] = (int32_t)id;
+        if (n_batched == ZN_TABLE_BATCH) {
+            zn_token_index_add(&vocab->index, batch, n_batched);
+            n_batched = 0;
+        }
         if (type != ZN_TOKEN_NORMAL &&
             !zn_trie_add(&vocab->specials, vocab->texts[id], (int32_t)id))
             return zn_out_of_memory(err);
     }
+    zn_token_index_add(&vocab->index, batch, n_batched);
     return vocab->pieces.failed ? zn_out_of_memory(err) : ZN_OK;
 }
 
