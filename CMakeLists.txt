@@ -38,7 +38,5 @@ add_library(zinc_abi INTERFACE)
 target_include_directories(zinc_abi INTERFACE backends/abi)
 
 foreach(part backends/common backends/cpu backends/gpu backends/cuda_hip core catalog frontends/cli tests)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
+  add_subdirectory(${part})
 endforeach()

@@ -6,6 +6,7 @@ enum {
     TOKEN_UNIT_BYTES = 256, /* one token's unit, as f16 */
     GROUP_TOKENS = 8,       /* the columns of one matrix instruction */
     STATIC_SHARED_BYTES = 128,
+    SHARED_GRAIN = 1024,
     DECODE_WARPS = 8,
     PREFILL_WARPS = 4,
 };
@@ -28,11 +29,15 @@ static bool fit_matvec(const zn_gpu_tuning *tuning, const zn_gpu_matvec_problem 
     return false;
 }
 
+/* With overlap, a block leaves room for the next kernel's, but only while enough loads stay in
+ * flight. Every other one takes just over half, so that no processor gets two blocks of one kernel
+ * while another processor is still busy and gets none. */
 static uint32_t matvec(const zn_gpu_target *t, const zn_gpu_matvec_problem *p, zn_gpu_spec *spec) {
-    /* Leaving room for the next kernel pays only while enough loads stay in flight. */
-    if (t->overlaps && fit_matvec(&t->tuning, p, t->half_shared_bytes, 32 << 10, spec))
-        return t->processors;
-    return fit_matvec(&t->tuning, p, t->block_shared_bytes, 0, spec) ? t->processors : 0;
+    uint32_t half = t->half_shared_bytes;
+    if (!t->overlaps || !fit_matvec(&t->tuning, p, half - SHARED_GRAIN, 32 << 10, spec))
+        return fit_matvec(&t->tuning, p, t->block_shared_bytes, 0, spec) ? t->processors : 0;
+    if (p->previous && p->previous->shared_bytes <= half) spec->shared_bytes = half + SHARED_GRAIN;
+    return t->processors;
 }
 
 /* A warp takes `tiles` by `groups`; a block is `down` by `across` warps. The last fits any device
