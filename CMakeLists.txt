@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 3.21)
 project(zinc VERSION 0.1.0 LANGUAGES C)
 
 option(ZINC_WERROR "Treat warnings as errors" OFF)
@@ -37,6 +37,7 @@ enable_testing()
 add_library(zinc_abi INTERFACE)
 target_include_directories(zinc_abi INTERFACE backends/abi)
 
-foreach(part backends/common backends/cpu backends/gpu backends/cuda_hip core catalog frontends/cli tests)
+foreach(part backends/common backends/cpu backends/gpu backends/cuda_hip backends/vulkan core
+             catalog frontends/cli tests)
   add_subdirectory(${part})
 endforeach()

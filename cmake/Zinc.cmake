@@ -6,8 +6,8 @@ function(zinc_add_module name)
   install(TARGETS zinc_${name} LIBRARY DESTINATION lib/zinc/backends)
 endfunction()
 
-# zinc_embed(TARGET PREFIX FILE...): compiles text files into TARGET as PREFIX_names[],
-# PREFIX_texts[] and PREFIX_count, with a digest of them all in PREFIX_digest.
+# zinc_embed(TARGET PREFIX FILE...): compiles files into TARGET as PREFIX_names[], PREFIX_texts[],
+# PREFIX_sizes[] and PREFIX_count, with a digest of them all in PREFIX_digest.
 function(zinc_embed target prefix)
   set(source ${CMAKE_CURRENT_BINARY_DIR}/${prefix}.c)
   add_custom_command(

@@ -49,11 +49,15 @@ def session_zinc(session_dir):
     return Zinc.at_home(session_dir / "home")
 
 
-@pytest.fixture(scope="session", params=["cpu", "cuda"])
+GPU_NODES = {"cuda": ["nvidiactl", "dxg"], "vulkan": ["nvidiactl", "dri/renderD*"]}
+
+
+@pytest.fixture(scope="session", params=["cpu", *GPU_NODES])
 def backend(request):
     # Only the hardware decides: a module that fails on a machine with a GPU must fail the tests.
-    if request.param == "cuda" and not any(map(os.path.exists, ["/dev/nvidiactl", "/dev/dxg"])):
-        pytest.skip("this machine has no NVIDIA GPU")
+    nodes = GPU_NODES.get(request.param)
+    if nodes and not any(any(Path("/dev").glob(node)) for node in nodes):
+        pytest.skip(f"this machine has no GPU for {request.param}")
     return request.param
 
 

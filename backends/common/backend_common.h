@@ -52,6 +52,11 @@ bool zn_claim_node(const zn_graph *graph, const zn_node *node, const zn_op_suppo
 /* Declines with a reason, and returns false. */
 ZN_PRINTF(2, 3) bool zn_decline(zn_verdict *verdict, const char *format, ...);
 
+/* ---- The host's cache ---- */
+
+/* An entry's bytes, which the caller frees; NULL for a miss. */
+void *zn_cache_read(const zn_host *host, const char *key, uint64_t *bytes);
+
 /* ---- Options ---- */
 
 /* Reads a decimal number from min to max. `module` names the section in the error. */

@@ -25,18 +25,6 @@ static void write_source(const zn_cuda_compiler *c, const zn_gpu_spec *spec, cha
     snprintf(source + at, SOURCE_BYTES - at, "#include \"%s.cu\"\n", zn_gpu_kernel_name(spec->id));
 }
 
-static void *read_cache(const zn_host *host, const char *key) {
-    uint64_t capacity = 256 << 10, size = 0;
-    for (int attempt = 0; attempt < 2; attempt++, capacity = size) {
-        void *image = malloc(capacity);
-        bool hit = image && host->cache_get(key, image, capacity, &size);
-        if (hit && size <= capacity) return image;
-        free(image);
-        if (!hit) break;
-    }
-    return NULL;
-}
-
 /* The compiler's messages as one line, which the caller frees; NULL without memory. */
 static char *read_log(const zn_nvrtc_api *nvrtc, void *program) {
     size_t bytes = 0;
@@ -50,14 +38,9 @@ static char *read_log(const zn_nvrtc_api *nvrtc, void *program) {
 
 /* Registers and spills, for whoever tunes the kernels. */
 static void log_compiled(const zn_cuda_compiler *c, const zn_gpu_spec *spec, const char *log) {
-    char line[SOURCE_BYTES];
-    int at =
-        snprintf(line, sizeof line, "compiled %s for sm_%d: THREADS=%u SHARED_BYTES=%u",
-                 zn_gpu_kernel_name(spec->id), c->architecture, spec->threads, spec->shared_bytes);
-    for (uint32_t i = 0; i < spec->n_constants; i++)
-        if (spec->constants[i].value)
-            at += snprintf(line + at, sizeof line - at, " %s=%u", spec->constants[i].name,
-                           spec->constants[i].value);
+    char line[SOURCE_BYTES], text[ZN_GPU_SPEC_TEXT];
+    int at = snprintf(line, sizeof line, "compiled for sm_%d: %s", c->architecture,
+                      zn_gpu_spec_text(spec, text));
     const char *usage = strstr(log, "stack frame,");
     if (usage) snprintf(line + at, sizeof line - at, ";%s", strchr(usage, ',') + 1);
     c->host->log(ZN_LOG_DEBUG, line);
@@ -98,7 +81,8 @@ zn_status zn_cuda_compile(const zn_cuda_compiler *c, const zn_gpu_spec *spec, vo
                           zn_error *err) {
     char source[SOURCE_BYTES];
     write_source(c, spec, source);
-    *image = read_cache(c->host, source);
+    uint64_t cached_bytes = 0;
+    *image = zn_cache_read(c->host, source, &cached_bytes);
     if (*image) return ZN_OK;
 
     void *program = NULL;

@@ -33,11 +33,11 @@ static bool fit_matvec(const zn_gpu_tuning *tuning, const zn_gpu_matvec_problem 
  * flight. Every other one takes just over half, so that no processor gets two blocks of one kernel
  * while another processor is still busy and gets none. */
 static uint32_t matvec(const zn_gpu_target *t, const zn_gpu_matvec_problem *p, zn_gpu_spec *spec) {
-    uint32_t half = t->half_shared_bytes;
+    uint32_t half = t->half_shared_bytes, blocks = t->processors * t->tuning.matvec_blocks;
     if (!t->overlaps || !fit_matvec(&t->tuning, p, half - SHARED_GRAIN, 32 << 10, spec))
-        return fit_matvec(&t->tuning, p, t->block_shared_bytes, 0, spec) ? t->processors : 0;
+        return fit_matvec(&t->tuning, p, t->block_shared_bytes, 0, spec) ? blocks : 0;
     if (p->previous && p->previous->shared_bytes <= half) spec->shared_bytes = half + SHARED_GRAIN;
-    return t->processors;
+    return blocks;
 }
 
 /* A warp takes `tiles` by `groups`; a block is `down` by `across` warps. The last fits any device
@@ -55,8 +55,9 @@ static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape 
         uint32_t across = gemm_shapes[i].across, tiles = gemm_shapes[i].tiles * gemm_shapes[i].down;
         uint32_t groups = gemm_shapes[i].groups * across;
         uint32_t stage_bytes = groups * GROUP_TOKENS * TOKEN_UNIT_BYTES + tiles * window;
-        uint32_t stages = (uint32_t)zn_min(
-            (t->block_shared_bytes - STATIC_SHARED_BYTES) / stage_bytes, t->tuning.gemm_stages);
+        uint32_t stages =
+            (uint32_t)zn_min((t->block_shared_bytes - STATIC_SHARED_BYTES) / stage_bytes,
+                             zn_max(t->tuning.gemm_stages, 2));
         if (stages < 2) continue;
         zn_gpu_gemm_shape *s = &shapes[n++];
         /* A unit takes as long as its matrix instructions and dequantisation, or as its loads. */
@@ -66,6 +67,7 @@ static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape 
                      .shared_bytes = stages * stage_bytes},
             .tiles = tiles,
             .tokens = groups * GROUP_TOKENS,
+            .resident = 1,
             .unit_cycles =
                 (uint32_t)zn_max(tiles * groups * 14 + tiles * across * 24, stage_bytes / 24) +
                 150};

@@ -13,10 +13,13 @@ static const struct {
     {"fuse", offsetof(zn_gpu_tuning, fuse), 0, 1, 1},
     {"matvec_tokens", offsetof(zn_gpu_tuning, matvec_tokens), 0, 4, 4},
     {"matvec_threads", offsetof(zn_gpu_tuning, matvec_threads), 128, 1024, 512},
-    {"matvec_ring_kib", offsetof(zn_gpu_tuning, matvec_ring_kib), 16, 256, 96},
+    {"matvec_blocks", offsetof(zn_gpu_tuning, matvec_blocks), 1, 16, 1},
+    {"matvec_ring_kib", offsetof(zn_gpu_tuning, matvec_ring_kib), 8, 256, 96},
     {"gemm_shape", offsetof(zn_gpu_tuning, gemm_shape), 0, 32, 0},
-    {"gemm_stages", offsetof(zn_gpu_tuning, gemm_stages), 2, 8, 4},
+    {"gemm_stages", offsetof(zn_gpu_tuning, gemm_stages), 1, 8, 4},
     {"attention_blocks", offsetof(zn_gpu_tuning, attention_blocks), 1, 4, 2},
+    {"prefill_subgroups", offsetof(zn_gpu_tuning, prefill_subgroups), 2, 16, 4},
+    {"submission_mflop", offsetof(zn_gpu_tuning, submission_mflop), 1, 1000000, 20000},
     {"allocation_kib", offsetof(zn_gpu_tuning, allocation_kib), 0, UINT32_MAX, 0},
 };
 

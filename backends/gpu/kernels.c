@@ -20,6 +20,18 @@ const char *zn_gpu_kernel_name(zn_gpu_kernel_id id) {
     return names[id];
 }
 
+const char *zn_gpu_spec_text(const zn_gpu_spec *spec, char text[ZN_GPU_SPEC_TEXT]) {
+    int at = snprintf(text, ZN_GPU_SPEC_TEXT, "%s THREADS=%u", zn_gpu_kernel_name(spec->id),
+                      spec->threads);
+    if (spec->shared_bytes)
+        at += snprintf(text + at, ZN_GPU_SPEC_TEXT - at, " SHARED_BYTES=%u", spec->shared_bytes);
+    for (uint32_t i = 0; i < spec->n_constants; i++)
+        if (spec->constants[i].value)
+            at += snprintf(text + at, ZN_GPU_SPEC_TEXT - at, " %s=%u", spec->constants[i].name,
+                           spec->constants[i].value);
+    return text;
+}
+
 void zn_gpu_spec_add(zn_gpu_spec *spec, const char *name, uint32_t value) {
     assert(spec->n_constants < ZN_GPU_MAX_CONSTANTS);
     spec->constants[spec->n_constants++] = (zn_gpu_constant){name, value};

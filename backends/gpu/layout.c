@@ -123,8 +123,8 @@ static void place_carried(zn_program *p, const bool *carried) {
         if (!carried[v]) continue;
         uint64_t offset =
             zn_gpu_reserve(&p->scratch_bytes, zn_gpu_activation_bytes(p->graph->values[v]));
-        for (uint32_t i = 0; i < p->n_segments; i++)
-            if (!p->segments[i].offsets[v]) p->segments[i].offsets[v] = offset;
+        for (zn_gpu_segment *s = p->segments; s < p->segments + p->n_segments; s++)
+            if (s->offsets && !s->offsets[v]) s->offsets[v] = offset;
     }
 }
 

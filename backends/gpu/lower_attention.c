@@ -1,4 +1,6 @@
 /* lower_attention.c: chooses the kernels for head transforms, cache writes and attention. */
+#include <assert.h>
+
 #include "lower.h"
 
 enum {
@@ -145,6 +147,7 @@ void zn_gpu_lower_attention(zn_gpu_lowering *l, const zn_gpu_op *op) {
         lower_heads(l, p, zn_gpu_address_of(l, a->out));
         return;
     }
+    assert(p.kv_heads > 0);
     uint32_t span_dim = zn_gpu_value(l, a->spans)->dim;
     bool single_rows = l->dims[span_dim] == l->dims[op->dim], writes = a->k != ZN_NONE;
     zn_gpu_address q = zn_gpu_address_of(l, a->q);

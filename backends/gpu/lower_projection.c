@@ -1,5 +1,7 @@
 /* lower_projection.c: chooses between the matrix-vector kernel and the GEMM, and shares the work
  * among blocks. */
+#include <assert.h>
+
 #include "lower.h"
 
 enum { TOKEN_UNIT_BYTES = 2 * ZN_GPU_UNIT_COLUMNS, MAX_GEMM_SPLIT = 8 };
@@ -163,8 +165,8 @@ typedef struct gemm_plan {
 static uint64_t estimate(const problem *p, const gemm_plan *g, uint32_t processors) {
     uint64_t store = (uint64_t)g->shape.tiles * ZN_GPU_TILE_ROWS * g->shape.tokens / 8;
     uint64_t join = g->split > 1 ? 2000 + (g->split + 1) * store : 0;
-    uint64_t waves =
-        zn_ceil_div((uint64_t)g->blocks_across * g->blocks_down * g->split, processors);
+    uint64_t waves = zn_ceil_div((uint64_t)g->blocks_across * g->blocks_down * g->split,
+                                 processors * g->shape.resident);
     return waves * (zn_ceil_div(p->units, g->split) * g->shape.unit_cycles + 2000 + store) + join;
 }
 
@@ -180,14 +182,15 @@ static gemm_plan choose_gemm(const zn_device *device, const problem *p) {
         for (uint32_t j = 0; j < p->n_parts; j++)
             g.blocks_down += zn_ceil_div(p->parts[j].tiles, g.shape.tiles);
         /* Splitting is for filling the chip; the limit also bounds its workspace and counters. */
-        uint64_t most =
-            zn_min(3 * target->processors / zn_max(1, (uint64_t)g.blocks_across * g.blocks_down),
-                   p->units);
+        uint64_t most = zn_min((2 + g.shape.resident) * target->processors /
+                                   zn_max(1, (uint64_t)g.blocks_across * g.blocks_down),
+                               p->units);
         for (g.split = 1; g.split == 1 || g.split <= zn_min(most, MAX_GEMM_SPLIT); g.split++) {
             g.cost = estimate(p, &g, target->processors);
             if (g.cost < best.cost) best = g;
         }
     }
+    assert(best.shape.tiles > 0);
     return best;
 }
 

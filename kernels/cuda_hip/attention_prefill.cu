@@ -102,6 +102,13 @@ DEVICE void mask(Scores &scores, const Run &run, int start) {
     }
 }
 
+// The lane's two elements among the n-th 8 of a head.
+DEVICE void store_pair(float *head, int n, float first, float second) {
+    int at = 8 * n + lane_id() % 4 * 2;
+    if (HEAD_DIM == PADDED_DIM || at < HEAD_DIM)
+        *(float2 *)(head + at) = make_float2(first, second);
+}
+
 struct Softmax {
     static constexpr int RECORD = 2 * STEPS * TILES + TILES; // float4s that a thread saves
     float sums[TILES][2 * STEPS][4], largest[2 * TILES], total[2 * TILES];
@@ -161,37 +168,45 @@ struct Softmax {
         }
     }
 
-    DEVICE void merge(const float4 *record) {
-        UNROLL for (int m = 0; m < TILES; m++) {
-            float4 other = load_fresh(record + m * THREADS);
-            raise(2 * m, other.x);
-            raise(2 * m + 1, other.y);
-            float upper = fast_exp2(other.x - largest[2 * m]),
-                  lower = fast_exp2(other.y - largest[2 * m + 1]);
-            total[2 * m] += upper * other.z;
-            total[2 * m + 1] += lower * other.w;
-            UNROLL for (int n = 0; n < 2 * STEPS; n++) {
-                float4 v = load_fresh(record + (TILES + m * 2 * STEPS + n) * THREADS);
-                float *c = sums[m][n];
-                c[0] += upper * v.x, c[1] += upper * v.y, c[2] += lower * v.z, c[3] += lower * v.w;
-            }
-        }
-    }
-
     DEVICE void store(const Run &run, float *out) const {
         UNROLL for (int i = 0; i < 2 * TILES; i++) {
             float inverse = __fdividef(1, warp_reduce<1, 4>(total[i], Sum()));
             if (query_of(i) >= run.count) continue;
             float *head = out + run.at(query_of(i));
             UNROLL for (int n = 0; n < 2 * STEPS; n++) {
-                int at = 8 * n + lane_id() % 4 * 2;
                 const float *c = &sums[i / 2][n][i % 2 * 2];
-                if (HEAD_DIM == PADDED_DIM || at < HEAD_DIM)
-                    *(float2 *)(head + at) = make_float2(c[0] * inverse, c[1] * inverse);
+                store_pair(head, n, c[0] * inverse, c[1] * inverse);
             }
         }
     }
 };
+
+// Joins what the shares saved, one query at a time, which keeps it within the registers.
+DEVICE void join(const Run &run, const float4 *records, int shares, float *out) {
+    _Pragma("unroll 1") for (int i = 0; i < 2 * TILES; i++) {
+        float2 sums[2 * STEPS] = {};
+        float largest = NO_SCORE, total = 0;
+        _Pragma("unroll 1") for (int share = 0; share < shares; share++) {
+            const float4 *record = records + share * Softmax::RECORD * THREADS;
+            const float *tail = (const float *)(record + i / 2 * THREADS) + i % 2;
+            float other = load_fresh(tail), top = fmaxf(largest, other);
+            float keep = fast_exp2(largest - top), weight = fast_exp2(other - top);
+            largest = top;
+            total = total * keep + weight * load_fresh(tail + 2);
+            UNROLL for (int n = 0; n < 2 * STEPS; n++) {
+                float2 v = load_fresh(
+                    (const float2 *)(record + (TILES + i / 2 * 2 * STEPS + n) * THREADS) + i % 2);
+                sums[n] =
+                    make_float2(sums[n].x * keep + weight * v.x, sums[n].y * keep + weight * v.y);
+            }
+        }
+        float inverse = __fdividef(1, warp_reduce<1, 4>(total, Sum()));
+        if (query_of(i) >= run.count) continue;
+        float *head = out + run.at(query_of(i));
+        UNROLL for (int n = 0; n < 2 * STEPS; n++)
+            store_pair(head, n, sums[n].x * inverse, sums[n].y * inverse);
+    }
+}
 
 KERNEL(1)
 attention_prefill(const int *, CACHE_PARAMETERS, ATTENTION_PARAMETERS, const int *n_spans) {
@@ -237,9 +252,8 @@ attention_prefill(const int *, CACHE_PARAMETERS, ATTENTION_PARAMETERS, const int
         float4 *records =
             (float4 *)partials + (u64)job * gridDim.z * Softmax::RECORD * THREADS + threadIdx.x;
         if (has_queries) softmax.save(records + share * Softmax::RECORD * THREADS);
-        if (!arrives_last(counters + job, shares) || !has_queries) return;
-        softmax.clear();
-        for (int i = 0; i < shares; i++) softmax.merge(records + i * Softmax::RECORD * THREADS);
+        if (arrives_last(counters + job, shares) && has_queries) join(run, records, shares, out);
+        return;
     }
     if (has_queries) softmax.store(run, out);
 }

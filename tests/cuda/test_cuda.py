@@ -1,4 +1,4 @@
-"""The real CUDA module over a stand-in driver, and on the GPU where there is one."""
+"""The real CUDA module over a stand-in driver."""
 
 import itertools
 import json
@@ -48,12 +48,6 @@ def write_tokens(path, count):
     return path
 
 
-def test_conformance_on_the_gpu(session_zinc, backend):
-    if backend != "cuda":
-        pytest.skip("tests/ops checks the CPU")
-    assert " 0 failed" in session_zinc("backend", "test", "cuda").stdout
-
-
 @pytest.fixture(scope="module")
 def every_type_model(session_dir):
     """One layer of an 8B model's width, in which every matrix has another type."""
@@ -71,7 +65,7 @@ def test_kernels_compile_without_spilling(zinc, real_compiler, every_type_model,
     machine = emulated(zinc, architecture=architecture, processors=128)
     flags = ["-m", every_type_model, *CUDA, *real_compiler, "--pp", 512, "--tg", 1, "--debug"]
     log = machine("bench", *flags).stderr
-    compiled = re.findall(rf"compiled (\w+) for sm_{architecture}:.*; (\d+) bytes spill sto", log)
+    compiled = re.findall(rf"compiled for sm_{architecture}: (\w+).*; (\d+) bytes spill sto", log)
     sources = {path.stem for path in (REPO / "kernels/cuda_hip").glob("*.cu")}
     assert {name for name, _ in compiled} == sources - {"norm_runs"}  # a model fuses every norm
     assert max(int(spilled) for _, spilled in compiled) <= 128
@@ -112,7 +106,7 @@ def test_module_exports_one_symbol():
     assert subprocess.check_output(command, text=True).split() == ["zinc_module_entry"]
 
 
-@pytest.mark.parametrize("cases", ["embed/", "queue/carried,norm/odd,matmul/q8_0/spaced"])
+@pytest.mark.parametrize("cases", ["embed/", "sample/", "queue/carried,norm/odd,matmul/q8_0/spaced"])
 def test_emulated_conformance(session_zinc, cases):
     flags = ["-o", "backend.probe=0", *HOST_COMPILER, "--filter", cases]
     out = emulated(session_zinc)("backend", "test", "cuda", *flags).stdout

@@ -68,14 +68,17 @@ typedef struct zn_gpu_launch {
 
 /* Choices that change speed and never results, rounding aside. */
 typedef struct zn_gpu_tuning {
-    uint32_t fuse;             /* 0 runs every op by itself */
-    uint32_t matvec_tokens;    /* the most tokens that the matrix-vector kernel takes */
-    uint32_t matvec_threads;   /* in a block, at most */
-    uint32_t matvec_ring_kib;  /* the most weights that a block keeps in flight */
-    uint32_t gemm_shape;       /* one of the shapes that fit, from 1; 0 picks by estimate */
-    uint32_t gemm_stages;      /* the most */
-    uint32_t attention_blocks; /* for each processor, when positions are shared out */
-    uint32_t allocation_kib;   /* the largest block of weights or state; 0 is the device's limit */
+    uint32_t fuse;              /* 0 runs every op by itself */
+    uint32_t matvec_tokens;     /* the most tokens that the matrix-vector kernel takes */
+    uint32_t matvec_threads;    /* in a block, at most */
+    uint32_t matvec_blocks;     /* for each processor */
+    uint32_t matvec_ring_kib;   /* the most weights that a block keeps in flight */
+    uint32_t gemm_shape;        /* one of the shapes that fit, from 1; 0 picks by estimate */
+    uint32_t gemm_stages;       /* the most */
+    uint32_t attention_blocks;  /* for each processor, when positions are shared out */
+    uint32_t prefill_subgroups; /* in a block of attention, at most */
+    uint32_t submission_mflop;  /* the most work in one submission, for each processor */
+    uint32_t allocation_kib;    /* the largest block of weights or state; 0 is the device's limit */
 } zn_gpu_tuning;
 
 /* What kernels are shaped for. */
@@ -99,7 +102,8 @@ typedef struct zn_gpu_matvec_problem {
 typedef struct zn_gpu_gemm_shape {
     zn_gpu_spec spec;
     uint32_t tiles, tokens; /* of a block */
-    uint32_t unit_cycles;   /* roughly what a block takes for a unit */
+    uint32_t resident;      /* blocks that share a processor */
+    uint32_t unit_cycles;   /* roughly what each of them then takes for a unit */
 } zn_gpu_gemm_shape;
 
 typedef struct zn_gpu_prefill_shape {
@@ -170,6 +174,9 @@ zn_status zn_gpu_device_create(const zn_host *host, const zn_gpu_driver *driver,
 void zn_gpu_fill_module(zn_module *module);
 
 const char *zn_gpu_kernel_name(zn_gpu_kernel_id id);
+enum { ZN_GPU_SPEC_TEXT = 1024 };
+/* Writes the kernel's name and its constants that are not 0, and returns `text`. */
+const char *zn_gpu_spec_text(const zn_gpu_spec *spec, char text[ZN_GPU_SPEC_TEXT]);
 void zn_gpu_spec_add(zn_gpu_spec *spec, const char *name, uint32_t value);
 
 #define ZN_COUNT(array) (sizeof(array) / sizeof((array)[0]))

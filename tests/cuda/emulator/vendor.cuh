@@ -59,6 +59,9 @@ inline uint4 make_uint4(u32 x, u32 y, u32 z, u32 w) {
 inline int min(int a, int b) {
     return a < b ? a : b;
 }
+inline unsigned min(unsigned a, unsigned b) {
+    return a < b ? a : b;
+}
 inline int max(int a, int b) {
     return a > b ? a : b;
 }

@@ -1,0 +1,55 @@
+set(ZINC_VULKAN_PREFIX "" CACHE PATH "Where to look first for glslc, SPIRV-Tools and Vulkan's headers")
+foreach(tool glslc spirv-opt spirv-val)
+  unset(path)
+  find_program(path ${tool} HINTS ${ZINC_VULKAN_PREFIX}/bin NO_CACHE)
+  set(${tool} ${path})
+endforeach()
+find_path(headers vulkan/vulkan_core.h HINTS ${ZINC_VULKAN_PREFIX}/include NO_CACHE)
+if(NOT glslc OR NOT spirv-opt OR NOT spirv-val OR NOT headers)
+  message(WARNING "The Vulkan module is not built: it needs glslc, SPIRV-Tools and Vulkan's headers")
+  return()
+endif()
+
+set(glsl ${PROJECT_SOURCE_DIR}/kernels/glsl)
+set(compile ${glslc} --target-env=vulkan1.3 -Werror)
+execute_process(COMMAND ${compile} -DCOOPERATIVE=1 ${glsl}/attention_prefill.comp -o /dev/null
+                ERROR_VARIABLE why)
+file(STRINGS ${headers}/vulkan/vulkan_core.h declared REGEX "#define VK_KHR_cooperative_matrix ")
+set(cooperative 1)
+if(why MATCHES "extension not supported" OR NOT declared)
+  set(cooperative 0)
+  message(WARNING "This glslc or these Vulkan headers predate cooperative matrices, so the Vulkan "
+                  "module will read prompts slowly. Point ZINC_VULKAN_PREFIX at newer ones.")
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS ${glsl}/*)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/spirv)
+macro(add_kernel name suffix)
+  set(spirv ${PROJECT_BINARY_DIR}/spirv/${name}${suffix}.spv)
+  set(raw ${CMAKE_CURRENT_BINARY_DIR}/${name}${suffix}.raw.spv)
+  add_custom_command(
+    OUTPUT ${spirv}
+    COMMAND ${compile} -DCOOPERATIVE=$<BOOL:${suffix}> ${glsl}/${name}.comp -o ${raw}
+    COMMAND ${spirv-opt} --target-env=vulkan1.3 -O --strip-debug ${raw} -o ${spirv}
+    COMMAND ${spirv-val} --target-env vulkan1.3 ${spirv}
+    DEPENDS ${sources}
+    VERBATIM)
+  list(APPEND kernels ${spirv})
+endmacro()
+
+foreach(name attention_decode elementwise embed feed gemm heads matvec norm_runs pack repack
+             sample_draw sample_scan)
+  add_kernel(${name} "")
+endforeach()
+if(cooperative)
+  add_kernel(attention_prefill _cooperative)
+  add_kernel(gemm _cooperative)
+endif()
+
+zinc_add_module(vk api.c chip.c commands.c costs.c geometry.c memory.c pipelines.c profiles.c
+                recording.c shaders.c vulkan_module.c)
+target_compile_definitions(zinc_vk PRIVATE ZINC_COOPERATIVE_MATRIX=${cooperative})
+target_include_directories(zinc_vk PRIVATE ${glsl})
+target_include_directories(zinc_vk SYSTEM PUBLIC ${headers})
+target_link_libraries(zinc_vk PRIVATE zinc_gpu ${CMAKE_DL_LIBS})
+zinc_embed(zinc_vk zn_vk_spirv ${kernels})

@@ -1,0 +1,39 @@
+/* chip.h: what a physical device can do. */
+#ifndef ZN_VK_CHIP_H
+#define ZN_VK_CHIP_H
+
+#include "api.h"
+
+enum { ZN_VK_MAX_CHIPS = 32 };
+
+typedef struct zn_vk_matrix_shape {
+    uint32_t m, n, k; /* all 0 for none */
+} zn_vk_matrix_shape;
+
+/* Its structs' pNext fields mean nothing. */
+typedef struct zn_vk_chip {
+    VkPhysicalDevice handle;
+    VkPhysicalDeviceProperties properties;
+    VkPhysicalDeviceVulkan11Properties properties11;
+    VkPhysicalDeviceVulkan12Properties properties12;
+    VkPhysicalDeviceVulkan13Properties properties13;
+    VkPhysicalDeviceMemoryProperties memory;
+    uint32_t queue_family;
+    uint32_t processors;       /* from a vendor's extension, or 0 */
+    zn_vk_matrix_shape matrix; /* of f16 products with f32 sums */
+    bool has_budget, has_statistics;
+} zn_vk_chip;
+
+/* Lists the devices that can run the kernels. If there are none, it fails with the reason. */
+zn_status zn_vk_list_chips(const zn_vk_api *api, zn_vk_chip chips[ZN_VK_MAX_CHIPS], uint32_t *count,
+                           zn_error *err);
+
+/* Whether tensors may lie in that heap. An integrated GPU's own heap can be a small part of the
+ * memory that it reaches at the same speed. */
+bool zn_vk_uses_heap(const zn_vk_chip *chip, uint32_t heap);
+
+/* Creates a device with the features that the kernels need, and one queue. */
+zn_status zn_vk_create_device(const zn_vk_api *api, const zn_vk_chip *chip, bool matrices,
+                              bool statistics, VkDevice *out, zn_error *err);
+
+#endif

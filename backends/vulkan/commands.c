@@ -1,0 +1,220 @@
+/* commands.c: the queue. Copies gather in a command buffer that runs once, and go to the device
+ * with the recordings between them when a fence is signalled. A fence is a value of one timeline.
+ */
+#include <stdlib.h>
+
+#include "context.h"
+
+typedef struct zn_vk_transient {
+    struct zn_vk_transient *next;
+    VkCommandBuffer buffer;
+    uint64_t submission; /* that last held it */
+} transient;
+
+struct zn_gpu_fence {
+    uint64_t submission;
+};
+
+zn_status zn_vk_commands_open(zn_gpu_context *c, zn_error *err) {
+    VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                    .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
+                                    .queueFamilyIndex = c->chip.queue_family};
+    VkSemaphoreTypeCreateInfo type = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
+                                      .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
+    VkSemaphoreCreateInfo semaphore = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO,
+                                       .pNext = &type};
+    c->api.GetDeviceQueue(c->device, c->chip.queue_family, 0, &c->queue);
+    VkResult result = c->api.CreateCommandPool(c->device, &pool, NULL, &c->pool);
+    if (result == VK_SUCCESS)
+        result = c->api.CreateSemaphore(c->device, &semaphore, NULL, &c->timeline);
+    return zn_vk_check(result, "opening the queue", err);
+}
+
+void zn_vk_commands_close(zn_gpu_context *c) {
+    while (c->transients) {
+        transient *first = c->transients;
+        c->transients = first->next;
+        free(first);
+    }
+    c->api.DestroyCommandPool(c->device, c->pool, NULL);
+    c->api.DestroySemaphore(c->device, c->timeline, NULL);
+}
+
+/* Allocates *buffer if it is null. */
+zn_status zn_vk_begin_buffer(zn_gpu_context *c, VkCommandBufferUsageFlags usage,
+                             VkCommandBuffer *buffer, zn_error *err) {
+    VkCommandBufferAllocateInfo wanted = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                          .commandPool = c->pool,
+                                          .commandBufferCount = 1};
+    VkCommandBufferBeginInfo begin = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
+                                      .flags = usage};
+    VkResult result =
+        *buffer ? VK_SUCCESS : c->api.AllocateCommandBuffers(c->device, &wanted, buffer);
+    if (result == VK_SUCCESS) result = c->api.BeginCommandBuffer(*buffer, &begin);
+    return zn_vk_check(result, "recording commands", err);
+}
+
+void zn_vk_barrier(const zn_gpu_context *c, VkCommandBuffer buffer, bool with_transfers) {
+    VkPipelineStageFlags stages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
+    VkMemoryBarrier barrier = {.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
+                               .srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT,
+                               .dstAccessMask =
+                                   VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
+    if (with_transfers) {
+        stages |= VK_PIPELINE_STAGE_TRANSFER_BIT;
+        barrier.srcAccessMask |= VK_ACCESS_TRANSFER_WRITE_BIT;
+        barrier.dstAccessMask |= VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+    }
+    c->api.CmdPipelineBarrier(buffer, stages, stages, 0, 1, &barrier, 0, NULL, 0, NULL);
+}
+
+zn_status zn_vk_next_command(zn_gpu_context *c, VkCommandBuffer *out, zn_error *err) {
+    if (!c->open) {
+        transient *t = c->transients;
+        while (t && t->submission > c->completed) t = t->next;
+        if (!t) {
+            t = calloc(1, sizeof *t);
+            if (!t) return zn_module_out_of_memory(err);
+            t->next = c->transients;
+            c->transients = t;
+        }
+        zn_status st =
+            zn_vk_begin_buffer(c, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT, &t->buffer, err);
+        if (st != ZN_OK) return st;
+        t->submission = c->submitted + 1;
+        c->open = t->buffer;
+    }
+    zn_vk_barrier(c, c->open, true);
+    *out = c->open;
+    return ZN_OK;
+}
+
+/* The batch always has room for it. */
+static VkResult close_open(zn_gpu_context *c) {
+    if (!c->open) return VK_SUCCESS;
+    VkCommandBuffer buffer = c->open;
+    c->open = VK_NULL_HANDLE;
+    VkResult result = c->api.EndCommandBuffer(buffer);
+    if (result == VK_SUCCESS) c->batch[c->n_batch++] = buffer;
+    return result;
+}
+
+static zn_status submit(zn_gpu_context *c, zn_error *err) {
+    VkResult result = close_open(c);
+    uint64_t value = c->submitted + 1;
+    VkTimelineSemaphoreSubmitInfo values = {.sType =
+                                                VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
+                                            .signalSemaphoreValueCount = 1,
+                                            .pSignalSemaphoreValues = &value};
+    VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                         .pNext = &values,
+                         .commandBufferCount = c->n_batch,
+                         .pCommandBuffers = c->batch,
+                         .signalSemaphoreCount = 1,
+                         .pSignalSemaphores = &c->timeline};
+    if (result == VK_SUCCESS) result = c->api.QueueSubmit(c->queue, 1, &info, VK_NULL_HANDLE);
+    if (result == VK_SUCCESS) c->submitted = value;
+    c->n_batch = 0;
+    return zn_vk_check(result, "queueing a step", err);
+}
+
+zn_status zn_vk_enqueue(zn_gpu_context *c, VkCommandBuffer buffer, bool apart, zn_error *err) {
+    zn_status st = apart || c->n_batch + 3 > ZN_VK_MAX_BATCH
+                       ? submit(c, err)
+                       : zn_vk_check(close_open(c), "recording commands", err);
+    if (st == ZN_OK) c->batch[c->n_batch++] = buffer;
+    return st;
+}
+
+void zn_vk_finish(zn_gpu_context *c) {
+    if (c->open || c->n_batch) submit(c, NULL);
+    if (c->completed < c->submitted && c->api.DeviceWaitIdle(c->device) == VK_SUCCESS)
+        c->completed = c->submitted;
+}
+
+/* ---- Copies ---- */
+
+static zn_status copy_region(zn_gpu_context *c, zn_vk_region dst, zn_vk_region src, uint64_t bytes,
+                             zn_error *err) {
+    VkCommandBuffer buffer = VK_NULL_HANDLE;
+    zn_status st = zn_vk_next_command(c, &buffer, err);
+    if (st == ZN_OK && bytes > 0)
+        c->api.CmdCopyBuffer(buffer, src.buffer, dst.buffer, 1,
+                             &(VkBufferCopy){src.offset, dst.offset, bytes});
+    return st;
+}
+
+static zn_status upload(zn_gpu_context *c, zn_gpu_address dst, const void *src, uint64_t bytes,
+                        zn_error *err) {
+    return copy_region(c, zn_vk_device_region(c, dst), zn_vk_host_region(c, src), bytes, err);
+}
+
+static zn_status download(zn_gpu_context *c, void *dst, zn_gpu_address src, uint64_t bytes,
+                          zn_error *err) {
+    VkMemoryBarrier barrier = {.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
+                               .srcAccessMask = VK_ACCESS_TRANSFER_WRITE_BIT,
+                               .dstAccessMask = VK_ACCESS_HOST_READ_BIT};
+    zn_status st =
+        copy_region(c, zn_vk_host_region(c, dst), zn_vk_device_region(c, src), bytes, err);
+    if (st == ZN_OK)
+        c->api.CmdPipelineBarrier(c->open, VK_PIPELINE_STAGE_TRANSFER_BIT,
+                                  VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &barrier, 0, NULL, 0, NULL);
+    return st;
+}
+
+static zn_status copy(zn_gpu_context *c, zn_gpu_address dst, zn_gpu_address src, uint64_t bytes,
+                      zn_error *err) {
+    return copy_region(c, zn_vk_device_region(c, dst), zn_vk_device_region(c, src), bytes, err);
+}
+
+static zn_status zero(zn_gpu_context *c, zn_gpu_address dst, uint64_t bytes, zn_error *err) {
+    VkCommandBuffer buffer = VK_NULL_HANDLE;
+    zn_vk_region region = zn_vk_device_region(c, dst);
+    zn_status st = zn_vk_next_command(c, &buffer, err);
+    if (st == ZN_OK) c->api.CmdFillBuffer(buffer, region.buffer, region.offset, bytes, 0);
+    return st;
+}
+
+/* ---- Fences ---- */
+
+static zn_status create_fence(zn_gpu_context *c, zn_gpu_fence **out, zn_error *err) {
+    (void)c;
+    *out = calloc(1, sizeof **out);
+    return *out ? ZN_OK : zn_module_out_of_memory(err);
+}
+
+static zn_status signal_fence(zn_gpu_context *c, zn_gpu_fence *fence, zn_error *err) {
+    zn_status st = submit(c, err);
+    fence->submission = c->submitted;
+    return st;
+}
+
+static zn_status await(zn_gpu_context *c, zn_gpu_fence *fence, uint64_t timeout_ns, zn_error *err) {
+    VkSemaphoreWaitInfo info = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
+                                .semaphoreCount = 1,
+                                .pSemaphores = &c->timeline,
+                                .pValues = &fence->submission};
+    VkResult result = c->api.WaitSemaphores(c->device, &info, timeout_ns);
+    if (result == VK_TIMEOUT) return ZN_TIMEOUT;
+    if (zn_vk_check(result, "running a step", err) != ZN_OK) return ZN_DEVICE_LOST;
+    c->completed = zn_max(c->completed, fence->submission);
+    if (c->api.complaints == 0) return ZN_OK;
+    return zn_fail(err, ZN_DEVICE_LOST,
+                   "the Vulkan validation layer found a fault; report its messages above");
+}
+
+static void release_fence(zn_gpu_context *c, zn_gpu_fence *fence) {
+    (void)c;
+    free(fence);
+}
+
+void zn_vk_fill_command_functions(zn_gpu_driver *driver) {
+    driver->upload = upload;
+    driver->download = download;
+    driver->copy = copy;
+    driver->zero = zero;
+    driver->create_fence = create_fence;
+    driver->signal = signal_fence;
+    driver->await = await;
+    driver->release_fence = release_fence;
+}

@@ -1,0 +1,109 @@
+/* context.h: an open Vulkan device, and the parts of its driver table.
+ * Threads: as zinc_gpu.h says. */
+#ifndef ZN_VK_CONTEXT_H
+#define ZN_VK_CONTEXT_H
+
+#include "chip.h"
+#include "profiles.h"
+
+enum { ZN_VK_KERNELS = ZN_GPU_SAMPLE_DRAW + 1, ZN_VK_MAX_BATCH = 8 };
+
+/* What kernels are shaped for. */
+typedef struct zn_vk_target {
+    zn_gpu_target gpu;
+    uint32_t subgroup, registers;
+    zn_vk_matrix_shape matrix;
+    bool integer_dot;
+} zn_vk_target;
+
+/* A kernel before it is specialised. */
+typedef struct zn_vk_shader {
+    VkShaderModule module;
+    uint64_t digest;
+} zn_vk_shader;
+
+struct zn_gpu_kernel {
+    VkPipeline pipeline;
+};
+
+/* Starts zeroed. */
+struct zn_gpu_context {
+    zn_vk_api api;
+    zn_vk_chip chip;
+    zn_vk_target target;
+    bool profiles; /* logs what kernels cost */
+    VkDevice device;
+
+    VkPipelineLayout layout;
+    zn_vk_shader shaders[ZN_VK_KERNELS];
+
+    struct zn_vk_allocation *allocations;
+    uint64_t heap_bytes[VK_MAX_MEMORY_HEAPS]; /* that we hold */
+
+    VkQueue queue;
+    VkCommandPool pool;
+    VkSemaphore timeline;          /* counts finished submissions */
+    uint64_t submitted, completed; /* the second as last seen */
+    struct zn_vk_transient *transients;
+    VkCommandBuffer open; /* being filled, to follow the batch */
+    VkCommandBuffer batch[ZN_VK_MAX_BATCH];
+    uint32_t n_batch;
+};
+
+extern const zn_gpu_geometry zn_vk_geometry;
+
+/* ---- memory.c ---- */
+
+typedef struct zn_vk_region {
+    VkBuffer buffer;
+    VkDeviceSize offset;
+} zn_vk_region;
+
+zn_vk_region zn_vk_device_region(const zn_gpu_context *c, zn_gpu_address address);
+zn_vk_region zn_vk_host_region(const zn_gpu_context *c, const void *pointer);
+void zn_vk_fill_memory_functions(zn_gpu_driver *driver);
+
+/* ---- commands.c ---- */
+
+zn_status zn_vk_commands_open(zn_gpu_context *c, zn_error *err);
+/* Submits what is waiting, and returns when the device is idle or lost. */
+void zn_vk_finish(zn_gpu_context *c);
+void zn_vk_commands_close(zn_gpu_context *c);
+zn_status zn_vk_begin_buffer(zn_gpu_context *c, VkCommandBufferUsageFlags usage,
+                             VkCommandBuffer *buffer, zn_error *err);
+/* The buffer for commands that run once, after a barrier. */
+zn_status zn_vk_next_command(zn_gpu_context *c, VkCommandBuffer *out, zn_error *err);
+/* Orders every earlier command of those stages before every later one. */
+void zn_vk_barrier(const zn_gpu_context *c, VkCommandBuffer buffer, bool with_transfers);
+/* Queues a finished buffer, in a submission after the previous one's if `apart`. */
+zn_status zn_vk_enqueue(zn_gpu_context *c, VkCommandBuffer buffer, bool apart, zn_error *err);
+void zn_vk_fill_command_functions(zn_gpu_driver *driver);
+
+/* ---- recording.c ---- */
+
+void zn_vk_fill_recording_functions(zn_gpu_driver *driver);
+
+/* ---- shaders.c ---- */
+
+/* Creates the modules. Those that `folder` has, if it is not NULL, replace the embedded ones. */
+zn_status zn_vk_shaders_open(zn_gpu_context *c, const char *folder, zn_error *err);
+void zn_vk_shaders_close(zn_gpu_context *c);
+
+/* ---- pipelines.c ---- */
+
+void zn_vk_fill_pipeline_functions(zn_gpu_driver *driver);
+
+/* ---- costs.c ---- */
+
+typedef struct zn_vk_timer zn_vk_timer;
+
+/* Logs what the driver's compiler says of a pipeline. */
+void zn_vk_log_statistics(const zn_gpu_context *c, const zn_gpu_spec *spec, VkPipeline pipeline);
+/* Starts timing launches in a buffer. NULL, which the next two accept, if that cannot be done. */
+zn_vk_timer *zn_vk_timer_start(const zn_gpu_context *c, VkCommandBuffer buffer,
+                               const zn_gpu_launch *launches, size_t n);
+void zn_vk_timer_mark(const zn_gpu_context *c, zn_vk_timer *timer, VkCommandBuffer buffer);
+/* Logs the last run's time in each kernel, and frees the timer. */
+void zn_vk_timer_report(const zn_gpu_context *c, zn_vk_timer *timer);
+
+#endif

@@ -1,0 +1,128 @@
+/* geometry.c: the block shapes of the kernels in kernels/glsl. Kernels size their own shared memory
+ * from their constants, so the sums here repeat their declarations; the validation layer checks the
+ * result against the device's limit. */
+#include "context.h"
+
+enum {
+    REDUCTION_BYTES = 512, /* what common.glsl declares, in blocks of up to 256 threads */
+    MAX_DEPTH = 4,
+    DECODE_THREADS = 256,
+    DECODE_HEADS = 4,
+};
+
+static const zn_vk_target *own(const zn_gpu_target *t) {
+    return (const zn_vk_target *)t;
+}
+
+static uint32_t matvec_bytes(const zn_vk_target *t, const zn_gpu_matvec_problem *p,
+                             uint32_t threads, bool integers) {
+    uint32_t staged = integers ? p->tokens * 4 * p->units : 1;
+    uint32_t summed_lanes = (uint32_t)zn_max(zn_min(t->subgroup, 32), 8);
+    return 40 * staged + (p->tokens + 1) * threads / t->subgroup * 4 +
+           p->tokens * threads / summed_lanes * 128 + 64;
+}
+
+static uint32_t matvec(const zn_gpu_target *t, const zn_gpu_matvec_problem *p, zn_gpu_spec *spec) {
+    uint32_t threads = (uint32_t)zn_min(zn_gpu_bucket(t->tuning.matvec_threads), t->max_threads);
+    bool integers = own(t)->integer_dot && p->block_types;
+    /* An input too long for shared memory is read as it is, which suits only a single token. */
+    if (p->tokens == 1 && matvec_bytes(own(t), p, threads, integers) > t->block_shared_bytes)
+        integers = false;
+    if (matvec_bytes(own(t), p, threads, integers) > t->block_shared_bytes) return 0;
+    uint32_t depth = (t->tuning.matvec_ring_kib << 10) / (threads / 32) / p->window;
+    spec->threads = threads;
+    zn_gpu_spec_add(spec, "INTEGER_DOT", integers);
+    zn_gpu_spec_add(spec, "DEPTH",
+                    zn_gpu_bucket((uint32_t)zn_min(zn_max(depth, 1), MAX_DEPTH) + 1) / 2);
+    return t->processors * t->tuning.matvec_blocks;
+}
+
+/* A block takes `step` strips of `rows` by `tokens` at a time. It is `down` by `across` subgroups,
+ * or without cooperative matrices rows / 4 by `across` threads. The last of each table is used when
+ * no other fits. */
+typedef struct gemm_shape {
+    uint32_t rows, tokens, step, across, down;
+} gemm_shape;
+
+static const gemm_shape cooperative_shapes[] = {
+    {128, 256, 1, 4, 2}, {128, 128, 1, 2, 2}, {128, 128, 2, 2, 2}, {128, 128, 2, 2, 4},
+    {128, 128, 1, 2, 4}, {128, 128, 1, 4, 4}, {128, 64, 1, 1, 4},  {128, 64, 2, 2, 4},
+    {128, 32, 2, 1, 4},  {64, 32, 4, 2, 4},   {64, 16, 4, 1, 4},   {64, 16, 1, 1, 4},
+    {32, 32, 1, 2, 2},
+};
+
+static const gemm_shape scalar_shapes[] = {
+    {64, 128, 1, 16, 0},
+    {64, 64, 2, 8, 0},
+    {64, 16, 4, 8, 0},
+    {32, 32, 1, 8, 0},
+};
+
+/* False if it does not fit, though *out is filled. */
+static bool fit_gemm(const zn_vk_target *t, const gemm_shape *s, uint32_t window,
+                     zn_gpu_gemm_shape *out) {
+    uint32_t threads = s->across * (s->down ? s->down * t->subgroup : s->rows / 4);
+    uint32_t stage_bytes = (s->rows + s->tokens) * (4 * s->step + 1) * 16;
+    uint32_t stages = (uint32_t)zn_min((t->gpu.block_shared_bytes - REDUCTION_BYTES) / stage_bytes,
+                                       zn_min(t->gpu.tuning.gemm_stages, 2));
+    uint32_t sums_bytes = s->across * t->matrix.m * (s->rows + 4 * s->down) * 4;
+    uint32_t shared_bytes = (uint32_t)zn_max(stages * stage_bytes, sums_bytes);
+    uint64_t registers = s->rows * s->tokens / threads +
+                         zn_ceil_div(s->rows * s->step, threads) * zn_ceil_div(window, 192) +
+                         zn_ceil_div(4 * s->tokens * s->step, threads) * 4;
+    /* A unit's cycles go to products, to operands read from shared memory and to filling it. */
+    uint32_t products = s->rows * s->tokens / (s->down ? 9 : 1);
+    uint32_t reads = s->rows * s->across + s->tokens * s->down;
+    uint32_t resident = (uint32_t)zn_max(1, zn_min(32768 / (threads * (registers + 48)) * 2, 4));
+    *out = (zn_gpu_gemm_shape){
+        .spec = {.id = ZN_GPU_GEMM, .threads = threads, .shared_bytes = shared_bytes},
+        .tiles = s->rows / ZN_GPU_TILE_ROWS,
+        .tokens = s->tokens,
+        .resident = resident,
+        .unit_cycles =
+            resident * (products + reads + 6 * s->rows + 2 * s->tokens) + 1200 / s->step};
+    zn_gpu_spec_add(&out->spec, "BLOCK_ROWS", s->rows);
+    zn_gpu_spec_add(&out->spec, "BLOCK_TOKENS", s->tokens);
+    zn_gpu_spec_add(&out->spec, "ACROSS", s->across);
+    zn_gpu_spec_add(&out->spec, "STEP", s->step);
+    zn_gpu_spec_add(&out->spec, "STAGES", stages);
+    return stages > 0 && shared_bytes + REDUCTION_BYTES <= t->gpu.block_shared_bytes &&
+           threads <= t->gpu.max_threads && registers <= t->registers;
+}
+
+static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape *shapes) {
+    bool cooperative = own(t)->matrix.m > 0;
+    const gemm_shape *table = cooperative ? cooperative_shapes : scalar_shapes;
+    size_t count = cooperative ? ZN_COUNT(cooperative_shapes) : ZN_COUNT(scalar_shapes);
+    uint32_t n = 0;
+    for (size_t i = 0; i < count; i++) n += fit_gemm(own(t), &table[i], window, &shapes[n]);
+    return n ? n : 1;
+}
+
+static uint32_t decode(const zn_gpu_target *t, uint32_t group, uint32_t padded, zn_gpu_spec *spec) {
+    (void)t, (void)padded;
+    spec->threads = DECODE_THREADS;
+    return (uint32_t)zn_ceil_div(group, zn_ceil_div(group, DECODE_HEADS));
+}
+
+static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, uint32_t padded, zn_gpu_spec *spec) {
+    const zn_vk_target *v = own(t);
+    uint32_t query_lanes = v->matrix.m ? v->subgroup / v->matrix.m : 0;
+    for (uint32_t positions = 32; v->matrix.m && positions >= zn_max(16, 4 * query_lanes);
+         positions /= 2) {
+        for (uint32_t n = t->tuning.prefill_subgroups; n >= 2; n /= 2) {
+            uint32_t queries = n * v->matrix.m, threads = n * v->subgroup;
+            uint32_t bytes = positions * (padded + 8) * 4 + queries * (6 * positions + 32);
+            /* A thread holds its share of the next positions, besides its queries and sums. */
+            if (bytes + REDUCTION_BYTES > t->block_shared_bytes || threads > t->max_threads ||
+                (positions > 16 && positions * padded > 32 * threads))
+                continue;
+            spec->threads = threads;
+            zn_gpu_spec_add(spec, "POSITIONS", positions);
+            return (zn_gpu_prefill_shape){queries, true};
+        }
+    }
+    return (zn_gpu_prefill_shape){0};
+}
+
+const zn_gpu_geometry zn_vk_geometry = {matvec, gemm, decode, prefill};

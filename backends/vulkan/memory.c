@@ -1,0 +1,173 @@
+/* memory.c: buffers on the device and for the host, each with memory of its own. */
+#include <assert.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "context.h"
+
+typedef struct zn_vk_allocation {
+    struct zn_vk_allocation *next;
+    VkBuffer buffer;
+    VkDeviceMemory memory;
+    uint32_t heap;
+    bool for_host;
+    uint64_t start, bytes; /* a device address, or else a pointer */
+} allocation;
+
+static allocation *find(const zn_gpu_context *c, bool for_host, uint64_t at) {
+    allocation *a = c->allocations;
+    while (a && (a->for_host != for_host || at - a->start >= a->bytes)) a = a->next;
+    assert(a);
+    return a;
+}
+
+zn_vk_region zn_vk_device_region(const zn_gpu_context *c, zn_gpu_address address) {
+    const allocation *a = find(c, false, address);
+    return (zn_vk_region){a->buffer, address - a->start};
+}
+
+zn_vk_region zn_vk_host_region(const zn_gpu_context *c, const void *pointer) {
+    const allocation *a = find(c, true, (uintptr_t)pointer);
+    return (zn_vk_region){a->buffer, (uintptr_t)pointer - a->start};
+}
+
+/* What each heap can still give. */
+static void free_heap_bytes(const zn_gpu_context *c, uint64_t bytes[VK_MAX_MEMORY_HEAPS]) {
+    VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
+    VkPhysicalDeviceMemoryProperties2 memory = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2,
+        .pNext = c->chip.has_budget ? &budget : NULL};
+    c->api.GetPhysicalDeviceMemoryProperties2(c->chip.handle, &memory);
+    for (uint32_t i = 0; i < VK_MAX_MEMORY_HEAPS; i++) {
+        uint64_t most =
+            c->chip.has_budget ? budget.heapBudget[i] : c->chip.memory.memoryHeaps[i].size;
+        bytes[i] = most - zn_min(most, c->chip.has_budget ? budget.heapUsage[i] : c->heap_bytes[i]);
+    }
+}
+
+static zn_status memory(zn_gpu_context *c, uint64_t *free_bytes, uint64_t *total, zn_error *err) {
+    (void)err;
+    uint64_t of_heap[VK_MAX_MEMORY_HEAPS];
+    free_heap_bytes(c, of_heap);
+    *free_bytes = *total = 0;
+    for (uint32_t i = 0; i < c->chip.memory.memoryHeapCount; i++) {
+        if (!zn_vk_uses_heap(&c->chip, i)) continue;
+        *free_bytes += of_heap[i];
+        *total += c->chip.memory.memoryHeaps[i].size;
+    }
+    return ZN_OK;
+}
+
+/* How well a memory type suits; 0 if it does not. */
+static uint32_t suitability(const zn_vk_chip *chip, uint32_t index, bool for_host, bool has_room) {
+    const VkMemoryPropertyFlags mappable =
+        VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    const VkMemoryPropertyFlags plain =
+        mappable | VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+    VkMemoryType type = chip->memory.memoryTypes[index];
+    bool local = type.propertyFlags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+    bool cached = type.propertyFlags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+    if (type.propertyFlags & ~plain) return 0;
+    if (for_host) return (type.propertyFlags & mappable) == mappable ? 1 + 2 * cached + !local : 0;
+    return zn_vk_uses_heap(chip, type.heapIndex) ? 1 + 2 * has_room + local : 0;
+}
+
+/* Tries the memory types from the best down. */
+static VkResult give_memory(zn_gpu_context *c, allocation *a) {
+    VkMemoryRequirements needs;
+    c->api.GetBufferMemoryRequirements(c->device, a->buffer, &needs);
+    VkMemoryAllocateFlagsInfo flags = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                       .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
+    VkMemoryAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
+                                 .pNext = a->for_host ? NULL : &flags,
+                                 .allocationSize = needs.size};
+    uint64_t room[VK_MAX_MEMORY_HEAPS];
+    free_heap_bytes(c, room);
+    for (uint32_t wanted = 4; wanted > 0; wanted--) {
+        for (uint32_t i = 0; i < c->chip.memory.memoryTypeCount; i++) {
+            a->heap = c->chip.memory.memoryTypes[i].heapIndex;
+            if (!(needs.memoryTypeBits >> i & 1) ||
+                suitability(&c->chip, i, a->for_host, room[a->heap] >= needs.size) != wanted)
+                continue;
+            info.memoryTypeIndex = i;
+            if (c->api.AllocateMemory(c->device, &info, NULL, &a->memory) == VK_SUCCESS)
+                return c->api.BindBufferMemory(c->device, a->buffer, a->memory, 0);
+            a->memory = VK_NULL_HANDLE;
+        }
+    }
+    return a->for_host ? VK_ERROR_OUT_OF_HOST_MEMORY : VK_ERROR_OUT_OF_DEVICE_MEMORY;
+}
+
+static void destroy(zn_gpu_context *c, allocation *a) {
+    c->api.DestroyBuffer(c->device, a->buffer, NULL);
+    c->api.FreeMemory(c->device, a->memory, NULL);
+    free(a);
+}
+
+/* The new allocation is the first in the list. `mapped` is NULL for one on the device. */
+static zn_status create(zn_gpu_context *c, uint64_t bytes, void **mapped, zn_error *err) {
+    uint64_t most =
+        zn_min(c->chip.properties11.maxMemoryAllocationSize, c->chip.properties13.maxBufferSize);
+    if (bytes > most)
+        return zn_fail(err, ZN_NO_MEMORY,
+                       "a buffer needs %" PRIu64 " MiB, and this device allows %" PRIu64
+                       "; use a smaller context (-c) or batch",
+                       bytes >> 20, most >> 20);
+    allocation *a = calloc(1, sizeof *a);
+    if (!a) return zn_module_out_of_memory(err);
+    *a = (allocation){.next = c->allocations, .for_host = mapped, .bytes = zn_max(bytes, 4)};
+    VkBufferCreateInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                               .size = a->bytes,
+                               .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                                        VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+    if (!mapped)
+        info.usage |=
+            VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+    VkResult result = c->api.CreateBuffer(c->device, &info, NULL, &a->buffer);
+    if (result != VK_SUCCESS) a->buffer = VK_NULL_HANDLE;
+    if (result == VK_SUCCESS) result = give_memory(c, a);
+    if (result == VK_SUCCESS && mapped)
+        result = c->api.MapMemory(c->device, a->memory, 0, VK_WHOLE_SIZE, 0, mapped);
+    if (result != VK_SUCCESS) {
+        destroy(c, a);
+        return zn_vk_check(result, "allocating", err);
+    }
+    VkBufferDeviceAddressInfo address = {.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
+                                         .buffer = a->buffer};
+    a->start = mapped ? (uintptr_t)*mapped : c->api.GetBufferDeviceAddress(c->device, &address);
+    c->heap_bytes[a->heap] += a->bytes;
+    c->allocations = a;
+    return ZN_OK;
+}
+
+static void release_allocation(zn_gpu_context *c, allocation *a) {
+    zn_vk_finish(c);
+    allocation **link = &c->allocations;
+    while (*link != a) link = &(*link)->next;
+    *link = a->next;
+    c->heap_bytes[a->heap] -= a->bytes;
+    destroy(c, a);
+}
+
+static zn_status allocate(zn_gpu_context *c, uint64_t bytes, zn_gpu_address *out, zn_error *err) {
+    zn_status st = create(c, bytes, NULL, err);
+    if (st == ZN_OK) *out = c->allocations->start;
+    return st;
+}
+
+static void release(zn_gpu_context *c, zn_gpu_address address) {
+    release_allocation(c, find(c, false, address));
+}
+
+static void release_host(zn_gpu_context *c, void *pointer) {
+    release_allocation(c, find(c, true, (uintptr_t)pointer));
+}
+
+void zn_vk_fill_memory_functions(zn_gpu_driver *driver) {
+    driver->memory = memory;
+    driver->allocate = allocate;
+    driver->release = release;
+    driver->allocate_host = create;
+    driver->release_host = release_host;
+}

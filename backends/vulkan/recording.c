@@ -1,0 +1,105 @@
+/* recording.c: launches as command buffers. A desktop resets a GPU that spends seconds on one
+ * submission, so a recording is cut into parts of bounded work, within a launch if need be. */
+#include <stdlib.h>
+
+#include "context.h"
+
+struct zn_gpu_recording {
+    VkCommandBuffer *parts;
+    uint32_t n_parts;
+    zn_vk_timer *timer;
+};
+
+/* Runs the blocks whose y is from `first` up to `end`. */
+static void dispatch(const zn_gpu_context *c, VkCommandBuffer buffer, const zn_gpu_launch *launch,
+                     uint32_t first, uint32_t end) {
+    c->api.CmdBindPipeline(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, launch->kernel->pipeline);
+    c->api.CmdPushConstants(buffer, c->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                            launch->n_arguments * sizeof(uint64_t), launch->arguments);
+    c->api.CmdDispatchBase(buffer, 0, first, 0, launch->grid[0], end - first, launch->grid[2]);
+}
+
+static zn_status launch_once(zn_gpu_context *c, const zn_gpu_launch *launch, zn_error *err) {
+    VkCommandBuffer buffer = VK_NULL_HANDLE;
+    zn_status st = zn_vk_next_command(c, &buffer, err);
+    if (st == ZN_OK) dispatch(c, buffer, launch, 0, launch->grid[1]);
+    return st;
+}
+
+static void release_recording(zn_gpu_context *c, zn_gpu_recording *r) {
+    zn_vk_finish(c);
+    zn_vk_timer_report(c, r->timer);
+    if (r->n_parts > 0) c->api.FreeCommandBuffers(c->device, c->pool, r->n_parts, r->parts);
+    free(r->parts);
+    free(r);
+}
+
+static zn_status end_part(const zn_gpu_context *c, const zn_gpu_recording *r, zn_error *err) {
+    return zn_vk_check(c->api.EndCommandBuffer(r->parts[r->n_parts - 1]), "recording a step", err);
+}
+
+static zn_status begin_part(zn_gpu_context *c, zn_gpu_recording *r, zn_error *err) {
+    VkCommandBuffer *grown = realloc(r->parts, (r->n_parts + 1) * sizeof(VkCommandBuffer));
+    if (!grown) return zn_module_out_of_memory(err);
+    r->parts = grown;
+    grown[r->n_parts] = VK_NULL_HANDLE;
+    /* A step is queued while the one before it, with the same recording, still runs. */
+    return zn_vk_begin_buffer(c, VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT, &grown[r->n_parts++],
+                              err);
+}
+
+/* *load is the work that the last part holds. */
+static zn_status add_launch(zn_gpu_context *c, zn_gpu_recording *r, const zn_gpu_launch *launch,
+                            uint64_t *load, zn_error *err) {
+    const zn_gpu_target *t = &c->target.gpu;
+    uint64_t budget = (uint64_t)t->tuning.submission_mflop * 1000000 * t->processors;
+    uint32_t rows = launch->grid[1];
+    uint64_t slices = zn_max(1, zn_min(zn_ceil_div(launch->operations, budget), rows));
+    for (uint64_t i = 0; i < slices; i++) {
+        if (*load > 0 && *load + launch->operations / slices > budget) {
+            zn_status st = end_part(c, r, err);
+            if (st == ZN_OK) st = begin_part(c, r, err);
+            if (st != ZN_OK) return st;
+            *load = 0;
+        }
+        *load += launch->operations / slices;
+        dispatch(c, r->parts[r->n_parts - 1], launch, (uint32_t)(rows * i / slices),
+                 (uint32_t)(rows * (i + 1) / slices));
+    }
+    return ZN_OK;
+}
+
+static zn_status record(zn_gpu_context *c, const zn_gpu_launch *launches, size_t n,
+                        zn_gpu_recording **out, zn_error *err) {
+    zn_gpu_recording *r = calloc(1, sizeof *r);
+    if (!r) return zn_module_out_of_memory(err);
+    zn_status st = begin_part(c, r, err);
+    if (st == ZN_OK) zn_vk_barrier(c, r->parts[0], true);
+    if (st == ZN_OK && c->profiles) r->timer = zn_vk_timer_start(c, r->parts[0], launches, n);
+    uint64_t load = 0;
+    for (size_t i = 0; st == ZN_OK && i < n; i++) {
+        if (i > 0 && !launches[i].independent) zn_vk_barrier(c, r->parts[r->n_parts - 1], false);
+        st = add_launch(c, r, &launches[i], &load, err);
+        if (st == ZN_OK) zn_vk_timer_mark(c, r->timer, r->parts[r->n_parts - 1]);
+    }
+    if (st == ZN_OK) st = end_part(c, r, err);
+    if (st == ZN_OK)
+        *out = r;
+    else
+        release_recording(c, r);
+    return st;
+}
+
+static zn_status replay(zn_gpu_context *c, zn_gpu_recording *r, zn_error *err) {
+    zn_status st = ZN_OK;
+    for (uint32_t i = 0; st == ZN_OK && i < r->n_parts; i++)
+        st = zn_vk_enqueue(c, r->parts[i], i > 0, err);
+    return st;
+}
+
+void zn_vk_fill_recording_functions(zn_gpu_driver *driver) {
+    driver->launch = launch_once;
+    driver->record = record;
+    driver->replay = replay;
+    driver->release_recording = release_recording;
+}

@@ -1,0 +1,235 @@
+/* vulkan_module.c: the entry point of libzinc_vk.so: its devices and its settings. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "context.h"
+
+/* Larger allocations fail or are slow on some drivers that claim to allow them. */
+enum { LARGEST_ALLOCATION = 1 << 30, AUTOMATIC = -1 };
+
+static const zn_host *host;
+static zn_gpu_driver driver;
+
+typedef struct settings {
+    int64_t portable, cooperative_matrix, integer_dot, subgroup, validate, profile;
+    const char *kernel_dir, *tune;
+} settings;
+
+static zn_status parse_option(const zn_option *option, settings *s, zn_error *err) {
+    const struct {
+        const char *key;
+        int64_t *value, least, most;
+    } numbers[] = {
+        {"cooperative_matrix", &s->cooperative_matrix, 0, 1},
+        {"integer_dot", &s->integer_dot, 0, 1},
+        {"portable", &s->portable, 0, 1},
+        {"profile", &s->profile, 0, 1},
+        {"subgroup", &s->subgroup, 4, 64},
+        {"validate", &s->validate, 0, 1},
+    };
+    for (size_t i = 0; i < ZN_COUNT(numbers); i++)
+        if (strcmp(option->key, numbers[i].key) == 0)
+            return zn_option_integer("vulkan", option, numbers[i].least, numbers[i].most,
+                                     numbers[i].value, err);
+    if (strcmp(option->key, "kernel_dir") == 0) {
+        s->kernel_dir = option->value[0] ? option->value : NULL;
+        return ZN_OK;
+    }
+    if (strcmp(option->key, "tune") == 0) {
+        s->tune = option->value;
+        zn_gpu_tuning checked = {0};
+        return zn_gpu_parse_tuning("vulkan", s->tune, &checked, err);
+    }
+    return zn_fail(err, ZN_BAD_ARGUMENT,
+                   "unknown setting vulkan.%s; the keys are cooperative_matrix, integer_dot, "
+                   "kernel_dir, portable, profile, subgroup, tune and validate",
+                   option->key);
+}
+
+/* ---- Devices ---- */
+
+static zn_status no_such_device(uint32_t index, uint32_t count, zn_error *err) {
+    return zn_fail(err, ZN_NOT_FOUND,
+                   "there is no Vulkan device %u; `zinc backend list` shows the %u found", index,
+                   count);
+}
+
+static void describe(const zn_vk_chip *chip, zn_device_info *info) {
+    const VkPhysicalDeviceProperties *p = &chip->properties;
+    *info = (zn_device_info){.size = ZN_DEVICE_INFO_SIZE,
+                             .page_multiple = ZN_GPU_PAGE_MULTIPLE,
+                             .device_class = p->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU
+                                                 ? ZN_DEVICE_SOFTWARE
+                                             : p->deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
+                                                 ? ZN_DEVICE_DISCRETE
+                                                 : ZN_DEVICE_INTEGRATED};
+    for (uint32_t i = 0; i < chip->memory.memoryHeapCount; i++)
+        if (zn_vk_uses_heap(chip, i)) info->memory_bytes += chip->memory.memoryHeaps[i].size;
+    snprintf(info->name, sizeof info->name, "%.127s", p->deviceName);
+    for (size_t i = 0; i < VK_UUID_SIZE; i++)
+        snprintf(info->id + 2 * i, 3, "%02x", chip->properties11.deviceUUID[i]);
+    snprintf(info->driver, sizeof info->driver, "%.20s %.42s", chip->properties12.driverName,
+             chip->properties12.driverInfo);
+    const char *untried = "the kernels have never run on this chip; `zinc backend test vulkan` "
+                          "checks them";
+    bool has_run = zn_vk_has_run_on(p->vendorID, p->deviceID);
+    snprintf(info->caveat, sizeof info->caveat, "%s%s%s", has_run ? "" : untried,
+             has_run || ZINC_COOPERATIVE_MATRIX ? "" : "; ",
+             ZINC_COOPERATIVE_MATRIX ? "" : "an old glslc left out the fast prompt kernels");
+}
+
+static zn_status list_chips(zn_vk_api *api, bool validate, zn_vk_chip **chips, uint32_t *count,
+                            zn_error *err) {
+    *chips = calloc(ZN_VK_MAX_CHIPS, sizeof **chips);
+    zn_status st = *chips ? zn_vk_api_open(api, host, validate, err) : zn_module_out_of_memory(err);
+    return st == ZN_OK ? zn_vk_list_chips(api, *chips, count, err) : st;
+}
+
+/* Starting the drivers is slow, so the devices are listed once. */
+static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err) {
+    static zn_device_info known[ZN_VK_MAX_CHIPS];
+    static uint32_t count;
+    if (count == 0) {
+        zn_vk_api api = {0};
+        zn_vk_chip *chips = NULL;
+        zn_status st = list_chips(&api, false, &chips, &count, err);
+        for (uint32_t i = 0; st == ZN_OK && i < count; i++) describe(&chips[i], &known[i]);
+        free(chips);
+        zn_vk_api_close(&api);
+        if (st != ZN_OK) return st;
+    }
+    if (index >= count) return no_such_device(index, count, err);
+    uint32_t size = info->size;
+    memcpy(info, &known[index], zn_min(size, ZN_DEVICE_INFO_SIZE));
+    info->size = size;
+    return ZN_OK;
+}
+
+/* ---- Opening one ---- */
+
+static zn_status choose_subgroup(const zn_vk_chip *chip, const zn_vk_profile *profile,
+                                 const settings *s, zn_vk_target *t, zn_error *err) {
+    const VkPhysicalDeviceVulkan13Properties *p = &chip->properties13;
+    const VkPhysicalDeviceLimits *limits = &chip->properties.limits;
+    t->subgroup =
+        (uint32_t)zn_max(p->minSubgroupSize, zn_min(profile->subgroup, p->maxSubgroupSize));
+    if (s->subgroup != AUTOMATIC) t->subgroup = (uint32_t)s->subgroup;
+    uint64_t threads = zn_min(limits->maxComputeWorkGroupInvocations,
+                              zn_min(limits->maxComputeWorkGroupSize[0], 1024));
+    if (p->minSubgroupSize < p->maxSubgroupSize)
+        threads = zn_min(threads, (uint64_t)p->maxComputeWorkgroupSubgroups * t->subgroup);
+    t->gpu.max_threads = zn_gpu_bucket((uint32_t)threads + 1) / 2;
+    if (t->subgroup == zn_gpu_bucket(t->subgroup) && t->subgroup >= p->minSubgroupSize &&
+        t->subgroup <= p->maxSubgroupSize && threads >= 256)
+        return ZN_OK;
+    return zn_fail(err, ZN_UNSUPPORTED,
+                   "%s cannot run 256 threads in subgroups of %u; set vulkan.subgroup to a power "
+                   "of two from %u to %u",
+                   chip->properties.deviceName, t->subgroup, p->minSubgroupSize,
+                   p->maxSubgroupSize);
+}
+
+static uint32_t count_processors(const zn_vk_chip *chip, bool portable) {
+    const VkPhysicalDeviceProperties *p = &chip->properties;
+    uint32_t n = portable ? 0 : chip->processors;
+    if (n == 0) n = zn_vk_known_processors(p->vendorID, p->deviceID);
+    if (n == 0) n = p->deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 32 : 8;
+    return n;
+}
+
+static zn_status choose_target(const zn_vk_chip *chip, const settings *s, zn_vk_target *t,
+                               zn_error *err) {
+    const zn_vk_profile *profile =
+        zn_vk_profile_for(chip->properties.vendorID, chip->properties13.minSubgroupSize);
+    bool matrices =
+        s->cooperative_matrix == AUTOMATIC ? !profile->slow_matrices : s->cooperative_matrix;
+    *t = (zn_vk_target){
+        .gpu = {.processors = count_processors(chip, s->portable),
+                .block_shared_bytes = chip->properties.limits.maxComputeSharedMemorySize,
+                .max_allocation =
+                    zn_min(LARGEST_ALLOCATION, chip->properties11.maxMemoryAllocationSize),
+                .tuning = zn_gpu_default_tuning()},
+        .registers = profile->registers,
+        .matrix = matrices ? chip->matrix : (zn_vk_matrix_shape){0},
+        .integer_dot = s->integer_dot == AUTOMATIC
+                           ? chip->properties13.integerDotProduct4x8BitPackedSignedAccelerated
+                           : s->integer_dot};
+    if (s->cooperative_matrix == 1 && !chip->matrix.m)
+        return zn_fail(err, ZN_UNSUPPORTED, "%s; unset vulkan.cooperative_matrix",
+                       ZINC_COOPERATIVE_MATRIX ? "this device has no f16 cooperative matrices"
+                                               : "this build has no cooperative matrix kernels");
+    zn_status st = choose_subgroup(chip, profile, s, t, err);
+    if (st == ZN_OK) st = zn_gpu_parse_tuning("vulkan", profile->tune, &t->gpu.tuning, err);
+    if (st == ZN_OK) st = zn_gpu_parse_tuning("vulkan", s->tune, &t->gpu.tuning, err);
+
+    char line[200];
+    snprintf(line, sizeof line,
+             "Vulkan profile %s: %u processors, subgroups of %u, matrices of %ux%ux%u, %s products",
+             profile->name, t->gpu.processors, t->subgroup, t->matrix.m, t->matrix.n, t->matrix.k,
+             t->integer_dot ? "integer" : "float");
+    if (st == ZN_OK) host->log(ZN_LOG_DEBUG, line);
+    return st;
+}
+
+static void close_context(zn_gpu_context *c) {
+    if (c->device) {
+        zn_vk_finish(c);
+        zn_vk_commands_close(c);
+        zn_vk_shaders_close(c);
+        c->api.DestroyDevice(c->device, NULL);
+    }
+    zn_vk_api_close(&c->api);
+    free(c);
+}
+
+static zn_status open_context(zn_gpu_context *c, uint32_t index, const settings *s, zn_error *err) {
+    zn_vk_chip *chips = NULL;
+    uint32_t count = 0;
+    zn_status st = list_chips(&c->api, s->validate, &chips, &count, err);
+    if (st == ZN_OK && index >= count) st = no_such_device(index, count, err);
+    if (st == ZN_OK) c->chip = chips[index];
+    free(chips);
+    c->profiles = s->profile;
+    if (st == ZN_OK) st = choose_target(&c->chip, s, &c->target, err);
+    if (st == ZN_OK)
+        st = zn_vk_create_device(&c->api, &c->chip, c->target.matrix.m > 0,
+                                 c->profiles && c->chip.has_statistics, &c->device, err);
+    if (st == ZN_OK) st = zn_vk_commands_open(c, err);
+    return st == ZN_OK ? zn_vk_shaders_open(c, s->kernel_dir, err) : st;
+}
+
+static zn_status device_open(uint32_t index, const zn_option *options, uint32_t n_options,
+                             zn_device **out, zn_error *err) {
+    *out = NULL;
+    settings s = {.cooperative_matrix = AUTOMATIC,
+                  .integer_dot = AUTOMATIC,
+                  .subgroup = AUTOMATIC,
+                  .tune = ""};
+    zn_status st = ZN_OK;
+    for (uint32_t i = 0; st == ZN_OK && i < n_options; i++) st = parse_option(&options[i], &s, err);
+    if (st != ZN_OK) return st;
+    zn_gpu_context *c = calloc(1, sizeof *c);
+    if (!c) return zn_module_out_of_memory(err);
+    st = open_context(c, index, &s, err);
+    if (st == ZN_OK) return zn_gpu_device_create(host, &driver, c, &c->target.gpu, out, err);
+    close_context(c);
+    return st;
+}
+
+const zn_module *zinc_module_entry(const zn_host *offered) {
+    static zn_module module = {.size = ZN_MODULE_SIZE,
+                               .abi_version = ZN_ABI_VERSION,
+                               .name = "vulkan",
+                               .build_id = ZINC_VERSION,
+                               .device_info = device_info,
+                               .device_open = device_open};
+    if (offered->abi_version != ZN_ABI_VERSION || offered->size < ZN_HOST_SIZE) return NULL;
+    host = offered;
+    driver = (zn_gpu_driver){.geometry = &zn_vk_geometry, .close = close_context};
+    zn_vk_fill_memory_functions(&driver);
+    zn_vk_fill_command_functions(&driver);
+    zn_vk_fill_recording_functions(&driver);
+    zn_vk_fill_pipeline_functions(&driver);
+    zn_gpu_fill_module(&module);
+    return &module;
+}

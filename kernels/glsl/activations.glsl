@@ -1,0 +1,21 @@
+// activations.glsl: a projection's input. A norm's weight is applied to it, and its 1 / rms to the
+// product. Constants: NORM, and NORM_WEIGHT if that norm has a weight.
+#include "formats.glsl"
+
+// Four columns of a row, with their squares added to `squares`.
+vec4 load_input(Address row, Address norm_weight, uint column, inout float squares) {
+    vec4 v = load_four(row, column, COLUMNS);
+    squares += dot(v, v);
+    return NORM_WEIGHT != 0 ? v * load_four(norm_weight, column, COLUMNS) : v;
+}
+
+// The GEMM's operands are f16, with each four columns in the order 0, 2, 1, 3: the order in which
+// a mask takes two codes out of a word.
+uvec2 four_halves(vec4 v) {
+    return uvec2(packHalf2x16(v.xz), packHalf2x16(v.yw));
+}
+
+// Its input lies in groups of 8 tokens, strip after strip. This counts vectors of 8 columns.
+uint packed_at(uint token, uint vector) {
+    return ((token / 8 * STRIPS + vector / 4) * 8 + token % 8) * 4 + vector % 4;
+}

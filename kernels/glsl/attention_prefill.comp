@@ -1,0 +1,240 @@
+#version 460
+// Attention for spans of many rows: an online softmax over POSITIONS at a time, with cooperative
+// matrices. A query is one head of one row, and a subgroup takes MMA_M consecutive ones of a span and
+// KV head. A block is (KV head, run of queries, share of the positions). Shares keep the chip busy
+// when a short span follows a long context; SHARED_OUT says that there may be more than one.
+#include "attention.glsl"
+#include "matrices.glsl"
+
+layout(push_constant) uniform Arguments {
+    uint64_t CACHE_ARGUMENTS, ATTENTION_ARGUMENTS, n_spans;
+};
+
+const uint QUERIES = SUBGROUPS * MMA_M, LEAST_SHARE = 256;
+const uint VECTORS = PADDED_DIM / 8, VECTORS_EACH = CEIL_DIV(POSITIONS * VECTORS, THREADS);
+// Rows are padded to spread them over the banks.
+const uint CACHE_STRIDE = VECTORS + 1, SCORE_STRIDE = POSITIONS / 4 + 1, WEIGHT_STRIDE = POSITIONS / 4 + 2;
+// For the softmax, several lanes share a query or a lane has several.
+const uint QUERY_LANES = MAX(SUBGROUP / MMA_M, 1), LANE_QUERIES = MAX(MMA_M / SUBGROUP, 1);
+const uint LANE_FOURS = POSITIONS / 4 / QUERY_LANES;
+// Weights are relative to a score that lags the largest by up to this, so sums are seldom rescaled.
+const float LAG = 8;
+
+shared uvec4 keys[POSITIONS * CACHE_STRIDE], values[POSITIONS * CACHE_STRIDE];
+// Which lane holds which element of a matrix is the driver's secret, so they pass through these.
+shared vec4 floats[QUERIES * SCORE_STRIDE];
+shared uvec2 halves[QUERIES * WEIGHT_STRIDE];
+
+Span span;
+uint first_query, n_queries, span_position;
+
+Left queries[PADDED_DIM / MMA_K];
+Sums sums[PADDED_DIM / MMA_N];
+float largest[LANE_QUERIES], total[LANE_QUERIES];
+uvec4 next_keys[VECTORS_EACH], next_values[VECTORS_EACH];
+
+// False if there are fewer runs than that. A span's longest runs come first.
+bool find_run(uint index) {
+    for (uint i = 0; i < count_at(n_spans); i++) {
+        span = span_at(spans, i);
+        uint runs = CEIL_DIV(span.rows * GROUP, QUERIES);
+        if (index < runs) {
+            first_query = (runs - 1 - index) * QUERIES;
+            n_queries = min(QUERIES, span.rows * GROUP - first_query);
+            span_position = Words(positions).at[span.first_row];
+            return true;
+        }
+        index -= runs;
+    }
+    return false;
+}
+
+// Queries are numbered within the block. Those past the run's end repeat its last.
+uint position_of(uint query) {
+    return span_position + (first_query + min(query, n_queries - 1)) / GROUP;
+}
+
+Address head_of(Address heads, uint query) {
+    uint i = first_query + min(query, n_queries - 1);
+    return row_at(heads, (span.first_row + i / GROUP) * Q_HEADS + gl_WorkGroupID.x * GROUP + i % GROUP, 4 * HEAD_DIM);
+}
+
+uint own_first() {
+    return gl_SubgroupID * MMA_M;
+}
+
+uint lane_query(uint i) {
+    return own_first() + i * SUBGROUP + gl_SubgroupInvocationID % MMA_M;
+}
+
+// Which of its query's QUERY_LANES the lane is.
+uint lane_part() {
+    return gl_SubgroupInvocationID / MMA_M;
+}
+
+void load_queries() {
+    UNROLLED(step, PADDED_DIM / MMA_K) {
+        for (uint i = gl_SubgroupInvocationID; i < MMA_M * MMA_K / 4; i += SUBGROUP) {
+            uint query = own_first() + i / (MMA_K / 4), four = i % (MMA_K / 4);
+            vec4 x = load_four(head_of(q, query), step * MMA_K + 4 * four, HEAD_DIM);
+            halves[query * WEIGHT_STRIDE + four] = uvec2(packHalf2x16(x.xy), packHalf2x16(x.zw));
+        }
+        subgroupBarrier();
+        coopMatLoad(queries[step], halves, own_first() * WEIGHT_STRIDE, WEIGHT_STRIDE, BY_ROW);
+        subgroupBarrier();
+    }
+}
+
+// Positions from `end` on repeat the one before, since the cache may hold anything there.
+void fetch(uint start, uint end) {
+    uint page = Words(pages).at[span.first_page + start / PAGE_LENGTH];
+    Address at = cache_row(0ul, page, gl_WorkGroupID.x, start % PAGE_LENGTH);
+    UNROLLED(i, VECTORS_EACH) {
+        uint item = i * THREADS + thread_id();
+        item = min(item / VECTORS, min(end - start, POSITIONS) - 1) * VECTORS + item % VECTORS;
+        next_keys[i] = Words4(k_cache + at).at[item];
+        next_values[i] = Words4(v_cache + at).at[item];
+    }
+}
+
+void deposit() {
+    UNROLLED(i, VECTORS_EACH) {
+        uint item = i * THREADS + thread_id(), at = item / VECTORS * CACHE_STRIDE + item % VECTORS;
+        if (POSITIONS * VECTORS % THREADS == 0 || item < POSITIONS * VECTORS) {
+            keys[at] = next_keys[i];
+            values[at] = next_values[i];
+        }
+    }
+}
+
+void find_scores() {
+    Sums scores[POSITIONS / MMA_N];
+    UNROLLED(n, POSITIONS / MMA_N) scores[n] = Sums(0);
+    UNROLLED(step, PADDED_DIM / MMA_K) {
+        UNROLLED(n, POSITIONS / MMA_N) {
+            Right key;
+            coopMatLoad(key, keys, n * MMA_N * CACHE_STRIDE + step * MMA_K / 8, CACHE_STRIDE, BY_COLUMN);
+            scores[n] = coopMatMulAdd(queries[step], key, scores[n]);
+        }
+    }
+    UNROLLED(n, POSITIONS / MMA_N) {
+        coopMatStore(scores[n], floats, own_first() * SCORE_STRIDE + n * MMA_N / 4, SCORE_STRIDE, BY_ROW);
+    }
+    subgroupBarrier();
+}
+
+// Multiplies each query's sums by its factor.
+void rescale(float factor[LANE_QUERIES]) {
+    subgroupBarrier();
+    UNROLLED(i, LANE_QUERIES) {
+        for (uint four = lane_part(); four < MMA_N / 4; four += QUERY_LANES)
+            floats[lane_query(i) * SCORE_STRIDE + four] = vec4(factor[i]);
+    }
+    subgroupBarrier();
+    Sums factors;
+    coopMatLoad(factors, floats, own_first() * SCORE_STRIDE, SCORE_STRIDE, BY_ROW);
+    UNROLLED(n, PADDED_DIM / MMA_N) sums[n] *= factors;
+    subgroupBarrier();
+}
+
+void find_weights(uint start) {
+    float keep[LANE_QUERIES];
+    bool moved = false;
+    UNROLLED(i, LANE_QUERIES) {
+        uint query = lane_query(i), first = lane_part() * LANE_FOURS;
+        vec4 scores[LANE_FOURS];
+        float top = MASKED;
+        UNROLLED(j, LANE_FOURS) {
+            bvec4 later = greaterThan(start + 4 * (first + j) + uvec4(0, 1, 2, 3), uvec4(position_of(query)));
+            scores[j] = mix(floats[query * SCORE_STRIDE + first + j] * score_scale(), vec4(MASKED), later);
+            top = max(top, largest_of(scores[j]));
+        }
+        [[unroll]] for (uint mask = MMA_M; mask < SUBGROUP; mask *= 2) top = max(top, subgroupShuffleXor(top, mask));
+        keep[i] = 1;
+        if (top > largest[i] + LAG) {
+            keep[i] = exp2(largest[i] - top);
+            largest[i] = top;
+            total[i] *= keep[i];
+            moved = true;
+        }
+        UNROLLED(j, LANE_FOURS) {
+            vec4 weights = exp2(scores[j] - largest[i]);
+            total[i] += dot(weights, vec4(1));
+            halves[query * WEIGHT_STRIDE + first + j] = uvec2(packHalf2x16(weights.xy), packHalf2x16(weights.zw));
+        }
+    }
+    if (subgroupAny(moved)) rescale(keep);
+    subgroupBarrier();
+}
+
+void weigh_values() {
+    UNROLLED(step, POSITIONS / MMA_K) {
+        Left weights;
+        coopMatLoad(weights, halves, own_first() * WEIGHT_STRIDE + step * MMA_K / 4, WEIGHT_STRIDE, BY_ROW);
+        UNROLLED(n, PADDED_DIM / MMA_N) {
+            Right value;
+            coopMatLoad(value, values, step * MMA_K * CACHE_STRIDE + n * MMA_N / 8, CACHE_STRIDE, BY_ROW);
+            sums[n] = coopMatMulAdd(weights, value, sums[n]);
+        }
+    }
+}
+
+uint job() {
+    return gl_WorkGroupID.y * KV_HEADS + gl_WorkGroupID.x;
+}
+
+Address partial_of(uint share, uint query) {
+    return row_at(partials, (job() * gl_NumWorkGroups.z + share) * QUERIES + query, PARTIAL_BYTES);
+}
+
+void emit_sums(uint shares) {
+    UNROLLED(i, LANE_QUERIES) {
+        [[unroll]] for (uint mask = MMA_M; mask < SUBGROUP; mask *= 2) total[i] += subgroupShuffleXor(total[i], mask);
+    }
+    UNROLLED(n, PADDED_DIM / MMA_N) {
+        subgroupBarrier();
+        coopMatStore(sums[n], floats, own_first() * SCORE_STRIDE, SCORE_STRIDE, BY_ROW);
+        subgroupBarrier();
+        UNROLLED(i, LANE_QUERIES) {
+            uint query = lane_query(i);
+            for (uint j = lane_part(); j < MMA_N / 4 && query < n_queries; j += QUERY_LANES) {
+                vec4 sum = floats[query * SCORE_STRIDE + j];
+                uint four = n * MMA_N / 4 + j;
+                if (shares == 1) store_result(head_of(result, query), four, sum / total[i]);
+                else store_partial(partial_of(gl_WorkGroupID.z, query), four, sum, largest[i], total[i]);
+            }
+        }
+    }
+}
+
+void main() {
+    if (!find_run(gl_WorkGroupID.y)) return;
+    uint end = position_of(QUERIES) + 1, steps = CEIL_DIV(end, POSITIONS), share = gl_WorkGroupID.z;
+    uint shares = SHARED_OUT != 0 ? min(CEIL_DIV(end, LEAST_SHARE), gl_NumWorkGroups.z) : 1;
+    if (share >= shares) return;
+    uint start = share * steps / shares * POSITIONS, stop = (share + 1) * steps / shares * POSITIONS;
+    fetch(start, end);
+    load_queries();
+    UNROLLED(n, PADDED_DIM / MMA_N) sums[n] = Sums(0);
+    UNROLLED(i, LANE_QUERIES) {
+        largest[i] = NO_SCORE;
+        total[i] = 0;
+    }
+    [[dont_unroll]] for (; start < stop; start += POSITIONS) {
+        deposit();
+        barrier();
+        fetch(min(start + POSITIONS, stop - POSITIONS), end);
+        if (own_first() < n_queries && start <= position_of(own_first() + MMA_M - 1)) {
+            find_scores();
+            find_weights(start);
+            weigh_values();
+        }
+        barrier();
+    }
+    emit_sums(shares);
+    if (shares == 1 || !arrives_last(counters, job(), shares)) return;
+    for (uint i = thread_id(); i < n_queries * FOURS; i += THREADS) {
+        uint query = i / FOURS, four = i % FOURS;
+        store_result(head_of(result, query), four, join_partials(partial_of(0, query), QUERIES, shares, four));
+    }
+}

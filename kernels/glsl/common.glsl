@@ -1,0 +1,168 @@
+// common.glsl: constants, memory access and reductions that every kernel may use.
+// Kernels reach memory through device addresses, so no binding limits a tensor's size. Every
+// argument is a 64-bit push constant. Nothing assumes more of a subgroup than that it has 4 lanes.
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_8bit_storage : require
+#extension GL_EXT_shader_16bit_storage : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_arithmetic : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+#extension GL_KHR_shader_subgroup_vote : require
+#if COOPERATIVE
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#extension GL_KHR_cooperative_matrix : require
+#endif
+#pragma use_vulkan_memory_model
+
+#define CONSTANT(id, name, fallback) layout(constant_id = id) const uint name = fallback;
+#include "constants.def"
+layout(local_size_x_id = 0) in;
+
+// Functions cannot size an array.
+#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+#define UNROLLED(i, count) [[unroll]] for (uint i = 0; i < (count); i++)
+
+#define Address uint64_t
+
+#define VIEW(access, name, type, alignment) \
+    layout(buffer_reference, std430, buffer_reference_align = alignment) access buffer name { type at[]; }
+
+VIEW(readonly, Bytes, uint8_t, 1);
+VIEW(readonly, Shorts, uint16_t, 2);
+VIEW(readonly, Ints, int, 4);
+VIEW(readonly, Words, uint, 4);
+VIEW(readonly, Words2, uvec2, 8);
+VIEW(readonly, Words4, uvec4, 16);
+VIEW(readonly, Floats, float, 4);
+VIEW(readonly, Floats2, vec2, 8);
+VIEW(readonly, Floats4, vec4, 16);
+VIEW(writeonly, OutBytes, uint8_t, 1);
+VIEW(writeonly, OutShorts, uint16_t, 2);
+VIEW(writeonly, OutInts, int, 4);
+VIEW(writeonly, OutWords, uint, 4);
+VIEW(writeonly, OutWords2, uvec2, 8);
+VIEW(writeonly, OutWords4, uvec4, 16);
+VIEW(writeonly, OutFloats, float, 4);
+VIEW(writeonly, OutFloats2, vec2, 8);
+VIEW(writeonly, OutFloats4, vec4, 16);
+VIEW(queuefamilycoherent, Exchanged, vec4, 16); // between the blocks of one launch
+VIEW(queuefamilycoherent, Counters, uint, 4);
+
+const uint SUBGROUPS = THREADS / SUBGROUP;
+const float LOG2_E = 1.4426950408889634;
+
+// Neighbouring threads share a subgroup, which gl_LocalInvocationIndex does not promise.
+uint thread_id() {
+    return gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID;
+}
+
+uint count_at(Address dimension) {
+    return Words(dimension).at[0];
+}
+
+float float_argument(uint64_t argument) {
+    return uintBitsToFloat(uint(argument));
+}
+
+Address row_at(Address first, uint row, uint row_bytes) {
+    return first + uint64_t(row) * row_bytes;
+}
+
+// Four values from `column` on, a multiple of 4, with zeros past the end of the row.
+vec4 load_four(Address row, uint column, uint width) {
+    vec4 v = vec4(0);
+    if (width % 4 == 0) {
+        if (column < width) v = Floats4(row).at[column / 4];
+        return v;
+    }
+    UNROLLED(i, 4) {
+        if (column + i < width) v[i] = Floats(row).at[column + i];
+    }
+    return v;
+}
+
+float largest_of(vec4 v) {
+    return max(max(v.x, v.y), max(v.z, v.w));
+}
+
+float glu(float gate, float up) {
+    return gate / (1 + exp2(min(-LOG2_E * gate, 120))) * up;
+}
+
+float inverse_rms(float sum_of_squares, uint n, float epsilon) {
+    return inversesqrt(sum_of_squares / float(n) + epsilon);
+}
+
+// ---- Reductions. The whole block must call them together; every thread gets the result. ----
+
+shared float of_subgroup[SUBGROUPS];
+
+void publish(float x) {
+    barrier();
+    if (gl_SubgroupInvocationID == 0) of_subgroup[gl_SubgroupID] = x;
+    barrier();
+}
+
+float block_sum(float x) {
+    publish(subgroupAdd(x));
+    float sum = 0;
+    for (uint i = gl_SubgroupInvocationID; i < SUBGROUPS; i += SUBGROUP) sum += of_subgroup[i];
+    return subgroupAdd(sum);
+}
+
+float block_max(float x) {
+    publish(subgroupMax(x));
+    for (uint i = gl_SubgroupInvocationID; i < SUBGROUPS; i += SUBGROUP) x = max(x, of_subgroup[i]);
+    return subgroupMax(x);
+}
+
+// A team is 32 neighbouring threads, whatever the subgroup's size.
+const uint TEAMS = THREADS / 32, TEAM_LANES = MIN(SUBGROUP, 32), TEAM_SUBGROUPS = 32 / TEAM_LANES;
+
+float team_reduce(float x, bool is_sum) {
+    [[unroll]] for (uint mask = 1; mask < TEAM_LANES; mask *= 2) {
+        float other = subgroupShuffleXor(x, mask);
+        x = is_sum ? x + other : max(x, other);
+    }
+    if (TEAM_SUBGROUPS == 1) return x;
+    publish(x);
+    uint first = thread_id() / 32 * TEAM_SUBGROUPS;
+    x = of_subgroup[first];
+    for (uint i = 1; i < TEAM_SUBGROUPS; i++)
+        x = is_sum ? x + of_subgroup[first + i] : max(x, of_subgroup[first + i]);
+    return x;
+}
+
+float team_sum(float x) {
+    return team_reduce(x, true);
+}
+
+float team_max(float x) {
+    return team_reduce(x, false);
+}
+
+shared bool arrived_last;
+
+void exchange_barrier() {
+    controlBarrier(gl_ScopeWorkgroup, gl_ScopeQueueFamily,
+                   gl_StorageSemanticsBuffer | gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
+}
+
+// True in the last of `blocks` blocks to call it on a counter, which can then read what the others
+// wrote through Exchanged. No block waits for another. The counter starts and ends at zero.
+bool arrives_last(Address counters, uint index, uint blocks) {
+    exchange_barrier();
+    if (thread_id() == 0) {
+        bool last = atomicAdd(Counters(counters).at[index], 1u, gl_ScopeQueueFamily,
+                              gl_StorageSemanticsBuffer, gl_SemanticsAcquireRelease) == blocks - 1;
+        if (last) Counters(counters).at[index] = 0;
+        arrived_last = last;
+    }
+    exchange_barrier();
+    return arrived_last;
+}

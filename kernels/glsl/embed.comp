@@ -1,0 +1,25 @@
+#version 460
+// Reads rows of a tiled matrix, so a tied embedding is stored once. A thread takes four columns of
+// the token that is the block's x. The matrix may be a piece of the table. Constants: TYPE.
+#include "formats.glsl"
+
+layout(push_constant) uniform Arguments {
+    uint64_t n_rows, table, ids, result, first_id, n_ids;
+};
+
+void main() {
+    uint token = gl_WorkGroupID.x, column = 4 * (gl_WorkGroupID.y * THREADS + thread_id());
+    if (token >= count_at(n_rows) || column >= COLUMNS) return;
+    uint id = Words(ids).at[token] - uint(first_id), pair = id % 16 / 2;
+    if (id >= uint(n_ids)) return;
+    Address tile = tile_at(TYPE, table, id / 16);
+    Codes codes = load_codes(TYPE, tile, column / 32, slot_of(pair, id % 2));
+    Affine affine = affine_of(TYPE, load_scales(TYPE, tile, column / 32, pair), id % 2);
+    vec4 v = vec4(0);
+    UNROLLED(j, 8) {
+        if (j == column % 32 / 4) v = four_weights(TYPE, codes, affine, j);
+    }
+    UNROLLED(i, 4) {
+        if (column + i < COLUMNS) OutFloats(row_at(result, token, 4 * COLUMNS)).at[column + i] = v[i];
+    }
+}

@@ -1,0 +1,183 @@
+#version 460
+// Matrices times up to four tokens, where the time goes in reading the weights. A block takes a run
+// of one part's tiles, in rounds. SPLIT teams share a tile, unit by unit; in a unit a thread takes
+// one pair of rows in one strip. Each thread keeps DEPTH units in flight, and asks for the first of
+// them before it looks at the input. With INTEGER_DOT every block rounds the input to 8 bits, with a
+// scale for each strip; without, products are f32. Constants, besides those: TOKENS.
+#extension GL_EXT_spirv_intrinsics : require
+#define OWN_ARGUMENTS x, norm_weight, epsilon
+#include "projection.glsl"
+
+// OpSDot, spelled so that compilers from before GL_EXT_integer_dot_product accept it.
+spirv_instruction(capabilities = [6018, 6019], id = 4450)
+int signed_dot(uint a, uint b, spirv_literal int packed_format);
+
+const uint ROUND_TILES = TEAMS / SPLIT, STEPS = CEIL_DIV(UNITS, SPLIT);
+const uint STAGED = INTEGER_DOT != 0 ? TOKENS * STRIPS : 1;
+// A subgroup adds the strips that it holds; these many sums of each pair are left in a team.
+const uint SUMMED_LANES = MAX(TEAM_LANES, 8), LEFT = 32 / SUMMED_LANES;
+
+shared uvec4 input_codes[2 * STAGED];
+shared uvec2 input_scales[STAGED]; // the scale, then the sums of each 16 codes as f16
+shared float squares_of[TOKENS * SUBGROUPS];
+shared vec2 partials[2 * TOKENS * TEAMS * LEFT * 8];
+
+struct Cell {
+    Codes even, odd;
+    Scales scales;
+} ring[DEPTH];
+
+vec2 sums[TOKENS];
+uint tokens;
+
+Address input_row(uint token) {
+    return row_at(x, min(token, tokens - 1), 4 * COLUMNS);
+}
+
+uint pack_codes(vec4 v) {
+    uvec4 bytes = (uvec4(ivec4(v)) & 255) << uvec4(0, 8, 16, 24);
+    return bytes.x | bytes.y | bytes.z | bytes.w;
+}
+
+// Four neighbouring threads round a strip. `at` counts 8 columns, over all tokens.
+void stage(uint at, vec4 first, vec4 second) {
+    float largest = max(largest_of(max(abs(first), abs(second))), 1e-30);
+    largest = max(largest, subgroupShuffleXor(largest, 1));
+    largest = max(largest, subgroupShuffleXor(largest, 2));
+    first = roundEven(first * (127 / largest));
+    second = roundEven(second * (127 / largest));
+    float sum = dot(first + second, vec4(1));
+    sum += subgroupShuffleXor(sum, 1);
+    uvec2 codes = uvec2(pack_codes(first), pack_codes(second));
+    uvec4 sixteen = uvec4(codes, subgroupShuffleXor(codes, 1));
+    vec2 both = vec2(sum, subgroupShuffleXor(sum, 2));
+    if (at % 2 == 0) input_codes[at / 2] = sixteen;
+    if (at % 4 == 0) input_scales[at / 4] = uvec2(floatBitsToUint(largest / 127), packHalf2x16(both));
+}
+
+// Returns the factor for the products of token `mine`.
+float prepare_input(uint mine) {
+    if (INTEGER_DOT == 0 && NORM == 0) return 1;
+    const uint VECTORS = 4 * STRIPS, EACH = CEIL_DIV(VECTORS, THREADS), AT_ONCE = MIN(EACH, 4);
+    for (uint token = 0; token < TOKENS; token++) {
+        float squares = 0;
+        for (uint first = 0; first < VECTORS; first += AT_ONCE * THREADS) {
+            vec4 v[2 * AT_ONCE];
+            UNROLLED(i, 2 * AT_ONCE) {
+                uint column = 8 * (first + i / 2 * THREADS + thread_id()) + i % 2 * 4;
+                v[i] = load_input(input_row(token), norm_weight, column, squares);
+            }
+            UNROLLED(i, AT_ONCE) {
+                uint at = first + i * THREADS + thread_id();
+                if (INTEGER_DOT != 0 && at < VECTORS) stage(token * VECTORS + at, v[2 * i], v[2 * i + 1]);
+            }
+        }
+        if (NORM != 0) squares = subgroupAdd(squares);
+        if (NORM != 0 && subgroupElect()) squares_of[token * SUBGROUPS + gl_SubgroupID] = squares;
+    }
+    barrier();
+    if (NORM == 0) return 1;
+    float squares = 0;
+    for (uint i = 0; i < SUBGROUPS; i++) squares += squares_of[mine * SUBGROUPS + i];
+    return inverse_rms(squares, COLUMNS, float_argument(epsilon));
+}
+
+float integer_product(uint type, Codes c, Affine a, uvec4 first, uvec4 second, vec2 code_sums) {
+    ivec2 dots = ivec2(0);
+    UNROLLED(j, 4) {
+        dots.x += signed_dot(four_codes(type, c, j), first[j], 0);
+        dots.y += signed_dot(four_codes(type, c, 4 + j), second[j], 0);
+    }
+    float zero = float(zero_code(type)), all = code_sums.x + code_sums.y;
+    float product = has_two_scales(type) ? dot(a.scale, vec2(dots) - zero * code_sums)
+                    : zero_code(type) != 0 ? a.scale.x * (float(dots.x + dots.y) - zero * all)
+                                           : a.scale.x * float(dots.x + dots.y);
+    return has_minimum(type) ? product - a.minimum * all : product;
+}
+
+void multiply(uint type, Cell cell, uint strip) {
+    Affine even = affine_of(type, cell.scales, 0), odd = affine_of(type, cell.scales, 1);
+    UNROLLED(token, TOKENS) {
+        if (INTEGER_DOT != 0) {
+            uint at = token * STRIPS + strip;
+            uvec4 first = input_codes[2 * at], second = input_codes[2 * at + 1];
+            uvec2 scales = input_scales[at];
+            vec2 code_sums = unpackHalf2x16(scales.y);
+            sums[token] += uintBitsToFloat(scales.x) *
+                           vec2(integer_product(type, cell.even, even, first, second, code_sums),
+                                integer_product(type, cell.odd, odd, first, second, code_sums));
+        } else {
+            UNROLLED(j, 8) {
+                float unused = 0;
+                vec4 v = load_input(input_row(token), norm_weight, 32 * strip + 4 * j, unused);
+                sums[token] += vec2(dot(v, four_weights(type, cell.even, even, j)),
+                                    dot(v, four_weights(type, cell.odd, odd, j)));
+            }
+        }
+    }
+}
+
+// The thread's strip in its team's unit number `step` of a tile.
+uint strip_of(uint step) {
+    return 4 * (step * SPLIT + thread_id() / 32 % SPLIT) + thread_id() % 32 / 8;
+}
+
+Cell load_cell(uint type, uint tile, uint strip) {
+    Address at = tile_at(type, part.weights, tile);
+    uint pair = thread_id() % 8;
+    return Cell(load_codes(type, at, strip, slot_of(pair, 0)),
+                load_codes(type, at, strip, slot_of(pair, 1)), load_scales(type, at, strip, pair));
+}
+
+// Leaves the team's sums in one half of `partials`.
+void share_sums(uint side) {
+    UNROLLED(token, TOKENS) {
+        vec2 sum = sums[token];
+        [[unroll]] for (uint mask = 8; mask < SUMMED_LANES; mask *= 2) sum += subgroupShuffleXor(sum, mask);
+        uint at = (side * TOKENS + token) * TEAMS * LEFT + thread_id() / SUMMED_LANES;
+        if (thread_id() % SUMMED_LANES < 8) partials[at * 8 + thread_id() % 8] = sum;
+    }
+    barrier();
+}
+
+void run(uint type) {
+    uint tiles = CEIL_DIV(part.rows, 16), team_tile = thread_id() / 32 / SPLIT;
+    uint first = part.block * tiles / part.blocks, end = (part.block + 1) * tiles / part.blocks;
+    UNROLLED(d, DEPTH) {
+        if (first + team_tile < end && strip_of(d) < STRIPS)
+            ring[d] = load_cell(type, first + team_tile, strip_of(d));
+    }
+    // After a round, the first threads each finish one pair of rows for one token.
+    uint out_tile = thread_id() / 8 % ROUND_TILES, out_token = thread_id() / 8 / ROUND_TILES;
+    tokens = count_at(n_rows);
+    float factor = prepare_input(min(out_token, TOKENS - 1));
+
+    for (uint side = 0; first < end; first += ROUND_TILES, side ^= 1) {
+        uint row = 16 * (first + out_tile) + thread_id() % 8 * 2, tile = first + team_tile;
+        bool finishes = out_token < tokens && first + out_tile < end && row < part.rows;
+        vec2 added = vec2(0);
+        if (finishes) added = addend(out_token, row);
+        UNROLLED(token, TOKENS) sums[token] = vec2(0);
+        [[dont_unroll]] for (uint step = 0; step < STEPS; step += DEPTH) {
+            bool wraps = step + DEPTH >= STEPS;
+            uint next_tile = wraps ? tile + ROUND_TILES : tile, next_step = wraps ? 0 : step + DEPTH;
+            UNROLLED(d, DEPTH) {
+                if (tile < end && strip_of(step + d) < STRIPS) multiply(type, ring[d], strip_of(step + d));
+                if (next_tile < end && strip_of(next_step + d) < STRIPS)
+                    ring[d] = load_cell(type, next_tile, strip_of(next_step + d));
+            }
+        }
+        share_sums(side);
+        if (finishes) {
+            uint at = ((side * TOKENS + out_token) * TEAMS + out_tile * SPLIT) * LEFT;
+            vec2 sum = vec2(0);
+            for (uint i = 0; i < SPLIT * LEFT; i++) sum += partials[(at + i) * 8 + thread_id() % 8];
+            store_pair(out_token, row, sum * factor + added);
+        }
+    }
+}
+
+void main() {
+    find_part(gl_WorkGroupID.x);
+    WITH_TYPE(run);
+}

@@ -1,0 +1,33 @@
+#version 460
+// Prepares the GEMM's input, with the factor that restores each token's products. Activations can be
+// far outside the f16 range, so a power of two moves a row's largest to just under 2^15.
+// A block takes one token.
+#include "activations.glsl"
+
+layout(push_constant) uniform Arguments {
+    uint64_t n_rows, x, norm_weight, epsilon, halves, factors;
+};
+
+const uint VECTORS = 4 * STRIPS;
+
+void main() {
+    uint token = gl_WorkGroupID.x;
+    if (token >= count_at(n_rows)) return;
+    Address row = row_at(x, token, 4 * COLUMNS);
+    float squares = 0, largest = 0;
+    for (uint i = thread_id(); i < VECTORS; i += THREADS) {
+        vec4 first = load_input(row, norm_weight, 8 * i, squares);
+        vec4 second = load_input(row, norm_weight, 8 * i + 4, squares);
+        largest = max(largest, largest_of(max(abs(first), abs(second))));
+    }
+    uint exponent = max(15, floatBitsToUint(block_max(largest)) >> 23);
+    float to_half = uintBitsToFloat((268 - exponent) << 23);
+    float factor = uintBitsToFloat((exponent - 14) << 23);
+    if (NORM != 0) factor *= inverse_rms(block_sum(squares), COLUMNS, float_argument(epsilon));
+    if (thread_id() == 0) OutFloats(factors).at[token] = factor;
+    for (uint i = thread_id(); i < VECTORS; i += THREADS) {
+        vec4 first = load_input(row, norm_weight, 8 * i, squares) * to_half;
+        vec4 second = load_input(row, norm_weight, 8 * i + 4, squares) * to_half;
+        OutWords4(halves).at[packed_at(token, i)] = uvec4(four_halves(first), four_halves(second));
+    }
+}
