@@ -1,6 +1,7 @@
 """Fixtures for every command-line test.
 
 ZINC_TEST_BUILD         the build folder, if not build/
+ZINC_TEST_EXHAUSTIVE    1 runs every case in every lavapipe configuration, not a share in each
 ZINC_TEST_SMOLLM2       a folder with SmolLM2-135M-Instruct's safetensors, in place of a download
 ZINC_TEST_TRAINED_GGUF  a trained Q4_0 or Q8_0 model, for a machine with no network: the KL test
                         runs on it, and tests that would download SmolLM2 are skipped
@@ -91,7 +92,7 @@ def smollm2_folder():
     folder.mkdir(parents=True, exist_ok=True)
     endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
     for name in missing:
-        partial = folder / "download.partial"
+        partial = folder / f"download.{os.getpid()}.partial"
         url = f"{endpoint}/{SMOLLM2_REPO}/resolve/{SMOLLM2_REVISION}/{name}"
         with urllib.request.urlopen(url, timeout=120) as source, partial.open("wb") as out:
             shutil.copyfileobj(source, out)

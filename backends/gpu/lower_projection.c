@@ -220,7 +220,7 @@ static void lower_gemm(zn_gpu_lowering *l, problem *p) {
     zn_gpu_launch *gemm = zn_gpu_emit(l, p->op, &g.shape.spec);
     describe_parts(l, gemm, p);
     input_constants(gemm, p, false);
-    zn_gpu_constant_add(gemm, "SPLIT", g.split);
+    zn_gpu_constant_add(gemm, "SHARED_OUT", g.split > 1);
     zn_gpu_argument(gemm, packed);
     zn_gpu_argument(gemm, factors);
     zn_gpu_argument(gemm, partials);

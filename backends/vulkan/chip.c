@@ -119,7 +119,10 @@ static const char *read_features(const zn_vk_api *api, const extensions *e, zn_v
     if (has(e, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME))
         link_in(&f, &matrices, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
     api->GetPhysicalDeviceFeatures2(chip->handle, &f.v10);
-    if (matrices.cooperativeMatrix && f.v12.shaderFloat16)
+    /* lavapipe also offers them with subgroups of 16, and then crashes. */
+    bool broken = chip->properties12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE &&
+                  chip->properties11.subgroupSize != 8;
+    if (matrices.cooperativeMatrix && f.v12.shaderFloat16 && !broken)
         chip->matrix = find_matrix_shape(api, chip->handle);
 #else
     (void)e;

@@ -11,9 +11,9 @@ enum { ZN_VK_KERNELS = ZN_GPU_SAMPLE_DRAW + 1, ZN_VK_MAX_BATCH = 8 };
 /* What kernels are shaped for. */
 typedef struct zn_vk_target {
     zn_gpu_target gpu;
-    uint32_t subgroup, registers;
+    uint32_t subgroup;
     zn_vk_matrix_shape matrix;
-    bool integer_dot;
+    bool integer_dot, lockstep;
 } zn_vk_target;
 
 /* A kernel before it is specialised. */

@@ -38,8 +38,8 @@ static uint32_t matvec(const zn_gpu_target *t, const zn_gpu_matvec_problem *p, z
 }
 
 /* A block takes `step` strips of `rows` by `tokens` at a time. It is `down` by `across` subgroups,
- * or without cooperative matrices rows / 4 by `across` threads. The last of each table is used when
- * no other fits. */
+ * or without cooperative matrices rows / 4 by `across` threads. When none fits, the last that the
+ * matrices divide is used. */
 typedef struct gemm_shape {
     uint32_t rows, tokens, step, across, down;
 } gemm_shape;
@@ -48,7 +48,7 @@ static const gemm_shape cooperative_shapes[] = {
     {128, 256, 1, 4, 2}, {128, 128, 1, 2, 2}, {128, 128, 2, 2, 2}, {128, 128, 2, 2, 4},
     {128, 128, 1, 2, 4}, {128, 128, 1, 4, 4}, {128, 64, 1, 1, 4},  {128, 64, 2, 2, 4},
     {128, 32, 2, 1, 4},  {64, 32, 4, 2, 4},   {64, 16, 4, 1, 4},   {64, 16, 1, 1, 4},
-    {32, 32, 1, 2, 2},
+    {32, 32, 1, 2, 2},   {32, 16, 1, 2, 2},
 };
 
 static const gemm_shape scalar_shapes[] = {
@@ -87,7 +87,7 @@ static bool fit_gemm(const zn_vk_target *t, const gemm_shape *s, uint32_t window
     zn_gpu_spec_add(&out->spec, "STEP", s->step);
     zn_gpu_spec_add(&out->spec, "STAGES", stages);
     return stages > 0 && shared_bytes + REDUCTION_BYTES <= t->gpu.block_shared_bytes &&
-           threads <= t->gpu.max_threads && registers <= t->registers;
+           threads <= t->gpu.max_threads && registers <= t->gpu.tuning.gemm_registers;
 }
 
 static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape *shapes) {
@@ -95,7 +95,8 @@ static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape 
     const gemm_shape *table = cooperative ? cooperative_shapes : scalar_shapes;
     size_t count = cooperative ? ZN_COUNT(cooperative_shapes) : ZN_COUNT(scalar_shapes);
     uint32_t n = 0;
-    for (size_t i = 0; i < count; i++) n += fit_gemm(own(t), &table[i], window, &shapes[n]);
+    for (const gemm_shape *s = table; s < table + count; s++)
+        if (s->tokens / s->across >= own(t)->matrix.m) n += fit_gemm(own(t), s, window, &shapes[n]);
     return n ? n : 1;
 }
 

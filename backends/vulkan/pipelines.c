@@ -7,7 +7,7 @@
 
 #include "context.h"
 
-enum { DEVICE_CONSTANTS = 7, MAX_CONSTANTS = ZN_GPU_MAX_CONSTANTS + DEVICE_CONSTANTS };
+enum { DEVICE_CONSTANTS = 8, MAX_CONSTANTS = ZN_GPU_MAX_CONSTANTS + DEVICE_CONSTANTS };
 enum { KEY_BYTES = 2048 };
 
 typedef struct constants {
@@ -40,6 +40,7 @@ static void gather_constants(const zn_vk_target *t, const zn_gpu_spec *spec, con
     set(k, "SUBGROUP", t->subgroup);
     if (spec->shared_bytes) set(k, "SHARED_BYTES", spec->shared_bytes);
     if (t->matrix.m) {
+        set(k, "LOCKSTEP", t->lockstep);
         set(k, "MMA_M", t->matrix.m);
         set(k, "MMA_N", t->matrix.n);
         set(k, "MMA_K", t->matrix.k);

@@ -17,7 +17,6 @@ typedef struct zn_vk_profile {
     /* It is for a vendor's chips whose subgroups can be this small and no smaller; 0 is any. */
     uint32_t vendor, least_subgroup;
     uint32_t subgroup;  /* the size to ask for */
-    uint32_t registers; /* of a thread, for a GEMM's sums and loads; it needs a few dozen more */
     bool slow_matrices; /* cooperative matrices, where offered, are not worth using */
     const char *tune;   /* as the setting, which applies on top */
 } zn_vk_profile;

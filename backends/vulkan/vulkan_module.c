@@ -149,7 +149,7 @@ static zn_status choose_target(const zn_vk_chip *chip, const settings *s, zn_vk_
                 .max_allocation =
                     zn_min(LARGEST_ALLOCATION, chip->properties11.maxMemoryAllocationSize),
                 .tuning = zn_gpu_default_tuning()},
-        .registers = profile->registers,
+        .lockstep = chip->properties12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE,
         .matrix = matrices ? chip->matrix : (zn_vk_matrix_shape){0},
         .integer_dot = s->integer_dot == AUTOMATIC
                            ? chip->properties13.integerDotProduct4x8BitPackedSignedAccelerated

@@ -10,19 +10,30 @@ static bool contains(const char *name, const char *word, size_t length) {
     return false;
 }
 
-static bool matches(const char *filter, const char *name) {
+/* Reads a word of the form K/N. */
+static bool read_share(const char *word, unsigned long *which, unsigned long *shares) {
+    char *end = NULL;
+    unsigned long k = strtoul(word, &end, 10), n = *end == '/' ? strtoul(end + 1, &end, 10) : 0;
+    if (k < 1 || k > n || (*end && *end != ',')) return false;
+    *which = k, *shares = n;
+    return true;
+}
+
+/* *seen counts the cases that the other words let through. */
+static bool matches(const char *filter, const char *name, uint32_t *seen) {
     bool restricted = false, wanted = false;
+    unsigned long which = 1, shares = 1;
     while (filter && *filter) {
         size_t length = strcspn(filter, ",");
         if (*filter == '-') {
             if (contains(name, filter + 1, length - 1)) return false;
-        } else if (length) {
+        } else if (length && !read_share(filter, &which, &shares)) {
             restricted = true;
             wanted = wanted || contains(name, filter, length);
         }
         filter += length + (filter[length] == ',');
     }
-    return wanted || !restricted;
+    return (wanted || !restricted) && (*seen)++ % shares == which - 1;
 }
 
 bool zn_trial_begin(zn_trial *t, const char *name_format, ...) {
@@ -30,6 +41,7 @@ bool zn_trial_begin(zn_trial *t, const char *name_format, ...) {
     zn_trial fresh = {
         .options = t->options,
         .totals = t->totals,
+        .considered = t->considered,
         .err = t->err,
         .page_multiple = t->page_multiple,
         .group = {ZN_STATE_GROUP_SIZE, ZN_STATE_PAGED, t->page_multiple},
@@ -39,7 +51,7 @@ bool zn_trial_begin(zn_trial *t, const char *name_format, ...) {
     va_start(args, name_format);
     vsnprintf(t->name, sizeof t->name, name_format, args);
     va_end(args);
-    if (!matches(t->options->filter, t->name)) return false;
+    if (!matches(t->options->filter, t->name, &t->considered)) return false;
     t->random = zn_random_from(t->options->seed, t->name);
     t->result = (zn_conform_result){.name = t->name, .detail = t->detail.message};
     for (size_t d = 0; d < ZN_TRIAL_DIMS; d++) t->dim_max[d] = ZN_TRIAL_MAX_ROWS;

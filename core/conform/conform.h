@@ -35,7 +35,8 @@ typedef struct zn_conform_options {
     zn_conform_device target;
     zn_conform_device reference; /* the CPU module, opened with reference=1 */
     /* Comma-separated words. A case runs if its name contains one of them, and none of those that
-     * start with '-': "matmul,layer,-large". NULL runs all. */
+     * start with '-': "matmul,layer,-large". The word K/N keeps the K-th of every N. NULL runs all.
+     */
     const char *filter;
     /* A case's shapes and data depend on the seed and its own name alone. */
     uint64_t seed;

@@ -58,7 +58,8 @@ typedef struct zn_trial {
     /* For the whole suite. */
     const zn_conform_options *options;
     zn_conform_totals *totals;
-    zn_status status; /* not ZN_OK once the suite must stop */
+    uint32_t considered; /* cases so far, before a share of them is taken */
+    zn_status status;    /* not ZN_OK once the suite must stop */
     zn_error *err;
     uint32_t page_multiple;
 

@@ -2,8 +2,9 @@
 // pass through STAGES buffers in shared memory, a unit at a time, and weights are dequantised in
 // registers. blockIdx is (tokens, rows, share of the columns).
 // Constants, besides projection.cuh's: a warp takes TILES tiles by GROUPS groups of 8 tokens, and
-// WARPS_ACROSS warps take the same tiles; STAGES; WINDOW_BYTES, the largest of the parts'; SPLIT
-// blocks share the columns, and the last to finish adds their sums in a fixed order.
+// WARPS_ACROSS warps take the same tiles; STAGES; WINDOW_BYTES, the largest of the parts';
+// SHARED_OUT if several blocks share the columns, of which the last to finish adds their sums in a
+// fixed order.
 #include "projection.cuh"
 
 constexpr int BLOCK_TILES = WARPS / WARPS_ACROSS * TILES, BLOCK_GROUPS = WARPS_ACROSS * GROUPS;
@@ -60,7 +61,8 @@ DEVICE void multiply_unit(Sums &sums, const Stage &stage, int unit, Work meanwhi
 
 template <class F> DEVICE void multiply(const Part &part, Sums &sums, const u8 *packed) {
     Stage *stages = (Stage *)shared_memory();
-    int first = UNITS * blockIdx.z / SPLIT, end = UNITS * (blockIdx.z + 1) / SPLIT;
+    int shares = SHARED_OUT ? gridDim.z : 1;
+    int first = UNITS * blockIdx.z / shares, end = UNITS * (blockIdx.z + 1) / shares;
     UNROLL for (int i = 0; i < STAGES - 1; i++) {
         if (first + i < end) fetch_weights<F>(stages[i], part, first + i);
     }
@@ -90,15 +92,15 @@ template <class F> DEVICE void multiply(const Part &part, Sums &sums, const u8 *
 DEVICE bool join_shares(Sums &sums, float4 *partials, u32 *counters) {
     constexpr int EACH = TILES * GROUPS;
     int block = blockIdx.y * gridDim.x + blockIdx.x;
-    float4 *mine = partials + (u64)block * SPLIT * EACH * THREADS + threadIdx.x;
+    float4 *mine = partials + (u64)block * gridDim.z * EACH * THREADS + threadIdx.x;
     UNROLL for (int i = 0; i < EACH; i++) {
         float *c = sums[i / GROUPS][i % GROUPS];
         mine[(blockIdx.z * EACH + i) * THREADS] = make_float4(c[0], c[1], c[2], c[3]);
         c[0] = c[1] = c[2] = c[3] = 0;
     }
-    if (!arrives_last(counters + block, SPLIT)) return false;
+    if (!arrives_last(counters + block, gridDim.z)) return false;
 #pragma unroll(EACH <= 8 ? 4 : 1)
-    for (int share = 0; share < SPLIT; share++) {
+    for (int share = 0; share < gridDim.z; share++) {
         UNROLL for (int i = 0; i < EACH; i++) {
             float *c = sums[i / GROUPS][i % GROUPS];
             float4 v = load_fresh(mine + (share * EACH + i) * THREADS);
@@ -145,6 +147,6 @@ gemm(const int *n_rows, PROJECTION_PARAMETERS, const u8 *packed, const float *fa
     Part part = PART_OF(block);
     Sums sums = {};
     WITH_FORMAT(multiply, part, sums, packed);
-    if (SPLIT == 1 || join_shares(sums, partials, counters))
+    if (!SHARED_OUT || join_shares(sums, partials, counters))
         store_sums(part, sums, factors, n_tokens);
 }

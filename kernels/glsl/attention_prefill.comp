@@ -79,9 +79,9 @@ void load_queries() {
             vec4 x = load_four(head_of(q, query), step * MMA_K + 4 * four, HEAD_DIM);
             halves[query * WEIGHT_STRIDE + four] = uvec2(packHalf2x16(x.xy), packHalf2x16(x.zw));
         }
-        subgroupBarrier();
+        subgroup_sync();
         coopMatLoad(queries[step], halves, own_first() * WEIGHT_STRIDE, WEIGHT_STRIDE, BY_ROW);
-        subgroupBarrier();
+        subgroup_sync();
     }
 }
 
@@ -120,21 +120,21 @@ void find_scores() {
     UNROLLED(n, POSITIONS / MMA_N) {
         coopMatStore(scores[n], floats, own_first() * SCORE_STRIDE + n * MMA_N / 4, SCORE_STRIDE, BY_ROW);
     }
-    subgroupBarrier();
+    subgroup_sync();
 }
 
 // Multiplies each query's sums by its factor.
 void rescale(float factor[LANE_QUERIES]) {
-    subgroupBarrier();
+    subgroup_sync();
     UNROLLED(i, LANE_QUERIES) {
         for (uint four = lane_part(); four < MMA_N / 4; four += QUERY_LANES)
             floats[lane_query(i) * SCORE_STRIDE + four] = vec4(factor[i]);
     }
-    subgroupBarrier();
+    subgroup_sync();
     Sums factors;
     coopMatLoad(factors, floats, own_first() * SCORE_STRIDE, SCORE_STRIDE, BY_ROW);
     UNROLLED(n, PADDED_DIM / MMA_N) sums[n] *= factors;
-    subgroupBarrier();
+    subgroup_sync();
 }
 
 void find_weights(uint start) {
@@ -164,7 +164,7 @@ void find_weights(uint start) {
         }
     }
     if (subgroupAny(moved)) rescale(keep);
-    subgroupBarrier();
+    subgroup_sync();
 }
 
 void weigh_values() {
@@ -192,9 +192,9 @@ void emit_sums(uint shares) {
         [[unroll]] for (uint mask = MMA_M; mask < SUBGROUP; mask *= 2) total[i] += subgroupShuffleXor(total[i], mask);
     }
     UNROLLED(n, PADDED_DIM / MMA_N) {
-        subgroupBarrier();
+        subgroup_sync();
         coopMatStore(sums[n], floats, own_first() * SCORE_STRIDE, SCORE_STRIDE, BY_ROW);
-        subgroupBarrier();
+        subgroup_sync();
         UNROLLED(i, LANE_QUERIES) {
             uint query = lane_query(i);
             for (uint j = lane_part(); j < MMA_N / 4 && query < n_queries; j += QUERY_LANES) {

@@ -1,8 +1,8 @@
 #version 460
 // Matrices times many tokens. A block takes BLOCK_ROWS rows (its y) of one part for BLOCK_TOKENS
 // tokens (its x), STEP strips at a time: it decodes them to f16 in one of STAGES shared buffers, while
-// the next are on their way to registers. The block's z is one of SPLIT ranges of columns; the last
-// to finish adds them up, in order. ACROSS subgroups lie side by side along the tokens, or that many
+// the next are on their way to registers. The block's z is its share of the columns, with SHARED_OUT
+// if there are several; the last to finish adds them up, in order. ACROSS subgroups lie side by side along the tokens, or that many
 // threads where there are no cooperative matrices.
 #define OWN_ARGUMENTS halves, factors, partials, counters
 #include "projection.glsl"
@@ -19,6 +19,10 @@ Scales next_scales[PIECES_EACH];
 uvec4 next_input[VECTORS_EACH];
 uint first_token, tokens;
 
+uint shares() {
+    return SHARED_OUT != 0 ? gl_NumWorkGroups.z : 1;
+}
+
 uint job() {
     return gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x;
 }
@@ -30,12 +34,12 @@ void finish(uint token, uint row, vec4 v) {
         finish_four(first_token + token, row, v * Floats(factors).at[first_token + token]);
 }
 
-Exchanged partial_of(uint split) {
-    return Exchanged(row_at(partials, job() * SPLIT + split, 4 * BLOCK_ROWS * BLOCK_TOKENS));
+Exchanged partial_of(uint share) {
+    return Exchanged(row_at(partials, job() * shares() + share, 4 * BLOCK_ROWS * BLOCK_TOKENS));
 }
 
 void emit(uint token, uint row, vec4 v) {
-    if (SPLIT == 1) finish(token, row, v);
+    if (SHARED_OUT == 0) finish(token, row, v);
     else if (token < tokens) partial_of(gl_WorkGroupID.z).at[(token * BLOCK_ROWS + row) / 4] = v;
 }
 
@@ -81,7 +85,7 @@ void deposit(uint type, uint stage) {
 }
 
 void run(uint type) {
-    uint first = 4 * (gl_WorkGroupID.z * UNITS / SPLIT), end = 4 * ((gl_WorkGroupID.z + 1) * UNITS / SPLIT);
+    uint first = 4 * (gl_WorkGroupID.z * UNITS / shares()), end = 4 * ((gl_WorkGroupID.z + 1) * UNITS / shares());
     uint stage = 0;
     fetch(type, first);
     [[dont_unroll]] for (uint strip = first; strip < end; strip += STEP) {
@@ -102,10 +106,13 @@ void main() {
     clear_sums();
     WITH_TYPE(run);
     emit_sums();
-    if (SPLIT == 1 || !arrives_last(counters, job(), SPLIT)) return;
+    if (SHARED_OUT == 0 || !arrives_last(counters, job(), shares())) return;
     for (uint i = thread_id(); i < tokens * BLOCK_ROWS / 4; i += THREADS) {
         vec4 sum = vec4(0);
-        UNROLLED(split, SPLIT) sum += partial_of(split).at[i];
+        for (uint first = 0; first < shares(); first += 2) {
+            vec4 second = partial_of(min(first + 1, shares() - 1)).at[i];
+            sum += partial_of(first).at[i] + (first + 1 < shares() ? second : vec4(0));
+        }
         finish(4 * i / BLOCK_ROWS, 4 * i % BLOCK_ROWS, sum);
     }
 }

@@ -48,12 +48,12 @@ void emit_sums() {
     barrier();
     UNROLLED(m, M_TILES) {
         UNROLLED(n, N_TILES) coopMatStore(sums[m * N_TILES + n], staged, own + n * MMA_N / 4, SUMS_STRIDE, BY_ROW);
-        subgroupBarrier();
+        subgroup_sync();
         for (uint i = gl_SubgroupInvocationID; i < MMA_M * FOURS; i += SUBGROUP) {
             emit(gl_SubgroupID % ACROSS * OWN_TOKENS + m * MMA_M + i / FOURS,
                  gl_SubgroupID / ACROSS * OWN_ROWS + i % FOURS * 4,
                  uintBitsToFloat(staged[own + i / FOURS * SUMS_STRIDE + i % FOURS]));
         }
-        subgroupBarrier();
+        subgroup_sync();
     }
 }

@@ -4,3 +4,9 @@
 #define Sums coopmat<float, gl_ScopeSubgroup, MMA_M, MMA_N, gl_MatrixUseAccumulator>
 #define BY_ROW gl_CooperativeMatrixLayoutRowMajor
 #define BY_COLUMN gl_CooperativeMatrixLayoutColumnMajor
+
+// lavapipe runs a subgroup as one vector, and takes its barrier for one of the whole block.
+void subgroup_sync() {
+    if (LOCKSTEP != 0) subgroupMemoryBarrierShared();
+    else subgroupBarrier();
+}

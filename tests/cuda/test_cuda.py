@@ -106,7 +106,9 @@ def test_module_exports_one_symbol():
     assert subprocess.check_output(command, text=True).split() == ["zinc_module_entry"]
 
 
-@pytest.mark.parametrize("cases", ["embed/", "sample/", "queue/carried,norm/odd,matmul/q8_0/spaced"])
+@pytest.mark.parametrize(
+    "cases", ["embed/", "sample/", "queue/carried,norm/odd,matmul/q8_0/spaced"]
+)
 def test_emulated_conformance(session_zinc, cases):
     flags = ["-o", "backend.probe=0", *HOST_COMPILER, "--filter", cases]
     out = emulated(session_zinc)("backend", "test", "cuda", *flags).stdout

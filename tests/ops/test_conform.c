@@ -137,6 +137,7 @@ static void test_faults_are_caught(void **state) {
         zn_conform_totals totals;
     } cases[] = {
         {NO_FAULT, "one-block,rope/halves,-partial", "", ZN_OK, {2, 0, 0}},
+        {NO_FAULT, "embed/q,2/3,-q2,-q3,-q4_1,-q5_1", "", ZN_OK, {2, 0, 0}},
         {SLIGHTLY_LARGE, "matmul/q4_k/odd", "exceeds 0.02", ZN_OK, {0, 1, 0}},
         {LAST_COLUMN_LOST, "matmul/f16/odd", "row 16 of 17", ZN_OK, {0, 1, 0}},
         {WRITES_PAST_END, "gather_rows", "beyond its 1 rows", ZN_OK, {0, 1, 0}},
