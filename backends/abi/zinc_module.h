@@ -27,13 +27,20 @@ enum {
     ZN_F32 = 0,
     ZN_F16 = 1,
     ZN_Q4_0 = 2,
+    ZN_Q4_1 = 3,
     ZN_Q5_0 = 6,
+    ZN_Q5_1 = 7,
     ZN_Q8_0 = 8,
+    ZN_Q2_K = 10,
+    ZN_Q3_K = 11,
     ZN_Q4_K = 12,
     ZN_Q5_K = 13,
     ZN_Q6_K = 14,
+    ZN_IQ4_NL = 20,
+    ZN_IQ4_XS = 23,
     ZN_I32 = 26,
     ZN_BF16 = 30,
+    ZN_MXFP4 = 39,
 };
 
 enum {
@@ -48,6 +55,13 @@ enum {
     ZN_OP_KV_WRITE = 9,
     ZN_OP_ATTENTION = 10,
     ZN_OP_SAMPLE = 11,
+    ZN_OP_SLICE = 12,
+    ZN_OP_SOFTCAP = 13,
+    ZN_OP_MOE_ROUTE = 14,
+    ZN_OP_MOE_MATMUL = 15,
+    ZN_OP_MOE_COMBINE = 16,
+    ZN_OP_CAUSAL_CONV = 17,
+    ZN_OP_DELTA_RULE = 18,
 };
 
 enum {
@@ -56,12 +70,20 @@ enum {
     ZN_ATTR_PAIRING = 3,
     ZN_ATTR_SCALE = 4,
     ZN_ATTR_ACTIVATION = 5,
+    ZN_ATTR_WINDOW = 6,
+    ZN_ATTR_PRECISE = 7,
+    ZN_ATTR_FIRST_COLUMN = 8,
+    ZN_ATTR_LIMIT = 9,
 };
 
 enum { ZN_PAIR_HALVES = 0, ZN_PAIR_ADJACENT = 1 }; /* values of ZN_ATTR_PAIRING */
-enum { ZN_ACT_SILU = 0 };                          /* values of ZN_ATTR_ACTIVATION */
+/* Values of ZN_ATTR_ACTIVATION. */
+enum { ZN_ACT_SILU = 0, ZN_ACT_GELU = 1, ZN_ACT_SIGMOID = 2, ZN_ACT_CLAMPED = 3 };
 
-/* Columns of ATTENTION's spans and of SAMPLE's controls. */
+/* In a longer span, only the last row stores recurrent state. */
+#define ZN_MAX_STORING_ROWS 16
+
+/* Columns of spans and of SAMPLE's controls. */
 enum { ZN_SPAN_FIRST_ROW, ZN_SPAN_ROWS, ZN_SPAN_FIRST_PAGE, ZN_SPAN_COLUMNS };
 enum {
     ZN_SAMPLE_TEMPERATURE,
@@ -86,16 +108,17 @@ typedef struct zn_value_desc {
     uint32_t size;
     uint32_t kind;
     uint32_t type;
-    uint32_t dim;     /* activation: the dimension that gives its rows in a run; else ZN_NONE */
-    uint32_t rows;    /* activation: that dimension's maximum. State: heads for each position */
-    uint32_t columns; /* state: the width of one head */
-    uint32_t group;   /* state: its group; else ZN_NONE */
-    uint32_t reserved;
+    uint32_t dim;  /* activation: the dimension that gives its rows in a run; else ZN_NONE */
+    uint32_t rows; /* activation: that dimension's maximum. State: at each position */
+    uint32_t columns;
+    uint32_t group;     /* state: its group; else ZN_NONE */
+    uint32_t band_rows; /* weight: 0, or its rows come in bands of this many; see zn_weight_row */
     const char *name;
-    const void *data;   /* weight: valid until program_destroy; aligned to its element only */
-    uint64_t row_bytes; /* weight: the distance between rows */
+    const void *data;    /* weight: valid until program_destroy; aligned to its element only */
+    uint64_t row_bytes;  /* weight: the distance between rows */
+    uint64_t band_bytes; /* weight: the distance between the starts of bands */
 } zn_value_desc;
-#define ZN_VALUE_DESC_SIZE ZN_END_OF(zn_value_desc, row_bytes)
+#define ZN_VALUE_DESC_SIZE ZN_END_OF(zn_value_desc, band_bytes)
 
 typedef struct zn_attr {
     uint32_t key;
@@ -117,13 +140,16 @@ typedef struct zn_node {
 } zn_node;
 #define ZN_NODE_SIZE ZN_END_OF(zn_node, attrs) /* NOLINT(bugprone-sizeof-expression) */
 
-enum { ZN_STATE_PAGED = 1 };
+enum {
+    ZN_STATE_PAGED = 1,     /* a page holds page_length positions, a multiple of page_multiple */
+    ZN_STATE_RECURRENT = 2, /* a page, here called a slot, is one whole state; page_length is 1 */
+};
 
 /* State values that share page numbers. The core owns the numbers and the module the bytes. */
 typedef struct zn_state_group {
     uint32_t size;
     uint32_t kind;
-    uint32_t page_length; /* positions in a page: a multiple of the device's page_multiple */
+    uint32_t page_length;
 } zn_state_group;
 #define ZN_STATE_GROUP_SIZE ZN_END_OF(zn_state_group, page_length)
 
@@ -306,6 +332,14 @@ zinc_module_entry(const zn_host *host);
 /* The index of a node's input i, or ZN_NONE. */
 static inline uint32_t zn_node_input(const zn_node *node, uint32_t i) {
     return i < node->n_inputs ? node->inputs[i] : ZN_NONE;
+}
+
+/* Where a weight's row starts. Bands let one tensor that interleaves two matrices, such as each
+ * expert's gate and up rows, be two weights. */
+static inline const uint8_t *zn_weight_row(const zn_value_desc *weight, uint64_t row) {
+    uint64_t band = weight->band_rows ? row / weight->band_rows : 0;
+    return (const uint8_t *)weight->data + band * weight->band_bytes +
+           (row - band * weight->band_rows) * weight->row_bytes;
 }
 
 static inline double zn_node_attr(const zn_node *node, uint32_t key, double fallback) {

@@ -23,8 +23,10 @@ static bool check_attr(const zn_op_support *support, const zn_attr *attr, zn_ver
     return true;
 }
 
-static bool check_operands(const zn_graph *graph, const uint32_t *operands, uint32_t n,
-                           uint32_t known, zn_verdict *verdict) {
+static bool check_operands(const zn_graph *graph, const zn_op_support *support,
+                           const uint32_t *operands, uint32_t n, uint32_t known,
+                           zn_verdict *verdict) {
+    uint32_t state_kind = support->recurrent ? ZN_STATE_RECURRENT : ZN_STATE_PAGED;
     for (uint32_t i = 0; i < n; i++) {
         if (operands[i] == ZN_NONE) continue;
         if (i >= known) return zn_decline(verdict, "operand %u is unknown", i);
@@ -33,7 +35,9 @@ static bool check_operands(const zn_graph *graph, const uint32_t *operands, uint
             return zn_decline(verdict, "value kind %u is unknown", value->kind);
         if (value->kind == ZN_VALUE_ACTIVATION && value->type != ZN_F32 && value->type != ZN_I32)
             return zn_decline(verdict, "activation type %u is unknown", value->type);
-        if (value->kind == ZN_VALUE_STATE && graph->groups[value->group]->kind != ZN_STATE_PAGED)
+        if (value->kind == ZN_VALUE_WEIGHT && value->band_rows && !support->bands)
+            return zn_decline(verdict, "weights in bands are unknown");
+        if (value->kind == ZN_VALUE_STATE && graph->groups[value->group]->kind != state_kind)
             return zn_decline(verdict, "state kind %u is unknown",
                               graph->groups[value->group]->kind);
     }
@@ -46,8 +50,10 @@ bool zn_claim_node(const zn_graph *graph, const zn_node *node, const zn_op_suppo
     for (size_t i = 0; i < n_table; i++)
         if (table[i].op == node->op) support = &table[i];
     if (!support) return zn_decline(verdict, "op %u is unknown", node->op);
-    if (!check_operands(graph, node->inputs, node->n_inputs, support->max_inputs, verdict) ||
-        !check_operands(graph, node->outputs, node->n_outputs, support->max_outputs, verdict))
+    if (!check_operands(graph, support, node->inputs, node->n_inputs, support->max_inputs,
+                        verdict) ||
+        !check_operands(graph, support, node->outputs, node->n_outputs, support->max_outputs,
+                        verdict))
         return false;
     for (uint32_t i = 0; i < node->n_attrs; i++)
         if (!check_attr(support, &node->attrs[i], verdict)) return false;

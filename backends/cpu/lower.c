@@ -1,14 +1,26 @@
 /* Turns segments into steps: chooses each node's kernel, and fuses matrix products. */
+#include "product.h"
 #include "reference.h"
-#include "steps.h"
 
 static zn_cpu_kernel *const reference_kernels[] = {
-    [ZN_OP_EMBED] = zn_reference_embed,       [ZN_OP_GATHER_ROWS] = zn_reference_gather_rows,
-    [ZN_OP_FEED] = zn_reference_feed,         [ZN_OP_ADD] = zn_reference_add,
-    [ZN_OP_GLU] = zn_reference_glu,           [ZN_OP_NORM] = zn_reference_norm,
-    [ZN_OP_ROPE] = zn_reference_rope,         [ZN_OP_MATMUL] = zn_reference_matmul,
-    [ZN_OP_KV_WRITE] = zn_reference_kv_write, [ZN_OP_ATTENTION] = zn_reference_attention,
+    [ZN_OP_EMBED] = zn_reference_embed,
+    [ZN_OP_GATHER_ROWS] = zn_reference_gather_rows,
+    [ZN_OP_FEED] = zn_reference_feed,
+    [ZN_OP_ADD] = zn_reference_add,
+    [ZN_OP_GLU] = zn_reference_glu,
+    [ZN_OP_NORM] = zn_reference_norm,
+    [ZN_OP_ROPE] = zn_reference_rope,
+    [ZN_OP_MATMUL] = zn_reference_matmul,
+    [ZN_OP_KV_WRITE] = zn_reference_kv_write,
+    [ZN_OP_ATTENTION] = zn_reference_attention,
     [ZN_OP_SAMPLE] = zn_reference_sample,
+    [ZN_OP_SLICE] = zn_reference_slice,
+    [ZN_OP_SOFTCAP] = zn_reference_softcap,
+    [ZN_OP_MOE_ROUTE] = zn_reference_moe_route,
+    [ZN_OP_MOE_MATMUL] = zn_reference_moe_matmul,
+    [ZN_OP_MOE_COMBINE] = zn_reference_moe_combine,
+    [ZN_OP_CAUSAL_CONV] = zn_reference_causal_conv,
+    [ZN_OP_DELTA_RULE] = zn_reference_delta_rule,
 };
 
 /* The nodes of one segment that are still to be lowered. */
@@ -42,13 +54,18 @@ static uint32_t add_temporary(zn_program *program, uint64_t bytes) {
 }
 
 static void lower_reference(zn_program *program, const zn_node *node) {
-    add_step(program, node,
-             node->op == ZN_OP_MATMUL ? zn_cpu_run_reference_matmul : zn_cpu_run_rows,
-             reference_kernels[node->op], zn_reference_scratch(program->graph, node));
+    add_step(program, node, zn_cpu_run_reference, reference_kernels[node->op],
+             zn_reference_scratch(program->graph, node));
 }
 
-static bool is_fast_matmul(const zn_program *program, const zn_node *node) {
-    return node && node->op == ZN_OP_MATMUL && program->values[node->inputs[1]].packed;
+/* Whether the node is a product of that op which the fast path can do, with its weight packed. */
+static bool is_fast(const zn_program *program, const zn_node *node, uint32_t op) {
+    if (!node || node->op != op || !program->device->kernels) return false;
+    const zn_block_format *format = zn_format_of(input_of(program, node, 1)->type);
+    if (!format) return false;
+    if (op == ZN_OP_MOE_MATMUL)
+        return zn_cpu_expert_rows(program->graph, node) % ZN_STRIP_ROWS == 0;
+    return format->weights == 1 || !zn_node_attr(node, ZN_ATTR_PRECISE, 0);
 }
 
 /* Whether `node` reads the product of `matmul`, and nothing else does. */
@@ -60,17 +77,26 @@ static bool alone_reads(const zn_program *program, const zn_node *node, const zn
 
 static bool can_finish(const zn_program *program, const zn_cpu_step *step, const zn_node *node) {
     if (!node || (node->op != ZN_OP_ADD && node->op != ZN_OP_GLU)) return false;
+    if (zn_node_attr(node, ZN_ATTR_SCALE, 1) != 1) return false;
     if (step->n_nodes != (node->op == ZN_OP_ADD ? 1 : 2)) return false;
     for (uint32_t n = 0; n < step->n_nodes; n++)
         if (!alone_reads(program, node, step->nodes[n])) return false;
     return true;
 }
 
+/* Takes the next node into the step, whose products then exist only inside it. */
+static void finish(cursor *c, zn_cpu_step *step) {
+    for (uint32_t n = 0; n < step->n_nodes; n++)
+        c->program->values[step->nodes[n]->outputs[0]].fused = true;
+    step->nodes[step->n_nodes++] = peek(c);
+    c->next++;
+}
+
 static void lower_matmuls(cursor *c, const zn_node *first) {
     zn_program *program = c->program;
-    zn_cpu_step *step = add_step(program, first, zn_cpu_run_matmul, NULL, zn_cpu_matmul_scratch());
+    zn_cpu_step *step = add_step(program, first, zn_cpu_run_matmul, NULL, ZN_PRODUCT_SCRATCH);
     for (const zn_node *node = peek(c); step->n_nodes < ZN_CPU_STEP_NODES; node = peek(c)) {
-        if (!is_fast_matmul(program, node) || node->inputs[0] != first->inputs[0]) break;
+        if (!is_fast(program, node, ZN_OP_MATMUL) || node->inputs[0] != first->inputs[0]) break;
         step->nodes[step->n_nodes++] = node;
         c->next++;
     }
@@ -80,11 +106,27 @@ static void lower_matmuls(cursor *c, const zn_node *first) {
     if (rounds)
         step->temporary =
             add_temporary(program, zn_cpu_matmul_temporary_bytes(input_of(program, first, 0)));
-    if (!can_finish(program, step, peek(c))) return;
-    for (uint32_t n = 0; n < step->n_nodes; n++)
-        program->values[step->nodes[n]->outputs[0]].fused = true;
-    step->nodes[step->n_nodes++] = peek(c);
-    c->next++;
+    if (can_finish(program, step, peek(c))) finish(c, step);
+}
+
+/* Joins a second product only if a GLU then takes both. */
+static void lower_experts(cursor *c, const zn_node *first) {
+    zn_program *program = c->program;
+    zn_cpu_step *step = add_step(program, first, zn_cpu_run_experts, NULL, ZN_PRODUCT_SCRATCH);
+    const zn_node *second = peek(c);
+    if (is_fast(program, second, ZN_OP_MOE_MATMUL) && second->inputs[0] == first->inputs[0] &&
+        second->inputs[2] == first->inputs[2] &&
+        input_of(program, second, 1)->columns == input_of(program, first, 1)->columns) {
+        step->nodes[step->n_nodes++] = second;
+        c->next++;
+        if (can_finish(program, step, peek(c))) {
+            finish(c, step);
+        } else {
+            step->n_nodes--;
+            c->next--;
+        }
+    }
+    step->temporary = add_temporary(program, zn_cpu_experts_temporary_bytes(program->graph, step));
 }
 
 static bool same_angles(const zn_node *a, const zn_node *b) {
@@ -120,8 +162,21 @@ static bool lower_fast(cursor *c, const zn_node *node) {
         add_step(program, node, zn_cpu_run_packed_embed, NULL, first->row_bytes);
         return true;
     case ZN_OP_MATMUL:
-        if (!is_fast_matmul(program, node)) return false;
+        if (!is_fast(program, node, ZN_OP_MATMUL)) return false;
         lower_matmuls(c, node);
+        return true;
+    case ZN_OP_MOE_MATMUL:
+        if (!is_fast(program, node, ZN_OP_MOE_MATMUL)) return false;
+        lower_experts(c, node);
+        return true;
+    case ZN_OP_MOE_COMBINE:
+        add_step(program, node, zn_cpu_run_rows, zn_cpu_moe_combine, 0);
+        return true;
+    case ZN_OP_SOFTCAP: add_step(program, node, zn_cpu_run_rows, zn_cpu_softcap, 0); return true;
+    case ZN_OP_CAUSAL_CONV: add_step(program, node, zn_cpu_run_causal_conv, NULL, 0); return true;
+    case ZN_OP_DELTA_RULE:
+        add_step(program, node, zn_cpu_run_delta_rule, NULL,
+                 zn_cpu_delta_scratch(input_of(program, node, ZN_IN_STATE)));
         return true;
     case ZN_OP_ADD: add_step(program, node, zn_cpu_run_rows, zn_cpu_add, 0); return true;
     case ZN_OP_GLU: add_step(program, node, zn_cpu_run_rows, zn_cpu_glu, 0); return true;
@@ -152,8 +207,7 @@ static void survey(zn_program *program, const zn_segment *segment) {
         const zn_node *node = program->graph->nodes[segment->nodes[n]];
         for (uint32_t i = 0; i < node->n_inputs; i++)
             if (node->inputs[i] != ZN_NONE) program->values[node->inputs[i]].n_reads++;
-        if (node->op == ZN_OP_MATMUL && program->device->kernels &&
-            zn_format_of(input_of(program, node, 1)->type))
+        if (is_fast(program, node, ZN_OP_MATMUL) || is_fast(program, node, ZN_OP_MOE_MATMUL))
             program->values[node->inputs[1]].packed = true;
     }
 }

@@ -48,7 +48,8 @@ static uint64_t append(uint64_t *total, uint64_t bytes) {
 
 static uint64_t state_bytes(const zn_program *program, const zn_value_desc *desc) {
     uint64_t element = desc->type == ZN_F16 ? sizeof(uint16_t) : sizeof(float);
-    uint64_t columns = program->device->kernels ? zn_cpu_kv_columns(desc->columns) : desc->columns;
+    uint64_t columns =
+        program->device->kernels ? zn_cpu_state_columns(desc->columns) : desc->columns;
     return element * desc->rows * columns * program->graph->groups[desc->group]->page_length;
 }
 

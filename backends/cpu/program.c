@@ -90,7 +90,7 @@ zn_status zn_cpu_state_resize(zn_program *program, const uint32_t *page_counts, 
         zn_cpu_group *group = &program->groups[g];
         zn_machine_unmap(group->pages, group->n_pages * group->page_bytes);
         zn_status status =
-            map(&group->pages, page_counts[g] * group->page_bytes, "the KV cache", err);
+            map(&group->pages, page_counts[g] * group->page_bytes, "the context", err);
         group->n_pages = status == ZN_OK ? page_counts[g] : 0;
         if (status != ZN_OK) return status;
     }

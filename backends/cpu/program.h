@@ -94,7 +94,13 @@ void zn_cpu_parallel(const zn_program *program, zn_cpu_kernel *kernel, const zn_
 
 /* Runs step->kernel over the rows of the step's one node. */
 zn_cpu_step_runner zn_cpu_run_rows;
-zn_cpu_step_runner zn_cpu_run_reference_matmul;
+/* The same over the items that reference.h gives the node's op. */
+zn_cpu_step_runner zn_cpu_run_reference;
+
+/* The N of a MOE_MATMUL. */
+static inline uint32_t zn_cpu_expert_rows(const zn_graph *graph, const zn_node *node) {
+    return graph->values[node->outputs[0]]->columns / graph->values[node->inputs[2]]->columns;
+}
 
 static inline void *zn_cpu_buffer(const zn_program *program, uint32_t buffer) {
     return program->arena.data + program->buffers[buffer].offset;

@@ -10,7 +10,8 @@ static zn_cpu_matrix bind_value(const zn_program *program, uint32_t index) {
     if (index == ZN_NONE) return (zn_cpu_matrix){0};
     const zn_value_desc *desc = program->graph->values[index];
     const zn_cpu_value *value = &program->values[index];
-    zn_cpu_matrix matrix = {.type = desc->type, .rows = desc->rows, .columns = desc->columns};
+    zn_cpu_matrix matrix = {
+        .type = desc->type, .rows = desc->rows, .columns = desc->columns, .desc = desc};
     if (desc->kind == ZN_VALUE_WEIGHT) {
         matrix.data = (uint8_t *)desc->data;
         matrix.stride = desc->row_bytes;
@@ -65,13 +66,26 @@ static uint32_t node_rows(const zn_program *program, const zn_node *node) {
 
 void zn_cpu_run_rows(const zn_program *program, const zn_cpu_step *step) {
     zn_cpu_op op = zn_cpu_bind(program, step->nodes[0]);
-    size_t cost = op.node->op == ZN_OP_ATTENTION ? MIN_SHARED_COST : op.in[0].columns;
-    zn_cpu_parallel(program, step->kernel, &op, node_rows(program, op.node), cost);
+    zn_cpu_parallel(program, step->kernel, &op, node_rows(program, op.node), op.in[0].columns);
 }
 
-void zn_cpu_run_reference_matmul(const zn_program *program, const zn_cpu_step *step) {
+void zn_cpu_run_reference(const zn_program *program, const zn_cpu_step *step) {
     zn_cpu_op op = zn_cpu_bind(program, step->nodes[0]);
-    zn_cpu_parallel(program, step->kernel, &op, op.in[1].rows, op.in[1].columns);
+    size_t items = node_rows(program, op.node), cost = MIN_SHARED_COST;
+    switch (op.node->op) {
+    case ZN_OP_MATMUL:
+        items = op.in[1].rows;
+        cost = op.in[1].columns;
+        break;
+    case ZN_OP_MOE_MATMUL:
+        items = op.in[1].rows / zn_cpu_expert_rows(program->graph, op.node);
+        break;
+    case ZN_OP_CAUSAL_CONV: items = op.in[ZN_IN_SPANS].rows; break;
+    case ZN_OP_DELTA_RULE: items = (size_t)op.in[ZN_IN_SPANS].rows * op.in[1].columns; break;
+    case ZN_OP_ATTENTION: break;
+    default: cost = op.in[0].columns; break;
+    }
+    zn_cpu_parallel(program, step->kernel, &op, items, cost);
 }
 
 zn_status zn_cpu_submit(zn_program *program, const zn_run *run, zn_ticket *ticket, zn_error *err) {

@@ -19,8 +19,8 @@ enum {
     MAX_PARTIALS = 64, /* tokens times the parts that their positions are split into */
 };
 
-size_t zn_cpu_kv_columns(size_t head_dim) {
-    return zn_round_up(head_dim, BLOCK);
+size_t zn_cpu_state_columns(size_t columns) {
+    return zn_round_up(columns, BLOCK);
 }
 
 static size_t element_bytes(const zn_cpu_matrix *state) {
@@ -29,7 +29,7 @@ static size_t element_bytes(const zn_cpu_matrix *state) {
 
 /* `position` counts from the start of the page. */
 static uint8_t *block_of(const zn_cpu_matrix *state, size_t page, size_t position, size_t head) {
-    size_t bytes = BLOCK * zn_cpu_kv_columns(state->columns) * element_bytes(state);
+    size_t bytes = BLOCK * zn_cpu_state_columns(state->columns) * element_bytes(state);
     return (uint8_t *)zn_row(state, page) + (position / BLOCK * state->rows + head) * bytes;
 }
 
@@ -87,7 +87,7 @@ typedef struct tile {
 } tile;
 
 size_t zn_cpu_attention_scratch(const zn_value_desc *state) {
-    return sizeof(float) * TILE_ROWS * (SCORES_STRIDE + 2 * zn_cpu_kv_columns(state->columns));
+    return sizeof(float) * TILE_ROWS * (SCORES_STRIDE + 2 * zn_cpu_state_columns(state->columns));
 }
 
 uint64_t zn_cpu_attention_temporary_bytes(const zn_graph *graph, const zn_node *attention) {
@@ -104,7 +104,11 @@ static size_t head_of(const job *j, const tile *t, size_t row) {
     return t->kv_head * j->group + (t->first + row) % j->group;
 }
 
-/* How many positions the row sees. */
+/* The row sees the positions from its start to just before its reach. */
+static size_t start_of(const job *j, const tile *t, size_t row) {
+    return zn_window_start(j->op.node, *zn_ints(&j->op.in[3], token_of(j, t, row)));
+}
+
 static size_t reach_of(const job *j, const tile *t, size_t row) {
     return (size_t)*zn_ints(&j->op.in[3], token_of(j, t, row)) + 1;
 }
@@ -135,14 +139,16 @@ static void score_chunk(const job *j, const tile *t, size_t start, size_t count)
     }
 }
 
-/* Turns scores into weights. Those of later or unwritten positions are replaced, never used. */
+/* Turns scores into weights. Those of positions out of sight are replaced, never used. */
 static void weigh_chunk(const job *j, tile *t, size_t start, size_t count) {
     const zn_cpu_kernels *kernels = j->op.kernels;
-    size_t padded = zn_round_up(count, BLOCK), width = zn_cpu_kv_columns(j->d);
+    size_t padded = zn_round_up(count, BLOCK), width = zn_cpu_state_columns(j->d);
     for (size_t r = 0; r < t->n_rows; r++) {
         float *scores = t->scores + r * SCORES_STRIDE, *sums = t->sums + r * width;
         size_t reach = reach_of(j, t, r);
         for (size_t i = reach > start ? reach - start : 0; i < padded; i++) scores[i] = -INFINITY;
+        size_t hidden = zn_min(start_of(j, t, r), start + padded);
+        for (size_t i = start; i < hidden; i++) scores[i - start] = -INFINITY;
         float largest = kernels->largest(scores, padded);
         if (largest > t->largest[r]) {
             if (t->total[r] != 0) {
@@ -163,7 +169,7 @@ static void sum_chunk(const job *j, const tile *t, size_t start, size_t count) {
         .rows = t->n_rows,
         .n = BLOCK,
         .a_stride = SCORES_STRIDE,
-        .c_stride = zn_cpu_kv_columns(j->d),
+        .c_stride = zn_cpu_state_columns(j->d),
     };
     for (size_t at = 0; at < count; at += BLOCK) {
         const uint8_t *block = block_at(values, t, start + at);
@@ -188,7 +194,7 @@ static float *partial_of(const job *j, size_t token, size_t head, size_t part) {
 
 static void store_row(const job *j, const tile *t, size_t r) {
     size_t token = token_of(j, t, r), head = head_of(j, t, r);
-    const float *sums = t->sums + r * zn_cpu_kv_columns(j->d);
+    const float *sums = t->sums + r * zn_cpu_state_columns(j->d);
     if (j->n_parts == 1) {
         float *y = zn_floats(&j->op.out[0], token) + head * j->d;
         j->op.kernels->scale(sums, 1 / t->total[r], y, j->d);
@@ -207,12 +213,16 @@ static void attend_tile(const job *j, tile *t) {
         j->op.kernels->scale(q, scale, t->queries + r * j->d, j->d);
         t->largest[r] = -FLT_MAX; /* finite, so that a row with nothing to see gets no NaN */
         t->total[r] = 0;
+        if (!j->op.in[6].data || t->part > 0) continue;
+        t->largest[r] = zn_floats(&j->op.in[6], 0)[head_of(j, t, r)]; /* the sink */
+        t->total[r] = 1;
     }
-    memset(t->sums, 0, t->n_rows * zn_cpu_kv_columns(j->d) * sizeof(float));
+    memset(t->sums, 0, t->n_rows * zn_cpu_state_columns(j->d) * sizeof(float));
     size_t reach = reach_of(j, t, t->n_rows - 1);
-    size_t share = zn_round_up(zn_divide_up(reach, j->n_parts), BLOCK);
-    t->end = zn_min((t->part + 1) * share, reach);
-    for (size_t start = t->part * share; start < t->end; start += CHUNK) {
+    size_t first = start_of(j, t, 0) / BLOCK * BLOCK;
+    size_t share = zn_round_up(zn_divide_up(reach - first, j->n_parts), BLOCK);
+    t->end = zn_min(first + (t->part + 1) * share, reach);
+    for (size_t start = first + t->part * share; start < t->end; start += CHUNK) {
         size_t count = zn_min(CHUNK, t->end - start);
         score_chunk(j, t, start, count);
         weigh_chunk(j, t, start, count);
@@ -227,7 +237,7 @@ static void attend_tasks(const void *context, uint32_t begin, uint32_t end, uint
     const job *j = context;
     tile t = {.scores = zn_cpu_scratch(j->program, thread)};
     t.sums = t.scores + (size_t)TILE_ROWS * SCORES_STRIDE;
-    t.queries = t.sums + TILE_ROWS * zn_cpu_kv_columns(j->d);
+    t.queries = t.sums + TILE_ROWS * zn_cpu_state_columns(j->d);
     for (size_t task = begin; task < end; task++) {
         t.part = task % j->n_parts;
         t.kv_head = task / j->n_parts / j->n_token_runs;
@@ -268,7 +278,10 @@ static size_t choose_parts(const job *j) {
     size_t threads = j->program->device->n_threads, tokens = j->op.in[0].rows, reach = 0;
     assert(tokens > 0);
     if (threads == 1 || tokens > MAX_PARTIALS) return 1;
-    for (size_t t = 0; t < tokens; t++) reach = zn_max(reach, *zn_ints(&j->op.in[3], t) + 1);
+    for (size_t t = 0; t < tokens; t++) {
+        uint32_t position = *zn_ints(&j->op.in[3], t);
+        reach = zn_max(reach, position + 1 - zn_window_start(j->op.node, position));
+    }
     size_t wanted = zn_divide_up(4 * threads, j->kv_heads * j->n_token_runs);
     return zn_min(zn_min(wanted, MAX_PARTIALS / tokens), zn_divide_up(reach, CHUNK));
 }

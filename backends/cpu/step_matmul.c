@@ -1,26 +1,13 @@
 /* Matrix products: several matrices of one input in one parallel loop, with what follows them.
  *
- * Threads take strips of output columns. They work through a panel of strips for a block of tokens
- * at a time, in stretches of the input short enough to stay in cache while the panel uses them. */
+ * Threads take strips of output columns, and work through a panel of them for a block of tokens at
+ * a time. */
 #include <string.h>
 
-#include "steps.h"
-
-enum {
-    TOKEN_BLOCK = 64,
-    PANEL_STRIPS = 4,
-    /* An odd number of cache lines, so that tokens' sums fall in different cache sets. */
-    SUMS_STRIDE = PANEL_STRIPS * ZN_STRIP_ROWS + 16,
-    STRETCH_BYTES = 96 << 10,
-    STRETCH_MULTIPLE = 256, /* every block size divides it */
-    FLOAT_PREFETCH_BYTES = 4096,
-};
+#include "product.h"
 
 typedef struct matrix {
-    zn_cpu_packed weights;
-    zn_block_kernel *kernel; /* NULL for a float type */
-    size_t stretch;          /* input columns at a time */
-    const float *bias;
+    zn_cpu_factor factor;
     zn_cpu_matrix product;
 } matrix;
 
@@ -32,21 +19,12 @@ typedef struct job {
     uint32_t n_matrices;
     matrix matrices[ZN_CPU_STEP_NODES];
     uint32_t finish; /* ZN_OP_ADD, ZN_OP_GLU or 0 */
+    uint32_t activation;
     zn_cpu_matrix addend, result;
 } job;
 
-/* A rectangle of one product. */
-typedef struct patch {
-    size_t token, n_tokens;
-    size_t column, n_columns;
-} patch;
-
 uint64_t zn_cpu_matmul_temporary_bytes(const zn_value_desc *input) {
     return sizeof(zn_int8_block) * input->rows * (input->columns / ZN_INT8_BLOCK);
-}
-
-size_t zn_cpu_matmul_scratch(void) {
-    return 2 * sizeof(float) * TOKEN_BLOCK * SUMS_STRIDE;
 }
 
 static zn_int8_block *rounded_block(const job *j, size_t first_token) {
@@ -57,64 +35,29 @@ static void round_rows(const void *context, uint32_t begin, uint32_t end, uint32
     (void)thread;
     const job *j = context;
     for (size_t t = begin; t < end; t++) {
-        size_t first = t - t % TOKEN_BLOCK;
+        size_t first = t - t % ZN_TOKEN_BLOCK;
         j->kernels->quantize(zn_floats(&j->x, t), j->x.columns / ZN_INT8_BLOCK,
                              rounded_block(j, first) + (t - first),
-                             zn_min(TOKEN_BLOCK, j->x.rows - first));
+                             zn_min(ZN_TOKEN_BLOCK, j->x.rows - first));
     }
 }
 
-/* Adds the part of the patch's sums that comes from input columns [k, k + depth). */
-static void multiply_stretch(const job *j, const matrix *m, const patch *p, size_t k, size_t depth,
-                             float *sums) {
-    const zn_layout *layout = &m->weights.layout;
-    size_t first_block = k / layout->format->weights, n_blocks = depth / layout->format->weights;
-    for (size_t at = 0; at < p->n_columns; at += layout->tile_rows) {
-        const uint8_t *tile =
-            m->weights.data + zn_layout_offset(layout, p->column + at, first_block);
-        if (m->kernel) {
-            m->kernel(tile, n_blocks, rounded_block(j, p->token) + k / ZN_INT8_BLOCK * p->n_tokens,
-                      p->n_tokens, sums + at, SUMS_STRIDE);
-            continue;
-        }
-        j->kernels->multiply_floats(&(zn_float_product){
-            .a = zn_floats(&j->x, p->token) + k,
-            .b = tile,
-            .upcoming = tile + FLOAT_PREFETCH_BYTES,
-            .c = sums + at,
-            .b_type = layout->format->type,
-            .rows = p->n_tokens,
-            .k = depth,
-            .n = layout->tile_rows,
-            .a_stride = j->x.columns,
-            .c_stride = SUMS_STRIDE,
-        });
-    }
-}
-
-static void multiply_patch(const job *j, const matrix *m, const patch *p, float *sums) {
+static void compute_patch(const job *j, const matrix *m, size_t token, zn_cpu_patch *p,
+                          float *sums) {
+    p->n_tokens = zn_min(ZN_TOKEN_BLOCK, j->x.rows - token);
+    p->floats = zn_floats(&j->x, token);
+    p->rounded = j->rounded ? rounded_block(j, token) : NULL;
+    zn_cpu_multiply_patch(&m->factor, p, sums);
+    if (j->finish == ZN_OP_GLU) zn_cpu_multiply_patch(&m[1].factor, p, sums + ZN_PATCH_SUMS);
     for (size_t t = 0; t < p->n_tokens; t++) {
-        float *row = sums + t * SUMS_STRIDE;
-        memset(row, 0, zn_round_up(p->n_columns, ZN_STRIP_ROWS) * sizeof *row);
-        if (m->bias) memcpy(row, m->bias + p->column, p->n_columns * sizeof *row);
-    }
-    for (size_t k = 0; k < j->x.columns; k += m->stretch)
-        multiply_stretch(j, m, p, k, zn_min(m->stretch, j->x.columns - k), sums);
-}
-
-static void compute_patch(const job *j, const matrix *m, const patch *p, float *sums) {
-    float *up_sums = sums + (size_t)TOKEN_BLOCK * SUMS_STRIDE;
-    multiply_patch(j, m, p, sums);
-    if (j->finish == ZN_OP_GLU) multiply_patch(j, m + 1, p, up_sums);
-    for (size_t t = 0; t < p->n_tokens; t++) {
-        const float *row = sums + t * SUMS_STRIDE;
-        float *y = zn_floats(j->finish ? &j->result : &m->product, p->token + t) + p->column;
+        const float *row = sums + t * ZN_SUMS_STRIDE;
+        float *y = zn_floats(j->finish ? &j->result : &m->product, token + t) + p->row;
         if (j->finish == ZN_OP_GLU)
-            j->kernels->silu_glu(row, up_sums + t * SUMS_STRIDE, y, p->n_columns);
+            j->kernels->glu(j->activation, row, row + ZN_PATCH_SUMS, y, p->n_rows);
         else if (j->finish == ZN_OP_ADD)
-            j->kernels->add(row, zn_floats(&j->addend, p->token + t) + p->column, y, p->n_columns);
+            j->kernels->add(row, zn_floats(&j->addend, token + t) + p->row, y, p->n_rows);
         else
-            memcpy(y, row, p->n_columns * sizeof *y);
+            memcpy(y, row, p->n_rows * sizeof *y);
     }
 }
 
@@ -130,34 +73,25 @@ static void compute_strips(const void *context, uint32_t begin, uint32_t end, ui
     size_t first = 0; /* m's first strip */
     while (begin < end) {
         while (begin >= first + strips_of(m)) first += strips_of(m++);
-        size_t strips = zn_min(zn_min(end, first + strips_of(m)) - begin, PANEL_STRIPS);
-        patch p = {.column = (begin - first) * ZN_STRIP_ROWS};
-        p.n_columns = zn_min(strips * ZN_STRIP_ROWS, m->product.columns - p.column);
-        for (; p.token < j->x.rows; p.token += TOKEN_BLOCK) {
-            p.n_tokens = zn_min(TOKEN_BLOCK, j->x.rows - p.token);
-            compute_patch(j, m, &p, sums);
-        }
+        size_t strips = zn_min(zn_min(end, first + strips_of(m)) - begin, ZN_PANEL_STRIPS);
+        zn_cpu_patch p = {.n_columns = j->x.columns, .row = (begin - first) * ZN_STRIP_ROWS};
+        p.n_rows = zn_min(strips * ZN_STRIP_ROWS, m->product.columns - p.row);
+        for (size_t token = 0; token < j->x.rows; token += ZN_TOKEN_BLOCK)
+            compute_patch(j, m, token, &p, sums);
         begin += strips;
     }
 }
 
 static void add_matrix(job *j, const zn_cpu_op *op) {
     j->x = op->in[0];
-    zn_block_kernel *kernel = j->kernels->block_kernel(op->in[1].type);
-    size_t block_bytes = kernel ? sizeof(zn_int8_block) : ZN_INT8_BLOCK * sizeof(float);
-    size_t blocks = STRETCH_BYTES / block_bytes / zn_min(j->x.rows, TOKEN_BLOCK);
-    j->matrices[j->n_matrices++] = (matrix){
-        .weights = zn_cpu_packed_weight(j->program, op->node->inputs[1]),
-        .kernel = kernel,
-        .stretch = zn_round_up(blocks * ZN_INT8_BLOCK, STRETCH_MULTIPLE),
-        .bias = (const float *)op->in[2].data,
-        .product = op->out[0],
-    };
+    j->matrices[j->n_matrices++] =
+        (matrix){zn_cpu_factor_of(j->program, op->node, &op->in[2]), op->out[0]};
 }
 
 static void add_finish(job *j, const zn_cpu_op *op, uint32_t first_product) {
     bool in_order = op->node->inputs[0] == first_product;
     j->finish = op->node->op;
+    j->activation = zn_cpu_activation(op->node);
     j->result = op->out[0];
     j->addend = op->in[in_order ? 1 : 0];
     if (j->finish != ZN_OP_GLU || in_order) return;

@@ -6,15 +6,40 @@
 
 void zn_cpu_add(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
     (void)scratch;
-    op->kernels->add(zn_floats(&op->in[0], begin), zn_floats(&op->in[1], begin),
-                     zn_floats(&op->out[0], begin), (size_t)(end - begin) * op->out[0].columns);
+    float *y = zn_floats(&op->out[0], begin),
+          scale = (float)zn_node_attr(op->node, ZN_ATTR_SCALE, 1);
+    size_t n = (size_t)(end - begin) * op->out[0].columns;
+    op->kernels->add(zn_floats(&op->in[0], begin), zn_floats(&op->in[1], begin), y, n);
+    if (scale != 1) op->kernels->scale(y, scale, y, n);
 }
 
 void zn_cpu_glu(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
     (void)scratch;
-    op->kernels->silu_glu(zn_floats(&op->in[0], begin), zn_floats(&op->in[1], begin),
-                          zn_floats(&op->out[0], begin),
-                          (size_t)(end - begin) * op->out[0].columns);
+    op->kernels->glu(zn_cpu_activation(op->node), zn_floats(&op->in[0], begin),
+                     zn_floats(&op->in[1], begin), zn_floats(&op->out[0], begin),
+                     (size_t)(end - begin) * op->out[0].columns);
+}
+
+void zn_cpu_softcap(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    (void)scratch;
+    op->kernels->softcap(zn_floats(&op->in[0], begin),
+                         (float)zn_node_attr(op->node, ZN_ATTR_LIMIT, 1),
+                         zn_floats(&op->out[0], begin), (size_t)(end - begin) * op->out[0].columns);
+}
+
+void zn_cpu_moe_combine(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    (void)scratch;
+    size_t d = op->out[0].columns;
+    for (uint32_t t = begin; t < end; t++) {
+        const float *x = zn_floats(&op->in[0], t), *shares = zn_floats(&op->in[1], t);
+        float *y = zn_floats(&op->out[0], t);
+        op->kernels->scale(x, shares[0], y, d);
+        for (size_t u = 1; u < op->in[1].columns; u++)
+            op->kernels->add_scaled(x + u * d, shares[u], y, d);
+        if (op->in[2].data)
+            op->kernels->add_scaled(zn_floats(&op->in[2], t), zn_sigmoid(*zn_floats(&op->in[3], t)),
+                                    y, d);
+    }
 }
 
 void zn_cpu_norm(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {

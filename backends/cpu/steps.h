@@ -7,7 +7,11 @@
 
 /* ---- step_rows.c ---- */
 
-zn_cpu_kernel zn_cpu_add, zn_cpu_glu, zn_cpu_norm;
+zn_cpu_kernel zn_cpu_add, zn_cpu_glu, zn_cpu_norm, zn_cpu_softcap, zn_cpu_moe_combine;
+
+static inline uint32_t zn_cpu_activation(const zn_node *glu) {
+    return (uint32_t)zn_node_attr(glu, ZN_ATTR_ACTIVATION, ZN_ACT_SILU);
+}
 
 /* Fills the step's temporary with the sines and cosines that its ROPE node needs. */
 zn_cpu_step_runner zn_cpu_run_angles;
@@ -20,7 +24,18 @@ uint64_t zn_cpu_angles_bytes(const zn_graph *graph, const zn_node *rope);
  * The temporary holds the input in 8 bits. */
 zn_cpu_step_runner zn_cpu_run_matmul;
 uint64_t zn_cpu_matmul_temporary_bytes(const zn_value_desc *input);
-size_t zn_cpu_matmul_scratch(void);
+
+/* ---- step_experts.c ---- */
+
+/* MOE_MATMULs of one input and one routing: one, or two followed by a GLU of their products.
+ * The temporary holds the inputs, sorted by expert. */
+zn_cpu_step_runner zn_cpu_run_experts;
+uint64_t zn_cpu_experts_temporary_bytes(const zn_graph *graph, const zn_cpu_step *step);
+
+/* ---- step_recurrent.c ---- */
+
+zn_cpu_step_runner zn_cpu_run_causal_conv, zn_cpu_run_delta_rule;
+size_t zn_cpu_delta_scratch(const zn_value_desc *state);
 
 /* ---- step_attention.c ---- */
 
@@ -31,8 +46,8 @@ zn_cpu_kernel zn_cpu_kv_write;
 zn_cpu_step_runner zn_cpu_run_attention;
 uint64_t zn_cpu_attention_temporary_bytes(const zn_graph *graph, const zn_node *attention);
 size_t zn_cpu_attention_scratch(const zn_value_desc *state);
-/* The stored width of a head. */
-size_t zn_cpu_kv_columns(size_t head_dim);
+/* The stored width of any state's rows. */
+size_t zn_cpu_state_columns(size_t columns);
 
 /* ---- step_sample.c ---- */
 

@@ -27,8 +27,7 @@ static void pack_strips(const void *context, uint32_t begin, uint32_t end, uint3
     const slab *s = context;
     size_t end_row = zn_min(s->first_row + (size_t)end * ZN_STRIP_ROWS, s->end_row);
     for (size_t row = s->first_row + (size_t)begin * ZN_STRIP_ROWS; row < end_row; row++)
-        zn_layout_pack_row(&s->to.layout, s->to.data, row,
-                           (const uint8_t *)s->from->data + row * s->from->row_bytes);
+        zn_layout_pack_row(&s->to.layout, s->to.data, row, zn_weight_row(s->from, row));
 }
 
 static bool pack_weight(const zn_program *program, uint32_t value) {
@@ -39,8 +38,9 @@ static bool pack_weight(const zn_program *program, uint32_t value) {
         s.end_row = zn_min(s.first_row + slab_rows, s.from->rows);
         size_t rows = s.end_row - s.first_row;
         zn_pool_run(program->device->pool, zn_divide_up(rows, ZN_STRIP_ROWS), 1, pack_strips, &s);
-        host->weights_copied((const uint8_t *)s.from->data + s.first_row * s.from->row_bytes,
-                             (rows - 1) * s.from->row_bytes + zn_layout_offset(&s.to.layout, 1, 0));
+        const uint8_t *first = zn_weight_row(s.from, s.first_row);
+        const uint8_t *last = zn_weight_row(s.from, s.end_row - 1);
+        host->weights_copied(first, last - first + zn_layout_offset(&s.to.layout, 1, 0));
         uint64_t done =
             program->values[value].offset + zn_layout_offset(&s.to.layout, s.end_row, 0);
         if (!host->progress("loading weights", done, program->weights.bytes)) return false;
@@ -66,10 +66,12 @@ typedef struct embedding {
 static void embed_rows(const void *context, uint32_t begin, uint32_t end, uint32_t thread) {
     const embedding *e = context;
     uint8_t *row = zn_cpu_scratch(e->program, thread);
+    float scale = (float)zn_node_attr(e->op.node, ZN_ATTR_SCALE, 1);
     for (uint32_t t = begin; t < end; t++) {
+        float *y = zn_floats(&e->op.out[0], t);
         zn_layout_unpack_row(&e->table.layout, e->table.data, *zn_ints(&e->op.in[1], t), row);
-        e->op.host->dequantize(e->op.in[0].type, row, zn_floats(&e->op.out[0], t),
-                               e->op.in[0].columns);
+        e->op.host->dequantize(e->op.in[0].type, row, y, e->op.in[0].columns);
+        if (scale != 1) e->op.kernels->scale(y, scale, y, e->op.in[0].columns);
     }
 }
 

@@ -61,8 +61,8 @@ uint32_t zn_trial_output(zn_trial *t, uint32_t value) {
     return push(&newest_segment(t)->outputs, value);
 }
 
-uint32_t zn_trial_state(zn_trial *t, uint32_t type, uint32_t heads, uint32_t head_dim) {
-    uint32_t index = add_value(t, ZN_VALUE_STATE, type, heads, head_dim);
+uint32_t zn_trial_state(zn_trial *t, uint32_t type, uint32_t rows, uint32_t columns) {
+    uint32_t index = add_value(t, ZN_VALUE_STATE, type, rows, columns);
     t->values[index].desc.group = 0;
     t->graph.n_groups = 1;
     return index;
@@ -73,7 +73,7 @@ static void *add_weight(zn_trial *t, uint32_t type, uint32_t rows, uint32_t colu
                         uint32_t *index) {
     *index = add_value(t, ZN_VALUE_WEIGHT, type, rows, columns);
     zn_trial_value *value = &t->values[*index];
-    size_t skew = type == ZN_F32 ? sizeof(float) : sizeof(uint16_t);
+    size_t skew = type == ZN_F32 ? sizeof(float) : type == ZN_MXFP4 ? 1 : sizeof(uint16_t);
     value->desc.row_bytes = zn_type_bytes(type, columns) + gap;
     value->memory = zn_trial_allocate(t, skew + rows * value->desc.row_bytes - gap);
     if (!value->memory) return NULL;
@@ -94,6 +94,17 @@ uint32_t zn_trial_spaced_weight(zn_trial *t, uint32_t type, uint32_t rows, uint3
 
 uint32_t zn_trial_weight(zn_trial *t, uint32_t type, uint32_t rows, uint32_t columns) {
     return zn_trial_spaced_weight(t, type, rows, columns, 0);
+}
+
+uint32_t zn_trial_banded_weight(zn_trial *t, uint32_t type, uint32_t rows, uint32_t columns,
+                                uint32_t band_rows) {
+    uint32_t index = zn_trial_weight(t, type, 2 * rows, columns);
+    zn_value_desc *desc = &t->values[index].desc;
+    if (desc->data) desc->data = zn_weight_row(desc, band_rows);
+    desc->rows = rows;
+    desc->band_rows = band_rows;
+    desc->band_bytes = 2 * desc->row_bytes * band_rows;
+    return index;
 }
 
 uint32_t zn_trial_vector(zn_trial *t, uint32_t n, float mean, float deviation) {
@@ -118,9 +129,16 @@ static double op_tolerance(const zn_trial *t, const zn_node *node) {
     case ZN_OP_ADD: return 1e-6;
     case ZN_OP_GLU:
     case ZN_OP_NORM:
-    case ZN_OP_ROPE: return 1e-5;
-    case ZN_OP_ATTENTION: return 5e-3;
-    case ZN_OP_MATMUL: {
+    case ZN_OP_ROPE:
+    case ZN_OP_SOFTCAP:
+    case ZN_OP_MOE_ROUTE:
+    case ZN_OP_MOE_COMBINE:
+    case ZN_OP_CAUSAL_CONV: return 1e-5;
+    case ZN_OP_ATTENTION:
+    case ZN_OP_DELTA_RULE: return 5e-3;
+    case ZN_OP_MATMUL:
+    case ZN_OP_MOE_MATMUL: {
+        if (zn_node_attr(node, ZN_ATTR_PRECISE, 0)) return 1e-5;
         uint32_t type = t->values[node->inputs[1]].desc.type;
         if (type == ZN_BF16) return 1e-2;
         return zn_type_lookup(type)->block_weights > 1 ? 2e-2 : 2e-3;
@@ -169,6 +187,7 @@ uint32_t zn_trial_op(zn_trial *t, uint32_t op, const uint32_t *inputs, uint32_t 
     uint32_t dim = first->dim, columns = first->columns;
     if (op == ZN_OP_EMBED || op == ZN_OP_GATHER_ROWS) dim = t->values[inputs[1]].desc.dim;
     if (op == ZN_OP_MATMUL) columns = t->values[inputs[1]].desc.rows;
+    if (op == ZN_OP_MOE_COMBINE) columns /= t->values[inputs[1]].desc.columns;
     bool tokens = op == ZN_OP_FEED || op == ZN_OP_SAMPLE;
     uint32_t output = zn_trial_activation(t, tokens ? ZN_I32 : ZN_F32, dim, tokens ? 1 : columns);
     zn_trial_node_into(t, op, inputs, n_inputs, &output, 1);
@@ -191,4 +210,17 @@ uint32_t zn_trial_linear(zn_trial *t, uint32_t x, uint32_t type, uint32_t n, boo
     uint32_t inputs[3] = {x, zn_trial_weight(t, type, n, t->values[x].desc.columns)};
     if (bias) inputs[2] = zn_trial_vector(t, n, 0, 0.5F);
     return zn_trial_op(t, ZN_OP_MATMUL, inputs, bias ? 3 : 2);
+}
+
+uint32_t zn_trial_precise_linear(zn_trial *t, uint32_t x, uint32_t type, uint32_t n, bool bias) {
+    uint32_t y = zn_trial_linear(t, x, type, n, bias);
+    zn_trial_attr(t, ZN_ATTR_PRECISE, 1);
+    t->values[y].tolerance = chain_tolerance(t, &t->nodes[t->graph.n_nodes - 1].node);
+    return y;
+}
+
+uint32_t zn_trial_glu(zn_trial *t, uint32_t activation, uint32_t gate, uint32_t up) {
+    uint32_t y = zn_trial_op(t, ZN_OP_GLU, ZN_OPERANDS(gate, up));
+    if (activation != ZN_ACT_SILU) zn_trial_attr(t, ZN_ATTR_ACTIVATION, activation);
+    return y;
 }

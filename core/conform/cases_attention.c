@@ -59,6 +59,37 @@ static void attention(zn_trial *t, const attention_case *c) {
     zn_paged_sweep(t, &paged, c->deep);
 }
 
+/* What later architectures add to attention. */
+typedef struct feature_case {
+    const char *name;
+    zn_paged shape;
+    enum { BARE, GATED, VALUES_FROM_KEYS } kind;
+    bool deep;
+} feature_case;
+
+static void feature(zn_trial *t, const feature_case *c) {
+    if (!zn_trial_begin(t, "attention/%s", c->name)) return;
+    zn_paged paged = c->shape;
+    zn_paged_begin(t, &paged);
+    uint32_t d = paged.head_dim;
+    const attention_case heads = {
+        .head_dim = d, .rotated = c->kind == BARE ? 0 : d, .head_norm = true};
+    uint32_t q = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, paged.heads * d);
+    uint32_t k = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, paged.kv_heads * d), v = ZN_NONE;
+    if (c->kind == VALUES_FROM_KEYS) {
+        v = zn_trial_op(t, ZN_OP_NORM, ZN_OPERANDS(k));
+        if (paged.kv_heads > 1) zn_trial_attr(t, ZN_ATTR_HEAD_DIM, d);
+    } else {
+        v = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, paged.kv_heads * d);
+    }
+    uint32_t y = attend(t, &heads, &paged, q, k, v);
+    if (c->kind == GATED)
+        y = zn_trial_glu(t, ZN_ACT_SIGMOID, zn_trial_input(t, ZN_F32, ZN_TRIAL_T, paged.heads * d),
+                         y);
+    zn_trial_output(t, y);
+    zn_paged_sweep(t, &paged, c->deep);
+}
+
 typedef struct layer_case {
     attention_case attention;
     uint32_t width, hidden;
@@ -103,6 +134,17 @@ void zn_conform_attention(zn_trial *t) {
         {"norm-rope/d32-2to1-f32", 4, 2, 32, ZN_F32, 32, HALVES, true, false, true},
         {"norm-rope/d64-2to1-exposed", 2, 1, 64, ZN_F16, 64, HALVES, true, true, false},
     };
+#define SHAPE(h, g, d) .heads = (h), .kv_heads = (g), .head_dim = (d), .state_type = ZN_F16
+    static const feature_case features[] = {
+        {"window/1", {SHAPE(2, 1, 32), .window = 1}, BARE, false},
+        {"window/24", {SHAPE(4, 2, 64), .window = 24}, BARE, false},
+        {"window/1021-values-from-keys", {SHAPE(2, 2, 32), .window = 1021}, VALUES_FROM_KEYS, true},
+        {"sinks/full", {SHAPE(3, 1, 32), .sinks = true}, BARE, true},
+        {"sinks/window-128", {SHAPE(8, 1, 64), .window = 128, .sinks = true}, BARE, false},
+        {"gated/d256-2to1", {SHAPE(2, 1, 256)}, GATED, false},
+        {"values-from-keys/d512-8to1-large", {SHAPE(8, 1, 512)}, VALUES_FROM_KEYS, true},
+    };
+#undef SHAPE
     static const layer_case layers[] = {
         {{"plain", 4, 2, 32, ZN_F32, 32, ADJACENT, false, false, false},
          96,
@@ -130,5 +172,6 @@ void zn_conform_attention(zn_trial *t) {
          false},
     };
     for (size_t i = 0; i < ZN_COUNT(attentions); i++) attention(t, &attentions[i]);
+    for (size_t i = 0; i < ZN_COUNT(features); i++) feature(t, &features[i]);
     for (size_t i = 0; i < ZN_COUNT(layers); i++) layer(t, &layers[i]);
 }

@@ -127,6 +127,30 @@ static void odd_sums(zn_trial *t) {
     zn_trial_sweep(t);
 }
 
+/* Gemma's feed-forward block. The down matrix takes in and gives out far more than f16 holds. */
+static void sandwich(zn_trial *t, uint32_t type) {
+    if (!zn_trial_begin(t, "chain/sandwich/%s", zn_type_name(type))) return;
+    enum { WIDTH = 256, HIDDEN_WIDTH = 512 };
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, WIDTH);
+    uint32_t h = zn_trial_op(t, ZN_OP_NORM, ZN_OPERANDS(x, zn_trial_vector(t, WIDTH, 1000, 200)));
+    uint32_t gate = zn_trial_linear(t, h, type, HIDDEN_WIDTH, false);
+    h = zn_trial_glu(t, ZN_ACT_GELU, gate, zn_trial_linear(t, h, type, HIDDEN_WIDTH, false));
+    h = zn_trial_norm(t, zn_trial_linear(t, h, type, WIDTH, false), 0);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(x, h)));
+    zn_trial_attr(t, ZN_ATTR_SCALE, 0.875);
+    sweep_residual(t, x);
+}
+
+/* A sum that a module may not finish a product with as it does a plain one. */
+static void scaled_residual(zn_trial *t) {
+    if (!zn_trial_begin(t, "chain/scaled-sum")) return;
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, 96);
+    uint32_t product = zn_trial_linear(t, x, ZN_F16, 96, false);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(x, product)));
+    zn_trial_attr(t, ZN_ATTR_SCALE, 0.5);
+    zn_trial_sweep(t);
+}
+
 /* A model's two ends: one table is both gathered and multiplied, for some of the rows. */
 static void tied_table(zn_trial *t, uint32_t type) {
     if (!zn_trial_begin(t, "chain/tied/%s", zn_type_name(type))) return;
@@ -154,5 +178,8 @@ void zn_conform_chains(zn_trial *t) {
     gated(t);
     residuals(t);
     odd_sums(t);
+    scaled_residual(t);
+    sandwich(t, ZN_F16);
+    sandwich(t, ZN_Q4_K);
     for (size_t i = 0; i < zn_conform_n_types; i++) tied_table(t, zn_conform_types[i]);
 }

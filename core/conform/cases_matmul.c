@@ -69,11 +69,31 @@ static void spaced_rows(zn_trial *t) {
     zn_trial_sweep(t);
 }
 
+static void banded_rows(zn_trial *t, uint32_t type, uint32_t band_rows) {
+    if (!zn_trial_begin(t, "matmul/%s/banded", zn_type_name(type))) return;
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, 256);
+    uint32_t weight = zn_trial_banded_weight(t, type, 3 * band_rows, 256, band_rows);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_MATMUL, ZN_OPERANDS(x, weight)));
+    zn_trial_sweep(t);
+}
+
+static void precise(zn_trial *t, uint32_t type) {
+    if (!zn_trial_begin(t, "matmul/%s/precise", zn_type_name(type))) return;
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, 352);
+    zn_trial_output(t, zn_trial_precise_linear(t, x, type, 67, type == ZN_F32));
+    zn_trial_sweep(t);
+}
+
 void zn_conform_matmul(zn_trial *t) {
     for (size_t i = 0; i < zn_conform_n_types; i++) odd_shape(t, zn_conform_types[i]);
     fixed_shape(t, "tiny", ZN_F32, 13, 7, true);
     fixed_shape(t, "one-block", ZN_Q4_0, 40, 32, true);
     spaced_rows(t);
+    banded_rows(t, ZN_Q4_K, 64);
+    banded_rows(t, ZN_F16, 23);
+    precise(t, ZN_F32);
+    precise(t, ZN_BF16);
+    precise(t, ZN_Q8_0);
     for (size_t i = 0; i < zn_conform_n_types; i++)
         fixed_shape(t, "large", zn_conform_types[i], 256, 4096, i % 2);
     fixed_shape(t, "large-square", ZN_Q4_K, 4096, 4096, false);

@@ -2,14 +2,15 @@
 #include "conform/trial.h"
 #include "quant/quant.h"
 
-static void embed(zn_trial *t, uint32_t type) {
-    if (!zn_trial_begin(t, "embed/%s", zn_type_name(type))) return;
+static void embed(zn_trial *t, uint32_t type, bool scaled) {
+    if (!zn_trial_begin(t, "embed%s/%s", scaled ? "-scaled" : "", zn_type_name(type))) return;
     uint32_t block = zn_type_lookup(type)->block_weights;
     uint32_t width = block == 1 ? 131 : 3 * block;
     uint32_t vocabulary = 2 * zn_random_int(&t->random, 50, 200) + 1;
     uint32_t table = zn_trial_weight(t, type, vocabulary, width);
     uint32_t ids = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
     zn_trial_output(t, zn_trial_op(t, ZN_OP_EMBED, ZN_OPERANDS(table, ids)));
+    if (scaled) zn_trial_attr(t, ZN_ATTR_SCALE, 73.25);
     zn_trial_start(t);
     static const uint32_t counts[] = {70, 0, 1};
     for (size_t i = 0; i < ZN_COUNT(counts) && zn_trial_ok(t); i++) {
@@ -73,14 +74,46 @@ static void sweep_magnitudes(zn_trial *t, uint32_t x, const float deviations[3])
     zn_trial_end(t);
 }
 
-static void binary(zn_trial *t, const char *name, uint32_t op) {
+/* A key of 0 is no attribute. */
+static void binary(zn_trial *t, const char *name, uint32_t op, uint32_t key, double value) {
     if (!zn_trial_begin(t, "%s", name)) return;
     uint32_t width = 2 * zn_random_int(&t->random, 50, 400) + 1;
     uint32_t a = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, width);
     uint32_t b = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, width);
     zn_trial_output(t, zn_trial_op(t, op, ZN_OPERANDS(a, b)));
-    /* At 100, e^-x leaves the range of f32 in both directions. */
+    if (key) zn_trial_attr(t, key, value);
+    /* At 100, e^-x leaves the range of f32 in both directions, and x cubed that of f16. */
     sweep_magnitudes(t, a, (const float[]){2, 100, 1e-3F});
+}
+
+/* Here it is the second operand that goes beyond the limits. */
+static void clamped_up(zn_trial *t) {
+    if (!zn_trial_begin(t, "glu-clamped/up")) return;
+    uint32_t gate = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, 211);
+    uint32_t up = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, 211);
+    zn_trial_output(t, zn_trial_glu(t, ZN_ACT_CLAMPED, gate, up));
+    sweep_magnitudes(t, up, (const float[]){2, 10, 1e6F});
+}
+
+static void softcap(zn_trial *t) {
+    if (!zn_trial_begin(t, "softcap")) return;
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, 1031);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_SOFTCAP, ZN_OPERANDS(x)));
+    zn_trial_attr(t, ZN_ATTR_LIMIT, 30);
+    sweep_magnitudes(t, x, (const float[]){20, 1e6F, 3});
+}
+
+static void slices(zn_trial *t) {
+    if (!zn_trial_begin(t, "slice")) return;
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, 333);
+    static const uint32_t ranges[][2] = {{0, 64}, {77, 256}, {5, 1}};
+    for (size_t i = 0; i < ZN_COUNT(ranges); i++) {
+        uint32_t y = zn_trial_activation(t, ZN_F32, ZN_TRIAL_T, ranges[i][1]);
+        zn_trial_node_into(t, ZN_OP_SLICE, &x, 1, &y, 1);
+        if (ranges[i][0]) zn_trial_attr(t, ZN_ATTR_FIRST_COLUMN, ranges[i][0]);
+        zn_trial_output(t, y);
+    }
+    zn_trial_sweep(t);
 }
 
 static void norms(zn_trial *t) {
@@ -138,11 +171,21 @@ static void ropes(zn_trial *t) {
 }
 
 void zn_conform_rowwise(zn_trial *t) {
-    for (size_t i = 0; i < zn_conform_n_types; i++) embed(t, zn_conform_types[i]);
+    static const uint32_t usual[] = {ZN_F32,  ZN_F16,  ZN_BF16, ZN_Q4_0, ZN_Q5_0,
+                                     ZN_Q8_0, ZN_Q4_K, ZN_Q5_K, ZN_Q6_K};
+    for (size_t i = 0; i < ZN_COUNT(usual); i++) embed(t, usual[i], false);
+    for (size_t i = 0; i < zn_conform_n_types; i++) embed(t, zn_conform_types[i], true);
     gather_rows(t);
     feed(t);
-    binary(t, "add", ZN_OP_ADD);
-    binary(t, "glu", ZN_OP_GLU);
+    binary(t, "add", ZN_OP_ADD, 0, 0);
+    binary(t, "add-scaled", ZN_OP_ADD, ZN_ATTR_SCALE, 0.75);
+    binary(t, "glu", ZN_OP_GLU, 0, 0);
+    binary(t, "glu-gelu", ZN_OP_GLU, ZN_ATTR_ACTIVATION, ZN_ACT_GELU);
+    binary(t, "glu-sigmoid", ZN_OP_GLU, ZN_ATTR_ACTIVATION, ZN_ACT_SIGMOID);
+    binary(t, "glu-clamped/gate", ZN_OP_GLU, ZN_ATTR_ACTIVATION, ZN_ACT_CLAMPED);
+    clamped_up(t);
+    softcap(t);
+    slices(t);
     norms(t);
     ropes(t);
 }

@@ -101,6 +101,8 @@ zn_status zn_conform_run(const zn_conform_options *options, zn_conform_totals *t
     zn_conform_attention(t);
     zn_conform_sample(t);
     zn_conform_chains(t);
+    zn_conform_experts(t);
+    zn_conform_recurrent(t);
     zn_conform_queue(t);
     zn_status status = t->status;
     free(t);

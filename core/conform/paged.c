@@ -75,10 +75,12 @@ void zn_paged_begin(zn_trial *t, zn_paged *paged) {
 uint32_t zn_paged_attend(zn_trial *t, const zn_paged *paged, uint32_t q, uint32_t k, uint32_t v) {
     zn_trial_node_into(t, ZN_OP_KV_WRITE, ZN_OPERANDS(k, v, paged->slots),
                        ZN_OPERANDS(paged->keys, paged->values));
-    uint32_t y = zn_trial_op(
-        t, ZN_OP_ATTENTION,
-        ZN_OPERANDS(q, paged->keys, paged->values, paged->positions, paged->spans, paged->pages));
+    uint32_t inputs[7] = {q,           paged->keys, paged->values, paged->positions, paged->spans,
+                          paged->pages};
+    if (paged->sinks) inputs[6] = zn_trial_vector(t, paged->heads, 3, 2);
+    uint32_t y = zn_trial_op(t, ZN_OP_ATTENTION, inputs, paged->sinks ? 7 : 6);
     zn_trial_attr(t, ZN_ATTR_SCALE, 1 / sqrt(paged->head_dim));
+    if (paged->window) zn_trial_attr(t, ZN_ATTR_WINDOW, paged->window);
     return y;
 }
 
@@ -126,8 +128,12 @@ static void write_history(zn_trial *t, const zn_paged *paged, const batch *b) {
     t->dims[ZN_TRIAL_T] = t->dims[ZN_TRIAL_S] = t->dims[ZN_TRIAL_P] = 0;
     for (uint32_t s = 0; s < b->n_sequences; s++) {
         const sequence *one = &b->sequences[s];
+        uint32_t start = 0; /* of the first page that the window still reaches */
+        if (paged->window && one->length >= paged->window) start = one->length + 1 - paged->window;
+        start -= start % t->group.page_length;
         for (uint32_t j = 0; j < one->n_pages * t->group.page_length; j++)
-            write_slot(t, paged, slot_of(t, b->pages + one->first_page, j), j < one->length);
+            write_slot(t, paged, slot_of(t, b->pages + one->first_page, j),
+                       j >= start && j < one->length);
     }
     for (uint32_t j = 0; t->dims[ZN_TRIAL_T]; j++)
         write_slot(t, paged, slot_of(t, b->pages + b->n_listed, j), false);

@@ -1,5 +1,6 @@
 /* paged.h: attention over a paged cache, for the cases that need one. It makes the batches: ragged
- * sequences on shuffled pages, with a random history and NaN wherever nothing has been written. */
+ * sequences on shuffled pages, with a random history and NaN wherever nothing has been written or
+ * a window has left a page behind. */
 #ifndef ZN_CONFORM_PAGED_H
 #define ZN_CONFORM_PAGED_H
 
@@ -7,6 +8,8 @@
 
 typedef struct zn_paged {
     uint32_t heads, kv_heads, head_dim, state_type;
+    uint32_t window; /* 0 for none */
+    bool sinks;
 
     /* Values, which zn_paged_begin sets. */
     uint32_t keys, values;

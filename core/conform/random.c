@@ -1,25 +1,30 @@
 #include "conform/random.h"
 
 #include <assert.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/error.h"
 #include "quant/quant.h"
 
-const uint32_t zn_conform_types[] = {ZN_F32,  ZN_F16,  ZN_BF16, ZN_Q4_0, ZN_Q5_0,
-                                     ZN_Q8_0, ZN_Q4_K, ZN_Q5_K, ZN_Q6_K};
+const uint32_t zn_conform_types[] = {ZN_F32,  ZN_F16,    ZN_BF16,   ZN_Q4_0, ZN_Q5_0, ZN_Q8_0,
+                                     ZN_Q4_K, ZN_Q5_K,   ZN_Q6_K,   ZN_Q4_1, ZN_Q5_1, ZN_Q2_K,
+                                     ZN_Q3_K, ZN_IQ4_NL, ZN_IQ4_XS, ZN_MXFP4};
 const size_t zn_conform_n_types = ZN_COUNT(zn_conform_types);
 
 typedef struct block_recipe {
     uint32_t type;
-    uint32_t scale_at; /* the offset of the block's f16 scale */
+    uint32_t scale_at; /* the offset of the block's scale: an f16, or MXFP4's exponent */
     float deviation;   /* of random blocks whose scale is 1 */
     float minimum;     /* if not 0, the f16 after the scale is this multiple of it */
 } block_recipe;
 
 static const block_recipe recipes[] = {
-    {ZN_Q4_0, 0, 4.6F, 0},   {ZN_Q5_0, 0, 9.2F, 0},    {ZN_Q8_0, 0, 74, 0},
-    {ZN_Q4_K, 0, 250, 7.5F}, {ZN_Q5_K, 0, 515, 15.5F}, {ZN_Q6_K, 208, 1370, 0},
+    {ZN_Q4_0, 0, 4.6F, 0},     {ZN_Q5_0, 0, 9.2F, 0},      {ZN_Q8_0, 0, 74, 0},
+    {ZN_Q4_K, 0, 250, 7.5F},   {ZN_Q5_K, 0, 515, 15.5F},   {ZN_Q6_K, 208, 1370, 0},
+    {ZN_Q4_1, 0, 4.6F, -7.5F}, {ZN_Q5_1, 0, 9.2F, -15.5F}, {ZN_Q2_K, 80, 14, 1.5F},
+    {ZN_Q3_K, 108, 43, 0},     {ZN_IQ4_NL, 0, 68, 0},      {ZN_IQ4_XS, 0, 1250, 0},
+    {ZN_MXFP4, 0, 5.9F, 0},
 };
 
 /* SplitMix64. */
@@ -67,6 +72,11 @@ static void random_block(zn_random *random, const block_recipe *recipe, uint8_t 
                          size_t bytes, float deviation) {
     for (size_t i = 0; i < bytes; i++) block[i] = (uint8_t)next_word(random);
     float scale = deviation / recipe->deviation * (0.5F + zn_random_uniform(random));
+    if (recipe->type == ZN_MXFP4) {
+        /* The two least exponents give subnormal scales. */
+        block[0] = zn_random_int(random, 0, 63) ? 128 + lrintf(log2f(scale)) : block[0] % 2;
+        return;
+    }
     if (zn_random_int(random, 0, 1)) scale = -scale;
     if (zn_random_int(random, 0, 63) == 0) scale = 0;
     uint16_t halves[2] = {zn_f32_to_f16(scale), zn_f32_to_f16(scale * recipe->minimum)};

@@ -112,9 +112,12 @@ uint32_t zn_trial_weight(zn_trial *t, uint32_t type, uint32_t rows, uint32_t col
 /* The same, with unused bytes after each row. */
 uint32_t zn_trial_spaced_weight(zn_trial *t, uint32_t type, uint32_t rows, uint32_t columns,
                                 uint32_t gap);
+/* The same, as the second of two matrices whose bands of rows take turns. */
+uint32_t zn_trial_banded_weight(zn_trial *t, uint32_t type, uint32_t rows, uint32_t columns,
+                                uint32_t band_rows);
 uint32_t zn_trial_vector(zn_trial *t, uint32_t n, float mean, float deviation);
 uint32_t zn_trial_frequencies(zn_trial *t, uint32_t pairs);
-uint32_t zn_trial_state(zn_trial *t, uint32_t type, uint32_t heads, uint32_t head_dim);
+uint32_t zn_trial_state(zn_trial *t, uint32_t type, uint32_t rows, uint32_t columns);
 /* An activation that a later node will produce. */
 uint32_t zn_trial_activation(zn_trial *t, uint32_t type, uint32_t dim, uint32_t columns);
 
@@ -123,7 +126,7 @@ uint32_t zn_trial_activation(zn_trial *t, uint32_t type, uint32_t dim, uint32_t 
 
 void zn_trial_node_into(zn_trial *t, uint32_t op, const uint32_t *inputs, uint32_t n_inputs,
                         const uint32_t *outputs, uint32_t n_outputs);
-/* A node with one output, shaped as ops.md says. */
+/* A node with one output, whose shape follows from its inputs. */
 uint32_t zn_trial_op(zn_trial *t, uint32_t op, const uint32_t *inputs, uint32_t n_inputs);
 /* Adds to the newest node. */
 void zn_trial_attr(zn_trial *t, uint32_t key, double value);
@@ -131,6 +134,9 @@ void zn_trial_attr(zn_trial *t, uint32_t key, double value);
 /* With new random weights. A head_dim of 0 is the whole row. */
 uint32_t zn_trial_norm(zn_trial *t, uint32_t x, uint32_t head_dim);
 uint32_t zn_trial_linear(zn_trial *t, uint32_t x, uint32_t type, uint32_t n, bool bias);
+/* The same with ZN_ATTR_PRECISE. */
+uint32_t zn_trial_precise_linear(zn_trial *t, uint32_t x, uint32_t type, uint32_t n, bool bias);
+uint32_t zn_trial_glu(zn_trial *t, uint32_t activation, uint32_t gate, uint32_t up);
 
 /* ---- Running (run.c). Each returns zn_trial_ok. ---- */
 
@@ -168,6 +174,8 @@ void zn_conform_matmul(zn_trial *t);
 void zn_conform_attention(zn_trial *t);
 void zn_conform_sample(zn_trial *t);
 void zn_conform_chains(zn_trial *t);
+void zn_conform_experts(zn_trial *t);
+void zn_conform_recurrent(zn_trial *t);
 void zn_conform_queue(zn_trial *t);
 
 #endif

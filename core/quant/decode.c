@@ -1,5 +1,6 @@
 /* decode.c: the reference decoders, written to be checked by eye. Scales are multiplied together
  * before they meet a code, which fixes the rounding. */
+#include <math.h>
 #include <string.h>
 
 #include "quant/quant.h"
@@ -32,6 +33,46 @@ static void decode_q5_0(const uint8_t *block, float *out) {
         int fifth = bit_field(block[2 + i / 8], i % 8, 1);
         out[i] = scale * (float)(nibble_of_32(block + 6, i) + 16 * fifth - 16);
     }
+}
+
+static void decode_q4_1(const uint8_t *block, float *out) {
+    float scale = f16_at(block), minimum = f16_at(block + 2);
+    for (int i = 0; i < 32; i++) out[i] = scale * (float)nibble_of_32(block + 4, i) + minimum;
+}
+
+static void decode_q5_1(const uint8_t *block, float *out) {
+    float scale = f16_at(block), minimum = f16_at(block + 2);
+    for (int i = 0; i < 32; i++) {
+        int fifth = bit_field(block[4 + i / 8], i % 8, 1);
+        out[i] = scale * (float)(nibble_of_32(block + 8, i) + 16 * fifth) + minimum;
+    }
+}
+
+/* 32 weights whose nibbles each choose one of 16 levels. */
+static void decode_levels(const uint8_t *nibbles, const float *levels, float scale, float *out) {
+    for (int i = 0; i < 32; i++) out[i] = scale * levels[nibble_of_32(nibbles, i)];
+}
+
+static const float iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                     1,    13,   25,  38,  53,  69,  89,  113};
+
+static void decode_iq4_nl(const uint8_t *block, float *out) {
+    decode_levels(block + 2, iq4_levels, f16_at(block), out);
+}
+
+static void decode_iq4_xs(const uint8_t *block, float *out) {
+    for (int group = 0; group < 8; group++) {
+        int s = bit_field(block[4 + group / 2], 4 * (group % 2), 4) +
+                16 * bit_field(block[2 + group / 4], 2 * (group % 4), 2);
+        decode_levels(block + 8 + 16 * group, iq4_levels, f16_at(block) * (float)(s - 32),
+                      out + 32 * group);
+    }
+}
+
+/* The levels are doubled and the scale halved, so that the largest scale is finite. */
+static void decode_mxfp4(const uint8_t *block, float *out) {
+    static const float levels[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+    decode_levels(block + 1, levels, ldexpf(1, block[0] - 128), out);
 }
 
 static void decode_q8_0(const uint8_t *block, float *out) {
@@ -88,6 +129,32 @@ static void decode_q6_k(const uint8_t *block, float *out) {
     }
 }
 
+/* In a block of 256, a byte holds the two bits of weights 32 apart. */
+static int two_bits_of_256(const uint8_t *codes, int i) {
+    return bit_field(codes[32 * (i / 128) + i % 32], 2 * (i / 32 % 4), 2);
+}
+
+static void decode_q2_k(const uint8_t *block, float *out) {
+    for (int group = 0; group < 16; group++) {
+        float scale = f16_at(block + 80) * (float)bit_field(block[group], 0, 4);
+        float minimum = f16_at(block + 82) * (float)bit_field(block[group], 4, 4);
+        for (int i = 16 * group; i < 16 * group + 16; i++)
+            out[i] = scale * (float)two_bits_of_256(block + 16, i) - minimum;
+    }
+}
+
+static void decode_q3_k(const uint8_t *block, float *out) {
+    for (int group = 0; group < 16; group++) {
+        int s = bit_field(block[96 + group % 8], 4 * (group / 8), 4) +
+                16 * bit_field(block[104 + group % 4], 2 * (group / 4), 2);
+        float scale = f16_at(block + 108) * (float)(s - 32);
+        for (int i = 16 * group; i < 16 * group + 16; i++) {
+            int third = bit_field(block[i % 32], i / 32, 1);
+            out[i] = scale * (float)(two_bits_of_256(block + 32, i) + 4 * third - 4);
+        }
+    }
+}
+
 static void decode_blocks(uint32_t type, void (*decode)(const uint8_t *, float *),
                           const uint8_t *src, float *dst, uint64_t n) {
     const zn_type_info *info = zn_type_lookup(type);
@@ -113,6 +180,13 @@ bool zn_dequantize(uint32_t type, const void *src, float *dst, uint64_t n) {
     case ZN_Q4_K: decode_blocks(type, decode_q4_k, bytes, dst, n); return true;
     case ZN_Q5_K: decode_blocks(type, decode_q5_k, bytes, dst, n); return true;
     case ZN_Q6_K: decode_blocks(type, decode_q6_k, bytes, dst, n); return true;
+    case ZN_Q4_1: decode_blocks(type, decode_q4_1, bytes, dst, n); return true;
+    case ZN_Q5_1: decode_blocks(type, decode_q5_1, bytes, dst, n); return true;
+    case ZN_Q2_K: decode_blocks(type, decode_q2_k, bytes, dst, n); return true;
+    case ZN_Q3_K: decode_blocks(type, decode_q3_k, bytes, dst, n); return true;
+    case ZN_IQ4_NL: decode_blocks(type, decode_iq4_nl, bytes, dst, n); return true;
+    case ZN_IQ4_XS: decode_blocks(type, decode_iq4_xs, bytes, dst, n); return true;
+    case ZN_MXFP4: decode_blocks(type, decode_mxfp4, bytes, dst, n); return true;
     default: return false;
     }
 }

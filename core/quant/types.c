@@ -47,7 +47,9 @@ uint64_t zn_type_bytes(uint32_t type, uint64_t n) {
 static const char *nearest_recipe(const zn_type_info *info) {
     uint32_t bits = info && info->block_weights ? 8 * info->block_bytes / info->block_weights : 4;
     if (bits >= 8) return "Q8_0";
-    return bits >= 6 ? "Q5_K_M" : "Q4_K_M";
+    if (bits >= 6) return "Q5_K_M";
+    if (bits >= 4) return "Q4_K_M";
+    return bits == 3 ? "Q3_K_M" : "Q2_K";
 }
 
 zn_status zn_type_check_supported(uint32_t type, zn_error *err) {

@@ -34,6 +34,19 @@ typedef struct zn_float_product {
     size_t a_stride, c_stride;
 } zn_float_product;
 
+enum { ZN_DELTA_COLUMNS = 32 };
+
+/* One token's step of the delta rule, on ZN_DELTA_COLUMNS value columns of a head. */
+typedef struct zn_delta_step {
+    const float *from;  /* [d][those columns] */
+    float *to;          /* may be `from` */
+    const float *q, *k; /* d long, and already normalised */
+    const float *v;
+    float *y;
+    size_t d, n_columns; /* only that many of v and y exist */
+    float decay, beta;
+} zn_delta_step;
+
 /* An output may be the same array as an input. */
 typedef struct zn_cpu_kernels {
     uint32_t lanes; /* floats in a vector: 4, 8 or 16 */
@@ -46,13 +59,21 @@ typedef struct zn_cpu_kernels {
 
     void (*add)(const float *a, const float *b, float *y, size_t n);
     void (*scale)(const float *x, float factor, float *y, size_t n);
-    void (*silu_glu)(const float *gate, const float *up, float *y, size_t n);
+    /* y += x factor, and y += a b. */
+    void (*add_scaled)(const float *x, float factor, float *y, size_t n);
+    void (*add_product)(const float *a, const float *b, float *y, size_t n);
+    /* Takes a ZN_ACT_* value. */
+    void (*glu)(uint32_t activation, const float *gate, const float *up, float *y, size_t n);
+    void (*softcap)(const float *x, float limit, float *y, size_t n);
+    float (*sum_of_squares)(const float *x, size_t n);
     /* `weight` may be NULL. */
     void (*norm)(const float *x, const float *weight, float epsilon, float *y, size_t n);
     /* y[i] = x[i] cosines[i] + x[i's partner] sines[i], where y is not x. */
     void (*rotate)(const float *x, const float *cosines, const float *sines, bool adjacent,
                    float *y, size_t n);
     void (*to_half)(const float *x, uint16_t *y, size_t n);
+
+    void (*delta_step)(const zn_delta_step *step);
 
     /* NaN if any element is. */
     float (*largest)(const float *x, size_t n);

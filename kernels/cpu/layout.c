@@ -44,8 +44,9 @@ static void move_row(const zn_layout *layout, uint32_t row, uint8_t *to, const u
     }
 }
 
-/* Q5_0 keeps weight i's fifth bit at bit i of a word. Moved to bit i / 4 of byte i % 4, it lies in
- * the same byte of a lane as the weight's other bits. That transposes an 8 x 4 matrix of bits. */
+/* Q5_0 and Q5_1 keep weight i's fifth bit at bit i of a word. Moved to bit i / 4 of byte i % 4, it
+ * lies in the same byte of a lane as the weight's other bits. That transposes an 8 x 4 matrix of
+ * bits. */
 static uint32_t transpose_bits(uint32_t bits, bool packing) {
     uint32_t moved = 0;
     for (unsigned run = 0; run < 8; run++) {
@@ -66,18 +67,25 @@ static void transpose_fifth_bits(uint8_t *first, size_t step, size_t n, bool pac
     }
 }
 
+/* The offset of that word in a block, or 0 if there is none. */
+static size_t fifth_bits_at(const zn_block_format *format) {
+    if (format->type != ZN_Q5_0 && format->type != ZN_Q5_1) return 0;
+    return (size_t)format->n_scales * format->scale_bytes;
+}
+
 void zn_layout_pack_row(const zn_layout *layout, uint8_t *packed, uint32_t row,
                         const uint8_t *from) {
     move_row(layout, row, packed, from, true);
-    if (layout->format->type != ZN_Q5_0) return;
+    size_t at = fifth_bits_at(layout->format);
+    if (!at) return;
     size_t lane = row % layout->tile_rows, rows = layout->tile_rows;
-    transpose_fifth_bits(packed + zn_layout_offset(layout, row - lane, 0) + 2 * rows + lane * WORD,
+    transpose_fifth_bits(packed + zn_layout_offset(layout, row - lane, 0) + at * rows + lane * WORD,
                          layout->format->bytes * rows, layout->row_blocks, true);
 }
 
 void zn_layout_unpack_row(const zn_layout *layout, const uint8_t *packed, uint32_t row,
                           uint8_t *to) {
     move_row(layout, row, to, packed, false);
-    if (layout->format->type == ZN_Q5_0)
-        transpose_fifth_bits(to + 2, layout->format->bytes, layout->row_blocks, false);
+    size_t at = fifth_bits_at(layout->format);
+    if (at) transpose_fifth_bits(to + at, layout->format->bytes, layout->row_blocks, false);
 }

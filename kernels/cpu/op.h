@@ -3,19 +3,21 @@
 #define ZN_CPU_OP_H
 
 #include <assert.h>
+#include <math.h>
 
 #include "kernels.h"
 
-enum { ZN_CPU_MAX_INPUTS = 6, ZN_CPU_MAX_OUTPUTS = 2 };
+enum { ZN_CPU_MAX_INPUTS = 8, ZN_CPU_MAX_OUTPUTS = 2 };
 
 /* An absent operand is all zeros. */
 typedef struct zn_cpu_matrix {
     uint8_t *data; /* state: this value's part of page 0 */
     uint32_t type;
-    uint32_t rows; /* activation: in this run. State: heads */
+    uint32_t rows; /* activation: in this run. State: at each position */
     uint32_t columns;
-    uint32_t page_length; /* state only */
-    uint64_t stride;      /* bytes between rows; for state, between pages */
+    uint32_t page_length;      /* state only */
+    uint64_t stride;           /* bytes between rows; for state, between pages */
+    const zn_value_desc *desc; /* through which a weight matrix's rows are found */
 } zn_cpu_matrix;
 
 typedef struct zn_cpu_op {
@@ -58,6 +60,30 @@ static inline const int32_t *zn_span_of_row(const zn_cpu_matrix *spans, uint32_t
             high = middle;
     }
     return zn_ints(spans, low);
+}
+
+/* The first position that a row of ATTENTION sees. */
+static inline uint32_t zn_window_start(const zn_node *attention, uint32_t position) {
+    double window = zn_node_attr(attention, ZN_ATTR_WINDOW, INFINITY);
+    return position < window ? 0 : position + 1 - (uint32_t)window;
+}
+
+/* The inputs that CAUSAL_CONV and DELTA_RULE share, after their rows and a weight. */
+enum { ZN_IN_STATE = 2, ZN_IN_SPANS, ZN_IN_SLOTS_IN, ZN_IN_SLOTS_OUT };
+
+/* The state that a row of either list of slots names, or NULL. */
+static inline float *zn_slot(const zn_cpu_op *op, uint32_t list, size_t row) {
+    int32_t slot = *zn_ints(&op->in[list], row);
+    return slot < 0 ? NULL : zn_floats(&op->in[ZN_IN_STATE], slot);
+}
+
+static inline float zn_sigmoid(float x) {
+    return 1 / (1 + expf(-x));
+}
+
+/* Past 20 the two differ by less than f32 holds. */
+static inline float zn_softplus(float x) {
+    return x > 20 ? x : log1pf(expf(x));
 }
 
 static inline size_t zn_min(size_t a, size_t b) {

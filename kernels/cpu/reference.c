@@ -10,7 +10,13 @@ enum { MATMUL_ROWS = 8 };
 size_t zn_reference_scratch(const zn_graph *graph, const zn_node *node) {
     size_t columns = graph->values[node->inputs[0]]->columns;
     switch (node->op) {
-    case ZN_OP_MATMUL: return MATMUL_ROWS * columns * sizeof(float);
+    case ZN_OP_MATMUL:
+    case ZN_OP_MOE_MATMUL: return MATMUL_ROWS * columns * sizeof(float);
+    case ZN_OP_CAUSAL_CONV: return graph->values[node->inputs[1]]->columns * sizeof(float);
+    case ZN_OP_DELTA_RULE: {
+        size_t d = graph->values[node->inputs[ZN_IN_STATE]]->columns;
+        return (d + 3) * d * sizeof(float);
+    }
     case ZN_OP_ATTENTION: return columns * (sizeof(double) + sizeof(float));
     case ZN_OP_SAMPLE: return 2 * columns * sizeof(float);
     default: return 0;
@@ -35,9 +41,13 @@ static float dot(const float *a, const float *b, size_t n) {
 void zn_reference_embed(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
     (void)scratch;
     const zn_cpu_matrix *table = &op->in[0];
-    for (uint32_t t = begin; t < end; t++)
-        op->host->dequantize(table->type, zn_row(table, *zn_ints(&op->in[1], t)),
-                             zn_floats(&op->out[0], t), table->columns);
+    float scale = (float)zn_node_attr(op->node, ZN_ATTR_SCALE, 1);
+    for (uint32_t t = begin; t < end; t++) {
+        float *y = zn_floats(&op->out[0], t);
+        op->host->dequantize(table->type, zn_row(table, *zn_ints(&op->in[1], t)), y,
+                             table->columns);
+        for (uint32_t i = 0; i < table->columns; i++) y[i] *= scale;
+    }
 }
 
 void zn_reference_gather_rows(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
@@ -58,20 +68,54 @@ void zn_reference_feed(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *
 
 void zn_reference_add(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
     (void)scratch;
+    float scale = (float)zn_node_attr(op->node, ZN_ATTR_SCALE, 1);
     for (uint32_t t = begin; t < end; t++) {
         const float *a = zn_floats(&op->in[0], t), *b = zn_floats(&op->in[1], t);
         float *y = zn_floats(&op->out[0], t);
-        for (uint32_t i = 0; i < op->out[0].columns; i++) y[i] = a[i] + b[i];
+        for (uint32_t i = 0; i < op->out[0].columns; i++) y[i] = (a[i] + b[i]) * scale;
+    }
+}
+
+void zn_reference_slice(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    (void)scratch;
+    size_t first = (size_t)zn_node_attr(op->node, ZN_ATTR_FIRST_COLUMN, 0);
+    for (uint32_t t = begin; t < end; t++)
+        memcpy(zn_row(&op->out[0], t), zn_floats(&op->in[0], t) + first, op->out[0].stride);
+}
+
+void zn_reference_softcap(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    (void)scratch;
+    float limit = (float)zn_node_attr(op->node, ZN_ATTR_LIMIT, 1);
+    for (uint32_t t = begin; t < end; t++) {
+        const float *x = zn_floats(&op->in[0], t);
+        float *y = zn_floats(&op->out[0], t);
+        for (uint32_t i = 0; i < op->out[0].columns; i++) y[i] = limit * tanhf(x[i] / limit);
+    }
+}
+
+/* Comparisons, where fminf would turn a NaN into a number. */
+static float clamp(float x, float low, float high) {
+    return x < low ? low : x > high ? high : x;
+}
+
+static float gated(uint32_t activation, float g, float u) {
+    switch (activation) {
+    case ZN_ACT_GELU: return g * zn_sigmoid(1.59576912F * (g + 0.044715F * g * g * g)) * u;
+    case ZN_ACT_SIGMOID: return zn_sigmoid(g) * u;
+    case ZN_ACT_CLAMPED:
+        g = clamp(g, -INFINITY, 7);
+        return g * zn_sigmoid(1.702F * g) * (clamp(u, -7, 7) + 1);
+    default: return g / (1 + expf(-g)) * u;
     }
 }
 
 void zn_reference_glu(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
     (void)scratch;
+    uint32_t activation = (uint32_t)zn_node_attr(op->node, ZN_ATTR_ACTIVATION, ZN_ACT_SILU);
     for (uint32_t t = begin; t < end; t++) {
         const float *gate = zn_floats(&op->in[0], t), *up = zn_floats(&op->in[1], t);
         float *y = zn_floats(&op->out[0], t);
-        for (uint32_t i = 0; i < op->out[0].columns; i++)
-            y[i] = gate[i] / (1 + expf(-gate[i])) * up[i];
+        for (uint32_t i = 0; i < op->out[0].columns; i++) y[i] = gated(activation, gate[i], up[i]);
     }
 }
 
@@ -123,11 +167,82 @@ void zn_reference_matmul(const zn_cpu_op *op, uint32_t begin, uint32_t end, void
     for (size_t first = begin; first < end; first += MATMUL_ROWS) {
         size_t count = zn_min(MATMUL_ROWS, end - first);
         for (size_t i = 0; i < count; i++)
-            op->host->dequantize(w->type, zn_row(w, first + i), decoded + i * k, k);
+            op->host->dequantize(w->type, zn_weight_row(w->desc, first + i), decoded + i * k, k);
         for (uint32_t t = 0; t < x->rows; t++) {
             float *y = zn_floats(&op->out[0], t) + first;
             for (size_t i = 0; i < count; i++)
                 y[i] = dot(zn_floats(x, t), decoded + i * k, k) + (bias ? bias[first + i] : 0);
+        }
+    }
+}
+
+/* Whether expert a comes before expert b. A NaN counts as the lowest logit. */
+static bool ranks_before(const float *logits, int32_t a, int32_t b) {
+    float x = isnan(logits[a]) ? -INFINITY : logits[a],
+          y = isnan(logits[b]) ? -INFINITY : logits[b];
+    return x > y || (x == y && a < b);
+}
+
+void zn_reference_moe_route(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    (void)scratch;
+    const float *scales = zn_floats(&op->in[1], 0);
+    uint32_t used = op->out[0].columns;
+    for (uint32_t t = begin; t < end; t++) {
+        const float *logits = zn_floats(&op->in[0], t);
+        int32_t *ids = zn_ints(&op->out[0], t);
+        /* An insertion sort that keeps only the first U. */
+        for (int32_t e = 0; e < (int32_t)op->in[0].columns; e++) {
+            size_t at = zn_min(e, used);
+            for (; at > 0 && ranks_before(logits, e, ids[at - 1]); at--)
+                if (at < used) ids[at] = ids[at - 1];
+            if (at < used) ids[at] = e;
+        }
+        float *shares = zn_floats(&op->out[1], t), total = 0;
+        for (uint32_t u = 0; u < used; u++)
+            total += shares[u] = expf(logits[ids[u]] - logits[ids[0]]);
+        for (uint32_t u = 0; u < used; u++) shares[u] *= (scales ? scales[ids[u]] : 1) / total;
+    }
+}
+
+/* Outputs [first, first + count) of one expert, for every token that chose it. */
+static void multiply_expert(const zn_cpu_op *op, uint32_t expert, size_t first, size_t count,
+                            float *decoded) {
+    const zn_cpu_matrix *x = &op->in[0], *w = &op->in[1], *ids = &op->in[2];
+    const float *bias = zn_floats(&op->in[3], 0);
+    size_t k = w->columns, n = op->out[0].columns / ids->columns, row = expert * n + first;
+    bool is_decoded = false;
+    for (uint32_t t = 0; t < x->rows; t++) {
+        for (uint32_t u = 0; u < ids->columns; u++) {
+            if (zn_ints(ids, t)[u] != (int32_t)expert) continue;
+            for (size_t i = 0; i < count && !is_decoded; i++)
+                op->host->dequantize(w->type, zn_weight_row(w->desc, row + i), decoded + i * k, k);
+            is_decoded = true;
+            const float *input = zn_floats(x, t) + (x->columns == k ? 0 : u * k);
+            float *y = zn_floats(&op->out[0], t) + u * n + first;
+            for (size_t i = 0; i < count; i++)
+                y[i] = dot(input, decoded + i * k, k) + (bias ? bias[row + i] : 0);
+        }
+    }
+}
+
+void zn_reference_moe_matmul(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    size_t n = op->out[0].columns / op->in[2].columns;
+    for (uint32_t expert = begin; expert < end; expert++)
+        for (size_t first = 0; first < n; first += MATMUL_ROWS)
+            multiply_expert(op, expert, first, zn_min(MATMUL_ROWS, n - first), scratch);
+}
+
+void zn_reference_moe_combine(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    (void)scratch;
+    size_t d = op->out[0].columns;
+    for (uint32_t t = begin; t < end; t++) {
+        const float *x = zn_floats(&op->in[0], t), *shares = zn_floats(&op->in[1], t);
+        const float *shared = op->in[2].data ? zn_floats(&op->in[2], t) : NULL;
+        float gate = shared ? zn_sigmoid(*zn_floats(&op->in[3], t)) : 0;
+        float *y = zn_floats(&op->out[0], t);
+        for (size_t i = 0; i < d; i++) {
+            y[i] = shared ? gate * shared[i] : 0;
+            for (size_t u = 0; u < op->in[1].columns; u++) y[i] += shares[u] * x[u * d + i];
         }
     }
 }
@@ -172,7 +287,11 @@ static void attend(const zn_cpu_op *op, uint32_t t, uint32_t head, void *scratch
     double *sums = scratch;
     float *loaded = (float *)(sums + d);
     memset(sums, 0, d * sizeof *sums);
-    for (uint32_t j = 0; j <= position; j++) {
+    if (op->in[6].data) {
+        largest = zn_floats(&op->in[6], 0)[head];
+        total = 1;
+    }
+    for (uint32_t j = zn_window_start(op->node, position); j <= position; j++) {
         load_head(keys, pages, j, kv_head, loaded);
         double score = scale * dot(q, loaded, d);
         if (score > largest) {

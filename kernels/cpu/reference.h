@@ -1,5 +1,5 @@
 /* reference.h: every op of ops.md in plain C. These define what the other backends must compute,
- * so they are written to be read beside the formulas. A state page is [position][head][column]. */
+ * so they are written to be read beside the formulas. A state page is [position][row][column]. */
 #ifndef ZN_CPU_REFERENCE_H
 #define ZN_CPU_REFERENCE_H
 
@@ -16,6 +16,13 @@ zn_cpu_kernel zn_reference_matmul; /* its items are the weight's rows */
 zn_cpu_kernel zn_reference_kv_write;
 zn_cpu_kernel zn_reference_attention;
 zn_cpu_kernel zn_reference_sample;
+zn_cpu_kernel zn_reference_slice;
+zn_cpu_kernel zn_reference_softcap;
+zn_cpu_kernel zn_reference_moe_route;
+zn_cpu_kernel zn_reference_moe_matmul; /* its items are experts */
+zn_cpu_kernel zn_reference_moe_combine;
+zn_cpu_kernel zn_reference_causal_conv; /* its items are spans */
+zn_cpu_kernel zn_reference_delta_rule;  /* its items are each span's value heads */
 
 /* The scratch bytes that a thread needs for this node. */
 size_t zn_reference_scratch(const zn_graph *graph, const zn_node *node);

@@ -18,10 +18,15 @@ def tensor(name, **fields):
     return lambda v: vars(v.tensor(name)).update(fields)
 
 
+@pytest.fixture(autouse=True)
+def generator_knows_q8_1(monkeypatch):
+    monkeypatch.setitem(synth.TYPES, "q8_1", synth.Type(9, 0, 32, 36))
+
+
 Q = "blk.0.attn_q.weight"
 CASES = {
     "architecture": (key("general.architecture", "mamba"), "'mamba' is not supported"),
-    "weight type": (tensor(Q, kind="iq4_nl"), f"tensor '{Q}': weight type iq4_nl"),
+    "weight type": (tensor(Q, kind="q8_1"), f"tensor '{Q}': weight type q8_1"),
     "missing tensor": (lambda v: v.remove(Q), f"'{Q}' is missing"),
     "vocabulary only": (lambda v: v.tensors.clear(), "'token_embd.weight' is missing"),
     "extra tensor": (lambda v: v.tensors.append(synth.norm("blk.0.new", 8)), "'blk.0.new.weight'"),

@@ -1,5 +1,6 @@
 """Random models against llama.cpp's logits, and variants of them against the float64 reference."""
 
+import itertools
 import subprocess
 import sys
 
@@ -13,8 +14,9 @@ TOKENS = GOLDEN / "tokens.txt"
 ROWS = 96
 CHUNKS = [1, 7, 96]
 ARCHITECTURES = ["llama", "qwen2", "qwen3"]
-TYPE_LIMITS = {"f16": 5e-3, "bf16": 2e-2, "q4_0": 5e-2, "q5_0": 5e-2, "q8_0": 5e-2}
-TYPE_LIMITS |= {"q4_k": 8e-2, "q5_k": 8e-2, "q6_k": 8e-2}
+TYPE_LIMITS = {"f16": 5e-3, "bf16": 2e-2}
+TYPE_LIMITS |= dict.fromkeys(["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "mxfp4"], 5e-2)
+TYPE_LIMITS |= dict.fromkeys(["q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_xs"], 8e-2)
 EXACT = ["--backend", "cpu", "--kv-type", "f32"]
 
 
@@ -55,6 +57,26 @@ def test_weight_type(logits, tiny_model, backend, quant, chunk):
     got = logits(tiny_model("qwen3", quant), "--backend", backend, "--chunk", chunk)
     assert "to the CPU" not in logits.log
     assert worst_row(got, golden("qwen3", quant)) < TYPE_LIMITS[quant]
+
+
+def float64_logits(model, folder):
+    reference = REPO / "tests/models/reference_forward.py"
+    subprocess.run([sys.executable, reference, model, TOKENS, folder / "want.f32"], check=True)
+    return read_logits(folder / "want.f32", ROWS)
+
+
+def test_every_type_in_one_file(logits, tmp_path, backend):
+    """The goldens round activations, so only this comparison is fine enough for one wrong bit."""
+    variant = Variant.of("qwen3", layers=3, embd=256, ff=288)
+    kinds = itertools.cycle(TYPE_LIMITS)
+    for matrix in (t for t in variant.tensors if t.std):
+        matrix.kind = "q5_1" if matrix.shape[0] % 256 else next(kinds)
+    assert {t.kind for t in variant.tensors} == {"f32", *TYPE_LIMITS}
+    model = variant.write(tmp_path / "mixed.gguf")
+    want = float64_logits(model, tmp_path)
+    assert worst_row(logits(model, *EXACT, "-o", "cpu.reference=1"), want) < 1e-4
+    assert worst_row(logits(model, "--backend", backend), want) < 8e-2
+    assert "to the CPU" not in logits.log
 
 
 OPS = ["EMBED", "GATHER_ROWS", "FEED", "ADD", "GLU", "NORM", "ROPE", "MATMUL", "KV_WRITE"]
@@ -116,11 +138,9 @@ def test_variant(logits, tmp_path, backend, name):
     architecture, edit = VARIANTS[name]
     variant = Variant.of(architecture)
     edit(variant, architecture)
-    model, want = variant.write(tmp_path / "variant.gguf"), tmp_path / "want.f32"
-    reference = REPO / "tests/models/reference_forward.py"
-    subprocess.run([sys.executable, reference, model, TOKENS, want], check=True)
+    model = variant.write(tmp_path / "variant.gguf")
     flags, limit = (EXACT, 1e-4) if backend == "cpu" else (["--backend", backend], 1e-2)
-    assert worst_row(logits(model, *flags), read_logits(want, ROWS)) < limit
+    assert worst_row(logits(model, *flags), float64_logits(model, tmp_path)) < limit
 
 
 def test_split_file_equals_whole(logits, tmp_path):

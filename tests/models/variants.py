@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +18,10 @@ class Variant:
     tensors: list[synth.Tensor] = field(default_factory=list)
 
     @classmethod
-    def of(cls, architecture: str, layers: int = 1) -> "Variant":
-        model = replace(synth.PRESETS[f"tiny-{architecture}"], layers=layers, embd=128, ff=96)
-        model = replace(model, heads=4, kv_heads=2, head_dim=32)
+    def of(cls, architecture: str, layers: int = 1, **sizes: Any) -> "Variant":
+        preset = synth.PRESETS[f"tiny-{architecture}"]
+        small = {"embd": 128, "ff": preset.ff and 96, "heads": 4, "kv_heads": 2, "head_dim": 32}
+        model = replace(preset, layers=layers, **(small | sizes))
         keys: synth.Meta = {"general.architecture": model.arch}
         keys |= synth.hyperparameters(model) | synth.tokenizer(model)
         return cls(keys, list(synth.tensors(model)))

@@ -129,10 +129,10 @@ static float product_of_ones(const zn_cpu_kernels *kernels, uint32_t type, float
     const zn_layout layout = zn_layout_of(type, COLUMNS, kernels->lanes);
     uint8_t row[COLUMNS * 2];
     memset(row, type == ZN_Q8_0 ? 0x7f : 0xff, sizeof row);
-    const uint16_t scales[] = {zn_f32_to_f16(1), 0};
+    const uint16_t scales[] = {type == ZN_MXFP4 ? 128 : zn_f32_to_f16(1), 0};
     for (size_t b = 0; b < layout.row_blocks; b++)
         memcpy(row + b * layout.format->bytes + layout.format->scales_at, scales,
-               layout.format->n_scales * sizeof *scales);
+               (size_t)layout.format->n_scales * layout.format->scale_bytes);
     for (uint32_t r = 0; r < layout.tile_rows; r++) zn_layout_pack_row(&layout, packed, r, row);
     float values[COLUMNS], sums[ZN_STRIP_ROWS] = {0};
     zn_dequantize(type, row, values, COLUMNS);

@@ -1,4 +1,4 @@
-/* The expected values follow from IEEE 754 and from each block's layout, worked by hand. */
+/* The expected values follow from IEEE 754 and from each block's layout. */
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -58,6 +58,21 @@ static void test_decoders(void **state) {
     } cases[] = {
         {ZN_Q4_0, 19, 0.5f * (14 - 8), {[1] = 0x38, [5] = 0xE1}},
         {ZN_Q5_0, 19, 0.5f * (14 + 16 - 16), {[1] = 0x38, [4] = 0x08, [9] = 0xE1}},
+        {ZN_Q4_1, 19, 0.5f * 14 + 1, {[1] = 0x38, [3] = 0x3C, [7] = 0xE1}},
+        {ZN_Q5_1, 19, 0.5f * (14 + 16) + 1, {[1] = 0x38, [3] = 0x3C, [6] = 0x08, [11] = 0xE1}},
+        {ZN_IQ4_NL, 19, 0.5f * 89, {[1] = 0x38, [5] = 0xE1}},
+        {ZN_IQ4_XS,
+         179,
+         0.5f * (3 + 32 - 32) * 89,
+         {[1] = 0x38, [3] = 0x08, [6] = 0x30, [91] = 0xE1}},
+        {ZN_MXFP4, 19, 0.25f * -4, {[0] = 125, [4] = 0xE1}},
+        {ZN_MXFP4, 3, 0x1p-127f * 0.5f, {[0] = 0, [4] = 0xE1}},
+        {ZN_MXFP4, 3, 0x1p127f, {[0] = 255, [4] = 0xE1}},
+        {ZN_Q2_K, 225, 0.5f * 5 * 2 - 3, {[14] = 0x35, [49] = 0x80, [81] = 0x38, [83] = 0x3C}},
+        {ZN_Q3_K,
+         225,
+         0.5f * (7 + 16 - 32) * (2 + 4 - 4),
+         {[1] = 0x80, [65] = 0x80, [102] = 0x70, [106] = 0x40, [109] = 0x38}},
         {ZN_Q8_0, 31, 0.5f * -128, {[1] = 0x38, [33] = 0x80}},
         {ZN_Q4_K,
          33,
@@ -89,7 +104,7 @@ static void test_other_types_are_refused_by_name(void **state) {
     assert_true(zn_type_from_name("IQ2_XXS", &type));
     assert_int_equal(zn_type_check_supported(type, &err), ZN_UNSUPPORTED);
     assert_string_equal(err.message,
-                        "weight type iq2_xxs is not supported; use a Q4_K_M file of this model");
+                        "weight type iq2_xxs is not supported; use a Q2_K file of this model");
 }
 
 int main(void) {

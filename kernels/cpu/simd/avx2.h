@@ -38,6 +38,15 @@ INLINE vf vf_load_bfloat(const void *from) {
     return (vf)((vu)_mm256_cvtepu16_epi32(_mm_loadu_si128(from)) << 16);
 }
 
+INLINE vu vu_load_bytes(const uint8_t *from) {
+    return (vu)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from));
+}
+
+INLINE vu vu_look_up(const uint8_t *table, vu codes) {
+    __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
+    return (vu)_mm256_shuffle_epi8(entries, (__m256i)codes);
+}
+
 INLINE int32_t vi_largest(vi value) {
     __m128i best = _mm_max_epi32(_mm256_castsi256_si128((__m256i)value),
                                  _mm256_extracti128_si256((__m256i)value, 1));

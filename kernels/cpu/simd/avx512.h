@@ -36,6 +36,15 @@ INLINE vf vf_load_bfloat(const void *from) {
     return (vf)((vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)) << 16);
 }
 
+INLINE vu vu_load_bytes(const uint8_t *from) {
+    return (vu)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from));
+}
+
+INLINE vu vu_look_up(const uint8_t *table, vu codes) {
+    __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
+    return (vu)_mm512_shuffle_epi8(entries, (__m512i)codes);
+}
+
 INLINE int32_t vi_largest(vi value) {
     return _mm512_reduce_max_epi32((__m512i)value);
 }

@@ -36,6 +36,14 @@ INLINE vf vf_load_bfloat(const void *from) {
     return (vf)vshll_n_u16(vreinterpret_u16_u8(vld1_u8(from)), 16);
 }
 
+INLINE vu vu_load_bytes(const uint8_t *from) {
+    return (vu){from[0], from[1], from[2], from[3]};
+}
+
+INLINE vu vu_look_up(const uint8_t *table, vu codes) {
+    return (vu)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)codes);
+}
+
 INLINE int32_t vi_largest(vi value) {
     return vmaxvq_s32((int32x4_t)value);
 }

@@ -48,6 +48,17 @@ INLINE void vf_store_half(void *to, vf value) {
     memcpy(to, halves, sizeof halves);
 }
 
+INLINE vu vu_load_bytes(const uint8_t *from) {
+    return (vu){from[0], from[1], from[2], from[3]};
+}
+
+INLINE vu vu_look_up(const uint8_t *table, vu codes) {
+    uint8_t bytes[sizeof codes];
+    memcpy(bytes, &codes, sizeof codes);
+    for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = table[bytes[i]];
+    return (vu)vf_load(bytes);
+}
+
 INLINE int32_t vi_largest(vi value) {
     int32_t best = value[0];
     for (int i = 1; i < LANES; i++) best = value[i] > best ? value[i] : best;

@@ -5,7 +5,8 @@
  *   SIGNED_CODES    1 if dot_codes takes 8-bit codes as signed, 0 if as unsigned
  *   vf_max(a, b)    NaN if b is
  *   vf_fma, vf_sum, vf_swap_pairs, vf_load_half, vf_store_half, vf_load_bfloat
- *   vi_largest, vi_store_bytes
+ *   vi_largest, vi_store_bytes, vu_load_bytes
+ *   vu_look_up(table, codes)    replaces each byte, which is below 16, by that entry of the table
  *   dot_codes(codes, x, first, n, max_code): in each lane, the sum over runs first to first + n of
  *       the lane's four bytes of codes[run] times x[4 run] to x[4 run + 3]. No x is -128. */
 #ifndef ZN_CPU_SIMD_TYPES_H

@@ -6,13 +6,20 @@
 #define ZN_CPU_VECTOR_DECODERS_H
 
 /* Type, decoder, the largest code, and how many scales 32 weights have (1 or 2). */
-#define BLOCK_TYPES(X)              \
-    X(ZN_Q4_0, decode_q4_0, 15, 1)  \
-    X(ZN_Q5_0, decode_q5_0, 31, 1)  \
-    X(ZN_Q8_0, decode_q8_0, 255, 1) \
-    X(ZN_Q4_K, decode_q4_k, 15, 1)  \
-    X(ZN_Q5_K, decode_q5_k, 31, 1)  \
-    X(ZN_Q6_K, decode_q6_k, 63, 2)
+#define BLOCK_TYPES(X)                  \
+    X(ZN_Q4_0, decode_q4_0, 15, 1)      \
+    X(ZN_Q4_1, decode_q4_1, 15, 1)      \
+    X(ZN_Q5_0, decode_q5_0, 31, 1)      \
+    X(ZN_Q5_1, decode_q5_1, 31, 1)      \
+    X(ZN_Q8_0, decode_q8_0, 255, 1)     \
+    X(ZN_IQ4_NL, decode_iq4_nl, 255, 1) \
+    X(ZN_MXFP4, decode_mxfp4, 24, 1)    \
+    X(ZN_Q2_K, decode_q2_k, 3, 2)       \
+    X(ZN_Q3_K, decode_q3_k, 7, 2)       \
+    X(ZN_Q4_K, decode_q4_k, 15, 1)      \
+    X(ZN_Q5_K, decode_q5_k, 31, 1)      \
+    X(ZN_Q6_K, decode_q6_k, 63, 2)      \
+    X(ZN_IQ4_XS, decode_iq4_xs, 255, 1)
 
 enum { RUNS = 8 }; /* of four weights, in 32 */
 
@@ -72,18 +79,107 @@ INLINE void decode_q4_0(const uint8_t *block, int part, decoded *out) {
     set_scale(out, 0, half_at(block, 0), 8);
 }
 
+INLINE void decode_q4_1(const uint8_t *block, int part, decoded *out) {
+    (void)part;
+    set_nibbles(out, block, 4);
+    out->scale[0] = half_at(block, 0);
+    out->offset[0] = half_at(block, 2);
+}
+
+/* A word of fifth bits, transposed when packed, and then the nibbles. */
+INLINE void set_five_bits(decoded *out, const uint8_t *block, int at) {
+    set_nibbles(out, block, at + 4);
+    vu fifth_bits = word_at(block, at);
+    UNROLL for (int run = 0; run < RUNS; run++) out->codes[run] |= byte_bits(fifth_bits, run, 1, 4);
+}
+
 INLINE void decode_q5_0(const uint8_t *block, int part, decoded *out) {
     (void)part;
-    set_nibbles(out, block, 6);
-    vu fifth_bits = word_at(block, 2); /* transposed when packed */
-    UNROLL for (int run = 0; run < RUNS; run++) out->codes[run] |= byte_bits(fifth_bits, run, 1, 4);
+    set_five_bits(out, block, 2);
     set_scale(out, 0, half_at(block, 0), 16);
+}
+
+INLINE void decode_q5_1(const uint8_t *block, int part, decoded *out) {
+    (void)part;
+    set_five_bits(out, block, 4);
+    out->scale[0] = half_at(block, 0);
+    out->offset[0] = half_at(block, 2);
+}
+
+/* Nibbles that each choose one of 16 levels, which are raised by `zero_code`. */
+INLINE void set_levels(decoded *out, const uint8_t *block, int at, const int8_t *levels,
+                       int zero_code, vf scale) {
+    uint8_t table[16];
+    UNROLL for (int i = 0; i < 16; i++) table[i] = (uint8_t)(levels[i] + zero_code);
+    set_nibbles(out, block, at);
+    UNROLL for (int run = 0; run < RUNS; run++) out->codes[run] =
+        vu_look_up(table, out->codes[run]);
+    set_scale(out, 0, scale, (float)zero_code);
+}
+
+INLINE void set_iq4_levels(decoded *out, const uint8_t *block, int at, vf scale) {
+    static const int8_t levels[] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                    1,    13,   25,  38,  53,  69,  89,  113};
+    set_levels(out, block, at, levels, SIGNED_CODES ? 0 : 128, scale);
+}
+
+INLINE void decode_iq4_nl(const uint8_t *block, int part, decoded *out) {
+    (void)part;
+    set_iq4_levels(out, block, 2, half_at(block, 0));
+}
+
+INLINE void decode_iq4_xs(const uint8_t *block, int part, decoded *out) {
+    vu high = (vu)vf_load_bfloat(block + (size_t)2 * LANES) >> (16 + 2 * part);
+    vu s = ((word_at(block, 4) >> (4 * part)) & 15) | (high & 3) << 4;
+    set_iq4_levels(out, block, 8 + 16 * part, half_at(block, 0) * vf_from_ints((vi)s - 32));
+}
+
+/* The levels are doubled, so the scale is 2^(e - 128): subnormal where e is 0 or 1. */
+INLINE void decode_mxfp4(const uint8_t *block, int part, decoded *out) {
+    (void)part;
+    static const int8_t levels[] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+    vu e = vu_load_bytes(block);
+    vf scale = vf_select((vi)e < 2, (vf)((e + 1) << 21), (vf)((e - 1) << 23));
+    set_levels(out, block, 1, levels, 12, scale);
 }
 
 INLINE void decode_q8_0(const uint8_t *block, int part, decoded *out) {
     (void)part;
     UNROLL for (int run = 0; run < RUNS; run++) out->codes[run] = word_at(block, 2 + 4 * run);
     set_signed_codes(out, half_at(block, 0));
+}
+
+/* 64 bytes that each hold the two bits of weights 32 apart. */
+INLINE void set_two_bits(decoded *out, const uint8_t *block, int part, int at) {
+    UNROLL for (int run = 0; run < RUNS; run++) {
+        vu word = word_at(block, at + 32 * (part / 4) + 4 * run);
+        out->codes[run] = byte_bits(word, 2 * (part % 4), 2, 0);
+    }
+}
+
+INLINE void decode_q2_k(const uint8_t *block, int part, decoded *out) {
+    enum { SCALES = 4, CODES = SCALES + 16 };
+    set_two_bits(out, block, part, CODES);
+    vu word = word_at(block, SCALES + 4 * (part / 2));
+    UNROLL for (int half = 0; half < 2; half++) {
+        int byte = 2 * (part % 2) + half;
+        out->scale[half] = half_at(block, 0) * unsigned_byte(byte_bits(word, 0, 4, 0), byte);
+        out->offset[half] = -half_at(block, 2) * unsigned_byte(byte_bits(word, 4, 4, 0), byte);
+    }
+}
+
+INLINE void decode_q3_k(const uint8_t *block, int part, decoded *out) {
+    enum { THIRDS = 2, CODES = THIRDS + 32, SCALES = CODES + 64 };
+    set_two_bits(out, block, part, CODES);
+    UNROLL for (int run = 0; run < RUNS; run++) {
+        out->codes[run] |= byte_bits(word_at(block, THIRDS + 4 * run), part, 1, 2);
+    }
+    vu scales = byte_bits(word_at(block, SCALES + 4 * (part / 2 % 2)), 4 * (part / 4), 4, 0) |
+                byte_bits(word_at(block, SCALES + 8), 2 * (part / 2), 2, 4);
+    UNROLL for (int half = 0; half < 2; half++) {
+        vf s = unsigned_byte(scales, 2 * (part % 2) + half) - 32;
+        set_scale(out, half, half_at(block, 0) * s, 4);
+    }
 }
 
 /* What Q4_K and Q5_K share: 6-bit scales and minimums, and nibbles from offset `at`. */

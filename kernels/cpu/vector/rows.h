@@ -27,20 +27,64 @@ static void scale(const float *x, float factor, float *y, size_t n) {
         vf_store_some(y + i, n - i, vf_load_some(x + i, n - i, 0) * factor);
 }
 
-static void silu_glu(const float *gate, const float *up, float *y, size_t n) {
-    for (size_t i = 0; i < n; i += LANES) {
-        vf g = vf_load_some(gate + i, n - i, 0), u = vf_load_some(up + i, n - i, 0);
-        vf_store_some(y + i, n - i, g / (1 + vf_exp(-g)) * u);
+static void add_scaled(const float *x, float factor, float *y, size_t n) {
+    for (size_t i = 0; i < n; i += LANES)
+        vf_store_some(
+            y + i, n - i,
+            vf_fma(vf_load_some(x + i, n - i, 0), vf_all(factor), vf_load_some(y + i, n - i, 0)));
+}
+
+static void add_product(const float *a, const float *b, float *y, size_t n) {
+    for (size_t i = 0; i < n; i += LANES)
+        vf_store_some(y + i, n - i,
+                      vf_fma(vf_load_some(a + i, n - i, 0), vf_load_some(b + i, n - i, 0),
+                             vf_load_some(y + i, n - i, 0)));
+}
+
+/* NaN if x is. */
+INLINE vf vf_at_most(float limit, vf x) {
+    return -vf_max(vf_all(-limit), -x);
+}
+
+INLINE vf gated(uint32_t activation, vf g, vf u) {
+    switch (activation) {
+    case ZN_ACT_GELU: return g / (1 + vf_exp(-1.59576912F * (g + 0.044715F * g * g * g))) * u;
+    case ZN_ACT_SIGMOID: return u / (1 + vf_exp(-g));
+    case ZN_ACT_CLAMPED:
+        g = vf_at_most(7, g);
+        return g / (1 + vf_exp(-1.702F * g)) * (vf_at_most(7, vf_max(vf_all(-7), u)) + 1);
+    default: return g / (1 + vf_exp(-g)) * u;
     }
 }
 
-static void norm(const float *x, const float *weight, float epsilon, float *y, size_t n) {
+static void glu(uint32_t activation, const float *gate, const float *up, float *y, size_t n) {
+    for (size_t i = 0; i < n; i += LANES) {
+        vf g = vf_load_some(gate + i, n - i, 0), u = vf_load_some(up + i, n - i, 0);
+        vf_store_some(y + i, n - i, gated(activation, g, u));
+    }
+}
+
+/* Near 0 the difference of exponentials would cancel, so there tanh is its series. */
+static void softcap(const float *x, float limit, float *y, size_t n) {
+    for (size_t i = 0; i < n; i += LANES) {
+        vf z = vf_load_some(x + i, n - i, 0) / limit, square = z * z;
+        vf series = z * (1 + square * (-1.0F / 3 + square * (2.0F / 15 - square * (17.0F / 315))));
+        vf far = 1 - 2 / (1 + vf_exp(2 * z));
+        vf_store_some(y + i, n - i, limit * vf_select(square < 0.0625F, series, far));
+    }
+}
+
+static float sum_of_squares(const float *x, size_t n) {
     vf squares = {0};
     for (size_t i = 0; i < n; i += LANES) {
         vf value = vf_load_some(x + i, n - i, 0);
         squares = vf_fma(value, value, squares);
     }
-    float factor = 1 / sqrtf(vf_sum(squares) / (float)n + epsilon);
+    return vf_sum(squares);
+}
+
+static void norm(const float *x, const float *weight, float epsilon, float *y, size_t n) {
+    float factor = 1 / sqrtf(sum_of_squares(x, n) / (float)n + epsilon);
     for (size_t i = 0; i < n; i += LANES) {
         vf value = vf_load_some(x + i, n - i, 0) * factor;
         vf_store_some(y + i, n - i, weight ? value * vf_load_some(weight + i, n - i, 0) : value);

@@ -7,13 +7,16 @@
 #include "layout.h"
 
 #include "vector/block_product.h"
+#include "vector/delta.h"
 #include "vector/float_product.h"
 #include "vector/rows.h"
 
 #define KERNEL_TABLE                                                                            \
     {                                                                                           \
         .lanes = LANES, .block_kernel = block_kernel, .multiply_floats = multiply_floats,       \
-        .quantize = quantize, .add = add, .scale = scale, .silu_glu = silu_glu, .norm = norm,   \
+        .quantize = quantize, .add = add, .scale = scale, .add_scaled = add_scaled,             \
+        .add_product = add_product, .glu = glu, .softcap = softcap,                             \
+        .sum_of_squares = sum_of_squares, .delta_step = delta_step, .norm = norm,               \
         .rotate = rotate, .to_half = to_half, .largest = largest, .exponentials = exponentials, \
     }
 

@@ -1,0 +1,202 @@
+/* The three ops of a mixture of experts: each alone, and as models chain them. */
+#include <assert.h>
+#include <math.h>
+
+#include "conform/trial.h"
+#include "quant/quant.h"
+
+enum { MAX_EXPERTS = 512 };
+
+typedef struct routing {
+    uint32_t ids, shares;
+} routing;
+
+static routing route(zn_trial *t, uint32_t logits, uint32_t used, bool scaled) {
+    uint32_t inputs[2] = {logits};
+    if (scaled) inputs[1] = zn_trial_vector(t, t->values[logits].desc.columns, 1, 0.25F);
+    routing r;
+    r.ids = zn_trial_activation(t, ZN_I32, ZN_TRIAL_T, used);
+    r.shares = zn_trial_activation(t, ZN_F32, ZN_TRIAL_T, used);
+    zn_trial_node_into(t, ZN_OP_MOE_ROUTE, inputs, scaled ? 2 : 1, ZN_OPERANDS(r.ids, r.shares));
+    return r;
+}
+
+/* Rows cycle through ordinary logits, ones with many ties, and ones too large for e^x. */
+static void fill_logits(zn_trial *t, uint32_t logits, size_t first_kind) {
+    size_t experts = t->values[logits].desc.columns;
+    for (size_t row = 0; row < t->dims[ZN_TRIAL_T]; row++) {
+        float *values = (float *)t->values[logits].memory + row * experts;
+        size_t kind = (first_kind + row) % 3;
+        zn_random_fill(&t->random, values, experts, 2);
+        for (size_t e = 0; e < experts && kind > 0; e++)
+            values[e] = kind == 1 ? floorf(values[e]) : values[e] + 500;
+    }
+}
+
+static void check_ids(zn_trial *t, uint32_t value, uint32_t experts) {
+    const int32_t *ids = t->values[value].memory;
+    size_t used = t->values[value].desc.columns;
+    for (size_t i = 0; i < t->dims[ZN_TRIAL_T] * used; i++) {
+        if ((uint32_t)ids[i] >= experts) zn_trial_fail(t, "NaN logits give expert %d", ids[i]);
+        for (size_t j = i - i % used; j < i; j++)
+            if (ids[j] == ids[i]) zn_trial_fail(t, "NaN logits give expert %d twice", ids[i]);
+    }
+}
+
+static void router(zn_trial *t, uint32_t used, uint32_t experts, bool scaled) {
+    if (!zn_trial_begin(t, "moe_route/%u-of-%u", used, experts)) return;
+    uint32_t logits = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, experts);
+    routing r = route(t, logits, used, scaled);
+    zn_trial_output(t, r.ids);
+    zn_trial_output(t, r.shares);
+    zn_trial_start(t);
+    for (size_t i = 0; i < ZN_TRIAL_ROW_COUNTS && zn_trial_ok(t); i++) {
+        t->dims[ZN_TRIAL_T] = zn_trial_row_counts[i];
+        fill_logits(t, logits, i);
+        zn_trial_run(t, 0);
+    }
+    /* Later kernels index weights by these ids, so a damaged model must not send them astray. */
+    if (zn_trial_ok(t)) {
+        float *values = t->values[logits].memory;
+        t->dims[ZN_TRIAL_T] = 3;
+        for (uint32_t i = 0; i < 3 * experts; i++)
+            values[i] = i < experts ? NAN : i < 2 * experts || i % 2 ? -INFINITY : NAN;
+        t->values[r.ids].judged_apart = t->values[r.shares].judged_apart = true;
+        if (zn_trial_run(t, 0)) check_ids(t, r.ids, experts);
+    }
+    zn_trial_end(t);
+}
+
+typedef struct shape {
+    uint32_t experts, used, n, k;
+    bool bias, banded;
+} shape;
+
+static uint32_t multiply(zn_trial *t, uint32_t x, uint32_t ids, uint32_t type, const shape *s) {
+    uint32_t rows = s->experts * s->n;
+    uint32_t inputs[4] = {x,
+                          s->banded ? zn_trial_banded_weight(t, type, rows, s->k, s->n)
+                                    : zn_trial_weight(t, type, rows, s->k),
+                          ids};
+    if (s->bias) inputs[3] = zn_trial_vector(t, rows, 0, 0.5F);
+    uint32_t y = zn_trial_activation(t, ZN_F32, ZN_TRIAL_T, s->used * s->n);
+    zn_trial_node_into(t, ZN_OP_MOE_MATMUL, inputs, s->bias ? 4 : 3, &y, 1);
+    return y;
+}
+
+/* When skewed, every token chooses the last expert, and many experts are chosen by none. */
+static void fill_ids(zn_trial *t, uint32_t ids, const shape *s, bool skewed) {
+    assert(s->experts <= MAX_EXPERTS);
+    int32_t order[MAX_EXPERTS] = {0}, *chosen = t->values[ids].memory;
+    uint32_t among = skewed ? (s->experts + s->used) / 2 - 1 : s->experts;
+    for (uint32_t e = 0; e < among; e++) order[e] = (int32_t)e;
+    for (size_t row = 0; row < t->dims[ZN_TRIAL_T]; row++, chosen += s->used) {
+        zn_random_shuffle(&t->random, order, among);
+        for (uint32_t u = 0; u < s->used; u++) chosen[u] = order[u];
+        if (skewed) chosen[row % s->used] = (int32_t)s->experts - 1;
+    }
+}
+
+static void product(zn_trial *t, const char *name, uint32_t type, shape s, bool own_inputs) {
+    if (!zn_trial_begin(t, "moe_matmul/%s/%s", zn_type_name(type), name)) return;
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, own_inputs ? s.used * s.k : s.k);
+    uint32_t ids = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, s.used);
+    zn_trial_output(t, multiply(t, x, ids, type, &s));
+    zn_trial_start(t);
+    for (size_t i = 0; i < ZN_TRIAL_ROW_COUNTS && zn_trial_ok(t); i++) {
+        t->dims[ZN_TRIAL_T] = zn_trial_row_counts[i];
+        zn_trial_fill(t, x, i % 3 == 2 ? 1e6F : 1);
+        fill_ids(t, ids, &s, i % 4 < 2);
+        zn_trial_run(t, 0);
+    }
+    zn_trial_end(t);
+}
+
+static void combination(zn_trial *t, uint32_t used, bool with_shared) {
+    if (!zn_trial_begin(t, "moe_combine/%u%s", used, with_shared ? "-shared" : "")) return;
+    enum { WIDTH = 203 };
+    const uint32_t widths[] = {used * WIDTH, used, WIDTH, 1};
+    uint32_t inputs[4], n_inputs = with_shared ? 4 : 2;
+    for (uint32_t i = 0; i < n_inputs; i++)
+        inputs[i] = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, widths[i]);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_MOE_COMBINE, inputs, n_inputs));
+    zn_trial_sweep(t);
+}
+
+typedef struct block_case {
+    const char *name;
+    shape up; /* and the gate */
+    uint32_t gate_type, up_type, down_type, activation;
+    enum { PLAIN, SHARED_EXPERT, SCALED, UP_FIRST, EXPOSED } kind;
+} block_case;
+
+static void block(zn_trial *t, const block_case *c) {
+    if (!zn_trial_begin(t, "moe_block/%s", c->name)) return;
+    const shape *s = &c->up, down = {s->experts, s->used, s->k, s->n, s->bias, false};
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, s->k), h = zn_trial_norm(t, x, 0);
+    routing r = route(t, zn_trial_precise_linear(t, h, ZN_F32, s->experts, s->bias), s->used,
+                      c->kind == SCALED);
+    uint32_t up = c->kind == UP_FIRST ? multiply(t, h, r.ids, c->up_type, s) : ZN_NONE;
+    uint32_t gate = multiply(t, h, r.ids, c->gate_type, s);
+    if (up == ZN_NONE) up = multiply(t, h, r.ids, c->up_type, s);
+    uint32_t inputs[4] = {
+        multiply(t, zn_trial_glu(t, c->activation, gate, up), r.ids, c->down_type, &down),
+        r.shares};
+    if (c->kind == SHARED_EXPERT) {
+        uint32_t shared = zn_trial_linear(t, h, c->gate_type, s->n, false);
+        shared =
+            zn_trial_glu(t, c->activation, shared, zn_trial_linear(t, h, c->up_type, s->n, false));
+        inputs[2] = zn_trial_linear(t, shared, c->down_type, s->k, false);
+        inputs[3] = zn_trial_linear(t, h, ZN_F32, 1, false);
+    }
+    uint32_t y = zn_trial_op(t, ZN_OP_MOE_COMBINE, inputs, c->kind == SHARED_EXPERT ? 4 : 2);
+    if (c->kind == SCALED) y = zn_trial_norm(t, y, 0);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(x, y)));
+    if (c->kind == EXPOSED) {
+        zn_trial_output(t, r.shares);
+        zn_trial_output(t, gate);
+        zn_trial_output(t, inputs[0]);
+    }
+    zn_trial_sweep(t);
+}
+
+void zn_conform_experts(zn_trial *t) {
+    router(t, 1, 1, false);
+    router(t, 3, 7, true);
+    router(t, 4, 32, false);
+    router(t, 8, 256, false);
+    router(t, 10, 509, true);
+    for (size_t i = 0; i < zn_conform_n_types; i++) {
+        uint32_t type = zn_conform_types[i],
+                 k = zn_type_lookup(type)->block_weights > 32 ? 256 : 96;
+        product(t, "few", type, (shape){5, 2, 96, k, i % 3 == 0, i % 4 == 0}, i % 2);
+    }
+    product(t, "ragged", ZN_F16, (shape){7, 3, 45, 75, true, true}, true);
+    product(t, "ragged", ZN_Q8_0, (shape){3, 1, 77, 160, true, false}, false);
+    product(t, "large", ZN_Q4_K, (shape){256, 8, 64, 2048, false, false}, false);
+    product(t, "large", ZN_MXFP4, (shape){8, 4, 320, 2880, true, false}, true);
+    combination(t, 1, false);
+    combination(t, 8, false);
+    combination(t, 3, true);
+    static const block_case blocks[] = {
+        {"plain", {16, 4, 64, 256, false, false}, ZN_Q4_K, ZN_Q4_K, ZN_Q8_0, ZN_ACT_SILU, PLAIN},
+        {"shared",
+         {7, 3, 256, 256, false, false},
+         ZN_Q4_K,
+         ZN_Q5_K,
+         ZN_Q6_K,
+         ZN_ACT_SILU,
+         SHARED_EXPERT},
+        {"banded", {16, 4, 96, 256, false, true}, ZN_Q4_K, ZN_Q4_K, ZN_Q5_0, ZN_ACT_GELU, SCALED},
+        {"clamped",
+         {8, 4, 96, 160, true, false},
+         ZN_MXFP4,
+         ZN_MXFP4,
+         ZN_MXFP4,
+         ZN_ACT_CLAMPED,
+         PLAIN},
+        {"up-first", {4, 2, 64, 96, true, false}, ZN_F16, ZN_Q8_0, ZN_BF16, ZN_ACT_SILU, UP_FIRST},
+        {"exposed", {4, 2, 64, 96, false, false}, ZN_F32, ZN_F32, ZN_F32, ZN_ACT_SILU, EXPOSED},
+    };
+    for (size_t i = 0; i < ZN_COUNT(blocks); i++) block(t, &blocks[i]);
+}

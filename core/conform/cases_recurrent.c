@@ -1,0 +1,195 @@
+/* CAUSAL_CONV and DELTA_RULE: alone, and in a whole layer. The batches are ragged, and their spans
+ * start from zeros, go on in place, fork, and store inner rows. Unwritten slots hold NaN. */
+#include <math.h>
+
+#include "conform/trial.h"
+#include "quant/quant.h"
+
+enum { SLOTS = 40, FORKED_SLOTS = 2, MAX_SPANS = 12 };
+
+typedef struct batch {
+    uint32_t spans, slots_in, slots_out; /* values */
+    bool written[SLOTS];
+} batch;
+
+static batch begin_batch(zn_trial *t) {
+    t->dim_max[ZN_TRIAL_S] = SLOTS;
+    t->group = (zn_state_group){ZN_STATE_GROUP_SIZE, ZN_STATE_RECURRENT, 1};
+    batch b = {0};
+    b.spans = zn_trial_input(t, ZN_I32, ZN_TRIAL_S, ZN_SPAN_COLUMNS);
+    b.slots_in = zn_trial_input(t, ZN_I32, ZN_TRIAL_S, 1);
+    b.slots_out = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
+    return b;
+}
+
+static void clear_spans(zn_trial *t) {
+    t->dims[ZN_TRIAL_T] = t->dims[ZN_TRIAL_S] = 0;
+}
+
+/* It starts from zeros if nothing was written to `from`. Returns its rows' slots, which are -1. */
+static int32_t *add_span(zn_trial *t, const batch *b, uint32_t rows, int32_t from) {
+    size_t s = t->dims[ZN_TRIAL_S]++, first = t->dims[ZN_TRIAL_T];
+    int32_t *span = (int32_t *)t->values[b->spans].memory + s * ZN_SPAN_COLUMNS;
+    span[ZN_SPAN_FIRST_ROW] = (int32_t)first;
+    span[ZN_SPAN_ROWS] = (int32_t)rows;
+    ((int32_t *)t->values[b->slots_in].memory)[s] = from >= 0 && b->written[from] ? from : -1;
+    t->dims[ZN_TRIAL_T] += rows;
+    int32_t *slots = (int32_t *)t->values[b->slots_out].memory + first;
+    for (uint32_t i = 0; i < rows; i++) slots[i] = -1;
+    return slots;
+}
+
+static void run_spans(zn_trial *t, batch *b) {
+    zn_trial_fill_segment(t, 0);
+    zn_trial_run(t, 0);
+    const int32_t *slots = t->values[b->slots_out].memory;
+    for (uint32_t i = 0; i < t->dims[ZN_TRIAL_T]; i++)
+        if (slots[i] >= 0) b->written[slots[i]] = true;
+}
+
+static void spoil_slots(zn_trial *t, const batch *b) {
+    const zn_trial_segment *segment = &t->segments[0];
+    clear_spans(t);
+    for (int32_t slot = 0; slot < SLOTS; slot++) add_span(t, b, 4, -1)[3] = slot;
+    for (uint32_t i = 0; i < segment->inputs.n; i++)
+        if (t->values[segment->inputs.items[i]].desc.type == ZN_F32)
+            zn_trial_fill(t, segment->inputs.items[i], NAN);
+    t->values[segment->outputs.items[0]].unwanted = true;
+    zn_trial_run(t, 0);
+    t->values[segment->outputs.items[0]].unwanted = false;
+}
+
+/* `rows` ends with 0. The spans take turns at each use of slots. */
+static void run_batch(zn_trial *t, batch *b, const uint32_t *rows, uint32_t first_use) {
+    enum { IN_PLACE, FORK, INNER_ROWS, RESTART, FORK_UNSTORED, USES };
+    int32_t order[SLOTS], *unused = order + FORKED_SLOTS;
+    for (int32_t slot = 0; slot < SLOTS; slot++) order[slot] = slot;
+    zn_random_shuffle(&t->random, order, SLOTS);
+    clear_spans(t);
+    for (uint32_t s = 0; rows[s]; s++) {
+        uint32_t use = (first_use + s) % USES;
+        int32_t own = *unused++, from = use == RESTART ? -1 : own;
+        if (use == FORK || use == FORK_UNSTORED) from = order[s / 8];
+        int32_t *slots = add_span(t, b, rows[s], from);
+        if (use != FORK_UNSTORED) slots[rows[s] - 1] = own;
+        if (use != INNER_ROWS || rows[s] > ZN_MAX_STORING_ROWS) continue;
+        for (uint32_t i = 0; i + 1 < rows[s]; i += i < 3 ? 1 : 11) slots[i] = *unused++;
+    }
+    run_spans(t, b);
+}
+
+/* One row from each slot, which shows what it holds. */
+static void read_slots(zn_trial *t, batch *b, bool storing) {
+    clear_spans(t);
+    for (int32_t slot = 0; slot < SLOTS; slot++) add_span(t, b, 1, slot)[0] = storing ? slot : -1;
+    run_spans(t, b);
+}
+
+static void sweep(zn_trial *t, batch *b) {
+    static const struct {
+        const char *label;
+        uint32_t rows[MAX_SPANS + 1];
+    } batches[] = {
+        {"first token", {1}},
+        {"prompt", {300}},
+        {"no rows", {0}},
+        {"ragged", {70, 1, 1, 129, 2, 64, 3}},
+        {"batch of 12", {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1}},
+        {"drafts", {4, 16, 2, 3, 16, 4, 17, 5}},
+        {"decode", {1}},
+        {"draft", {4}},
+        {"later chunk", {65}},
+    };
+    if (zn_trial_start(t) && zn_trial_resize(t, SLOTS)) spoil_slots(t, b);
+    for (size_t i = 0; i < 2 * ZN_COUNT(batches) && zn_trial_ok(t); i++) {
+        t->label = batches[i % ZN_COUNT(batches)].label;
+        run_batch(t, b, batches[i % ZN_COUNT(batches)].rows, i);
+        read_slots(t, b, i == 3); /* from then on, every span has a history to start from */
+    }
+    t->label = "copied slots";
+    if (zn_trial_copy_pages(t, (const uint32_t[]){0, SLOTS - 1, 7, 3}, 2)) read_slots(t, b, false);
+    zn_trial_end(t);
+}
+
+static uint32_t convolve(zn_trial *t, const batch *b, uint32_t x, uint32_t n_taps) {
+    uint32_t channels = t->values[x].desc.columns;
+    uint32_t taps = zn_trial_vector(t, n_taps * channels, 0, 0.5F);
+    uint32_t state = zn_trial_state(t, ZN_F32, n_taps - 1, channels);
+    uint32_t y = zn_trial_activation(t, ZN_F32, ZN_TRIAL_T, channels);
+    zn_trial_node_into(t, ZN_OP_CAUSAL_CONV,
+                       ZN_OPERANDS(x, taps, state, b->spans, b->slots_in, b->slots_out),
+                       ZN_OPERANDS(y, state));
+    return y;
+}
+
+static void convolution(zn_trial *t, uint32_t n_taps, uint32_t channels) {
+    if (!zn_trial_begin(t, "causal_conv/%ux%u", n_taps, channels)) return;
+    batch b = begin_batch(t);
+    zn_trial_output(t, convolve(t, &b, zn_trial_input(t, ZN_F32, ZN_TRIAL_T, channels), n_taps));
+    sweep(t, &b);
+}
+
+typedef struct delta_shape {
+    uint32_t key_heads, heads, d;
+} delta_shape;
+
+static uint32_t channels_of(delta_shape s) {
+    return (2 * s.key_heads + s.heads) * s.d;
+}
+
+/* Heads remember from a thousand tokens down to none. Over a chunk, the shortest memory's inverse
+ * decay is far beyond f32. */
+static uint32_t recur(zn_trial *t, const batch *b, delta_shape s, uint32_t qkv, uint32_t alpha,
+                      uint32_t beta) {
+    static const float choices[] = {-0.001F, -16, -0.05F, -0.7F};
+    uint32_t rates = zn_trial_vector(t, s.heads, 0, 0);
+    float *values = (float *)t->values[rates].desc.data;
+    for (uint32_t h = 0; values && h < s.heads; h++) values[h] = choices[h % ZN_COUNT(choices)];
+    uint32_t state = zn_trial_state(t, ZN_F32, s.heads * s.d, s.d);
+    uint32_t y = zn_trial_activation(t, ZN_F32, ZN_TRIAL_T, s.heads * s.d);
+    zn_trial_node_into(
+        t, ZN_OP_DELTA_RULE,
+        ZN_OPERANDS(qkv, rates, state, b->spans, b->slots_in, b->slots_out, alpha, beta),
+        ZN_OPERANDS(y, state));
+    return y;
+}
+
+/* An epsilon of 0 is the default. */
+static void delta_rule(zn_trial *t, const char *name, delta_shape s, double epsilon) {
+    if (!zn_trial_begin(t, "delta_rule/%s", name)) return;
+    batch b = begin_batch(t);
+    uint32_t qkv = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, channels_of(s));
+    uint32_t alpha = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, s.heads);
+    uint32_t beta = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, s.heads);
+    zn_trial_output(t, recur(t, &b, s, qkv, alpha, beta));
+    if (epsilon) zn_trial_attr(t, ZN_ATTR_EPSILON, epsilon);
+    sweep(t, &b);
+}
+
+static void layer(zn_trial *t, const char *name, delta_shape s, uint32_t type) {
+    if (!zn_trial_begin(t, "delta_layer/%s", name)) return;
+    enum { WIDTH = 256 };
+    batch b = begin_batch(t);
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, WIDTH), h = zn_trial_norm(t, x, 0);
+    uint32_t qkv = zn_trial_linear(t, h, type, channels_of(s), false);
+    uint32_t gate = zn_trial_linear(t, h, type, s.heads * s.d, false);
+    uint32_t alpha = zn_trial_linear(t, h, type, s.heads, true);
+    uint32_t beta = zn_trial_linear(t, h, type, s.heads, false);
+    h = recur(t, &b, s, convolve(t, &b, qkv, 4), alpha, beta);
+    h = zn_trial_glu(t, ZN_ACT_SILU, gate, zn_trial_norm(t, h, s.d));
+    h = zn_trial_linear(t, h, type, WIDTH, false);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(x, h)));
+    sweep(t, &b);
+}
+
+void zn_conform_recurrent(zn_trial *t) {
+    convolution(t, 4, 1283);
+    convolution(t, 2, 64);
+    convolution(t, 7, 100);
+    delta_rule(t, "d32-3to1", (delta_shape){2, 6, 32}, 0);
+    /* An epsilon about as long as the keys, so that it holds some of them back. */
+    delta_rule(t, "d43-epsilon", (delta_shape){3, 3, 43}, 6.5);
+    delta_rule(t, "d128-2to1-large", (delta_shape){2, 4, 128}, 0);
+    layer(t, "d32", (delta_shape){2, 4, 32}, ZN_F16);
+    layer(t, "d128-large", (delta_shape){2, 4, 128}, ZN_F16);
+}

@@ -1,0 +1,86 @@
+/* The reference of the ops that carry state from row to row. */
+#include <string.h>
+
+#include "reference.h"
+
+/* n floats from `offset` of the state that a span starts from. */
+static void load_state(const zn_cpu_op *op, size_t span, size_t offset, float *to, size_t n) {
+    const float *slot = zn_slot(op, ZN_IN_SLOTS_IN, span);
+    for (size_t i = 0; i < n; i++) to[i] = slot ? slot[offset + i] : 0;
+}
+
+static void store_state(const zn_cpu_op *op, size_t row, size_t offset, const float *from,
+                        size_t n) {
+    float *slot = zn_slot(op, ZN_IN_SLOTS_OUT, row);
+    if (slot) memcpy(slot + offset, from, n * sizeof *from);
+}
+
+void zn_reference_causal_conv(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    size_t channels = op->in[0].columns, kept = op->in[ZN_IN_STATE].rows;
+    const float *taps = zn_floats(&op->in[1], 0);
+    float *recent = scratch; /* K rows, the oldest first */
+    for (uint32_t s = begin; s < end; s++) {
+        const int32_t *span = zn_ints(&op->in[ZN_IN_SPANS], s);
+        load_state(op, s, 0, recent, kept * channels);
+        for (int32_t i = 0; i < span[ZN_SPAN_ROWS]; i++) {
+            size_t t = span[ZN_SPAN_FIRST_ROW] + i;
+            memcpy(recent + kept * channels, zn_row(&op->in[0], t), channels * sizeof *recent);
+            float *y = zn_floats(&op->out[0], t);
+            for (size_t c = 0; c < channels; c++) {
+                float sum = 0;
+                for (size_t j = 0; j <= kept; j++)
+                    sum += taps[j * channels + c] * recent[j * channels + c];
+                y[c] = sum * zn_sigmoid(sum);
+            }
+            memmove(recent, recent + channels, kept * channels * sizeof *recent);
+            store_state(op, t, 0, recent, kept * channels);
+        }
+    }
+}
+
+static void set_length(const float *x, size_t d, double epsilon, double length, float *y) {
+    double squares = 0;
+    for (size_t i = 0; i < d; i++) squares += (double)x[i] * x[i];
+    for (size_t i = 0; i < d; i++) y[i] = (float)(x[i] / fmax(sqrt(squares), epsilon) * length);
+}
+
+/* y = M^T x. */
+static void read_memory(const float *m, const float *x, size_t d, float *y) {
+    memset(y, 0, d * sizeof *y);
+    for (size_t i = 0; i < d; i++)
+        for (size_t j = 0; j < d; j++) y[j] += m[i * d + j] * x[i];
+}
+
+/* `m` is followed by room for three heads. */
+static void delta_row(const zn_cpu_op *op, size_t t, size_t head, float *m) {
+    size_t d = op->in[ZN_IN_STATE].columns, heads = op->in[1].columns;
+    size_t key_heads = (op->in[0].columns / d - heads) / 2;
+    double epsilon = zn_node_attr(op->node, ZN_ATTR_EPSILON, 1e-6);
+    const float *row = zn_floats(&op->in[0], t), *v = row + (2 * key_heads + head) * d;
+    float *q = m + d * d, *k = q + d, *delta = k + d;
+    set_length(row + head % key_heads * d, d, epsilon, 1 / sqrt((double)d), q);
+    set_length(row + (key_heads + head % key_heads) * d, d, epsilon, 1, k);
+    float rate = zn_floats(&op->in[1], 0)[head];
+    float decay = expf(rate * zn_softplus(zn_floats(&op->in[6], t)[head]));
+    float beta = zn_sigmoid(zn_floats(&op->in[7], t)[head]);
+
+    for (size_t i = 0; i < d * d; i++) m[i] *= decay;
+    read_memory(m, k, d, delta);
+    for (size_t j = 0; j < d; j++) delta[j] = beta * (v[j] - delta[j]);
+    for (size_t i = 0; i < d; i++)
+        for (size_t j = 0; j < d; j++) m[i * d + j] += k[i] * delta[j];
+    read_memory(m, q, d, zn_floats(&op->out[0], t) + head * d);
+}
+
+void zn_reference_delta_rule(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    size_t d = op->in[ZN_IN_STATE].columns, heads = op->in[1].columns;
+    for (size_t item = begin; item < end; item++) {
+        size_t s = item / heads, head = item % heads;
+        const int32_t *span = zn_ints(&op->in[ZN_IN_SPANS], s);
+        load_state(op, s, head * d * d, scratch, d * d);
+        for (int32_t i = 0; i < span[ZN_SPAN_ROWS]; i++) {
+            delta_row(op, span[ZN_SPAN_FIRST_ROW] + i, head, scratch);
+            store_state(op, span[ZN_SPAN_FIRST_ROW] + i, head * d * d, scratch, d * d);
+        }
+    }
+}
