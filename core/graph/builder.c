@@ -1,12 +1,13 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "graph/builder_state.h"
 #include "quant/quant.h"
 
-enum { NAME_SIZE = 96 };
+enum { NAME_SIZE = 96, MAX_SIZE = 1 << 24 };
 
 static zn_value keep(zn_builder *b, const zn_value_desc *value, bool copy_data) {
     if (b->status != ZN_OK) return ZN_NONE;
@@ -38,14 +39,28 @@ void zn_layer_end(zn_builder *b) {
 
 /* ---- Weights ---- */
 
-const zn_gguf_tensor *zn_builder_find(const zn_builder *b, const char *name, const char *suffix) {
-    char full[NAME_SIZE];
-    snprintf(full, sizeof full, "%s%s.%s", b->prefix, name, suffix);
-    return zn_gguf_find_tensor(b->file, full);
+typedef struct {
+    char text[NAME_SIZE];
+} tensor_name;
+
+static tensor_name name_of(const zn_builder *b, const char *name, const char *ending) {
+    tensor_name full;
+    snprintf(full.text, sizeof full.text, "%s%s%s%s", b->prefix, name, *ending ? "." : "", ending);
+    return full;
+}
+
+static const zn_gguf_tensor *find(const zn_builder *b, const char *name, const char *ending) {
+    tensor_name full = name_of(b, name, ending);
+    return zn_gguf_find_tensor(b->file, full.text);
 }
 
 bool zn_has_weight(const zn_builder *b, const char *name) {
-    return zn_builder_find(b, name, "weight") != NULL;
+    return find(b, name, "weight") != NULL;
+}
+
+uint32_t zn_weight_size(const zn_builder *b, const char *name, uint32_t axis) {
+    const zn_gguf_tensor *tensor = find(b, name, "weight");
+    return tensor && tensor->dims[axis] <= MAX_SIZE ? tensor->dims[axis] : 1;
 }
 
 static zn_used_tensor *find_used(const zn_builder *b, const zn_gguf_tensor *tensor) {
@@ -54,34 +69,54 @@ static zn_used_tensor *find_used(const zn_builder *b, const zn_gguf_tensor *tens
     return NULL;
 }
 
-static zn_status check_tensor(const zn_gguf_tensor *t, uint32_t rows, uint32_t columns,
-                              zn_error *err) {
-    if (t->dims[0] != columns || t->dims[1] != rows || t->dims[2] != 1 || t->dims[3] != 1)
+static zn_used_tensor *count_as_used(zn_builder *b, const zn_gguf_tensor *tensor) {
+    zn_used_tensor *used = find_used(b, tensor);
+    if (used) return used;
+    b->used[b->n_used] = (zn_used_tensor){tensor, ZN_NONE};
+    return &b->used[b->n_used++];
+}
+
+void zn_ignore(zn_builder *b, const char *start) {
+    tensor_name full = name_of(b, start, "");
+    for (size_t i = 0; i < zn_gguf_tensor_count(b->file); i++) {
+        const zn_gguf_tensor *tensor = zn_gguf_tensor_at(b->file, i);
+        if (strncmp(tensor->name, full.text, strlen(full.text)) == 0) count_as_used(b, tensor);
+    }
+}
+
+static zn_status check_tensor(const zn_gguf_tensor *t, zn_matrix_part want, zn_error *err) {
+    if (t->dims[0] != want.columns || t->dims[1] != want.rows || t->dims[2] != want.depth ||
+        t->dims[3] != 1) {
+        char has[32] = "", wants[32] = "";
+        if (t->rank > 2)
+            snprintf(has, sizeof has, " x %" PRIu64 "%s", t->dims[2], t->rank > 3 ? " x ..." : "");
+        if (want.depth > 1) snprintf(wants, sizeof wants, " x %u", want.depth);
         return zn_fail(err, ZN_BAD_FILE,
                        "tensor '%s' is %" PRIu64 " x %" PRIu64 "%s, but the model's keys call for "
-                       "%u x %u; download or convert the model again",
-                       t->name, t->dims[0], t->dims[1], t->rank > 2 ? " x ..." : "", columns, rows);
+                       "%u x %u%s; download or convert the model again",
+                       t->name, t->dims[0], t->dims[1], has, want.columns, want.rows, wants);
+    }
+    if ((uint64_t)want.rows * want.depth > INT32_MAX)
+        return zn_fail(err, ZN_UNSUPPORTED, "tensor '%s' has over %d rows; use another model",
+                       t->name, INT32_MAX);
     zn_status st = zn_type_check_supported(t->type, err);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "tensor '%s'", t->name);
 }
 
 /* Finds and checks a tensor, and counts it as explained. NULL on error. */
-static zn_used_tensor *use(zn_builder *b, const char *name, const char *suffix, uint32_t rows,
-                           uint32_t columns) {
+static zn_used_tensor *use(zn_builder *b, const char *name, const char *ending,
+                           zn_matrix_part want) {
     if (b->status != ZN_OK) return NULL;
-    const zn_gguf_tensor *tensor = zn_builder_find(b, name, suffix);
+    const zn_gguf_tensor *tensor = find(b, name, ending);
     if (!tensor) {
-        b->status = zn_fail(b->err, ZN_BAD_FILE,
-                            "tensor '%s%s.%s' is missing; download or convert the model again",
-                            b->prefix, name, suffix);
+        tensor_name full = name_of(b, name, ending);
+        b->status =
+            zn_fail(b->err, ZN_BAD_FILE,
+                    "tensor '%s' is missing; download or convert the model again", full.text);
         return NULL;
     }
-    b->status = check_tensor(tensor, rows, columns, b->err);
-    if (b->status != ZN_OK) return NULL;
-    zn_used_tensor *used = find_used(b, tensor);
-    if (used) return used;
-    b->used[b->n_used] = (zn_used_tensor){tensor, ZN_NONE};
-    return &b->used[b->n_used++];
+    b->status = check_tensor(tensor, want, b->err);
+    return b->status == ZN_OK ? count_as_used(b, tensor) : NULL;
 }
 
 static zn_value_desc weight(const char *name, uint32_t type, uint32_t rows, uint32_t columns,
@@ -97,16 +132,18 @@ static zn_value_desc weight(const char *name, uint32_t type, uint32_t rows, uint
                            .row_bytes = zn_type_bytes(type, columns)};
 }
 
-zn_value zn_builder_matrix(zn_builder *b, const char *name, uint32_t rows, uint32_t columns,
-                           uint32_t first, uint32_t count) {
-    zn_used_tensor *used = use(b, name, "weight", rows, columns);
+zn_value zn_builder_matrix(zn_builder *b, const char *name, zn_matrix_part part) {
+    zn_used_tensor *used = use(b, name, "weight", part);
     if (!used) return ZN_NONE;
-    if (count == rows && used->whole != ZN_NONE) return used->whole;
+    bool whole = part.count == part.rows * part.depth;
+    if (whole && used->whole != ZN_NONE) return used->whole;
     const zn_gguf_tensor *t = used->tensor;
-    zn_value_desc desc =
-        weight(t->name, t->type, count, columns, (const char *)t->data + first * t->row_bytes);
+    zn_value_desc desc = weight(t->name, t->type, part.count, part.columns,
+                                (const char *)t->data + part.first * t->row_bytes);
+    desc.band_rows = part.band;
+    desc.band_bytes = 2 * t->row_bytes * part.band;
     zn_value value = keep(b, &desc, false);
-    if (count == rows) used->whole = value;
+    if (whole) used->whole = value;
     return value;
 }
 
@@ -115,22 +152,45 @@ zn_value zn_constant(zn_builder *b, const char *name, const float *data, uint32_
     return keep(b, &desc, true);
 }
 
-bool zn_read_vector(zn_builder *b, const char *name, uint32_t length, float *out) {
-    const zn_used_tensor *used = use(b, name, "weight", 1, length);
-    return used && zn_dequantize(used->tensor->type, used->tensor->data, out, length);
+float *zn_builder_decode(zn_builder *b, const char *name, const char *ending, uint32_t rows,
+                         uint32_t columns) {
+    const zn_used_tensor *used =
+        use(b, name, ending, (zn_matrix_part){.columns = columns, .rows = rows, .depth = 1});
+    if (!used) return NULL;
+    size_t count = (size_t)rows * columns;
+    float *decoded = malloc(count * sizeof *decoded);
+    if (decoded)
+        zn_dequantize(used->tensor->type, used->tensor->data, decoded, count);
+    else
+        b->status = zn_out_of_memory(b->err);
+    return decoded;
 }
 
-zn_value zn_builder_vector(zn_builder *b, const char *name, const char *suffix, uint32_t length,
-                           uint32_t first, uint32_t count) {
-    const zn_used_tensor *used = use(b, name, suffix, 1, length);
-    if (!used) return ZN_NONE;
-    float *decoded = malloc(length * sizeof *decoded);
-    if (!decoded) {
-        b->status = zn_out_of_memory(b->err);
-        return ZN_NONE;
-    }
-    zn_dequantize(used->tensor->type, used->tensor->data, decoded, length);
-    zn_value value = zn_constant(b, used->tensor->name, decoded + first, count);
+bool zn_read_vector(zn_builder *b, const char *name, uint32_t length, float *out) {
+    float *decoded = zn_builder_decode(b, name, "weight", 1, length);
+    if (!decoded) return false;
+    memcpy(out, decoded, length * sizeof *out);
+    free(decoded);
+    return true;
+}
+
+zn_value zn_vector(zn_builder *b, const char *name, const char *ending, uint32_t length,
+                   float factor) {
+    float *decoded = zn_builder_decode(b, name, ending, 1, length);
+    if (!decoded) return ZN_NONE;
+    for (uint32_t i = 0; i < length; i++) decoded[i] *= factor;
+    tensor_name full = name_of(b, name, ending);
+    zn_value value = zn_constant(b, full.text, decoded, length);
+    free(decoded);
+    return value;
+}
+
+zn_value zn_builder_bias(zn_builder *b, const char *name, zn_matrix_part part) {
+    if (part.band || !find(b, name, "bias")) return ZN_NONE;
+    float *decoded = zn_builder_decode(b, name, "bias", part.depth, part.rows);
+    if (!decoded) return ZN_NONE;
+    tensor_name full = name_of(b, name, "bias");
+    zn_value value = zn_constant(b, full.text, decoded + part.first, part.count);
     free(decoded);
     return value;
 }
@@ -147,6 +207,10 @@ static void add_input_ports(zn_builder *b) {
         [ZN_PORT_SLOTS] = {"slots", ZN_I32, ZN_DIM_TOKENS, 1},
         [ZN_PORT_SPANS] = {"spans", ZN_I32, ZN_DIM_SPANS, ZN_SPAN_COLUMNS},
         [ZN_PORT_PAGES] = {"pages", ZN_I32, ZN_DIM_PAGES, 1},
+        [ZN_PORT_WINDOW_SLOTS] = {"window_slots", ZN_I32, ZN_DIM_TOKENS, 1},
+        [ZN_PORT_WINDOW_PAGES] = {"window_pages", ZN_I32, ZN_DIM_PAGES, 1},
+        [ZN_PORT_STATE_IN] = {"slots_in", ZN_I32, ZN_DIM_SPANS, 1},
+        [ZN_PORT_STATE_OUT] = {"slots_out", ZN_I32, ZN_DIM_TOKENS, 1},
         [ZN_PORT_OUTPUT_ROWS] = {"output_rows", ZN_I32, ZN_DIM_OUTPUTS, 1},
         [ZN_PORT_CONTROLS] = {"controls", ZN_F32, ZN_DIM_OUTPUTS, ZN_SAMPLE_COLUMNS},
         [ZN_PORT_EDIT_ENDS] = {"edit_ends", ZN_I32, ZN_DIM_OUTPUTS, 1},
@@ -200,7 +264,8 @@ static zn_status check_all_used(const zn_builder *b) {
 zn_status zn_graph_build(const zn_gguf *file, uint32_t kv_type,
                          void (*describe)(zn_builder *b, const void *context), const void *context,
                          zn_model_graph **out, zn_error *err) {
-    zn_builder b = {.file = file, .graph = zn_graph_create(), .kv_type = kv_type, .err = err};
+    zn_builder b = {
+        .file = file, .graph = zn_graph_create(), .kv_type = kv_type, .ids = ZN_NONE, .err = err};
     b.used = calloc(zn_gguf_tensor_count(file) + 1, sizeof *b.used);
     if (b.graph && b.used) {
         add_input_ports(&b);

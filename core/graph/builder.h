@@ -22,29 +22,62 @@ zn_status zn_graph_build(const zn_gguf *file, uint32_t kv_type,
 bool zn_layer_begin(zn_builder *b, uint32_t layer);
 void zn_layer_end(zn_builder *b);
 
-/* Names leave off ".weight". */
+/* ---- Tensors. A name leaves off its ending, which is ".weight" unless one is given. ---- */
+
 bool zn_has_weight(const zn_builder *b, const char *name);
+/* The length of an axis, for sizes that no key gives. It is 1 if the tensor is missing or absurd,
+ * which its use then reports. */
+uint32_t zn_weight_size(const zn_builder *b, const char *name, uint32_t axis);
+/* Lets the file hold unused tensors whose names start with this, under the current layer. */
+void zn_ignore(zn_builder *b, const char *start);
 /* Decodes a vector that the architecture folds into a constant. False on error. */
 bool zn_read_vector(zn_builder *b, const char *name, uint32_t length, float *out);
+/* A vector of the file's, times a factor. `ending` has no dot, and may be empty. */
+zn_value zn_vector(zn_builder *b, const char *name, const char *ending, uint32_t length,
+                   float factor);
 /* A vector that the graph keeps a copy of. */
 zn_value zn_constant(zn_builder *b, const char *name, const float *data, uint32_t length);
 
-/* The step's tokens, embedded. */
-zn_value zn_embed(zn_builder *b, const char *name, uint32_t vocab_size, uint32_t width);
+/* ---- A model's ends ---- */
+
+/* The step's tokens, embedded and scaled. */
+zn_value zn_embed(zn_builder *b, const char *name, uint32_t vocab_size, uint32_t width,
+                  float scale);
 /* The rows whose logits are wanted. */
 zn_value zn_output_rows(zn_builder *b, zn_value x);
 /* Ends the forward pass. */
 void zn_logits(zn_builder *b, zn_value logits);
 
+/* ---- Rows ---- */
+
 zn_value zn_add(zn_builder *b, zn_value x, zn_value y);
+/* (x + y) * scale. */
+zn_value zn_add_scaled(zn_builder *b, zn_value x, zn_value y, float scale);
 zn_value zn_glu(zn_builder *b, uint32_t activation, zn_value gate, zn_value up);
+zn_value zn_slice(zn_builder *b, zn_value x, uint32_t first, uint32_t count);
+zn_value zn_softcap(zn_builder *b, zn_value x, float limit);
 /* Over each run of `width` columns: the whole row, or a head. */
 zn_value zn_rms_norm(zn_builder *b, zn_value x, const char *name, uint32_t width, float epsilon);
-/* Adds NAME.bias if the file has it. */
+/* The same with any vector for a weight, or with ZN_NONE. */
+zn_value zn_rms_norm_by(zn_builder *b, zn_value x, zn_value weight, uint32_t width, float epsilon);
+
+/* ---- Products. Each adds NAME.bias if the file has it. ---- */
+
 zn_value zn_linear(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs);
-/* The same for outputs [first, first + count) of a matrix that has n_outputs. */
+/* Outputs [first, first + count) of a matrix that has n_outputs. */
 zn_value zn_linear_part(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs,
                         uint32_t first, uint32_t count);
+/* The first (0) or second (1) of two products of n_outputs each, whose rows take turns in bands.
+ * It has no bias. */
+zn_value zn_linear_half(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs,
+                        uint32_t band, uint32_t which);
+/* With a bias that has another name. */
+zn_value zn_linear_plus(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs,
+                        zn_value bias);
+/* With no rounding below f32, for a router. */
+zn_value zn_precise_linear(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs);
+
+/* ---- Attention ---- */
 
 typedef struct {
     zn_value frequencies;
@@ -56,10 +89,40 @@ zn_value zn_rope(zn_builder *b, zn_value x, const zn_rope_table *rope);
 
 typedef struct {
     zn_value k, v;
+    uint32_t window;
 } zn_kv;
 
-/* Stores the step's rows in a new cache, and returns the cache. */
-zn_kv zn_kv_write(zn_builder *b, zn_value k, zn_value v, uint32_t head_dim);
-zn_value zn_attention(zn_builder *b, zn_value q, zn_kv cache, float scale);
+/* Stores the step's rows in a new cache, which holds only its window unless that is 0. */
+zn_kv zn_kv_write(zn_builder *b, zn_value k, zn_value v, uint32_t head_dim, uint32_t window);
+/* `sinks` has one number for each head, or is ZN_NONE. */
+zn_value zn_attention(zn_builder *b, zn_value q, zn_kv cache, float scale, zn_value sinks);
+
+/* ---- Experts ---- */
+
+typedef struct {
+    zn_value ids, shares;
+    uint32_t n_experts, n_used;
+} zn_routing;
+
+/* `scales` has one number for each expert, or is ZN_NONE. */
+zn_routing zn_route(zn_builder *b, zn_value logits, uint32_t n_used, zn_value scales);
+/* x is one input of n_inputs for all the chosen experts, or one for each. Adds NAME.bias if the
+ * file has it. */
+zn_value zn_expert_linear(zn_builder *b, zn_value x, const zn_routing *routing, const char *name,
+                          uint32_t n_inputs, uint32_t n_outputs);
+/* The first (0) or second (1) half of each expert's 2 n_outputs rows, with one input for all. */
+zn_value zn_expert_linear_half(zn_builder *b, zn_value x, const zn_routing *routing,
+                               const char *name, uint32_t n_outputs, uint32_t which);
+/* `shared` is the output of an expert that every token uses and `gate` its logit, or both are
+ * ZN_NONE. */
+zn_value zn_combine(zn_builder *b, zn_value x, const zn_routing *routing, zn_value shared,
+                    zn_value gate);
+
+/* ---- Recurrences. Each has a new state. ---- */
+
+/* With SiLU. The tensor has a row of n_taps for each channel. */
+zn_value zn_causal_conv(zn_builder *b, zn_value x, const char *name, uint32_t n_taps);
+zn_value zn_delta_rule(zn_builder *b, zn_value qkv, zn_value alpha, zn_value beta, zn_value rates,
+                       uint32_t head_dim, float epsilon);
 
 #endif

@@ -13,6 +13,7 @@ struct zn_builder {
     const zn_gguf *file;
     zn_model_graph *graph;
     uint32_t kv_type;
+    zn_value ids; /* the step's tokens, once something has embedded them */
     char prefix[24];
     zn_used_tensor *used;
     size_t n_used;
@@ -24,12 +25,19 @@ struct zn_builder {
 zn_value zn_builder_value(zn_builder *b, zn_value_desc value);
 void zn_builder_node(zn_builder *b, const zn_node *node);
 
-/* Rows [first, first + count) of the matrix NAME.weight, which must be [rows, columns]. */
-zn_value zn_builder_matrix(zn_builder *b, const char *name, uint32_t rows, uint32_t columns,
-                           uint32_t first, uint32_t count);
-/* The same for the elements of a vector, as F32. */
-zn_value zn_builder_vector(zn_builder *b, const char *name, const char *suffix, uint32_t length,
-                           uint32_t first, uint32_t count);
-const zn_gguf_tensor *zn_builder_find(const zn_builder *b, const char *name, const char *suffix);
+/* Some rows of a tensor that is `depth` matrices of [rows, columns]: `count` from `first` on or,
+ * with a band, every other band of that many from there. */
+typedef struct {
+    uint32_t columns, rows, depth;
+    uint32_t first, count, band;
+} zn_matrix_part;
+
+/* Of NAME.weight. */
+zn_value zn_builder_matrix(zn_builder *b, const char *name, zn_matrix_part part);
+/* A whole tensor as F32, which the caller frees; NULL on error. */
+float *zn_builder_decode(zn_builder *b, const char *name, const char *ending, uint32_t rows,
+                         uint32_t columns);
+/* The part of NAME.bias that goes with those rows, or ZN_NONE if the file has none. */
+zn_value zn_builder_bias(zn_builder *b, const char *name, zn_matrix_part part);
 
 #endif

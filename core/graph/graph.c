@@ -1,6 +1,7 @@
 #include "graph/graph.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,13 +25,16 @@ zn_model_graph *zn_graph_create(void) {
     zn_model_graph *graph = calloc(1, sizeof *graph);
     if (!graph) return NULL;
     for (uint32_t i = 0; i < ZN_DIM_COUNT; i++) graph->dim_max[i] = 1;
-    graph->kv_group = (zn_state_group){ZN_STATE_GROUP_SIZE, ZN_STATE_PAGED, .page_length = 1};
-    graph->groups[0] = &graph->kv_group;
+    for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
+        uint32_t kind = g == ZN_GROUP_RECURRENT ? ZN_STATE_RECURRENT : ZN_STATE_PAGED;
+        graph->groups[g] = (zn_state_group){ZN_STATE_GROUP_SIZE, kind, .page_length = 1};
+        graph->group_list[g] = &graph->groups[g];
+    }
     graph->abi = (zn_graph){.size = ZN_GRAPH_SIZE,
                             .n_dims = ZN_DIM_COUNT,
-                            .n_groups = ZN_COUNT(graph->groups),
+                            .n_groups = ZN_GROUP_COUNT,
                             .dim_max = graph->dim_max,
-                            .groups = graph->groups};
+                            .groups = graph->group_list};
     return graph;
 }
 
@@ -95,37 +99,63 @@ uint32_t zn_graph_add_node(zn_model_graph *graph, const zn_node *node) {
 void zn_graph_set_limits(zn_model_graph *graph, const uint32_t dim_max[ZN_DIM_COUNT],
                          uint32_t page_length) {
     memcpy(graph->dim_max, dim_max, sizeof graph->dim_max);
-    graph->kv_group.page_length = page_length;
+    graph->groups[ZN_GROUP_FULL].page_length = page_length;
+    graph->groups[ZN_GROUP_WINDOW].page_length = page_length;
     for (uint32_t i = 0; i < graph->abi.n_values; i++) {
         zn_value_desc *value = graph->values[i];
         if (value->kind == ZN_VALUE_ACTIVATION) value->rows = dim_max[value->dim];
     }
 }
 
-void zn_graph_traffic(const zn_model_graph *graph, uint64_t *weight_bytes,
-                      uint64_t *bytes_per_position) {
-    *weight_bytes = *bytes_per_position = 0;
+zn_traffic zn_graph_traffic(const zn_model_graph *graph) {
+    zn_traffic t = {.window = graph->window};
     for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
         const zn_node *node = graph->nodes[n];
         if (node->op == ZN_OP_EMBED) continue;
+        if (node->op == ZN_OP_MOE_ROUTE)
+            t.expert_share = (double)graph->values[node->outputs[0]]->columns /
+                             graph->values[node->inputs[0]]->columns;
         for (uint32_t i = 0; i < node->n_inputs; i++) {
             if (node->inputs[i] == ZN_NONE) continue;
             const zn_value_desc *v = graph->values[node->inputs[i]];
-            if (v->kind == ZN_VALUE_WEIGHT) *weight_bytes += v->rows * v->row_bytes;
+            if (v->kind == ZN_VALUE_WEIGHT)
+                *(node->op == ZN_OP_MOE_MATMUL ? &t.experts : &t.weights) += v->rows * v->row_bytes;
             if (v->kind == ZN_VALUE_STATE)
-                *bytes_per_position += (uint64_t)v->rows * v->columns * (v->type == ZN_F16 ? 2 : 4);
+                t.state[v->group] += (uint64_t)v->rows * v->columns * (v->type == ZN_F16 ? 2 : 4);
         }
     }
+    return t;
+}
+
+uint64_t zn_traffic_of_weights(const zn_traffic *t, uint32_t n_rows) {
+    return t->weights + (uint64_t)((double)t->experts * (1 - pow(1 - t->expert_share, n_rows)));
+}
+
+uint64_t zn_traffic_of_state(const zn_traffic *t, uint32_t length) {
+    return t->state[ZN_GROUP_FULL] * length + t->state[ZN_GROUP_RECURRENT] +
+           t->state[ZN_GROUP_WINDOW] * (length < t->window ? length : t->window);
 }
 
 const char *zn_graph_op_name(uint32_t op) {
     static const char *const names[] = {
-        [ZN_OP_EMBED] = "EMBED",       [ZN_OP_GATHER_ROWS] = "GATHER_ROWS",
-        [ZN_OP_FEED] = "FEED",         [ZN_OP_ADD] = "ADD",
-        [ZN_OP_GLU] = "GLU",           [ZN_OP_NORM] = "NORM",
-        [ZN_OP_ROPE] = "ROPE",         [ZN_OP_MATMUL] = "MATMUL",
-        [ZN_OP_KV_WRITE] = "KV_WRITE", [ZN_OP_ATTENTION] = "ATTENTION",
+        [ZN_OP_EMBED] = "EMBED",
+        [ZN_OP_GATHER_ROWS] = "GATHER_ROWS",
+        [ZN_OP_FEED] = "FEED",
+        [ZN_OP_ADD] = "ADD",
+        [ZN_OP_GLU] = "GLU",
+        [ZN_OP_NORM] = "NORM",
+        [ZN_OP_ROPE] = "ROPE",
+        [ZN_OP_MATMUL] = "MATMUL",
+        [ZN_OP_KV_WRITE] = "KV_WRITE",
+        [ZN_OP_ATTENTION] = "ATTENTION",
         [ZN_OP_SAMPLE] = "SAMPLE",
+        [ZN_OP_SLICE] = "SLICE",
+        [ZN_OP_SOFTCAP] = "SOFTCAP",
+        [ZN_OP_MOE_ROUTE] = "MOE_ROUTE",
+        [ZN_OP_MOE_MATMUL] = "MOE_MATMUL",
+        [ZN_OP_MOE_COMBINE] = "MOE_COMBINE",
+        [ZN_OP_CAUSAL_CONV] = "CAUSAL_CONV",
+        [ZN_OP_DELTA_RULE] = "DELTA_RULE",
     };
     assert(op < ZN_COUNT(names) && names[op]);
     return names[op];

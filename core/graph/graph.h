@@ -17,6 +17,10 @@ typedef enum {
     ZN_PORT_SLOTS,
     ZN_PORT_SPANS,
     ZN_PORT_PAGES,
+    ZN_PORT_WINDOW_SLOTS,
+    ZN_PORT_WINDOW_PAGES,
+    ZN_PORT_STATE_IN,
+    ZN_PORT_STATE_OUT,
     ZN_PORT_OUTPUT_ROWS,
     ZN_PORT_CONTROLS,
     ZN_PORT_EDIT_ENDS,
@@ -27,10 +31,13 @@ typedef enum {
     ZN_PORT_COUNT,
 } zn_port;
 
+/* Every graph has these state groups, though no value may be in some of them. */
+enum { ZN_GROUP_FULL, ZN_GROUP_WINDOW, ZN_GROUP_RECURRENT, ZN_GROUP_COUNT };
+
 /* A step runs the stages in turn, and the host may work between them. */
 typedef enum { ZN_STAGE_FORWARD, ZN_STAGE_SAMPLE, ZN_STAGE_COUNT } zn_stage;
 
-#define ZN_MAX_NODE_INPUTS 6
+#define ZN_MAX_NODE_INPUTS 8
 #define ZN_MAX_NODE_OUTPUTS 2
 #define ZN_MAX_NODE_ATTRS 3
 
@@ -39,10 +46,12 @@ typedef struct zn_model_graph {
     zn_graph abi;
     uint32_t ports[ZN_PORT_COUNT];
     uint32_t stage_end[ZN_STAGE_COUNT]; /* one past each stage's last node */
+    uint32_t window; /* the widest that a windowed layer sees; 0 if there is none */
+    bool recurrent;  /* some layer is */
 
     uint32_t dim_max[ZN_DIM_COUNT];
-    zn_state_group kv_group;
-    const zn_state_group *groups[1];
+    zn_state_group groups[ZN_GROUP_COUNT];
+    const zn_state_group *group_list[ZN_GROUP_COUNT];
     zn_value_desc **values;
     zn_node **nodes;
     uint32_t value_capacity, node_capacity;
@@ -62,10 +71,19 @@ uint32_t zn_graph_add_node(zn_model_graph *graph, const zn_node *node);
 void zn_graph_set_limits(zn_model_graph *graph, const uint32_t dim_max[ZN_DIM_COUNT],
                          uint32_t page_length);
 
-/* What a step must read: the weights (of an embedding table, nothing), and the state of each
- * position attended to. */
-void zn_graph_traffic(const zn_model_graph *graph, uint64_t *weight_bytes,
-                      uint64_t *bytes_per_position);
+/* What a step must read, in bytes. Of an embedding table, that is nothing. */
+typedef struct zn_traffic {
+    uint64_t weights, experts;
+    double expert_share;            /* of the experts, that one token chooses */
+    uint64_t state[ZN_GROUP_COUNT]; /* for each position attended to, or each recurrent slot */
+    uint32_t window;
+} zn_traffic;
+
+zn_traffic zn_graph_traffic(const zn_model_graph *graph);
+/* For a step of that many rows, if each chooses its experts at random. */
+uint64_t zn_traffic_of_weights(const zn_traffic *traffic, uint32_t n_rows);
+/* For a sequence that has reached that length. */
+uint64_t zn_traffic_of_state(const zn_traffic *traffic, uint32_t length);
 
 /* As ops.md spells it. */
 const char *zn_graph_op_name(uint32_t op);

@@ -1,5 +1,7 @@
 /* One call for each op, with the shape rules of ops.md. A tensor's shape is checked as it is found.
  * The rules here relate activations, whose widths come from the file's keys. */
+#include <stdlib.h>
+
 #include "base/error.h"
 #include "graph/builder_state.h"
 
@@ -51,68 +53,156 @@ static zn_value like(zn_builder *b, const char *name, zn_value x) {
     return activation(b, name, ZN_F32, desc_of(b, x)->dim, desc_of(b, x)->columns);
 }
 
-static zn_value emit(zn_builder *b, uint32_t op, const zn_value *inputs, uint32_t n_inputs,
-                     const attr_list *attrs, zn_value output) {
+#define OPERANDS(...) (const zn_value[]){__VA_ARGS__}, ZN_COUNT(((const zn_value[]){__VA_ARGS__}))
+
+/* Optional inputs that are absent are left off the end. Returns the first output. */
+static zn_value emit_all(zn_builder *b, uint32_t op, const zn_value *inputs, uint32_t n_inputs,
+                         const attr_list *attrs, const zn_value *outputs, uint32_t n_outputs) {
+    while (n_inputs > 0 && inputs[n_inputs - 1] == ZN_NONE) n_inputs--;
     zn_builder_node(b, &(zn_node){.op = op,
                                   .n_inputs = n_inputs,
-                                  .n_outputs = 1,
+                                  .n_outputs = n_outputs,
                                   .n_attrs = attrs ? attrs->count : 0,
                                   .inputs = inputs,
-                                  .outputs = &output,
+                                  .outputs = outputs,
                                   .attrs = attrs ? attrs->items : NULL});
-    return output;
+    return outputs[0];
 }
 
-zn_value zn_embed(zn_builder *b, const char *name, uint32_t vocab_size, uint32_t width) {
-    const zn_value feed[] = {port(b, ZN_PORT_TOKENS), port(b, ZN_PORT_SAMPLED)};
-    zn_value ids =
-        emit(b, ZN_OP_FEED, feed, 2, NULL, activation(b, "ids", ZN_I32, ZN_DIM_TOKENS, 1));
-    const zn_value inputs[] = {zn_builder_matrix(b, name, vocab_size, width, 0, vocab_size), ids};
-    return emit(b, ZN_OP_EMBED, inputs, 2, NULL, activation(b, name, ZN_F32, ZN_DIM_TOKENS, width));
+static zn_value emit(zn_builder *b, uint32_t op, const zn_value *inputs, uint32_t n_inputs,
+                     const attr_list *attrs, zn_value output) {
+    return emit_all(b, op, inputs, n_inputs, attrs, &output, 1);
+}
+
+static zn_value state(zn_builder *b, const char *name, uint32_t group, uint32_t rows,
+                      uint32_t columns) {
+    return zn_builder_value(
+        b, (zn_value_desc){.kind = ZN_VALUE_STATE,
+                           .type = group == ZN_GROUP_RECURRENT ? ZN_F32 : b->kv_type,
+                           .dim = ZN_NONE,
+                           .rows = rows,
+                           .columns = columns,
+                           .group = group,
+                           .name = name});
+}
+
+static zn_matrix_part whole(uint32_t columns, uint32_t rows, uint32_t depth) {
+    return (zn_matrix_part){
+        .columns = columns, .rows = rows, .depth = depth, .count = rows * depth};
+}
+
+/* ---- A model's ends ---- */
+
+zn_value zn_embed(zn_builder *b, const char *name, uint32_t vocab_size, uint32_t width,
+                  float scale) {
+    if (b->ids == ZN_NONE)
+        b->ids = emit(b, ZN_OP_FEED, OPERANDS(port(b, ZN_PORT_TOKENS), port(b, ZN_PORT_SAMPLED)),
+                      NULL, activation(b, "ids", ZN_I32, ZN_DIM_TOKENS, 1));
+    attr_list attrs = {0};
+    set_attr(&attrs, ZN_ATTR_SCALE, scale, 1);
+    zn_value table = zn_builder_matrix(b, name, whole(width, vocab_size, 1));
+    return emit(b, ZN_OP_EMBED, OPERANDS(table, b->ids), &attrs,
+                activation(b, name, ZN_F32, ZN_DIM_TOKENS, width));
 }
 
 zn_value zn_output_rows(zn_builder *b, zn_value x) {
-    const zn_value inputs[] = {x, port(b, ZN_PORT_OUTPUT_ROWS)};
-    return emit(b, ZN_OP_GATHER_ROWS, inputs, 2, NULL,
+    return emit(b, ZN_OP_GATHER_ROWS, OPERANDS(x, port(b, ZN_PORT_OUTPUT_ROWS)), NULL,
                 activation(b, "outputs", ZN_F32, ZN_DIM_OUTPUTS, desc_of(b, x)->columns));
 }
 
-zn_value zn_add(zn_builder *b, zn_value x, zn_value y) {
+/* ---- Rows ---- */
+
+zn_value zn_add_scaled(zn_builder *b, zn_value x, zn_value y, float scale) {
     require(b, same_shape(b, x, y), ZN_OP_ADD, "both terms must have one shape");
-    return emit(b, ZN_OP_ADD, (const zn_value[]){x, y}, 2, NULL, like(b, "sum", x));
+    attr_list attrs = {0};
+    set_attr(&attrs, ZN_ATTR_SCALE, scale, 1);
+    return emit(b, ZN_OP_ADD, OPERANDS(x, y), &attrs, like(b, "sum", x));
+}
+
+zn_value zn_add(zn_builder *b, zn_value x, zn_value y) {
+    return zn_add_scaled(b, x, y, 1);
 }
 
 zn_value zn_glu(zn_builder *b, uint32_t activation_function, zn_value gate, zn_value up) {
     require(b, same_shape(b, gate, up), ZN_OP_GLU, "gate and up must have one shape");
     attr_list attrs = {0};
     set_attr(&attrs, ZN_ATTR_ACTIVATION, activation_function, ZN_ACT_SILU);
-    return emit(b, ZN_OP_GLU, (const zn_value[]){gate, up}, 2, &attrs, like(b, "glu", gate));
+    return emit(b, ZN_OP_GLU, OPERANDS(gate, up), &attrs, like(b, "glu", gate));
 }
 
-zn_value zn_rms_norm(zn_builder *b, zn_value x, const char *name, uint32_t width, float epsilon) {
+zn_value zn_slice(zn_builder *b, zn_value x, uint32_t first, uint32_t count) {
+    require(b, (uint64_t)first + count <= desc_of(b, x)->columns, ZN_OP_SLICE,
+            "the columns must lie in the row");
+    attr_list attrs = {0};
+    set_attr(&attrs, ZN_ATTR_FIRST_COLUMN, first, 0);
+    return emit(b, ZN_OP_SLICE, &x, 1, &attrs,
+                activation(b, "slice", ZN_F32, desc_of(b, x)->dim, count));
+}
+
+zn_value zn_softcap(zn_builder *b, zn_value x, float limit) {
+    attr_list attrs = {0};
+    set_attr(&attrs, ZN_ATTR_LIMIT, limit, 1);
+    return emit(b, ZN_OP_SOFTCAP, &x, 1, &attrs, like(b, "softcap", x));
+}
+
+static zn_value norm(zn_builder *b, const char *name, zn_value x, zn_value weight, uint32_t width,
+                     float epsilon) {
     uint32_t columns = desc_of(b, x)->columns;
     require(b, columns % width == 0, ZN_OP_NORM, "a row must be a whole number of heads");
     attr_list attrs = {0};
     set_attr(&attrs, ZN_ATTR_EPSILON, epsilon, 1e-6f);
     set_attr(&attrs, ZN_ATTR_HEAD_DIM, width, columns);
-    const zn_value inputs[] = {x, zn_builder_vector(b, name, "weight", width, 0, width)};
-    return emit(b, ZN_OP_NORM, inputs, 2, &attrs, like(b, name, x));
+    return emit(b, ZN_OP_NORM, OPERANDS(x, weight), &attrs, like(b, name, x));
+}
+
+zn_value zn_rms_norm(zn_builder *b, zn_value x, const char *name, uint32_t width, float epsilon) {
+    return norm(b, name, x, zn_vector(b, name, "weight", width, 1), width, epsilon);
+}
+
+zn_value zn_rms_norm_by(zn_builder *b, zn_value x, zn_value weight, uint32_t width, float epsilon) {
+    return norm(b, "norm", x, weight, width, epsilon);
+}
+
+/* ---- Products ---- */
+
+/* A bias of ZN_NONE is the matrix's own, if it has one. */
+static zn_value linear(zn_builder *b, zn_value x, const char *name, zn_matrix_part part,
+                       zn_value bias, bool precise) {
+    zn_value matrix = zn_builder_matrix(b, name, part);
+    if (bias == ZN_NONE) bias = zn_builder_bias(b, name, part);
+    attr_list attrs = {0};
+    set_attr(&attrs, ZN_ATTR_PRECISE, precise, 0);
+    return emit(b, ZN_OP_MATMUL, OPERANDS(x, matrix, bias), &attrs,
+                activation(b, name, ZN_F32, desc_of(b, x)->dim, part.count));
+}
+
+zn_value zn_linear_plus(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs,
+                        zn_value bias) {
+    return linear(b, x, name, whole(desc_of(b, x)->columns, n_outputs, 1), bias, false);
+}
+
+zn_value zn_linear(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs) {
+    return zn_linear_plus(b, x, name, n_outputs, ZN_NONE);
+}
+
+zn_value zn_precise_linear(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs) {
+    return linear(b, x, name, whole(desc_of(b, x)->columns, n_outputs, 1), ZN_NONE, true);
 }
 
 zn_value zn_linear_part(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs,
                         uint32_t first, uint32_t count) {
-    zn_value inputs[3] = {
-        x, zn_builder_matrix(b, name, n_outputs, desc_of(b, x)->columns, first, count)};
-    uint32_t n_inputs = 2;
-    if (zn_builder_find(b, name, "bias"))
-        inputs[n_inputs++] = zn_builder_vector(b, name, "bias", n_outputs, first, count);
-    return emit(b, ZN_OP_MATMUL, inputs, n_inputs, NULL,
-                activation(b, name, ZN_F32, desc_of(b, x)->dim, count));
+    const zn_matrix_part part = {desc_of(b, x)->columns, n_outputs, 1, first, count, 0};
+    return linear(b, x, name, part, ZN_NONE, false);
 }
 
-zn_value zn_linear(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs) {
-    return zn_linear_part(b, x, name, n_outputs, 0, n_outputs);
+zn_value zn_linear_half(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs,
+                        uint32_t band, uint32_t which) {
+    const zn_matrix_part part = {desc_of(b, x)->columns, 2 * n_outputs, 1,
+                                 which * band,           n_outputs,     band};
+    return linear(b, x, name, part, ZN_NONE, false);
 }
+
+/* ---- Attention ---- */
 
 zn_value zn_rope(zn_builder *b, zn_value x, const zn_rope_table *rope) {
     uint32_t columns = desc_of(b, x)->columns;
@@ -123,46 +213,128 @@ zn_value zn_rope(zn_builder *b, zn_value x, const zn_rope_table *rope) {
     set_attr(&attrs, ZN_ATTR_HEAD_DIM, rope->head_dim, columns);
     set_attr(&attrs, ZN_ATTR_PAIRING, rope->pairing, ZN_PAIR_HALVES);
     set_attr(&attrs, ZN_ATTR_SCALE, rope->scale, 1);
-    const zn_value inputs[] = {x, port(b, ZN_PORT_POSITIONS), rope->frequencies};
-    return emit(b, ZN_OP_ROPE, inputs, 3, &attrs, like(b, "rope", x));
+    return emit(b, ZN_OP_ROPE, OPERANDS(x, port(b, ZN_PORT_POSITIONS), rope->frequencies), &attrs,
+                like(b, "rope", x));
 }
 
-static zn_value cache_for(zn_builder *b, const char *name, zn_value x, uint32_t head_dim) {
-    return zn_builder_value(b, (zn_value_desc){.kind = ZN_VALUE_STATE,
-                                               .type = b->kv_type,
-                                               .dim = ZN_NONE,
-                                               .rows = desc_of(b, x)->columns / head_dim,
-                                               .columns = head_dim,
-                                               .group = 0,
-                                               .name = name});
-}
-
-zn_kv zn_kv_write(zn_builder *b, zn_value k, zn_value v, uint32_t head_dim) {
+zn_kv zn_kv_write(zn_builder *b, zn_value k, zn_value v, uint32_t head_dim, uint32_t window) {
     require(b, same_shape(b, k, v) && desc_of(b, k)->columns % head_dim == 0, ZN_OP_KV_WRITE,
             "keys and values must be the same whole number of heads");
-    const zn_value inputs[] = {k, v, port(b, ZN_PORT_SLOTS)};
-    zn_value outputs[2];
-    outputs[0] = cache_for(b, "k_cache", k, head_dim);
-    outputs[1] = cache_for(b, "v_cache", v, head_dim);
-    zn_builder_node(b, &(zn_node){.op = ZN_OP_KV_WRITE,
-                                  .n_inputs = ZN_COUNT(inputs),
-                                  .n_outputs = ZN_COUNT(outputs),
-                                  .inputs = inputs,
-                                  .outputs = outputs});
-    return (zn_kv){outputs[0], outputs[1]};
+    uint32_t group = window ? ZN_GROUP_WINDOW : ZN_GROUP_FULL,
+             heads = desc_of(b, k)->columns / head_dim;
+    if (window > b->graph->window) b->graph->window = window;
+    zn_kv cache = {.window = window};
+    cache.k = state(b, "k_cache", group, heads, head_dim);
+    cache.v = state(b, "v_cache", group, heads, head_dim);
+    zn_value slots = port(b, window ? ZN_PORT_WINDOW_SLOTS : ZN_PORT_SLOTS);
+    emit_all(b, ZN_OP_KV_WRITE, OPERANDS(k, v, slots), NULL, OPERANDS(cache.k, cache.v));
+    return cache;
 }
 
-zn_value zn_attention(zn_builder *b, zn_value q, zn_kv cache, float scale) {
+zn_value zn_attention(zn_builder *b, zn_value q, zn_kv cache, float scale, zn_value sinks) {
     const zn_value_desc *k = desc_of(b, cache.k);
     require(b, desc_of(b, q)->columns % (k->rows * k->columns) == 0, ZN_OP_ATTENTION,
             "the query heads must be a multiple of the KV heads");
     attr_list attrs = {0};
     set_attr(&attrs, ZN_ATTR_SCALE, scale, 1);
-    const zn_value inputs[] = {q,
-                               cache.k,
-                               cache.v,
-                               port(b, ZN_PORT_POSITIONS),
-                               port(b, ZN_PORT_SPANS),
-                               port(b, ZN_PORT_PAGES)};
-    return emit(b, ZN_OP_ATTENTION, inputs, ZN_COUNT(inputs), &attrs, like(b, "attention", q));
+    set_attr(&attrs, ZN_ATTR_WINDOW, cache.window, 0);
+    zn_value pages = port(b, cache.window ? ZN_PORT_WINDOW_PAGES : ZN_PORT_PAGES);
+    return emit(b, ZN_OP_ATTENTION,
+                OPERANDS(q, cache.k, cache.v, port(b, ZN_PORT_POSITIONS), port(b, ZN_PORT_SPANS),
+                         pages, sinks),
+                &attrs, like(b, "attention", q));
+}
+
+/* ---- Experts ---- */
+
+zn_routing zn_route(zn_builder *b, zn_value logits, uint32_t n_used, zn_value scales) {
+    zn_routing r = {.n_experts = desc_of(b, logits)->columns, .n_used = n_used};
+    require(b, n_used >= 1 && n_used <= r.n_experts, ZN_OP_MOE_ROUTE,
+            "a token must use from one to all of the experts");
+    r.ids = activation(b, "experts", ZN_I32, desc_of(b, logits)->dim, n_used);
+    r.shares = activation(b, "shares", ZN_F32, desc_of(b, logits)->dim, n_used);
+    emit_all(b, ZN_OP_MOE_ROUTE, OPERANDS(logits, scales), NULL, OPERANDS(r.ids, r.shares));
+    return r;
+}
+
+static zn_value expert_linear(zn_builder *b, zn_value x, const zn_routing *r, const char *name,
+                              zn_matrix_part part, uint32_t n_outputs) {
+    uint32_t columns = desc_of(b, x)->columns;
+    require(b, columns == part.columns || columns == (uint64_t)r->n_used * part.columns,
+            ZN_OP_MOE_MATMUL, "there must be one input, or one for each chosen expert");
+    zn_value matrix = zn_builder_matrix(b, name, part);
+    zn_value bias = zn_builder_bias(b, name, part);
+    return emit(b, ZN_OP_MOE_MATMUL, OPERANDS(x, matrix, r->ids, bias), NULL,
+                activation(b, name, ZN_F32, desc_of(b, x)->dim, r->n_used * n_outputs));
+}
+
+zn_value zn_expert_linear(zn_builder *b, zn_value x, const zn_routing *r, const char *name,
+                          uint32_t n_inputs, uint32_t n_outputs) {
+    return expert_linear(b, x, r, name, whole(n_inputs, n_outputs, r->n_experts), n_outputs);
+}
+
+zn_value zn_expert_linear_half(zn_builder *b, zn_value x, const zn_routing *r, const char *name,
+                               uint32_t n_outputs, uint32_t which) {
+    const zn_matrix_part part = {.columns = desc_of(b, x)->columns,
+                                 .rows = 2 * n_outputs,
+                                 .depth = r->n_experts,
+                                 .first = which * n_outputs,
+                                 .count = r->n_experts * n_outputs,
+                                 .band = n_outputs};
+    return expert_linear(b, x, r, name, part, n_outputs);
+}
+
+zn_value zn_combine(zn_builder *b, zn_value x, const zn_routing *r, zn_value shared,
+                    zn_value gate) {
+    if (b->status != ZN_OK) return ZN_NONE;
+    uint32_t width = desc_of(b, x)->columns / r->n_used;
+    require(b, shared == ZN_NONE || desc_of(b, shared)->columns == width, ZN_OP_MOE_COMBINE,
+            "the shared expert must be as wide as the others");
+    return emit(b, ZN_OP_MOE_COMBINE, OPERANDS(x, r->shares, shared, gate), NULL,
+                activation(b, "mixture", ZN_F32, desc_of(b, x)->dim, width));
+}
+
+/* ---- Recurrences ---- */
+
+/* The file has each channel's taps together, and the op each tap's channels. */
+static zn_value read_taps(zn_builder *b, const char *name, uint32_t n_taps, uint32_t channels) {
+    float *stored = zn_builder_decode(b, name, "weight", channels, n_taps);
+    if (!stored) return ZN_NONE;
+    float *taps = malloc(sizeof *taps * n_taps * channels);
+    if (!taps) b->status = zn_out_of_memory(b->err);
+    for (size_t i = 0; taps && i < (size_t)n_taps * channels; i++)
+        taps[i] = stored[i % channels * n_taps + i / channels];
+    zn_value value = zn_constant(b, name, taps, n_taps * channels);
+    free(taps);
+    free(stored);
+    return value;
+}
+
+#define RECURRENT_PORTS(b) \
+    port(b, ZN_PORT_SPANS), port(b, ZN_PORT_STATE_IN), port(b, ZN_PORT_STATE_OUT)
+
+zn_value zn_causal_conv(zn_builder *b, zn_value x, const char *name, uint32_t n_taps) {
+    require(b, n_taps >= 2, ZN_OP_CAUSAL_CONV, "there must be at least two taps");
+    uint32_t channels = desc_of(b, x)->columns;
+    zn_value taps = read_taps(b, name, n_taps, channels);
+    zn_value recent = state(b, "conv_state", ZN_GROUP_RECURRENT, n_taps - 1, channels);
+    zn_value y = like(b, name, x);
+    b->graph->recurrent = true;
+    return emit_all(b, ZN_OP_CAUSAL_CONV, OPERANDS(x, taps, recent, RECURRENT_PORTS(b)), NULL,
+                    OPERANDS(y, recent));
+}
+
+zn_value zn_delta_rule(zn_builder *b, zn_value qkv, zn_value alpha, zn_value beta, zn_value rates,
+                       uint32_t head_dim, float epsilon) {
+    uint32_t heads = desc_of(b, rates)->columns, all = desc_of(b, qkv)->columns / head_dim;
+    require(b, all > heads + 1 && heads % ((all - heads) / 2) == 0, ZN_OP_DELTA_RULE,
+            "the value heads must be a multiple of the key heads");
+    attr_list attrs = {0};
+    set_attr(&attrs, ZN_ATTR_EPSILON, epsilon, 1e-6f);
+    zn_value memory = state(b, "delta_state", ZN_GROUP_RECURRENT, heads * head_dim, head_dim);
+    zn_value y = activation(b, "delta", ZN_F32, desc_of(b, qkv)->dim, heads * head_dim);
+    b->graph->recurrent = true;
+    return emit_all(b, ZN_OP_DELTA_RULE,
+                    OPERANDS(qkv, rates, memory, RECURRENT_PORTS(b), alpha, beta), &attrs,
+                    OPERANDS(y, memory));
 }

@@ -99,11 +99,13 @@ typedef struct zn_engine_options {
     uint32_t step_tokens; /* replaces the setting */
     uint32_t min_context; /* a smaller context is of no use */
     uint32_t context;     /* wanted, if it fits and the user set none; 0 is ZN_DEFAULT_CONTEXT */
+    uint32_t checkpoints; /* that each slot keeps, of its latest requests; see zn_request */
     bool all_logits;      /* requests may have on_logits */
 } zn_engine_options;
 
 #define ZN_DEFAULT_CONTEXT 8192
 #define ZN_MAX_SLOTS 1024
+#define ZN_MAX_CHECKPOINTS 16
 
 /* The strings last as long as the engine. */
 typedef struct zn_engine_info {
@@ -124,6 +126,10 @@ typedef struct zn_request {
     const int32_t *tokens; /* the whole prompt; copied */
     uint32_t n_tokens;
     uint32_t max_tokens; /* to generate; 0 only reads the prompt */
+    /* A length of the prompt that a later request may share, or 0. A model with windows or
+     * recurrent layers can go on from where it stopped, but can go back only to a checkpoint. For
+     * those a step ends there, and each costs a window of KV or one recurrent state. */
+    uint32_t checkpoint;
     zn_sampling sampling;
     /* Returning false ends the request. The engine knows no end-of-text token. */
     bool (*on_token)(void *user, int32_t token);
@@ -151,8 +157,8 @@ typedef struct zn_result {
     zn_error error;                       /* if it failed */
 } zn_result;
 
-/* Starts a request in a slot that is not running one. Whatever prefix the slot's last request left
- * in the KV cache is reused, unless logits are wanted. */
+/* Starts a request in a slot that is not running one. The longest prefix that the slot's state can
+ * go back to is reused, unless logits are wanted. */
 zn_status zn_engine_start(zn_engine *engine, uint32_t slot, const zn_request *request,
                           zn_error *err);
 /* Does nothing to a slot that is not running. */
@@ -166,7 +172,8 @@ bool zn_engine_busy(const zn_engine *engine);
 zn_status zn_engine_step(zn_engine *engine, zn_error *err);
 /* Valid until the slot's next request. */
 const zn_result *zn_engine_result(const zn_engine *engine, uint32_t slot);
-/* The weights and KV that the steps so far had to read, each counted once a step. */
+/* The weights and state that the steps so far had to read, each counted once a step. The host never
+ * sees which experts were chosen, so of those it is the mean for a random choice. */
 uint64_t zn_engine_bytes_read(const zn_engine *engine);
 
 /* ---- Backends ---- */

@@ -16,9 +16,9 @@ static double scaled_share(const zn_rope_params *rope, uint32_t pair) {
     return fmin(1, fmax(0, (pair - low) / fmax(0.001, high - low)));
 }
 
-zn_rope_table zn_make_rope(zn_builder *b, const zn_hparams *hp, uint32_t pairing,
+zn_rope_table zn_make_rope(zn_builder *b, const zn_attention_params *params, uint32_t pairing,
                            const char *divisors) {
-    const zn_rope_params *rope = &hp->rope;
+    const zn_rope_params *rope = &params->rope;
     uint32_t n_pairs = rope->width / 2;
     float table[ZN_MAX_HEAD_DIM / 2];
     bool divided =
@@ -30,13 +30,17 @@ zn_rope_table zn_make_rope(zn_builder *b, const zn_hparams *hp, uint32_t pairing
     }
     float scale = rope->attention_factor;
     if (rope->scaling == ZN_ROPE_YARN) scale *= 1 + 0.1f * logf(rope->factor);
-    return (zn_rope_table){zn_constant(b, "rope_frequencies", table, n_pairs), hp->head_dim,
+    return (zn_rope_table){zn_constant(b, "rope_frequencies", table, n_pairs), params->head_dim,
                            pairing, scale};
 }
 
+zn_value zn_layer_norm(zn_builder *b, const zn_hparams *hp, zn_value x, const char *name) {
+    return zn_rms_norm(b, x, name, hp->width, hp->epsilon);
+}
+
 zn_qkv zn_project_qkv(zn_builder *b, const zn_hparams *hp, uint32_t layer, zn_value x) {
-    uint32_t n_q = hp->n_heads[layer] * hp->head_dim;
-    uint32_t n_kv = hp->n_kv_heads[layer] * hp->head_dim;
+    uint32_t head_dim = zn_attention_of(hp, layer)->head_dim;
+    uint32_t n_q = hp->n_heads[layer] * head_dim, n_kv = hp->n_kv_heads[layer] * head_dim;
     zn_qkv heads;
     if (zn_has_weight(b, "attn_qkv")) {
         uint32_t total = n_q + 2 * n_kv;
@@ -51,22 +55,61 @@ zn_qkv zn_project_qkv(zn_builder *b, const zn_hparams *hp, uint32_t layer, zn_va
     return heads;
 }
 
-zn_value zn_attend(zn_builder *b, const zn_hparams *hp, const zn_rope_table *rope, zn_qkv heads) {
-    zn_value q = zn_rope(b, heads.q, rope);
-    zn_kv cache = zn_kv_write(b, zn_rope(b, heads.k, rope), heads.v, hp->head_dim);
-    zn_value mixed = zn_attention(b, q, cache, 1 / sqrtf((float)hp->head_dim));
-    return zn_linear(b, mixed, "attn_output", hp->width);
+zn_qkv zn_norm_heads(zn_builder *b, const zn_hparams *hp, uint32_t layer, zn_qkv heads) {
+    uint32_t head_dim = zn_attention_of(hp, layer)->head_dim;
+    heads.q = zn_rms_norm(b, heads.q, "attn_q_norm", head_dim, hp->epsilon);
+    heads.k = zn_rms_norm(b, heads.k, "attn_k_norm", head_dim, hp->epsilon);
+    return heads;
 }
 
-zn_value zn_feed_forward(zn_builder *b, const zn_hparams *hp, uint32_t layer, zn_value x) {
-    zn_value h = zn_rms_norm(b, x, "ffn_norm", hp->width, hp->epsilon);
-    zn_value gate = zn_linear(b, h, "ffn_gate", hp->ffn_width[layer]);
-    zn_value up = zn_linear(b, h, "ffn_up", hp->ffn_width[layer]);
-    return zn_linear(b, zn_glu(b, ZN_ACT_SILU, gate, up), "ffn_down", hp->width);
+zn_value zn_mix(zn_builder *b, const zn_hparams *hp, uint32_t layer, const zn_rope_table *rope,
+                zn_qkv heads, float scale, zn_value sinks) {
+    const zn_attention_params *params = zn_attention_of(hp, layer);
+    zn_value q = zn_rope(b, heads.q, rope);
+    zn_kv cache =
+        zn_kv_write(b, zn_rope(b, heads.k, rope), heads.v, params->head_dim, params->window);
+    return zn_attention(b, q, cache, scale ? scale : 1 / sqrtf((float)params->head_dim), sinks);
+}
+
+zn_value zn_attend(zn_builder *b, const zn_hparams *hp, uint32_t layer, const zn_rope_table *rope,
+                   zn_qkv heads) {
+    return zn_linear(b, zn_mix(b, hp, layer, rope, heads, 0, ZN_NONE), "attn_output", hp->width);
+}
+
+zn_value zn_dense(zn_builder *b, const zn_hparams *hp, uint32_t layer, uint32_t activation,
+                  zn_value x) {
+    zn_value gate = zn_linear(b, x, "ffn_gate", hp->ffn_width[layer]);
+    zn_value up = zn_linear(b, x, "ffn_up", hp->ffn_width[layer]);
+    return zn_linear(b, zn_glu(b, activation, gate, up), "ffn_down", hp->width);
+}
+
+zn_value zn_experts(zn_builder *b, const zn_hparams *hp, const zn_routing *routing,
+                    uint32_t activation, zn_value x) {
+    zn_value gate, up;
+    uint32_t width;
+    if (zn_has_weight(b, "ffn_gate_up_exps")) {
+        width = (zn_weight_size(b, "ffn_gate_up_exps", 1) + 1) / 2;
+        gate = zn_expert_linear_half(b, x, routing, "ffn_gate_up_exps", width, 0);
+        up = zn_expert_linear_half(b, x, routing, "ffn_gate_up_exps", width, 1);
+    } else {
+        width = zn_weight_size(b, "ffn_gate_exps", 1);
+        gate = zn_expert_linear(b, x, routing, "ffn_gate_exps", hp->width, width);
+        up = zn_expert_linear(b, x, routing, "ffn_up_exps", hp->width, width);
+    }
+    zn_value h = zn_glu(b, activation, gate, up);
+    return zn_expert_linear(b, h, routing, "ffn_down_exps", width, hp->width);
+}
+
+zn_value zn_feed_forward(zn_builder *b, const zn_hparams *hp, uint32_t layer, uint32_t activation,
+                         zn_value x) {
+    if (!hp->n_experts) return zn_dense(b, hp, layer, activation, x);
+    zn_value logits = zn_precise_linear(b, x, "ffn_gate_inp", hp->n_experts);
+    zn_routing routing = zn_route(b, logits, hp->n_used_experts, ZN_NONE);
+    return zn_combine(b, zn_experts(b, hp, &routing, activation, x), &routing, ZN_NONE, ZN_NONE);
 }
 
 void zn_output_head(zn_builder *b, const zn_hparams *hp, zn_value x) {
-    x = zn_rms_norm(b, zn_output_rows(b, x), "output_norm", hp->width, hp->epsilon);
-    const char *matrix = zn_has_weight(b, "output") ? "output" : "token_embd";
-    zn_logits(b, zn_linear(b, x, matrix, hp->vocab_size));
+    x = zn_layer_norm(b, hp, zn_output_rows(b, x), "output_norm");
+    x = zn_linear(b, x, zn_has_weight(b, "output") ? "output" : "token_embd", hp->vocab_size);
+    zn_logits(b, hp->softcap > 0 ? zn_softcap(b, x, hp->softcap) : x);
 }

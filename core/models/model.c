@@ -7,9 +7,15 @@
 #include "base/error.h"
 
 static const zn_architecture architectures[] = {
-    {"llama", zn_build_llama},
-    {"qwen2", zn_build_qwen2},
-    {"qwen3", zn_build_qwen3},
+    {"llama", NULL, zn_build_llama},
+    {"qwen2", NULL, zn_build_qwen2},
+    {"qwen3", NULL, zn_build_qwen3},
+    {"qwen3moe", NULL, zn_build_qwen3},
+    {"qwen35", zn_read_qwen35, zn_build_qwen35},
+    {"qwen35moe", zn_read_qwen35, zn_build_qwen35},
+    {"gemma3", zn_read_gemma3, zn_build_gemma3},
+    {"gemma4", zn_read_gemma4, zn_build_gemma4},
+    {"gpt-oss", zn_read_gpt_oss, zn_build_gpt_oss},
 };
 
 static zn_status find_architecture(zn_model *model, zn_error *err) {
@@ -30,10 +36,17 @@ static zn_status find_architecture(zn_model *model, zn_error *err) {
     return ZN_UNSUPPORTED;
 }
 
+static zn_status read_keys(zn_model *model, zn_error *err) {
+    const zn_architecture *architecture = model->architecture;
+    zn_keys keys = {.file = model->file, .architecture = architecture->name, .err = err};
+    zn_hparams_read(&keys, &model->hparams);
+    if (keys.status == ZN_OK && architecture->read) architecture->read(&keys, &model->hparams);
+    return keys.status;
+}
+
 static zn_status read_description(zn_model *model, zn_error *err) {
     zn_status st = find_architecture(model, err);
-    if (st == ZN_OK)
-        st = zn_hparams_read(model->file, model->architecture->name, &model->hparams, err);
+    if (st == ZN_OK) st = read_keys(model, err);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", model->path);
 }
 

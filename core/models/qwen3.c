@@ -1,17 +1,16 @@
-/* Qwen 3, dense. */
+/* Qwen 3, dense or with experts. */
 #include "models/architectures.h"
 #include "models/blocks.h"
 
 void zn_build_qwen3(zn_builder *b, const zn_hparams *hp) {
-    zn_rope_table rope = zn_make_rope(b, hp, ZN_PAIR_HALVES, NULL);
-    zn_value x = zn_embed(b, "token_embd", hp->vocab_size, hp->width);
+    zn_rope_table rope = zn_make_rope(b, &hp->global, ZN_PAIR_HALVES, NULL);
+    zn_value x = zn_embed(b, "token_embd", hp->vocab_size, hp->width, 1);
     for (uint32_t i = 0; i < hp->n_layers && zn_layer_begin(b, i); i++) {
-        zn_value h = zn_rms_norm(b, x, "attn_norm", hp->width, hp->epsilon);
-        zn_qkv heads = zn_project_qkv(b, hp, i, h);
-        heads.q = zn_rms_norm(b, heads.q, "attn_q_norm", hp->head_dim, hp->epsilon);
-        heads.k = zn_rms_norm(b, heads.k, "attn_k_norm", hp->head_dim, hp->epsilon);
-        x = zn_add(b, x, zn_attend(b, hp, &rope, heads));
-        x = zn_add(b, x, zn_feed_forward(b, hp, i, x));
+        zn_qkv heads = zn_project_qkv(b, hp, i, zn_layer_norm(b, hp, x, "attn_norm"));
+        heads = zn_norm_heads(b, hp, i, heads);
+        x = zn_add(b, x, zn_attend(b, hp, i, &rope, heads));
+        zn_value h = zn_layer_norm(b, hp, x, "ffn_norm");
+        x = zn_add(b, x, zn_feed_forward(b, hp, i, ZN_ACT_SILU, h));
         zn_layer_end(b);
     }
     zn_output_head(b, hp, x);

@@ -94,37 +94,62 @@ static double mib(double bytes) {
     return bytes / (1 << 20);
 }
 
+static zn_store_shape shape_for(const zn_model_graph *graph, const zn_demand *demand,
+                                uint32_t context) {
+    return (zn_store_shape){.n_sequences = demand->n_slots,
+                            .context = context,
+                            .step_tokens = graph->dim_max[ZN_DIM_TOKENS],
+                            .page_length = graph->groups[ZN_GROUP_FULL].page_length,
+                            .window = graph->window,
+                            .recurrent = graph->recurrent,
+                            .n_checkpoints = demand->n_checkpoints};
+}
+
+/* All that the program takes with that context. */
+static double bytes_for(const zn_model_graph *graph, const zn_demand *demand,
+                        const zn_program_sizes *sizes, uint32_t context) {
+    zn_store_shape shape = shape_for(graph, demand, context);
+    uint32_t counts[ZN_GROUP_COUNT];
+    zn_store_counts(&shape, counts);
+    double bytes = (double)(sizes->weight_bytes + sizes->scratch_bytes + RESERVE_BYTES);
+    for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) bytes += (double)sizes->page_bytes[g] * counts[g];
+    return bytes;
+}
+
 /* Lowers d->context to what this place's memory holds. */
 static zn_status fit(zn_deployment *d, const zn_model_graph *graph, uint32_t place,
                      const zn_demand *demand, zn_error *err) {
     const zn_backend *backend = &d->backends[place];
     const zn_program_desc *desc = &d->plan->programs[place];
     if (desc->n_segments == 0) return ZN_OK;
-    uint64_t page_bytes = 0, free_bytes = 0;
-    zn_program_sizes sizes = {.size = ZN_PROGRAM_SIZES_SIZE, .page_bytes = &page_bytes};
+    uint64_t page_bytes[ZN_GROUP_COUNT] = {0}, free_bytes = 0;
+    zn_program_sizes sizes = {.size = ZN_PROGRAM_SIZES_SIZE, .page_bytes = page_bytes};
     zn_status st = backend->module->program_measure(backend->device, desc, &sizes, err);
     if (st == ZN_OK) st = zn_backend_free_memory(backend, &free_bytes, err);
     if (st != ZN_OK) return st;
 
-    uint32_t page_length = graph->kv_group.page_length;
-    uint64_t fixed = sizes.weight_bytes + sizes.scratch_bytes + RESERVE_BYTES;
-    uint64_t growth = page_bytes * demand->n_slots; /* for one more page in every slot */
-    if (fixed + growth > free_bytes)
+    uint32_t page_length = graph->groups[ZN_GROUP_FULL].page_length;
+    double least = bytes_for(graph, demand, &sizes, page_length);
+    if (least > (double)free_bytes)
         return zn_fail(err, ZN_NO_MEMORY,
                        "the model needs %.0f MiB, but %s has %.0f MiB free; close other programs, "
                        "or use a smaller model or quantisation",
-                       mib(fixed + growth), backend->info.name, mib(free_bytes));
-    uint64_t pages = INT32_MAX / page_length / demand->n_slots; /* KV slots are I32 */
-    if (growth > 0 && (free_bytes - fixed) / growth < pages) pages = (free_bytes - fixed) / growth;
+                       mib(least), backend->info.name, mib(free_bytes));
+    /* Bisects the pages of one sequence: `pages` fit, and `beyond` do not. KV slots are I32. */
+    uint32_t pages = 1, beyond = INT32_MAX / page_length / demand->n_slots + 1;
+    while (pages + 1 < beyond) {
+        uint32_t middle = pages + (beyond - pages) / 2;
+        bool fits = bytes_for(graph, demand, &sizes, middle * page_length) <= (double)free_bytes;
+        *(fits ? &pages : &beyond) = middle;
+    }
     uint32_t most = pages * page_length;
     if (most < demand->min_context)
-        return zn_fail(
-            err, ZN_NO_MEMORY,
-            "with a context of %u the model needs %.0f MiB, but %s has %.0f MiB free; "
-            "the most that fits is -c %u",
-            demand->min_context,
-            mib((double)fixed + (double)growth * zn_pages_for(demand->min_context, page_length)),
-            backend->info.name, mib(free_bytes), most);
+        return zn_fail(err, ZN_NO_MEMORY,
+                       "with a context of %u the model needs %.0f MiB, but %s has %.0f MiB free; "
+                       "the most that fits is -c %u",
+                       demand->min_context,
+                       mib(bytes_for(graph, demand, &sizes, demand->min_context)),
+                       backend->info.name, mib(free_bytes), most);
     if (most < d->context) d->context = most;
     return ZN_OK;
 }
@@ -135,8 +160,10 @@ zn_status zn_deploy_load(zn_deployment *d, zn_model_graph *graph, const zn_deman
     for (uint32_t p = 0; p < ZN_PLACE_COUNT && st == ZN_OK; p++) st = fit(d, graph, p, demand, err);
     if (st != ZN_OK) return st;
     set_limits(d, graph, demand); /* they only shrink, so the claims hold */
-    st = zn_runner_create(graph, d->plan, d->backends, graph->dim_max[ZN_DIM_PAGES], &d->runner,
-                          err);
+    d->shape = shape_for(graph, demand, d->context);
+    uint32_t counts[ZN_GROUP_COUNT];
+    zn_store_counts(&d->shape, counts);
+    st = zn_runner_create(graph, d->plan, d->backends, counts, &d->runner, err);
     zn_progress_clear();
     return st;
 }

@@ -3,11 +3,13 @@
 #define ZN_RUNTIME_DEPLOY_H
 
 #include "runtime/runner.h"
+#include "state/store.h"
 
 typedef struct {
     uint32_t n_slots;
     uint32_t step_tokens;          /* 0 suits the device */
     uint32_t min_context, context; /* the least that will do, and the most that is wanted */
+    uint32_t n_checkpoints;
     bool all_logits;
 } zn_demand;
 
@@ -19,6 +21,7 @@ typedef struct {
     zn_plan *plan;
     zn_runner *runner;
     uint32_t context;
+    zn_store_shape shape; /* of the state that the runner has */
 } zn_deployment;
 
 /* The first half: opens the device, sets the graph's limits to suit it, and makes the plan. */

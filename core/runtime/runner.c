@@ -77,7 +77,8 @@ static zn_status allocate_buffers(zn_runner *r, zn_error *err) {
     return ZN_OK;
 }
 
-static zn_status create_program(zn_runner *r, uint32_t place, uint32_t n_pages, zn_error *err) {
+static zn_status create_program(zn_runner *r, uint32_t place, const uint32_t *page_counts,
+                                zn_error *err) {
     const zn_program_desc *desc = &r->plan->programs[place];
     if (desc->n_segments == 0) return ZN_OK;
     const zn_module *module = r->backends[place].module;
@@ -85,11 +86,11 @@ static zn_status create_program(zn_runner *r, uint32_t place, uint32_t n_pages, 
     zn_status st = module->program_create(r->backends[place].device, desc, &program, err);
     if (st != ZN_OK) return st;
     r->programs[place] = program;
-    return module->state_resize ? module->state_resize(program, &n_pages, err) : ZN_OK;
+    return module->state_resize ? module->state_resize(program, page_counts, err) : ZN_OK;
 }
 
 zn_status zn_runner_create(const zn_model_graph *graph, const zn_plan *plan,
-                           const zn_backend *backends, uint32_t n_pages, zn_runner **out,
+                           const zn_backend *backends, const uint32_t *page_counts, zn_runner **out,
                            zn_error *err) {
     *out = NULL;
     zn_runner *r = calloc(1, sizeof *r);
@@ -99,7 +100,7 @@ zn_status zn_runner_create(const zn_model_graph *graph, const zn_plan *plan,
     r->backends = backends;
     zn_status st = allocate_buffers(r, err);
     for (uint32_t place = 0; place < ZN_PLACE_COUNT && st == ZN_OK; place++)
-        st = create_program(r, place, n_pages, err);
+        st = create_program(r, place, page_counts, err);
     if (st != ZN_OK) {
         zn_runner_destroy(r);
         return st;

@@ -13,10 +13,11 @@ typedef struct {
     zn_ticket ticket;
 } zn_fence;
 
-/* backends has one entry for each place; one that the plan does not use may be closed. The graph,
- * plan and backends must outlive *out, which the caller owns and which is NULL on failure. */
+/* backends has one entry for each place; one that the plan does not use may be closed. page_counts
+ * has one for each state group. The graph, plan and backends must outlive *out, which the caller
+ * owns and which is NULL on failure. */
 zn_status zn_runner_create(const zn_model_graph *graph, const zn_plan *plan,
-                           const zn_backend *backends, uint32_t n_pages, zn_runner **out,
+                           const zn_backend *backends, const uint32_t *page_counts, zn_runner **out,
                            zn_error *err);
 /* Waits for queued work. Accepts NULL. */
 void zn_runner_destroy(zn_runner *runner);

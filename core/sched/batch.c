@@ -9,25 +9,37 @@ void zn_batch_clear(zn_batch *batch) {
     *batch = (zn_batch){.spans = batch->spans};
 }
 
-static void write_rows(zn_batch *batch, const zn_span *span, uint32_t page_length,
-                       zn_runner *runner) {
+static uint32_t slot_of(const uint32_t *pages, uint32_t page_length, uint32_t position) {
+    return pages[position / page_length] * page_length + position % page_length;
+}
+
+static void write_rows(zn_batch *batch, const zn_span *span, const zn_placement *placement,
+                       uint32_t page_length, zn_runner *runner) {
     const zn_sequence *sequence = span->sequence;
     int32_t *tokens = zn_runner_port(runner, ZN_PORT_TOKENS);
     uint32_t *positions = zn_runner_port(runner, ZN_PORT_POSITIONS);
     uint32_t *slots = zn_runner_port(runner, ZN_PORT_SLOTS);
-    for (uint32_t at = span->position; at < span->position + span->n_rows; at++) {
+    uint32_t *window_slots = zn_runner_port(runner, ZN_PORT_WINDOW_SLOTS);
+    uint32_t *state_out = zn_runner_port(runner, ZN_PORT_STATE_OUT);
+    uint32_t end = span->position + span->n_rows;
+    for (uint32_t at = span->position; at < end; at++) {
         uint32_t row = batch->dims[ZN_DIM_TOKENS]++;
         /* A token that is still on the device is named by its row there; FEED fetches it. */
         bool known = at < sequence->n_tokens;
         tokens[row] = known ? sequence->tokens[at] : -1 - (int32_t)sequence->sample_row;
         positions[row] = at;
-        slots[row] = sequence->pages[at / page_length] * page_length + at % page_length;
+        slots[row] = slot_of(placement->pages, page_length, at);
+        if (placement->window_pages)
+            window_slots[row] = slot_of(placement->window_pages, page_length, at);
+        state_out[row] = at + 1 == end ? placement->slot_out : ZN_NONE;
     }
 }
 
-static void write_span(zn_batch *batch, const zn_span *span, uint32_t page_length,
-                       zn_runner *runner) {
+static void write_span(zn_batch *batch, const zn_span *span, const zn_placement *placement,
+                       uint32_t page_length, zn_runner *runner) {
     uint32_t(*spans)[ZN_SPAN_COLUMNS] = zn_runner_port(runner, ZN_PORT_SPANS);
+    uint32_t *state_in = zn_runner_port(runner, ZN_PORT_STATE_IN);
+    state_in[batch->dims[ZN_DIM_SPANS]] = placement->slot_in;
     uint32_t *row = spans[batch->dims[ZN_DIM_SPANS]++];
     row[ZN_SPAN_FIRST_ROW] = batch->dims[ZN_DIM_TOKENS];
     row[ZN_SPAN_ROWS] = span->n_rows;
@@ -35,12 +47,18 @@ static void write_span(zn_batch *batch, const zn_span *span, uint32_t page_lengt
 
     uint32_t *pages = zn_runner_port(runner, ZN_PORT_PAGES);
     uint32_t n_pages = zn_pages_for(span->position + span->n_rows, page_length);
-    memcpy(pages + batch->dims[ZN_DIM_PAGES], span->sequence->pages, n_pages * sizeof *pages);
+    memcpy(pages + batch->dims[ZN_DIM_PAGES], placement->pages, n_pages * sizeof *pages);
+    /* A page that was given away is never read, but its number must be in range. */
+    uint32_t *window_pages = zn_runner_port(runner, ZN_PORT_WINDOW_PAGES);
+    for (uint32_t i = 0; placement->window_pages && i < n_pages; i++) {
+        uint32_t page = placement->window_pages[i];
+        window_pages[batch->dims[ZN_DIM_PAGES] + i] = page == ZN_NONE ? 0 : page;
+    }
     batch->dims[ZN_DIM_PAGES] += n_pages;
 }
 
-void zn_batch_add(zn_batch *batch, zn_sequence *sequence, uint32_t n_rows, uint32_t page_length,
-                  zn_runner *runner) {
+void zn_batch_add(zn_batch *batch, zn_sequence *sequence, uint32_t n_rows,
+                  const zn_placement *placement, uint32_t page_length, zn_runner *runner) {
     bool caught_up = sequence->n_queued + n_rows >= sequence->n_tokens;
     bool samples = caught_up && sequence->request.max_tokens > 0;
     bool all_logits = sequence->request.on_logits != NULL;
@@ -51,8 +69,8 @@ void zn_batch_add(zn_batch *batch, zn_sequence *sequence, uint32_t n_rows, uint3
                       .first_output = batch->dims[ZN_DIM_OUTPUTS],
                       .n_outputs = all_logits ? n_rows : samples,
                       .samples = samples};
-    write_span(batch, span, page_length, runner);
-    write_rows(batch, span, page_length, runner);
+    write_span(batch, span, placement, page_length, runner);
+    write_rows(batch, span, placement, page_length, runner);
 
     uint32_t *output_rows = zn_runner_port(runner, ZN_PORT_OUTPUT_ROWS);
     for (uint32_t left = span->n_outputs; left > 0; left--)

@@ -5,6 +5,7 @@
 
 #include "runtime/runner.h"
 #include "sched/sequence.h"
+#include "state/store.h"
 
 /* One sequence's consecutive rows. Its outputs are those of its last n_outputs rows. */
 typedef struct {
@@ -23,10 +24,10 @@ typedef struct {
 
 void zn_batch_clear(zn_batch *batch);
 
-/* Appends the sequence's next n_rows positions, for which it has pages, to the batch and to the
+/* Appends the sequence's next n_rows positions, so placed, to the batch and to the
  * forward stage's inputs, and counts them as queued. */
-void zn_batch_add(zn_batch *batch, zn_sequence *sequence, uint32_t n_rows, uint32_t page_length,
-                  zn_runner *runner);
+void zn_batch_add(zn_batch *batch, zn_sequence *sequence, uint32_t n_rows,
+                  const zn_placement *placement, uint32_t page_length, zn_runner *runner);
 
 /* Writes the sample stage's inputs. Penalties need every earlier token, so this comes later. */
 void zn_batch_prepare_sampling(zn_batch *batch, zn_runner *runner);

@@ -8,6 +8,8 @@
 #include "runtime/select.h"
 #include "sched/scheduler.h"
 
+_Static_assert(ZN_MAX_CHECKPOINTS == ZN_STORE_MAX_CHECKPOINTS, "the store holds them");
+
 /* A device that holds less than this is passed over. */
 #define SMALLEST_USEFUL_CONTEXT 512
 
@@ -56,6 +58,7 @@ static zn_status assemble(zn_engine *e, const zn_model *model, const zn_settings
                           const zn_engine_options *options, zn_error *err) {
     zn_demand demand = {.n_slots = options->n_slots ? options->n_slots : 1,
                         .step_tokens = options->step_tokens,
+                        .n_checkpoints = options->checkpoints,
                         .all_logits = options->all_logits};
     if (!demand.step_tokens) demand.step_tokens = zn_settings_integer(settings, ZN_SET_STEP_TOKENS);
     bool wide_kv = strcmp(zn_settings_text(settings, ZN_SET_KV_TYPE), "f32") == 0;
@@ -65,13 +68,13 @@ static zn_status assemble(zn_engine *e, const zn_model *model, const zn_settings
     if (st != ZN_OK) return st;
     bool run_ahead =
         zn_settings_integer(settings, ZN_SET_RUN_AHEAD) && can_run_ahead(&e->deployment, &demand);
-    return zn_scheduler_create(e->graph, e->deployment.runner, e->deployment.context, run_ahead,
+    return zn_scheduler_create(e->graph, e->deployment.runner, &e->deployment.shape, run_ahead,
                                &e->scheduler, err);
 }
 
 zn_status zn_engine_open(const zn_model *model, const zn_settings *settings,
                          const zn_engine_options *options, zn_engine **out, zn_error *err) {
-    assert(options->n_slots <= ZN_MAX_SLOTS);
+    assert(options->n_slots <= ZN_MAX_SLOTS && options->checkpoints <= ZN_MAX_CHECKPOINTS);
     *out = NULL;
     zn_engine *e = calloc(1, sizeof *e);
     if (!e) return zn_out_of_memory(err);

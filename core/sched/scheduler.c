@@ -6,11 +6,10 @@
 
 #include "base/error.h"
 #include "sched/batch.h"
-#include "state/page_pool.h"
 
 struct zn_scheduler {
     zn_runner *runner;
-    zn_page_pool *pool;
+    zn_store *store;
     uint32_t context, page_length, budget, max_outputs, vocab_size;
     bool run_ahead;
 
@@ -24,7 +23,8 @@ struct zn_scheduler {
 
     bool lost;
     zn_error lost_error;
-    uint64_t weight_bytes, bytes_per_position, bytes_read;
+    zn_traffic traffic;
+    uint64_t bytes_read;
 };
 
 /* ---- Set-up ---- */
@@ -37,29 +37,29 @@ static zn_status allocate(zn_scheduler *s, uint32_t n_slots, zn_error *err) {
     if (!s->slots || !s->running || !s->current.spans || !s->next.spans)
         return zn_out_of_memory(err);
     s->n_slots = n_slots;
-    uint32_t pages_each = zn_pages_for(s->context, s->page_length);
     for (zn_sequence *q = s->slots; q < s->slots + n_slots; q++) {
         q->tokens = calloc(s->context + 1, sizeof *q->tokens);
-        q->pages = calloc(pages_each, sizeof *q->pages);
-        if (!q->tokens || !q->pages) return zn_out_of_memory(err);
+        if (!q->tokens) return zn_out_of_memory(err);
     }
-    return zn_page_pool_create(n_slots * pages_each, &s->pool, err);
+    return ZN_OK;
 }
 
-zn_status zn_scheduler_create(const zn_model_graph *graph, zn_runner *runner, uint32_t context,
-                              bool run_ahead, zn_scheduler **out, zn_error *err) {
+zn_status zn_scheduler_create(const zn_model_graph *graph, zn_runner *runner,
+                              const zn_store_shape *shape, bool run_ahead, zn_scheduler **out,
+                              zn_error *err) {
     *out = NULL;
     zn_scheduler *s = calloc(1, sizeof *s);
     if (!s) return zn_out_of_memory(err);
     s->runner = runner;
-    s->context = context;
-    s->page_length = graph->kv_group.page_length;
+    s->context = shape->context;
+    s->page_length = shape->page_length;
     s->budget = graph->dim_max[ZN_DIM_TOKENS];
     s->max_outputs = graph->dim_max[ZN_DIM_OUTPUTS];
     s->vocab_size = graph->values[graph->ports[ZN_PORT_LOGITS]]->columns;
     s->run_ahead = run_ahead;
-    zn_graph_traffic(graph, &s->weight_bytes, &s->bytes_per_position);
+    s->traffic = zn_graph_traffic(graph);
     zn_status st = allocate(s, graph->dim_max[ZN_DIM_SPANS], err);
+    if (st == ZN_OK) st = zn_store_create(shape, &s->store, err);
     if (st != ZN_OK) {
         zn_scheduler_destroy(s);
         return st;
@@ -70,11 +70,8 @@ zn_status zn_scheduler_create(const zn_model_graph *graph, zn_runner *runner, ui
 
 void zn_scheduler_destroy(zn_scheduler *s) {
     if (!s) return;
-    for (uint32_t i = 0; i < s->n_slots; i++) {
-        free(s->slots[i].tokens);
-        free(s->slots[i].pages);
-    }
-    zn_page_pool_destroy(s->pool);
+    for (uint32_t i = 0; i < s->n_slots; i++) free(s->slots[i].tokens);
+    zn_store_destroy(s->store);
     free(s->slots);
     free(s->running);
     free(s->current.spans);
@@ -84,12 +81,13 @@ void zn_scheduler_destroy(zn_scheduler *s) {
 
 /* ---- Requests ---- */
 
+static uint32_t slot_of(const zn_scheduler *s, const zn_sequence *q) {
+    return q - s->slots;
+}
+
+/* A windowed or recurrent model may keep fewer. */
 static void keep_positions(zn_scheduler *s, zn_sequence *q, uint32_t n) {
-    if (q->n_stored > n) q->n_stored = n;
-    q->n_queued = q->n_stored;
-    uint32_t n_pages = zn_pages_for(q->n_stored, s->page_length);
-    zn_page_pool_release(s->pool, q->n_pages - n_pages, q->pages + n_pages);
-    q->n_pages = n_pages;
+    q->n_queued = zn_store_rewind(s->store, slot_of(s, q), n);
 }
 
 static void disown_spans(zn_batch *batch, const zn_sequence *q) {
@@ -97,14 +95,15 @@ static void disown_spans(zn_batch *batch, const zn_sequence *q) {
         if (batch->spans[i].sequence == q) batch->spans[i].sequence = NULL;
 }
 
-/* Queued work cannot be withdrawn, so its results are dropped when they arrive. */
+/* Queued work cannot be withdrawn. Its results are dropped when they arrive, but its positions are
+ * kept: their tokens are known by now, and a recurrent state could not go back over them. */
 static void finish(zn_scheduler *s, zn_sequence *q, zn_finish reason) {
     q->result.finish = reason;
     q->result.total_seconds = zn_clock_seconds() - q->started_at;
     if (q->result.n_generated == 0) q->result.prompt_seconds = q->result.total_seconds;
     disown_spans(&s->current, q);
     disown_spans(&s->next, q);
-    keep_positions(s, q, reason == ZN_FINISH_FAILED ? q->result.n_reused : q->n_stored);
+    keep_positions(s, q, reason == ZN_FINISH_FAILED ? q->result.n_reused : q->n_tokens);
 
     uint32_t at = 0;
     while (&s->slots[s->running[at]] != q) at++;
@@ -135,7 +134,7 @@ static zn_status check_request(const zn_scheduler *s, const zn_request *request,
 static uint32_t reusable_prefix(const zn_sequence *q, const zn_request *request) {
     if (request->on_logits) return 0;
     uint32_t n = 0;
-    while (n < q->n_stored && n + 1 < request->n_tokens && q->tokens[n] == request->tokens[n]) n++;
+    while (n < q->n_queued && n + 1 < request->n_tokens && q->tokens[n] == request->tokens[n]) n++;
     return n;
 }
 
@@ -153,10 +152,12 @@ zn_status zn_scheduler_start(zn_scheduler *s, uint32_t slot, const zn_request *r
     q->n_tokens = request->n_tokens;
     q->request = *request;
     q->request.tokens = NULL;
+    if (request->checkpoint > request->n_tokens || !zn_store_takes_checkpoints(s->store))
+        q->request.checkpoint = 0;
     q->result = (zn_result){.finish = ZN_FINISH_NOT_YET,
                             .n_prompt = request->n_tokens,
-                            .n_reused = q->n_stored,
-                            .n_read = q->n_stored};
+                            .n_reused = q->n_queued,
+                            .n_read = q->n_queued};
     q->started_at = zn_clock_seconds();
     s->running[s->n_running++] = slot;
     return ZN_OK;
@@ -175,19 +176,18 @@ void zn_scheduler_forget(zn_scheduler *s, uint32_t slot, uint32_t keep) {
 /* ---- Steps ---- */
 
 static uint32_t rows_wanted(const zn_scheduler *s, const zn_sequence *q) {
-    if (q->n_queued < q->n_tokens) return q->n_tokens - q->n_queued;
+    uint32_t end = q->n_queued < q->request.checkpoint ? q->request.checkpoint : q->n_tokens;
+    if (q->n_queued < end) return end - q->n_queued;
     /* Its next token is being sampled: go on from it unless it is sure to be the last. */
     return q->result.n_generated + 1 < q->request.max_tokens && q->n_queued < s->context;
 }
 
 static void add_rows(zn_scheduler *s, zn_batch *batch, zn_sequence *q, uint32_t n_rows) {
-    uint32_t n_pages = zn_pages_for(q->n_queued + n_rows, s->page_length);
-    bool taken = zn_page_pool_take(s->pool, n_pages - q->n_pages, q->pages + q->n_pages);
-    assert(taken); /* the pool covers every slot's whole context */
-    (void)taken;
-    q->n_pages = n_pages;
-    zn_batch_add(batch, q, n_rows, s->page_length, s->runner);
-    s->bytes_read += q->n_queued * s->bytes_per_position;
+    if (q->n_queued > 0 && q->n_queued == q->request.checkpoint)
+        zn_store_checkpoint(s->store, slot_of(s, q));
+    zn_placement placement = zn_store_extend(s->store, slot_of(s, q), n_rows);
+    zn_batch_add(batch, q, n_rows, &placement, s->page_length, s->runner);
+    s->bytes_read += zn_traffic_of_state(&s->traffic, q->n_queued);
 }
 
 /* Each sequence that wants one row is served, so a long prompt never stalls an answer. The others
@@ -205,6 +205,8 @@ static void fill_batch(zn_scheduler *s, zn_batch *batch) {
         }
         if (n_rows > 0) add_rows(s, batch, q, n_rows);
     }
+    for (uint32_t i = 0; i < batch->dims[ZN_DIM_SPANS]; i++)
+        zn_store_trim(s->store, slot_of(s, batch->spans[i].sequence));
 }
 
 static bool in_use(const zn_batch *batch) {
@@ -235,7 +237,7 @@ static void submit(zn_scheduler *s, zn_batch *batch, zn_stage stage) {
 static void queue_forward(zn_scheduler *s, zn_batch *batch) {
     fill_batch(s, batch);
     if (!in_use(batch)) return;
-    s->bytes_read += s->weight_bytes;
+    s->bytes_read += zn_traffic_of_weights(&s->traffic, batch->dims[ZN_DIM_TOKENS]);
     submit(s, batch, ZN_STAGE_FORWARD);
 }
 
@@ -258,8 +260,8 @@ static void accept_token(zn_scheduler *s, zn_sequence *q, int32_t token) {
 
 static void deliver(zn_scheduler *s, const zn_span *span) {
     zn_sequence *q = span->sequence;
-    q->n_stored = span->position + span->n_rows;
-    if (q->result.n_generated == 0) q->result.n_read = q->n_stored;
+    uint32_t end = span->position + span->n_rows;
+    if (q->result.n_generated == 0) q->result.n_read = end;
     if (q->request.on_logits) {
         const float *logits = zn_runner_port(s->runner, ZN_PORT_LOGITS);
         q->request.on_logits(q->request.user, span->position, span->n_rows,
@@ -268,7 +270,7 @@ static void deliver(zn_scheduler *s, const zn_span *span) {
     const int32_t *sampled = zn_runner_port(s->runner, ZN_PORT_SAMPLED);
     if (span->samples)
         accept_token(s, q, sampled[span->first_output + span->n_outputs - 1]);
-    else if (q->n_stored == q->n_tokens)
+    else if (end == q->n_tokens)
         finish(s, q, ZN_FINISH_LENGTH);
 }
 

@@ -5,15 +5,17 @@
 #define ZN_SCHED_SCHEDULER_H
 
 #include "runtime/runner.h"
+#include "state/store.h"
 #include "zinc.h"
 
 typedef struct zn_scheduler zn_scheduler;
 
-/* The graph's limits give the number of sequences and the budget. The runner must have pages for
- * `context` positions of every sequence. To run ahead, it must never wait inside a submit.
+/* The graph's limits give the number of sequences and the budget. The runner must have the
+ * state that zn_store_counts gives for `shape`. To run ahead, it must never wait inside a submit.
  * The caller owns *out, which is NULL on failure and borrows the graph and the runner. */
-zn_status zn_scheduler_create(const zn_model_graph *graph, zn_runner *runner, uint32_t context,
-                              bool run_ahead, zn_scheduler **out, zn_error *err);
+zn_status zn_scheduler_create(const zn_model_graph *graph, zn_runner *runner,
+                              const zn_store_shape *shape, bool run_ahead, zn_scheduler **out,
+                              zn_error *err);
 /* Accepts NULL. */
 void zn_scheduler_destroy(zn_scheduler *scheduler);
 

@@ -1,17 +1,14 @@
-/* sequence.h: one slot's tokens, pages and request. Threads: the scheduler's only. */
+/* sequence.h: one slot's tokens and request. Threads: the scheduler's only. */
 #ifndef ZN_SCHED_SEQUENCE_H
 #define ZN_SCHED_SEQUENCE_H
 
 #include "zinc.h"
 
-/* n_stored <= n_queued <= n_tokens + 1: a step may be queued for a token still being sampled. */
+/* n_queued <= n_tokens + 1: a step may be queued for a token still being sampled. */
 typedef struct zn_sequence {
-    int32_t *tokens;   /* the prompt, then the answer; room for one past the context */
-    uint32_t n_tokens; /* known to the host */
-    uint32_t n_queued; /* positions given to the device */
-    uint32_t n_stored; /* positions whose steps are known to have succeeded */
-    uint32_t *pages;
-    uint32_t n_pages;
+    int32_t *tokens;     /* the prompt, then the answer; room for one past the context */
+    uint32_t n_tokens;   /* known to the host */
+    uint32_t n_queued;   /* positions given to the device */
     uint32_t sample_row; /* its row in the latest step that samples for it */
 
     zn_request request; /* without its tokens */

@@ -34,7 +34,7 @@ static uint64_t next_seed(bench *b) {
     return zn_random(b->sampling.seed, ZN_MAX_SLOTS + b->n_seeds++);
 }
 
-/* A slot's first `depth` tokens are always the same, so that its KV is reused between runs. */
+/* A slot's first `depth` tokens are always the same, so that their state is reused between runs. */
 static zn_status start(bench *b, uint32_t slot, uint32_t depth, uint32_t n_more,
                        uint32_t max_tokens, zn_error *err) {
     uint64_t kept_seed = zn_random(b->sampling.seed, slot), fresh_seed = next_seed(b);
@@ -44,6 +44,7 @@ static zn_status start(bench *b, uint32_t slot, uint32_t depth, uint32_t n_more,
     zn_request request = {.tokens = b->prompt,
                           .n_tokens = depth + n_more,
                           .max_tokens = max_tokens,
+                          .checkpoint = depth,
                           .sampling = b->sampling};
     request.sampling.seed = next_seed(b);
     zn_engine_forget(b->engine, slot, depth);
@@ -151,8 +152,10 @@ static zn_status read_options(bench *b, const cli_args *args, zn_error *err) {
 static zn_status load(bench *b, const cli_args *args, zn_error *err) {
     uint32_t pp = largest(&b->pp), tg = largest(&b->tg);
     uint32_t context = largest(&b->depths) + (pp > tg ? pp : tg);
-    const zn_engine_options options = {
-        .n_slots = largest(&b->batches), .min_context = context, .context = context};
+    const zn_engine_options options = {.n_slots = largest(&b->batches),
+                                       .min_context = context,
+                                       .context = context,
+                                       .checkpoints = largest(&b->depths) > 0};
     zn_status st = cli_open_model(args, &b->model, err);
     if (st == ZN_OK) st = zn_engine_open(b->model, args->settings, &options, &b->engine, err);
     if (st != ZN_OK) return st;

@@ -83,7 +83,7 @@ static zn_status open_speaker(session *s, const cli_args *args, zn_error *err) {
                                .max_tokens = max_tokens < 0 ? UINT32_MAX : max_tokens,
                                .in_chat = !s->raw};
 
-    zn_engine_options options = {.min_context = s->prompt.count};
+    zn_engine_options options = {.min_context = s->prompt.count, .checkpoints = s->interactive};
     if (!s->interactive) {
         options.context = s->prompt.count + (max_tokens < 0 ? ANSWER_ROOM : max_tokens);
         if (max_tokens < 0 && options.context < ZN_DEFAULT_CONTEXT)

@@ -31,7 +31,7 @@ CASES = {
     "vocabulary only": (lambda v: v.tensors.clear(), "'token_embd.weight' is missing"),
     "extra tensor": (lambda v: v.tensors.append(synth.norm("blk.0.new", 8)), "'blk.0.new.weight'"),
     "misshapen matrix": (tensor(Q, shape=(128, 64)), "is 128 x 64, but the model's keys call for"),
-    "third axis": (tensor(Q, shape=(128, 128, 2)), "is 128 x 128 x ..."),
+    "third axis": (tensor(Q, shape=(128, 128, 2)), "is 128 x 128 x 2, but"),
     "misshapen norm": (tensor("output_norm.weight", shape=(64,)), "is 64 x 1"),
     "missing key": (lambda v: v.keys.pop("qwen3.block_count"), "qwen3.block_count"),
     "key of another type": (key("qwen3.block_count", "one"), "qwen3.block_count"),
@@ -43,7 +43,7 @@ CASES = {
     "wide rope": (key("qwen3.rope.dimension_count", 64), "from 1 to 32"),
     "longrope": (key("qwen3.rope.scaling.type", "longrope"), "'longrope' is not supported"),
     "epsilon": (key("qwen3.attention.layer_norm_rms_epsilon", float("nan")), "must be finite"),
-    "experts": (key("qwen3.expert_count", 8), "mixtures of experts"),
+    "experts": (key("qwen3.expert_count", 8), "qwen3.expert_used_count"),
     "damaged weights": (tensor("output_norm.weight", values=[float("nan")] * 128), "not finite"),
 }
 

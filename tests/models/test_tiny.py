@@ -13,7 +13,7 @@ from variants import Variant, read_logits, worst_row
 TOKENS = GOLDEN / "tokens.txt"
 ROWS = 96
 CHUNKS = [1, 7, 96]
-ARCHITECTURES = ["llama", "qwen2", "qwen3"]
+ARCHITECTURES = [name.removeprefix("tiny-") for name in synth.PRESETS if name.startswith("tiny-")]
 TYPE_LIMITS = {"f16": 5e-3, "bf16": 2e-2}
 TYPE_LIMITS |= dict.fromkeys(["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "mxfp4"], 5e-2)
 TYPE_LIMITS |= dict.fromkeys(["q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_xs"], 8e-2)
@@ -48,7 +48,9 @@ def test_architecture(logits, tiny_model, backend, architecture, chunk):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_architecture_in_f32(logits, tiny_model, architecture, reference, chunk):
     flags = [*EXACT, "-o", f"cpu.reference={reference}", "--chunk", chunk]
-    assert worst_row(logits(tiny_model(architecture), *flags), golden(architecture)) < 1e-4
+    # llama.cpp reads GELU from an f16 table. The variants below hold Gemma to float64 instead.
+    limit = 5e-3 if "gemma" in architecture else 1e-4
+    assert worst_row(logits(tiny_model(architecture), *flags), golden(architecture)) < limit
 
 
 @pytest.mark.parametrize("chunk", CHUNKS)

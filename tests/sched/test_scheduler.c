@@ -233,7 +233,7 @@ static void test_the_next_turn_reuses_the_answer(void **state) {
     finish_all(engine);
     j.n_prompt = j.n_tokens + 5;
     start(engine, 0, &j);
-    assert_int_equal(zn_engine_result(engine, 0)->n_reused, 129);
+    assert_int_equal(zn_engine_result(engine, 0)->n_reused, 130);
     finish_all(engine);
     assert_as_alone(&j, finish_of(engine, 0));
     zn_engine_close(engine);

@@ -1,0 +1,75 @@
+#include "models/keys.h"
+
+#include <math.h>
+
+#define REMEDY "; download or convert the model again"
+
+static const char *key_for(zn_keys *r, const char *name) {
+    snprintf(r->key, sizeof r->key, "%s.%s", r->architecture, name);
+    return r->key;
+}
+
+void zn_keys_require(zn_keys *r, bool holds, const char *rule) {
+    if (r->status == ZN_OK && !holds)
+        r->status = zn_fail(r->err, ZN_BAD_FILE, "key '%s' %s" REMEDY, r->key, rule);
+}
+
+static void read_integer(zn_keys *r, const char *name, zn_gguf_need need, uint32_t min,
+                         uint32_t max, uint32_t *out) {
+    if (r->status == ZN_OK)
+        r->status = zn_gguf_get_u32(r->file, key_for(r, name), need, out, r->err);
+    if (r->status == ZN_OK && (*out < min || *out > max))
+        r->status = zn_fail(r->err, ZN_BAD_FILE, "key '%s' is %u, but must be from %u to %u" REMEDY,
+                            r->key, *out, min, max);
+}
+
+void zn_keys_size(zn_keys *r, const char *name, zn_gguf_need need, uint32_t max, uint32_t *out) {
+    read_integer(r, name, need, 1, max, out);
+}
+
+void zn_keys_count(zn_keys *r, const char *name, uint32_t max, uint32_t *out) {
+    read_integer(r, name, ZN_GGUF_OPTIONAL, 0, max, out);
+}
+
+void zn_keys_real(zn_keys *r, const char *name, zn_gguf_need need, float min, float *out) {
+    if (r->status == ZN_OK)
+        r->status = zn_gguf_get_f32(r->file, key_for(r, name), need, out, r->err);
+    if (r->status == ZN_OK && !(isfinite(*out) && *out >= min))
+        r->status =
+            zn_fail(r->err, ZN_BAD_FILE,
+                    "key '%s' is %g, but must be finite and at least %g" REMEDY, r->key, *out, min);
+}
+
+void zn_keys_text(zn_keys *r, const char *name, zn_str *out) {
+    if (r->status == ZN_OK)
+        r->status = zn_gguf_get_string(r->file, key_for(r, name), ZN_GGUF_OPTIONAL, out, r->err);
+}
+
+static uint32_t element(zn_keys *r, const zn_gguf_key *key, uint32_t n_layers, uint32_t layer,
+                        uint32_t min, uint32_t max) {
+    int64_t value = 0;
+    if (key->count != n_layers || !zn_gguf_int_at(key, layer, &value) || value < min || value > max)
+        r->status =
+            zn_fail(r->err, ZN_BAD_FILE, "key '%s' must hold %u whole numbers from %u to %u" REMEDY,
+                    r->key, n_layers, min, max);
+    return value;
+}
+
+void zn_keys_per_layer(zn_keys *r, const char *name, zn_gguf_need need, uint32_t max,
+                       uint32_t n_layers, uint32_t *out) {
+    const zn_gguf_key *key = zn_gguf_find_key(r->file, key_for(r, name));
+    if (!key && need == ZN_GGUF_OPTIONAL) return;
+    bool listed = key && key->is_array;
+    if (!listed) zn_keys_size(r, name, need, max, &out[0]);
+    for (uint32_t i = 0; i < n_layers && r->status == ZN_OK; i++)
+        out[i] = listed ? element(r, key, n_layers, i, 1, max) : out[0];
+}
+
+void zn_keys_pattern(zn_keys *r, const char *name, uint32_t period, uint32_t n_layers, bool *out) {
+    const zn_gguf_key *key = zn_gguf_find_key(r->file, key_for(r, name));
+    bool listed = key && key->is_array;
+    if (!listed)
+        zn_keys_size(r, name, period ? ZN_GGUF_OPTIONAL : ZN_GGUF_REQUIRED, UINT32_MAX, &period);
+    for (uint32_t i = 0; i < n_layers && r->status == ZN_OK; i++)
+        out[i] = listed ? element(r, key, n_layers, i, 0, 1) : (i + 1) % period;
+}
