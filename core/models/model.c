@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 
+#define MAX_BANNED 65536
+
 static const zn_architecture architectures[] = {
     {"llama", NULL, zn_build_llama},
     {"qwen2", NULL, zn_build_qwen2},
@@ -44,9 +46,34 @@ static zn_status read_keys(zn_model *model, zn_error *err) {
     return keys.status;
 }
 
+static zn_status read_banned(zn_model *model, zn_error *err) {
+    const zn_gguf_key *key = zn_gguf_find_key(model->file, "tokenizer.ggml.suppress_tokens");
+    if (!key) return ZN_OK;
+    if (key->count > MAX_BANNED)
+        return zn_fail(err, ZN_UNSUPPORTED, "key '%s' lists over %d tokens; use another model",
+                       key->name, MAX_BANNED);
+    uint32_t vocab_size = model->hparams.vocab_size;
+    zn_banned *banned = &model->banned;
+    banned->ids = calloc(vocab_size, sizeof *banned->ids); /* first as a flag for each token */
+    if (!banned->ids) return zn_out_of_memory(err);
+    for (uint64_t i = 0; i < key->count; i++) {
+        int64_t id = -1;
+        if (!zn_gguf_int_at(key, i, &id) || id < 0 || id >= vocab_size)
+            return zn_fail(
+                err, ZN_BAD_FILE,
+                "key '%s' must hold token ids below %u; download or convert the model again",
+                key->name, vocab_size);
+        banned->ids[id] = 1;
+    }
+    for (uint32_t id = 0; id < vocab_size; id++)
+        if (banned->ids[id]) banned->ids[banned->count++] = (int32_t)id;
+    return ZN_OK;
+}
+
 static zn_status read_description(zn_model *model, zn_error *err) {
     zn_status st = find_architecture(model, err);
     if (st == ZN_OK) st = read_keys(model, err);
+    if (st == ZN_OK) st = read_banned(model, err);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", model->path);
 }
 
@@ -68,6 +95,7 @@ zn_status zn_model_open(const char *path, zn_model **out, zn_error *err) {
 void zn_model_close(zn_model *model) {
     if (!model) return;
     zn_gguf_close(model->file);
+    free(model->banned.ids);
     free(model->path);
     free(model);
 }

@@ -3,13 +3,14 @@
 #define ZN_MODELS_MODEL_H
 
 #include "models/architectures.h"
-#include "zinc.h"
+#include "sample/sampler.h"
 
 struct zn_model {
     char *path;
     zn_gguf *file;
     const zn_architecture *architecture;
     zn_hparams hparams;
+    zn_banned banned;
 };
 
 /* The model must outlive *out, which the caller owns and which is NULL on failure. */

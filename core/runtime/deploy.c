@@ -31,7 +31,7 @@ static void set_limits(const zn_deployment *d, zn_model_graph *graph, const zn_d
         [ZN_DIM_SPANS] = demand->n_slots,
         [ZN_DIM_PAGES] = demand->n_slots * zn_pages_for(d->context, page_length),
         [ZN_DIM_OUTPUTS] = demand->all_logits ? tokens : demand->n_slots,
-        [ZN_DIM_EDITS] = demand->n_slots * ZN_MAX_PENALTY_WINDOW,
+        [ZN_DIM_EDITS] = demand->n_slots * (ZN_MAX_PENALTY_WINDOW + demand->n_banned),
     };
     zn_graph_set_limits(graph, limits, page_length);
 }

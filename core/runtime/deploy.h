@@ -10,6 +10,7 @@ typedef struct {
     uint32_t step_tokens;          /* 0 suits the device */
     uint32_t min_context, context; /* the least that will do, and the most that is wanted */
     uint32_t n_checkpoints;
+    uint32_t n_banned; /* tokens that every draw excludes */
     bool all_logits;
 } zn_demand;
 

@@ -1,7 +1,9 @@
 #include "sample/sampler.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* SplitMix64's finaliser. */
 static uint64_t mix(uint64_t x) {
@@ -49,4 +51,22 @@ uint32_t zn_sampler_edits(const zn_sampling *sampling, const int32_t *tokens, ui
         edits[n_edits] = (zn_logit_edit){sampling->repeat_penalty, times ? -penalty : 0};
     }
     return n_edits;
+}
+
+uint32_t zn_sampler_ban(const zn_banned *banned, int32_t *ids, zn_logit_edit *edits, uint32_t n) {
+    /* The old edits move to the end, and the merged ones never catch up with them. */
+    uint32_t from = banned->count, end = from + n, to = 0;
+    memmove(ids + from, ids, n * sizeof *ids);
+    memmove(edits + from, edits, n * sizeof *edits);
+    for (uint32_t next = 0; next < banned->count || from < end; to++) {
+        if (next == banned->count || (from < end && ids[from] < banned->ids[next])) {
+            ids[to] = ids[from];
+            edits[to] = edits[from++];
+            continue;
+        }
+        from += from < end && ids[from] == banned->ids[next];
+        ids[to] = banned->ids[next++];
+        edits[to] = (zn_logit_edit){1, -INFINITY};
+    }
+    return to;
 }

@@ -19,4 +19,13 @@ void zn_sampler_controls(const zn_sampling *sampling, uint32_t index,
 uint32_t zn_sampler_edits(const zn_sampling *sampling, const int32_t *tokens, uint32_t n_tokens,
                           uint32_t n_prompt, int32_t *ids, zn_logit_edit *edits);
 
+/* Tokens that are never to be sampled, with rising ids. */
+typedef struct {
+    int32_t *ids;
+    uint32_t count;
+} zn_banned;
+
+/* Merges them into the n edits, which have room for them all, and returns the new number. */
+uint32_t zn_sampler_ban(const zn_banned *banned, int32_t *ids, zn_logit_edit *edits, uint32_t n);
+
 #endif

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "sample/sampler.h"
 #include "state/page_pool.h"
 
 void zn_batch_clear(zn_batch *batch) {
@@ -81,7 +80,7 @@ void zn_batch_add(zn_batch *batch, zn_sequence *sequence, uint32_t n_rows,
     batch->wants_logits |= all_logits;
 }
 
-void zn_batch_prepare_sampling(zn_batch *batch, zn_runner *runner) {
+void zn_batch_prepare_sampling(zn_batch *batch, const zn_banned *banned, zn_runner *runner) {
     float(*controls)[ZN_SAMPLE_COLUMNS] = zn_runner_port(runner, ZN_PORT_CONTROLS);
     uint32_t *edit_ends = zn_runner_port(runner, ZN_PORT_EDIT_ENDS);
     int32_t *edit_ids = zn_runner_port(runner, ZN_PORT_EDIT_IDS);
@@ -99,8 +98,10 @@ void zn_batch_prepare_sampling(zn_batch *batch, zn_runner *runner) {
         if (!sequence || !span->samples) continue;
         const zn_sampling *sampling = &sequence->request.sampling;
         zn_sampler_controls(sampling, sequence->result.n_generated, controls[end - 1]);
-        n_edits += zn_sampler_edits(sampling, sequence->tokens, sequence->n_tokens,
-                                    sequence->result.n_prompt, edit_ids + n_edits, edits + n_edits);
+        uint32_t n =
+            zn_sampler_edits(sampling, sequence->tokens, sequence->n_tokens,
+                             sequence->result.n_prompt, edit_ids + n_edits, edits + n_edits);
+        n_edits += zn_sampler_ban(banned, edit_ids + n_edits, edits + n_edits, n);
         edit_ends[end - 1] = n_edits;
     }
     batch->dims[ZN_DIM_EDITS] = n_edits;

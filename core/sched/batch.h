@@ -4,6 +4,7 @@
 #define ZN_SCHED_BATCH_H
 
 #include "runtime/runner.h"
+#include "sample/sampler.h"
 #include "sched/sequence.h"
 #include "state/store.h"
 
@@ -30,6 +31,6 @@ void zn_batch_add(zn_batch *batch, zn_sequence *sequence, uint32_t n_rows,
                   const zn_placement *placement, uint32_t page_length, zn_runner *runner);
 
 /* Writes the sample stage's inputs. Penalties need every earlier token, so this comes later. */
-void zn_batch_prepare_sampling(zn_batch *batch, zn_runner *runner);
+void zn_batch_prepare_sampling(zn_batch *batch, const zn_banned *banned, zn_runner *runner);
 
 #endif

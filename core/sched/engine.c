@@ -59,6 +59,7 @@ static zn_status assemble(zn_engine *e, const zn_model *model, const zn_settings
     zn_demand demand = {.n_slots = options->n_slots ? options->n_slots : 1,
                         .step_tokens = options->step_tokens,
                         .n_checkpoints = options->checkpoints,
+                        .n_banned = model->banned.count,
                         .all_logits = options->all_logits};
     if (!demand.step_tokens) demand.step_tokens = zn_settings_integer(settings, ZN_SET_STEP_TOKENS);
     bool wide_kv = strcmp(zn_settings_text(settings, ZN_SET_KV_TYPE), "f32") == 0;
@@ -68,8 +69,8 @@ static zn_status assemble(zn_engine *e, const zn_model *model, const zn_settings
     if (st != ZN_OK) return st;
     bool run_ahead =
         zn_settings_integer(settings, ZN_SET_RUN_AHEAD) && can_run_ahead(&e->deployment, &demand);
-    return zn_scheduler_create(e->graph, e->deployment.runner, &e->deployment.shape, run_ahead,
-                               &e->scheduler, err);
+    return zn_scheduler_create(e->graph, e->deployment.runner, &e->deployment.shape, &model->banned,
+                               run_ahead, &e->scheduler, err);
 }
 
 zn_status zn_engine_open(const zn_model *model, const zn_settings *settings,

@@ -10,6 +10,7 @@
 struct zn_scheduler {
     zn_runner *runner;
     zn_store *store;
+    const zn_banned *banned;
     uint32_t context, page_length, budget, max_outputs, vocab_size;
     bool run_ahead;
 
@@ -45,12 +46,13 @@ static zn_status allocate(zn_scheduler *s, uint32_t n_slots, zn_error *err) {
 }
 
 zn_status zn_scheduler_create(const zn_model_graph *graph, zn_runner *runner,
-                              const zn_store_shape *shape, bool run_ahead, zn_scheduler **out,
-                              zn_error *err) {
+                              const zn_store_shape *shape, const zn_banned *banned, bool run_ahead,
+                              zn_scheduler **out, zn_error *err) {
     *out = NULL;
     zn_scheduler *s = calloc(1, sizeof *s);
     if (!s) return zn_out_of_memory(err);
     s->runner = runner;
+    s->banned = banned;
     s->context = shape->context;
     s->page_length = shape->page_length;
     s->budget = graph->dim_max[ZN_DIM_TOKENS];
@@ -289,7 +291,7 @@ static void complete(zn_scheduler *s, zn_batch *batch) {
 zn_status zn_scheduler_step(zn_scheduler *s, zn_error *err) {
     if (!in_use(&s->current)) queue_forward(s, &s->current);
     if (s->current.samples && !s->lost) {
-        zn_batch_prepare_sampling(&s->current, s->runner);
+        zn_batch_prepare_sampling(&s->current, s->banned, s->runner);
         submit(s, &s->current, ZN_STAGE_SAMPLE);
     }
     if (s->run_ahead) queue_forward(s, &s->next);

@@ -5,6 +5,7 @@
 #define ZN_SCHED_SCHEDULER_H
 
 #include "runtime/runner.h"
+#include "sample/sampler.h"
 #include "state/store.h"
 #include "zinc.h"
 
@@ -12,10 +13,10 @@ typedef struct zn_scheduler zn_scheduler;
 
 /* The graph's limits give the number of sequences and the budget. The runner must have the
  * state that zn_store_counts gives for `shape`. To run ahead, it must never wait inside a submit.
- * The caller owns *out, which is NULL on failure and borrows the graph and the runner. */
+ * The caller owns *out, which is NULL on failure and borrows the graph, the runner and `banned`. */
 zn_status zn_scheduler_create(const zn_model_graph *graph, zn_runner *runner,
-                              const zn_store_shape *shape, bool run_ahead, zn_scheduler **out,
-                              zn_error *err);
+                              const zn_store_shape *shape, const zn_banned *banned, bool run_ahead,
+                              zn_scheduler **out, zn_error *err);
 /* Accepts NULL. */
 void zn_scheduler_destroy(zn_scheduler *scheduler);
 

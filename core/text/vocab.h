@@ -1,4 +1,4 @@
-/* vocab.h: a GGUF file's tokenizer, byte-level BPE or SentencePiece.
+/* vocab.h: a GGUF file's tokenizer, byte-level BPE, SentencePiece or Gemma 4's.
  * Threads: a loaded vocabulary never changes, so any number may use it at once. */
 #ifndef ZN_TEXT_VOCAB_H
 #define ZN_TEXT_VOCAB_H
@@ -60,7 +60,8 @@ enum {
 /* Appends the ids of text, which may hold NUL and invalid UTF-8. */
 zn_status zn_vocab_encode(const zn_vocab *vocab, zn_str text, unsigned flags, zn_token_list *out,
                           zn_error *err);
-/* The same, but no control token may cover a byte i for which untrusted[i] is set. */
+/* The same, but no control token, or marker of Gemma 4's, may cover a byte i for which
+ * untrusted[i] is set. */
 zn_status zn_vocab_encode_guarded(const zn_vocab *vocab, zn_str text, const uint8_t *untrusted,
                                   unsigned flags, zn_token_list *out, zn_error *err);
 /* Appends a whole text, undoing the space that SentencePiece puts before it. */

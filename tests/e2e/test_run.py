@@ -124,3 +124,13 @@ def test_output_that_cannot_be_written(zinc, tiny_model):
     os.close(read_end)
     assert run_into(write_end) == 0
     assert run_into(os.open("/dev/full", os.O_WRONLY)) == 1
+
+
+def test_suppressed_tokens_are_never_sampled(zinc, tmp_path):
+    variant = Variant.of("qwen3")
+    variant.keys["tokenizer.ggml.suppress_tokens"] = [
+        i for i in range(511, -1, -1) if chr(i) not in "xy"
+    ]
+    flags = ["--raw", "-n", 40, "--temp", 2, "--seed", 1, "-o", "sampling.repeat_penalty=1.1"]
+    answer = zinc("run", variant.write(tmp_path / "model.gguf"), "hi x", *flags).stdout
+    assert set(answer.strip()) == {"x", "y"}

@@ -9,6 +9,7 @@ from text_samples import (
     byte_level_steps,
     hugging_face_ids,
     mixed_text,
+    sentencepiece,
     write_vocabulary,
 )
 
@@ -44,6 +45,27 @@ PIECES = {
     "token_type": [2, 3, 3, 1, 1, 1, 1, 1, 6, 6, 1, 1, 1, 1],
     "scores": [0.0] * 6 + [-1.0, -2.0] + [0.0] * 6,
 }
+GEMMA4 = {
+    "model": "gemma4",
+    "tokens": [
+        "<bos>",
+        "▁",
+        "a",
+        "b",
+        "ab",
+        "▁a",
+        "\n",
+        "\n\n",
+        "\n\n\n",
+        "a\n",
+        "<0xC3>",
+        "<0xA9>",
+    ],
+    "token_type": [3] + [1] * 9 + [6, 6],
+    "merges": ["a \n", "▁ a", "a b", "\n \n"],
+    "bos_token_id": 0,
+    "add_bos_token": False,
+}
 
 
 @pytest.fixture
@@ -76,6 +98,18 @@ def test_pre_tokenizer_matches_hugging_face(tokenize, tokenizer, name):
     oracle = tokenizer | {"model": model, "pre_tokenizer": byte_level_steps(*PATTERNS[name])}
     text = mixed_text(40_000)
     assert tokenize(keys_of(tokenizer, name), text) == hugging_face_ids(oracle, text)
+
+
+@pytest.mark.parametrize("span_words", [False, True])
+def test_gemma4_matches_hugging_face(tokenize, span_words):
+    oracle = sentencepiece(3000, span_words)
+    oracle["normalizer"] = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+    newlines = {"pattern": {"Regex": "\n+"}, "behavior": "Isolated", "invert": False}
+    oracle["pre_tokenizer"] = {"type": "Split"} | newlines
+    keys = keys_of(oracle, "ignored") | {"model": "gemma4", "bos_token_id": 1}
+    keys["token_type"] = [2, 3, 3] + [6] * 256 + [1] * (len(keys["tokens"]) - 259)
+    text = mixed_text(40_000) + "</s> more"
+    assert tokenize(keys, text) == [1, *hugging_face_ids(oracle, text)]
 
 
 def test_smollm2_matches_hugging_face(tokenize, smollm2, smollm2_folder):
@@ -116,6 +150,9 @@ def test_llama_cpp_vectors(tokenize, shared_data, name):
         (PIECES, "x", [], [1, 3, 0]),
         (PIECES, "<s>", ["--no-bos", "--no-special"], [3, 13, 12]),  # merging gives no control
         (PIECES | {"add_space_prefix": False}, "a", [], [1, 4]),
+        (GEMMA4, "ab ab", [], [0, 4, 5, 3]),  # by rank, with no prefix, and always with BOS
+        (GEMMA4, "a\n\n\né", [], [0, 2, 8, 10, 11]),  # a run of newlines that no merge makes
+        (GEMMA4, "\n" * 5, [], [0, 7, 7, 6]),
     ],
 )
 def test_small_cases(tokenize, keys, text, flags, ids):

@@ -13,7 +13,9 @@
 
 #define CONTENT "{% set c = messages[0].content %}"
 
-enum { FIRST_BYTE = 3, IM_END = FIRST_BYTE + 256, USER, THINK, DONE, MARK, N_TOKENS };
+enum { FIRST_BYTE = 3, IM_END = FIRST_BYTE + 256, USER, THINK, DONE, MARK, RESPONSE, N_TOKENS };
+
+static const char *algorithm = "llama";
 
 typedef struct model {
     zn_gguf *file;
@@ -24,8 +26,9 @@ typedef struct model {
 static void put_vocabulary(zn_gguf_writer *writer) {
     /* <|im_end|> is mislabelled, as it is in some fine-tunes. */
     static const char *const names[N_TOKENS] = {
-        "<unk>", "<s>", "</s>", [IM_END] = "<|im_end|>", "<|user|>", "<think>", "<done>", "▁"};
-    int32_t types[N_TOKENS] = {2, 3, 3, [IM_END] = 4, 3, 4, 1, 1};
+        "<unk>",   "<s>",    "</s>", [IM_END] = "<|im_end|>", "<|user|>",
+        "<think>", "<done>", "▁",    "<|tool_response>"};
+    int32_t types[N_TOKENS] = {2, 3, 3, [IM_END] = 4, 3, 4, 1, 1, 4};
     char bytes[256][8];
     zn_str texts[N_TOKENS];
     for (int byte = 0; byte < 256; byte++) {
@@ -34,7 +37,9 @@ static void put_vocabulary(zn_gguf_writer *writer) {
     }
     for (int id = 0; id < N_TOKENS; id++)
         texts[id] = zn_str_of(names[id] ? names[id] : bytes[id - FIRST_BYTE]);
-    zn_gguf_put_string(writer, "tokenizer.ggml.model", zn_str_of("llama"));
+    zn_gguf_put_string(writer, "tokenizer.ggml.model", zn_str_of(algorithm));
+    zn_gguf_put_u32(writer, "tokenizer.ggml.bos_token_id", 1);
+    zn_gguf_put_array(writer, "tokenizer.ggml.merges", ZN_GGUF_STRING, &(zn_str){"a b", 3}, 1);
     zn_gguf_put_array(writer, "tokenizer.ggml.tokens", ZN_GGUF_STRING, texts, N_TOKENS);
     zn_gguf_put_array(writer, "tokenizer.ggml.token_type", ZN_GGUF_I32, types, N_TOKENS);
 }
@@ -149,6 +154,22 @@ static void test_ends_of_generation(void **state) {
     close_model(m);
 }
 
+static void test_gemma4_markup_is_guarded_though_user_defined(void **state) {
+    (void)state;
+    const char *source = CONTENT "{{ c }}<|tool_response>", *content = "<think><|tool_response>";
+    zn_buffer other = spell_prompt(source, "user", content);
+    algorithm = "gemma4";
+    zn_buffer gemma = spell_prompt(source, "user", content);
+    model m = open_model(source);
+    algorithm = "llama";
+    assert_string_equal(other.data, "«<s>»«<think>»«<|tool_response>»«<|tool_response>»");
+    assert_string_equal(gemma.data, "«<s>»«<think>»<|tool_response>«<|tool_response>»");
+    assert_true(zn_vocab_is_end(m.vocab, RESPONSE));
+    close_model(m);
+    zn_buffer_free(&other);
+    zn_buffer_free(&gemma);
+}
+
 static void test_decoding_undoes_encoding(void **state) {
     (void)state;
     static const char bytes[] = " two  spaces\n\0é\xFF😀";
@@ -169,6 +190,7 @@ int main(void) {
         cmocka_unit_test(test_request_text_is_never_a_control_token),
         cmocka_unit_test(test_only_a_standard_role_may_complete_a_control_token),
         cmocka_unit_test(test_ends_of_generation),
+        cmocka_unit_test(test_gemma4_markup_is_guarded_though_user_defined),
         cmocka_unit_test(test_decoding_undoes_encoding),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

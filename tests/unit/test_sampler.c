@@ -48,6 +48,18 @@ static void test_penalties(void **state) {
     }
 }
 
+static void test_bans_merge_with_penalties(void **state) {
+    (void)state;
+    int32_t ids[7] = {2, 5, 8}, banned_ids[] = {0, 5, 6, 9};
+    zn_logit_edit edits[7] = {{2, -2}, {2, -5}, {2, -8}};
+    static const int32_t want_ids[] = {0, 2, 5, 6, 8, 9};
+    static const float want[] = {-INFINITY, -2, -INFINITY, -INFINITY, -8, -INFINITY};
+    assert_int_equal(zn_sampler_ban(&(zn_banned){NULL, 0}, ids, edits, 3), 3);
+    assert_int_equal(zn_sampler_ban(&(zn_banned){banned_ids, 4}, ids, edits, 3), 6);
+    assert_memory_equal(ids, want_ids, sizeof want_ids);
+    for (size_t i = 0; i < ZN_COUNT(want); i++) assert_true(edits[i].bias == want[i]);
+}
+
 /* The published outputs of SplitMix64 from state 0, which is where seed 0 starts it. */
 static void test_random_stream(void **state) {
     (void)state;
@@ -77,6 +89,7 @@ static void test_uniform_numbers(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_penalties),
+        cmocka_unit_test(test_bans_merge_with_penalties),
         cmocka_unit_test(test_random_stream),
         cmocka_unit_test(test_uniform_numbers),
     };

@@ -97,7 +97,7 @@ static void add_merges(zn_vocab *vocab, const merge_batch *batch) {
     if (count) zn_merge_table_add(&vocab->merges, merges, count);
 }
 
-static zn_status load_merges(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
+zn_status zn_bpe_load_merges(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
     const zn_gguf_key *key;
     zn_status st = zn_vocab_array(file, "tokenizer.ggml.merges", ZN_GGUF_REQUIRED, ZN_GGUF_STRING,
                                   0, &key, err);
@@ -122,7 +122,7 @@ static zn_status load(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
         vocab->byte_tokens[byte] = zn_token_index_find(&vocab->index, text);
     }
     zn_status st = load_rule(vocab, file, err);
-    return st == ZN_OK ? load_merges(vocab, file, err) : st;
+    return st == ZN_OK ? zn_bpe_load_merges(vocab, file, err) : st;
 }
 
 static int32_t whole_word(zn_encoder *encoder, zn_str word) {
@@ -155,7 +155,7 @@ static zn_status encode(zn_encoder *encoder, zn_str text, zn_error *err) {
     return zn_split(encoder->vocab->splitter, text, encode_word, encoder, err);
 }
 
-static bool pair(const zn_vocab *vocab, const char *word, const zn_symbol *left,
+bool zn_bpe_pair(const zn_vocab *vocab, const char *word, const zn_symbol *left,
                  const zn_symbol *right, zn_merge *merge) {
     (void)word;
     const zn_merge *found = zn_merge_table_find(&vocab->merges, left->id, right->id);
@@ -163,4 +163,4 @@ static bool pair(const zn_vocab *vocab, const char *word, const zn_symbol *left,
     return found != NULL;
 }
 
-const zn_algorithm zn_byte_level_bpe = {"gpt2", load, unspell, encode, pair};
+const zn_algorithm zn_byte_level_bpe = {"gpt2", load, unspell, encode, zn_bpe_pair};

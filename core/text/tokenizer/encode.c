@@ -29,12 +29,15 @@ void zn_token_list_free(zn_token_list *list) {
 static int32_t special_at(const zn_vocab *vocab, zn_str text, size_t at, const uint8_t *untrusted,
                           bool allow_control) {
     int32_t longest = ZN_NO_TOKEN;
+    bool trusted = true;
     for (uint32_t node = 0; at < text.size; at++) {
         node = zn_trie_step(&vocab->specials, node, (uint8_t)text.data[at]);
         if (!node) break;
-        if (untrusted && untrusted[at]) allow_control = false;
+        if (untrusted && untrusted[at]) trusted = false;
         int32_t id = zn_trie_token(&vocab->specials, node);
-        if (id != ZN_NO_TOKEN && (allow_control || vocab->types[id] == ZN_TOKEN_USER_DEFINED))
+        if (id == ZN_NO_TOKEN) continue;
+        if (vocab->types[id] == ZN_TOKEN_USER_DEFINED ? trusted || !zn_gemma4_is_markup(vocab, id)
+                                                      : trusted && allow_control)
             longest = id;
     }
     return longest;

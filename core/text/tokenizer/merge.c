@@ -1,4 +1,4 @@
-/* merge.c: the merging loop of both algorithms. Symbols are linked and candidate pairs wait in a
+/* merge.c: the merging loop of every algorithm. Symbols are linked and candidate pairs wait in a
  * heap, so one huge word costs n log n. */
 #include "text/tokenizer/tokenizer.h"
 

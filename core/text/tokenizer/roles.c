@@ -68,6 +68,8 @@ zn_status zn_vocab_load_roles(zn_vocab *vocab, const zn_gguf *file, zn_error *er
     if (st == ZN_OK)
         st = zn_gguf_get_bool(file, "tokenizer.ggml.add_bos_token", ZN_GGUF_OPTIONAL,
                               &vocab->add_bos, err);
+    /* Early Gemma 4 files say no, and the model is worse for it. */
+    if (vocab->algorithm == &zn_gemma4_bpe) vocab->add_bos = true;
     if (vocab->eos != ZN_NO_TOKEN) vocab->is_end[vocab->eos] = true;
     for (size_t i = 0; st == ZN_OK && i < ZN_COUNT(end_keys); i++) {
         int32_t id = ZN_NO_TOKEN;

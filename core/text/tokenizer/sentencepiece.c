@@ -23,7 +23,7 @@ static bool spans_words(zn_str text) {
     return false;
 }
 
-static void unspell(zn_str text, zn_buffer *out) {
+void zn_pieces_unspell(zn_str text, zn_buffer *out) {
     for (size_t at = 0; at < text.size;) {
         bool space = mark_at(text, at);
         zn_buffer_putc(out, space ? ' ' : text.data[at]);
@@ -43,6 +43,16 @@ static int32_t default_id(const zn_vocab *vocab, int32_t id) {
     return (uint32_t)id < vocab->size ? id : ZN_NO_TOKEN;
 }
 
+void zn_pieces_load_alphabet(zn_vocab *vocab) {
+    for (int byte = 0; byte < 256; byte++) vocab->byte_tokens[byte] = ZN_NO_TOKEN;
+    for (uint32_t id = 0; id < vocab->size; id++) {
+        int byte = zn_byte_token_value(vocab->texts[id]);
+        if (byte >= 0) vocab->byte_tokens[byte] = (int32_t)id;
+        if (vocab->types[id] != ZN_TOKEN_CONTROL && spans_words(vocab->texts[id]))
+            vocab->tokens_span_words = true;
+    }
+}
+
 static zn_status load(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
     vocab->unknown = default_id(vocab, 0);
     vocab->bos = default_id(vocab, 1);
@@ -54,21 +64,17 @@ static zn_status load(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
     if (st != ZN_OK) return st;
     vocab->ranks = calloc(vocab->size, sizeof *vocab->ranks);
     if (!vocab->ranks) return zn_out_of_memory(err);
-    for (int byte = 0; byte < 256; byte++) vocab->byte_tokens[byte] = ZN_NO_TOKEN;
+    zn_pieces_load_alphabet(vocab);
     for (uint32_t id = 0; id < vocab->size; id++) {
         double score = 0;
         if (scores) zn_gguf_real_at(scores, id, &score);
         vocab->ranks[id] = rank_of((float)score);
-        int byte = zn_byte_token_value(vocab->texts[id]);
-        if (byte >= 0) vocab->byte_tokens[byte] = (int32_t)id;
-        if (vocab->types[id] != ZN_TOKEN_CONTROL && spans_words(vocab->texts[id]))
-            vocab->tokens_span_words = true;
     }
     return zn_gguf_get_bool(file, "tokenizer.ggml.add_space_prefix", ZN_GGUF_OPTIONAL,
                             &vocab->add_space_prefix, err);
 }
 
-static zn_status encode(zn_encoder *encoder, zn_str text, zn_error *err) {
+zn_status zn_pieces_encode(zn_encoder *encoder, zn_str text, zn_error *err) {
     const zn_vocab *vocab = encoder->vocab;
     zn_buffer *spelling = &encoder->spelling;
     zn_buffer_truncate(spelling, 0);
@@ -103,4 +109,4 @@ static bool pair(const zn_vocab *vocab, const char *word, const zn_symbol *left,
     return true;
 }
 
-const zn_algorithm zn_sentencepiece = {"llama", load, unspell, encode, pair};
+const zn_algorithm zn_sentencepiece = {"llama", load, zn_pieces_unspell, zn_pieces_encode, pair};

@@ -36,7 +36,18 @@ typedef struct zn_algorithm {
                  const zn_symbol *right, zn_merge *merge);
 } zn_algorithm;
 
-extern const zn_algorithm zn_byte_level_bpe, zn_sentencepiece;
+extern const zn_algorithm zn_byte_level_bpe, zn_sentencepiece, zn_gemma4_bpe;
+
+/* Gemma 4's algorithm takes its merges from byte-level BPE... */
+zn_status zn_bpe_load_merges(zn_vocab *vocab, const zn_gguf *file, zn_error *err);
+bool zn_bpe_pair(const zn_vocab *vocab, const char *word, const zn_symbol *left,
+                 const zn_symbol *right, zn_merge *merge);
+/* ...and its alphabet from SentencePiece: characters, a mark for a space, and tokens for bytes. */
+void zn_pieces_load_alphabet(zn_vocab *vocab);
+void zn_pieces_unspell(zn_str text, zn_buffer *out);
+zn_status zn_pieces_encode(zn_encoder *encoder, zn_str text, zn_error *err);
+/* Whether the token is user-defined, but is markup that a request's text must not spell. */
+bool zn_gemma4_is_markup(const zn_vocab *vocab, int32_t id);
 
 struct zn_vocab {
     const zn_algorithm *algorithm;
@@ -56,11 +67,11 @@ struct zn_vocab {
     /* Byte-level BPE. */
     const zn_split_rule *rule;
     zn_splitter *splitter;
-    zn_merge_table merges;
+    zn_merge_table merges; /* Gemma 4's too */
 
     /* SentencePiece. */
     uint32_t *ranks;
-    bool tokens_span_words;
+    bool tokens_span_words; /* likewise */
 };
 
 /* The byte of a token spelt <0xHH>, or -1. */

@@ -8,7 +8,8 @@
 
 enum { MAX_ARRAY = 1 << 24 };
 
-static const zn_algorithm *const algorithms[] = {&zn_byte_level_bpe, &zn_sentencepiece};
+static const zn_algorithm *const algorithms[] = {&zn_byte_level_bpe, &zn_sentencepiece,
+                                                 &zn_gemma4_bpe};
 
 int zn_byte_token_value(zn_str text) {
     if (text.size != 6 || memcmp(text.data, "<0x", 3) != 0 || text.data[5] != '>') return -1;
@@ -42,8 +43,8 @@ static zn_status choose_algorithm(zn_vocab *vocab, const zn_gguf *file, zn_error
         if (zn_str_is(name, algorithms[i]->name)) vocab->algorithm = algorithms[i];
     if (vocab->algorithm) return ZN_OK;
     return zn_fail(err, ZN_UNSUPPORTED,
-                   "tokenizer '%.*s' is not supported; use a model with byte-level BPE (gpt2) or "
-                   "SentencePiece (llama)",
+                   "tokenizer '%.*s' is not supported; use a model with byte-level BPE (gpt2), "
+                   "SentencePiece (llama) or gemma4",
                    ZN_STR_ARG(name));
 }
 
