@@ -29,6 +29,19 @@ def write_safetensors(path: Path, tensors: dict[str, Array], dtype: str) -> None
     path.write_bytes(struct.pack("<Q", len(text)) + text + data)
 
 
+def read_safetensors(path: Path) -> dict[str, Array]:
+    """Of a file that is all BF16."""
+    data = path.read_bytes()
+    start = 8 + struct.unpack_from("<Q", data)[0]
+    tensors = {}
+    for name, entry in json.loads(data[8:start]).items():
+        if name != "__metadata__":
+            begin, end = (start + offset for offset in entry["data_offsets"])
+            upper_halves = np.frombuffer(data[begin:end], "<u2").astype("<u4")
+            tensors[name] = (upper_halves << 16).view("<f4").reshape(entry["shape"])
+    return tensors
+
+
 def random_tensors(family: str, tied: bool, biased: bool) -> dict[str, Array]:
     """Every value is exact in F16 and in BF16."""
     linears = {

@@ -11,6 +11,8 @@ static const zn_source_architecture architectures[] = {
     {"MistralForCausalLM", "llama", .adjacent_pairs = true},
     {"Qwen2ForCausalLM", "qwen2", .adjacent_pairs = false},
     {"Qwen3ForCausalLM", "qwen3", .head_norms = true},
+    {"Qwen3_5ForCausalLM", "qwen35", .head_norms = true, .hybrid = true},
+    {"Qwen3_5ForConditionalGeneration", "qwen35", .head_norms = true, .hybrid = true},
 };
 
 static const char *const rope_names[] = {[ZN_ROPE_PLAIN] = "default",
@@ -44,10 +46,10 @@ static zn_status read_architecture(const json_t *json, zn_source_config *config,
     for (size_t i = 0; i < ZN_COUNT(architectures); i++)
         if (zn_str_is(name, architectures[i].class_name)) config->architecture = &architectures[i];
     if (config->architecture) return ZN_OK;
-    return zn_fail(
-        err, ZN_UNSUPPORTED,
-        "architecture '%.*s' is not supported; use a Llama, Mistral, Qwen2 or Qwen3 model",
-        ZN_STR_ARG(name));
+    return zn_fail(err, ZN_UNSUPPORTED,
+                   "architecture '%.*s' is not supported; use a Llama, Mistral, Qwen2, Qwen3 or "
+                   "dense Qwen3.5 model",
+                   ZN_STR_ARG(name));
 }
 
 static zn_status read_sizes(const json_t *json, zn_source_config *c, zn_error *err) {
@@ -74,8 +76,6 @@ static zn_status check_features(const json_t *json, zn_error *err) {
         return unsupported(err, "the activation", activation);
     if (json_is_true(json_object_get(json, "use_sliding_window")))
         return unsupported(err, "the option", "use_sliding_window");
-    if (zn_json_number(json, "partial_rotary_factor", 1) != 1)
-        return unsupported(err, "the option", "partial_rotary_factor");
     return ZN_OK;
 }
 
@@ -97,9 +97,22 @@ static zn_status read_llama3(const json_t *rope, zn_source_config *config, zn_er
     return config->rope_high > config->rope_low ? ZN_OK : invalid(err, "high_freq_factor");
 }
 
-static zn_status read_rope(const json_t *json, zn_source_config *config, zn_error *err) {
+static const json_t *rope_of(const json_t *json) {
     const json_t *rope = zn_json_member(json, "rope_parameters");
-    if (!rope) rope = zn_json_member(json, "rope_scaling");
+    return rope ? rope : zn_json_member(json, "rope_scaling");
+}
+
+static zn_status read_rotated(const json_t *json, zn_source_config *config, zn_error *err) {
+    const char *key = "partial_rotary_factor";
+    bool hybrid = config->architecture->hybrid;
+    double share = zn_json_number(rope_of(json), key, zn_json_number(json, key, hybrid ? 0.25 : 1));
+    if (share != 1 && !hybrid) return unsupported(err, "the option", key);
+    config->rotated = share > 0 && share <= 1 ? (uint32_t)(share * config->head_dim) : 0;
+    return config->rotated > 0 && config->rotated % 2 == 0 ? ZN_OK : invalid(err, key);
+}
+
+static zn_status read_rope(const json_t *json, zn_source_config *config, zn_error *err) {
+    const json_t *rope = rope_of(json);
     config->rope_base = zn_json_number(rope, "rope_theta", zn_json_number(json, "rope_theta", 1e4));
     if (config->rope_base <= 1) return invalid(err, "rope_theta");
     const char *name = zn_json_text(rope, zn_json_member(rope, "rope_type") ? "rope_type" : "type");
@@ -117,16 +130,70 @@ static zn_status read_rope(const json_t *json, zn_source_config *config, zn_erro
     return st;
 }
 
-zn_status zn_source_config_read(const json_t *json, zn_source_config *config, zn_error *err) {
-    const json_t *tie = json_object_get(json, "tie_word_embeddings");
+static zn_status read_interval(const json_t *json, zn_source_config *c, zn_error *err) {
+    const json_t *kinds = zn_json_member(json, "layer_types");
+    if (!kinds) return read_size(json, "full_attention_interval", 4, &c->delta.interval, err);
+    if (json_array_size(kinds) != c->layers) return invalid(err, "layer_types");
+    c->delta.interval = c->layers + 1;
+    for (uint32_t i = 0; i < c->layers; i++) {
+        bool full = zn_str_is(zn_json_str(json_array_get(kinds, i)), "full_attention");
+        if (full && i < c->delta.interval) c->delta.interval = i + 1;
+        if (full != ((i + 1) % c->delta.interval == 0))
+            return unsupported(err, "an uneven pattern in", "layer_types");
+    }
+    return ZN_OK;
+}
+
+/* Text gives every section the same position, but a pair outside all three would not turn. */
+static zn_status read_sections(const json_t *json, zn_source_config *c, zn_error *err) {
+    const json_t *given = zn_json_member(rope_of(json), "mrope_section");
+    for (uint32_t i = 0; i < 3; i++) {
+        uint64_t pairs = (c->rotated / 2 + 2 - i) / 3;
+        if (given && !zn_json_count(json_array_get(given, i), MAX_SIZE, &pairs))
+            return invalid(err, "mrope_section");
+        c->delta.rope_sections[i] = (int32_t)pairs;
+    }
+    return ZN_OK;
+}
+
+static zn_status read_hybrid(const json_t *json, zn_source_config *c, zn_error *err) {
+    uint32_t value_dim = 0;
+    zn_status st = read_size(json, "linear_conv_kernel_dim", 4, &c->delta.taps, err);
+    if (st == ZN_OK) st = read_size(json, "linear_key_head_dim", 0, &c->delta.head_dim, err);
+    if (st == ZN_OK) st = read_size(json, "linear_value_head_dim", 0, &value_dim, err);
+    if (st == ZN_OK) st = read_size(json, "linear_num_key_heads", 0, &c->delta.key_heads, err);
+    if (st == ZN_OK) st = read_size(json, "linear_num_value_heads", 0, &c->delta.heads, err);
+    if (st == ZN_OK) st = read_interval(json, c, err);
+    if (st == ZN_OK) st = read_sections(json, c, err);
+    if (st != ZN_OK) return st;
+    if (value_dim != c->delta.head_dim)
+        return unsupported(err, "a width unlike the keys' in", "linear_value_head_dim");
+    if (json_is_true(json_object_get(json, "attention_bias")))
+        return unsupported(err, "the option", "attention_bias");
+    c->draft_layers = zn_json_number(json, "mtp_num_hidden_layers", 0) == 1;
+    return c->delta.heads % c->delta.key_heads ? invalid(err, "linear_num_value_heads") : ZN_OK;
+}
+
+const json_t *zn_source_text_config(const json_t *json) {
+    const json_t *text = zn_json_member(json, "text_config");
+    return text ? text : json;
+}
+
+zn_status zn_source_config_read(const json_t *whole, zn_source_config *config, zn_error *err) {
+    const json_t *json = zn_source_text_config(whole);
+    const json_t *tie = json_object_get(whole, "tie_word_embeddings");
+    if (!tie) tie = json_object_get(json, "tie_word_embeddings");
     *config = (zn_source_config){.epsilon = zn_json_number(json, "rms_norm_eps", 1e-6),
                                  .tied = json_is_true(tie),
                                  .untied = json_is_false(tie),
                                  .rope_magnitude = 1};
-    zn_status st = read_architecture(json, config, err);
+    zn_status st = read_architecture(whole, config, err);
+    if (st == ZN_OK) st = check_features(whole, err);
     if (st == ZN_OK) st = check_features(json, err);
     if (st == ZN_OK) st = read_sizes(json, config, err);
+    if (st == ZN_OK) st = read_rotated(json, config, err);
     if (st == ZN_OK) st = read_rope(json, config, err);
+    if (st == ZN_OK && config->architecture->hybrid) st = read_hybrid(json, config, err);
     return st;
 }
 
@@ -152,12 +219,26 @@ static void put_scaling(const zn_source_config *c, zn_gguf_writer *writer) {
                         (float)c->rope_magnitude);
 }
 
+static void put_hybrid(const zn_source_config *c, zn_gguf_writer *writer) {
+    key_name name;
+    zn_gguf_put_u32(writer, key(&name, c, "full_attention_interval"), c->delta.interval);
+    zn_gguf_put_u32(writer, key(&name, c, "ssm.conv_kernel"), c->delta.taps);
+    zn_gguf_put_u32(writer, key(&name, c, "ssm.state_size"), c->delta.head_dim);
+    zn_gguf_put_u32(writer, key(&name, c, "ssm.group_count"), c->delta.key_heads);
+    zn_gguf_put_u32(writer, key(&name, c, "ssm.time_step_rank"), c->delta.heads);
+    zn_gguf_put_u32(writer, key(&name, c, "ssm.inner_size"), c->delta.heads * c->delta.head_dim);
+    zn_gguf_put_array(writer, key(&name, c, "rope.dimension_sections"), ZN_GGUF_I32,
+                      c->delta.rope_sections, ZN_COUNT(c->delta.rope_sections));
+    if (c->draft_layers)
+        zn_gguf_put_u32(writer, key(&name, c, "nextn_predict_layers"), c->draft_layers);
+}
+
 void zn_source_config_put(const zn_source_config *c, zn_gguf_writer *writer) {
     const struct {
         const char *suffix;
         uint32_t value;
     } sizes[] = {
-        {"block_count", c->layers},
+        {"block_count", c->layers + c->draft_layers},
         {"context_length", c->context},
         {"embedding_length", c->width},
         {"feed_forward_length", c->ffn_width},
@@ -166,7 +247,7 @@ void zn_source_config_put(const zn_source_config *c, zn_gguf_writer *writer) {
         {"attention.head_count_kv", c->kv_heads},
         {"attention.key_length", c->head_dim},
         {"attention.value_length", c->head_dim},
-        {"rope.dimension_count", c->head_dim},
+        {"rope.dimension_count", c->rotated},
     };
     key_name name;
     for (size_t i = 0; i < ZN_COUNT(sizes); i++)
@@ -174,6 +255,7 @@ void zn_source_config_put(const zn_source_config *c, zn_gguf_writer *writer) {
     zn_gguf_put_f32(writer, key(&name, c, "attention.layer_norm_rms_epsilon"), (float)c->epsilon);
     zn_gguf_put_f32(writer, key(&name, c, "rope.freq_base"), (float)c->rope_base);
     if (c->rope == ZN_ROPE_LINEAR || c->rope == ZN_ROPE_YARN) put_scaling(c, writer);
+    if (c->architecture->hybrid) put_hybrid(c, writer);
 }
 
 float zn_llama3_rope_divisor(const zn_source_config *c, uint32_t pair) {

@@ -9,6 +9,7 @@ typedef struct zn_source_architecture {
     const char *class_name, *gguf_name;
     bool adjacent_pairs; /* GGUF orders the rows of Q and K for rotating neighbours */
     bool head_norms;
+    bool hybrid; /* delta nets, gated attention, and norms whose weights are stored less 1 */
 } zn_source_architecture;
 
 typedef enum { ZN_ROPE_PLAIN, ZN_ROPE_LINEAR, ZN_ROPE_YARN, ZN_ROPE_LLAMA3 } zn_source_rope;
@@ -16,6 +17,13 @@ typedef enum { ZN_ROPE_PLAIN, ZN_ROPE_LINEAR, ZN_ROPE_YARN, ZN_ROPE_LLAMA3 } zn_
 typedef struct zn_source_config {
     const zn_source_architecture *architecture;
     uint32_t layers, width, ffn_width, context, heads, kv_heads, head_dim, vocab_size;
+    uint32_t rotated;      /* of a head's width */
+    uint32_t draft_layers; /* after the others, for multi-token prediction */
+    struct {
+        uint32_t interval; /* the last layer of every so many has attention instead */
+        uint32_t taps, head_dim, key_heads, heads;
+        int32_t rope_sections[4];
+    } delta;
     bool tied, untied; /* neither, when the file does not say */
     double epsilon, rope_base;
     zn_source_rope rope;
@@ -23,6 +31,8 @@ typedef struct zn_source_config {
     double rope_factor, rope_magnitude, rope_low, rope_high;
 } zn_source_config;
 
+/* A model that also sees images keeps its language model's keys apart. */
+const json_t *zn_source_text_config(const json_t *json);
 zn_status zn_source_config_read(const json_t *json, zn_source_config *config, zn_error *err);
 void zn_source_config_put(const zn_source_config *config, zn_gguf_writer *writer);
 /* Llama 3 slows its long wavelengths: what the frequency of one pair is divided by. */

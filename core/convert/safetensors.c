@@ -105,12 +105,14 @@ bool zn_safetensors_has(const zn_safetensors *files, const char *name) {
 }
 
 static bool read_shape(const json_t *shape, zn_source_tensor *out) {
-    out->rank = (uint32_t)json_array_size(shape);
+    size_t n_axes = json_array_size(shape);
+    /* A depthwise convolution is [channels, 1, taps]. */
+    out->rank = n_axes == 3 && json_number_value(json_array_get(shape, 1)) == 1 ? 2 : n_axes;
     out->rows = 1;
     if (out->rank == 2 && !zn_json_count(json_array_get(shape, 0), MAX_DIMENSION, &out->rows))
         return false;
     return (out->rank == 1 || out->rank == 2) &&
-           zn_json_count(json_array_get(shape, out->rank - 1), MAX_DIMENSION, &out->columns);
+           zn_json_count(json_array_get(shape, n_axes - 1), MAX_DIMENSION, &out->columns);
 }
 
 static bool locate(const json_t *offsets, zn_source_tensor *out) {

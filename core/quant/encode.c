@@ -1,7 +1,9 @@
-/* encode.c: rounds weights to the nearest code of a block whose scale fits its largest weight. */
+/* encode.c: rounds weights to the nearest code. In Q4_0 and Q8_0 a block's scale spans its largest
+ * weight; the other types search for the scale with the least error. */
 #include <math.h>
 #include <string.h>
 
+#include "quant/fit.h"
 #include "quant/quant.h"
 
 enum { BLOCK = 32 };
@@ -49,6 +51,123 @@ static void encode_q4_0(const float *weights, uint8_t *block) {
     }
 }
 
+/* Stores a scale, and returns it as rounded. */
+static float put_f16(uint8_t *bytes, float scale) {
+    uint16_t half = zn_f32_to_f16(scale);
+    put_u16(bytes, half);
+    return zn_f16_to_f32(half);
+}
+
+static void encode_q5_0(const float *weights, uint8_t *block) {
+    uint8_t codes[BLOCK];
+    memset(block, 0, zn_type_bytes(ZN_Q5_0, BLOCK));
+    zn_fit fit = {put_f16(block, zn_fit_centred(weights, BLOCK, 16)), 0};
+    zn_fit_codes(weights, BLOCK, fit, -16, 15, codes);
+    for (int i = 0; i < BLOCK; i++) {
+        block[2 + i / 8] |= codes[i] >> 4 << i % 8;
+        block[6 + i % 16] |= (codes[i] & 15) << 4 * (i / 16);
+    }
+}
+
+/* The multiple of `unit` nearest to a group's scale, moved by `nudge` and kept in range. */
+static int multiple_of(float scale, float unit, int nudge, int lowest, int highest) {
+    float multiple = unit != 0 ? roundf(scale / unit) + (float)nudge : 0;
+    return lowest + truncate_within(multiple - (float)lowest, highest - lowest);
+}
+
+/* Q4_K and Q5_K: eight groups, whose scales and minimums are 6-bit multiples of the block's two.
+ * Rounding those moves the codes, so the neighbouring multiples are tried too. */
+static void encode_groups(const float *weights, int highest, uint8_t *block, uint8_t *codes) {
+    zn_fit fits[8], largest = {0, 0};
+    for (int g = 0; g < 8; g++) {
+        fits[g] = zn_fit_shifted(weights + BLOCK * g, BLOCK, highest);
+        largest =
+            (zn_fit){fmaxf(largest.scale, fits[g].scale), fmaxf(largest.minimum, fits[g].minimum)};
+    }
+    const zn_fit unit = {put_f16(block, largest.scale / 63),
+                         put_f16(block + 2, largest.minimum / 63)};
+    for (int g = 0; g < 8; g++, weights += BLOCK, codes += BLOCK) {
+        int s = 0, m = 0;
+        float least = INFINITY;
+        for (int t = 0; t < 9; t++) {
+            int try_s = multiple_of(fits[g].scale, unit.scale, t / 3 - 1, 0, 63);
+            int try_m = multiple_of(fits[g].minimum, unit.minimum, t % 3 - 1, 0, 63);
+            zn_fit fit = {unit.scale * (float)try_s, unit.minimum * (float)try_m};
+            float error = zn_fit_error(weights, BLOCK, fit, 0, highest);
+            if (error >= least) continue;
+            least = error;
+            s = try_s;
+            m = try_m;
+        }
+        zn_fit_codes(weights, BLOCK, (zn_fit){unit.scale * (float)s, unit.minimum * (float)m}, 0,
+                     highest, codes);
+        uint8_t *packed = block + g;
+        if (g < 4) {
+            packed[4] = s;
+            packed[8] = m;
+        } else {
+            packed[8] = (s & 15) | (m & 15) << 4;
+            packed[0] |= s >> 4 << 6;
+            packed[4] |= m >> 4 << 6;
+        }
+    }
+}
+
+static void encode_q4_k(const float *weights, uint8_t *block) {
+    uint8_t codes[256];
+    memset(block, 0, zn_type_bytes(ZN_Q4_K, 256));
+    encode_groups(weights, 15, block, codes);
+    for (int i = 0; i < 256; i++)
+        block[16 + 32 * (i / 64) + i % 32] |= codes[i] << 4 * (i / 32 % 2);
+}
+
+static void encode_q5_k(const float *weights, uint8_t *block) {
+    uint8_t codes[256];
+    memset(block, 0, zn_type_bytes(ZN_Q5_K, 256));
+    encode_groups(weights, 31, block, codes);
+    for (int i = 0; i < 256; i++) {
+        block[16 + i % 32] |= codes[i] >> 4 << i / 32;
+        block[48 + 32 * (i / 64) + i % 32] |= (codes[i] & 15) << 4 * (i / 32 % 2);
+    }
+}
+
+/* Sixteen groups, whose scales are 8-bit multiples of the block's. */
+static void encode_q6_k(const float *weights, uint8_t *block) {
+    enum { GROUP = 16 };
+    float scales[16], furthest = 0;
+    for (int g = 0; g < 16; g++) {
+        scales[g] = zn_fit_centred(weights + GROUP * g, GROUP, 32);
+        if (fabsf(scales[g]) > fabsf(furthest)) furthest = scales[g];
+    }
+    memset(block, 0, zn_type_bytes(ZN_Q6_K, 256));
+    float unit = put_f16(block + 208, furthest / -128);
+    uint8_t codes[256];
+    for (int g = 0; g < 16; g++, weights += GROUP) {
+        int s = 0;
+        float least = INFINITY;
+        for (int nudge = -2; nudge <= 2; nudge++) {
+            int try_s = multiple_of(scales[g], unit, nudge, -128, 127);
+            float error = zn_fit_error(weights, GROUP, (zn_fit){unit * (float)try_s, 0}, -32, 31);
+            if (error >= least) continue;
+            least = error;
+            s = try_s;
+        }
+        block[192 + g] = (uint8_t)s;
+        zn_fit_codes(weights, GROUP, (zn_fit){unit * (float)s, 0}, -32, 31, codes + GROUP * g);
+    }
+    for (int i = 0; i < 256; i++) {
+        block[64 * (i / 128) + i % 64] |= (codes[i] & 15) << 4 * (i / 64 % 2);
+        block[128 + 32 * (i / 128) + i % 32] |= codes[i] >> 4 << 2 * (i / 32 % 4);
+    }
+}
+
+static void encode_blocks(uint32_t type, void (*encode)(const float *, uint8_t *), const float *src,
+                          uint8_t *dst, uint64_t n) {
+    const zn_type_info *info = zn_type_lookup(type);
+    for (uint64_t i = 0; i < n; i += info->block_weights, dst += info->block_bytes)
+        encode(src + i, dst);
+}
+
 bool zn_quantize(uint32_t type, const float *src, void *dst, uint64_t n) {
     uint8_t *bytes = dst;
     switch (type) {
@@ -61,14 +180,12 @@ bool zn_quantize(uint32_t type, const float *src, void *dst, uint64_t n) {
     case ZN_BF16:
         for (uint64_t i = 0; i < n; i++) put_u16(bytes + 2 * i, zn_f32_to_bf16(src[i]));
         return true;
-    case ZN_Q8_0:
-        for (uint64_t i = 0; i < n; i += BLOCK)
-            encode_q8_0(src + i, bytes + zn_type_bytes(type, i));
-        return true;
-    case ZN_Q4_0:
-        for (uint64_t i = 0; i < n; i += BLOCK)
-            encode_q4_0(src + i, bytes + zn_type_bytes(type, i));
-        return true;
+    case ZN_Q4_0: encode_blocks(type, encode_q4_0, src, bytes, n); return true;
+    case ZN_Q5_0: encode_blocks(type, encode_q5_0, src, bytes, n); return true;
+    case ZN_Q8_0: encode_blocks(type, encode_q8_0, src, bytes, n); return true;
+    case ZN_Q4_K: encode_blocks(type, encode_q4_k, src, bytes, n); return true;
+    case ZN_Q5_K: encode_blocks(type, encode_q5_k, src, bytes, n); return true;
+    case ZN_Q6_K: encode_blocks(type, encode_q6_k, src, bytes, n); return true;
     default: return false;
     }
 }

@@ -13,7 +13,8 @@ static void request_stop(int signal_number) {
 }
 
 static zn_status run_convert(const cli_args *args, zn_error *err) {
-    zn_convert_options options = {.progress = cli_show_progress};
+    zn_convert_options options = {.threads = zn_settings_integer(args->settings, ZN_SET_THREADS),
+                                  .progress = cli_show_progress};
     zn_status st = cli_require(args, "--type", &options.type, err);
     if (st == ZN_OK) st = cli_number(args, "--layers", 1, UINT32_MAX, &options.layers, err);
     if (st != ZN_OK) return st;
@@ -31,7 +32,7 @@ const cli_command cli_convert = {
     .min_operands = 2,
     .max_operands = 2,
     .summary = "Write a Hugging Face safetensors model as a GGUF file",
-    .options = (const cli_option[]){{"--type", "TYPE", "f32, f16, bf16, q8_0 or q4_0"},
+    .options = (const cli_option[]){{"--type", "TYPE", "f32, f16, bf16, q8_0, q4_0 or q4_k_m"},
                                     {"--layers", "N", "Keep only the first N layers, for tests"},
                                     {0}},
     .run = run_convert,

@@ -1,10 +1,14 @@
 """zinc convert, on generated folders. The reference model reads what it writes."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
 
 import reference_forward as reference
-from hf_folder import VOCAB, Folder
+from harness import GOLDEN
+from hf_folder import VOCAB, Folder, read_safetensors
 from text_samples import (
     added_token,
     byte_level,
@@ -13,7 +17,7 @@ from text_samples import (
     mixed_text,
     sentencepiece,
 )
-from variants import worst_row
+from variants import read_logits, worst_row
 
 IDS = np.random.default_rng(2).integers(0, VOCAB, 48)
 LLAMA3_PATTERN = (
@@ -79,6 +83,91 @@ def test_logits_are_kept(convert, tokenizer, name):
     family, options, layout = MODELS[name]
     folder = Folder.of(family, tokenizer, **options)
     assert worst_row(logits_of(*convert(folder, **layout)), folder.logits(IDS)) < 1e-5
+
+
+SAVED = GOLDEN / "transformers"
+
+
+def saved_folder(name):
+    """A model that Transformers saved, with a tokenizer of bytes."""
+    config = json.loads((SAVED / name / "config.json").read_text())
+    return Folder(config, read_safetensors(SAVED / name / "model.safetensors"), byte_level(256))
+
+
+@pytest.fixture
+def distance_from_transformers(zinc, out):
+    def measure(name):
+        logits, flags = out.with_name("logits.f32"), ["--backend", "cpu", "--kv-type", "f32"]
+        zinc("logits", out, "--tokens", SAVED / "tokens.txt", "--out", logits, *flags)
+        return worst_row(read_logits(logits, 72), read_logits(SAVED / name / "logits.f32", 72))
+
+    return measure
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3", "qwen35", "qwen35-vision"])
+def test_logits_are_those_of_transformers(zinc, tmp_path, out, distance_from_transformers, name):
+    source = shutil.copytree(SAVED / name, tmp_path / "source")
+    (source / "tokenizer.json").write_text(json.dumps(byte_level(256)))
+    zinc("convert", source, out, "--type", "f32")
+    assert distance_from_transformers(name) < 1e-4
+
+
+@pytest.mark.parametrize("present", [False, True])
+def test_a_draft_layer_is_kept_and_not_run(convert, distance_from_transformers, present):
+    folder = saved_folder("qwen35")
+    folder.config["mtp_num_hidden_layers"] = 1
+    if present:
+        last = {k: v for k, v in folder.tensors.items() if k.startswith("model.layers.1.")}
+        folder.tensors |= {k.replace("model.layers.1", "mtp.layers.0"): v for k, v in last.items()}
+        norms = ["pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm"]
+        folder.tensors |= {f"mtp.{name}.weight": np.full(32, i) for i, name in enumerate(norms)}
+        folder.tensors["mtp.fc.weight"] = np.ones((32, 64))
+    metadata, tensors = convert(folder)
+    assert metadata["qwen35.block_count"] == 2 + present
+    assert metadata.get("qwen35.nextn_predict_layers", 0) == present
+    for i, name in enumerate(["enorm", "hnorm", "shared_head_norm"] if present else []):
+        assert (tensors[f"blk.2.nextn.{name}.weight"].values() == i + 1).all()
+    assert distance_from_transformers("qwen35") < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [
+        ({"layer_types": ["full_attention", "linear_attention"]}, "an uneven pattern"),
+        ({"layer_types": ["full_attention"]}, "'layer_types' in config.json"),
+        ({"linear_value_head_dim": 16}, "'linear_value_head_dim' is not supported"),
+        ({"linear_num_key_heads": 4}, "'linear_num_value_heads' in config.json"),
+        ({"rope_parameters": {"partial_rotary_factor": 2}}, "'partial_rotary_factor' in config"),
+    ],
+)
+def test_bad_hybrid(zinc, tmp_path, out, change, says):
+    folder = saved_folder("qwen35")
+    folder.config |= change
+    assert says in zinc.error("convert", folder.write(tmp_path / "source"), out, "--type", "f16")
+
+
+def test_q4_k_m_is_the_same_on_any_number_of_threads(zinc, folder, tmp_path, out):
+    folder.config |= {"intermediate_size": 1024}
+    rng = np.random.default_rng(4)
+    for name in (x for x in list(folder.tensors) if ".mlp." in x):
+        folder.tensors[name] = rng.normal(size=(64, 1024) if "down" in name else (1024, 64))
+    source, files = folder.write(tmp_path / "source", dtype="F32"), []
+    for threads in (1, 3):
+        zinc("convert", source, out, "--type", "Q4_K_M", "-t", threads)
+        files.append(out.read_bytes())
+    assert files[0] == files[1]
+    metadata, tensors = reference.read_gguf(out)
+    names = [
+        "token_embd",
+        "output",
+        "blk.0.attn_v",
+        "blk.1.attn_v",
+        "blk.0.ffn_down",
+        "blk.1.ffn_down",
+    ]
+    kinds = [tensors[f"{name}.weight"].type.name for name in names]
+    assert kinds == ["q5_0", "q8_0", "q5_0", "q8_0", "q4_k", "q6_k"]
+    assert metadata["general.file_type"] == 15
 
 
 def test_layers(convert, folder):

@@ -16,18 +16,30 @@ QUESTION = ["What is the capital of Japan?", "--temp", 0]
 ANSWER = "The capital of Japan is Tokyo.\n"
 
 
+def log_probabilities(zinc, model, backend, folder):
+    ids = np.loadtxt(GOLDEN / "smollm2.tsv", skiprows=1, usecols=0, dtype=int)
+    out = folder / "logits.f32"
+    command = ["logits", model, "--tokens", "-", "--out", out, "--backend", backend]
+    zinc(*command, stdin=" ".join(map(str, ids)))
+    logits = read_logits(out, len(ids))
+    logits -= logits.max(axis=1, keepdims=True)
+    return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+
+
 def test_f32_matches_transformers(session_zinc, smollm2, backend, tmp_path):
     ids, best, best_logprob = np.loadtxt(GOLDEN / "smollm2.tsv", skiprows=1, unpack=True)
     ids, best = ids.astype(int), best.astype(int)
-    out = tmp_path / "logits.f32"
-    command = ["logits", smollm2("f32"), "--tokens", "-", "--out", out, "--backend", backend]
-    session_zinc(*command, stdin=" ".join(map(str, ids)))
-    logits = read_logits(out, len(ids))
-    logits -= logits.max(axis=1, keepdims=True)
-    logprobs = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+    logprobs = log_probabilities(session_zinc, smollm2("f32"), backend, tmp_path)
     rows = np.arange(len(ids))
     assert np.abs(logprobs[rows, best] - best_logprob).mean() < 0.005
     assert np.exp(-logprobs[rows[:-1], ids[1:]].mean()) == pytest.approx(9.1625, rel=0.005)
+
+
+def test_our_q4_k_m_loses_no_more_than_llama_quantize(session_zinc, smollm2, tmp_path):
+    """The limit is that file's loss in exact arithmetic; ours bears the fast path's as well."""
+    whole = log_probabilities(session_zinc, smollm2("f32"), "cpu", tmp_path)
+    rounded = log_probabilities(session_zinc, smollm2("q4_k_m"), "cpu", tmp_path)
+    assert (np.exp(whole) * (whole - rounded)).sum(axis=1).mean() < 0.058
 
 
 def test_greedy_answer(session_zinc, smollm2, backend):

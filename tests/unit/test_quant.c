@@ -8,6 +8,7 @@
 #include <cmocka.h>
 
 #include "base/error.h"
+#include "conform/random.h"
 #include "quant/quant.h"
 
 static void test_narrowing(void **state) {
@@ -96,6 +97,44 @@ static void test_decoders(void **state) {
     }
 }
 
+static double relative_error(uint32_t type, const float *weights, size_t n) {
+    uint8_t encoded[2 * 4096];
+    float back[4096] = {0};
+    assert_true(zn_quantize(type, weights, encoded, n) && zn_dequantize(type, encoded, back, n));
+    double off = 0, size = 0;
+    for (size_t i = 0; i < n; i++) {
+        off += pow(back[i] - weights[i], 2);
+        size += pow(weights[i], 2);
+    }
+    return off == 0 ? 0 : sqrt(off / size);
+}
+
+/* A scale that just spans a group's range r gives an error of r / (codes - 1) / sqrt(12). For 32
+ * normal weights the range is about 4.1 deviations, and twice the extreme 4.7; for 16 that is 4.2.
+ */
+static void test_searching_encoders_beat_a_spanning_scale(void **state) {
+    (void)state;
+    static const struct {
+        uint32_t type;
+        double step;
+    } cases[] = {
+        {ZN_Q5_0, 4.7 / 32}, {ZN_Q4_K, 4.1 / 15}, {ZN_Q5_K, 4.1 / 31}, {ZN_Q6_K, 4.2 / 64}};
+    zn_random random = zn_random_from(1, "weights");
+    float weights[4096];
+    for (size_t c = 0; c < ZN_COUNT(cases); c++) {
+        zn_random_fill(&random, weights, ZN_COUNT(weights), 0.02f);
+        double error = relative_error(cases[c].type, weights, ZN_COUNT(weights));
+        if (!(error < 0.97 * cases[c].step / sqrt(12)))
+            fail_msg("%s: %g", zn_type_name(cases[c].type), error);
+        static const float flats[] = {0, 3, -3, 8 * 65504.0f, -8 * 65504.0f};
+        for (size_t f = 0; f < ZN_COUNT(flats); f++) {
+            for (size_t i = 0; i < 256; i++) weights[i] = flats[f];
+            if (!(relative_error(cases[c].type, weights, 256) < 2e-3))
+                fail_msg("%s: every weight is %g", zn_type_name(cases[c].type), flats[f]);
+        }
+    }
+}
+
 static void test_other_types_are_refused_by_name(void **state) {
     (void)state;
     zn_error err;
@@ -112,6 +151,7 @@ int main(void) {
         cmocka_unit_test(test_narrowing),
         cmocka_unit_test(test_every_finite_half),
         cmocka_unit_test(test_decoders),
+        cmocka_unit_test(test_searching_encoders_beat_a_spanning_scale),
         cmocka_unit_test(test_other_types_are_refused_by_name),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
