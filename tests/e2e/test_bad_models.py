@@ -44,6 +44,7 @@ CASES = {
     "longrope": (key("qwen3.rope.scaling.type", "longrope"), "'longrope' is not supported"),
     "epsilon": (key("qwen3.attention.layer_norm_rms_epsilon", float("nan")), "must be finite"),
     "experts": (key("qwen3.expert_count", 8), "qwen3.expert_used_count"),
+    "banned token": (key("tokenizer.ggml.suppress_tokens", [512]), "token ids below 512"),
     "damaged weights": (tensor("output_norm.weight", values=[float("nan")] * 128), "not finite"),
 }
 
@@ -53,6 +54,28 @@ def test_bad_model(zinc, tmp_path, name):
     edit, says = CASES[name]
     variant = Variant.of("qwen3")
     edit(variant)
+    error = zinc.error("run", variant.write(tmp_path / "bad.gguf"), "hi", "-n", 1)
+    assert says in error and "; " in error
+
+
+FAMILY_CASES = {
+    "experts used": ("qwen3moe", "qwen3moe.expert_used_count", 17, "must be from 1 to 16"),
+    "expert count": ("qwen3moe", "qwen3moe.expert_count", 8, "is 128 x 16, but"),
+    "no experts": ("gptoss", "gpt-oss.expert_count", 0, "'blk.0.ffn_gate.weight' is missing"),
+    "no window": ("gptoss", "gpt-oss.attention.sliding_window", 0, "is 0"),
+    "one tap": ("qwen35", "qwen35.ssm.conv_kernel", 1, "at least two taps"),
+    "delta heads": ("qwen35", "qwen35.ssm.group_count", 3, "'blk.0.attn_qkv.weight' is"),
+    "only drafts": ("qwen35", "qwen35.nextn_predict_layers", 2, "must be from 0 to 1"),
+    "short pattern": ("gemma4", "gemma4.attention.sliding_window_pattern", [True], "must hold 2"),
+    "nothing to share": ("gemma4", "gemma4.attention.shared_kv_layers", 1, "no cache to share"),
+}
+
+
+@pytest.mark.parametrize("name", FAMILY_CASES)
+def test_bad_key_of_a_family(zinc, tmp_path, name):
+    architecture, key_name, value, says = FAMILY_CASES[name]
+    variant = Variant.of(architecture, layers=2, period=2, head_dim=64)
+    variant.keys[key_name] = value
     error = zinc.error("run", variant.write(tmp_path / "bad.gguf"), "hi", "-n", 1)
     assert says in error and "; " in error
 

@@ -72,8 +72,8 @@ class Terminal:
 def chat(zinc, tiny_model):
     opened = []
 
-    def start(*flags):
-        opened.append(Terminal(zinc, tiny_model(), "--backend", "cpu", *flags))
+    def start(*flags, architecture="qwen2"):
+        opened.append(Terminal(zinc, tiny_model(architecture), "--backend", "cpu", *flags))
         return opened[-1]
 
     yield start
@@ -90,6 +90,14 @@ def test_later_turns_read_only_what_is_new(chat):
     assert terminal.say("3")[0] < 40
     terminal.type("\x04")
     assert terminal.process.wait(30) == 0
+
+
+@pytest.mark.parametrize("architecture", ["qwen35", "gptoss"])
+def test_an_answer_that_reads_back_differently_costs_only_itself(chat, architecture):
+    """A random model's answer is spelt by other tokens once it is history."""
+    terminal = chat("-n", 100, architecture=architecture)
+    assert terminal.say("1" * 600)[0] > 600
+    assert 50 < terminal.say("2")[0] < 300
 
 
 def test_line_editing(chat, zinc, tiny_model):

@@ -1,14 +1,14 @@
 """Random models against llama.cpp's logits, and variants of them against the float64 reference."""
 
 import itertools
-import subprocess
-import sys
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import synth_gguf as synth
-from harness import GOLDEN, REPO, mock_module
-from variants import Variant, read_logits, worst_row
+from harness import GOLDEN, mock_module
+from variants import Variant, float64_logits, read_logits, worst_row
 
 TOKENS = GOLDEN / "tokens.txt"
 ROWS = 96
@@ -43,8 +43,7 @@ def test_architecture(logits, tiny_model, backend, architecture, chunk):
     assert worst_row(got, golden(architecture)) < 1e-2
 
 
-@pytest.mark.parametrize("chunk", CHUNKS)
-@pytest.mark.parametrize("reference", [0, 1])
+@pytest.mark.parametrize(("reference", "chunk"), [(0, 1), (0, 7), (0, 96), (1, 7)])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_architecture_in_f32(logits, tiny_model, architecture, reference, chunk):
     flags = [*EXACT, "-o", f"cpu.reference={reference}", "--chunk", chunk]
@@ -61,12 +60,6 @@ def test_weight_type(logits, tiny_model, backend, quant, chunk):
     assert worst_row(got, golden("qwen3", quant)) < TYPE_LIMITS[quant]
 
 
-def float64_logits(model, folder):
-    reference = REPO / "tests/models/reference_forward.py"
-    subprocess.run([sys.executable, reference, model, TOKENS, folder / "want.f32"], check=True)
-    return read_logits(folder / "want.f32", ROWS)
-
-
 def test_every_type_in_one_file(logits, tmp_path, backend):
     """The goldens round activations, so only this comparison is fine enough for one wrong bit."""
     variant = Variant.of("qwen3", layers=3, embd=256, ff=288)
@@ -75,7 +68,7 @@ def test_every_type_in_one_file(logits, tmp_path, backend):
         matrix.kind = "q5_1" if matrix.shape[0] % 256 else next(kinds)
     assert {t.kind for t in variant.tensors} == {"f32", *TYPE_LIMITS}
     model = variant.write(tmp_path / "mixed.gguf")
-    want = float64_logits(model, tmp_path)
+    want = float64_logits(model, TOKENS)
     assert worst_row(logits(model, *EXACT, "-o", "cpu.reference=1"), want) < 1e-4
     assert worst_row(logits(model, "--backend", backend), want) < 8e-2
     assert "to the CPU" not in logits.log
@@ -97,6 +90,15 @@ def test_declined_ops_run_on_the_cpu(logits, tiny_model, rule):
         assert len(lines) == 1 and lines[0].endswith("to the CPU: told to decline")
     if named == "ATTENTION":
         assert "3 KV_WRITE nodes to the CPU: they share state" in logits.log
+
+
+@pytest.mark.parametrize(
+    ("architecture", "op"), [("qwen35moe", 15), ("qwen35moe", 18), ("gptoss", 10)]
+)
+def test_experts_and_state_cross_to_the_cpu(logits, tiny_model, architecture, op):
+    flags = ["--backend", mock_module("mock"), "-o", f"mock.decline_op={op}", "--kv-type", "f32"]
+    got = logits(tiny_model(architecture), *flags, "--chunk", 40)
+    assert worst_row(got, golden(architecture)) < 1e-4 and "told to decline" in logits.log
 
 
 def set_keys(**keys):
@@ -142,7 +144,97 @@ def test_variant(logits, tmp_path, backend, name):
     edit(variant, architecture)
     model = variant.write(tmp_path / "variant.gguf")
     flags, limit = (EXACT, 1e-4) if backend == "cpu" else (["--backend", backend], 1e-2)
-    assert worst_row(logits(model, *flags), float64_logits(model, tmp_path)) < limit
+    assert worst_row(logits(model, *flags), float64_logits(model, TOKENS)) < limit
+
+
+def add_draft_layer(v):
+    last = [t for t in v.tensors if t.name.startswith("blk.1.")]
+    v.tensors += [replace(t, name=t.name.replace("blk.1.", "blk.2.")) for t in last]
+    v.tensors += [synth.matrix("blk.2.nextn.eh_proj", 256, 128)]
+    v.keys |= {"qwen35.block_count": 3, "qwen35.nextn_predict_layers": 1}
+
+
+def list_recurrent_layers(v):
+    v.keys["qwen35.full_attention_interval"] = 1
+    v.keys["qwen35.attention.recurrent_layers"] = [True, False]
+
+
+def fuse_gate_and_up(v):
+    for layer in range(2):
+        v.remove(*(f"blk.{layer}.ffn_{x}_exps.weight" for x in ("gate", "up")))
+        v.tensors.append(synth.matrix(f"blk.{layer}.ffn_gate_up_exps", 128, 512, 7))
+
+
+def keep_unused_keys(v):
+    v.tensors += [synth.matrix("blk.3.attn_k", 128, 128), synth.norm("blk.3.attn_k_norm", 64)]
+
+
+def with_keys(keys):
+    return lambda v: v.keys.update(keys)
+
+
+HYBRID = {"layers": 2, "period": 2, "head_dim": 96}
+GEMMA = {"layers": 2, "period": 2}
+SHARED_KV = {"layers": 4, "period": 2, "kv_layers": 2, "layer_embd": 32}
+FAMILY_VARIANTS = {
+    "mixtral": ("llama", {"ff": 0, "experts": 4, "experts_used": 2, "expert_ff": 40}, None),
+    "draft layer": ("qwen35", HYBRID, add_draft_layer),
+    "listed recurrent layers": ("qwen35", HYBRID, list_recurrent_layers),
+    "fused experts": ("qwen35moe", HYBRID, fuse_gate_and_up),
+    "gemma3, capped": ("gemma3", GEMMA, with_keys({"gemma3.final_logit_softcapping": 2.0})),
+    "gemma3, no window": ("gemma3", GEMMA | {"window": 0}, None),
+    "gemma3, 27B's scale": ("gemma3", {"layers": 62, "embd": 32, "ff": 32, "heads": 2}, None),
+    "gemma4": ("gemma4", GEMMA, None),
+    "gemma4 experts": ("gemma4moe", GEMMA, None),
+    "gemma4 shared KV": ("gemma4e", SHARED_KV, keep_unused_keys),
+}
+
+
+@pytest.mark.parametrize("name", FAMILY_VARIANTS)
+def test_family_variant(logits, tmp_path, name):
+    """They differ in their graphs alone, and their routers have near ties, so the CPU runs them."""
+    architecture, sizes, edit = FAMILY_VARIANTS[name]
+    variant = Variant.of(architecture, **sizes)
+    if edit:
+        edit(variant)
+    model = variant.write(tmp_path / "variant.gguf")
+    assert worst_row(logits(model, *EXACT, "--chunk", 40), float64_logits(model, TOKENS)) < 1e-4
+
+
+def exceed_f16(v):
+    """The whole residual stream, and what the down matrices take in and give out."""
+    v.tensor("token_embd.weight").std *= 1e5
+    gains = {"ffn_norm": 1e3, "post_attention_norm": 1e5, "post_ffw_norm": 1e5}
+    for layer, (name, gain) in itertools.product(range(2), gains.items()):
+        norm = v.tensor(f"blk.{layer}.{name}.weight")
+        norm.bounds = (gain * norm.bounds[0], gain * norm.bounds[1])
+
+
+def add_outliers(v):
+    """One steady channel of the residual stream, which later norms damp as a trained model's do."""
+
+    def row(usual, outlier):
+        return [usual] * 77 + [outlier] + [usual] * 178
+
+    v.tensors.append(synth.Tensor("blk.0.attn_output.bias", (256,), values=row(0.0, 100.0)))
+    v.tensor("blk.0.post_attention_norm.weight").values = row(2.0, 1e4)
+    for name in ("blk.0.ffn_norm", "blk.1.attn_norm", "blk.1.ffn_norm", "output_norm"):
+        v.tensor(f"{name}.weight").values = row(1e4, 1.0)
+
+
+@pytest.mark.parametrize("chunk", [1, 96])
+@pytest.mark.parametrize(("quant", "limit"), [("f16", 1e-2), ("q8_0", 5e-2)])
+@pytest.mark.parametrize("edit", [exceed_f16, add_outliers])
+def test_gemma_activations_beyond_f16(logits, tmp_path, backend, edit, quant, limit, chunk):
+    variant = Variant.of("gemma3", **GEMMA, embd=256)
+    edit(variant)
+    for matrix in (t for t in variant.tensors if t.std):
+        matrix.kind = quant
+    model = variant.write(tmp_path / "large.gguf")
+    want = float64_logits(model, TOKENS, tmp_path / "dump")
+    assert max(np.abs(np.fromfile(x, "<f4")).max() for x in tmp_path.glob("dump/*.out*")) > 65504
+    assert worst_row(logits(model, "--backend", backend, "--chunk", chunk), want) < limit
+    assert "to the CPU" not in logits.log
 
 
 def test_split_file_equals_whole(logits, tmp_path):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+import reference_forward as reference
 import synth_gguf as synth
 
 
@@ -20,8 +21,8 @@ class Variant:
     @classmethod
     def of(cls, architecture: str, layers: int = 1, **sizes: Any) -> "Variant":
         preset = synth.PRESETS[f"tiny-{architecture}"]
-        small = {"embd": 128, "ff": preset.ff and 96, "heads": 4, "kv_heads": 2, "head_dim": 32}
-        model = replace(preset, layers=layers, **(small | sizes))
+        model = replace(preset, layers=layers, embd=128, ff=preset.ff and 96)
+        model = replace(replace(model, heads=4, kv_heads=2, head_dim=32), **sizes)
         keys: synth.Meta = {"general.architecture": model.arch}
         keys |= synth.hyperparameters(model) | synth.tokenizer(model)
         return cls(keys, list(synth.tensors(model)))
@@ -48,6 +49,14 @@ class Variant:
 
 def read_logits(path: Path, rows: int) -> NDArray[np.float64]:
     return np.fromfile(path, "<f4").astype(np.float64).reshape(rows, -1)
+
+
+def float64_logits(model: Path, tokens: Path, dump: Path | None = None) -> NDArray[np.float64]:
+    """The reference's logits. It writes its intermediate values into `dump`, if that is given."""
+    metadata, tensors = reference.read_gguf(model)
+    ids = np.array(tokens.read_text().split(), dtype=np.int64)
+    scope = reference.Scope(metadata, tensors, reference.Dump(dump) if dump else None, 0)
+    return reference.ARCHITECTURES[metadata["general.architecture"]](scope, ids)
 
 
 def worst_row(got: NDArray[np.float64], want: NDArray[np.float64]) -> float:

@@ -1,48 +1,125 @@
 #include "small_model.h"
 
+#include <string.h>
+
 #include "base/error.h"
 #include "gguf/writer.h"
 #include "zinc.h"
 
-enum { WIDTH = 32, KV_WIDTH = 16, FFN = 32 };
+enum { WIDTH = 32, HEAD = 16, FFN = 32, WINDOW = 21, STATE = 8, CHANNELS = 4 * STATE };
 
-static const struct {
-    const char *name;
-    uint64_t dims[2];
-} tensors[] = {
-    {"token_embd.weight", {WIDTH, SMALL_VOCAB}}, {"output.weight", {WIDTH, SMALL_VOCAB}},
-    {"output_norm.weight", {WIDTH, 1}},          {"blk.0.attn_norm.weight", {WIDTH, 1}},
-    {"blk.0.attn_q.weight", {WIDTH, WIDTH}},     {"blk.0.attn_k.weight", {WIDTH, KV_WIDTH}},
-    {"blk.0.attn_v.weight", {WIDTH, KV_WIDTH}},  {"blk.0.attn_output.weight", {WIDTH, WIDTH}},
-    {"blk.0.ffn_norm.weight", {WIDTH, 1}},       {"blk.0.ffn_gate.weight", {WIDTH, FFN}},
-    {"blk.0.ffn_up.weight", {WIDTH, FFN}},       {"blk.0.ffn_down.weight", {FFN, WIDTH}},
-};
+typedef struct {
+    size_t count;
+    struct {
+        char name[48];
+        uint64_t dims[2];
+    } items[48];
+} tensor_list;
 
-/* Weights this large make attention sharp, so one wrong position changes the answer. */
-static zn_status write_tensor(zn_gguf_writer *writer, size_t index, zn_error *err) {
-    float weights[WIDTH * SMALL_VOCAB];
-    size_t count = tensors[index].dims[0] * tensors[index].dims[1];
-    for (size_t i = 0; i < count; i++)
-        weights[i] =
-            tensors[index].dims[1] == 1 ? 1 : (zn_random(index, i) >> 40) * 0x1p-24f - 0.5f;
-    return zn_gguf_writer_write(writer, weights, count * sizeof *weights, err);
+/* A layer of -1 is the model itself. */
+static void add(tensor_list *list, int layer, const char *name, uint64_t columns, uint64_t rows) {
+    char prefix[16] = "";
+    if (layer >= 0) snprintf(prefix, sizeof prefix, "blk.%d.", layer);
+    bool whole = strncmp(name, "ssm_dt", 6) == 0 || strcmp(name, "ssm_a") == 0;
+    snprintf(list->items[list->count].name, sizeof list->items->name, "%s%s%s", prefix, name,
+             whole ? "" : ".weight");
+    list->items[list->count].dims[0] = columns;
+    list->items[list->count++].dims[1] = rows;
 }
 
-zn_status write_small_model(const char *path, zn_error *err) {
+static void add_delta_net(tensor_list *list, int layer) {
+    add(list, layer, "attn_qkv", WIDTH, CHANNELS);
+    add(list, layer, "attn_gate", WIDTH, 2 * STATE);
+    add(list, layer, "ssm_alpha", WIDTH, 2);
+    add(list, layer, "ssm_beta", WIDTH, 2);
+    add(list, layer, "ssm_conv1d", 4, CHANNELS);
+    add(list, layer, "ssm_dt.bias", 2, 1);
+    add(list, layer, "ssm_a", 2, 1);
+    add(list, layer, "ssm_norm", STATE, 1);
+    add(list, layer, "ssm_out", 2 * STATE, WIDTH);
+}
+
+static void add_attention(tensor_list *list, small_kind kind, int layer) {
+    add(list, layer, "attn_q", WIDTH, kind == SMALL_HYBRID ? 2 * WIDTH : WIDTH);
+    add(list, layer, "attn_k", WIDTH, HEAD);
+    add(list, layer, "attn_v", WIDTH, HEAD);
+    add(list, layer, "attn_output", WIDTH, WIDTH);
+    if (kind == SMALL_FULL) return;
+    add(list, layer, "attn_q_norm", HEAD, 1);
+    add(list, layer, "attn_k_norm", HEAD, 1);
+}
+
+static void add_layer(tensor_list *list, small_kind kind, int layer) {
+    add(list, layer, "attn_norm", WIDTH, 1);
+    if (kind == SMALL_HYBRID && layer == 0)
+        add_delta_net(list, layer);
+    else
+        add_attention(list, kind, layer);
+    if (kind != SMALL_FULL) add(list, layer, "post_attention_norm", WIDTH, 1);
+    if (kind != SMALL_HYBRID) add(list, layer, "ffn_norm", WIDTH, 1);
+    if (kind == SMALL_WINDOWED) add(list, layer, "post_ffw_norm", WIDTH, 1);
+    add(list, layer, "ffn_gate", WIDTH, FFN);
+    add(list, layer, "ffn_up", WIDTH, FFN);
+    add(list, layer, "ffn_down", FFN, WIDTH);
+}
+
+/* Weights this large make attention sharp, so one wrong position changes the answer. */
+static zn_status write_tensor(zn_gguf_writer *writer, const tensor_list *list, size_t index,
+                              zn_error *err) {
+    float weights[WIDTH * SMALL_VOCAB];
+    const uint64_t *dims = list->items[index].dims;
+    float constant = strcmp(list->items[index].name, "blk.0.ssm_a") == 0 ? -0.02f : 1;
+    for (size_t i = 0; i < dims[0] * dims[1]; i++)
+        weights[i] = dims[1] == 1 ? constant : (zn_random(index, i) >> 40) * 0x1p-24f - 0.5f;
+    return zn_gguf_writer_write(writer, weights, dims[0] * dims[1] * sizeof *weights, err);
+}
+
+/* Each architecture ignores the keys that are another's. */
+static void put_keys(zn_gguf_writer *writer, const char *architecture, uint32_t n_layers) {
+    const struct {
+        const char *name;
+        uint32_t value;
+    } sizes[] = {
+        {"block_count", n_layers},
+        {"context_length", 4096},
+        {"embedding_length", WIDTH},
+        {"feed_forward_length", FFN},
+        {"attention.head_count", 2},
+        {"attention.head_count_kv", 1},
+        {"attention.sliding_window", WINDOW},
+        {"attention.sliding_window_pattern", 2},
+        {"full_attention_interval", 2},
+        {"ssm.conv_kernel", 4},
+        {"ssm.state_size", STATE},
+        {"ssm.group_count", 1},
+        {"ssm.time_step_rank", 2},
+    };
+    char key[96];
+    zn_gguf_put_string(writer, "general.architecture", zn_str_of(architecture));
+    for (size_t i = 0; i < ZN_COUNT(sizes); i++) {
+        snprintf(key, sizeof key, "%s.%s", architecture, sizes[i].name);
+        zn_gguf_put_u32(writer, key, sizes[i].value);
+    }
+    snprintf(key, sizeof key, "%s.attention.layer_norm_rms_epsilon", architecture);
+    zn_gguf_put_f32(writer, key, 1e-5f);
+}
+
+zn_status write_small_model(small_kind kind, const char *path, zn_error *err) {
+    static const char *const architectures[] = {"llama", "gemma3", "qwen35"};
+    int n_layers = kind == SMALL_FULL ? 1 : 2;
+    tensor_list list = {0};
+    add(&list, -1, "token_embd", WIDTH, SMALL_VOCAB);
+    add(&list, -1, "output", WIDTH, SMALL_VOCAB);
+    add(&list, -1, "output_norm", WIDTH, 1);
+    for (int layer = 0; layer < n_layers; layer++) add_layer(&list, kind, layer);
+
     zn_gguf_writer writer = {0};
-    zn_gguf_put_string(&writer, "general.architecture", zn_str_of("llama"));
-    zn_gguf_put_u32(&writer, "llama.block_count", 1);
-    zn_gguf_put_u32(&writer, "llama.context_length", 4096);
-    zn_gguf_put_u32(&writer, "llama.embedding_length", WIDTH);
-    zn_gguf_put_u32(&writer, "llama.feed_forward_length", FFN);
-    zn_gguf_put_u32(&writer, "llama.attention.head_count", 2);
-    zn_gguf_put_u32(&writer, "llama.attention.head_count_kv", 1);
-    zn_gguf_put_f32(&writer, "llama.attention.layer_norm_rms_epsilon", 1e-5f);
-    for (size_t i = 0; i < ZN_COUNT(tensors); i++)
-        zn_gguf_put_tensor(&writer, tensors[i].name, ZN_F32, tensors[i].dims, 2);
+    put_keys(&writer, architectures[kind], n_layers);
+    for (size_t i = 0; i < list.count; i++)
+        zn_gguf_put_tensor(&writer, list.items[i].name, ZN_F32, list.items[i].dims, 2);
     zn_status st = zn_gguf_writer_begin(&writer, path, err);
-    for (size_t i = 0; i < ZN_COUNT(tensors) && st == ZN_OK; i++)
-        st = write_tensor(&writer, i, err);
+    for (size_t i = 0; i < list.count && st == ZN_OK; i++)
+        st = write_tensor(&writer, &list, i, err);
     if (st == ZN_OK) st = zn_gguf_writer_finish(&writer, err);
     zn_gguf_writer_free(&writer);
     return st;

@@ -1,4 +1,4 @@
-/* small_model.h: a random llama that runs thousands of steps a second on the scalar path. */
+/* small_model.h: random models that run thousands of steps a second on the scalar path. */
 #ifndef TESTS_SMALL_MODEL_H
 #define TESTS_SMALL_MODEL_H
 
@@ -6,6 +6,9 @@
 
 #define SMALL_VOCAB 96
 
-zn_status write_small_model(const char *path, zn_error *err);
+/* One layer of full attention, alone or after one of the other kind. */
+typedef enum { SMALL_FULL, SMALL_WINDOWED, SMALL_HYBRID } small_kind;
+
+zn_status write_small_model(small_kind kind, const char *path, zn_error *err);
 
 #endif

@@ -15,7 +15,7 @@
 
 enum { CONTEXT = 300, N_SLOTS = 4, BUDGET = 24 };
 
-static char model_path[] = "small-model-XXXXXX";
+static small_kind kind;
 static zn_model *model;
 static zn_engine *alone; /* one slot, on the CPU */
 
@@ -23,6 +23,7 @@ typedef struct {
     int32_t tokens[CONTEXT + 1]; /* the prompt, then the answer */
     uint32_t n_prompt, n_tokens;
     uint32_t max_tokens, stop_after; /* on_token says stop at this token; 0 never */
+    uint32_t checkpoint;
     zn_sampling sampling;
 } job;
 
@@ -51,8 +52,10 @@ static zn_engine *open_engine(const char *backend, zn_engine_options options, co
 }
 
 static zn_engine *open_mock(const char *key, const char *value) {
-    return open_engine(MOCK_MODULE, (zn_engine_options){.n_slots = N_SLOTS, .step_tokens = BUDGET},
-                       key, value);
+    return open_engine(
+        MOCK_MODULE,
+        (zn_engine_options){.n_slots = N_SLOTS, .step_tokens = BUDGET, .checkpoints = 2}, key,
+        value);
 }
 
 /* Greedy. */
@@ -75,6 +78,7 @@ static zn_status try_start(zn_engine *engine, uint32_t slot, job *j, zn_error *e
     const zn_request request = {.tokens = j->tokens,
                                 .n_tokens = j->n_prompt,
                                 .max_tokens = j->max_tokens,
+                                .checkpoint = j->checkpoint,
                                 .sampling = j->sampling,
                                 .on_token = collect,
                                 .user = j};
@@ -165,6 +169,7 @@ static void redraw(job *j, uint64_t *stream) {
     uint32_t n_kept = draw(stream, 2) ? j->n_tokens : draw(stream, j->n_tokens + 1);
     memcpy(next.tokens, j->tokens, n_kept * sizeof *j->tokens);
     next.stop_after = draw(stream, 40);
+    next.checkpoint = draw(stream, n_prompt + 5);
     if (draw(stream, 2)) next.sampling.temperature = 1.5f;
     if (draw(stream, 2)) {
         next.sampling.repeat_penalty = 1.5f;
@@ -179,7 +184,7 @@ static void run_random_arrivals(zn_engine *engine) {
     job jobs[N_SLOTS] = {0};
     uint32_t seen[ZN_FINISH_FAILED + 1] = {0}, n_reused = 0;
     uint64_t stream = 0;
-    for (uint32_t round = 0; round < 1500; round++) {
+    for (uint32_t round = 0; round < (kind == SMALL_FULL ? 1500 : 700); round++) {
         uint32_t slot = draw(&stream, N_SLOTS);
         zn_finish finish = finish_of(engine, slot);
         if (finish != ZN_FINISH_NOT_YET) {
@@ -236,6 +241,33 @@ static void test_the_next_turn_reuses_the_answer(void **state) {
     assert_int_equal(zn_engine_result(engine, 0)->n_reused, 130);
     finish_all(engine);
     assert_as_alone(&j, finish_of(engine, 0));
+    zn_engine_close(engine);
+}
+
+/* As when a template drops the end of a prompt, and the answer, from the history. */
+static void test_a_rewritten_turn_goes_back_to_its_checkpoint(void **state) {
+    (void)state;
+    zn_engine *engine = open_mock(NULL, NULL);
+    job first = make_job(9, 110, 150);
+    first.checkpoint = 100;
+    start(engine, 0, &first);
+    finish_all(engine);
+    assert_as_alone(&first, ZN_FINISH_LENGTH);
+    /* Twice, because going on from a checkpoint must leave it as it was. */
+    for (uint64_t seed = 10; seed < 12; seed++) {
+        job next = make_job(seed, 120, 150);
+        memcpy(next.tokens, first.tokens, 100 * sizeof *next.tokens);
+        start(engine, 0, &next);
+        assert_int_equal(zn_engine_result(engine, 0)->n_reused, 100);
+        finish_all(engine);
+        assert_as_alone(&next, ZN_FINISH_LENGTH);
+    }
+    /* The window's page is still there for the checkpoint, but no recurrent state is. */
+    first.n_prompt = 51;
+    start(engine, 0, &first);
+    assert_int_equal(zn_engine_result(engine, 0)->n_reused, kind == SMALL_HYBRID ? 0 : 50);
+    finish_all(engine);
+    assert_as_alone(&first, ZN_FINISH_LENGTH);
     zn_engine_close(engine);
 }
 
@@ -313,11 +345,12 @@ static void test_bad_requests_are_refused(void **state) {
 static int set_up(void **state) {
     (void)state;
     zn_log_set_level(ZN_LOG_ERROR);
+    char model_path[] = "small-model-XXXXXX";
     int fd = mkstemp(model_path);
     if (fd < 0) return -1;
     close(fd);
     zn_error err;
-    check(write_small_model(model_path, &err), &err);
+    check(write_small_model(kind, model_path, &err), &err);
     check(zn_model_open(model_path, &model, &err), &err);
     unlink(model_path);
     alone = open_engine("cpu", (zn_engine_options){0}, NULL, NULL);
@@ -338,9 +371,14 @@ int main(void) {
         cmocka_unit_test(test_random_arrivals_with_a_cpu_segment),
         cmocka_unit_test(test_a_long_prompt_does_not_stall_an_answer),
         cmocka_unit_test(test_the_next_turn_reuses_the_answer),
+        cmocka_unit_test(test_a_rewritten_turn_goes_back_to_its_checkpoint),
         cmocka_unit_test(test_faults_are_contained),
         cmocka_unit_test(test_a_lost_device_fails_everything_for_good),
         cmocka_unit_test(test_bad_requests_are_refused),
     };
-    return cmocka_run_group_tests(tests, set_up, tear_down);
+    static const char *const names[] = {"full", "windowed", "hybrid"};
+    int failures = 0;
+    for (kind = SMALL_FULL; kind <= SMALL_HYBRID; kind++)
+        failures += cmocka_run_group_tests_name(names[kind], tests, set_up, tear_down);
+    return failures;
 }
