@@ -6,10 +6,18 @@
 
 #include "base/error.h"
 
+#define MAX_BANNED 65536
+
 static const zn_architecture architectures[] = {
-    {"llama", zn_build_llama},
-    {"qwen2", zn_build_qwen2},
-    {"qwen3", zn_build_qwen3},
+    {"llama", NULL, zn_build_llama},
+    {"qwen2", NULL, zn_build_qwen2},
+    {"qwen3", NULL, zn_build_qwen3},
+    {"qwen3moe", NULL, zn_build_qwen3},
+    {"qwen35", zn_read_qwen35, zn_build_qwen35},
+    {"qwen35moe", zn_read_qwen35, zn_build_qwen35},
+    {"gemma3", zn_read_gemma3, zn_build_gemma3},
+    {"gemma4", zn_read_gemma4, zn_build_gemma4},
+    {"gpt-oss", zn_read_gpt_oss, zn_build_gpt_oss},
 };
 
 static zn_status find_architecture(zn_model *model, zn_error *err) {
@@ -30,10 +38,42 @@ static zn_status find_architecture(zn_model *model, zn_error *err) {
     return ZN_UNSUPPORTED;
 }
 
+static zn_status read_keys(zn_model *model, zn_error *err) {
+    const zn_architecture *architecture = model->architecture;
+    zn_keys keys = {.file = model->file, .architecture = architecture->name, .err = err};
+    zn_hparams_read(&keys, &model->hparams);
+    if (keys.status == ZN_OK && architecture->read) architecture->read(&keys, &model->hparams);
+    return keys.status;
+}
+
+static zn_status read_banned(zn_model *model, zn_error *err) {
+    const zn_gguf_key *key = zn_gguf_find_key(model->file, "tokenizer.ggml.suppress_tokens");
+    if (!key) return ZN_OK;
+    if (key->count > MAX_BANNED)
+        return zn_fail(err, ZN_UNSUPPORTED, "key '%s' lists over %d tokens; use another model",
+                       key->name, MAX_BANNED);
+    uint32_t vocab_size = model->hparams.vocab_size;
+    zn_banned *banned = &model->banned;
+    banned->ids = calloc(vocab_size, sizeof *banned->ids); /* first as a flag for each token */
+    if (!banned->ids) return zn_out_of_memory(err);
+    for (uint64_t i = 0; i < key->count; i++) {
+        int64_t id = -1;
+        if (!zn_gguf_int_at(key, i, &id) || id < 0 || id >= vocab_size)
+            return zn_fail(
+                err, ZN_BAD_FILE,
+                "key '%s' must hold token ids below %u; download or convert the model again",
+                key->name, vocab_size);
+        banned->ids[id] = 1;
+    }
+    for (uint32_t id = 0; id < vocab_size; id++)
+        if (banned->ids[id]) banned->ids[banned->count++] = (int32_t)id;
+    return ZN_OK;
+}
+
 static zn_status read_description(zn_model *model, zn_error *err) {
     zn_status st = find_architecture(model, err);
-    if (st == ZN_OK)
-        st = zn_hparams_read(model->file, model->architecture->name, &model->hparams, err);
+    if (st == ZN_OK) st = read_keys(model, err);
+    if (st == ZN_OK) st = read_banned(model, err);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", model->path);
 }
 
@@ -55,6 +95,7 @@ zn_status zn_model_open(const char *path, zn_model **out, zn_error *err) {
 void zn_model_close(zn_model *model) {
     if (!model) return;
     zn_gguf_close(model->file);
+    free(model->banned.ids);
     free(model->path);
     free(model);
 }

@@ -18,15 +18,20 @@ def tensor(name, **fields):
     return lambda v: vars(v.tensor(name)).update(fields)
 
 
+@pytest.fixture(autouse=True)
+def generator_knows_q8_1(monkeypatch):
+    monkeypatch.setitem(synth.TYPES, "q8_1", synth.Type(9, 0, 32, 36))
+
+
 Q = "blk.0.attn_q.weight"
 CASES = {
     "architecture": (key("general.architecture", "mamba"), "'mamba' is not supported"),
-    "weight type": (tensor(Q, kind="iq4_nl"), f"tensor '{Q}': weight type iq4_nl"),
+    "weight type": (tensor(Q, kind="q8_1"), f"tensor '{Q}': weight type q8_1"),
     "missing tensor": (lambda v: v.remove(Q), f"'{Q}' is missing"),
     "vocabulary only": (lambda v: v.tensors.clear(), "'token_embd.weight' is missing"),
     "extra tensor": (lambda v: v.tensors.append(synth.norm("blk.0.new", 8)), "'blk.0.new.weight'"),
     "misshapen matrix": (tensor(Q, shape=(128, 64)), "is 128 x 64, but the model's keys call for"),
-    "third axis": (tensor(Q, shape=(128, 128, 2)), "is 128 x 128 x ..."),
+    "third axis": (tensor(Q, shape=(128, 128, 2)), "is 128 x 128 x 2, but"),
     "misshapen norm": (tensor("output_norm.weight", shape=(64,)), "is 64 x 1"),
     "missing key": (lambda v: v.keys.pop("qwen3.block_count"), "qwen3.block_count"),
     "key of another type": (key("qwen3.block_count", "one"), "qwen3.block_count"),
@@ -38,7 +43,8 @@ CASES = {
     "wide rope": (key("qwen3.rope.dimension_count", 64), "from 1 to 32"),
     "longrope": (key("qwen3.rope.scaling.type", "longrope"), "'longrope' is not supported"),
     "epsilon": (key("qwen3.attention.layer_norm_rms_epsilon", float("nan")), "must be finite"),
-    "experts": (key("qwen3.expert_count", 8), "mixtures of experts"),
+    "experts": (key("qwen3.expert_count", 8), "qwen3.expert_used_count"),
+    "banned token": (key("tokenizer.ggml.suppress_tokens", [512]), "token ids below 512"),
     "damaged weights": (tensor("output_norm.weight", values=[float("nan")] * 128), "not finite"),
 }
 
@@ -48,6 +54,28 @@ def test_bad_model(zinc, tmp_path, name):
     edit, says = CASES[name]
     variant = Variant.of("qwen3")
     edit(variant)
+    error = zinc.error("run", variant.write(tmp_path / "bad.gguf"), "hi", "-n", 1)
+    assert says in error and "; " in error
+
+
+FAMILY_CASES = {
+    "experts used": ("qwen3moe", "qwen3moe.expert_used_count", 17, "must be from 1 to 16"),
+    "expert count": ("qwen3moe", "qwen3moe.expert_count", 8, "is 128 x 16, but"),
+    "no experts": ("gptoss", "gpt-oss.expert_count", 0, "'blk.0.ffn_gate.weight' is missing"),
+    "no window": ("gptoss", "gpt-oss.attention.sliding_window", 0, "is 0"),
+    "one tap": ("qwen35", "qwen35.ssm.conv_kernel", 1, "at least two taps"),
+    "delta heads": ("qwen35", "qwen35.ssm.group_count", 3, "'blk.0.attn_qkv.weight' is"),
+    "only drafts": ("qwen35", "qwen35.nextn_predict_layers", 2, "must be from 0 to 1"),
+    "short pattern": ("gemma4", "gemma4.attention.sliding_window_pattern", [True], "must hold 2"),
+    "nothing to share": ("gemma4", "gemma4.attention.shared_kv_layers", 1, "no cache to share"),
+}
+
+
+@pytest.mark.parametrize("name", FAMILY_CASES)
+def test_bad_key_of_a_family(zinc, tmp_path, name):
+    architecture, key_name, value, says = FAMILY_CASES[name]
+    variant = Variant.of(architecture, layers=2, period=2, head_dim=64)
+    variant.keys[key_name] = value
     error = zinc.error("run", variant.write(tmp_path / "bad.gguf"), "hi", "-n", 1)
     assert says in error and "; " in error
 

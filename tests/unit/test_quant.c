@@ -1,4 +1,4 @@
-/* The expected values follow from IEEE 754 and from each block's layout, worked by hand. */
+/* The expected values follow from IEEE 754 and from each block's layout. */
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -8,6 +8,7 @@
 #include <cmocka.h>
 
 #include "base/error.h"
+#include "conform/random.h"
 #include "quant/quant.h"
 
 static void test_narrowing(void **state) {
@@ -58,6 +59,21 @@ static void test_decoders(void **state) {
     } cases[] = {
         {ZN_Q4_0, 19, 0.5f * (14 - 8), {[1] = 0x38, [5] = 0xE1}},
         {ZN_Q5_0, 19, 0.5f * (14 + 16 - 16), {[1] = 0x38, [4] = 0x08, [9] = 0xE1}},
+        {ZN_Q4_1, 19, 0.5f * 14 + 1, {[1] = 0x38, [3] = 0x3C, [7] = 0xE1}},
+        {ZN_Q5_1, 19, 0.5f * (14 + 16) + 1, {[1] = 0x38, [3] = 0x3C, [6] = 0x08, [11] = 0xE1}},
+        {ZN_IQ4_NL, 19, 0.5f * 89, {[1] = 0x38, [5] = 0xE1}},
+        {ZN_IQ4_XS,
+         179,
+         0.5f * (3 + 32 - 32) * 89,
+         {[1] = 0x38, [3] = 0x08, [6] = 0x30, [91] = 0xE1}},
+        {ZN_MXFP4, 19, 0.25f * -4, {[0] = 125, [4] = 0xE1}},
+        {ZN_MXFP4, 3, 0x1p-127f * 0.5f, {[0] = 0, [4] = 0xE1}},
+        {ZN_MXFP4, 3, 0x1p127f, {[0] = 255, [4] = 0xE1}},
+        {ZN_Q2_K, 225, 0.5f * 5 * 2 - 3, {[14] = 0x35, [49] = 0x80, [81] = 0x38, [83] = 0x3C}},
+        {ZN_Q3_K,
+         225,
+         0.5f * (7 + 16 - 32) * (2 + 4 - 4),
+         {[1] = 0x80, [65] = 0x80, [102] = 0x70, [106] = 0x40, [109] = 0x38}},
         {ZN_Q8_0, 31, 0.5f * -128, {[1] = 0x38, [33] = 0x80}},
         {ZN_Q4_K,
          33,
@@ -81,6 +97,44 @@ static void test_decoders(void **state) {
     }
 }
 
+static double relative_error(uint32_t type, const float *weights, size_t n) {
+    uint8_t encoded[2 * 4096];
+    float back[4096] = {0};
+    assert_true(zn_quantize(type, weights, encoded, n) && zn_dequantize(type, encoded, back, n));
+    double off = 0, size = 0;
+    for (size_t i = 0; i < n; i++) {
+        off += pow(back[i] - weights[i], 2);
+        size += pow(weights[i], 2);
+    }
+    return off == 0 ? 0 : sqrt(off / size);
+}
+
+/* A scale that just spans a group's range r gives an error of r / (codes - 1) / sqrt(12). For 32
+ * normal weights the range is about 4.1 deviations, and twice the extreme 4.7; for 16 that is 4.2.
+ */
+static void test_searching_encoders_beat_a_spanning_scale(void **state) {
+    (void)state;
+    static const struct {
+        uint32_t type;
+        double step;
+    } cases[] = {
+        {ZN_Q5_0, 4.7 / 32}, {ZN_Q4_K, 4.1 / 15}, {ZN_Q5_K, 4.1 / 31}, {ZN_Q6_K, 4.2 / 64}};
+    zn_random random = zn_random_from(1, "weights");
+    float weights[4096];
+    for (size_t c = 0; c < ZN_COUNT(cases); c++) {
+        zn_random_fill(&random, weights, ZN_COUNT(weights), 0.02f);
+        double error = relative_error(cases[c].type, weights, ZN_COUNT(weights));
+        if (!(error < 0.97 * cases[c].step / sqrt(12)))
+            fail_msg("%s: %g", zn_type_name(cases[c].type), error);
+        static const float flats[] = {0, 3, -3, 8 * 65504.0f, -8 * 65504.0f};
+        for (size_t f = 0; f < ZN_COUNT(flats); f++) {
+            for (size_t i = 0; i < 256; i++) weights[i] = flats[f];
+            if (!(relative_error(cases[c].type, weights, 256) < 2e-3))
+                fail_msg("%s: every weight is %g", zn_type_name(cases[c].type), flats[f]);
+        }
+    }
+}
+
 static void test_other_types_are_refused_by_name(void **state) {
     (void)state;
     zn_error err;
@@ -89,7 +143,7 @@ static void test_other_types_are_refused_by_name(void **state) {
     assert_true(zn_type_from_name("IQ2_XXS", &type));
     assert_int_equal(zn_type_check_supported(type, &err), ZN_UNSUPPORTED);
     assert_string_equal(err.message,
-                        "weight type iq2_xxs is not supported; use a Q4_K_M file of this model");
+                        "weight type iq2_xxs is not supported; use a Q2_K file of this model");
 }
 
 int main(void) {
@@ -97,6 +151,7 @@ int main(void) {
         cmocka_unit_test(test_narrowing),
         cmocka_unit_test(test_every_finite_half),
         cmocka_unit_test(test_decoders),
+        cmocka_unit_test(test_searching_encoders_beat_a_spanning_scale),
         cmocka_unit_test(test_other_types_are_refused_by_name),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
