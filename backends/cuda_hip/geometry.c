@@ -84,18 +84,26 @@ static uint32_t decode(const zn_gpu_target *t, uint32_t group, uint32_t padded, 
     (void)t;
     uint32_t heads = (uint32_t)zn_min(group, GROUP_TOKENS);
     spec->threads = 32 * DECODE_WARPS;
-    spec->shared_bytes = DECODE_WARPS * heads * (padded + 4) * 4 + (heads + 2) * (padded + 32) * 2;
+    spec->shared_bytes =
+        DECODE_WARPS * heads * ((uint32_t)zn_min(padded, ZN_GPU_DECODE_VALUE_DIM) + 4) * 4 +
+        (heads + 2) * (padded + 32) * 2;
     return heads;
 }
 
 static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, uint32_t padded, zn_gpu_spec *spec) {
     uint32_t tiles = padded <= 128 ? 2 : 1, queries = PREFILL_WARPS * tiles * 16;
     spec->threads = 32 * PREFILL_WARPS;
-    spec->shared_bytes = (queries + 2 * ZN_GPU_PAGE_MULTIPLE) * (padded + 8) * 2;
+    uint32_t value_dim = (uint32_t)zn_min(padded, 256), positions = 2 * ZN_GPU_PAGE_MULTIPLE;
+    do {
+        positions /= 2;
+        spec->shared_bytes =
+            ((queries + positions) * (padded + 8) + positions * (value_dim + 8)) * 2;
+    } while (spec->shared_bytes > t->block_shared_bytes && positions > 16);
     zn_gpu_spec_add(spec, "TILES", tiles);
+    zn_gpu_spec_add(spec, "POSITIONS", positions);
     /* Joining shares needs a few more bytes, which the widest heads may leave no room for. */
-    return (zn_gpu_prefill_shape){queries, spec->shared_bytes + STATIC_SHARED_BYTES <=
-                                               t->block_shared_bytes};
+    return (zn_gpu_prefill_shape){
+        queries, value_dim, spec->shared_bytes + STATIC_SHARED_BYTES <= t->block_shared_bytes};
 }
 
 const zn_gpu_geometry zn_cuda_geometry = {matvec, gemm, decode, prefill};

@@ -3,20 +3,27 @@
 #include "lower.h"
 
 /* A kernel holds a head in registers, and rows are numbered by a 16-bit grid axis. */
-enum { MAX_HEAD_DIM = 256, MAX_ROWS = 32768, MAX_COLUMNS = 1 << 18 };
+enum { MAX_HEAD_DIM = 512, MAX_DELTA_DIM = 192, MAX_ROWS = 32768, MAX_COLUMNS = 1 << 18 };
+/* Routing works in shared memory, and a convolution sees no further back than one run of rows. */
+enum { MAX_EXPERTS = 1024, MAX_SLOTS = 64, MAX_TAPS = ZN_MAX_STORING_ROWS + 1 };
 
 enum { SAMPLE_STATIC_BYTES = 4096 }; /* for its reductions */
 
 static const zn_op_support supported[] = {
-    {.op = ZN_OP_EMBED, .max_inputs = 2, .max_outputs = 1},
+    {.op = ZN_OP_EMBED,
+     .max_inputs = 2,
+     .max_outputs = 1,
+     .attrs = ZN_BIT(ZN_ATTR_SCALE),
+     .bands = true},
     {.op = ZN_OP_GATHER_ROWS, .max_inputs = 2, .max_outputs = 1},
     {.op = ZN_OP_FEED, .max_inputs = 2, .max_outputs = 1},
-    {.op = ZN_OP_ADD, .max_inputs = 2, .max_outputs = 1},
+    {.op = ZN_OP_ADD, .max_inputs = 2, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_SCALE)},
     {.op = ZN_OP_GLU,
      .max_inputs = 2,
      .max_outputs = 1,
      .attrs = ZN_BIT(ZN_ATTR_ACTIVATION),
-     .activations = ZN_BIT(ZN_ACT_SILU)},
+     .activations = ZN_BIT(ZN_ACT_SILU) | ZN_BIT(ZN_ACT_GELU) | ZN_BIT(ZN_ACT_SIGMOID) |
+                    ZN_BIT(ZN_ACT_CLAMPED)},
     {.op = ZN_OP_NORM,
      .max_inputs = 2,
      .max_outputs = 1,
@@ -26,10 +33,28 @@ static const zn_op_support supported[] = {
      .max_outputs = 1,
      .attrs = ZN_BIT(ZN_ATTR_HEAD_DIM) | ZN_BIT(ZN_ATTR_PAIRING) | ZN_BIT(ZN_ATTR_SCALE),
      .pairings = ZN_BIT(ZN_PAIR_HALVES) | ZN_BIT(ZN_PAIR_ADJACENT)},
-    {.op = ZN_OP_MATMUL, .max_inputs = 3, .max_outputs = 1},
+    {.op = ZN_OP_MATMUL,
+     .max_inputs = 3,
+     .max_outputs = 1,
+     .attrs = ZN_BIT(ZN_ATTR_PRECISE),
+     .bands = true},
     {.op = ZN_OP_KV_WRITE, .max_inputs = 3, .max_outputs = 2},
-    {.op = ZN_OP_ATTENTION, .max_inputs = 6, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_SCALE)},
+    {.op = ZN_OP_ATTENTION,
+     .max_inputs = 7,
+     .max_outputs = 1,
+     .attrs = ZN_BIT(ZN_ATTR_SCALE) | ZN_BIT(ZN_ATTR_WINDOW)},
     {.op = ZN_OP_SAMPLE, .max_inputs = 5, .max_outputs = 1},
+    {.op = ZN_OP_SLICE, .max_inputs = 1, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_FIRST_COLUMN)},
+    {.op = ZN_OP_SOFTCAP, .max_inputs = 1, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_LIMIT)},
+    {.op = ZN_OP_MOE_ROUTE, .max_inputs = 2, .max_outputs = 2},
+    {.op = ZN_OP_MOE_MATMUL, .max_inputs = 4, .max_outputs = 1, .bands = true},
+    {.op = ZN_OP_MOE_COMBINE, .max_inputs = 4, .max_outputs = 1},
+    {.op = ZN_OP_CAUSAL_CONV, .max_inputs = 6, .max_outputs = 2, .recurrent = true},
+    {.op = ZN_OP_DELTA_RULE,
+     .max_inputs = 8,
+     .max_outputs = 2,
+     .attrs = ZN_BIT(ZN_ATTR_EPSILON),
+     .recurrent = true},
 };
 
 static bool claim_head(uint32_t width, zn_verdict *verdict) {
@@ -50,7 +75,8 @@ static bool claim_caches(const zn_graph *graph, const uint32_t *caches, zn_verdi
 }
 
 static bool claim_operands(const zn_graph *graph, const zn_node *node, zn_verdict *verdict) {
-    uint32_t matrix = node->op == ZN_OP_EMBED ? 0 : node->op == ZN_OP_MATMUL ? 1 : ZN_NONE;
+    bool multiplies = node->op == ZN_OP_MATMUL || node->op == ZN_OP_MOE_MATMUL;
+    uint32_t matrix = node->op == ZN_OP_EMBED ? 0 : multiplies ? 1 : ZN_NONE;
     for (uint32_t i = 0; i < node->n_inputs; i++) {
         if (node->inputs[i] == ZN_NONE) continue;
         const zn_value_desc *v = graph->values[node->inputs[i]];
@@ -64,11 +90,18 @@ static bool claim_operands(const zn_graph *graph, const zn_node *node, zn_verdic
     return zn_decline(verdict, "a step has more than %d rows", MAX_ROWS);
 }
 
+static bool claim_routing(uint32_t experts, uint32_t slots, zn_verdict *verdict) {
+    if (experts <= MAX_EXPERTS && slots <= MAX_SLOTS) return true;
+    return zn_decline(verdict, "there are more than %d experts, or %d for a token", MAX_EXPERTS,
+                      MAX_SLOTS);
+}
+
 static bool claim(const zn_gpu_target *target, const zn_graph *graph, const zn_node *node,
                   zn_verdict *verdict) {
     if (!zn_claim_node(graph, node, supported, ZN_COUNT(supported), verdict)) return false;
     if (!claim_operands(graph, node, verdict)) return false;
-    uint32_t columns = graph->values[node->inputs[0]]->columns;
+    uint32_t columns = graph->values[node->inputs[0]]->columns,
+             results = graph->values[node->outputs[0]]->columns;
     switch (node->op) {
     case ZN_OP_ROPE:
         return claim_head((uint32_t)zn_node_attr(node, ZN_ATTR_HEAD_DIM, columns), verdict);
@@ -77,6 +110,18 @@ static bool claim(const zn_gpu_target *target, const zn_graph *graph, const zn_n
         if (zn_node_attr(node, ZN_ATTR_SCALE, 1) > 0)
             return claim_caches(graph, node->inputs + 1, verdict);
         return zn_decline(verdict, "the scale is not positive");
+    case ZN_OP_MOE_ROUTE: return claim_routing(columns, results, verdict);
+    case ZN_OP_MOE_MATMUL: {
+        uint32_t slots = graph->values[node->inputs[2]]->columns;
+        return claim_routing(graph->values[node->inputs[1]]->rows / (results / slots), slots,
+                             verdict);
+    }
+    case ZN_OP_CAUSAL_CONV:
+        return graph->values[node->inputs[2]]->rows < MAX_TAPS ||
+               zn_decline(verdict, "there are more than %d taps", MAX_TAPS);
+    case ZN_OP_DELTA_RULE:
+        return graph->values[node->inputs[2]]->columns <= MAX_DELTA_DIM ||
+               zn_decline(verdict, "heads are wider than %d", MAX_DELTA_DIM);
     case ZN_OP_SAMPLE:
         return zn_gpu_sample_shared_bytes(columns) + SAMPLE_STATIC_BYTES <=
                    target->block_shared_bytes ||

@@ -5,7 +5,7 @@
 
 #include "zinc_gpu.h"
 
-enum { ZN_GPU_MAX_PARTS = 3, ZN_GPU_MAX_OPERANDS = 16 };
+enum { ZN_GPU_MAX_PARTS = 3, ZN_GPU_MAX_OPERANDS = 20 };
 
 typedef struct zn_gpu_norm {
     bool present;
@@ -13,7 +13,8 @@ typedef struct zn_gpu_norm {
     float epsilon;
 } zn_gpu_norm;
 
-/* [NORM,] MATMULs of one input, then a GLU of two of them or an ADD to one. */
+/* [NORM,] MATMULs of one input, then a GLU of two of them or an ADD to one. A precise MATMUL stands
+ * alone, and a MOE_MATMUL alone or in a GLU. */
 typedef struct zn_gpu_projection {
     uint32_t x;
     zn_gpu_norm norm;
@@ -22,25 +23,29 @@ typedef struct zn_gpu_projection {
         uint32_t weight, bias, out;
     } parts[ZN_GPU_MAX_PARTS];
     uint32_t up_weight, up_bias; /* for a GLU; the only part is then the gate */
-    uint32_t residual;
+    uint32_t activation, residual;
+    bool precise;
+    uint32_t ids, experts; /* of a MOE_MATMUL; else ZN_NONE and 0 */
 } zn_gpu_projection;
 
-/* [NORM and] ROPE of q and of k, KV_WRITE and ATTENTION; or one of the last three alone. */
+/* [NORM and] ROPE of q and of k, [NORM of v,] KV_WRITE and ATTENTION; or one of the last three
+ * alone. */
 typedef struct zn_gpu_attention {
     uint32_t head_dim;
     uint32_t q, k, v; /* without a KV_WRITE there is no k or v; with it alone, no q */
-    zn_gpu_norm q_norm, k_norm;
+    zn_gpu_norm q_norm, k_norm, v_norm; /* with one epsilon; the last has no weight */
     uint32_t frequencies, positions, pairing;
     float magnitude;
     uint32_t slots, k_cache, v_cache;
     uint32_t spans, pages; /* without an ATTENTION there are none, and `out` is the rotated q */
     float scale;
-    uint32_t out;
+    uint32_t window, sinks, out;
 } zn_gpu_attention;
 
 typedef struct zn_gpu_op {
     enum { ZN_GPU_OP_NODE = 1, ZN_GPU_OP_PROJECTION, ZN_GPU_OP_ATTENTION } kind;
-    uint32_t dim; /* the dimension of its rows */
+    uint32_t dim;        /* the dimension of its rows */
+    const zn_node *tail; /* NULL, or the ADD or GLU that alone reads a node's result */
     union {
         const zn_node *node;
         zn_gpu_projection projection;
@@ -54,6 +59,9 @@ zn_status zn_gpu_fuse(const zn_graph *graph, const zn_segment *segment, const bo
 
 /* Lists what the op reads or writes, its matrices aside, and returns how many. */
 uint32_t zn_gpu_op_operands(const zn_gpu_op *op, uint32_t operands[ZN_GPU_MAX_OPERANDS]);
+
+/* The tail's other input. */
+uint32_t zn_gpu_tail_operand(const zn_gpu_op *op);
 
 bool zn_gpu_op_writes(const zn_gpu_op *op, uint32_t value);
 

@@ -4,20 +4,22 @@
 #include "lower.h"
 
 static uint64_t state_page_bytes(const zn_graph *graph, const zn_value_desc *v) {
+    if (graph->groups[v->group]->kind == ZN_STATE_RECURRENT)
+        return v->rows * zn_round_up(v->columns, ZN_GPU_STATE_COLUMNS) * sizeof(float);
     return (uint64_t)graph->groups[v->group]->page_length * v->rows *
            zn_gpu_padded_head(v->columns) * sizeof(uint16_t);
 }
 
 static zn_status place_matrices(zn_program *p, const zn_gpu_op *op, zn_error *err) {
     if (op->kind == ZN_GPU_OP_NODE && op->node->op == ZN_OP_EMBED)
-        return zn_gpu_weights_add(&p->weights, p->device, p->graph, op->node->inputs[0], ZN_NONE,
-                                  true, err);
+        return zn_gpu_weights_add(&p->weights, p->device, p->graph,
+                                  zn_gpu_simple_copy(op->node->inputs[0], true), err);
     zn_status st = ZN_OK;
     const zn_gpu_projection *projection = &op->projection;
     for (uint32_t i = 0; op->kind == ZN_GPU_OP_PROJECTION && st == ZN_OK && i < projection->n_parts;
          i++)
-        st = zn_gpu_weights_add(&p->weights, p->device, p->graph, projection->parts[i].weight,
-                                projection->up_weight, true, err);
+        st = zn_gpu_weights_add(&p->weights, p->device, p->graph, zn_gpu_part_copy(projection, i),
+                                err);
     return st;
 }
 
@@ -30,7 +32,8 @@ static zn_status place_operands(zn_program *p, const zn_gpu_op *op, uint32_t ste
         uint32_t value = operands[i];
         const zn_value_desc *v = p->graph->values[value];
         if (v->kind == ZN_VALUE_WEIGHT) {
-            st = zn_gpu_weights_add(&p->weights, p->device, p->graph, value, ZN_NONE, false, err);
+            st = zn_gpu_weights_add(&p->weights, p->device, p->graph,
+                                    zn_gpu_simple_copy(value, false), err);
         } else if (v->kind == ZN_VALUE_ACTIVATION) {
             if (!lives[value].bytes)
                 lives[value] =
@@ -89,8 +92,10 @@ static void describe_segment(const zn_graph *graph, zn_gpu_segment *s) {
     for (uint32_t dim = 0; dim < graph->n_dims; dim++) s->keyed_with[dim] = ZN_NONE;
     for (const zn_gpu_op *op = s->ops; op < s->ops + s->n_ops; op++) {
         if (s->keyed_with[op->dim] == ZN_NONE) s->keyed_with[op->dim] = op->dim;
-        if (op->kind == ZN_GPU_OP_ATTENTION && op->attention.spans != ZN_NONE)
-            s->keyed_with[graph->values[op->attention.spans]->dim] = op->dim;
+        uint32_t spans = op->kind == ZN_GPU_OP_ATTENTION ? op->attention.spans : ZN_NONE;
+        if (op->kind == ZN_GPU_OP_NODE && zn_gpu_is_recurrent(op->node))
+            spans = op->node->inputs[3];
+        if (spans != ZN_NONE) s->keyed_with[graph->values[spans]->dim] = op->dim;
     }
 }
 

@@ -24,6 +24,17 @@ static inline uint32_t zn_gpu_padded_head(uint32_t head_dim) {
     return (uint32_t)zn_max(zn_gpu_bucket(head_dim), 64);
 }
 
+/* Rows of recurrent state are padded to a multiple of this. */
+enum { ZN_GPU_STATE_COLUMNS = 16 };
+
+static inline bool zn_gpu_is_recurrent(const zn_node *node) {
+    return node->op == ZN_OP_CAUSAL_CONV || node->op == ZN_OP_DELTA_RULE;
+}
+
+static inline zn_gpu_copy zn_gpu_part_copy(const zn_gpu_projection *op, uint32_t part) {
+    return (zn_gpu_copy){op->parts[part].weight, op->up_weight, op->experts, !op->precise};
+}
+
 uint32_t zn_gpu_sample_shared_bytes(uint32_t vocabulary);
 
 /* ---- For lowering one op ---- */
@@ -36,6 +47,9 @@ static inline const zn_value_desc *zn_gpu_value(const zn_gpu_lowering *l, uint32
 uint32_t zn_gpu_rows(const zn_gpu_lowering *l, uint32_t dim);
 /* Appends a launch whose first argument points at the op's true row count. */
 zn_gpu_launch *zn_gpu_emit(zn_gpu_lowering *l, const zn_gpu_op *op, const zn_gpu_spec *spec);
+/* The same for a kernel that has no geometry. */
+zn_gpu_launch *zn_gpu_emit_kernel(zn_gpu_lowering *l, const zn_gpu_op *op, zn_gpu_kernel_id id,
+                                  uint32_t threads);
 void zn_gpu_grid(zn_gpu_launch *launch, uint64_t x, uint64_t y, uint64_t z);
 /* Of anything but a matrix; null for ZN_NONE. */
 zn_gpu_address zn_gpu_address_of(const zn_gpu_lowering *l, uint32_t value);
@@ -46,6 +60,8 @@ zn_gpu_address zn_gpu_dim_address(const zn_gpu_lowering *l, uint32_t dim);
 zn_gpu_address zn_gpu_workspace(zn_gpu_lowering *l, uint64_t bytes);
 zn_gpu_address zn_gpu_counters(const zn_gpu_lowering *l);
 
+void zn_gpu_lower_rows(zn_gpu_lowering *l, const zn_gpu_op *op);
+void zn_gpu_lower_recurrent(zn_gpu_lowering *l, const zn_gpu_op *op);
 void zn_gpu_lower_projection(zn_gpu_lowering *l, const zn_gpu_op *op);
 void zn_gpu_lower_attention(zn_gpu_lowering *l, const zn_gpu_op *op);
 

@@ -32,6 +32,7 @@ static void head_constants(const zn_gpu_lowering *l, zn_gpu_launch *launch, cons
                         group == ZN_NONE ? 1 : graph->groups[group]->page_length);
     zn_gpu_constant_add(launch, "Q_NORM", transforms && a->q_norm.present);
     zn_gpu_constant_add(launch, "K_NORM", transforms && a->k_norm.present);
+    zn_gpu_constant_add(launch, "V_NORM", transforms && a->v_norm.present);
     zn_gpu_constant_add(launch, "ROTATED",
                         rotates ? 2 * zn_gpu_value(l, a->frequencies)->columns : 0);
     zn_gpu_constant_add(launch, "ADJACENT", rotates && a->pairing == ZN_PAIR_ADJACENT);
@@ -57,23 +58,27 @@ static void transform_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch,
     zn_gpu_value_argument(l, launch, a->q_norm.weight);
     zn_gpu_value_argument(l, launch, a->k_norm.weight);
     zn_gpu_value_argument(l, launch, a->frequencies);
-    zn_gpu_early_argument(l, launch, a->slots);
 }
 
 /* The workspace is the same for any rows and spans, since blocks share positions only while they do
- * not fill the chip. A block's partial result has a padded head and 8 more floats for each query.
+ * not fill the chip. A block's partial result has its values and 8 more floats for each query.
  */
 static void attention_arguments(zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p,
-                                uint64_t queries) {
+                                uint64_t queries, uint32_t value_dim) {
     const zn_gpu_attention *a = &p->op->attention;
+    zn_gpu_constant_add(launch, "VALUE_DIM", value_dim);
+    zn_gpu_constant_add(launch, "WINDOW", a->window);
+    zn_gpu_constant_add(launch, "SINKS", a->sinks != ZN_NONE);
     zn_gpu_early_argument(l, launch, a->spans);
     zn_gpu_early_argument(l, launch, a->pages);
     zn_gpu_value_argument(l, launch, a->out);
     zn_gpu_argument(launch,
-                    zn_gpu_workspace(l, p->blocks * queries * (p->padded + 8) * sizeof(float)));
+                    zn_gpu_workspace(l, p->blocks * queries * (value_dim + 8) * sizeof(float)));
     zn_gpu_argument(launch, zn_gpu_counters(l));
+    zn_gpu_value_argument(l, launch, a->sinks);
     /* The context's length is not known here, so take a long one. */
-    launch->operations = 4 * (uint64_t)p->rows * p->q_heads * p->padded * 16384;
+    launch->operations =
+        4 * (uint64_t)p->rows * p->q_heads * p->padded * (a->window ? a->window : 16384);
 }
 
 static void lower_heads(zn_gpu_lowering *l, problem p, zn_gpu_address q_out) {
@@ -85,6 +90,7 @@ static void lower_heads(zn_gpu_lowering *l, problem p, zn_gpu_address q_out) {
     zn_gpu_constant_add(launch, "BATCH", HEADS_BATCH);
     cache_arguments(l, launch, a, zn_gpu_address_of(l, a->q));
     transform_arguments(l, launch, a);
+    zn_gpu_value_argument(l, launch, a->slots);
     zn_gpu_argument(launch, q_out);
     uint64_t jobs = zn_ceil_div(p.q_heads, HEADS_BATCH) + 2 * zn_ceil_div(p.kv_heads, HEADS_BATCH);
     zn_gpu_grid(launch, p.rows, zn_ceil_div(jobs, HEADS_JOBS), 1);
@@ -99,14 +105,15 @@ static void lower_decode(zn_gpu_lowering *l, const problem *p, bool fused, zn_gp
     zn_gpu_spec spec = {.id = ZN_GPU_ATTENTION_DECODE};
     uint32_t group = p->q_heads / p->kv_heads;
     uint32_t heads = device->driver->geometry->decode(device->target, group, p->padded, &spec);
-    uint64_t jobs_a_row = p->kv_heads * zn_ceil_div(group, heads);
+    uint32_t value_dim = (uint32_t)zn_min(p->padded, ZN_GPU_DECODE_VALUE_DIM);
+    uint64_t jobs_a_row = p->kv_heads * zn_ceil_div(group, heads) * (p->padded / value_dim);
     zn_gpu_launch *launch = zn_gpu_emit(l, p->op, &spec);
     head_constants(l, launch, p, fused);
     zn_gpu_constant_add(launch, "HEADS", heads);
     zn_gpu_constant_add(launch, "FUSED", fused);
     cache_arguments(l, launch, &p->op->attention, q);
     transform_arguments(l, launch, &p->op->attention);
-    attention_arguments(l, launch, p, heads);
+    attention_arguments(l, launch, p, heads, value_dim);
     zn_gpu_grid(launch, choose_shares(p, jobs_a_row * p->rows, MAX_DECODE_SHARES), jobs_a_row,
                 p->rows);
 }
@@ -122,15 +129,15 @@ static bool lower_prefill(zn_gpu_lowering *l, const problem *p, uint32_t span_di
     uint64_t queries = (uint64_t)p->rows * (p->q_heads / p->kv_heads);
     uint64_t runs =
         (queries + (uint64_t)zn_gpu_rows(l, span_dim) * (shape.queries - 1)) / shape.queries;
-    uint32_t shares =
-        choose_shares(p, runs * p->kv_heads, shape.can_share ? MAX_PREFILL_SHARES : 1);
+    uint32_t slices = p->kv_heads * (p->padded / shape.value_dim);
+    uint32_t shares = choose_shares(p, runs * slices, shape.can_share ? MAX_PREFILL_SHARES : 1);
     zn_gpu_launch *launch = zn_gpu_emit(l, p->op, &spec);
     head_constants(l, launch, p, false);
     zn_gpu_constant_add(launch, "SHARED_OUT", shares > 1);
     cache_arguments(l, launch, &p->op->attention, q);
-    attention_arguments(l, launch, p, shape.queries);
+    attention_arguments(l, launch, p, shape.queries, shape.value_dim);
     zn_gpu_argument(launch, zn_gpu_dim_address(l, span_dim));
-    zn_gpu_grid(launch, p->kv_heads, runs, shares);
+    zn_gpu_grid(launch, slices, runs, shares);
     return true;
 }
 
@@ -151,11 +158,12 @@ void zn_gpu_lower_attention(zn_gpu_lowering *l, const zn_gpu_op *op) {
     uint32_t span_dim = zn_gpu_value(l, a->spans)->dim;
     bool single_rows = l->dims[span_dim] == l->dims[op->dim], writes = a->k != ZN_NONE;
     zn_gpu_address q = zn_gpu_address_of(l, a->q);
-    if (writes && !single_rows) {
+    bool fused = writes && single_rows && p.padded <= ZN_GPU_DECODE_VALUE_DIM;
+    if (writes && !fused) {
         if (a->frequencies != ZN_NONE)
             q = zn_gpu_workspace(l, (uint64_t)p.rows * p.q_heads * a->head_dim * sizeof(float));
         lower_heads(l, p, q);
     }
     if (single_rows || l->dims[op->dim] <= DECODE_ROWS || !lower_prefill(l, &p, span_dim, q))
-        lower_decode(l, &p, writes && single_rows, q);
+        lower_decode(l, &p, fused, q);
 }

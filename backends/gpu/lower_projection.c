@@ -10,30 +10,34 @@ enum { TOKEN_UNIT_BYTES = 2 * ZN_GPU_UNIT_COLUMNS, MAX_GEMM_SPLIT = 8 };
 typedef struct part {
     uint32_t index; /* in the op */
     const zn_gpu_piece *piece;
-    uint32_t type, tiles, window, blocks;
+    uint32_t type, rows, tiles, window, blocks; /* of one expert, if it has them */
 } part;
 
 /* What one launch multiplies. */
 typedef struct problem {
     const zn_gpu_op *op;
     uint32_t tokens, columns, units, n_parts;
+    uint32_t slots;  /* the experts that a token goes through, or 1 */
     uint32_t window; /* the largest of the parts' */
     part parts[ZN_GPU_MAX_PARTS];
 } problem;
 
 static const zn_gpu_piece *first_piece(const zn_gpu_lowering *l, const zn_gpu_projection *op,
                                        uint32_t index) {
-    return zn_gpu_weights_find(&l->program->weights, op->parts[index].weight, op->up_weight, true);
+    return zn_gpu_weights_find(&l->program->weights, zn_gpu_part_copy(op, index));
 }
 
 static void add_part(const zn_gpu_lowering *l, problem *p, uint32_t index,
                      const zn_gpu_piece *piece) {
-    const zn_gpu_format *format = zn_gpu_format_of(zn_gpu_value(l, piece->value)->type);
+    const zn_gpu_format *format = zn_gpu_format_of(zn_gpu_value(l, piece->copy.value)->type);
+    uint32_t rows =
+        piece->copy.experts ? zn_gpu_copy_rows(l->program->graph, piece->copy) : piece->rows;
     part *added = &p->parts[p->n_parts++];
     *added = (part){.index = index,
                     .piece = piece,
                     .type = format->type,
-                    .tiles = (uint32_t)zn_ceil_div(piece->rows, ZN_GPU_TILE_ROWS),
+                    .rows = rows,
+                    .tiles = (uint32_t)zn_ceil_div(rows, ZN_GPU_TILE_ROWS),
                     .window = format->body_bytes + format->head_bytes};
     p->window = (uint32_t)zn_max(p->window, added->window);
 }
@@ -42,8 +46,12 @@ static uint32_t total_blocks(const problem *p) {
     return p->parts[0].blocks + p->parts[1].blocks + p->parts[2].blocks;
 }
 
-static void input_constants(zn_gpu_launch *launch, const problem *p, bool normalises) {
-    const zn_gpu_norm *norm = &p->op->projection.norm;
+static void input_constants(const zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p,
+                            bool normalises) {
+    const zn_gpu_projection *op = &p->op->projection;
+    const zn_gpu_norm *norm = &op->norm;
+    zn_gpu_constant_add(launch, "SLOTS", op->experts ? p->slots : 0);
+    zn_gpu_constant_add(launch, "SLOT_INPUTS", zn_gpu_value(l, op->x)->columns != p->columns);
     zn_gpu_constant_add(launch, "COLUMNS", p->columns);
     zn_gpu_constant_add(launch, "NORM", normalises && norm->present);
     zn_gpu_constant_add(launch, "NORM_WEIGHT", normalises && norm->weight != ZN_NONE);
@@ -59,13 +67,25 @@ static void input_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch, con
 /* A value with an element for each of the matrix's outputs, from the piece's first on. */
 static void output_argument(const zn_gpu_lowering *l, zn_gpu_launch *launch,
                             const zn_gpu_piece *piece, uint32_t value) {
-    uint64_t skipped = piece->first_row / (piece->partner == ZN_NONE ? 1 : 2);
+    uint64_t skipped =
+        piece->copy.experts ? 0 : piece->first_row / (piece->copy.partner == ZN_NONE ? 1 : 2);
     zn_gpu_argument(launch,
                     value == ZN_NONE ? 0 : zn_gpu_address_of(l, value) + skipped * sizeof(float));
 }
 
+/* Experts are one part. The arguments of the other two say which expert a block takes, which the
+ * piece has, and for the GEMM which row of the result each of its tokens is. */
+static void routing_arguments(zn_gpu_launch *launch, const part *only, zn_gpu_address table,
+                              zn_gpu_address order) {
+    uint32_t padded_rows = only->tiles * ZN_GPU_TILE_ROWS;
+    const uint64_t arguments[] = {
+        table, only->piece->first_row / padded_rows, only->piece->rows / padded_rows, order, 0, 0};
+    for (size_t i = 0; i < ZN_COUNT(arguments); i++) zn_gpu_argument(launch, arguments[i]);
+}
+
 /* The constants and parameters that both kernels share. */
-static void describe_parts(const zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p) {
+static void describe_parts(const zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p,
+                           zn_gpu_address table, zn_gpu_address order) {
     static const char *const names[ZN_GPU_MAX_PARTS][3] = {{"TYPE_0", "ROWS_0", "BLOCKS_0"},
                                                            {"TYPE_1", "ROWS_1", "BLOCKS_1"},
                                                            {"TYPE_2", "ROWS_2", "BLOCKS_2"}};
@@ -75,23 +95,25 @@ static void describe_parts(const zn_gpu_lowering *l, zn_gpu_launch *launch, cons
         bool present = i < p->n_parts;
         const part *like = &p->parts[present ? i : 0]; /* an absent one has no blocks */
         zn_gpu_constant_add(launch, names[i][0], like->type);
-        zn_gpu_constant_add(launch, names[i][1], present ? like->piece->rows : 0);
+        zn_gpu_constant_add(launch, names[i][1], present ? like->rows : 0);
         zn_gpu_constant_add(launch, names[i][2], p->parts[i].blocks);
+        if (op->experts && !present) continue;
         zn_gpu_argument(launch, zn_gpu_piece_address(&l->program->weights, like->piece));
         output_argument(l, launch, like->piece, op->parts[like->index].bias);
         output_argument(l, launch, like->piece, op->parts[like->index].out);
         bias |= op->parts[like->index].bias != ZN_NONE;
     }
+    if (op->experts) routing_arguments(launch, &p->parts[0], table, order);
     const zn_gpu_piece *piece = p->parts[0].piece;
     zn_gpu_constant_add(launch, "WHOLE_ROWS",
-                        piece->rows < piece->whole_rows ? piece->whole_rows : 0);
+                        !op->experts && piece->rows < piece->whole_rows ? piece->whole_rows : 0);
     zn_gpu_constant_add(launch, "BIAS", bias);
-    zn_gpu_constant_add(launch, "GLU", op->up_weight != ZN_NONE);
+    zn_gpu_constant_add(launch, "GLU", op->up_weight == ZN_NONE ? 0 : 1 + op->activation);
     zn_gpu_constant_add(launch, "RESIDUAL", op->residual != ZN_NONE);
     output_argument(l, launch, piece, op->up_bias);
     output_argument(l, launch, piece, op->residual);
     for (uint32_t i = 0; i < p->n_parts; i++)
-        launch->operations += 2 * (uint64_t)p->tokens * p->columns * p->parts[i].piece->rows;
+        launch->operations += 2 * (uint64_t)p->tokens * p->slots * p->columns * p->parts[i].rows;
 }
 
 /* ---- The matrix-vector kernel ---- */
@@ -127,10 +149,15 @@ static uint32_t choose_split(const problem *p, uint32_t groups) {
     return best;
 }
 
+/* With experts, each slot of each token is a product of its own, while few would share an expert.
+ */
 static bool lower_matvec(zn_gpu_lowering *l, problem *p) {
     const zn_device *device = l->program->device;
-    if (p->tokens > device->target->tuning.matvec_tokens) return false;
-    zn_gpu_matvec_problem asked = {.tokens = zn_gpu_bucket(p->tokens),
+    const zn_gpu_projection *op = &p->op->projection;
+    uint32_t most = device->target->tuning.matvec_tokens,
+             products = op->experts ? p->tokens * p->slots : 1;
+    if (p->tokens > (most ? zn_max(most, op->experts / p->slots) : 0)) return false;
+    zn_gpu_matvec_problem asked = {.tokens = op->experts ? 1 : zn_gpu_bucket(p->tokens),
                                    .units = p->units,
                                    .window = p->window,
                                    .block_types = true,
@@ -141,15 +168,15 @@ static bool lower_matvec(zn_gpu_lowering *l, problem *p) {
     zn_gpu_spec spec = {.id = ZN_GPU_MATVEC};
     uint32_t blocks = device->driver->geometry->matvec(device->target, &asked, &spec);
     if (blocks == 0) return false;
-    share_blocks(p, blocks);
+    share_blocks(p, blocks / products);
 
     zn_gpu_launch *launch = zn_gpu_emit(l, p->op, &spec);
-    describe_parts(l, launch, p);
-    input_constants(launch, p, true);
+    describe_parts(l, launch, p, zn_gpu_address_of(l, op->ids), 0);
+    input_constants(l, launch, p, true);
     input_arguments(l, launch, p);
     zn_gpu_constant_add(launch, "TOKENS", asked.tokens);
     zn_gpu_constant_add(launch, "SPLIT", choose_split(p, spec.threads / 32));
-    zn_gpu_grid(launch, total_blocks(p), 1, 1);
+    zn_gpu_grid(launch, total_blocks(p), p->slots, op->experts ? p->tokens : 1);
     return true;
 }
 
@@ -170,6 +197,15 @@ static uint64_t estimate(const problem *p, const gemm_plan *g, uint32_t processo
     return waves * (zn_ceil_div(p->units, g->split) * g->shape.unit_cycles + 2000 + store) + join;
 }
 
+/* Each expert's tokens are padded to whole blocks: by half a block on average, and at worst by all
+ * but one token. */
+static uint32_t blocks_across(const problem *p, uint32_t block_tokens, bool at_worst) {
+    uint64_t rows = (uint64_t)p->tokens * p->slots, busy = zn_min(p->op->projection.experts, rows);
+    if (busy == 0) return (uint32_t)zn_ceil_div(rows, block_tokens);
+    return (uint32_t)(at_worst ? (rows + busy * (block_tokens - 1)) / block_tokens
+                               : zn_max(busy, rows / block_tokens + busy / 2));
+}
+
 static gemm_plan choose_gemm(const zn_device *device, const problem *p) {
     const zn_gpu_target *target = device->target;
     zn_gpu_gemm_shape shapes[ZN_GPU_MAX_GEMM_SHAPES];
@@ -178,20 +214,48 @@ static gemm_plan choose_gemm(const zn_device *device, const problem *p) {
     gemm_plan best = {.cost = UINT64_MAX};
     for (uint32_t i = forced ? forced - 1 : 0; i < (forced ? forced : n); i++) {
         gemm_plan g = {.shape = shapes[i],
-                       .blocks_across = (uint32_t)zn_ceil_div(p->tokens, shapes[i].tokens)};
+                       .blocks_across = blocks_across(p, shapes[i].tokens, false)};
         for (uint32_t j = 0; j < p->n_parts; j++)
             g.blocks_down += zn_ceil_div(p->parts[j].tiles, g.shape.tiles);
         /* Splitting is for filling the chip; the limit also bounds its workspace and counters. */
         uint64_t most = zn_min((2 + g.shape.resident) * target->processors /
                                    zn_max(1, (uint64_t)g.blocks_across * g.blocks_down),
-                               p->units);
+                               p->op->projection.experts ? 1 : p->units);
         for (g.split = 1; g.split == 1 || g.split <= zn_min(most, MAX_GEMM_SPLIT); g.split++) {
             g.cost = estimate(p, &g, target->processors);
             if (g.cost < best.cost) best = g;
         }
     }
     assert(best.shape.tiles > 0);
+    best.blocks_across = blocks_across(p, best.shape.tokens, true);
     return best;
+}
+
+/* Where the GEMM's tokens come from, once they are grouped by expert. All null without experts. */
+typedef struct grouping {
+    zn_gpu_address table;  /* for each block across: its expert, and how many tokens it has */
+    zn_gpu_address places; /* for each slot of each token: its place among the GEMM's tokens */
+    zn_gpu_address order;  /* the reverse */
+} grouping;
+
+static grouping group_by_expert(zn_gpu_lowering *l, const problem *p, const gemm_plan *g) {
+    const zn_gpu_projection *op = &p->op->projection;
+    grouping made = {0};
+    if (!op->experts) return made;
+    made.table = zn_gpu_workspace(l, (uint64_t)g->blocks_across * 2 * sizeof(int32_t));
+    made.places = zn_gpu_workspace(l, (uint64_t)p->tokens * p->slots * sizeof(int32_t));
+    made.order =
+        zn_gpu_workspace(l, (uint64_t)g->blocks_across * g->shape.tokens * sizeof(int32_t));
+    zn_gpu_launch *launch =
+        zn_gpu_emit_kernel(l, p->op, ZN_GPU_GROUP_EXPERTS, l->program->device->target->max_threads);
+    zn_gpu_constant_add(launch, "EXPERTS", op->experts);
+    zn_gpu_constant_add(launch, "SLOTS", p->slots);
+    zn_gpu_value_argument(l, launch, op->ids);
+    const uint64_t arguments[] = {made.table, made.places, made.order, g->blocks_across,
+                                  g->shape.tokens};
+    for (size_t i = 0; i < ZN_COUNT(arguments); i++) zn_gpu_argument(launch, arguments[i]);
+    zn_gpu_grid(launch, 1, 1, 1);
+    return made;
 }
 
 static void lower_gemm(zn_gpu_lowering *l, problem *p) {
@@ -201,31 +265,55 @@ static void lower_gemm(zn_gpu_lowering *l, problem *p) {
                     ZN_GPU_TILE_ROWS;
     zn_gpu_address packed = zn_gpu_workspace(l, (uint64_t)g.blocks_across * g.shape.tokens *
                                                     p->units * TOKEN_UNIT_BYTES);
-    zn_gpu_address factors = zn_gpu_workspace(l, p->tokens * sizeof(float));
+    zn_gpu_address factors =
+        zn_gpu_workspace(l, (uint64_t)g.blocks_across * g.shape.tokens * sizeof(float));
     zn_gpu_address partials = zn_gpu_workspace(l, g.split > 1 ? sums * g.split * sizeof(float) : 0);
+
+    grouping groups = group_by_expert(l, p, &g);
 
     /* A thread of the packer holds up to 16 values, where a block is large enough for that. */
     uint32_t threads = zn_gpu_bucket((uint32_t)zn_ceil_div(p->columns, 16));
     threads = (uint32_t)zn_min(zn_max(threads, 64), zn_min(512, device->target->max_threads));
-    zn_gpu_launch *pack =
-        zn_gpu_emit(l, p->op, &(zn_gpu_spec){.id = ZN_GPU_PACK, .threads = threads});
-    input_constants(pack, p, true);
+    zn_gpu_launch *pack = zn_gpu_emit_kernel(l, p->op, ZN_GPU_PACK, threads);
+    input_constants(l, pack, p, true);
     input_arguments(l, pack, p);
     zn_gpu_argument(pack, packed);
     zn_gpu_argument(pack, factors);
-    zn_gpu_grid(pack, p->tokens, 1, 1);
+    zn_gpu_argument(pack, groups.places);
+    zn_gpu_grid(pack, p->tokens, zn_gpu_value(l, p->op->projection.x)->columns / p->columns, 1);
 
     for (uint32_t i = 0; i < p->n_parts; i++)
         p->parts[i].blocks = (uint32_t)zn_ceil_div(p->parts[i].tiles, g.shape.tiles);
     zn_gpu_launch *gemm = zn_gpu_emit(l, p->op, &g.shape.spec);
-    describe_parts(l, gemm, p);
-    input_constants(gemm, p, false);
+    describe_parts(l, gemm, p, groups.table, groups.order);
+    input_constants(l, gemm, p, false);
     zn_gpu_constant_add(gemm, "SHARED_OUT", g.split > 1);
     zn_gpu_argument(gemm, packed);
     zn_gpu_argument(gemm, factors);
     zn_gpu_argument(gemm, partials);
     zn_gpu_argument(gemm, zn_gpu_counters(l));
     zn_gpu_grid(gemm, g.blocks_across, g.blocks_down, g.split);
+}
+
+/* ---- Routers ---- */
+
+/* 32 threads take a few rows for a few tokens, or one for one while that fills the chip no better.
+ */
+static void lower_precise(zn_gpu_lowering *l, const problem *p) {
+    enum { THREADS = 128, SIDE = 4 };
+    const zn_gpu_projection *op = &p->op->projection;
+    uint32_t rows = zn_gpu_value(l, op->parts[0].weight)->rows,
+             side = p->tokens > 4 * SIDE ? SIDE : 1;
+    zn_gpu_launch *launch = zn_gpu_emit_kernel(l, p->op, ZN_GPU_PRECISE, THREADS);
+    input_constants(l, launch, p, true);
+    zn_gpu_constant_add(launch, "ROWS_0", rows);
+    zn_gpu_constant_add(launch, "TOKENS", side);
+    input_arguments(l, launch, p);
+    zn_gpu_value_argument(l, launch, op->parts[0].weight);
+    zn_gpu_value_argument(l, launch, op->parts[0].bias);
+    zn_gpu_value_argument(l, launch, op->parts[0].out);
+    zn_gpu_grid(launch, zn_ceil_div(rows, (uint64_t)side * THREADS / 32),
+                zn_ceil_div(p->tokens, side), 1);
 }
 
 static void lower_problem(zn_gpu_lowering *l, problem *p) {
@@ -237,8 +325,13 @@ void zn_gpu_lower_projection(zn_gpu_lowering *l, const zn_gpu_op *op) {
     const zn_gpu_projection *projection = &op->projection;
     problem empty = {.op = op,
                      .tokens = zn_gpu_rows(l, op->dim),
-                     .columns = zn_gpu_value(l, projection->x)->columns};
+                     .slots = projection->experts ? zn_gpu_value(l, projection->ids)->columns : 1,
+                     .columns = zn_gpu_value(l, projection->parts[0].weight)->columns};
     empty.units = (uint32_t)zn_ceil_div(empty.columns, ZN_GPU_UNIT_COLUMNS);
+    if (projection->precise) {
+        lower_precise(l, &empty);
+        return;
+    }
     /* Whole matrices share a launch. One that is in pieces takes a launch for each. */
     problem together = empty;
     for (uint32_t i = 0; i < projection->n_parts; i++) {

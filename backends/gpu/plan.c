@@ -12,9 +12,9 @@ typedef struct zn_gpu_plan {
     uint32_t dims[]; /* of the run that it was made for */
 } plan;
 
-/* An op takes at most two launches, or two for each piece of its matrices. */
+/* An op takes at most three launches, or three for each piece of its matrices. */
 static zn_gpu_launch *allocate_launches(const zn_program *p, size_t n_ops) {
-    size_t each = p->weights.most_pieces > 1 ? 2 * ZN_GPU_MAX_PARTS * p->weights.most_pieces : 2;
+    size_t each = p->weights.most_pieces > 1 ? 3 * ZN_GPU_MAX_PARTS * p->weights.most_pieces : 3;
     return malloc((n_ops * each + 1) * sizeof(zn_gpu_launch));
 }
 

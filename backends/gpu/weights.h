@@ -1,6 +1,6 @@
-/* weights.h: a program's weights on the device. Vectors stay as they are. Matrices become tiles of
- * 16 rows in units of 128 columns, one layout for every kernel. The order
- * within a unit is the kernels' own. */
+/* weights.h: a program's weights on the device. Vectors and precise matrices are plain f32 rows.
+ * Other matrices become tiles of 16 rows in units of 128 columns, one layout for every kernel. The
+ * order within a tile is the kernels' own. */
 #ifndef ZN_GPU_WEIGHTS_H
 #define ZN_GPU_WEIGHTS_H
 
@@ -16,11 +16,24 @@ typedef struct zn_gpu_format {
 /* NULL for a type with no kernels. */
 const zn_gpu_format *zn_gpu_format_of(uint32_t type);
 
-/* Rows of one device copy of a weight: all of them, unless they exceed an allocation. A matrix with
- * a partner alternates their rows. */
-typedef struct zn_gpu_piece {
-    uint32_t value, partner;
+/* One way in which a weight is stored. */
+typedef struct zn_gpu_copy {
+    uint32_t value;
+    uint32_t partner; /* ZN_NONE, or a matrix whose rows alternate with this one's */
+    uint32_t experts; /* 0, or how many matrices it is; each is padded to whole tiles */
     bool tiled;
+} zn_gpu_copy;
+
+static inline zn_gpu_copy zn_gpu_simple_copy(uint32_t value, bool tiled) {
+    return (zn_gpu_copy){.value = value, .partner = ZN_NONE, .tiled = tiled};
+}
+
+/* The rows of one expert, or of the whole copy if it has none, before any padding. */
+uint32_t zn_gpu_copy_rows(const zn_graph *graph, zn_gpu_copy copy);
+
+/* Rows of a copy: all of them, unless they exceed an allocation. No expert is cut. */
+typedef struct zn_gpu_piece {
+    zn_gpu_copy copy;
     uint32_t first_row, rows, whole_rows;
     zn_gpu_place place;
 } zn_gpu_piece;
@@ -35,11 +48,9 @@ typedef struct zn_gpu_weights {
 
 /* Reserves room for that copy, unless it has some. */
 zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_device *device,
-                             const zn_graph *graph, uint32_t value, uint32_t partner, bool tiled,
-                             zn_error *err);
-/* The first piece of a copy, or NULL. A vector has only one. */
-const zn_gpu_piece *zn_gpu_weights_find(const zn_gpu_weights *weights, uint32_t value,
-                                        uint32_t partner, bool tiled);
+                             const zn_graph *graph, zn_gpu_copy copy, zn_error *err);
+/* The first piece of a copy, or NULL. Plain rows have only one. */
+const zn_gpu_piece *zn_gpu_weights_find(const zn_gpu_weights *weights, zn_gpu_copy copy);
 /* NULL after the last. */
 const zn_gpu_piece *zn_gpu_next_piece(const zn_gpu_piece *piece);
 zn_gpu_address zn_gpu_piece_address(const zn_gpu_weights *weights, const zn_gpu_piece *piece);

@@ -37,8 +37,8 @@ macro(add_kernel name suffix)
   list(APPEND kernels ${spirv})
 endmacro()
 
-foreach(name attention_decode elementwise embed feed gemm heads matvec norm_runs pack repack
-             sample_draw sample_scan)
+foreach(name attention_decode causal_conv combine delta_rule elementwise embed feed gemm
+             group_experts heads matvec norm_runs pack precise repack route sample_draw sample_scan)
   add_kernel(${name} "")
 endforeach()
 if(cooperative)

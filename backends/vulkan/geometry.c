@@ -108,19 +108,23 @@ static uint32_t decode(const zn_gpu_target *t, uint32_t group, uint32_t padded, 
 
 static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, uint32_t padded, zn_gpu_spec *spec) {
     const zn_vk_target *v = own(t);
+    uint32_t value_dim = (uint32_t)zn_min(padded, 128);
+    /* The widest queries take 128 registers, and twice that on RDNA3. */
+    if (padded > 256 && t->tuning.gemm_registers < 128) return (zn_gpu_prefill_shape){0};
     uint32_t query_lanes = v->matrix.m ? v->subgroup / v->matrix.m : 0;
     for (uint32_t positions = 32; v->matrix.m && positions >= zn_max(16, 4 * query_lanes);
          positions /= 2) {
         for (uint32_t n = t->tuning.prefill_subgroups; n >= 2; n /= 2) {
             uint32_t queries = n * v->matrix.m, threads = n * v->subgroup;
-            uint32_t bytes = positions * (padded + 8) * 4 + queries * (6 * positions + 32);
+            uint32_t bytes =
+                positions * (padded + value_dim + 16) * 2 + queries * (6 * positions + 32);
             /* A thread holds its share of the next positions, besides its queries and sums. */
             if (bytes + REDUCTION_BYTES > t->block_shared_bytes || threads > t->max_threads ||
                 (positions > 16 && positions * padded > 32 * threads))
                 continue;
             spec->threads = threads;
             zn_gpu_spec_add(spec, "POSITIONS", positions);
-            return (zn_gpu_prefill_shape){queries, true};
+            return (zn_gpu_prefill_shape){queries, value_dim, true};
         }
     }
     return (zn_gpu_prefill_shape){0};

@@ -1,17 +1,21 @@
 // Attention for rows that are taken one at a time, where the time goes in reading the cache.
-// blockIdx is (share of the positions, KV head and batch of up to HEADS query heads, row). A warp
-// takes 16 positions at a time straight into registers, as the rows of a matrix product whose
-// columns are the query heads. The last block to finish joins the shares, in a fixed order. With
-// FUSED every span has one row, and this kernel also does the work of heads.cu. Older positions
-// cannot change in such a run, so their first loads are issued before the previous kernel ends.
+// blockIdx is (share of the positions, KV head with batch of up to HEADS query heads and slice,
+// row). A warp takes 16 positions at a time straight into registers, as the rows of a matrix
+// product whose columns are the query heads. The last block to finish joins the shares, in a fixed
+// order. With FUSED every span has one row, and this kernel also does the work of heads.cu. Older
+// positions cannot change in such a run, so their first loads are issued before the previous kernel
+// ends.
 #include "attention.cuh"
 
 constexpr int BATCHES = ceil_div(GROUP, HEADS), RANGE = 16 * WARPS;
-constexpr int K_PIECES = PADDED_DIM / 32, V_PIECES = PADDED_DIM / 64;
+constexpr int K_PIECES = PADDED_DIM / 32, V_PIECES = VALUE_DIM / 64;
+// The widest keys do not fit the registers, and are read as they are needed.
+constexpr bool HOLDS_KEYS = SLICES == 1;
+static_assert(HOLDS_KEYS || !FUSED, "the new row can only be inserted in registers");
 
 // Sums of weighted values, relative to the largest score.
 struct Partial {
-    float sums[PADDED_DIM], largest, total;
+    float sums[VALUE_DIM], largest, total;
     float padding[2];
 };
 
@@ -24,11 +28,12 @@ static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is wrong");
 // 16 positions. Lane 4g + t has keys g and g + 8, and values 2t, 2t + 1, 2t + 8 and 2t + 9.
 struct Tile {
     uint4 k[2][K_PIECES], v[4][V_PIECES];
+    const u16 *first_key;
 
     // Calls read(piece, is_value, position in the tile, element) for each piece of 8 elements.
     template <class Read> DEVICE void each(Read read) {
         int g = lane_id() / 4, t = lane_id() % 4;
-        UNROLL for (int i = 0; i < 2 * K_PIECES; i++) {
+        UNROLL for (int i = 0; HOLDS_KEYS && i < 2 * K_PIECES; i++) {
             read(k[i % 2][i / 2], false, g + i % 2 * 8, i / 2 * 32 + 8 * t);
         }
         UNROLL for (int i = 0; i < 4 * V_PIECES; i++) {
@@ -37,10 +42,18 @@ struct Tile {
     }
 
     DEVICE void load(const u16 *keys, const u16 *values, int count) {
+        first_key = keys;
         each([&](uint4 &piece, bool is_value, int position, int at) {
             const u16 *src = (is_value ? values : keys) + position * PADDED_DIM + at;
             piece = position < count ? load_fresh((const uint4 *)src) : make_uint4(0, 0, 0, 0);
         });
+    }
+
+    DEVICE uint4 key(int half, int piece, int count) const {
+        if (HOLDS_KEYS) return k[half][piece];
+        int position = min(lane_id() / 4 + 8 * half, count - 1);
+        return load_fresh((const uint4 *)(first_key + position * PADDED_DIM) + 4 * piece +
+                          lane_id() % 4);
     }
 
     DEVICE void insert(const u16 *key, const u16 *value, int where) {
@@ -54,17 +67,21 @@ struct Tile {
 struct Softmax {
     float sums[4 * V_PIECES][4] = {}, largest[2] = {NO_SCORE, NO_SCORE}, total[2] = {};
 
-    DEVICE void add(const Tile &tile, const Shared &s, float scale, int count) {
+    // The row sees the tile's positions from `first` up to `count`.
+    DEVICE void add(const Tile &tile, const Shared &s, float scale, int first, int count) {
         int g = lane_id() / 4, t = lane_id() % 4;
         float score[4] = {}, other[4] = {};
         UNROLL for (int i = 0; i < K_PIECES; i++) {
             uint4 q = *(const uint4 *)&s.head[min(g, HEADS - 1)][32 * i + 8 * t];
-            uint4 upper = tile.k[0][i], lower = tile.k[1][i];
+            uint4 upper = tile.key(0, i, count), lower = tile.key(1, i, count);
             mma(score, {upper.x, lower.x, upper.y, lower.y}, q.x, q.y);
             mma(other, {upper.z, lower.z, upper.w, lower.w}, q.z, q.w);
         }
         UNROLL for (int i = 0; i < 4; i++) {
-            score[i] = g + i / 2 * 8 < count ? (score[i] + other[i]) * scale : -INFINITE;
+            int position = g + i / 2 * 8;
+            score[i] = position < count && (!WINDOW || position >= first)
+                           ? (score[i] + other[i]) * scale
+                           : -INFINITE;
         }
         UNROLL for (int h = 0; h < 2; h++) {
             float top = fmaxf(largest[h], warp_reduce<4>(fmaxf(score[h], score[2 + h]), Max()));
@@ -130,22 +147,25 @@ struct Joined {
         }
     }
 
-    DEVICE void finish(float *head, int at) const {
-        float inverse = __fdividef(1, total);
-        if (at < HEAD_DIM) *(float2 *)(head + at) = make_float2(sums.x * inverse, sums.y * inverse);
+    DEVICE void finish(float *row, const float *sinks, int head, int at) const {
+        float inverse = normaliser(sinks, head, largest, total);
+        at += blockIdx.y % SLICES * VALUE_DIM;
+        if (at < HEAD_DIM)
+            *(float2 *)(row + head * HEAD_DIM + at) =
+                make_float2(sums.x * inverse, sums.y * inverse);
     }
 };
 
-// `out` is the block's first head, and `partials` its first share.
-DEVICE void join(const Shared &s, int n_heads, int shares, float *out, Partial *partials,
-                 u32 *counter) {
-    constexpr int PAIRS = PADDED_DIM / 2;
+// `out` is the block's row, and `partials` its first share.
+DEVICE void join(const Shared &s, int first_head, int n_heads, int shares, float *out,
+                 const float *sinks, Partial *partials, u32 *counter) {
+    constexpr int PAIRS = VALUE_DIM / 2;
     for (int i = threadIdx.x; i < n_heads * PAIRS; i += THREADS) {
         int head = i / PAIRS, at = i % PAIRS * 2;
         Joined j;
         j.add<WARPS, false>(&s.of_warp[0][head], WARPS, at);
         if (shares == 1) {
-            j.finish(out + head * HEAD_DIM, at);
+            j.finish(out, sinks, first_head + head, at);
             continue;
         }
         Partial &p = partials[blockIdx.x * HEADS + head];
@@ -158,16 +178,18 @@ DEVICE void join(const Shared &s, int n_heads, int shares, float *out, Partial *
         Joined j;
         for (int first = 0; first < shares; first += 16)
             j.add<16, true>(partials + first * HEADS + head, shares - first, at);
-        j.finish(out + head * HEAD_DIM, at);
+        j.finish(out, sinks, first_head + head, at);
     }
 }
 
 KERNEL(PADDED_DIM <= 128 ? 2 : 1)
 attention_decode(const int *n_rows, CACHE_PARAMETERS, TRANSFORM_PARAMETERS, ATTENTION_PARAMETERS) {
     release_next();
-    int row = blockIdx.z, kv_head = blockIdx.y / BATCHES, batch = blockIdx.y % BATCHES;
+    int row = blockIdx.z, kv_head = blockIdx.y / SLICES / BATCHES,
+        batch = blockIdx.y / SLICES % BATCHES;
     if (row >= *n_rows) return;
-    int position = positions[row], ranges = position / RANGE + 1;
+    int position = positions[row], oldest = oldest_seen(position), base = oldest & ~15;
+    int ranges = (position - base) / RANGE + 1;
     if (blockIdx.x >= ranges) return;
     int span = FUSED ? row : 0;
     while (!FUSED && row >= spans[span].first_row + spans[span].rows) span++;
@@ -178,16 +200,17 @@ attention_decode(const int *n_rows, CACHE_PARAMETERS, TRANSFORM_PARAMETERS, ATTE
     Tile tile;
     auto load_tile = [&](int start) {
         u64 at = cache_row(page_list[start / PAGE_LENGTH], kv_head, start % PAGE_LENGTH);
-        tile.load(k_cache + at, v_cache + at, position + !FUSED - start);
+        tile.load(k_cache + at, v_cache + at + blockIdx.y % SLICES * VALUE_DIM,
+                  position + !FUSED - start);
     };
-    int start = blockIdx.x * RANGE + 16 * warp_id();
+    int start = base + blockIdx.x * RANGE + 16 * warp_id();
     if (!FUSED) await_previous();
     if (start <= position) load_tile(start);
 
     // A warp prepares a head at a time. One block of those that read a KV head stores its new row.
     static_assert(WARPS >= 2, "the first warps must cover k and v");
     bool writes = batch == 0 && blockIdx.x == (ranges - 1) % gridDim.x;
-    int slot = FUSED ? slots[row] : 0;
+    int own_page = FUSED ? page_list[position / PAGE_LENGTH] : 0;
     for (int job = warp_id(); job < HEADS + 2 * FUSED; job += WARPS) {
         bool is_q = job < HEADS, is_v = job == HEADS + 1;
         HeadTransform transform;
@@ -197,14 +220,18 @@ attention_decode(const int *n_rows, CACHE_PARAMETERS, TRANSFORM_PARAMETERS, ATTE
             is_q ? q + ((u64)row * Q_HEADS + first_head + min(job, n_heads - 1)) * HEAD_DIM
                  : (is_v ? v : k) + ((u64)row * KV_HEADS + kv_head) * HEAD_DIM;
         u16 *dst =
-            (is_v ? v_cache : k_cache) + cache_row(slot / PAGE_LENGTH, kv_head, slot % PAGE_LENGTH);
+            (is_v ? v_cache : k_cache) + cache_row(own_page, kv_head, position % PAGE_LENGTH);
         await_previous();
         float2 x[HeadTransform::PAIRS];
         HeadTransform::load(x, src);
-        transform.apply(x, FUSED && (is_q ? Q_NORM : K_NORM && !is_v), [&](int at, float value) {
-            s.head[job][at] = half_bits(value);
-            if (!is_q && writes) dst[at] = half_bits(value);
-        });
+        transform.apply(x,
+                        FUSED && (is_q   ? Q_NORM
+                                  : is_v ? V_NORM
+                                         : K_NORM),
+                        [&](int at, float value) {
+                            s.head[job][at] = half_bits(value);
+                            if (!is_q && writes) dst[at] = half_bits(value);
+                        });
     }
     await_previous();
     __syncthreads();
@@ -213,7 +240,7 @@ attention_decode(const int *n_rows, CACHE_PARAMETERS, TRANSFORM_PARAMETERS, ATTE
     while (start <= position) {
         if (FUSED && position - start < 16)
             tile.insert(s.head[HEADS], s.head[HEADS + 1], position - start);
-        softmax.add(tile, s, score_scale(), position + 1 - start);
+        softmax.add(tile, s, score_scale(), oldest - start, position + 1 - start);
         start += gridDim.x * RANGE;
         if (start <= position) load_tile(start);
     }
@@ -221,7 +248,6 @@ attention_decode(const int *n_rows, CACHE_PARAMETERS, TRANSFORM_PARAMETERS, ATTE
     __syncthreads();
 
     int job = row * gridDim.y + blockIdx.y;
-    join(s, n_heads, min(ranges, (int)gridDim.x),
-         out + ((u64)row * Q_HEADS + first_head) * HEAD_DIM,
-         (Partial *)partials + (u64)job * gridDim.x * HEADS, counters + job);
+    join(s, first_head, n_heads, min(ranges, (int)gridDim.x), out + (u64)row * Q_HEADS * HEAD_DIM,
+         sinks, (Partial *)partials + (u64)job * gridDim.x * HEADS, counters + job);
 }

@@ -1,16 +1,16 @@
-// Attention for spans of many rows: an online softmax over 64 positions at a time. A query is one
+// Attention for spans of many rows: an online softmax over POSITIONS at a time. A query is one
 // head of one row. A block takes QUERIES consecutive queries of one span and KV head, a warp TILES
-// tiles of 16. blockIdx is (KV head, run of queries, share of the positions). Shares keep the chip
-// busy when a short span follows a long context; the last block to finish joins them in order.
-// Constants, besides heads.cuh's: TILES; SHARED_OUT if there is more than one share.
+// tiles of 16. blockIdx is (KV head and slice, run of queries, share of the positions). Shares keep
+// the chip busy when a short span follows a long context; the last block to finish joins them in
+// order. Constants, besides heads.cuh's: TILES; SHARED_OUT if there is more than one share.
 #include "attention.cuh"
 
-constexpr int QUERIES = WARPS * TILES * 16, POSITIONS = 64, STEPS = PADDED_DIM / 16;
-constexpr int STRIDE = PADDED_DIM + 8;     // the padding spreads a fragment's rows over the banks
-constexpr int LEAST_SHARE = 4 * POSITIONS; // a shorter one costs more to join than it saves
+constexpr int QUERIES = WARPS * TILES * 16, KEY_STEPS = PADDED_DIM / 16, STEPS = VALUE_DIM / 16;
+constexpr int STRIDE = PADDED_DIM + 8; // the padding spreads a fragment's rows over the banks
+constexpr int LEAST_SHARE = 256;       // a shorter one costs more to join than it saves
 
 struct Shared {
-    u16 q[QUERIES][STRIDE], k[POSITIONS][STRIDE], v[POSITIONS][STRIDE];
+    u16 q[QUERIES][STRIDE], k[POSITIONS][STRIDE], v[POSITIONS][VALUE_DIM + 8];
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is wrong");
 
@@ -33,11 +33,13 @@ struct Run {
     DEVICE int position(int query) const {
         return span_position + (first + min(query, count - 1)) / GROUP;
     }
+    DEVICE int head(int query) const {
+        return blockIdx.x / SLICES * GROUP + (first + min(query, count - 1)) % GROUP;
+    }
     // Where a query lies in q and in the output.
     DEVICE u64 at(int query) const {
         int i = first + min(query, count - 1);
-        return ((u64)(span.first_row + i / GROUP) * Q_HEADS + blockIdx.x * GROUP + i % GROUP) *
-               HEAD_DIM;
+        return ((u64)(span.first_row + i / GROUP) * Q_HEADS + head(query)) * HEAD_DIM;
     }
 };
 
@@ -58,11 +60,12 @@ DEVICE void load_queries(Shared &s, const Run &run, const float *q) {
 }
 
 // Positions from `count` on become zeros: the cache may hold anything there.
-DEVICE void fetch(u16 (&dst)[POSITIONS][STRIDE], const u16 *src, int count) {
-    constexpr int PIECES = PADDED_DIM / 8;
+template <int WIDTH> DEVICE void fetch(u16 (&dst)[POSITIONS][WIDTH], const u16 *src, int count) {
+    constexpr int PIECES = WIDTH / 8 - 1;
     UNROLL for (int i = 0; i < POSITIONS * PIECES / THREADS; i++) {
         u32 item = i * THREADS + threadIdx.x;
-        copy_async(&dst[item / PIECES][item % PIECES * 8], src + item * 8,
+        copy_async(&dst[item / PIECES][item % PIECES * 8],
+                   src + item / PIECES * PADDED_DIM + item % PIECES * 8,
                    (int)(item / PIECES) < count);
     }
     copy_commit();
@@ -72,7 +75,7 @@ typedef float Scores[TILES][POSITIONS / 8][4];
 
 DEVICE void score(Scores &scores, const Shared &s) {
     int lane = lane_id();
-    UNROLL for (int step = 0; step < STEPS; step++) {
+    UNROLL for (int step = 0; step < KEY_STEPS; step++) {
         u32 a[TILES][4], b[4];
         UNROLL for (int m = 0; m < TILES; m++) {
             load_fragments(
@@ -97,14 +100,16 @@ DEVICE void mask(Scores &scores, const Run &run, int start) {
     UNROLL for (int i = 0; i < 2 * TILES; i++) {
         int last = run.position(query_of(i)) - start - lane_id() % 4 * 2;
         UNROLL for (int j = 0; j < POSITIONS / 4; j++) {
-            if (j / 2 * 8 + j % 2 > last) scores[i / 2][j / 2][i % 2 * 2 + j % 2] = -INFINITE;
+            int position = j / 2 * 8 + j % 2;
+            if (position > last || (WINDOW && position <= last - WINDOW))
+                scores[i / 2][j / 2][i % 2 * 2 + j % 2] = -INFINITE;
         }
     }
 }
 
 // The lane's two elements among the n-th 8 of a head.
 DEVICE void store_pair(float *head, int n, float first, float second) {
-    int at = 8 * n + lane_id() % 4 * 2;
+    int at = blockIdx.x % SLICES * VALUE_DIM + 8 * n + lane_id() % 4 * 2;
     if (HEAD_DIM == PADDED_DIM || at < HEAD_DIM)
         *(float2 *)(head + at) = make_float2(first, second);
 }
@@ -168,9 +173,10 @@ struct Softmax {
         }
     }
 
-    DEVICE void store(const Run &run, float *out) const {
+    DEVICE void store(const Run &run, const float *sinks, float *out) const {
         UNROLL for (int i = 0; i < 2 * TILES; i++) {
-            float inverse = __fdividef(1, warp_reduce<1, 4>(total[i], Sum()));
+            float inverse = normaliser(sinks, run.head(query_of(i)), largest[i],
+                                       warp_reduce<1, 4>(total[i], Sum()));
             if (query_of(i) >= run.count) continue;
             float *head = out + run.at(query_of(i));
             UNROLL for (int n = 0; n < 2 * STEPS; n++) {
@@ -182,7 +188,8 @@ struct Softmax {
 };
 
 // Joins what the shares saved, one query at a time, which keeps it within the registers.
-DEVICE void join(const Run &run, const float4 *records, int shares, float *out) {
+DEVICE void join(const Run &run, const float4 *records, int shares, const float *sinks,
+                 float *out) {
     _Pragma("unroll 1") for (int i = 0; i < 2 * TILES; i++) {
         float2 sums[2 * STEPS] = {};
         float largest = NO_SCORE, total = 0;
@@ -200,7 +207,8 @@ DEVICE void join(const Run &run, const float4 *records, int shares, float *out) 
                     make_float2(sums[n].x * keep + weight * v.x, sums[n].y * keep + weight * v.y);
             }
         }
-        float inverse = __fdividef(1, warp_reduce<1, 4>(total, Sum()));
+        float inverse =
+            normaliser(sinks, run.head(query_of(i)), largest, warp_reduce<1, 4>(total, Sum()));
         if (query_of(i) >= run.count) continue;
         float *head = out + run.at(query_of(i));
         UNROLL for (int n = 0; n < 2 * STEPS; n++)
@@ -215,15 +223,18 @@ attention_prefill(const int *, CACHE_PARAMETERS, ATTENTION_PARAMETERS, const int
     int index = gridDim.y - 1 - blockIdx.y; // later rows see more positions, so they start first
     if (!run.find(index, spans, *n_spans)) return;
     run.span_position = positions[run.span.first_row];
-    int length = run.position(QUERIES) + 1, tiles = ceil_div(length, POSITIONS);
-    int shares = !SHARED_OUT ? 1 : min((int)gridDim.z, ceil_div(length, LEAST_SHARE)),
+    int length = run.position(QUERIES) + 1,
+        base = oldest_seen(run.position(0)) / POSITIONS * POSITIONS;
+    int tiles = ceil_div(length - base, POSITIONS);
+    int shares = !SHARED_OUT ? 1 : min((int)gridDim.z, ceil_div(length - base, LEAST_SHARE)),
         share = blockIdx.z;
     if (share >= shares) return;
-    int start = tiles * share / shares * POSITIONS, end = tiles * (share + 1) / shares * POSITIONS;
+    int start = base + tiles * share / shares * POSITIONS,
+        end = base + tiles * (share + 1) / shares * POSITIONS;
 
     Shared &s = *(Shared *)shared_memory();
     auto locate = [&](int position) {
-        return cache_row(pages[run.span.first_page + position / PAGE_LENGTH], blockIdx.x,
+        return cache_row(pages[run.span.first_page + position / PAGE_LENGTH], blockIdx.x / SLICES,
                          position % PAGE_LENGTH);
     };
     u64 at = locate(start);
@@ -236,11 +247,12 @@ attention_prefill(const int *, CACHE_PARAMETERS, ATTENTION_PARAMETERS, const int
     for (; start < end; start += POSITIONS) {
         copy_wait<0>();
         __syncthreads();
-        fetch(s.v, v_cache + at, length - start);
+        fetch(s.v, v_cache + at + blockIdx.x % SLICES * VALUE_DIM, length - start);
         if (start + POSITIONS < end) at = locate(start + POSITIONS);
         Scores scores = {};
         if (has_queries) score(scores, s);
-        if (start + POSITIONS - 1 > run.position(0)) mask(scores, run, start);
+        if (start + POSITIONS - 1 > run.position(0) || start < oldest_seen(length - 1))
+            mask(scores, run, start);
         copy_wait<0>();
         __syncthreads();
         if (start + POSITIONS < end) fetch(s.k, k_cache + at, length - start - POSITIONS);
@@ -248,12 +260,13 @@ attention_prefill(const int *, CACHE_PARAMETERS, ATTENTION_PARAMETERS, const int
     }
 
     if (shares > 1) {
-        int job = index * KV_HEADS + blockIdx.x;
+        int job = index * gridDim.x + blockIdx.x;
         float4 *records =
             (float4 *)partials + (u64)job * gridDim.z * Softmax::RECORD * THREADS + threadIdx.x;
         if (has_queries) softmax.save(records + share * Softmax::RECORD * THREADS);
-        if (arrives_last(counters + job, shares) && has_queries) join(run, records, shares, out);
+        if (arrives_last(counters + job, shares) && has_queries)
+            join(run, records, shares, sinks, out);
         return;
     }
-    if (has_queries) softmax.store(run, out);
+    if (has_queries) softmax.store(run, sinks, out);
 }

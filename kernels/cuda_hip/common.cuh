@@ -13,6 +13,10 @@ DEVICE constexpr int ceil_div(int a, int b) {
     return (a + b - 1) / b;
 }
 
+struct Span {
+    int first_row, rows, first_page;
+};
+
 DEVICE int lane_id() {
     return threadIdx.x % 32;
 }
@@ -73,22 +77,69 @@ DEVICE bool arrives_last(u32 *counter, int blocks) {
     return last;
 }
 
-// Four values from `column` on, a multiple of 4, with zeros past the end of the row.
-template <int WIDTH> DEVICE float4 load_four(const float *row, int column) {
+// Four values from `column` on, a multiple of 4, with zeros past the end of the row. Only what no
+// kernel writes need not be FRESH.
+template <int WIDTH, bool FRESH = true> DEVICE float4 load_four(const float *row, int column) {
+    auto load = [](auto *p) { return FRESH ? load_fresh(p) : *p; };
     float4 v = make_float4(0, 0, 0, 0);
     if (WIDTH % 4 == 0) {
-        if (column < WIDTH) v = load_fresh((const float4 *)(row + column));
+        if (column < WIDTH) v = load((const float4 *)(row + column));
         return v;
     }
-    if (column < WIDTH) v.x = load_fresh(row + column);
-    if (column + 1 < WIDTH) v.y = load_fresh(row + column + 1);
-    if (column + 2 < WIDTH) v.z = load_fresh(row + column + 2);
-    if (column + 3 < WIDTH) v.w = load_fresh(row + column + 3);
+    if (column < WIDTH) v.x = load(row + column);
+    if (column + 1 < WIDTH) v.y = load(row + column + 1);
+    if (column + 2 < WIDTH) v.z = load(row + column + 2);
+    if (column + 3 < WIDTH) v.w = load(row + column + 3);
     return v;
 }
 
-DEVICE float glu(float gate, float up) {
-    return __fdividef(gate, 1 + fast_exp2(-LOG2_E * gate)) * up;
+template <int WIDTH> DEVICE void store_four(float *row, int column, float4 v) {
+    if (WIDTH % 4 == 0) {
+        if (column < WIDTH) *(float4 *)(row + column) = v;
+        return;
+    }
+    if (column < WIDTH) row[column] = v.x;
+    if (column + 1 < WIDTH) row[column + 1] = v.y;
+    if (column + 2 < WIDTH) row[column + 2] = v.z;
+    if (column + 3 < WIDTH) row[column + 3] = v.w;
+}
+
+DEVICE float dot(float4 a, float4 b, float sum = 0) {
+    return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
+}
+
+DEVICE float4 operator*(float4 a, float b) {
+    return make_float4(a.x * b, a.y * b, a.z * b, a.w * b);
+}
+
+DEVICE float4 operator*(float4 a, float4 b) {
+    return make_float4(a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w);
+}
+
+DEVICE float4 operator+(float4 a, float4 b) {
+    return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w);
+}
+
+// Integers in the order of the floats.
+DEVICE u32 key_of(float x) {
+    u32 bits = __float_as_uint(x);
+    return bits >> 31 ? ~bits : bits | 0x80000000u;
+}
+
+DEVICE float sigmoid(float x) {
+    return __fdividef(1, 1 + fast_exp2(-LOG2_E * x));
+}
+
+// Activations are numbered as in the module ABI: SiLU, GELU, sigmoid, clamped.
+template <int ACTIVATION> DEVICE float glu(float gate, float up) {
+    if (ACTIVATION == 1)
+        return gate * sigmoid(gate * (1.5957691216f + 0.0713548163f * gate * gate)) * up;
+    if (ACTIVATION == 2) return sigmoid(gate) * up;
+    if (ACTIVATION == 3) {
+        gate = fminf(gate, 7);
+        return gate * sigmoid(1.702f * gate) * (fminf(fmaxf(up, -7), 7) + 1);
+    }
+    return gate * sigmoid(gate) * up;
 }
 
 DEVICE float inverse_rms(float sum_of_squares, int n, float epsilon) {

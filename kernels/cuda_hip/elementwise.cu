@@ -1,16 +1,24 @@
-// ADD, GLU and GATHER_ROWS where they are not fused. A thread takes one value of row blockIdx.x.
-// Constants: IS_ADD and IS_GATHER; with neither it is a GLU.
-#include "common.cuh"
+// GATHER_ROWS, SLICE and SOFTCAP, and ADD and GLU as a bare tail. A thread takes four values of row
+// blockIdx.x. Constants: IS_GATHER, IS_SOFTCAP.
+#include "tail.cuh"
 
-KERNEL(1) elementwise(const int *n_rows, const float *a, const void *b, float *out, int columns) {
+KERNEL(1)
+elementwise(const int *n_rows, const float *x, const int *rows, int x_columns, int columns,
+            float limit, TAIL_PARAMETERS) {
     begin_kernel();
-    int row = blockIdx.x, column = blockIdx.y * THREADS + threadIdx.x;
-    if (row >= *n_rows || column >= columns) return;
-    u64 at = (u64)row * columns + column;
-    if (IS_GATHER) {
-        out[at] = load_fresh(a + (u64)load_fresh((const int *)b + row) * columns + column);
-        return;
+    int row = blockIdx.x, first = blockIdx.y * 4 * THREADS + threadIdx.x;
+    if (row >= *n_rows) return;
+    x += (u64)(IS_GATHER ? load_fresh(rows + row) : row) * x_columns;
+    u64 at = (u64)row * columns;
+    float v[4], with[4] = {};
+    UNROLL for (int i = 0; i < 4; i++) {
+        int column = min(first + i * THREADS, columns - 1);
+        v[i] = load_fresh(x + column);
+        if (TAIL) with[i] = load_fresh(other + at + column);
     }
-    float x = load_fresh(a + at), y = load_fresh((const float *)b + at);
-    out[at] = IS_ADD ? x + y : glu(x, y);
+    UNROLL for (int i = 0; i < 4; i++) {
+        if (IS_SOFTCAP) v[i] = limit * tanhf(v[i] / limit);
+        if (first + i * THREADS < columns)
+            out[at + first + i * THREADS] = finish(v[i], with[i], scale);
+    }
 }

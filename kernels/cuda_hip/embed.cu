@@ -6,7 +6,8 @@ typedef Layout<Format<TYPE>> L;
 constexpr int UNITS = ceil_div(COLUMNS, UNIT);
 
 KERNEL(1)
-embed(const int *n_rows, const u8 *table, const int *ids, float *out, int first_id, u32 n_ids) {
+embed(const int *n_rows, const u8 *table, const int *ids, float *out, int first_id, u32 n_ids,
+      float scale) {
     begin_kernel();
     int token = blockIdx.x, unit = blockIdx.y * WARPS + warp_id();
     if (token >= *n_rows || unit >= UNITS) return;
@@ -18,7 +19,7 @@ embed(const int *n_rows, const u8 *table, const int *ids, float *out, int first_
     UNROLL for (int pair = 0; pair < 16; pair++) {
         int step = pair / 2, r = pair % 2 * 2, column = unit * UNIT + lane_id() % 4 * 32 + 2 * pair;
         float2 v = h2_unpack(id % 2 ? weights.get(step, r + 1) : weights.get(step, r));
-        if (column < COLUMNS) row[column] = v.x;
-        if (column + 1 < COLUMNS) row[column + 1] = v.y;
+        if (column < COLUMNS) row[column] = v.x * scale;
+        if (column + 1 < COLUMNS) row[column + 1] = v.y * scale;
     }
 }

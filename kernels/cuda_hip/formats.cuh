@@ -11,125 +11,164 @@
 //
 // Adding a type takes a Format here, and its BODY and HEAD in the GPU library's table.
 #pragma once
-#include "common.cuh"
+#include "codes.cuh"
 
-constexpr int UNIT = 128;
-
-// A lane's view of the GGUF bytes. Rows and columns beyond the matrix read as zero bytes.
-struct Source {
-    const u8 *block[2]; // of each row: the block that holds the lane's columns, or null
-    int first;          // the lane's first column, within that block
-    int columns;        // how many of its 32 columns exist
-
-    DEVICE u32 byte(int row, int at) const {
-        return block[row] ? block[row][at] : 0;
-    }
-    DEVICE u32 bits(int row, int at, int shift, int n) const {
-        return byte(row, at) >> shift & ((1 << n) - 1);
-    }
-    DEVICE u32 half(int row, int at) const {
-        return byte(row, at) | byte(row, at + 1) << 8;
-    }
-    DEVICE u32 halves(int at) const {
-        return half(0, at) | half(1, at) << 16;
-    }
-};
-
-// A plane of WORDS words a lane, in pieces of up to 16 bytes so that a warp reads contiguously.
-template <int WORDS> struct Plane {
-    static constexpr int BYTES = 128 * WORDS, PIECE = WORDS < 4 ? WORDS : 4;
-    struct alignas(4 * PIECE) Piece {
-        u32 word[PIECE];
-    };
-    Piece piece[WORDS / PIECE];
-
-    DEVICE u32 &operator[](int i) {
-        return piece[i / PIECE].word[i % PIECE];
-    }
-    DEVICE void load(const u8 *at) {
-        UNROLL for (int i = 0; i < WORDS / PIECE; i++) {
-            piece[i] = ((const Piece *)at)[32 * i + lane_id()];
-        }
-    }
-    DEVICE void store(u8 *at) const {
-        UNROLL for (int i = 0; i < WORDS / PIECE; i++)((Piece *)at)[32 * i + lane_id()] = piece[i];
-    }
-};
-
-// Two copies of the half 2^exponent + n, for an integer n < 2^exponent <= 1024.
-DEVICE constexpr u32 h2_integer(int exponent, int n = 0) {
-    return 0x10001u * ((15 + exponent) << 10 | n << (10 - exponent));
-}
-
-// Unsigned codes of 4 to 6 bits. A code put into the mantissa of 1024, or 4 bits higher into that
-// of 64, is a half that holds their sum exactly. So fragment register r of a step takes bits 4r to
-// 4r + 3 of each half of one word, and the two rows need no shift between them.
-template <int BITS> struct Codes {
-    static constexpr int EXTRA = BITS - 4, PAIRS = EXTRA ? 8 / EXTRA : 16; // row pairs in a word
-    static constexpr int BYTES = 256 * BITS;
-    Plane<8> low;
-    Plane<16 / PAIRS> high;
-
-    // Where row 0's extra bits lie in their word; row 1's are 4 bits up.
-    static DEVICE constexpr int high_shift(int pair) {
-        return pair % (PAIRS / 2) * EXTRA + pair % PAIRS / (PAIRS / 2) * 8;
-    }
-
-    template <class Code> static DEVICE void repack(u8 *body, Code code) {
-        Codes c = {};
-        UNROLL for (int i = 0; i < 64; i++) {
-            int row = i % 2, column = i / 2, pair = column / 2, at = column % 2 * 16 + row * 4;
-            u32 q = code(row, column);
-            c.low[pair / 2] |= (q & 15) << (at + pair % 2 * 8);
-            if (EXTRA) c.high[pair / PAIRS] |= q >> 4 << (at + high_shift(pair));
-        }
-        c.low.store(body);
-        if (EXTRA) c.high.store(body + 1024);
-    }
-
-    DEVICE void load(const u8 *body) {
-        low.load(body);
-        if (EXTRA) high.load(body + 1024);
-    }
-
-    // Register r of the step, as code - zero.
-    DEVICE u32 get(int step, int r, int zero) {
-        int row = r % 2, pair = 2 * step + r / 2, exponent = row ? 6 : 10;
-        u32 q = and_or(low[step] >> r / 2 * 8, 0x000f000fu << 4 * row, h2_integer(exponent));
-        if (EXTRA) {
-            int shift = high_shift(pair) - 4;
-            u32 word = shift < 0 ? high[pair / PAIRS] << -shift : high[pair / PAIRS] >> shift;
-            q = and_or(word, 0x10001u * ((1 << EXTRA) - 1) << (4 + 4 * row), q);
-        }
-        return h2_sub(q, h2_integer(exponent, zero));
-    }
-};
-
-// Two signed bytes, stored with 128 added, as halves.
-DEVICE u32 h2_from_bytes(u32 word, int pair) {
-    return h2_sub(__byte_perm(word, 0x64646464u, pair ? 0x4342 : 0x4140), h2_integer(10, 128));
-}
-
-// Q4_0 and Q5_0: d (code - 2^(BITS - 1)).
-template <int BITS> struct Symmetric {
-    static constexpr int BLOCK = 32, BLOCK_BYTES = 2 + 4 * BITS;
-    static constexpr int BODY = Codes<BITS>::BYTES + 128, HEAD = 0;
+// Q4_0 and Q5_0: d (code - 2^(BITS - 1)). With OFFSET, Q4_1 and Q5_1: d code + m.
+template <int BITS, bool OFFSET> struct Linear {
+    static constexpr int BLOCK = 32, HALVES = 1 + OFFSET, BLOCK_BYTES = 2 * HALVES + 4 * BITS;
+    static constexpr int BODY = Codes<BITS>::BYTES + 128 * HALVES, HEAD = 0;
     Codes<BITS> codes;
-    Plane<1> d;
+    Plane<HALVES> d;
 
     static DEVICE void repack(const Source &s, u8 *body, u8 *) {
         Codes<BITS>::repack(body, [&](int row, int i) {
-            u32 top = BITS == 5 ? s.bits(row, 2 + i / 8, i % 8, 1) : 0;
+            u32 top = BITS == 5 ? s.bits(row, 2 * HALVES + i / 8, i % 8, 1) : 0;
             return s.bits(row, BLOCK_BYTES - 16 + i % 16, i / 16 * 4, 4) | top << 4;
         });
-        ((u32 *)(body + Codes<BITS>::BYTES))[lane_id()] = s.halves(0);
+        Plane<HALVES> out;
+        UNROLL for (int i = 0; i < HALVES; i++) out[i] = s.halves(2 * i);
+        out.store(body + Codes<BITS>::BYTES);
     }
     DEVICE void load(const u8 *body, const u8 *) {
         codes.load(body);
         d.load(body + Codes<BITS>::BYTES);
     }
     DEVICE u32 get(int step, int r) {
+        if (OFFSET)
+            return h2_fma(codes.get(step, r, 0), h2_splat(d[0], r % 2),
+                          h2_splat(d[HALVES - 1], r % 2));
         return h2_mul(codes.get(step, r, 1 << (BITS - 1)), h2_splat(d[0], r % 2));
+    }
+};
+
+struct IQ4_NL {
+    static constexpr int BLOCK = 32, BLOCK_BYTES = 18, BODY = 1024 + 128, HEAD = 0;
+    Lookup<false> values;
+    Plane<1> d;
+
+    static DEVICE void repack(const Source &s, u8 *body, u8 *) {
+        Lookup<false>::repack(s, body, 2);
+        ((u32 *)(body + 1024))[lane_id()] = s.halves(0);
+    }
+    DEVICE void load(const u8 *body, const u8 *) {
+        values.codes.load(body);
+        d.load(body + 1024);
+    }
+    DEVICE u32 get(int step, int r) {
+        return h2_mul(values.get(step, r), h2_splat(d[0], r % 2));
+    }
+};
+
+// The head has each row's first 8 bytes as they are in the file: d, and all the 6-bit scales.
+struct IQ4_XS {
+    static constexpr int BLOCK = 256, BLOCK_BYTES = 136, BODY = 1024, HEAD = 128;
+    Lookup<false> values;
+    u32 scale;
+
+    static DEVICE void repack(const Source &s, u8 *body, u8 *head) {
+        Lookup<false>::repack(s, body, 8 + s.first / 2);
+        if (s.first == 0)
+            ((uint4 *)head)[lane_id() / 4] = {s.halves(0), s.halves(2), s.halves(4), s.halves(6)};
+    }
+    DEVICE void load(const u8 *body, const u8 *head) {
+        values.codes.load(body);
+        uint4 h = ((const uint4 *)head)[lane_id() / 4];
+        bool second = head < body;
+        int t = lane_id() % 4;
+        u32 s = and_or((second ? h.w : h.z) >> 4 * t, 0x000f000fu, h2_integer(10));
+        s |= (h.y >> (8 * second + 2 * t) & 0x00030003u) << 4;
+        scale = h2_mul(h2_sub(s, h2_integer(10, 32)), h.x);
+    }
+    DEVICE u32 get(int step, int r) {
+        return h2_mul(values.get(step, r), h2_splat(scale, r % 2));
+    }
+};
+
+// A block whose scale is below 2^-24 becomes zeros.
+struct MXFP4 {
+    static constexpr int BLOCK = 32, BLOCK_BYTES = 17, BODY = 1024 + 64, HEAD = 0;
+    Lookup<true> values;
+    u32 scale;
+
+    static DEVICE void repack(const Source &s, u8 *body, u8 *) {
+        Lookup<true>::repack(s, body, 1);
+        ((u16 *)(body + 1024))[lane_id()] = s.byte(0, 0) | s.byte(1, 0) << 8;
+    }
+    DEVICE void load(const u8 *body, const u8 *) {
+        values.codes.load(body);
+        u32 e = ((const u16 *)(body + 1024))[lane_id()];
+        scale =
+            h2_pack(0.5f * __uint_as_float((e & 255) << 23), 0.5f * __uint_as_float(e >> 8 << 23));
+    }
+    DEVICE u32 get(int step, int r) {
+        return h2_mul(values.get(step, r), h2_splat(scale, r % 2));
+    }
+};
+
+// d s code - dmin m, with a byte of s and m for each 16 columns.
+struct Q2_K {
+    static constexpr int BLOCK = 256, BLOCK_BYTES = 84, BODY = 512 + 128, HEAD = 64;
+    SmallCodes<2> codes;
+    u32 scale[2], offset[2];
+
+    static DEVICE void repack(const Source &s, u8 *body, u8 *head) {
+        SmallCodes<2>::repack(body, [&](int row, int i) {
+            return s.bits(row, 16 + s.first / 128 * 32 + i, s.first / 32 % 4 * 2, 2);
+        });
+        ((u32 *)(body + 512))[lane_id()] = s.halves(s.first / 16);
+        if (s.first == 0) ((uint2 *)head)[lane_id() / 4] = make_uint2(s.halves(80), s.halves(82));
+    }
+    DEVICE void load(const u8 *body, const u8 *head) {
+        constexpr u32 BASE = h2_integer(10);
+        codes.load(body);
+        uint2 d = ((const uint2 *)head)[lane_id() / 4];
+        u32 s = ((const u32 *)(body + 512))[lane_id()];
+        UNROLL for (int i = 0; i < 2; i++) {
+            scale[i] = h2_mul(h2_sub(and_or(s >> 8 * i, 0x000f000fu, BASE), BASE), d.x);
+            offset[i] = h2_mul(h2_sub(BASE, and_or(s >> (8 * i + 4), 0x000f000fu, BASE)), d.y);
+        }
+    }
+    DEVICE u32 get(int step, int r) {
+        return h2_fma(codes.get(step, r, 0), h2_splat(scale[step / 4], r % 2),
+                      h2_splat(offset[step / 4], r % 2));
+    }
+};
+
+// d (s - 32) (code - 4), with an s for each 16 columns. A lane's four take 24 bits.
+struct Q3_K {
+    static constexpr int BLOCK = 256, BLOCK_BYTES = 110, BODY = 768 + 96, HEAD = 32;
+    SmallCodes<3> codes;
+    u32 scale[2];
+
+    static DEVICE void repack(const Source &s, u8 *body, u8 *head) {
+        SmallCodes<3>::repack(body, [&](int row, int i) {
+            return s.bits(row, 32 + s.first / 128 * 32 + i, s.first / 32 % 4 * 2, 2) |
+                   s.bits(row, i, s.first / 32, 1) << 2;
+        });
+        u32 fields = 0;
+        UNROLL for (int i = 0; i < 4; i++) {
+            int row = i / 2, j = s.first / 16 + i % 2;
+            fields |= (s.bits(row, 96 + j % 8, j / 8 * 4, 4) |
+                       s.bits(row, 104 + j % 4, j / 4 * 2, 2) << 4)
+                      << 6 * i;
+        }
+        ((u16 *)(body + 768))[lane_id()] = fields;
+        body[768 + 64 + lane_id()] = fields >> 16;
+        if (s.first == 0) ((u32 *)head)[lane_id() / 4] = s.halves(108);
+    }
+    DEVICE void load(const u8 *body, const u8 *head) {
+        codes.load(body);
+        u32 d = ((const u32 *)head)[lane_id() / 4];
+        u32 fields = ((const u16 *)(body + 768))[lane_id()] | body[768 + 64 + lane_id()] << 16;
+        u32 by_row = (fields & 0xfff) | fields >> 12 << 16;
+        UNROLL for (int i = 0; i < 2; i++) {
+            scale[i] = h2_mul(
+                h2_sub(and_or(by_row >> 6 * i, 0x003f003fu, h2_integer(10)), h2_integer(10, 32)),
+                d);
+        }
+    }
+    DEVICE u32 get(int step, int r) {
+        return h2_mul(codes.get(step, r, 4), h2_splat(scale[step / 4], r % 2));
     }
 };
 
@@ -259,13 +298,20 @@ template <int BYTES, bool BRAIN> struct Floats {
 template <int TYPE_ID> struct Format;
 template <> struct Format<0> : Floats<4, false> {};
 template <> struct Format<1> : Floats<2, false> {};
-template <> struct Format<2> : Symmetric<4> {};
-template <> struct Format<6> : Symmetric<5> {};
+template <> struct Format<2> : Linear<4, false> {};
+template <> struct Format<3> : Linear<4, true> {};
+template <> struct Format<6> : Linear<5, false> {};
+template <> struct Format<7> : Linear<5, true> {};
 template <> struct Format<8> : Q8_0 {};
+template <> struct Format<10> : Q2_K {};
+template <> struct Format<11> : Q3_K {};
 template <> struct Format<12> : Affine<4> {};
 template <> struct Format<13> : Affine<5> {};
 template <> struct Format<14> : Q6_K {};
+template <> struct Format<20> : IQ4_NL {};
+template <> struct Format<23> : IQ4_XS {};
 template <> struct Format<30> : Floats<2, true> {};
+template <> struct Format<39> : MXFP4 {};
 
 // A unit's window is its body with its head.
 template <class F> struct Layout {

@@ -17,6 +17,15 @@ static_assert(STAGES * sizeof(Stage) <= SHARED_BYTES, "the host's size is wrong"
 
 typedef float Sums[TILES][GROUPS][4];
 
+// Blocks that run together share their weights, or with experts their tokens.
+DEVICE int block_across() {
+    return SLOTS ? (blockIdx.y * gridDim.x + blockIdx.x) / BLOCKS_0 : blockIdx.x;
+}
+
+DEVICE int block_down() {
+    return SLOTS ? (blockIdx.y * gridDim.x + blockIdx.x) % BLOCKS_0 : blockIdx.y;
+}
+
 template <class F> DEVICE void fetch_weights(Stage &stage, const Part &part, int unit) {
     typedef Layout<F> L;
     UNROLL for (int first = 0; first < BLOCK_TILES; first += WARPS) {
@@ -31,7 +40,7 @@ DEVICE void fetch_tokens(Stage &stage, const u8 *packed, int unit) {
     UNROLL for (int first = 0; first < BLOCK_GROUPS; first += WARPS) {
         int i = first + warp_id();
         if (BLOCK_GROUPS % WARPS && i >= BLOCK_GROUPS) continue;
-        u64 group = blockIdx.x * BLOCK_GROUPS + i;
+        u64 group = block_across() * BLOCK_GROUPS + i;
         warp_copy<2048, false>(stage.x[i], packed + (group * UNITS + unit) * 2048);
     }
 }
@@ -110,18 +119,21 @@ DEVICE bool join_shares(Sums &sums, float4 *partials, u32 *counters) {
     return true;
 }
 
-DEVICE void store_sums(const Part &part, Sums &sums, const float *factors, int n_tokens) {
+DEVICE void store_sums(const Part &part, Sums &sums, const float *factors, const int *order,
+                       int n_tokens) {
     constexpr int BATCH = GROUPS < 4 ? 2 * GROUPS : 8; // tokens whose loads are issued together
     int first_row =
         (part.block * BLOCK_TILES + warp_id() / WARPS_ACROSS * TILES) * 16 + lane_id() / 4 * 2;
     int first_token =
-        (blockIdx.x * BLOCK_GROUPS + warp_id() % WARPS_ACROSS * GROUPS) * 8 + lane_id() % 4 * 2;
+        (block_across() * BLOCK_GROUPS + warp_id() % WARPS_ACROSS * GROUPS) * 8 + lane_id() % 4 * 2;
     UNROLL for (int first = 0; first < 2 * GROUPS; first += BATCH) {
         float factor[BATCH];
+        int slot[BATCH];
         float2 addend[BATCH][TILES];
         UNROLL for (int n = first; n < first + BATCH; n++) {
             int token = min(first_token + n / 2 * 8 + n % 2, n_tokens - 1);
             factor[n - first] = load_fresh(factors + token);
+            if (SLOTS) slot[n - first] = load_fresh(order + token);
             UNROLL for (int i = 0; i < TILES; i++) {
                 addend[n - first][i] =
                     part.addend(token, min(first_row + 16 * i, (part.rows - 1) & ~1));
@@ -132,7 +144,8 @@ DEVICE void store_sums(const Part &part, Sums &sums, const float *factors, int n
                 int token = first_token + n / 2 * 8 + n % 2, row = first_row + 16 * i;
                 float2 product = make_float2(sums[i][n / 2][n % 2], sums[i][n / 2][2 + n % 2]);
                 if (token < n_tokens && row < part.rows)
-                    part.store(token, row, product, factor[n - first], addend[n - first][i]);
+                    part.store(SLOTS ? slot[n - first] : token, row, product, factor[n - first],
+                               addend[n - first][i]);
             }
         }
     }
@@ -142,11 +155,17 @@ KERNEL(1)
 gemm(const int *n_rows, PROJECTION_PARAMETERS, const u8 *packed, const float *factors,
      float4 *partials, u32 *counters) {
     release_next();
-    int n_tokens = *n_rows, block = blockIdx.y;
-    if (blockIdx.x * BLOCK_GROUPS * 8 >= n_tokens) return;
+    int block = block_down(), first_token = block_across() * BLOCK_GROUPS * 8, n_tokens = *n_rows;
     Part part = PART_OF(block);
+    if (SLOTS) {
+        await_previous();
+        const int *entry = ROUTING.table + 2 * block_across();
+        n_tokens = first_token + load_fresh(entry + 1);
+        if (n_tokens == first_token || !part.select(load_fresh(entry), ROUTING)) return;
+    }
+    if (first_token >= n_tokens) return;
     Sums sums = {};
     WITH_FORMAT(multiply, part, sums, packed);
     if (!SHARED_OUT || join_shares(sums, partials, counters))
-        store_sums(part, sums, factors, n_tokens);
+        store_sums(part, sums, factors, ROUTING.order, n_tokens);
 }

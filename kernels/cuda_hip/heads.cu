@@ -5,7 +5,8 @@
 
 constexpr int Q_WARPS = ceil_div(Q_HEADS, BATCH), KV_WARPS = ceil_div(KV_HEADS, BATCH);
 
-KERNEL(1) heads(const int *n_rows, CACHE_PARAMETERS, TRANSFORM_PARAMETERS, float *q_out) {
+KERNEL(1)
+heads(const int *n_rows, CACHE_PARAMETERS, TRANSFORM_PARAMETERS, const int *slots, float *q_out) {
     begin_kernel();
     int token = blockIdx.x, job = blockIdx.y * WARPS + warp_id();
     if (token >= *n_rows || job >= Q_WARPS + 2 * KV_WARPS) return;
@@ -35,7 +36,7 @@ KERNEL(1) heads(const int *n_rows, CACHE_PARAMETERS, TRANSFORM_PARAMETERS, float
         } else {
             u16 *dst = (is_v ? v_cache : k_cache) +
                        cache_row(slot / PAGE_LENGTH, head, slot % PAGE_LENGTH);
-            transform.apply(x[i], K_NORM && !is_v,
+            transform.apply(x[i], is_v ? V_NORM : K_NORM,
                             [&](int at, float value) { dst[at] = half_bits(value); });
         }
     }

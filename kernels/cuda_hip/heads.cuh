@@ -1,5 +1,5 @@
 // heads.cuh: the work on one head between its projection and attention, and the cache's layout.
-// Constants: HEAD_DIM, PADDED_DIM, Q_HEADS, KV_HEADS, PAGE_LENGTH; Q_NORM and K_NORM; ROTATED
+// Constants: HEAD_DIM, PADDED_DIM, Q_HEADS, KV_HEADS, PAGE_LENGTH; Q_NORM, K_NORM, V_NORM; ROTATED
 // elements of a head (0 for no rope) and ADJACENT, their pairing; the floats EPSILON_BITS,
 // MAGNITUDE_BITS and SCALE_BITS.
 #pragma once
@@ -18,7 +18,7 @@ DEVICE u16 half_bits(float x) {
 
 #define TRANSFORM_PARAMETERS                                                  \
     const float *k, const float *v, const float *q_norm, const float *k_norm, \
-        const float *frequencies, const int *slots
+        const float *frequencies
 
 // A warp's share of a head's norm and rotation. Setting it up reads only constants.
 struct HeadTransform {

@@ -1,8 +1,9 @@
 // Projections of a few tokens, where the time goes in reading weights. There is one block for each
 // multiprocessor, with a range of tiles. SPLIT warps share a tile's columns, so the block does
 // WARPS / SPLIT tiles a round. Each warp streams its units through a private ring in shared memory,
-// which it fills while the previous kernel still runs.
-// Constants, besides projection.cuh's: TOKENS (1, 2 or 4), SPLIT, RING_BYTES for each warp.
+// which it fills while the previous kernel still runs. With experts, blockIdx.y and z are a slot
+// and a token, whose product is made alone. Constants, besides projection.cuh's: TOKENS (1, 2 or
+// 4), SPLIT, RING_BYTES for each warp.
 #include "projection.cuh"
 
 constexpr int TILES_A_ROUND = WARPS / SPLIT;
@@ -161,5 +162,12 @@ matvec(const int *n_rows, PROJECTION_PARAMETERS, const float *x, const float *no
     release_next();
     int block = blockIdx.x;
     Part part = PART_OF(block);
+    if (SLOTS) {
+        await_previous();
+        int token = blockIdx.z, slot = token * SLOTS + blockIdx.y;
+        if (token >= *n_rows || !part.select(load_fresh(ROUTING.table + slot), ROUTING)) return;
+        part.out += part.index(slot, 0) / (GLU ? 2 : 1);
+        x += (u64)(SLOT_INPUTS ? slot : token) * COLUMNS;
+    }
     WITH_FORMAT(project, part, n_rows, x, norm_weight, epsilon);
 }

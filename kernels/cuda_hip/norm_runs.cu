@@ -1,18 +1,29 @@
-// NORM where it is not fused. A block takes run blockIdx.y of row blockIdx.x. weight may be null.
-#include "common.cuh"
+// NORM where no product takes it in. A block takes BATCH runs of row blockIdx.x: one, or one for
+// each warp. The weight may be null. Constants: COLUMNS of a row, HEAD_DIM of a run, BATCH.
+#include "tail.cuh"
+
+constexpr int LANES = THREADS / BATCH, EACH = ceil_div(HEAD_DIM, 4 * LANES);
 
 KERNEL(1)
-norm_runs(const int *n_rows, const float *x, const float *weight, float *out, int width,
-          float epsilon) {
+norm_runs(const int *n_rows, const float *x, const float *weight, float epsilon, TAIL_PARAMETERS) {
     begin_kernel();
-    if (blockIdx.x >= *n_rows) return;
-    u64 start = ((u64)blockIdx.x * gridDim.y + blockIdx.y) * width;
+    int run = blockIdx.y * BATCH + threadIdx.x / LANES, first = threadIdx.x % LANES * 4;
+    if (blockIdx.x >= *n_rows || run >= COLUMNS / HEAD_DIM) return;
+    u64 at = (u64)blockIdx.x * COLUMNS + run * HEAD_DIM;
+    float4 v[EACH], with[EACH];
     float squares = 0;
-    for (int i = threadIdx.x; i < width; i += THREADS) {
-        float v = load_fresh(x + start + i);
-        squares += v * v;
+    UNROLL for (int i = 0; i < EACH; i++) {
+        v[i] = load_four<HEAD_DIM>(x + at, first + 4 * LANES * i);
+        with[i] = load_other<HEAD_DIM>(other, at, first + 4 * LANES * i);
     }
-    float scale = inverse_rms(block_reduce(squares, Sum()), width, epsilon);
-    for (int i = threadIdx.x; i < width; i += THREADS)
-        out[start + i] = load_fresh(x + start + i) * scale * (weight ? weight[i] : 1);
+    UNROLL for (int i = 0; i < EACH; i++) {
+        squares = dot(v[i], v[i], squares);
+        if (weight) v[i] = v[i] * load_four<HEAD_DIM>(weight, first + 4 * LANES * i);
+    }
+    squares = BATCH == 1 ? block_reduce(squares, Sum()) : warp_reduce(squares, Sum());
+    float factor = inverse_rms(squares, HEAD_DIM, epsilon);
+    UNROLL for (int i = 0; i < EACH; i++) {
+        store_four<HEAD_DIM>(out + at, first + 4 * LANES * i,
+                             finish(v[i] * factor, with[i], scale));
+    }
 }

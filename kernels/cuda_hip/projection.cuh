@@ -1,8 +1,10 @@
 // projection.cuh: what the matrix-vector and the matrix-matrix kernel share. One launch multiplies
 // the same input by up to three matrices, its parts, each with its own type and range of blocks.
 // Constants: TYPE_i, ROWS_i and BLOCKS_i for each part (0 blocks if absent); BIAS if any part has
-// one; RESIDUAL, to add a value to the only part's product; GLU, if that part's rows alternate
-// between a gate and an up matrix; WHOLE_ROWS, if it is a piece of a matrix with that many.
+// one; RESIDUAL, to add a value to the only part's product; GLU, 1 plus an activation, if that
+// part's rows alternate between a gate and an up matrix; WHOLE_ROWS, if it is a piece of a matrix
+// with that many; SLOTS, if it is experts, of which a token takes that many; SLOT_INPUTS, if each
+// of those has an input of its own.
 #pragma once
 #include "activations.cuh"
 
@@ -14,6 +16,17 @@
 #define PART(i, block)                                                                           \
     Part {                                                                                       \
         weights_##i, bias_##i, up_bias, residual, out_##i, TYPE_##i, ROWS_##i, BLOCKS_##i, block \
+    }
+
+// With experts, the arguments of the absent parts carry these.
+struct Routing {
+    const int *table;
+    u32 first, count; // the experts that the weights hold
+    const int *order;
+};
+#define ROUTING                                                                           \
+    Routing {                                                                             \
+        (const int *)weights_1, (u32)(u64)bias_1, (u32)(u64)out_1, (const int *)weights_2 \
     }
 
 // The part that a block works on.
@@ -42,6 +55,15 @@ struct Part {
         return ceil_div(rows, 16);
     }
 
+    // False if another launch has that expert.
+    DEVICE bool select(u32 expert, const Routing &routing) {
+        weights +=
+            (u64)(expert - routing.first) * tiles() * Layout<Format<TYPE_0>>::tile_bytes(UNITS);
+        if (BIAS && bias) bias += expert * (GLU ? rows / 2 : rows);
+        if (BIAS && up_bias) up_bias += expert * (rows / 2);
+        return expert - routing.first < routing.count;
+    }
+
     DEVICE u64 index(int token, int row) const {
         return (u64)token * (WHOLE_ROWS ? WHOLE_ROWS : rows) + row;
     }
@@ -67,7 +89,7 @@ struct Part {
         float2 v = make_float2(product.x * factor + add.x, product.y * factor + add.y);
         u64 at = index(token, row);
         if (GLU) {
-            out[at / 2] = glu(v.x, v.y);
+            out[at / 2] = glu<GLU - 1>(v.x, v.y);
         } else if (EVEN) {
             *(float2 *)(out + at) = v;
         } else {

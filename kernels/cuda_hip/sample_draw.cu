@@ -11,12 +11,7 @@ struct Shared {
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is wrong");
 
-// Integers in the order of the floats.
-DEVICE u32 key_of(float x) {
-    u32 bits = __float_as_uint(x);
-    return bits >> 31 ? ~bits : bits | 0x80000000u;
-}
-
+// The reverse of key_of.
 DEVICE float float_of(u32 key) {
     return __uint_as_float(key >> 31 ? key & 0x7fffffffu : ~key);
 }

@@ -1,34 +1,38 @@
 // attention.glsl: what the two attention kernels share. Scores are kept in units of log2.
+// Constants, besides heads.glsl's: VALUE_DIM; WINDOW, or 0; SINKS.
 #include "heads.glsl"
 
-#define ATTENTION_ARGUMENTS spans, pages, result, partials, counters
+#define ATTENTION_ARGUMENTS spans, pages, result, partials, counters, sinks
 
-const uint GROUP = Q_HEADS / KV_HEADS, FOURS = PADDED_DIM / 4;
+const uint GROUP = Q_HEADS / KV_HEADS, FOURS = VALUE_DIM / 4;
+// Blocks share a head's result in this many slices of VALUE_DIM, and each finds all the scores.
+const uint SLICES = PADDED_DIM / VALUE_DIM;
 
 // The running maximum starts far above a masked score, so masked positions weigh nothing even in a
 // range that has no others.
 const float NO_SCORE = -1e30, MASKED = -1e38;
 
-struct Span {
-    uint first_row, rows, first_page;
-};
+// The first position that a row sees.
+uint oldest_seen(uint position) {
+    return WINDOW != 0 ? max(position + 1, WINDOW) - WINDOW : 0;
+}
 
-Span span_at(Address spans, uint index) {
-    return Span(Words(spans).at[3 * index], Words(spans).at[3 * index + 1], Words(spans).at[3 * index + 2]);
+// A head's sink as a score.
+float sink_of(Address sinks, uint head) {
+    return SINKS != 0 ? Floats(sinks).at[head] * LOG2_E : MASKED;
+}
+
+vec4 normalise(vec4 sums, float largest, float total, float sink) {
+    return sums / (SINKS != 0 ? total + exp2(min(sink - largest, 120)) : total);
 }
 
 float score_scale() {
     return uintBitsToFloat(SCALE_BITS) * LOG2_E;
 }
 
-// Elements 4 * four and up of an output head.
-void store_result(Address result_head, uint four, vec4 v) {
-    if (HEAD_DIM % 4 == 0) {
-        if (4 * four < HEAD_DIM) OutFloats4(result_head).at[four] = v;
-        return;
-    }
-    if (4 * four < HEAD_DIM) OutFloats2(result_head).at[2 * four] = v.xy;
-    if (4 * four + 2 < HEAD_DIM) OutFloats2(result_head).at[2 * four + 1] = v.zw;
+// Elements 4 * four and up of a slice of an output head.
+void store_result(Address result_head, uint slice, uint four, vec4 v) {
+    store_four(result_head, slice * VALUE_DIM + 4 * four, HEAD_DIM, v);
 }
 
 // What a block knows of one query when others have the rest of its positions: FOURS sums of weighted
@@ -41,7 +45,7 @@ void store_partial(Address partial, uint four, vec4 sums, float largest, float t
 }
 
 // Four output elements from `shares` partials that lie `apart` partials apart.
-vec4 join_partials(Address first, uint apart, uint shares, uint four) {
+vec4 join_partials(Address first, uint apart, uint shares, uint four, float sink) {
     const uint AT_ONCE = 4;
     vec4 sums = vec4(0);
     float largest = NO_SCORE, total = 0;
@@ -60,5 +64,5 @@ vec4 join_partials(Address first, uint apart, uint shares, uint four) {
             largest = top;
         }
     }
-    return sums / total;
+    return normalise(sums, largest, total, sink);
 }

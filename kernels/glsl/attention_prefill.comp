@@ -1,7 +1,7 @@
 #version 460
 // Attention for spans of many rows: an online softmax over POSITIONS at a time, with cooperative
 // matrices. A query is one head of one row, and a subgroup takes MMA_M consecutive ones of a span and
-// KV head. A block is (KV head, run of queries, share of the positions). Shares keep the chip busy
+// KV head. A block is (KV head and slice, run of queries, share of the positions). Shares keep the chip busy
 // when a short span follows a long context; SHARED_OUT says that there may be more than one.
 #include "attention.glsl"
 #include "matrices.glsl"
@@ -11,16 +11,18 @@ layout(push_constant) uniform Arguments {
 };
 
 const uint QUERIES = SUBGROUPS * MMA_M, LEAST_SHARE = 256;
-const uint VECTORS = PADDED_DIM / 8, VECTORS_EACH = CEIL_DIV(POSITIONS * VECTORS, THREADS);
+const uint KEY_VECTORS = PADDED_DIM / 8, KEYS_EACH = CEIL_DIV(POSITIONS * KEY_VECTORS, THREADS);
+const uint VALUE_VECTORS = VALUE_DIM / 8, VALUES_EACH = CEIL_DIV(POSITIONS * VALUE_VECTORS, THREADS);
 // Rows are padded to spread them over the banks.
-const uint CACHE_STRIDE = VECTORS + 1, SCORE_STRIDE = POSITIONS / 4 + 1, WEIGHT_STRIDE = POSITIONS / 4 + 2;
+const uint KEY_STRIDE = KEY_VECTORS + 1, VALUE_STRIDE = VALUE_VECTORS + 1;
+const uint SCORE_STRIDE = POSITIONS / 4 + 1, WEIGHT_STRIDE = POSITIONS / 4 + 2;
 // For the softmax, several lanes share a query or a lane has several.
 const uint QUERY_LANES = MAX(SUBGROUP / MMA_M, 1), LANE_QUERIES = MAX(MMA_M / SUBGROUP, 1);
 const uint LANE_FOURS = POSITIONS / 4 / QUERY_LANES;
 // Weights are relative to a score that lags the largest by up to this, so sums are seldom rescaled.
 const float LAG = 8;
 
-shared uvec4 keys[POSITIONS * CACHE_STRIDE], values[POSITIONS * CACHE_STRIDE];
+shared uvec4 keys[POSITIONS * KEY_STRIDE], values[POSITIONS * VALUE_STRIDE];
 // Which lane holds which element of a matrix is the driver's secret, so they pass through these.
 shared vec4 floats[QUERIES * SCORE_STRIDE];
 shared uvec2 halves[QUERIES * WEIGHT_STRIDE];
@@ -29,9 +31,9 @@ Span span;
 uint first_query, n_queries, span_position;
 
 Left queries[PADDED_DIM / MMA_K];
-Sums sums[PADDED_DIM / MMA_N];
+Sums sums[VALUE_DIM / MMA_N];
 float largest[LANE_QUERIES], total[LANE_QUERIES];
-uvec4 next_keys[VECTORS_EACH], next_values[VECTORS_EACH];
+uvec4 next_keys[KEYS_EACH], next_values[VALUES_EACH];
 
 // False if there are fewer runs than that. A span's longest runs come first.
 bool find_run(uint index) {
@@ -54,9 +56,17 @@ uint position_of(uint query) {
     return span_position + (first_query + min(query, n_queries - 1)) / GROUP;
 }
 
+uint head_number(uint query) {
+    return gl_WorkGroupID.x / SLICES * GROUP + (first_query + min(query, n_queries - 1)) % GROUP;
+}
+
 Address head_of(Address heads, uint query) {
-    uint i = first_query + min(query, n_queries - 1);
-    return row_at(heads, (span.first_row + i / GROUP) * Q_HEADS + gl_WorkGroupID.x * GROUP + i % GROUP, 4 * HEAD_DIM);
+    uint row = span.first_row + position_of(query) - span_position;
+    return row_at(heads, row * Q_HEADS + head_number(query), 4 * HEAD_DIM);
+}
+
+uint slice() {
+    return gl_WorkGroupID.x % SLICES;
 }
 
 uint own_first() {
@@ -88,22 +98,28 @@ void load_queries() {
 // Positions from `end` on repeat the one before, since the cache may hold anything there.
 void fetch(uint start, uint end) {
     uint page = Words(pages).at[span.first_page + start / PAGE_LENGTH];
-    Address at = cache_row(0ul, page, gl_WorkGroupID.x, start % PAGE_LENGTH);
-    UNROLLED(i, VECTORS_EACH) {
-        uint item = i * THREADS + thread_id();
-        item = min(item / VECTORS, min(end - start, POSITIONS) - 1) * VECTORS + item % VECTORS;
-        next_keys[i] = Words4(k_cache + at).at[item];
-        next_values[i] = Words4(v_cache + at).at[item];
+    Address at = cache_row(0ul, page, gl_WorkGroupID.x / SLICES, start % PAGE_LENGTH);
+    uint last = min(end - start, POSITIONS) - 1;
+    UNROLLED(i, KEYS_EACH) {
+        uint item = i * THREADS + thread_id(), row = min(item / KEY_VECTORS, last);
+        next_keys[i] = Words4(k_cache + at).at[row * KEY_VECTORS + item % KEY_VECTORS];
+    }
+    UNROLLED(i, VALUES_EACH) {
+        uint item = i * THREADS + thread_id(), row = min(item / VALUE_VECTORS, last);
+        next_values[i] = Words4(v_cache + at).at[(row * SLICES + slice()) * VALUE_VECTORS + item % VALUE_VECTORS];
     }
 }
 
 void deposit() {
-    UNROLLED(i, VECTORS_EACH) {
-        uint item = i * THREADS + thread_id(), at = item / VECTORS * CACHE_STRIDE + item % VECTORS;
-        if (POSITIONS * VECTORS % THREADS == 0 || item < POSITIONS * VECTORS) {
-            keys[at] = next_keys[i];
-            values[at] = next_values[i];
-        }
+    UNROLLED(i, KEYS_EACH) {
+        uint item = i * THREADS + thread_id();
+        if (POSITIONS * KEY_VECTORS % THREADS == 0 || item < POSITIONS * KEY_VECTORS)
+            keys[item + item / KEY_VECTORS] = next_keys[i];
+    }
+    UNROLLED(i, VALUES_EACH) {
+        uint item = i * THREADS + thread_id();
+        if (POSITIONS * VALUE_VECTORS % THREADS == 0 || item < POSITIONS * VALUE_VECTORS)
+            values[item + item / VALUE_VECTORS] = next_values[i];
     }
 }
 
@@ -113,7 +129,7 @@ void find_scores() {
     UNROLLED(step, PADDED_DIM / MMA_K) {
         UNROLLED(n, POSITIONS / MMA_N) {
             Right key;
-            coopMatLoad(key, keys, n * MMA_N * CACHE_STRIDE + step * MMA_K / 8, CACHE_STRIDE, BY_COLUMN);
+            coopMatLoad(key, keys, n * MMA_N * KEY_STRIDE + step * MMA_K / 8, KEY_STRIDE, BY_COLUMN);
             scores[n] = coopMatMulAdd(queries[step], key, scores[n]);
         }
     }
@@ -133,7 +149,7 @@ void rescale(float factor[LANE_QUERIES]) {
     subgroup_sync();
     Sums factors;
     coopMatLoad(factors, floats, own_first() * SCORE_STRIDE, SCORE_STRIDE, BY_ROW);
-    UNROLLED(n, PADDED_DIM / MMA_N) sums[n] *= factors;
+    UNROLLED(n, VALUE_DIM / MMA_N) sums[n] *= factors;
     subgroup_sync();
 }
 
@@ -145,8 +161,10 @@ void find_weights(uint start) {
         vec4 scores[LANE_FOURS];
         float top = MASKED;
         UNROLLED(j, LANE_FOURS) {
-            bvec4 later = greaterThan(start + 4 * (first + j) + uvec4(0, 1, 2, 3), uvec4(position_of(query)));
-            scores[j] = mix(floats[query * SCORE_STRIDE + first + j] * score_scale(), vec4(MASKED), later);
+            // A later position's age wraps around.
+            uvec4 ages = position_of(query) - start - 4 * (first + j) - uvec4(0, 1, 2, 3);
+            bvec4 seen = lessThan(ages, uvec4(WINDOW != 0 ? WINDOW : 0x80000000u));
+            scores[j] = mix(vec4(MASKED), floats[query * SCORE_STRIDE + first + j] * score_scale(), seen);
             top = max(top, largest_of(scores[j]));
         }
         [[unroll]] for (uint mask = MMA_M; mask < SUBGROUP; mask *= 2) top = max(top, subgroupShuffleXor(top, mask));
@@ -171,16 +189,16 @@ void weigh_values() {
     UNROLLED(step, POSITIONS / MMA_K) {
         Left weights;
         coopMatLoad(weights, halves, own_first() * WEIGHT_STRIDE + step * MMA_K / 4, WEIGHT_STRIDE, BY_ROW);
-        UNROLLED(n, PADDED_DIM / MMA_N) {
+        UNROLLED(n, VALUE_DIM / MMA_N) {
             Right value;
-            coopMatLoad(value, values, step * MMA_K * CACHE_STRIDE + n * MMA_N / 8, CACHE_STRIDE, BY_ROW);
+            coopMatLoad(value, values, step * MMA_K * VALUE_STRIDE + n * MMA_N / 8, VALUE_STRIDE, BY_ROW);
             sums[n] = coopMatMulAdd(weights, value, sums[n]);
         }
     }
 }
 
 uint job() {
-    return gl_WorkGroupID.y * KV_HEADS + gl_WorkGroupID.x;
+    return gl_WorkGroupID.y * KV_HEADS * SLICES + gl_WorkGroupID.x;
 }
 
 Address partial_of(uint share, uint query) {
@@ -191,7 +209,7 @@ void emit_sums(uint shares) {
     UNROLLED(i, LANE_QUERIES) {
         [[unroll]] for (uint mask = MMA_M; mask < SUBGROUP; mask *= 2) total[i] += subgroupShuffleXor(total[i], mask);
     }
-    UNROLLED(n, PADDED_DIM / MMA_N) {
+    UNROLLED(n, VALUE_DIM / MMA_N) {
         subgroup_sync();
         coopMatStore(sums[n], floats, own_first() * SCORE_STRIDE, SCORE_STRIDE, BY_ROW);
         subgroup_sync();
@@ -200,8 +218,11 @@ void emit_sums(uint shares) {
             for (uint j = lane_part(); j < MMA_N / 4 && query < n_queries; j += QUERY_LANES) {
                 vec4 sum = floats[query * SCORE_STRIDE + j];
                 uint four = n * MMA_N / 4 + j;
-                if (shares == 1) store_result(head_of(result, query), four, sum / total[i]);
-                else store_partial(partial_of(gl_WorkGroupID.z, query), four, sum, largest[i], total[i]);
+                float sink = sink_of(sinks, head_number(query));
+                if (shares == 1)
+                    store_result(head_of(result, query), slice(), four, normalise(sum, largest[i], total[i], sink));
+                else
+                    store_partial(partial_of(gl_WorkGroupID.z, query), four, sum, largest[i], total[i]);
             }
         }
     }
@@ -209,13 +230,15 @@ void emit_sums(uint shares) {
 
 void main() {
     if (!find_run(gl_WorkGroupID.y)) return;
-    uint end = position_of(QUERIES) + 1, steps = CEIL_DIV(end, POSITIONS), share = gl_WorkGroupID.z;
-    uint shares = SHARED_OUT != 0 ? min(CEIL_DIV(end, LEAST_SHARE), gl_NumWorkGroups.z) : 1;
+    uint end = position_of(QUERIES) + 1, base = oldest_seen(position_of(0)) / POSITIONS * POSITIONS;
+    uint steps = CEIL_DIV(end - base, POSITIONS), share = gl_WorkGroupID.z;
+    uint shares = SHARED_OUT != 0 ? min(CEIL_DIV(end - base, LEAST_SHARE), gl_NumWorkGroups.z) : 1;
     if (share >= shares) return;
-    uint start = share * steps / shares * POSITIONS, stop = (share + 1) * steps / shares * POSITIONS;
+    uint start = base + share * steps / shares * POSITIONS;
+    uint stop = base + (share + 1) * steps / shares * POSITIONS;
     fetch(start, end);
     load_queries();
-    UNROLLED(n, PADDED_DIM / MMA_N) sums[n] = Sums(0);
+    UNROLLED(n, VALUE_DIM / MMA_N) sums[n] = Sums(0);
     UNROLLED(i, LANE_QUERIES) {
         largest[i] = NO_SCORE;
         total[i] = 0;
@@ -235,6 +258,8 @@ void main() {
     if (shares == 1 || !arrives_last(counters, job(), shares)) return;
     for (uint i = thread_id(); i < n_queries * FOURS; i += THREADS) {
         uint query = i / FOURS, four = i % FOURS;
-        store_result(head_of(result, query), four, join_partials(partial_of(0, query), QUERIES, shares, four));
+        float sink = sink_of(sinks, head_number(query));
+        store_result(head_of(result, query), slice(), four,
+                     join_partials(partial_of(0, query), QUERIES, shares, four, sink));
     }
 }

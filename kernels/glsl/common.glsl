@@ -90,8 +90,44 @@ float largest_of(vec4 v) {
     return max(max(v.x, v.y), max(v.z, v.w));
 }
 
-float glu(float gate, float up) {
-    return gate / (1 + exp2(min(-LOG2_E * gate, 120))) * up;
+void store_four(Address row, uint column, uint width, vec4 v) {
+    if (width % 4 == 0) {
+        if (column < width) OutFloats4(row).at[column / 4] = v;
+        return;
+    }
+    UNROLLED(i, 4) {
+        if (column + i < width) OutFloats(row).at[column + i] = v[i];
+    }
+}
+
+struct Span {
+    uint first_row, rows, first_page;
+};
+
+Span span_at(Address spans, uint index) {
+    Words span = Words(row_at(spans, index, 12));
+    return Span(span.at[0], span.at[1], span.at[2]);
+}
+
+// Integers in the order of the floats that have these bits.
+uint key_of(uint bits) {
+    return bits >> 31 != 0 ? ~bits : bits | 0x80000000;
+}
+
+float float_of(uint key) {
+    return uintBitsToFloat(key >> 31 != 0 ? key & 0x7fffffff : ~key);
+}
+
+float sigmoid(float x) {
+    return 1 / (1 + exp2(min(-LOG2_E * x, 120)));
+}
+
+// Activations are numbered as in the module ABI: SiLU, GELU, sigmoid, clamped.
+float glu(uint activation, float gate, float up) {
+    if (activation == 1) return gate * sigmoid(gate * (1.5957691216 + 0.0713548163 * gate * gate)) * up;
+    if (activation == 2) return sigmoid(gate) * up;
+    if (activation == 3) return min(gate, 7) * sigmoid(1.702 * min(gate, 7)) * (clamp(up, -7, 7) + 1);
+    return gate * sigmoid(gate) * up;
 }
 
 float inverse_rms(float sum_of_squares, uint n, float epsilon) {

@@ -1,20 +1,30 @@
 #version 460
-// ADD, GLU and GATHER_ROWS where they are not fused. A thread takes one value of the row that is the
-// block's x. Constants: IS_ADD and IS_GATHER; with neither it is a GLU.
-#include "common.glsl"
+// GATHER_ROWS, SLICE and SOFTCAP, and ADD and GLU as a bare tail. A thread takes four values of the
+// row that is the block's x. Constants: IS_GATHER, IS_SOFTCAP.
+#define OWN_ARGUMENTS x, rows, x_columns, n_columns, limit
+#include "tail.glsl"
 
-layout(push_constant) uniform Arguments {
-    uint64_t n_rows, a, b, result, n_columns;
-};
+// The built-in one may lose small values, or overflow on large ones.
+float careful_tanh(float v) {
+    float square = v * v;
+    if (abs(v) < 0.25) return v * (1 - square * (1. / 3 - square * (2. / 15 - square * 17 / 315)));
+    return 2 * sigmoid(2 * v) - 1;
+}
 
 void main() {
-    uint row = gl_WorkGroupID.x, column = gl_WorkGroupID.y * THREADS + thread_id();
-    uint bytes = 4 * uint(n_columns);
-    if (row >= count_at(n_rows) || column >= uint(n_columns)) return;
-    float x = Floats(row_at(a, IS_GATHER != 0 ? Words(b).at[row] : row, bytes)).at[column];
-    if (IS_GATHER == 0) {
-        float y = Floats(row_at(b, row, bytes)).at[column];
-        x = IS_ADD != 0 ? x + y : glu(x, y);
+    uint row = gl_WorkGroupID.x, first = gl_WorkGroupID.y * 4 * THREADS + thread_id();
+    uint columns = uint(n_columns);
+    if (row >= count_at(n_rows)) return;
+    Floats source = Floats(row_at(x, IS_GATHER != 0 ? Words(rows).at[row] : row, 4 * uint(x_columns)));
+    vec4 v, with = vec4(0);
+    UNROLLED(i, 4) {
+        uint column = min(first + i * THREADS, columns - 1);
+        v[i] = source.at[column];
+        if (TAIL != 0) with[i] = Floats(row_at(other, row, 4 * columns)).at[column];
     }
-    OutFloats(row_at(result, row, bytes)).at[column] = x;
+    UNROLLED(i, 4) {
+        if (IS_SOFTCAP != 0) v[i] = float_argument(limit) * careful_tanh(v[i] / float_argument(limit));
+        if (first + i * THREADS < columns)
+            OutFloats(row_at(result, row, 4 * columns)).at[first + i * THREADS] = finish(v[i], with[i]);
+    }
 }

@@ -4,7 +4,7 @@
 #include "formats.glsl"
 
 layout(push_constant) uniform Arguments {
-    uint64_t n_rows, table, ids, result, first_id, n_ids;
+    uint64_t n_rows, table, ids, result, first_id, n_ids, scale;
 };
 
 void main() {
@@ -19,7 +19,5 @@ void main() {
     UNROLLED(j, 8) {
         if (j == column % 32 / 4) v = four_weights(TYPE, codes, affine, j);
     }
-    UNROLLED(i, 4) {
-        if (column + i < COLUMNS) OutFloats(row_at(result, token, 4 * COLUMNS)).at[column + i] = v[i];
-    }
+    store_four(row_at(result, token, 4 * COLUMNS), column, COLUMNS, v * float_argument(scale));
 }

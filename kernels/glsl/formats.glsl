@@ -5,54 +5,81 @@
 // `type` is always a constant, so the driver keeps one branch of each function. Constants: COLUMNS.
 #include "common.glsl"
 
-const uint F32 = 0, F16 = 1, Q4_0 = 2, Q5_0 = 6, Q8_0 = 8, Q4_K = 12, Q5_K = 13, Q6_K = 14, BF16 = 30;
+const uint F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q2_K = 10, Q3_K = 11;
+const uint Q4_K = 12, Q5_K = 13, Q6_K = 14, IQ4_NL = 20, IQ4_XS = 23, BF16 = 30, MXFP4 = 39;
 
 const uint UNITS = CEIL_DIV(COLUMNS, 128), STRIPS = 4 * UNITS;
 
+// `types` has a bit for each.
+bool among(uint type, uint64_t types) {
+    return (uint(types >> type) & 1) != 0;
+}
+
+#define OF(type) (1ul << type)
+
 bool is_float(uint type) {
-    return type == F32 || type == F16 || type == BF16;
+    return among(type, OF(F32) | OF(F16) | OF(BF16));
 }
 
 bool has_minimum(uint type) {
-    return type == Q4_K || type == Q5_K;
+    return among(type, OF(Q4_1) | OF(Q5_1) | OF(Q2_K) | OF(Q4_K) | OF(Q5_K));
 }
 
 // Whether each 16 columns have a scale of their own.
 bool has_two_scales(uint type) {
-    return type == Q6_K;
+    return among(type, OF(Q2_K) | OF(Q3_K) | OF(Q6_K));
 }
 
 bool has_signed_codes(uint type) {
-    return type == Q8_0;
+    return among(type, OF(Q8_0) | OF(IQ4_NL) | OF(IQ4_XS));
 }
 
 // The code that means zero.
 uint zero_code(uint type) {
-    return type == Q4_0 ? 8 : type == Q5_0 ? 16 : type == Q6_K ? 32 : 0;
+    return type == Q3_K ? 4 : type == Q4_0 ? 8 : type == MXFP4 ? 12 : type == Q5_0 ? 16 : type == Q6_K ? 32 : 0;
 }
 
-// Of a piece, in 16 bytes.
+// A code is stored as four bits, then two, then one, leaving out what its type has no use for.
+// This counts a piece's first part, or its whole bytes, in 16 bytes.
 uint code_vectors(uint type) {
-    return type == F32 ? 8 : is_float(type) ? 4 : type == Q8_0 ? 2 : 1;
+    return type == F32 ? 8 : is_float(type) ? 4 : type == Q8_0 ? 2 : among(type, OF(Q2_K) | OF(Q3_K)) ? 0 : 1;
 }
 
-// Of each code, beyond the first four.
-uint high_bits(uint type) {
-    return type == Q5_0 || type == Q5_K ? 1 : type == Q6_K ? 2 : 0;
+bool has_two_bits(uint type) {
+    return has_two_scales(type);
+}
+
+bool has_one_bit(uint type) {
+    return among(type, OF(Q5_0) | OF(Q5_1) | OF(Q3_K) | OF(Q5_K));
+}
+
+// Of a pair's scales in one strip: 0, 2, 3, 4 or 8.
+uint scale_bytes(uint type) {
+    return is_float(type) || type == IQ4_XS             ? 0
+           : type == MXFP4                              ? 2
+           : among(type, OF(Q3_K) | OF(Q4_K) | OF(Q5_K)) ? 3
+           : among(type, OF(Q4_1) | OF(Q5_1))           ? 8
+                                                        : 4;
+}
+
+// Of a pair's factors for 8 strips: 0, 4, 8 or 16.
+uint factor_bytes(uint type) {
+    return type == IQ4_XS ? 16 : among(type, OF(Q2_K) | OF(Q4_K) | OF(Q5_K)) ? 8 : among(type, OF(Q3_K) | OF(Q6_K)) ? 4 : 0;
 }
 
 // Where the planes start in a tile, and its size.
 struct Planes {
-    uint high, scales, more_scales, factors, end;
+    uint two, one, scales, third_bytes, factors, end;
 };
 
 Planes planes_of(uint type, uint strips) {
     Planes p;
-    p.high = strips * 256 * code_vectors(type);
-    p.scales = p.high + strips * 64 * high_bits(type);
-    p.more_scales = p.scales + strips * (is_float(type) ? 0 : has_minimum(type) ? 16 : 32);
-    p.factors = p.more_scales + strips * (has_minimum(type) ? 8 : 0);
-    p.end = p.factors + strips * (has_minimum(type) ? 8 : type == Q6_K ? 4 : 0);
+    p.two = strips * 256 * code_vectors(type);
+    p.one = p.two + strips * (has_two_bits(type) ? 128 : 0);
+    p.scales = p.one + strips * (has_one_bit(type) ? 64 : 0);
+    p.third_bytes = p.scales + strips * 16;
+    p.factors = p.scales + strips * 8 * scale_bytes(type);
+    p.end = p.factors + strips * factor_bytes(type);
     return p;
 }
 
@@ -63,13 +90,14 @@ Address tile_at(uint type, Address weights, uint tile) {
 // A piece as it is stored. Whatever its type leaves unused costs no register.
 struct Codes {
     uvec4 low[8];
-    uvec2 high;
+    uvec2 two;
+    uint one;
 };
 
-// A pair's scales as they are stored.
+// A pair's scales as they are stored. In both, the even row has the first half of the bytes.
 struct Scales {
-    uint bits, more_bits;
-    uvec2 factors;
+    uvec2 bits; // with three bytes, the third is in y
+    uvec4 factors;
 };
 
 // Even rows come first, so that threads which each take a pair read whole cache lines.
@@ -84,55 +112,80 @@ Codes load_codes(uint type, Address tile, uint strip, uint slot) {
         if (i < code_vectors(type))
             c.low[i] = Words4(tile).at[(strip * code_vectors(type) + i) * 16 + slot];
     }
-    Address high = tile + planes_of(type, STRIPS).high;
-    c.high = uvec2(0);
-    if (high_bits(type) == 1) c.high.x = Words(high).at[strip * 16 + slot];
-    if (high_bits(type) == 2) c.high = Words2(high).at[strip * 16 + slot];
+    Planes p = planes_of(type, STRIPS);
+    c.two = uvec2(0);
+    c.one = 0;
+    if (has_two_bits(type)) c.two = Words2(tile + p.two).at[strip * 16 + slot];
+    if (has_one_bit(type)) c.one = Words(tile + p.one).at[strip * 16 + slot];
     return c;
 }
 
 Scales load_scales(uint type, Address tile, uint strip, uint pair) {
     Planes p = planes_of(type, STRIPS);
-    Scales s = Scales(0, 0, uvec2(0));
-    uint at = strip * 8 + pair, factors_at = strip / 8 * 8 + pair;
-    if (has_minimum(type)) {
-        s.bits = uint(Shorts(tile + p.scales).at[at]);
-        s.more_bits = uint(Bytes(tile + p.more_scales).at[at]);
-        s.factors = Words2(tile + p.factors).at[factors_at];
-    } else if (!is_float(type)) {
-        s.bits = Words(tile + p.scales).at[at];
-        if (type == Q6_K) s.factors.x = Words(tile + p.factors).at[factors_at];
-    }
+    Scales s = Scales(uvec2(0), uvec4(0));
+    uint at = strip * 8 + pair, factors_at = strip / 8 * 8 + pair, bytes = scale_bytes(type);
+    if (bytes == 2 || bytes == 3) s.bits.x = uint(Shorts(tile + p.scales).at[at]);
+    if (bytes == 3) s.bits.y = uint(Bytes(tile + p.third_bytes).at[at]);
+    if (bytes == 4) s.bits.x = Words(tile + p.scales).at[at];
+    if (bytes == 8) s.bits = Words2(tile + p.scales).at[at];
+    if (factor_bytes(type) == 4) s.factors.x = Words(tile + p.factors).at[factors_at];
+    if (factor_bytes(type) == 8) s.factors.xy = Words2(tile + p.factors).at[factors_at];
+    if (factor_bytes(type) == 16) s.factors = Words4(tile + p.factors).at[factors_at];
+    if (type == IQ4_XS) s.bits.x = strip % 8; // its factors hold all 8 scales
     return s;
 }
 
-// A weight is scale * (code - zero_code) - minimum, with scale.y for columns 16 and up.
+// A weight is scale * (code - zero_code) - minimum. Their y is for columns 16 and up.
 struct Affine {
-    vec2 scale;
-    float minimum;
+    vec2 scale, minimum;
 };
 
 Affine affine_of(uint type, Scales s, uint parity) {
-    if (has_minimum(type)) {
-        vec2 factors = unpackHalf2x16(parity == 0 ? s.factors.x : s.factors.y);
-        uint fields = (s.bits | s.more_bits << 16) >> (12 * parity);
-        return Affine(vec2(factors.x * float(fields & 63)), factors.y * float(fields >> 6 & 63));
+    uint bytes = scale_bytes(type);
+    uint bits = bytes == 8 ? (parity == 0 ? s.bits.x : s.bits.y) : (s.bits.x | s.bits.y << 16) >> (4 * bytes * parity);
+    uvec2 words = factor_bytes(type) == 16  ? (parity == 0 ? s.factors.xy : s.factors.zw)
+                  : factor_bytes(type) == 8 ? uvec2(parity == 0 ? s.factors.x : s.factors.y)
+                                            : uvec2(s.factors.x >> (16 * parity));
+    vec2 d = unpackHalf2x16(words.x), sixes = vec2(bits & 63, bits >> 6 & 63);
+    if (type == Q2_K) return Affine(d.x * vec2(bits & 15, bits >> 8 & 15), d.y * vec2(bits >> 4 & 15, bits >> 12 & 15));
+    if (type == Q3_K) return Affine(d.x * (sixes - 32), vec2(0));
+    if (type == Q4_K || type == Q5_K) return Affine(vec2(d.x * sixes.x), vec2(d.y * sixes.y));
+    if (type == Q6_K) return Affine(d.x * vec2(ivec2(bits) << ivec2(24, 16) >> 24), vec2(0));
+    if (type == IQ4_XS) {
+        uint steps = words.y >> (4 * bits) & 15 | (words.x >> (16 + 2 * bits) & 3) << 4;
+        return Affine(vec2(d.x * (float(steps) - 32)), vec2(0));
     }
-    if (type == Q6_K) {
-        int at = int(16 * parity), bits = int(s.bits);
-        vec2 steps = vec2(bitfieldExtract(bits, at, 8), bitfieldExtract(bits, at + 8, 8));
-        return Affine(unpackHalf2x16(s.factors.x >> at).x * steps, 0);
+    if (type == MXFP4) return Affine(vec2(0.5 * uintBitsToFloat((bits & 255) << 23)), vec2(0));
+    return Affine(unpackHalf2x16(bits).xx, has_minimum(type) ? -unpackHalf2x16(bits).yy : vec2(0));
+}
+
+// Four of IQ4's values, by a tree of selections with each bit of the codes.
+uint nonlinear_values(uint codes) {
+    const int TABLE[16] = int[](-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113);
+    uint choices[16];
+    UNROLLED(i, 16) choices[i] = uint(TABLE[i] & 255) * 0x01010101;
+    UNROLLED(bit, 4) {
+        uint mask = (codes >> bit & 0x01010101) * 255;
+        UNROLLED(i, 8) choices[i] = choices[2 * i] & ~mask | choices[2 * i + 1] & mask;
     }
-    return Affine(vec2(unpackHalf2x16(s.bits >> (16 * parity)).x), 0);
+    return choices[0];
+}
+
+// Twice four FP4 values, plus 12. The magnitudes double to 0, 1, 2, 3, 4, 6, 8 and 12.
+uint fp4_values(uint codes) {
+    uint above = codes & (codes >> 2 & 0x01010101) * 3;
+    uint doubled = (codes & 0x07070707) + above + (above & above << 1);
+    return 0x0c0c0c0c + doubled - 2 * (doubled & (codes >> 3 & 0x01010101) * 15);
 }
 
 // The codes of columns 4j to 4j + 3, a byte each. A stored byte has columns c and c + 16.
 uint four_codes(uint type, Codes c, uint j) {
     if (type == Q8_0) return c.low[j / 4][j % 4];
-    uint codes = c.low[0][j % 4] >> (j / 4 * 4) & 0x0f0f0f0f;
-    if (high_bits(type) == 1) codes |= (c.high.x >> j & 0x01010101) << 4;
-    if (high_bits(type) == 2) codes |= (c.high[j / 4] >> (j % 4 * 2) & 0x03030303) << 4;
-    return codes;
+    uint codes = c.low[0][j % 4] >> (j / 4 * 4) & 0x0f0f0f0f, width = 4 * code_vectors(type);
+    if (has_two_bits(type)) codes |= (c.two[j / 4] >> (j % 4 * 2) & 0x03030303) << width;
+    if (has_one_bit(type)) codes |= (c.one >> j & 0x01010101) << (has_two_bits(type) ? 2 : 4);
+    if (type == IQ4_NL || type == IQ4_XS) return nonlinear_values(codes);
+    return type == MXFP4 ? fp4_values(codes) : codes;
 }
 
 // The weights of those columns.
@@ -144,5 +197,5 @@ vec4 four_weights(uint type, Codes c, Affine a, uint j) {
         return uintBitsToFloat(uvec4(w.x << 16, w.x & 0xffff0000, w.y << 16, w.y & 0xffff0000));
     }
     ivec4 codes = ivec4(four_codes(type, c, j)) << ivec4(24, 16, 8, 0) >> 24;
-    return (vec4(codes) - float(zero_code(type))) * a.scale[j / 4] - a.minimum;
+    return (vec4(codes) - float(zero_code(type))) * a.scale[j / 4] - a.minimum[j / 4];
 }

@@ -30,8 +30,9 @@ uint job() {
 // Positions are within the block.
 void finish(uint token, uint row, vec4 v) {
     row += part.block * BLOCK_ROWS;
-    if (token < tokens && row < part.rows)
-        finish_four(first_token + token, row, v * Floats(factors).at[first_token + token]);
+    if (token >= tokens || row >= part.rows) return;
+    token += first_token;
+    finish_four(SLOTS != 0 ? Words(routing_order).at[token] : token, row, v * Floats(factors).at[token]);
 }
 
 Exchanged partial_of(uint share) {
@@ -99,10 +100,17 @@ void run(uint type) {
 }
 
 void main() {
-    first_token = gl_WorkGroupID.x * BLOCK_TOKENS;
-    if (first_token >= count_at(n_rows)) return;
-    tokens = min(count_at(n_rows) - first_token, BLOCK_TOKENS);
-    find_part(gl_WorkGroupID.y);
+    // Blocks that run together share their weights, or with experts their tokens.
+    uvec2 block = SLOTS != 0 ? uvec2(job() / BLOCKS_0, job() % BLOCKS_0) : gl_WorkGroupID.xy;
+    first_token = block.x * BLOCK_TOKENS;
+    find_part(block.y);
+    if (SLOTS != 0) {
+        uvec2 entry = Words2(routing_table).at[block.x];
+        tokens = select_expert(entry.x) ? entry.y : 0;
+    } else {
+        tokens = min(max(count_at(n_rows), first_token) - first_token, BLOCK_TOKENS);
+    }
+    if (tokens == 0) return;
     clear_sums();
     WITH_TYPE(run);
     emit_sums();

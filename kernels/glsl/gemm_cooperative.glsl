@@ -16,7 +16,7 @@ uvec2 weight_halves(uint type, Codes c, Affine a, uint j) {
     UNROLLED(i, 2) {
         precise f16vec2 code = unpackFloat2x16(codes >> (8 * i) & 0x00ff00ff | 0x64006400) - zero;
         f16vec2 scale = f16vec2(a.scale[j / 4]);
-        result[i] = packFloat2x16(has_minimum(type) ? fma(code, scale, f16vec2(-a.minimum)) : code * scale);
+        result[i] = packFloat2x16(has_minimum(type) ? fma(code, scale, f16vec2(-a.minimum[j / 4])) : code * scale);
     }
     return result;
 }

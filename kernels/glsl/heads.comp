@@ -5,7 +5,7 @@
 #include "heads.glsl"
 
 layout(push_constant) uniform Arguments {
-    uint64_t CACHE_ARGUMENTS, TRANSFORM_ARGUMENTS, q_out;
+    uint64_t CACHE_ARGUMENTS, TRANSFORM_ARGUMENTS, slots, q_out;
 };
 
 const uint Q_JOBS = CEIL_DIV(Q_HEADS, BATCH), KV_JOBS = CEIL_DIV(KV_HEADS, BATCH);
@@ -22,7 +22,7 @@ void main() {
     for (uint h = first; h < first + BATCH; h++) {
         Address at = row_at(0ul, token * n_heads + h, 4 * HEAD_DIM);
         if (h < n_heads) load_head((is_q ? q : is_v ? v : k) + at);
-        transform_head(is_q ? Q_NORM != 0 : K_NORM != 0 && !is_v);
+        transform_head((is_q ? Q_NORM : is_v ? V_NORM : K_NORM) != 0);
         if (h < n_heads && !is_q) store_head(is_v ? v_cache : k_cache, Words(slots).at[token], h);
         UNROLLED(i, PAIRS) {
             uvec2 elements = elements_of(i);

@@ -1,11 +1,11 @@
 // heads.glsl: the work on one head between its projection and attention, and the cache's layout.
-// Constants: HEAD_DIM, PADDED_DIM, Q_HEADS, KV_HEADS, PAGE_LENGTH; Q_NORM and K_NORM; ROTATED
+// Constants: HEAD_DIM, PADDED_DIM, Q_HEADS, KV_HEADS, PAGE_LENGTH; Q_NORM, K_NORM, V_NORM; ROTATED
 // elements of a head (0 for no rope) and ADJACENT, their pairing; the floats EPSILON_BITS,
 // MAGNITUDE_BITS and SCALE_BITS.
 #include "common.glsl"
 
 #define CACHE_ARGUMENTS n_rows, q, positions, k_cache, v_cache
-#define TRANSFORM_ARGUMENTS k, v, q_norm, k_norm, frequencies, slots
+#define TRANSFORM_ARGUMENTS k, v, q_norm, k_norm, frequencies
 
 // A cache is [page][head][position][PADDED_DIM] halves, with zeros for padding.
 Address cache_row(Address cache, uint page, uint head, uint offset) {

@@ -3,7 +3,8 @@
 // of one part's tiles, in rounds. SPLIT teams share a tile, unit by unit; in a unit a thread takes
 // one pair of rows in one strip. Each thread keeps DEPTH units in flight, and asks for the first of
 // them before it looks at the input. With INTEGER_DOT every block rounds the input to 8 bits, with a
-// scale for each strip; without, products are f32. Constants, besides those: TOKENS.
+// scale for each strip; without, products are f32. With experts, the block's y and z are a slot
+// and a token, whose product is made alone. Constants, besides those: TOKENS.
 #extension GL_EXT_spirv_intrinsics : require
 #define OWN_ARGUMENTS x, norm_weight, epsilon
 #include "projection.glsl"
@@ -29,9 +30,10 @@ struct Cell {
 
 vec2 sums[TOKENS];
 uint tokens;
+Address inputs;
 
 Address input_row(uint token) {
-    return row_at(x, min(token, tokens - 1), 4 * COLUMNS);
+    return row_at(inputs, min(token, tokens - 1), 4 * COLUMNS);
 }
 
 uint pack_codes(vec4 v) {
@@ -92,7 +94,8 @@ float integer_product(uint type, Codes c, Affine a, uvec4 first, uvec4 second, v
     float product = has_two_scales(type) ? dot(a.scale, vec2(dots) - zero * code_sums)
                     : zero_code(type) != 0 ? a.scale.x * (float(dots.x + dots.y) - zero * all)
                                            : a.scale.x * float(dots.x + dots.y);
-    return has_minimum(type) ? product - a.minimum * all : product;
+    if (!has_minimum(type)) return product;
+    return product - (has_two_scales(type) ? dot(a.minimum, code_sums) : a.minimum.x * all);
 }
 
 void multiply(uint type, Cell cell, uint strip) {
@@ -149,7 +152,7 @@ void run(uint type) {
     }
     // After a round, the first threads each finish one pair of rows for one token.
     uint out_tile = thread_id() / 8 % ROUND_TILES, out_token = thread_id() / 8 / ROUND_TILES;
-    tokens = count_at(n_rows);
+    tokens = TOKENS == 1 ? 1 : count_at(n_rows);
     float factor = prepare_input(min(out_token, TOKENS - 1));
 
     for (uint side = 0; first < end; first += ROUND_TILES, side ^= 1) {
@@ -179,5 +182,12 @@ void run(uint type) {
 
 void main() {
     find_part(gl_WorkGroupID.x);
+    inputs = x;
+    if (SLOTS != 0) {
+        uint token = gl_WorkGroupID.z, slot = token * SLOTS + gl_WorkGroupID.y;
+        if (token >= count_at(n_rows) || !select_expert(Words(routing_table).at[slot])) return;
+        part.result = output_row(part.result, slot);
+        inputs = row_at(x, SLOT_INPUTS != 0 ? slot : token, 4 * COLUMNS);
+    }
     WITH_TYPE(run);
 }

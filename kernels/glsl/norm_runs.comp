@@ -1,21 +1,27 @@
 #version 460
-// NORM where it is not fused. A block takes run y of row x. The weight may be null.
-#include "common.glsl"
+// NORM where no product takes it in. A block takes BATCH runs of the row that is its x: one, or one
+// for each team. The weight may be null. Constants: COLUMNS of a row, HEAD_DIM of a run, BATCH.
+#define OWN_ARGUMENTS x, weight, epsilon
+#include "tail.glsl"
 
-layout(push_constant) uniform Arguments {
-    uint64_t n_rows, x, weight, result, run_width, epsilon;
-};
+const uint LANES = THREADS / BATCH, EACH = CEIL_DIV(HEAD_DIM, 4 * LANES), RUNS = COLUMNS / HEAD_DIM;
 
 void main() {
     if (gl_WorkGroupID.x >= count_at(n_rows)) return;
-    uint width = uint(run_width), run = gl_WorkGroupID.x * gl_NumWorkGroups.y + gl_WorkGroupID.y;
-    Floats values = Floats(row_at(x, run, 4 * width));
+    uint own = gl_WorkGroupID.y * BATCH + thread_id() / LANES, first = thread_id() % LANES * 4;
+    uint run = gl_WorkGroupID.x * RUNS + min(own, RUNS - 1);
+    vec4 v[EACH], with[EACH];
     float squares = 0;
-    for (uint i = thread_id(); i < width; i += THREADS) squares += values.at[i] * values.at[i];
-    float scale = inverse_rms(block_sum(squares), width, float_argument(epsilon));
-    for (uint i = thread_id(); i < width; i += THREADS) {
-        float v = values.at[i] * scale;
-        if (weight != 0) v *= Floats(weight).at[i];
-        OutFloats(row_at(result, run, 4 * width)).at[i] = v;
+    UNROLLED(i, EACH) {
+        v[i] = load_four(row_at(x, run, 4 * HEAD_DIM), first + 4 * LANES * i, HEAD_DIM);
+        with[i] = load_other(run, first + 4 * LANES * i, HEAD_DIM);
     }
+    UNROLLED(i, EACH) {
+        squares += dot(v[i], v[i]);
+        if (weight != 0) v[i] *= load_four(weight, first + 4 * LANES * i, HEAD_DIM);
+    }
+    if (BATCH == 1) squares = block_sum(squares);
+    else squares = team_sum(squares);
+    float factor = inverse_rms(squares, HEAD_DIM, float_argument(epsilon));
+    if (own < RUNS) UNROLLED(i, EACH) finish_four(run, first + 4 * LANES * i, HEAD_DIM, v[i] * factor, with[i]);
 }

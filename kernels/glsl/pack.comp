@@ -1,19 +1,24 @@
 #version 460
 // Prepares the GEMM's input, with the factor that restores each token's products. Activations can be
 // far outside the f16 range, so a power of two moves a row's largest to just under 2^15.
-// A block takes one token.
+// A block takes one token, or with SLOT_INPUTS one of its slots. With SLOTS, each slot gets a copy in
+// its place among the experts.
 #include "activations.glsl"
 
 layout(push_constant) uniform Arguments {
-    uint64_t n_rows, x, norm_weight, epsilon, halves, factors;
+    uint64_t n_rows, x, norm_weight, epsilon, halves, factors, places;
 };
 
-const uint VECTORS = 4 * STRIPS;
+const uint VECTORS = 4 * STRIPS, COPIES = SLOTS != 0 && SLOT_INPUTS == 0 ? SLOTS : 1;
+
+uint place_of(uint token, uint copy) {
+    return SLOTS != 0 ? Words(places).at[token * SLOTS + gl_WorkGroupID.y + copy] : token;
+}
 
 void main() {
     uint token = gl_WorkGroupID.x;
     if (token >= count_at(n_rows)) return;
-    Address row = row_at(x, token, 4 * COLUMNS);
+    Address row = row_at(x, token * gl_NumWorkGroups.y + gl_WorkGroupID.y, 4 * COLUMNS);
     float squares = 0, largest = 0;
     for (uint i = thread_id(); i < VECTORS; i += THREADS) {
         vec4 first = load_input(row, norm_weight, 8 * i, squares);
@@ -24,10 +29,11 @@ void main() {
     float to_half = uintBitsToFloat((268 - exponent) << 23);
     float factor = uintBitsToFloat((exponent - 14) << 23);
     if (NORM != 0) factor *= inverse_rms(block_sum(squares), COLUMNS, float_argument(epsilon));
-    if (thread_id() == 0) OutFloats(factors).at[token] = factor;
+    if (thread_id() < COPIES) OutFloats(factors).at[place_of(token, thread_id())] = factor;
     for (uint i = thread_id(); i < VECTORS; i += THREADS) {
         vec4 first = load_input(row, norm_weight, 8 * i, squares) * to_half;
         vec4 second = load_input(row, norm_weight, 8 * i + 4, squares) * to_half;
-        OutWords4(halves).at[packed_at(token, i)] = uvec4(four_halves(first), four_halves(second));
+        uvec4 eight = uvec4(four_halves(first), four_halves(second));
+        UNROLLED(copy, COPIES) OutWords4(halves).at[packed_at(place_of(token, copy), i)] = eight;
     }
 }

@@ -1,8 +1,10 @@
 // projection.glsl: what the matrix-vector and the matrix-matrix kernel share. One launch multiplies
 // the same input by up to three matrices, its parts, each with its own type and range of blocks.
 // Constants: TYPE_i, ROWS_i and BLOCKS_i for each part (0 blocks if absent); BIAS if any part has
-// one; RESIDUAL, to add a value to the only part's product; GLU, if that part's rows alternate
-// between a gate and an up matrix; WHOLE_ROWS, if it is a piece of a matrix with that many.
+// one; RESIDUAL, to add a value to the only part's product; GLU, 1 plus an activation, if that part's
+// rows alternate between a gate and an up matrix; WHOLE_ROWS, if it is a piece of a matrix with that
+// many; SLOTS, if it is experts, of which a token takes that many; SLOT_INPUTS, if each of those has
+// an input of its own.
 // The kernel defines OWN_ARGUMENTS first.
 #include "activations.glsl"
 
@@ -16,17 +18,31 @@ const uint ALL_ROWS = ROWS_0 | ROWS_1 | ROWS_2 | WHOLE_ROWS;
 
 // What this block works on.
 struct Part {
-    Address weights, bias, result;
+    Address weights, bias, up_bias, result;
     uint type, rows, blocks, block;
 } part;
 
 void find_part(uint block) {
     if (BLOCKS_1 == 0 || block < BLOCKS_0)
-        part = Part(weights_0, bias_0, result_0, TYPE_0, ROWS_0, BLOCKS_0, block);
+        part = Part(weights_0, bias_0, up_bias, result_0, TYPE_0, ROWS_0, BLOCKS_0, block);
     else if (BLOCKS_2 == 0 || block < BLOCKS_0 + BLOCKS_1)
-        part = Part(weights_1, bias_1, result_1, TYPE_1, ROWS_1, BLOCKS_1, block - BLOCKS_0);
+        part = Part(weights_1, bias_1, up_bias, result_1, TYPE_1, ROWS_1, BLOCKS_1, block - BLOCKS_0);
     else
-        part = Part(weights_2, bias_2, result_2, TYPE_2, ROWS_2, BLOCKS_2, block - BLOCKS_0 - BLOCKS_1);
+        part = Part(weights_2, bias_2, up_bias, result_2, TYPE_2, ROWS_2, BLOCKS_2, block - BLOCKS_0 - BLOCKS_1);
+}
+
+// With experts, the arguments of the absent parts carry these.
+#define routing_table weights_1
+#define first_expert uint(bias_1) // of those that the weights hold
+#define n_experts uint(result_1)
+#define routing_order weights_2
+
+// False if another launch has that expert.
+bool select_expert(uint expert) {
+    part.weights = tile_at(TYPE_0, part.weights, (expert - first_expert) * CEIL_DIV(ROWS_0, 16));
+    if (BIAS != 0 && part.bias != 0) part.bias = row_at(part.bias, expert, ROWS_0 * (GLU != 0 ? 2 : 4));
+    if (BIAS != 0 && part.up_bias != 0) part.up_bias = row_at(part.up_bias, expert, 2 * ROWS_0);
+    return expert - first_expert < n_experts;
 }
 
 // Calls function(type) with the part's type as a constant, keeping one copy for each distinct type.
@@ -55,14 +71,14 @@ vec2 addend(uint token, uint row) {
     if (RESIDUAL != 0) v = load_pair(output_row(residual, token), row);
     if (BIAS != 0 && GLU == 0 && part.bias != 0) v += load_pair(part.bias, row);
     if (BIAS != 0 && GLU != 0 && part.bias != 0) v.x = Floats(part.bias).at[row / 2];
-    if (BIAS != 0 && GLU != 0 && up_bias != 0) v.y = Floats(up_bias).at[row / 2];
+    if (BIAS != 0 && GLU != 0 && part.up_bias != 0) v.y = Floats(part.up_bias).at[row / 2];
     return v;
 }
 
 void store_pair(uint token, uint row, vec2 v) {
     Address result = output_row(part.result, token);
     if (GLU != 0) {
-        OutFloats(result).at[row / 2] = glu(v.x, v.y);
+        OutFloats(result).at[row / 2] = glu(GLU - 1, v.x, v.y);
     } else if (ALL_ROWS % 2 == 0) {
         OutFloats2(result).at[row / 2] = v;
     } else {

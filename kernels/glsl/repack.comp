@@ -1,61 +1,72 @@
 #version 460
 // Rewrites GGUF rows as tiles. A team takes one unit of the tile that is the block's y, and a thread
-// one pair of rows in one strip. Constants: TYPE.
+// one pair of rows in one strip. Constants: TYPE, and its BODY_BYTES and HEAD_BYTES.
 #include "formats.glsl"
 
 layout(push_constant) uniform Arguments {
     uint64_t source, destination, n_rows, n_columns;
 };
 
-const uint BLOCK = TYPE == Q4_K || TYPE == Q5_K || TYPE == Q6_K ? 256 : 32;
-const uint BLOCK_BYTES = TYPE == Q4_0   ? 18
-                         : TYPE == Q5_0 ? 22
-                         : TYPE == Q8_0 ? 34
-                         : TYPE == Q4_K ? 144
-                         : TYPE == Q5_K ? 176
-                                        : 210;
+const uint BLOCK = (TYPE >= Q2_K && TYPE <= Q6_K) || TYPE == IQ4_XS ? 256 : 32;
+// Tiles keep the file's bits a weight, and a unit has 2048 weights.
+const uint BLOCK_BYTES = (BODY_BYTES + HEAD_BYTES / 2) * BLOCK / 2048;
 
 uint byte_at(Address block, uint at) {
     return uint(Bytes(block).at[at]);
 }
 
 uint short_at(Address block, uint at) {
+    if (TYPE == MXFP4) return byte_at(block, at) | byte_at(block, at + 1) << 8;
     return uint(Shorts(block).at[at / 2]);
 }
 
-// Blocks are aligned to two bytes only.
+// Blocks are aligned to two bytes only, and MXFP4's to one.
 uint word_at(Address block, uint at) {
     return short_at(block, at) | short_at(block, at + 2) << 16;
 }
 
-// As four_codes, for strip `s` of a GGUF block.
+// `width` bits from `shift` up, in each of four bytes.
+uint fields_at(Address block, uint at, uint shift, uint width) {
+    return word_at(block, at) >> shift & 0x01010101 * ((1 << width) - 1);
+}
+
+// The codes of columns 4j to 4j + 3 in strip `s` of a GGUF block, before any table.
 uint source_codes(Address block, uint s, uint j) {
     if (TYPE == Q8_0) return word_at(block, 2 + 4 * j);
-    if (BLOCK == 32) {
-        uint low = word_at(block, BLOCK_BYTES - 16 + j % 4 * 4) >> (j / 4 * 4) & 0x0f0f0f0f;
-        if (TYPE == Q4_0) return low;
-        uint bits = word_at(block, 2) >> (4 * j) & 15;
+    if (BLOCK == 32 || TYPE == IQ4_XS) {
+        uint low = fields_at(block, (BLOCK == 32 ? BLOCK_BYTES - 16 : 8 + 16 * s) + j % 4 * 4, j / 4 * 4, 4);
+        if (!has_one_bit(TYPE)) return low;
+        uint bits = word_at(block, BLOCK_BYTES - 20) >> (4 * j) & 15;
         return low | (bits * 0x00204081 & 0x01010101) << 4; // spreads four bits over four bytes
     }
-    if (TYPE == Q6_K) {
-        uint low = word_at(block, s / 4 * 64 + s % 2 * 32 + 4 * j) >> (s % 4 / 2 * 4) & 0x0f0f0f0f;
-        return low | (word_at(block, 128 + s / 4 * 32 + 4 * j) >> (s % 4 * 2) & 0x03030303) << 4;
+    if (has_two_bits(TYPE)) {
+        uint two = fields_at(block, (TYPE == Q2_K ? 16 : TYPE == Q3_K ? 32 : 128) + s / 4 * 32 + 4 * j, s % 4 * 2, 2);
+        if (TYPE == Q6_K) return fields_at(block, s / 4 * 64 + s % 2 * 32 + 4 * j, s % 4 / 2 * 4, 4) | two << 4;
+        return TYPE == Q2_K ? two : two | fields_at(block, 4 * j, s, 1) << 2;
     }
-    uint low = word_at(block, BLOCK_BYTES - 128 + s / 2 * 32 + 4 * j) >> (s % 2 * 4) & 0x0f0f0f0f;
-    return TYPE == Q4_K ? low : low | (word_at(block, 16 + 4 * j) >> s & 0x01010101) << 4;
+    uint low = fields_at(block, BLOCK_BYTES - 128 + s / 2 * 32 + 4 * j, s % 2 * 4, 4);
+    return TYPE == Q4_K ? low : low | fields_at(block, 16 + 4 * j, s, 1) << 4;
 }
 
 // One row's part of Scales: its bits, then its factors.
-uvec2 source_scales(Address block, uint s) {
-    if (BLOCK == 32) return uvec2(short_at(block, 0), 0);
-    if (TYPE == Q6_K) return uvec2(short_at(block, 192 + 2 * s), short_at(block, 208));
+uvec3 source_scales(Address block, uint s) {
+    if (TYPE == MXFP4) return uvec3(byte_at(block, 0), 0, 0);
+    if (BLOCK == 32) return uvec3(has_minimum(TYPE) ? word_at(block, 0) : short_at(block, 0), 0, 0);
+    if (TYPE == IQ4_XS) return uvec3(0, word_at(block, 0), word_at(block, 4));
+    if (TYPE == Q2_K) return uvec3(short_at(block, 2 * s), word_at(block, 80), 0);
+    if (TYPE == Q6_K) return uvec3(short_at(block, 192 + 2 * s), short_at(block, 208), 0);
+    if (TYPE == Q3_K) {
+        uint both = short_at(block, 96 + s % 4 * 2) >> (s / 4 * 4) & 0x0f0f |
+                    (short_at(block, 104 + s % 2 * 2) >> (s / 2 * 2) & 0x0303) << 4;
+        return uvec3(both & 63 | both >> 8 << 6, short_at(block, 108), 0);
+    }
     uint scale = byte_at(block, 4 + s % 4), minimum = byte_at(block, 8 + s % 4);
     if (s >= 4) {
         uint nibbles = byte_at(block, 8 + s);
         scale = nibbles & 15 | scale >> 6 << 4;
         minimum = nibbles >> 4 | minimum >> 6 << 4;
     }
-    return uvec2(scale & 63 | (minimum & 63) << 6, word_at(block, 0));
+    return uvec3(scale & 63 | (minimum & 63) << 6, word_at(block, 0), 0);
 }
 
 // `first` is the piece's first element in the source, and `count` how many it has.
@@ -77,24 +88,29 @@ void store_codes(Address tile, Planes p, uint strip, uint slot, uvec4 first, uve
         OutWords4(tile).at[strip * 32 + 16 + slot] = second;
         return;
     }
-    OutWords4(tile).at[strip * 16 + slot] = first & 0x0f0f0f0f | (second & 0x0f0f0f0f) << 4;
-    uvec2 high = uvec2(0);
-    UNROLLED(j, 4) high |= (uvec2(first[j], second[j]) >> 4 & 0x03030303) << (j * high_bits(TYPE));
-    if (high_bits(TYPE) == 1) OutWords(tile + p.high).at[strip * 16 + slot] = high.x | high.y << 4;
-    if (high_bits(TYPE) == 2) OutWords2(tile + p.high).at[strip * 16 + slot] = high;
+    uint at = strip * 16 + slot, width = 4 * code_vectors(TYPE);
+    if (width > 0) OutWords4(tile).at[at] = first & 0x0f0f0f0f | (second & 0x0f0f0f0f) << 4;
+    uvec2 two = uvec2(0), one = uvec2(0);
+    UNROLLED(j, 4) {
+        uvec2 codes = uvec2(first[j], second[j]);
+        two |= (codes >> width & 0x03030303) << (2 * j);
+        one |= (codes >> (has_two_bits(TYPE) ? 2 : 4) & 0x01010101) << j;
+    }
+    if (has_two_bits(TYPE)) OutWords2(tile + p.two).at[at] = two;
+    if (has_one_bit(TYPE)) OutWords(tile + p.one).at[at] = one.x | one.y << 4;
 }
 
-void store_scales(Address tile, Planes p, uint strip, uint pair, uvec2 even, uvec2 odd) {
-    uint at = strip * 8 + pair, factors_at = strip / 8 * 8 + pair;
-    if (has_minimum(TYPE)) {
-        OutShorts(tile + p.scales).at[at] = uint16_t(even.x | odd.x << 12);
-        OutBytes(tile + p.more_scales).at[at] = uint8_t(odd.x >> 4);
-        if (strip % 8 == 0) OutWords2(tile + p.factors).at[factors_at] = uvec2(even.y, odd.y);
-        return;
-    }
-    OutWords(tile + p.scales).at[at] = even.x | odd.x << 16;
-    if (TYPE == Q6_K && strip % 8 == 0)
-        OutWords(tile + p.factors).at[factors_at] = even.y | odd.y << 16;
+void store_scales(Address tile, Planes p, uint strip, uint pair, uvec3 even, uvec3 odd) {
+    uint at = strip * 8 + pair, factors_at = strip / 8 * 8 + pair, bytes = scale_bytes(TYPE);
+    uint both = even.x | odd.x << (4 * min(bytes, 4));
+    if (bytes == 2 || bytes == 3) OutShorts(tile + p.scales).at[at] = uint16_t(both);
+    if (bytes == 3) OutBytes(tile + p.third_bytes).at[at] = uint8_t(both >> 16);
+    if (bytes == 4) OutWords(tile + p.scales).at[at] = both;
+    if (bytes == 8) OutWords2(tile + p.scales).at[at] = uvec2(even.x, odd.x);
+    if (strip % 8 != 0) return;
+    if (factor_bytes(TYPE) == 4) OutWords(tile + p.factors).at[factors_at] = even.y | odd.y << 16;
+    if (factor_bytes(TYPE) == 8) OutWords2(tile + p.factors).at[factors_at] = uvec2(even.y, odd.y);
+    if (factor_bytes(TYPE) == 16) OutWords4(tile + p.factors).at[factors_at] = uvec4(even.yz, odd.yz);
 }
 
 void main() {
@@ -103,7 +119,7 @@ void main() {
     if (strip >= strips) return;
     Planes p = planes_of(TYPE, strips);
     Address tile = row_at(destination, gl_WorkGroupID.y, p.end);
-    uvec2 even = uvec2(0), odd = uvec2(0);
+    uvec3 even = uvec3(0), odd = uvec3(0);
     for (uint parity = 0; parity < 2; parity++) {
         uint row = gl_WorkGroupID.y * 16 + 2 * pair + parity, first = row * columns + strip * 32;
         uint count = row < uint(n_rows) ? columns - min(strip * 32, columns) : 0;
@@ -118,7 +134,7 @@ void main() {
                 low[j] = source_codes(block, strip % 8, j);
                 high[j] = source_codes(block, strip % 8, 4 + j);
             }
-            uvec2 scales = source_scales(block, strip % 8);
+            uvec3 scales = source_scales(block, strip % 8);
             if (parity == 0) even = scales;
             else odd = scales;
         }

@@ -16,14 +16,8 @@ shared uint bins[THREADS], subgroup_counts[SUBGROUPS], found_bin, found_above;
 Floats4 logits, summary;
 float largest;
 
-// Integers in the order of the floats.
 uint key_of(float x) {
-    uint bits = floatBitsToUint(x);
-    return bits >> 31 != 0 ? ~bits : bits | 0x80000000;
-}
-
-float float_of(uint key) {
-    return uintBitsToFloat(key >> 31 != 0 ? key & 0x7fffffff : ~key);
+    return key_of(floatBitsToUint(x));
 }
 
 // The sum over the threads before this one.

@@ -20,6 +20,12 @@ typedef uint64_t zn_gpu_address;
     X(PACK, pack)                           \
     X(MATVEC, matvec)                       \
     X(GEMM, gemm)                           \
+    X(PRECISE, precise)                     \
+    X(ROUTE, route)                         \
+    X(GROUP_EXPERTS, group_experts)         \
+    X(COMBINE, combine)                     \
+    X(CAUSAL_CONV, causal_conv)             \
+    X(DELTA_RULE, delta_rule)               \
     X(HEADS, heads)                         \
     X(ATTENTION_DECODE, attention_decode)   \
     X(ATTENTION_PREFILL, attention_prefill) \
@@ -36,6 +42,9 @@ enum { ZN_GPU_TILE_ROWS = 16, ZN_GPU_UNIT_COLUMNS = 128 };
 
 /* What a module reports as its page_multiple: attention reads this many positions at a time. */
 enum { ZN_GPU_PAGE_MULTIPLE = 64 };
+
+/* A block of the decode kernel makes at most this much of a head's result. */
+enum { ZN_GPU_DECODE_VALUE_DIM = 256 };
 
 typedef struct zn_gpu_constant {
     const char *name; /* a literal */
@@ -108,8 +117,9 @@ typedef struct zn_gpu_gemm_shape {
 } zn_gpu_gemm_shape;
 
 typedef struct zn_gpu_prefill_shape {
-    uint32_t queries; /* of a block; 0 if there is no such kernel, and rows go one at a time */
-    bool can_share;   /* blocks can share a query's positions */
+    uint32_t queries;   /* of a block; 0 if there is no such kernel, and rows go one at a time */
+    uint32_t value_dim; /* how much of a padded head's result a block makes */
+    bool can_share;     /* blocks can share a query's positions */
 } zn_gpu_prefill_shape;
 
 /* The block shapes of one language's kernels. Each sets a spec's threads and shared bytes, and adds

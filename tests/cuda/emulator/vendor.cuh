@@ -49,6 +49,9 @@ inline uint4 make_uint4(u32 x, u32 y, u32 z, u32 w) {
 #define fmaf __builtin_fmaf
 #define rintf __builtin_rintf
 #define logf __builtin_logf
+#define log1pf __builtin_log1pf
+#define sqrtf __builtin_sqrtf
+#define tanhf __builtin_tanhf
 #define __sinf __builtin_sinf
 #define __cosf __builtin_cosf
 #define __ffs __builtin_ffs

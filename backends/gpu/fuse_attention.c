@@ -1,0 +1,117 @@
+/* fuse_attention.c: attention, with the work on its heads and the write to its cache. */
+#include "fuser.h"
+
+static void take_write(fuser *f, uint32_t place, zn_gpu_attention *a) {
+    const zn_node *node = node_at(f, place);
+    f->taken[place] = true;
+    a->k = node->inputs[0];
+    a->v = node->inputs[1];
+    a->slots = node->inputs[2];
+    a->k_cache = node->outputs[0];
+    a->v_cache = node->outputs[1];
+    a->head_dim = value_of(f, a->k_cache)->columns;
+}
+
+/* Returns the ROPE's input. */
+static uint32_t take_rope(fuser *f, uint32_t place, zn_gpu_attention *a) {
+    const zn_node *node = node_at(f, place);
+    f->taken[place] = true;
+    a->head_dim = head_dim_of(f, node);
+    a->positions = node->inputs[1];
+    a->frequencies = node->inputs[2];
+    a->pairing = (uint32_t)zn_node_attr(node, ZN_ATTR_PAIRING, ZN_PAIR_HALVES);
+    a->magnitude = (float)zn_node_attr(node, ZN_ATTR_SCALE, 1);
+    return node->inputs[0];
+}
+
+static bool touches(const zn_node *node, uint32_t value) {
+    for (uint32_t i = 0; i < node->n_inputs + node->n_outputs; i++)
+        if ((i < node->n_inputs ? node->inputs[i] : node->outputs[i - node->n_inputs]) == value)
+            return true;
+    return false;
+}
+
+/* The KV_WRITE of these rows, if nothing else uses the caches between it and the ATTENTION. */
+static uint32_t find_write(const fuser *f, uint32_t place, const zn_gpu_attention *a) {
+    while (place-- > 0) {
+        const zn_node *node = node_at(f, place);
+        if (!touches(node, a->k_cache) && !touches(node, a->v_cache)) continue;
+        bool fits = available(f, place, ZN_OP_KV_WRITE) && node->outputs[0] == a->k_cache &&
+                    node->outputs[1] == a->v_cache &&
+                    value_of(f, node->inputs[0])->dim == value_of(f, a->q)->dim;
+        return fits ? place : ZN_NONE;
+    }
+    return ZN_NONE;
+}
+
+static bool same_attr(const zn_node *a, const zn_node *b, uint32_t key, double fallback) {
+    return zn_node_attr(a, key, fallback) == zn_node_attr(b, key, fallback);
+}
+
+/* The kernels apply one rotation and one epsilon to both q and k. */
+static void take_head_transforms(fuser *f, zn_gpu_attention *a) {
+    uint32_t q = private_producer(f, a->q, ZN_OP_ROPE), k = private_producer(f, a->k, ZN_OP_ROPE);
+    if (q == ZN_NONE || k == ZN_NONE) return;
+    const zn_node *x = node_at(f, q), *y = node_at(f, k);
+    if (x->inputs[1] != a->positions || y->inputs[1] != a->positions ||
+        x->inputs[2] != y->inputs[2] || head_dim_of(f, x) != a->head_dim ||
+        head_dim_of(f, y) != a->head_dim || !same_attr(x, y, ZN_ATTR_PAIRING, ZN_PAIR_HALVES) ||
+        !same_attr(x, y, ZN_ATTR_SCALE, 1))
+        return;
+    a->q = take_rope(f, q, a);
+    a->k = take_rope(f, k, a);
+
+    q = find_norm(f, a->q, a->head_dim);
+    k = find_norm(f, a->k, a->head_dim);
+    if (q != ZN_NONE && k != ZN_NONE && epsilon_at(f, q) != epsilon_at(f, k)) k = ZN_NONE;
+    a->q_norm = take_norm(f, q, &a->q);
+    a->k_norm = take_norm(f, k, &a->k);
+
+    uint32_t v = find_norm(f, a->v, a->head_dim);
+    if (v != ZN_NONE && k != ZN_NONE && zn_node_input(node_at(f, v), 1) == ZN_NONE &&
+        epsilon_at(f, v) == epsilon_at(f, k))
+        a->v_norm = take_norm(f, v, &a->v);
+}
+
+static void take_attention(fuser *f, uint32_t place, zn_gpu_attention *a) {
+    const zn_node *node = node_at(f, place);
+    a->q = node->inputs[0];
+    a->k_cache = node->inputs[1];
+    a->v_cache = node->inputs[2];
+    a->positions = node->inputs[3];
+    a->spans = node->inputs[4];
+    a->pages = node->inputs[5];
+    a->sinks = zn_node_input(node, 6);
+    a->window = (uint32_t)zn_node_attr(node, ZN_ATTR_WINDOW, 0);
+    a->head_dim = value_of(f, a->k_cache)->columns;
+    a->scale = (float)zn_node_attr(node, ZN_ATTR_SCALE, 1);
+    uint32_t write = find_write(f, place, a);
+    if (write == ZN_NONE) return;
+    take_write(f, write, a);
+    take_head_transforms(f, a);
+}
+
+void zn_gpu_fuse_heads(fuser *f, uint32_t place) {
+    const zn_node *node = node_at(f, place);
+    zn_gpu_attention a = {.q = ZN_NONE,
+                          .k = ZN_NONE,
+                          .v = ZN_NONE,
+                          .q_norm = no_norm,
+                          .k_norm = no_norm,
+                          .v_norm = no_norm,
+                          .sinks = ZN_NONE,
+                          .frequencies = ZN_NONE,
+                          .positions = ZN_NONE,
+                          .slots = ZN_NONE,
+                          .k_cache = ZN_NONE,
+                          .v_cache = ZN_NONE,
+                          .spans = ZN_NONE,
+                          .pages = ZN_NONE,
+                          .out = node->op == ZN_OP_KV_WRITE ? ZN_NONE : node->outputs[0]};
+    if (node->op == ZN_OP_ATTENTION) take_attention(f, place, &a);
+    if (node->op == ZN_OP_KV_WRITE) take_write(f, place, &a);
+    if (node->op == ZN_OP_ROPE) a.q = take_rope(f, place, &a);
+    f->taken[place] = true;
+    f->ops[place] = (zn_gpu_op){
+        .kind = ZN_GPU_OP_ATTENTION, .dim = value_of(f, node->inputs[0])->dim, .attention = a};
+}

@@ -1,0 +1,106 @@
+/* fuse_projection.c: products, with the norm before them and the GLU or the sum after. */
+#include "fuser.h"
+
+static bool is_precise(const zn_node *node) {
+    return zn_node_attr(node, ZN_ATTR_PRECISE, 0) != 0;
+}
+
+static uint32_t bias_of(const zn_node *node) {
+    return zn_node_input(node, node->op == ZN_OP_MOE_MATMUL ? 3 : 2);
+}
+
+static void take_part(fuser *f, uint32_t place, zn_gpu_projection *p) {
+    const zn_node *node = node_at(f, place);
+    f->taken[place] = true;
+    p->parts[p->n_parts].weight = node->inputs[1];
+    p->parts[p->n_parts].bias = bias_of(node);
+    p->parts[p->n_parts++].out = node->outputs[0];
+}
+
+/* Gate and up become one matrix, so they need one type. */
+static bool take_glu(fuser *f, uint32_t place, zn_gpu_projection *p) {
+    uint32_t op = node_at(f, place)->op;
+    uint32_t glu = only_reader(f, node_at(f, place)->outputs[0], ZN_OP_GLU);
+    if (glu == ZN_NONE) return false;
+    uint32_t gate = private_producer(f, node_at(f, glu)->inputs[0], op);
+    uint32_t up = private_producer(f, node_at(f, glu)->inputs[1], op);
+    if (gate == ZN_NONE || up == ZN_NONE) return false;
+    const zn_node *a = node_at(f, gate), *b = node_at(f, up);
+    if (a->inputs[0] != b->inputs[0] || is_precise(a) || is_precise(b) ||
+        (op == ZN_OP_MOE_MATMUL && a->inputs[2] != b->inputs[2]) ||
+        value_of(f, a->inputs[1])->rows != value_of(f, b->inputs[1])->rows ||
+        value_of(f, a->inputs[1])->columns != value_of(f, b->inputs[1])->columns ||
+        value_of(f, a->inputs[1])->type != value_of(f, b->inputs[1])->type)
+        return false;
+    take_part(f, gate, p);
+    f->taken[up] = f->taken[glu] = true;
+    p->up_weight = b->inputs[1];
+    p->up_bias = bias_of(b);
+    p->activation = (uint32_t)zn_node_attr(node_at(f, glu), ZN_ATTR_ACTIVATION, ZN_ACT_SILU);
+    p->parts[0].out = node_at(f, glu)->outputs[0];
+    return true;
+}
+
+/* Moves *place to the ADD's, since its other operand may come later than the MATMUL. */
+static bool take_residual(fuser *f, uint32_t *place, zn_gpu_projection *p) {
+    uint32_t product = node_at(f, *place)->outputs[0], add = only_reader(f, product, ZN_OP_ADD);
+    if (add == ZN_NONE || zn_node_attr(node_at(f, add), ZN_ATTR_SCALE, 1) != 1) return false;
+    const zn_node *node = node_at(f, add);
+    take_part(f, *place, p);
+    f->taken[add] = true;
+    p->residual = node->inputs[node->inputs[0] == product];
+    p->parts[0].out = node->outputs[0];
+    *place = add;
+    return true;
+}
+
+static void take_siblings(fuser *f, uint32_t place, zn_gpu_projection *p) {
+    for (uint32_t i = place; i <= f->uses[p->x].last_reader; i++)
+        if (p->n_parts < ZN_GPU_MAX_PARTS && available(f, i, ZN_OP_MATMUL) &&
+            node_at(f, i)->inputs[0] == p->x && !is_precise(node_at(f, i)))
+            take_part(f, i, p);
+}
+
+static bool multiplies_whole_rows(const fuser *f, const zn_node *node, uint32_t value) {
+    return (node->op == ZN_OP_MATMUL || node->op == ZN_OP_MOE_MATMUL) && node->inputs[0] == value &&
+           value_of(f, node->inputs[1])->columns == value_of(f, value)->columns;
+}
+
+/* The place of a NORM that only products read, or ZN_NONE. Each of their launches repeats it, which
+ * costs less than a launch of its own. */
+static uint32_t find_input_norm(const fuser *f, uint32_t value) {
+    const use *u = &f->uses[value];
+    if (u->escapes || u->producer == ZN_NONE || !movable(f, u->producer)) return ZN_NONE;
+    const zn_node *norm = node_at(f, u->producer);
+    if (norm->op != ZN_OP_NORM || head_dim_of(f, norm) != value_of(f, value)->columns)
+        return ZN_NONE;
+    uint32_t products = 0;
+    for (uint32_t i = u->producer + 1; i <= u->last_reader; i++)
+        products += multiplies_whole_rows(f, node_at(f, i), value) && movable(f, i);
+    return products == u->n_readers ? u->producer : ZN_NONE;
+}
+
+void zn_gpu_fuse_projection(fuser *f, uint32_t place) {
+    const zn_node *node = node_at(f, place);
+    zn_gpu_projection p = {.x = node->inputs[0],
+                           .up_weight = ZN_NONE,
+                           .up_bias = ZN_NONE,
+                           .residual = ZN_NONE,
+                           .precise = is_precise(node),
+                           .ids = ZN_NONE};
+    if (node->op == ZN_OP_MOE_MATMUL) {
+        p.ids = node->inputs[2];
+        uint32_t rows = value_of(f, node->outputs[0])->columns / value_of(f, p.ids)->columns;
+        p.experts = value_of(f, node->inputs[1])->rows / rows;
+    }
+    bool joins = movable(f, place) && !p.precise;
+    if (!(joins && take_glu(f, place, &p))) {
+        if (!joins || p.experts)
+            take_part(f, place, &p);
+        else if (!take_residual(f, &place, &p))
+            take_siblings(f, place, &p);
+    }
+    uint32_t dim = value_of(f, p.x)->dim;
+    p.norm = take_norm(f, find_input_norm(f, p.x), &p.x);
+    f->ops[place] = (zn_gpu_op){.kind = ZN_GPU_OP_PROJECTION, .dim = dim, .projection = p};
+}

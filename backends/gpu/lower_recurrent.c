@@ -1,0 +1,41 @@
+/* lower_recurrent.c: the ops that carry a sequence's state from row to row. */
+#include "lower.h"
+
+enum { THREADS = 128, DELTA_COLUMNS = THREADS / 4 };
+
+/* Both ops take their input, a weight, the state, the spans and the slots, in that order. */
+static zn_gpu_launch *emit(zn_gpu_lowering *l, const zn_gpu_op *op, zn_gpu_kernel_id id,
+                           uint32_t span_dim) {
+    zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, id, THREADS);
+    zn_gpu_argument(launch, zn_gpu_dim_address(l, span_dim));
+    for (uint32_t i = 0; i < op->node->n_inputs; i++)
+        zn_gpu_value_argument(l, launch, op->node->inputs[i]);
+    zn_gpu_value_argument(l, launch, op->node->outputs[0]);
+    return launch;
+}
+
+void zn_gpu_lower_recurrent(zn_gpu_lowering *l, const zn_gpu_op *op) {
+    const zn_node *node = op->node;
+    const zn_value_desc *x = zn_gpu_value(l, node->inputs[0]),
+                        *state = zn_gpu_value(l, node->inputs[2]);
+    uint32_t span_dim = zn_gpu_value(l, node->inputs[3])->dim;
+    uint64_t rows = zn_gpu_rows(l, op->dim), spans = zn_gpu_rows(l, span_dim);
+    bool single_rows = l->dims[span_dim] == l->dims[op->dim];
+    if (node->op == ZN_OP_CAUSAL_CONV) {
+        uint32_t run = single_rows ? 1 : ZN_MAX_STORING_ROWS;
+        zn_gpu_launch *launch = emit(l, op, ZN_GPU_CAUSAL_CONV, span_dim);
+        zn_gpu_constant_add(launch, "COLUMNS", x->columns);
+        zn_gpu_constant_add(launch, "TAPS", state->rows + 1);
+        zn_gpu_constant_add(launch, "TOKENS", run);
+        zn_gpu_grid(launch, (rows + spans * (run - 1)) / run, zn_ceil_div(x->columns, THREADS), 1);
+        return;
+    }
+    uint32_t d = state->columns, heads = state->rows / d;
+    zn_gpu_launch *launch = emit(l, op, ZN_GPU_DELTA_RULE, span_dim);
+    zn_gpu_constant_add(launch, "HEAD_DIM", d);
+    zn_gpu_constant_add(launch, "KEY_HEADS", (x->columns / d - heads) / 2);
+    zn_gpu_constant_add(launch, "HEADS", heads);
+    zn_gpu_constant_add(launch, "CHUNKED", !single_rows && rows > ZN_MAX_STORING_ROWS);
+    zn_gpu_float_constant(launch, "EPSILON_BITS", (float)zn_node_attr(node, ZN_ATTR_EPSILON, 1e-6));
+    zn_gpu_grid(launch, zn_ceil_div(d, DELTA_COLUMNS), heads, spans);
+}

@@ -1,0 +1,166 @@
+/* lower_rows.c: the ops that take each row by itself. */
+#include <assert.h>
+
+#include "lower.h"
+
+enum { BLOCK_THREADS = 128, BLOCK_WARPS = BLOCK_THREADS / 32 };
+enum { SAMPLE_CHUNK = 128, SAMPLE_SUMMARY_BYTES = 16, SAMPLE_THREADS = 1024 };
+
+enum { NO_TAIL, ADD_TAIL, FIRST_GLU_TAIL }; /* a GLU's activation is added to the last */
+
+static void input_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch, const zn_node *node,
+                            uint32_t count) {
+    for (uint32_t i = 0; i < count; i++) zn_gpu_value_argument(l, launch, zn_node_input(node, i));
+}
+
+/* How a kernel finishes a value: it stores it, adds `other` to it, or gates it by `other`. */
+static void describe_tail(const zn_gpu_lowering *l, zn_gpu_launch *launch, const zn_node *last,
+                          uint32_t other) {
+    uint32_t glu = FIRST_GLU_TAIL + (uint32_t)zn_node_attr(last, ZN_ATTR_ACTIVATION, ZN_ACT_SILU);
+    zn_gpu_constant_add(launch, "TAIL",
+                        other == ZN_NONE        ? NO_TAIL
+                        : last->op == ZN_OP_ADD ? ADD_TAIL
+                                                : glu);
+    zn_gpu_value_argument(l, launch, last->outputs[0]);
+    zn_gpu_value_argument(l, launch, other);
+    zn_gpu_float_argument(launch, (float)zn_node_attr(last, ZN_ATTR_SCALE, 1));
+}
+
+static void describe_fused_tail(const zn_gpu_lowering *l, zn_gpu_launch *launch,
+                                const zn_gpu_op *op) {
+    describe_tail(l, launch, op->tail ? op->tail : op->node,
+                  op->tail ? zn_gpu_tail_operand(op) : ZN_NONE);
+}
+
+static void lower_embed(zn_gpu_lowering *l, const zn_gpu_op *op) {
+    uint32_t table = op->node->inputs[0], columns = zn_gpu_value(l, table)->columns;
+    const zn_gpu_weights *weights = &l->program->weights;
+    for (const zn_gpu_piece *piece = zn_gpu_weights_find(weights, zn_gpu_simple_copy(table, true));
+         piece; piece = zn_gpu_next_piece(piece)) {
+        zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, ZN_GPU_EMBED, BLOCK_THREADS);
+        zn_gpu_constant_add(launch, "TYPE", zn_gpu_value(l, table)->type);
+        zn_gpu_constant_add(launch, "COLUMNS", columns);
+        zn_gpu_argument(launch, zn_gpu_piece_address(weights, piece));
+        zn_gpu_value_argument(l, launch, op->node->inputs[1]);
+        zn_gpu_value_argument(l, launch, op->node->outputs[0]);
+        zn_gpu_argument(launch, piece->first_row);
+        zn_gpu_argument(launch, piece->rows);
+        zn_gpu_float_argument(launch, (float)zn_node_attr(op->node, ZN_ATTR_SCALE, 1));
+        zn_gpu_grid(launch, zn_gpu_rows(l, op->dim),
+                    zn_ceil_div(columns, (uint64_t)ZN_GPU_UNIT_COLUMNS * BLOCK_WARPS), 1);
+    }
+}
+
+static void lower_feed(zn_gpu_lowering *l, const zn_gpu_op *op) {
+    zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, ZN_GPU_FEED, BLOCK_THREADS);
+    input_arguments(l, launch, op->node, 2);
+    zn_gpu_value_argument(l, launch, op->node->outputs[0]);
+    zn_gpu_grid(launch, zn_ceil_div(zn_gpu_rows(l, op->dim), BLOCK_THREADS), 1, 1);
+}
+
+static void lower_elementwise(zn_gpu_lowering *l, const zn_gpu_op *op) {
+    const zn_node *node = op->node;
+    bool pairs = node->op == ZN_OP_ADD || node->op == ZN_OP_GLU,
+         gathers = node->op == ZN_OP_GATHER_ROWS;
+    uint32_t x = node->inputs[pairs], columns = zn_gpu_value(l, node->outputs[0])->columns;
+    uint64_t skipped = (uint64_t)zn_node_attr(node, ZN_ATTR_FIRST_COLUMN, 0);
+    zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, ZN_GPU_ELEMENTWISE, BLOCK_THREADS);
+    zn_gpu_constant_add(launch, "IS_GATHER", gathers);
+    zn_gpu_constant_add(launch, "IS_SOFTCAP", node->op == ZN_OP_SOFTCAP);
+    zn_gpu_argument(launch, zn_gpu_address_of(l, x) + skipped * sizeof(float));
+    zn_gpu_value_argument(l, launch, gathers ? node->inputs[1] : ZN_NONE);
+    zn_gpu_argument(launch, zn_gpu_value(l, x)->columns);
+    zn_gpu_argument(launch, columns);
+    zn_gpu_float_argument(launch, (float)zn_node_attr(node, ZN_ATTR_LIMIT, 1));
+    describe_tail(l, launch, node, pairs ? node->inputs[0] : ZN_NONE);
+    zn_gpu_grid(launch, zn_gpu_rows(l, op->dim), zn_ceil_div(columns, (uint64_t)4 * BLOCK_THREADS),
+                1);
+}
+
+static void lower_route(zn_gpu_lowering *l, const zn_gpu_op *op) {
+    const zn_node *node = op->node;
+    uint32_t experts = zn_gpu_value(l, node->inputs[0])->columns;
+    zn_gpu_launch *launch =
+        zn_gpu_emit_kernel(l, op, ZN_GPU_ROUTE, experts > BLOCK_THREADS ? 256 : BLOCK_THREADS);
+    zn_gpu_constant_add(launch, "EXPERTS", experts);
+    zn_gpu_constant_add(launch, "SLOTS", zn_gpu_value(l, node->outputs[0])->columns);
+    input_arguments(l, launch, node, 2);
+    zn_gpu_value_argument(l, launch, node->outputs[0]);
+    zn_gpu_value_argument(l, launch, node->outputs[1]);
+    zn_gpu_grid(launch, zn_gpu_rows(l, op->dim), 1, 1);
+}
+
+static void lower_combine(zn_gpu_lowering *l, const zn_gpu_op *op) {
+    uint32_t columns = zn_gpu_value(l, op->node->outputs[0])->columns;
+    zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, ZN_GPU_COMBINE, BLOCK_THREADS);
+    zn_gpu_constant_add(launch, "COLUMNS", columns);
+    zn_gpu_constant_add(launch, "SLOTS", zn_gpu_value(l, op->node->inputs[1])->columns);
+    input_arguments(l, launch, op->node, 4);
+    describe_fused_tail(l, launch, op);
+    zn_gpu_grid(launch, zn_gpu_rows(l, op->dim), zn_ceil_div(columns, (uint64_t)4 * BLOCK_THREADS),
+                1);
+}
+
+static void lower_norm(zn_gpu_lowering *l, const zn_gpu_op *op) {
+    uint32_t columns = zn_gpu_value(l, op->node->inputs[0])->columns;
+    uint32_t width = (uint32_t)zn_node_attr(op->node, ZN_ATTR_HEAD_DIM, columns);
+    /* A short run takes 32 threads, and a long one a block. */
+    uint32_t threads = (uint32_t)zn_min(zn_max(zn_gpu_bucket(width) / 8, BLOCK_THREADS),
+                                        l->program->device->target->max_threads);
+    uint32_t runs = width <= 512 ? BLOCK_WARPS : 1;
+    zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, ZN_GPU_NORM, threads);
+    zn_gpu_constant_add(launch, "COLUMNS", columns);
+    zn_gpu_constant_add(launch, "HEAD_DIM", width);
+    zn_gpu_constant_add(launch, "BATCH", runs);
+    input_arguments(l, launch, op->node, 2);
+    zn_gpu_float_argument(launch, (float)zn_node_attr(op->node, ZN_ATTR_EPSILON, 1e-6));
+    describe_fused_tail(l, launch, op);
+    zn_gpu_grid(launch, zn_gpu_rows(l, op->dim), zn_ceil_div(columns / width, runs), 1);
+}
+
+uint32_t zn_gpu_sample_shared_bytes(uint32_t vocabulary) {
+    return (uint32_t)(2 * zn_ceil_div(vocabulary, SAMPLE_CHUNK) + SAMPLE_THREADS + 2) *
+           sizeof(float);
+}
+
+static void lower_sample(zn_gpu_lowering *l, const zn_gpu_op *op) {
+    const zn_node *node = op->node;
+    uint32_t vocabulary = zn_gpu_value(l, node->inputs[0])->columns;
+    uint64_t rows = zn_gpu_rows(l, op->dim), chunks = zn_ceil_div(vocabulary, SAMPLE_CHUNK);
+    zn_gpu_address edited = zn_gpu_workspace(l, rows * chunks * SAMPLE_CHUNK * sizeof(float));
+    zn_gpu_address summaries = zn_gpu_workspace(l, rows * chunks * SAMPLE_SUMMARY_BYTES);
+
+    zn_gpu_launch *scan = zn_gpu_emit_kernel(l, op, ZN_GPU_SAMPLE_SCAN, BLOCK_THREADS);
+    zn_gpu_constant_add(scan, "VOCABULARY", vocabulary);
+    for (uint32_t i = 0; i < node->n_inputs; i++) zn_gpu_value_argument(l, scan, node->inputs[i]);
+    zn_gpu_argument(scan, edited);
+    zn_gpu_argument(scan, summaries);
+    zn_gpu_grid(scan, rows, zn_ceil_div(chunks, BLOCK_WARPS), 1);
+
+    uint32_t threads = (uint32_t)zn_min(SAMPLE_THREADS, l->program->device->target->max_threads);
+    zn_gpu_launch *draw = zn_gpu_emit_kernel(l, op, ZN_GPU_SAMPLE_DRAW, threads);
+    draw->spec.shared_bytes = zn_gpu_sample_shared_bytes(vocabulary);
+    zn_gpu_constant_add(draw, "VOCABULARY", vocabulary);
+    zn_gpu_value_argument(l, draw, node->inputs[1]);
+    zn_gpu_argument(draw, edited);
+    zn_gpu_argument(draw, summaries);
+    zn_gpu_value_argument(l, draw, node->outputs[0]);
+    zn_gpu_grid(draw, rows, 1, 1);
+}
+
+void zn_gpu_lower_rows(zn_gpu_lowering *l, const zn_gpu_op *op) {
+    switch (op->node->op) {
+    case ZN_OP_EMBED: lower_embed(l, op); break;
+    case ZN_OP_FEED: lower_feed(l, op); break;
+    case ZN_OP_NORM: lower_norm(l, op); break;
+    case ZN_OP_SAMPLE: lower_sample(l, op); break;
+    case ZN_OP_MOE_ROUTE: lower_route(l, op); break;
+    case ZN_OP_MOE_COMBINE: lower_combine(l, op); break;
+    case ZN_OP_SLICE:
+    case ZN_OP_SOFTCAP:
+    case ZN_OP_ADD:
+    case ZN_OP_GLU:
+    case ZN_OP_GATHER_ROWS: lower_elementwise(l, op); break;
+    default: assert(!"a claimed op has no lowering");
+    }
+}

@@ -1,0 +1,159 @@
+// codes.cuh: the parts that weight formats are built from. formats.cuh describes the layout.
+#pragma once
+#include "common.cuh"
+
+constexpr int UNIT = 128;
+
+// A lane's view of the GGUF bytes. Rows and columns beyond the matrix read as zero bytes.
+struct Source {
+    const u8 *block[2]; // of each row: the block that holds the lane's columns, or null
+    int first;          // the lane's first column, within that block
+    int columns;        // how many of its 32 columns exist
+
+    DEVICE u32 byte(int row, int at) const {
+        return block[row] ? block[row][at] : 0;
+    }
+    DEVICE u32 bits(int row, int at, int shift, int n) const {
+        return byte(row, at) >> shift & ((1 << n) - 1);
+    }
+    DEVICE u32 half(int row, int at) const {
+        return byte(row, at) | byte(row, at + 1) << 8;
+    }
+    DEVICE u32 halves(int at) const {
+        return half(0, at) | half(1, at) << 16;
+    }
+};
+
+// A plane of WORDS words a lane, in pieces of up to 16 bytes so that a warp reads contiguously.
+template <int WORDS> struct Plane {
+    static constexpr int BYTES = 128 * WORDS, PIECE = WORDS < 4 ? WORDS : 4;
+    struct alignas(4 * PIECE) Piece {
+        u32 word[PIECE];
+    };
+    Piece piece[WORDS / PIECE];
+
+    DEVICE u32 &operator[](int i) {
+        return piece[i / PIECE].word[i % PIECE];
+    }
+    DEVICE void load(const u8 *at) {
+        UNROLL for (int i = 0; i < WORDS / PIECE; i++) {
+            piece[i] = ((const Piece *)at)[32 * i + lane_id()];
+        }
+    }
+    DEVICE void store(u8 *at) const {
+        UNROLL for (int i = 0; i < WORDS / PIECE; i++)((Piece *)at)[32 * i + lane_id()] = piece[i];
+    }
+};
+
+// Two copies of the half 2^exponent + n, for an integer n < 2^exponent <= 1024.
+DEVICE constexpr u32 h2_integer(int exponent, int n = 0) {
+    return 0x10001u * ((15 + exponent) << 10 | n << (10 - exponent));
+}
+
+// Unsigned codes of 4 to 6 bits. A code put into the mantissa of 1024, or 4 bits higher into that
+// of 64, is a half that holds their sum exactly. So fragment register r of a step takes bits 4r to
+// 4r + 3 of each half of one word, and the two rows need no shift between them.
+template <int BITS> struct Codes {
+    static constexpr int EXTRA = BITS - 4, PAIRS = EXTRA ? 8 / EXTRA : 16; // row pairs in a word
+    static constexpr int BYTES = 256 * BITS;
+    Plane<8> low;
+    Plane<16 / PAIRS> high;
+
+    // Where row 0's extra bits lie in their word; row 1's are 4 bits up.
+    static DEVICE constexpr int high_shift(int pair) {
+        return pair % (PAIRS / 2) * EXTRA + pair % PAIRS / (PAIRS / 2) * 8;
+    }
+
+    template <class Code> static DEVICE void repack(u8 *body, Code code) {
+        Codes c = {};
+        UNROLL for (int i = 0; i < 64; i++) {
+            int row = i % 2, column = i / 2, pair = column / 2, at = column % 2 * 16 + row * 4;
+            u32 q = code(row, column);
+            c.low[pair / 2] |= (q & 15) << (at + pair % 2 * 8);
+            if (EXTRA) c.high[pair / PAIRS] |= q >> 4 << (at + high_shift(pair));
+        }
+        c.low.store(body);
+        if (EXTRA) c.high.store(body + 1024);
+    }
+
+    DEVICE void load(const u8 *body) {
+        low.load(body);
+        if (EXTRA) high.load(body + 1024);
+    }
+
+    // Register r of the step, as code - zero.
+    DEVICE u32 get(int step, int r, int zero) {
+        int row = r % 2, pair = 2 * step + r / 2, exponent = row ? 6 : 10;
+        u32 q = and_or(low[step] >> r / 2 * 8, 0x000f000fu << 4 * row, h2_integer(exponent));
+        if (EXTRA) {
+            int shift = high_shift(pair) - 4;
+            u32 word = shift < 0 ? high[pair / PAIRS] << -shift : high[pair / PAIRS] >> shift;
+            q = and_or(word, 0x10001u * ((1 << EXTRA) - 1) << (4 + 4 * row), q);
+        }
+        return h2_sub(q, h2_integer(exponent, zero));
+    }
+};
+
+// Codes of 2 or 3 bits. A word has the same bits of several column pairs, a column in each half.
+template <int BITS> struct SmallCodes {
+    static constexpr int BYTES = 256 * BITS;
+    Plane<4> low;
+    Plane<2> high;
+
+    template <class Code> static DEVICE void repack(u8 *body, Code code) {
+        SmallCodes c = {};
+        UNROLL for (int i = 0; i < 64; i++) {
+            int row = i % 2, column = i / 2, pair = column / 2, at = column % 2 * 16;
+            u32 q = code(row, column);
+            c.low[pair / 4] |= (q & 3) << (at + pair % 4 * 4 + 2 * row);
+            c.high[pair / 8] |= q >> 2 << (at + pair % 8 * 2 + row);
+        }
+        c.low.store(body);
+        if (BITS == 3) c.high.store(body + 512);
+    }
+
+    DEVICE void load(const u8 *body) {
+        low.load(body);
+        if (BITS == 3) high.load(body + 512);
+    }
+
+    DEVICE u32 get(int step, int r, int zero) {
+        int row = r % 2, pair = 2 * step + r / 2, shift = pair % 8 * 2 + row - 2;
+        u32 q = and_or(low[pair / 4] >> (pair % 4 * 4 + 2 * row), 0x00030003u, h2_integer(10));
+        if (BITS == 3)
+            q = and_or(shift < 0 ? high[pair / 8] << -shift : high[pair / 8] >> shift, 0x00040004u,
+                       q);
+        return h2_sub(q, h2_integer(10, zero));
+    }
+};
+
+// Two signed bytes, stored with 128 added, as halves.
+DEVICE u32 h2_from_bytes(u32 word, int pair) {
+    return h2_sub(__byte_perm(word, 0x64646464u, pair ? 0x4342 : 0x4140), h2_integer(10, 128));
+}
+
+// Codes of 4 bits that pick a signed byte from a table. A word is one step: each row's four codes.
+template <bool FP4> struct Lookup {
+    Plane<8> codes;
+
+    // `at` is where 16 bytes hold the lane's codes, as in every such type.
+    static DEVICE void repack(const Source &s, u8 *body, int at) {
+        Plane<8> out = {};
+        UNROLL for (int i = 0; i < 64; i++) {
+            int row = i % 2, column = i / 2;
+            out[column / 4] |= s.bits(row, at + column % 16, column / 16 * 4, 4)
+                               << (16 * row + column % 4 * 4);
+        }
+        out.store(body);
+    }
+
+    // The tables have 128 added, and FP4's values are doubled.
+    DEVICE u32 get(int step, int r) {
+        u32 q = codes[step] >> r % 2 * 16;
+        u32 low = FP4 ? __byte_perm(0x83828180u, 0x8c888684u, q & 0x7777)
+                      : __byte_perm(0x3f2d1801u, 0x766a5d4fu, q & 0x7777);
+        u32 high = FP4 ? __byte_perm(0x7d7e7f80u, 0x74787a7cu, q & 0x7777)
+                       : __byte_perm(0xa6998d81u, 0xf1d9c5b5u, q & 0x7777);
+        return h2_from_bytes(__byte_perm(low, high, and_or(q >> 1, 0x4444, 0x3210)), r / 2);
+    }
+};

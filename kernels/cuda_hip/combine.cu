@@ -1,0 +1,21 @@
+// MOE_COMBINE. A thread takes four columns of row blockIdx.x. `shared` and `gate` may be null.
+// Constants: COLUMNS, SLOTS.
+#include "tail.cuh"
+
+KERNEL(1)
+combine(const int *n_rows, const float *x, const float *shares, const float *shared,
+        const float *gate, TAIL_PARAMETERS) {
+    begin_kernel();
+    u64 row = blockIdx.x;
+    int column = 4 * (blockIdx.y * THREADS + threadIdx.x);
+    if (row >= *n_rows) return;
+    float4 sum = make_float4(0, 0, 0, 0), with = load_other<COLUMNS>(other, row * COLUMNS, column);
+    UNROLL for (int slot = 0; slot < SLOTS; slot++) {
+        u64 at = row * SLOTS + slot;
+        sum = sum + load_four<COLUMNS>(x + at * COLUMNS, column) * load_fresh(shares + at);
+    }
+    if (shared)
+        sum = sum +
+              load_four<COLUMNS>(shared + row * COLUMNS, column) * sigmoid(load_fresh(gate + row));
+    store_four<COLUMNS>(out + row * COLUMNS, column, finish(sum, with, scale));
+}

@@ -1,0 +1,37 @@
+// A precise MATMUL, all in f32, by a matrix of plain rows. A warp takes TOKENS rows for TOKENS
+// tokens. `bias` may be null. Constants: COLUMNS, ROWS_0, TOKENS, NORM, NORM_WEIGHT.
+#include "common.cuh"
+
+KERNEL(1)
+precise(const int *n_rows, const float *x, const float *norm_weight, float epsilon,
+        const float *weights, const float *bias, float *out) {
+    begin_kernel();
+    int first_row = (blockIdx.x * WARPS + warp_id()) * TOKENS, first_token = blockIdx.y * TOKENS,
+        n_tokens = *n_rows;
+    if (first_row >= ROWS_0 || first_token >= n_tokens) return;
+    float sums[TOKENS][TOKENS] = {}, squares[TOKENS] = {};
+    _Pragma("unroll(TOKENS == 1 ? 8 : 2)") for (int first = 0; first < COLUMNS; first += 128) {
+        int column = first + 4 * lane_id();
+        float4 w[TOKENS];
+        UNROLL for (int r = 0; r < TOKENS; r++) {
+            w[r] = load_four<COLUMNS, false>(
+                weights + (u64)min(first_row + r, ROWS_0 - 1) * COLUMNS, column);
+            if (NORM_WEIGHT) w[r] = w[r] * load_four<COLUMNS, false>(norm_weight, column);
+        }
+        UNROLL for (int t = 0; t < TOKENS; t++) {
+            float4 v =
+                load_four<COLUMNS>(x + (u64)min(first_token + t, n_tokens - 1) * COLUMNS, column);
+            squares[t] = dot(v, v, squares[t]);
+            UNROLL for (int r = 0; r < TOKENS; r++) sums[t][r] = dot(v, w[r], sums[t][r]);
+        }
+    }
+    UNROLL for (int t = 0; t < TOKENS; t++) {
+        float factor = NORM ? inverse_rms(warp_reduce(squares[t], Sum()), COLUMNS, epsilon) : 1;
+        UNROLL for (int r = 0; r < TOKENS; r++) {
+            float sum = warp_reduce(sums[t][r], Sum());
+            int token = first_token + t, row = first_row + r;
+            if (lane_id() == 0 && token < n_tokens && row < ROWS_0)
+                out[(u64)token * ROWS_0 + row] = sum * factor + (bias ? bias[row] : 0);
+        }
+    }
+}
