@@ -1,6 +1,7 @@
 """Fixtures for every command-line test.
 
 ZINC_TEST_BUILD         the build folder, if not build/
+ZINC_TEST_EXHAUSTIVE    1 runs every case in every lavapipe configuration, not a share in each
 ZINC_TEST_SMOLLM2       a folder with SmolLM2-135M-Instruct's safetensors, in place of a download
 ZINC_TEST_TRAINED_GGUF  a trained Q4_0 or Q8_0 model, for a machine with no network: the KL test
                         runs on it, and tests that would download SmolLM2 are skipped
@@ -49,11 +50,15 @@ def session_zinc(session_dir):
     return Zinc.at_home(session_dir / "home")
 
 
-@pytest.fixture(scope="session", params=["cpu", "cuda"])
+GPU_NODES = {"cuda": ["nvidiactl", "dxg"], "vulkan": ["nvidiactl", "dri/renderD*"]}
+
+
+@pytest.fixture(scope="session", params=["cpu", *GPU_NODES])
 def backend(request):
     # Only the hardware decides: a module that fails on a machine with a GPU must fail the tests.
-    if request.param == "cuda" and not any(map(os.path.exists, ["/dev/nvidiactl", "/dev/dxg"])):
-        pytest.skip("this machine has no NVIDIA GPU")
+    nodes = GPU_NODES.get(request.param)
+    if nodes and not any(any(Path("/dev").glob(node)) for node in nodes):
+        pytest.skip(f"this machine has no GPU for {request.param}")
     return request.param
 
 
@@ -87,7 +92,7 @@ def smollm2_folder():
     folder.mkdir(parents=True, exist_ok=True)
     endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
     for name in missing:
-        partial = folder / "download.partial"
+        partial = folder / f"download.{os.getpid()}.partial"
         url = f"{endpoint}/{SMOLLM2_REPO}/resolve/{SMOLLM2_REVISION}/{name}"
         with urllib.request.urlopen(url, timeout=120) as source, partial.open("wb") as out:
             shutil.copyfileobj(source, out)
