@@ -1,7 +1,7 @@
 """Fixtures for every command-line test.
 
 ZINC_TEST_BUILD         the build folder, if not build/
-ZINC_TEST_EXHAUSTIVE    1 runs every case in every lavapipe configuration, not a share in each
+ZINC_TEST_EXHAUSTIVE    1 runs the whole conformance suite on lavapipe, not a sample
 ZINC_TEST_SMOLLM2       a folder with SmolLM2-135M-Instruct's safetensors, in place of a download
 ZINC_TEST_TRAINED_GGUF  a trained Q4_0 or Q8_0 model, for a machine with no network: the KL test
                         runs on it, and tests that would download SmolLM2 are skipped
@@ -53,13 +53,21 @@ def session_zinc(session_dir):
 GPU_NODES = {"cuda": ["nvidiactl", "dxg"], "vulkan": ["nvidiactl", "dri/renderD*"]}
 
 
+def has_hardware(name):
+    # Only the hardware decides: a module that fails on a machine with a GPU must fail the tests.
+    return name == "cpu" or any(any(Path("/dev").glob(node)) for node in GPU_NODES[name])
+
+
 @pytest.fixture(scope="session", params=["cpu", *GPU_NODES])
 def backend(request):
-    # Only the hardware decides: a module that fails on a machine with a GPU must fail the tests.
-    nodes = GPU_NODES.get(request.param)
-    if nodes and not any(any(Path("/dev").glob(node)) for node in nodes):
+    if not has_hardware(request.param):
         pytest.skip(f"this machine has no GPU for {request.param}")
     return request.param
+
+
+@pytest.fixture(scope="session")
+def gpu_backends():
+    return list(filter(has_hardware, GPU_NODES)) or pytest.skip("this machine has no GPU")
 
 
 @pytest.fixture(scope="session")

@@ -100,7 +100,12 @@ static zn_gpu_target target_of(const zn_cuda_api *api, int device, const setting
         .overlaps = !s->portable && api->version >= FIRST_OVERLAP_DRIVER &&
                     architecture_of(api, device) >= FIRST_OVERLAP_ARCHITECTURE,
     };
-    if (s->portable) target.block_shared_bytes = PORTABLE_SHARED_BYTES;
+    uint32_t asked = s->portable ? PORTABLE_SHARED_BYTES : s->tuning.shared_kib << 10;
+    if (asked) {
+        target.block_shared_bytes =
+            (uint32_t)zn_min(target.block_shared_bytes, zn_max(asked, PORTABLE_SHARED_BYTES));
+        target.half_shared_bytes = (target.block_shared_bytes - RESERVED_SHARED_BYTES) / 2;
+    }
     return target;
 }
 

@@ -21,6 +21,7 @@ static const struct {
     {"attention_blocks", offsetof(zn_gpu_tuning, attention_blocks), 1, 4, 2},
     {"prefill_subgroups", offsetof(zn_gpu_tuning, prefill_subgroups), 2, 16, 4},
     {"submission_mflop", offsetof(zn_gpu_tuning, submission_mflop), 1, 1000000, 20000},
+    {"shared_kib", offsetof(zn_gpu_tuning, shared_kib), 0, 1024, 0},
     {"allocation_kib", offsetof(zn_gpu_tuning, allocation_kib), 0, UINT32_MAX, 0},
 };
 

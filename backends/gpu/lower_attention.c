@@ -6,7 +6,8 @@
 enum {
     HEADS_JOBS = 4, /* in a block; each is a batch of heads for 32 threads */
     HEADS_BATCH = 4,
-    DECODE_ROWS = 4, /* above this, rows of one span should share their reads of the cache */
+    DECODE_ROWS = 4,     /* above this, rows of one span should share their reads of the cache */
+    DECODE_SLOWNESS = 8, /* an operation of that kernel, against one in a matrix product */
     MAX_DECODE_SHARES = 32,
     MAX_PREFILL_SHARES = 16,
 };
@@ -76,9 +77,13 @@ static void attention_arguments(zn_gpu_lowering *l, zn_gpu_launch *launch, const
                     zn_gpu_workspace(l, p->blocks * queries * (value_dim + 8) * sizeof(float)));
     zn_gpu_argument(launch, zn_gpu_counters(l));
     zn_gpu_value_argument(l, launch, a->sinks);
-    /* The context's length is not known here, so take a long one. */
-    launch->operations =
-        4 * (uint64_t)p->rows * p->q_heads * p->padded * (a->window ? a->window : 16384);
+    /* A recording serves contexts of any length, so take the longest. */
+    const zn_graph *graph = l->program->graph;
+    uint64_t positions = (uint64_t)zn_gpu_value(l, a->pages)->rows *
+                         graph->groups[zn_gpu_value(l, a->k_cache)->group]->page_length;
+    if (a->window) positions = zn_min(positions, a->window);
+    launch->operations = 2 * (uint64_t)p->rows * p->q_heads * positions *
+                         (p->padded + p->padded / value_dim * p->padded);
 }
 
 static void lower_heads(zn_gpu_lowering *l, problem p, zn_gpu_address q_out) {
@@ -114,6 +119,8 @@ static void lower_decode(zn_gpu_lowering *l, const problem *p, bool fused, zn_gp
     cache_arguments(l, launch, &p->op->attention, q);
     transform_arguments(l, launch, &p->op->attention);
     attention_arguments(l, launch, p, heads, value_dim);
+    launch->cuts_along_z = true;
+    if (!fused) launch->operations *= DECODE_SLOWNESS;
     zn_gpu_grid(launch, choose_shares(p, jobs_a_row * p->rows, MAX_DECODE_SHARES), jobs_a_row,
                 p->rows);
 }

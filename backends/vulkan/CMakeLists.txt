@@ -23,10 +23,11 @@ if(why MATCHES "extension not supported" OR NOT declared)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS ${glsl}/*)
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/spirv)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/spirv/unoptimised)
+# -O inlines every function. Without that, NVIDIA's driver reads prompts eight times slower.
 macro(add_kernel name suffix)
   set(spirv ${PROJECT_BINARY_DIR}/spirv/${name}${suffix}.spv)
-  set(raw ${CMAKE_CURRENT_BINARY_DIR}/${name}${suffix}.raw.spv)
+  set(raw ${PROJECT_BINARY_DIR}/spirv/unoptimised/${name}${suffix}.spv)
   add_custom_command(
     OUTPUT ${spirv}
     COMMAND ${compile} -DCOOPERATIVE=$<BOOL:${suffix}> ${glsl}/${name}.comp -o ${raw}

@@ -120,7 +120,7 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, uint32_t padded, zn_
                 positions * (padded + value_dim + 16) * 2 + queries * (6 * positions + 32);
             /* A thread holds its share of the next positions, besides its queries and sums. */
             if (bytes + REDUCTION_BYTES > t->block_shared_bytes || threads > t->max_threads ||
-                (positions > 16 && positions * padded > 32 * threads))
+                (positions > 16 && (padded > 128 || positions * padded > 32 * threads)))
                 continue;
             spec->threads = threads;
             zn_gpu_spec_add(spec, "POSITIONS", positions);

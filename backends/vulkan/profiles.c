@@ -8,7 +8,8 @@ static const zn_vk_profile profiles[] = {
     {"NVIDIA", ZN_VK_NVIDIA, 0, 32, false,
      "gemm_registers=176,matvec_threads=512,matvec_blocks=1,matvec_ring_kib=64"},
     {"AMD RDNA", ZN_VK_AMD, 32, 32, false,
-     "gemm_registers=112,matvec_threads=256,matvec_blocks=2,matvec_ring_kib=24"},
+     "prefill_subgroups=8,gemm_registers=112,matvec_threads=256,matvec_blocks=2,matvec_ring_kib="
+     "24"},
     {"AMD GCN", ZN_VK_AMD, 64, 64, true,
      "gemm_registers=80,matvec_threads=256,matvec_blocks=2,matvec_ring_kib=24"},
     {"Intel Xe2", ZN_VK_INTEL, 16, 16, false,

@@ -162,6 +162,10 @@ static zn_status choose_target(const zn_vk_chip *chip, const settings *s, zn_vk_
     if (st == ZN_OK) st = zn_gpu_parse_tuning("vulkan", profile->tune, &t->gpu.tuning, err);
     if (st == ZN_OK) st = zn_gpu_parse_tuning("vulkan", s->tune, &t->gpu.tuning, err);
 
+    if (t->gpu.tuning.shared_kib)
+        t->gpu.block_shared_bytes =
+            (uint32_t)zn_min(t->gpu.block_shared_bytes, zn_max(t->gpu.tuning.shared_kib, 32) << 10);
+
     char line[200];
     snprintf(line, sizeof line,
              "Vulkan profile %s: %u processors, subgroups of %u, matrices of %ux%ux%u, %s products",

@@ -101,7 +101,12 @@ def main() -> int:
         unpack_mesa()
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / "model.gguf"
-        generate = [sys.executable, REPO / "tests/models/synth_gguf.py", args.preset, model]
+        generate = [
+            sys.executable,
+            str(REPO / "tests/models/synth_gguf.py"),
+            args.preset,
+            str(model),
+        ]
         subprocess.run([*generate, "--layers", args.layers], check=True, stdout=subprocess.DEVNULL)
         clean = [
             report(chip, pipelines_for(chip, args.build.resolve(), model, args.settings))

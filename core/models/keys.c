@@ -16,6 +16,7 @@ void zn_keys_require(zn_keys *r, bool holds, const char *rule) {
 
 static void read_integer(zn_keys *r, const char *name, zn_gguf_need need, uint32_t min,
                          uint32_t max, uint32_t *out) {
+    if (*out < min) need = ZN_GGUF_REQUIRED; /* there is no default to fall back on */
     if (r->status == ZN_OK)
         r->status = zn_gguf_get_u32(r->file, key_for(r, name), need, out, r->err);
     if (r->status == ZN_OK && (*out < min || *out > max))

@@ -12,7 +12,7 @@ vec4 load_input(Address row, Address norm_weight, uint column, inout float squar
 // The GEMM's operands are f16, with each four columns in the order 0, 2, 1, 3: the order in which
 // a mask takes two codes out of a word.
 uvec2 four_halves(vec4 v) {
-    return uvec2(packHalf2x16(v.xz), packHalf2x16(v.yw));
+    return uvec2(two_halves(v.xz), two_halves(v.yw));
 }
 
 // Its input lies in groups of 8 tokens, strip after strip. This counts vectors of 8 columns.

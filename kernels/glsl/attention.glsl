@@ -35,8 +35,8 @@ void store_result(Address result_head, uint slice, uint four, vec4 v) {
     store_four(result_head, slice * VALUE_DIM + 4 * four, HEAD_DIM, v);
 }
 
-// What a block knows of one query when others have the rest of its positions: FOURS sums of weighted
-// values, then the score that they are relative to and the sum of the weights.
+// What a block knows of one query when others have the rest of its positions: FOURS sums of
+// weighted values, then the score that they are relative to and the sum of the weights.
 const uint PARTIAL_BYTES = 16 * (FOURS + 1);
 
 void store_partial(Address partial, uint four, vec4 sums, float largest, float total) {
@@ -52,7 +52,8 @@ vec4 join_partials(Address first, uint apart, uint shares, uint four, float sink
     for (uint share = 0; share < shares; share += AT_ONCE) {
         vec4 parts[AT_ONCE], tails[AT_ONCE];
         UNROLLED(i, AT_ONCE) {
-            Exchanged partial = Exchanged(row_at(first, min(share + i, shares - 1) * apart, PARTIAL_BYTES));
+            Exchanged partial =
+                Exchanged(row_at(first, min(share + i, shares - 1) * apart, PARTIAL_BYTES));
             parts[i] = partial.at[four];
             tails[i] = partial.at[FOURS];
         }

@@ -1,10 +1,10 @@
 #version 460
 // Attention for rows that are taken one at a time, where the time goes in reading the cache.
-// A block is (share of the positions, KV head with batch of up to HEADS query heads and slice, row),
-// and the heads are the components of a vec4.
-// It takes RANGE positions at a time: four threads find the
-// scores of each, then FOURS threads weigh each band of the values. The last block to finish joins
-// the shares. With FUSED every span has one row, and this kernel also does the work of heads.comp.
+// A block is (share of the positions, KV head with batch of up to HEADS query heads and slice,
+// row), and the heads are the components of a vec4. It takes RANGE positions at a time: four
+// threads find the scores of each, then FOURS threads weigh each band of the values. The last block
+// to finish joins the shares. With FUSED every span has one row, and this kernel also does the work
+// of heads.comp.
 #include "attention.glsl"
 
 layout(push_constant) uniform Arguments {
@@ -31,28 +31,32 @@ uint query_at(uint element) {
 
 // The cache may hold anything from `count` on.
 void load_keys(uint page, uint start, uint count) {
-    Words4 cached = Words4(cache_row(k_cache, page, kv_head, start % PAGE_LENGTH + thread_id() / 4));
+    Words4 cached =
+        Words4(cache_row(k_cache, page, kv_head, start % PAGE_LENGTH + thread_id() / 4));
     UNROLLED(i, KEY_VECTORS) keys[i] = uvec4(0);
-    if (thread_id() / 4 < count) UNROLLED(i, KEY_VECTORS) keys[i] = cached.at[4 * i + thread_id() % 4];
+    if (thread_id() / 4 < count)
+        UNROLLED(i, KEY_VECTORS) keys[i] = cached.at[4 * i + thread_id() % 4];
 }
 
 void load_values(uint page, uint start, uint count) {
     Words2 cached = Words2(cache_row(v_cache, page, kv_head, start % PAGE_LENGTH));
     UNROLLED(i, BAND_POSITIONS) {
         values[i] = uvec2(0);
-        if (i * BANDS + thread_id() / FOURS < count) values[i] =
-            cached.at[((i * BANDS + thread_id() / FOURS) * SLICES + slice) * FOURS + thread_id() % FOURS];
+        if (i * BANDS + thread_id() / FOURS < count)
+            values[i] = cached.at[((i * BANDS + thread_id() / FOURS) * SLICES + slice) * FOURS +
+                                  thread_id() % FOURS];
     }
 }
 
 uint new_halves(uint at) {
-    return packHalf2x16(vec2(new_row[at], new_row[at + 1]));
+    return two_halves(vec2(new_row[at], new_row[at + 1]));
 }
 
 // The row's own position, `where` in the range, is not in the cache yet.
 void insert_new_row(uint where) {
     if (thread_id() / 4 == where) {
-        UNROLLED(i, 4 * KEY_VECTORS) keys[i / 4][i % 4] = new_halves(i / 4 * 32 + thread_id() % 4 * 8 + i % 4 * 2);
+        UNROLLED(i, 4 * KEY_VECTORS)
+            keys[i / 4][i % 4] = new_halves(i / 4 * 32 + thread_id() % 4 * 8 + i % 4 * 2);
     }
     uint at = PADDED_DIM + thread_id() % FOURS * 4;
     uvec2 value = uvec2(new_halves(at), new_halves(at + 2));
@@ -70,13 +74,16 @@ Address query_head(uint h) {
 void transform_heads(bool writes, uint slot) {
     uint job = thread_id() / 32;
     bool is_q = job < 4, is_k = job == 4;
-    load_head(is_q ? query_head(job) : row_at(is_k ? k : v, row * KV_HEADS + kv_head, 4 * HEAD_DIM));
+    load_head(is_q ? query_head(job)
+                   : row_at(is_k ? k : v, row * KV_HEADS + kv_head, 4 * HEAD_DIM));
     set_transform(is_q ? q_norm : is_k ? k_norm : 0ul, job <= 4 ? frequencies : 0ul, position);
     transform_head((is_q ? Q_NORM : is_k ? K_NORM : V_NORM) != 0);
     UNROLLED(i, 2 * PAIRS) {
         uint element = elements_of(i / 2)[i % 2];
-        if (is_q) band_sums[job * PADDED_DIM + element].x = head[i / 2][i % 2];
-        else if (job < 6) new_row[(job - 4) * PADDED_DIM + element] = head[i / 2][i % 2];
+        if (is_q)
+            band_sums[job * PADDED_DIM + element].x = head[i / 2][i % 2];
+        else if (job < 6)
+            new_row[(job - 4) * PADDED_DIM + element] = head[i / 2][i % 2];
     }
     if (writes && !is_q && job < 6) store_head(is_k ? k_cache : v_cache, slot, kv_head);
     barrier();
@@ -86,8 +93,10 @@ void gather_queries() {
     for (uint element = thread_id(); element < PADDED_DIM; element += THREADS) {
         vec4 together = vec4(0);
         UNROLLED(h, 4) {
-            if (FUSED != 0) together[h] = band_sums[h * PADDED_DIM + element].x;
-            else if (element < HEAD_DIM) together[h] = Floats(query_head(h)).at[element];
+            if (FUSED != 0)
+                together[h] = band_sums[h * PADDED_DIM + element].x;
+            else if (element < HEAD_DIM)
+                together[h] = Floats(query_head(h)).at[element];
         }
         queries[query_at(element)] = together * score_scale();
     }
@@ -97,7 +106,9 @@ void gather_queries() {
 void find_scores(uint side, uint start) {
     vec4 score = vec4(0);
     UNROLLED(i, KEY_VECTORS) {
-        UNROLLED(j, 8) score += queries[32 * i + 4 * j + thread_id() % 4] * unpackHalf2x16(keys[i][j / 2])[j % 2];
+        UNROLLED(j, 8)
+            score +=
+                queries[32 * i + 4 * j + thread_id() % 4] * unpackHalf2x16(keys[i][j / 2])[j % 2];
     }
     score += subgroupShuffleXor(score, 1);
     score += subgroupShuffleXor(score, 2);
@@ -126,7 +137,8 @@ Address result_head(uint h) {
 }
 
 void join(uint shares) {
-    UNROLLED(h, 4) band_sums[h * THREADS + thread_id()] = vec4(sums[0][h], sums[1][h], sums[2][h], sums[3][h]);
+    UNROLLED(h, 4)
+        band_sums[h * THREADS + thread_id()] = vec4(sums[0][h], sums[1][h], sums[2][h], sums[3][h]);
     if (thread_id() % FOURS == 0) {
         band_largest[thread_id() / FOURS] = largest;
         band_total[thread_id() / FOURS] = total;
@@ -145,11 +157,15 @@ void join(uint shares) {
             sum += weight * band_sums[h * THREADS + s * FOURS + four];
             weights += weight * band_total[s][h];
         }
-        if (shares == 1) store_result(result_head(h), slice, four, normalise(sum, top, weights, sink));
-        else store_partial(row_at(first, gl_WorkGroupID.x * HEADS, PARTIAL_BYTES), four, sum, top, weights);
+        if (shares == 1)
+            store_result(result_head(h), slice, four, normalise(sum, top, weights, sink));
+        else
+            store_partial(row_at(first, gl_WorkGroupID.x * HEADS, PARTIAL_BYTES), four, sum, top,
+                          weights);
     }
     if (shares == 1 || !arrives_last(counters, job, shares)) return;
-    if (h < n_heads) store_result(result_head(h), slice, four, join_partials(first, HEADS, shares, four, sink));
+    if (h < n_heads)
+        store_result(result_head(h), slice, four, join_partials(first, HEADS, shares, four, sink));
 }
 
 void main() {

@@ -1,8 +1,9 @@
 #version 460
 // Attention for spans of many rows: an online softmax over POSITIONS at a time, with cooperative
-// matrices. A query is one head of one row, and a subgroup takes MMA_M consecutive ones of a span and
-// KV head. A block is (KV head and slice, run of queries, share of the positions). Shares keep the chip busy
-// when a short span follows a long context; SHARED_OUT says that there may be more than one.
+// matrices. A query is one head of one row, and a subgroup takes MMA_M consecutive ones of a span
+// and KV head. A block is (KV head and slice, run of queries, share of the positions). Shares keep
+// the chip busy when a short span follows a long context; SHARED_OUT says that there may be more
+// than one.
 #include "attention.glsl"
 #include "matrices.glsl"
 
@@ -12,7 +13,8 @@ layout(push_constant) uniform Arguments {
 
 const uint QUERIES = SUBGROUPS * MMA_M, LEAST_SHARE = 256;
 const uint KEY_VECTORS = PADDED_DIM / 8, KEYS_EACH = CEIL_DIV(POSITIONS * KEY_VECTORS, THREADS);
-const uint VALUE_VECTORS = VALUE_DIM / 8, VALUES_EACH = CEIL_DIV(POSITIONS * VALUE_VECTORS, THREADS);
+const uint VALUE_VECTORS = VALUE_DIM / 8,
+           VALUES_EACH = CEIL_DIV(POSITIONS * VALUE_VECTORS, THREADS);
 // Rows are padded to spread them over the banks.
 const uint KEY_STRIDE = KEY_VECTORS + 1, VALUE_STRIDE = VALUE_VECTORS + 1;
 const uint SCORE_STRIDE = POSITIONS / 4 + 1, WEIGHT_STRIDE = POSITIONS / 4 + 2;
@@ -87,7 +89,7 @@ void load_queries() {
         for (uint i = gl_SubgroupInvocationID; i < MMA_M * MMA_K / 4; i += SUBGROUP) {
             uint query = own_first() + i / (MMA_K / 4), four = i % (MMA_K / 4);
             vec4 x = load_four(head_of(q, query), step * MMA_K + 4 * four, HEAD_DIM);
-            halves[query * WEIGHT_STRIDE + four] = uvec2(packHalf2x16(x.xy), packHalf2x16(x.zw));
+            halves[query * WEIGHT_STRIDE + four] = uvec2(two_halves(x.xy), two_halves(x.zw));
         }
         subgroup_sync();
         coopMatLoad(queries[step], halves, own_first() * WEIGHT_STRIDE, WEIGHT_STRIDE, BY_ROW);
@@ -106,7 +108,8 @@ void fetch(uint start, uint end) {
     }
     UNROLLED(i, VALUES_EACH) {
         uint item = i * THREADS + thread_id(), row = min(item / VALUE_VECTORS, last);
-        next_values[i] = Words4(v_cache + at).at[(row * SLICES + slice()) * VALUE_VECTORS + item % VALUE_VECTORS];
+        next_values[i] = Words4(v_cache + at)
+                             .at[(row * SLICES + slice()) * VALUE_VECTORS + item % VALUE_VECTORS];
     }
 }
 
@@ -129,12 +132,14 @@ void find_scores() {
     UNROLLED(step, PADDED_DIM / MMA_K) {
         UNROLLED(n, POSITIONS / MMA_N) {
             Right key;
-            coopMatLoad(key, keys, n * MMA_N * KEY_STRIDE + step * MMA_K / 8, KEY_STRIDE, BY_COLUMN);
+            coopMatLoad(key, keys, n * MMA_N * KEY_STRIDE + step * MMA_K / 8, KEY_STRIDE,
+                        BY_COLUMN);
             scores[n] = coopMatMulAdd(queries[step], key, scores[n]);
         }
     }
     UNROLLED(n, POSITIONS / MMA_N) {
-        coopMatStore(scores[n], floats, own_first() * SCORE_STRIDE + n * MMA_N / 4, SCORE_STRIDE, BY_ROW);
+        coopMatStore(scores[n], floats, own_first() * SCORE_STRIDE + n * MMA_N / 4, SCORE_STRIDE,
+                     BY_ROW);
     }
     subgroup_sync();
 }
@@ -164,10 +169,12 @@ void find_weights(uint start) {
             // A later position's age wraps around.
             uvec4 ages = position_of(query) - start - 4 * (first + j) - uvec4(0, 1, 2, 3);
             bvec4 seen = lessThan(ages, uvec4(WINDOW != 0 ? WINDOW : 0x80000000u));
-            scores[j] = mix(vec4(MASKED), floats[query * SCORE_STRIDE + first + j] * score_scale(), seen);
+            scores[j] =
+                mix(vec4(MASKED), floats[query * SCORE_STRIDE + first + j] * score_scale(), seen);
             top = max(top, largest_of(scores[j]));
         }
-        [[unroll]] for (uint mask = MMA_M; mask < SUBGROUP; mask *= 2) top = max(top, subgroupShuffleXor(top, mask));
+        [[unroll]] for (uint mask = MMA_M; mask < SUBGROUP; mask *= 2) top =
+            max(top, subgroupShuffleXor(top, mask));
         keep[i] = 1;
         if (top > largest[i] + LAG) {
             keep[i] = exp2(largest[i] - top);
@@ -178,7 +185,8 @@ void find_weights(uint start) {
         UNROLLED(j, LANE_FOURS) {
             vec4 weights = exp2(scores[j] - largest[i]);
             total[i] += dot(weights, vec4(1));
-            halves[query * WEIGHT_STRIDE + first + j] = uvec2(packHalf2x16(weights.xy), packHalf2x16(weights.zw));
+            halves[query * WEIGHT_STRIDE + first + j] =
+                uvec2(two_halves(weights.xy), two_halves(weights.zw));
         }
     }
     if (subgroupAny(moved)) rescale(keep);
@@ -188,10 +196,12 @@ void find_weights(uint start) {
 void weigh_values() {
     UNROLLED(step, POSITIONS / MMA_K) {
         Left weights;
-        coopMatLoad(weights, halves, own_first() * WEIGHT_STRIDE + step * MMA_K / 4, WEIGHT_STRIDE, BY_ROW);
+        coopMatLoad(weights, halves, own_first() * WEIGHT_STRIDE + step * MMA_K / 4, WEIGHT_STRIDE,
+                    BY_ROW);
         UNROLLED(n, VALUE_DIM / MMA_N) {
             Right value;
-            coopMatLoad(value, values, step * MMA_K * VALUE_STRIDE + n * MMA_N / 8, VALUE_STRIDE, BY_ROW);
+            coopMatLoad(value, values, step * MMA_K * VALUE_STRIDE + n * MMA_N / 8, VALUE_STRIDE,
+                        BY_ROW);
             sums[n] = coopMatMulAdd(weights, value, sums[n]);
         }
     }
@@ -207,7 +217,8 @@ Address partial_of(uint share, uint query) {
 
 void emit_sums(uint shares) {
     UNROLLED(i, LANE_QUERIES) {
-        [[unroll]] for (uint mask = MMA_M; mask < SUBGROUP; mask *= 2) total[i] += subgroupShuffleXor(total[i], mask);
+        [[unroll]] for (uint mask = MMA_M; mask < SUBGROUP; mask *= 2) total[i] +=
+            subgroupShuffleXor(total[i], mask);
     }
     UNROLLED(n, VALUE_DIM / MMA_N) {
         subgroup_sync();
@@ -220,9 +231,11 @@ void emit_sums(uint shares) {
                 uint four = n * MMA_N / 4 + j;
                 float sink = sink_of(sinks, head_number(query));
                 if (shares == 1)
-                    store_result(head_of(result, query), slice(), four, normalise(sum, largest[i], total[i], sink));
+                    store_result(head_of(result, query), slice(), four,
+                                 normalise(sum, largest[i], total[i], sink));
                 else
-                    store_partial(partial_of(gl_WorkGroupID.z, query), four, sum, largest[i], total[i]);
+                    store_partial(partial_of(gl_WorkGroupID.z, query), four, sum, largest[i],
+                                  total[i]);
             }
         }
     }

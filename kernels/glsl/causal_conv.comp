@@ -1,7 +1,7 @@
 #version 460
-// CAUSAL_CONV. A thread takes one channel through a run of up to TOKENS rows of one span; the block's
-// x is the run. Only a span's first run touches the state, so storing in place needs no ordering.
-// Constants: COLUMNS, TAPS; TOKENS, which is 1 if every span has one row, and else 16.
+// CAUSAL_CONV. A thread takes one channel through a run of up to TOKENS rows of one span; the
+// block's x is the run. Only a span's first run touches the state, so storing in place needs no
+// ordering. Constants: COLUMNS, TAPS; TOKENS, which is 1 if every span has one row, and else 16.
 #include "common.glsl"
 
 layout(push_constant) uniform Arguments {
@@ -38,8 +38,10 @@ void main() {
     float v[KEPT + TOKENS], w[TAPS];
     UNROLLED(j, KEPT) {
         v[j] = 0;
-        if (run > 0) v[j] = input_at(first - KEPT + j);
-        else if (from >= 0) v[j] = kept_in(from).at[j * STRIDE];
+        if (run > 0)
+            v[j] = input_at(first - KEPT + j);
+        else if (from >= 0)
+            v[j] = kept_in(from).at[j * STRIDE];
     }
     UNROLLED(i, TOKENS) v[KEPT + i] = input_at(first + min(i, count - 1));
     UNROLLED(j, TAPS) w[j] = Floats(taps).at[j * COLUMNS + channel];
@@ -49,10 +51,12 @@ void main() {
             UNROLLED(j, TAPS) sum += w[j] * v[i + j];
             OutFloats(row_at(result, first + i, 4 * COLUMNS)).at[channel] = sum * sigmoid(sum);
             int to = span.rows <= TOKENS ? Ints(slots_out).at[first + i] : -1;
-            if (to >= 0) UNROLLED(j, KEPT) kept_in(to).at[j * STRIDE] = v[i + 1 + j];
+            if (to >= 0)
+                UNROLLED(j, KEPT) kept_in(to).at[j * STRIDE] = v[i + 1 + j];
         }
     }
     uint end = span.first_row + span.rows;
     int to = span.rows > TOKENS && run == 0 ? Ints(slots_out).at[end - 1] : -1;
-    for (uint j = 0; to >= 0 && j < KEPT; j++) kept_in(to).at[j * STRIDE] = input_at(end - KEPT + j);
+    for (uint j = 0; to >= 0 && j < KEPT; j++)
+        kept_in(to).at[j * STRIDE] = input_at(end - KEPT + j);
 }

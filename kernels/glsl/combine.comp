@@ -13,6 +13,7 @@ void main() {
         sum += load_four(row_at(x, at, 4 * COLUMNS), column, COLUMNS) * Floats(shares).at[at];
     }
     if (shared_result != 0)
-        sum += load_four(row_at(shared_result, row, 4 * COLUMNS), column, COLUMNS) * sigmoid(Floats(gate).at[row]);
+        sum += load_four(row_at(shared_result, row, 4 * COLUMNS), column, COLUMNS) *
+               sigmoid(Floats(gate).at[row]);
     finish_four(row, column, COLUMNS, sum, with);
 }

@@ -21,7 +21,7 @@
 layout(local_size_x_id = 0) in;
 
 // Functions cannot size an array.
-#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+#define CEIL_DIV(a, b) (((a) + (b)-1) / (b))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
@@ -29,8 +29,10 @@ layout(local_size_x_id = 0) in;
 
 #define Address uint64_t
 
-#define VIEW(access, name, type, alignment) \
-    layout(buffer_reference, std430, buffer_reference_align = alignment) access buffer name { type at[]; }
+#define VIEW(access, name, type, alignment)                                                   \
+    layout(buffer_reference, std430, buffer_reference_align = alignment) access buffer name { \
+        type at[];                                                                            \
+    }
 
 VIEW(readonly, Bytes, uint8_t, 1);
 VIEW(readonly, Shorts, uint16_t, 2);
@@ -86,6 +88,17 @@ vec4 load_four(Address row, uint column, uint width) {
     return v;
 }
 
+// The nearest values of 11 bits. A driver may convert to f16 by truncation, as RADV does, which
+// would shrink every value a little; after this the conversion is exact.
+vec2 nearest_half(vec2 v) {
+    precise vec2 wide = v * 8193, rounded = wide - (wide - v);
+    return rounded;
+}
+
+uint two_halves(vec2 v) {
+    return packHalf2x16(nearest_half(v));
+}
+
 float largest_of(vec4 v) {
     return max(max(v.x, v.y), max(v.z, v.w));
 }
@@ -124,9 +137,11 @@ float sigmoid(float x) {
 
 // Activations are numbered as in the module ABI: SiLU, GELU, sigmoid, clamped.
 float glu(uint activation, float gate, float up) {
-    if (activation == 1) return gate * sigmoid(gate * (1.5957691216 + 0.0713548163 * gate * gate)) * up;
+    if (activation == 1)
+        return gate * sigmoid(gate * (1.5957691216 + 0.0713548163 * gate * gate)) * up;
     if (activation == 2) return sigmoid(gate) * up;
-    if (activation == 3) return min(gate, 7) * sigmoid(1.702 * min(gate, 7)) * (clamp(up, -7, 7) + 1);
+    if (activation == 3)
+        return min(gate, 7) * sigmoid(1.702 * min(gate, 7)) * (clamp(up, -7, 7) + 1);
     return gate * sigmoid(gate) * up;
 }
 
@@ -186,7 +201,8 @@ shared bool arrived_last;
 
 void exchange_barrier() {
     controlBarrier(gl_ScopeWorkgroup, gl_ScopeQueueFamily,
-                   gl_StorageSemanticsBuffer | gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
+                   gl_StorageSemanticsBuffer | gl_StorageSemanticsShared,
+                   gl_SemanticsAcquireRelease);
 }
 
 // True in the last of `blocks` blocks to call it on a counter, which can then read what the others

@@ -2,8 +2,8 @@
 // DELTA_RULE. A block is (32 value columns, head, span). Four threads keep one column of the state
 // in registers for the whole span. A short span goes row by row, since any of its rows may store.
 //
-// A long one goes in chunks. With M the state before a chunk, D(i, j) the decay from row j to row i,
-// and w_j row j's update for its key as given:
+// A long one goes in chunks. With M the state before a chunk, D(i, j) the decay from row j to row
+// i, and w_j row j's update for its key as given:
 //     row i's state = D(i, start) M + sum over j <= i of D(i, j) k_j w_j'
 // So every product with M uses the same M, and a row waits only for the earlier rows' w.
 // Constants: HEAD_DIM, KEY_HEADS, HEADS, EPSILON_BITS; CHUNKED if a span may be long.
@@ -18,10 +18,12 @@ VIEW(, Column, vec4, 16);
 const uint VECTORS = CEIL_DIV(HEAD_DIM, 16), ALL_HEADS = 2 * KEY_HEADS + HEADS;
 const uint LONGEST_SHORT_SPAN = 16;
 const uint CHUNK = 15; // the most rows whose pairs are no more than the threads
-const uint STRIDE = 4 * VECTORS + 1, FOURS = 2 * CHUNK * 4 * VECTORS, EACH = CEIL_DIV(FOURS, THREADS);
+const uint STRIDE = 4 * VECTORS + 1, FOURS = 2 * CHUNK * 4 * VECTORS,
+           EACH = CEIL_DIV(FOURS, THREADS);
 
 shared vec4 vectors[CHUNKED != 0 ? 2 * CHUNK * STRIDE : 1]; // the queries, then the keys
-// D(i, j) times row i's query, then its key, by key j < i, at [i][j % 4][j / 4]. The rest stay zero.
+// D(i, j) times row i's query, then its key, by key j < i, at [i][j % 4][j / 4]. The rest stay
+// zero.
 shared float pairs[2 * CHUNK * 16];
 shared vec4 scales_of[CHUNK]; // of the query and of the key, their product, and beta
 shared vec2 decays_of[CHUNK]; // since the chunk's start, and until its end
@@ -49,13 +51,15 @@ float value_of(uint row, uint at) {
 // The built-in logarithm is too coarse near 1 for a slow decay.
 float softplus(float x) {
     float e = exp2(-LOG2_E * abs(x)), z = e / (2 + e), s = z * z;
-    return max(x, 0) + 2 * z * (1 + s * (1. / 3 + s * (1. / 5 + s * (1. / 7 + s * (1. / 9 + s / 11)))));
+    return max(x, 0) +
+           2 * z * (1 + s * (1. / 3 + s * (1. / 5 + s * (1. / 7 + s * (1. / 9 + s / 11)))));
 }
 
 // The logarithm of the row's decay, to base 2, and its beta.
 vec2 gates_at(uint row) {
     uint at = row * HEADS + gl_WorkGroupID.y;
-    return vec2(Floats(rates).at[gl_WorkGroupID.y] * LOG2_E * softplus(Floats(alpha).at[at]), sigmoid(Floats(beta).at[at]));
+    return vec2(Floats(rates).at[gl_WorkGroupID.y] * LOG2_E * softplus(Floats(alpha).at[at]),
+                sigmoid(Floats(beta).at[at]));
 }
 
 void store_result(uint row, float y) {
@@ -65,12 +69,14 @@ void store_result(uint row, float y) {
 
 // A slot is [head][value column][key], with the keys padded to a multiple of 16.
 Column column_in(int slot) {
-    return Column(row_at(state, (slot * HEADS + gl_WorkGroupID.y) * HEAD_DIM + column, 64 * VECTORS));
+    return Column(
+        row_at(state, (slot * HEADS + gl_WorkGroupID.y) * HEAD_DIM + column, 64 * VECTORS));
 }
 
 void store_state(uint row) {
     int slot = Ints(slots_out).at[row];
-    if (slot >= 0 && column < HEAD_DIM) UNROLLED(i, VECTORS) column_in(slot).at[4 * i + part] = m[i];
+    if (slot >= 0 && column < HEAD_DIM)
+        UNROLLED(i, VECTORS) column_in(slot).at[4 * i + part] = m[i];
 }
 
 float over_column(float x) {
@@ -102,28 +108,33 @@ void take_row(uint row) {
     float decay = exp2(gates.x), key_scale = inverse_length(over_column(kk));
     float w = key_scale * gates.y * (v - key_scale * decay * over_column(km));
     UNROLLED(i, VECTORS) m[i] = m[i] * decay + k[i] * w;
-    store_result(row, query_scale(over_column(qq)) * (decay * over_column(qm) + over_column(qk) * w));
+    store_result(row,
+                 query_scale(over_column(qq)) * (decay * over_column(qm) + over_column(qk) * w));
 }
 
 // Rows past the span's end are zeros, which change nothing.
 void fetch(uint first, uint end) {
     UNROLLED(i, EACH) {
-        uint item = i * THREADS + thread_id(), vector = item / (4 * VECTORS), row = first + vector % CHUNK;
+        uint item = i * THREADS + thread_id(), vector = item / (4 * VECTORS),
+             row = first + vector % CHUNK;
         next_fours[i] = vec4(0);
-        if (item < FOURS && row < end) next_fours[i] = four_of(row, vector / CHUNK, item % (4 * VECTORS));
+        if (item < FOURS && row < end)
+            next_fours[i] = four_of(row, vector / CHUNK, item % (4 * VECTORS));
     }
     UNROLLED(i, 4) {
         uint row = min(first + 4 * i + thread_id() / 32, end - 1);
         next_values[i] = value_of(row, gl_WorkGroupID.x * 32 + thread_id() % 32);
     }
     next_gates = vec2(0);
-    if (thread_id() < CHUNK && first + thread_id() < end) next_gates = gates_at(first + thread_id());
+    if (thread_id() < CHUNK && first + thread_id() < end)
+        next_gates = gates_at(first + thread_id());
 }
 
 void deposit() {
     UNROLLED(i, EACH) {
         uint item = i * THREADS + thread_id();
-        if (item < FOURS) vectors[item / (4 * VECTORS) * STRIDE + item % (4 * VECTORS)] = next_fours[i];
+        if (item < FOURS)
+            vectors[item / (4 * VECTORS) * STRIDE + item % (4 * VECTORS)] = next_fours[i];
     }
     UNROLLED(i, 4) values[i * THREADS + thread_id()] = next_values[i];
     if (thread_id() < CHUNK) gates_of[thread_id()] = next_gates;
@@ -205,7 +216,8 @@ void main() {
     uint end = span.first_row + span.rows;
     int from = Ints(slots_in).at[gl_WorkGroupID.z];
     UNROLLED(i, VECTORS) m[i] = vec4(0);
-    if (from >= 0 && column < HEAD_DIM) UNROLLED(i, VECTORS) m[i] = column_in(from).at[4 * i + part];
+    if (from >= 0 && column < HEAD_DIM)
+        UNROLLED(i, VECTORS) m[i] = column_in(from).at[4 * i + part];
     if (CHUNKED != 0 && span.rows > LONGEST_SHORT_SPAN) {
         take_chunks(span.first_row, end);
         store_state(end - 1);

@@ -15,7 +15,8 @@ void main() {
     uint row = gl_WorkGroupID.x, first = gl_WorkGroupID.y * 4 * THREADS + thread_id();
     uint columns = uint(n_columns);
     if (row >= count_at(n_rows)) return;
-    Floats source = Floats(row_at(x, IS_GATHER != 0 ? Words(rows).at[row] : row, 4 * uint(x_columns)));
+    Floats source =
+        Floats(row_at(x, IS_GATHER != 0 ? Words(rows).at[row] : row, 4 * uint(x_columns)));
     vec4 v, with = vec4(0);
     UNROLLED(i, 4) {
         uint column = min(first + i * THREADS, columns - 1);
@@ -23,8 +24,10 @@ void main() {
         if (TAIL != 0) with[i] = Floats(row_at(other, row, 4 * columns)).at[column];
     }
     UNROLLED(i, 4) {
-        if (IS_SOFTCAP != 0) v[i] = float_argument(limit) * careful_tanh(v[i] / float_argument(limit));
+        if (IS_SOFTCAP != 0)
+            v[i] = float_argument(limit) * careful_tanh(v[i] / float_argument(limit));
         if (first + i * THREADS < columns)
-            OutFloats(row_at(result, row, 4 * columns)).at[first + i * THREADS] = finish(v[i], with[i]);
+            OutFloats(row_at(result, row, 4 * columns)).at[first + i * THREADS] =
+                finish(v[i], with[i]);
     }
 }

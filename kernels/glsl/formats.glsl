@@ -36,13 +36,22 @@ bool has_signed_codes(uint type) {
 
 // The code that means zero.
 uint zero_code(uint type) {
-    return type == Q3_K ? 4 : type == Q4_0 ? 8 : type == MXFP4 ? 12 : type == Q5_0 ? 16 : type == Q6_K ? 32 : 0;
+    return type == Q3_K    ? 4
+           : type == Q4_0  ? 8
+           : type == MXFP4 ? 12
+           : type == Q5_0  ? 16
+           : type == Q6_K  ? 32
+                           : 0;
 }
 
 // A code is stored as four bits, then two, then one, leaving out what its type has no use for.
 // This counts a piece's first part, or its whole bytes, in 16 bytes.
 uint code_vectors(uint type) {
-    return type == F32 ? 8 : is_float(type) ? 4 : type == Q8_0 ? 2 : among(type, OF(Q2_K) | OF(Q3_K)) ? 0 : 1;
+    return type == F32                        ? 8
+           : is_float(type)                   ? 4
+           : type == Q8_0                     ? 2
+           : among(type, OF(Q2_K) | OF(Q3_K)) ? 0
+                                              : 1;
 }
 
 bool has_two_bits(uint type) {
@@ -55,16 +64,19 @@ bool has_one_bit(uint type) {
 
 // Of a pair's scales in one strip: 0, 2, 3, 4 or 8.
 uint scale_bytes(uint type) {
-    return is_float(type) || type == IQ4_XS             ? 0
-           : type == MXFP4                              ? 2
+    return is_float(type) || type == IQ4_XS              ? 0
+           : type == MXFP4                               ? 2
            : among(type, OF(Q3_K) | OF(Q4_K) | OF(Q5_K)) ? 3
-           : among(type, OF(Q4_1) | OF(Q5_1))           ? 8
-                                                        : 4;
+           : among(type, OF(Q4_1) | OF(Q5_1))            ? 8
+                                                         : 4;
 }
 
 // Of a pair's factors for 8 strips: 0, 4, 8 or 16.
 uint factor_bytes(uint type) {
-    return type == IQ4_XS ? 16 : among(type, OF(Q2_K) | OF(Q4_K) | OF(Q5_K)) ? 8 : among(type, OF(Q3_K) | OF(Q6_K)) ? 4 : 0;
+    return type == IQ4_XS                                ? 16
+           : among(type, OF(Q2_K) | OF(Q4_K) | OF(Q5_K)) ? 8
+           : among(type, OF(Q3_K) | OF(Q6_K))            ? 4
+                                                         : 0;
 }
 
 // Where the planes start in a tile, and its size.
@@ -142,12 +154,15 @@ struct Affine {
 
 Affine affine_of(uint type, Scales s, uint parity) {
     uint bytes = scale_bytes(type);
-    uint bits = bytes == 8 ? (parity == 0 ? s.bits.x : s.bits.y) : (s.bits.x | s.bits.y << 16) >> (4 * bytes * parity);
+    uint bits = bytes == 8 ? (parity == 0 ? s.bits.x : s.bits.y)
+                           : (s.bits.x | s.bits.y << 16) >> (4 * bytes * parity);
     uvec2 words = factor_bytes(type) == 16  ? (parity == 0 ? s.factors.xy : s.factors.zw)
                   : factor_bytes(type) == 8 ? uvec2(parity == 0 ? s.factors.x : s.factors.y)
                                             : uvec2(s.factors.x >> (16 * parity));
     vec2 d = unpackHalf2x16(words.x), sixes = vec2(bits & 63, bits >> 6 & 63);
-    if (type == Q2_K) return Affine(d.x * vec2(bits & 15, bits >> 8 & 15), d.y * vec2(bits >> 4 & 15, bits >> 12 & 15));
+    if (type == Q2_K)
+        return Affine(d.x * vec2(bits & 15, bits >> 8 & 15),
+                      d.y * vec2(bits >> 4 & 15, bits >> 12 & 15));
     if (type == Q3_K) return Affine(d.x * (sixes - 32), vec2(0));
     if (type == Q4_K || type == Q5_K) return Affine(vec2(d.x * sixes.x), vec2(d.y * sixes.y));
     if (type == Q6_K) return Affine(d.x * vec2(ivec2(bits) << ivec2(24, 16) >> 24), vec2(0));
@@ -161,7 +176,8 @@ Affine affine_of(uint type, Scales s, uint parity) {
 
 // Four of IQ4's values, by a tree of selections with each bit of the codes.
 uint nonlinear_values(uint codes) {
-    const int TABLE[16] = int[](-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113);
+    const int TABLE[16] =
+        int[](-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113);
     uint choices[16];
     UNROLLED(i, 16) choices[i] = uint(TABLE[i] & 255) * 0x01010101;
     UNROLLED(bit, 4) {

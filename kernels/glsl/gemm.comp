@@ -1,9 +1,9 @@
 #version 460
 // Matrices times many tokens. A block takes BLOCK_ROWS rows (its y) of one part for BLOCK_TOKENS
-// tokens (its x), STEP strips at a time: it decodes them to f16 in one of STAGES shared buffers, while
-// the next are on their way to registers. The block's z is its share of the columns, with SHARED_OUT
-// if there are several; the last to finish adds them up, in order. ACROSS subgroups lie side by side along the tokens, or that many
-// threads where there are no cooperative matrices.
+// tokens (its x), STEP strips at a time: it decodes them to f16 in one of STAGES shared buffers,
+// while the next are on their way to registers. The block's z is its share of the columns, with
+// SHARED_OUT if there are several; the last to finish adds them up, in order. ACROSS subgroups lie
+// side by side along the tokens, or that many threads where there are no cooperative matrices.
 #define OWN_ARGUMENTS halves, factors, partials, counters
 #include "projection.glsl"
 
@@ -32,7 +32,8 @@ void finish(uint token, uint row, vec4 v) {
     row += part.block * BLOCK_ROWS;
     if (token >= tokens || row >= part.rows) return;
     token += first_token;
-    finish_four(SLOTS != 0 ? Words(routing_order).at[token] : token, row, v * Floats(factors).at[token]);
+    finish_four(SLOTS != 0 ? Words(routing_order).at[token] : token, row,
+                v * Floats(factors).at[token]);
 }
 
 Exchanged partial_of(uint share) {
@@ -40,8 +41,10 @@ Exchanged partial_of(uint share) {
 }
 
 void emit(uint token, uint row, vec4 v) {
-    if (SHARED_OUT == 0) finish(token, row, v);
-    else if (token < tokens) partial_of(gl_WorkGroupID.z).at[(token * BLOCK_ROWS + row) / 4] = v;
+    if (SHARED_OUT == 0)
+        finish(token, row, v);
+    else if (token < tokens)
+        partial_of(gl_WorkGroupID.z).at[(token * BLOCK_ROWS + row) / 4] = v;
 }
 
 #if COOPERATIVE
@@ -55,7 +58,8 @@ void fetch(uint type, uint strip) {
         uint item = min(i * THREADS + thread_id(), PIECES - 1), row = item % BLOCK_ROWS;
         uint tile = min(part.block * (BLOCK_ROWS / 16) + row / 16, (part.rows - 1) / 16);
         Address at = tile_at(type, part.weights, tile);
-        next_codes[i] = load_codes(type, at, strip + item / BLOCK_ROWS, slot_of(row % 16 / 2, row % 2));
+        next_codes[i] =
+            load_codes(type, at, strip + item / BLOCK_ROWS, slot_of(row % 16 / 2, row % 2));
         next_scales[i] = load_scales(type, at, strip + item / BLOCK_ROWS, row % 16 / 2);
     }
     UNROLLED(i, VECTORS_EACH) {
@@ -86,7 +90,8 @@ void deposit(uint type, uint stage) {
 }
 
 void run(uint type) {
-    uint first = 4 * (gl_WorkGroupID.z * UNITS / shares()), end = 4 * ((gl_WorkGroupID.z + 1) * UNITS / shares());
+    uint first = 4 * (gl_WorkGroupID.z * UNITS / shares()),
+         end = 4 * ((gl_WorkGroupID.z + 1) * UNITS / shares());
     uint stage = 0;
     fetch(type, first);
     [[dont_unroll]] for (uint strip = first; strip < end; strip += STEP) {
@@ -94,8 +99,10 @@ void run(uint type) {
         barrier();
         fetch(type, min(strip + STEP, end - STEP));
         multiply(stage);
-        if (STAGES == 1) barrier();
-        else stage = STAGE - stage;
+        if (STAGES == 1)
+            barrier();
+        else
+            stage = STAGE - stage;
     }
 }
 

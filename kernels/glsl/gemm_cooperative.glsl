@@ -15,8 +15,9 @@ uvec2 weight_halves(uint type, Codes c, Affine a, uint j) {
     uvec2 result;
     UNROLLED(i, 2) {
         precise f16vec2 code = unpackFloat2x16(codes >> (8 * i) & 0x00ff00ff | 0x64006400) - zero;
-        f16vec2 scale = f16vec2(a.scale[j / 4]);
-        result[i] = packFloat2x16(has_minimum(type) ? fma(code, scale, f16vec2(-a.minimum[j / 4])) : code * scale);
+        f16vec2 scale = f16vec2(nearest_half(a.scale)[j / 4]);
+        f16vec2 offset = f16vec2(-nearest_half(a.minimum)[j / 4]);
+        result[i] = packFloat2x16(has_minimum(type) ? fma(code, scale, offset) : code * scale);
     }
     return result;
 }
@@ -31,12 +32,14 @@ void multiply(uint stage) {
     UNROLLED(k, 32 * STEP / MMA_K) {
         Right weights[N_TILES];
         UNROLLED(n, N_TILES) {
-            coopMatLoad(weights[n], staged, rows + n * MMA_N * STRIDE + k * MMA_K / 8, STRIDE, BY_COLUMN);
+            coopMatLoad(weights[n], staged, rows + n * MMA_N * STRIDE + k * MMA_K / 8, STRIDE,
+                        BY_COLUMN);
         }
         UNROLLED(m, M_TILES) {
             Left x;
             coopMatLoad(x, staged, inputs + m * MMA_M * STRIDE + k * MMA_K / 8, STRIDE, BY_ROW);
-            UNROLLED(n, N_TILES) sums[m * N_TILES + n] = coopMatMulAdd(x, weights[n], sums[m * N_TILES + n]);
+            UNROLLED(n, N_TILES)
+                sums[m * N_TILES + n] = coopMatMulAdd(x, weights[n], sums[m * N_TILES + n]);
         }
     }
 }
@@ -47,7 +50,8 @@ void emit_sums() {
     uint own = gl_SubgroupID * MMA_M * SUMS_STRIDE;
     barrier();
     UNROLLED(m, M_TILES) {
-        UNROLLED(n, N_TILES) coopMatStore(sums[m * N_TILES + n], staged, own + n * MMA_N / 4, SUMS_STRIDE, BY_ROW);
+        UNROLLED(n, N_TILES)
+            coopMatStore(sums[m * N_TILES + n], staged, own + n * MMA_N / 4, SUMS_STRIDE, BY_ROW);
         subgroup_sync();
         for (uint i = gl_SubgroupInvocationID; i < MMA_M * FOURS; i += SUBGROUP) {
             emit(gl_SubgroupID % ACROSS * OWN_TOKENS + m * MMA_M + i / FOURS,

@@ -29,5 +29,6 @@ void multiply(uint stage) {
 }
 
 void emit_sums() {
-    UNROLLED(i, OWN_TOKENS) emit(i * ACROSS + thread_id() % ACROSS, thread_id() / ACROSS * 4, sums[i]);
+    UNROLLED(i, OWN_TOKENS)
+        emit(i * ACROSS + thread_id() % ACROSS, thread_id() / ACROSS * 4, sums[i]);
 }

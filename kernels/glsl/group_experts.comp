@@ -14,7 +14,8 @@ void main() {
     uint n = count_at(n_rows) * SLOTS, size = uint(block_tokens);
     for (uint e = thread_id(); e < EXPERTS; e += THREADS) counts[e] = 0;
     barrier();
-    for (uint i = thread_id(); i < n; i += THREADS) atomicAdd(counts[Words(ids).at[i]], 1u, gl_ScopeWorkgroup, 0, 0);
+    for (uint i = thread_id(); i < n; i += THREADS)
+        atomicAdd(counts[Words(ids).at[i]], 1u, gl_ScopeWorkgroup, 0, 0);
     barrier();
     for (uint e = thread_id(); e < EXPERTS; e += THREADS) blocks[e] = CEIL_DIV(counts[e], size);
     barrier();
@@ -27,7 +28,8 @@ void main() {
         if (e == EXPERTS - 1) blocks_used = block;
     }
     barrier();
-    for (uint i = blocks_used + thread_id(); i < uint(n_blocks); i += THREADS) OutWords2(table).at[i] = uvec2(0);
+    for (uint i = blocks_used + thread_id(); i < uint(n_blocks); i += THREADS)
+        OutWords2(table).at[i] = uvec2(0);
     for (uint i = thread_id(); i < n; i += THREADS) {
         uint place = atomicAdd(next[Words(ids).at[i]], 1u, gl_ScopeWorkgroup, 0, 0);
         OutWords(places).at[i] = place;

@@ -36,7 +36,8 @@ vec2 head_weight[PAIRS], head_turn[PAIRS], head[PAIRS];
 
 uvec2 elements_of(uint i) {
     uint pair = 32 * i + thread_id() % 32;
-    return ADJACENT != 0 || pair >= ROTATED / 2 ? 2 * pair + uvec2(0, 1) : pair + uvec2(0, ROTATED / 2);
+    return ADJACENT != 0 || pair >= ROTATED / 2 ? 2 * pair + uvec2(0, 1)
+                                                : pair + uvec2(0, ROTATED / 2);
 }
 
 // The thread's pair i of a head's f32 values.
@@ -81,7 +82,7 @@ void transform_head(bool normalises) {
 void store_head(Address cache, uint slot, uint kv_head) {
     OutShorts row = OutShorts(cache_row(cache, slot / PAGE_LENGTH, kv_head, slot % PAGE_LENGTH));
     UNROLLED(i, PAIRS) {
-        uint halves = packHalf2x16(head[i]);
+        uint halves = two_halves(head[i]);
         row.at[elements_of(i).x] = uint16_t(halves);
         row.at[elements_of(i).y] = uint16_t(halves >> 16);
     }

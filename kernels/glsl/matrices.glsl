@@ -7,6 +7,8 @@
 
 // lavapipe runs a subgroup as one vector, and takes its barrier for one of the whole block.
 void subgroup_sync() {
-    if (LOCKSTEP != 0) subgroupMemoryBarrierShared();
-    else subgroupBarrier();
+    if (LOCKSTEP != 0)
+        subgroupMemoryBarrierShared();
+    else
+        subgroupBarrier();
 }

@@ -2,16 +2,16 @@
 // Matrices times up to four tokens, where the time goes in reading the weights. A block takes a run
 // of one part's tiles, in rounds. SPLIT teams share a tile, unit by unit; in a unit a thread takes
 // one pair of rows in one strip. Each thread keeps DEPTH units in flight, and asks for the first of
-// them before it looks at the input. With INTEGER_DOT every block rounds the input to 8 bits, with a
-// scale for each strip; without, products are f32. With experts, the block's y and z are a slot
+// them before it looks at the input. With INTEGER_DOT every block rounds the input to 8 bits, with
+// a scale for each strip; without, products are f32. With experts, the block's y and z are a slot
 // and a token, whose product is made alone. Constants, besides those: TOKENS.
 #extension GL_EXT_spirv_intrinsics : require
 #define OWN_ARGUMENTS x, norm_weight, epsilon
 #include "projection.glsl"
 
 // OpSDot, spelled so that compilers from before GL_EXT_integer_dot_product accept it.
-spirv_instruction(capabilities = [6018, 6019], id = 4450)
-int signed_dot(uint a, uint b, spirv_literal int packed_format);
+spirv_instruction(capabilities = [ 6018, 6019 ],
+                  id = 4450) int signed_dot(uint a, uint b, spirv_literal int packed_format);
 
 const uint ROUND_TILES = TEAMS / SPLIT, STEPS = CEIL_DIV(UNITS, SPLIT);
 const uint STAGED = INTEGER_DOT != 0 ? TOKENS * STRIPS : 1;
@@ -54,7 +54,8 @@ void stage(uint at, vec4 first, vec4 second) {
     uvec4 sixteen = uvec4(codes, subgroupShuffleXor(codes, 1));
     vec2 both = vec2(sum, subgroupShuffleXor(sum, 2));
     if (at % 2 == 0) input_codes[at / 2] = sixteen;
-    if (at % 4 == 0) input_scales[at / 4] = uvec2(floatBitsToUint(largest / 127), packHalf2x16(both));
+    if (at % 4 == 0)
+        input_scales[at / 4] = uvec2(floatBitsToUint(largest / 127), packHalf2x16(both));
 }
 
 // Returns the factor for the products of token `mine`.
@@ -71,7 +72,8 @@ float prepare_input(uint mine) {
             }
             UNROLLED(i, AT_ONCE) {
                 uint at = first + i * THREADS + thread_id();
-                if (INTEGER_DOT != 0 && at < VECTORS) stage(token * VECTORS + at, v[2 * i], v[2 * i + 1]);
+                if (INTEGER_DOT != 0 && at < VECTORS)
+                    stage(token * VECTORS + at, v[2 * i], v[2 * i + 1]);
             }
         }
         if (NORM != 0) squares = subgroupAdd(squares);
@@ -91,7 +93,7 @@ float integer_product(uint type, Codes c, Affine a, uvec4 first, uvec4 second, v
         dots.y += signed_dot(four_codes(type, c, 4 + j), second[j], 0);
     }
     float zero = float(zero_code(type)), all = code_sums.x + code_sums.y;
-    float product = has_two_scales(type) ? dot(a.scale, vec2(dots) - zero * code_sums)
+    float product = has_two_scales(type)   ? dot(a.scale, vec2(dots) - zero * code_sums)
                     : zero_code(type) != 0 ? a.scale.x * (float(dots.x + dots.y) - zero * all)
                                            : a.scale.x * float(dots.x + dots.y);
     if (!has_minimum(type)) return product;
@@ -136,7 +138,8 @@ Cell load_cell(uint type, uint tile, uint strip) {
 void share_sums(uint side) {
     UNROLLED(token, TOKENS) {
         vec2 sum = sums[token];
-        [[unroll]] for (uint mask = 8; mask < SUMMED_LANES; mask *= 2) sum += subgroupShuffleXor(sum, mask);
+        [[unroll]] for (uint mask = 8; mask < SUMMED_LANES; mask *= 2) sum +=
+            subgroupShuffleXor(sum, mask);
         uint at = (side * TOKENS + token) * TEAMS * LEFT + thread_id() / SUMMED_LANES;
         if (thread_id() % SUMMED_LANES < 8) partials[at * 8 + thread_id() % 8] = sum;
     }
@@ -163,9 +166,11 @@ void run(uint type) {
         UNROLLED(token, TOKENS) sums[token] = vec2(0);
         [[dont_unroll]] for (uint step = 0; step < STEPS; step += DEPTH) {
             bool wraps = step + DEPTH >= STEPS;
-            uint next_tile = wraps ? tile + ROUND_TILES : tile, next_step = wraps ? 0 : step + DEPTH;
+            uint next_tile = wraps ? tile + ROUND_TILES : tile,
+                 next_step = wraps ? 0 : step + DEPTH;
             UNROLLED(d, DEPTH) {
-                if (tile < end && strip_of(step + d) < STRIPS) multiply(type, ring[d], strip_of(step + d));
+                if (tile < end && strip_of(step + d) < STRIPS)
+                    multiply(type, ring[d], strip_of(step + d));
                 if (next_tile < end && strip_of(next_step + d) < STRIPS)
                     ring[d] = load_cell(type, next_tile, strip_of(next_step + d));
             }

@@ -20,8 +20,11 @@ void main() {
         squares += dot(v[i], v[i]);
         if (weight != 0) v[i] *= load_four(weight, first + 4 * LANES * i, HEAD_DIM);
     }
-    if (BATCH == 1) squares = block_sum(squares);
-    else squares = team_sum(squares);
+    if (BATCH == 1)
+        squares = block_sum(squares);
+    else
+        squares = team_sum(squares);
     float factor = inverse_rms(squares, HEAD_DIM, float_argument(epsilon));
-    if (own < RUNS) UNROLLED(i, EACH) finish_four(run, first + 4 * LANES * i, HEAD_DIM, v[i] * factor, with[i]);
+    if (own < RUNS)
+        UNROLLED(i, EACH) finish_four(run, first + 4 * LANES * i, HEAD_DIM, v[i] * factor, with[i]);
 }

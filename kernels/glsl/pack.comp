@@ -1,8 +1,8 @@
 #version 460
-// Prepares the GEMM's input, with the factor that restores each token's products. Activations can be
-// far outside the f16 range, so a power of two moves a row's largest to just under 2^15.
-// A block takes one token, or with SLOT_INPUTS one of its slots. With SLOTS, each slot gets a copy in
-// its place among the experts.
+// Prepares the GEMM's input, with the factor that restores each token's products. Activations can
+// be far outside the f16 range, so a power of two moves a row's largest to just under 2^15. A block
+// takes one token, or with SLOT_INPUTS one of its slots. With SLOTS, each slot gets a copy in its
+// place among the experts.
 #include "activations.glsl"
 
 layout(push_constant) uniform Arguments {

@@ -19,7 +19,8 @@ float team_total(uint index) {
 }
 
 void main() {
-    uint first_row = (gl_WorkGroupID.x * TEAMS + thread_id() / 32) * TOKENS, lane = thread_id() % 32;
+    uint first_row = (gl_WorkGroupID.x * TEAMS + thread_id() / 32) * TOKENS,
+         lane = thread_id() % 32;
     uint first_token = gl_WorkGroupID.y * TOKENS, tokens = count_at(n_rows);
     if (first_token >= tokens) return;
     float sums[SUMS];
@@ -29,11 +30,13 @@ void main() {
             uint column = first + 128 * step + 4 * lane;
             vec4 w[TOKENS];
             UNROLLED(r, TOKENS) {
-                w[r] = load_four(row_at(weights, min(first_row + r, ROWS_0 - 1), 4 * COLUMNS), column, COLUMNS);
+                w[r] = load_four(row_at(weights, min(first_row + r, ROWS_0 - 1), 4 * COLUMNS),
+                                 column, COLUMNS);
                 if (NORM_WEIGHT != 0) w[r] *= load_four(norm_weight, column, COLUMNS);
             }
             UNROLLED(t, TOKENS) {
-                vec4 v = load_four(row_at(x, min(first_token + t, tokens - 1), 4 * COLUMNS), column, COLUMNS);
+                vec4 v = load_four(row_at(x, min(first_token + t, tokens - 1), 4 * COLUMNS), column,
+                                   COLUMNS);
                 UNROLLED(r, TOKENS) sums[t * (TOKENS + 1) + r] += dot(v, w[r]);
                 sums[t * (TOKENS + 1) + TOKENS] += dot(v, v);
             }
@@ -44,7 +47,8 @@ void main() {
     uint t = lane / TOKENS, row = first_row + lane % TOKENS;
     if (t >= TOKENS || first_token + t >= tokens || row >= ROWS_0) return;
     float sum = team_total(t * (TOKENS + 1) + lane % TOKENS);
-    if (NORM != 0) sum *= inverse_rms(team_total(t * (TOKENS + 1) + TOKENS), COLUMNS, float_argument(epsilon));
+    if (NORM != 0)
+        sum *= inverse_rms(team_total(t * (TOKENS + 1) + TOKENS), COLUMNS, float_argument(epsilon));
     if (bias != 0) sum += Floats(bias).at[row];
     OutFloats(row_at(result, first_token + t, 4 * ROWS_0)).at[row] = sum;
 }

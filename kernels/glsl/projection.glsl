@@ -1,11 +1,10 @@
 // projection.glsl: what the matrix-vector and the matrix-matrix kernel share. One launch multiplies
 // the same input by up to three matrices, its parts, each with its own type and range of blocks.
 // Constants: TYPE_i, ROWS_i and BLOCKS_i for each part (0 blocks if absent); BIAS if any part has
-// one; RESIDUAL, to add a value to the only part's product; GLU, 1 plus an activation, if that part's
-// rows alternate between a gate and an up matrix; WHOLE_ROWS, if it is a piece of a matrix with that
-// many; SLOTS, if it is experts, of which a token takes that many; SLOT_INPUTS, if each of those has
-// an input of its own.
-// The kernel defines OWN_ARGUMENTS first.
+// one; RESIDUAL, to add a value to the only part's product; GLU, 1 plus an activation, if that
+// part's rows alternate between a gate and an up matrix; WHOLE_ROWS, if it is a piece of a matrix
+// with that many; SLOTS, if it is experts, of which a token takes that many; SLOT_INPUTS, if each
+// of those has an input of its own. The kernel defines OWN_ARGUMENTS first.
 #include "activations.glsl"
 
 layout(push_constant) uniform Arguments {
@@ -26,9 +25,11 @@ void find_part(uint block) {
     if (BLOCKS_1 == 0 || block < BLOCKS_0)
         part = Part(weights_0, bias_0, up_bias, result_0, TYPE_0, ROWS_0, BLOCKS_0, block);
     else if (BLOCKS_2 == 0 || block < BLOCKS_0 + BLOCKS_1)
-        part = Part(weights_1, bias_1, up_bias, result_1, TYPE_1, ROWS_1, BLOCKS_1, block - BLOCKS_0);
+        part =
+            Part(weights_1, bias_1, up_bias, result_1, TYPE_1, ROWS_1, BLOCKS_1, block - BLOCKS_0);
     else
-        part = Part(weights_2, bias_2, up_bias, result_2, TYPE_2, ROWS_2, BLOCKS_2, block - BLOCKS_0 - BLOCKS_1);
+        part = Part(weights_2, bias_2, up_bias, result_2, TYPE_2, ROWS_2, BLOCKS_2,
+                    block - BLOCKS_0 - BLOCKS_1);
 }
 
 // With experts, the arguments of the absent parts carry these.
@@ -40,7 +41,8 @@ void find_part(uint block) {
 // False if another launch has that expert.
 bool select_expert(uint expert) {
     part.weights = tile_at(TYPE_0, part.weights, (expert - first_expert) * CEIL_DIV(ROWS_0, 16));
-    if (BIAS != 0 && part.bias != 0) part.bias = row_at(part.bias, expert, ROWS_0 * (GLU != 0 ? 2 : 4));
+    if (BIAS != 0 && part.bias != 0)
+        part.bias = row_at(part.bias, expert, ROWS_0 * (GLU != 0 ? 2 : 4));
     if (BIAS != 0 && part.up_bias != 0) part.up_bias = row_at(part.up_bias, expert, 2 * ROWS_0);
     return expert - first_expert < n_experts;
 }

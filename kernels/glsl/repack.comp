@@ -1,6 +1,6 @@
 #version 460
-// Rewrites GGUF rows as tiles. A team takes one unit of the tile that is the block's y, and a thread
-// one pair of rows in one strip. Constants: TYPE, and its BODY_BYTES and HEAD_BYTES.
+// Rewrites GGUF rows as tiles. A team takes one unit of the tile that is the block's y, and a
+// thread one pair of rows in one strip. Constants: TYPE, and its BODY_BYTES and HEAD_BYTES.
 #include "formats.glsl"
 
 layout(push_constant) uniform Arguments {
@@ -34,14 +34,21 @@ uint fields_at(Address block, uint at, uint shift, uint width) {
 uint source_codes(Address block, uint s, uint j) {
     if (TYPE == Q8_0) return word_at(block, 2 + 4 * j);
     if (BLOCK == 32 || TYPE == IQ4_XS) {
-        uint low = fields_at(block, (BLOCK == 32 ? BLOCK_BYTES - 16 : 8 + 16 * s) + j % 4 * 4, j / 4 * 4, 4);
+        uint low = fields_at(block, (BLOCK == 32 ? BLOCK_BYTES - 16 : 8 + 16 * s) + j % 4 * 4,
+                             j / 4 * 4, 4);
         if (!has_one_bit(TYPE)) return low;
         uint bits = word_at(block, BLOCK_BYTES - 20) >> (4 * j) & 15;
         return low | (bits * 0x00204081 & 0x01010101) << 4; // spreads four bits over four bytes
     }
     if (has_two_bits(TYPE)) {
-        uint two = fields_at(block, (TYPE == Q2_K ? 16 : TYPE == Q3_K ? 32 : 128) + s / 4 * 32 + 4 * j, s % 4 * 2, 2);
-        if (TYPE == Q6_K) return fields_at(block, s / 4 * 64 + s % 2 * 32 + 4 * j, s % 4 / 2 * 4, 4) | two << 4;
+        uint two = fields_at(block,
+                             (TYPE == Q2_K   ? 16
+                              : TYPE == Q3_K ? 32
+                                             : 128) +
+                                 s / 4 * 32 + 4 * j,
+                             s % 4 * 2, 2);
+        if (TYPE == Q6_K)
+            return fields_at(block, s / 4 * 64 + s % 2 * 32 + 4 * j, s % 4 / 2 * 4, 4) | two << 4;
         return TYPE == Q2_K ? two : two | fields_at(block, 4 * j, s, 1) << 2;
     }
     uint low = fields_at(block, BLOCK_BYTES - 128 + s / 2 * 32 + 4 * j, s % 2 * 4, 4);
@@ -110,7 +117,8 @@ void store_scales(Address tile, Planes p, uint strip, uint pair, uvec3 even, uve
     if (strip % 8 != 0) return;
     if (factor_bytes(TYPE) == 4) OutWords(tile + p.factors).at[factors_at] = even.y | odd.y << 16;
     if (factor_bytes(TYPE) == 8) OutWords2(tile + p.factors).at[factors_at] = uvec2(even.y, odd.y);
-    if (factor_bytes(TYPE) == 16) OutWords4(tile + p.factors).at[factors_at] = uvec4(even.yz, odd.yz);
+    if (factor_bytes(TYPE) == 16)
+        OutWords4(tile + p.factors).at[factors_at] = uvec4(even.yz, odd.yz);
 }
 
 void main() {
@@ -135,8 +143,10 @@ void main() {
                 high[j] = source_codes(block, strip % 8, 4 + j);
             }
             uvec3 scales = source_scales(block, strip % 8);
-            if (parity == 0) even = scales;
-            else odd = scales;
+            if (parity == 0)
+                even = scales;
+            else
+                odd = scales;
         }
         store_codes(tile, p, strip, slot_of(pair, parity), low, high);
     }

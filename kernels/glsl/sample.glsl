@@ -22,5 +22,7 @@ float sharpness_of(Controls c) {
 
 // e^((logit - largest) / temperature), given its sharpness. Exact for the largest itself.
 float weight_of(float logit, float largest, float sharpness) {
-    return logit == BANNED ? 0 : logit == largest ? 1 : exp2(max((logit - largest) * sharpness, -200));
+    return logit == BANNED    ? 0
+           : logit == largest ? 1
+                              : exp2(max((logit - largest) * sharpness, -200));
 }

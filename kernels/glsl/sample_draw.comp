@@ -25,14 +25,16 @@ uint block_prefix(uint x) {
     uint whole = subgroupAdd(x), earlier = 0;
     if (subgroupElect()) subgroup_counts[gl_SubgroupID] = whole;
     barrier();
-    for (uint i = gl_SubgroupInvocationID; i < gl_SubgroupID; i += SUBGROUP) earlier += subgroup_counts[i];
+    for (uint i = gl_SubgroupInvocationID; i < gl_SubgroupID; i += SUBGROUP)
+        earlier += subgroup_counts[i];
     return subgroupAdd(earlier) + subgroupExclusiveAdd(x);
 }
 
 float block_prefix(float x) {
     publish(subgroupAdd(x));
     float earlier = 0;
-    for (uint i = gl_SubgroupInvocationID; i < gl_SubgroupID; i += SUBGROUP) earlier += of_subgroup[i];
+    for (uint i = gl_SubgroupInvocationID; i < gl_SubgroupID; i += SUBGROUP)
+        earlier += of_subgroup[i];
     return subgroupAdd(earlier) + subgroupExclusiveAdd(x);
 }
 
@@ -92,7 +94,8 @@ float weigh(float floor, float sharpness, bool tempered) {
             sum = (tempered ? s.z : s.y) * weight_of(s.x, largest, sharpness);
         } else if (chunk_largest[chunk] >= floor) {
             for (uint i = 0; i < 32; i += 4) {
-                UNROLLED(j, 4) sum += dot(kept_weights(32 * chunk + i + j, floor, sharpness), vec4(1));
+                UNROLLED(j, 4)
+                    sum += dot(kept_weights(32 * chunk + i + j, floor, sharpness), vec4(1));
             }
         }
         chunk_weight[chunk] = sum;
@@ -110,8 +113,8 @@ float lowest_kept(Controls c) {
         float mass = weigh(floor, LOG2_E, false);
         // All the tokens below this bound cannot together hold 1 - top_p.
         float bound = largest + log(0.5 * (1 - c.top_p) * mass / VOCABULARY);
-        floor = threshold(min(max(floor, bound), largest), uint(max(1, c.top_p * WHOLE_MASS)), false,
-                          WHOLE_MASS / mass);
+        floor = threshold(min(max(floor, bound), largest), uint(max(1, c.top_p * WHOLE_MASS)),
+                          false, WHOLE_MASS / mass);
     }
     return c.min_p > 0 ? max(floor, largest + (c.min_p < 1 ? min(log(c.min_p), 0) : 0)) : floor;
 }

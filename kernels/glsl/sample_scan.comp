@@ -18,8 +18,10 @@ float made_finite(float x) {
 uint first_edit(uint low, uint high, uint id) {
     while (low < high) {
         uint middle = (low + high) / 2;
-        if (Words(edit_ids).at[middle] < id) low = middle + 1;
-        else high = middle;
+        if (Words(edit_ids).at[middle] < id)
+            low = middle + 1;
+        else
+            high = middle;
     }
     return low;
 }
@@ -49,5 +51,6 @@ void main() {
     tempered = team_sum(tempered);
     if (four / 32 >= CHUNKS) return;
     OutFloats4(row_at(edited, row, 512 * CHUNKS)).at[four] = x;
-    if (four % 32 == 0) OutFloats4(summaries).at[row * CHUNKS + four / 32] = vec4(largest, mass, tempered, 0);
+    if (four % 32 == 0)
+        OutFloats4(summaries).at[row * CHUNKS + four / 32] = vec4(largest, mass, tempered, 0);
 }

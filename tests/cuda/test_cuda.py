@@ -12,6 +12,7 @@ import pytest
 
 import synth_gguf as synth
 from harness import BUILD, GOLDEN, REPO, Zinc
+from limits import TYPE_LIMITS
 from variants import Variant, read_logits, worst_row
 
 EMULATOR = BUILD / "tests/emulator"
@@ -49,26 +50,34 @@ def write_tokens(path, count):
 
 
 @pytest.fixture(scope="module")
-def every_type_model(session_dir):
-    """One layer of an 8B model's width, in which every matrix has another type."""
-    shape = replace(synth.PRESETS["qwen3-8b"], layers=1, vocab=2048, ff=1024)
-    model = Variant({"general.architecture": "qwen3"}, list(synth.tensors(shape)))
-    model.keys |= synth.hyperparameters(shape) | synth.tokenizer(shape)
-    kinds = ["f32", "q4_k", "q5_k", "q6_k", "q8_0", "q4_0", "q5_0", "f16", "bf16"]
-    for tensor, kind in zip([t for t in model.tensors if t.std], kinds, strict=True):
-        tensor.kind = kind
-    return model.write(session_dir / "every-type.gguf")
+def wide_models(session_dir):
+    """Layers of real widths that between them use every kernel and every weight type."""
+    cuts = {
+        "qwen3-8b": {"layers": 1, "ff": 1024},
+        "qwen3.6-35b-a3b": {"layers": 2, "period": 2, "experts": 16},
+        "gemma4-31b": {"layers": 1, "period": 1, "ff": 512, "embd": 1024},
+    }
+    kinds, paths = itertools.cycle(["f32", *TYPE_LIMITS]), []
+    for preset, sizes in cuts.items():
+        shape = replace(synth.PRESETS[preset], vocab=2048, **sizes)
+        model = Variant({"general.architecture": shape.arch}, list(synth.tensors(shape)))
+        model.keys |= synth.hyperparameters(shape) | synth.tokenizer(shape)
+        for tensor in model.tensors:
+            if tensor.std and tensor.shape[0] % 256 == 0 and tensor.shape[1:] > (256,):
+                tensor.kind = next(kinds)
+        paths.append(model.write(session_dir / f"wide-{preset}.gguf"))
+    return paths
 
 
 @pytest.mark.parametrize("architecture", [80, 89, 90, 120])
-def test_kernels_compile_without_spilling(zinc, real_compiler, every_type_model, architecture):
+def test_kernels_compile_without_spilling(zinc, real_compiler, wide_models, architecture):
     machine = emulated(zinc, architecture=architecture, processors=128)
-    flags = ["-m", every_type_model, *CUDA, *real_compiler, "--pp", 512, "--tg", 1, "--debug"]
-    log = machine("bench", *flags).stderr
+    flags = [*CUDA, *real_compiler, "--pp", 512, "--tg", 0, "--runs", 1, "--debug"]
+    log = "".join(machine("bench", model, *flags).stderr for model in wide_models)
     compiled = re.findall(rf"compiled for sm_{architecture}: (\w+).*; (\d+) bytes spill sto", log)
     sources = {path.stem for path in (REPO / "kernels/cuda_hip").glob("*.cu")}
-    assert {name for name, _ in compiled} == sources - {"norm_runs"}  # a model fuses every norm
-    assert max(int(spilled) for _, spilled in compiled) <= 128
+    assert {name for name, _ in compiled} == sources and "to the CPU" not in log
+    assert [(name, spilled) for name, spilled in compiled if int(spilled) > 128] == []
 
 
 def test_declarations_match_nvidias_headers(tmp_path):
@@ -107,7 +116,7 @@ def test_module_exports_one_symbol():
 
 
 @pytest.mark.parametrize(
-    "cases", ["embed/", "sample/", "queue/carried,norm/odd,matmul/q8_0/spaced"]
+    "cases", ["embed/", "sample/kept", "queue/carried,norm/odd,matmul/q8_0/spaced"]
 )
 def test_emulated_conformance(session_zinc, cases):
     flags = ["-o", "backend.probe=0", *HOST_COMPILER, "--filter", cases]

@@ -80,6 +80,13 @@ def test_bad_key_of_a_family(zinc, tmp_path, name):
     assert says in error and "; " in error
 
 
+def test_a_key_with_no_default_is_reported_as_missing(zinc, tmp_path):
+    variant = Variant.of("gemma4", layers=2, period=2)
+    del variant.keys["gemma4.attention.key_length_swa"]
+    error = zinc.error("run", variant.write(tmp_path / "bad.gguf"), "hi", "-n", 1)
+    assert "key_length_swa" in error and "missing" in error
+
+
 def test_heads_that_do_not_divide(zinc, tmp_path):
     variant = Variant.of("qwen3")
     variant.keys["qwen3.attention.head_count_kv"] = 3

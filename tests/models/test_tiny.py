@@ -8,15 +8,12 @@ import pytest
 
 import synth_gguf as synth
 from harness import GOLDEN, mock_module
+from limits import ARCHITECTURES, F16_KV_LIMIT, TYPE_LIMITS
 from variants import Variant, float64_logits, read_logits, worst_row
 
 TOKENS = GOLDEN / "tokens.txt"
 ROWS = 96
 CHUNKS = [1, 7, 96]
-ARCHITECTURES = [name.removeprefix("tiny-") for name in synth.PRESETS if name.startswith("tiny-")]
-TYPE_LIMITS = {"f16": 5e-3, "bf16": 2e-2}
-TYPE_LIMITS |= dict.fromkeys(["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "mxfp4"], 5e-2)
-TYPE_LIMITS |= dict.fromkeys(["q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_xs"], 8e-2)
 EXACT = ["--backend", "cpu", "--kv-type", "f32"]
 
 
@@ -40,7 +37,7 @@ def golden(architecture, quant="f32"):
 def test_architecture(logits, tiny_model, backend, architecture, chunk):
     got = logits(tiny_model(architecture), "--backend", backend, "--chunk", chunk)
     assert "to the CPU" not in logits.log
-    assert worst_row(got, golden(architecture)) < 1e-2
+    assert worst_row(got, golden(architecture)) < F16_KV_LIMIT
 
 
 @pytest.mark.parametrize(("reference", "chunk"), [(0, 1), (0, 7), (0, 96), (1, 7)])

@@ -2,10 +2,17 @@
 
 import pytest
 
+SETTINGS = {
+    "default": "portable=0",
+    "portable": "portable=1",
+    # The least shared memory that each backend allows, and matrices in several pieces.
+    "small": "tune=shared_kib=1,allocation_kib=256",
+}
 
-@pytest.mark.parametrize("portable", [0, 1])
-def test_conformance(session_zinc, backend, portable):
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_conformance(session_zinc, backend, name):
     if backend == "cpu":
         pytest.skip("CTest checks the CPU, on each instruction set")
-    done = session_zinc("backend", "test", backend, "-o", f"{backend}.portable={portable}")
+    done = session_zinc("backend", "test", backend, "-o", f"{backend}.{SETTINGS[name]}")
     assert " 0 failed" in done.stdout

@@ -32,7 +32,7 @@ def lavapipe_env(session_dir):
         "VK_ADD_LAYER_PATH": str(prefix / "share/vulkan/explicit_layer.d"),
         "LD_LIBRARY_PATH": str(folder),
         "LP_NATIVE_VECTOR_WIDTH": "128",  # the quickest to compile
-        "MESA_SHADER_CACHE_DIR": str(session_dir / "mesa"),
+        "MESA_SHADER_CACHE_DIR": str(BUILD / "test-cache/mesa"),
     }
 
 

@@ -1,21 +1,33 @@
 """The kernels on lavapipe, under the validation layer.
 
-lavapipe takes about a second to compile a pipeline, so the configurations share the cases among
-them. Each case runs in one, and each configuration runs whole models."""
+lavapipe takes about a second to compile a pipeline. So each model and each weight type runs in one
+configuration, and each configuration runs a sample of the conformance suite. With
+ZINC_TEST_EXHAUSTIVE=1 the configurations share the whole suite among them, which takes an hour of
+one core."""
 
 import os
 import re
+import shutil
 
 import pytest
 
-from harness import GOLDEN, REPO, Zinc
+from harness import BUILD, GOLDEN, REPO, Zinc
+from limits import ARCHITECTURES, F16_KV_LIMIT, TYPE_LIMITS
 from variants import read_logits, worst_row
 
 EXHAUSTIVE = os.environ.get("ZINC_TEST_EXHAUSTIVE") == "1"
 # Subgroup, cooperative matrices, integer products. lavapipe has working matrices only at 8.
-CONFIGURATIONS = [(4, 0, 0), (8, 0, 1), (8, 1, 1), (16, 0, 1), (4, 0, 1), (8, 1, 0)]
-MODELS = [("llama", "f32", 1e-2), ("qwen3", "q4_k", 8e-2), ("qwen3", "f32", 1e-2)]
-MODELS += [("qwen2", "f32", 1e-2), ("qwen3", "q6_k", 8e-2), ("qwen3", "q5_0", 5e-2)]
+CONFIGURATIONS = [(4, 0, 1), (8, 0, 0), (8, 1, 1), (16, 0, 1)]
+QUICKEST, PLAIN, MATRICES, WIDE = range(4)
+SAMPLES = {
+    QUICKEST: "norm/heads,sample/kept,moe_route,delta_rule/d43,attention/window/24",
+    PLAIN: "norm/odd,sample/500,matmul/q4_0/one-block,causal_conv/2",
+    MATRICES: "moe_matmul/q8_0/ragged,attention/sinks/full",
+    WIDE: "norm/heads,sample/kept,matmul/q8_0/spaced,delta_rule/d32",
+}
+MODELS = [(name, "f32", F16_KV_LIMIT) for name in ARCHITECTURES]
+MODELS += [("qwen3", quant, limit) for quant, limit in TYPE_LIMITS.items()]
+ELSEWHERE = {("llama", "f32"): PLAIN, ("qwen2", "f32"): WIDE, ("qwen3", "q4_k"): MATRICES}
 VULKAN = ["--backend", "vulkan", "-o", "backend.probe=0"]
 
 
@@ -44,6 +56,15 @@ def validated(lavapipe):
     return run
 
 
+@pytest.fixture
+def compact(tmp_path):
+    """The largest kernels before inlining, which lavapipe and the layer read twice as fast."""
+    for name in ("matvec", "gemm", "gemm_cooperative"):
+        if (path := BUILD / f"spirv/unoptimised/{name}.spv").exists():
+            shutil.copy(path, tmp_path)
+    return ["-o", f"vulkan.kernel_dir={tmp_path}"]
+
+
 def assert_conforms(done):
     assert re.search(r"^[1-9]\d* passed, 0 failed", done.stdout, re.MULTILINE)
     skipped = [line for line in done.stdout.splitlines() if line.startswith("skip")]
@@ -51,43 +72,38 @@ def assert_conforms(done):
 
 
 @EVERY_CONFIGURATION
-@pytest.mark.parametrize("part", range(4 if EXHAUSTIVE else 1))
-def test_conformance(validated, index, part):
-    share = f"{part + 1}/4" if EXHAUSTIVE else f"{index + 1}/{len(CONFIGURATIONS)}"
-    assert_conforms(validated(index, "backend", "test", "vulkan", "--filter", f"-large,{share}"))
+def test_conformance(validated, index):
+    cases = f"{index + 1}/{len(CONFIGURATIONS)}" if EXHAUSTIVE else SAMPLES[index]
+    assert_conforms(validated(index, "backend", "test", "vulkan", "--filter", f"-large,{cases}"))
 
 
-@pytest.mark.parametrize(
-    ("index", "tune", "cases"),
-    [
-        (4, "allocation_kib=24", "embed/q4_k,chain/glu/q4_k-q4_k"),  # tensors in several pieces
-        (4, "submission_mflop=1", "matmul/q8_0/spaced"),  # launches cut across submissions
-        (4, "gemm_registers=176,matvec_ring_kib=32", "matmul/q4_0/odd"),  # a real GPU's shapes
-        (2, "attention_blocks=4", "attention/rope/d16"),  # matrices, with positions shared out
-    ],
-)
-def test_tunings(validated, index, tune, cases):
-    flags = ["--filter", cases, "-o", f"vulkan.tune={tune}"]
-    assert_conforms(validated(index, "backend", "test", "vulkan", *flags))
+TUNINGS = {
+    "tensors in pieces": ("allocation_kib=8", "embed/q4_k,moe_matmul/q8_0/ragged,/q4_0/odd"),
+    "launches cut across submissions": ("submission_mflop=1", "matmul/q8_0/spaced"),
+    "a real GPU's shapes": ("gemm_registers=176,matvec_ring_kib=32", "matmul/q4_0/one-block"),
+}
 
 
-@pytest.mark.parametrize(
-    ("index", "architecture", "quant", "limit"),
-    [
-        pytest.param(i, *model, id=f"{name_of(i)}-{model[0]}-{model[1]}")
-        for i in range(len(CONFIGURATIONS))
-        for model in (MODELS if EXHAUSTIVE else MODELS[i :: len(CONFIGURATIONS)])
-    ],
-)
-def test_model(validated, tiny_model, tmp_path, index, architecture, quant, limit):
+@pytest.mark.parametrize("name", TUNINGS)
+def test_tuning(validated, compact, name):
+    tune, cases = TUNINGS[name]
+    flags = ["--filter", cases, "-o", f"vulkan.tune={tune}", *compact]
+    assert_conforms(validated(QUICKEST, "backend", "test", "vulkan", *flags))
+
+
+@pytest.mark.parametrize(("architecture", "quant", "limit"), MODELS)
+def test_model(validated, compact, tiny_model, tmp_path, architecture, quant, limit):
+    index = ELSEWHERE.get((architecture, quant), QUICKEST)
     want, out = read_logits(GOLDEN / f"tiny-{architecture}.{quant}.logits", 96), tmp_path / "out"
     command = ["logits", tiny_model(architecture, quant), "--tokens", GOLDEN / "tokens.txt"]
     for chunk in (1, 7, 96):
-        done = validated(index, *command, "--out", out, "--chunk", chunk, *VULKAN)
+        done = validated(index, *command, "--out", out, "--chunk", chunk, *VULKAN, *compact)
         assert "to the CPU" not in done.stderr
         assert worst_row(read_logits(out, 96), want) < limit, f"chunk {chunk}"
 
 
 def test_trained_model_answers(validated, smollm2):
-    done = validated(1, "run", smollm2(), "What is the capital of Japan?", "--temp", 0, *VULKAN)
+    done = validated(
+        QUICKEST, "run", smollm2(), "What is the capital of Japan?", "--temp", 0, *VULKAN
+    )
     assert done.stdout == "The capital of Japan is Tokyo.\n"

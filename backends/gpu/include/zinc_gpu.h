@@ -71,6 +71,7 @@ typedef struct zn_gpu_launch {
     bool may_overlap; /* may start before the previous launch ends; it waits for that by itself */
     bool independent; /* needs no barrier: it conflicts with no launch since the last that did */
     uint64_t operations; /* roughly, where they are many; for keeping submissions short */
+    bool cuts_along_z;   /* a long launch may be run in ranges of z; else of y */
     uint32_t n_arguments;
     uint64_t arguments[ZN_GPU_MAX_ARGUMENTS]; /* an address, or 32 bits in the low half */
 } zn_gpu_launch;
@@ -88,6 +89,7 @@ typedef struct zn_gpu_tuning {
     uint32_t attention_blocks;  /* for each processor, when positions are shared out */
     uint32_t prefill_subgroups; /* in a block of attention, at most */
     uint32_t submission_mflop;  /* the most work in one submission, for each processor */
+    uint32_t shared_kib;        /* the most shared memory for a block; 0 is the device's limit */
     uint32_t allocation_kib;    /* the largest block of weights or state; 0 is the device's limit */
 } zn_gpu_tuning;
 

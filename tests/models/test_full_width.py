@@ -1,0 +1,46 @@
+"""Full-size shapes, cut to one period of their layers, on a GPU against the CPU's reference."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import synth_gguf as synth
+from harness import REPO
+from limits import F16_KV_LIMIT, TYPE_LIMITS
+from variants import read_logits
+
+PRESETS = [name for name in synth.PRESETS if not name.startswith("tiny-")]
+ROWS = 20
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_full_width(session_zinc, tmp_path, gpu_backends, preset):
+    shape = synth.PRESETS[preset]
+    model, tokens, out = tmp_path / "model.gguf", tmp_path / "tokens.txt", tmp_path / "logits.f32"
+    # A random router has near ties. Products of block types round enough to flip one in most rows,
+    # and f16 in a few, so experts are compared in f16 and by their median row.
+    quant = ["--quant", "f16"] if shape.experts else []
+    command = [sys.executable, REPO / "tests/models/synth_gguf.py", preset, model, *quant]
+    subprocess.run([*command, "--layers", str(max(shape.period, 2))], check=True)
+    tokens.write_text(" ".join(map(str, np.random.default_rng(1).integers(0, shape.vocab, ROWS))))
+
+    def logits(*flags):
+        done = session_zinc("logits", model, "--tokens", tokens, "--out", out, *flags)
+        assert "to the CPU" not in done.stderr
+        return read_logits(out, ROWS)
+
+    want = logits("--backend", "cpu", "-o", "cpu.reference=1")
+    errors = {}
+    for backend in gpu_backends:
+        for chunk in (1, ROWS):
+            got = logits("--backend", backend, "--chunk", chunk)
+            rows = np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)
+            errors[backend, chunk] = np.median(rows) if shape.experts else rows.max()
+            print(
+                f"{preset} {backend} {chunk}: median {np.median(rows):.1e}, most {rows.max():.1e}"
+            )
+    model.unlink()
+    limit = F16_KV_LIMIT if shape.experts else TYPE_LIMITS["q4_k"]
+    assert all(error < limit for error in errors.values()), errors
