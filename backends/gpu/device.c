@@ -17,6 +17,7 @@ static const struct {
     {"matvec_ring_kib", offsetof(zn_gpu_tuning, matvec_ring_kib), 8, 256, 96},
     {"gemm_shape", offsetof(zn_gpu_tuning, gemm_shape), 0, 32, 0},
     {"gemm_stages", offsetof(zn_gpu_tuning, gemm_stages), 1, 8, 4},
+    {"gemm_shares", offsetof(zn_gpu_tuning, gemm_shares), 1, 8, 8},
     {"gemm_registers", offsetof(zn_gpu_tuning, gemm_registers), 0, 256, 176},
     {"attention_blocks", offsetof(zn_gpu_tuning, attention_blocks), 1, 4, 2},
     {"prefill_subgroups", offsetof(zn_gpu_tuning, prefill_subgroups), 2, 16, 4},

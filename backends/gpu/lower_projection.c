@@ -4,7 +4,7 @@
 
 #include "lower.h"
 
-enum { TOKEN_UNIT_BYTES = 2 * ZN_GPU_UNIT_COLUMNS, MAX_GEMM_SPLIT = 8 };
+enum { TOKEN_UNIT_BYTES = 2 * ZN_GPU_UNIT_COLUMNS };
 
 /* Rows of one of the op's matrices. */
 typedef struct part {
@@ -221,7 +221,8 @@ static gemm_plan choose_gemm(const zn_device *device, const problem *p) {
         uint64_t most = zn_min((2 + g.shape.resident) * target->processors /
                                    zn_max(1, (uint64_t)g.blocks_across * g.blocks_down),
                                p->op->projection.experts ? 1 : p->units);
-        for (g.split = 1; g.split == 1 || g.split <= zn_min(most, MAX_GEMM_SPLIT); g.split++) {
+        for (g.split = 1; g.split == 1 || g.split <= zn_min(most, target->tuning.gemm_shares);
+             g.split++) {
             g.cost = estimate(p, &g, target->processors);
             if (g.cost < best.cost) best = g;
         }
@@ -307,6 +308,7 @@ static void lower_precise(zn_gpu_lowering *l, const problem *p) {
     zn_gpu_launch *launch = zn_gpu_emit_kernel(l, p->op, ZN_GPU_PRECISE, THREADS);
     input_constants(l, launch, p, true);
     zn_gpu_constant_add(launch, "ROWS_0", rows);
+ zn_gpu_constant_add(launch, "BIAS", op->parts[0].bias != ZN_NONE);
     zn_gpu_constant_add(launch, "TOKENS", side);
     input_arguments(l, launch, p);
     zn_gpu_value_argument(l, launch, op->parts[0].weight);

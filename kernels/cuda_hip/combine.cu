@@ -1,5 +1,4 @@
-// MOE_COMBINE. A thread takes four columns of row blockIdx.x. `shared` and `gate` may be null.
-// Constants: COLUMNS, SLOTS.
+// MOE_COMBINE. A thread takes four columns of row blockIdx.x. Constants: COLUMNS, SLOTS, SHARED_EXPERT.
 #include "tail.cuh"
 
 KERNEL(1)
@@ -14,7 +13,7 @@ combine(const int *n_rows, const float *x, const float *shares, const float *sha
         u64 at = row * SLOTS + slot;
         sum = sum + load_four<COLUMNS>(x + at * COLUMNS, column) * load_fresh(shares + at);
     }
-    if (shared)
+    if (SHARED_EXPERT)
         sum = sum +
               load_four<COLUMNS>(shared + row * COLUMNS, column) * sigmoid(load_fresh(gate + row));
     store_four<COLUMNS>(out + row * COLUMNS, column, finish(sum, with, scale));

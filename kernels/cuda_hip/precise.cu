@@ -1,5 +1,5 @@
 // A precise MATMUL, all in f32, by a matrix of plain rows. A warp takes TOKENS rows for TOKENS
-// tokens. `bias` may be null. Constants: COLUMNS, ROWS_0, TOKENS, NORM, NORM_WEIGHT.
+// tokens. Constants: BIAS, COLUMNS, ROWS_0, TOKENS, NORM, NORM_WEIGHT.
 #include "common.cuh"
 
 KERNEL(1)
@@ -31,7 +31,7 @@ precise(const int *n_rows, const float *x, const float *norm_weight, float epsil
             float sum = warp_reduce(sums[t][r], Sum());
             int token = first_token + t, row = first_row + r;
             if (lane_id() == 0 && token < n_tokens && row < ROWS_0)
-                out[(u64)token * ROWS_0 + row] = sum * factor + (bias ? bias[row] : 0);
+                out[(u64)token * ROWS_0 + row] = sum * factor + (BIAS ? bias[row] : 0);
         }
     }
 }

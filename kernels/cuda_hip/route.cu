@@ -1,5 +1,5 @@
 // MOE_ROUTE. A block takes one token. An expert's rank is how many others beat it, so nothing is
-// sorted. `scales` may be null. Constants: EXPERTS, SLOTS.
+// sorted. Constants: EXPERTS, SLOTS, SCALED.
 #include "common.cuh"
 
 constexpr int FOURS = ceil_div(EXPERTS, 4);
@@ -35,5 +35,5 @@ route(const int *n_rows, const float *logits, const float *scales, int *ids, flo
     UNROLL for (int slot = 0; slot < SLOTS; slot++) total += weight(chosen[slot]);
     int e = chosen[threadIdx.x], at = blockIdx.x * SLOTS + threadIdx.x;
     ids[at] = e;
-    shares[at] = weight(e) / total * (scales ? scales[e] : 1);
+    shares[at] = weight(e) / total * (SCALED ? scales[e] : 1);
 }

@@ -1,6 +1,6 @@
 #version 460
-// MOE_COMBINE. A thread takes four columns of the row that is the block's x. The shared expert's
-// result and its gate may be null. Constants: COLUMNS, SLOTS.
+// MOE_COMBINE. A thread takes four columns of the row that is the block's x. 
+// Constants: COLUMNS, SLOTS, SHARED_EXPERT.
 #define OWN_ARGUMENTS x, shares, shared_result, gate
 #include "tail.glsl"
 
@@ -12,7 +12,7 @@ void main() {
         uint at = row * SLOTS + slot;
         sum += load_four(row_at(x, at, 4 * COLUMNS), column, COLUMNS) * Floats(shares).at[at];
     }
-    if (shared_result != 0)
+    if (SHARED_EXPERT != 0)
         sum += load_four(row_at(shared_result, row, 4 * COLUMNS), column, COLUMNS) *
                sigmoid(Floats(gate).at[row]);
     finish_four(row, column, COLUMNS, sum, with);

@@ -27,6 +27,8 @@ layout(local_size_x_id = 0) in;
 
 #define UNROLLED(i, count) [[unroll]] for (uint i = 0; i < (count); i++)
 
+// Test for a null address only before loads that differ between lanes. lavapipe may run the others
+// ahead of the test, so a constant must say whether their operand exists.
 #define Address uint64_t
 
 #define VIEW(access, name, type, alignment)                                                   \

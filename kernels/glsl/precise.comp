@@ -1,6 +1,6 @@
 #version 460
 // A precise MATMUL, all in f32, by a matrix of plain rows. A team takes TOKENS rows for TOKENS
-// tokens. The bias may be null. Constants: COLUMNS, ROWS_0, TOKENS, NORM, NORM_WEIGHT.
+// tokens. Constants: BIAS, COLUMNS, ROWS_0, TOKENS, NORM, NORM_WEIGHT.
 #include "common.glsl"
 
 layout(push_constant) uniform Arguments {
@@ -49,6 +49,6 @@ void main() {
     float sum = team_total(t * (TOKENS + 1) + lane % TOKENS);
     if (NORM != 0)
         sum *= inverse_rms(team_total(t * (TOKENS + 1) + TOKENS), COLUMNS, float_argument(epsilon));
-    if (bias != 0) sum += Floats(bias).at[row];
+    if (BIAS != 0) sum += Floats(bias).at[row];
     OutFloats(row_at(result, first_token + t, 4 * ROWS_0)).at[row] = sum;
 }

@@ -1,6 +1,6 @@
 #version 460
 // MOE_ROUTE. A block takes one token. An expert's rank is how many others beat it, so nothing is
-// sorted. The scales may be null. Constants: EXPERTS, SLOTS.
+// sorted. Constants: EXPERTS, SLOTS, SCALED.
 #include "common.glsl"
 
 layout(push_constant) uniform Arguments {
@@ -36,7 +36,7 @@ void main() {
     for (uint slot = 0; slot < SLOTS; slot++) total += weight_of(chosen[slot]);
     uint e = chosen[thread_id()], at = gl_WorkGroupID.x * SLOTS + thread_id();
     float share = weight_of(e) / total;
-    if (scales != 0) share *= Floats(scales).at[e];
+    if (SCALED != 0) share *= Floats(scales).at[e];
     OutWords(ids).at[at] = e;
     OutFloats(shares).at[at] = share;
 }

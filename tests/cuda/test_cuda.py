@@ -51,10 +51,10 @@ def write_tokens(path, count):
 
 @pytest.fixture(scope="module")
 def wide_models(session_dir):
-    """Layers of real widths that between them use every kernel and every weight type."""
+    """Layers of real widths. The first model uses every kernel and every weight type."""
     cuts = {
-        "qwen3-8b": {"layers": 1, "ff": 1024},
         "qwen3.6-35b-a3b": {"layers": 2, "period": 2, "experts": 16},
+        "qwen3-8b": {"layers": 1, "ff": 1024},
         "gemma4-31b": {"layers": 1, "period": 1, "ff": 512, "embd": 1024},
     }
     kinds, paths = itertools.cycle(["f32", *TYPE_LIMITS]), []
@@ -73,7 +73,8 @@ def wide_models(session_dir):
 def test_kernels_compile_without_spilling(zinc, real_compiler, wide_models, architecture):
     machine = emulated(zinc, architecture=architecture, processors=128)
     flags = [*CUDA, *real_compiler, "--pp", 512, "--tg", 0, "--runs", 1, "--debug"]
-    log = "".join(machine("bench", model, *flags).stderr for model in wide_models)
+    models = wide_models if architecture == 89 else wide_models[:1]  # each takes 15 seconds
+    log = "".join(machine("bench", model, *flags).stderr for model in models)
     compiled = re.findall(rf"compiled for sm_{architecture}: (\w+).*; (\d+) bytes spill sto", log)
     sources = {path.stem for path in (REPO / "kernels/cuda_hip").glob("*.cu")}
     assert {name for name, _ in compiled} == sources and "to the CPU" not in log

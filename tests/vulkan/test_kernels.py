@@ -27,7 +27,7 @@ SAMPLES = {
 }
 MODELS = [(name, "f32", F16_KV_LIMIT) for name in ARCHITECTURES]
 MODELS += [("qwen3", quant, limit) for quant, limit in TYPE_LIMITS.items()]
-ELSEWHERE = {("llama", "f32"): PLAIN, ("qwen2", "f32"): WIDE, ("qwen3", "q4_k"): MATRICES}
+ELSEWHERE = {("qwen3", "q8_0"): PLAIN, ("qwen3", "q4_0"): WIDE, ("qwen3", "q4_k"): MATRICES}
 VULKAN = ["--backend", "vulkan", "-o", "backend.probe=0"]
 
 
@@ -96,6 +96,7 @@ def test_model(validated, compact, tiny_model, tmp_path, architecture, quant, li
     index = ELSEWHERE.get((architecture, quant), QUICKEST)
     want, out = read_logits(GOLDEN / f"tiny-{architecture}.{quant}.logits", 96), tmp_path / "out"
     command = ["logits", tiny_model(architecture, quant), "--tokens", GOLDEN / "tokens.txt"]
+    command += ["-o", "vulkan.tune=gemm_shares=1"]  # so that chunks of 7 and 96 share pipelines
     for chunk in (1, 7, 96):
         done = validated(index, *command, "--out", out, "--chunk", chunk, *VULKAN, *compact)
         assert "to the CPU" not in done.stderr

@@ -85,6 +85,7 @@ typedef struct zn_gpu_tuning {
     uint32_t matvec_ring_kib;   /* the most weights that a block keeps in flight */
     uint32_t gemm_shape;        /* one of the shapes that fit, from 1; 0 picks by estimate */
     uint32_t gemm_stages;       /* the most */
+    uint32_t gemm_shares;       /* the most blocks that share a product's columns */
     uint32_t gemm_registers;    /* of a thread, for sums and loads; it needs a few dozen more */
     uint32_t attention_blocks;  /* for each processor, when positions are shared out */
     uint32_t prefill_subgroups; /* in a block of attention, at most */
