@@ -40,6 +40,19 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
                             .max = 65536},
     [ZN_SET_RUN_AHEAD] = {"scheduler.run_ahead", ZN_SETTING_SWITCH, "", "1",
                           .help = "On a GPU, queue the next step before reading this one's token"},
+    [ZN_SET_KV_TOKENS] = {"scheduler.kv_tokens", ZN_SETTING_INTEGER, "N", "0",
+                          "Tokens in the server's KV pool; 0 is a context for each parallel "
+                          "request, or as much of that as fits",
+                          .max = 1 << 30},
+    [ZN_SET_PREFIX_CACHE] = {"scheduler.prefix_cache", ZN_SETTING_SWITCH, "", "1",
+                             .help = "Let the server reuse what earlier requests computed"},
+    [ZN_SET_CACHE_RAM] = {"scheduler.cache_ram_mib", ZN_SETTING_INTEGER, "N", "4096",
+                          "MiB of RAM for cached prefixes that leave the server's KV pool",
+                          .max = 1 << 24},
+    [ZN_SET_CHECKPOINTS] = {"scheduler.checkpoints", ZN_SETTING_INTEGER, "N", "0",
+                            "Checkpoints of a windowed or hybrid model that the server keeps on "
+                            "the device; 0 is 4 more than its parallel requests",
+                            .max = 4096},
 
     [ZN_SET_MAX_TOKENS] = {"sampling.max_tokens", ZN_SETTING_INTEGER, "N", "-1",
                            "Most tokens in an answer; -1 is until the context is full", .min = -1,

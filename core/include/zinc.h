@@ -90,7 +90,8 @@ uint64_t zn_random(uint64_t seed, uint64_t index);
 
 /* ---- Engines ---- */
 
-/* A model on a device, with numbered slots that each hold one sequence. */
+/* A model on a device, with numbered slots that each run one request. A slot is only a handle: the
+ * KV pool and the prefix cache belong to the engine, so any idle slot is as good as another. */
 typedef struct zn_engine zn_engine;
 
 /* {0} is one slot that generates text. */
@@ -99,18 +100,23 @@ typedef struct zn_engine_options {
     uint32_t step_tokens; /* replaces the setting */
     uint32_t min_context; /* a smaller context is of no use */
     uint32_t context;     /* wanted, if it fits and the user set none; 0 is ZN_DEFAULT_CONTEXT */
-    uint32_t checkpoints; /* that each slot keeps, of its latest requests; see zn_request */
-    bool all_logits;      /* requests may have on_logits */
+    uint32_t checkpoints; /* to have room for, with each slot; see zn_request */
+    bool all_logits;      /* requests may have on_logits; not with `serving` */
+    /* The scheduler's settings size the pool, the checkpoints and the cache, and the pool may hold
+     * as little as one context. Otherwise it holds one for each slot, and nothing spills to RAM. */
+    bool serving;
 } zn_engine_options;
 
 #define ZN_DEFAULT_CONTEXT 8192
 #define ZN_MAX_SLOTS 1024
 #define ZN_MAX_CHECKPOINTS 16
+#define ZN_MAX_LOGIT_BIASES 1024
+#define ZN_MAX_TOP_LOGPROBS 20
 
 /* The strings last as long as the engine. */
 typedef struct zn_engine_info {
     const char *backend, *device;
-    uint32_t context; /* for each slot */
+    uint32_t context; /* that any one request may fill */
 } zn_engine_info;
 
 /* Chooses a backend, loads the model onto it and logs one line about the choice. The model must
@@ -121,6 +127,17 @@ zn_status zn_engine_open(const zn_model *model, const zn_settings *settings,
 void zn_engine_close(zn_engine *engine);
 zn_engine_info zn_engine_describe(const zn_engine *engine);
 
+typedef struct zn_logit_bias {
+    int32_t token;
+    float bias; /* added to its logit; -INFINITY bans it */
+} zn_logit_bias;
+
+/* From the model's own logits, before biases, penalties, filters and the temperature. */
+typedef struct zn_logprob {
+    int32_t token;
+    float logprob;
+} zn_logprob;
+
 /* The callbacks are optional and must not call the engine. */
 typedef struct zn_request {
     const int32_t *tokens; /* the whole prompt; copied */
@@ -130,7 +147,20 @@ typedef struct zn_request {
      * recurrent layers can go on from where it stopped, but can go back only to a checkpoint. For
      * those a step ends there, and each costs a window of KV or one recurrent state. */
     uint32_t checkpoint;
+    /* Lengths of the prompt that a later request may share, in any order; copied. A model with
+     * windows or recurrent layers can resume only where a request ended or at a checkpoint. For
+     * those a step ends at each, and it costs a window of KV or one recurrent state, so name few:
+     * the end of the system message, of the last user message, and of the last message. The engine
+     * adds one just before the prompt's end if none is there. */
+    const uint32_t *checkpoints;
+    uint32_t n_checkpoints; /* at most ZN_MAX_CHECKPOINTS */
+    bool transient;         /* it may read the prefix cache, but leaves nothing there */
     zn_sampling sampling;
+    const zn_logit_bias *biases; /* in any order; copied */
+    uint32_t n_biases;           /* at most ZN_MAX_LOGIT_BIASES */
+    uint32_t n_top_logprobs;     /* at most ZN_MAX_TOP_LOGPROBS */
+    /* Just before each on_token: that token, and the likeliest ones, best first. */
+    void (*on_logprobs)(void *user, zn_logprob chosen, const zn_logprob *top, uint32_t n_top);
     /* Returning false ends the request. The engine knows no end-of-text token. */
     bool (*on_token)(void *user, int32_t token);
     /* Every position's logits, in order, valid during the call. */
@@ -152,16 +182,18 @@ typedef struct zn_result {
     zn_finish finish;
     uint32_t n_prompt;
     uint32_t n_reused, n_read; /* of the prompt: found in the cache at the start, and by now */
+    uint32_t n_matched;        /* where it left the closest cached text; at least n_reused */
     uint32_t n_generated;
     double prompt_seconds, total_seconds; /* from the start to the first token, and to the end */
     zn_error error;                       /* if it failed */
 } zn_result;
 
-/* Starts a request in a slot that is not running one. The longest prefix that the slot's state can
- * go back to is reused, unless logits are wanted. */
+/* Starts a request in a slot that is not running one. It waits there, in order of arrival, until
+ * the pool has room for its prompt, and then reuses the longest prefix that the cache can serve,
+ * unless it has on_logits. It may be paused for older requests, but never fails for their size. */
 zn_status zn_engine_start(zn_engine *engine, uint32_t slot, const zn_request *request,
                           zn_error *err);
-/* Does nothing to a slot that is not running. */
+/* Ends the request at once, and caches what it computed. Does nothing to an idle slot. */
 void zn_engine_cancel(zn_engine *engine, uint32_t slot);
 /* Leaves at most `keep` tokens for the next request to reuse, in a slot that is not running. */
 void zn_engine_forget(zn_engine *engine, uint32_t slot, uint32_t keep);
@@ -175,6 +207,23 @@ const zn_result *zn_engine_result(const zn_engine *engine, uint32_t slot);
 /* The weights and state that the steps so far had to read, each counted once a step. The host never
  * sees which experts were chosen, so of those it is the mean for a random choice. */
 uint64_t zn_engine_bytes_read(const zn_engine *engine);
+
+typedef struct zn_engine_stats {
+    /* Now. */
+    uint32_t n_running, n_waiting, n_paused; /* requests; each is in one of these */
+    uint32_t n_cache_entries;
+    uint64_t kv_tokens;        /* that the pool holds */
+    uint64_t kv_tokens_used;   /* by running requests, in whole pages */
+    uint64_t kv_tokens_cached; /* by the cache alone, which gives way to requests */
+    uint64_t cache_ram_bytes;
+    /* Since the engine opened. */
+    uint64_t steps, pauses;
+    uint64_t requests, cache_hits; /* that began to run, and those of them that reused a prefix */
+    uint64_t prompt_tokens, reused_tokens, generated_tokens;
+    uint64_t spilled_bytes, restored_bytes; /* to RAM, and back */
+} zn_engine_stats;
+
+zn_engine_stats zn_engine_statistics(const zn_engine *engine);
 
 /* ---- Backends ---- */
 
