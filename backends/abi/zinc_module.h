@@ -317,8 +317,15 @@ typedef struct zn_module {
     zn_status (*device_memory)(zn_device *device, uint64_t *free_bytes, uint64_t *total_bytes,
                                zn_error *err);
     const void *(*extension)(const char *name);
+    /* Both or neither; without them cached prefixes cannot spill to RAM. Each queues a copy of one
+     * page, as at most the group's page_bytes that only this program need understand. Saving may
+     * write to dst as a run does to its outputs; loading has read src when it returns. */
+    zn_status (*state_save)(zn_program *program, uint32_t group, uint32_t page, void *dst,
+                            zn_ticket *ticket, zn_error *err);
+    zn_status (*state_load)(zn_program *program, uint32_t group, uint32_t page, const void *src,
+                            zn_ticket *ticket, zn_error *err);
 } zn_module;
-#define ZN_MODULE_SIZE ZN_END_OF(zn_module, extension)
+#define ZN_MODULE_SIZE ZN_END_OF(zn_module, state_load)
 
 /* A module's only export. It touches no driver, and returns NULL for an ABI it cannot serve. */
 #if defined(__GNUC__)
@@ -328,6 +335,11 @@ const zn_module *
 zinc_module_entry(const zn_host *host);
 
 /* ---- Conveniences; not part of the binary interface ---- */
+
+static inline int zn_module_saves_state(const zn_module *module) {
+    return module->size >= ZN_END_OF(zn_module, state_load) && module->state_save &&
+           module->state_load;
+}
 
 /* The index of a node's input i, or ZN_NONE. */
 static inline uint32_t zn_node_input(const zn_node *node, uint32_t i) {

@@ -189,6 +189,8 @@ const zn_module *zn_cpu_module(const zn_host *host) {
         .state_resize = zn_cpu_state_resize,
         .state_copy = zn_cpu_state_copy,
         .device_memory = device_memory,
+        .state_save = zn_cpu_state_save,
+        .state_load = zn_cpu_state_load,
     };
     if (host->abi_version != ZN_ABI_VERSION) return NULL;
     atomic_store(&current_host, host);

@@ -107,3 +107,21 @@ zn_status zn_cpu_state_copy(zn_program *program, uint32_t group, const uint32_t 
     *ticket = ++program->device->last_ticket;
     return ZN_OK;
 }
+
+zn_status zn_cpu_state_save(zn_program *program, uint32_t group, uint32_t page, void *dst,
+                            zn_ticket *ticket, zn_error *err) {
+    (void)err;
+    const zn_cpu_group *g = &program->groups[group];
+    memcpy(dst, g->pages + page * g->page_bytes, g->page_bytes);
+    *ticket = ++program->device->last_ticket;
+    return ZN_OK;
+}
+
+zn_status zn_cpu_state_load(zn_program *program, uint32_t group, uint32_t page, const void *src,
+                            zn_ticket *ticket, zn_error *err) {
+    (void)err;
+    const zn_cpu_group *g = &program->groups[group];
+    memcpy(g->pages + page * g->page_bytes, src, g->page_bytes);
+    *ticket = ++program->device->last_ticket;
+    return ZN_OK;
+}

@@ -73,6 +73,10 @@ zn_status zn_cpu_submit(zn_program *program, const zn_run *run, zn_ticket *ticke
 zn_status zn_cpu_state_resize(zn_program *program, const uint32_t *page_counts, zn_error *err);
 zn_status zn_cpu_state_copy(zn_program *program, uint32_t group, const uint32_t *pairs,
                             uint32_t n_pairs, zn_ticket *ticket, zn_error *err);
+zn_status zn_cpu_state_save(zn_program *program, uint32_t group, uint32_t page, void *dst,
+                            zn_ticket *ticket, zn_error *err);
+zn_status zn_cpu_state_load(zn_program *program, uint32_t group, uint32_t page, const void *src,
+                            zn_ticket *ticket, zn_error *err);
 
 /* Fills in a program that has only its device and description: the steps, and the size and place
  * of everything. Maps no memory. */

@@ -103,4 +103,6 @@ void zn_gpu_fill_module(zn_module *module) {
     module->state_resize = zn_gpu_state_resize;
     module->state_copy = zn_gpu_state_copy;
     module->device_memory = device_memory;
+    module->state_save = zn_gpu_state_save;
+    module->state_load = zn_gpu_state_load;
 }

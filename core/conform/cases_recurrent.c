@@ -106,7 +106,8 @@ static void sweep(zn_trial *t, batch *b) {
         run_batch(t, b, batches[i % ZN_COUNT(batches)].rows, i);
         read_slots(t, b, i == 3); /* from then on, every span has a history to start from */
     }
-    t->label = "copied slots";
+    t->label = "copied, saved and loaded slots";
+    zn_trial_relay_page(t, 1, 5);
     if (zn_trial_copy_pages(t, (const uint32_t[]){0, SLOTS - 1, 7, 3}, 2)) read_slots(t, b, false);
     zn_trial_end(t);
 }

@@ -165,13 +165,17 @@ static void step(zn_trial *t, const zn_paged *paged, batch *b) {
     zn_trial_submit(t, MAIN_SEGMENT);
 }
 
-/* Moves the first sequence's newest page, as when a shared page is forked. */
+/* Moves the first sequence's newest page, as when a shared page is forked, and then its first,
+ * as when a cached one comes back from RAM. */
 static void move_page(zn_trial *t, batch *b) {
     if (!b->n_sequences) return;
     int32_t *newest = &b->pages[pages_for(t, b->sequences[0].length) - 1];
     uint32_t pair[2] = {*newest, b->pages[b->n_listed]};
     zn_trial_copy_pages(t, pair, 1);
     *newest = (int32_t)pair[1];
+    if (newest == b->pages) return;
+    zn_trial_relay_page(t, b->pages[0], pair[0]);
+    b->pages[0] = (int32_t)pair[0];
 }
 
 /* The pool is kept from one scenario to the next, so pages come back with stale contents. */

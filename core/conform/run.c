@@ -71,13 +71,14 @@ static void claim(zn_trial *t) {
 
 static void measure(zn_trial *t) {
     const zn_conform_device *target = &t->options->target;
-    uint64_t page_bytes = 0;
-    zn_program_sizes sizes = {.size = ZN_PROGRAM_SIZES_SIZE, .page_bytes = &page_bytes};
+    t->page_bytes = 0;
+    zn_program_sizes sizes = {.size = ZN_PROGRAM_SIZES_SIZE, .page_bytes = &t->page_bytes};
     zn_error err = {0};
     note(t, ZN_TARGET, "program_measure",
          target->module->program_measure(target->device, &t->desc, &sizes, &err), &err);
     if (!t->graph.n_groups) return;
-    if (!page_bytes) zn_trial_fail(t, "program_measure says that a page of state takes no memory");
+    if (!t->page_bytes)
+        zn_trial_fail(t, "program_measure says that a page of state takes no memory");
     if (!target->module->state_resize || !target->module->state_copy)
         zn_trial_fail(t, "the module claims state, but lacks state_resize or state_copy");
 }
@@ -119,13 +120,39 @@ bool zn_trial_resize(zn_trial *t, uint32_t n_pages) {
     return zn_trial_ok(t);
 }
 
+static void copy_on(zn_trial *t, int side, const uint32_t *pairs, uint32_t n_pairs) {
+    zn_error err = {0};
+    zn_status status = device_of(t, side)->module->state_copy(t->programs[side], 0, pairs, n_pairs,
+                                                              &t->tickets[side], &err);
+    note(t, side, "state_copy", status, &err);
+}
+
 bool zn_trial_copy_pages(zn_trial *t, const uint32_t *pairs, uint32_t n_pairs) {
-    for (int side = 0; side < ZN_SIDES && zn_trial_ok(t); side++) {
-        zn_error err = {0};
-        zn_status status = device_of(t, side)->module->state_copy(t->programs[side], 0, pairs,
-                                                                  n_pairs, &t->tickets[side], &err);
-        note(t, side, "state_copy", status, &err);
-    }
+    for (int side = 0; side < ZN_SIDES && zn_trial_ok(t); side++) copy_on(t, side, pairs, n_pairs);
+    return zn_trial_ok(t);
+}
+
+bool zn_trial_relay_page(zn_trial *t, uint32_t from, uint32_t to) {
+    const zn_conform_device *target = &t->options->target;
+    const uint32_t pair[2] = {from, to};
+    if (!zn_module_saves_state(target->module)) return zn_trial_copy_pages(t, pair, 1);
+    uint8_t *saved = zn_trial_ok(t) ? zn_trial_allocate(t, t->page_bytes + 1) : NULL;
+    if (!saved) return false;
+    memset(saved, UNWRITTEN, t->page_bytes + 1);
+    zn_program *program = t->programs[ZN_TARGET];
+    zn_ticket *ticket = &t->tickets[ZN_TARGET];
+    zn_error err = {0};
+    zn_status status = target->module->state_save(program, 0, from, saved, ticket, &err);
+    if (status == ZN_OK)
+        status = target->module->wait(target->device, *ticket, ZN_WAIT_FOREVER, &err);
+    note(t, ZN_TARGET, "state_save", status, &err);
+    if (saved[t->page_bytes] != (uint8_t)UNWRITTEN)
+        zn_trial_fail(t, "state_save wrote more than program_measure gave for a page");
+    if (zn_trial_ok(t))
+        note(t, ZN_TARGET, "state_load",
+             target->module->state_load(program, 0, to, saved, ticket, &err), &err);
+    free(saved);
+    if (zn_trial_ok(t)) copy_on(t, ZN_REFERENCE, pair, 1);
     return zn_trial_ok(t);
 }
 

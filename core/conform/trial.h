@@ -84,6 +84,7 @@ typedef struct zn_trial {
     const zn_segment *segment_list[ZN_TRIAL_SEGMENTS];
     const zn_state_group *group_list[1];
 
+    uint64_t page_bytes; /* on the target */
     zn_program *programs[ZN_SIDES];
     zn_ticket tickets[ZN_SIDES];
     zn_trial_queued queued[ZN_TRIAL_QUEUED];
@@ -145,6 +146,8 @@ uint32_t zn_trial_glu(zn_trial *t, uint32_t activation, uint32_t gate, uint32_t 
 bool zn_trial_start(zn_trial *t);
 bool zn_trial_resize(zn_trial *t, uint32_t n_pages);
 bool zn_trial_copy_pages(zn_trial *t, const uint32_t *pairs, uint32_t n_pairs);
+/* Copies a page through host memory, if the target can save state, and else on the device. */
+bool zn_trial_relay_page(zn_trial *t, uint32_t from, uint32_t to);
 /* Queues a run with t->dims and each input's `memory`. */
 bool zn_trial_submit(zn_trial *t, uint32_t segment);
 /* Waits for everything queued, and compares its outputs. */

@@ -143,10 +143,6 @@ typedef struct zn_request {
     const int32_t *tokens; /* the whole prompt; copied */
     uint32_t n_tokens;
     uint32_t max_tokens; /* to generate; 0 only reads the prompt */
-    /* A length of the prompt that a later request may share, or 0. A model with windows or
-     * recurrent layers can go on from where it stopped, but can go back only to a checkpoint. For
-     * those a step ends there, and each costs a window of KV or one recurrent state. */
-    uint32_t checkpoint;
     /* Lengths of the prompt that a later request may share, in any order; copied. A model with
      * windows or recurrent layers can resume only where a request ended or at a checkpoint. For
      * those a step ends at each, and it costs a window of KV or one recurrent state, so name few:
@@ -195,8 +191,8 @@ zn_status zn_engine_start(zn_engine *engine, uint32_t slot, const zn_request *re
                           zn_error *err);
 /* Ends the request at once, and caches what it computed. Does nothing to an idle slot. */
 void zn_engine_cancel(zn_engine *engine, uint32_t slot);
-/* Leaves at most `keep` tokens for the next request to reuse, in a slot that is not running. */
-void zn_engine_forget(zn_engine *engine, uint32_t slot, uint32_t keep);
+/* Empties the prefix cache. */
+void zn_engine_forget(zn_engine *engine);
 /* True while a request is running. */
 bool zn_engine_busy(const zn_engine *engine);
 /* Completes one step and runs its callbacks. A request's own failure goes in its result; the only

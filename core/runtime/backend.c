@@ -10,7 +10,7 @@
 #define REMEDY "; reinstall or remove it"
 
 static bool is_complete(const zn_module *m) {
-    return m->size >= ZN_MODULE_SIZE && m->name && m->build_id && m->device_info &&
+    return m->size >= ZN_END_OF(zn_module, extension) && m->name && m->build_id && m->device_info &&
            m->device_open && m->device_close && m->graph_claim && m->program_measure &&
            m->program_create && m->program_destroy && m->submit && m->wait;
 }

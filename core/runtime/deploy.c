@@ -31,7 +31,8 @@ static void set_limits(const zn_deployment *d, zn_model_graph *graph, const zn_d
         [ZN_DIM_SPANS] = demand->n_slots,
         [ZN_DIM_PAGES] = demand->n_slots * zn_pages_for(d->context, page_length),
         [ZN_DIM_OUTPUTS] = demand->all_logits ? tokens : demand->n_slots,
-        [ZN_DIM_EDITS] = demand->n_slots * (ZN_MAX_PENALTY_WINDOW + demand->n_banned),
+        [ZN_DIM_EDITS] =
+            demand->n_slots * (ZN_MAX_PENALTY_WINDOW + ZN_MAX_LOGIT_BIASES + demand->n_banned),
     };
     zn_graph_set_limits(graph, limits, page_length);
 }
@@ -94,21 +95,41 @@ static double mib(double bytes) {
     return bytes / (1 << 20);
 }
 
+static uint32_t page_length_of(const zn_model_graph *graph) {
+    return graph->groups[ZN_GROUP_FULL].page_length;
+}
+
+/* The pages with which no request ever waits. A checkpoint may need a last page of its own. */
+static uint64_t ample_pages(const zn_model_graph *graph, const zn_demand *demand,
+                            uint32_t context) {
+    return (uint64_t)demand->n_slots * zn_pages_for(context, page_length_of(graph)) +
+           demand->n_checkpoints;
+}
+
+static uint64_t least_pages(const zn_model_graph *graph, const zn_demand *demand,
+                            uint32_t context) {
+    if (!demand->shares_pool) return ample_pages(graph, demand, context);
+    return zn_pages_for(larger(context, demand->kv_tokens), page_length_of(graph));
+}
+
 static zn_store_shape shape_for(const zn_model_graph *graph, const zn_demand *demand,
-                                uint32_t context) {
+                                uint32_t context, uint32_t n_pages) {
     return (zn_store_shape){.n_sequences = demand->n_slots,
                             .context = context,
                             .step_tokens = graph->dim_max[ZN_DIM_TOKENS],
-                            .page_length = graph->groups[ZN_GROUP_FULL].page_length,
+                            .page_length = page_length_of(graph),
                             .window = graph->window,
                             .recurrent = graph->recurrent,
-                            .n_checkpoints = demand->n_checkpoints};
+                            .n_checkpoints = demand->n_checkpoints,
+                            .n_pages = n_pages,
+                            .caches = demand->caches,
+                            .ram_bytes = demand->ram_bytes};
 }
 
-/* All that the program takes with that context. */
+/* All that the program takes with a pool of that many pages. */
 static double bytes_for(const zn_model_graph *graph, const zn_demand *demand,
-                        const zn_program_sizes *sizes, uint32_t context) {
-    zn_store_shape shape = shape_for(graph, demand, context);
+                        const zn_program_sizes *sizes, uint64_t n_pages) {
+    zn_store_shape shape = shape_for(graph, demand, 0, n_pages < UINT32_MAX ? n_pages : UINT32_MAX);
     uint32_t counts[ZN_GROUP_COUNT];
     zn_store_counts(&shape, counts);
     double bytes = (double)(sizes->weight_bytes + sizes->scratch_bytes + RESERVE_BYTES);
@@ -116,54 +137,85 @@ static double bytes_for(const zn_model_graph *graph, const zn_demand *demand,
     return bytes;
 }
 
-/* Lowers d->context to what this place's memory holds. */
+static uint32_t pages_within(const zn_model_graph *graph, const zn_demand *demand,
+                             const zn_program_sizes *sizes, double bytes) {
+    /* Bisects: `pages` fit, and `beyond` do not. KV slots are I32. */
+    uint32_t pages = 0, beyond = INT32_MAX / page_length_of(graph) + 1;
+    while (pages + 1 < beyond) {
+        uint32_t middle = pages + (beyond - pages) / 2;
+        *(bytes_for(graph, demand, sizes, middle) <= bytes ? &pages : &beyond) = middle;
+    }
+    return pages;
+}
+
+static zn_status fit_context(zn_deployment *d, const zn_model_graph *graph, const zn_demand *demand,
+                             const zn_program_sizes *sizes, const char *device, double free_bytes,
+                             zn_error *err) {
+    uint32_t pages = pages_within(graph, demand, sizes, free_bytes);
+    uint32_t page_length = page_length_of(graph);
+    double least = bytes_for(graph, demand, sizes, least_pages(graph, demand, 1));
+    if (pages < least_pages(graph, demand, 1) && pages > 0 && demand->kv_tokens)
+        return zn_fail(err, ZN_NO_MEMORY,
+                       "with a KV pool of %u tokens the model needs %.0f MiB, but %s has %.0f MiB "
+                       "free; the most that fits is scheduler.kv_tokens = %u",
+                       demand->kv_tokens, mib(least), device, mib(free_bytes), pages * page_length);
+    if (pages < least_pages(graph, demand, 1))
+        return zn_fail(err, ZN_NO_MEMORY,
+                       "the model needs %.0f MiB, but %s has %.0f MiB free; close other programs, "
+                       "or use a smaller model or quantisation",
+                       mib(least), device, mib(free_bytes));
+    if (!demand->shares_pool) pages = (pages - demand->n_checkpoints) / demand->n_slots;
+    uint32_t most = pages * page_length;
+    if (most < demand->min_context)
+        return zn_fail(
+            err, ZN_NO_MEMORY,
+            "with a context of %u the model needs %.0f MiB, but %s has %.0f MiB free; "
+            "the most that fits is -c %u",
+            demand->min_context,
+            mib(bytes_for(graph, demand, sizes, least_pages(graph, demand, demand->min_context))),
+            device, mib(free_bytes), most);
+    if (most < d->context) d->context = most;
+    return ZN_OK;
+}
+
+/* Lowers d->context and d->n_pages to what this place's memory holds. */
 static zn_status fit(zn_deployment *d, const zn_model_graph *graph, uint32_t place,
                      const zn_demand *demand, zn_error *err) {
     const zn_backend *backend = &d->backends[place];
     const zn_program_desc *desc = &d->plan->programs[place];
     if (desc->n_segments == 0) return ZN_OK;
-    uint64_t page_bytes[ZN_GROUP_COUNT] = {0}, free_bytes = 0;
-    zn_program_sizes sizes = {.size = ZN_PROGRAM_SIZES_SIZE, .page_bytes = page_bytes};
+    uint64_t free_bytes = 0;
+    zn_program_sizes sizes = {.size = ZN_PROGRAM_SIZES_SIZE,
+                              .page_bytes = d->page_sizes.bytes[place]};
     zn_status st = backend->module->program_measure(backend->device, desc, &sizes, err);
     if (st == ZN_OK) st = zn_backend_free_memory(backend, &free_bytes, err);
+    if (st == ZN_OK)
+        st = fit_context(d, graph, demand, &sizes, backend->info.name, (double)free_bytes, err);
     if (st != ZN_OK) return st;
 
-    uint32_t page_length = graph->groups[ZN_GROUP_FULL].page_length;
-    double least = bytes_for(graph, demand, &sizes, page_length);
-    if (least > (double)free_bytes)
-        return zn_fail(err, ZN_NO_MEMORY,
-                       "the model needs %.0f MiB, but %s has %.0f MiB free; close other programs, "
-                       "or use a smaller model or quantisation",
-                       mib(least), backend->info.name, mib(free_bytes));
-    /* Bisects the pages of one sequence: `pages` fit, and `beyond` do not. KV slots are I32. */
-    uint32_t pages = 1, beyond = INT32_MAX / page_length / demand->n_slots + 1;
-    while (pages + 1 < beyond) {
-        uint32_t middle = pages + (beyond - pages) / 2;
-        bool fits = bytes_for(graph, demand, &sizes, middle * page_length) <= (double)free_bytes;
-        *(fits ? &pages : &beyond) = middle;
-    }
-    uint32_t most = pages * page_length;
-    if (most < demand->min_context)
-        return zn_fail(err, ZN_NO_MEMORY,
-                       "with a context of %u the model needs %.0f MiB, but %s has %.0f MiB free; "
-                       "the most that fits is -c %u",
-                       demand->min_context,
-                       mib(bytes_for(graph, demand, &sizes, demand->min_context)),
-                       backend->info.name, mib(free_bytes), most);
-    if (most < d->context) d->context = most;
+    /* The cache fills whatever pool it has, so of the host's own memory it leaves half the rest. */
+    double least = bytes_for(graph, demand, &sizes, least_pages(graph, demand, d->context));
+    double share = backend->info.device_class == ZN_DEVICE_DISCRETE ? 1 : 0.5;
+    uint32_t pages =
+        pages_within(graph, demand, &sizes, least + share * ((double)free_bytes - least));
+    if (pages < d->n_pages) d->n_pages = pages;
     return ZN_OK;
 }
 
 zn_status zn_deploy_load(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
                          zn_error *err) {
     zn_status st = ZN_OK;
+    d->n_pages = UINT32_MAX;
     for (uint32_t p = 0; p < ZN_PLACE_COUNT && st == ZN_OK; p++) st = fit(d, graph, p, demand, err);
     if (st != ZN_OK) return st;
+    uint64_t wanted = demand->kv_tokens ? least_pages(graph, demand, d->context)
+                                        : ample_pages(graph, demand, d->context);
+    if (wanted < d->n_pages) d->n_pages = wanted;
     set_limits(d, graph, demand); /* they only shrink, so the claims hold */
-    d->shape = shape_for(graph, demand, d->context);
+    d->shape = shape_for(graph, demand, d->context, d->n_pages);
     uint32_t counts[ZN_GROUP_COUNT];
     zn_store_counts(&d->shape, counts);
-    st = zn_runner_create(graph, d->plan, d->backends, counts, &d->runner, err);
+    st = zn_runner_create(graph, d->plan, d->backends, &d->page_sizes, counts, &d->runner, err);
     zn_progress_clear();
     return st;
 }

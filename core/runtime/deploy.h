@@ -9,7 +9,11 @@ typedef struct {
     uint32_t n_slots;
     uint32_t step_tokens;          /* 0 suits the device */
     uint32_t min_context, context; /* the least that will do, and the most that is wanted */
-    uint32_t n_checkpoints;
+    bool shares_pool;              /* the pool may hold less than a context for each slot */
+    uint32_t kv_tokens;            /* in a shared pool; 0 is as many as fit and can be used */
+    bool caches;
+    uint32_t n_checkpoints; /* in all */
+    uint64_t ram_bytes;
     uint32_t n_banned; /* tokens that every draw excludes */
     bool all_logits;
 } zn_demand;
@@ -21,7 +25,8 @@ typedef struct {
     uint8_t *places;
     zn_plan *plan;
     zn_runner *runner;
-    uint32_t context;
+    uint32_t context, n_pages;
+    zn_page_sizes page_sizes;
     zn_store_shape shape; /* of the state that the runner has */
 } zn_deployment;
 

@@ -21,6 +21,10 @@ struct zn_runner {
     uint32_t n_buffers;
     uint32_t *buffer_of; /* by value; meaningful for those that pass through the host */
     bool logits_cross;
+    void *other_logits;
+
+    zn_page_sizes page_sizes;
+    zn_ticket last_save[ZN_PLACE_COUNT];
 
     const void **inputs; /* scratch for one run's pointers */
     void **outputs;
@@ -73,6 +77,8 @@ static zn_status allocate_buffers(zn_runner *r, zn_error *err) {
         r->buffers[b].data = malloc(r->buffers[b].bytes);
         if (!r->buffers[b].data) return zn_out_of_memory(err);
     }
+    r->other_logits = malloc(value_bytes(r, r->graph->ports[ZN_PORT_LOGITS]));
+    if (!r->other_logits) return zn_out_of_memory(err);
     r->logits_cross = last_reader(r->plan, r->graph->ports[ZN_PORT_LOGITS]) > 0;
     return ZN_OK;
 }
@@ -90,14 +96,15 @@ static zn_status create_program(zn_runner *r, uint32_t place, const uint32_t *pa
 }
 
 zn_status zn_runner_create(const zn_model_graph *graph, const zn_plan *plan,
-                           const zn_backend *backends, const uint32_t *page_counts, zn_runner **out,
-                           zn_error *err) {
+                           const zn_backend *backends, const zn_page_sizes *page_sizes,
+                           const uint32_t *page_counts, zn_runner **out, zn_error *err) {
     *out = NULL;
     zn_runner *r = calloc(1, sizeof *r);
     if (!r) return zn_out_of_memory(err);
     r->graph = graph;
     r->plan = plan;
     r->backends = backends;
+    r->page_sizes = *page_sizes;
     zn_status st = allocate_buffers(r, err);
     for (uint32_t place = 0; place < ZN_PLACE_COUNT && st == ZN_OK; place++)
         st = create_program(r, place, page_counts, err);
@@ -114,6 +121,7 @@ void zn_runner_destroy(zn_runner *r) {
     for (uint32_t place = 0; place < ZN_PLACE_COUNT; place++)
         if (r->programs[place]) r->backends[place].module->program_destroy(r->programs[place]);
     for (uint32_t b = 0; b < r->n_buffers; b++) free(r->buffers[b].data);
+    free(r->other_logits);
     free(r->buffers);
     free(r->buffer_of);
     free(r->inputs);
@@ -123,6 +131,12 @@ void zn_runner_destroy(zn_runner *r) {
 
 void *zn_runner_port(const zn_runner *r, zn_port port) {
     return r->buffers[port].data;
+}
+
+void zn_runner_swap_logits(zn_runner *r) {
+    void *present = r->buffers[ZN_PORT_LOGITS].data;
+    r->buffers[ZN_PORT_LOGITS].data = r->other_logits;
+    r->other_logits = present;
 }
 
 static void *host_rows(const zn_runner *r, uint32_t value, const uint32_t *dims) {
@@ -168,4 +182,71 @@ zn_status zn_runner_wait(zn_runner *r, zn_fence fence, zn_error *err) {
         return ZN_OK;
     /* With no deadline, any failure leaves the queue in an unknown state. */
     return zn_error_prefix(err, ZN_DEVICE_LOST, "backend %s", backend->module->name);
+}
+
+/* ---- State. Each place holds the part of a page that its own layers use. ---- */
+
+static zn_status copy_page(void *user, uint32_t group, uint32_t from, uint32_t to, zn_error *err) {
+    const zn_runner *r = user;
+    for (uint32_t place = 0; place < ZN_PLACE_COUNT; place++) {
+        if (!r->page_sizes.bytes[place][group]) continue;
+        const zn_module *module = r->backends[place].module;
+        zn_ticket ticket;
+        zn_status st = module->state_copy(r->programs[place], group, (const uint32_t[]){from, to},
+                                          1, &ticket, err);
+        if (st != ZN_OK) return zn_error_prefix(err, st, "backend %s", module->name);
+    }
+    return ZN_OK;
+}
+
+static zn_status save_page(void *user, uint32_t group, uint32_t page, void *dst) {
+    zn_runner *r = user;
+    uint8_t *part = dst;
+    for (uint32_t place = 0; place < ZN_PLACE_COUNT; place++) {
+        if (!r->page_sizes.bytes[place][group]) continue;
+        zn_ticket ticket;
+        zn_error err;
+        zn_status st = r->backends[place].module->state_save(r->programs[place], group, page, part,
+                                                             &ticket, &err);
+        if (st != ZN_OK) return st;
+        r->last_save[place] = ticket;
+        part += r->page_sizes.bytes[place][group];
+    }
+    return ZN_OK;
+}
+
+static zn_status load_page(void *user, uint32_t group, uint32_t page, const void *src) {
+    const zn_runner *r = user;
+    const uint8_t *part = src;
+    for (uint32_t place = 0; place < ZN_PLACE_COUNT; place++) {
+        if (!r->page_sizes.bytes[place][group]) continue;
+        zn_ticket ticket;
+        zn_error err;
+        zn_status st = r->backends[place].module->state_load(r->programs[place], group, page, part,
+                                                             &ticket, &err);
+        if (st != ZN_OK) return st;
+        part += r->page_sizes.bytes[place][group];
+    }
+    return ZN_OK;
+}
+
+/* A lost device stays lost, so the next step reports it. */
+static void settle_saves(void *user) {
+    zn_runner *r = user;
+    zn_error err = {0};
+    for (uint32_t place = 0; place < ZN_PLACE_COUNT; place++)
+        zn_runner_wait(r, (zn_fence){place, r->last_save[place]}, &err);
+}
+
+zn_state_device zn_runner_state_device(zn_runner *r) {
+    zn_state_device device = {
+        .user = r, .copy = copy_page, .save = save_page, .load = load_page, .settle = settle_saves};
+    for (uint32_t place = 0; place < ZN_PLACE_COUNT; place++) {
+        for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
+            uint64_t bytes = r->page_sizes.bytes[place][g];
+            device.page_bytes[g] += bytes;
+            if (bytes && !zn_module_saves_state(r->backends[place].module)) device.save = NULL;
+        }
+    }
+    return device;
 }

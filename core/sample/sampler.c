@@ -53,20 +53,59 @@ uint32_t zn_sampler_edits(const zn_sampling *sampling, const int32_t *tokens, ui
     return n_edits;
 }
 
-uint32_t zn_sampler_ban(const zn_banned *banned, int32_t *ids, zn_logit_edit *edits, uint32_t n) {
+static int compare_biases(const void *a, const void *b) {
+    return ((const zn_logit_bias *)a)->token - ((const zn_logit_bias *)b)->token;
+}
+
+uint32_t zn_sampler_sort_biases(const zn_logit_bias *biases, uint32_t n, zn_logit_bias *sorted) {
+    if (n == 0) return 0;
+    memcpy(sorted, biases, n * sizeof *sorted);
+    qsort(sorted, n, sizeof *sorted, compare_biases);
+    uint32_t last = 0;
+    for (uint32_t i = 1; i < n; i++) {
+        if (sorted[i].token == sorted[last].token)
+            sorted[last].bias += sorted[i].bias;
+        else
+            sorted[++last] = sorted[i];
+    }
+    return last + 1;
+}
+
+/* `item` gives the list's biases, by rising token. */
+static uint32_t merge(const void *list, uint32_t count, zn_logit_bias item(const void *, uint32_t),
+                      int32_t *ids, zn_logit_edit *edits, uint32_t n) {
+    if (count == 0) return n;
     /* The old edits move to the end, and the merged ones never catch up with them. */
-    uint32_t from = banned->count, end = from + n, to = 0;
+    uint32_t from = count, end = from + n, to = 0;
     memmove(ids + from, ids, n * sizeof *ids);
     memmove(edits + from, edits, n * sizeof *edits);
-    for (uint32_t next = 0; next < banned->count || from < end; to++) {
-        if (next == banned->count || (from < end && ids[from] < banned->ids[next])) {
+    for (uint32_t next = 0; next < count || from < end; to++) {
+        if (next == count || (from < end && ids[from] < item(list, next).token)) {
             ids[to] = ids[from];
             edits[to] = edits[from++];
             continue;
         }
-        from += from < end && ids[from] == banned->ids[next];
-        ids[to] = banned->ids[next++];
-        edits[to] = (zn_logit_edit){1, -INFINITY};
+        zn_logit_bias added = item(list, next++);
+        edits[to] = from < end && ids[from] == added.token ? edits[from++] : (zn_logit_edit){1, 0};
+        edits[to].bias += added.bias;
+        ids[to] = added.token;
     }
     return to;
+}
+
+static zn_logit_bias bias_at(const void *biases, uint32_t i) {
+    return ((const zn_logit_bias *)biases)[i];
+}
+
+static zn_logit_bias ban_at(const void *ids, uint32_t i) {
+    return (zn_logit_bias){((const int32_t *)ids)[i], -INFINITY};
+}
+
+uint32_t zn_sampler_bias(const zn_logit_bias *biases, uint32_t n_biases, int32_t *ids,
+                         zn_logit_edit *edits, uint32_t n) {
+    return merge(biases, n_biases, bias_at, ids, edits, n);
+}
+
+uint32_t zn_sampler_ban(const zn_banned *banned, int32_t *ids, zn_logit_edit *edits, uint32_t n) {
+    return merge(banned->ids, banned->count, ban_at, ids, edits, n);
 }

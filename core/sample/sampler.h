@@ -19,6 +19,12 @@ void zn_sampler_controls(const zn_sampling *sampling, uint32_t index,
 uint32_t zn_sampler_edits(const zn_sampling *sampling, const int32_t *tokens, uint32_t n_tokens,
                           uint32_t n_prompt, int32_t *ids, zn_logit_edit *edits);
 
+/* Copies biases by rising token, adding up those of one token, and returns how many that leaves. */
+uint32_t zn_sampler_sort_biases(const zn_logit_bias *biases, uint32_t n, zn_logit_bias *sorted);
+/* Merges sorted biases into the n edits, which have room for them all. Returns the new number. */
+uint32_t zn_sampler_bias(const zn_logit_bias *biases, uint32_t n_biases, int32_t *ids,
+                         zn_logit_edit *edits, uint32_t n);
+
 /* Tokens that are never to be sampled, with rising ids. */
 typedef struct {
     int32_t *ids;

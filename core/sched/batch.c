@@ -8,8 +8,8 @@ void zn_batch_clear(zn_batch *batch) {
     *batch = (zn_batch){.spans = batch->spans};
 }
 
-static uint32_t slot_of(const uint32_t *pages, uint32_t page_length, uint32_t position) {
-    return pages[position / page_length] * page_length + position % page_length;
+static uint32_t slot_of(zn_page *const *pages, uint32_t page_length, uint32_t position) {
+    return pages[position / page_length]->number * page_length + position % page_length;
 }
 
 static void write_rows(zn_batch *batch, const zn_span *span, const zn_placement *placement,
@@ -46,12 +46,13 @@ static void write_span(zn_batch *batch, const zn_span *span, const zn_placement 
 
     uint32_t *pages = zn_runner_port(runner, ZN_PORT_PAGES);
     uint32_t n_pages = zn_pages_for(span->position + span->n_rows, page_length);
-    memcpy(pages + batch->dims[ZN_DIM_PAGES], placement->pages, n_pages * sizeof *pages);
+    for (uint32_t i = 0; i < n_pages; i++)
+        pages[batch->dims[ZN_DIM_PAGES] + i] = placement->pages[i]->number;
     /* A page that was given away is never read, but its number must be in range. */
     uint32_t *window_pages = zn_runner_port(runner, ZN_PORT_WINDOW_PAGES);
     for (uint32_t i = 0; placement->window_pages && i < n_pages; i++) {
-        uint32_t page = placement->window_pages[i];
-        window_pages[batch->dims[ZN_DIM_PAGES] + i] = page == ZN_NONE ? 0 : page;
+        const zn_page *page = placement->window_pages[i];
+        window_pages[batch->dims[ZN_DIM_PAGES] + i] = page ? page->number : 0;
     }
     batch->dims[ZN_DIM_PAGES] += n_pages;
 }
@@ -77,7 +78,7 @@ void zn_batch_add(zn_batch *batch, zn_sequence *sequence, uint32_t n_rows,
     if (samples) sequence->sample_row = batch->dims[ZN_DIM_OUTPUTS] - 1;
     sequence->n_queued += n_rows;
     batch->samples |= samples;
-    batch->wants_logits |= all_logits;
+    batch->wants_logits |= all_logits || (samples && sequence->request.on_logprobs);
 }
 
 void zn_batch_prepare_sampling(zn_batch *batch, const zn_banned *banned, zn_runner *runner) {
@@ -101,6 +102,8 @@ void zn_batch_prepare_sampling(zn_batch *batch, const zn_banned *banned, zn_runn
         uint32_t n =
             zn_sampler_edits(sampling, sequence->tokens, sequence->n_tokens,
                              sequence->result.n_prompt, edit_ids + n_edits, edits + n_edits);
+        n = zn_sampler_bias(sequence->biases, sequence->n_biases, edit_ids + n_edits,
+                            edits + n_edits, n);
         n_edits += zn_sampler_ban(banned, edit_ids + n_edits, edits + n_edits, n);
         edit_ends[end - 1] = n_edits;
     }

@@ -20,6 +20,7 @@ typedef struct {
     zn_span *spans; /* dims[ZN_DIM_SPANS] of them; none while the batch is not in use */
     uint32_t dims[ZN_DIM_COUNT];
     bool samples, wants_logits;
+    const float *logits; /* where they arrive, if wanted */
     zn_fence fence;
 } zn_batch;
 

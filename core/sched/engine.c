@@ -8,8 +8,8 @@
 #include "runtime/select.h"
 #include "sched/scheduler.h"
 
-_Static_assert(ZN_MAX_CHECKPOINTS == ZN_STORE_MAX_CHECKPOINTS, "the store holds them");
-
+/* Beyond one for each slot: those of a conversation that waits while the slots are busy. */
+#define SPARE_CHECKPOINTS 4
 /* A device that holds less than this is passed over. */
 #define SMALLEST_USEFUL_CONTEXT 512
 
@@ -29,6 +29,12 @@ static zn_status size_context(const zn_model *model, const zn_settings *settings
     uint32_t set = zn_settings_integer(settings, ZN_SET_CONTEXT);
     uint32_t trained = smaller(zn_model_context(model), zn_setting_describe(ZN_SET_CONTEXT)->max);
     uint32_t limit = set ? set : trained;
+    if (demand->kv_tokens && set > demand->kv_tokens)
+        return zn_fail(err, ZN_BAD_ARGUMENT,
+                       "a context of %u does not fit in a KV pool of %u tokens; lower the context "
+                       "or raise scheduler.kv_tokens",
+                       set, demand->kv_tokens);
+    if (demand->kv_tokens) limit = smaller(limit, demand->kv_tokens);
     if (options->min_context > limit)
         return zn_fail(err, ZN_FAILED,
                        "the prompt has %u tokens but the %s holds %u; shorten it or raise -c",
@@ -54,13 +60,25 @@ static bool can_run_ahead(const zn_deployment *d, const zn_demand *demand) {
            d->plan->programs[ZN_PLACE_FALLBACK].n_segments == 0 && !demand->all_logits;
 }
 
+static void read_serving_settings(const zn_settings *settings, zn_demand *demand) {
+    demand->shares_pool = true;
+    demand->kv_tokens = zn_settings_integer(settings, ZN_SET_KV_TOKENS);
+    demand->caches = zn_settings_integer(settings, ZN_SET_PREFIX_CACHE);
+    demand->ram_bytes = (uint64_t)zn_settings_integer(settings, ZN_SET_CACHE_RAM) << 20;
+    demand->n_checkpoints = zn_settings_integer(settings, ZN_SET_CHECKPOINTS);
+    if (!demand->n_checkpoints) demand->n_checkpoints = demand->n_slots + SPARE_CHECKPOINTS;
+    if (!demand->caches) demand->n_checkpoints = 0;
+}
+
 static zn_status assemble(zn_engine *e, const zn_model *model, const zn_settings *settings,
                           const zn_engine_options *options, zn_error *err) {
     zn_demand demand = {.n_slots = options->n_slots ? options->n_slots : 1,
                         .step_tokens = options->step_tokens,
-                        .n_checkpoints = options->checkpoints,
+                        .caches = true,
                         .n_banned = model->banned.count,
                         .all_logits = options->all_logits};
+    demand.n_checkpoints = demand.n_slots * options->checkpoints;
+    if (options->serving) read_serving_settings(settings, &demand);
     if (!demand.step_tokens) demand.step_tokens = zn_settings_integer(settings, ZN_SET_STEP_TOKENS);
     bool wide_kv = strcmp(zn_settings_text(settings, ZN_SET_KV_TYPE), "f32") == 0;
     zn_status st = zn_model_build_graph(model, wide_kv ? ZN_F32 : ZN_F16, &e->graph, err);
@@ -76,6 +94,7 @@ static zn_status assemble(zn_engine *e, const zn_model *model, const zn_settings
 zn_status zn_engine_open(const zn_model *model, const zn_settings *settings,
                          const zn_engine_options *options, zn_engine **out, zn_error *err) {
     assert(options->n_slots <= ZN_MAX_SLOTS && options->checkpoints <= ZN_MAX_CHECKPOINTS);
+    assert(!options->serving || !options->all_logits);
     *out = NULL;
     zn_engine *e = calloc(1, sizeof *e);
     if (!e) return zn_out_of_memory(err);
@@ -112,8 +131,8 @@ void zn_engine_cancel(zn_engine *e, uint32_t slot) {
     zn_scheduler_cancel(e->scheduler, slot);
 }
 
-void zn_engine_forget(zn_engine *e, uint32_t slot, uint32_t keep) {
-    zn_scheduler_forget(e->scheduler, slot, keep);
+void zn_engine_forget(zn_engine *e) {
+    zn_scheduler_forget(e->scheduler);
 }
 
 bool zn_engine_busy(const zn_engine *e) {
@@ -130,4 +149,8 @@ const zn_result *zn_engine_result(const zn_engine *e, uint32_t slot) {
 
 uint64_t zn_engine_bytes_read(const zn_engine *e) {
     return zn_scheduler_bytes_read(e->scheduler);
+}
+
+zn_engine_stats zn_engine_statistics(const zn_engine *e) {
+    return zn_scheduler_statistics(e->scheduler);
 }

@@ -5,19 +5,24 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "sample/logprobs.h"
 #include "sched/batch.h"
 
 struct zn_scheduler {
     zn_runner *runner;
     zn_store *store;
+    zn_prefix_cache *cache;
+    zn_store_shape shape;
     const zn_banned *banned;
-    uint32_t context, page_length, budget, max_outputs, vocab_size;
+    uint32_t budget, max_outputs, vocab_size;
     bool run_ahead;
 
     zn_sequence *slots;
     uint32_t n_slots;
-    uint32_t *running; /* slots, oldest request first */
-    uint32_t n_running;
+    uint32_t *queue; /* the slots that have a request, oldest first */
+    uint32_t n_requests;
+    uint32_t n_running; /* the first so many, which hold pages; the rest wait or are paused */
+    bool pool_full;     /* so nothing more can begin until a request ends */
 
     zn_batch current; /* its forward stage is queued, if it has spans */
     zn_batch next;    /* in use only inside a step */
@@ -25,22 +30,23 @@ struct zn_scheduler {
     bool lost;
     zn_error lost_error;
     zn_traffic traffic;
-    uint64_t bytes_read;
+    uint64_t bytes_read, n_started;
+    zn_engine_stats totals;
 };
 
 /* ---- Set-up ---- */
 
 static zn_status allocate(zn_scheduler *s, uint32_t n_slots, zn_error *err) {
     s->slots = calloc(n_slots, sizeof *s->slots);
-    s->running = calloc(n_slots, sizeof *s->running);
+    s->queue = calloc(n_slots, sizeof *s->queue);
     s->current.spans = calloc(n_slots, sizeof(zn_span));
     s->next.spans = calloc(n_slots, sizeof(zn_span));
-    if (!s->slots || !s->running || !s->current.spans || !s->next.spans)
-        return zn_out_of_memory(err);
+    if (!s->slots || !s->queue || !s->current.spans || !s->next.spans) return zn_out_of_memory(err);
     s->n_slots = n_slots;
     for (zn_sequence *q = s->slots; q < s->slots + n_slots; q++) {
-        q->tokens = calloc(s->context + 1, sizeof *q->tokens);
-        if (!q->tokens) return zn_out_of_memory(err);
+        q->tokens = calloc(s->shape.context + 1, sizeof *q->tokens);
+        q->biases = calloc(ZN_MAX_LOGIT_BIASES, sizeof *q->biases);
+        if (!q->tokens || !q->biases) return zn_out_of_memory(err);
     }
     return ZN_OK;
 }
@@ -53,64 +59,162 @@ zn_status zn_scheduler_create(const zn_model_graph *graph, zn_runner *runner,
     if (!s) return zn_out_of_memory(err);
     s->runner = runner;
     s->banned = banned;
-    s->context = shape->context;
-    s->page_length = shape->page_length;
+    s->shape = *shape;
     s->budget = graph->dim_max[ZN_DIM_TOKENS];
     s->max_outputs = graph->dim_max[ZN_DIM_OUTPUTS];
     s->vocab_size = graph->values[graph->ports[ZN_PORT_LOGITS]]->columns;
     s->run_ahead = run_ahead;
     s->traffic = zn_graph_traffic(graph);
     zn_status st = allocate(s, graph->dim_max[ZN_DIM_SPANS], err);
-    if (st == ZN_OK) st = zn_store_create(shape, &s->store, err);
+    const zn_state_device device = zn_runner_state_device(runner);
+    if (st == ZN_OK) st = zn_store_create(shape, &device, &s->store, err);
     if (st != ZN_OK) {
         zn_scheduler_destroy(s);
         return st;
     }
+    s->cache = zn_store_cache(s->store);
     *out = s;
     return ZN_OK;
 }
 
 void zn_scheduler_destroy(zn_scheduler *s) {
     if (!s) return;
-    for (uint32_t i = 0; i < s->n_slots; i++) free(s->slots[i].tokens);
+    for (uint32_t i = 0; i < s->n_slots; i++) {
+        free(s->slots[i].tokens);
+        free(s->slots[i].biases);
+    }
     zn_store_destroy(s->store);
     free(s->slots);
-    free(s->running);
+    free(s->queue);
     free(s->current.spans);
     free(s->next.spans);
     free(s);
 }
 
-/* ---- Requests ---- */
+/* ---- The pool ---- */
 
 static uint32_t slot_of(const zn_scheduler *s, const zn_sequence *q) {
     return q - s->slots;
 }
 
-/* A windowed or recurrent model may keep fewer. */
-static void keep_positions(zn_scheduler *s, zn_sequence *q, uint32_t n) {
-    q->n_queued = zn_store_rewind(s->store, slot_of(s, q), n);
+static zn_sequence *in_queue(const zn_scheduler *s, uint32_t place) {
+    return &s->slots[s->queue[place]];
 }
+
+static void cache_prefix(zn_scheduler *s, const zn_sequence *q, uint32_t length) {
+    if (q->request.transient) return;
+    zn_prefix_cache_add(s->cache, zn_store_past(s->store, slot_of(s, q)), q->tokens, length,
+                        q->serial);
+}
+
+static void release(zn_scheduler *s, zn_sequence *q) {
+    zn_store_release(s->store, slot_of(s, q));
+    q->n_queued = 0;
+}
+
+/* The pages that it has yet to take, to reach its next token. */
+static uint32_t pages_owed(const zn_scheduler *s, const zn_sequence *q) {
+    uint32_t goal = q->n_tokens < s->shape.context ? q->n_tokens + 1 : s->shape.context;
+    return zn_pages_for(goal, s->shape.page_length) -
+           zn_pages_for(q->n_queued, s->shape.page_length);
+}
+
+static void count_first_run(zn_scheduler *s, zn_sequence *q, uint32_t n_matched) {
+    q->has_run = true;
+    q->result.n_reused = q->result.n_read = q->n_queued;
+    q->result.n_matched = n_matched;
+    s->totals.requests++;
+    s->totals.cache_hits += q->n_queued > 0;
+    s->totals.prompt_tokens += q->n_tokens;
+    s->totals.reused_tokens += q->n_queued;
+}
+
+/* Lets the first in line run if all the running prompts would still fit. Answers are not counted,
+ * since most are far shorter than their limit. */
+static bool admit_one(zn_scheduler *s) {
+    zn_sequence *q = in_queue(s, s->n_running);
+    /* The last token always runs again, since its logits were not kept. */
+    zn_prefix_hit hit =
+        zn_prefix_cache_find(s->cache, q->tokens, q->request.on_logits ? 0 : q->n_tokens - 1);
+    zn_store_attach(s->store, slot_of(s, q), hit);
+    q->n_queued = hit.length;
+    uint64_t needed = zn_store_usage(s->store)->n_used[ZN_GROUP_FULL];
+    for (uint32_t i = 0; i <= s->n_running; i++) needed += pages_owed(s, in_queue(s, i));
+    if (needed > s->shape.n_pages) {
+        release(s, q);
+        return false;
+    }
+    zn_store_restore(s->store, slot_of(s, q));
+    q->n_queued = zn_store_past(s->store, slot_of(s, q))->length;
+    q->next_checkpoint = 0;
+    while (q->next_checkpoint < q->n_checkpoints &&
+           q->checkpoints[q->next_checkpoint] < q->n_queued)
+        q->next_checkpoint++;
+    if (!q->has_run) count_first_run(s, q, hit.matched);
+    s->n_running++;
+    return true;
+}
+
+/* Only between steps, when no paused request has a token on its way. */
+static void admit(zn_scheduler *s) {
+    while (!s->pool_full && s->n_running < s->n_requests) s->pool_full = !admit_one(s);
+}
+
+/* Its state goes to the cache, and it later computes again whatever the cache has lost. A token
+ * that is being sampled for it still arrives. */
+static void pause_youngest(zn_scheduler *s) {
+    zn_sequence *q = in_queue(s, --s->n_running);
+    cache_prefix(s, q, q->n_queued);
+    release(s, q);
+    s->pool_full = true;
+    s->totals.pauses++;
+}
+
+/* False if the request at that place must sit this step out. The oldest never does. */
+static bool make_room(zn_scheduler *s, uint32_t place, uint32_t n_rows) {
+    for (;;) {
+        uint32_t short_group = zn_store_make_room(s->store, s->queue[place], n_rows);
+        if (short_group == ZN_GROUP_COUNT) return true;
+        /* Each request has a slot to itself once the step is laid out. */
+        if (short_group == ZN_GROUP_RECURRENT || place + 1 == s->n_running) return false;
+        pause_youngest(s);
+    }
+}
+
+/* ---- Requests ---- */
 
 static void disown_spans(zn_batch *batch, const zn_sequence *q) {
     for (uint32_t i = 0; i < batch->dims[ZN_DIM_SPANS]; i++)
         if (batch->spans[i].sequence == q) batch->spans[i].sequence = NULL;
 }
 
+static void leave_queue(zn_scheduler *s, const zn_sequence *q) {
+    uint32_t at = 0;
+    while (in_queue(s, at) != q) at++;
+    s->n_running -= at < s->n_running;
+    s->n_requests--;
+    memmove(&s->queue[at], &s->queue[at + 1], (s->n_requests - at) * sizeof *s->queue);
+    s->pool_full = false;
+}
+
 /* Queued work cannot be withdrawn. Its results are dropped when they arrive, but its positions are
- * kept: their tokens are known by now, and a recurrent state could not go back over them. */
+ * cached: their tokens are known by now, and a recurrent state could not go back over them. */
 static void finish(zn_scheduler *s, zn_sequence *q, zn_finish reason) {
     q->result.finish = reason;
     q->result.total_seconds = zn_clock_seconds() - q->started_at;
     if (q->result.n_generated == 0) q->result.prompt_seconds = q->result.total_seconds;
     disown_spans(&s->current, q);
     disown_spans(&s->next, q);
-    keep_positions(s, q, reason == ZN_FINISH_FAILED ? q->result.n_reused : q->n_tokens);
-
-    uint32_t at = 0;
-    while (&s->slots[s->running[at]] != q) at++;
-    s->n_running--;
-    memmove(&s->running[at], &s->running[at + 1], (s->n_running - at) * sizeof *s->running);
+    if (reason == ZN_FINISH_FAILED) {
+        zn_prefix_cache_drop_author(s->cache, q->serial);
+    } else if (!q->request.transient) {
+        assert(q->n_queued <= q->n_tokens);
+        cache_prefix(s, q, q->n_queued);
+        zn_prefix_cache_supersede(s->cache, q->tokens, q->n_queued, q->result.n_reused,
+                                  q->checkpoints, q->n_checkpoints);
+    }
+    release(s, q);
+    leave_queue(s, q);
 }
 
 static void fail(zn_scheduler *s, zn_sequence *q, const zn_error *cause) {
@@ -118,26 +222,14 @@ static void fail(zn_scheduler *s, zn_sequence *q, const zn_error *cause) {
     finish(s, q, ZN_FINISH_FAILED);
 }
 
-static zn_status check_request(const zn_scheduler *s, const zn_request *request, zn_error *err) {
-    if (request->n_tokens == 0)
-        return zn_fail(err, ZN_BAD_ARGUMENT, "the prompt has no tokens; give some text");
-    if (request->n_tokens > s->context)
-        return zn_fail(err, ZN_FAILED,
-                       "the prompt has %u tokens but the context holds %u; shorten it or raise -c",
-                       request->n_tokens, s->context);
-    for (uint32_t i = 0; i < request->n_tokens; i++)
-        if ((uint32_t)request->tokens[i] >= s->vocab_size)
-            return zn_fail(err, ZN_FAILED, "token id %d is outside this model's 0 to %u",
-                           request->tokens[i], s->vocab_size - 1);
-    return ZN_OK;
-}
-
-/* The last token always runs again, since its logits were not kept. */
-static uint32_t reusable_prefix(const zn_sequence *q, const zn_request *request) {
-    if (request->on_logits) return 0;
-    uint32_t n = 0;
-    while (n < q->n_queued && n + 1 < request->n_tokens && q->tokens[n] == request->tokens[n]) n++;
-    return n;
+/* A lost device fails every request. */
+static void check_for_loss(zn_scheduler *s, zn_status st, const zn_error *cause) {
+    if (st != ZN_DEVICE_LOST || s->lost) return;
+    s->lost = true;
+    zn_error_set(&s->lost_error,
+                 "%.900s; the device is lost, so start zinc again, or use --backend cpu",
+                 cause->message);
+    while (s->n_requests > 0) fail(s, in_queue(s, 0), &s->lost_error);
 }
 
 zn_status zn_scheduler_start(zn_scheduler *s, uint32_t slot, const zn_request *request,
@@ -145,23 +237,17 @@ zn_status zn_scheduler_start(zn_scheduler *s, uint32_t slot, const zn_request *r
     assert(slot < s->n_slots && s->slots[slot].result.finish != ZN_FINISH_NOT_YET);
     assert(!request->on_logits || (s->max_outputs == s->budget && !s->run_ahead));
     if (s->lost) return zn_fail(err, ZN_DEVICE_LOST, "%s", s->lost_error.message);
-    zn_status st = check_request(s, request, err);
+    zn_status st = zn_request_check(request, s->shape.context, s->vocab_size, err);
     if (st != ZN_OK) return st;
 
     zn_sequence *q = &s->slots[slot];
-    keep_positions(s, q, reusable_prefix(q, request));
-    memcpy(q->tokens, request->tokens, request->n_tokens * sizeof *q->tokens);
-    q->n_tokens = request->n_tokens;
-    q->request = *request;
-    q->request.tokens = NULL;
-    if (request->checkpoint > request->n_tokens || !zn_store_takes_checkpoints(s->store))
-        q->request.checkpoint = 0;
-    q->result = (zn_result){.finish = ZN_FINISH_NOT_YET,
-                            .n_prompt = request->n_tokens,
-                            .n_reused = q->n_queued,
-                            .n_read = q->n_queued};
-    q->started_at = zn_clock_seconds();
-    s->running[s->n_running++] = slot;
+    zn_sequence_begin(q, request, ++s->n_started);
+    if (zn_cuts_anywhere(&s->shape))
+        zn_sequence_plan_sharing(q, s->shape.page_length);
+    else if (s->shape.caches && s->shape.n_checkpoints > 0 && !request->transient)
+        zn_sequence_plan_checkpoints(q, request);
+    s->queue[s->n_requests++] = slot;
+    admit(s);
     return ZN_OK;
 }
 
@@ -170,62 +256,82 @@ void zn_scheduler_cancel(zn_scheduler *s, uint32_t slot) {
     if (q->result.finish == ZN_FINISH_NOT_YET) finish(s, q, ZN_FINISH_CANCELLED);
 }
 
-void zn_scheduler_forget(zn_scheduler *s, uint32_t slot, uint32_t keep) {
-    assert(s->slots[slot].result.finish != ZN_FINISH_NOT_YET);
-    keep_positions(s, &s->slots[slot], keep);
+void zn_scheduler_forget(zn_scheduler *s) {
+    zn_prefix_cache_clear(s->cache);
 }
 
 /* ---- Steps ---- */
 
-static uint32_t rows_wanted(const zn_scheduler *s, const zn_sequence *q) {
-    uint32_t end = q->n_queued < q->request.checkpoint ? q->request.checkpoint : q->n_tokens;
-    if (q->n_queued < end) return end - q->n_queued;
-    /* Its next token is being sampled: go on from it unless it is sure to be the last. */
-    return q->result.n_generated + 1 < q->request.max_tokens && q->n_queued < s->context;
+/* The steps that computed them have been accepted by now. */
+static void cache_checkpoints(zn_scheduler *s, zn_sequence *q) {
+    while (q->next_checkpoint < q->n_checkpoints &&
+           q->checkpoints[q->next_checkpoint] <= q->n_queued)
+        cache_prefix(s, q, q->checkpoints[q->next_checkpoint++]);
 }
 
-static void add_rows(zn_scheduler *s, zn_batch *batch, zn_sequence *q, uint32_t n_rows) {
-    if (q->n_queued > 0 && q->n_queued == q->request.checkpoint)
-        zn_store_checkpoint(s->store, slot_of(s, q));
-    zn_placement placement = zn_store_extend(s->store, slot_of(s, q), n_rows);
-    zn_batch_add(batch, q, n_rows, &placement, s->page_length, s->runner);
+static uint32_t rows_wanted(const zn_scheduler *s, const zn_sequence *q) {
+    bool stops = q->next_checkpoint < q->n_checkpoints && !zn_cuts_anywhere(&s->shape);
+    uint32_t end = stops ? q->checkpoints[q->next_checkpoint] : q->n_tokens;
+    if (q->n_queued < end) return end - q->n_queued;
+    /* Its next token is being sampled: go on from it unless it is sure to be the last. */
+    return q->result.n_generated + 1 < q->request.max_tokens && q->n_queued < s->shape.context;
+}
+
+/* False if the request failed, and so left the queue. */
+static bool add_rows(zn_scheduler *s, zn_batch *batch, zn_sequence *q, uint32_t n_rows) {
+    zn_placement placement;
+    zn_error err;
+    err.message[0] = '\0';
+    zn_status st = zn_store_extend(s->store, slot_of(s, q), n_rows, &placement, &err);
+    if (st != ZN_OK) {
+        fail(s, q, &err);
+        check_for_loss(s, st, &err);
+        return false;
+    }
+    zn_batch_add(batch, q, n_rows, &placement, s->shape.page_length, s->runner);
     s->bytes_read += zn_traffic_of_state(&s->traffic, q->n_queued);
+    return true;
+}
+
+/* A prompt leaves younger ones what they want, up to half of the spare rows. */
+static uint32_t share_of(uint32_t wanted, uint32_t spare, uint64_t wanted_by_younger) {
+    uint32_t most = spare - (wanted_by_younger < spare / 2 ? wanted_by_younger : spare / 2);
+    return wanted < most ? wanted : most;
 }
 
 /* Each sequence that wants one row is served, so a long prompt never stalls an answer. The others
- * share what is left, oldest first. */
+ * share what is left. Older ones come first, so one that is paused is not in the batch yet. */
 static void fill_batch(zn_scheduler *s, zn_batch *batch) {
     uint32_t spare = s->budget;
-    for (uint32_t i = 0; i < s->n_running; i++)
-        spare -= rows_wanted(s, &s->slots[s->running[i]]) == 1;
+    uint64_t prompt_rows = 0;
     for (uint32_t i = 0; i < s->n_running; i++) {
-        zn_sequence *q = &s->slots[s->running[i]];
+        cache_checkpoints(s, in_queue(s, i));
+        uint32_t wanted = rows_wanted(s, in_queue(s, i));
+        spare -= wanted == 1;
+        if (wanted > 1) prompt_rows += wanted;
+    }
+    for (uint32_t i = 0; i < s->n_running;) {
+        zn_sequence *q = in_queue(s, i);
         uint32_t n_rows = rows_wanted(s, q);
         if (n_rows > 1) {
-            if (n_rows > spare) n_rows = spare;
+            prompt_rows -= n_rows;
+            n_rows = share_of(n_rows, spare, prompt_rows);
             spare -= n_rows;
         }
-        if (n_rows > 0) add_rows(s, batch, q, n_rows);
+        if (n_rows == 0 || !make_room(s, i, n_rows) || add_rows(s, batch, q, n_rows)) i++;
     }
-    for (uint32_t i = 0; i < batch->dims[ZN_DIM_SPANS]; i++)
-        zn_store_trim(s->store, slot_of(s, batch->spans[i].sequence));
+    for (uint32_t i = 0; i < s->n_running; i++) zn_store_trim(s->store, s->queue[i]);
 }
 
 static bool in_use(const zn_batch *batch) {
     return batch->dims[ZN_DIM_SPANS] > 0;
 }
 
-/* A refusal fails this batch's requests; a lost device fails them all. */
 static void fail_batch(zn_scheduler *s, zn_batch *batch, zn_status st, const zn_error *cause) {
     for (uint32_t i = 0; i < batch->dims[ZN_DIM_SPANS]; i++)
         if (batch->spans[i].sequence) fail(s, batch->spans[i].sequence, cause);
     batch->samples = false;
-    if (st != ZN_DEVICE_LOST || s->lost) return;
-    s->lost = true;
-    zn_error_set(&s->lost_error,
-                 "%.900s; the device is lost, so start zinc again, or use --backend cpu",
-                 cause->message);
-    while (s->n_running > 0) fail(s, &s->slots[s->running[0]], &s->lost_error);
+    check_for_loss(s, st, cause);
 }
 
 static void submit(zn_scheduler *s, zn_batch *batch, zn_stage stage) {
@@ -240,10 +346,20 @@ static void queue_forward(zn_scheduler *s, zn_batch *batch) {
     fill_batch(s, batch);
     if (!in_use(batch)) return;
     s->bytes_read += zn_traffic_of_weights(&s->traffic, batch->dims[ZN_DIM_TOKENS]);
+    s->totals.steps++;
+    if (batch->wants_logits && s->run_ahead) zn_runner_swap_logits(s->runner);
+    batch->logits = zn_runner_port(s->runner, ZN_PORT_LOGITS);
     submit(s, batch, ZN_STAGE_FORWARD);
 }
 
-static void accept_token(zn_scheduler *s, zn_sequence *q, int32_t token) {
+static void report_logprobs(const zn_scheduler *s, const zn_request *request, int32_t token,
+                            const float *logits) {
+    zn_logprob top[ZN_MAX_TOP_LOGPROBS];
+    uint32_t n = request->n_top_logprobs < s->vocab_size ? request->n_top_logprobs : s->vocab_size;
+    request->on_logprobs(request->user, zn_logprobs(logits, s->vocab_size, token, top, n), top, n);
+}
+
+static void accept_token(zn_scheduler *s, zn_sequence *q, int32_t token, const float *logits) {
     if ((uint32_t)token >= s->vocab_size) {
         fail(s, q,
              &(zn_error){"the logits are not finite, so nothing can be sampled; the model file may "
@@ -252,26 +368,27 @@ static void accept_token(zn_scheduler *s, zn_sequence *q, int32_t token) {
     }
     q->tokens[q->n_tokens++] = token;
     if (q->result.n_generated++ == 0) q->result.prompt_seconds = zn_clock_seconds() - q->started_at;
+    s->totals.generated_tokens++;
+    if (q->request.on_logprobs) report_logprobs(s, &q->request, token, logits);
     if (q->request.on_token && !q->request.on_token(q->request.user, token))
         finish(s, q, ZN_FINISH_STOPPED);
     else if (q->result.n_generated == q->request.max_tokens)
         finish(s, q, ZN_FINISH_LENGTH);
-    else if (q->n_tokens > s->context)
+    else if (q->n_tokens > s->shape.context)
         finish(s, q, ZN_FINISH_CONTEXT);
 }
 
-static void deliver(zn_scheduler *s, const zn_span *span) {
+static void deliver(zn_scheduler *s, const zn_batch *batch, const zn_span *span) {
     zn_sequence *q = span->sequence;
     uint32_t end = span->position + span->n_rows;
-    if (q->result.n_generated == 0) q->result.n_read = end;
-    if (q->request.on_logits) {
-        const float *logits = zn_runner_port(s->runner, ZN_PORT_LOGITS);
+    if (q->result.n_generated == 0 && q->result.n_read < end) q->result.n_read = end;
+    if (q->request.on_logits)
         q->request.on_logits(q->request.user, span->position, span->n_rows,
-                             logits + (size_t)span->first_output * s->vocab_size);
-    }
+                             batch->logits + (size_t)span->first_output * s->vocab_size);
     const int32_t *sampled = zn_runner_port(s->runner, ZN_PORT_SAMPLED);
+    size_t last = span->first_output + span->n_outputs - 1;
     if (span->samples)
-        accept_token(s, q, sampled[span->first_output + span->n_outputs - 1]);
+        accept_token(s, q, sampled[last], batch->logits + last * s->vocab_size);
     else if (end == q->n_tokens)
         finish(s, q, ZN_FINISH_LENGTH);
 }
@@ -282,13 +399,14 @@ static void complete(zn_scheduler *s, zn_batch *batch) {
     zn_status st = zn_runner_wait(s->runner, batch->fence, &err);
     if (st != ZN_OK) fail_batch(s, batch, st, &err);
     for (uint32_t i = 0; i < batch->dims[ZN_DIM_SPANS]; i++)
-        if (batch->spans[i].sequence) deliver(s, &batch->spans[i]);
+        if (batch->spans[i].sequence) deliver(s, batch, &batch->spans[i]);
     zn_batch_clear(batch);
 }
 
 /* The device's queue reads: forward N, sample N, forward N + 1. It works on the last of those
  * while the host hands out token N and prepares sample N + 1. */
 zn_status zn_scheduler_step(zn_scheduler *s, zn_error *err) {
+    admit(s);
     if (!in_use(&s->current)) queue_forward(s, &s->current);
     if (s->current.samples && !s->lost) {
         zn_batch_prepare_sampling(&s->current, s->banned, s->runner);
@@ -304,7 +422,7 @@ zn_status zn_scheduler_step(zn_scheduler *s, zn_error *err) {
 }
 
 bool zn_scheduler_busy(const zn_scheduler *s) {
-    return s->n_running > 0;
+    return s->n_requests > 0;
 }
 
 const zn_result *zn_scheduler_result(const zn_scheduler *s, uint32_t slot) {
@@ -313,4 +431,22 @@ const zn_result *zn_scheduler_result(const zn_scheduler *s, uint32_t slot) {
 
 uint64_t zn_scheduler_bytes_read(const zn_scheduler *s) {
     return s->bytes_read;
+}
+
+zn_engine_stats zn_scheduler_statistics(const zn_scheduler *s) {
+    const zn_pool_usage *usage = zn_store_usage(s->store);
+    uint64_t page_length = s->shape.page_length;
+    zn_engine_stats stats = s->totals;
+    stats.n_running = s->n_running;
+    for (uint32_t i = s->n_running; i < s->n_requests; i++)
+        stats.n_paused += in_queue(s, i)->has_run;
+    stats.n_waiting = s->n_requests - s->n_running - stats.n_paused;
+    stats.n_cache_entries = zn_prefix_cache_count(s->cache);
+    stats.kv_tokens = s->shape.n_pages * page_length;
+    stats.kv_tokens_used = usage->n_used[ZN_GROUP_FULL] * page_length;
+    stats.kv_tokens_cached = usage->n_idle[ZN_GROUP_FULL] * page_length;
+    stats.cache_ram_bytes = usage->ram_bytes;
+    stats.spilled_bytes = usage->spilled_bytes;
+    stats.restored_bytes = usage->restored_bytes;
+    return stats;
 }

@@ -17,16 +17,17 @@ typedef struct zn_scheduler zn_scheduler;
 zn_status zn_scheduler_create(const zn_model_graph *graph, zn_runner *runner,
                               const zn_store_shape *shape, const zn_banned *banned, bool run_ahead,
                               zn_scheduler **out, zn_error *err);
-/* Accepts NULL. */
+/* Before the runner. Accepts NULL. */
 void zn_scheduler_destroy(zn_scheduler *scheduler);
 
 zn_status zn_scheduler_start(zn_scheduler *scheduler, uint32_t slot, const zn_request *request,
                              zn_error *err);
 void zn_scheduler_cancel(zn_scheduler *scheduler, uint32_t slot);
-void zn_scheduler_forget(zn_scheduler *scheduler, uint32_t slot, uint32_t keep);
+void zn_scheduler_forget(zn_scheduler *scheduler);
 bool zn_scheduler_busy(const zn_scheduler *scheduler);
 zn_status zn_scheduler_step(zn_scheduler *scheduler, zn_error *err);
 const zn_result *zn_scheduler_result(const zn_scheduler *scheduler, uint32_t slot);
 uint64_t zn_scheduler_bytes_read(const zn_scheduler *scheduler);
+zn_engine_stats zn_scheduler_statistics(const zn_scheduler *scheduler);
 
 #endif

@@ -11,9 +11,28 @@ typedef struct zn_sequence {
     uint32_t n_queued;   /* positions given to the device */
     uint32_t sample_row; /* its row in the latest step that samples for it */
 
-    zn_request request; /* without its tokens */
+    zn_request request; /* without its arrays, which are copied to the fields here */
+    uint32_t checkpoints[ZN_MAX_CHECKPOINTS + 1]; /* rising */
+    uint32_t n_checkpoints;
+    uint32_t next_checkpoint; /* the first that is not cached yet */
+    zn_logit_bias *biases;    /* by rising token, each once; room for ZN_MAX_LOGIT_BIASES */
+    uint32_t n_biases;
+
+    uint64_t serial; /* of its request */
+    bool has_run;
     zn_result result;
     double started_at;
 } zn_sequence;
+
+/* Refuses a request that no engine of this size could run. */
+zn_status zn_request_check(const zn_request *request, uint32_t context, uint32_t vocab_size,
+                           zn_error *err);
+
+/* Copies a checked request, with no checkpoints. */
+void zn_sequence_begin(zn_sequence *sequence, const zn_request *request, uint64_t serial);
+/* For a model that can resume only at checkpoints: the request's, and one near the prompt's end. */
+void zn_sequence_plan_checkpoints(zn_sequence *sequence, const zn_request *request);
+/* For any other: one that lets others share the prompt's whole pages while this request runs. */
+void zn_sequence_plan_sharing(zn_sequence *sequence, uint32_t page_length);
 
 #endif

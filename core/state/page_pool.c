@@ -5,31 +5,189 @@
 
 #include "base/error.h"
 
-/* A stack, so that pages are reused before fresh ones, whose memory may not be resident yet. */
 struct zn_page_pool {
-    uint32_t n_pages, n_free;
-    uint32_t free[];
+    zn_state_device device;
+    uint64_t max_ram_bytes;
+    zn_pool_usage usage;
+    /* Stacks, so that pages are reused before fresh ones, whose memory may not be resident yet. */
+    zn_page *free[ZN_GROUP_COUNT];
+    zn_page idle[ZN_GROUP_COUNT]; /* the heads of rings, in which the oldest comes next */
+    uint64_t n_saves, n_settled;
 };
 
-zn_status zn_page_pool_create(uint32_t n_pages, zn_page_pool **out, zn_error *err) {
-    zn_page_pool *pool = *out = malloc(sizeof *pool + n_pages * sizeof *pool->free);
+/* `record` becomes that free page. */
+static void push_free(zn_page_pool *pool, zn_page *record, uint32_t group, uint32_t number) {
+    *record = (zn_page){.group = group, .number = number, .next = pool->free[group]};
+    pool->free[group] = record;
+    pool->usage.n_free[group]++;
+}
+
+static zn_page *pop_free(zn_page_pool *pool, uint32_t group) {
+    zn_page *page = pool->free[group];
+    assert(page);
+    pool->free[group] = page->next;
+    pool->usage.n_free[group]--;
+    return page;
+}
+
+zn_status zn_page_pool_create(const uint32_t counts[ZN_GROUP_COUNT], uint64_t max_ram_bytes,
+                              const zn_state_device *device, zn_page_pool **out, zn_error *err) {
+    *out = NULL;
+    zn_page_pool *pool = calloc(1, sizeof *pool);
     if (!pool) return zn_out_of_memory(err);
-    pool->n_pages = pool->n_free = n_pages;
-    for (uint32_t i = 0; i < n_pages; i++) pool->free[i] = n_pages - 1 - i;
+    pool->device = *device;
+    pool->max_ram_bytes = device->save ? max_ram_bytes : 0;
+    for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
+        pool->idle[g].previous = pool->idle[g].next = &pool->idle[g];
+        for (uint32_t number = counts[g]; number-- > 0;) {
+            zn_page *record = malloc(sizeof *record);
+            if (!record) {
+                zn_page_pool_destroy(pool);
+                return zn_out_of_memory(err);
+            }
+            push_free(pool, record, g, number);
+        }
+    }
+    *out = pool;
     return ZN_OK;
 }
 
 void zn_page_pool_destroy(zn_page_pool *pool) {
+    if (!pool) return;
+    assert(pool->usage.ram_bytes == 0);
+    for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
+        assert(pool->usage.n_used[g] == 0 && pool->usage.n_idle[g] == 0);
+        while (pool->free[g]) free(pop_free(pool, g));
+    }
     free(pool);
 }
 
-bool zn_page_pool_take(zn_page_pool *pool, uint32_t n, uint32_t *pages) {
-    if (n > pool->n_free) return false;
-    for (uint32_t i = 0; i < n; i++) pages[i] = pool->free[--pool->n_free];
+const zn_pool_usage *zn_page_pool_usage(const zn_page_pool *pool) {
+    return &pool->usage;
+}
+
+static void begin_idling(zn_page_pool *pool, zn_page *page) {
+    zn_page *head = &pool->idle[page->group];
+    page->previous = head->previous;
+    page->next = head;
+    head->previous->next = page;
+    head->previous = page;
+    pool->usage.n_idle[page->group]++;
+}
+
+static void end_idling(zn_page_pool *pool, zn_page *page) {
+    page->previous->next = page->next;
+    page->next->previous = page->previous;
+    pool->usage.n_idle[page->group]--;
+}
+
+/* ---- RAM ---- */
+
+/* The record counts, so that even pages with no bytes are bounded. */
+static uint64_t ram_cost(const zn_page_pool *pool, uint32_t group) {
+    return pool->device.page_bytes[group] + sizeof(zn_page);
+}
+
+static void await_save(zn_page_pool *pool, const zn_page *page) {
+    if (page->save_number <= pool->n_settled) return;
+    pool->device.settle(pool->device.user);
+    pool->n_settled = pool->n_saves;
+}
+
+static void discard_saved(zn_page_pool *pool, zn_page *page) {
+    await_save(pool, page);
+    free(page->saved);
+    page->saved = NULL;
+    pool->usage.ram_bytes -= ram_cost(pool, page->group);
+}
+
+bool zn_page_pool_can_spill(const zn_page_pool *pool, uint32_t group) {
+    return ram_cost(pool, group) <= pool->max_ram_bytes;
+}
+
+bool zn_page_pool_spill(zn_page_pool *pool, uint32_t group) {
+    if (pool->usage.n_idle[group] == 0 ||
+        pool->usage.ram_bytes + ram_cost(pool, group) > pool->max_ram_bytes)
+        return false;
+    zn_page *page = pool->idle[group].next, *record = malloc(sizeof *record);
+    if (!record) return false;
+    page->saved = malloc(pool->device.page_bytes[group] + 1); /* never of size 0 */
+    page->save_number = ++pool->n_saves;
+    pool->usage.ram_bytes += ram_cost(pool, group);
+    if (!page->saved ||
+        pool->device.save(pool->device.user, group, page->number, page->saved) != ZN_OK) {
+        discard_saved(pool, page);
+        free(record);
+        return false;
+    }
+    end_idling(pool, page);
+    push_free(pool, record, group, page->number);
+    page->number = ZN_NONE;
+    pool->usage.spilled_bytes += pool->device.page_bytes[group];
     return true;
 }
 
-void zn_page_pool_release(zn_page_pool *pool, uint32_t n, const uint32_t *pages) {
-    assert(n <= pool->n_pages - pool->n_free);
-    while (n > 0) pool->free[pool->n_free++] = pages[--n];
+bool zn_page_restore(zn_page_pool *pool, zn_page *page) {
+    assert(page->saved && page->users > 0 && pool->free[page->group]);
+    await_save(pool, page);
+    uint32_t number = pool->free[page->group]->number;
+    if (pool->device.load(pool->device.user, page->group, number, page->saved) != ZN_OK)
+        return false;
+    free(pop_free(pool, page->group));
+    page->number = number;
+    discard_saved(pool, page);
+    pool->usage.restored_bytes += pool->device.page_bytes[page->group];
+    return true;
+}
+
+/* ---- References ---- */
+
+static void release(zn_page_pool *pool, zn_page *page) {
+    if (!page->saved) {
+        push_free(pool, page, page->group, page->number);
+        return;
+    }
+    discard_saved(pool, page);
+    free(page);
+}
+
+zn_page *zn_page_take(zn_page_pool *pool, uint32_t group) {
+    zn_page *page = pop_free(pool, group);
+    page->users = 1;
+    pool->usage.n_used[group]++;
+    return page;
+}
+
+void zn_page_use(zn_page_pool *pool, zn_page *page) {
+    if (!page || page->users++ > 0) return;
+    pool->usage.n_used[page->group]++;
+    if (!page->saved) end_idling(pool, page);
+}
+
+void zn_page_unuse(zn_page_pool *pool, zn_page *page) {
+    if (!page || --page->users > 0) return;
+    pool->usage.n_used[page->group]--;
+    if (page->keepers == 0)
+        release(pool, page);
+    else if (!page->saved)
+        begin_idling(pool, page);
+}
+
+void zn_page_keep(zn_page *page) {
+    if (page) page->keepers++;
+}
+
+void zn_page_unkeep(zn_page_pool *pool, zn_page *page) {
+    if (!page || --page->keepers > 0 || page->users > 0) return;
+    if (!page->saved) end_idling(pool, page);
+    release(pool, page);
+}
+
+zn_status zn_page_unshare(zn_page_pool *pool, zn_page **page, zn_error *err) {
+    zn_page *shared = *page, *own = zn_page_take(pool, shared->group);
+    zn_status st =
+        pool->device.copy(pool->device.user, shared->group, shared->number, own->number, err);
+    if (st == ZN_OK) *page = own;
+    zn_page_unuse(pool, st == ZN_OK ? shared : own);
+    return st;
 }

@@ -2,66 +2,58 @@
 
 #include <assert.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/error.h"
-#include "state/page_pool.h"
 
 typedef struct {
-    uint32_t length, slot;
-} snapshot;
-
-/* A sequence's past is one line of tokens, so its checkpoints share its page lists. */
-typedef struct {
-    snapshot now;
-    snapshot checkpoints[ZN_STORE_MAX_CHECKPOINTS]; /* shortest first, and none beyond now */
-    uint32_t n_checkpoints;
-    uint32_t *pages, *window_pages;
-} history;
+    zn_past past;
+    /* The shared slot that the step being laid out starts from. Holding it keeps any other span of
+     * that step from storing to it. */
+    zn_page *slot_read;
+} sequence_state;
 
 struct zn_store {
     zn_store_shape shape;
-    zn_page_pool *full, *window;
-    history *histories;
+    zn_page_pool *pool;
+    zn_prefix_cache *cache;
+    sequence_state sequences[];
 };
 
 void zn_store_counts(const zn_store_shape *s, uint32_t counts[ZN_GROUP_COUNT]) {
-    uint32_t all = s->n_sequences * zn_pages_for(s->context, s->page_length);
-    uint32_t snapshots = s->n_sequences * (1 + s->n_checkpoints);
-    counts[ZN_GROUP_FULL] = all;
+    uint32_t snapshots = s->n_sequences + s->n_checkpoints;
+    counts[ZN_GROUP_FULL] = s->n_pages;
     counts[ZN_GROUP_RECURRENT] = s->recurrent ? snapshots : 0;
     counts[ZN_GROUP_WINDOW] = 0;
     if (!s->window) return;
     /* A window may straddle one more page than it fills, and so may each sequence's new rows. */
     uint64_t held = (uint64_t)snapshots * (zn_pages_for(s->window - 1, s->page_length) + 1) +
                     s->step_tokens / s->page_length + s->n_sequences;
-    counts[ZN_GROUP_WINDOW] = held < all ? held : all;
+    counts[ZN_GROUP_WINDOW] = held < s->n_pages ? held : s->n_pages;
 }
 
-static zn_status allocate(zn_store *store, zn_error *err) {
+static zn_status allocate(zn_store *store, const zn_state_device *device, zn_error *err) {
     const zn_store_shape *s = &store->shape;
-    store->histories = calloc(s->n_sequences, sizeof *store->histories);
-    if (!store->histories) return zn_out_of_memory(err);
-    size_t pages_each = zn_pages_for(s->context, s->page_length);
-    for (history *h = store->histories; h < store->histories + s->n_sequences; h++) {
-        h->now.slot = ZN_NONE;
-        h->pages = calloc(pages_each, sizeof *h->pages);
-        if (s->window) h->window_pages = calloc(pages_each, sizeof *h->window_pages);
-        if (!h->pages || (s->window && !h->window_pages)) return zn_out_of_memory(err);
+    for (uint32_t i = 0; i < s->n_sequences; i++) {
+        zn_past *past = &store->sequences[i].past;
+        for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
+            past->pages[g] = calloc(zn_end_page(s, g, s->context) + 1, sizeof(zn_page *));
+            if (!past->pages[g]) return zn_out_of_memory(err);
+        }
     }
     uint32_t counts[ZN_GROUP_COUNT];
     zn_store_counts(s, counts);
-    zn_status st = zn_page_pool_create(counts[ZN_GROUP_FULL], &store->full, err);
-    return st == ZN_OK ? zn_page_pool_create(counts[ZN_GROUP_WINDOW], &store->window, err) : st;
+    zn_status st = zn_page_pool_create(counts, s->ram_bytes, device, &store->pool, err);
+    return st == ZN_OK ? zn_prefix_cache_create(s, store->pool, &store->cache, err) : st;
 }
 
-zn_status zn_store_create(const zn_store_shape *shape, zn_store **out, zn_error *err) {
-    assert(shape->n_checkpoints <= ZN_STORE_MAX_CHECKPOINTS);
+zn_status zn_store_create(const zn_store_shape *shape, const zn_state_device *device,
+                          zn_store **out, zn_error *err) {
+    assert(shape->n_pages >= zn_pages_for(shape->context, shape->page_length));
     *out = NULL;
-    zn_store *store = calloc(1, sizeof *store);
+    zn_store *store = calloc(1, sizeof *store + shape->n_sequences * sizeof(sequence_state));
     if (!store) return zn_out_of_memory(err);
     store->shape = *shape;
-    zn_status st = allocate(store, err);
+    zn_status st = allocate(store, device, err);
     if (st != ZN_OK) {
         zn_store_destroy(store);
         return st;
@@ -72,106 +64,144 @@ zn_status zn_store_create(const zn_store_shape *shape, zn_store **out, zn_error 
 
 void zn_store_destroy(zn_store *store) {
     if (!store) return;
-    for (uint32_t i = 0; store->histories && i < store->shape.n_sequences; i++) {
-        free(store->histories[i].pages);
-        free(store->histories[i].window_pages);
+    for (uint32_t i = 0; i < store->shape.n_sequences; i++) {
+        zn_store_release(store, i);
+        for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) free(store->sequences[i].past.pages[g]);
     }
-    free(store->histories);
-    zn_page_pool_destroy(store->full);
-    zn_page_pool_destroy(store->window);
+    zn_prefix_cache_destroy(store->cache);
+    zn_page_pool_destroy(store->pool);
     free(store);
 }
 
-static uint32_t end_page(const zn_store *store, uint32_t length) {
-    return zn_pages_for(length, store->shape.page_length);
+zn_prefix_cache *zn_store_cache(const zn_store *store) {
+    return store->cache;
 }
 
-/* The first page that the row after this length sees. */
-static uint32_t first_page(const zn_store *store, uint32_t length) {
-    uint32_t window = store->shape.window;
-    return length < window ? 0 : (length + 1 - window) / store->shape.page_length;
+const zn_pool_usage *zn_store_usage(const zn_store *store) {
+    return zn_page_pool_usage(store->pool);
 }
 
-static void release_window(zn_store *store, history *h, uint32_t first, uint32_t end) {
-    for (uint32_t *page = h->window_pages + first; page < h->window_pages + end; page++) {
-        if (*page != ZN_NONE) zn_page_pool_release(store->window, 1, page);
-        *page = ZN_NONE;
-    }
+const zn_past *zn_store_past(const zn_store *store, uint32_t sequence) {
+    return &store->sequences[sequence].past;
+}
+
+static void let_go(zn_store *store, zn_page **page) {
+    zn_page_unuse(store->pool, *page);
+    *page = NULL;
+}
+
+/* From the end, so that what others are least likely to share spills first. */
+void zn_store_release(zn_store *store, uint32_t sequence) {
+    sequence_state *q = &store->sequences[sequence];
+    for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++)
+        for (uint32_t p = zn_end_page(&store->shape, g, q->past.length); p-- > 0;)
+            let_go(store, &q->past.pages[g][p]);
+    let_go(store, &q->slot_read);
+    q->past.length = 0;
 }
 
 void zn_store_trim(zn_store *store, uint32_t sequence) {
-    history *h = &store->histories[sequence];
-    if (!store->shape.window) return;
-    uint32_t first = 0;
-    for (uint32_t i = 0; i < h->n_checkpoints; i++) {
-        release_window(store, h, first, first_page(store, h->checkpoints[i].length));
-        first = end_page(store, h->checkpoints[i].length);
-    }
-    release_window(store, h, first, first_page(store, h->now.length));
+    sequence_state *q = &store->sequences[sequence];
+    zn_page **pages = q->past.pages[ZN_GROUP_WINDOW];
+    uint32_t p = zn_first_page(&store->shape, ZN_GROUP_WINDOW, q->past.length);
+    while (p > 0 && pages[p - 1]) let_go(store, &pages[--p]);
+    let_go(store, &q->slot_read);
 }
 
-static bool can_cut(const zn_store *store, const history *h, uint32_t length) {
-    if (store->shape.recurrent) return false;
-    if (!store->shape.window) return true;
-    for (uint32_t p = first_page(store, length); p < end_page(store, length); p++)
-        if (h->window_pages[p] == ZN_NONE) return false;
-    return true;
+/* ---- Room ---- */
+
+static uint32_t obtainable(const zn_store *store, uint32_t group) {
+    return zn_store_usage(store)->n_free[group] + zn_store_usage(store)->n_idle[group];
 }
 
-uint32_t zn_store_rewind(zn_store *store, uint32_t sequence, uint32_t most) {
-    history *h = &store->histories[sequence];
-    if (h->now.length <= most) return h->now.length;
-    while (h->n_checkpoints > 0 && h->checkpoints[h->n_checkpoints - 1].length > most)
-        h->n_checkpoints--;
-    snapshot target = {0, ZN_NONE};
-    if (can_cut(store, h, most))
-        target.length = most;
-    else if (h->n_checkpoints > 0)
-        target = h->checkpoints[h->n_checkpoints - 1];
-
-    uint32_t kept = end_page(store, target.length), held = end_page(store, h->now.length);
-    zn_page_pool_release(store->full, held - kept, h->pages + kept);
-    if (store->shape.window) release_window(store, h, kept, held);
-    h->now = target;
-    zn_store_trim(store, sequence);
-    return target.length;
+static void reclaim(zn_store *store, uint32_t group) {
+    if (!zn_page_pool_spill(store->pool, group)) zn_prefix_cache_evict(store->cache, group);
 }
 
-bool zn_store_takes_checkpoints(const zn_store *store) {
-    return store->shape.n_checkpoints > 0 && (store->shape.window || store->shape.recurrent);
+/* The page that the next row would write to, if the past has it already. */
+static zn_page **open_page(const zn_store *store, const zn_past *past, uint32_t group) {
+    uint32_t end = zn_end_page(&store->shape, group, past->length);
+    bool open = group == ZN_GROUP_RECURRENT || past->length % store->shape.page_length != 0;
+    return end > 0 && open ? &past->pages[group][end - 1] : NULL;
 }
 
-void zn_store_checkpoint(zn_store *store, uint32_t sequence) {
-    assert(zn_store_takes_checkpoints(store));
-    history *h = &store->histories[sequence];
-    if (h->n_checkpoints > 0 && h->checkpoints[h->n_checkpoints - 1].length == h->now.length)
-        return;
-    if (h->n_checkpoints == store->shape.n_checkpoints)
-        memmove(h->checkpoints, h->checkpoints + 1, --h->n_checkpoints * sizeof *h->checkpoints);
-    h->checkpoints[h->n_checkpoints++] = h->now;
-    zn_store_trim(store, sequence);
-}
-
-/* A sequence owns one slot more than its checkpoints can hold. */
-static uint32_t free_slot(const zn_store *store, uint32_t sequence) {
-    const history *h = &store->histories[sequence];
-    for (uint32_t slot = sequence * (1 + store->shape.n_checkpoints);; slot++) {
-        uint32_t i = 0;
-        while (i < h->n_checkpoints && h->checkpoints[i].slot != slot) i++;
-        if (i == h->n_checkpoints) return slot;
+static bool make_room_in(zn_store *store, const zn_past *past, uint32_t group, uint32_t n_rows) {
+    uint32_t end = zn_end_page(&store->shape, group, past->length);
+    uint32_t n_new = zn_end_page(&store->shape, group, past->length + n_rows) - end;
+    zn_page **open = open_page(store, past, group);
+    for (;;) {
+        bool shared = open && zn_page_is_shared(*open);
+        if (zn_store_usage(store)->n_free[group] >= n_new + shared) return true;
+        if (obtainable(store, group) >= n_new + shared)
+            reclaim(store, group);
+        else if (shared && (*open)->users == 1 && obtainable(store, group) >= n_new)
+            zn_prefix_cache_drop_keepers(store->cache, *open, end - 1);
+        else
+            return false;
     }
 }
 
-zn_placement zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows) {
-    history *h = &store->histories[sequence];
-    uint32_t held = end_page(store, h->now.length);
-    uint32_t more = end_page(store, h->now.length + n_rows) - held;
-    bool taken =
-        zn_page_pool_take(store->full, more, h->pages + held) &&
-        (!store->shape.window || zn_page_pool_take(store->window, more, h->window_pages + held));
-    assert(taken); /* zn_store_counts covers the worst case */
-    (void)taken;
-    zn_placement placement = {h->pages, h->window_pages, h->now.slot, free_slot(store, sequence)};
-    h->now = (snapshot){h->now.length + n_rows, placement.slot_out};
-    return placement;
+uint32_t zn_store_make_room(zn_store *store, uint32_t sequence, uint32_t n_rows) {
+    uint32_t g = 0;
+    while (g < ZN_GROUP_COUNT && make_room_in(store, zn_store_past(store, sequence), g, n_rows))
+        g++;
+    return g;
+}
+
+zn_status zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows, zn_placement *out,
+                          zn_error *err) {
+    sequence_state *q = &store->sequences[sequence];
+    zn_past *past = &q->past;
+    for (uint32_t g = ZN_GROUP_FULL; g <= ZN_GROUP_WINDOW; g++) {
+        zn_page **open = open_page(store, past, g);
+        if (!open || !zn_page_is_shared(*open)) continue;
+        zn_status st = zn_page_unshare(store->pool, open, err);
+        if (st != ZN_OK) return st;
+    }
+    zn_page **slot = past->pages[ZN_GROUP_RECURRENT];
+    *out = (zn_placement){.pages = past->pages[ZN_GROUP_FULL],
+                          .window_pages = store->shape.window ? past->pages[ZN_GROUP_WINDOW] : NULL,
+                          .slot_in = *slot ? (*slot)->number : ZN_NONE};
+    if (zn_page_is_shared(*slot)) {
+        q->slot_read = *slot;
+        *slot = zn_page_take(store->pool, ZN_GROUP_RECURRENT);
+    }
+    for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
+        uint32_t end = zn_end_page(&store->shape, g, past->length + n_rows);
+        for (uint32_t p = zn_end_page(&store->shape, g, past->length); p < end; p++)
+            past->pages[g][p] = zn_page_take(store->pool, g);
+    }
+    past->length += n_rows;
+    out->slot_out = *slot ? (*slot)->number : 0;
+    return ZN_OK;
+}
+
+/* ---- Resuming ---- */
+
+void zn_store_attach(zn_store *store, uint32_t sequence, zn_prefix_hit hit) {
+    zn_past *past = &store->sequences[sequence].past;
+    assert(past->length == 0);
+    if (!hit.past) return;
+    past->length = hit.length;
+    for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
+        uint32_t end = zn_end_page(&store->shape, g, hit.length);
+        for (uint32_t p = zn_first_page(&store->shape, g, hit.length); p < end; p++) {
+            past->pages[g][p] = hit.past->pages[g][p];
+            zn_page_use(store->pool, past->pages[g][p]);
+        }
+    }
+}
+
+static bool restore_page(zn_store *store, zn_page *page) {
+    if (!page || !page->saved) return true;
+    if (obtainable(store, page->group) == 0) return false;
+    while (zn_store_usage(store)->n_free[page->group] == 0) reclaim(store, page->group);
+    return zn_page_restore(store->pool, page);
+}
+
+void zn_store_restore(zn_store *store, uint32_t sequence) {
+    const zn_past *past = zn_store_past(store, sequence);
+    for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++)
+        for (uint32_t p = 0; p < zn_end_page(&store->shape, g, past->length); p++)
+            if (!restore_page(store, past->pages[g][p])) zn_store_release(store, sequence);
 }

@@ -1,9 +1,5 @@
 #include "answer.h"
 
-/* A template may rewrite the end of a prompt, and the answer, once they are history: it drops the
- * model's thinking and the tokens that opened it. All before this many stays as it was. */
-#define UNSETTLED_TOKENS 16
-
 typedef struct {
     const cli_speaker *speaker;
     zn_decoder *decoder;
@@ -38,14 +34,12 @@ static bool print_token(void *user, int32_t token) {
 
 static zn_status generate(stream *s, const zn_tokens *prompt, zn_error *err) {
     const cli_speaker *speaker = s->speaker;
-    const zn_request request = {
-        .tokens = prompt->ids,
-        .n_tokens = prompt->count,
-        .max_tokens = speaker->max_tokens,
-        .checkpoint = prompt->count > UNSETTLED_TOKENS ? prompt->count - UNSETTLED_TOKENS : 0,
-        .sampling = speaker->sampling,
-        .on_token = print_token,
-        .user = s};
+    const zn_request request = {.tokens = prompt->ids,
+                                .n_tokens = prompt->count,
+                                .max_tokens = speaker->max_tokens,
+                                .sampling = speaker->sampling,
+                                .on_token = print_token,
+                                .user = s};
     zn_status st = zn_engine_start(speaker->engine, 0, &request, err);
     while (st == ZN_OK && zn_engine_busy(speaker->engine)) {
         st = cli_step(speaker->engine, 1, err);

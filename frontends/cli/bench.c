@@ -20,7 +20,8 @@ typedef struct {
     zn_engine *engine;
     zn_sampling sampling;
     int32_t *prompt;
-    uint64_t n_seeds; /* drawn so far */
+    uint64_t n_seeds;  /* drawn so far */
+    uint32_t n_filled; /* slots whose tokens are cached, at the present depth */
 } bench;
 
 static uint32_t largest(const cli_list *list) {
@@ -34,7 +35,8 @@ static uint64_t next_seed(bench *b) {
     return zn_random(b->sampling.seed, ZN_MAX_SLOTS + b->n_seeds++);
 }
 
-/* A slot's first `depth` tokens are always the same, so that their state is reused between runs. */
+/* A slot's first `depth` tokens are always the same, so that their state is reused between runs.
+ * Nothing else is cached. */
 static zn_status start(bench *b, uint32_t slot, uint32_t depth, uint32_t n_more,
                        uint32_t max_tokens, zn_error *err) {
     uint64_t kept_seed = zn_random(b->sampling.seed, slot), fresh_seed = next_seed(b);
@@ -44,10 +46,9 @@ static zn_status start(bench *b, uint32_t slot, uint32_t depth, uint32_t n_more,
     zn_request request = {.tokens = b->prompt,
                           .n_tokens = depth + n_more,
                           .max_tokens = max_tokens,
-                          .checkpoint = depth,
+                          .transient = max_tokens > 0,
                           .sampling = b->sampling};
     request.sampling.seed = next_seed(b);
-    zn_engine_forget(b->engine, slot, depth);
     return zn_engine_start(b->engine, slot, &request, err);
 }
 
@@ -59,8 +60,9 @@ static zn_status finish_all(const bench *b, uint32_t batch, zn_error *err) {
 
 static zn_status fill_to_depth(bench *b, const test *t, zn_error *err) {
     zn_status st = ZN_OK;
-    for (uint32_t slot = 0; slot < t->batch && t->depth > 0 && st == ZN_OK; slot++)
+    for (uint32_t slot = b->n_filled; slot < t->batch && t->depth > 0 && st == ZN_OK; slot++)
         st = start(b, slot, t->depth, 0, 0, err);
+    if (b->n_filled < t->batch) b->n_filled = t->batch;
     return st == ZN_OK ? finish_all(b, t->batch, err) : st;
 }
 
@@ -128,6 +130,8 @@ static zn_status run_tests(bench *b, zn_error *err) {
     if (!b->as_json) puts("test      n  depth batch      tok/s     GB/s  backend device");
     zn_status st = ZN_OK;
     for (size_t d = 0; d < b->depths.n; d++) {
+        zn_engine_forget(b->engine);
+        b->n_filled = 0;
         for (size_t s = 0; s < b->batches.n; s++) {
             test t = {.depth = b->depths.items[d], .batch = b->batches.items[s]};
             if (st == ZN_OK) st = run_lengths(b, t, &b->pp, err);

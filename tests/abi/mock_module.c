@@ -19,11 +19,12 @@ enum {
     WRONG,       /* adds 1 to the first number of every F32 output */
     DELAY_MS,    /* for each run */
     TRACE,       /* logs each submit and wait */
+    FLAKY,       /* refuses every Nth run, copy, save or load */
     N_OPTIONS,
 };
 static const char *const option_names[N_OPTIONS] = {
-    "only_op",  "decline_op", "free_mib", "fail_create", "refuse_run",
-    "lose_run", "spoil_run",  "wrong",    "delay_ms",    "trace"};
+    "only_op",   "decline_op", "free_mib", "fail_create", "refuse_run", "lose_run",
+    "spoil_run", "wrong",      "delay_ms", "trace",       "flaky"};
 
 enum { MAX_DIMS = 8, MAX_OPERANDS = 16, QUEUE_LENGTH = 256, N_DEVICES = 2 };
 
@@ -32,6 +33,8 @@ typedef struct {
     uint32_t segment, number;
     uint32_t dims[MAX_DIMS];
     void *inputs[MAX_OPERANDS], *outputs[MAX_OPERANDS];
+    void *save_to; /* if it is no run, but the saving of this page */
+    uint32_t group, page;
 } queued_run;
 
 /* The CPU's handles have the same types, but are only ever passed back to it. */
@@ -40,7 +43,7 @@ struct zn_device {
     long options[N_OPTIONS];
     queued_run queue[QUEUE_LENGTH];
     zn_ticket queued, done;
-    uint32_t n_model_runs;
+    uint32_t n_model_runs, n_calls;
     bool lost;
 };
 
@@ -142,11 +145,13 @@ static void tamper(const zn_device *device, const queued_run *run) {
 
 static void execute(zn_device *device, queued_run *run) {
     if (run->number && run->number == device->options[LOSE_RUN]) device->lost = true;
-    if (!device->lost) {
+    zn_ticket ticket;
+    if (!device->lost && run->save_to) {
+        cpu->state_save(run->program->inner, run->group, run->page, run->save_to, &ticket, NULL);
+    } else if (!device->lost) {
         usleep(device->options[DELAY_MS] * 1000);
         const zn_run inner = {ZN_RUN_SIZE, run->segment, run->dims,
                               (const void *const *)run->inputs, run->outputs};
-        zn_ticket ticket;
         device->lost = cpu->submit(run->program->inner, &inner, &ticket, NULL) != ZN_OK;
         tamper(device, run);
     }
@@ -169,12 +174,22 @@ static void trace(const zn_device *device, const char *what, uint64_t a, uint64_
     if (device->options[TRACE]) host->log(ZN_LOG_INFO, line);
 }
 
+static bool flakes(zn_device *device) {
+    return device->options[FLAKY] && ++device->n_calls % device->options[FLAKY] == 0;
+}
+
+static queued_run *enqueue(zn_device *device, zn_ticket *ticket) {
+    if (device->queued - device->done == QUEUE_LENGTH) drain(device, device->done + 1);
+    *ticket = ++device->queued;
+    return &device->queue[(*ticket - 1) % QUEUE_LENGTH];
+}
+
 static zn_status submit(zn_program *program, const zn_run *run, zn_ticket *ticket, zn_error *err) {
     zn_device *device = program->device;
     const zn_graph *graph = program->desc->graph;
     const zn_segment *segment = program->desc->segments[run->segment];
     uint32_t number = is_model(program->desc) ? ++device->n_model_runs : 0;
-    if (number && number == device->options[REFUSE_RUN])
+    if (number && (number == device->options[REFUSE_RUN] || flakes(device)))
         return zn_fail(err, ZN_FAILED, "told to refuse this run");
     if (segment->n_inputs > MAX_OPERANDS || segment->n_outputs > MAX_OPERANDS ||
         graph->n_dims > MAX_DIMS)
@@ -182,9 +197,8 @@ static zn_status submit(zn_program *program, const zn_run *run, zn_ticket *ticke
     for (uint32_t i = 0; i < graph->n_dims; i++)
         if (run->dims[i] > graph->dim_max[i])
             return zn_fail(err, ZN_BAD_ARGUMENT, "dimension %u is over its maximum", i);
-    if (device->queued - device->done == QUEUE_LENGTH) drain(device, device->done + 1);
 
-    queued_run *copy = &device->queue[device->queued % QUEUE_LENGTH];
+    queued_run *copy = enqueue(device, ticket);
     *copy = (queued_run){.program = program, .segment = run->segment, .number = number};
     memcpy(copy->dims, run->dims, graph->n_dims * sizeof *run->dims);
     for (uint32_t i = 0; i < segment->n_outputs; i++) copy->outputs[i] = run->outputs[i];
@@ -194,7 +208,6 @@ static zn_status submit(zn_program *program, const zn_run *run, zn_ticket *ticke
         copy->inputs[i] = bytes ? malloc(bytes) : NULL;
         if (copy->inputs[i]) memcpy(copy->inputs[i], run->inputs[i], bytes);
     }
-    *ticket = ++device->queued;
     trace(device, "submit", run->segment, run->dims[0]);
     return ZN_OK;
 }
@@ -213,8 +226,27 @@ static zn_status state_resize(zn_program *program, const uint32_t *page_counts, 
 static zn_status state_copy(zn_program *program, uint32_t group, const uint32_t *pairs,
                             uint32_t n_pairs, zn_ticket *ticket, zn_error *err) {
     zn_device *device = program->device;
+    if (flakes(device)) return zn_fail(err, ZN_FAILED, "told to refuse this copy");
     drain(device, device->queued);
     zn_status st = cpu->state_copy(program->inner, group, pairs, n_pairs, ticket, err);
+    *ticket = device->done = ++device->queued;
+    return st;
+}
+
+static zn_status state_save(zn_program *program, uint32_t group, uint32_t page, void *dst,
+                            zn_ticket *ticket, zn_error *err) {
+    if (flakes(program->device)) return zn_fail(err, ZN_FAILED, "told to refuse this save");
+    *enqueue(program->device, ticket) =
+        (queued_run){.program = program, .save_to = dst, .group = group, .page = page};
+    return ZN_OK;
+}
+
+static zn_status state_load(zn_program *program, uint32_t group, uint32_t page, const void *src,
+                            zn_ticket *ticket, zn_error *err) {
+    zn_device *device = program->device;
+    if (flakes(device)) return zn_fail(err, ZN_FAILED, "told to refuse this load");
+    drain(device, device->queued);
+    zn_status st = cpu->state_load(program->inner, group, page, src, ticket, err);
     *ticket = device->done = ++device->queued;
     return st;
 }
@@ -244,6 +276,8 @@ const zn_module *zinc_module_entry(const zn_host *offered) {
         .state_resize = state_resize,
         .state_copy = state_copy,
         .device_memory = device_memory,
+        .state_save = state_save,
+        .state_load = state_load,
     };
     host = offered;
     cpu = zn_cpu_module(host);

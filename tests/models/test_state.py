@@ -1,5 +1,6 @@
 """Windows and recurrent state, over long texts and in batches of several sequences."""
 
+import json
 import subprocess
 
 import numpy as np
@@ -43,3 +44,18 @@ def test_a_window_reuses_its_pages(session_zinc, tmp_path, backend, chunk):
     flags = ["--tokens", tokens, "--out", out, "--chunk", chunk, "--backend", backend]
     session_zinc("logits", model, *flags)
     assert worst_row(read_logits(out, 900), float64_logits(model, tokens)) < 1e-2
+
+
+@pytest.mark.parametrize("architecture", ["qwen35", "gemma4"])
+def test_a_second_turn_finds_the_first_cached(session_zinc, tiny_model, backend, architecture):
+    # The emulated GPUs are slow, and show with fewer tokens that their pages survive the trip.
+    length = 3000 if backend == "cpu" else 330
+    command = [BUILD / "tests/sched/turns", tiny_model(architecture), backend, BUILD / "backends"]
+    done = subprocess.run(
+        list(map(str, [*command, length])), env=session_zinc.env, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "to the CPU" not in done.stderr, done.stderr
+    resident, spilled = map(json.loads, done.stdout.splitlines())
+    assert resident["reused"] == spilled["reused"] >= 0.95 * length
+    assert resident["restored_bytes"] == 0 < spilled["restored_bytes"]
+    assert resident["logprobs"] == spilled["logprobs"] != []

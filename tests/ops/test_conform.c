@@ -18,6 +18,7 @@ typedef enum fault {
     WRITES_PAST_END,
     WRONG_ATTRIBUTE, /* every node's first attribute is off */
     PAGES_NOT_COPIED,
+    PAGES_NOT_LOADED,
     LOOKS_AHEAD, /* attention sees one unwritten position */
     IGNORES_TOP_P,
     IGNORES_EDITS,
@@ -104,6 +105,12 @@ static zn_status copy_pages(zn_program *program, uint32_t group, const uint32_t 
     return cpu->state_copy(program, group, pairs, n_pairs, ticket, err);
 }
 
+static zn_status load_page(zn_program *program, uint32_t group, uint32_t page, const void *src,
+                           zn_ticket *ticket, zn_error *err) {
+    if (planted == PAGES_NOT_LOADED) return cpu->state_copy(program, group, NULL, 0, ticket, err);
+    return cpu->state_load(program, group, page, src, ticket, err);
+}
+
 static bool keep_detail(void *context, const zn_conform_result *result) {
     zn_error_set(context, "%s", result->detail);
     return true;
@@ -120,6 +127,7 @@ static zn_status run_suite(fault kind, const char *filter, zn_conform_totals *to
     faulty.program_create = create;
     faulty.submit = submit;
     faulty.state_copy = copy_pages;
+    faulty.state_load = load_page;
     options.target.module = &faulty;
     planted = kind;
     zn_status status = zn_conform_run(&options, totals, said);
@@ -144,6 +152,7 @@ static void test_faults_are_caught(void **state) {
         {WRONG_ATTRIBUTE, "norm/odd", "exceeds 1e-05", ZN_OK, {0, 1, 0}},
         {WRONG_ATTRIBUTE, "d64-1to1", "exceeds 0.005", ZN_OK, {0, 1, 0}},
         {PAGES_NOT_COPIED, "d64-1to1", "exceeds 0.005", ZN_OK, {0, 1, 0}},
+        {PAGES_NOT_LOADED, "d64-1to1", "exceeds 0.005", ZN_OK, {0, 1, 0}},
         {LOOKS_AHEAD, "d64-1to1", "error inf", ZN_OK, {0, 1, 0}},
         {IGNORES_TOP_P, "sample/500", "cannot give token", ZN_OK, {0, 1, 0}},
         {IGNORES_EDITS, "sample/500", "cannot give token", ZN_OK, {0, 1, 0}},

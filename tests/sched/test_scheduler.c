@@ -1,120 +1,13 @@
-/* The scheduler through zinc.h. The scalar path gives a row the same bits in any batch, so every
- * answer must equal the one that its request gets alone. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdlib.h>
+/* The scheduler's steps, sampling and faults, with a pool that never runs short. */
+#include <math.h>
 #include <string.h>
-#include <unistd.h>
 
-#include <cmocka.h>
-
-#include "base/error.h"
-#include "small_model.h"
-#include "zinc.h"
-
-enum { CONTEXT = 300, N_SLOTS = 4, BUDGET = 24 };
-
-static small_kind kind;
-static zn_model *model;
-static zn_engine *alone; /* one slot, on the CPU */
-
-typedef struct {
-    int32_t tokens[CONTEXT + 1]; /* the prompt, then the answer */
-    uint32_t n_prompt, n_tokens;
-    uint32_t max_tokens, stop_after; /* on_token says stop at this token; 0 never */
-    uint32_t checkpoint;
-    zn_sampling sampling;
-} job;
-
-static void check(zn_status st, const zn_error *err) {
-    if (st != ZN_OK) fail_msg("%s", err->message);
-}
+#include "jobs.h"
 
 /* key and value are one further setting, or NULL. */
-static zn_engine *open_engine(const char *backend, zn_engine_options options, const char *key,
-                              const char *value) {
-    const char *const choices[][2] = {{"backend.name", backend},
-                                      {"backend.probe", "0"},
-                                      {"backend.threads", "1"},
-                                      {"cpu.reference", "1"},
-                                      {key, value}};
-    zn_error err;
-    zn_settings *settings;
-    check(zn_settings_create(&settings, &err), &err);
-    for (size_t i = 0; i < ZN_COUNT(choices) && choices[i][0]; i++)
-        check(zn_settings_set(settings, choices[i][0], choices[i][1], ZN_FROM_FLAG, &err), &err);
-    zn_engine *engine;
-    options.context = CONTEXT;
-    check(zn_engine_open(model, settings, &options, &engine, &err), &err);
-    zn_settings_destroy(settings);
-    return engine;
-}
-
 static zn_engine *open_mock(const char *key, const char *value) {
-    return open_engine(
-        MOCK_MODULE,
-        (zn_engine_options){.n_slots = N_SLOTS, .step_tokens = BUDGET, .checkpoints = 2}, key,
-        value);
-}
-
-/* Greedy. */
-static job make_job(uint64_t seed, uint32_t n_prompt, uint32_t max_tokens) {
-    job j = {.n_prompt = n_prompt,
-             .max_tokens = max_tokens,
-             .sampling = {.top_p = 1, .repeat_penalty = 1, .seed = seed}};
-    for (uint32_t i = 0; i < n_prompt; i++) j.tokens[i] = zn_random(seed, i) % SMALL_VOCAB;
-    return j;
-}
-
-static bool collect(void *user, int32_t token) {
-    job *j = user;
-    j->tokens[j->n_tokens++] = token;
-    return j->n_tokens - j->n_prompt != j->stop_after;
-}
-
-static zn_status try_start(zn_engine *engine, uint32_t slot, job *j, zn_error *err) {
-    j->n_tokens = j->n_prompt;
-    const zn_request request = {.tokens = j->tokens,
-                                .n_tokens = j->n_prompt,
-                                .max_tokens = j->max_tokens,
-                                .checkpoint = j->checkpoint,
-                                .sampling = j->sampling,
-                                .on_token = collect,
-                                .user = j};
-    return zn_engine_start(engine, slot, &request, err);
-}
-
-static void start(zn_engine *engine, uint32_t slot, job *j) {
-    zn_error err;
-    check(try_start(engine, slot, j, &err), &err);
-}
-
-static void step(zn_engine *engine) {
-    zn_error err;
-    check(zn_engine_step(engine, &err), &err);
-}
-
-static void finish_all(zn_engine *engine) {
-    while (zn_engine_busy(engine)) step(engine);
-}
-
-static zn_finish finish_of(const zn_engine *engine, uint32_t slot) {
-    return zn_engine_result(engine, slot)->finish;
-}
-
-/* A request that was cut short has the start of that answer. */
-static void assert_as_alone(const job *j, zn_finish finish) {
-    job want = *j;
-    zn_engine_forget(alone, 0, 0);
-    start(alone, 0, &want);
-    finish_all(alone);
-    if (finish != ZN_FINISH_CANCELLED && finish != ZN_FINISH_FAILED) {
-        assert_int_equal(finish, finish_of(alone, 0));
-        assert_int_equal(j->n_tokens, want.n_tokens);
-    }
-    assert_true(j->n_tokens <= want.n_tokens);
-    assert_memory_equal(j->tokens, want.tokens, j->n_tokens * sizeof *j->tokens);
+    const zn_engine_options options = {.n_slots = N_SLOTS, .step_tokens = BUDGET, .checkpoints = 2};
+    return open_engine(MOCK_MODULE, options, SETTINGS(key, value));
 }
 
 static void keep_best(void *user, uint32_t position, uint32_t n_rows, const float *logits) {
@@ -140,7 +33,7 @@ static void test_greedy_follows_the_logits_in_a_ragged_batch(void **state) {
     zn_engine_close(generator);
 
     const zn_engine_options options = {.n_slots = N_SLOTS, .step_tokens = 50, .all_logits = true};
-    zn_engine *reader = open_engine("cpu", options, NULL, NULL);
+    zn_engine *reader = open_engine("cpu", options, NULL);
     for (uint32_t s = 0; s < N_SLOTS; s++) {
         const zn_request request = {.tokens = jobs[s].tokens,
                                     .n_tokens = jobs[s].n_tokens,
@@ -158,66 +51,120 @@ static void test_greedy_follows_the_logits_in_a_ragged_batch(void **state) {
     }
 }
 
-static uint32_t draw(uint64_t *stream, uint32_t below) {
-    return zn_random(12345, (*stream)++) % below;
+enum { N_TOP = 3 };
+
+typedef struct {
+    job job; /* first, since on_token gets the same pointer */
+    zn_logprob chosen[CONTEXT], top[CONTEXT][N_TOP];
+} scored_job;
+
+static void keep_logprobs(void *user, zn_logprob chosen, const zn_logprob *top, uint32_t n_top) {
+    scored_job *s = user;
+    assert_int_equal(n_top, N_TOP);
+    s->chosen[s->job.n_tokens] = chosen;
+    memcpy(s->top[s->job.n_tokens], top, sizeof s->top[0]);
 }
 
-/* Often starts with part of the slot's last text, so that KV is reused. */
-static void redraw(job *j, uint64_t *stream) {
-    uint32_t n_prompt = 1 + draw(stream, CONTEXT);
-    job next = make_job(*stream, n_prompt, draw(stream, 40));
-    uint32_t n_kept = draw(stream, 2) ? j->n_tokens : draw(stream, j->n_tokens + 1);
-    memcpy(next.tokens, j->tokens, n_kept * sizeof *j->tokens);
-    next.stop_after = draw(stream, 40);
-    next.checkpoint = draw(stream, n_prompt + 5);
-    if (draw(stream, 2)) next.sampling.temperature = 1.5f;
-    if (draw(stream, 2)) {
-        next.sampling.repeat_penalty = 1.5f;
-        next.sampling.frequency_penalty = 0.5f;
-        next.sampling.penalty_window = 20;
-    }
-    *j = next;
-}
-
-/* The pool has no spare page, so a leak soon trips an assertion. */
-static void run_random_arrivals(zn_engine *engine) {
-    job jobs[N_SLOTS] = {0};
-    uint32_t seen[ZN_FINISH_FAILED + 1] = {0}, n_reused = 0;
-    uint64_t stream = 0;
-    for (uint32_t round = 0; round < (kind == SMALL_FULL ? 1500 : 700); round++) {
-        uint32_t slot = draw(&stream, N_SLOTS);
-        zn_finish finish = finish_of(engine, slot);
-        if (finish != ZN_FINISH_NOT_YET) {
-            if (finish != ZN_FINISH_NO_REQUEST) assert_as_alone(&jobs[slot], finish);
-            seen[finish]++;
-            redraw(&jobs[slot], &stream);
-            start(engine, slot, &jobs[slot]);
-            n_reused += zn_engine_result(engine, slot)->n_reused;
-        } else if (draw(&stream, 16) == 0) {
-            zn_engine_cancel(engine, slot);
+static void judge_logprobs(void *user, uint32_t position, uint32_t n_rows, const float *logits) {
+    const scored_job *s = user;
+    for (uint32_t at = position + 1; at <= position + n_rows; at++, logits += SMALL_VOCAB) {
+        if (at < s->job.n_prompt) continue;
+        double total = 0;
+        for (uint32_t id = 0; id < SMALL_VOCAB; id++) total += exp((double)logits[id]);
+        assert_int_equal(s->chosen[at].token, s->job.tokens[at]);
+        assert_true(fabs(s->chosen[at].logprob - (logits[s->job.tokens[at]] - log(total))) < 1e-5);
+        for (uint32_t rank = 0; rank < N_TOP; rank++) {
+            zn_logprob top = s->top[at][rank];
+            uint32_t n_better = 0;
+            for (uint32_t id = 0; id < SMALL_VOCAB; id++)
+                n_better += logits[id] > logits[top.token];
+            assert_int_equal(n_better, rank);
+            assert_true(fabs(top.logprob - (logits[top.token] - log(total))) < 1e-5);
         }
-        if (draw(&stream, 8) > 0) step(engine);
     }
-    for (zn_finish f = ZN_FINISH_STOPPED; f <= ZN_FINISH_CANCELLED; f++) assert_true(seen[f] > 0);
-    assert_int_equal(seen[ZN_FINISH_FAILED], 0);
-    assert_true(n_reused > 1000);
+}
+
+/* A step ahead, and beside requests that do not ask for them. */
+static void test_logprobs_follow_the_logits(void **state) {
+    (void)state;
+    static scored_job scored;
+    scored.job = make_job(1, 30, 150);
+    scored.job.sampling.temperature = 2;
+    job other = make_job(2, 5, 3);
+    zn_request request = request_for(&scored.job);
+    request.on_logprobs = keep_logprobs;
+    request.n_top_logprobs = N_TOP;
+    zn_engine *engine = open_mock(NULL, NULL);
+    zn_error err;
+    start(engine, 1, &other);
+    check(zn_engine_start(engine, 0, &request, &err), &err);
+    while (finish_of(engine, 0) == ZN_FINISH_NOT_YET) {
+        if (finish_of(engine, 1) != ZN_FINISH_NOT_YET) start(engine, 1, &other);
+        step(engine);
+    }
+    zn_engine_close(engine);
+    assert_as_alone(&scored.job, ZN_FINISH_LENGTH);
+
+    engine = open_engine("cpu", (zn_engine_options){.all_logits = true}, NULL);
+    request = (zn_request){.tokens = scored.job.tokens,
+                           .n_tokens = scored.job.n_tokens - 1,
+                           .on_logits = judge_logprobs,
+                           .user = &scored};
+    check(zn_engine_start(engine, 0, &request, &err), &err);
+    finish_all(engine);
     zn_engine_close(engine);
 }
 
-static void test_random_arrivals_running_ahead(void **state) {
-    (void)state;
-    run_random_arrivals(open_mock(NULL, NULL));
+static zn_status start_biased(job *j, const zn_logit_bias *biases, uint32_t n, zn_error *err) {
+    zn_request request = request_for(j);
+    request.biases = biases;
+    request.n_biases = n;
+    return zn_engine_start(alone, 0, &request, err);
 }
 
-static void test_random_arrivals_with_a_cpu_segment(void **state) {
+static void test_biases_force_and_ban(void **state) {
     (void)state;
-    run_random_arrivals(open_mock("mock.decline_op", "11")); /* SAMPLE */
+    zn_error err;
+    job j = make_job(1, 10, 20);
+    j.sampling.presence_penalty = 1;
+    j.sampling.penalty_window = 20;
+    /* Only their sum puts token 7 above token 50. */
+    const zn_logit_bias forcing[] = {{7, 300}, {90, -5}, {50, 500}, {7, 300}};
+    check(start_biased(&j, forcing, ZN_COUNT(forcing), &err), &err);
+    finish_all(alone);
+    for (uint32_t i = 10; i < 30; i++) assert_int_equal(j.tokens[i], 7);
+
+    start(alone, 0, &j);
+    finish_all(alone);
+    const zn_logit_bias ban = {j.tokens[10], -INFINITY};
+    check(start_biased(&j, &ban, 1, &err), &err);
+    finish_all(alone);
+    for (uint32_t i = 10; i < 30; i++) assert_int_not_equal(j.tokens[i], ban.token);
+
+    assert_int_not_equal(start_biased(&j, &(zn_logit_bias){SMALL_VOCAB, 1}, 1, &err), ZN_OK);
+    assert_non_null(strstr(err.message, "token id 96"));
+    assert_int_not_equal(start_biased(&j, &(zn_logit_bias){1, NAN}, 1, &err), ZN_OK);
+    assert_non_null(strstr(err.message, "finite"));
+    assert_int_not_equal(start_biased(&j, &ban, ZN_MAX_LOGIT_BIASES + 1, &err), ZN_OK);
+    assert_non_null(strstr(err.message, "at most 1024"));
+}
+
+static void test_a_short_prompt_overtakes_a_long_one(void **state) {
+    (void)state;
+    zn_engine *engine = open_mock(NULL, NULL);
+    job big = make_job(1, 290, 1), small = make_job(2, BUDGET / 2, 1);
+    start(engine, 0, &big);
+    start(engine, 1, &small);
+    step(engine);
+    assert_int_equal(finish_of(engine, 1), ZN_FINISH_LENGTH);
+    assert_int_equal(zn_engine_result(engine, 0)->n_read, BUDGET / 2);
+    zn_engine_close(engine);
 }
 
 static void test_a_long_prompt_does_not_stall_an_answer(void **state) {
     (void)state;
     zn_engine *engine = open_mock("mock.delay_ms", "1");
-    job talker = make_job(1, 1, 100), reader = make_job(2, 10 * (BUDGET - 1), 1);
+    job talker = make_job(1, 1, 100), reader = make_job(2, 10 * (BUDGET - 1), 0);
     start(engine, 1, &talker);
     start(engine, 0, &reader);
     for (uint32_t n = 1; n <= 10; n++) {
@@ -249,7 +196,7 @@ static void test_a_rewritten_turn_goes_back_to_its_checkpoint(void **state) {
     (void)state;
     zn_engine *engine = open_mock(NULL, NULL);
     job first = make_job(9, 110, 150);
-    first.checkpoint = 100;
+    first.checkpoints[0] = 100;
     start(engine, 0, &first);
     finish_all(engine);
     assert_as_alone(&first, ZN_FINISH_LENGTH);
@@ -307,7 +254,7 @@ static void test_faults_are_contained(void **state) {
 static void test_a_lost_device_fails_everything_for_good(void **state) {
     (void)state;
     zn_engine *engine = open_mock("mock.lose_run", "2");
-    job jobs[2] = {make_job(6, 200, 5), make_job(7, 9, 5)}; /* the second is still waiting */
+    job jobs[2] = {make_job(6, 200, 5), make_job(7, 90, 5)};
     start(engine, 0, &jobs[0]);
     start(engine, 1, &jobs[1]);
     zn_error err;
@@ -342,33 +289,12 @@ static void test_bad_requests_are_refused(void **state) {
     }
 }
 
-static int set_up(void **state) {
-    (void)state;
-    zn_log_set_level(ZN_LOG_ERROR);
-    char model_path[] = "small-model-XXXXXX";
-    int fd = mkstemp(model_path);
-    if (fd < 0) return -1;
-    close(fd);
-    zn_error err;
-    check(write_small_model(kind, model_path, &err), &err);
-    check(zn_model_open(model_path, &model, &err), &err);
-    unlink(model_path);
-    alone = open_engine("cpu", (zn_engine_options){0}, NULL, NULL);
-    return 0;
-}
-
-static int tear_down(void **state) {
-    (void)state;
-    zn_engine_close(alone);
-    zn_model_close(model);
-    return 0;
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_greedy_follows_the_logits_in_a_ragged_batch),
-        cmocka_unit_test(test_random_arrivals_running_ahead),
-        cmocka_unit_test(test_random_arrivals_with_a_cpu_segment),
+        cmocka_unit_test(test_logprobs_follow_the_logits),
+        cmocka_unit_test(test_biases_force_and_ban),
+        cmocka_unit_test(test_a_short_prompt_overtakes_a_long_one),
         cmocka_unit_test(test_a_long_prompt_does_not_stall_an_answer),
         cmocka_unit_test(test_the_next_turn_reuses_the_answer),
         cmocka_unit_test(test_a_rewritten_turn_goes_back_to_its_checkpoint),
@@ -376,9 +302,5 @@ int main(void) {
         cmocka_unit_test(test_a_lost_device_fails_everything_for_good),
         cmocka_unit_test(test_bad_requests_are_refused),
     };
-    static const char *const names[] = {"full", "windowed", "hybrid"};
-    int failures = 0;
-    for (kind = SMALL_FULL; kind <= SMALL_HYBRID; kind++)
-        failures += cmocka_run_group_tests_name(names[kind], tests, set_up, tear_down);
-    return failures;
+    return run_on_each_kind(tests, ZN_COUNT(tests));
 }

@@ -1,0 +1,47 @@
+/* prefix_cache.h: pasts that a later request may resume from, found by their tokens.
+ *
+ * An entry's worth is its length, the cost of computing it again, plus the worth of the last entry
+ * evicted before its latest use. So a long conversation outlasts many short requests, but not for
+ * ever. Threads: the scheduler's only. */
+#ifndef ZN_STATE_PREFIX_CACHE_H
+#define ZN_STATE_PREFIX_CACHE_H
+
+#include "state/past.h"
+
+typedef struct zn_prefix_cache zn_prefix_cache;
+
+/* The caller owns *out, which is NULL on failure and borrows the shape and the pool. */
+zn_status zn_prefix_cache_create(const zn_store_shape *shape, zn_page_pool *pool,
+                                 zn_prefix_cache **out, zn_error *err);
+/* Accepts NULL. */
+void zn_prefix_cache_destroy(zn_prefix_cache *cache);
+uint32_t zn_prefix_cache_count(const zn_prefix_cache *cache);
+
+typedef struct zn_prefix_hit {
+    const zn_past *past; /* NULL for a miss; valid until the cache changes */
+    uint32_t length;     /* that it serves */
+    uint32_t matched;    /* the most tokens that any entry shares */
+} zn_prefix_hit;
+
+/* The longest prefix of tokens[0..most) that every group can serve. */
+zn_prefix_hit zn_prefix_cache_find(zn_prefix_cache *cache, const int32_t *tokens, uint32_t most);
+
+/* Keeps the first `length` positions of a past in use, which must serve that length. With no host
+ * memory it keeps nothing. `author` names the request. */
+void zn_prefix_cache_add(zn_prefix_cache *cache, const zn_past *past, const int32_t *tokens,
+                         uint32_t length, uint64_t author);
+
+/* Once tokens[0..length) are cached, their prefixes matter less. Those of at least `recent` tokens,
+ * or of a length in `named`, are renewed, and the others become the first to go. */
+void zn_prefix_cache_supersede(zn_prefix_cache *cache, const int32_t *tokens, uint32_t length,
+                               uint32_t recent, const uint32_t *named, uint32_t n_named);
+
+/* Gives up some of the least worthy entry that stands in the way of a free page of the group, on
+ * the device or in RAM. The group must have an idle page. */
+void zn_prefix_cache_evict(zn_prefix_cache *cache, uint32_t group);
+/* Drops the entries that keep this page at this index. */
+void zn_prefix_cache_drop_keepers(zn_prefix_cache *cache, const zn_page *page, uint32_t index);
+void zn_prefix_cache_drop_author(zn_prefix_cache *cache, uint64_t author);
+void zn_prefix_cache_clear(zn_prefix_cache *cache);
+
+#endif

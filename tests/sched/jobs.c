@@ -1,0 +1,130 @@
+#include "jobs.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+small_kind kind;
+zn_engine *alone;
+static zn_model *model;
+
+void check(zn_status st, const zn_error *err) {
+    if (st != ZN_OK) fail_msg("%s", err->message);
+}
+
+static void set_all(zn_settings *settings, const char *const *pairs) {
+    zn_error err;
+    for (; pairs && pairs[0]; pairs += 2)
+        check(zn_settings_set(settings, pairs[0], pairs[1], ZN_FROM_FLAG, &err), &err);
+}
+
+zn_status try_open(const char *backend, zn_engine_options options, const char *const *more,
+                   zn_engine **out, zn_error *err) {
+    zn_settings *settings;
+    check(zn_settings_create(&settings, err), err);
+    set_all(settings, SETTINGS("backend.name", backend, "backend.probe", "0"));
+    set_all(settings, SETTINGS("backend.threads", "1", "cpu.reference", "1"));
+    set_all(settings, more);
+    if (!options.context) options.context = CONTEXT;
+    zn_status st = zn_engine_open(model, settings, &options, out, err);
+    zn_settings_destroy(settings);
+    return st;
+}
+
+zn_engine *open_engine(const char *backend, zn_engine_options options, const char *const *more) {
+    zn_error err;
+    zn_engine *engine;
+    check(try_open(backend, options, more, &engine, &err), &err);
+    return engine;
+}
+
+job make_job(uint64_t seed, uint32_t n_prompt, uint32_t max_tokens) {
+    job j = {.n_prompt = n_prompt,
+             .max_tokens = max_tokens,
+             .sampling = {.top_p = 1, .repeat_penalty = 1, .seed = seed}};
+    for (uint32_t i = 0; i < n_prompt; i++) j.tokens[i] = zn_random(seed, i) % SMALL_VOCAB;
+    return j;
+}
+
+static bool collect(void *user, int32_t token) {
+    job *j = user;
+    j->tokens[j->n_tokens++] = token;
+    return j->n_tokens - j->n_prompt != j->stop_after;
+}
+
+zn_request request_for(job *j) {
+    j->n_tokens = j->n_prompt;
+    return (zn_request){.tokens = j->tokens,
+                        .n_tokens = j->n_prompt,
+                        .max_tokens = j->max_tokens,
+                        .checkpoints = j->checkpoints,
+                        .n_checkpoints = ZN_COUNT(j->checkpoints),
+                        .sampling = j->sampling,
+                        .on_token = collect,
+                        .user = j};
+}
+
+zn_status try_start(zn_engine *engine, uint32_t slot, job *j, zn_error *err) {
+    const zn_request request = request_for(j);
+    return zn_engine_start(engine, slot, &request, err);
+}
+
+void start(zn_engine *engine, uint32_t slot, job *j) {
+    zn_error err;
+    check(try_start(engine, slot, j, &err), &err);
+}
+
+void step(zn_engine *engine) {
+    zn_error err;
+    check(zn_engine_step(engine, &err), &err);
+}
+
+void finish_all(zn_engine *engine) {
+    while (zn_engine_busy(engine)) step(engine);
+}
+
+zn_finish finish_of(const zn_engine *engine, uint32_t slot) {
+    return zn_engine_result(engine, slot)->finish;
+}
+
+void assert_as_alone(const job *j, zn_finish finish) {
+    job want = *j;
+    zn_engine_forget(alone);
+    start(alone, 0, &want);
+    finish_all(alone);
+    if (finish != ZN_FINISH_CANCELLED && finish != ZN_FINISH_FAILED) {
+        assert_int_equal(finish, finish_of(alone, 0));
+        assert_int_equal(j->n_tokens, want.n_tokens);
+    }
+    assert_true(j->n_tokens <= want.n_tokens);
+    assert_memory_equal(j->tokens, want.tokens, j->n_tokens * sizeof *j->tokens);
+}
+
+static int set_up(void **state) {
+    (void)state;
+    zn_log_set_level(ZN_LOG_ERROR);
+    char model_path[] = "small-model-XXXXXX";
+    int fd = mkstemp(model_path);
+    if (fd < 0) return -1;
+    close(fd);
+    zn_error err;
+    check(write_small_model(kind, model_path, &err), &err);
+    check(zn_model_open(model_path, &model, &err), &err);
+    unlink(model_path);
+    alone = open_engine("cpu", (zn_engine_options){0}, NULL);
+    return 0;
+}
+
+static int tear_down(void **state) {
+    (void)state;
+    zn_engine_close(alone);
+    zn_model_close(model);
+    return 0;
+}
+
+int run_on_each_kind(const struct CMUnitTest *tests, size_t count) {
+    static const char *const names[] = {"full", "windowed", "hybrid"};
+    int failures = 0;
+    for (kind = SMALL_FULL; kind <= SMALL_HYBRID; kind++)
+        failures += _cmocka_run_group_tests(names[kind], tests, count, set_up, tear_down);
+    return failures;
+}
