@@ -119,23 +119,23 @@ static void reclaim(zn_store *store, uint32_t group) {
 }
 
 /* The page that the next row would write to, if the past has it already. */
-static zn_page **open_page(const zn_store *store, const zn_past *past, uint32_t group) {
+static zn_page *open_page(const zn_store *store, const zn_past *past, uint32_t group) {
     uint32_t end = zn_end_page(&store->shape, group, past->length);
     bool open = group == ZN_GROUP_RECURRENT || past->length % store->shape.page_length != 0;
-    return end > 0 && open ? &past->pages[group][end - 1] : NULL;
+    return end > 0 && open ? past->pages[group][end - 1] : NULL;
 }
 
 static bool make_room_in(zn_store *store, const zn_past *past, uint32_t group, uint32_t n_rows) {
     uint32_t end = zn_end_page(&store->shape, group, past->length);
     uint32_t n_new = zn_end_page(&store->shape, group, past->length + n_rows) - end;
-    zn_page **open = open_page(store, past, group);
+    const zn_page *open = open_page(store, past, group);
     for (;;) {
-        bool shared = open && zn_page_is_shared(*open);
+        bool shared = zn_page_is_shared(open);
         if (zn_store_usage(store)->n_free[group] >= n_new + shared) return true;
         if (obtainable(store, group) >= n_new + shared)
             reclaim(store, group);
-        else if (shared && (*open)->users == 1 && obtainable(store, group) >= n_new)
-            zn_prefix_cache_drop_keepers(store->cache, *open, end - 1);
+        else if (shared && open->users == 1 && obtainable(store, group) >= n_new)
+            zn_prefix_cache_drop_keepers(store->cache, open, end - 1);
         else
             return false;
     }
@@ -148,23 +148,25 @@ uint32_t zn_store_make_room(zn_store *store, uint32_t sequence, uint32_t n_rows)
     return g;
 }
 
+static uint32_t slot_number(const zn_past *past) {
+    const zn_page *slot = past->pages[ZN_GROUP_RECURRENT][0];
+    return slot ? slot->number : ZN_NONE;
+}
+
 zn_status zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows, zn_placement *out,
                           zn_error *err) {
     sequence_state *q = &store->sequences[sequence];
     zn_past *past = &q->past;
     for (uint32_t g = ZN_GROUP_FULL; g <= ZN_GROUP_WINDOW; g++) {
-        zn_page **open = open_page(store, past, g);
-        if (!open || !zn_page_is_shared(*open)) continue;
-        zn_status st = zn_page_unshare(store->pool, open, err);
+        if (!zn_page_is_shared(open_page(store, past, g))) continue;
+        uint32_t last = past->length / store->shape.page_length;
+        zn_status st = zn_page_unshare(store->pool, &past->pages[g][last], err);
         if (st != ZN_OK) return st;
     }
-    zn_page **slot = past->pages[ZN_GROUP_RECURRENT];
-    *out = (zn_placement){.pages = past->pages[ZN_GROUP_FULL],
-                          .window_pages = store->shape.window ? past->pages[ZN_GROUP_WINDOW] : NULL,
-                          .slot_in = *slot ? (*slot)->number : ZN_NONE};
-    if (zn_page_is_shared(*slot)) {
-        q->slot_read = *slot;
-        *slot = zn_page_take(store->pool, ZN_GROUP_RECURRENT);
+    out->slot_in = slot_number(past);
+    if (zn_page_is_shared(past->pages[ZN_GROUP_RECURRENT][0])) {
+        q->slot_read = past->pages[ZN_GROUP_RECURRENT][0];
+        past->pages[ZN_GROUP_RECURRENT][0] = zn_page_take(store->pool, ZN_GROUP_RECURRENT);
     }
     for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
         uint32_t end = zn_end_page(&store->shape, g, past->length + n_rows);
@@ -172,7 +174,9 @@ zn_status zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows, z
             past->pages[g][p] = zn_page_take(store->pool, g);
     }
     past->length += n_rows;
-    out->slot_out = *slot ? (*slot)->number : 0;
+    out->pages = past->pages[ZN_GROUP_FULL];
+    out->window_pages = store->shape.window ? past->pages[ZN_GROUP_WINDOW] : NULL;
+    out->slot_out = slot_number(past);
     return ZN_OK;
 }
 

@@ -40,7 +40,7 @@ uint32_t zn_store_make_room(zn_store *store, uint32_t sequence, uint32_t n_rows)
 typedef struct zn_placement {
     zn_page *const *pages;
     zn_page *const *window_pages; /* NULL with no window, as is one that was given away */
-    uint32_t slot_in, slot_out;   /* slot_in is ZN_NONE at the start */
+    uint32_t slot_in, slot_out;   /* ZN_NONE with no recurrence, as is slot_in at the start */
 } zn_placement;
 
 /* Takes that room. After a failure, release the sequence. */

@@ -32,11 +32,13 @@ def test_bench_rows(session_zinc, model, backend):
     assert rows[2]["gb_s"] * 1e9 / rows[2]["tok_s"] == pytest.approx(read, rel=0.01)
 
 
-def test_bench_runs_what_it_reports(zinc, model):
+@pytest.mark.parametrize("architecture", ["qwen3", "qwen35", "gemma4"])
+def test_bench_runs_what_it_reports(zinc, tiny_model, architecture):
+    model = tiny_model(architecture)
     traced = ["--backend", mock_module("mock"), "-o", "mock.trace=1"]
     done = zinc("bench", model, "--pp", 20, "--tg", 3, "--depth", 10, "--batch", 2, *traced)
     forward_rows = [int(n) for n in re.findall(r"submit 0 (\d+)", done.stderr)]
-    assert forward_rows == [20] + [40] * 4 + [2] + [2] * 3 * 4  # depth, then warm-up and 3 runs
+    assert forward_rows == [20] + [40] * 4 + [2] * 3 * 4  # depth, then warm-up and 3 runs
     assert done.stdout.splitlines()[2].split()[:4] == ["tg", "3", "10", "2"]
 
 
