@@ -3,6 +3,7 @@ project(zinc VERSION 0.1.0 LANGUAGES C)
 
 option(ZINC_WERROR "Treat warnings as errors" OFF)
 option(ZINC_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(ZINC_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -20,6 +21,9 @@ add_compile_options(-Wall -Wextra -Wshadow -Wvla $<$<BOOL:${ZINC_WERROR}>:-Werro
 if(ZINC_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g)
   add_link_options(-fsanitize=address,undefined)
+elseif(ZINC_SANITIZE_THREADS)
+  add_compile_options(-fsanitize=thread -g)
+  add_link_options(-fsanitize=thread)
 endif()
 
 find_package(PkgConfig REQUIRED)
@@ -29,6 +33,8 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
 pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
+pkg_check_modules(INIH REQUIRED IMPORTED_TARGET inih)
+pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
 
 include(cmake/Zinc.cmake)

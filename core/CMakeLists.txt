@@ -3,4 +3,4 @@ add_library(zinc_core STATIC ${sources})
 # Frontends see include/ alone.
 target_include_directories(zinc_core PUBLIC include PRIVATE .)
 target_link_libraries(zinc_core PUBLIC zinc_abi
-  PRIVATE zinc_cpu PkgConfig::JANSSON PkgConfig::PCRE2 PkgConfig::CRYPTO Threads::Threads m ${CMAKE_DL_LIBS})
+  PRIVATE zinc_cpu PkgConfig::JANSSON PkgConfig::INIH PkgConfig::PCRE2 PkgConfig::CRYPTO Threads::Threads m ${CMAKE_DL_LIBS})

@@ -1,7 +1,9 @@
 #include "base/settings.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/error.h"
 
@@ -12,7 +14,14 @@ typedef struct {
     zn_setting_source source;
 } entry;
 
+typedef struct {
+    char *name;
+    entry known[ZN_SETTING_COUNT]; /* text is NULL where the section is silent */
+} named_model;
+
 struct zn_settings {
+    named_model *models;
+    uint32_t n_models;
     entry known[ZN_SETTING_COUNT];
     entry passed[ZN_MAX_MODULE_OPTIONS];
     uint32_t n_passed;
@@ -62,7 +71,7 @@ zn_status zn_settings_unknown_key(const char *key, zn_error *err) {
 static bool is_one_of(const char *value, const char *choices) {
     while (*choices) {
         size_t length = strcspn(choices, "|");
-        if (strlen(value) == length && strncmp(value, choices, length) == 0) return true;
+        if (strlen(value) == length && strncasecmp(value, choices, length) == 0) return true;
         choices += length + (choices[length] == '|');
     }
     return false;
@@ -107,11 +116,48 @@ static zn_status store(entry *e, const char *text, double number, zn_setting_sou
     return ZN_OK;
 }
 
-static zn_status set_known(zn_settings *settings, zn_setting id, const char *value,
-                           zn_setting_source source, zn_error *err) {
+static zn_status set_known(entry *known, zn_setting id, const char *value, zn_setting_source source,
+                           zn_error *err) {
+    const zn_setting_info *info = zn_setting_describe(id);
     double number;
-    zn_status st = parse(zn_setting_describe(id), value, &number, err);
-    return st == ZN_OK ? store(&settings->known[id], value, number, source, err) : st;
+    zn_status st = parse(info, value, &number, err);
+    if (st == ZN_OK) st = store(&known[id], value, number, source, err);
+    if (st == ZN_OK && info->type == ZN_SETTING_CHOICE)
+        for (char *c = known[id].text; *c; c++) *c = (char)tolower((unsigned char)*c);
+    return st;
+}
+
+/* NULL when out of memory. */
+static named_model *find_or_add_model(zn_settings *settings, const char *name, size_t length) {
+    for (uint32_t i = 0; i < settings->n_models; i++) {
+        named_model *model = &settings->models[i];
+        if (strlen(model->name) == length && strncasecmp(model->name, name, length) == 0)
+            return model;
+    }
+    named_model *grown = realloc(settings->models, (settings->n_models + 1) * sizeof *grown);
+    if (!grown) return NULL;
+    settings->models = grown;
+    grown[settings->n_models] = (named_model){.name = strndup(name, length)};
+    return grown[settings->n_models].name ? &grown[settings->n_models++] : NULL;
+}
+
+/* A name may hold dots, so "NAME.KEY" is split at the longest key that it ends with. */
+static zn_status set_named(zn_settings *settings, const char *name_and_key, const char *value,
+                           zn_setting_source source, zn_error *err) {
+    for (const char *dot = name_and_key; (dot = strchr(dot + 1, '.'));) {
+        for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) {
+            const char *key = zn_setting_describe(id)->key;
+            if (strcmp(dot + 1, in_section(key, "model", 5) ? name_of(key) : key) != 0) continue;
+            if (in_section(key, "server", 6) || in_section(key, "log", 3))
+                return zn_fail(err, ZN_BAD_ARGUMENT,
+                               "%s cannot differ by model; move it to its own section", key);
+            named_model *model = find_or_add_model(settings, name_and_key, dot - name_and_key);
+            return model ? set_known(model->known, id, value, source, err) : zn_out_of_memory(err);
+        }
+    }
+    char key[128];
+    snprintf(key, sizeof key, "model%s", strrchr(name_and_key, '.'));
+    return zn_settings_unknown_key(key, err);
 }
 
 static zn_status set_passed(zn_settings *settings, const char *key, const char *value,
@@ -135,10 +181,12 @@ static zn_status set_passed(zn_settings *settings, const char *key, const char *
 zn_status zn_settings_set(zn_settings *settings, const char *key, const char *value,
                           zn_setting_source source, zn_error *err) {
     size_t section_length = strcspn(key, ".");
+    if (in_section(key, "model", 5) && strrchr(key, '.') > name_of(key))
+        return set_named(settings, name_of(key), value, source, err);
     bool for_module = section_length > 0 && key[section_length] && key[section_length + 1];
     for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) {
         const char *valid = zn_setting_describe(id)->key;
-        if (strcmp(key, valid) == 0) return set_known(settings, id, value, source, err);
+        if (strcmp(key, valid) == 0) return set_known(settings->known, id, value, source, err);
         if (in_section(valid, key, section_length)) for_module = false;
     }
     return for_module ? set_passed(settings, key, value, source, err)
@@ -147,10 +195,10 @@ zn_status zn_settings_set(zn_settings *settings, const char *key, const char *va
 
 static zn_status initialise(zn_settings *settings, zn_setting id, zn_error *err) {
     const zn_setting_info *info = zn_setting_describe(id);
-    zn_status st = set_known(settings, id, info->initial, ZN_FROM_DEFAULT, err);
+    zn_status st = set_known(settings->known, id, info->initial, ZN_FROM_DEFAULT, err);
     const char *value = info->variable ? getenv(info->variable) : NULL;
     if (st != ZN_OK || !value || !*value) return st;
-    st = set_known(settings, id, value, ZN_FROM_ENVIRONMENT, err);
+    st = set_known(settings->known, id, value, ZN_FROM_ENVIRONMENT, err);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", info->variable);
 }
 
@@ -176,7 +224,36 @@ void zn_settings_destroy(zn_settings *settings) {
         free(settings->passed[i].key);
         free(settings->passed[i].text);
     }
+    for (uint32_t i = 0; i < settings->n_models; i++) {
+        free(settings->models[i].name);
+        for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++)
+            free(settings->models[i].known[id].text);
+    }
+    free(settings->models);
     free(settings);
+}
+
+const char *zn_settings_model_name(const zn_settings *settings, uint32_t index) {
+    return index < settings->n_models ? settings->models[index].name : NULL;
+}
+
+zn_status zn_settings_for_model(const zn_settings *settings, uint32_t index, zn_settings **out,
+                                zn_error *err) {
+    zn_settings *copy = calloc(1, sizeof *copy);
+    zn_status st = copy ? ZN_OK : zn_out_of_memory(err);
+    for (zn_setting id = 0; id < ZN_SETTING_COUNT && st == ZN_OK; id++) {
+        const entry *own = &settings->models[index].known[id], *e = &settings->known[id];
+        bool names_model = id == ZN_SET_MODEL_PATH || id == ZN_SET_MODEL_ID;
+        if (names_model || (own->text && own->source >= e->source)) e = own;
+        st = store(&copy->known[id], e->text ? e->text : "", e->number, e->source, err);
+    }
+    for (uint32_t i = 0; i < settings->n_passed && st == ZN_OK; i++) {
+        const entry *e = &settings->passed[i];
+        st = set_passed(copy, e->key, e->text, e->source, err);
+    }
+    if (st != ZN_OK) zn_settings_destroy(copy);
+    *out = st == ZN_OK ? copy : NULL;
+    return st;
 }
 
 const char *zn_settings_text(const zn_settings *settings, zn_setting id) {
@@ -193,6 +270,10 @@ double zn_settings_real(const zn_settings *settings, zn_setting id) {
 
 bool zn_settings_given(const zn_settings *settings, zn_setting id) {
     return settings->known[id].source != ZN_FROM_DEFAULT;
+}
+
+zn_setting_source zn_settings_source(const zn_settings *settings, zn_setting id) {
+    return settings->known[id].source;
 }
 
 uint32_t zn_settings_module_options(const zn_settings *settings, const char *section,

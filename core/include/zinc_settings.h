@@ -1,5 +1,6 @@
-/* zinc_settings.h: one table of settings feeds the flags, the environment, --help and the
- * reference page. Threads: set values on one thread; any thread may then read them. */
+/* zinc_settings.h: one table of settings feeds the flags, the environment, the ini file,
+ * --help and the reference page.
+ * Threads: set values on one thread; any thread may then read them. */
 #ifndef ZINC_SETTINGS_H
 #define ZINC_SETTINGS_H
 
@@ -9,6 +10,18 @@
 #include "zinc_status.h"
 
 typedef enum {
+    ZN_SET_HOST,
+    ZN_SET_PORT,
+    ZN_SET_API_KEY,
+    ZN_SET_ALLOWED_ORIGINS,
+    ZN_SET_ALLOWED_HOSTS,
+    ZN_SET_PARALLEL,
+    ZN_SET_QUEUE,
+    ZN_SET_MAX_CONNECTIONS,
+    ZN_SET_MAX_BODY_MIB,
+    ZN_SET_CLIENT_TIMEOUT,
+    ZN_SET_HEARTBEAT,
+    ZN_SET_DRAIN_TIMEOUT,
     ZN_SET_MODEL_PATH,
     ZN_SET_MODEL_ID,
     ZN_SET_CONTEXT,
@@ -56,7 +69,7 @@ typedef struct zn_setting_info {
 } zn_setting_info;
 
 /* A value replaces one from the same or an earlier source. */
-typedef enum { ZN_FROM_DEFAULT, ZN_FROM_ENVIRONMENT, ZN_FROM_FLAG } zn_setting_source;
+typedef enum { ZN_FROM_DEFAULT, ZN_FROM_FILE, ZN_FROM_ENVIRONMENT, ZN_FROM_FLAG } zn_setting_source;
 
 #define ZN_MAX_PENALTY_WINDOW 1024
 
@@ -70,9 +83,21 @@ zn_status zn_settings_create(zn_settings **out, zn_error *err);
 void zn_settings_destroy(zn_settings *settings);
 
 /* Checks and copies the value. A section that the table lacks is taken to be a module's, and is
- * checked when a backend opens. */
+ * checked when a backend opens. "model.NAME.context" and "model.NAME.sampling.top_k" belong to the
+ * model called NAME. */
 zn_status zn_settings_set(zn_settings *settings, const char *key, const char *value,
                           zn_setting_source source, zn_error *err);
+
+/* Reads an ini file. With a NULL path it is the user's zinc.ini, else the system's, else none. An
+ * error names the line. */
+zn_status zn_settings_read(zn_settings *settings, const char *path, zn_error *err);
+
+/* The names of the [model.NAME] sections in order, then NULL. */
+const char *zn_settings_model_name(const zn_settings *settings, uint32_t index);
+/* A copy in which that section's values replace the rest of the file's, and which has no model but
+ * the section's. The caller owns *out, which is NULL on failure. */
+zn_status zn_settings_for_model(const zn_settings *settings, uint32_t index, zn_settings **out,
+                                zn_error *err);
 
 /* Valid until the setting changes; never NULL. */
 const char *zn_settings_text(const zn_settings *settings, zn_setting id);
@@ -81,6 +106,8 @@ int64_t zn_settings_integer(const zn_settings *settings, zn_setting id);
 double zn_settings_real(const zn_settings *settings, zn_setting id);
 /* False while the setting has its default. */
 bool zn_settings_given(const zn_settings *settings, zn_setting id);
+
+zn_setting_source zn_settings_source(const zn_settings *settings, zn_setting id);
 
 /* How many single-character edits turn a into b: for suggesting the word that was meant. */
 uint32_t zn_edit_distance(const char *a, const char *b);

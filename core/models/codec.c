@@ -43,12 +43,48 @@ static zn_status hand_over(zn_status st, zn_token_list *list, zn_tokens *out, zn
     return st;
 }
 
+zn_status zn_codec_tokenize(const zn_codec *codec, const char *text, size_t size,
+                            zn_tokenize_options options, zn_tokens *out, zn_error *err) {
+    unsigned flags =
+        (options.add_bos ? ZN_ENCODE_BOS : 0) | (options.match_control ? ZN_ENCODE_CONTROL : 0);
+    zn_token_list list = {0};
+    zn_status st = zn_vocab_encode(codec->vocab, (zn_str){text, size}, flags, &list, err);
+    return hand_over(st, &list, out, err);
+}
+
 zn_status zn_codec_encode(const zn_codec *codec, const char *text, size_t size, zn_tokens *out,
                           zn_error *err) {
-    zn_token_list list = {0};
-    zn_status st = zn_vocab_encode(codec->vocab, (zn_str){text, size},
-                                   ZN_ENCODE_BOS | ZN_ENCODE_CONTROL, &list, err);
-    return hand_over(st, &list, out, err);
+    const zn_tokenize_options options = {.add_bos = true, .match_control = true};
+    return zn_codec_tokenize(codec, text, size, options, out, err);
+}
+
+const char *zn_codec_spell(const zn_codec *codec, int32_t token, size_t *size) {
+    bool is_control = zn_vocab_type(codec->vocab, token) == ZN_TOKEN_CONTROL;
+    zn_str bytes = (is_control ? zn_vocab_text : zn_vocab_piece)(codec->vocab, token);
+    *size = bytes.size;
+    return bytes.data;
+}
+
+zn_status zn_codec_detokenize(const zn_codec *codec, const int32_t *ids, size_t count, char **text,
+                              size_t *size, zn_error *err) {
+    zn_buffer bytes = {0}, valid = {0};
+    for (size_t start = 0, i = 0; i <= count; i++) {
+        if (i < count && zn_vocab_type(codec->vocab, ids[i]) != ZN_TOKEN_CONTROL) continue;
+        if (i > start) zn_vocab_decode(codec->vocab, ids + start, i - start, &bytes);
+        zn_str name = i < count ? zn_vocab_text(codec->vocab, ids[i]) : zn_str_of("");
+        zn_buffer_append(&bytes, name.data, name.size);
+        start = i + 1;
+    }
+    zn_utf8_stream stream = {0};
+    zn_utf8_stream_push(&stream, zn_buffer_str(&bytes), &valid);
+    zn_utf8_stream_flush(&stream, &valid);
+    zn_buffer_putc(&valid, '\0');
+    bool failed = bytes.failed || valid.failed;
+    zn_buffer_free(&bytes);
+    if (failed) zn_buffer_free(&valid);
+    *text = valid.data;
+    *size = failed ? 0 : valid.size - 1;
+    return failed ? zn_out_of_memory(err) : ZN_OK;
 }
 
 bool zn_codec_has_template(const zn_codec *codec) {
@@ -63,6 +99,26 @@ zn_status zn_codec_encode_chat(const zn_codec *codec, const json_t *messages, zn
     zn_token_list list = {0};
     zn_status st = zn_chat_encode(codec->chat, &request, &list, err);
     return hand_over(st, &list, out, err);
+}
+
+zn_status zn_codec_prompt(const zn_codec *codec, const zn_conversation *conversation,
+                          zn_prompt *out, zn_error *err) {
+    *out = (zn_prompt){0};
+    if (!codec->chat) return zn_fail(err, codec->chat_status, "%s", codec->chat_error.message);
+    return zn_chat_prompt(codec->chat, conversation, out, err);
+}
+
+static const zn_markup *markup_of(const zn_codec *codec) {
+    return codec->chat ? zn_chat_markup(codec->chat) : zn_markup_of(zn_str_of(""));
+}
+
+const char *zn_codec_reasoning_key(const zn_codec *codec) {
+    return zn_markup_reasoning_key(markup_of(codec));
+}
+
+zn_status zn_reply_create(const zn_codec *codec, const zn_reply_options *options, zn_reply **out,
+                          zn_error *err) {
+    return zn_reply_open(codec->vocab, markup_of(codec), options, out, err);
 }
 
 bool zn_codec_is_end(const zn_codec *codec, int32_t token, bool in_chat) {

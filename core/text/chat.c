@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "text/jinja.h"
 
 #define TEMPLATE_KEY "tokenizer.chat_template"
 #define PROBE_ANSWER "zinc-probe-answer"
@@ -13,6 +12,8 @@ struct zn_chat {
     const zn_vocab *vocab;
     zn_jinja *plain, *with_tools; /* the second may be NULL */
     int32_t turn_end;
+    const zn_markup *markup;
+    struct tm loaded; /* a date that moved on at midnight would void every cached prompt */
 };
 
 /* Some templates spell a control token as '<|' + role + '|>'. */
@@ -35,8 +36,8 @@ static bool set_borrowed(json_t *variables, const char *name, const json_t *valu
     return json_object_set(variables, name, value ? (json_t *)value : json_null()) == 0;
 }
 
-static zn_status render(const zn_chat *chat, const zn_chat_request *request, zn_jinja_output *out,
-                        zn_error *err) {
+zn_status zn_chat_render(const zn_chat *chat, const zn_chat_request *request, zn_jinja_output *out,
+                         zn_error *err) {
     const zn_vocab *vocab = chat->vocab;
     json_t *trusted = json_pack("{sb}", "add_generation_prompt", request->add_generation_prompt);
     json_t *untrusted = json_pack("{sn}", "documents");
@@ -47,11 +48,14 @@ static zn_status render(const zn_chat *chat, const zn_chat_request *request, zn_
         set_borrowed(untrusted, "messages", request->messages) &&
         set_borrowed(untrusted, "tools", request->tools);
     const zn_jinja *jinja = request->tools && chat->with_tools ? chat->with_tools : chat->plain;
-    zn_jinja_input input = {.trusted = trusted, .untrusted = untrusted, .vouch = is_standard_role};
+    zn_jinja_input input = {.trusted = trusted,
+                            .untrusted = untrusted,
+                            .now = &chat->loaded,
+                            .vouch = is_standard_role};
     zn_status st = built ? zn_jinja_render(jinja, &input, out, err) : zn_out_of_memory(err);
     json_decref(trusted);
     json_decref(untrusted);
-    return st;
+    return st == ZN_OK ? st : zn_error_prefix(err, st, "the model's chat template");
 }
 
 /* A first word such as <|im_end|> that is one token, of whatever type: fine-tunes mislabel it. */
@@ -66,7 +70,7 @@ static int32_t find_turn_end(const zn_chat *chat) {
     json_t *messages = json_pack("[{ssss}{ssss}]", "role", "user", "content", "Hello", "role",
                                  "assistant", "content", PROBE_ANSWER);
     zn_jinja_output output = {0};
-    render(chat, &(zn_chat_request){.messages = messages}, &output, NULL);
+    zn_chat_render(chat, &(zn_chat_request){.messages = messages}, &output, NULL);
     const char *answer = strstr(zn_buffer_str(&output.text).data, PROBE_ANSWER);
     int32_t id = answer ? leading_marker(chat->vocab, answer + strlen(PROBE_ANSWER)) : ZN_NO_TOKEN;
     zn_jinja_output_free(&output);
@@ -98,6 +102,10 @@ zn_status zn_chat_load(const zn_gguf *file, const zn_vocab *vocab, zn_chat **out
         zn_chat_free(chat);
         return st;
     }
+    zn_str source = zn_str_of("");
+    zn_gguf_get_string(file, TEMPLATE_KEY, ZN_GGUF_OPTIONAL, &source, NULL);
+    chat->markup = zn_markup_of(source);
+    localtime_r(&(time_t){time(NULL)}, &chat->loaded);
     chat->turn_end = find_turn_end(chat);
     *out = chat;
     return ZN_OK;
@@ -110,16 +118,24 @@ void zn_chat_free(zn_chat *chat) {
     free(chat);
 }
 
+zn_status zn_chat_tokenize(const zn_chat *chat, const zn_jinja_output *prompt, zn_token_list *out,
+                           zn_error *err) {
+    return zn_vocab_encode_guarded(chat->vocab, zn_buffer_str(&prompt->text),
+                                   (const uint8_t *)prompt->untrusted.data,
+                                   ZN_ENCODE_BOS | ZN_ENCODE_CONTROL, out, err);
+}
+
 zn_status zn_chat_encode(const zn_chat *chat, const zn_chat_request *request, zn_token_list *out,
                          zn_error *err) {
     zn_jinja_output prompt = {0};
-    zn_status st = render(chat, request, &prompt, err);
-    if (st != ZN_OK) return zn_error_prefix(err, st, "the model's chat template");
-    st = zn_vocab_encode_guarded(chat->vocab, zn_buffer_str(&prompt.text),
-                                 (const uint8_t *)prompt.untrusted.data,
-                                 ZN_ENCODE_BOS | ZN_ENCODE_CONTROL, out, err);
+    zn_status st = zn_chat_render(chat, request, &prompt, err);
+    if (st == ZN_OK) st = zn_chat_tokenize(chat, &prompt, out, err);
     zn_jinja_output_free(&prompt);
     return st;
+}
+
+const zn_markup *zn_chat_markup(const zn_chat *chat) {
+    return chat->markup;
 }
 
 bool zn_chat_is_end(const zn_chat *chat, int32_t id) {

@@ -6,7 +6,8 @@
 
 #include <jansson.h>
 
-#include "text/vocab.h"
+#include "text/jinja.h"
+#include "text/reply.h"
 
 typedef struct zn_chat zn_chat;
 
@@ -28,6 +29,17 @@ typedef struct zn_chat_request {
  * template refused the conversation. */
 zn_status zn_chat_encode(const zn_chat *chat, const zn_chat_request *request, zn_token_list *out,
                          zn_error *err);
+
+/* Its two halves. The caller frees the rendering. */
+zn_status zn_chat_render(const zn_chat *chat, const zn_chat_request *request, zn_jinja_output *out,
+                         zn_error *err);
+zn_status zn_chat_tokenize(const zn_chat *chat, const zn_jinja_output *prompt, zn_token_list *out,
+                           zn_error *err);
+
+/* See zn_codec_prompt. */
+zn_status zn_chat_prompt(const zn_chat *chat, const zn_conversation *conversation, zn_prompt *out,
+                         zn_error *err);
+const zn_markup *zn_chat_markup(const zn_chat *chat);
 
 /* zn_vocab_is_end, or the token with which the template closes an assistant's turn. */
 bool zn_chat_is_end(const zn_chat *chat, int32_t id);

@@ -43,6 +43,7 @@ static void keep_nearer(const char *typed, const char *candidate, const char **n
 
 static zn_status unknown_flag(const char *flag, zn_error *err) {
     const char *nearest = "--help";
+    keep_nearer(flag, "--config", &nearest);
     for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++)
         keep_nearer(flag, zn_setting_describe(id)->flag, &nearest);
     for (size_t i = 0; cli_commands[i]; i++)
@@ -69,7 +70,8 @@ static zn_status parse_flag(int argc, char **argv, int *at, cli_args *args, zn_e
 
     const zn_setting_info *setting = find_setting(flag);
     const cli_option *option = find_any_option(flag);
-    if (!setting && !option && !same(flag, "-o")) return unknown_flag(flag, err);
+    if (!setting && !option && !same(flag, "-o") && !same(flag, "--config"))
+        return unknown_flag(flag, err);
     bool is_switch = setting ? setting->type == ZN_SETTING_SWITCH : option && !option->value_name;
     if (is_switch && equals) return zn_fail(err, ZN_BAD_ARGUMENT, "%s takes no value", flag);
     if (!is_switch && !equals && *at + 1 == argc)
@@ -78,6 +80,10 @@ static zn_status parse_flag(int argc, char **argv, int *at, cli_args *args, zn_e
     if (!is_switch) value = equals ? equals + 1 : argv[++*at];
 
     if (setting) return zn_settings_set(args->settings, setting->key, value, ZN_FROM_FLAG, err);
+    if (same(flag, "--config")) {
+        args->config = value;
+        return ZN_OK;
+    }
     if (!option) return set_assignment(args->settings, value, err);
     if (args->n_flags == CLI_MAX_FLAGS) return zn_fail(err, ZN_BAD_ARGUMENT, "too many flags");
     args->flags[args->n_flags].flag = option->flag;

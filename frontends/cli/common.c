@@ -7,9 +7,13 @@
 
 #include "zinc_catalog.h"
 
+static bool has_flag_for(const zn_settings *settings, zn_setting id) {
+    return zn_settings_source(settings, id) == ZN_FROM_FLAG && *zn_settings_text(settings, id);
+}
+
 bool cli_model_is_set(const cli_args *args) {
-    return *zn_settings_text(args->settings, ZN_SET_MODEL_PATH) ||
-           *zn_settings_text(args->settings, ZN_SET_MODEL_ID);
+    return has_flag_for(args->settings, ZN_SET_MODEL_PATH) ||
+           has_flag_for(args->settings, ZN_SET_MODEL_ID);
 }
 
 bool cli_show_progress(void *user, const char *stage, uint64_t done, uint64_t total) {
@@ -30,8 +34,13 @@ zn_status cli_model_path(const cli_args *args, char **path, zn_error *err) {
         return zn_fail(err, ZN_BAD_ARGUMENT, "unexpected argument '%s'; give one model",
                        args->operands[0]);
     const char *id = zn_settings_text(args->settings, ZN_SET_MODEL_ID);
-    const char *name = *id ? id : zn_settings_text(args->settings, ZN_SET_MODEL_PATH);
-    if (!*name && args->n_operands > 0) name = args->operands[0];
+    const char *name = zn_settings_text(args->settings, ZN_SET_MODEL_PATH);
+    /* The command line beats the ini file, whichever way each names its model. */
+    bool by_operand = !cli_model_is_set(args) && args->n_operands > 0;
+    if (by_operand) name = args->operands[0];
+    if (by_operand || (cli_model_is_set(args) && !has_flag_for(args->settings, ZN_SET_MODEL_ID)))
+        id = "";
+    if (*id) name = id;
     if (!*name)
         return zn_fail(
             err, ZN_BAD_ARGUMENT,

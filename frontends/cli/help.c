@@ -16,6 +16,7 @@ static void print_setting_flags(void) {
         const zn_setting_info *info = zn_setting_describe(id);
         if (info->flag) print_flag(info->short_flag, info->flag, info->value_name, info->help);
     }
+    print_flag(NULL, "--config", "FILE", "The ini file of settings");
     print_flag(NULL, "-o", "SECTION.KEY=VALUE", "Any setting; 'zinc help settings' lists them");
     print_flag("-h", "--help", NULL, "This help; after a command, that command's");
 }
@@ -65,12 +66,14 @@ static void print_setting_row(const zn_setting_info *info) {
 }
 
 static void print_settings_page(void) {
-    puts("# Settings\n\n"
-         "This page is the output of `zinc help settings`.\n\n"
-         "`-o section.key=value` sets any of these, and some also have a flag or an environment\n"
-         "variable. A flag beats the environment, which beats the default. A model file's\n"
-         "`general.sampling` keys replace the defaults of the `sampling` section.\n\n"
-         "| Key | Also | Values | Default | Meaning |\n|---|---|---|---|---|");
+    puts(
+        "# Settings\n\n"
+        "This page is the output of `zinc help settings`.\n\n"
+        "`-o section.key=value` sets any of these, and some also have a flag or an environment\n"
+        "variable. A flag beats the environment, which beats [the ini file](cli.md#the-ini-file),\n"
+        "which beats the default. A model file's `general.sampling` keys replace the defaults of\n"
+        "the `sampling` section.\n\n"
+        "| Key | Also | Values | Default | Meaning |\n|---|---|---|---|---|");
     for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) print_setting_row(zn_setting_describe(id));
     puts("\nA section named after a backend goes to that backend, which checks it: for example\n"
          "`-o cuda.portable=1`. [cpu.md](cpu.md), [cuda.md](cuda.md) and [vulkan.md](vulkan.md) "

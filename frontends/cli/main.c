@@ -40,6 +40,9 @@ static zn_status flush_results(zn_error *err) {
 static zn_status run(int argc, char **argv, cli_args *args, zn_error *err) {
     zn_status st = zn_settings_create(&args->settings, err);
     if (st == ZN_OK) st = cli_parse(argc, argv, args, err);
+    /* Help must be at hand while the file is broken. */
+    if (st == ZN_OK && !args->help && args->command != &cli_help)
+        st = zn_settings_read(args->settings, args->config, err);
     if (st != ZN_OK) return st;
     configure_log(args->settings);
     if (args->help)

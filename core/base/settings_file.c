@@ -1,0 +1,197 @@
+/* The ini file. inih finds sections and keys. It cuts long lines and knows no quotes, so it is
+ * shown the start of each line, and the value is taken from the whole one. */
+#include <ctype.h>
+#include <ini.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/settings.h"
+#include "base/utf8.h"
+
+#define SYSTEM_FILE "/etc/zinc/zinc.ini"
+#define MAX_SECTION 48 /* inih cuts longer names without a word */
+
+typedef struct {
+    zn_settings *settings;
+    const char *path;
+    char *rest, *line; /* in the decoded text, which is cut up as it is read */
+    int line_number;
+    zn_status status;
+    zn_error *err;
+} reader;
+
+/* ---- Encodings ---- */
+
+static uint32_t utf16_unit(const char *at, bool big_endian) {
+    return (uint8_t)at[!big_endian] << 8 | (uint8_t)at[big_endian];
+}
+
+static void decode_utf16(zn_str raw, bool big_endian, zn_buffer *text) {
+    for (size_t i = 0; i + 1 < raw.size; i += 2) {
+        uint32_t code = utf16_unit(raw.data + i, big_endian);
+        if (code >> 10 == 0x36 && i + 3 < raw.size) {
+            i += 2;
+            code =
+                0x10000 + ((code & 0x3ff) << 10) + (utf16_unit(raw.data + i, big_endian) & 0x3ff);
+        }
+        char bytes[4];
+        zn_buffer_append(text, bytes, zn_utf8_encode(code, bytes));
+    }
+}
+
+/* UTF-16 shows by its mark or by the zero half of its first character. Other bytes are kept. */
+static void decode(zn_str raw, zn_buffer *text) {
+    uint32_t first = raw.size >= 2 ? utf16_unit(raw.data, true) : 0x2020;
+    bool big_endian = first == 0xfeff || first >> 8 == 0;
+    if (big_endian || first == 0xfffe || (first & 0xff) == 0)
+        decode_utf16(raw, big_endian, text);
+    else
+        zn_buffer_append(text, raw.data, raw.size);
+    zn_buffer_putc(text, '\n');
+}
+
+/* Drops white space from both ends, with the invisible characters that come with pasted text. */
+static char *trim(char *text) {
+    char *start = NULL, *end = text;
+    for (size_t left = strlen(text); left > 0;) {
+        uint32_t code;
+        size_t length = zn_utf8_decode(text, left, &code);
+        if (!zn_unicode_is_space(code) && code != 0xfeff && code != 0x200b && code != 0x1a) {
+            if (!start) start = text;
+            end = text + length;
+        }
+        text += length;
+        left -= length;
+    }
+    *end = '\0';
+    return start ? start : end;
+}
+
+/* ---- Lines ---- */
+
+static char *next_line(char *out, int capacity, void *user) {
+    reader *r = user;
+    if (r->status != ZN_OK || !*r->rest) return NULL;
+    char *end = r->rest + strcspn(r->rest, "\r\n"), *line = r->rest;
+    r->rest = end + 1 + (end[0] == '\r' && end[1] == '\n');
+    *end = '\0';
+    r->line = trim(line);
+    r->line_number++;
+    if (*r->line == '[' && strchr(r->line, ']') && strcspn(r->line, "]") > MAX_SECTION + 1) {
+        r->status = zn_fail(r->err, ZN_BAD_ARGUMENT,
+                            "a section's name may have %d bytes; shorten it", MAX_SECTION);
+        return NULL;
+    }
+    snprintf(out, capacity, "%.*s\n", capacity - 3, r->line);
+    return out;
+}
+
+/* Takes off quotes and a comment. Errors never repeat the value, which may be a secret. */
+static zn_status bare_value(char *text, char **value, zn_error *err) {
+    static const char *const quotes[][2] = {{"\"", "\""}, {"'", "'"}, {"“", "”"}, {"‘", "’"}};
+    for (char *at = text; isblank((uint8_t)*at); at++)
+        if (at[1] == ';' || at[1] == '#') at[1] = '\0';
+    *value = text = trim(text);
+    for (size_t i = 0; i < ZN_COUNT(quotes); i++) {
+        if (strncmp(text, quotes[i][0], strlen(quotes[i][0])) != 0) continue;
+        *value = text + strlen(quotes[i][0]);
+        char *close = strstr(*value, quotes[i][1]);
+        const char *after = close ? trim(close + strlen(quotes[i][1])) : NULL;
+        if (!after || (*after && *after != ';' && *after != '#'))
+            return zn_fail(err, ZN_BAD_ARGUMENT,
+                           "a value that starts with a quote must end with one; close it");
+        *close = '\0';
+        return ZN_OK;
+    }
+    for (char *at = text; *at; at++)
+        if (isblank((uint8_t)*at) && (at[1] == ';' || at[1] == '#')) at[1] = '\0';
+    *value = trim(text);
+    return ZN_OK;
+}
+
+/* "section.name" in lower case, but for a model's own name. */
+static void spell_key(const char *section, const char *name, char *key, size_t capacity) {
+    char section_copy[MAX_SECTION + 1], name_copy[128];
+    snprintf(section_copy, sizeof section_copy, "%s", section);
+    snprintf(name_copy, sizeof name_copy, "%s", name);
+    for (char *c = section_copy; *c && *c != '.'; c++) *c = (char)tolower((uint8_t)*c);
+    for (char *c = name_copy; *c; c++) *c = *c == '-' ? '_' : (char)tolower((uint8_t)*c);
+    section = trim(section_copy);
+    snprintf(key, capacity, "%s%s%s", section, *section ? "." : "", trim(name_copy));
+}
+
+/* An unknown section is a module's, and is checked later, unless it is all but one of ours. */
+static bool misspells_a_section(const char *key) {
+    char typed[MAX_SECTION + 1], valid[MAX_SECTION + 1];
+    snprintf(typed, sizeof typed, "%.*s", (int)strcspn(key, "."), key);
+    for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) {
+        const char *known = zn_setting_describe(id)->key;
+        snprintf(valid, sizeof valid, "%.*s", (int)strcspn(known, "."), known);
+        uint32_t distance = zn_edit_distance(typed, valid);
+        if (distance > 0 && distance <= strlen(valid) / 3) return true;
+    }
+    return false;
+}
+
+static bool is_model_path(const char *key) {
+    return strncmp(key, "model.", 6) == 0 && strcmp(strrchr(key, '.'), ".path") == 0;
+}
+
+/* No shell expands the tilde, and a service's working directory is not the file's. */
+static zn_status locate_model(const reader *r, const char *value, char out[ZN_PATH_MAX]) {
+    const char *home = getenv("HOME"), *slash = strrchr(r->path, '/');
+    if (home && strncmp(value, "~/", 2) == 0)
+        return zn_path_format(out, r->err, "%s%s", home, value + 1);
+    int folder_length = slash && *value && *value != '/' ? (int)(slash + 1 - r->path) : 0;
+    return zn_path_format(out, r->err, "%.*s%s", folder_length, r->path, value);
+}
+
+static zn_status assign(reader *r, const char *section, const char *name) {
+    char key[256], path[ZN_PATH_MAX], *value;
+    spell_key(section, name, key, sizeof key);
+    if (misspells_a_section(key)) return zn_settings_unknown_key(key, r->err);
+    zn_status st = bare_value(r->line + strcspn(r->line, "=:") + 1, &value, r->err);
+    if (st == ZN_OK && is_model_path(key)) {
+        st = locate_model(r, value, path);
+        value = path;
+    }
+    return st == ZN_OK ? zn_settings_set(r->settings, key, value, ZN_FROM_FILE, r->err) : st;
+}
+
+static int take_pair(void *user, const char *section, const char *name, const char *cut_value) {
+    reader *r = user;
+    (void)cut_value;
+    r->status = assign(r, section, name);
+    return 1;
+}
+
+static zn_status parse(zn_settings *settings, const char *path, zn_buffer *text, zn_error *err) {
+    if (text->failed) return zn_out_of_memory(err);
+    if (strlen(text->data) != text->size)
+        return zn_fail(err, ZN_BAD_ARGUMENT, "%s is not text; save it as UTF-8", path);
+    reader r = {.settings = settings, .path = path, .rest = text->data, .err = err};
+    int bad_line = ini_parse_stream(next_line, &r, take_pair, &r);
+    if (bad_line < 0) return zn_out_of_memory(err);
+    if (bad_line > 0)
+        return zn_fail(err, ZN_BAD_ARGUMENT,
+                       "%s:%d: expected [section], key = value, or a comment after ; or #", path,
+                       bad_line);
+    if (r.status != ZN_OK) return zn_error_prefix(err, r.status, "%s:%d", path, r.line_number);
+    return ZN_OK;
+}
+
+zn_status zn_settings_read(zn_settings *settings, const char *path, zn_error *err) {
+    char own[ZN_PATH_MAX];
+    if (!path && zn_user_path(ZN_DIR_CONFIG, "zinc.ini", own, NULL) == ZN_OK && zn_file_exists(own))
+        path = own;
+    if (!path && zn_file_exists(SYSTEM_FILE)) path = SYSTEM_FILE;
+    if (!path) return ZN_OK;
+    zn_buffer raw = {0}, text = {0};
+    zn_status st = zn_file_read(path, &raw, err);
+    if (st == ZN_OK) decode(zn_buffer_str(&raw), &text);
+    if (st == ZN_OK) st = parse(settings, path, &text, err);
+    zn_buffer_free(&raw);
+    zn_buffer_free(&text);
+    return st;
+}

@@ -1,0 +1,96 @@
+/* A conversation's prompt, with the places where a later one is likely to part from it. They are
+ * found by rendering shorter conversations, so no template needs to be understood. */
+#include "base/error.h"
+#include "text/chat.h"
+
+#define END_OF_TEXT "zinc-end-of-text"
+
+static bool has_role(const json_t *messages, size_t index, const char *role) {
+    const char *own = json_string_value(json_object_get(json_array_get(messages, index), "role"));
+    return own && strcmp(own, role) == 0;
+}
+
+/* The first `count` messages and then `last`, which is taken over and may be NULL. */
+static json_t *shortened(const json_t *messages, size_t count, json_t *last) {
+    json_t *copy = json_array();
+    int failed = 0;
+    for (size_t i = 0; i < count; i++)
+        failed |= json_array_append(copy, json_array_get(messages, i));
+    if (last) failed |= json_array_append_new(copy, last);
+    if (failed) json_decref(copy);
+    return failed ? NULL : copy;
+}
+
+/* Takes over the messages. A template that refuses them costs only the boundary. */
+static void add_boundary(const zn_chat *chat, const json_t *variables, json_t *messages,
+                         zn_prompt *prompt) {
+    const zn_chat_request request = {.messages = messages, .variables = variables};
+    zn_token_list other = {0};
+    uint32_t shared = 0;
+    if (messages && zn_chat_encode(chat, &request, &other, NULL) == ZN_OK)
+        while (shared < other.count && shared < prompt->tokens.count &&
+               other.ids[shared] == prompt->tokens.ids[shared])
+            shared++;
+    uint32_t latest = prompt->n_boundaries ? prompt->boundaries[prompt->n_boundaries - 1] : 0;
+    if (shared > latest && shared < prompt->tokens.count)
+        prompt->boundaries[prompt->n_boundaries++] = shared;
+    zn_token_list_free(&other);
+    json_decref(messages);
+}
+
+static void find_boundaries(const zn_chat *chat, const zn_conversation *c, zn_prompt *prompt) {
+    size_t count = json_array_size(c->messages) - c->continue_last, to_last_user = count;
+    while (to_last_user > 0 && !has_role(c->messages, to_last_user - 1, "user")) to_last_user--;
+    /* Some templates refuse a conversation without a user. */
+    if (has_role(c->messages, 0, "system"))
+        add_boundary(
+            chat, c->variables,
+            shortened(c->messages, 1, json_pack("{ssss}", "role", "user", "content", "\a")),
+            prompt);
+    if (to_last_user > 0 && to_last_user < count)
+        add_boundary(chat, c->variables, shortened(c->messages, to_last_user, NULL), prompt);
+    add_boundary(chat, c->variables, shortened(c->messages, count, NULL), prompt);
+}
+
+/* Renders the last message as history, and cuts off what closes it. */
+static zn_status render_unfinished(const zn_chat *chat, const zn_conversation *c,
+                                   zn_jinja_output *out, zn_error *err) {
+    size_t count = json_array_size(c->messages);
+    json_t *last = json_copy(json_array_get(c->messages, count - 1));
+    const json_t *content = json_object_get(last, "content");
+    json_t *marked =
+        json_pack("s%+", json_string_value(content), json_string_length(content), END_OF_TEXT);
+    bool built = json_object_set_new(last, "content", marked) == 0;
+    json_t *messages = shortened(c->messages, count - 1, last);
+    const zn_chat_request request = {.messages = messages, .variables = c->variables};
+    zn_status st =
+        built && messages ? zn_chat_render(chat, &request, out, err) : zn_out_of_memory(err);
+    json_decref(messages);
+    if (st != ZN_OK) return st;
+    for (size_t at = out->text.size; at-- > 0;) {
+        if (strncmp(out->text.data + at, END_OF_TEXT, strlen(END_OF_TEXT)) != 0) continue;
+        zn_buffer_truncate(&out->text, at);
+        return ZN_OK;
+    }
+    return zn_fail(err, ZN_BAD_ARGUMENT,
+                   "the model's chat template leaves out the last message, so it cannot be "
+                   "continued; end with a user message");
+}
+
+zn_status zn_chat_prompt(const zn_chat *chat, const zn_conversation *c, zn_prompt *out,
+                         zn_error *err) {
+    const zn_chat_request request = {
+        .messages = c->messages, .variables = c->variables, .add_generation_prompt = true};
+    zn_jinja_output rendered = {0};
+    zn_token_list list = {0};
+    zn_status st = c->continue_last ? render_unfinished(chat, c, &rendered, err)
+                                    : zn_chat_render(chat, &request, &rendered, err);
+    if (st == ZN_OK) st = zn_chat_tokenize(chat, &rendered, &list, err);
+    if (st != ZN_OK) zn_token_list_free(&list);
+    *out = (zn_prompt){.tokens = {list.ids, list.count}, .start = ZN_REPLY_IN_TEXT};
+    if (!c->continue_last)
+        out->start = zn_markup_start(zn_chat_markup(chat), zn_buffer_str(&rendered.text));
+    zn_jinja_output_free(&rendered);
+    if (st == ZN_OK) find_boundaries(chat, c, out);
+    return st;
+}
