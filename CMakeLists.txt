@@ -44,6 +44,6 @@ add_library(zinc_abi INTERFACE)
 target_include_directories(zinc_abi INTERFACE backends/abi)
 
 foreach(part backends/common backends/cpu backends/gpu backends/cuda_hip backends/vulkan core
-             catalog frontends/cli tests)
+             catalog frontends/server frontends/cli tests)
   add_subdirectory(${part})
 endforeach()

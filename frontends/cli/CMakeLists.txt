@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(zinc ${sources})
 set_target_properties(zinc PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-target_link_libraries(zinc PRIVATE zinc_catalog zinc_core PkgConfig::EDIT PkgConfig::JANSSON m)
+target_link_libraries(zinc PRIVATE zinc_server zinc_catalog zinc_core PkgConfig::EDIT PkgConfig::JANSSON m)
 
 # For --version. Git's log of HEAD changes with every commit, which reruns this.
 execute_process(COMMAND git rev-parse --git-path logs/HEAD --short=12 HEAD

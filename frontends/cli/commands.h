@@ -8,6 +8,7 @@
 #include "zinc.h"
 
 extern const cli_command cli_run;
+extern const cli_command cli_serve;
 extern const cli_command cli_bench;
 extern const cli_command cli_logits;
 extern const cli_command cli_perplexity;

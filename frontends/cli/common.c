@@ -27,25 +27,29 @@ static bool names_a_file(const char *name) {
     return access(name, F_OK) == 0 || strchr(name, '/') || strstr(name, ".gguf");
 }
 
+const char *cli_model_name(const cli_args *args, bool *is_id) {
+    const zn_settings *settings = args->settings;
+    bool by_flag = cli_model_is_set(args), by_operand = !by_flag && args->n_operands > 0;
+    bool by_id = by_flag ? has_flag_for(settings, ZN_SET_MODEL_ID)
+                         : !by_operand && *zn_settings_text(settings, ZN_SET_MODEL_ID);
+    if (is_id) *is_id = by_id;
+    if (by_operand) return args->operands[0];
+    return zn_settings_text(settings, by_id ? ZN_SET_MODEL_ID : ZN_SET_MODEL_PATH);
+}
+
 zn_status cli_model_path(const cli_args *args, char **path, zn_error *err) {
     *path = NULL;
     if (cli_model_is_set(args) && args->n_operands == args->command->max_operands &&
         args->n_operands > 0)
         return zn_fail(err, ZN_BAD_ARGUMENT, "unexpected argument '%s'; give one model",
                        args->operands[0]);
-    const char *id = zn_settings_text(args->settings, ZN_SET_MODEL_ID);
-    const char *name = zn_settings_text(args->settings, ZN_SET_MODEL_PATH);
-    /* The command line beats the ini file, whichever way each names its model. */
-    bool by_operand = !cli_model_is_set(args) && args->n_operands > 0;
-    if (by_operand) name = args->operands[0];
-    if (by_operand || (cli_model_is_set(args) && !has_flag_for(args->settings, ZN_SET_MODEL_ID)))
-        id = "";
-    if (*id) name = id;
+    bool is_id;
+    const char *name = cli_model_name(args, &is_id);
     if (!*name)
         return zn_fail(
             err, ZN_BAD_ARGUMENT,
             "no model was given; name a GGUF file or a catalog id, such as smollm2-135m");
-    if (*id || !names_a_file(name))
+    if (is_id || !names_a_file(name))
         return zn_catalog_resolve(name, &(zn_catalog_options){.progress = cli_show_progress}, path,
                                   err);
     *path = strdup(name);

@@ -21,9 +21,11 @@ bool cli_show_progress(void *user, const char *stage, uint64_t done, uint64_t to
 
 /* True if -m or --model-id names the model, so that no operand does. */
 bool cli_model_is_set(const cli_args *args);
-/* The file for the model that -m, --model-id or else the first operand, or else the ini file
- * names. A catalog model is downloaded if need be. The caller frees *path, which is NULL on
- * failure. */
+/* What -m or --model-id, else the first operand, else the ini file calls the model; or "". *is_id,
+ * which may be NULL, says that it can only be a catalog id. */
+const char *cli_model_name(const cli_args *args, bool *is_id);
+/* That model's file. A catalog model is downloaded if need be. The caller frees *path, which is
+ * NULL on failure. */
 zn_status cli_model_path(const cli_args *args, char **path, zn_error *err);
 /* The same, opened. */
 zn_status cli_open_model(const cli_args *args, zn_model **model, zn_error *err);

@@ -9,6 +9,7 @@
 /* In the order that --help lists them. */
 const cli_command *const cli_commands[] = {
     &cli_run,          //
+    &cli_serve,        //
     &cli_bench,        //
     &cli_logits,       //
     &cli_perplexity,   //

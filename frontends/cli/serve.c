@@ -1,0 +1,110 @@
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "commands.h"
+#include "common.h"
+#include "zinc_server.h"
+
+/* What a zn_server_model borrows. */
+typedef struct {
+    zn_settings *settings;
+    zn_model *model;
+    zn_codec *codec;
+} owned;
+
+typedef struct {
+    zn_server_model *models;
+    owned *owners;
+    size_t count;
+} model_list;
+
+/* Opens the model that `args` names, as the list's latest. */
+static zn_status open_model(model_list *list, const cli_args *args, const char *name,
+                            zn_error *err) {
+    owned *own = &list->owners[list->count - 1];
+    zn_status st = cli_open_model(args, &own->model, err);
+    if (st == ZN_OK) st = zn_codec_open(own->model, &own->codec, err);
+    list->models[list->count - 1] = (zn_server_model){name, own->model, own->codec, args->settings};
+    return st;
+}
+
+/* Clients see no folders. */
+static zn_status add_unnamed(model_list *list, const cli_args *args, zn_error *err) {
+    const char *given = cli_model_name(args, NULL), *slash = strrchr(given, '/');
+    list->count++;
+    return open_model(list, args, slash ? slash + 1 : given, err);
+}
+
+static zn_status add_named(model_list *list, const cli_args *args, uint32_t index, zn_error *err) {
+    const char *name = zn_settings_model_name(args->settings, index);
+    owned *own = &list->owners[list->count++];
+    zn_status st = zn_settings_for_model(args->settings, index, &own->settings, err);
+    if (st != ZN_OK) return st;
+    const cli_args section = {.command = args->command, .settings = own->settings};
+    if (!*cli_model_name(&section, NULL))
+        return zn_fail(err, ZN_BAD_ARGUMENT, "[model.%s] names no model; give it a path or an id",
+                       name);
+    return open_model(list, &section, name, err);
+}
+
+/* The first is the default: the model or the section that MODEL or [model] names, if either does.
+ */
+static zn_status open_models(model_list *list, const cli_args *args, zn_error *err) {
+    const char *given = cli_model_name(args, NULL);
+    uint32_t n_named = 0, chosen = UINT32_MAX;
+    for (const char *name; (name = zn_settings_model_name(args->settings, n_named)); n_named++)
+        if (strcasecmp(name, given) == 0) chosen = n_named;
+    list->models = calloc(n_named + 1, sizeof *list->models);
+    list->owners = calloc(n_named + 1, sizeof *list->owners);
+    if (!list->models || !list->owners) return cli_out_of_memory(err);
+    zn_status st = ZN_OK;
+    if (chosen < n_named)
+        st = add_named(list, args, chosen, err);
+    else if (*given || n_named == 0)
+        st = add_unnamed(list, args, err);
+    for (uint32_t i = 0; i < n_named && st == ZN_OK; i++)
+        if (i != chosen) st = add_named(list, args, i, err);
+    return st;
+}
+
+static void close_models(model_list *list) {
+    for (size_t i = 0; i < list->count; i++) {
+        zn_codec_close(list->owners[i].codec);
+        zn_model_close(list->owners[i].model);
+        zn_settings_destroy(list->owners[i].settings);
+    }
+    free(list->models);
+    free(list->owners);
+}
+
+static zn_status serve(const cli_args *args, const model_list *list, zn_error *err) {
+    zn_backend_report *backends;
+    size_t n_backends;
+    zn_status st = zn_backend_find(args->settings, &backends, &n_backends, err);
+    if (st != ZN_OK) return st;
+    const zn_server_options options = {.settings = args->settings,
+                                       .models = list->models,
+                                       .n_models = list->count,
+                                       .build = cli_describe_build(backends, n_backends)};
+    free(backends);
+    st = options.build ? zn_server_run(&options, err) : cli_out_of_memory(err);
+    json_decref(options.build);
+    return st;
+}
+
+static zn_status run_serve(const cli_args *args, zn_error *err) {
+    model_list list = {0};
+    zn_status st = open_models(&list, args, err);
+    if (st == ZN_OK) st = serve(args, &list, err);
+    close_models(&list);
+    return st;
+}
+
+const cli_command cli_serve = {
+    .name = "serve",
+    .operands = "[MODEL]",
+    .max_operands = 1,
+    .summary = "Serve OpenAI's API over HTTP",
+    .run = run_serve,
+};

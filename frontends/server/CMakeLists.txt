@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(zinc_server STATIC ${sources})
+target_include_directories(zinc_server PUBLIC include)
+target_link_libraries(zinc_server PUBLIC zinc_core
+  PRIVATE PkgConfig::MICROHTTPD PkgConfig::JANSSON PkgConfig::CRYPTO Threads::Threads m)

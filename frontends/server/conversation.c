@@ -1,0 +1,218 @@
+#include "conversation.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "fields.h"
+
+#define BILLING_LINE "x-anthropic-billing-header:" /* it changes with every request */
+
+/* ---- One message ---- */
+
+static json_t *content_of(const json_t *message) {
+    return json_object_get(message, "content");
+}
+
+static bool set_content(json_t *message, const char *text, size_t size) {
+    return json_object_set_new(message, "content", json_stringn_nocheck(text, size)) == 0;
+}
+
+static bool write_part(const json_t *part, FILE *out) {
+    const json_t *text = json_is_string(part) ? part : srv_field(part, "text");
+    if (!text) text = srv_field(part, "refusal");
+    if (json_is_string(text)) {
+        fwrite(json_string_value(text), 1, json_string_length(text), out);
+        return true;
+    }
+    const char *type = json_string_value(json_object_get(part, "type"));
+    if (!type || strstr(type, "text")) return false;
+    const char *kind = "attachment";
+    if (strstr(type, "image")) kind = "image";
+    if (strstr(type, "audio")) kind = "audio";
+    fprintf(out, "[%s omitted: text-only model]", kind);
+    zn_log(ZN_LOG_WARNING, "server", "an %s part was left out, since the model reads only text",
+           kind);
+    return true;
+}
+
+static bool flatten_content(json_t *message, size_t index, srv_fault *fault) {
+    const json_t *content = srv_field(message, "content");
+    if (json_is_string(content)) return true;
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    if (!out) return srv_out_of_memory(fault);
+    bool valid = !content || json_is_array(content) || write_part(content, out);
+    for (size_t i = 0; valid && i < json_array_size(content); i++) {
+        if (i > 0) fputc('\n', out);
+        valid = write_part(json_array_get(content, i), out);
+    }
+    bool stored = fclose(out) == 0 && set_content(message, text, size);
+    free(text);
+    if (!valid)
+        return srv_refuse(fault, "messages",
+                          "messages[%zu].content must be a string, or a list of parts such as "
+                          "{\"type\": \"text\", \"text\": \"...\"}",
+                          index);
+    return stored || srv_out_of_memory(fault);
+}
+
+/* Replaces a leading <think> block with *reasoning, if that is still NULL. */
+static bool lift_think_block(json_t *message, json_t **reasoning) {
+    const char *text = json_string_value(content_of(message));
+    const char *end = text + json_string_length(content_of(message));
+    const char *open = text + strspn(text, " \n"), *close = strstr(text, "</think>");
+    if (strncmp(open, "<think>", strlen("<think>")) != 0 || !close) return true;
+    const char *rest = close + strlen("</think>");
+    rest += strspn(rest, "\n");
+    open += strlen("<think>");
+    open += strspn(open, "\n");
+    while (close > open && close[-1] == '\n') close--;
+    if (!*reasoning) *reasoning = json_stringn_nocheck(open, close - open);
+    return *reasoning && set_content(message, rest, end - rest);
+}
+
+static bool settle_reasoning(json_t *message, const char *template_key) {
+    static const char *const keys[] = {"reasoning_content", "reasoning", "thinking"};
+    json_t *reasoning = NULL;
+    for (size_t i = 0; i < SRV_COUNT(keys); i++) {
+        json_t *given = json_object_get(message, keys[i]);
+        if (!reasoning && json_string_length(given) > 0) reasoning = json_incref(given);
+        json_object_del(message, keys[i]);
+    }
+    bool done = lift_think_block(message, &reasoning) &&
+                (json_string_length(reasoning) == 0 ||
+                 json_object_set(message, template_key, reasoning) == 0);
+    json_decref(reasoning);
+    return done;
+}
+
+/* Templates test for the key, not its value, and want each call's arguments as an object. */
+static bool settle_calls(json_t *message) {
+    const json_t *calls = json_object_get(message, "tool_calls");
+    if (json_array_size(calls) == 0) {
+        json_object_del(message, "tool_calls");
+        return true;
+    }
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        json_t *function = json_object_get(json_array_get(calls, i), "function");
+        json_t *given = json_object_get(function, "arguments");
+        if (!json_is_string(given)) continue;
+        char *text = strdup(json_string_value(given));
+        if (!text) return false;
+        json_t *parsed =
+            *text ? srv_parse_body(text, strlen(text), &(srv_fault){0}) : json_object();
+        free(text);
+        if (!parsed) parsed = json_pack("{sO}", "_raw", given);
+        if (json_object_set_new(function, "arguments", parsed) != 0) return false;
+    }
+    return true;
+}
+
+static bool drop_billing_line(json_t *message) {
+    const char *text = json_string_value(content_of(message));
+    if (strncmp(text, BILLING_LINE, strlen(BILLING_LINE)) != 0) return true;
+    size_t length = strcspn(text, "\n");
+    length += strspn(text + length, "\n");
+    return set_content(message, text + length, json_string_length(content_of(message)) - length);
+}
+
+static bool has_role(const json_t *message, const char *role) {
+    return srv_field_is(message, "role", role);
+}
+
+static bool set_role(json_t *message, const char *role) {
+    return json_object_set_new(message, "role", json_string(role)) == 0;
+}
+
+static bool repair(json_t *message, size_t index, const zn_codec *codec, srv_fault *fault) {
+    bool is_system = has_role(message, "system") || has_role(message, "developer");
+    bool is_tool = has_role(message, "tool") || has_role(message, "function");
+    bool is_assistant = has_role(message, "assistant");
+    if (!is_system && !is_tool && !is_assistant && !has_role(message, "user"))
+        return srv_refuse(fault, "messages",
+                          "messages[%zu].role must be system, developer, user, assistant or tool",
+                          index);
+    if (!flatten_content(message, index, fault)) return false;
+    bool done = settle_calls(message);
+    if (is_system) done = done && set_role(message, "system") && drop_billing_line(message);
+    if (is_tool) done = done && set_role(message, "tool");
+    if (is_assistant) done = done && settle_reasoning(message, zn_codec_reasoning_key(codec));
+    return done || srv_out_of_memory(fault);
+}
+
+/* ---- Their order ---- */
+
+static bool append_text(json_t *to, const json_t *from) {
+    const json_t *a = content_of(to), *b = content_of(from);
+    const char *gap = json_string_length(a) && json_string_length(b) ? "\n\n" : "";
+    json_t *joined = json_pack("s%++%", json_string_value(a), json_string_length(a), gap,
+                               json_string_value(b), json_string_length(b));
+    return json_object_set_new(to, "content", joined) == 0;
+}
+
+static json_t *last_of(const json_t *messages) {
+    return json_array_get(messages, json_array_size(messages) - 1);
+}
+
+/* Templates refuse or drop a late system message, and moving it to the top would void the cache. */
+static bool place(json_t *messages, json_t *message) {
+    json_t *previous = last_of(messages);
+    if (previous && has_role(message, "system")) {
+        if (!has_role(previous, "assistant")) return append_text(previous, message);
+        if (!set_role(message, "user")) return false;
+    }
+    return json_array_append(messages, message) == 0;
+}
+
+/* For templates whose turns must alternate. Returns whether anything changed. */
+static bool merge_neighbours(json_t *messages) {
+    size_t before = json_array_size(messages);
+    for (size_t i = before; i-- > 1;) {
+        json_t *first = json_array_get(messages, i - 1), *second = json_array_get(messages, i);
+        if (json_equal(json_object_get(first, "role"), json_object_get(second, "role")) &&
+            !has_role(second, "tool") && !srv_field(first, "tool_calls") &&
+            !srv_field(second, "tool_calls") && append_text(first, second))
+            json_array_remove(messages, i);
+    }
+    return json_array_size(messages) < before;
+}
+
+static bool is_unfinished_answer(const json_t *message) {
+    return has_role(message, "assistant") && !srv_field(message, "tool_calls");
+}
+
+static bool tidy(const zn_codec *codec, const json_t *given, json_t *messages, srv_fault *fault) {
+    for (size_t i = 0; i < json_array_size(given); i++) {
+        json_t *message = json_deep_copy(json_array_get(given, i));
+        bool placed = message ? repair(message, i, codec, fault) : srv_out_of_memory(fault);
+        placed = placed && (place(messages, message) || srv_out_of_memory(fault));
+        json_decref(message);
+        if (!placed) return false;
+    }
+    while (is_unfinished_answer(last_of(messages)) &&
+           json_string_length(content_of(last_of(messages))) == 0)
+        json_array_remove(messages, json_array_size(messages) - 1);
+    return json_array_size(messages) > 0 ||
+           srv_refuse(fault, "messages", "'messages' must be a list of at least one message");
+}
+
+bool srv_conversation_prompt(const zn_codec *codec, const json_t *messages, const json_t *variables,
+                             zn_prompt *out, srv_fault *fault) {
+    if (!zn_codec_has_template(codec))
+        return srv_refuse(fault, "model",
+                          "this model has no chat template; use /v1/completions, or the model's "
+                          "instruct version");
+    json_t *tidied = json_array();
+    bool done = tidied ? tidy(codec, messages, tidied, fault) : srv_out_of_memory(fault);
+    if (done) {
+        const zn_conversation conversation = {tidied, variables,
+                                              is_unfinished_answer(last_of(tidied))};
+        zn_status st = zn_codec_prompt(codec, &conversation, out, &fault->error);
+        if (st == ZN_BAD_ARGUMENT && merge_neighbours(tidied))
+            st = zn_codec_prompt(codec, &conversation, out, &fault->error);
+        done = srv_check(st, "messages", fault);
+    }
+    json_decref(tidied);
+    return done;
+}

@@ -1,0 +1,31 @@
+/* fields.h: a request's JSON body and its typed fields. A field that is absent or null leaves *out
+ * alone; one of the wrong type is refused by name, so keys must be literals. Threads: any. */
+#ifndef SRV_FIELDS_H
+#define SRV_FIELDS_H
+
+#include "task.h"
+
+#define SRV_MAX_NESTING 128
+
+/* An object, which the caller owns, or NULL. May change the text. */
+json_t *srv_parse_body(char *text, size_t size, srv_fault *fault);
+
+/* NULL for null too. */
+json_t *srv_field(const json_t *object, const char *key);
+bool srv_field_is(const json_t *object, const char *key, const char *text);
+
+bool srv_read_bool(const json_t *object, const char *key, bool *out, srv_fault *fault);
+bool srv_read_text(const json_t *object, const char *key, const char **out, srv_fault *fault);
+/* 3.0 counts as 3. */
+bool srv_read_integer(const json_t *object, const char *key, int64_t min, int64_t max, int64_t *out,
+                      srv_fault *fault);
+bool srv_read_real(const json_t *object, const char *key, double min, double max, float *out,
+                   srv_fault *fault);
+/* From an array of ids. The caller frees out->ids, whatever the result. */
+bool srv_read_tokens(const json_t *array, const char *key, const zn_model *model, zn_tokens *out,
+                     srv_fault *fault);
+
+/* A JSON string of text that may not be UTF-8, such as a file's name or a message that was cut. */
+json_t *srv_lossy_string(const char *text);
+
+#endif

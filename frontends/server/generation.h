@@ -1,0 +1,23 @@
+/* generation.h: one task in the engine, its tokens turned into events. Threads: the worker's. */
+#ifndef SRV_GENERATION_H
+#define SRV_GENERATION_H
+
+#include "task.h"
+
+typedef struct srv_generation {
+    const srv_task *task;
+    zn_reply *reply;
+    srv_events events; /* for the owner to take */
+    srv_logprobs logprobs;
+    bool out_of_memory;
+} srv_generation;
+
+/* *g must stay where it is until it is freed, which it needs whatever the result. */
+bool srv_generation_start(srv_generation *g, const srv_task *task, zn_engine *engine, uint32_t slot,
+                          srv_fault *fault);
+/* Once the engine has ended the request: adds the last text, and logs a line. */
+bool srv_generation_finish(srv_generation *g, const zn_result *result, srv_outcome *outcome,
+                           srv_fault *fault);
+void srv_generation_free(srv_generation *g);
+
+#endif

@@ -1,0 +1,50 @@
+/* http.h: requests and responses, over libmicrohttpd.
+ * Threads: each connection has its own, on which its handler and its stream may block. */
+#ifndef SRV_HTTP_H
+#define SRV_HTTP_H
+
+#include "server.h"
+
+typedef struct MHD_Daemon srv_http;
+
+/* Takes over the listening socket if it succeeds. */
+zn_status srv_http_start(srv_server *server, int listener, srv_http **out, zn_error *err);
+/* Closes every connection and waits for its thread. Accepts NULL. */
+void srv_http_stop(srv_http *http);
+
+/* A request that has passed the guards. */
+typedef struct srv_exchange {
+    srv_server *server;
+    json_t *body; /* of a POST; it lasts until the response is over */
+    int socket;
+    bool has_key; /* false only on an open route */
+} srv_exchange;
+
+typedef struct srv_route {
+    const char *method, *path;
+    /* Responds and returns true, or fills the fault. */
+    bool (*handle)(srv_exchange *x, srv_fault *fault);
+    json_t *(*describe_fault)(const srv_fault *fault);
+    bool open; /* needs no key, and answers while the server drains */
+} srv_route;
+
+/* Never NULL: if no route matches, it is one that has no handler, and the fault says why. */
+const srv_route *srv_route_find(const char *method, const char *path, srv_fault *fault);
+
+/* Each takes over its content, whatever the result, and takes NULL for a failed allocation. */
+bool srv_respond_json(srv_exchange *x, unsigned status, json_t *content, srv_fault *fault);
+bool srv_respond_text(srv_exchange *x, const char *type, char *content, srv_fault *fault);
+
+typedef enum { SRV_STREAM_GOES_ON, SRV_STREAM_ENDED, SRV_STREAM_BROKEN } srv_stream_state;
+
+typedef struct srv_stream {
+    /* Blocks until there is something to send, which is then flushed to the client. */
+    srv_stream_state (*fill)(void *user, FILE *out);
+    void (*close)(void *user); /* always called */
+    void *user;
+} srv_stream;
+
+/* As server-sent events. */
+bool srv_respond_stream(srv_exchange *x, srv_stream stream, srv_fault *fault);
+
+#endif

@@ -1,0 +1,26 @@
+/* zinc_server.h: the HTTP server. Threads: call it on the main thread, before there are others. */
+#ifndef ZINC_SERVER_H
+#define ZINC_SERVER_H
+
+#include "zinc.h"
+
+/* Everything here and in the options is borrowed until the server ends. */
+typedef struct zn_server_model {
+    const char *name; /* as clients spell it */
+    const zn_model *model;
+    const zn_codec *codec;
+    const zn_settings *settings;
+} zn_server_model;
+
+typedef struct zn_server_options {
+    const zn_settings *settings;
+    const zn_server_model *models; /* the first is loaded at once, and is the default */
+    size_t n_models;
+    struct json_t *build; /* what /health says of this program */
+} zn_server_options;
+
+/* Serves until SIGTERM or SIGINT, which it leaves blocked, and then lets requests finish. It fails
+ * if it cannot listen, if the first model cannot be loaded, or when the device is lost. */
+zn_status zn_server_run(const zn_server_options *options, zn_error *err);
+
+#endif

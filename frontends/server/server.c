@@ -1,0 +1,116 @@
+/* The server's life: listen, serve, drain. */
+#include "server.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <signal.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "guard.h"
+#include "http.h"
+
+#define TICK_NS 50000000
+#define FAREWELL_SECONDS 2 /* for the last errors to reach their clients */
+
+static int listen_at(const struct addrinfo *address) {
+    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0) return -1;
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    if (bind(fd, address->ai_addr, address->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0)
+        return fd;
+    int cause = errno;
+    close(fd);
+    errno = cause;
+    return -1;
+}
+
+static zn_status open_listener(const zn_settings *settings, int *fd, zn_error *err) {
+    const char *host = zn_settings_text(settings, ZN_SET_HOST);
+    char port[16];
+    snprintf(port, sizeof port, "%d", (int)zn_settings_integer(settings, ZN_SET_PORT));
+    struct addrinfo *found;
+    int failure = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (failure)
+        return zn_fail(err, ZN_BAD_ARGUMENT,
+                       "cannot listen on '%s': %s; give --host an address of this machine", host,
+                       gai_strerror(failure));
+    /* Of a name's addresses, every client tries the IPv4 one. */
+    const struct addrinfo *address = found;
+    while (address->ai_family != AF_INET && address->ai_next) address = address->ai_next;
+    *fd = listen_at(address);
+    int cause = errno;
+    freeaddrinfo(found);
+    if (*fd >= 0) return ZN_OK;
+    return zn_fail(err, ZN_IO, "cannot listen on %s port %s: %s; choose another %s", host, port,
+                   strerror(cause), cause == EADDRINUSE || cause == EACCES ? "--port" : "--host");
+}
+
+static void announce(const zn_settings *settings, int fd) {
+    struct sockaddr_storage address;
+    socklen_t size = sizeof address;
+    char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
+    if (getsockname(fd, (struct sockaddr *)&address, &size) == 0)
+        getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
+                    NI_NUMERICHOST | NI_NUMERICSERV);
+    zn_log(ZN_LOG_INFO, "server",
+           strchr(host, ':') ? "listening on http://[%s]:%s" : "listening on http://%s:%s", host,
+           port);
+    if (!srv_is_loopback(host) && !*zn_settings_text(settings, ZN_SET_API_KEY))
+        zn_log(ZN_LOG_WARNING, "server",
+               "anyone who can reach this machine can use the server; set server.api_key");
+}
+
+/* Waits a moment. Returns whether a signal came. */
+static bool tick(srv_server *server, const sigset_t *signals) {
+    srv_watchdog_sweep(&server->watchdog);
+    return sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = TICK_NS}) > 0;
+}
+
+/* A further signal ends the wait. */
+static void wait_for_exchanges(srv_server *server, const sigset_t *signals, double seconds) {
+    double deadline = zn_clock_seconds() + seconds;
+    while (server->n_exchanges > 0 && zn_clock_seconds() < deadline && !tick(server, signals))
+        continue;
+}
+
+static void serve(srv_server *server, const sigset_t *signals) {
+    while (!tick(server, signals) && srv_worker_look(server->worker).phase != SRV_FAILED) continue;
+    server->draining = true;
+    zn_log(ZN_LOG_INFO, "server", "stopping after the requests under way (%u); a signal ends them",
+           server->n_exchanges);
+    wait_for_exchanges(server, signals,
+                       zn_settings_real(server->options->settings, ZN_SET_DRAIN_TIMEOUT));
+    srv_worker_stop(server->worker);
+    wait_for_exchanges(server, signals, FAREWELL_SECONDS);
+}
+
+zn_status zn_server_run(const zn_server_options *options, zn_error *err) {
+    srv_server server = {
+        .options = options,
+        .watchdog = {.lock = PTHREAD_MUTEX_INITIALIZER,
+                     .patience = zn_settings_real(options->settings, ZN_SET_CLIENT_TIMEOUT)},
+        .started = time(NULL),
+        .started_clock = zn_clock_seconds()};
+    int listener;
+    zn_status st = open_listener(options->settings, &listener, err);
+    if (st != ZN_OK) return st;
+    announce(options->settings, listener);
+
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    json_object_seed(0);
+
+    srv_http *http = NULL;
+    st = srv_worker_start(options, &server.worker, err);
+    if (st == ZN_OK) st = srv_http_start(&server, listener, &http, err);
+    if (st == ZN_OK) serve(&server, &signals);
+    if (st != ZN_OK) close(listener);
+    srv_http_stop(http);
+    zn_status ended = srv_worker_destroy(server.worker, st == ZN_OK ? err : NULL);
+    return st == ZN_OK ? ended : st;
+}

@@ -1,0 +1,23 @@
+/* server.h: what every request can reach. Threads: any. */
+#ifndef SRV_SERVER_H
+#define SRV_SERVER_H
+
+#include <stdatomic.h>
+
+#include "watchdog.h"
+#include "worker.h"
+
+#define SRV_STATUS_LIMIT 600
+
+typedef struct srv_server {
+    const zn_server_options *options;
+    srv_worker *worker;
+    srv_watchdog watchdog;
+    int64_t started;      /* Unix time */
+    double started_clock; /* zn_clock_seconds */
+    atomic_bool draining;
+    atomic_uint n_exchanges; /* that began before the draining, and are not over */
+    atomic_ullong n_responses[SRV_STATUS_LIMIT];
+} srv_server;
+
+#endif

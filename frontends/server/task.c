@@ -1,0 +1,54 @@
+#include "task.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bool srv_check(zn_status st, const char *param, srv_fault *fault) {
+    if (st == ZN_OK) return true;
+    if (st == ZN_NO_MEMORY) return srv_out_of_memory(fault);
+    fault->status = 400;
+    fault->code = NULL;
+    fault->param = param;
+    return false;
+}
+
+void srv_task_init(srv_task *task, const zn_server_model *model) {
+    int64_t max_tokens = zn_settings_integer(model->settings, ZN_SET_MAX_TOKENS);
+    task->model = model;
+    task->max_tokens = max_tokens < 0 ? UINT32_MAX : max_tokens;
+    task->sampling = zn_model_sampling(model->model, model->settings);
+}
+
+/* Coding agents know this wording, and compact their history when they see it. */
+bool srv_task_fits(const srv_task *task, uint32_t context, srv_fault *fault) {
+    if (task->prompt.tokens.count <= context) return true;
+    return srv_fail(fault, 400, "context_length_exceeded",
+                    task->prompt.start == ZN_REPLY_RAW ? "prompt" : "messages",
+                    "This model's maximum context length is %u tokens. However, your messages "
+                    "resulted in %u tokens. Please reduce the length of the messages.",
+                    context, task->prompt.tokens.count);
+}
+
+bool srv_events_add(srv_events *list, srv_event_kind kind, const void *data, size_t size) {
+    srv_event *event = malloc(sizeof *event + size);
+    if (!event) return false;
+    *event = (srv_event){.kind = kind, .data = memcpy(event + 1, data, size), .size = size};
+    srv_events_move(list, &(srv_events){event, event});
+    return true;
+}
+
+void srv_events_move(srv_events *to, srv_events *from) {
+    if (!from->first) return;
+    *(to->last ? &to->last->next : &to->first) = from->first;
+    to->last = from->last;
+    *from = (srv_events){0};
+}
+
+void srv_events_free(srv_events *list) {
+    while (list->first) {
+        srv_event *event = list->first;
+        list->first = event->next;
+        free(event);
+    }
+    list->last = NULL;
+}
