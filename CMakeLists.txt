@@ -4,6 +4,7 @@ project(zinc VERSION 0.1.0 LANGUAGES C)
 option(ZINC_WERROR "Treat warnings as errors" OFF)
 option(ZINC_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(ZINC_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
+option(ZINC_SANITIZE_KERNELS "Include the CPU's fast kernels in those, at minutes for each file" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -47,3 +48,9 @@ foreach(part backends/common backends/cpu backends/gpu backends/cuda_hip backend
              catalog frontends/server frontends/cli tests)
   add_subdirectory(${part})
 endforeach()
+
+if(NOT ZINC_SANITIZE_KERNELS)
+  file(GLOB fast_kernels kernels/cpu/isa_*.c)
+  set_property(SOURCE ${fast_kernels} DIRECTORY backends/cpu APPEND
+    PROPERTY COMPILE_OPTIONS -fno-sanitize=all -g0)
+endif()

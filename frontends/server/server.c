@@ -78,8 +78,10 @@ static void wait_for_exchanges(srv_server *server, const sigset_t *signals, doub
 static void serve(srv_server *server, const sigset_t *signals) {
     while (!tick(server, signals) && srv_worker_look(server->worker).phase != SRV_FAILED) continue;
     server->draining = true;
-    zn_log(ZN_LOG_INFO, "server", "stopping after the requests under way (%u); a signal ends them",
-           server->n_exchanges);
+    if (server->n_exchanges > 0)
+        zn_log(ZN_LOG_INFO, "server",
+               "stopping after the requests under way (%u); a signal ends them",
+               server->n_exchanges);
     wait_for_exchanges(server, signals,
                        zn_settings_real(server->options->settings, ZN_SET_DRAIN_TIMEOUT));
     srv_worker_stop(server->worker);
