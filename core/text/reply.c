@@ -151,8 +151,8 @@ static void give(const zn_reply *reply, size_t size) {
 }
 
 static void follow(zn_reply *reply, match m) {
-    bool thinks =
-        reply->section == HEADER && contains((zn_str){reply->held.data, m.at}, "analysis");
+    bool thinks = reply->section == HEADER &&
+                  contains((zn_str){zn_buffer_str(&reply->held).data, m.at}, "analysis");
     reply->section = thinks ? REASONING : m.rule->to;
     reply->skip_newlines = reply->markup->padded && m.rule->from != m.rule->to;
     drop(reply, m.at + strlen(m.rule->marker));

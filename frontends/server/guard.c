@@ -1,6 +1,7 @@
 #include "guard.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 #include <string.h>
@@ -8,11 +9,12 @@
 
 enum { MAX_NAME = 256 };
 
-/* Steps through a list that commas or blanks separate. */
+/* Steps through a list that commas separate. Blanks inside an item are part of it. */
 static bool next_item(const char **item, size_t *length) {
     *item += *length;
     *item += strspn(*item, ", \t");
-    *length = strcspn(*item, ", \t");
+    *length = strcspn(*item, ",");
+    while (*length > 0 && isblank((unsigned char)(*item)[*length - 1])) --*length;
     return *length > 0;
 }
 

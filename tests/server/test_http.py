@@ -123,12 +123,12 @@ def test_origins_and_hosts_that_pass(serve, model):
 
 
 def test_api_keys(serve, model):
-    server = serve(model, "--debug", "-o", "server.api_key=sesame-1, sesame-2")
+    server = serve(model, "--debug", "-o", "server.api_key=sesame-1 , open sesame")
     with pytest.raises(openai.AuthenticationError):
         server.chat()
     assert server.client.with_options(api_key="sesame-1").models.list().data
-    assert server(CHAT, SHORT, {"x-api-key": "sesame-2", "Host": "any.example"}).status == 200
-    for wrong in ("", "Bearer ", "Bearer sesame-", "Bearer sesame-11", "Basic sesame-1"):
+    assert server(CHAT, SHORT, {"x-api-key": "open sesame", "Host": "any.example"}).status == 200
+    for wrong in ("", "Bearer ", "Bearer open", "Bearer sesame-11", "Basic sesame-1"):
         reply = server("/metrics", None, {"Authorization": wrong})
         assert reply.error(401)["code"] == "invalid_api_key" and "sesame" not in reply.text
     assert server("/health").json == {"status": "ok"}
