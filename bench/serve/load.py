@@ -13,7 +13,7 @@ import os
 import random
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -99,16 +99,12 @@ def ask(args: argparse.Namespace, connection: http.client.HTTPConnection) -> Sam
     return Sample(first_token or whole, whole, usage["prompt_tokens"], usage["completion_tokens"])
 
 
-def run_clients(args: argparse.Namespace, clients: int, requests: int) -> list[Sample]:
-    def client(_: int) -> list[Sample]:
-        connection = connect(args)
-        try:
-            return [ask(args, connection) for _ in range(requests)]
-        finally:
-            connection.close()
-
-    with ThreadPoolExecutor(clients) as pool:
-        return [sample for samples in pool.map(client, range(clients)) for sample in samples]
+def run_client(args: argparse.Namespace, requests: int) -> list[Sample]:
+    connection = connect(args)
+    try:
+        return [ask(args, connection) for _ in range(requests)]
+    finally:
+        connection.close()
 
 
 def percentile(values: list[float], share: float) -> float:
@@ -117,10 +113,13 @@ def percentile(values: list[float], share: float) -> float:
 
 
 def measure(args: argparse.Namespace, clients: int) -> dict[str, float]:
-    run_clients(args, clients, args.warmup)
-    start = time.perf_counter()
-    samples = run_clients(args, clients, args.requests)
-    seconds = time.perf_counter() - start
+    # One Python process reads only a few thousand chunks a second, fewer than a GPU writes.
+    with ProcessPoolExecutor(clients) as pool:
+        list(pool.map(run_client, [args] * clients, [args.warmup] * clients))
+        start = time.perf_counter()
+        by_client = list(pool.map(run_client, [args] * clients, [args.requests] * clients))
+        seconds = time.perf_counter() - start
+    samples = [sample for own in by_client for sample in own]
     rates = [(s.tokens - 1) / max(s.whole - s.first_token, 1e-9) for s in samples]
     row = {
         "clients": clients,

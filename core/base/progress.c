@@ -6,9 +6,9 @@
 #define ERASE_LINE "\r\033[K"
 #define REDRAW_SECONDS 0.05
 
-/* Guarded by stderr's lock. */
-static bool drawn;
-static double drawn_at;
+/* Guarded by stderr's lock. ThreadSanitizer cannot see that one, so they are atomic too. */
+static _Atomic bool drawn;
+static _Atomic double drawn_at;
 
 void zn_progress_clear(void) {
     flockfile(stderr);
