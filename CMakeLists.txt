@@ -3,6 +3,8 @@ project(zinc VERSION 0.1.0 LANGUAGES C)
 
 option(ZINC_WERROR "Treat warnings as errors" OFF)
 option(ZINC_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(ZINC_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
+option(ZINC_SANITIZE_KERNELS "Include the CPU's fast kernels in those, at minutes for each file" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -20,6 +22,9 @@ add_compile_options(-Wall -Wextra -Wshadow -Wvla $<$<BOOL:${ZINC_WERROR}>:-Werro
 if(ZINC_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g)
   add_link_options(-fsanitize=address,undefined)
+elseif(ZINC_SANITIZE_THREADS)
+  add_compile_options(-fsanitize=thread -g)
+  add_link_options(-fsanitize=thread)
 endif()
 
 find_package(PkgConfig REQUIRED)
@@ -29,6 +34,8 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
 pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
 pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
+pkg_check_modules(INIH REQUIRED IMPORTED_TARGET inih)
+pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
 
 include(cmake/Zinc.cmake)
@@ -38,6 +45,12 @@ add_library(zinc_abi INTERFACE)
 target_include_directories(zinc_abi INTERFACE backends/abi)
 
 foreach(part backends/common backends/cpu backends/gpu backends/cuda_hip backends/vulkan core
-             catalog frontends/cli tests)
+             catalog frontends/server frontends/cli tests)
   add_subdirectory(${part})
 endforeach()
+
+if(NOT ZINC_SANITIZE_KERNELS)
+  file(GLOB fast_kernels kernels/cpu/isa_*.c)
+  set_property(SOURCE ${fast_kernels} DIRECTORY backends/cpu APPEND
+    PROPERTY COMPILE_OPTIONS -fno-sanitize=all -g0)
+endif()
