@@ -308,7 +308,7 @@ static void lower_precise(zn_gpu_lowering *l, const problem *p) {
     zn_gpu_launch *launch = zn_gpu_emit_kernel(l, p->op, ZN_GPU_PRECISE, THREADS);
     input_constants(l, launch, p, true);
     zn_gpu_constant_add(launch, "ROWS_0", rows);
- zn_gpu_constant_add(launch, "BIAS", op->parts[0].bias != ZN_NONE);
+    zn_gpu_constant_add(launch, "BIAS", op->parts[0].bias != ZN_NONE);
     zn_gpu_constant_add(launch, "TOKENS", side);
     input_arguments(l, launch, p);
     zn_gpu_value_argument(l, launch, op->parts[0].weight);

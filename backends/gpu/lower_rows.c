@@ -83,7 +83,7 @@ static void lower_route(zn_gpu_lowering *l, const zn_gpu_op *op) {
     zn_gpu_launch *launch =
         zn_gpu_emit_kernel(l, op, ZN_GPU_ROUTE, experts > BLOCK_THREADS ? 256 : BLOCK_THREADS);
     zn_gpu_constant_add(launch, "EXPERTS", experts);
- zn_gpu_constant_add(launch, "SCALED", zn_node_input(node, 1) != ZN_NONE);
+    zn_gpu_constant_add(launch, "SCALED", zn_node_input(node, 1) != ZN_NONE);
     zn_gpu_constant_add(launch, "SLOTS", zn_gpu_value(l, node->outputs[0])->columns);
     input_arguments(l, launch, node, 2);
     zn_gpu_value_argument(l, launch, node->outputs[0]);
@@ -97,7 +97,7 @@ static void lower_combine(zn_gpu_lowering *l, const zn_gpu_op *op) {
     zn_gpu_constant_add(launch, "COLUMNS", columns);
     zn_gpu_constant_add(launch, "SLOTS", zn_gpu_value(l, op->node->inputs[1])->columns);
     zn_gpu_constant_add(launch, "SHARED_EXPERT", zn_node_input(op->node, 2) != ZN_NONE);
- input_arguments(l, launch, op->node, 4);
+    input_arguments(l, launch, op->node, 4);
     describe_fused_tail(l, launch, op);
     zn_gpu_grid(launch, zn_gpu_rows(l, op->dim), zn_ceil_div(columns, (uint64_t)4 * BLOCK_THREADS),
                 1);

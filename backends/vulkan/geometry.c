@@ -29,7 +29,8 @@ static uint32_t matvec(const zn_gpu_target *t, const zn_gpu_matvec_problem *p, z
     if (p->tokens == 1 && matvec_bytes(own(t), p, threads, integers) > t->block_shared_bytes)
         integers = false;
     if (matvec_bytes(own(t), p, threads, integers) > t->block_shared_bytes) return 0;
-    uint32_t depth = (uint32_t)((t->tuning.matvec_ring_kib << 10) / zn_max(threads / 32, 1) / p->window);
+    uint32_t depth =
+        (uint32_t)((t->tuning.matvec_ring_kib << 10) / zn_max(threads / 32, 1) / p->window);
     spec->threads = threads;
     zn_gpu_spec_add(spec, "INTEGER_DOT", integers);
     zn_gpu_spec_add(spec, "DEPTH",

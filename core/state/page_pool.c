@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "base/error.h"
 
@@ -88,6 +89,17 @@ static uint64_t ram_cost(const zn_page_pool *pool, uint32_t group) {
     return pool->device.page_bytes[group] + sizeof(zn_page);
 }
 
+/* Answers wait while a page is copied out, and faulting fresh memory in 4 KiB at a time would take
+ * longer than the copy. */
+static void *allocate_ram(uint64_t bytes) {
+    enum { HUGE_PAGE = 2 << 20 };
+    if (bytes < HUGE_PAGE) return malloc(bytes + 1); /* never of size 0 */
+    void *memory = NULL;
+    if (posix_memalign(&memory, HUGE_PAGE, bytes) != 0) return NULL;
+    madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    return memory;
+}
+
 static void await_save(zn_page_pool *pool, const zn_page *page) {
     if (page->save_number <= pool->n_settled) return;
     pool->device.settle(pool->device.user);
@@ -111,7 +123,7 @@ bool zn_page_pool_spill(zn_page_pool *pool, uint32_t group) {
         return false;
     zn_page *page = pool->idle[group].next, *record = malloc(sizeof *record);
     if (!record) return false;
-    page->saved = malloc(pool->device.page_bytes[group] + 1); /* never of size 0 */
+    page->saved = allocate_ram(pool->device.page_bytes[group]);
     page->save_number = ++pool->n_saves;
     pool->usage.ram_bytes += ram_cost(pool, group);
     if (!page->saved ||

@@ -1,4 +1,5 @@
-// MOE_COMBINE. A thread takes four columns of row blockIdx.x. Constants: COLUMNS, SLOTS, SHARED_EXPERT.
+// MOE_COMBINE. A thread takes four columns of row blockIdx.x. Constants: COLUMNS, SLOTS,
+// SHARED_EXPERT.
 #include "tail.cuh"
 
 KERNEL(1)

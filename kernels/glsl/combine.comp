@@ -1,5 +1,5 @@
 #version 460
-// MOE_COMBINE. A thread takes four columns of the row that is the block's x. 
+// MOE_COMBINE. A thread takes four columns of the row that is the block's x.
 // Constants: COLUMNS, SLOTS, SHARED_EXPERT.
 #define OWN_ARGUMENTS x, shares, shared_result, gate
 #include "tail.glsl"
