@@ -397,7 +397,11 @@ static void complete(zn_scheduler *s, zn_batch *batch) {
     zn_error err;
     err.message[0] = '\0';
     zn_status st = zn_runner_wait(s->runner, batch->fence, &err);
-    if (st != ZN_OK) fail_batch(s, batch, st, &err);
+    if (st != ZN_OK) {
+        fail_batch(s, batch, st, &err);
+        zn_prefix_cache_clear(
+            s->cache); /* requests that have ended may have left rows of this step */
+    }
     for (uint32_t i = 0; i < batch->dims[ZN_DIM_SPANS]; i++)
         if (batch->spans[i].sequence) deliver(s, batch, &batch->spans[i]);
     zn_batch_clear(batch);

@@ -8,6 +8,8 @@
 
 /* Every search reads every entry. */
 #define BASE_ENTRIES 256
+/* How much likelier a conversation that has gone on is to go on again than a new request is. */
+#define CONTINUED_WEIGHT 4
 
 typedef struct {
     zn_past past;
@@ -58,8 +60,9 @@ static void drop(zn_prefix_cache *cache, entry *e) {
     free_arrays(&gone);
 }
 
-static void renew(const zn_prefix_cache *cache, entry *e) {
-    e->worth = cache->floor + e->past.length;
+static void renew(const zn_prefix_cache *cache, entry *e, bool continued) {
+    uint64_t worth = cache->floor + (uint64_t)e->past.length * (continued ? CONTINUED_WEIGHT : 1);
+    if (e->worth < worth) e->worth = worth;
 }
 
 /* ---- Finding ---- */
@@ -201,7 +204,7 @@ void zn_prefix_cache_add(zn_prefix_cache *cache, const zn_past *past, const int3
             zn_page_keep(past->pages[g][p]);
         }
     }
-    renew(cache, &e);
+    renew(cache, &e, false);
     cache->entries[cache->count++] = e;
 }
 
@@ -209,13 +212,13 @@ void zn_prefix_cache_supersede(zn_prefix_cache *cache, const int32_t *tokens, ui
                                uint32_t recent, const uint32_t *named, uint32_t n_named) {
     for (uint32_t i = cache->count; i-- > 0;) {
         entry *e = &cache->entries[i];
-        if (e->past.length >= length || shared_tokens(e, tokens, length) < e->past.length) continue;
+        if (e->past.length > length || shared_tokens(e, tokens, length) < e->past.length) continue;
         bool wanted = e->past.length >= recent;
         for (uint32_t n = 0; n < n_named; n++) wanted |= named[n] == e->past.length;
-        if (zn_cuts_anywhere(cache->shape))
+        if (zn_cuts_anywhere(cache->shape) && e->past.length < length)
             drop(cache, e);
         else if (wanted)
-            renew(cache, e);
+            renew(cache, e, recent >= length / 2);
         else
             e->worth = 0;
     }

@@ -1,8 +1,9 @@
 /* prefix_cache.h: pasts that a later request may resume from, found by their tokens.
  *
  * An entry's worth is its length, the cost of computing it again, plus the worth of the last entry
- * evicted before its latest use. So a long conversation outlasts many short requests, but not for
- * ever. Threads: the scheduler's only. */
+ * evicted before its latest use. The length counts several times over if its request found at least
+ * half of it cached. So a conversation outlasts side requests, but not for ever.
+ * Threads: the scheduler's only. */
 #ifndef ZN_STATE_PREFIX_CACHE_H
 #define ZN_STATE_PREFIX_CACHE_H
 
@@ -32,7 +33,8 @@ void zn_prefix_cache_add(zn_prefix_cache *cache, const zn_past *past, const int3
                          uint32_t length, uint64_t author);
 
 /* Once tokens[0..length) are cached, their prefixes matter less. Those of at least `recent` tokens,
- * or of a length in `named`, are renewed, and the others become the first to go. */
+ * which is how many the request reused, or of a length in `named`, are renewed, and the others
+ * become the first to go. */
 void zn_prefix_cache_supersede(zn_prefix_cache *cache, const int32_t *tokens, uint32_t length,
                                uint32_t recent, const uint32_t *named, uint32_t n_named);
 

@@ -191,6 +191,22 @@ static void test_side_requests_leave_the_conversation(void **state) {
     close_with_no_leak(engine);
 }
 
+/* One of them fits beside the conversation, but not two. */
+static void test_longer_side_requests_leave_a_conversation_that_goes_on(void **state) {
+    (void)state;
+    zn_engine *engine = open_engine(
+        "cpu", serving, SETTINGS("scheduler.kv_tokens", "512", "scheduler.cache_ram_mib", "0"));
+    for (uint32_t i = 0; i < 6; i++) {
+        job turn = make_job(1, 130 + 4 * i, 1), side = make_job(2 + i, 190, 1);
+        start(engine, 0, &turn);
+        finish_all(engine);
+        if (i > 0) assert_true(zn_engine_result(engine, 0)->n_reused >= 110 + 4 * i);
+        start(engine, 0, &side);
+        finish_all(engine);
+    }
+    close_with_no_leak(engine);
+}
+
 static void test_the_pool_is_fitted_to_the_device(void **state) {
     (void)state;
     zn_engine_options options = serving;
@@ -222,6 +238,7 @@ int main(void) {
         cmocka_unit_test(test_a_cancel_frees_the_pool_and_keeps_the_work),
         cmocka_unit_test(test_running_requests_share_a_prefix),
         cmocka_unit_test(test_side_requests_leave_the_conversation),
+        cmocka_unit_test(test_longer_side_requests_leave_a_conversation_that_goes_on),
         cmocka_unit_test(test_the_pool_is_fitted_to_the_device),
     };
     return run_on_each_kind(tests, ZN_COUNT(tests));
