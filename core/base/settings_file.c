@@ -11,12 +11,14 @@
 
 #define SYSTEM_FILE "/etc/zinc/zinc.ini"
 #define MAX_SECTION 48 /* inih cuts longer names without a word */
+#define SYNTAX "expected [section], key = value, or a comment after ; or #"
 
 typedef struct {
     zn_settings *settings;
     const char *path;
     char *rest, *line; /* in the decoded text, which is cut up as it is read */
     int line_number;
+    bool after_secret; /* the section's latest key was the API key, whose value may have wrapped */
     zn_status status;
     zn_error *err;
 } reader;
@@ -70,6 +72,23 @@ static char *trim(char *text) {
 
 /* ---- Lines ---- */
 
+static bool starts_comment(char c) {
+    return c == ';' || c == '#';
+}
+
+/* inih drops whatever follows the bracket. */
+static zn_status check_heading(char *line, zn_error *err) {
+    char *close = strchr(line, ']');
+    if (!close) return ZN_OK;
+    if (close - line > MAX_SECTION + 1)
+        return zn_fail(err, ZN_BAD_ARGUMENT, "a section's name may have %d bytes; shorten it",
+                       MAX_SECTION);
+    const char *after = trim(close + 1);
+    if (!*after || starts_comment(*after)) return ZN_OK;
+    return zn_fail(err, ZN_BAD_ARGUMENT,
+                   "only a comment may follow [section]; move the rest to a line of its own");
+}
+
 static char *next_line(char *out, int capacity, void *user) {
     reader *r = user;
     if (r->status != ZN_OK || !*r->rest) return NULL;
@@ -78,10 +97,10 @@ static char *next_line(char *out, int capacity, void *user) {
     *end = '\0';
     r->line = trim(line);
     r->line_number++;
-    if (*r->line == '[' && strchr(r->line, ']') && strcspn(r->line, "]") > MAX_SECTION + 1) {
-        r->status = zn_fail(r->err, ZN_BAD_ARGUMENT,
-                            "a section's name may have %d bytes; shorten it", MAX_SECTION);
-        return NULL;
+    if (*r->line == '[') {
+        r->after_secret = false;
+        r->status = check_heading(r->line, r->err);
+        if (r->status != ZN_OK) return NULL;
     }
     snprintf(out, capacity, "%.*s\n", capacity - 3, r->line);
     return out;
@@ -98,7 +117,7 @@ static zn_status bare_value(char *text, char **value, zn_error *err) {
         *value = text + strlen(quotes[i][0]);
         char *close = strstr(*value, quotes[i][1]);
         const char *after = close ? trim(close + strlen(quotes[i][1])) : NULL;
-        if (!after || (*after && *after != ';' && *after != '#'))
+        if (!after || (*after && !starts_comment(*after)))
             return zn_fail(err, ZN_BAD_ARGUMENT,
                            "a value that starts with a quote must end with one; close it");
         *close = '\0';
@@ -147,11 +166,44 @@ static zn_status locate_model(const reader *r, const char *value, char out[ZN_PA
     return zn_path_format(out, r->err, "%.*s%s", folder_length, r->path, value);
 }
 
+static bool is_in_table(const char *key) {
+    for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++)
+        if (strcmp(key, zn_setting_describe(id)->key) == 0) return true;
+    return false;
+}
+
+/* In `api_key c2VjcmV0==`, all that precedes the padding looks like a name. */
+static bool is_one_word(const char *name) {
+    char copy[128];
+    snprintf(copy, sizeof copy, "%s", name);
+    for (const char *c = trim(copy); *c; c++)
+        if (!isalnum((uint8_t)*c) && !strchr("_-.", *c)) return false;
+    return true;
+}
+
+/* Refuses, without repeating it, what may be an API key in the place of a name. */
+static zn_status check_name(const reader *r, const char *name, const char *key) {
+    if (!is_one_word(name)) return zn_fail(r->err, ZN_BAD_ARGUMENT, SYNTAX);
+    if (r->after_secret && !is_in_table(key))
+        return zn_fail(r->err, ZN_BAD_ARGUMENT,
+                       "unknown setting, not shown since it may be part of api_key; keep that on "
+                       "one line, and see zinc help settings");
+    return misspells_a_section(key) ? zn_settings_unknown_key(key, r->err) : ZN_OK;
+}
+
 static zn_status assign(reader *r, const char *section, const char *name) {
     char key[256], path[ZN_PATH_MAX], *value;
     spell_key(section, name, key, sizeof key);
-    if (misspells_a_section(key)) return zn_settings_unknown_key(key, r->err);
-    zn_status st = bare_value(r->line + strcspn(r->line, "=:") + 1, &value, r->err);
+    zn_status st = check_name(r, name, key);
+    if (st != ZN_OK) return st;
+    char *text = r->line + strcspn(r->line, "=:") + 1;
+    bool only_comment = isblank((uint8_t)*text) && starts_comment(text[strspn(text, " \t")]);
+    r->after_secret = strcmp(key, zn_setting_describe(ZN_SET_API_KEY)->key) == 0;
+    if (r->after_secret && only_comment)
+        return zn_fail(r->err, ZN_BAD_ARGUMENT,
+                       "api_key has only a comment, which would leave the server open; put the "
+                       "key in quotes, or remove the line");
+    st = bare_value(text, &value, r->err);
     if (st == ZN_OK && is_model_path(key)) {
         st = locate_model(r, value, path);
         value = path;
@@ -173,10 +225,7 @@ static zn_status parse(zn_settings *settings, const char *path, zn_buffer *text,
     reader r = {.settings = settings, .path = path, .rest = text->data, .err = err};
     int bad_line = ini_parse_stream(next_line, &r, take_pair, &r);
     if (bad_line < 0) return zn_out_of_memory(err);
-    if (bad_line > 0)
-        return zn_fail(err, ZN_BAD_ARGUMENT,
-                       "%s:%d: expected [section], key = value, or a comment after ; or #", path,
-                       bad_line);
+    if (bad_line > 0) return zn_fail(err, ZN_BAD_ARGUMENT, "%s:%d: " SYNTAX, path, bad_line);
     if (r.status != ZN_OK) return zn_error_prefix(err, r.status, "%s:%d", path, r.line_number);
     return ZN_OK;
 }
