@@ -143,12 +143,36 @@ static bool repair(json_t *message, size_t index, const zn_codec *codec, srv_fau
 
 /* ---- Their order ---- */
 
+/* Leaves the content as a list of texts for join_texts, so that each is copied only once. */
 static bool append_text(json_t *to, const json_t *from) {
-    const json_t *a = content_of(to), *b = content_of(from);
-    const char *gap = json_string_length(a) && json_string_length(b) ? "\n\n" : "";
-    json_t *joined = json_pack("s%++%", json_string_value(a), json_string_length(a), gap,
-                               json_string_value(b), json_string_length(b));
-    return json_object_set_new(to, "content", joined) == 0;
+    if (!json_is_array(content_of(to)) &&
+        json_object_set_new(to, "content", json_pack("[O]", content_of(to))) != 0)
+        return false;
+    return json_array_append(content_of(to), content_of(from)) == 0;
+}
+
+static bool join_texts(json_t *message) {
+    const json_t *texts = content_of(message);
+    if (!json_is_array(texts)) return true;
+    char *joined = NULL;
+    size_t size = 0, written = 0;
+    FILE *out = open_memstream(&joined, &size);
+    if (!out) return false;
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        const json_t *text = json_array_get(texts, i);
+        if (written > 0 && json_string_length(text) > 0) fputs("\n\n", out);
+        written += fwrite(json_string_value(text), 1, json_string_length(text), out);
+    }
+    bool whole = !ferror(out);
+    bool stored = fclose(out) == 0 && whole && set_content(message, joined, size);
+    free(joined);
+    return stored;
+}
+
+static bool join_all(json_t *messages) {
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        if (!join_texts(json_array_get(messages, i))) return false;
+    return true;
 }
 
 static json_t *last_of(const json_t *messages) {
@@ -165,17 +189,23 @@ static bool place(json_t *messages, json_t *message) {
     return json_array_append(messages, message) == 0;
 }
 
-/* For templates whose turns must alternate. Returns whether anything changed. */
-static bool merge_neighbours(json_t *messages) {
-    size_t before = json_array_size(messages);
-    for (size_t i = before; i-- > 1;) {
-        json_t *first = json_array_get(messages, i - 1), *second = json_array_get(messages, i);
-        if (json_equal(json_object_get(first, "role"), json_object_get(second, "role")) &&
-            !has_role(second, "tool") && !srv_field(first, "tool_calls") &&
-            !srv_field(second, "tool_calls") && append_text(first, second))
-            json_array_remove(messages, i);
+static bool can_merge(const json_t *first, const json_t *second) {
+    return json_equal(json_object_get(first, "role"), json_object_get(second, "role")) &&
+           !has_role(second, "tool") && !srv_field(first, "tool_calls") &&
+           !srv_field(second, "tool_calls");
+}
+
+/* For templates whose turns must alternate. Returns false when out of memory. */
+static bool alternate(json_t *messages) {
+    json_t *given = json_copy(messages);
+    bool done = given && json_array_clear(messages) == 0;
+    for (size_t i = 0; done && i < json_array_size(given); i++) {
+        json_t *previous = last_of(messages), *message = json_array_get(given, i);
+        done = can_merge(previous, message) ? append_text(previous, message)
+                                            : json_array_append(messages, message) == 0;
     }
-    return json_array_size(messages) < before;
+    json_decref(given);
+    return done && join_all(messages);
 }
 
 static bool is_unfinished_answer(const json_t *message) {
@@ -190,6 +220,7 @@ static bool tidy(const zn_codec *codec, const json_t *given, json_t *messages, s
         json_decref(message);
         if (!placed) return false;
     }
+    if (!join_all(messages)) return srv_out_of_memory(fault);
     while (is_unfinished_answer(last_of(messages)) &&
            json_string_length(content_of(last_of(messages))) == 0)
         json_array_remove(messages, json_array_size(messages) - 1);
@@ -209,9 +240,11 @@ bool srv_conversation_prompt(const zn_codec *codec, const json_t *messages, cons
         const zn_conversation conversation = {tidied, variables,
                                               is_unfinished_answer(last_of(tidied))};
         zn_status st = zn_codec_prompt(codec, &conversation, out, &fault->error);
-        if (st == ZN_BAD_ARGUMENT && merge_neighbours(tidied))
-            st = zn_codec_prompt(codec, &conversation, out, &fault->error);
-        done = srv_check(st, "messages", fault);
+        if (st == ZN_BAD_ARGUMENT) {
+            done = alternate(tidied) || srv_out_of_memory(fault);
+            if (done) st = zn_codec_prompt(codec, &conversation, out, &fault->error);
+        }
+        done = done && srv_check(st, "messages", fault);
     }
     json_decref(tidied);
     return done;

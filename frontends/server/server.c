@@ -68,11 +68,20 @@ static bool tick(srv_server *server, const sigset_t *signals) {
     return sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = TICK_NS}) > 0;
 }
 
-/* A further signal ends the wait. */
-static void wait_for_exchanges(srv_server *server, const sigset_t *signals, double seconds) {
+/* A further signal ends the wait. Returns whether one did. */
+static bool wait_for_exchanges(srv_server *server, const sigset_t *signals, double seconds) {
     double deadline = zn_clock_seconds() + seconds;
-    while (server->n_exchanges > 0 && zn_clock_seconds() < deadline && !tick(server, signals))
-        continue;
+    while (server->n_exchanges > 0 && zn_clock_seconds() < deadline)
+        if (tick(server, signals)) return true;
+    return false;
+}
+
+/* A thread that is loading a model or rendering a prompt cannot be interrupted, so while threads
+ * are being joined a signal has its default effect. */
+static void release_signals(const sigset_t *signals) {
+    signal(SIGTERM, SIG_DFL);
+    signal(SIGINT, SIG_DFL);
+    pthread_sigmask(SIG_UNBLOCK, signals, NULL);
 }
 
 static void serve(srv_server *server, const sigset_t *signals) {
@@ -82,10 +91,12 @@ static void serve(srv_server *server, const sigset_t *signals) {
         zn_log(ZN_LOG_INFO, "server",
                "stopping after the requests under way (%u); a signal ends them",
                server->n_exchanges);
-    wait_for_exchanges(server, signals,
-                       zn_settings_real(server->options->settings, ZN_SET_DRAIN_TIMEOUT));
+    bool urged = wait_for_exchanges(
+        server, signals, zn_settings_real(server->options->settings, ZN_SET_DRAIN_TIMEOUT));
     srv_worker_stop(server->worker);
-    wait_for_exchanges(server, signals, FAREWELL_SECONDS);
+    urged |= wait_for_exchanges(server, signals, FAREWELL_SECONDS);
+    release_signals(signals);
+    if (urged && server->n_exchanges > 0) raise(SIGTERM);
 }
 
 zn_status zn_server_run(const zn_server_options *options, zn_error *err) {

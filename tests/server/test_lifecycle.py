@@ -1,7 +1,9 @@
 """Queues, disconnects, failures and shutdown, on a mock GPU that can be slow or break."""
 
+import contextlib
 import json
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -138,6 +140,21 @@ def test_the_timeout_or_a_second_signal_ends_the_draining(serve, model, timeout)
         server.process.terminate()
     assert receive(running).events[-1]["error"]["code"] == "shutting_down"
     assert receive(queued).error(503) and server.process.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("waiting", [False, True])
+def test_a_second_signal_ends_a_server_that_is_stuck(serve, model, waiting):
+    never = ["--backend", mock_module("hang"), "-o", f"backend.probe_timeout={10 * PATIENCE}"]
+    server = serve(model, *never, ready=False)
+    if waiting:
+        server.send(CHAT, ENDLESS)
+    server.wait_for_load(0, int(waiting))
+    try:
+        until(lambda: server.process.terminate() or server.process.poll() is not None)
+        assert server.process.returncode == -signal.SIGTERM
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            server.kill()
 
 
 def test_named_models_take_turns(serve, model, tiny_model, tmp_path):

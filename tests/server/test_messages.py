@@ -20,6 +20,10 @@ STRICT = (
     "{{ bos_token }}{% for m in messages %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}"
     "{{ raise_exception('roles must alternate') }}{% endif %}[{{ m.content }}]{% endfor %}"
 )
+COUNTING = (
+    "{% if messages | length > 1 %}{{ raise_exception('roles must alternate') }}{% endif %}"
+    "{{ messages[0].content | length }}"
+)
 OPENING = "[assistant:<think>"
 
 
@@ -28,6 +32,7 @@ def templates(serve_shared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("templates")
     small_model(folder / "showing", SHOWING)
     small_model(folder / "strict", STRICT, {"tokenizer.ggml.add_bos_token": True})
+    small_model(folder / "counting", COUNTING)
     small_model(folder / "dated", "{{ strftime_now('%H:%M:%S') }}")
     small_model(folder / "base", "")
     flags = [f"-o=model.{path.name}.path={path}" for path in folder.iterdir()]
@@ -122,6 +127,14 @@ def test_thinking_switch(templates, fields, want):
 def test_neighbours_merge_where_turns_must_alternate_and_there_is_one_bos(templates):
     assert templates.prompt([U, U], model="strict") == "<|endoftext|>[u\n\nu]"
     assert templates.prompt([U, U]) == "[user:u][user:u]" + OPENING
+
+
+@pytest.mark.parametrize("role", ["system", "user"])
+def test_very_many_neighbours_merge(templates, role):
+    """To copy the text so far for each of them would move 200 GB."""
+    messages = [U] + [m(role, "x" * 40)] * 100000
+    want = 1 + 100000 * len("\n\n" + "x" * 40)
+    assert templates.prompt(messages, model="counting") == str(want)
 
 
 def test_a_templates_refusal_is_the_clients_error(templates):

@@ -19,8 +19,9 @@ typedef struct zn_server_options {
     struct json_t *build; /* what /health says of this program */
 } zn_server_options;
 
-/* Serves until SIGTERM or SIGINT, which it leaves blocked, and then lets requests finish. It fails
- * if it cannot listen, if the first model cannot be loaded, or when the device is lost. */
+/* Serves until SIGTERM or SIGINT, and then lets requests finish. A second signal ends them, and has
+ * its default effect if they do not end. It fails if it cannot listen, if the first model cannot be
+ * loaded, or when the device is lost. */
 zn_status zn_server_run(const zn_server_options *options, zn_error *err);
 
 #endif
