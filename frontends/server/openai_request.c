@@ -14,6 +14,26 @@ static bool unsupported(const char *param, const char *remedy, srv_fault *fault)
                     remedy);
 }
 
+/* -1 is the usual way to ask for no limit. */
+static bool is_budget(const json_t *value) {
+    return value && json_number_value(value) != -1;
+}
+
+static bool refuse_thinking_budget(const json_t *body, srv_fault *fault) {
+    static const char *const keys[] = {"thinking_budget",         "thinking_budget_tokens",
+                                       "thinking_token_budget",   "reasoning_budget",
+                                       "reasoning_budget_tokens", "max_thinking_tokens"};
+    const char *given = NULL;
+    for (size_t i = 0; i < SRV_COUNT(keys); i++)
+        if (is_budget(srv_field(body, keys[i]))) given = keys[i];
+    if (is_budget(srv_field(srv_field(body, "thinking"), "budget_tokens")))
+        given = "thinking.budget_tokens";
+    if (is_budget(srv_field(srv_field(body, "reasoning"), "max_tokens")))
+        given = "reasoning.max_tokens";
+    return !given ||
+           unsupported(given, "leave it out, and use reasoning_effort or max_tokens", fault);
+}
+
 /* To ignore one of these would be to answer another question. */
 static bool refuse_unsupported(const json_t *body, srv_fault *fault) {
     static const char *const counts[] = {"n", "best_of"};
@@ -35,7 +55,7 @@ static bool refuse_unsupported(const json_t *body, srv_fault *fault) {
     const json_t *format = srv_field(body, "response_format");
     if (format && !srv_field_is(format, "type", "text"))
         return unsupported("response_format", "leave it out, or give it the type text", fault);
-    return true;
+    return refuse_thinking_budget(body, fault);
 }
 
 static bool read_limit(const json_t *body, srv_task *task, srv_fault *fault) {
