@@ -88,7 +88,7 @@ static bool settle_reasoning(json_t *message, const char *template_key) {
 }
 
 /* Templates test for the key, not its value, and want each call's arguments as an object. */
-static bool settle_calls(json_t *message) {
+static bool settle_calls(json_t *message, size_t *values_left) {
     const json_t *calls = json_object_get(message, "tool_calls");
     if (json_array_size(calls) == 0) {
         json_object_del(message, "tool_calls");
@@ -100,8 +100,8 @@ static bool settle_calls(json_t *message) {
         if (!json_is_string(given)) continue;
         char *text = strdup(json_string_value(given));
         if (!text) return false;
-        json_t *parsed =
-            *text ? srv_parse_body(text, strlen(text), &(srv_fault){0}) : json_object();
+        json_t *parsed = *text ? srv_parse_part(text, strlen(text), values_left, &(srv_fault){0})
+                               : json_object();
         free(text);
         if (!parsed) parsed = json_pack("{sO}", "_raw", given);
         if (json_object_set_new(function, "arguments", parsed) != 0) return false;
@@ -125,7 +125,8 @@ static bool set_role(json_t *message, const char *role) {
     return json_object_set_new(message, "role", json_string(role)) == 0;
 }
 
-static bool repair(json_t *message, size_t index, const zn_codec *codec, srv_fault *fault) {
+static bool repair(json_t *message, size_t index, const zn_codec *codec, size_t *values_left,
+                   srv_fault *fault) {
     bool is_system = has_role(message, "system") || has_role(message, "developer");
     bool is_tool = has_role(message, "tool") || has_role(message, "function");
     bool is_assistant = has_role(message, "assistant");
@@ -134,7 +135,7 @@ static bool repair(json_t *message, size_t index, const zn_codec *codec, srv_fau
                           "messages[%zu].role must be system, developer, user, assistant or tool",
                           index);
     if (!flatten_content(message, index, fault)) return false;
-    bool done = settle_calls(message);
+    bool done = settle_calls(message, values_left);
     if (is_system) done = done && set_role(message, "system") && drop_billing_line(message);
     if (is_tool) done = done && set_role(message, "tool");
     if (is_assistant) done = done && settle_reasoning(message, zn_codec_reasoning_key(codec));
@@ -213,9 +214,11 @@ static bool is_unfinished_answer(const json_t *message) {
 }
 
 static bool tidy(const zn_codec *codec, const json_t *given, json_t *messages, srv_fault *fault) {
+    size_t values_left = SRV_MAX_VALUES; /* for all the calls' arguments */
     for (size_t i = 0; i < json_array_size(given); i++) {
         json_t *message = json_deep_copy(json_array_get(given, i));
-        bool placed = message ? repair(message, i, codec, fault) : srv_out_of_memory(fault);
+        bool placed =
+            message ? repair(message, i, codec, &values_left, fault) : srv_out_of_memory(fault);
         placed = placed && (place(messages, message) || srv_out_of_memory(fault));
         json_decref(message);
         if (!placed) return false;

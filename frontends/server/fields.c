@@ -18,17 +18,27 @@ static surrogate surrogate_at(const char *at, const char *end) {
     return tolower(at[3]) < 'c' ? HIGH_SURROGATE : LOW_SURROGATE;
 }
 
-/* Returns the deepest nesting. On the way, half a surrogate pair becomes U+FFFD: JavaScript leaves
- * one where it cuts a string, and the client would send it again with every turn. */
-static size_t measure_and_mend(char *text, const char *end) {
-    size_t depth = 0, deepest = 0;
-    bool in_string = false;
+typedef struct {
+    size_t depth, values;
+} extent;
+
+/* On the way, half a surrogate pair becomes U+FFFD: JavaScript leaves one where it cuts a string,
+ * and the client would send it again with every turn. */
+static extent measure_and_mend(char *text, const char *end) {
+    extent found = {.values = 1};
+    size_t depth = 0;
+    bool in_string = false, just_opened = false;
     for (char *at = text; at < end; at++) {
-        if (*at == '"') {
-            in_string = !in_string;
-        } else if (!in_string) {
-            if ((*at == '[' || *at == '{') && ++depth > deepest) deepest = depth;
-            if ((*at == ']' || *at == '}') && depth > 0) depth--;
+        if (!in_string) {
+            if (isspace((unsigned char)*at)) continue;
+            bool closes = *at == ']' || *at == '}';
+            found.values += *at == ',' || (just_opened && !closes);
+            just_opened = *at == '[' || *at == '{';
+            if (just_opened && ++depth > found.depth) found.depth = depth;
+            if (closes && depth > 0) depth--;
+            in_string = *at == '"';
+        } else if (*at == '"') {
+            in_string = false;
         } else if (*at == '\\' && at + 1 < end) {
             surrogate kind = surrogate_at(at, end);
             if (kind == HIGH_SURROGATE && surrogate_at(at + ESCAPE_LENGTH, end) == LOW_SURROGATE)
@@ -38,15 +48,20 @@ static size_t measure_and_mend(char *text, const char *end) {
             at++;
         }
     }
-    return deepest;
+    return found;
 }
 
-static bool parse(char *text, size_t size, json_t **body, srv_fault *fault) {
+static bool parse(char *text, size_t size, size_t *values_left, json_t **body, srv_fault *fault) {
     if (size == 0) return srv_refuse(fault, NULL, "the body is empty; send a JSON object");
     size_t mark = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    if (measure_and_mend(text, text + size) > SRV_MAX_NESTING)
+    extent found = measure_and_mend(text, text + size);
+    if (found.depth > SRV_MAX_NESTING)
         return srv_refuse(fault, NULL, "the body is nested more than %d deep; flatten it",
                           SRV_MAX_NESTING);
+    if (found.values > *values_left)
+        return srv_refuse(fault, NULL, "the body has more than %d JSON values; send fewer",
+                          SRV_MAX_VALUES);
+    *values_left -= found.values;
     json_error_t error;
     *body = json_loadb(text + mark, size - mark, JSON_ALLOW_NUL, &error);
     if (!*body)
@@ -55,11 +70,15 @@ static bool parse(char *text, size_t size, json_t **body, srv_fault *fault) {
     return json_is_object(*body) || srv_refuse(fault, NULL, "the body must be a JSON object");
 }
 
-json_t *srv_parse_body(char *text, size_t size, srv_fault *fault) {
+json_t *srv_parse_part(char *text, size_t size, size_t *values_left, srv_fault *fault) {
     json_t *body = NULL;
-    if (parse(text, size, &body, fault)) return body;
+    if (parse(text, size, values_left, &body, fault)) return body;
     json_decref(body);
     return NULL;
+}
+
+json_t *srv_parse_body(char *text, size_t size, srv_fault *fault) {
+    return srv_parse_part(text, size, &(size_t){SRV_MAX_VALUES}, fault);
 }
 
 json_t *srv_field(const json_t *object, const char *key) {

@@ -6,9 +6,12 @@
 #include "task.h"
 
 #define SRV_MAX_NESTING 128
+#define SRV_MAX_VALUES 500000 /* three bytes of JSON can take 240 once parsed */
 
 /* An object, which the caller owns, or NULL. May change the text. */
 json_t *srv_parse_body(char *text, size_t size, srv_fault *fault);
+/* The same for one of several texts that share an allowance of values, which it reduces. */
+json_t *srv_parse_part(char *text, size_t size, size_t *values_left, srv_fault *fault);
 
 /* NULL for null too. */
 json_t *srv_field(const json_t *object, const char *key);

@@ -43,6 +43,15 @@ def test_a_large_body_in_chunks(server):
     assert server(CHAT, iter([*pieces, json.dumps(SHORT).encode()[1:]])).status == 200
 
 
+def test_the_limit_on_values(server):
+    def body(count):
+        """The object, its content, the list, [ ], {"a": ","} and its string are six values."""
+        return b'{"content": "a", "pad": [[ ], {"a": ","}' + b",0" * (count - 6) + b"]}"
+
+    assert server("/tokenize", body(500000)).status == 200
+    assert "more than 500000 JSON values" in server("/tokenize", body(500001)).error(400)["message"]
+
+
 def test_the_limits_on_size(serve, model):
     server = serve(model, "-o", "server.max_body_mib=1")
     full = json.dumps(SHORT).encode().ljust(1 << 20)

@@ -33,6 +33,7 @@ def templates(serve_shared, tmp_path_factory):
     small_model(folder / "showing", SHOWING)
     small_model(folder / "strict", STRICT, {"tokenizer.ggml.add_bos_token": True})
     small_model(folder / "counting", COUNTING)
+    small_model(folder / "calling", "{{ messages[-1].tool_calls[0].function.arguments | tojson }}")
     small_model(folder / "dated", "{{ strftime_now('%H:%M:%S') }}")
     small_model(folder / "base", "")
     flags = [f"-o=model.{path.name}.path={path}" for path in folder.iterdir()]
@@ -132,9 +133,15 @@ def test_neighbours_merge_where_turns_must_alternate_and_there_is_one_bos(templa
 @pytest.mark.parametrize("role", ["system", "user"])
 def test_very_many_neighbours_merge(templates, role):
     """To copy the text so far for each of them would move 200 GB."""
-    messages = [U] + [m(role, "x" * 40)] * 100000
-    want = 1 + 100000 * len("\n\n" + "x" * 40)
+    messages = [U] + [m(role, "x" * 250)] * 40000
+    want = 1 + 40000 * len("\n\n" + "x" * 250)
     assert templates.prompt(messages, model="counting") == str(want)
+
+
+def test_arguments_share_one_limit_on_values(templates):
+    messages = [call('{"a": [' + "0," * 499996 + "0]}"), call('{"b": 1}')]
+    assert templates.prompt(messages, model="calling") == '{"_raw": "{\\"b\\": 1}"}'
+    assert templates.prompt(messages[1:], model="calling") == '{"b": 1}'
 
 
 def test_a_templates_refusal_is_the_clients_error(templates):
