@@ -4,6 +4,7 @@
 #include "text/chat.h"
 
 #define END_OF_TEXT "zinc-end-of-text"
+#define SYSTEM_TEXT "zinc-system-text"
 
 static bool has_role(const json_t *messages, size_t index, const char *role) {
     const char *own = json_string_value(json_object_get(json_array_get(messages, index), "role"));
@@ -53,7 +54,7 @@ static void find_boundaries(const zn_chat *chat, const zn_conversation *c, zn_pr
 }
 
 /* Renders the last message as history, and cuts off what closes it. */
-static zn_status render_unfinished(const zn_chat *chat, const zn_conversation *c,
+static zn_status render_as_history(const zn_chat *chat, const zn_conversation *c,
                                    zn_jinja_output *out, zn_error *err) {
     size_t count = json_array_size(c->messages);
     json_t *last = json_copy(json_array_get(c->messages, count - 1));
@@ -75,6 +76,54 @@ static zn_status render_unfinished(const zn_chat *chat, const zn_conversation *c
     return zn_fail(err, ZN_BAD_ARGUMENT,
                    "the model's chat template leaves out the last message, so it cannot be "
                    "continued; end with a user message");
+}
+
+/* Mistral Nemo's template prints the system message only if a user's is the last. */
+static bool history_loses_system(const zn_chat *chat, const zn_conversation *c) {
+    if (!has_role(c->messages, 0, "system")) return false;
+    json_t *messages = shortened(c->messages, json_array_size(c->messages), NULL);
+    json_t *marked = json_pack("{ssss}", "role", "system", "content", SYSTEM_TEXT);
+    const zn_chat_request request = {.messages = messages, .variables = c->variables};
+    zn_jinja_output out = {0};
+    bool lost =
+        json_array_set_new(messages, 0, marked) == 0 &&
+        zn_chat_render(chat, &request, &out, NULL) == ZN_OK &&
+        !memmem(zn_buffer_str(&out.text).data, out.text.size, SYSTEM_TEXT, strlen(SYSTEM_TEXT));
+    zn_jinja_output_free(&out);
+    json_decref(messages);
+    return lost;
+}
+
+/* Renders all but the last message, up to where an answer would start. */
+static zn_status render_question(const zn_chat *chat, const json_t *all, const json_t *variables,
+                                 zn_jinja_output *out, zn_error *err) {
+    json_t *messages = shortened(all, json_array_size(all) - 1, NULL);
+    const zn_chat_request request = {
+        .messages = messages, .variables = variables, .add_generation_prompt = true};
+    zn_status st = messages ? zn_chat_render(chat, &request, out, err) : zn_out_of_memory(err);
+    json_decref(messages);
+    return st;
+}
+
+static zn_status append(zn_jinja_output *out, zn_str text, bool untrusted, zn_error *err) {
+    zn_buffer_append(&out->text, text.data, text.size);
+    char *marks = zn_buffer_extend(&out->untrusted, text.size);
+    if (!marks || out->text.failed) return zn_out_of_memory(err);
+    memset(marks, untrusted, text.size);
+    return ZN_OK;
+}
+
+static zn_str last_text(const json_t *messages, const char *key) {
+    const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    const json_t *text = json_object_get(last, key);
+    return (zn_str){json_string_value(text), json_string_length(text)};
+}
+
+static zn_status render_unfinished(const zn_chat *chat, const zn_conversation *c,
+                                   zn_jinja_output *out, zn_error *err) {
+    if (!history_loses_system(chat, c)) return render_as_history(chat, c, out, err);
+    zn_status st = render_question(chat, c->messages, c->variables, out, err);
+    return st == ZN_OK ? append(out, last_text(c->messages, "content"), true, err) : st;
 }
 
 zn_status zn_chat_prompt(const zn_chat *chat, const zn_conversation *c, zn_prompt *out,

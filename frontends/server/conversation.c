@@ -6,6 +6,7 @@
 #include "fields.h"
 
 #define BILLING_LINE "x-anthropic-billing-header:" /* it changes with every request */
+#define PLACEHOLDER "..."                          /* the user's turn before a greeting */
 
 /* ---- One message ---- */
 
@@ -190,6 +191,14 @@ static bool place(json_t *messages, json_t *message) {
     return json_array_append(messages, message) == 0;
 }
 
+static bool is_unfinished_answer(const json_t *message) {
+    return has_role(message, "assistant") && !srv_field(message, "tool_calls");
+}
+
+static bool is_empty_answer(const json_t *message) {
+    return is_unfinished_answer(message) && json_string_length(content_of(message)) == 0;
+}
+
 static bool can_merge(const json_t *first, const json_t *second) {
     return json_equal(json_object_get(first, "role"), json_object_get(second, "role")) &&
            !has_role(second, "tool") && !srv_field(first, "tool_calls") &&
@@ -202,15 +211,15 @@ static bool alternate(json_t *messages) {
     bool done = given && json_array_clear(messages) == 0;
     for (size_t i = 0; done && i < json_array_size(given); i++) {
         json_t *previous = last_of(messages), *message = json_array_get(given, i);
-        done = can_merge(previous, message) ? append_text(previous, message)
-                                            : json_array_append(messages, message) == 0;
+        if (is_empty_answer(message)) continue;
+        if (has_role(message, "assistant") && (!previous || has_role(previous, "system")))
+            done = json_array_append_new(
+                       messages, json_pack("{ssss}", "role", "user", "content", PLACEHOLDER)) == 0;
+        done = done && (can_merge(previous, message) ? append_text(previous, message)
+                                                     : json_array_append(messages, message) == 0);
     }
     json_decref(given);
     return done && join_all(messages);
-}
-
-static bool is_unfinished_answer(const json_t *message) {
-    return has_role(message, "assistant") && !srv_field(message, "tool_calls");
 }
 
 static bool tidy(const zn_codec *codec, const json_t *given, json_t *messages, srv_fault *fault) {
@@ -224,8 +233,7 @@ static bool tidy(const zn_codec *codec, const json_t *given, json_t *messages, s
         if (!placed) return false;
     }
     if (!join_all(messages)) return srv_out_of_memory(fault);
-    while (is_unfinished_answer(last_of(messages)) &&
-           json_string_length(content_of(last_of(messages))) == 0)
+    while (is_empty_answer(last_of(messages)))
         json_array_remove(messages, json_array_size(messages) - 1);
     return json_array_size(messages) > 0 ||
            srv_refuse(fault, "messages", "'messages' must be a list of at least one message");

@@ -20,6 +20,15 @@ STRICT = (
     "{{ bos_token }}{% for m in messages %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}"
     "{{ raise_exception('roles must alternate') }}{% endif %}[{{ m.content }}]{% endfor %}"
 )
+# Like Mistral Nemo's, it wants text in every turn and puts the system's in the last, if a user's.
+MISTRAL = (
+    "{% set system = messages[0].role == 'system' %}"
+    "{% for m in (messages[1:] if system else messages) %}"
+    "{% if (m.role == 'user') != (loop.index0 % 2 == 0) or not m.content %}"
+    "{{ raise_exception('roles must alternate') }}{% elif m.role == 'user' %}"
+    "[{% if system and loop.last %}{{ messages[0].content }} {% endif %}{{ m.content }}]"
+    "{% else %}{{ m.content }};{% endif %}{% endfor %}"
+)
 COUNTING = (
     "{% if messages | length > 1 %}{{ raise_exception('roles must alternate') }}{% endif %}"
     "{{ messages[0].content | length }}"
@@ -34,6 +43,7 @@ def templates(serve_shared, tmp_path_factory):
     small_model(folder / "strict", STRICT, {"tokenizer.ggml.add_bos_token": True})
     small_model(folder / "counting", COUNTING)
     small_model(folder / "calling", "{{ messages[-1].tool_calls[0].function.arguments | tojson }}")
+    small_model(folder / "mistral", MISTRAL)
     small_model(folder / "dated", "{{ strftime_now('%H:%M:%S') }}")
     small_model(folder / "base", "")
     flags = [f"-o=model.{path.name}.path={path}" for path in folder.iterdir()]
@@ -144,6 +154,20 @@ def test_arguments_share_one_limit_on_values(templates):
     assert templates.prompt(messages[1:], model="calling") == '{"b": 1}'
 
 
+def test_a_greeting_or_an_empty_answer_where_turns_must_alternate(templates):
+    system, greeting = m("system", "s"), m("assistant", "hi")
+    assert templates.prompt([system, greeting, U], model="mistral") == "[...]hi;[s u]"
+    assert templates.prompt([greeting, U], model="mistral") == "[...]hi;[u]"
+    assert templates.prompt([U, m("assistant"), U], model="mistral") == "[u\n\nu]"
+
+
+def test_a_continued_answer_keeps_the_system_message(templates):
+    messages = [m("system", "s"), U, m("assistant", "a<|im_end|>")]
+    assert templates.prompt(messages, model="mistral") == "[s u]a<|im_end|>"
+    tokens = templates("/tokenize", {"model": "mistral", "messages": messages}).json["tokens"]
+    assert 511 not in tokens
+
+
 def test_a_templates_refusal_is_the_clients_error(templates):
     error = templates(CHAT, {"model": "strict", "messages": [m("system", "s"), U]}).error(400)
     assert "roles must alternate" in error["message"]
@@ -174,6 +198,8 @@ def test_publishers_templates_take_what_agents_send(serve, shared_data, tmp_path
     for i, source in enumerate(sources):
         prompt = server.prompt(messages, model=f"m{i}")
         words = re.findall("ONE|TWO|THREE|FOUR|FIVE|SIX|SEVEN|EIGHT", prompt)
-        # Mistral Nemo prints the system message only when a user's is the last.
-        assert len(words) == (6 if "Nemo" in source.name else 8), source.name
+        assert len(words) == 8, source.name
         assert prompt.endswith("EIGHT"), source.name
+        for opening in ([m("system", "ONE"), m("assistant", "TWO")], [m("user", "ONE TWO")]):
+            prompt = server.prompt([*opening, m("assistant"), m("user", "SIX")], model=f"m{i}")
+            assert sorted(re.findall("ONE|TWO|SIX", prompt)) == ["ONE", "SIX", "TWO"], source.name
