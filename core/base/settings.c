@@ -8,7 +8,7 @@
 #include "base/error.h"
 
 typedef struct {
-    char *key; /* only for a module's option */
+    char *key, *place; /* only for a module's option; the place is "FILE:LINE" or NULL */
     char *text;
     double number;
     zn_setting_source source;
@@ -121,6 +121,9 @@ static zn_status set_known(entry *known, zn_setting id, const char *value, zn_se
     const zn_setting_info *info = zn_setting_describe(id);
     double number;
     zn_status st = parse(info, value, &number, err);
+    if ((id == ZN_SET_ALLOWED_ORIGINS || id == ZN_SET_ALLOWED_HOSTS) && strchr(value, '*'))
+        st = zn_fail(err, ZN_BAD_ARGUMENT, "%s has no wildcard; list each one, separated by commas",
+                     info->key);
     if (st == ZN_OK) st = store(&known[id], value, number, source, err);
     if (st == ZN_OK && info->type == ZN_SETTING_CHOICE)
         for (char *c = known[id].text; *c; c++) *c = (char)tolower((unsigned char)*c);
@@ -193,6 +196,41 @@ zn_status zn_settings_set(zn_settings *settings, const char *key, const char *va
                       : zn_settings_unknown_key(key, err);
 }
 
+zn_status zn_settings_note_place(zn_settings *settings, const char *key, const char *path, int line,
+                                 zn_error *err) {
+    for (entry *e = settings->passed; e < settings->passed + settings->n_passed; e++) {
+        if (e->source != ZN_FROM_FILE || strcmp(e->key, key) != 0) continue;
+        free(e->place);
+        if (asprintf(&e->place, "%s:%d", path, line) >= 0) return ZN_OK;
+        e->place = NULL;
+        return zn_out_of_memory(err);
+    }
+    return ZN_OK;
+}
+
+static bool is_key_character(char c) {
+    return isalnum((unsigned char)c) || c == '_';
+}
+
+/* Where the key first stands as a whole word, or NULL. */
+static const char *mention(const char *message, const char *key) {
+    for (const char *at = message; (at = strstr(at, key)); at++)
+        if ((at == message || !is_key_character(at[-1])) && !is_key_character(at[strlen(key)]))
+            return at;
+    return NULL;
+}
+
+void zn_settings_locate(const zn_settings *settings, zn_error *err) {
+    const char *first = NULL, *place = NULL;
+    for (const entry *e = settings->passed; e < settings->passed + settings->n_passed; e++) {
+        const char *at = mention(err->message, e->key);
+        if (!at || (first && first < at)) continue;
+        first = at;
+        place = e->place;
+    }
+    if (place) zn_error_prepend(err, "%s", place);
+}
+
 static zn_status initialise(zn_settings *settings, zn_setting id, zn_error *err) {
     const zn_setting_info *info = zn_setting_describe(id);
     zn_status st = set_known(settings->known, id, info->initial, ZN_FROM_DEFAULT, err);
@@ -222,6 +260,7 @@ void zn_settings_destroy(zn_settings *settings) {
     for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) free(settings->known[id].text);
     for (uint32_t i = 0; i < settings->n_passed; i++) {
         free(settings->passed[i].key);
+        free(settings->passed[i].place);
         free(settings->passed[i].text);
     }
     for (uint32_t i = 0; i < settings->n_models; i++) {

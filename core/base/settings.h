@@ -12,6 +12,10 @@
 uint32_t zn_settings_module_options(const zn_settings *settings, const char *section,
                                     zn_option *options);
 
+/* Keeps, for zn_settings_locate, the line that gave a module's key. Ignores other keys. */
+zn_status zn_settings_note_place(zn_settings *settings, const char *key, const char *path, int line,
+                                 zn_error *err);
+
 /* Fails, naming the nearest key of the table. */
 zn_status zn_settings_unknown_key(const char *key, zn_error *err);
 

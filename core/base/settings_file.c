@@ -191,10 +191,33 @@ static zn_status check_name(const reader *r, const char *name, const char *key) 
     return misspells_a_section(key) ? zn_settings_unknown_key(key, r->err) : ZN_OK;
 }
 
+static bool is_in_our_section(const char *key) {
+    for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++)
+        if (strncmp(key, zn_setting_describe(id)->key, strcspn(key, ".") + 1) == 0) return true;
+    return false;
+}
+
+/* Under [model.NAME] a key may be written in full. Once joined to NAME, which may hold dots too,
+ * its section would pass for part of that. */
+static zn_status settle_full_key(const char *section, const char *name, char *key, size_t capacity,
+                                 zn_error *err) {
+    char full[128], heading[MAX_SECTION + 2];
+    spell_key("", name, full, sizeof full);
+    spell_key(section, "", heading, sizeof heading);
+    if (!strchr(full, '.') || strncmp(heading, "model.", 6) != 0 || !heading[6]) return ZN_OK;
+    if (strncmp(full, "model.", 6) == 0) spell_key(section, full + 6, key, capacity);
+    if (is_in_table(full)) return ZN_OK;
+    if (is_in_our_section(full) || misspells_a_section(full))
+        return zn_settings_unknown_key(full, err);
+    return zn_fail(err, ZN_BAD_ARGUMENT, "%s cannot differ by model; move it to its own section",
+                   full);
+}
+
 static zn_status assign(reader *r, const char *section, const char *name) {
     char key[256], path[ZN_PATH_MAX], *value;
     spell_key(section, name, key, sizeof key);
     zn_status st = check_name(r, name, key);
+    if (st == ZN_OK) st = settle_full_key(section, name, key, sizeof key, r->err);
     if (st != ZN_OK) return st;
     char *text = r->line + strcspn(r->line, "=:") + 1;
     bool only_comment = isblank((uint8_t)*text) && starts_comment(text[strspn(text, " \t")]);
@@ -208,7 +231,9 @@ static zn_status assign(reader *r, const char *section, const char *name) {
         st = locate_model(r, value, path);
         value = path;
     }
-    return st == ZN_OK ? zn_settings_set(r->settings, key, value, ZN_FROM_FILE, r->err) : st;
+    if (st == ZN_OK) st = zn_settings_set(r->settings, key, value, ZN_FROM_FILE, r->err);
+    if (st == ZN_OK) st = zn_settings_note_place(r->settings, key, r->path, r->line_number, r->err);
+    return st;
 }
 
 static int take_pair(void *user, const char *section, const char *name, const char *cut_value) {

@@ -95,6 +95,9 @@ zn_status zn_settings_set(zn_settings *settings, const char *key, const char *va
 /* Reads an ini file. With a NULL path it is the user's zinc.ini, else the system's, else none. An
  * error names the line. */
 zn_status zn_settings_read(zn_settings *settings, const char *path, zn_error *err);
+/* Modules' sections are checked later. If the error names one of their keys that the file gave,
+ * this puts the file and the line before it. */
+void zn_settings_locate(const zn_settings *settings, zn_error *err);
 
 /* The names of the [model.NAME] sections in order, then NULL. */
 const char *zn_settings_model_name(const zn_settings *settings, uint32_t index);

@@ -50,6 +50,7 @@ static zn_status run(int argc, char **argv, cli_args *args, zn_error *err) {
         cli_print_help(args->command);
     else
         st = args->command->run(args, err);
+    if (st == ZN_BAD_ARGUMENT) zn_settings_locate(args->settings, err);
     return st == ZN_OK ? flush_results(err) : st;
 }
 

@@ -28,7 +28,12 @@ static int listen_at(const struct addrinfo *address) {
 
 static zn_status open_listener(const zn_settings *settings, int *fd, zn_error *err) {
     const char *host = zn_settings_text(settings, ZN_SET_HOST);
-    char port[16];
+    char port[16], bare[NI_MAXHOST];
+    size_t length = strlen(host);
+    if (length > 2 && host[0] == '[' && host[length - 1] == ']') { /* as in a URL */
+        snprintf(bare, sizeof bare, "%.*s", (int)length - 2, host + 1);
+        host = bare;
+    }
     snprintf(port, sizeof port, "%d", (int)zn_settings_integer(settings, ZN_SET_PORT));
     struct addrinfo *found;
     int failure = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);

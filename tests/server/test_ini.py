@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import socket
 
 import pytest
 
@@ -62,6 +63,12 @@ def test_a_quoted_value_keeps_what_looks_like_a_comment(zinc, ini):
         ("[server]\r\nport = 80000", ":2: server.port must be a whole number from 0 to 65535"),
         ("[model.a]\ncontxt = 1", ":2: unknown setting 'model.contxt'; the nearest is 'model.cont"),
         ("[model.a]\nserver.port = 1", ":2: server.port cannot differ by model"),
+        ("[model.a]\ncuda.portable = 1", ":2: cuda.portable cannot differ by model"),
+        ("[model.a]\nsampling.topk = 1", ":2: unknown setting 'sampling.topk'; the nearest is 'sa"),
+        ("[model.a]\nmodel.context = x", ":2: model.context must be a whole number"),
+        ("[model.a]\nmodel.context = 1", "[model.a] names no model"),
+        ("[server]\nallowed_origins = *", ":2: server.allowed_origins has no wildcard"),
+        ("[server]\nallowed_hosts = a, *.b", ":2: server.allowed_hosts has no wildcard"),
         ("[model.a]\ncontext = 1", "[model.a] names no model"),
         ("[server]\napi_key sesame\nprot = 1", ":2: expected [section], key = value"),
         ('[server]\napi_key = "sesame', ":2: a value that starts with a quote must end with one"),
@@ -97,6 +104,33 @@ def test_where_the_file_is_found_and_what_beats_it(zinc, ini, model, tmp_path):
 def test_a_modules_section_reaches_it(zinc, ini):
     ini.write_text(CLEAN + "[CPU]\nisa = z80\n")
     assert "z80" in zinc.error("run", "--config", ini, "--backend", "cpu", stdin="a", status=2)
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("[auth]\napi_key = sesame", "unknown setting 'auth.api_key'; the nearest is 'server."),
+        ("[http]\nport = 1", "unknown setting 'http.port'; the nearest is 'server.port'"),
+        ("[model a]\npath = a", "unknown setting 'model a.path'"),
+        ("[cpu]\nisaa = 1", "cpu.isaa is not a setting"),
+        ("[cpu]\nisa = z80", "z80"),
+    ],
+)
+def test_a_mistake_that_shows_when_the_backend_opens_is_located(zinc, ini, text, says):
+    ini.write_text(CLEAN + text)
+    error = zinc.error("serve", "--config", ini, "--backend", "cpu", "-p", 0, status=2)
+    assert f"{ini}:9: " in error and says in error and "sesame" not in error
+
+
+def test_an_ipv6_host_may_have_brackets(zinc, ini):
+    """To find a port taken, the server must have tried that very address."""
+    try:
+        holder = socket.create_server(("::1", 0), family=socket.AF_INET6)
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    with holder:
+        ini.write_text(CLEAN + f"[server]\nhost = [::1]\nport = {holder.getsockname()[1]}")
+        assert "choose another --port" in zinc.error("serve", "--config", ini, "--backend", "cpu")
 
 
 def test_the_example_has_every_setting_at_its_default(zinc, ini):
