@@ -64,6 +64,11 @@ static bool parse(char *text, size_t size, size_t *values_left, json_t **body, s
     *values_left -= found.values;
     json_error_t error;
     *body = json_loadb(text + mark, size - mark, JSON_ALLOW_NUL, &error);
+    if (!*body && json_error_code(&error) == json_error_numeric_overflow)
+        return srv_refuse(fault, NULL,
+                          "the number that ends at byte %d is too large; keep whole numbers, such "
+                          "as a seed, from -2^63 to 2^63 - 1, and others within a double",
+                          error.position);
     if (!*body)
         return srv_refuse(fault, NULL, "the body is not valid JSON: %s, at byte %d", error.text,
                           error.position);

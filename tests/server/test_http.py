@@ -27,11 +27,13 @@ def test_unknown_paths_and_methods(server):
         (b'{"messages": [', "not valid JSON"),
         (b'{"a": "\xff"}', "not valid JSON"),
         (b'{"a": "\\ud8', "not valid JSON"),
+        (b'{"seed": 18446744073709551615}', "ends at byte 29 is too large"),
+        (b'{"a": 1e999}', "ends at byte 11 is too large"),
         (b"[]", "must be a JSON object"),
         (b'{"a":' + b"[" * 128 + b"]" * 128 + b"}", "more than 128 deep"),
         (b"[" * 100000, "more than 128 deep"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_bad_body(server, body, says):
     assert says in server(CHAT, body).error(400)["message"]
