@@ -125,6 +125,7 @@ static bool body_fits(request *r, uint64_t size) {
 static bool check_headers(request *r, const char *method, const char *path) {
     const zn_settings *settings = r->x.server->options->settings;
     const char *host = header(r, "Host"), *length = header(r, "Content-Length");
+    r->x.path = path;
     r->route = srv_route_find(method, path, &r->fault);
     if (!srv_guard_host(settings, host, &r->fault) ||
         !srv_guard_origin(settings, header(r, "Origin"), host, &r->fault))

@@ -15,13 +15,14 @@ void srv_http_stop(srv_http *http);
 /* A request that has passed the guards. */
 typedef struct srv_exchange {
     srv_server *server;
+    const char *path;
     json_t *body; /* of a POST; it lasts until the response is over */
     int socket;
     bool has_key; /* false only on an open route */
 } srv_exchange;
 
 typedef struct srv_route {
-    const char *method, *path;
+    const char *method, *path; /* a path that ends in a slash matches all below it */
     /* Responds and returns true, or fills the fault. */
     bool (*handle)(srv_exchange *x, srv_fault *fault);
     json_t *(*describe_fault)(const srv_fault *fault);

@@ -1,4 +1,6 @@
 /* The routes that describe the server. None waits for the device. */
+#include <string.h>
+
 #include "fields.h"
 #include "routes.h"
 
@@ -79,4 +81,10 @@ bool srv_models(srv_exchange *x, srv_fault *fault) {
     }
     json_t *list = json_pack("{ss so}", "object", "list", "data", rows);
     return srv_respond_json(x, 200, merged(list, management_flags()), fault);
+}
+
+bool srv_model(srv_exchange *x, srv_fault *fault) {
+    const zn_server_model *model, *active = srv_worker_look(x->server->worker).model;
+    return srv_find_model(x->server->options, x->path + strlen(SRV_MODEL_PATH), &model, fault) &&
+           srv_respond_json(x, 200, model_row(x->server, model, model == active), fault);
 }

@@ -19,10 +19,17 @@ static const srv_route routes[] = {
     {"POST", "/tokenize", srv_tokenize, .describe_fault = srv_openai_fault},
     {"POST", "/detokenize", srv_detokenize, .describe_fault = srv_openai_fault},
     {"GET", "/v1/models", srv_models, .describe_fault = srv_openai_fault},
+    {"GET", SRV_MODEL_PATH, srv_model, .describe_fault = srv_openai_fault},
     {"GET", "/v1/capabilities", srv_capabilities, .describe_fault = srv_openai_fault},
     {"GET", "/metrics", srv_metrics, .describe_fault = srv_openai_fault},
     {"GET", "/health", srv_health, .describe_fault = srv_openai_fault, .open = true},
 };
+
+static bool matches(const srv_route *route, const char *path) {
+    size_t length = strlen(route->path);
+    if (strncmp(route->path, path, length) != 0) return false;
+    return route->path[length - 1] == '/' ? path[length] != '\0' : path[length] == '\0';
+}
 
 const srv_route *srv_route_find(const char *method, const char *path, srv_fault *fault) {
     static const srv_route options = {"OPTIONS", "", answer_options, srv_openai_fault, true};
@@ -31,9 +38,10 @@ const srv_route *srv_route_find(const char *method, const char *path, srv_fault 
     if (strcmp(method, "OPTIONS") == 0) return &options;
     if (strcmp(method, "HEAD") == 0) method = "GET";
     for (const srv_route *route = routes; route < routes + SRV_COUNT(routes); route++) {
-        if (strcmp(route->path, path) != 0) continue;
+        if (!matches(route, path)) continue;
         if (strcmp(route->method, method) == 0) return route;
-        (void)srv_fail(fault, 405, "method_not_allowed", NULL, "%s takes %s", path, route->method);
+        (void)srv_fail(fault, 405, "method_not_allowed", NULL, "%.200s takes %s", path,
+                       route->method);
         return strcmp(route->method, "GET") == 0 ? &use_get : &use_post;
     }
     (void)srv_fail(fault, 404, "not_found", NULL,
@@ -42,11 +50,9 @@ const srv_route *srv_route_find(const char *method, const char *path, srv_fault 
 }
 
 /* Agents send names of their own, so a lone model answers to any. */
-bool srv_choose_model(const srv_exchange *x, const zn_server_model **out, srv_fault *fault) {
-    const zn_server_options *options = x->server->options;
-    const char *name = "";
+bool srv_find_model(const zn_server_options *options, const char *name, const zn_server_model **out,
+                    srv_fault *fault) {
     *out = &options->models[0];
-    if (!srv_read_text(x->body, "model", &name, fault)) return false;
     if (options->n_models == 1 || !*name) return true;
     for (size_t i = 0; i < options->n_models; i++) {
         *out = &options->models[i];
@@ -54,4 +60,10 @@ bool srv_choose_model(const srv_exchange *x, const zn_server_model **out, srv_fa
     }
     return srv_fail(fault, 404, "model_not_found", "model",
                     "there is no model called '%.200s'; /v1/models lists them", name);
+}
+
+bool srv_choose_model(const srv_exchange *x, const zn_server_model **out, srv_fault *fault) {
+    const char *name = "";
+    return srv_read_text(x->body, "model", &name, fault) &&
+           srv_find_model(x->server->options, name, out, fault);
 }

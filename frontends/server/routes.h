@@ -14,6 +14,8 @@ bool srv_generate(srv_exchange *x, srv_fault *fault);
 bool srv_health(srv_exchange *x, srv_fault *fault);
 bool srv_capabilities(srv_exchange *x, srv_fault *fault);
 bool srv_models(srv_exchange *x, srv_fault *fault);
+#define SRV_MODEL_PATH "/v1/models/" /* and the name */
+bool srv_model(srv_exchange *x, srv_fault *fault);
 
 /* tokens.c */
 bool srv_tokenize(srv_exchange *x, srv_fault *fault);
@@ -22,6 +24,8 @@ bool srv_detokenize(srv_exchange *x, srv_fault *fault);
 /* metrics.c */
 bool srv_metrics(srv_exchange *x, srv_fault *fault);
 
+bool srv_find_model(const zn_server_options *options, const char *name, const zn_server_model **out,
+                    srv_fault *fault);
 /* The model that the body's "model" names. */
 bool srv_choose_model(const srv_exchange *x, const zn_server_model **out, srv_fault *fault);
 

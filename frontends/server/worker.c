@@ -215,8 +215,10 @@ static void *work(void *user) {
 static uint32_t largest_context(const zn_server_model *model) {
     uint32_t given = zn_settings_integer(model->settings, ZN_SET_CONTEXT);
     uint32_t trained = zn_model_context(model->model);
-    if (given) return given;
-    return trained && trained < SRV_DEFAULT_CONTEXT ? trained : SRV_DEFAULT_CONTEXT;
+    uint32_t pool = zn_settings_integer(model->settings, ZN_SET_KV_TOKENS);
+    uint32_t usual = trained && trained < SRV_DEFAULT_CONTEXT ? trained : SRV_DEFAULT_CONTEXT;
+    uint32_t context = given ? given : usual;
+    return pool && pool < context ? pool : context;
 }
 
 static void free_worker(srv_worker *w) {

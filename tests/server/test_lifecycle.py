@@ -1,5 +1,6 @@
 """Queues, disconnects, failures and shutdown, on a mock GPU that can be slow or break."""
 
+import configparser
 import contextlib
 import json
 import shutil
@@ -174,6 +175,29 @@ def test_named_models_take_turns(serve, model, tiny_model, tmp_path):
         assert list(pool.map(ask, ["one-1.5b", ""] * 2)) == [("One-1.5B", 3), ("two", 5)] * 2
     with pytest.raises(openai.NotFoundError):
         ask("three")
+
+
+def test_a_models_row_is_the_same_before_it_is_loaded(serve, model):
+    flags = [f"model.a.path={model}", f"model.org/b.path={model}", "scheduler.kv_tokens=128"]
+    server = serve(*(f"-o={flag}" for flag in flags))
+    before = server.client.models.retrieve("org/b")
+    assert (before.id, before.context_length, before.active) == ("org/b", 128, False)
+    assert list(server.client.models.list())[1] == before
+    server.chat(model="org/b")
+    after = server.client.models.retrieve("ORG/B")
+    assert (after.context_length, after.active) == (128, True)
+    assert server("/v1/models/c").error(404)["code"] == "model_not_found"
+
+
+def test_the_service_does_not_restart_for_ever(zinc, tmp_path):
+    unit = configparser.ConfigParser()
+    unit.read(REPO / "conf/zinc.service")
+    zinc.error(
+        "serve", "-o", "server.prot=1", status=int(unit["Service"]["RestartPreventExitStatus"])
+    )
+    zinc.error("serve", "-m", tmp_path / "absent.gguf", status=1)
+    burst, interval = (int(unit["Unit"][f"StartLimit{key}"]) for key in ("Burst", "IntervalSec"))
+    assert burst * int(unit["Service"]["RestartSec"]) < interval
 
 
 def test_the_load_generator(server):
