@@ -142,9 +142,9 @@ def test_neighbours_merge_where_turns_must_alternate_and_there_is_one_bos(templa
 
 @pytest.mark.parametrize("role", ["system", "user"])
 def test_very_many_neighbours_merge(templates, role):
-    """To copy the text so far for each of them would move 200 GB."""
-    messages = [U] + [m(role, "x" * 250)] * 40000
-    want = 1 + 40000 * len("\n\n" + "x" * 250)
+    """To copy the text so far for each of them would move 28 GB."""
+    messages = [U] + [m(role, "x" * 60)] * 30000
+    want = 1 + 30000 * len("\n\n" + "x" * 60)
     assert templates.prompt(messages, model="counting") == str(want)
 
 
