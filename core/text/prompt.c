@@ -119,11 +119,29 @@ static zn_str last_text(const json_t *messages, const char *key) {
     return (zn_str){json_string_value(text), json_string_length(text)};
 }
 
+/* A template would close the reasoning, or leave it out. */
+static zn_status render_open_reasoning(const zn_chat *chat, const zn_conversation *c,
+                                       zn_str reasoning, zn_jinja_output *out, zn_error *err) {
+    const zn_markup *markup = zn_chat_markup(chat);
+    json_t *variables = c->variables ? json_deep_copy(c->variables) : json_object();
+    zn_status st = json_object_set_new(variables, "enable_thinking", json_true()) == 0
+                       ? render_question(chat, c->messages, variables, out, err)
+                       : zn_out_of_memory(err);
+    json_decref(variables);
+    if (st == ZN_OK && zn_markup_start(markup, zn_buffer_str(&out->text)) != ZN_REPLY_IN_REASONING)
+        st = append(out, zn_str_of(zn_markup_opening(markup)), false, err);
+    return st == ZN_OK ? append(out, reasoning, true, err) : st;
+}
+
 static zn_status render_unfinished(const zn_chat *chat, const zn_conversation *c,
-                                   zn_jinja_output *out, zn_error *err) {
+                                   zn_jinja_output *out, zn_reply_start *start, zn_error *err) {
+    zn_str text = last_text(c->messages, "content");
+    zn_str reasoning = last_text(c->messages, zn_markup_reasoning_key(zn_chat_markup(chat)));
+    *start = reasoning.data && text.size == 0 ? ZN_REPLY_IN_REASONING : ZN_REPLY_IN_TEXT;
+    if (*start == ZN_REPLY_IN_REASONING) return render_open_reasoning(chat, c, reasoning, out, err);
     if (!history_loses_system(chat, c)) return render_as_history(chat, c, out, err);
     zn_status st = render_question(chat, c->messages, c->variables, out, err);
-    return st == ZN_OK ? append(out, last_text(c->messages, "content"), true, err) : st;
+    return st == ZN_OK ? append(out, text, true, err) : st;
 }
 
 zn_status zn_chat_prompt(const zn_chat *chat, const zn_conversation *c, zn_prompt *out,
@@ -132,11 +150,12 @@ zn_status zn_chat_prompt(const zn_chat *chat, const zn_conversation *c, zn_promp
         .messages = c->messages, .variables = c->variables, .add_generation_prompt = true};
     zn_jinja_output rendered = {0};
     zn_token_list list = {0};
-    zn_status st = c->continue_last ? render_unfinished(chat, c, &rendered, err)
+    zn_reply_start start = ZN_REPLY_AT_START;
+    zn_status st = c->continue_last ? render_unfinished(chat, c, &rendered, &start, err)
                                     : zn_chat_render(chat, &request, &rendered, err);
     if (st == ZN_OK) st = zn_chat_tokenize(chat, &rendered, &list, err);
     if (st != ZN_OK) zn_token_list_free(&list);
-    *out = (zn_prompt){.tokens = {list.ids, list.count}, .start = ZN_REPLY_IN_TEXT};
+    *out = (zn_prompt){.tokens = {list.ids, list.count}, .start = start};
     if (!c->continue_last)
         out->start = zn_markup_start(zn_chat_markup(chat), zn_buffer_str(&rendered.text));
     zn_jinja_output_free(&rendered);

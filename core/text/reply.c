@@ -24,19 +24,21 @@ enum { MAX_RULES = 4 };
 struct zn_markup {
     const char *sign; /* in the template's source */
     const char *reasoning_key;
+    const char *opening; /* of reasoning, as the model writes it */
     section first;
     bool padded; /* the newlines around reasoning are layout */
     rule rules[MAX_RULES];
 };
 
 static const zn_markup markups[] = {
-    {"<|channel|>", "thinking", OPENING,
+    {"<|channel|>", "thinking", "<|channel|>analysis<|message|>", OPENING,
      .rules = {{OPENING, "<|channel|>", HEADER},
                {HEADER, "<|message|>", TEXT},
                {REASONING, "<|end|>", HEADER},
                {TEXT, "<|end|>", HEADER}}},
     {"<|channel>",
      "reasoning_content",
+     "<|channel>thought\n",
      TEXT,
      true,
      {{TEXT, "<|channel>thought", REASONING},
@@ -44,12 +46,14 @@ static const zn_markup markups[] = {
       {TEXT, "<channel|>", TEXT}}},
     {"[THINK]",
      "reasoning_content",
+     "[THINK]",
      OPENING,
      true,
      {{OPENING, "[THINK]", REASONING}, {REASONING, "[/THINK]", TEXT}}},
     /* Any other template: fine-tunes think without their template knowing. */
     {"",
      "reasoning_content",
+     "<think>\n",
      OPENING,
      true,
      {{OPENING, "<think>", REASONING}, {REASONING, "</think>", TEXT}}},
@@ -69,6 +73,10 @@ const zn_markup *zn_markup_of(zn_str source) {
 
 const char *zn_markup_reasoning_key(const zn_markup *markup) {
     return markup->reasoning_key;
+}
+
+const char *zn_markup_opening(const zn_markup *markup) {
+    return markup->opening;
 }
 
 zn_reply_start zn_markup_start(const zn_markup *markup, zn_str prompt) {

@@ -10,6 +10,8 @@ typedef struct zn_markup zn_markup;
 /* Judges by a chat template's source. Never NULL. */
 const zn_markup *zn_markup_of(zn_str source);
 const char *zn_markup_reasoning_key(const zn_markup *markup);
+/* What starts reasoning at the beginning of an answer. */
+const char *zn_markup_opening(const zn_markup *markup);
 /* Some templates open the reasoning themselves, or open and close it. */
 zn_reply_start zn_markup_start(const zn_markup *markup, zn_str prompt);
 

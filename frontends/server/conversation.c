@@ -58,19 +58,38 @@ static bool flatten_content(json_t *message, size_t index, srv_fault *fault) {
     return stored || srv_out_of_memory(fault);
 }
 
+/* The text after a leading <think>, or NULL. */
+static const char *inside_think_block(const json_t *message) {
+    const char *text = json_string_value(content_of(message));
+    text += strspn(text, " \n");
+    if (strncmp(text, "<think>", strlen("<think>")) != 0) return NULL;
+    text += strlen("<think>");
+    return text + strspn(text, "\n");
+}
+
 /* Replaces a leading <think> block with *reasoning, if that is still NULL. */
 static bool lift_think_block(json_t *message, json_t **reasoning) {
     const char *text = json_string_value(content_of(message));
     const char *end = text + json_string_length(content_of(message));
-    const char *open = text + strspn(text, " \n"), *close = strstr(text, "</think>");
-    if (strncmp(open, "<think>", strlen("<think>")) != 0 || !close) return true;
+    const char *open = inside_think_block(message), *close = strstr(text, "</think>");
+    if (!open || !close) return true;
     const char *rest = close + strlen("</think>");
     rest += strspn(rest, "\n");
-    open += strlen("<think>");
-    open += strspn(open, "\n");
     while (close > open && close[-1] == '\n') close--;
     if (!*reasoning) *reasoning = json_stringn_nocheck(open, close - open);
     return *reasoning && set_content(message, rest, end - rest);
+}
+
+/* In a last answer, a block that is still open becomes reasoning, even if it is empty. */
+static bool lift_open_block(json_t *message, const char *template_key) {
+    const char *text = json_string_value(content_of(message)), *open = inside_think_block(message);
+    if (!open) return true;
+    const json_t *earlier = json_object_get(message, template_key);
+    json_t *reasoning =
+        json_pack("s%+%", earlier ? json_string_value(earlier) : "", json_string_length(earlier),
+                  open, json_string_length(content_of(message)) - (open - text));
+    return json_object_set_new(message, template_key, reasoning) == 0 &&
+           set_content(message, "", 0);
 }
 
 static bool settle_reasoning(json_t *message, const char *template_key) {
@@ -211,7 +230,7 @@ static bool alternate(json_t *messages) {
     bool done = given && json_array_clear(messages) == 0;
     for (size_t i = 0; done && i < json_array_size(given); i++) {
         json_t *previous = last_of(messages), *message = json_array_get(given, i);
-        if (is_empty_answer(message)) continue;
+        if (is_empty_answer(message) && i + 1 < json_array_size(given)) continue;
         if (has_role(message, "assistant") && (!previous || has_role(previous, "system")))
             done = json_array_append_new(
                        messages, json_pack("{ssss}", "role", "user", "content", PLACEHOLDER)) == 0;
@@ -233,8 +252,11 @@ static bool tidy(const zn_codec *codec, const json_t *given, json_t *messages, s
         if (!placed) return false;
     }
     if (!join_all(messages)) return srv_out_of_memory(fault);
-    while (is_empty_answer(last_of(messages)))
+    const char *key = zn_codec_reasoning_key(codec);
+    while (is_empty_answer(last_of(messages)) && !srv_field(last_of(messages), key))
         json_array_remove(messages, json_array_size(messages) - 1);
+    if (is_unfinished_answer(last_of(messages)) && !lift_open_block(last_of(messages), key))
+        return srv_out_of_memory(fault);
     return json_array_size(messages) > 0 ||
            srv_refuse(fault, "messages", "'messages' must be a list of at least one message");
 }

@@ -121,6 +121,22 @@ def test_a_last_answer_is_continued_as_text(templates):
 
 
 @pytest.mark.parametrize(
+    ("last", "reasoning"),
+    [
+        (m("assistant", "<think>\nSo "), "So "),
+        (m("assistant", None, reasoning_content="So "), "So "),
+        (m("assistant", "<think>"), ""),
+    ],
+)
+def test_unfinished_reasoning_is_continued_as_reasoning(templates, last, reasoning):
+    assert templates.prompt([U, last]) == "thinking=True [user:u]" + OPENING + reasoning
+    assert templates.prompt([U, U, last], model="mistral") == "[u\n\nu]<think>\n" + reasoning
+    forced = {"model": "showing", "logit_bias": {ord("Q"): 100}, "max_tokens": 2}
+    message = templates.chat([U, last], **forced).choices[0].message
+    assert message.reasoning_content == "QQ" and not message.content
+
+
+@pytest.mark.parametrize(
     ("fields", "want"),
     [
         ({"enable_thinking": False}, "thinking=False "),
@@ -203,3 +219,9 @@ def test_publishers_templates_take_what_agents_send(serve, shared_data, tmp_path
         for opening in ([m("system", "ONE"), m("assistant", "TWO")], [m("user", "ONE TWO")]):
             prompt = server.prompt([*opening, m("assistant"), m("user", "SIX")], model=f"m{i}")
             assert sorted(re.findall("ONE|TWO|SIX", prompt)) == ["ONE", "SIX", "TWO"], source.name
+        prompt = server.prompt([U, m("assistant", "<think>ONE")], model=f"m{i}")
+        opened = r"(<think>|\[THINK\]|<\|channel>thought|analysis<\|message\|>)\n?"
+        assert re.search(opened + "ONE$", prompt), source.name
+        assert not re.search(opened + r"\s*(</think>|<channel\|>)?\s*" + opened, prompt), (
+            source.name
+        )
