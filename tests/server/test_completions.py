@@ -254,6 +254,6 @@ def test_the_server_describes_itself(server, zinc):
     assert row.context_length == row.max_model_len == row.meta["n_ctx"] == 256
     assert "warning(server): the context is 256 tokens" in server.log
     described, health = server("/v1/capabilities").json, server("/health").json
-    assert described["build"] == zinc.json("version")["build"]
+    assert described["build"] == zinc.json("version", "--backend", "cpu")["build"]
     assert (described["backend"], described["context_length"]) == ("cpu", 256)
     assert health["status"] == "ok" and described.items() <= health.items()
