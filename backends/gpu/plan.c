@@ -33,7 +33,15 @@ static uint32_t most_rows(const zn_graph *graph, const zn_gpu_segment *s) {
     return (uint32_t)rows;
 }
 
-/* Room to lower every segment twice. */
+/* Whether it can run several sequences at once. */
+static bool batches(const zn_graph *graph, const zn_gpu_segment *s) {
+    for (uint32_t d = 0; d < graph->n_dims; d++)
+        if (s->keyed_with[d] != ZN_NONE && s->keyed_with[d] != d && graph->dim_max[d] > 1)
+            return true;
+    return false;
+}
+
+/* Room to lower every segment for each size, in one span and in many. */
 typedef struct dry_run {
     zn_gpu_launch *launches;
     uint32_t *dims;
@@ -41,8 +49,10 @@ typedef struct dry_run {
 
 static zn_status dry_run_begin(const zn_program *p, dry_run *dry, zn_error *err) {
     size_t n_ops = 0;
-    for (uint32_t i = 0; i < p->n_segments; i++) n_ops += p->segments[i].n_ops;
-    dry->launches = allocate_launches(p, 2 * n_ops);
+    for (const zn_gpu_segment *s = p->segments; s < p->segments + p->n_segments; s++)
+        for (uint32_t rows = zn_gpu_bucket(most_rows(p->graph, s)); rows > 0; rows /= 2)
+            n_ops += 2 * (size_t)s->n_ops;
+    dry->launches = allocate_launches(p, n_ops);
     dry->dims = calloc(p->graph->n_dims + 1, sizeof *dry->dims);
     return dry->launches && dry->dims ? ZN_OK : zn_module_out_of_memory(err);
 }
@@ -82,8 +92,14 @@ zn_status zn_gpu_compile_ahead(const zn_program *p, zn_error *err) {
     size_t n = 0;
     for (const zn_gpu_segment *s = p->segments; st == ZN_OK && s < p->segments + p->n_segments;
          s++) {
-        n += dry_lower(p, s, &dry, n, most_rows(p->graph, s), true).n_launches;
-        n += dry_lower(p, s, &dry, n, 1, true).n_launches;
+        /* A kernel that is compiled when it is first needed would stall every other sequence. */
+        bool every_size = batches(p->graph, s);
+        uint32_t most = zn_gpu_bucket(most_rows(p->graph, s));
+        for (uint32_t rows = most; rows > 0; rows /= 2) {
+            if (every_size || rows == most || rows == 1)
+                n += dry_lower(p, s, &dry, n, rows, true).n_launches;
+            if (every_size) n += dry_lower(p, s, &dry, n, rows, false).n_launches;
+        }
     }
     if (st == ZN_OK) st = zn_gpu_kernels_resolve(p->device, dry.launches, n, err);
     dry_run_end(&dry);

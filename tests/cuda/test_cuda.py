@@ -51,11 +51,11 @@ def write_tokens(path, count):
 
 @pytest.fixture(scope="module")
 def wide_models(session_dir):
-    """Layers of real widths. The first model uses every kernel and every weight type."""
+    """Layers with real heads. The first model uses every kernel and every weight type."""
     cuts = {
-        "qwen3.6-35b-a3b": {"layers": 2, "period": 2, "experts": 16},
+        "qwen3.6-35b-a3b": {"layers": 2, "period": 2, "experts": 8, "embd": 512},
         "qwen3-8b": {"layers": 1, "ff": 1024},
-        "gemma4-31b": {"layers": 1, "period": 1, "ff": 512, "embd": 1024},
+        "gemma4-31b": {"layers": 1, "period": 1, "ff": 512, "embd": 512},
     }
     kinds, paths = itertools.cycle(["f32", *TYPE_LIMITS]), []
     for preset, sizes in cuts.items():
@@ -144,6 +144,13 @@ def test_a_decode_layer_is_five_launches(session_zinc, real_compiler, tmp_path, 
         return int(re.findall(r"nodes as (\d+) launches", log)[0])
 
     assert launches(2) - launches(1) == 5
+
+
+def test_batches_compile_nothing_once_loaded(zinc, small_model, real_compiler):
+    flags = ["--pp", "3,20", "--tg", 2, "--batch", "1,3", "--runs", 1, "--debug"]
+    log = emulated(zinc)("bench", small_model, *CUDA, *real_compiler, *flags).stderr
+    loading, running = log.split("info(backend): using cuda")
+    assert "compiled " in loading and "recorded " in running and "compiled " not in running
 
 
 def test_compiled_code_is_cached_and_damage_is_repaired(zinc, small_model, real_compiler):

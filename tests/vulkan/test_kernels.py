@@ -2,8 +2,7 @@
 
 lavapipe takes about a second to compile a pipeline. So each model and each weight type runs in one
 configuration, and each configuration runs a sample of the conformance suite. With
-ZINC_TEST_EXHAUSTIVE=1 the configurations share the whole suite among them, which takes an hour of
-one core."""
+ZINC_TEST_EXHAUSTIVE=1 the configurations share the whole suite among them, which is slow."""
 
 import os
 import re
@@ -20,10 +19,10 @@ EXHAUSTIVE = os.environ.get("ZINC_TEST_EXHAUSTIVE") == "1"
 CONFIGURATIONS = [(4, 0, 1), (8, 0, 0), (8, 1, 1), (16, 0, 1)]
 QUICKEST, PLAIN, MATRICES, WIDE = range(4)
 SAMPLES = {
-    QUICKEST: "norm/heads,sample/kept,moe_route,delta_rule/d43,attention/window/24",
+    QUICKEST: "norm/heads,sample/kept,moe_route,delta_rule/d43",
     PLAIN: "norm/odd,sample/500,matmul/q4_0/one-block,causal_conv/2",
-    MATRICES: "moe_matmul/q8_0/ragged,attention/sinks/full",
-    WIDE: "norm/heads,sample/kept,matmul/q8_0/spaced,delta_rule/d32",
+    MATRICES: "moe_matmul/q8_0/ragged,attention/window/24",
+    WIDE: "norm/heads,sample/kept,moe_route/3,causal_conv/2",
 }
 MODELS = [(name, "f32", F16_KV_LIMIT) for name in ARCHITECTURES]
 MODELS += [("qwen3", quant, limit) for quant, limit in TYPE_LIMITS.items()]
