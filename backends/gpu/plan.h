@@ -7,8 +7,7 @@
 /* The largest workspace that any run of the program needs. */
 zn_status zn_gpu_measure_workspace(const zn_program *program, uint64_t *bytes, zn_error *err);
 
-/* Compiles what a single row and the largest run need, or every size if sequences can be batched.
- */
+/* Compiles for one row and for the largest run, or for every size if sequences can be batched. */
 zn_status zn_gpu_compile_ahead(const zn_program *program, zn_error *err);
 
 /* Finds or makes the plan for these dimensions. The segment owns *out, which is NULL when there is
