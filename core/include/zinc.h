@@ -159,6 +159,10 @@ typedef struct zn_request {
     void (*on_logprobs)(void *user, zn_logprob chosen, const zn_logprob *top, uint32_t n_top);
     /* Returning false ends the request. The engine knows no end-of-text token. */
     bool (*on_token)(void *user, int32_t token);
+    /* Before each draw, after on_token for the token before it. Returns NULL to allow every token,
+     * or (vocab size + 31) / 32 words, bit t % 32 of word t / 32 set for each allowed token, valid
+     * until the request's next callback. */
+    const uint32_t *(*on_mask)(void *user);
     /* Every position's logits, in order, valid during the call. */
     void (*on_logits)(void *user, uint32_t position, uint32_t n_rows, const float *logits);
     void *user;
