@@ -45,7 +45,8 @@ static bool respond(request *r, unsigned status, const char *type, struct MHD_Re
                     srv_fault *fault) {
     if (!response) return srv_out_of_memory(fault);
     add_header(response, "Content-Type", type);
-    add_header(response, "Cache-Control", "no-store");
+    add_header(response, "Cache-Control",
+               MHD_get_response_header(response, "ETag") ? "no-cache" : "no-store");
     add_header(response, "X-Content-Type-Options", "nosniff");
     if (r->stream.fill) add_header(response, "X-Accel-Buffering", "no");
     if (status == 401) add_header(response, "WWW-Authenticate", "Bearer");
@@ -81,6 +82,19 @@ bool srv_respond_json(srv_exchange *x, unsigned status, json_t *content, srv_fau
 
 bool srv_respond_text(srv_exchange *x, const char *type, char *content, srv_fault *fault) {
     return respond((request *)x, 200, type, response_of(content), fault);
+}
+
+bool srv_respond_file(srv_exchange *x, const srv_file *file, srv_fault *fault) {
+    request *r = (request *)x;
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(file->size, (void *)file->bytes, MHD_RESPMEM_PERSISTENT);
+    if (!response) return srv_out_of_memory(fault);
+    char tag[40];
+    snprintf(tag, sizeof tag, "\"%.32s\"", file->digest);
+    add_header(response, "ETag", tag);
+    add_header(response, "Content-Security-Policy", file->policy);
+    const char *held = header(r, "If-None-Match");
+    return respond(r, held && strstr(held, tag) ? 304 : 200, file->type, response, fault);
 }
 
 static void refill(request *r) {

@@ -22,7 +22,7 @@ typedef struct srv_exchange {
 } srv_exchange;
 
 typedef struct srv_route {
-    const char *method, *path; /* a path that ends in a slash matches all below it */
+    const char *method, *path; /* a name and then a slash matches all below it */
     /* Responds and returns true, or fills the fault. */
     bool (*handle)(srv_exchange *x, srv_fault *fault);
     json_t *(*describe_fault)(const srv_fault *fault);
@@ -35,6 +35,17 @@ const srv_route *srv_route_find(const char *method, const char *path, srv_fault 
 /* Each takes over its content, whatever the result, and takes NULL for a failed allocation. */
 bool srv_respond_json(srv_exchange *x, unsigned status, json_t *content, srv_fault *fault);
 bool srv_respond_text(srv_exchange *x, const char *type, char *content, srv_fault *fault);
+
+/* A file that is compiled into the program. */
+typedef struct srv_file {
+    const char *type, *bytes;
+    size_t size;
+    const char *digest; /* changes whenever the bytes do */
+    const char *policy; /* its Content-Security-Policy */
+} srv_file;
+
+/* A browser may keep the file, but asks each time whether it has changed. */
+bool srv_respond_file(srv_exchange *x, const srv_file *file, srv_fault *fault);
 
 typedef enum { SRV_STREAM_GOES_ON, SRV_STREAM_ENDED, SRV_STREAM_BROKEN } srv_stream_state;
 

@@ -11,7 +11,7 @@ static json_t *describe(const srv_server *server, const srv_worker_report *repor
     json_t *abilities =
         json_pack("{sb sb sb sb sb sb sb sb sb ss}", "chat_completions", true, "text_completions",
                   true, "chat_streaming", true, "text_streaming", true, "model_management", false,
-                  "model_switching", server->options->n_models > 1, "browser_ui", false, "sampling",
+                  "model_switching", server->options->n_models > 1, "browser_ui", true, "sampling",
                   true, "chat_session_reuse", caches, "tool_calls", "unsupported");
     return json_pack("{si so ss? so so so}", "schema_version", 1, "build",
                      json_deep_copy(server->options->build), "backend",

@@ -23,12 +23,16 @@ static const srv_route routes[] = {
     {"GET", "/v1/capabilities", srv_capabilities, .describe_fault = srv_openai_fault},
     {"GET", "/metrics", srv_metrics, .describe_fault = srv_openai_fault},
     {"GET", "/health", srv_health, .describe_fault = srv_openai_fault, .open = true},
+    {"GET", "/", srv_page, .describe_fault = srv_openai_fault, .open = true},
+    {"GET", "/chat", srv_page, .describe_fault = srv_openai_fault, .open = true},
+    {"GET", SRV_PAGE_PATH, srv_page_file, .describe_fault = srv_openai_fault, .open = true},
 };
 
 static bool matches(const srv_route *route, const char *path) {
     size_t length = strlen(route->path);
     if (strncmp(route->path, path, length) != 0) return false;
-    return route->path[length - 1] == '/' ? path[length] != '\0' : path[length] == '\0';
+    bool is_folder = length > 1 && route->path[length - 1] == '/';
+    return is_folder ? path[length] != '\0' : path[length] == '\0';
 }
 
 const srv_route *srv_route_find(const char *method, const char *path, srv_fault *fault) {

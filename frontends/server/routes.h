@@ -17,6 +17,11 @@ bool srv_models(srv_exchange *x, srv_fault *fault);
 #define SRV_MODEL_PATH "/v1/models/" /* and the name */
 bool srv_model(srv_exchange *x, srv_fault *fault);
 
+/* page.c */
+bool srv_page(srv_exchange *x, srv_fault *fault);
+#define SRV_PAGE_PATH "/page/" /* and a file's name */
+bool srv_page_file(srv_exchange *x, srv_fault *fault);
+
 /* tokens.c */
 bool srv_tokenize(srv_exchange *x, srv_fault *fault);
 bool srv_detokenize(srv_exchange *x, srv_fault *fault);

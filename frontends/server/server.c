@@ -13,6 +13,7 @@
 
 #define TICK_NS 50000000
 #define FAREWELL_SECONDS 2 /* for the last errors to reach their clients */
+#define MAX_ORIGIN (NI_MAXHOST + NI_MAXSERV + 16)
 
 static int listen_at(const struct addrinfo *address) {
     int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -52,16 +53,22 @@ static zn_status open_listener(const zn_settings *settings, int *fd, zn_error *e
                    strerror(cause), cause == EADDRINUSE || cause == EACCES ? "--port" : "--host");
 }
 
-static void announce(const zn_settings *settings, int fd) {
+static void write_origin(char origin[MAX_ORIGIN], const char *host, const char *port) {
+    snprintf(origin, MAX_ORIGIN, strchr(host, ':') ? "http://[%s]:%s" : "http://%s:%s", host, port);
+}
+
+/* Fills `local` with the origin at which this machine reaches the listener. */
+static void announce(const zn_settings *settings, int fd, char local[MAX_ORIGIN]) {
     struct sockaddr_storage address;
     socklen_t size = sizeof address;
     char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
     if (getsockname(fd, (struct sockaddr *)&address, &size) == 0)
         getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
                     NI_NUMERICHOST | NI_NUMERICSERV);
-    zn_log(ZN_LOG_INFO, "server",
-           strchr(host, ':') ? "listening on http://[%s]:%s" : "listening on http://%s:%s", host,
-           port);
+    write_origin(local, host, port);
+    zn_log(ZN_LOG_INFO, "server", "listening on %s", local);
+    if (strcmp(host, "0.0.0.0") == 0) write_origin(local, "127.0.0.1", port);
+    if (strcmp(host, "::") == 0) write_origin(local, "::1", port);
     if (!srv_is_loopback(host) && !*zn_settings_text(settings, ZN_SET_API_KEY))
         zn_log(ZN_LOG_WARNING, "server",
                "anyone who can reach this machine can use the server; set server.api_key");
@@ -114,7 +121,8 @@ zn_status zn_server_run(const zn_server_options *options, zn_error *err) {
     int listener;
     zn_status st = open_listener(options->settings, &listener, err);
     if (st != ZN_OK) return st;
-    announce(options->settings, listener);
+    char origin[MAX_ORIGIN];
+    announce(options->settings, listener, origin);
 
     sigset_t signals;
     sigemptyset(&signals);
@@ -126,6 +134,7 @@ zn_status zn_server_run(const zn_server_options *options, zn_error *err) {
     srv_http *http = NULL;
     st = srv_worker_start(options, &server.worker, err);
     if (st == ZN_OK) st = srv_http_start(&server, listener, &http, err);
+    if (st == ZN_OK && options->on_listening) options->on_listening(origin);
     if (st == ZN_OK) serve(&server, &signals);
     if (st != ZN_OK) close(listener);
     srv_http_stop(http);

@@ -17,6 +17,9 @@ typedef struct zn_server_options {
     const zn_server_model *models; /* the first is loaded at once, and is the default */
     size_t n_models;
     struct json_t *build; /* what /health says of this program */
+    /* May be NULL. Called once requests are answered, with "http://ADDRESS:PORT" as this machine
+     * reaches the server. SIGTERM and SIGINT are blocked, and a new thread must leave them so. */
+    void (*on_listening)(const char *origin);
 } zn_server_options;
 
 /* Serves until SIGTERM or SIGINT, and then lets requests finish. A second signal ends them, and has

@@ -1,0 +1,148 @@
+// Joins the parts: which conversation is open, and what is drawn again when something changes.
+import {
+  drawComposer,
+  focusComposer,
+  rescueDraft,
+  restoreDraft,
+  startComposer,
+} from "./composer.js";
+import { addMessage, newConversation, showVersion } from "./conversation.js";
+import { announce } from "./dialogs.js";
+import { dropDraft, hasUnstoredDrafts } from "./drafts.js";
+import { addIcons } from "./icons.js";
+import * as models from "./models.js";
+import { preferences } from "./preferences.js";
+import * as replies from "./reply.js";
+import { startSettings } from "./settings.js";
+import { closeDrawer, drawSidebar, focusSearch, startSidebar } from "./sidebar.js";
+import * as store from "./store.js";
+import { drawProgress, drawThread, focusVersions, goToEnd, startThread } from "./thread.js";
+
+// The open conversation, and the actions that the views may take.
+const chat = {
+  conversation: null,
+
+  send(content, parent) {
+    addMessage(chat.conversation, { role: "user", parent, content });
+    replies.startReply(chat.conversation, chat.conversation.current);
+  },
+
+  regenerate({ parent }) {
+    replies.startReply(chat.conversation, parent);
+  },
+
+  showVersion(message) {
+    showVersion(chat.conversation, message);
+    store.save(chat.conversation);
+    draw();
+    focusVersions(message);
+  },
+
+  startNew() {
+    closeDrawer();
+    if (location.hash) history.pushState(null, "", location.pathname + location.search);
+    open(null);
+  },
+
+  remove(id) {
+    replies.abandonReply(store.find(id));
+    if (id === chat.conversation.id) open(null);
+    dropDraft(id);
+    store.remove(id);
+  },
+};
+
+// The address names the open conversation once that is saved, so a reload comes back to it.
+function drawPlace() {
+  const { id, title, messages } = chat.conversation;
+  const hash = messages.length ? `#${id}` : "";
+  if (location.hash !== hash)
+    history.replaceState(null, "", location.pathname + location.search + hash);
+  document.title = title ? `${title} · zinc` : "zinc";
+  drawSidebar(chat);
+}
+
+function draw() {
+  drawPlace();
+  drawThread(chat);
+  drawComposer(chat);
+}
+
+function open(id) {
+  chat.conversation = store.find(id) ?? newConversation(preferences.system);
+  restoreDraft(chat.conversation);
+  focusComposer();
+  draw();
+  goToEnd();
+}
+
+const openFromAddress = () => open(location.hash.slice(1));
+
+function followOtherTab({ detail: id }) {
+  if (id !== chat.conversation.id) return;
+  if (store.find(id)) {
+    chat.conversation = store.find(id);
+    draw();
+  } else {
+    rescueDraft();
+    open(null);
+  }
+}
+
+function onReply(type, action) {
+  replies.events.addEventListener(type, ({ detail: { conversation, message } }) => {
+    if (conversation === chat.conversation) action(message);
+  });
+}
+
+function onKey(event) {
+  if (event.isComposing || document.querySelector("dialog[open], :popover-open")) return;
+  const command = (event.ctrlKey || event.metaKey) && event.key?.toLowerCase();
+  if (command === "o" && event.shiftKey) chat.startNew();
+  else if (command === "k" && !event.shiftKey) focusSearch();
+  else if (event.key === "Escape" && !closeDrawer()) return replies.stopReply(chat.conversation);
+  else return;
+  event.preventDefault();
+}
+
+addIcons(document);
+store.start();
+startThread();
+startComposer(chat);
+startSidebar(chat);
+startSettings({
+  get: () => chat.conversation.system,
+  set(text) {
+    chat.conversation.system = text;
+    if (chat.conversation.messages.length) store.save(chat.conversation);
+  },
+});
+openFromAddress();
+
+store.events.addEventListener("list", drawPlace);
+store.events.addEventListener("elsewhere", followOtherTab);
+models.events.addEventListener("change", () => drawComposer(chat));
+onReply("start", () => {
+  focusComposer();
+  draw();
+  goToEnd();
+});
+onReply("progress", (message) => {
+  drawProgress(message);
+  if (message.finish) drawComposer(chat);
+});
+onReply("end", (message) => {
+  draw();
+  announce(message.error ?? "The reply has ended.");
+});
+replies.events.addEventListener("end", () => models.refreshModels());
+models.startModels();
+
+addEventListener("hashchange", openFromAddress);
+addEventListener("keydown", onKey);
+addEventListener("pagehide", replies.saveReplies);
+document.addEventListener("visibilitychange", replies.saveReplies);
+addEventListener("beforeunload", (event) => {
+  replies.saveReplies();
+  if (store.hasUnsaved() || hasUnstoredDrafts()) event.preventDefault();
+});

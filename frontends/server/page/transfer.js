@@ -1,0 +1,61 @@
+// Export to files, and import from them.
+import { branchOf, flawOf, newId } from "./conversation.js";
+import { notify } from "./dialogs.js";
+import { el } from "./dom.js";
+import { parseJson } from "./storage.js";
+import * as store from "./store.js";
+
+const FORMAT = "zinc.conversations";
+const VERSION = 1;
+const DOWNLOAD_MS = 60000; // for the browser to begin reading the file
+
+function download(title, ending, type, text) {
+  const name = title.replace(/[^\p{L}\p{N}]+/gu, "-").replace(/^-|-$/g, "") || "conversation";
+  const href = URL.createObjectURL(new Blob([text], { type }));
+  el("a", { href, download: `${name}.${ending}` }).click();
+  setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_MS);
+}
+
+// The branch that is shown.
+export function exportMarkdown(conversation) {
+  const parts = [`# ${conversation.title}`];
+  if (conversation.system) parts.push("## System", conversation.system);
+  for (const { role, model, content, reasoning_content: reasoning } of branchOf(conversation)) {
+    parts.push(role === "user" ? "## You" : `## ${model || "Assistant"}`);
+    if (reasoning) parts.push(reasoning.trim().replace(/^/gm, "> "));
+    parts.push(content);
+  }
+  download(conversation.title, "md", "text/markdown", `${parts.join("\n\n")}\n`);
+}
+
+// Takes the store's entries. A record that is not even JSON goes out as a string.
+export function exportJson(title, entries) {
+  const conversations = entries.map((e) => e.conversation ?? parseJson(e.text) ?? e.text);
+  const file = { format: FORMAT, version: VERSION, conversations };
+  download(title, "json", "application/json", `${JSON.stringify(file, null, 2)}\n`);
+}
+
+// Replaces nothing: a conversation that differs from the one with its id comes in beside it.
+export async function importJson(file) {
+  const say = (text) => notify(text, "import");
+  const data = parseJson(await file.text().catch(() => ""));
+  if (data?.format === FORMAT && data.version > VERSION)
+    return say(`${file.name} comes from a newer zinc. Upgrade zinc to import it.`);
+  if (data?.format !== FORMAT || !Array.isArray(data.conversations))
+    return say(`${file.name} is not an export of this page. Choose a file from “Export all”.`);
+  const whole = data.conversations.filter((record) => !flawOf(record));
+  const fresh = whole.filter((c) => JSON.stringify(store.find(c.id)) !== JSON.stringify(c));
+  const taken = new Set(store.list().map((entry) => entry.id));
+  for (const conversation of fresh) {
+    if (taken.has(conversation.id)) conversation.id = newId();
+    taken.add(conversation.id);
+  }
+  store.save(...fresh);
+  const known = whole.length - fresh.length;
+  const flawed = data.conversations.length - whole.length;
+  say(
+    `Imported ${fresh.length} of ${data.conversations.length}.` +
+      (known ? ` Already here: ${known}.` : "") +
+      (flawed ? ` Damaged, or from a newer zinc: ${flawed}.` : ""),
+  );
+}
