@@ -9,6 +9,7 @@
 /* In the order that --help lists them. */
 const cli_command *const cli_commands[] = {
     &cli_run,          //
+    &cli_chat_page,    //
     &cli_serve,        //
     &cli_bench,        //
     &cli_logits,       //

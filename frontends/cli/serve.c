@@ -2,6 +2,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "browser.h"
 #include "commands.h"
 #include "common.h"
 #include "zinc_server.h"
@@ -78,16 +79,27 @@ static void close_models(model_list *list) {
     free(list->owners);
 }
 
+static void show_page(const char *origin) {
+    zn_log(ZN_LOG_INFO, "zinc", "the chat page is at %s/chat", origin);
+}
+
+static void open_page(const char *origin) {
+    show_page(origin);
+    cli_open_browser(origin, "/chat");
+}
+
 static zn_status serve(const cli_args *args, const model_list *list, zn_error *err) {
     zn_backend_report *backends;
     size_t n_backends;
     zn_status st = zn_backend_find(args->settings, &backends, &n_backends, err);
     if (st != ZN_OK) return st;
-    const zn_server_options options = {.settings = args->settings,
-                                       .models = list->models,
-                                       .n_models = list->count,
-                                       .build = cli_describe_build(backends, n_backends)};
+    zn_server_options options = {.settings = args->settings,
+                                 .models = list->models,
+                                 .n_models = list->count,
+                                 .build = cli_describe_build(backends, n_backends)};
     free(backends);
+    if (args->command == &cli_chat_page)
+        options.on_listening = cli_has(args, "--no-browser") ? show_page : open_page;
     st = options.build ? zn_server_run(&options, err) : cli_out_of_memory(err);
     json_decref(options.build);
     return st;
@@ -107,4 +119,23 @@ const cli_command cli_serve = {
     .max_operands = 1,
     .summary = "Serve OpenAI's API over HTTP",
     .run = run_serve,
+};
+
+static zn_status run_chat_page(const cli_args *args, zn_error *err) {
+    zn_status st = zn_settings_set(args->settings, "server.port", "9090", ZN_FROM_DEFAULT, err);
+    return st == ZN_OK ? run_serve(args, err) : st;
+}
+
+static const cli_option chat_page_options[] = {
+    {"--no-browser", NULL, "Only print the page's address"},
+    {0},
+};
+
+const cli_command cli_chat_page = {
+    .name = "chat",
+    .operands = "[MODEL]",
+    .max_operands = 1,
+    .summary = "Serve on port 9090, and open the chat page in a browser",
+    .options = chat_page_options,
+    .run = run_chat_page,
 };
