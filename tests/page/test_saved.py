@@ -1,0 +1,127 @@
+"""Saved conversations."""
+
+import json
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+# An export of version 1, with every field. Each later release must still open it.
+VERSION_1 = Path(__file__).with_name("version-1.json")
+RECORD = json.loads(VERSION_1.read_text())["conversations"][0]
+
+
+def plant(chat, **records):
+    chat.page.evaluate(
+        "(all) => { for (const id in all) localStorage[`zinc.conversation.${id}`] = all[id] }",
+        records,
+    )
+    chat.page.reload()
+
+
+def import_text(chat, text):
+    file = {"name": "x.json", "mimeType": "application/json", "buffer": text.encode()}
+    chat.page.locator("input[type=file]").set_input_files(file)
+
+
+def downloaded(chat, action):
+    with chat.page.expect_download() as download:
+        action()
+    return download.value.path().read_text()
+
+
+def test_import_search_export_rename_and_delete(chat):
+    chat.ask("Something else")
+    for text, says in [
+        (VERSION_1.read_text(), "Imported 1 of 1."),
+        (VERSION_1.read_text(), "Already here: 1."),
+        ("[1, 2", "x.json is not an export"),
+        ('{"format": "zinc.conversations", "version": 2}', "newer zinc"),
+    ]:
+        import_text(chat, text)
+        expect(chat.notices).to_contain_text(says)
+    expect(chat.titles).to_have_text(["Something else", "Sums"])
+    chat.page.keyboard.press("Control+k")
+    chat.page.keyboard.type("FOUR")
+    expect(chat.titles).to_have_text(["Sums"])
+    chat.titles.press("Enter")
+    expect(chat.answers).to_have_text(["It is four."])
+
+    exported = downloaded(chat, lambda: chat.act("Sums", "Export as JSON"))
+    assert json.loads(exported) == json.loads(VERSION_1.read_text())
+    assert downloaded(chat, lambda: chat.act("Sums", "Export as Markdown")) == (
+        "# Sums\n\n## System\n\nBe brief.\n\n## You\n\n2 + 2?\n\n"
+        "## small\n\n> Add them.\n\nIt is **four**.\n"
+    )
+
+    chat.act("Sums", "Rename")
+    chat.page.keyboard.type("Maths\n")
+    expect(chat.titles).to_have_text(["Maths"])
+    import_text(chat, exported)
+    expect(chat.titles).to_have_text(["Maths", "Sums"])
+    chat.act("Maths", "Delete")
+    chat.page.get_by_role("dialog").get_by_role("button", name="Delete").click()
+    expect(chat.answers).to_have_count(0)
+    chat.page.reload()
+    expect(chat.titles).to_have_text(["Something else", "Sums"])
+
+
+def test_newer_and_damaged_records_are_left_alone(chat):
+    looped = RECORD | {"messages": [{"role": "user", "content": "", "parent": 0}], "current": 0}
+    records = {"a": json.dumps(RECORD | {"version": 2}), "b": '{"vers', "c": json.dumps(looped)}
+    chat.page.evaluate("""localStorage["zinc.preferences"] = '{"version": 2}'""")
+    plant(chat, **records)
+    expect(chat.page.get_by_text("Saved by a newer zinc")).to_have_count(1)
+    expect(chat.page.get_by_text("Damaged conversation")).to_have_count(2)
+    chat.page.goto(chat.page.url + "#a")
+    chat.configure({"Seed": "1"})
+    chat.ask("hi")
+    stored = chat.stored()
+    assert len(stored) == 4 and records.items() < stored.items()
+    assert chat.page.evaluate('localStorage["zinc.preferences"]') == '{"version": 2}'
+    exported = json.loads(downloaded(chat, chat.button("Export all").click))["conversations"]
+    assert all(record in exported for record in (RECORD | {"version": 2}, '{"vers', looped))
+
+
+def test_a_full_store_is_reported_and_recovers(chat):
+    plant(chat, old=json.dumps(RECORD))
+    chat.page.evaluate("""() => {
+        for (let size = 1 << 23; size; size >>= 1)
+            try { localStorage[size] = "x".repeat(size) } catch {}
+    }""")
+    chat.will_say("Kept")
+    chat.ask("New")
+    expect(chat.notices).to_contain_text("storage is full")
+    assert list(chat.stored()) == ["old"]
+    assert "Kept" in downloaded(chat, lambda: chat.act("New", "Export as JSON"))
+    chat.act("Sums", "Delete")
+    chat.page.get_by_role("dialog").get_by_role("button", name="Delete").click()
+    expect(chat.notices).to_be_empty()
+    chat.page.reload()
+    expect(chat.answers).to_have_text("Kept")
+
+
+def test_two_tabs_follow_each_other_and_lose_nothing(chat, visit, server):
+    chat.will_say("A")
+    chat.ask("Shared")
+    other = visit(server, "/chat#" + next(iter(chat.stored())))
+    chat.begin_stream("From the first")
+    expect(other.questions).to_have_text(["Shared", "From the first"])
+
+    other.act("Shared", "Rename")
+    other.page.keyboard.type("Renamed\n")
+    expect(other.titles).to_have_text(["Renamed"])
+    chat.stream(content="B")
+    chat.end_stream()
+    expect(other.answers).to_have_text(["A", "B"])
+    expect(chat.titles).to_have_text(["Renamed"])
+
+    chat.send("Slow")
+    expect(other.questions).to_have_count(3)
+    other.will_say("D")
+    other.ask("From the second")
+    chat.stream(content="C")
+    chat.end_stream()
+    for tab, last in [(chat, "C"), (other, "D")]:
+        expect(tab.titles).to_have_count(2)
+        tab.page.reload()
+        expect(tab.answers.last).to_have_text(last)
