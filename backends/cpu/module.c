@@ -118,7 +118,7 @@ static const zn_op_support supported_ops[] = {
      .max_inputs = 7,
      .max_outputs = 1,
      .attrs = ZN_BIT(ZN_ATTR_SCALE) | ZN_BIT(ZN_ATTR_WINDOW)},
-    {.op = ZN_OP_SAMPLE, .max_inputs = 5, .max_outputs = 1},
+    {.op = ZN_OP_SAMPLE, .max_inputs = 7, .max_outputs = 1},
     {.op = ZN_OP_SLICE, .max_inputs = 1, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_FIRST_COLUMN)},
     {.op = ZN_OP_SOFTCAP, .max_inputs = 1, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_LIMIT)},
     {.op = ZN_OP_MOE_ROUTE, .max_inputs = 2, .max_outputs = 2},

@@ -163,8 +163,9 @@ void zn_cpu_sample(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scra
     r.chunk_mass = r.chunk_largest + r.n_chunks;
     for (uint32_t o = begin; o < end; o++) {
         bool has_edits = *zn_ints(&op->in[2], o) > (o ? *zn_ints(&op->in[2], o - 1) : 0);
-        if (has_edits) zn_reference_edit_logits(op, o, edited);
-        r.logits = has_edits ? edited : zn_floats(&op->in[0], o);
+        bool changes = has_edits || *zn_ints(&op->in[5], o) >= 0;
+        if (changes) zn_reference_edit_logits(op, o, edited);
+        r.logits = changes ? edited : zn_floats(&op->in[0], o);
         *zn_ints(&op->out[0], o) = sample_row(&r, zn_floats(&op->in[1], o));
     }
 }

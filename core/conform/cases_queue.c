@@ -27,7 +27,10 @@ static void run_ahead(zn_trial *t, const char *name, bool two_segments) {
     uint32_t edit_ends = zn_trial_input(t, ZN_I32, ZN_TRIAL_O, 1);
     uint32_t edit_ids = zn_trial_input(t, ZN_I32, ZN_TRIAL_E, 1);
     uint32_t edits = zn_trial_input(t, ZN_F32, ZN_TRIAL_E, 2);
-    zn_trial_node_into(t, ZN_OP_SAMPLE, ZN_OPERANDS(logits, controls, edit_ends, edit_ids, edits),
+    uint32_t mask_rows = zn_trial_input(t, ZN_I32, ZN_TRIAL_O, 1);
+    uint32_t masks = zn_trial_input(t, ZN_I32, ZN_TRIAL_M, (VOCABULARY + 31) / 32);
+    zn_trial_node_into(t, ZN_OP_SAMPLE,
+                       ZN_OPERANDS(logits, controls, edit_ends, edit_ids, edits, mask_rows, masks),
                        ZN_OPERANDS(sampled));
     zn_trial_output(t, sampled);
     zn_trial_start(t);
@@ -41,6 +44,8 @@ static void run_ahead(zn_trial *t, const char *name, bool two_segments) {
         t->dims[ZN_TRIAL_O] = counts[i][1];
         zn_trial_fill_indices(t, tokens, VOCABULARY);
         zn_trial_fill_indices(t, rows, counts[i][0]);
+        for (uint32_t row = 0; row < counts[i][1]; row++)
+            ((int32_t *)t->values[mask_rows].memory)[row] = -1;
         int32_t *token = t->values[tokens].memory;
         for (uint32_t row = 0; row < counts[i][0] && row < carried_rows; row++)
             token[row] = -1 - (int32_t)zn_random_int(&t->random, 0, carried_rows - 1);

@@ -10,7 +10,7 @@
 #include "conform/random.h"
 
 /* The dimensions, as ops.md names them. */
-enum { ZN_TRIAL_T, ZN_TRIAL_S, ZN_TRIAL_P, ZN_TRIAL_O, ZN_TRIAL_E, ZN_TRIAL_DIMS };
+enum { ZN_TRIAL_T, ZN_TRIAL_S, ZN_TRIAL_P, ZN_TRIAL_O, ZN_TRIAL_E, ZN_TRIAL_M, ZN_TRIAL_DIMS };
 
 enum {
     ZN_TRIAL_MAX_ROWS = 300, /* every dimension's maximum, unless the case sets another */

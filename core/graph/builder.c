@@ -216,6 +216,9 @@ static void add_input_ports(zn_builder *b) {
         [ZN_PORT_EDIT_ENDS] = {"edit_ends", ZN_I32, ZN_DIM_OUTPUTS, 1},
         [ZN_PORT_EDIT_IDS] = {"edit_ids", ZN_I32, ZN_DIM_EDITS, 1},
         [ZN_PORT_EDITS] = {"edits", ZN_F32, ZN_DIM_EDITS, 2},
+        [ZN_PORT_MASK_ROWS] = {"mask_rows", ZN_I32, ZN_DIM_OUTPUTS, 1},
+        /* Its width follows from that of the logits. */
+        [ZN_PORT_MASKS] = {"masks", ZN_I32, ZN_DIM_MASKS, 1},
         /* The last node writes it, but the first one reads it. */
         [ZN_PORT_SAMPLED] = {"sampled", ZN_I32, ZN_DIM_OUTPUTS, 1},
     };
@@ -237,9 +240,15 @@ void zn_logits(zn_builder *b, zn_value logits) {
     assert(graph->values[logits]->dim == ZN_DIM_OUTPUTS);
     uint32_t *ports = graph->ports;
     ports[ZN_PORT_LOGITS] = logits;
+    graph->values[ports[ZN_PORT_MASKS]]->columns = (graph->values[logits]->columns + 31) / 32;
     graph->stage_end[ZN_STAGE_FORWARD] = graph->abi.n_nodes;
-    const uint32_t inputs[] = {logits, ports[ZN_PORT_CONTROLS], ports[ZN_PORT_EDIT_ENDS],
-                               ports[ZN_PORT_EDIT_IDS], ports[ZN_PORT_EDITS]};
+    const uint32_t inputs[] = {logits,
+                               ports[ZN_PORT_CONTROLS],
+                               ports[ZN_PORT_EDIT_ENDS],
+                               ports[ZN_PORT_EDIT_IDS],
+                               ports[ZN_PORT_EDITS],
+                               ports[ZN_PORT_MASK_ROWS],
+                               ports[ZN_PORT_MASKS]};
     zn_builder_node(b, &(zn_node){.op = ZN_OP_SAMPLE,
                                   .n_inputs = ZN_COUNT(inputs),
                                   .n_outputs = 1,

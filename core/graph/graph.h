@@ -7,8 +7,16 @@
 
 #include "zinc_module.h"
 
-/* T, S, P, O and E of ops.md. */
-enum { ZN_DIM_TOKENS, ZN_DIM_SPANS, ZN_DIM_PAGES, ZN_DIM_OUTPUTS, ZN_DIM_EDITS, ZN_DIM_COUNT };
+/* T, S, P, O, E and M of ops.md. */
+enum {
+    ZN_DIM_TOKENS,
+    ZN_DIM_SPANS,
+    ZN_DIM_PAGES,
+    ZN_DIM_OUTPUTS,
+    ZN_DIM_EDITS,
+    ZN_DIM_MASKS,
+    ZN_DIM_COUNT,
+};
 
 /* The host writes the ports before ZN_PORT_LOGITS and reads the others. */
 typedef enum {
@@ -26,6 +34,8 @@ typedef enum {
     ZN_PORT_EDIT_ENDS,
     ZN_PORT_EDIT_IDS,
     ZN_PORT_EDITS,
+    ZN_PORT_MASK_ROWS,
+    ZN_PORT_MASKS,
     ZN_PORT_LOGITS,
     ZN_PORT_SAMPLED,
     ZN_PORT_COUNT,

@@ -33,6 +33,7 @@ static void set_limits(const zn_deployment *d, zn_model_graph *graph, const zn_d
         [ZN_DIM_OUTPUTS] = demand->all_logits ? tokens : demand->n_slots,
         [ZN_DIM_EDITS] =
             demand->n_slots * (ZN_MAX_PENALTY_WINDOW + ZN_MAX_LOGIT_BIASES + demand->n_banned),
+        [ZN_DIM_MASKS] = demand->n_slots,
     };
     zn_graph_set_limits(graph, limits, page_length);
 }

@@ -109,3 +109,20 @@ void zn_batch_prepare_sampling(zn_batch *batch, const zn_banned *banned, zn_runn
     }
     batch->dims[ZN_DIM_EDITS] = n_edits;
 }
+
+void zn_batch_prepare_masks(zn_batch *batch, uint32_t vocab_size, zn_runner *runner) {
+    int32_t *mask_rows = zn_runner_port(runner, ZN_PORT_MASK_ROWS);
+    uint32_t *masks = zn_runner_port(runner, ZN_PORT_MASKS);
+    size_t n_words = (vocab_size + 31) / 32;
+    for (uint32_t row = 0; row < batch->dims[ZN_DIM_OUTPUTS]; row++) mask_rows[row] = -1;
+    for (zn_span *span = batch->spans; span < batch->spans + batch->dims[ZN_DIM_SPANS]; span++) {
+        if (!span->sequence || !span->samples) continue;
+        const zn_request *request = &span->sequence->request;
+        const uint32_t *mask = request->on_mask ? request->on_mask(request->user) : NULL;
+        if (!mask) continue;
+        uint32_t row = batch->dims[ZN_DIM_MASKS]++;
+        memcpy(masks + row * n_words, mask, n_words * sizeof *mask);
+        mask_rows[span->first_output + span->n_outputs - 1] = (int32_t)row;
+        span->masked = true;
+    }
+}

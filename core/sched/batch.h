@@ -13,7 +13,7 @@ typedef struct {
     zn_sequence *sequence; /* NULL once that request has ended */
     uint32_t position, n_rows;
     uint32_t first_output, n_outputs;
-    bool samples;
+    bool samples, masked;
 } zn_span;
 
 typedef struct {
@@ -33,5 +33,7 @@ void zn_batch_add(zn_batch *batch, zn_sequence *sequence, uint32_t n_rows,
 
 /* Writes the sample stage's inputs. Penalties need every earlier token, so this comes later. */
 void zn_batch_prepare_sampling(zn_batch *batch, const zn_banned *banned, zn_runner *runner);
+/* And then their masks, which it asks the requests for. */
+void zn_batch_prepare_masks(zn_batch *batch, uint32_t vocab_size, zn_runner *runner);
 
 #endif

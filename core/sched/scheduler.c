@@ -359,11 +359,16 @@ static void report_logprobs(const zn_scheduler *s, const zn_request *request, in
     request->on_logprobs(request->user, zn_logprobs(logits, s->vocab_size, token, top, n), top, n);
 }
 
-static void accept_token(zn_scheduler *s, zn_sequence *q, int32_t token, const float *logits) {
+static void accept_token(zn_scheduler *s, const zn_span *span, int32_t token, const float *logits) {
+    static const zn_error not_finite = {
+        "the logits are not finite, so nothing can be sampled; the model file may be damaged, or "
+        "try --kv-type f32 or another backend"};
+    static const zn_error none_left = {
+        "no token that the answer's format allows has a finite logit; remove any logit bias that "
+        "bans them, or try --kv-type f32 or another backend"};
+    zn_sequence *q = span->sequence;
     if ((uint32_t)token >= s->vocab_size) {
-        fail(s, q,
-             &(zn_error){"the logits are not finite, so nothing can be sampled; the model file may "
-                         "be damaged, or try --kv-type f32 or another backend"});
+        fail(s, q, span->masked ? &none_left : &not_finite);
         return;
     }
     q->tokens[q->n_tokens++] = token;
@@ -388,7 +393,7 @@ static void deliver(zn_scheduler *s, const zn_batch *batch, const zn_span *span)
     const int32_t *sampled = zn_runner_port(s->runner, ZN_PORT_SAMPLED);
     size_t last = span->first_output + span->n_outputs - 1;
     if (span->samples)
-        accept_token(s, q, sampled[last], batch->logits + last * s->vocab_size);
+        accept_token(s, span, sampled[last], batch->logits + last * s->vocab_size);
     else if (end == q->n_tokens)
         finish(s, q, ZN_FINISH_LENGTH);
 }
@@ -414,6 +419,7 @@ zn_status zn_scheduler_step(zn_scheduler *s, zn_error *err) {
     if (!in_use(&s->current)) queue_forward(s, &s->current);
     if (s->current.samples && !s->lost) {
         zn_batch_prepare_sampling(&s->current, s->banned, s->runner);
+        zn_batch_prepare_masks(&s->current, s->vocab_size, s->runner);
         submit(s, &s->current, ZN_STAGE_SAMPLE);
     }
     if (s->run_ahead) queue_forward(s, &s->next);

@@ -322,6 +322,11 @@ void zn_reference_edit_logits(const zn_cpu_op *op, uint32_t row, float *edited) 
         float scale = zn_floats(&op->in[4], e)[0], bias = zn_floats(&op->in[4], e)[1];
         *logit = (*logit > 0 ? *logit / scale : *logit * scale) + bias;
     }
+    int32_t mask_row = *zn_ints(&op->in[5], row);
+    if (mask_row < 0) return;
+    const uint32_t *mask = (const uint32_t *)zn_ints(&op->in[6], mask_row);
+    for (uint32_t i = 0; i < op->in[0].columns; i++)
+        if (!(mask[i / 32] >> i % 32 & 1)) edited[i] = -INFINITY;
 }
 
 static int descending(const void *left, const void *right) {

@@ -1,10 +1,11 @@
-// SAMPLE's first stage, over the whole chip: applies the edits and summarises each chunk, so that
-// the second can skip most of them. A warp takes one chunk of row blockIdx.x.
+// SAMPLE's first stage, over the whole chip: applies the edits and the mask and summarises each
+// chunk, so that the second can skip most of them. A warp takes one chunk of row blockIdx.x.
 #include "sample.cuh"
 
 KERNEL(1)
 sample_scan(const int *n_rows, const float *logits, const Controls *controls, const int *edit_ends,
-            const int *edit_ids, const float2 *edits, float4 *edited, ChunkSummary *summaries) {
+            const int *edit_ids, const float2 *edits, const int *mask_rows, const unsigned *masks,
+            float4 *edited, ChunkSummary *summaries) {
     begin_kernel();
     int row = blockIdx.x, chunk = blockIdx.y * WARPS + warp_id();
     if (row >= *n_rows || chunk >= CHUNKS) return;
@@ -12,6 +13,11 @@ sample_scan(const int *n_rows, const float *logits, const Controls *controls, co
     float4 loaded = load_four<VOCABULARY>(logits + (u64)row * VOCABULARY, first);
     float x[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
     float sharpness = LOG2_E / controls[row].temperature;
+
+    int mask_row = mask_rows[row];
+    unsigned allowed = 15;
+    if (mask_row >= 0 && first < VOCABULARY)
+        allowed = masks[(u64)mask_row * ceil_div(VOCABULARY, 32) + first / 32] >> first % 32;
 
     int edit = row ? edit_ends[row - 1] : 0, end = edit_ends[row];
     for (int above = end; edit < above;) {
@@ -27,7 +33,8 @@ sample_scan(const int *n_rows, const float *logits, const Controls *controls, co
             float2 e = edits[edit++];
             x[i] = (x[i] > 0 ? x[i] / e.x : __fmul_rn(x[i], e.x)) + e.y;
         }
-        x[i] = first + i < VOCABULARY ? x[i] + 0.0f : -INFINITE; // adding zero turns -0 into 0
+        bool kept = first + i < VOCABULARY && (allowed >> i & 1);
+        x[i] = kept ? x[i] + 0.0f : -INFINITE; // adding zero turns -0 into 0
         largest = fmaxf(largest, x[i] == x[i] ? x[i] : INFINITE);
     }
     u64 at = (u64)row * CHUNKS + chunk;

@@ -1,10 +1,11 @@
 #version 460
-// SAMPLE's first stage, over the whole chip: applies the edits and summarises each chunk, so that
-// the second can skip most of them. A team takes one chunk of the row that is the block's x.
+// SAMPLE's first stage, over the whole chip: applies the edits and the mask and summarises each
+// chunk, so that the second can skip most of them. A team takes one chunk of the row that is
+// the block's x.
 #include "sample.glsl"
 
 layout(push_constant) uniform Arguments {
-    uint64_t n_rows, logits, controls, edit_ends, edit_ids, edits, edited, summaries;
+    uint64_t n_rows, logits, controls, edit_ends, edit_ids, edits, mask_rows, masks, edited, summaries;
 };
 
 float made_finite(float x) {
@@ -30,6 +31,11 @@ void main() {
     uint row = gl_WorkGroupID.x, four = gl_WorkGroupID.y * THREADS + thread_id();
     if (row >= count_at(n_rows)) return;
     vec4 x = load_four(row_at(logits, row, 4 * VOCABULARY), 4 * four, VOCABULARY);
+    uint mask_row = Words(mask_rows).at[row], allowed = 15;
+    if (int(mask_row) >= 0 && 4 * four < VOCABULARY) {
+        Words mask = Words(row_at(masks, mask_row, 4 * CEIL_DIV(VOCABULARY, 32)));
+        allowed = mask.at[four / 8] >> (4 * (four % 8));
+    }
     uint edit = 0, end = Words(edit_ends).at[row];
     if (row > 0) edit = Words(edit_ends).at[row - 1];
     edit = first_edit(edit, end, 4 * four);
@@ -39,7 +45,8 @@ void main() {
             precise float changed = (x[i] > 0 ? x[i] / e.x : x[i] * e.x) + e.y;
             x[i] = changed;
         }
-        x[i] = 4 * four + i < VOCABULARY ? made_finite(x[i]) : BANNED;
+        bool kept = 4 * four + i < VOCABULARY && (allowed >> i & 1) != 0;
+        x[i] = kept ? made_finite(x[i]) : BANNED;
     }
     float largest = team_max(largest_of(x)), sharpness = sharpness_of(controls_of(controls, row));
     float mass = 0, tempered = 0;

@@ -22,6 +22,7 @@ typedef enum fault {
     LOOKS_AHEAD, /* attention sees one unwritten position */
     IGNORES_TOP_P,
     IGNORES_EDITS,
+    IGNORES_MASKS,
     FORGETS_CARRIED,
     DECLINES,
     LOSES_DEVICE,
@@ -62,6 +63,7 @@ static void spoil_operand(const zn_run *run, uint32_t op, uint32_t operand) {
                 if (planted == LOOKS_AHEAD && ints[at] % 32 != 31) ints[at]++;
                 if (planted == IGNORES_TOP_P && at % ZN_SAMPLE_COLUMNS == ZN_SAMPLE_TOP_P)
                     floats[at] = 1;
+                if (planted == IGNORES_MASKS) ints[at] = -1;
                 if (planted == IGNORES_EDITS || (planted == FORGETS_CARRIED && ints[at] < 0))
                     ints[at] = 0;
             }
@@ -91,6 +93,7 @@ static zn_status submit(zn_program *program, const zn_run *run, zn_ticket *ticke
     if (planted == LOOKS_AHEAD) spoil_operand(run, ZN_OP_ATTENTION, 3);
     if (planted == IGNORES_TOP_P) spoil_operand(run, ZN_OP_SAMPLE, 1);
     if (planted == IGNORES_EDITS) spoil_operand(run, ZN_OP_SAMPLE, 2);
+    if (planted == IGNORES_MASKS) spoil_operand(run, ZN_OP_SAMPLE, 5);
     if (planted == FORGETS_CARRIED) spoil_operand(run, ZN_OP_FEED, 0);
     if (planted == WRONG_ATTRIBUTE) shift_attributes(0.5);
     zn_status status = cpu->submit(program, run, ticket, err);
@@ -156,6 +159,7 @@ static void test_faults_are_caught(void **state) {
         {LOOKS_AHEAD, "d64-1to1", "error inf", ZN_OK, {0, 1, 0}},
         {IGNORES_TOP_P, "sample/500", "cannot give token", ZN_OK, {0, 1, 0}},
         {IGNORES_EDITS, "sample/500", "cannot give token", ZN_OK, {0, 1, 0}},
+        {IGNORES_MASKS, "sample/500", "cannot give token", ZN_OK, {0, 1, 0}},
         {FORGETS_CARRIED, "queue/ahead", "exceeds", ZN_OK, {0, 2, 0}},
         {DECLINES, "feed", "not today", ZN_OK, {0, 0, 1}},
         {LOSES_DEVICE, "embed", "fell off the bus", ZN_DEVICE_LOST, {0, 1, 0}},

@@ -42,13 +42,14 @@ static void test_sample(void **state) {
     for (size_t i = 0; i < ZN_COUNT(cases); i++) {
         float logits[N] = {logf(0.1F), logf(0.4F), logf(0.2F), logf(0.2F), logf(0.1F)};
         float edit[] = {cases[i].scale, cases[i].bias}, scratch[2 * N];
-        int32_t one = 1, token = -2;
+        int32_t one = 1, no_mask = -1, token = -2;
         zn_cpu_op op = {
             .in = {{.data = (uint8_t *)logits, .columns = N},
                    {.data = (uint8_t *)cases[i].controls},
                    {.data = (uint8_t *)&one},
                    {.data = (uint8_t *)&one},
-                   {.data = (uint8_t *)edit}},
+                   {.data = (uint8_t *)edit},
+                   {.data = (uint8_t *)&no_mask}},
             .out = {{.data = (uint8_t *)&token}},
         };
         zn_reference_sample(&op, 0, 1, scratch);

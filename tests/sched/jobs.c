@@ -1,6 +1,7 @@
 #include "jobs.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 small_kind kind;
@@ -45,14 +46,33 @@ job make_job(uint64_t seed, uint32_t n_prompt, uint32_t max_tokens) {
     return j;
 }
 
+static const uint32_t *give_mask(void *user) {
+    job *j = user;
+    uint32_t n_generated = j->n_tokens - j->n_prompt, last = j->tokens[j->n_tokens - 1];
+    assert_int_equal(j->n_masks++, n_generated);
+    assert_true(n_generated < j->max_tokens && (!j->stop_after || n_generated < j->stop_after));
+    bool all = n_generated % 4 == 3;
+    memset(j->mask, all ? 0xff : 0, sizeof j->mask);
+    for (uint32_t i = 0; i < 3; i++) {
+        uint32_t token = zn_random(last, i) % SMALL_VOCAB;
+        j->mask[token / 32] |= 1U << token % 32;
+    }
+    return all ? NULL : j->mask;
+}
+
 static bool collect(void *user, int32_t token) {
     job *j = user;
+    if (j->masked) {
+        assert_int_equal(j->n_masks, j->n_tokens - j->n_prompt + 1);
+        assert_true(j->mask[token / 32] >> token % 32 & 1);
+    }
     j->tokens[j->n_tokens++] = token;
     return j->n_tokens - j->n_prompt != j->stop_after;
 }
 
 zn_request request_for(job *j) {
     j->n_tokens = j->n_prompt;
+    j->n_masks = 0;
     return (zn_request){.tokens = j->tokens,
                         .n_tokens = j->n_prompt,
                         .max_tokens = j->max_tokens,
@@ -60,6 +80,7 @@ zn_request request_for(job *j) {
                         .n_checkpoints = ZN_COUNT(j->checkpoints),
                         .sampling = j->sampling,
                         .on_token = collect,
+                        .on_mask = j->masked ? give_mask : NULL,
                         .user = j};
 }
 

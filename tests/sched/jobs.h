@@ -25,6 +25,8 @@ typedef struct {
     uint32_t max_tokens, stop_after; /* on_token says stop at this token; 0 never */
     uint32_t checkpoints[2];
     zn_sampling sampling;
+    bool masked; /* most draws allow a few tokens, which depend on the token before */
+    uint32_t mask[SMALL_VOCAB / 32], n_masks;
 } job;
 
 /* Runs the tests on each kind of model, and returns how many failed. */

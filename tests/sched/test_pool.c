@@ -20,6 +20,7 @@ static job draw_job(const job *other, uint64_t *stream) {
     uint32_t n_kept = draw(stream, 2) ? other->n_tokens : draw(stream, other->n_tokens + 1);
     memcpy(j.tokens, other->tokens, n_kept * sizeof *j.tokens);
     j.stop_after = draw(stream, 40);
+    j.masked = n_prompt % 2;
     for (size_t i = 0; i < ZN_COUNT(j.checkpoints); i++)
         j.checkpoints[i] = draw(stream, n_prompt + 5);
     if (draw(stream, 2)) j.sampling.temperature = 1.5f;
@@ -115,6 +116,7 @@ static void test_requests_that_fit_only_alone_all_finish(void **state) {
         job jobs[N_SLOTS];
         for (uint32_t s = 0; s < N_SLOTS; s++) {
             jobs[s] = make_job(s, 100 + s, CONTEXT);
+            jobs[s].masked = s > 0;
             start(engine, s, &jobs[s]);
         }
         assert_int_equal(zn_engine_statistics(engine).n_waiting, 1);

@@ -149,6 +149,32 @@ static void test_biases_force_and_ban(void **state) {
     assert_non_null(strstr(err.message, "at most 1024"));
 }
 
+static const uint32_t *allow_only_7(void *user) {
+    (void)user;
+    static const uint32_t mask[SMALL_VOCAB / 32] = {1 << 7};
+    return mask;
+}
+
+static void test_a_mask_beats_a_bias_but_not_a_ban(void **state) {
+    (void)state;
+    zn_error err;
+    job j = make_job(1, 10, 5);
+    zn_logit_bias biases[] = {{7, -100}, {50, 500}};
+    zn_request request = request_for(&j);
+    request.on_mask = allow_only_7;
+    request.biases = biases;
+    request.n_biases = ZN_COUNT(biases);
+    check(zn_engine_start(alone, 0, &request, &err), &err);
+    finish_all(alone);
+    for (uint32_t i = 10; i < 15; i++) assert_int_equal(j.tokens[i], 7);
+
+    biases[0].bias = -INFINITY;
+    check(zn_engine_start(alone, 0, &request, &err), &err);
+    finish_all(alone);
+    assert_int_equal(finish_of(alone, 0), ZN_FINISH_FAILED);
+    assert_non_null(strstr(zn_engine_result(alone, 0)->error.message, "remove any logit bias"));
+}
+
 static void test_a_short_prompt_overtakes_a_long_one(void **state) {
     (void)state;
     zn_engine *engine = open_mock(NULL, NULL);
@@ -294,6 +320,7 @@ int main(void) {
         cmocka_unit_test(test_greedy_follows_the_logits_in_a_ragged_batch),
         cmocka_unit_test(test_logprobs_follow_the_logits),
         cmocka_unit_test(test_biases_force_and_ban),
+        cmocka_unit_test(test_a_mask_beats_a_bias_but_not_a_ban),
         cmocka_unit_test(test_a_short_prompt_overtakes_a_long_one),
         cmocka_unit_test(test_a_long_prompt_does_not_stall_an_answer),
         cmocka_unit_test(test_the_next_turn_reuses_the_answer),
