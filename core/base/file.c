@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/utf8.h"
 
 static const char *remedy_for(int cause) {
     switch (cause) {
@@ -22,7 +23,7 @@ static const char *remedy_for(int cause) {
     }
 }
 
-static zn_status fail_errno(zn_error *err, const char *action, const char *path) {
+zn_status zn_file_fail(zn_error *err, const char *action, const char *path) {
     int cause = errno;
     zn_error_set(err, "cannot %s %.700s: %s%s", action, path, strerror(cause), remedy_for(cause));
     if (cause == ENOMEM) return ZN_NO_MEMORY;
@@ -35,16 +36,57 @@ bool zn_file_exists(const char *path) {
 
 zn_status zn_file_read(const char *path, zn_buffer *out, zn_error *err) {
     FILE *stream = fopen(path, "rbe");
-    if (!stream) return fail_errno(err, "read", path);
+    if (!stream) return zn_file_fail(err, "read", path);
     char chunk[16384];
     size_t got;
     do {
         got = fread(chunk, 1, sizeof chunk, stream);
         zn_buffer_append(out, chunk, got);
     } while (got == sizeof chunk && !out->failed);
-    zn_status st = ferror(stream) ? fail_errno(err, "read", path) : ZN_OK;
+    zn_status st = ferror(stream) ? zn_file_fail(err, "read", path) : ZN_OK;
     fclose(stream);
     return out->failed ? zn_out_of_memory(err) : st;
+}
+
+static uint32_t utf16_unit(const char *at, bool big_endian) {
+    return (uint8_t)at[!big_endian] << 8 | (uint8_t)at[big_endian];
+}
+
+static void decode_utf16(zn_str raw, bool big_endian, zn_buffer *text) {
+    for (size_t i = 0; i + 1 < raw.size; i += 2) {
+        uint32_t code = utf16_unit(raw.data + i, big_endian);
+        if (code >> 10 == 0x36 && i + 3 < raw.size) {
+            i += 2;
+            code =
+                0x10000 + ((code & 0x3ff) << 10) + (utf16_unit(raw.data + i, big_endian) & 0x3ff);
+        }
+        char bytes[4];
+        zn_buffer_append(text, bytes, zn_utf8_encode(code, bytes));
+    }
+}
+
+/* UTF-16 shows by its mark or by the zero half of its first character. Other bytes are kept. */
+static void decode(zn_str raw, zn_buffer *text) {
+    uint32_t first = raw.size >= 2 ? utf16_unit(raw.data, true) : 0x2020;
+    bool big_endian = first == 0xfeff || first >> 8 == 0;
+    if (big_endian || first == 0xfffe || (first & 0xff) == 0)
+        decode_utf16(raw, big_endian, text);
+    else
+        zn_buffer_append(text, raw.data, raw.size);
+}
+
+zn_status zn_file_read_text(const char *path, zn_buffer *out, zn_error *err) {
+    static const char mark[] = "\xef\xbb\xbf";
+    zn_buffer raw = {0}, text = {0};
+    zn_status st = zn_file_read(path, &raw, err);
+    if (st == ZN_OK) decode(zn_buffer_str(&raw), &text);
+    zn_str all = zn_buffer_str(&text);
+    size_t skip = strncmp(all.data, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
+    zn_buffer_append(out, all.data + skip, all.size - skip);
+    if (text.failed || out->failed) st = zn_out_of_memory(err);
+    zn_buffer_free(&raw);
+    zn_buffer_free(&text);
+    return st;
 }
 
 zn_status zn_make_dirs(const char *path, zn_error *err) {
@@ -54,7 +96,7 @@ zn_status zn_make_dirs(const char *path, zn_error *err) {
     for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         if (mkdir(partial, 0777) != 0 && errno != EEXIST)
-            return fail_errno(err, "create the folder", partial);
+            return zn_file_fail(err, "create the folder", partial);
         *slash = '/';
     }
     return ZN_OK;
@@ -62,13 +104,13 @@ zn_status zn_make_dirs(const char *path, zn_error *err) {
 
 static zn_status map_descriptor(int fd, const char *path, zn_mapping *out, zn_error *err) {
     struct stat info;
-    if (fstat(fd, &info) != 0) return fail_errno(err, "read", path);
+    if (fstat(fd, &info) != 0) return zn_file_fail(err, "read", path);
     if (!S_ISREG(info.st_mode))
         return zn_fail(err, ZN_BAD_FILE, "%.700s is %s; give the path of a file", path,
                        S_ISDIR(info.st_mode) ? "a folder" : "not a regular file");
     if (info.st_size == 0) return ZN_OK;
     void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_SHARED, fd, 0);
-    if (data == MAP_FAILED) return fail_errno(err, "map", path);
+    if (data == MAP_FAILED) return zn_file_fail(err, "map", path);
     *out = (zn_mapping){data, (uint64_t)info.st_size};
     return ZN_OK;
 }
@@ -77,7 +119,7 @@ zn_status zn_file_map(const char *path, zn_mapping *out, zn_error *err) {
     *out = (zn_mapping){0};
     /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0) return fail_errno(err, "open", path);
+    if (fd < 0) return zn_file_fail(err, "open", path);
     zn_status st = map_descriptor(fd, path, out, err);
     close(fd);
     return st;
@@ -111,12 +153,12 @@ zn_status zn_atomic_file_open(const char *path, zn_atomic_file *file, zn_error *
                             atomic_fetch_add(&serial, 1));
     if (st != ZN_OK) return st;
     file->stream = fopen(file->temporary, "wbe");
-    return file->stream ? ZN_OK : fail_errno(err, "write", path);
+    return file->stream ? ZN_OK : zn_file_fail(err, "write", path);
 }
 
 zn_status zn_atomic_file_write(zn_atomic_file *file, const void *data, size_t size, zn_error *err) {
     if (size == 0 || fwrite(data, 1, size, file->stream) == size) return ZN_OK;
-    return fail_errno(err, "write", file->path);
+    return zn_file_fail(err, "write", file->path);
 }
 
 zn_status zn_atomic_file_commit(zn_atomic_file *file, zn_error *err) {
@@ -124,10 +166,10 @@ zn_status zn_atomic_file_commit(zn_atomic_file *file, zn_error *err) {
     file->stream = NULL;
     zn_status st = ZN_OK;
     if (fflush(stream) != 0 || ferror(stream) || fsync(fileno(stream)) != 0)
-        st = fail_errno(err, "write", file->path);
-    if (fclose(stream) != 0 && st == ZN_OK) st = fail_errno(err, "write", file->path);
+        st = zn_file_fail(err, "write", file->path);
+    if (fclose(stream) != 0 && st == ZN_OK) st = zn_file_fail(err, "write", file->path);
     if (st == ZN_OK && rename(file->temporary, file->path) != 0)
-        st = fail_errno(err, "replace", file->path);
+        st = zn_file_fail(err, "replace", file->path);
     if (st != ZN_OK) unlink(file->temporary);
     return st;
 }

@@ -6,9 +6,14 @@
 #include "base/buffer.h"
 #include "base/paths.h"
 
+/* "cannot ACTION PATH", with errno's cause and its remedy. Never ZN_OK. */
+zn_status zn_file_fail(zn_error *err, const char *action, const char *path);
+
 bool zn_file_exists(const char *path);
 /* Appends the whole file, which may be a pipe. A missing one is ZN_NOT_FOUND. */
 zn_status zn_file_read(const char *path, zn_buffer *out, zn_error *err);
+/* The same for a file that a person saved: UTF-16 becomes UTF-8, and a byte order mark goes. */
+zn_status zn_file_read_text(const char *path, zn_buffer *out, zn_error *err);
 /* Creates the folder and any missing parents. */
 zn_status zn_make_dirs(const char *path, zn_error *err);
 

@@ -23,36 +23,6 @@ typedef struct {
     zn_error *err;
 } reader;
 
-/* ---- Encodings ---- */
-
-static uint32_t utf16_unit(const char *at, bool big_endian) {
-    return (uint8_t)at[!big_endian] << 8 | (uint8_t)at[big_endian];
-}
-
-static void decode_utf16(zn_str raw, bool big_endian, zn_buffer *text) {
-    for (size_t i = 0; i + 1 < raw.size; i += 2) {
-        uint32_t code = utf16_unit(raw.data + i, big_endian);
-        if (code >> 10 == 0x36 && i + 3 < raw.size) {
-            i += 2;
-            code =
-                0x10000 + ((code & 0x3ff) << 10) + (utf16_unit(raw.data + i, big_endian) & 0x3ff);
-        }
-        char bytes[4];
-        zn_buffer_append(text, bytes, zn_utf8_encode(code, bytes));
-    }
-}
-
-/* UTF-16 shows by its mark or by the zero half of its first character. Other bytes are kept. */
-static void decode(zn_str raw, zn_buffer *text) {
-    uint32_t first = raw.size >= 2 ? utf16_unit(raw.data, true) : 0x2020;
-    bool big_endian = first == 0xfeff || first >> 8 == 0;
-    if (big_endian || first == 0xfffe || (first & 0xff) == 0)
-        decode_utf16(raw, big_endian, text);
-    else
-        zn_buffer_append(text, raw.data, raw.size);
-    zn_buffer_putc(text, '\n');
-}
-
 /* Drops white space from both ends, with the invisible characters that come with pasted text. */
 static char *trim(char *text) {
     char *start = NULL, *end = text;
@@ -261,11 +231,10 @@ zn_status zn_settings_read(zn_settings *settings, const char *path, zn_error *er
         path = own;
     if (!path && zn_file_exists(SYSTEM_FILE)) path = SYSTEM_FILE;
     if (!path) return ZN_OK;
-    zn_buffer raw = {0}, text = {0};
-    zn_status st = zn_file_read(path, &raw, err);
-    if (st == ZN_OK) decode(zn_buffer_str(&raw), &text);
+    zn_buffer text = {0};
+    zn_status st = zn_file_read_text(path, &text, err);
+    zn_buffer_putc(&text, '\n');
     if (st == ZN_OK) st = parse(settings, path, &text, err);
-    zn_buffer_free(&raw);
     zn_buffer_free(&text);
     return st;
 }
