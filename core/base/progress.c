@@ -17,7 +17,7 @@ void zn_progress_clear(void) {
     funlockfile(stderr);
 }
 
-static void draw(const char *stage, uint64_t done, uint64_t total) {
+static void draw(const char *stage, uint64_t done, uint64_t total, const char *note) {
     static const char full[] = "########################";
     const int width = sizeof full - 1;
     if (total == 0) {
@@ -25,11 +25,15 @@ static void draw(const char *stage, uint64_t done, uint64_t total) {
         return;
     }
     double fraction = (double)done / (double)total;
-    fprintf(stderr, ERASE_LINE "%.44s [%-*.*s] %2d%%", stage, width, (int)(fraction * width), full,
-            (int)(fraction * 100));
+    fprintf(stderr, ERASE_LINE "%.44s [%-*.*s] %2d%%%s%s", stage, width, (int)(fraction * width),
+            full, (int)(fraction * 100), *note ? " " : "", note);
 }
 
 void zn_progress(const char *stage, uint64_t done, uint64_t total) {
+    zn_progress_noted(stage, done, total, "");
+}
+
+void zn_progress_noted(const char *stage, uint64_t done, uint64_t total, const char *note) {
     if (total > 0 && done >= total) {
         zn_progress_clear();
         return;
@@ -39,7 +43,7 @@ void zn_progress(const char *stage, uint64_t done, uint64_t total) {
     if (now - drawn_at >= REDRAW_SECONDS && zn_log_level() >= ZN_LOG_INFO) {
         drawn_at = now;
         drawn = isatty(STDERR_FILENO);
-        if (drawn) draw(stage, done, total);
+        if (drawn) draw(stage, done, total, note);
     }
     funlockfile(stderr);
 }

@@ -25,6 +25,8 @@ void zn_model_close(zn_model *model);
 uint32_t zn_model_vocab_size(const zn_model *model);
 /* The context that it was trained for. */
 uint32_t zn_model_context(const zn_model *model);
+/* For a value of general.architecture. ZN_UNSUPPORTED lists those that run. */
+zn_status zn_model_check_architecture(const char *name, zn_error *err);
 
 /* ---- Text ---- */
 
@@ -246,6 +248,9 @@ zn_status zn_backend_find(const zn_settings *settings, zn_backend_report **repor
                           zn_error *err);
 /* Fills in the rest of a report, by trying the module now. */
 void zn_backend_probe(const zn_settings *settings, zn_backend_report *report);
+/* The usable backend that an engine would try first, and the index of its device. */
+zn_status zn_backend_best(const zn_settings *settings, zn_backend_report *report, uint32_t *device,
+                          zn_error *err);
 
 typedef enum { ZN_TEST_PASSED, ZN_TEST_FAILED, ZN_TEST_SKIPPED, ZN_TEST_OUTCOMES } zn_test_outcome;
 

@@ -16,6 +16,8 @@ ZN_PRINTF(3, 4) void zn_log(uint32_t level, const char *scope, const char *forma
 /* Draws a bar if stderr is a terminal. It goes when done reaches total, or at the next log line.
  * A total of 0 is unknown. Cheap enough to call often. */
 void zn_progress(const char *stage, uint64_t done, uint64_t total);
+/* The same, with a few words after the bar. */
+void zn_progress_noted(const char *stage, uint64_t done, uint64_t total, const char *note);
 void zn_progress_clear(void);
 
 /* Monotonic. */

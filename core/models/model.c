@@ -20,14 +20,11 @@ static const zn_architecture architectures[] = {
     {"gpt-oss", zn_read_gpt_oss, zn_build_gpt_oss},
 };
 
-static zn_status find_architecture(zn_model *model, zn_error *err) {
-    zn_str name;
-    zn_status st =
-        zn_gguf_get_string(model->file, "general.architecture", ZN_GGUF_REQUIRED, &name, err);
-    if (st != ZN_OK) return st;
+static zn_status look_up(zn_str name, const zn_architecture **out, zn_error *err) {
+    *out = NULL;
     for (size_t i = 0; i < ZN_COUNT(architectures); i++)
-        if (zn_str_is(name, architectures[i].name)) model->architecture = &architectures[i];
-    if (model->architecture) return ZN_OK;
+        if (zn_str_is(name, architectures[i].name)) *out = &architectures[i];
+    if (*out) return ZN_OK;
 
     zn_buffer known = {0};
     for (size_t i = 0; i < ZN_COUNT(architectures); i++)
@@ -36,6 +33,18 @@ static zn_status find_architecture(zn_model *model, zn_error *err) {
                  ZN_STR_ARG(name), zn_buffer_str(&known).data);
     zn_buffer_free(&known);
     return ZN_UNSUPPORTED;
+}
+
+zn_status zn_model_check_architecture(const char *name, zn_error *err) {
+    const zn_architecture *found;
+    return look_up(zn_str_of(name), &found, err);
+}
+
+static zn_status find_architecture(zn_model *model, zn_error *err) {
+    zn_str name;
+    zn_status st =
+        zn_gguf_get_string(model->file, "general.architecture", ZN_GGUF_REQUIRED, &name, err);
+    return st == ZN_OK ? look_up(name, &model->architecture, err) : st;
 }
 
 static zn_status read_keys(zn_model *model, zn_error *err) {

@@ -53,8 +53,8 @@ static bool is_better(const zn_device_info *a, const zn_device_info *b) {
     return a->memory_bytes > b->memory_bytes;
 }
 
-static zn_status choose_device(const zn_device_info *devices, uint32_t count, int64_t wanted,
-                               uint32_t *index, zn_error *err) {
+zn_status zn_choose_device(const zn_device_info *devices, uint32_t count, int64_t wanted,
+                           uint32_t *index, zn_error *err) {
     if (wanted >= count)
         return zn_fail(err, ZN_NOT_FOUND,
                        "there is no device %d (the last is %u); see zinc backend list", (int)wanted,
@@ -71,8 +71,8 @@ zn_status zn_module_list_devices(const zn_module *module, const zn_settings *set
     uint32_t index = 0;
     zn_status st = list_devices(module, report->devices, &report->n_devices, err);
     if (st == ZN_OK)
-        st = choose_device(report->devices, report->n_devices,
-                           zn_settings_integer(settings, ZN_SET_DEVICE), &index, err);
+        st = zn_choose_device(report->devices, report->n_devices,
+                              zn_settings_integer(settings, ZN_SET_DEVICE), &index, err);
     if (st == ZN_OK) report->device_class = report->devices[index].device_class;
     return st;
 }
@@ -83,7 +83,7 @@ zn_status zn_backend_open(const zn_module *module, int64_t index, const zn_setti
     zn_device_info devices[ZN_MAX_DEVICES];
     uint32_t count;
     zn_status st = list_devices(module, devices, &count, err);
-    if (st == ZN_OK) st = choose_device(devices, count, index, &backend->index, err);
+    if (st == ZN_OK) st = zn_choose_device(devices, count, index, &backend->index, err);
     if (st != ZN_OK) return st;
     backend->info = devices[backend->index];
 

@@ -16,6 +16,9 @@ typedef struct zn_backend {
 /* Runs the file's code here and never unloads it, so probe first. "" is the built-in CPU. */
 zn_status zn_module_load(const char *path, const zn_module **out, zn_error *err);
 
+/* Device `wanted` of those listed, or for -1 the best one. */
+zn_status zn_choose_device(const zn_device_info *devices, uint32_t count, int64_t wanted,
+                           uint32_t *index, zn_error *err);
 /* Fills the report's build id and devices. */
 zn_status zn_module_list_devices(const zn_module *module, const zn_settings *settings,
                                  zn_backend_report *report, zn_error *err);

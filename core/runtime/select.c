@@ -166,3 +166,22 @@ zn_status zn_select_backend(zn_deployment *d, zn_model_graph *graph, const zn_se
     free(list.items);
     return st;
 }
+
+zn_status zn_backend_best(const zn_settings *settings, zn_backend_report *report, uint32_t *device,
+                          zn_error *err) {
+    zn_backend_list list;
+    zn_status st = zn_backend_find(settings, &list.items, &list.count, err);
+    if (st != ZN_OK) return st;
+    for (size_t i = 0; i < list.count; i++) zn_probe(settings, false, &list.items[i]);
+    const zn_backend_report *best =
+        best_left(&list, zn_settings_text(settings, ZN_SET_BACKEND_ORDER));
+    if (best) {
+        *report = *best;
+        st = zn_choose_device(best->devices, best->n_devices,
+                              zn_settings_integer(settings, ZN_SET_DEVICE), device, err);
+    } else {
+        st = give_up(&list.items[0], err);
+    }
+    free(list.items);
+    return st;
+}
