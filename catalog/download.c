@@ -1,227 +1,225 @@
 #include "download.h"
 
-#include <curl/curl.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
-#include <stdlib.h>
-#include <strings.h>
+#include <openssl/evp.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "base/digest.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "hub_cache.h"
+#include "names.h"
 #include "zinc_log.h"
 
-enum {
-    MAX_ATTEMPTS = 4, /* in a row that get no further */
-    FIRST_PAUSE_MS = 250,
-    LONGEST_PAUSE_S = 60,
-    CONNECT_TIMEOUT_S = 20,
-    STALL_TIMEOUT_S = 30,
-};
+enum { DIGEST_STEP = 8 << 20 };
 
-typedef struct download {
-    const zn_catalog_file *file;
-    const zn_catalog_options *options;
-    char url[ZN_PATH_MAX], partial[ZN_PATH_MAX], stage[128];
+/* ---- Checking ---- */
 
-    /* Of the current attempt. */
-    CURL *curl;
-    FILE *stream;
-    uint64_t resumed_at, have;
-    bool started, too_long, may_retry;
-    int write_errno;
-    curl_off_t retry_after;
-} download;
-
-static bool keep_going(const zn_catalog_options *options, const char *stage, uint64_t done,
-                       uint64_t total) {
-    return !options->progress || options->progress(options->user, stage, done, total);
-}
-
-static zn_status cancelled(zn_error *err) {
-    return zn_fail(err, ZN_CANCELLED, "stopped; run the command again to resume");
-}
-
-zn_status zn_catalog_pause(const zn_catalog_options *options, const char *stage, long milliseconds,
-                           zn_error *err) {
-    enum { SLICE_MS = 50 };
-    for (; milliseconds > 0; milliseconds -= SLICE_MS) {
-        if (!keep_going(options, stage, 0, 0)) return cancelled(err);
-        nanosleep(&(struct timespec){.tv_nsec = SLICE_MS * 1000000L}, NULL);
+static zn_status digest_mapping(const zn_hub *hub, const zn_mapping *file, bool as_git_blob,
+                                EVP_MD_CTX *context, char hex[65], zn_error *err) {
+    char heading[32];
+    int heading_size = snprintf(heading, sizeof heading, "blob %" PRIu64, file->size) + 1;
+    bool works = EVP_DigestInit_ex(context, as_git_blob ? EVP_sha1() : EVP_sha256(), NULL) &&
+                 (!as_git_blob || EVP_DigestUpdate(context, heading, (size_t)heading_size));
+    for (uint64_t done = 0; works && done < file->size; done += DIGEST_STEP) {
+        zn_status st = zn_hub_report(hub, ZN_PULL_VERIFYING, done, file->size, err);
+        if (st != ZN_OK) return st;
+        uint64_t size = file->size - done < DIGEST_STEP ? file->size - done : DIGEST_STEP;
+        works = EVP_DigestUpdate(context, file->data + done, size);
+        zn_mapping_evict(file, file->data + done, size);
     }
+    unsigned char digest[EVP_MAX_MD_SIZE];
+    unsigned size;
+    if (!works || !EVP_DigestFinal_ex(context, digest, &size))
+        return zn_fail(err, ZN_FAILED, "OpenSSL cannot compute a digest; check its configuration");
+    for (size_t i = 0; i < size; i++) snprintf(hex + 2 * i, 3, "%02x", digest[i]);
     return ZN_OK;
 }
 
-static long http_status(const download *d) {
-    long status = 0;
-    curl_easy_getinfo(d->curl, CURLINFO_RESPONSE_CODE, &status);
-    return status;
-}
-
-static size_t on_data(char *data, size_t unit, size_t count, void *user) {
-    download *d = user;
-    size_t size = unit * count;
-    /* A server that ignores the range sends the whole file. */
-    bool restarts = !d->started && d->resumed_at && http_status(d) != 206;
-    if (restarts) d->resumed_at = d->have = 0;
-    d->started = true;
-    d->too_long = size > d->file->size - d->have;
-    if (d->too_long) return 0;
-    if ((restarts && ftruncate(fileno(d->stream), 0) != 0) ||
-        fwrite(data, 1, size, d->stream) != size) {
-        d->write_errno = errno;
-        return 0;
-    }
-    d->have += size;
-    return size;
-}
-
-static int on_progress(void *user, curl_off_t down_total, curl_off_t down, curl_off_t up_total,
-                       curl_off_t up) {
-    (void)down_total, (void)down, (void)up_total, (void)up;
-    const download *d = user;
-    return !keep_going(d->options, d->stage, d->have, d->file->size);
-}
-
-static CURLcode perform(download *d) {
-    char range[32];
-    snprintf(range, sizeof range, "%" PRIu64 "-", d->have);
-    CURL *curl = d->curl;
-    curl_easy_setopt(curl, CURLOPT_URL, d->url);
-    curl_easy_setopt(curl, CURLOPT_RANGE, d->have ? range : NULL);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "zinc/" ZINC_VERSION);
-    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
-    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 10L);
-    curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_TIMEOUT_S);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)STALL_TIMEOUT_S);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_data);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, d);
-    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
-    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, d);
-    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-    /* The curl program honours these, but the library does not. */
-    const char *bundle = getenv("CURL_CA_BUNDLE");
-    if (!bundle || !*bundle) bundle = getenv("SSL_CERT_FILE");
-    if (bundle && *bundle) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
-    return curl_easy_perform(curl);
-}
-
-static zn_status refused(download *d, zn_error *err) {
-    long status = http_status(d), redirects = 0;
-    curl_easy_getinfo(d->curl, CURLINFO_REDIRECT_COUNT, &redirects);
-    curl_easy_getinfo(d->curl, CURLINFO_RETRY_AFTER, &d->retry_after);
-    bool busy = status == 408 || status == 429 || status >= 500;
-    /* After a redirect, 403 may only mean that a signed address has expired. */
-    d->may_retry = busy || status == 416 || (status == 403 && redirects > 0);
-    if (status == 416) unlink(d->partial);
-    const char *cause = status == 404 ? "has no such file" : "refused the request";
-    return zn_fail(err, ZN_IO, "the server %s (HTTP %ld); %s", busy ? "is not available" : cause,
-                   status, busy ? "try again later" : "check HF_ENDPOINT and any proxy");
-}
-
-static zn_status cannot_write(const char *path, int cause, zn_error *err) {
-    return zn_fail(err, ZN_IO, "cannot write %.600s: %s; check the disk's space and permissions",
-                   path, strerror(cause));
-}
-
-static zn_status judge(download *d, CURLcode result, zn_error *err) {
-    if (d->write_errno) return cannot_write(d->partial, d->write_errno, err);
-    if (result == CURLE_ABORTED_BY_CALLBACK) return cancelled(err);
-    if (result == CURLE_HTTP_RETURNED_ERROR) return refused(d, err);
-    /* With no stated length, a cut connection looks like the end. */
-    if (result == CURLE_OK && d->have < d->file->size) result = CURLE_PARTIAL_FILE;
-    if (result == CURLE_OK || d->too_long) return ZN_OK; /* for the digest to decide */
-    d->may_retry = result != CURLE_UNSUPPORTED_PROTOCOL && result != CURLE_URL_MALFORMAT &&
-                   result != CURLE_PEER_FAILED_VERIFICATION;
-    return zn_fail(err, ZN_IO, "%s; check the network and HF_ENDPOINT, then run again to resume",
-                   curl_easy_strerror(result));
-}
-
-static bool is_offline(void) {
-    static const char *const truths[] = {"1", "on", "yes", "true"};
-    const char *value = getenv("HF_HUB_OFFLINE");
-    for (size_t i = 0; value && i < ZN_COUNT(truths); i++)
-        if (strcasecmp(value, truths[i]) == 0) return true;
-    return false;
-}
-
-static zn_status transfer(download *d, zn_error *err) {
-    if (is_offline())
-        return zn_fail(err, ZN_IO, "HF_HUB_OFFLINE forbids downloads; unset it and run again");
-    d->stream = fopen(d->partial, "abe");
-    if (!d->stream) return cannot_write(d->partial, errno, err);
-    d->curl = curl_easy_init();
-    CURLcode result = d->curl ? perform(d) : CURLE_FAILED_INIT;
-    if (fclose(d->stream) != 0) d->write_errno = errno;
-    zn_status st = judge(d, result, err);
-    curl_easy_cleanup(d->curl);
+zn_status zn_digest_file(const zn_hub *hub, const char *path, bool as_git_blob, char hex[65],
+                         zn_error *err) {
+    zn_mapping file = {0};
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    zn_status st = context ? zn_file_map(path, &file, err) : zn_out_of_memory(err);
+    if (st == ZN_OK) st = digest_mapping(hub, &file, as_git_blob, context, hex, err);
+    zn_file_unmap(&file);
+    EVP_MD_CTX_free(context);
     return st;
 }
 
-static bool has_digest(const char *path, const zn_catalog_file *file) {
-    char sha256[ZN_SHA256_HEX];
-    return zn_sha256_file(path, sha256, NULL) == ZN_OK && strcmp(sha256, file->sha256) == 0;
-}
-
-static zn_status attempt(download *d, zn_error *err) {
+static uint64_t size_of(const char *path) {
     struct stat info;
-    d->resumed_at = d->have = stat(d->partial, &info) == 0 ? (uint64_t)info.st_size : 0;
-    d->started = d->too_long = d->may_retry = false;
-    d->retry_after = 0;
-    zn_status st = d->have < d->file->size ? transfer(d, err) : ZN_OK;
-    if (st != ZN_OK || has_digest(d->partial, d->file)) return st;
-    unlink(d->partial);
-    d->may_retry = d->resumed_at > 0; /* the fault may be in what was kept from before */
-    return zn_fail(err, ZN_BAD_FILE,
-                   "its SHA-256 digest is not the published one, so it was discarded; check "
-                   "HF_ENDPOINT and any proxy, then try again");
+    return stat(path, &info) == 0 ? (uint64_t)info.st_size : 0;
 }
 
-static zn_status attempt_patiently(download *d, zn_error *err) {
-    uint64_t furthest = 0;
-    for (int failures = 1;; failures++) {
-        zn_error cause;
-        zn_status st = attempt(d, &cause);
-        if (st == ZN_OK) return st;
-        if (d->have > furthest) {
-            furthest = d->have;
-            failures = 1;
-        }
-        if (!d->may_retry || failures == MAX_ATTEMPTS || d->retry_after > LONGEST_PAUSE_S)
-            return zn_fail(err, st, "%s", cause.message);
-        zn_log(ZN_LOG_DEBUG, "catalog", "%s will be tried again: %s", d->file->name, cause.message);
-        long pause = d->retry_after > 0 ? 1000 * d->retry_after : FIRST_PAUSE_MS << (failures - 1);
-        st = zn_catalog_pause(d->options, "waiting to try again", pause, err);
-        if (st != ZN_OK) return st;
+static zn_status verify(const zn_hub *hub, const char *path, const zn_repo_file *file, bool *good,
+                        zn_error *err) {
+    *good = zn_file_exists(path) && size_of(path) == file->size;
+    if (!*good || !*file->digest) return ZN_OK;
+    char hex[sizeof file->digest];
+    zn_status st = zn_digest_file(hub, path, zn_is_hex(file->digest, 40), hex, err);
+    *good = st == ZN_OK && strcmp(hex, file->digest) == 0;
+    return st;
+}
+
+/* ---- What is at hand ---- */
+
+/* A hard link outlives the other cache; a symbolic one reaches another disk. */
+static zn_status borrow(const zn_repo *repo, const char *path, zn_wanted *wanted, zn_error *err) {
+    char copy[ZN_PATH_MAX];
+    if (!zn_hub_cache_find(repo, &wanted->file, copy)) return ZN_OK;
+    zn_status st = verify(repo->hub, copy, &wanted->file, &wanted->present, err);
+    if (st == ZN_CANCELLED) return st;
+    if (!wanted->present) {
+        zn_log(ZN_LOG_WARNING, "catalog", "%s is damaged or unreadable, so it is not used", copy);
+        return ZN_OK;
     }
+    wanted->present = link(copy, path) == 0 || symlink(copy, path) == 0;
+    if (wanted->present)
+        zn_log(ZN_LOG_INFO, "catalog", "using %s from the Hugging Face cache", wanted->file.path);
+    return ZN_OK;
 }
 
-static zn_status file_url(const zn_catalog_entry *entry, const char *name, char url[ZN_PATH_MAX],
-                          zn_error *err) {
-    const char *endpoint = getenv("HF_ENDPOINT");
-    if (!endpoint || !*endpoint) endpoint = "https://huggingface.co";
-    size_t size = strlen(endpoint);
-    while (size > 0 && endpoint[size - 1] == '/') size--;
-    return zn_path_format(url, err, "%.*s/%s/resolve/%s/%s", (int)size, endpoint, entry->repository,
-                          entry->revision, name);
+zn_status zn_download_survey(const zn_repo *repo, const char *folder, zn_wanted *wanted,
+                             zn_error *err) {
+    char path[ZN_PATH_MAX], partial[ZN_PATH_MAX];
+    zn_status st = zn_path_format(path, err, "%s/%s", folder, wanted->name);
+    if (st == ZN_OK) st = zn_path_format(partial, err, "%s" ZN_PARTIAL_SUFFIX, path);
+    if (st == ZN_OK) st = verify(repo->hub, path, &wanted->file, &wanted->present, err);
+    if (st != ZN_OK) return st;
+    if (!wanted->present) {
+        unlink(path);
+        st = borrow(repo, path, wanted, err);
+    }
+    if (size_of(partial) > wanted->file.size) unlink(partial);
+    wanted->missing = wanted->present ? 0 : wanted->file.size - size_of(partial);
+    return st;
 }
 
-zn_status zn_download(const zn_catalog_entry *entry, const zn_catalog_file *file,
-                      const char *folder, const zn_catalog_options *options, zn_error *err) {
-    download d = {.file = file, .options = options};
+/* ---- Downloading ---- */
+
+typedef struct download {
+    zn_hub *hub;
+    const zn_repo_file *file;
+    zn_buffer url;
+    char partial[ZN_PATH_MAX];
+    uint64_t before, total, furthest;
+    bool started_over;
+
+    /* Of the current attempt. */
+    int fd, write_errno;
+    uint64_t resumed_at, have;
+    bool receiving, misfit;
+} download;
+
+static bool append(download *d, zn_str bytes) {
+    while (bytes.size > 0) {
+        ssize_t written = write(d->fd, bytes.data, bytes.size);
+        if (written < 0 && errno == EINTR) continue;
+        if (written < 0) return false;
+        d->have += (uint64_t)written;
+        bytes = (zn_str){bytes.data + written, bytes.size - (size_t)written};
+    }
+    return true;
+}
+
+/* Such as a hotel network's page, which must not cost what has been downloaded. */
+static bool is_another_file(const download *d, const zn_http_reply *reply) {
+    return reply->status == 200 && reply->length >= 0 && (uint64_t)reply->length != d->file->size;
+}
+
+static bool on_body(void *user, const zn_http_reply *reply, zn_str bytes) {
+    download *d = user;
+    bool first = !d->receiving, ranged = reply->status == 206;
+    d->receiving = true;
+    if (is_another_file(d, reply)) return false;
+    /* A server that ignores the range sends the whole file. */
+    bool restarts = first && !ranged && d->have > 0;
+    if (restarts) d->resumed_at = d->have = 0;
+    d->misfit = bytes.size > d->file->size - d->have ||
+                (first && ranged && reply->range_start != (int64_t)d->have);
+    if (d->misfit) return false;
+    if ((!restarts || ftruncate(d->fd, 0) == 0) && append(d, bytes)) return true;
+    d->write_errno = errno;
+    return false;
+}
+
+static bool keep_going(void *user) {
+    const download *d = user;
+    return zn_hub_report(d->hub, ZN_PULL_DOWNLOADING, d->before + d->have, d->total, NULL) == ZN_OK;
+}
+
+static zn_status receive(download *d, zn_error *err) {
+    zn_http_reply *reply = &d->hub->reply;
+    zn_status st = zn_hub_send(d->hub,
+                               (zn_http_request){.url = d->url.data,
+                                                 .from = d->have,
+                                                 .on_body = on_body,
+                                                 .keep_going = keep_going,
+                                                 .user = d},
+                               err);
+    d->hub->advanced = d->have > d->furthest;
+    if (d->hub->advanced) d->furthest = d->have;
+    errno = d->write_errno;
+    if (errno) return zn_file_fail(err, "write", d->partial);
+    if (reply->status == 416) d->misfit = true;
+    if (d->misfit) return ZN_OK;
+    if (is_another_file(d, reply))
+        return zn_fail(err, ZN_BAD_FILE,
+                       "the server sent %" PRId64 " bytes, not the published %" PRIu64
+                       "; check HF_ENDPOINT and any proxy",
+                       reply->length, d->file->size);
+    if (st != ZN_OK || d->have == d->file->size) return st;
+    /* It was a shorter range than was asked for, or else a whole answer that is not the file. */
+    d->misfit = reply->status != 206;
+    if (d->misfit) return ZN_OK;
+    reply->transient = true;
+    return zn_fail(err, ZN_IO, "the server sent only a part; run again to resume");
+}
+
+static zn_status attempt(void *user, zn_error *err) {
+    download *d = user;
+    d->resumed_at = d->have = size_of(d->partial);
+    d->receiving = d->misfit = false;
+    d->write_errno = 0;
+    d->fd = open(d->partial, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (d->fd < 0) return zn_file_fail(err, "write", d->partial);
+    zn_status st = d->have < d->file->size ? receive(d, err) : ZN_OK;
+    /* Or a power cut could leave the final name on bytes that never reached the disk. */
+    if (st == ZN_OK && fsync(d->fd) != 0) st = zn_file_fail(err, "write", d->partial);
+    close(d->fd);
+    bool good = false;
+    if (st == ZN_OK && !d->misfit) st = verify(d->hub, d->partial, d->file, &good, err);
+    if (st != ZN_OK || good) return st;
+    unlink(d->partial);
+    /* The fault may be in what was kept from before. */
+    d->hub->reply.transient = d->resumed_at > 0 && !d->started_over;
+    d->started_over = true;
+    d->furthest = 0;
+    return zn_fail(err, ZN_BAD_FILE,
+                   "its digest is not the published one, so it was discarded; check HF_ENDPOINT "
+                   "and any proxy, then try again");
+}
+
+zn_status zn_download(const zn_repo *repo, const char *folder, zn_wanted *wanted, uint64_t before,
+                      uint64_t total, zn_error *err) {
+    download d = {.hub = repo->hub,
+                  .file = &wanted->file,
+                  .before = before,
+                  .total = total,
+                  .furthest = wanted->file.size - wanted->missing};
     char path[ZN_PATH_MAX];
-    snprintf(d.stage, sizeof d.stage, "downloading %s", file->name);
-    zn_status st = zn_path_format(path, err, "%s/%s", folder, file->name);
-    if (st == ZN_OK && has_digest(path, file)) return ZN_OK;
-    if (st == ZN_OK) st = zn_path_format(d.partial, err, "%s.partial", path);
-    if (st == ZN_OK) st = file_url(entry, file->name, d.url, err);
-    if (st == ZN_OK) st = attempt_patiently(&d, err);
-    if (st == ZN_OK && rename(d.partial, path) != 0) st = cannot_write(path, errno, err);
-    return st == ZN_OK ? ZN_OK : zn_error_prefix(err, st, "%s of %s", d.stage, entry->repository);
+    zn_repo_url(repo, wanted->file.path, &d.url);
+    zn_status st = d.url.failed ? zn_out_of_memory(err) : ZN_OK;
+    if (st == ZN_OK) st = zn_path_format(path, err, "%s/%s", folder, wanted->name);
+    if (st == ZN_OK) st = zn_path_format(d.partial, err, "%s" ZN_PARTIAL_SUFFIX, path);
+    if (st == ZN_OK) st = zn_hub_persist(d.hub, attempt, &d, err);
+    if (st == ZN_OK && rename(d.partial, path) != 0) st = zn_file_fail(err, "write", path);
+    zn_buffer_free(&d.url);
+    wanted->present = st == ZN_OK;
+    if (st != ZN_OK) return zn_error_prefix(err, st, "downloading %s", wanted->file.path);
+    wanted->missing = 0;
+    return ZN_OK;
 }

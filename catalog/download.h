@@ -1,18 +1,29 @@
-/* download.h: fetches files from Hugging Face, or from the mirror in HF_ENDPOINT. Private.
- * The caller has initialised libcurl, and is the only process that uses the folder. */
+/* download.h: puts a repository's files, checked, in a work folder. Private.
+ * Threads: as for the repository. The caller is the folder's only user. */
 #ifndef ZN_CATALOG_DOWNLOAD_H
 #define ZN_CATALOG_DOWNLOAD_H
 
-#include "entries.h"
-#include "zinc_catalog.h"
+#include "repository.h"
 
-/* On success folder/NAME has the file's digest. Until then the bytes are in NAME.partial, from
- * which a later call resumes. */
-zn_status zn_download(const zn_catalog_entry *entry, const zn_catalog_file *file,
-                      const char *folder, const zn_catalog_options *options, zn_error *err);
+#define ZN_PARTIAL_SUFFIX ".partial"
 
-/* Sleeps, but reports `stage` often enough to be cancelled. */
-zn_status zn_catalog_pause(const zn_catalog_options *options, const char *stage, long milliseconds,
-                           zn_error *err);
+/* The file has its digest whenever it lies under `name`. Until then the bytes are in NAME.partial,
+ * from which a later download resumes. */
+typedef struct zn_wanted {
+    zn_repo_file file;
+    char name[128]; /* in the work folder; passes zn_is_plain_name */
+    bool present;
+    uint64_t missing; /* bytes */
+} zn_wanted;
+
+/* Sets `present` and `missing`, from the work folder or by linking to the Hugging Face cache. */
+zn_status zn_download_survey(const zn_repo *repo, const char *folder, zn_wanted *wanted,
+                             zn_error *err);
+/* Progress is reported as `before` and this file's bytes, out of `total`. */
+zn_status zn_download(const zn_repo *repo, const char *folder, zn_wanted *wanted, uint64_t before,
+                      uint64_t total, zn_error *err);
+/* SHA-256, or if as_git_blob the SHA-1 by which Git names a file. */
+zn_status zn_digest_file(const zn_hub *hub, const char *path, bool as_git_blob, char hex[65],
+                         zn_error *err);
 
 #endif

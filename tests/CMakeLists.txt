@@ -1,4 +1,5 @@
 add_subdirectory(abi)
+add_subdirectory(catalog)
 
 if(NOT CMOCKA_FOUND)
   message(STATUS "cmocka was not found, so the tests are not built")

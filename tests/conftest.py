@@ -19,6 +19,7 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, GOLDEN, REPO, Zinc
+from mock_hub import Hub
 
 SMOLLM2_REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLLM2_REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
@@ -35,6 +36,21 @@ def sha256(path):
 def zinc(tmp_path):
     """The executable, with a fresh XDG home under tmp_path / "home"."""
     return Zinc.at_home(tmp_path / "home")
+
+
+@pytest.fixture
+def hub(zinc):
+    """A stand-in for Hugging Face on the loopback interface, which `zinc` is pointed at."""
+    with Hub() as server:
+        zinc.env |= {"HF_ENDPOINT": f"{server.url}/", "HF_HUB_OFFLINE": "0"}
+        zinc.env |= {"no_proxy": "127.0.0.1,localhost"}
+        yield server
+
+
+@pytest.fixture
+def model_cache(tmp_path):
+    """Where `zinc` keeps its models/ and downloads/."""
+    return tmp_path / "home/cache/zinc/models"
 
 
 @pytest.fixture(scope="session")

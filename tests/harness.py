@@ -21,8 +21,8 @@ class Zinc:
 
     @classmethod
     def at_home(cls, home: Path) -> "Zinc":
-        env = {k: v for k, v in os.environ.items() if not k.startswith("ZINC_")}
-        env["HOME"] = str(home)
+        env = {k: v for k, v in os.environ.items() if not k.startswith(("ZINC_", "HF_"))}
+        env |= {"HOME": str(home), "HF_HUB_OFFLINE": "1"}
         for kind in ("cache", "config", "data"):
             env[f"XDG_{kind.upper()}_HOME"] = str(home / kind)
         return cls(BUILD / "bin/zinc", env)

@@ -1,28 +1,126 @@
-/* zinc_catalog.h: models known by a short id, downloaded once into the user's cache.
- * Threads: call zn_catalog_resolve before starting others, since it initialises libcurl. Processes
- * may race: a second pull of a model waits for the first. */
+/* zinc_catalog.h: models known by name, and the user's cache of them. docs/catalog.md has the
+ * files. A NAME is a catalog id or alias, the id of anything installed, or OWNER/REPO[:QUANT]. It
+ * must not point into the entry that the call fills. Threads: any, at once. There is no state but
+ * the disk, which every call reads afresh, and other processes may work on it too. */
 #ifndef ZINC_CATALOG_H
 #define ZINC_CATALOG_H
 
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "zinc_status.h"
+#include "zinc_settings.h"
 
-bool zn_catalog_has(const char *id);
-/* The ids in order, then NULL. */
-const char *zn_catalog_id_at(size_t index);
+struct json_t;
 
-typedef struct zn_catalog_options {
-    /* Optional. Counts bytes; total is 0 while there is nothing to count. Returning false ends the
-     * work with ZN_CANCELLED. Not called for a model that is already installed. */
-    bool (*progress)(void *user, const char *stage, uint64_t done, uint64_t total);
+/* ---- Entries ---- */
+
+#define ZN_CATALOG_ID_MAX 240
+
+/* A plain value. Its text is UTF-8, or for the path the system's bytes, and "" where unknown. */
+typedef struct zn_catalog_entry {
+    char id[ZN_CATALOG_ID_MAX], display_name[320];
+    char family[32], release_date[16], architecture[32], quantization[128], status[16], notes[128];
+    char repository[200], revision[128];
+    char file_name[512], sha256[65]; /* in the repository: the GGUF file, or its first part */
+    uint64_t size_bytes;             /* as installed */
+    uint64_t active_bytes;           /* of those, read for each token */
+    uint64_t required_vram_bytes;    /* an estimate, at the default context length */
+    uint64_t default_context_length;
+    uint64_t rank; /* a better model has a higher one; 0 is never suggested */
+    bool recommended_for_chat, thinking_stable;
+    bool in_catalog, installed;
+    bool active;                       /* it is the saved default */
+    char stored_as[ZN_CATALOG_ID_MAX]; /* its folder in the cache: the id, or an alias */
+    char path[4096];                   /* of the GGUF file, once installed */
+} zn_catalog_entry;
+
+/* The catalog and whatever else is installed, sorted by id. The caller frees *entries, which is
+ * NULL on failure. */
+zn_status zn_catalog_list(zn_catalog_entry **entries, size_t *count, zn_error *err);
+/* Installed or not, and with no use of the network. ZN_NOT_FOUND suggests the nearest id. */
+zn_status zn_catalog_find(const char *name, zn_catalog_entry *entry, zn_error *err);
+/* The same, but ZN_NOT_FOUND too unless it is installed, so that entry->path can be opened. */
+zn_status zn_catalog_find_installed(const char *name, zn_catalog_entry *entry, zn_error *err);
+/* Whether the text has the form OWNER/REPO[:QUANT]. */
+bool zn_catalog_is_repository(const char *name);
+
+/* The saved default's id, or "". */
+zn_status zn_catalog_active(char id[ZN_CATALOG_ID_MAX], zn_error *err);
+/* Takes an entry's id. */
+zn_status zn_catalog_set_active(const char *id, zn_error *err);
+
+/* ---- What fits ---- */
+
+typedef struct zn_catalog_device {
+    char name[128];
+    const char *profile; /* the original ZINC's word for such a GPU, or "cpu"; static */
+    uint64_t memory_bytes;
+    bool is_gpu, is_discrete;
+} zn_catalog_device;
+
+/* The device that a model would be tried on first. It may probe backends, so keep the answer. */
+zn_status zn_catalog_probe(const zn_settings *settings, zn_catalog_device *device, zn_error *err);
+
+typedef enum { ZN_FIT_UNKNOWN, ZN_FIT_NO, ZN_FIT_YES } zn_catalog_fit;
+
+/* Here and below, a NULL device is an unknown one. */
+zn_catalog_fit zn_catalog_fits(const zn_catalog_entry *entry, const zn_catalog_device *device);
+/* The best of the entries to chat with on this device, or NULL. */
+const zn_catalog_entry *zn_catalog_suggest(const zn_catalog_entry *entries, size_t count,
+                                           const zn_catalog_device *device);
+
+/* The original ZINC's fields for `model list --json` and for /v1/models, less those that only a
+ * server knows. The caller owns it; NULL when out of memory. */
+struct json_t *zn_catalog_row(const zn_catalog_entry *entry, const zn_catalog_device *device);
+
+/* "5.29 GiB". Returned by value, so that .text may be an argument of printf. */
+typedef struct zn_size_text {
+    char text[24];
+} zn_size_text;
+zn_size_text zn_format_size(uint64_t bytes);
+
+/* ---- Pulling ---- */
+
+typedef enum {
+    ZN_PULL_WAITING, /* for another pull of this model, or before trying again */
+    ZN_PULL_LISTING,
+    ZN_PULL_DOWNLOADING, /* counts all the files that were missing, from their first bytes */
+    ZN_PULL_VERIFYING,   /* counts one file */
+    ZN_PULL_CONVERTING,
+} zn_pull_phase;
+
+/* The callbacks are optional, run on the caller's thread, and end the pull with ZN_CANCELLED by
+ * returning false. What was downloaded is kept for the next pull. */
+typedef struct zn_pull_options {
+    /* At least once a second. Counts bytes; total is 0 in a phase with nothing to count. */
+    bool (*progress)(void *user, zn_pull_phase phase, uint64_t done, uint64_t total);
+    /* Once, before the weights are downloaded, with the bytes that are still to come. */
+    bool (*confirm)(void *user, const zn_catalog_entry *entry, uint64_t bytes);
     void *user;
-} zn_catalog_options;
+} zn_pull_options;
 
-/* Gives the path of the model's GGUF, first downloading, checking and converting it if it is not
- * installed. options may be NULL. The caller frees *path, which is NULL on failure. */
-zn_status zn_catalog_resolve(const char *id, const zn_catalog_options *options, char **path,
-                             zn_error *err);
+/* Downloads, checks and if need be converts the model, unless it is installed. A second pull of a
+ * model waits for the first. On success *entry is installed. options may be NULL. */
+zn_status zn_catalog_pull(const char *name, const zn_pull_options *options, zn_catalog_entry *entry,
+                          zn_error *err);
+
+/* ---- Removing ---- */
+
+typedef struct zn_removal {
+    bool deleted_model, deleted_manifest, removed_dir, deleted_download;
+    bool cleared_active_selection;
+    bool unloaded_from_gpu; /* for a server to set */
+} zn_removal;
+
+/* Deletes the model, any unfinished download of it, and the saved default if it is that. Programs
+ * that have it open keep running. Only sets fields of *removal, so start from {0}. ZN_NOT_FOUND:
+ * there was nothing to delete. ZN_TIMEOUT: it is being pulled. */
+zn_status zn_catalog_remove(const char *name, zn_removal *removal, zn_error *err);
+/* The answer of POST /v1/models/remove. The caller owns it; NULL when out of memory. */
+struct json_t *zn_removal_json(const char *id, const zn_removal *removal);
+/* Asks a server on the loopback interface, at the settings' port and with their first API key, to
+ * do the removal. *answered is false if no zinc server is there; it is an error if one refuses. */
+zn_status zn_catalog_ask_server(const zn_settings *settings, const char *id, bool force,
+                                bool *answered, zn_removal *removal, zn_error *err);
 
 #endif

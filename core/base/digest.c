@@ -2,20 +2,10 @@
 
 #include <openssl/evp.h>
 
-#include "base/file.h"
-
 zn_status zn_sha256(const void *data, size_t size, char hex[ZN_SHA256_HEX], zn_error *err) {
     unsigned char digest[ZN_SHA256_HEX / 2];
     if (!EVP_Digest(data, size, digest, NULL, EVP_sha256(), NULL))
         return zn_fail(err, ZN_FAILED, "OpenSSL cannot compute SHA-256; check its configuration");
     for (size_t i = 0; i < sizeof digest; i++) snprintf(hex + 2 * i, 3, "%02x", digest[i]);
     return ZN_OK;
-}
-
-zn_status zn_sha256_file(const char *path, char hex[ZN_SHA256_HEX], zn_error *err) {
-    zn_mapping mapping;
-    zn_status st = zn_file_map(path, &mapping, err);
-    if (st == ZN_OK) st = zn_sha256(mapping.data, mapping.size, hex, err);
-    zn_file_unmap(&mapping);
-    return st;
 }

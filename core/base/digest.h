@@ -9,6 +9,5 @@
 #define ZN_SHA256_HEX 65 /* with its NUL */
 
 zn_status zn_sha256(const void *data, size_t size, char hex[ZN_SHA256_HEX], zn_error *err);
-zn_status zn_sha256_file(const char *path, char hex[ZN_SHA256_HEX], zn_error *err);
 
 #endif

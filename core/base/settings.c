@@ -282,7 +282,8 @@ zn_status zn_settings_for_model(const zn_settings *settings, uint32_t index, zn_
     zn_status st = copy ? ZN_OK : zn_out_of_memory(err);
     for (zn_setting id = 0; id < ZN_SETTING_COUNT && st == ZN_OK; id++) {
         const entry *own = &settings->models[index].known[id], *e = &settings->known[id];
-        bool names_model = id == ZN_SET_MODEL_PATH || id == ZN_SET_MODEL_ID;
+        bool names_model =
+            id == ZN_SET_MODEL_PATH || id == ZN_SET_MODEL_ID || id == ZN_SET_MODEL_REPO;
         if (names_model || (own->text && own->source >= e->source)) e = own;
         st = store(&copy->known[id], e->text ? e->text : "", e->number, e->source, err);
     }

@@ -163,7 +163,7 @@ zn_status cli_parse(int argc, char **argv, cli_args *args, zn_error *err) {
     if (!args->command && argc > 1) args->command = cli_find_command("serve");
     if (!args->command)
         return zn_fail(err, ZN_BAD_ARGUMENT,
-                       "no command was given; try 'zinc run smollm2-135m', or see zinc --help");
+                       "no command was given; try 'zinc model list', or see zinc --help");
     return check_usage(args, err);
 }
 

@@ -3,66 +3,11 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-#include "zinc_catalog.h"
-
-static bool has_flag_for(const zn_settings *settings, zn_setting id) {
-    return zn_settings_source(settings, id) == ZN_FROM_FLAG && *zn_settings_text(settings, id);
-}
-
-bool cli_model_is_set(const cli_args *args) {
-    return has_flag_for(args->settings, ZN_SET_MODEL_PATH) ||
-           has_flag_for(args->settings, ZN_SET_MODEL_ID);
-}
 
 bool cli_show_progress(void *user, const char *stage, uint64_t done, uint64_t total) {
     (void)user;
     zn_progress(stage, done, total);
     return true;
-}
-
-/* A file that exists wins over a catalog id, and a missing one is reported as a file. */
-static bool names_a_file(const char *name) {
-    return access(name, F_OK) == 0 || strchr(name, '/') || strstr(name, ".gguf");
-}
-
-const char *cli_model_name(const cli_args *args, bool *is_id) {
-    const zn_settings *settings = args->settings;
-    bool by_flag = cli_model_is_set(args), by_operand = !by_flag && args->n_operands > 0;
-    bool by_id = by_flag ? has_flag_for(settings, ZN_SET_MODEL_ID)
-                         : !by_operand && *zn_settings_text(settings, ZN_SET_MODEL_ID);
-    if (is_id) *is_id = by_id;
-    if (by_operand) return args->operands[0];
-    return zn_settings_text(settings, by_id ? ZN_SET_MODEL_ID : ZN_SET_MODEL_PATH);
-}
-
-zn_status cli_model_path(const cli_args *args, char **path, zn_error *err) {
-    *path = NULL;
-    if (cli_model_is_set(args) && args->n_operands == args->command->max_operands &&
-        args->n_operands > 0)
-        return zn_fail(err, ZN_BAD_ARGUMENT, "unexpected argument '%s'; give one model",
-                       args->operands[0]);
-    bool is_id;
-    const char *name = cli_model_name(args, &is_id);
-    if (!*name)
-        return zn_fail(
-            err, ZN_BAD_ARGUMENT,
-            "no model was given; name a GGUF file or a catalog id, such as smollm2-135m");
-    if (is_id || !names_a_file(name))
-        return zn_catalog_resolve(name, &(zn_catalog_options){.progress = cli_show_progress}, path,
-                                  err);
-    *path = strdup(name);
-    return *path ? ZN_OK : cli_out_of_memory(err);
-}
-
-zn_status cli_open_model(const cli_args *args, zn_model **model, zn_error *err) {
-    char *path;
-    *model = NULL;
-    zn_status st = cli_model_path(args, &path, err);
-    if (st == ZN_OK) st = zn_model_open(path, model, err);
-    free(path);
-    return st;
 }
 
 static zn_status read_stream(FILE *stream, const char *name, cli_text *text, zn_error *err) {

@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "args.h"
+#include "model_choice.h"
 #include "zinc.h"
 
 #define cli_out_of_memory(err) \
@@ -18,17 +19,6 @@
 
 /* zn_progress, as a callback that never cancels. */
 bool cli_show_progress(void *user, const char *stage, uint64_t done, uint64_t total);
-
-/* True if -m or --model-id names the model, so that no operand does. */
-bool cli_model_is_set(const cli_args *args);
-/* What -m or --model-id, else the first operand, else the ini file calls the model; or "". *is_id,
- * which may be NULL, says that it can only be a catalog id. */
-const char *cli_model_name(const cli_args *args, bool *is_id);
-/* That model's file. A catalog model is downloaded if need be. The caller frees *path, which is
- * NULL on failure. */
-zn_status cli_model_path(const cli_args *args, char **path, zn_error *err);
-/* The same, opened. */
-zn_status cli_open_model(const cli_args *args, zn_model **model, zn_error *err);
 
 /* The owner frees data, which ends in an extra NUL. */
 typedef struct {

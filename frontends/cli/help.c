@@ -24,7 +24,8 @@ static void print_setting_flags(void) {
 static void print_overview(void) {
     puts("zinc runs GGUF language models on the best device it finds.\n\n"
          "Usage: zinc COMMAND [ARGUMENTS] [FLAGS]\n"
-         "MODEL is a GGUF file or a catalog id, such as smollm2-135m.\n\nCommands:");
+         "MODEL is a GGUF file, an id from 'zinc model list', or OWNER/REPO[:QUANT] on Hugging "
+         "Face.\n\nCommands:");
     for (size_t i = 0; cli_commands[i]; i++)
         printf("  %-14s %s\n", cli_commands[i]->name, cli_commands[i]->summary);
 }

@@ -17,6 +17,12 @@ const cli_command *const cli_commands[] = {
     &cli_convert,      //
     &cli_tokenize,     //
     &cli_template,     //
+    &cli_model_list,   //
+    &cli_model_pull,   //
+    &cli_model_use,    //
+    &cli_model_active, //
+    &cli_model_rm,     //
+    &cli_model_remove, //
     &cli_model_info,   //
     &cli_backend_list, //
     &cli_backend_test, //

@@ -23,7 +23,7 @@ typedef struct {
 } session;
 
 static zn_status read_options(session *s, const cli_args *args, zn_error *err) {
-    size_t prompt_at = cli_model_is_set(args) ? 0 : 1;
+    size_t prompt_at = cli_operand_is_model(args) ? 1 : 0;
     s->given = cli_value(args, "--prompt");
     if (args->n_operands > prompt_at + !s->given)
         return zn_fail(err, ZN_BAD_ARGUMENT,

@@ -12,6 +12,7 @@ typedef struct {
     zn_settings *settings;
     zn_model *model;
     zn_codec *codec;
+    char label[CLI_LABEL_MAX];
 } owned;
 
 typedef struct {
@@ -30,11 +31,10 @@ static zn_status open_model(model_list *list, const cli_args *args, const char *
     return st;
 }
 
-/* Clients see no folders. */
 static zn_status add_unnamed(model_list *list, const cli_args *args, zn_error *err) {
-    const char *given = cli_model_name(args, NULL), *slash = strrchr(given, '/');
-    list->count++;
-    return open_model(list, args, slash ? slash + 1 : given, err);
+    char *label = list->owners[list->count++].label;
+    zn_status st = open_model(list, args, label, err);
+    return st == ZN_OK ? cli_model_label(args, label, err) : st;
 }
 
 static zn_status add_named(model_list *list, const cli_args *args, uint32_t index, zn_error *err) {

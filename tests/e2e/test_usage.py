@@ -27,6 +27,8 @@ BAD_USAGE = [
     (["run", "-o", "backend.probe"], "-o takes section.key=value"),
     (["run", "-o", "backend.probe=2"], "must be 0 or 1"),
     (["run"], "no model was given"),
+    (["run", "-hf", "a/b", "-m", "m.gguf"], "-hf contradicts -m"),
+    (["run", "-hf", "a/../b"], "-hf takes OWNER/REPO[:QUANT]"),
     (["run", "m.gguf", "two", "words"], "quote text that has spaces"),
     (["run", "-m", "m.gguf", "two", "words"], "one prompt in quotes"),
     (["run", "m.gguf", "x", "--raw", "--chat"], "contradict"),

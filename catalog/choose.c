@@ -1,0 +1,127 @@
+#include "choose.h"
+
+#include <ctype.h>
+#include <strings.h>
+
+#include "base/error.h"
+#include "names.h"
+
+/* With no tag. The first two are the ones tried on a server with no listing. */
+static const char *const usual_tags[] = {"Q4_K_M", "Q8_0",   "Q4_K_XL", "Q4_K_S", "Q5_K_M", "Q4_0",
+                                         "IQ4_XS", "IQ4_NL", "MXFP4",   "Q5_K_S", "Q6_K",   "Q5_0",
+                                         "Q3_K_M", "BF16",   "F16",     "F32"};
+
+static const char *base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+/* Not a later part, and not a projector, an importance matrix or a draft model. */
+static bool is_model(const char *path) {
+    static const char *const drafts[] = {"mtp-", "dflash-", "dspark-"};
+    const char *name = base_name(path);
+    size_t stem;
+    unsigned number;
+    if (!zn_ends_with(path, ".gguf") || (zn_split_count(path, &stem, &number) && number != 1) ||
+        strcasestr(name, "mmproj") || strncasecmp(name, "imatrix", 7) == 0 ||
+        zn_ends_with(name, "imatrix.gguf"))
+        return false;
+    for (size_t i = 0; i < ZN_COUNT(drafts); i++)
+        if (strncasecmp(name, drafts[i], strlen(drafts[i])) == 0) return false;
+    return true;
+}
+
+/* As a whole word, so that F16 is not BF16 and Q6_K is not Q6_K_L. */
+static bool has_tag(const char *path, const char *tag) {
+    for (const char *at = strcasestr(path, tag); at; at = strcasestr(at + 1, tag))
+        if ((at == path || strchr("-._/", at[-1])) && strchr("-./", at[strlen(tag)])) return true;
+    return false;
+}
+
+void zn_tag_of_file(const char *path, char *tag, size_t capacity) {
+    static const char *const starts[] = {"Q", "IQ", "TQ", "F", "FP", "BF", "MXFP", "NVFP"};
+    const char *name = base_name(path);
+    *tag = '\0';
+    for (const char *word = name; *word; word++) {
+        if (word > name && !strchr("-._", word[-1])) continue;
+        for (size_t i = 0; i < ZN_COUNT(starts); i++) {
+            size_t size = strlen(starts[i]);
+            if (strncasecmp(word, starts[i], size) == 0 && isdigit((unsigned char)word[size]))
+                snprintf(tag, capacity, "%.*s", (int)strcspn(word, "-."), word);
+        }
+    }
+    zn_make_printable(tag);
+}
+
+/* The plainest name wins: Q4_K_M over UD-Q4_K_M. A NULL tag matches every model. */
+static const zn_repo_file *match(const zn_repo *repo, const char *tag, size_t *count) {
+    const zn_repo_file *best = NULL;
+    *count = 0;
+    for (size_t i = 0; i < zn_repo_count(repo); i++) {
+        const zn_repo_file *file = zn_repo_at(repo, i);
+        if (!is_model(file->path) || (tag && !has_tag(file->path, tag))) continue;
+        ++*count;
+        if (!best || strlen(file->path) < strlen(best->path)) best = file;
+    }
+    return best;
+}
+
+static zn_status list_choices(const zn_repo *repo, const char *tag, zn_error *err) {
+    zn_buffer choices = {0};
+    for (size_t i = 0; i < zn_repo_count(repo); i++) {
+        const char *path = zn_repo_at(repo, i)->path;
+        char own[32];
+        zn_tag_of_file(path, own, sizeof own);
+        if (is_model(path))
+            zn_buffer_printf(&choices, "%s%s", choices.size ? ", " : "",
+                             *own ? own : base_name(path));
+    }
+    if (choices.size)
+        zn_error_set(err, "it has no %s file; end its name with :QUANT, for one of %.500s",
+                     *tag ? tag : usual_tags[0], choices.data);
+    else
+        zn_error_set(err, "it has neither a GGUF model nor safetensors; choose another repository");
+    zn_buffer_free(&choices);
+    return ZN_NOT_FOUND;
+}
+
+static zn_status choose_listed(zn_repo *repo, const char *tag, zn_repo_file *file, zn_error *err) {
+    size_t count;
+    const zn_repo_file *found = *tag ? match(repo, tag, &count) : NULL;
+    for (size_t i = 0; !*tag && !found && i < ZN_COUNT(usual_tags); i++)
+        found = match(repo, usual_tags[i], &count);
+    if (!*tag && !found) {
+        found = match(repo, NULL, &count);
+        if (count != 1) found = NULL;
+    }
+    if (!found) return list_choices(repo, tag, err);
+    const zn_repo_file chosen = *found; /* describing it may replace the list */
+    return zn_repo_describe(repo, chosen.path, file, err);
+}
+
+/* OWNER/NAME-GGUF has NAME-TAG.gguf, NAME.TAG.gguf, or the first in small letters. */
+static zn_status guess(zn_repo *repo, const char *tag, zn_repo_file *file, zn_error *err) {
+    const char *name = base_name(repo->name);
+    int stem = (int)(strlen(name) - strlen("-GGUF"));
+    if (stem <= 0 || strcasecmp(name + stem, "-GGUF") != 0) stem = (int)strlen(name);
+    zn_status st = ZN_NOT_FOUND;
+    for (int form = 0; form < 3 && st == ZN_NOT_FOUND; form++) {
+        char path[sizeof file->path];
+        int end = snprintf(path, sizeof path, "%.*s%c%s.gguf", stem, name, "-.-"[form], tag);
+        for (int i = form == 2 ? 0 : stem; i < end - (int)strlen(".gguf"); i++)
+            path[i] = (char)(form == 2 ? tolower(path[i]) : toupper(path[i]));
+        st = zn_repo_describe(repo, path, file, err);
+    }
+    return st;
+}
+
+zn_status zn_choose_gguf(zn_repo *repo, const char *tag, zn_repo_file *file, zn_error *err) {
+    if (repo->listed) return choose_listed(repo, tag, file, err);
+    if (zn_ends_with(tag, ".gguf")) return zn_repo_describe(repo, tag, file, err);
+    zn_status st = guess(repo, *tag ? tag : usual_tags[0], file, err);
+    if (st == ZN_NOT_FOUND && !*tag) st = guess(repo, usual_tags[1], file, err);
+    if (st != ZN_NOT_FOUND) return st;
+    return zn_fail(err, st,
+                   "the server lists no files, and has none of the usual names; check the "
+                   "repository's name, or end it with :FILE.gguf");
+}

@@ -1,0 +1,304 @@
+#include "definitions.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stddef.h>
+#include <strings.h>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "names.h"
+
+extern const char *const zn_builtin_catalog_texts[];
+
+enum { FORMAT_VERSION = 1, DEFAULT_CONTEXT = 4096 };
+#define MAX_COUNT 0x1p50
+
+/* ---- The keys ---- */
+
+typedef enum { TEXT, COUNT, SWITCH, LIST } kind;
+
+typedef struct field {
+    const char *key; /* NULL ends a table */
+    kind kind;
+    size_t capacity, offset;        /* in zn_catalog_entry */
+    bool (*is_valid)(const char *); /* for text; optional */
+    const char *form;               /* what is_valid wants */
+} field;
+
+static bool is_status(const char *text) {
+    static const char *const words[] = {"supported", "experimental", "hidden", "deprecated"};
+    for (size_t i = 0; i < ZN_COUNT(words); i++)
+        if (strcmp(text, words[i]) == 0) return true;
+    return false;
+}
+
+static bool is_repository(const char *text) {
+    return zn_catalog_is_repository(text) && !strchr(text, ':');
+}
+
+static bool is_sha256(const char *text) {
+    return strlen(text) == 64 && strspn(text, "0123456789abcdefABCDEF") == 64;
+}
+
+#define CAPACITY(name) sizeof((zn_catalog_entry *)0)->name
+#define MEMBER(name, of_kind) \
+#name, of_kind, CAPACITY(name), .offset = offsetof(zn_catalog_entry, name)
+#define ID_FORM "letters, digits and ._- only"
+
+static const field model_fields[] = {
+    {MEMBER(id, TEXT), zn_is_id, ID_FORM},
+    {MEMBER(display_name, TEXT)},
+    {MEMBER(family, TEXT)},
+    {MEMBER(release_date, TEXT)},
+    {MEMBER(architecture, TEXT)},
+    {MEMBER(quantization, TEXT)},
+    {MEMBER(status, TEXT), is_status, "supported, experimental, hidden or deprecated"},
+    {MEMBER(notes, TEXT)},
+    {MEMBER(repository, TEXT), is_repository, "OWNER/REPO"},
+    {MEMBER(revision, TEXT), zn_is_remote_path, "a commit, a branch or a tag"},
+    {MEMBER(size_bytes, COUNT)},
+    {MEMBER(active_bytes, COUNT)},
+    {MEMBER(required_vram_bytes, COUNT)},
+    {MEMBER(default_context_length, COUNT)},
+    {MEMBER(rank, COUNT)},
+    {MEMBER(recommended_for_chat, SWITCH)},
+    {MEMBER(thinking_stable, SWITCH)},
+    {"aliases", .kind = LIST},
+    {"files", .kind = LIST},
+    {0},
+};
+
+static const field file_fields[] = {
+    {"name", TEXT, CAPACITY(file_name), .is_valid = zn_is_remote_path, "a path in the repository"},
+    {"size_bytes", .kind = COUNT},
+    {"sha256", TEXT, CAPACITY(sha256), .is_valid = is_sha256, "64 hexadecimal digits"},
+    {0},
+};
+
+static const field top_fields[] = {
+    {"format_version", .kind = COUNT}, {"models", .kind = LIST}, {0}};
+
+const char *zn_text_at(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+static bool is_count(const json_t *value) {
+    double number = json_is_number(value) ? json_number_value(value) : -1;
+    return number >= 0 && number <= MAX_COUNT && number == floor(number);
+}
+
+uint64_t zn_count_at(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return is_count(value) ? (uint64_t)json_number_value(value) : 0;
+}
+
+/* ---- Checking ---- */
+
+static zn_status must_be(const char *key, const char *form, zn_error *err) {
+    return zn_fail(err, ZN_BAD_FILE, "\"%s\" must be %s; correct it", key, form);
+}
+
+static zn_status check_text(const field *f, const char *text, zn_error *err) {
+    if (!text) return must_be(f->key, "text in double quotes", err);
+    if (f->is_valid && !f->is_valid(text)) return must_be(f->key, f->form, err);
+    for (const char *at = text; *at; at++)
+        if (iscntrl((unsigned char)*at)) return must_be(f->key, "one line of text", err);
+    if (strlen(text) < f->capacity) return ZN_OK;
+    return zn_fail(err, ZN_BAD_FILE, "\"%s\" may have %zu bytes; shorten it", f->key,
+                   f->capacity - 1);
+}
+
+static zn_status check_member(const field *fields, const char *key, const json_t *value,
+                              zn_error *err) {
+    const field *f = fields;
+    for (const field *other = fields; other->key; other++)
+        if (zn_edit_distance(key, other->key) < zn_edit_distance(key, f->key)) f = other;
+    if (zn_edit_distance(key, f->key) > 0)
+        return zn_fail(err, ZN_BAD_FILE, "unknown key \"%.80s\"; the nearest is \"%s\"", key,
+                       f->key);
+    switch (f->kind) {
+    case TEXT: return check_text(f, json_string_value(value), err);
+    case COUNT:
+        return is_count(value) ? ZN_OK : must_be(key, "a whole number, with no quotes", err);
+    case SWITCH: return json_is_boolean(value) ? ZN_OK : must_be(key, "true or false", err);
+    default: return json_is_array(value) ? ZN_OK : must_be(key, "a list in [ ]", err);
+    }
+}
+
+/* A null member is dropped, as if it had been left out. */
+static zn_status check_object(const field *fields, json_t *object, const char *required,
+                              zn_error *err) {
+    if (!json_is_object(object))
+        return zn_fail(err, ZN_BAD_FILE, "expected an object; write {\"%s\": ...}", required);
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(object, next, key, value) {
+        zn_status st = ZN_OK;
+        if (json_is_null(value))
+            json_object_del(object, key);
+        else
+            st = check_member(fields, key, value, err);
+        if (st != ZN_OK) return st;
+    }
+    if (json_object_get(object, required)) return ZN_OK;
+    return zn_fail(err, ZN_BAD_FILE, "\"%s\" is missing; add it", required);
+}
+
+static zn_status check_files(const json_t *files, zn_error *err) {
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        json_t *file = json_array_get(files, i);
+        zn_status st = check_object(file_fields, file, "name", err);
+        if (st != ZN_OK) return zn_error_prefix(err, st, "file %zu", i + 1);
+        char digest[CAPACITY(sha256)]; /* PowerShell prints capitals */
+        ZN_COPY(digest, zn_text_at(file, "sha256"));
+        for (char *at = digest; *at; at++) *at = (char)tolower((unsigned char)*at);
+        if (*digest) json_string_set(json_object_get(file, "sha256"), digest);
+    }
+    return ZN_OK;
+}
+
+static zn_status check_aliases(json_t *definitions, const json_t *own, const json_t *aliases,
+                               zn_error *err) {
+    for (size_t i = 0; i < json_array_size(aliases); i++) {
+        const char *alias = json_string_value(json_array_get(aliases, i));
+        if (!alias || !zn_is_id(alias)) return must_be("aliases", "names of " ID_FORM, err);
+        const json_t *holder = zn_definitions_find(definitions, alias);
+        if (holder && holder != own)
+            return zn_fail(err, ZN_BAD_FILE, "the alias '%s' already means %s; choose another",
+                           alias, zn_text_at(holder, "id"));
+    }
+    return ZN_OK;
+}
+
+/* ---- Overlaying ---- */
+
+/* What describes one published file must not outlive a change of source. */
+static void overlay(json_t *base, json_t *model) {
+    const char *repository = zn_text_at(model, "repository");
+    const char *quantization = zn_text_at(model, "quantization");
+    const char *revision = zn_text_at(model, "revision");
+    json_t *files = json_object_get(base, "files");
+    if (*revision && strcmp(revision, zn_text_at(base, "revision")) != 0)
+        for (size_t i = 0; i < json_array_size(files); i++) {
+            json_object_del(json_array_get(files, i), "sha256");
+            json_object_del(json_array_get(files, i), "size_bytes");
+        }
+    bool moved = *repository && strcmp(repository, zn_text_at(base, "repository")) != 0;
+    if (moved) json_object_del(base, "revision");
+    if (moved || (*quantization && strcasecmp(quantization, zn_text_at(base, "quantization")) != 0))
+        json_object_del(base, "files");
+    json_object_del(model, "id");
+    json_object_update(base, model);
+}
+
+static zn_status add_model(json_t *definitions, json_t *seen, json_t *model, zn_error *err) {
+    zn_status st = check_object(model_fields, model, "id", err);
+    if (st != ZN_OK) return st;
+    json_t *base = zn_definitions_find(definitions, zn_text_at(model, "id"));
+    st = check_files(json_object_get(model, "files"), err);
+    if (st == ZN_OK) st = check_aliases(definitions, base, json_object_get(model, "aliases"), err);
+    if (st != ZN_OK) return st;
+    const char *id = zn_text_at(base ? base : model, "id");
+    if (json_object_get(seen, id))
+        return zn_fail(err, ZN_BAD_FILE, "'%s' is defined twice; keep one", id);
+    if (!base && !json_object_get(model, "repository"))
+        return zn_fail(err, ZN_BAD_FILE, "a new model needs \"repository\"; add it");
+    if (base) overlay(base, model);
+    if (json_object_set_new(seen, id, json_true()) != 0 ||
+        (!base && json_object_set(definitions, id, model) != 0))
+        return zn_out_of_memory(err);
+    return ZN_OK;
+}
+
+static zn_status add_models(json_t *definitions, json_t *top, zn_error *err) {
+    if (zn_count_at(top, "format_version") > FORMAT_VERSION)
+        return zn_fail(err, ZN_UNSUPPORTED, "its format is that of a later zinc; upgrade zinc");
+    json_t *seen = json_object();
+    zn_status st = seen ? check_object(top_fields, top, "models", err) : zn_out_of_memory(err);
+    const json_t *models = json_object_get(top, "models");
+    for (size_t i = 0; st == ZN_OK && i < json_array_size(models); i++) {
+        json_t *model = json_array_get(models, i);
+        st = add_model(definitions, seen, model, err);
+        const char *id = zn_text_at(model, "id");
+        if (st != ZN_OK && zn_is_id(id))
+            zn_error_prepend(err, "model '%s'", id);
+        else if (st != ZN_OK)
+            zn_error_prepend(err, "model %zu", i + 1);
+    }
+    json_decref(seen);
+    return st;
+}
+
+static zn_status add_text(json_t *definitions, zn_str text, const char *path, zn_error *err) {
+    if (strspn(text.data, " \t\r\n") == text.size) return ZN_OK;
+    if (text.data[text.size - 1] == '\x1a') text.size--; /* as DOS ends a file */
+    json_error_t error;
+    json_t *top = json_loadb(text.data, text.size, JSON_REJECT_DUPLICATES, &error);
+    if (!top)
+        return zn_fail(err, ZN_BAD_FILE,
+                       "%.600s:%d:%d: %s; it must be JSON in UTF-8, with straight quotes, no "
+                       "comments and no comma after a last item",
+                       path, error.line, error.column, error.text);
+    zn_status st = add_models(definitions, top, err);
+    json_decref(top);
+    return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", path);
+}
+
+zn_status zn_definitions_load(json_t **out, zn_error *err) {
+    *out = json_object();
+    if (!*out) return zn_out_of_memory(err);
+    zn_status st = add_text(*out, zn_str_of(zn_builtin_catalog_texts[0]), "the catalog", err);
+    char path[ZN_PATH_MAX];
+    zn_buffer text = {0};
+    if (st == ZN_OK && zn_user_path(ZN_DIR_CONFIG, "catalog.json", path, NULL) == ZN_OK &&
+        zn_file_exists(path)) {
+        st = zn_file_read_text(path, &text, err);
+        if (st == ZN_OK) st = add_text(*out, zn_buffer_str(&text), path, err);
+    }
+    zn_buffer_free(&text);
+    if (st == ZN_OK) return st;
+    json_decref(*out);
+    *out = NULL;
+    return st;
+}
+
+/* ---- Reading ---- */
+
+json_t *zn_definitions_find(json_t *definitions, const char *name) {
+    const char *id;
+    json_t *model;
+    json_object_foreach(definitions, id, model) {
+        if (strcasecmp(id, name) == 0) return model;
+        const json_t *aliases = json_object_get(model, "aliases");
+        for (size_t i = 0; i < json_array_size(aliases); i++)
+            if (strcasecmp(json_string_value(json_array_get(aliases, i)), name) == 0) return model;
+    }
+    return NULL;
+}
+
+void zn_definition_read(const json_t *definition, zn_catalog_entry *entry) {
+    *entry = (zn_catalog_entry){.status = "supported",
+                                .revision = "main",
+                                .default_context_length = DEFAULT_CONTEXT,
+                                .recommended_for_chat = true,
+                                .thinking_stable = true,
+                                .in_catalog = definition != NULL};
+    for (const field *f = model_fields; f->key; f++) {
+        const json_t *value = json_object_get(definition, f->key);
+        void *member = (char *)entry + f->offset;
+        if (value && f->kind == TEXT) zn_copy_text(member, f->capacity, json_string_value(value));
+        if (value && f->kind == COUNT) *(uint64_t *)member = zn_count_at(definition, f->key);
+        if (value && f->kind == SWITCH) *(bool *)member = json_is_true(value);
+    }
+    if (!*entry->display_name) ZN_COPY(entry->display_name, entry->id);
+    const json_t *files = json_object_get(definition, "files"), *first = json_array_get(files, 0);
+    if (!zn_ends_with(zn_text_at(first, "name"), ".gguf")) return;
+    ZN_COPY(entry->file_name, zn_text_at(first, "name"));
+    ZN_COPY(entry->sha256, zn_text_at(first, "sha256"));
+    if (entry->size_bytes) return;
+    for (size_t i = 0; i < json_array_size(files); i++)
+        entry->size_bytes += zn_count_at(json_array_get(files, i), "size_bytes");
+}

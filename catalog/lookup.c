@@ -1,0 +1,183 @@
+#include "lookup.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "definitions.h"
+#include "names.h"
+#include "row.h"
+#include "store.h"
+
+typedef struct view {
+    json_t *definitions;
+    char active[ZN_CATALOG_ID_MAX];
+} view;
+
+/* A damaged saved default matters only to those who ask for it. */
+static zn_status open_view(view *v, zn_error *err) {
+    zn_catalog_active(v->active, NULL);
+    zn_status st = zn_definitions_load(&v->definitions, err);
+    const json_t *active = zn_definitions_find(v->definitions, v->active);
+    if (active) ZN_COPY(v->active, zn_text_at(active, "id"));
+    return st;
+}
+
+static void finish(const view *v, zn_catalog_entry *entry) {
+    entry->active = strcmp(entry->id, v->active) == 0;
+    if (!*entry->stored_as) ZN_COPY(entry->stored_as, entry->id);
+    if (!*entry->display_name) ZN_COPY(entry->display_name, entry->id);
+    if (!entry->active_bytes) entry->active_bytes = entry->size_bytes;
+    if (!entry->required_vram_bytes && entry->size_bytes)
+        entry->required_vram_bytes = zn_estimate_memory(entry->size_bytes);
+}
+
+/* The original ZINC may have installed it under what is now an alias. */
+static zn_status read_defined(const json_t *definition, zn_catalog_entry *entry, zn_error *err) {
+    zn_definition_read(definition, entry);
+    zn_status st = zn_store_read(entry->id, entry, err);
+    const json_t *aliases = json_object_get(definition, "aliases");
+    for (size_t i = 0; st == ZN_OK && !entry->installed && i < json_array_size(aliases); i++)
+        st = zn_store_read(json_string_value(json_array_get(aliases, i)), entry, err);
+    return st;
+}
+
+static zn_status read_undefined(const char *id, zn_catalog_entry *entry, zn_error *err) {
+    zn_definition_read(NULL, entry);
+    ZN_COPY(entry->id, id);
+    return zn_store_read(id, entry, err);
+}
+
+/* a-b/c and a/b-c have the same id, so the second to be installed gets a double dash. The original
+ * ZINC has used both forms. */
+static zn_status read_repository(const char *text, const zn_repo_name *name,
+                                 zn_catalog_entry *entry, zn_error *err) {
+    static const char *const joints[] = {"-", "--"};
+    char repository[sizeof entry->repository], id[ZN_CATALOG_ID_MAX], free_id[sizeof id] = "";
+    snprintf(repository, sizeof repository, "%s/%s", name->owner, name->name);
+    for (size_t i = 0; i < ZN_COUNT(joints) && zn_repo_name_id(name, joints[i], id); i++) {
+        zn_status st = read_undefined(id, entry, err);
+        if (st != ZN_OK) return st;
+        if (!entry->installed && !*free_id) ZN_COPY(free_id, id);
+        if (entry->installed &&
+            (!*entry->repository || strcasecmp(entry->repository, repository) == 0))
+            return ZN_OK;
+    }
+    if (!*free_id)
+        return zn_fail(err, ZN_NOT_FOUND,
+                       "no id can be made from '%s'; give the model one in catalog.json", text);
+    zn_definition_read(NULL, entry);
+    ZN_COPY(entry->id, free_id);
+    ZN_COPY(entry->display_name, text);
+    ZN_COPY(entry->repository, repository);
+    if (strcasecmp(name->tag, "latest") != 0) ZN_COPY(entry->quantization, name->tag);
+    return ZN_OK;
+}
+
+/* An id that starts with what was typed is nearer than any misspelling. */
+static zn_status unknown_name(const view *v, const char *name, zn_error *err) {
+    const char *id, *nearest = "";
+    uint32_t least = UINT32_MAX;
+    json_t *definition;
+    json_object_foreach(v->definitions, id, definition) {
+        uint32_t distance = zn_edit_distance(name, id);
+        if (strncasecmp(id, name, strlen(name)) != 0) distance += ZN_CATALOG_ID_MAX;
+        if (distance >= least) continue;
+        least = distance;
+        nearest = id;
+    }
+    return zn_fail(err, ZN_NOT_FOUND,
+                   "the catalog has no model '%.200s', and the nearest is %s; see zinc model list, "
+                   "or give OWNER/REPO[:QUANT]",
+                   name, nearest);
+}
+
+static bool has_remains(const char *id) {
+    zn_places at;
+    return zn_store_places(id, &at, NULL) == ZN_OK &&
+           (zn_file_exists(at.folder) || zn_file_exists(at.work));
+}
+
+static zn_status find(const view *v, const char *name, zn_catalog_entry *entry, json_t **files,
+                      zn_error *err) {
+    const json_t *definition = zn_definitions_find(v->definitions, name);
+    zn_repo_name parts;
+    *files = json_incref(json_object_get(definition, "files"));
+    if (definition) return read_defined(definition, entry, err);
+    if (zn_repo_name_parse(name, &parts)) return read_repository(name, &parts, entry, err);
+    if (zn_is_id(name) && (has_remains(name) || strcmp(name, v->active) == 0))
+        return read_undefined(name, entry, err);
+    return unknown_name(v, name, err);
+}
+
+zn_status zn_lookup(const char *name, zn_catalog_entry *entry, json_t **files, zn_error *err) {
+    view v;
+    *files = NULL;
+    zn_status st = open_view(&v, err);
+    if (st == ZN_OK) st = find(&v, name, entry, files, err);
+    if (st == ZN_OK) finish(&v, entry);
+    json_decref(v.definitions);
+    return st;
+}
+
+zn_status zn_catalog_find(const char *name, zn_catalog_entry *entry, zn_error *err) {
+    json_t *files;
+    zn_status st = zn_lookup(name, entry, &files, err);
+    json_decref(files);
+    return st;
+}
+
+zn_status zn_catalog_find_installed(const char *name, zn_catalog_entry *entry, zn_error *err) {
+    zn_status st = zn_catalog_find(name, entry, err);
+    if (st != ZN_OK || entry->installed) return st;
+    return zn_fail(err, ZN_NOT_FOUND, "%s is not installed; run zinc model pull %s", name,
+                   *entry->repository ? name : "OWNER/REPO[:QUANT]");
+}
+
+/* ---- Listing. A folder that cannot be read is only not installed. ---- */
+
+static void list_defined(const view *v, zn_buffer *list) {
+    const char *id;
+    json_t *definition;
+    json_object_foreach(v->definitions, id, definition) {
+        zn_catalog_entry entry;
+        read_defined(definition, &entry, NULL);
+        finish(v, &entry);
+        zn_buffer_append(list, &entry, sizeof entry);
+    }
+}
+
+static void list_undefined(const view *v, zn_buffer *list) {
+    char root[ZN_PATH_MAX];
+    DIR *folder = zn_store_root(root, NULL) == ZN_OK ? opendir(root) : NULL;
+    if (!folder) return;
+    for (const struct dirent *item; (item = readdir(folder)) != NULL;) {
+        if (!zn_is_id(item->d_name) || zn_definitions_find(v->definitions, item->d_name)) continue;
+        zn_catalog_entry entry;
+        read_undefined(item->d_name, &entry, NULL);
+        finish(v, &entry);
+        if (entry.installed) zn_buffer_append(list, &entry, sizeof entry);
+    }
+    closedir(folder);
+}
+
+static int compare_ids(const void *a, const void *b) {
+    return strcmp(((const zn_catalog_entry *)a)->id, ((const zn_catalog_entry *)b)->id);
+}
+
+zn_status zn_catalog_list(zn_catalog_entry **entries, size_t *count, zn_error *err) {
+    view v;
+    zn_buffer list = {0};
+    zn_status st = open_view(&v, err);
+    if (st == ZN_OK) list_defined(&v, &list);
+    if (st == ZN_OK) list_undefined(&v, &list);
+    json_decref(v.definitions);
+    if (list.failed) st = zn_out_of_memory(err);
+    if (st != ZN_OK) zn_buffer_free(&list);
+    *entries = (zn_catalog_entry *)list.data;
+    *count = list.size / sizeof **entries;
+    if (*entries) qsort(*entries, *count, sizeof **entries, compare_ids);
+    return st;
+}

@@ -1,0 +1,13 @@
+/* lookup.h: joins the definitions with what is in the cache. Private. Threads: any. */
+#ifndef ZN_CATALOG_LOOKUP_H
+#define ZN_CATALOG_LOOKUP_H
+
+#include <jansson.h>
+
+#include "zinc_catalog.h"
+
+/* zn_catalog_find, with the "files" of the definition. The caller owns *files, which may be NULL.
+ */
+zn_status zn_lookup(const char *name, zn_catalog_entry *entry, json_t **files, zn_error *err);
+
+#endif

@@ -1,0 +1,163 @@
+#include "plan.h"
+
+#include <strings.h>
+
+#include "base/error.h"
+#include "choose.h"
+#include "convert/config.h"
+#include "convert/recipe.h"
+#include "definitions.h"
+#include "names.h"
+#include "quant/quant.h"
+#include "store.h"
+#include "zinc.h"
+
+#define WEIGHTS "model.safetensors"
+#define INDEX WEIGHTS ".index.json"
+#define USUAL_CONVERSION "q8_0"
+
+enum { MAX_DESCRIPTION_BYTES = 64 << 20 };
+
+static zn_status add(zn_repo *repo, const char *path, const char *name, zn_pull_plan *plan,
+                     zn_error *err) {
+    zn_wanted wanted = {0};
+    if (!zn_is_plain_name(name) || !ZN_COPY(wanted.name, name) ||
+        zn_pull_plan_count(plan) == ZN_MAX_PARTS)
+        return zn_fail(
+            err, ZN_BAD_FILE,
+            "it names too many files, or one with an unsafe name; use another repository");
+    zn_status st = zn_repo_describe(repo, path, &wanted.file, err);
+    if (st == ZN_OK) zn_buffer_append(&plan->files, &wanted, sizeof wanted);
+    return plan->files.failed ? zn_out_of_memory(err) : st;
+}
+
+/* ---- GGUF ---- */
+
+static zn_status check_runnable(const char *architecture, const char *path, zn_error *err) {
+    char tag[32];
+    uint32_t type;
+    zn_tag_of_file(path, tag, sizeof tag);
+    if (zn_type_from_name(tag, &type) && zn_type_check_supported(type, err) != ZN_OK)
+        return ZN_UNSUPPORTED;
+    /* The Hub describes one file, which may be a model's image projector. */
+    if (!*architecture || strcmp(architecture, "clip") == 0) return ZN_OK;
+    return zn_model_check_architecture(architecture, err);
+}
+
+/* The files get names of ours, so that none of the server's becomes a path here. */
+static zn_status plan_gguf(zn_repo *repo, const char *first, zn_pull_plan *plan, zn_error *err) {
+    size_t stem;
+    unsigned number, count = zn_split_count(first, &stem, &number);
+    zn_status st = check_runnable(repo->architecture, first, err);
+    if (st == ZN_OK && count == 0)
+        return add(repo, first, zn_store_part_name(0, 1).text, plan, err);
+    for (unsigned i = 0; st == ZN_OK && i < count; i++) {
+        char path[ZN_PATH_MAX];
+        snprintf(path, sizeof path, "%.*s-%05u-of-%05u.gguf", (int)stem, first, i + 1, count);
+        st = add(repo, path, zn_store_part_name(i, count).text, plan, err);
+    }
+    return st;
+}
+
+/* ---- Safetensors ---- */
+
+/* Adds the file, and downloads and parses it now. The caller owns *json. */
+static zn_status read_now(zn_repo *repo, const char *name, const char *folder, zn_pull_plan *plan,
+                          json_t **json, zn_error *err) {
+    *json = NULL;
+    zn_status st = add(repo, name, name, plan, err);
+    if (st != ZN_OK) return st;
+    zn_wanted *wanted = zn_pull_plan_at(plan, zn_pull_plan_count(plan) - 1);
+    if (wanted->file.size > MAX_DESCRIPTION_BYTES)
+        return zn_fail(err, ZN_BAD_FILE, "its %s is far too large; use another repository", name);
+    st = zn_download_survey(repo, folder, wanted, err);
+    if (st == ZN_OK && !wanted->present)
+        st = zn_download(repo, folder, wanted, 0, wanted->file.size, err);
+    return st == ZN_OK ? zn_json_load(folder, name, json, err) : st;
+}
+
+static bool has(const zn_pull_plan *plan, const char *name) {
+    for (size_t i = 0; i < zn_pull_plan_count(plan); i++)
+        if (strcmp(zn_pull_plan_at(plan, i)->name, name) == 0) return true;
+    return false;
+}
+
+static zn_status add_shards(zn_repo *repo, const char *folder, zn_pull_plan *plan, zn_error *err) {
+    json_t *index;
+    zn_status st = read_now(repo, INDEX, folder, plan, &index, err);
+    json_t *map = json_object_get(index, "weight_map");
+    for (void *at = json_object_iter(map); at && st == ZN_OK; at = json_object_iter_next(map, at)) {
+        const char *name = zn_json_str(json_object_iter_value(at)).data;
+        if (!zn_ends_with(name, ".safetensors")) name = "";
+        if (!has(plan, name)) st = add(repo, name, name, plan, err);
+    }
+    json_decref(index);
+    return st;
+}
+
+/* For a source of two bytes a weight, and generous to the mixtures. */
+static uint64_t estimate_conversion(const zn_pull_plan *plan, const zn_recipe *recipe) {
+    uint64_t source = 0;
+    for (size_t i = 0; i < zn_pull_plan_count(plan); i++)
+        source += zn_pull_plan_at(plan, i)->file.size;
+    uint32_t type = recipe->type == ZN_Q4_K ? ZN_Q6_K : recipe->type;
+    return zn_type_bytes(type, source / 2);
+}
+
+static zn_status plan_conversion(zn_repo *repo, const char *tag, const char *folder,
+                                 zn_pull_plan *plan, zn_error *err) {
+    static const char *const optional[] = {"tokenizer_config.json", "chat_template.jinja"};
+    const zn_recipe *recipe = zn_recipe_named(*tag ? tag : USUAL_CONVERSION);
+    if (!recipe)
+        return zn_fail(err, ZN_UNSUPPORTED,
+                       "its safetensors cannot be converted to %s; choose " ZN_RECIPE_NAMES, tag);
+    json_t *json;
+    zn_source_config config;
+    zn_status st = read_now(repo, "config.json", folder, plan, &json, err);
+    if (st == ZN_OK && (st = zn_source_config_read(json, &config, err)) == ZN_UNSUPPORTED)
+        zn_error_prepend(err, "it has no GGUF file and cannot be converted");
+    json_decref(json);
+    for (size_t i = 0; st == ZN_OK && i < ZN_COUNT(optional); i++) {
+        st = add(repo, optional[i], optional[i], plan, err);
+        if (st == ZN_NOT_FOUND) st = ZN_OK;
+    }
+    if (st == ZN_OK) st = add(repo, "tokenizer.json", "tokenizer.json", plan, err);
+    if (st == ZN_OK && (st = add(repo, WEIGHTS, WEIGHTS, plan, err)) == ZN_NOT_FOUND)
+        st = add_shards(repo, folder, plan, err);
+    plan->convert_to = recipe->name;
+    plan->converted_bytes = estimate_conversion(plan, recipe);
+    return st;
+}
+
+/* ---- One or the other ---- */
+
+static zn_status plan_unknown(zn_repo *repo, const char *tag, const char *folder,
+                              zn_pull_plan *plan, zn_error *err) {
+    zn_status st = zn_repo_list(repo, err);
+    if (st != ZN_OK) return st;
+    zn_repo_file first;
+    st = zn_choose_gguf(repo, tag, &first, err);
+    if (st == ZN_OK) return plan_gguf(repo, first.path, plan, err);
+    if (st != ZN_NOT_FOUND) return st;
+    zn_error cause;
+    st = zn_repo_describe(repo, WEIGHTS, &first, &cause);
+    if (st == ZN_NOT_FOUND) st = zn_repo_describe(repo, INDEX, &first, &cause);
+    if (st == ZN_OK) return plan_conversion(repo, tag, folder, plan, err);
+    return st == ZN_NOT_FOUND ? st : zn_fail(err, st, "%s", cause.message);
+}
+
+zn_status zn_pull_plan_make(zn_repo *repo, const zn_catalog_entry *entry, const json_t *defined,
+                            const char *folder, zn_pull_plan *plan, zn_error *err) {
+    if (json_array_size(defined) == 0)
+        return plan_unknown(repo, entry->quantization, folder, plan, err);
+    for (size_t i = 0; i < json_array_size(defined); i++) {
+        const json_t *file = json_array_get(defined, i);
+        zn_repo_add(repo, zn_text_at(file, "name"), zn_text_at(file, "sha256"),
+                    zn_count_at(file, "size_bytes"));
+    }
+    if (repo->files.failed) return zn_out_of_memory(err);
+    ZN_COPY(repo->architecture, entry->architecture);
+    if (*entry->file_name) return plan_gguf(repo, entry->file_name, plan, err);
+    repo->listed = true;
+    return plan_conversion(repo, entry->quantization, folder, plan, err);
+}

@@ -1,0 +1,28 @@
+/* plan.h: the files that a model needs. What zinc cannot run is refused here, before any weights
+ * are downloaded. Private. Threads: as for the repository. */
+#ifndef ZN_CATALOG_PLAN_H
+#define ZN_CATALOG_PLAN_H
+
+#include "download.h"
+
+/* Starts as {0}; the owner frees `files`. */
+typedef struct zn_pull_plan {
+    zn_buffer files;          /* of zn_wanted */
+    const char *convert_to;   /* static; NULL if the files are a GGUF model's parts, in order */
+    uint64_t converted_bytes; /* an estimate */
+} zn_pull_plan;
+
+static inline size_t zn_pull_plan_count(const zn_pull_plan *plan) {
+    return plan->files.size / sizeof(zn_wanted);
+}
+
+static inline zn_wanted *zn_pull_plan_at(const zn_pull_plan *plan, size_t index) {
+    return (zn_wanted *)plan->files.data + index;
+}
+
+/* `defined` is the "files" of the entry's definition, or NULL. For safetensors it downloads into
+ * `folder` the small files that say what the rest are. */
+zn_status zn_pull_plan_make(zn_repo *repo, const zn_catalog_entry *entry, const json_t *defined,
+                            const char *folder, zn_pull_plan *plan, zn_error *err);
+
+#endif

@@ -1,0 +1,110 @@
+/* remove.c: deletes a model, here or through a server that may have it loaded. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "active.h"
+#include "base/error.h"
+#include "definitions.h"
+#include "http.h"
+#include "names.h"
+#include "store.h"
+#include "zinc_log.h"
+
+#define ANSWER_OBJECT "model.remove"
+
+static const struct {
+    const char *key;
+    size_t offset;
+} outcomes[] = {
+    {"unloaded_from_gpu", offsetof(zn_removal, unloaded_from_gpu)},
+    {"cleared_active_selection", offsetof(zn_removal, cleared_active_selection)},
+    {"deleted_model", offsetof(zn_removal, deleted_model)},
+    {"deleted_manifest", offsetof(zn_removal, deleted_manifest)},
+    {"deleted_download", offsetof(zn_removal, deleted_download)},
+    {"removed_dir", offsetof(zn_removal, removed_dir)},
+};
+
+static bool did_anything(const zn_removal *removal) {
+    for (size_t i = 0; i < ZN_COUNT(outcomes); i++)
+        if (*(const bool *)((const char *)removal + outcomes[i].offset)) return true;
+    return false;
+}
+
+zn_status zn_catalog_remove(const char *name, zn_removal *removal, zn_error *err) {
+    zn_catalog_entry entry;
+    zn_places at;
+    int lock;
+    zn_status st = zn_catalog_find(name, &entry, err);
+    if (st == ZN_OK) st = zn_store_places(entry.stored_as, &at, err);
+    if (st == ZN_OK) st = zn_store_lock(&at, &lock, err);
+    if (st != ZN_OK) return st;
+    st = zn_store_delete(&at, removal, err);
+    close(lock);
+    if (st == ZN_OK && entry.active) st = zn_active_clear(err);
+    if (st != ZN_OK) return st;
+    removal->cleared_active_selection |= entry.active;
+    if (did_anything(removal)) return ZN_OK;
+    return zn_fail(err, ZN_NOT_FOUND, "%s is not installed; zinc model list shows what is", name);
+}
+
+json_t *zn_removal_json(const char *id, const zn_removal *removal) {
+    json_t *answer = json_pack("{ss ss sb}", "object", ANSWER_OBJECT, "id", id, "removed", true);
+    for (size_t i = 0; answer && i < ZN_COUNT(outcomes); i++) {
+        bool happened = *(const bool *)((const char *)removal + outcomes[i].offset);
+        json_object_set_new(answer, outcomes[i].key, json_boolean(happened));
+    }
+    return answer;
+}
+
+static void first_key(const char *keys, zn_buffer *key) {
+    keys += strspn(keys, ", \t");
+    size_t size = strcspn(keys, ",\r\n");
+    while (size > 0 && strchr(" \t", keys[size - 1])) size--;
+    zn_buffer_append(key, keys, size);
+}
+
+static zn_status read_answer(long status, const json_t *answer, int port, bool force,
+                             bool *answered, zn_removal *removal, zn_error *err) {
+    char refusal[400];
+    snprintf(refusal, sizeof refusal, "%s",
+             zn_text_at(json_object_get(answer, "error"), "message"));
+    zn_make_printable(refusal);
+    if (status == 409 && *refusal)
+        return zn_fail(err, ZN_FAILED, "the server on port %d refused: %s; %s", port, refusal,
+                       force ? "try again later" : "-f unloads the model first");
+    if (status == 401 && *refusal)
+        zn_log(ZN_LOG_WARNING, "catalog",
+               "the server on port %d did not take server.api_key, so it was not told", port);
+    *answered = status == 200 && strcmp(zn_text_at(answer, "object"), ANSWER_OBJECT) == 0;
+    for (size_t i = 0; *answered && i < ZN_COUNT(outcomes); i++)
+        if (json_is_true(json_object_get(answer, outcomes[i].key)))
+            *(bool *)((char *)removal + outcomes[i].offset) = true;
+    return ZN_OK;
+}
+
+zn_status zn_catalog_ask_server(const zn_settings *settings, const char *id, bool force,
+                                bool *answered, zn_removal *removal, zn_error *err) {
+    *answered = false;
+    int port = (int)zn_settings_integer(settings, ZN_SET_PORT);
+    if (port == 0) return ZN_OK;
+    char url[64];
+    snprintf(url, sizeof url, "http://127.0.0.1:%d/v1/models/remove", port);
+    json_t *question = json_pack("{ss sb}", "model", id, "force", force);
+    char *text = json_dumps(question, 0);
+    zn_buffer key = {0}, body = {0};
+    first_key(zn_settings_text(settings, ZN_SET_API_KEY), &key);
+    const zn_http_request request = {
+        .url = url, .home = url, .token = zn_buffer_str(&key).data, .post = text, .body = &body};
+    zn_http_reply reply;
+    zn_status st = text ? ZN_OK : zn_out_of_memory(err);
+    if (st == ZN_OK && zn_http(&request, &reply, NULL) == ZN_OK) {
+        json_t *answer = json_loadb(zn_buffer_str(&body).data, body.size, 0, NULL);
+        st = read_answer(reply.status, answer, port, force, answered, removal, err);
+        json_decref(answer);
+    }
+    zn_buffer_free(&key);
+    zn_buffer_free(&body);
+    free(text);
+    json_decref(question);
+    return st;
+}

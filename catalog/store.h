@@ -1,0 +1,48 @@
+/* store.h: the cache's layout: where a model lies, its manifest, and its lock. Private.
+ * Threads: any. Whoever changes a model's files holds its lock. */
+#ifndef ZN_CATALOG_STORE_H
+#define ZN_CATALOG_STORE_H
+
+#include <jansson.h>
+
+#include "base/paths.h"
+#include "zinc_catalog.h"
+
+#define ZN_HUB_ADDRESS "https://huggingface.co"
+
+typedef struct zn_places {
+    char folder[ZN_PATH_MAX], manifest[ZN_PATH_MAX];
+    char work[ZN_PATH_MAX], lock[ZN_PATH_MAX]; /* of a pull */
+    char original_partial[ZN_PATH_MAX];        /* a download that the original ZINC left */
+} zn_places;
+
+/* The folder that has a folder for each model. */
+zn_status zn_store_root(char out[ZN_PATH_MAX], zn_error *err);
+zn_status zn_store_places(const char *id, zn_places *at, zn_error *err);
+
+/* model.gguf, or for several parts model-00001-of-00002.gguf and so on. `index` starts at 0. */
+typedef struct zn_part_name {
+    char text[40];
+} zn_part_name;
+zn_part_name zn_store_part_name(unsigned index, unsigned count);
+
+/* Looks in the folder `id`. If a whole model is there, it marks the entry installed and completes
+ * it from the manifest. One that the user put there, as a link or with no manifest, counts.
+ * ZN_UNSUPPORTED for a manifest of a later format. */
+zn_status zn_store_read(const char *id, zn_catalog_entry *entry, zn_error *err);
+
+/* Moves the parts from the work folder and writes the manifest. The entry describes them, and
+ * `converted_to` is NULL for a GGUF file as published. */
+zn_status zn_store_install(const zn_places *at, const zn_catalog_entry *entry, unsigned n_parts,
+                           const char *converted_to, zn_error *err);
+zn_status zn_store_delete(const zn_places *at, zn_removal *removal, zn_error *err);
+/* Deletes the work folder and its files. Returns whether it had any. */
+bool zn_store_clear_work(const zn_places *at);
+
+/* Closing *fd unlocks. ZN_TIMEOUT if another has the lock. */
+zn_status zn_store_lock(const zn_places *at, int *fd, zn_error *err);
+
+/* Replaces the file whole, and releases the object. Accepts NULL, from a failed json_pack. */
+zn_status zn_write_json(const char *path, json_t *object, zn_error *err);
+
+#endif

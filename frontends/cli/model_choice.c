@@ -1,0 +1,145 @@
+#include "model_choice.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "commands.h"
+#include "common.h"
+#include "model_pull.h"
+
+#define BY_OPERAND ZN_SETTING_COUNT
+
+/* The first that is given wins. */
+static const zn_setting model_settings[] = {ZN_SET_MODEL_REPO, ZN_SET_MODEL_ID, ZN_SET_MODEL_PATH};
+
+static bool is_given(const cli_args *args, zn_setting id, zn_setting_source least) {
+    return zn_settings_source(args->settings, id) >= least && *zn_settings_text(args->settings, id);
+}
+
+static zn_setting first_given(const cli_args *args, zn_setting_source least) {
+    for (size_t i = 0; i < sizeof model_settings / sizeof *model_settings; i++)
+        if (is_given(args, model_settings[i], least)) return model_settings[i];
+    return BY_OPERAND;
+}
+
+bool cli_model_is_set(const cli_args *args) {
+    return first_given(args, ZN_FROM_FLAG) != BY_OPERAND;
+}
+
+/* A file that exists wins over any other meaning, and a missing one is reported as a file. */
+static bool names_a_file(const char *name) {
+    if (access(name, F_OK) == 0) return true;
+    if (zn_catalog_is_repository(name)) {
+        const char *dot = strrchr(name, '.');
+        return !strchr(name, ':') && dot && strcmp(dot, ".gguf") == 0;
+    }
+    return strchr(name, '/') || strstr(name, ".gguf");
+}
+
+bool cli_operand_is_model(const cli_args *args) {
+    if (cli_model_is_set(args) || args->n_operands == 0) return false;
+    const char *first = args->operands[0];
+    if (args->command != &cli_run || args->n_operands > 1 || cli_has(args, "--prompt")) return true;
+    return !strpbrk(first, " \n") || access(first, F_OK) == 0 || strstr(first, ".gguf");
+}
+
+const char *cli_model_name(const cli_args *args, zn_setting *setting) {
+    bool by_operand = cli_operand_is_model(args);
+    zn_setting id = first_given(args, cli_model_is_set(args) ? ZN_FROM_FLAG : ZN_FROM_FILE);
+    if (setting) *setting = by_operand ? BY_OPERAND : id;
+    if (by_operand) return args->operands[0];
+    return id == BY_OPERAND ? "" : zn_settings_text(args->settings, id);
+}
+
+static zn_status check_usage(const cli_args *args, const char *name, zn_setting setting,
+                             zn_error *err) {
+    if (cli_model_is_set(args) && args->n_operands == args->command->max_operands &&
+        args->n_operands > 0)
+        return zn_fail(err, ZN_BAD_ARGUMENT, "unexpected argument '%s'; give one model",
+                       args->operands[0]);
+    if (setting != ZN_SET_MODEL_REPO) return ZN_OK;
+    if (is_given(args, ZN_SET_MODEL_ID, ZN_FROM_FLAG) ||
+        is_given(args, ZN_SET_MODEL_PATH, ZN_FROM_FLAG))
+        return zn_fail(err, ZN_BAD_ARGUMENT, "-hf contradicts -m and --model-id; give one model");
+    if (zn_catalog_is_repository(name)) return ZN_OK;
+    return zn_fail(err, ZN_BAD_ARGUMENT,
+                   "-hf takes OWNER/REPO[:QUANT], of letters, digits and ._- only, not '%s'", name);
+}
+
+static zn_status suggest_a_model(const cli_args *args, zn_error *err) {
+    zn_catalog_entry *entries;
+    zn_catalog_device device;
+    size_t count;
+    zn_status st = zn_catalog_list(&entries, &count, err);
+    if (st != ZN_OK) return st;
+    const zn_catalog_entry *best = NULL;
+    if (zn_catalog_probe(args->settings, &device, NULL) == ZN_OK)
+        best = zn_catalog_suggest(entries, count, &device);
+    if (best)
+        zn_error_set(err,
+                     "no model was given; the best for this machine (%s, %s) is %s, of %s: try "
+                     "'zinc %s %s', or see zinc model list",
+                     device.name, zn_format_size(device.memory_bytes).text, best->id,
+                     zn_format_size(best->size_bytes).text, args->command->name, best->id);
+    else
+        zn_error_set(err, "no model was given; name a GGUF file, or see zinc model list --all");
+    free(entries);
+    return ZN_BAD_ARGUMENT;
+}
+
+static zn_status find_default(const cli_args *args, zn_catalog_entry *entry, zn_error *err) {
+    char id[ZN_CATALOG_ID_MAX];
+    zn_status st = zn_catalog_active(id, err);
+    if (st != ZN_OK) return st;
+    return *id ? zn_catalog_find_installed(id, entry, err) : suggest_a_model(args, err);
+}
+
+static bool is_file(const char *name, zn_setting setting) {
+    return setting == ZN_SET_MODEL_PATH || (*name && setting == BY_OPERAND && names_a_file(name));
+}
+
+/* --model-id never downloads, as in the original ZINC. The ini file's id does, since a service's
+ * cache is out of its administrator's reach. */
+static zn_status find_managed(const cli_args *args, const char *name, zn_setting setting,
+                              zn_catalog_entry *entry, zn_error *err) {
+    if (!*name) return find_default(args, entry, err);
+    if (setting == ZN_SET_MODEL_ID && cli_model_is_set(args))
+        return zn_catalog_find_installed(name, entry, err);
+    return cli_pull(name, setting == BY_OPERAND, entry, err);
+}
+
+zn_status cli_model_path(const cli_args *args, char **path, zn_error *err) {
+    *path = NULL;
+    zn_setting setting;
+    zn_catalog_entry entry;
+    const char *name = cli_model_name(args, &setting);
+    bool as_file = is_file(name, setting);
+    zn_status st = check_usage(args, name, setting, err);
+    if (st == ZN_OK && !as_file) st = find_managed(args, name, setting, &entry, err);
+    if (st != ZN_OK) return st;
+    *path = strdup(as_file ? name : entry.path);
+    return *path ? ZN_OK : cli_out_of_memory(err);
+}
+
+zn_status cli_open_model(const cli_args *args, zn_model **model, zn_error *err) {
+    char *path;
+    *model = NULL;
+    zn_status st = cli_model_path(args, &path, err);
+    if (st == ZN_OK) st = zn_model_open(path, model, err);
+    free(path);
+    return st;
+}
+
+zn_status cli_model_label(const cli_args *args, char label[CLI_LABEL_MAX], zn_error *err) {
+    zn_setting setting;
+    const char *name = cli_model_name(args, &setting), *slash = strrchr(name, '/');
+    if (is_file(name, setting)) {
+        snprintf(label, CLI_LABEL_MAX, "%s", slash ? slash + 1 : name);
+        return ZN_OK;
+    }
+    zn_catalog_entry entry;
+    zn_status st = *name ? zn_catalog_find(name, &entry, err) : find_default(args, &entry, err);
+    if (st == ZN_OK) snprintf(label, CLI_LABEL_MAX, "%s", entry.id);
+    return st;
+}

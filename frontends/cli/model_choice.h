@@ -1,0 +1,26 @@
+/* model_choice.h: from a command line to a model's file. Threads: the main thread. */
+#ifndef CLI_MODEL_CHOICE_H
+#define CLI_MODEL_CHOICE_H
+
+#include "args.h"
+#include "zinc.h"
+
+/* True if -m, --model-id or -hf names the model, so that no operand does. */
+bool cli_model_is_set(const cli_args *args);
+/* False too for the only operand of `run`, if that can only be a prompt. */
+bool cli_operand_is_model(const cli_args *args);
+
+/* What a flag, else the first operand, else the ini file calls the model; or "". *setting, which
+ * may be NULL, is the one that gave it, or ZN_SETTING_COUNT for an operand. */
+const char *cli_model_name(const cli_args *args, zn_setting *setting);
+/* The file of that model, else of the saved default. It is pulled if need be. The caller frees
+ * *path, which is NULL on failure. */
+zn_status cli_model_path(const cli_args *args, char **path, zn_error *err);
+/* The same, opened. */
+zn_status cli_open_model(const cli_args *args, zn_model **model, zn_error *err);
+
+#define CLI_LABEL_MAX 256
+/* What clients call that model: its id, or its file's name with no folder. */
+zn_status cli_model_label(const cli_args *args, char label[CLI_LABEL_MAX], zn_error *err);
+
+#endif
