@@ -106,7 +106,7 @@ static zn_status find_managed(const cli_args *args, const char *name, zn_setting
     if (!*name) return find_default(args, entry, err);
     if (setting == ZN_SET_MODEL_ID && cli_model_is_set(args))
         return zn_catalog_find_installed(name, entry, err);
-    return cli_pull(name, setting == BY_OPERAND, entry, err);
+    return cli_pull(args->settings, name, setting == BY_OPERAND, entry, err);
 }
 
 zn_status cli_model_path(const cli_args *args, char **path, zn_error *err) {

@@ -74,17 +74,6 @@ static bool ask(void *user, const zn_catalog_entry *entry, uint64_t bytes) {
     return false;
 }
 
-/* With no terminal, naming the model is the request: nobody is there to answer. */
-zn_status cli_pull(const char *name, bool may_ask, zn_catalog_entry *entry, zn_error *err) {
-    meter m = {.logged_at = zn_clock_seconds()};
-    bool asks = may_ask && isatty(STDIN_FILENO) && isatty(STDERR_FILENO);
-    const zn_pull_options options = {
-        .progress = show_progress, .confirm = asks ? ask : NULL, .user = &m};
-    zn_status st = zn_catalog_pull(name, &options, entry, err);
-    zn_progress_clear();
-    return st;
-}
-
 static void warn_if_too_large(const zn_settings *settings, const zn_catalog_entry *entry) {
     zn_catalog_device device;
     if (entry->required_vram_bytes && zn_catalog_probe(settings, &device, NULL) == ZN_OK &&
@@ -92,6 +81,21 @@ static void warn_if_too_large(const zn_settings *settings, const zn_catalog_entr
         zn_log(ZN_LOG_WARNING, "catalog", "%s needs about %s of memory, and %s has %s", entry->id,
                zn_format_size(entry->required_vram_bytes).text, device.name,
                zn_format_size(device.memory_bytes).text);
+}
+
+/* With no terminal, naming the model is the request: nobody is there to answer. */
+zn_status cli_pull(const zn_settings *settings, const char *name, bool may_ask,
+                   zn_catalog_entry *entry, zn_error *err) {
+    zn_status st = zn_catalog_find(name, entry, err);
+    if (st != ZN_OK || entry->installed) return st;
+    warn_if_too_large(settings, entry);
+    meter m = {.logged_at = zn_clock_seconds()};
+    bool asks = may_ask && isatty(STDIN_FILENO) && isatty(STDERR_FILENO);
+    const zn_pull_options options = {
+        .progress = show_progress, .confirm = asks ? ask : NULL, .user = &m};
+    st = zn_catalog_pull(name, &options, entry, err);
+    zn_progress_clear();
+    return st;
 }
 
 static zn_status run_model_pull(const cli_args *args, zn_error *err) {
@@ -102,8 +106,7 @@ static zn_status run_model_pull(const cli_args *args, zn_error *err) {
         printf("Already installed: %s\n", entry.path);
         return ZN_OK;
     }
-    warn_if_too_large(args->settings, &entry);
-    st = cli_pull(args->operands[0], false, &entry, err);
+    st = cli_pull(args->settings, args->operands[0], false, &entry, err);
     if (st == ZN_OK) printf("sha256 verified\nInstalled: %s\n", entry.path);
     return st;
 }

@@ -139,7 +139,7 @@ def test_a_cache_of_the_original_zinc_opens_unchanged(zinc, hub, install, config
 
 def test_a_model_of_the_wrong_size_is_pulled_again(zinc, hub, install):
     install(ID, {"format_version": 1, "size_bytes": 25})
-    assert "downloading config.json" in zinc.error("model", "info", ID)
+    assert "downloading config.json" in zinc.error("model", "info", ID, *CPU)
 
 
 def test_a_later_format_is_left_alone(zinc, hub, install, config):
@@ -163,6 +163,11 @@ def test_the_smoke_test_model(zinc, hub, model_cache, smollm2_folder):
     manifest = json.loads((model_cache / "models" / ID / "manifest.json").read_text())
     assert (manifest["size_bytes"], manifest["converted_to"]) == (len(model), "q8_0")
     assert manifest["sha256"] == hashlib.sha256(model).hexdigest()
+
+
+def test_a_warning_comes_before_a_download_that_will_not_fit(zinc, hub):
+    first = zinc("run", LARGE, "hi", *GPU_8, status=1).stderr.splitlines()[0]
+    assert first.endswith(f"{LARGE} needs about 16.00 GiB of memory, and Mock 1 has 8.00 GiB")
 
 
 def test_model_id_never_downloads(zinc, hub):
