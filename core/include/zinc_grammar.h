@@ -24,7 +24,7 @@ zn_status zn_grammar_check(const zn_grammar *grammar, zn_error *err);
 const char *zn_grammar_loosened(const zn_grammar *grammar);
 
 /* Valid UTF-8, perhaps empty; copied. A control token is allowed where its whole name lies in one
- * literal, and its name is then not spelled with other tokens. */
+ * literal. Only bytes are matched, so ordinary tokens may spell that name too. */
 zn_rule zn_rule_literal(zn_grammar *grammar, const char *text);
 zn_rule zn_rule_sequence(zn_grammar *grammar, const zn_rule *parts, size_t n);
 /* n is at least 1. */
@@ -61,8 +61,9 @@ void zn_token_index_destroy(zn_token_index *index);
 /* A place in a rule's text. */
 typedef struct zn_matcher zn_matcher;
 
-/* Starts before the first byte. The grammar must not change from now on. It and the index must
- * outlive *out, which the caller owns and which is NULL on failure. */
+/* Starts before the first byte. The first matcher of an index builds its tables, which takes tens
+ * of milliseconds. The grammar must not change from now on. It and the index must outlive *out,
+ * which the caller owns and which is NULL on failure. */
 zn_status zn_matcher_create(const zn_grammar *grammar, zn_rule root, const zn_token_index *index,
                             zn_matcher **out, zn_error *err);
 /* Accepts NULL. */

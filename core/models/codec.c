@@ -35,6 +35,10 @@ void zn_codec_close(zn_codec *codec) {
     free(codec);
 }
 
+const zn_vocab *zn_codec_vocab(const zn_codec *codec) {
+    return codec->vocab;
+}
+
 static zn_status hand_over(zn_status st, zn_token_list *list, zn_tokens *out, zn_error *err) {
     if (st == ZN_OK && list->count > INT32_MAX)
         st = zn_fail(err, ZN_FAILED, "the text has %zu tokens; split it", list->count);

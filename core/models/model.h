@@ -17,4 +17,7 @@ struct zn_model {
 zn_status zn_model_build_graph(const zn_model *model, uint32_t kv_type, zn_model_graph **out,
                                zn_error *err);
 
+/* It lasts as long as the codec. */
+const struct zn_vocab *zn_codec_vocab(const zn_codec *codec);
+
 #endif

@@ -1,0 +1,61 @@
+#include "grammar/pool.h"
+
+#include <stdlib.h>
+
+enum { MAX_BYTES = 1 << 30 };
+
+static uint32_t hash_of(const char *data, size_t size) {
+    uint64_t hash = size, word = 0;
+    for (; size >= sizeof word; data += sizeof word, size -= sizeof word) {
+        memcpy(&word, data, sizeof word);
+        hash = (hash ^ hash >> 29 ^ word) * 0x9e3779b97f4a7c15;
+    }
+    while (size > 0) word = word << 8 | (uint8_t)data[--size];
+    return (uint32_t)((hash ^ hash >> 29 ^ word) * 0xbf58476d1ce4e5b9 >> 32);
+}
+
+static bool grow(zn_pool *pool) {
+    size_t capacity = pool->capacity ? 2 * pool->capacity : 64, last = 2 * capacity - 1;
+    zn_record *records = realloc(pool->records, capacity * sizeof *records);
+    if (records) pool->records = records;
+    uint32_t *slots = records ? calloc(2 * capacity, sizeof *slots) : NULL;
+    if (!slots) return false;
+    if (pool->count == 0) records[pool->count++] = (zn_record){0};
+    for (uint32_t id = 1; id < pool->count; id++) {
+        size_t at = records[id].hash & last;
+        while (slots[at]) at = (at + 1) & last;
+        slots[at] = id;
+    }
+    free(pool->slots);
+    pool->slots = slots;
+    pool->capacity = capacity;
+    return true;
+}
+
+uint32_t zn_pool_add(zn_pool *pool, const void *data, size_t size) {
+    if (size == 0 || pool->failed) return 0;
+    pool->failed = size + pool->bytes.size > MAX_BYTES;
+    if (!pool->failed && pool->count == pool->capacity) pool->failed = !grow(pool);
+    if (pool->failed) return 0;
+    uint32_t hash = hash_of(data, size), last = 2 * pool->capacity - 1, at = hash & last;
+    for (; pool->slots[at]; at = (at + 1) & last) {
+        const zn_record *record = &pool->records[pool->slots[at]];
+        if (record->hash == hash && record->size == size &&
+            memcmp(pool->bytes.data + record->offset, data, size) == 0)
+            return pool->slots[at];
+    }
+    uint32_t offset = pool->bytes.size;
+    void *copy = zn_buffer_extend(&pool->bytes, (size + 7) & ~(size_t)7);
+    pool->failed = !copy;
+    if (!copy) return 0;
+    memcpy(copy, data, size);
+    pool->records[pool->count] = (zn_record){offset, size, hash, 0};
+    return pool->slots[at] = pool->count++;
+}
+
+void zn_pool_free(zn_pool *pool) {
+    zn_buffer_free(&pool->bytes);
+    free(pool->records);
+    free(pool->slots);
+    *pool = (zn_pool){0};
+}
