@@ -53,6 +53,15 @@ class Reply:
         assert all(line.startswith("data: ") and "\n" not in line for line in lines)
         return [line[6:] if line == "data: [DONE]" else json.loads(line[6:]) for line in lines]
 
+    @property
+    def named_events(self) -> list[Any]:
+        """Of a stream in which each event's name is its type."""
+        found = re.findall(r"event: (.+)\ndata: (.+)\n\n", self.text)
+        assert "".join(f"event: {name}\ndata: {data}\n\n" for name, data in found) == self.text
+        events = [json.loads(data) for _, data in found]
+        assert [event["type"] for event in events] == [name for name, _ in found]
+        return events
+
     def error(self, status: int) -> Any:
         assert self.status == status, self.text
         assert self.headers["Content-Type"] == "application/json"

@@ -30,6 +30,20 @@ static inline bool zn_str_is(zn_str str, const char *text) {
     return zn_str_equal(str, zn_str_of(text));
 }
 
+static inline bool zn_str_starts_with(zn_str str, const char *text) {
+    return strlen(text) <= str.size && memcmp(str.data, text, strlen(text)) == 0;
+}
+
+static inline bool zn_str_ends_with(zn_str str, const char *text) {
+    size_t size = strlen(text);
+    return size <= str.size && memcmp(str.data + str.size - size, text, size) == 0;
+}
+
+/* Where the text first is, or NULL. */
+static inline const char *zn_str_find(zn_str str, const char *text) {
+    return memmem(str.data, str.size, text, strlen(text));
+}
+
 /* Byte order; a prefix comes first. */
 int zn_str_compare(zn_str a, zn_str b);
 

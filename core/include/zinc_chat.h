@@ -19,11 +19,14 @@ zn_status zn_codec_detokenize(const zn_codec *codec, const int32_t *ids, size_t 
 
 /* ---- Prompts ---- */
 
-/* Borrowed for the length of a call. */
+/* Borrowed for the length of a call. Calls have an "id" and a "function" whose "arguments" are an
+ * object, and their results follow them in the same order. */
 typedef struct zn_conversation {
     const struct json_t *messages;  /* at least one, each with strings "role" and "content" */
     const struct json_t *variables; /* for the template, such as enable_thinking; or NULL */
-    bool continue_last;             /* the reply goes on from the last message's text */
+    const struct json_t
+        *tools;         /* of {"type", "function"}, as OpenAI's chat API has them; or NULL */
+    bool continue_last; /* the reply goes on from the last message's text */
 } zn_conversation;
 
 /* Where a prompt leaves the model. */
@@ -43,6 +46,7 @@ typedef struct zn_prompt {
      * up to the first turn, to the end of the last user message, and to the reply's opening. */
     uint32_t boundaries[ZN_MAX_BOUNDARIES], n_boundaries;
     zn_reply_start start;
+    bool may_reason; /* the template knows of reasoning, and has not just closed it */
 } zn_prompt;
 
 /* The messages cannot spell control tokens. ZN_BAD_ARGUMENT is the template's own refusal. */
@@ -50,36 +54,76 @@ zn_status zn_codec_prompt(const zn_codec *codec, const zn_conversation *conversa
                           zn_prompt *out, zn_error *err);
 /* The key of a message under which the template looks for earlier reasoning. */
 const char *zn_codec_reasoning_key(const zn_codec *codec);
+/* Whether the template reads enable_thinking. */
+bool zn_codec_can_switch_thinking(const zn_codec *codec);
+/* Whether the template shows tools to the model, and its calls can be read. */
+bool zn_codec_can_call_tools(const zn_codec *codec);
 
 /* ---- Replies ---- */
 
 /* Splits generated tokens into their parts, the same wherever the tokens' edges fall. */
 typedef struct zn_reply zn_reply;
 
-typedef enum { ZN_PART_REASONING, ZN_PART_TEXT } zn_part;
+typedef enum {
+    ZN_PART_REASONING,
+    ZN_PART_TEXT,
+    ZN_PART_CALL,      /* a tool's whole name */
+    ZN_PART_ARGUMENTS, /* of the last call; joined, they are a JSON object */
+} zn_part;
+
+typedef struct zn_tool {
+    const char *name;
+    const struct json_t *parameters; /* a JSON Schema, or NULL */
+    bool strict;                     /* its arguments are held to that */
+} zn_tool;
+
+/* Whether every format can spell it: 1 to 256 bytes, with no space, quote or bracket. */
+bool zn_is_tool_name(const char *name);
+
+typedef enum { ZN_TOOLS_AUTO, ZN_TOOLS_NONE, ZN_TOOLS_REQUIRED, ZN_TOOLS_NAMED } zn_tool_choice;
 
 /* Everything here must outlive the reply. */
 typedef struct zn_reply_options {
-    zn_reply_start start;
+    zn_reply_start start; /* these two are the prompt's */
+    bool may_reason;
     const char *const *stops; /* the text ends before the first of these; none is empty */
     size_t n_stops;
+    const zn_tool *tools; /* with none, calls are not looked for */
+    size_t n_tools;
+    zn_tool_choice tool_choice;
+    size_t named_tool;
+    bool one_call; /* the reply ends after it */
+    /* The answer is a JSON object or, if there is a schema, a value that it admits. */
+    bool json;
+    const struct json_t *schema;
+    bool limits_reasoning;
+    uint32_t reasoning_budget; /* in tokens */
     /* Gets valid UTF-8, never empty, with no markers. */
     void (*on_part)(void *user, zn_part part, const char *text, size_t size);
     void *user;
 } zn_reply_options;
 
-/* The codec must outlive *out, which the caller owns and which is NULL on failure. */
+/* The codec must outlive *out, which the caller owns and which is NULL on failure. ZN_BAD_ARGUMENT
+ * is a schema that cannot be enforced. Compiling schemas can take a while. */
 zn_status zn_reply_create(const zn_codec *codec, const zn_reply_options *options, zn_reply **out,
                           zn_error *err);
 /* Accepts NULL. */
 void zn_reply_destroy(zn_reply *reply);
-/* What may be the start of a marker, a stop or a character is held back. */
-void zn_reply_push(zn_reply *reply, int32_t token);
-/* After the last token: gives out what was held back, which may itself hold a stop. */
-zn_status zn_reply_finish(zn_reply *reply, zn_error *err);
-/* The stop that ended the text, or NULL. */
-const char *zn_reply_stop(const zn_reply *reply);
-/* The tokens so far that were reasoning or its markers. */
-uint32_t zn_reply_reasoning_tokens(const zn_reply *reply);
+/* The tokens that may come next, as a request's on_mask gives them. */
+const uint32_t *zn_reply_mask(zn_reply *reply);
+/* What may be the start of a marker, a stop or a character is held back. False if the reply is
+ * over. */
+bool zn_reply_push(zn_reply *reply, int32_t token);
+
+typedef struct zn_reply_summary {
+    const char *stop;     /* that ended the text, or NULL */
+    uint32_t n_reasoning; /* tokens that were reasoning or its markers */
+    uint32_t n_calls;
+    bool cut_in_call; /* the last call's arguments are not closed */
+} zn_reply_summary;
+
+/* After the last token: gives out what was held back, which may itself hold a stop. cut_off means
+ * that a limit ended the reply, not the model. */
+zn_status zn_reply_finish(zn_reply *reply, bool cut_off, zn_reply_summary *out, zn_error *err);
 
 #endif

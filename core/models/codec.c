@@ -1,10 +1,12 @@
 /* A model's tokenizer and chat template, as frontends use them. */
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/error.h"
 #include "base/utf8.h"
 #include "models/model.h"
 #include "text/chat.h"
+#include "text/reply/reply.h"
 
 struct zn_codec {
     zn_vocab *vocab;
@@ -12,24 +14,37 @@ struct zn_codec {
     /* A template that cannot be loaded matters only to those who chat. */
     zn_status chat_status;
     zn_error chat_error;
+    zn_speaker speaker;
+
+    const zn_model *model;
+    pthread_mutex_t index_lock;
+    zn_token_index *index;
 };
 
 zn_status zn_codec_open(const zn_model *model, zn_codec **out, zn_error *err) {
     *out = NULL;
     zn_codec *codec = calloc(1, sizeof *codec);
     if (!codec) return zn_out_of_memory(err);
+    *codec = (zn_codec){.model = model, .index_lock = PTHREAD_MUTEX_INITIALIZER};
     zn_status st = zn_vocab_load(model->file, &codec->vocab, err);
     if (st != ZN_OK) {
         zn_codec_close(codec);
         return zn_error_prefix(err, st, "%s", model->path);
     }
     codec->chat_status = zn_chat_load(model->file, codec->vocab, &codec->chat, &codec->chat_error);
+    const zn_chat_traits *traits = codec->chat ? zn_chat_describe(codec->chat) : NULL;
+    codec->speaker = (zn_speaker){.codec = codec,
+                                  .vocab = codec->vocab,
+                                  .n_logits = zn_model_vocab_size(model),
+                                  .markup = traits ? traits->markup : zn_markup_of(zn_str_of("")),
+                                  .format = traits ? traits->format : NULL};
     *out = codec;
     return ZN_OK;
 }
 
 void zn_codec_close(zn_codec *codec) {
     if (!codec) return;
+    zn_token_index_destroy(codec->index);
     zn_chat_free(codec->chat);
     zn_vocab_free(codec->vocab);
     free(codec);
@@ -112,17 +127,31 @@ zn_status zn_codec_prompt(const zn_codec *codec, const zn_conversation *conversa
     return zn_chat_prompt(codec->chat, conversation, out, err);
 }
 
-static const zn_markup *markup_of(const zn_codec *codec) {
-    return codec->chat ? zn_chat_markup(codec->chat) : zn_markup_of(zn_str_of(""));
+const char *zn_codec_reasoning_key(const zn_codec *codec) {
+    return codec->speaker.markup->reasoning_key;
 }
 
-const char *zn_codec_reasoning_key(const zn_codec *codec) {
-    return zn_markup_reasoning_key(markup_of(codec));
+bool zn_codec_can_switch_thinking(const zn_codec *codec) {
+    return codec->chat && zn_chat_describe(codec->chat)->switches_thinking;
+}
+
+bool zn_codec_can_call_tools(const zn_codec *codec) {
+    return codec->speaker.format != NULL;
+}
+
+zn_status zn_codec_token_index(const zn_codec *codec, const zn_token_index **out, zn_error *err) {
+    zn_codec *owner = (zn_codec *)codec; /* the index alone changes, under its lock */
+    pthread_mutex_lock(&owner->index_lock);
+    zn_status st =
+        owner->index ? ZN_OK : zn_token_index_create(codec->model, codec, &owner->index, err);
+    *out = owner->index;
+    pthread_mutex_unlock(&owner->index_lock);
+    return st;
 }
 
 zn_status zn_reply_create(const zn_codec *codec, const zn_reply_options *options, zn_reply **out,
                           zn_error *err) {
-    return zn_reply_open(codec->vocab, markup_of(codec), options, out, err);
+    return zn_reply_open(&codec->speaker, options, out, err);
 }
 
 bool zn_codec_is_end(const zn_codec *codec, int32_t token, bool in_chat) {

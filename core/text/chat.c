@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "text/adapt.h"
 
 #define TEMPLATE_KEY "tokenizer.chat_template"
 #define PROBE_ANSWER "zinc-probe-answer"
@@ -11,8 +12,8 @@
 struct zn_chat {
     const zn_vocab *vocab;
     zn_jinja *plain, *with_tools; /* the second may be NULL */
-    int32_t turn_end;
-    const zn_markup *markup;
+    int32_t turn_end, calls_end;
+    zn_chat_traits traits;
     struct tm loaded; /* a date that moved on at midnight would void every cached prompt */
 };
 
@@ -53,6 +54,8 @@ zn_status zn_chat_render(const zn_chat *chat, const zn_chat_request *request, zn
                             .now = &chat->loaded,
                             .vouch = is_standard_role};
     zn_status st = built ? zn_jinja_render(jinja, &input, out, err) : zn_out_of_memory(err);
+    if (st == ZN_OK && !zn_adapt_output(chat->traits.format, request->add_generation_prompt, out))
+        st = zn_out_of_memory(err);
     json_decref(trusted);
     json_decref(untrusted);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "the model's chat template");
@@ -78,12 +81,46 @@ static int32_t find_turn_end(const zn_chat *chat) {
     return id;
 }
 
+/* Some templates print calls in history, and never the tools. */
+static bool shows_tools(const zn_chat *chat) {
+    json_t *messages = json_pack("[{ssss}]", "role", "user", "content", "Hello");
+    json_t *tools =
+        json_pack("[{ss s{ss ss s{ss s{}}}}]", "type", "function", "function", "name", PROBE_ANSWER,
+                  "description", "", "parameters", "type", "object", "properties");
+    zn_jinja_output output = {0};
+    zn_chat_render(chat, &(zn_chat_request){messages, tools, .add_generation_prompt = true},
+                   &output, NULL);
+    bool shown = zn_str_find(zn_buffer_str(&output.text), PROBE_ANSWER);
+    zn_jinja_output_free(&output);
+    json_decref(messages);
+    json_decref(tools);
+    return shown;
+}
+
+static void find_traits(zn_chat *chat, const zn_gguf *file) {
+    zn_chat_traits *traits = &chat->traits;
+    zn_str source = zn_str_of("");
+    zn_gguf_get_string(file, TEMPLATE_KEY, ZN_GGUF_OPTIONAL, &source, NULL);
+    traits->markup = zn_markup_of(source);
+    traits->knows_reasoning = zn_str_find(source, traits->markup->sign);
+    traits->switches_thinking = zn_str_find(source, "enable_thinking");
+    zn_gguf_get_string(file, TEMPLATE_KEY ".tool_use", ZN_GGUF_OPTIONAL, &source, NULL);
+    if (shows_tools(chat)) traits->format = zn_call_format_of(source);
+    const char *calls_end = traits->format ? traits->format->turn_end : NULL;
+    chat->calls_end = calls_end ? zn_vocab_find(chat->vocab, zn_str_of(calls_end)) : ZN_NO_TOKEN;
+    chat->turn_end = find_turn_end(chat);
+}
+
 /* Leaves *out NULL if the file has no such template. */
 static zn_status parse_template(const zn_gguf *file, const char *key, zn_jinja **out,
                                 zn_error *err) {
     zn_str source = {0};
     zn_status st = zn_gguf_get_string(file, key, ZN_GGUF_OPTIONAL, &source, err);
-    if (st == ZN_OK && source.size) st = zn_jinja_parse(source, out, err);
+    zn_buffer corrected = {0};
+    zn_adapt_source(source, &corrected);
+    if (st == ZN_OK && corrected.failed) st = zn_out_of_memory(err);
+    if (st == ZN_OK && source.size) st = zn_jinja_parse(zn_buffer_str(&corrected), out, err);
+    zn_buffer_free(&corrected);
     return st == ZN_OK ? ZN_OK : zn_error_prefix(err, st, "the model's chat template");
 }
 
@@ -102,11 +139,8 @@ zn_status zn_chat_load(const zn_gguf *file, const zn_vocab *vocab, zn_chat **out
         zn_chat_free(chat);
         return st;
     }
-    zn_str source = zn_str_of("");
-    zn_gguf_get_string(file, TEMPLATE_KEY, ZN_GGUF_OPTIONAL, &source, NULL);
-    chat->markup = zn_markup_of(source);
     localtime_r(&(time_t){time(NULL)}, &chat->loaded);
-    chat->turn_end = find_turn_end(chat);
+    find_traits(chat, file);
     *out = chat;
     return ZN_OK;
 }
@@ -134,10 +168,11 @@ zn_status zn_chat_encode(const zn_chat *chat, const zn_chat_request *request, zn
     return st;
 }
 
-const zn_markup *zn_chat_markup(const zn_chat *chat) {
-    return chat->markup;
+const zn_chat_traits *zn_chat_describe(const zn_chat *chat) {
+    return &chat->traits;
 }
 
 bool zn_chat_is_end(const zn_chat *chat, int32_t id) {
-    return zn_vocab_is_end(chat->vocab, id) || (id != ZN_NO_TOKEN && id == chat->turn_end);
+    return zn_vocab_is_end(chat->vocab, id) ||
+           (id != ZN_NO_TOKEN && (id == chat->turn_end || id == chat->calls_end));
 }

@@ -7,7 +7,8 @@
 #include <jansson.h>
 
 #include "text/jinja.h"
-#include "text/reply.h"
+#include "text/markup.h"
+#include "text/vocab.h"
 
 typedef struct zn_chat zn_chat;
 
@@ -39,9 +40,17 @@ zn_status zn_chat_tokenize(const zn_chat *chat, const zn_jinja_output *prompt, z
 /* See zn_codec_prompt. */
 zn_status zn_chat_prompt(const zn_chat *chat, const zn_conversation *conversation, zn_prompt *out,
                          zn_error *err);
-const zn_markup *zn_chat_markup(const zn_chat *chat);
 
-/* zn_vocab_is_end, or the token with which the template closes an assistant's turn. */
+/* What the template's source, and a few trial renderings, say of it. */
+typedef struct zn_chat_traits {
+    const zn_markup *markup;
+    const zn_call_format *format; /* NULL if it has no use for tools, or writes calls another way */
+    bool knows_reasoning, switches_thinking;
+} zn_chat_traits;
+
+const zn_chat_traits *zn_chat_describe(const zn_chat *chat);
+
+/* zn_vocab_is_end, or the token with which the template closes an assistant's turn or calls. */
 bool zn_chat_is_end(const zn_chat *chat, int32_t id);
 
 #endif

@@ -1,6 +1,7 @@
 /* A conversation's prompt, with the places where a later one is likely to part from it. They are
  * found by rendering shorter conversations, so no template needs to be understood. */
 #include "base/error.h"
+#include "text/adapt.h"
 #include "text/chat.h"
 
 #define END_OF_TEXT "zinc-end-of-text"
@@ -22,10 +23,14 @@ static json_t *shortened(const json_t *messages, size_t count, json_t *last) {
     return failed ? NULL : copy;
 }
 
+static zn_chat_request request_for(const zn_conversation *c, const json_t *messages, bool answer) {
+    return (zn_chat_request){messages, c->tools, c->variables, .add_generation_prompt = answer};
+}
+
 /* Takes over the messages. A template that refuses them costs only the boundary. */
-static void add_boundary(const zn_chat *chat, const json_t *variables, json_t *messages,
+static void add_boundary(const zn_chat *chat, const zn_conversation *c, json_t *messages,
                          zn_prompt *prompt) {
-    const zn_chat_request request = {.messages = messages, .variables = variables};
+    const zn_chat_request request = request_for(c, messages, false);
     zn_token_list other = {0};
     uint32_t shared = 0;
     if (messages && zn_chat_encode(chat, &request, &other, NULL) == ZN_OK)
@@ -43,14 +48,15 @@ static void find_boundaries(const zn_chat *chat, const zn_conversation *c, zn_pr
     size_t count = json_array_size(c->messages) - c->continue_last, to_last_user = count;
     while (to_last_user > 0 && !has_role(c->messages, to_last_user - 1, "user")) to_last_user--;
     /* Some templates refuse a conversation without a user. */
-    if (has_role(c->messages, 0, "system"))
-        add_boundary(
-            chat, c->variables,
-            shortened(c->messages, 1, json_pack("{ssss}", "role", "user", "content", "\a")),
-            prompt);
+    bool has_system = has_role(c->messages, 0, "system");
+    if (has_system || c->tools)
+        add_boundary(chat, c,
+                     shortened(c->messages, has_system,
+                               json_pack("{ssss}", "role", "user", "content", "\a")),
+                     prompt);
     if (to_last_user > 0 && to_last_user < count)
-        add_boundary(chat, c->variables, shortened(c->messages, to_last_user, NULL), prompt);
-    add_boundary(chat, c->variables, shortened(c->messages, count, NULL), prompt);
+        add_boundary(chat, c, shortened(c->messages, to_last_user, NULL), prompt);
+    add_boundary(chat, c, shortened(c->messages, count, NULL), prompt);
 }
 
 /* Renders the last message as history, and cuts off what closes it. */
@@ -63,7 +69,7 @@ static zn_status render_as_history(const zn_chat *chat, const zn_conversation *c
         json_pack("s%+", json_string_value(content), json_string_length(content), END_OF_TEXT);
     bool built = json_object_set_new(last, "content", marked) == 0;
     json_t *messages = shortened(c->messages, count - 1, last);
-    const zn_chat_request request = {.messages = messages, .variables = c->variables};
+    const zn_chat_request request = request_for(c, messages, false);
     zn_status st =
         built && messages ? zn_chat_render(chat, &request, out, err) : zn_out_of_memory(err);
     json_decref(messages);
@@ -83,7 +89,7 @@ static bool history_loses_system(const zn_chat *chat, const zn_conversation *c) 
     if (!has_role(c->messages, 0, "system")) return false;
     json_t *messages = shortened(c->messages, json_array_size(c->messages), NULL);
     json_t *marked = json_pack("{ssss}", "role", "system", "content", SYSTEM_TEXT);
-    const zn_chat_request request = {.messages = messages, .variables = c->variables};
+    const zn_chat_request request = request_for(c, messages, false);
     zn_jinja_output out = {0};
     bool lost =
         json_array_set_new(messages, 0, marked) == 0 &&
@@ -95,11 +101,10 @@ static bool history_loses_system(const zn_chat *chat, const zn_conversation *c) 
 }
 
 /* Renders all but the last message, up to where an answer would start. */
-static zn_status render_question(const zn_chat *chat, const json_t *all, const json_t *variables,
+static zn_status render_question(const zn_chat *chat, const zn_conversation *c,
                                  zn_jinja_output *out, zn_error *err) {
-    json_t *messages = shortened(all, json_array_size(all) - 1, NULL);
-    const zn_chat_request request = {
-        .messages = messages, .variables = variables, .add_generation_prompt = true};
+    json_t *messages = shortened(c->messages, json_array_size(c->messages) - 1, NULL);
+    const zn_chat_request request = request_for(c, messages, true);
     zn_status st = messages ? zn_chat_render(chat, &request, out, err) : zn_out_of_memory(err);
     json_decref(messages);
     return st;
@@ -122,32 +127,34 @@ static zn_str last_text(const json_t *messages, const char *key) {
 /* A template would close the reasoning, or leave it out. */
 static zn_status render_open_reasoning(const zn_chat *chat, const zn_conversation *c,
                                        zn_str reasoning, zn_jinja_output *out, zn_error *err) {
-    const zn_markup *markup = zn_chat_markup(chat);
+    const zn_markup *markup = zn_chat_describe(chat)->markup;
     json_t *variables = c->variables ? json_deep_copy(c->variables) : json_object();
+    zn_conversation thinking = *c;
+    thinking.variables = variables;
     zn_status st = json_object_set_new(variables, "enable_thinking", json_true()) == 0
-                       ? render_question(chat, c->messages, variables, out, err)
+                       ? render_question(chat, &thinking, out, err)
                        : zn_out_of_memory(err);
     json_decref(variables);
-    if (st == ZN_OK && zn_markup_start(markup, zn_buffer_str(&out->text)) != ZN_REPLY_IN_REASONING)
-        st = append(out, zn_str_of(zn_markup_opening(markup)), false, err);
+    if (st == ZN_OK && !zn_markup_opens(markup, zn_buffer_str(&out->text)))
+        st = append(out, zn_str_of(markup->opening), false, err);
     return st == ZN_OK ? append(out, reasoning, true, err) : st;
 }
 
 static zn_status render_unfinished(const zn_chat *chat, const zn_conversation *c,
                                    zn_jinja_output *out, zn_reply_start *start, zn_error *err) {
     zn_str text = last_text(c->messages, "content");
-    zn_str reasoning = last_text(c->messages, zn_markup_reasoning_key(zn_chat_markup(chat)));
+    zn_str reasoning = last_text(c->messages, zn_chat_describe(chat)->markup->reasoning_key);
     *start = reasoning.data && text.size == 0 ? ZN_REPLY_IN_REASONING : ZN_REPLY_IN_TEXT;
     if (*start == ZN_REPLY_IN_REASONING) return render_open_reasoning(chat, c, reasoning, out, err);
     if (!history_loses_system(chat, c)) return render_as_history(chat, c, out, err);
-    zn_status st = render_question(chat, c->messages, c->variables, out, err);
+    zn_status st = render_question(chat, c, out, err);
     return st == ZN_OK ? append(out, text, true, err) : st;
 }
 
-zn_status zn_chat_prompt(const zn_chat *chat, const zn_conversation *c, zn_prompt *out,
-                         zn_error *err) {
-    const zn_chat_request request = {
-        .messages = c->messages, .variables = c->variables, .add_generation_prompt = true};
+static zn_status build(const zn_chat *chat, const zn_conversation *c, zn_prompt *out,
+                       zn_error *err) {
+    const zn_chat_traits *traits = zn_chat_describe(chat);
+    const zn_chat_request request = request_for(c, c->messages, true);
     zn_jinja_output rendered = {0};
     zn_token_list list = {0};
     zn_reply_start start = ZN_REPLY_AT_START;
@@ -156,9 +163,24 @@ zn_status zn_chat_prompt(const zn_chat *chat, const zn_conversation *c, zn_promp
     if (st == ZN_OK) st = zn_chat_tokenize(chat, &rendered, &list, err);
     if (st != ZN_OK) zn_token_list_free(&list);
     *out = (zn_prompt){.tokens = {list.ids, list.count}, .start = start};
-    if (!c->continue_last)
-        out->start = zn_markup_start(zn_chat_markup(chat), zn_buffer_str(&rendered.text));
+    const zn_str text = zn_buffer_str(&rendered.text);
+    if (!c->continue_last && zn_markup_opens(traits->markup, text))
+        out->start = ZN_REPLY_IN_REASONING;
+    out->may_reason = traits->knows_reasoning && !zn_markup_closes(traits->markup, text);
     zn_jinja_output_free(&rendered);
     if (st == ZN_OK) find_boundaries(chat, c, out);
+    return st;
+}
+
+zn_status zn_chat_prompt(const zn_chat *chat, const zn_conversation *c, zn_prompt *out,
+                         zn_error *err) {
+    const zn_chat_traits *traits = zn_chat_describe(chat);
+    json_t *messages = zn_adapt_messages(traits->markup, traits->format, c->messages);
+    json_t *tools = c->tools ? zn_adapt_tools(traits->format, c->tools) : NULL;
+    const zn_conversation adapted = {messages, c->variables, tools, c->continue_last};
+    zn_status st =
+        messages && (tools || !c->tools) ? build(chat, &adapted, out, err) : zn_out_of_memory(err);
+    json_decref(messages);
+    json_decref(tools);
     return st;
 }

@@ -6,6 +6,7 @@
 #include <sys/random.h>
 #include <time.h>
 
+#include "fields.h"
 #include "routes.h"
 
 srv_answer *srv_answer_create(srv_exchange *x, const srv_dialect *dialect, size_t size,
@@ -27,10 +28,31 @@ srv_answer *srv_answer_create(srv_exchange *x, const srv_dialect *dialect, size_
     return answer;
 }
 
-void srv_answer_destroy(srv_answer *answer) {
+static void destroy(void *user) {
+    srv_answer *answer = user;
     srv_job_close(answer->job);
-    free(answer->task.prompt.tokens.ids);
+    if (answer->dialect->free) answer->dialect->free(answer);
+    srv_task_free(&answer->task);
+    srv_transcript_free(&answer->transcript);
     free(answer);
+}
+
+json_t *srv_block_id(const srv_answer *answer, const char *prefix, size_t block) {
+    return json_sprintf("%s_%s%02zx", prefix, answer->id, block);
+}
+
+bool srv_write_json(json_t *value, FILE *out) {
+    bool written =
+        json_dumpf(value, out, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(9)) == 0;
+    json_decref(value);
+    return written;
+}
+
+bool srv_write_event(json_t *value, FILE *out) {
+    const char *type = json_string_value(json_object_get(value, "type"));
+    if (type) fprintf(out, "event: %s\n", type);
+    fputs("data: ", out);
+    return srv_write_json(value, out) && fputs("\n\n", out) >= 0;
 }
 
 typedef enum { WOKEN, SILENT, CLIENT_LEFT } wait_result;
@@ -46,6 +68,10 @@ static wait_result wait_for_events(const srv_answer *answer, int timeout_ms) {
 
 static srv_stream_state fill_stream(void *user, FILE *out) {
     srv_answer *answer = user;
+    if (answer->begun && !answer->job) {
+        const srv_event last = {.kind = SRV_EVENT_FAULT, .fault = &answer->overflow};
+        return answer->dialect->write(answer, &last, out) ? SRV_STREAM_ENDED : SRV_STREAM_BROKEN;
+    }
     double heartbeat = zn_settings_real(answer->x->server->options->settings, ZN_SET_HEARTBEAT);
     wait_result result = answer->begun ? wait_for_events(answer, (int)(heartbeat * 1e3)) : SILENT;
     if (result == CLIENT_LEFT) return SRV_STREAM_BROKEN;
@@ -55,15 +81,27 @@ static srv_stream_state fill_stream(void *user, FILE *out) {
     answer->begun = true;
     bool written = true;
     for (const srv_event *e = result == WOKEN ? events.first : &filler; e && written; e = e->next)
-        written = answer->dialect->write(answer, e, out);
+        written =
+            srv_transcript_add(&answer->transcript, e) && answer->dialect->write(answer, e, out);
     if (last && written) written = answer->dialect->write(answer, last, out);
     srv_events_free(&events);
     if (!written) return SRV_STREAM_BROKEN;
     return last ? SRV_STREAM_ENDED : SRV_STREAM_GOES_ON;
 }
 
-static void close_stream(void *user) {
-    srv_answer_destroy(user);
+/* NULL when out of memory. */
+static char *whole_text(srv_answer *answer, const srv_event *first, const srv_outcome *outcome) {
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    if (!out) return NULL;
+    bool written = true;
+    for (const srv_event *event = first; event && written; event = event->next)
+        written = srv_transcript_add(&answer->transcript, event);
+    written = written && answer->dialect->whole(answer, first, outcome, out) && !ferror(out);
+    if (fclose(out) == 0 && written) return text;
+    free(text);
+    return NULL;
 }
 
 static bool send_whole(srv_answer *answer, srv_fault *fault) {
@@ -78,18 +116,25 @@ static bool send_whole(srv_answer *answer, srv_fault *fault) {
     else if (last->kind == SRV_EVENT_FAULT)
         *fault = *last->fault;
     else
-        sent = srv_respond_json(answer->x, 200,
-                                answer->dialect->whole(answer, events.first, last->outcome), fault);
+        sent = srv_respond_text(answer->x, "application/json",
+                                whole_text(answer, events.first, last->outcome), fault);
     srv_events_free(&events);
     return sent;
 }
 
-bool srv_answer_send(srv_answer *answer, srv_fault *fault) {
-    answer->job = srv_job_submit(answer->x->server->worker, &answer->task, fault);
-    if (answer->job && answer->streamed)
-        return srv_respond_stream(answer->x, (srv_stream){fill_stream, close_stream, answer},
-                                  fault);
+bool srv_answer_send(srv_answer *answer, bool valid, srv_fault *fault) {
+    const zn_prompt *prompt = &answer->task.prompt;
+    valid = valid && srv_read_bool(answer->x->body, "stream", &answer->streamed, fault);
+    if (valid && prompt->tokens.count == 0)
+        valid = srv_refuse(fault, prompt->start == ZN_REPLY_RAW ? "prompt" : "messages",
+                           "the prompt is empty; give it some text");
+    if (valid) answer->job = srv_job_submit(answer->x->server->worker, &answer->task, fault);
+    bool overflows =
+        valid && !answer->job && answer->dialect->streams_overflow && srv_is_too_long(fault);
+    if (overflows) answer->overflow = *fault;
+    if (answer->streamed && (answer->job || overflows))
+        return srv_respond_stream(answer->x, (srv_stream){fill_stream, destroy, answer}, fault);
     bool sent = answer->job && send_whole(answer, fault);
-    srv_answer_destroy(answer);
+    destroy(answer);
     return sent;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "calls.h"
 #include "fields.h"
 
 #define BILLING_LINE "x-anthropic-billing-header:" /* it changes with every request */
@@ -36,8 +37,9 @@ static bool write_part(const json_t *part, FILE *out) {
     return true;
 }
 
-static bool flatten_content(json_t *message, size_t index, srv_fault *fault) {
-    const json_t *content = srv_field(message, "content");
+/* Leaves message[key] a string. */
+static bool flatten(json_t *message, const char *key, size_t index, srv_fault *fault) {
+    const json_t *content = srv_field(message, key);
     if (json_is_string(content)) return true;
     char *text = NULL;
     size_t size = 0;
@@ -48,13 +50,14 @@ static bool flatten_content(json_t *message, size_t index, srv_fault *fault) {
         if (i > 0) fputc('\n', out);
         valid = write_part(json_array_get(content, i), out);
     }
-    bool stored = fclose(out) == 0 && set_content(message, text, size);
+    bool stored = fclose(out) == 0 &&
+                  json_object_set_new(message, key, json_stringn_nocheck(text, size)) == 0;
     free(text);
     if (!valid)
         return srv_refuse(fault, "messages",
-                          "messages[%zu].content must be a string, or a list of parts such as "
+                          "messages[%zu].%s must be a string, or a list of parts such as "
                           "{\"type\": \"text\", \"text\": \"...\"}",
-                          index);
+                          index, key);
     return stored || srv_out_of_memory(fault);
 }
 
@@ -107,28 +110,6 @@ static bool settle_reasoning(json_t *message, const char *template_key) {
     return done;
 }
 
-/* Templates test for the key, not its value, and want each call's arguments as an object. */
-static bool settle_calls(json_t *message, size_t *values_left) {
-    const json_t *calls = json_object_get(message, "tool_calls");
-    if (json_array_size(calls) == 0) {
-        json_object_del(message, "tool_calls");
-        return true;
-    }
-    for (size_t i = 0; i < json_array_size(calls); i++) {
-        json_t *function = json_object_get(json_array_get(calls, i), "function");
-        json_t *given = json_object_get(function, "arguments");
-        if (!json_is_string(given)) continue;
-        char *text = strdup(json_string_value(given));
-        if (!text) return false;
-        json_t *parsed = *text ? srv_parse_part(text, strlen(text), values_left, &(srv_fault){0})
-                               : json_object();
-        free(text);
-        if (!parsed) parsed = json_pack("{sO}", "_raw", given);
-        if (json_object_set_new(function, "arguments", parsed) != 0) return false;
-    }
-    return true;
-}
-
 static bool drop_billing_line(json_t *message) {
     const char *text = json_string_value(content_of(message));
     if (strncmp(text, BILLING_LINE, strlen(BILLING_LINE)) != 0) return true;
@@ -154,11 +135,17 @@ static bool repair(json_t *message, size_t index, const zn_codec *codec, size_t 
         return srv_refuse(fault, "messages",
                           "messages[%zu].role must be system, developer, user, assistant or tool",
                           index);
-    if (!flatten_content(message, index, fault)) return false;
-    bool done = settle_calls(message, values_left);
-    if (is_system) done = done && set_role(message, "system") && drop_billing_line(message);
-    if (is_tool) done = done && set_role(message, "tool");
-    if (is_assistant) done = done && settle_reasoning(message, zn_codec_reasoning_key(codec));
+    if (!flatten(message, "content", index, fault)) return false;
+    if (json_is_array(srv_field(message, "reasoning_content")) &&
+        !flatten(message, "reasoning_content", index, fault))
+        return false;
+    if (!is_assistant) json_object_del(message, "tool_calls");
+    if (!is_tool) json_object_del(message, "tool_call_id");
+    if (!srv_settle_calls(message, index, values_left, fault)) return false;
+    bool done = true;
+    if (is_system) done = set_role(message, "system") && drop_billing_line(message);
+    if (is_tool) done = set_role(message, "tool");
+    if (is_assistant) done = settle_reasoning(message, zn_codec_reasoning_key(codec));
     return done || srv_out_of_memory(fault);
 }
 
@@ -219,6 +206,7 @@ static bool is_empty_answer(const json_t *message) {
 }
 
 static bool can_merge(const json_t *first, const json_t *second) {
+    if (has_role(first, "tool")) return has_role(second, "user");
     return json_equal(json_object_get(first, "role"), json_object_get(second, "role")) &&
            !has_role(second, "tool") && !srv_field(first, "tool_calls") &&
            !srv_field(second, "tool_calls");
@@ -251,7 +239,8 @@ static bool tidy(const zn_codec *codec, const json_t *given, json_t *messages, s
         json_decref(message);
         if (!placed) return false;
     }
-    if (!join_all(messages)) return srv_out_of_memory(fault);
+    if (!join_all(messages) || (zn_codec_can_call_tools(codec) && !srv_link_results(messages)))
+        return srv_out_of_memory(fault);
     const char *key = zn_codec_reasoning_key(codec);
     while (is_empty_answer(last_of(messages)) && !srv_field(last_of(messages), key))
         json_array_remove(messages, json_array_size(messages) - 1);
@@ -261,21 +250,23 @@ static bool tidy(const zn_codec *codec, const json_t *given, json_t *messages, s
            srv_refuse(fault, "messages", "'messages' must be a list of at least one message");
 }
 
-bool srv_conversation_prompt(const zn_codec *codec, const json_t *messages, const json_t *variables,
-                             zn_prompt *out, srv_fault *fault) {
+bool srv_conversation_prompt(const zn_codec *codec, zn_conversation *conversation, zn_prompt *out,
+                             srv_fault *fault) {
     if (!zn_codec_has_template(codec))
         return srv_refuse(fault, "model",
                           "this model has no chat template; use /v1/completions, or the model's "
                           "instruct version");
     json_t *tidied = json_array();
-    bool done = tidied ? tidy(codec, messages, tidied, fault) : srv_out_of_memory(fault);
+    bool done =
+        tidied ? tidy(codec, conversation->messages, tidied, fault) : srv_out_of_memory(fault);
     if (done) {
-        const zn_conversation conversation = {tidied, variables,
-                                              is_unfinished_answer(last_of(tidied))};
-        zn_status st = zn_codec_prompt(codec, &conversation, out, &fault->error);
+        conversation->continue_last = is_unfinished_answer(last_of(tidied));
+        zn_conversation repaired = *conversation;
+        repaired.messages = tidied;
+        zn_status st = zn_codec_prompt(codec, &repaired, out, &fault->error);
         if (st == ZN_BAD_ARGUMENT) {
             done = alternate(tidied) || srv_out_of_memory(fault);
-            if (done) st = zn_codec_prompt(codec, &conversation, out, &fault->error);
+            if (done) st = zn_codec_prompt(codec, &repaired, out, &fault->error);
         }
         done = done && srv_check(st, "messages", fault);
     }

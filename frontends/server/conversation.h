@@ -6,9 +6,9 @@
 
 #include "task.h"
 
-/* `messages` has the shape of OpenAI's chat API, to which other APIs translate theirs. `variables`
- * go to the template, and may be NULL. The caller frees out->tokens.ids. */
-bool srv_conversation_prompt(const zn_codec *codec, const json_t *messages, const json_t *variables,
-                             zn_prompt *out, srv_fault *fault);
+/* The messages have the shape of OpenAI's chat API. This sets continue_last, from them. The caller
+ * frees out->tokens.ids. */
+bool srv_conversation_prompt(const zn_codec *codec, zn_conversation *conversation, zn_prompt *out,
+                             srv_fault *fault);
 
 #endif

@@ -157,6 +157,22 @@ bool srv_read_tokens(const json_t *array, const char *key, const zn_model *model
     return true;
 }
 
+json_t *srv_with(json_t *object, const char *key, json_t *value) {
+    if (json_object_set_new(object, key, value) == 0) return object;
+    json_decref(object);
+    return NULL;
+}
+
+json_t *srv_followed_by(json_t *array, json_t *value) {
+    if (json_array_append_new(array, value) == 0) return array;
+    json_decref(array);
+    return NULL;
+}
+
+json_t *srv_with_any(json_t *object, const char *key, const json_t *value) {
+    return value ? srv_with(object, key, json_incref((json_t *)value)) : object;
+}
+
 json_t *srv_lossy_string(const char *text) {
     json_t *string = json_string(text);
     char *copy = string ? NULL : strdup(text);

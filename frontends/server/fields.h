@@ -28,6 +28,13 @@ bool srv_read_real(const json_t *object, const char *key, double min, double max
 bool srv_read_tokens(const json_t *array, const char *key, const zn_model *model, zn_tokens *out,
                      srv_fault *fault);
 
+/* Each returns its container with one more in it, or NULL. It takes over both, and accepts NULL for
+ * either, so a run of them needs one check at its end. */
+json_t *srv_with(json_t *object, const char *key, json_t *value);
+json_t *srv_followed_by(json_t *array, json_t *value);
+/* The same, but it borrows the value, and NULL adds nothing. */
+json_t *srv_with_any(json_t *object, const char *key, const json_t *value);
+
 /* A JSON string of text that may not be UTF-8, such as a file's name or a message that was cut. */
 json_t *srv_lossy_string(const char *text);
 

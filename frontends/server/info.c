@@ -12,7 +12,7 @@ static json_t *describe(const srv_server *server, const srv_worker_report *repor
         json_pack("{sb sb sb sb sb sb sb sb sb ss}", "chat_completions", true, "text_completions",
                   true, "chat_streaming", true, "text_streaming", true, "model_management", false,
                   "model_switching", server->options->n_models > 1, "browser_ui", true, "sampling",
-                  true, "chat_session_reuse", caches, "tool_calls", "unsupported");
+                  true, "chat_session_reuse", caches, "tool_calls", "model_dependent");
     return json_pack("{si so ss? so so so}", "schema_version", 1, "build",
                      json_deep_copy(server->options->build), "backend",
                      model ? report->backend : NULL, "active_model",
@@ -63,11 +63,14 @@ bool srv_health(srv_exchange *x, srv_fault *fault) {
 /* Each client looks for the context under a name of its own. */
 static json_t *model_row(const srv_server *server, const zn_server_model *model, bool active) {
     uint32_t context = srv_worker_context(server->worker, model);
-    return json_pack("{so ss sI ss si si s{si si} so sb sb}", "id", srv_lossy_string(model->name),
-                     "object", "model", "created", (json_int_t)server->started, "owned_by", "zinc",
-                     "context_length", context, "max_model_len", context, "meta", "n_ctx", context,
-                     "n_ctx_train", zn_model_context(model->model), "display_name",
-                     srv_lossy_string(model->name), "installed", true, "active", active);
+    return json_pack("{so ss sI ss si si s{si si} so sb sb sb sb}", "id",
+                     srv_lossy_string(model->name), "object", "model", "created",
+                     (json_int_t)server->started, "owned_by", "zinc", "context_length", context,
+                     "max_model_len", context, "meta", "n_ctx", context, "n_ctx_train",
+                     zn_model_context(model->model), "display_name", srv_lossy_string(model->name),
+                     "installed", true, "active", active, "supports_thinking_toggle",
+                     zn_codec_can_switch_thinking(model->codec), "supports_tools",
+                     zn_codec_can_call_tools(model->codec));
 }
 
 bool srv_models(srv_exchange *x, srv_fault *fault) {

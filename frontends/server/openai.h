@@ -19,8 +19,4 @@ extern const srv_dialect srv_openai_dialect;
 
 json_t *srv_openai_fault(const srv_fault *fault);
 
-/* The prompt of a chat request's messages and thinking switch. The caller frees out->tokens.ids. */
-bool srv_openai_chat_prompt(const zn_codec *codec, const json_t *body, zn_prompt *out,
-                            srv_fault *fault);
-
 #endif

@@ -17,20 +17,6 @@ json_t *srv_openai_fault(const srv_fault *fault) {
                      "code", fault->code);
 }
 
-/* Returns the object with one more member, or NULL. Takes over both, and accepts NULL for either.
- */
-static json_t *with(json_t *object, const char *key, json_t *value) {
-    if (json_object_set_new(object, key, value) == 0) return object;
-    json_decref(object);
-    return NULL;
-}
-
-static json_t *followed_by(json_t *array, json_t *value) {
-    if (json_array_append_new(array, value) == 0) return array;
-    json_decref(array);
-    return NULL;
-}
-
 /* ---- Logprobs ---- */
 
 /* A part of a character is written as "bytes:\xe2\x80". */
@@ -54,15 +40,16 @@ static json_t *chat_logprob(const zn_codec *codec, zn_logprob p) {
     const char *bytes = zn_codec_spell(codec, p.token, &size);
     json_t *numbers = json_array();
     for (size_t i = 0; i < size; i++)
-        numbers = followed_by(numbers, json_integer((uint8_t)bytes[i]));
+        numbers = srv_followed_by(numbers, json_integer((uint8_t)bytes[i]));
     return json_pack("{so so so}", "token", token_name(codec, p.token), "logprob", logprob_value(p),
                      "bytes", numbers);
 }
 
 static bool add_chat_logprobs(const zn_codec *codec, json_t *all, const srv_logprobs *l) {
     json_t *top = json_array();
-    for (uint32_t i = 0; i < l->n_top; i++) top = followed_by(top, chat_logprob(codec, l->top[i]));
-    json_t *entry = with(chat_logprob(codec, l->chosen), "top_logprobs", top);
+    for (uint32_t i = 0; i < l->n_top; i++)
+        top = srv_followed_by(top, chat_logprob(codec, l->top[i]));
+    json_t *entry = srv_with(chat_logprob(codec, l->chosen), "top_logprobs", top);
     return json_array_append_new(json_object_get(all, "content"), entry) == 0;
 }
 
@@ -72,7 +59,7 @@ static bool add_text_logprobs(srv_openai_answer *a, json_t *all, const srv_logpr
     for (uint32_t i = 0; i < l->n_top; i++) {
         json_t *name = token_name(codec, l->top[i].token);
         if (!name || !json_object_get(top, json_string_value(name)))
-            top = with(top, json_string_value(name), logprob_value(l->top[i]));
+            top = srv_with(top, json_string_value(name), logprob_value(l->top[i]));
         json_decref(name);
     }
     int failed = json_array_append_new(json_object_get(all, "top_logprobs"), top);
@@ -112,8 +99,12 @@ static json_t *envelope(const srv_openai_answer *a, json_t *choices) {
 /* `said` is a chat's delta or message, or a completion's text. The outcome may be NULL. */
 static json_t *reply(const srv_openai_answer *a, json_t *said, json_t *logprobs,
                      const srv_outcome *outcome) {
-    const char *key = a->base.streamed ? "delta" : "message", *reason = NULL;
-    if (outcome) reason = outcome->ending == SRV_END_AT_LIMIT ? "length" : "stop";
+    static const char *const reasons[] = {[SRV_END_OF_TURN] = "stop",
+                                          [SRV_END_WITH_CALLS] = "tool_calls",
+                                          [SRV_END_AT_STOP] = "stop",
+                                          [SRV_END_AT_LIMIT] = "length"};
+    const char *key = a->base.streamed ? "delta" : "message";
+    const char *reason = outcome ? reasons[outcome->ending] : NULL;
     return envelope(a, json_pack("[{si so so ss?}]", "index", 0, a->chat ? key : "text", said,
                                  "logprobs", logprobs, "finish_reason", reason));
 }
@@ -126,7 +117,14 @@ static json_t *usage(const srv_outcome *o) {
 }
 
 static bool is_content(const srv_openai_answer *a, const srv_event *event) {
-    return event->kind == SRV_EVENT_TEXT || a->inline_reasoning;
+    return event->kind != SRV_EVENT_REASONING || a->inline_reasoning;
+}
+
+static json_t *call_of(const srv_openai_answer *a, size_t index) {
+    const srv_block *block = &a->base.transcript.blocks[index];
+    return json_pack("{so ss s{sO so}}", "id", srv_block_id(&a->base, "call", index), "type",
+                     "function", "function", "name", block->name, "arguments",
+                     srv_block_text(block));
 }
 
 /* Moves past an event's text, and returns the marker that goes before it. */
@@ -140,14 +138,6 @@ static const char *pass_text(srv_openai_answer *a, const srv_event *event) {
 
 /* ---- Streams ---- */
 
-static bool send_data(json_t *data, FILE *out) {
-    fputs("data: ", out);
-    bool sent = json_dumpf(data, out, JSON_COMPACT | JSON_REAL_PRECISION(9)) == 0;
-    fputs("\n\n", out);
-    json_decref(data);
-    return sent;
-}
-
 static json_t *take_logprobs(srv_openai_answer *a) {
     json_t *logprobs = a->logprobs ? add_logprobs(a, empty_logprobs(a), a->logprobs) : json_null();
     a->logprobs = NULL;
@@ -155,22 +145,36 @@ static json_t *take_logprobs(srv_openai_answer *a) {
 }
 
 static bool send_empty(srv_openai_answer *a, const srv_outcome *outcome, FILE *out) {
-    return send_data(reply(a, a->chat ? json_object() : json_string(""), take_logprobs(a), outcome),
-                     out);
+    return srv_write_event(
+        reply(a, a->chat ? json_object() : json_string(""), take_logprobs(a), outcome), out);
 }
 
 static bool send_text(srv_openai_answer *a, const srv_event *event, FILE *out) {
     json_t *logprobs = take_logprobs(a);
     json_t *said = json_pack("s+%", pass_text(a, event), event->text, event->size);
     if (a->chat)
-        said = with(json_object(), is_content(a, event) ? "content" : "reasoning_content", said);
-    return send_data(reply(a, said, logprobs, NULL), out);
+        said =
+            srv_with(json_object(), is_content(a, event) ? "content" : "reasoning_content", said);
+    return srv_write_event(reply(a, said, logprobs, NULL), out);
+}
+
+static bool send_call(srv_openai_answer *a, const srv_event *event, FILE *out) {
+    const srv_transcript *transcript = &a->base.transcript;
+    const char *marker = pass_text(a, event);
+    json_t *call = event->kind == SRV_EVENT_CALL
+                       ? call_of(a, transcript->count - 1)
+                       : json_pack("{s{ss%}}", "function", "arguments", event->text, event->size);
+    json_t *said =
+        json_pack("{s[o]}", "tool_calls",
+                  srv_with(call, "index", json_integer((json_int_t)transcript->n_calls - 1)));
+    if (*marker) said = srv_with(said, "content", json_string(marker));
+    return srv_write_event(reply(a, said, take_logprobs(a), NULL), out);
 }
 
 static bool send_end(srv_openai_answer *a, const srv_outcome *outcome, FILE *out) {
     return send_empty(a, outcome, out) &&
            (!a->include_usage ||
-            send_data(with(envelope(a, json_array()), "usage", usage(outcome)), out)) &&
+            srv_write_event(srv_with(envelope(a, json_array()), "usage", usage(outcome)), out)) &&
            fputs("data: [DONE]\n\n", out) >= 0;
 }
 
@@ -179,7 +183,7 @@ static bool write_event(srv_answer *answer, const srv_event *event, FILE *out) {
     switch (event->kind) {
     case SRV_EVENT_START:
         if (!a->chat) return send_empty(a, NULL, out);
-        return send_data(
+        return srv_write_event(
             reply(a, json_pack("{ssss}", "role", "assistant", "content", ""), json_null(), NULL),
             out);
     case SRV_EVENT_SILENCE: return send_empty(a, NULL, out);
@@ -188,8 +192,10 @@ static bool write_event(srv_answer *answer, const srv_event *event, FILE *out) {
         return (event->next && event->next->kind != SRV_EVENT_TOKEN) || send_empty(a, NULL, out);
     case SRV_EVENT_REASONING:
     case SRV_EVENT_TEXT: return send_text(a, event, out);
+    case SRV_EVENT_CALL:
+    case SRV_EVENT_ARGUMENTS: return send_call(a, event, out);
     case SRV_EVENT_END: return send_end(a, event->outcome, out);
-    case SRV_EVENT_FAULT: return send_data(srv_openai_fault(event->fault), out);
+    case SRV_EVENT_FAULT: return srv_write_event(srv_openai_fault(event->fault), out);
     }
     return false;
 }
@@ -205,7 +211,8 @@ static json_t *join_text(srv_openai_answer *a, const srv_event *first, bool cont
     for (const srv_event *event = first; event; event = event->next) {
         if (event->kind == SRV_EVENT_TOKEN || is_content(a, event) != content) continue;
         fputs(pass_text(a, event), out);
-        fwrite(event->text, 1, event->size, out);
+        if (event->kind == SRV_EVENT_TEXT || event->kind == SRV_EVENT_REASONING)
+            fwrite(event->text, 1, event->size, out);
     }
     json_t *joined = fclose(out) == 0 ? json_stringn(text, size) : NULL;
     free(text);
@@ -225,18 +232,31 @@ static json_t *join_logprobs(srv_openai_answer *a, const srv_event *first) {
     return all;
 }
 
-static json_t *whole(srv_answer *answer, const srv_event *first, const srv_outcome *outcome) {
+static json_t *message_of(srv_openai_answer *a, const srv_event *first) {
+    const srv_transcript *transcript = &a->base.transcript;
+    json_t *content = join_text(a, first, true), *reasoning = join_text(a, first, false);
+    bool has_calls = transcript->n_calls > 0;
+    json_t *message =
+        json_pack("{ss sO}", "role", "assistant", "content",
+                  content && has_calls && json_string_length(content) == 0 ? json_null() : content);
+    if (!reasoning || json_string_length(reasoning) > 0)
+        message = srv_with(message, "reasoning_content", json_incref(reasoning));
+    json_decref(content);
+    json_decref(reasoning);
+    if (!has_calls) return message;
+    json_t *calls = json_array();
+    for (size_t i = 0; i < transcript->count; i++)
+        if (transcript->blocks[i].kind == SRV_EVENT_CALL)
+            calls = srv_followed_by(calls, call_of(a, i));
+    return srv_with(message, "tool_calls", calls);
+}
+
+static bool whole(srv_answer *answer, const srv_event *first, const srv_outcome *outcome,
+                  FILE *out) {
     srv_openai_answer *a = (srv_openai_answer *)answer;
-    json_t *said = join_text(a, first, true);
-    if (a->chat) {
-        said = json_pack("{ss so}", "role", "assistant", "content", said);
-        json_t *reasoning = join_text(a, first, false);
-        if (!reasoning || json_string_length(reasoning) > 0)
-            said = with(said, "reasoning_content", reasoning);
-        else
-            json_decref(reasoning);
-    }
-    return with(reply(a, said, join_logprobs(a, first), outcome), "usage", usage(outcome));
+    json_t *said = a->chat ? message_of(a, first) : join_text(a, first, true);
+    json_t *body = reply(a, said, join_logprobs(a, first), outcome);
+    return srv_write_json(srv_with(body, "usage", usage(outcome)), out);
 }
 
 const srv_dialect srv_openai_dialect = {.write = write_event, .whole = whole};

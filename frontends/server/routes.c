@@ -4,6 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "anthropic.h"
 #include "fields.h"
 #include "openai.h"
 
@@ -15,6 +16,9 @@ static bool answer_options(srv_exchange *x, srv_fault *fault) {
 static const srv_route routes[] = {
     {"POST", "/v1/chat/completions", srv_chat_completions, .describe_fault = srv_openai_fault},
     {"POST", "/v1/completions", srv_completions, .describe_fault = srv_openai_fault},
+    {"POST", "/v1/responses", srv_responses, .describe_fault = srv_openai_fault},
+    {"POST", "/v1/messages", srv_messages, .describe_fault = srv_anthropic_fault},
+    {"POST", "/v1/messages/count_tokens", srv_count_tokens, .describe_fault = srv_anthropic_fault},
     {"POST", "/generate", srv_generate, .describe_fault = srv_openai_fault},
     {"POST", "/tokenize", srv_tokenize, .describe_fault = srv_openai_fault},
     {"POST", "/detokenize", srv_detokenize, .describe_fault = srv_openai_fault},
@@ -49,7 +53,9 @@ const srv_route *srv_route_find(const char *method, const char *path, srv_fault 
         return strcmp(route->method, "GET") == 0 ? &use_get : &use_post;
     }
     (void)srv_fail(fault, 404, "not_found", NULL,
-                   "there is nothing at %.200s; an OpenAI client's base URL ends in /v1", path);
+                   "there is nothing at %.200s; an OpenAI client's base URL ends in /v1, and an "
+                   "Anthropic client's does not",
+                   path);
     return &use_get;
 }
 

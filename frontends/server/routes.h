@@ -10,6 +10,13 @@ bool srv_completions(srv_exchange *x, srv_fault *fault);
 /* The same, but it streams unless told not to. */
 bool srv_generate(srv_exchange *x, srv_fault *fault);
 
+/* anthropic_request.c */
+bool srv_messages(srv_exchange *x, srv_fault *fault);
+bool srv_count_tokens(srv_exchange *x, srv_fault *fault);
+
+/* responses_request.c */
+bool srv_responses(srv_exchange *x, srv_fault *fault);
+
 /* info.c */
 bool srv_health(srv_exchange *x, srv_fault *fault);
 bool srv_capabilities(srv_exchange *x, srv_fault *fault);

@@ -12,17 +12,35 @@ bool srv_check(zn_status st, const char *param, srv_fault *fault) {
     return false;
 }
 
+bool srv_unsupported(const char *param, const char *remedy, srv_fault *fault) {
+    return srv_fail(fault, 400, "unsupported_parameter", param, "'%s' is not supported; %s", param,
+                    remedy);
+}
+
+bool srv_is_too_long(const srv_fault *fault) {
+    return fault->code && strcmp(fault->code, SRV_TOO_LONG) == 0;
+}
+
 void srv_task_init(srv_task *task, const zn_server_model *model) {
     int64_t max_tokens = zn_settings_integer(model->settings, ZN_SET_MAX_TOKENS);
     task->model = model;
     task->max_tokens = max_tokens < 0 ? UINT32_MAX : max_tokens;
     task->sampling = zn_model_sampling(model->model, model->settings);
+    task->reply.stops = task->stops;
+}
+
+void srv_task_free(srv_task *task) {
+    json_decref(task->translation);
+    free(task->prompt.tokens.ids);
+    free(task->tools);
 }
 
 /* Coding agents know this wording, and compact their history when they see it. */
 bool srv_task_fits(const srv_task *task, uint32_t context, srv_fault *fault) {
     if (task->prompt.tokens.count <= context) return true;
-    return srv_fail(fault, 400, "context_length_exceeded",
+    fault->n_tokens = task->prompt.tokens.count;
+    fault->context = context;
+    return srv_fail(fault, 400, SRV_TOO_LONG,
                     task->prompt.start == ZN_REPLY_RAW ? "prompt" : "messages",
                     "This model's maximum context length is %u tokens. However, your messages "
                     "resulted in %u tokens. Please reduce the length of the messages.",

@@ -17,7 +17,10 @@ typedef struct srv_fault {
     unsigned status;          /* HTTP's */
     const char *code, *param; /* literals, or NULL */
     zn_error error;
+    uint32_t n_tokens, context; /* with SRV_TOO_LONG */
 } srv_fault;
+
+#define SRV_TOO_LONG "context_length_exceeded"
 
 /* Fills the fault and evaluates to false. */
 #define srv_fail(fault, status_, code_, param_, ...)                                  \
@@ -33,20 +36,25 @@ typedef struct srv_fault {
 
 /* For the status of a call that only the request's own content can make fail. */
 bool srv_check(zn_status st, const char *param, srv_fault *fault);
+bool srv_unsupported(const char *param, const char *remedy, srv_fault *fault);
+bool srv_is_too_long(const srv_fault *fault);
 
 /* ---- Tasks ---- */
 
 #define SRV_MAX_STOPS 64
 
+/* Its strings and schemas lie in the request's body, or in the translation. */
 typedef struct srv_task {
+    json_t *translation; /* of another API's request to a chat completion's; or NULL */
     const zn_server_model *model;
     zn_prompt prompt;
     uint32_t max_tokens;
     zn_sampling sampling;
     zn_logit_bias biases[ZN_MAX_LOGIT_BIASES];
     uint32_t n_biases;
-    const char *stops[SRV_MAX_STOPS]; /* in the request's body */
-    size_t n_stops;
+    zn_reply_options reply; /* less what the prompt says, and the callback */
+    const char *stops[SRV_MAX_STOPS];
+    zn_tool *tools;
     bool ignore_end; /* go on past the end-of-text token */
     bool logprobs;
     uint32_t n_top_logprobs;
@@ -54,6 +62,7 @@ typedef struct srv_task {
 
 /* Gives a task the model and its defaults. */
 void srv_task_init(srv_task *task, const zn_server_model *model);
+void srv_task_free(srv_task *task);
 bool srv_task_fits(const srv_task *task, uint32_t context, srv_fault *fault);
 
 /* ---- Events ---- */
@@ -64,14 +73,18 @@ typedef enum {
     SRV_EVENT_TOKEN,   /* if the task wants logprobs; it comes before the token's text */
     SRV_EVENT_REASONING,
     SRV_EVENT_TEXT,
-    SRV_EVENT_END,   /* the last one is this, */
-    SRV_EVENT_FAULT, /* or this */
+    SRV_EVENT_CALL,      /* its text is the tool's name */
+    SRV_EVENT_ARGUMENTS, /* of the last call */
+    SRV_EVENT_END,       /* the last one is this, */
+    SRV_EVENT_FAULT,     /* or this */
 } srv_event_kind;
 
-typedef enum { SRV_END_OF_TURN, SRV_END_AT_STOP, SRV_END_AT_LIMIT } srv_ending;
+typedef enum { SRV_END_OF_TURN, SRV_END_WITH_CALLS, SRV_END_AT_STOP, SRV_END_AT_LIMIT } srv_ending;
 
 typedef struct srv_outcome {
     srv_ending ending;
+    const char *stop; /* the task's, with SRV_END_AT_STOP */
+    bool cut_in_call; /* the last call's arguments are not closed */
     uint32_t n_prompt, n_cached, n_generated, n_reasoning;
 } srv_outcome;
 

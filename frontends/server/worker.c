@@ -141,7 +141,7 @@ static const zn_server_model *admit(srv_worker *w) {
         dequeue(w, job);
         job->state = RUNNING;
         w->report.n_active++;
-        if (srv_generation_start(&job->generation, job->task, w->engine, slot, &job->fault))
+        if (srv_generation_start(&job->generation, w->engine, slot, &job->fault))
             w->slots[slot] = job;
         else
             end_job(w, job, false);
@@ -297,24 +297,30 @@ static bool enqueue(srv_worker *w, srv_job *job, srv_fault *fault) {
     return true;
 }
 
+static void free_job(srv_job *job) {
+    srv_generation_free(&job->generation);
+    srv_events_free(&job->events);
+    close(job->signal);
+    free(job);
+}
+
 srv_job *srv_job_submit(srv_worker *w, const srv_task *task, srv_fault *fault) {
     if (!srv_task_fits(task, srv_worker_context(w, task->model), fault)) return NULL;
     srv_job *job = malloc(sizeof *job);
-    int signal = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    bool queued = (job && signal >= 0) ||
-                  srv_fail(fault, 503, "overloaded", NULL,
-                           "the server is out of memory or of open files; try again shortly");
-    if (queued) {
-        *job =
-            (srv_job){.worker = w, .task = task, .signal = signal, .submitted = zn_clock_seconds()};
-        pthread_mutex_lock(&w->lock);
-        queued = enqueue(w, job, fault);
-        pthread_mutex_unlock(&w->lock);
+    int signal = job ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : -1;
+    if (signal < 0) {
+        free(job);
+        (void)srv_fail(fault, 503, "overloaded", NULL,
+                       "the server is out of memory or of open files; try again shortly");
+        return NULL;
     }
-    if (queued) return job;
-    if (signal >= 0) close(signal);
-    free(job);
-    return NULL;
+    *job = (srv_job){.worker = w, .task = task, .signal = signal, .submitted = zn_clock_seconds()};
+    bool queued = srv_generation_prepare(&job->generation, task, fault);
+    pthread_mutex_lock(&w->lock);
+    queued = queued && enqueue(w, job, fault);
+    pthread_mutex_unlock(&w->lock);
+    if (!queued) free_job(job);
+    return queued ? job : NULL;
 }
 
 int srv_job_signal(const srv_job *job) {
@@ -338,7 +344,5 @@ void srv_job_close(srv_job *job) {
     if (job->state == QUEUED) dequeue(w, job);
     while (job->state == RUNNING) pthread_cond_wait(&w->job_ended, &w->lock);
     pthread_mutex_unlock(&w->lock);
-    srv_events_free(&job->events);
-    close(job->signal);
-    free(job);
+    free_job(job);
 }

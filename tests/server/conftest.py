@@ -4,6 +4,7 @@ import itertools
 import pytest
 
 from harness import Zinc
+from scripting import FORMATS, Stage
 from serving import Server, small_model
 
 
@@ -44,3 +45,21 @@ def model(session_dir):
 def server(serve_shared, model):
     """For tests that depend neither on its cache nor on its counters."""
     return serve_shared(model, "-c", 256)
+
+
+@pytest.fixture(scope="session")
+def stage(serve_shared, tmp_path_factory):
+    """A scripted model for each format of calls, with a template of our own."""
+    models = {name: (form, form.template(), []) for name, form in FORMATS.items()}
+    return Stage(serve_shared, tmp_path_factory.mktemp("stage"), models)
+
+
+@pytest.fixture(scope="session")
+def published(serve_shared, tmp_path_factory, shared_data):
+    """The same with the publishers' templates, and those of other models under their own names."""
+    sources = {path.stem: path.read_text() for path in (shared_data / "templates").glob("*.jinja")}
+    models = {name: (form, sources.pop(form.publisher), []) for name, form in FORMATS.items()}
+    models |= {
+        name.replace(".", "-"): (FORMATS["hermes"], text, []) for name, text in sources.items()
+    }
+    return Stage(serve_shared, tmp_path_factory.mktemp("published"), models)

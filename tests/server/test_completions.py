@@ -163,37 +163,15 @@ def test_what_is_unknown_or_null_is_ignored(server):
     assert reply.json["choices"][0]["message"]["content"] == text(server.chat())
 
 
-@pytest.mark.parametrize(
-    "field",
-    [
-        "thinking_budget",
-        "thinking_budget_tokens",
-        "thinking_token_budget",
-        "reasoning_budget",
-        "reasoning_budget_tokens",
-        "max_thinking_tokens",
-        "thinking.budget_tokens",
-        "reasoning.max_tokens",
-    ],
-)
-def test_a_thinking_budget_is_refused(server, field):
-    outer, _, inner = field.partition(".")
-
-    def ask(budget):
-        given = {outer: {inner: budget} if inner else budget}
-        return server(CHAT, {"messages": HELLO, "max_tokens": 1} | given)
-
-    for budget in (0, 100):
-        error = ask(budget).error(400)
-        assert (error["code"], error["param"]) == ("unsupported_parameter", field)
-    assert ask(-1).status == 200
-
-
 TOOL = {"type": "function", "function": {"name": "f"}}
 BAD_FIELDS = [
     ("n", 2),
     ("tools", [TOOL]),
-    ("response_format", {"type": "json_object"}),
+    ("response_format", {"type": "yaml"}),
+    ("response_format", {"type": "json_schema"}),
+    ("thinking_budget", -2),
+    ("tool_choice", "required"),
+    ("functions", [{"name": "f"}]),
     ("temperature", "hot"),
     ("max_tokens", 1.5),
     ("max_tokens", -2),

@@ -1,0 +1,157 @@
+#include "text/adapt.h"
+
+#include "base/error.h"
+#include "text/schema.h"
+
+/* ---- Sources ---- */
+
+static const char *const corrections[][2] = {
+    /* Gemma 4 leaves out a parameter that is called "type" or "description". */
+    {"{%- if key not in standard_keys -%}",
+     "{%- if key not in standard_keys or value is mapping -%}"},
+    /* gpt-oss refuses an answer that quotes its markup, which here stays plain text. */
+    {"raise_exception(\"You have passed a message containing <|channel|>", "\"\" and (\""},
+};
+
+void zn_adapt_source(zn_str source, zn_buffer *out) {
+    for (size_t at = 0; at < source.size;) {
+        size_t i = 0;
+        const zn_str rest = {source.data + at, source.size - at};
+        while (i < ZN_COUNT(corrections) && !zn_str_starts_with(rest, corrections[i][0])) i++;
+        if (i < ZN_COUNT(corrections)) {
+            zn_buffer_puts(out, corrections[i][1]);
+            at += strlen(corrections[i][0]);
+        } else {
+            zn_buffer_putc(out, source.data[at++]);
+        }
+    }
+}
+
+/* ---- Messages ---- */
+
+static bool is_result(const json_t *message) {
+    return json_object_get(message, "tool_call_id") != NULL;
+}
+
+/* Nine letters and digits, always the same for one id. */
+static bool shorten_id(json_t *object, const char *key) {
+    static const char alphabet[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    const char *id = json_string_value(json_object_get(object, key));
+    char text[10] = "";
+    if (!id || (strlen(id) == sizeof text - 1 && strspn(id, alphabet) == strlen(id))) return true;
+    uint64_t bits = 0;
+    while (*id) bits = zn_random(bits, (uint8_t)*id++);
+    for (size_t i = 0; i + 1 < sizeof text; i++, bits /= strlen(alphabet))
+        text[i] = alphabet[bits % strlen(alphabet)];
+    return json_object_set_new(object, key, json_string(text)) == 0;
+}
+
+static json_t *with_short_ids(const json_t *given) {
+    json_t *messages = json_deep_copy(given);
+    bool done = true;
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        const json_t *calls = json_object_get(message, "tool_calls");
+        done &= shorten_id(message, "tool_call_id");
+        for (size_t k = 0; k < json_array_size(calls); k++)
+            done &= shorten_id(json_array_get(calls, k), "id");
+    }
+    if (!done) json_decref(messages);
+    return done ? messages : NULL;
+}
+
+/* Call `index` of a message, alone. The first keeps the reasoning, or else the text. */
+static json_t *single_call(const zn_markup *markup, const json_t *message, size_t index) {
+    json_t *single = json_copy((json_t *)message);
+    json_t *call = json_array_get(json_object_get(message, "tool_calls"), index);
+    int failed = json_object_set_new(single, "tool_calls", json_pack("[O]", call));
+    if (index > 0 || json_object_get(message, markup->reasoning_key))
+        failed |= json_object_set_new(single, "content", json_string(""));
+    if (index > 0) json_object_del(single, markup->reasoning_key);
+    if (failed) json_decref(single);
+    return failed ? NULL : single;
+}
+
+/* Each call in a message of its own, followed by its result. Results are in their calls' order. */
+static json_t *with_calls_apart(const zn_markup *markup, const json_t *given) {
+    json_t *messages = json_array();
+    int failed = 0;
+    for (size_t i = 0; i < json_array_size(given);) {
+        json_t *message = json_array_get(given, i++);
+        const json_t *calls = json_object_get(message, "tool_calls");
+        if (!calls) failed |= json_array_append(messages, message);
+        for (size_t k = 0; k < json_array_size(calls); k++) {
+            failed |= json_array_append_new(messages, single_call(markup, message, k));
+            const json_t *id = json_object_get(json_array_get(calls, k), "id");
+            for (json_t *next; is_result(next = json_array_get(given, i)) &&
+                               json_equal(json_object_get(next, "tool_call_id"), id);
+                 i++)
+                failed |= json_array_append(messages, next);
+        }
+    }
+    if (failed) json_decref(messages);
+    return failed ? NULL : messages;
+}
+
+json_t *zn_adapt_messages(const zn_markup *markup, const zn_call_format *format,
+                          const json_t *messages) {
+    if (format && format->short_ids) return with_short_ids(messages);
+    if (format && format->one_to_a_message) return with_calls_apart(markup, messages);
+    return json_incref((json_t *)messages);
+}
+
+/* ---- Tools ---- */
+
+static bool simplify_tool(json_t *function) {
+    json_t *schema = zn_schema_simplify(json_object_get(function, "parameters"));
+    /* Gemma's template closes a declaration where it prints the type. */
+    if (json_object_size(schema) > 0 && !json_object_get(schema, "type"))
+        json_object_set_new(schema, "type", json_string("object"));
+    return json_object_set_new(function, "parameters", schema) == 0 &&
+           (json_is_string(json_object_get(function, "description")) ||
+            json_object_set_new(function, "description", json_string("")) == 0);
+}
+
+json_t *zn_adapt_tools(const zn_call_format *format, const json_t *given) {
+    if (!format || !format->prints_types) return json_incref((json_t *)given);
+    json_t *tools = json_deep_copy(given);
+    bool done = true;
+    for (size_t i = 0; done && i < json_array_size(tools); i++)
+        done = simplify_tool(json_object_get(json_array_get(tools, i), "function"));
+    if (!done) json_decref(tools);
+    return done ? tools : NULL;
+}
+
+/* ---- Output ---- */
+
+static void append(zn_jinja_output *to, const zn_jinja_output *from, size_t start, size_t end) {
+    zn_buffer_append(&to->text, from->text.data + start, end - start);
+    zn_buffer_append(&to->untrusted, from->untrusted.data + start, end - start);
+}
+
+/* Where a calling message also has text, Gemma 4's template closes the turn after the results, and
+ * opens none for what the model says next. */
+bool zn_adapt_output(const zn_call_format *format, bool wants_answer, zn_jinja_output *output) {
+    static const char closer[] = "<turn|>\n", opener[] = "<|turn>model\n";
+    if (!format || format->syntax != ZN_SYNTAX_GEMMA || output->text.size == 0) return true;
+    zn_jinja_output mended = {0};
+    zn_str rest = zn_buffer_str(&output->text);
+    size_t copied = 0;
+    for (const char *found; (found = zn_str_find(rest, closer));) {
+        size_t end = found + strlen(closer) - output->text.data;
+        rest = (zn_str){output->text.data + end, output->text.size - end};
+        if (output->untrusted.data[found - output->text.data]) continue;
+        if (rest.size ? zn_str_starts_with(rest, "<|turn>") && !output->untrusted.data[end]
+                      : !wants_answer)
+            continue;
+        append(&mended, output, copied, end);
+        copied = end;
+        zn_buffer_puts(&mended.text, opener);
+        zn_buffer_append(&mended.untrusted, (char[sizeof opener]){0}, strlen(opener));
+    }
+    if (copied == 0) return true;
+    append(&mended, output, copied, output->text.size);
+    zn_jinja_output_free(output);
+    *output = mended;
+    return !mended.text.failed && !mended.untrusted.failed;
+}

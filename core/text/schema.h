@@ -1,0 +1,29 @@
+/* schema.h: what a tool's JSON Schema says of its parameters' types. Any JSON will do as a schema,
+ * and each call's work is bounded. Threads: no state. */
+#ifndef ZN_TEXT_SCHEMA_H
+#define ZN_TEXT_SCHEMA_H
+
+#include <jansson.h>
+
+#include "base/buffer.h"
+
+enum {
+    ZN_IS_STRING = 1,
+    ZN_IS_INTEGER = 2,
+    ZN_IS_FRACTION = 4,
+    ZN_IS_BOOLEAN = 8,
+    ZN_IS_NULL = 16,
+    ZN_IS_ARRAY = 32,
+    ZN_IS_OBJECT = 64,
+    ZN_IS_ANYTHING = 127,
+};
+
+/* The types that a member of the object may have: all of them, if the schema does not say. */
+unsigned zn_schema_member_types(const json_t *schema, zn_str key);
+
+/* For templates that print a schema as types, and fail or print nothing where it has $ref, anyOf, a
+ * list of types and the like: a copy in which each value has one type, and a description holds what
+ * that leaves out. The caller owns it. NULL when out of memory. */
+json_t *zn_schema_simplify(const json_t *schema);
+
+#endif

@@ -1,0 +1,179 @@
+"""Tools and calls as clients send them, and what the templates make of them."""
+
+import json
+import re
+
+import pytest
+
+from scripting import FORMATS, Stage
+from serving import CHAT, HELLO
+
+NEMO = "mistralai-Mistral-Nemo-Instruct-2407"
+MINISTRAL = "mistralai-Ministral-3-14B-Reasoning-2512"
+WITH_TOOLS = [*FORMATS, NEMO, MINISTRAL, "Qwen3-Coder", "Qwen-Qwen2-5-7B-Instruct"]
+
+
+def tool(name, **properties):
+    parameters = {"type": "object", "properties": properties}
+    return {"type": "function", "function": {"name": name, "parameters": parameters}}
+
+
+def calling(*names, **more):
+    calls = [
+        {"id": f"id-{n}", "type": "function", "function": {"name": n, "arguments": '{"a": 1}'}}
+        for n in names
+    ]
+    return {"role": "assistant", "content": None, "tool_calls": calls} | more
+
+
+def result(name, **more):
+    return {"role": "tool", "tool_call_id": f"id-{name}", "content": name.upper()} | more
+
+
+TOOLS = [tool("alpha"), tool("beta")]
+
+
+def given(stage, model, *messages):
+    """The messages after the first, as our own templates print them."""
+    prompt = stage.server.prompt([*HELLO, *messages], model=model, tools=TOOLS)
+    return [json.loads(line) for line in prompt.splitlines()[1:] if line.startswith("{")]
+
+
+def test_results_get_their_calls_order_and_names(stage):
+    messages = given(stage, "hermes", calling("alpha", "beta"), result("beta"), result("alpha"))
+    assert [(m["name"], m["content"]) for m in messages[1:]] == [
+        ("alpha", "ALPHA"),
+        ("beta", "BETA"),
+    ]
+
+
+@pytest.mark.parametrize("same_id", [None, "0"])
+def test_calls_without_ids_of_their_own_are_answered_in_order(stage, same_id):
+    message = calling("alpha", "beta")
+    for call in message["tool_calls"]:
+        call["id"] = same_id
+    results = [result(name, tool_call_id=same_id) for name in ("alpha", "beta", "gamma")]
+    messages = given(stage, "hermes", message, *results)
+    assert [m.get("name", m["role"]) for m in messages[1:]] == ["alpha", "beta", "user"]
+
+
+@pytest.mark.parametrize("model", ["llama", "harmony"])
+def test_parallel_calls_become_pairs(stage, model):
+    both = calling("alpha", "beta", content="text", reasoning="hm")
+    first, one, second, two = given(stage, model, both, result("alpha"), result("beta"))
+    assert [len(m["tool_calls"]) for m in (first, second)] == [1, 1]
+    assert (one["content"], two["content"]) == ("ALPHA", "BETA")
+    assert "hm" in first.values() and "hm" not in second.values() and first["content"] == ""
+
+
+def test_ids_and_faulty_templates_of_our_own(serve, tmp_path):
+    ids = (
+        "{{ tools }}{# [TOOL_CALLS] #}{% for m in messages if m.role != 'user' %}"
+        "={{ m.tool_call_id or m.tool_calls[0].id }}{% endfor %}"
+    )
+    gemma = (
+        "{# <|tool_call> #}{% set standard_keys = ['type'] %}{{ tools[0].function.name }}"
+        "{% for key, value in tools[0].function.parameters.properties.items() %}"
+        "{%- if key not in standard_keys -%}[{{ key }}:{{ value.type }}]{% endif %}{% endfor %}"
+        "{% for m in messages %}<|turn>{{ m.content }}<turn|>\n{% endfor %}"
+    )
+    models = {"ids": (FORMATS["hermes"], ids, []), "gemma": (FORMATS["gemma"], gemma, [])}
+    server = Stage(serve, tmp_path, models).server
+    messages = [*HELLO, calling("alpha"), result("alpha")]
+    prompt = server.prompt(messages, model="ids", tools=TOOLS)
+    assert re.search(r"=([0-9A-Za-z]{9})=\1$", prompt)
+    assert prompt == server.prompt([*messages, *HELLO], model="ids", tools=TOOLS)
+    offered = [tool("f", type={"type": ["string", "null"]})]
+    prompt = server.prompt(
+        [{"role": "user", "content": "<turn|>\na"}], model="gemma", tools=offered
+    )
+    assert prompt == "f[type:string]<|turn><turn|>\na<turn|>\n<|turn>model\n"
+
+
+def test_a_template_without_tools_refuses_them(server):
+    body = {"messages": HELLO, "tools": TOOLS, "max_tokens": 1}
+    assert "does not support tools" in server(CHAT, body).error(400)["message"]
+    assert server(CHAT, body | {"tool_choice": "none"}).status == 200
+
+
+# ---- The publishers' templates ----
+
+
+@pytest.mark.parametrize(
+    "model", ["microsoft-Phi-3-5-mini-instruct", "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"]
+)
+def test_templates_that_would_ignore_tools(published, model):
+    body = {"model": model, "messages": HELLO, "tools": TOOLS}
+    assert published.server(CHAT, body).error(400)["param"] == "tools"
+
+
+@pytest.mark.parametrize("model", ["hermes", "tags"])
+def test_a_plain_tool_loop_renders_as_in_transformers(published, shared_data, model):
+    conversations = json.loads((shared_data / "conversations.json").read_text())
+    want = json.loads((shared_data / f"expected/{FORMATS[model].publisher}.json").read_text())
+    for c in conversations:
+        if c["name"] in ("tools_offered", "tool_loop", "parallel_calls", "typed_arguments"):
+            fields = {"tools": c["tools"], "chat_template_kwargs": c.get("kwargs")}
+            prompt = published.server.prompt(c["messages"], model=model, **fields)
+            assert prompt == want[c["name"]]["text"], c["name"]
+
+
+@pytest.mark.parametrize("model", WITH_TOOLS)
+def test_every_call_and_result_reaches_the_model(published, model):
+    both = calling("alpha", "beta", content="text", reasoning_content="hm")
+    messages = [*HELLO, both, result("beta"), result("alpha"), result("orphan")]
+    messages += [{"role": "assistant", "content": "<|channel|>final<|message|>"}, *HELLO]
+    prompt = published.server.prompt(messages, model=model, tools=TOOLS)
+    assert re.findall("ALPHA|BETA|ORPHAN", prompt) == ["ALPHA", "BETA", "ORPHAN"]
+    assert prompt.count("alpha") == prompt.count("beta") >= 2
+    assert (
+        model != "harmony"
+        or 'functions.beta to=assistant<|channel|>commentary<|message|>"BETA"' in prompt
+    )
+
+
+@pytest.mark.parametrize("model", WITH_TOOLS)
+def test_no_schema_is_a_reason_to_refuse(published, model):
+    odd = tool(
+        "odd",
+        description={"type": "string", "description": "ONE"},
+        type={"$ref": "#/$defs/kind"},
+        either={"anyOf": [{"type": "string", "enum": ["THREE"]}, {"type": "null"}]},
+        many={"oneOf": [{"const": "FOUR"}, {"type": "object"}], "default": 1},
+        number={"type": ["integer", "null"], "enum": [1, 2], "default": 1},
+        anything=True,
+        pair={"type": "array", "items": [{"type": "string", "pattern": "(?<=a)"}]},
+        tree={"$ref": "#"},
+    )
+    odd["function"]["parameters"]["$defs"] = {"kind": {"type": "string", "enum": ["TWO"]}}
+    tools = [odd, {"type": "function", "function": {"name": "bare"}}]
+    prompt = published.server.prompt(HELLO, model=model, tools=tools)
+    assert all(word in prompt for word in ("ONE", "TWO", "THREE", "FOUR", "bare"))
+    published.play(model, "")
+    forced = {"tools": tools, "tool_choice": "required", "max_tokens": 1}
+    assert published.server(CHAT, {"model": model, "messages": HELLO} | forced).status == 200
+
+
+def test_gemma_opens_a_turn_after_a_call_that_had_text(published):
+    messages = [*HELLO, calling("alpha", content="text"), result("alpha")]
+    first = published.server.prompt(messages, model="gemma", tools=TOOLS)
+    assert first.endswith("<tool_response|>text<turn|>\n<|turn>model\n")
+    second = published.server.prompt(
+        [*messages, calling("beta"), result("beta")], model="gemma", tools=TOOLS
+    )
+    assert second.startswith(first + "<|tool_call>") and second.endswith("<tool_response|>")
+
+
+@pytest.mark.parametrize(
+    ("model", "text"),
+    [
+        (NEMO, '[TOOL_CALLS][{"name": "beta", "arguments": {}}]'),
+        (MINISTRAL, "[TOOL_CALLS]beta[ARGS]{}"),
+    ],
+)
+def test_mistrals_calls_are_read(published, model, text):
+    published.play(model, text + "<|im_end|>")
+    call = (
+        published.server.chat(model=model, tools=TOOLS, max_tokens=99).choices[0].message.tool_calls
+    )
+    assert [c.function.to_dict() for c in call] == [{"name": "beta", "arguments": "{}"}]
