@@ -1,5 +1,6 @@
 #include "grammar/dfa.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -94,6 +95,7 @@ static bool visit_states(zn_grammar *g, const zn_dfa_source *source, const zn_df
  * not reach. */
 static bool measure(zn_grammar *g, const zn_dfa *dfa, uint16_t *next, uint32_t *distance) {
     size_t n_edges = (size_t)dfa->n_states * dfa->n_classes, n_queued = 0;
+    assert(dfa->n_states > 0);
     uint32_t *earlier = calloc(n_edges + 2 * (size_t)dfa->n_states, sizeof *earlier);
     if (!earlier) return zn_grammar_out_of_memory(g);
     /* The edges into a state form a list. Edge 0 leaves the dead state, so it can end one. */

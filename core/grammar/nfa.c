@@ -60,7 +60,7 @@ static uint32_t add_after(parser *p, uint32_t from, zn_nfa_state state) {
 }
 
 static uint32_t fork_after(parser *p, uint32_t from) {
-    return add_after(p, from, (zn_nfa_state){ZN_NFA_FORK});
+    return add_after(p, from, (zn_nfa_state){.kind = ZN_NFA_FORK});
 }
 
 /* ---- Sets of characters ---- */
@@ -157,7 +157,8 @@ static uint32_t parse_set(parser *p, uint32_t from) {
     }
     uint32_t n = ZN_LENGTH(zn_code_span, p->nfa->spans) - first;
     if (first + n > MAX_READ) refuse(p, "it is too large");
-    return add_after(p, from, (zn_nfa_state){ZN_NFA_SET, .first_span = first, .n_spans = n});
+    return add_after(p, from,
+                     (zn_nfa_state){.kind = ZN_NFA_SET, .first_span = first, .n_spans = n});
 }
 
 /* ---- Structure ---- */
@@ -213,19 +214,19 @@ static bool take_quantifier(parser *p, uint32_t *min, uint32_t *max) {
 /* Each copy of a repeated atom is parsed anew. */
 static uint32_t parse_term(parser *p, uint32_t from) {
     const char *atom = p->at;
-    uint32_t first = add(p, (zn_nfa_state){ZN_NFA_FORK}), min, max;
+    uint32_t first = add(p, (zn_nfa_state){.kind = ZN_NFA_FORK}), min, max;
     uint32_t last = fork_after(p, parse_atom(p, first));
     if (take_quantifier(p, &min, &max))
         take(p, '?'); /* a lazy one matches the same strings */
     else
         min = max = 1;
     const char *rest = p->at;
-    uint32_t end = add(p, (zn_nfa_state){ZN_NFA_FORK});
+    uint32_t end = add(p, (zn_nfa_state){.kind = ZN_NFA_FORK});
     uint32_t n_copies = max != UINT32_MAX ? max : min ? min : 1;
     for (uint32_t i = 0; i < n_copies && !p->fault; i++) {
         if (i > 0) {
             p->at = atom;
-            first = add(p, (zn_nfa_state){ZN_NFA_FORK});
+            first = add(p, (zn_nfa_state){.kind = ZN_NFA_FORK});
             last = fork_after(p, parse_atom(p, first));
         }
         join(p, from, first);
@@ -239,7 +240,7 @@ static uint32_t parse_term(parser *p, uint32_t from) {
 }
 
 static uint32_t parse_choice(parser *p, uint32_t from) {
-    uint32_t end = add(p, (zn_nfa_state){ZN_NFA_FORK});
+    uint32_t end = add(p, (zn_nfa_state){.kind = ZN_NFA_FORK});
     for (;;) {
         uint32_t at = fork_after(p, from);
         while (peek(p) >= 0 && peek(p) != '|' && peek(p) != ')') at = parse_term(p, at);
@@ -252,7 +253,7 @@ static uint32_t parse_choice(parser *p, uint32_t from) {
 
 const char *zn_nfa_parse(zn_str *pattern, zn_nfa *nfa) {
     parser p = {.at = pattern->data, .end = pattern->data + pattern->size, .nfa = nfa};
-    uint32_t end = parse_choice(&p, add(&p, (zn_nfa_state){ZN_NFA_FORK}));
+    uint32_t end = parse_choice(&p, add(&p, (zn_nfa_state){.kind = ZN_NFA_FORK}));
     add_after(&p, end, (zn_nfa_state){.kind = ZN_NFA_MATCH});
     *pattern = (zn_str){p.at, p.end - p.at};
     return p.fault;

@@ -17,7 +17,7 @@ const zn_dfa *zn_strings_of_form(zn_grammar *g, zn_form form, unsigned rivals) {
     /* A tag at the start of a line is taken for the closing one, so that the value does end. */
     static const char *const forbidden[] = {
         [ZN_AS_GEMMA] = "<\\|\"\\|>",
-        [ZN_AS_PARAMETER] = "(^|\\n)</parameter>|" PARAMETER_END,
+        [ZN_AS_PARAMETER] = ("(^|\\n)</parameter>|" PARAMETER_END),
         [ZN_AS_JSON_IN_PARAMETER] = PARAMETER_END,
     };
     static const struct {

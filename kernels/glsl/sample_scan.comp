@@ -5,7 +5,8 @@
 #include "sample.glsl"
 
 layout(push_constant) uniform Arguments {
-    uint64_t n_rows, logits, controls, edit_ends, edit_ids, edits, mask_rows, masks, edited, summaries;
+    uint64_t n_rows, logits, controls, edit_ends, edit_ids, edits, mask_rows, masks, edited,
+        summaries;
 };
 
 float made_finite(float x) {

@@ -39,6 +39,7 @@ static void require(walker *w, bool holds, const char *text) {
 }
 
 static uint32_t draw(walker *w, uint32_t below) {
+    require(w, below > 0, "an empty mask");
     return zn_random(1, w->n_draws++) % below;
 }
 

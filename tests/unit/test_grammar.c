@@ -118,12 +118,12 @@ static void test_rules(void **state) {
     zn_rule three = zn_rule_sequence(g, ZN_RULES(maybe, ab, maybe));
     const struct {
         zn_rule rule;
-        const char *text;
         verdict want;
+        const char *text;
     } cases[] = {
-        {two_or_three, "ab", PART}, {two_or_three, "aabab", WHOLE}, {two_or_three, "aaaa", REFUSED},
-        {many_maybes, "", WHOLE},   {many_maybes, "aaa", WHOLE},    {three, "a", PART},
-        {three, "ab", WHOLE},       {three, "aaba", WHOLE},         {three, "abaa", REFUSED},
+        {two_or_three, PART, "ab"}, {two_or_three, WHOLE, "aabab"}, {two_or_three, REFUSED, "aaaa"},
+        {many_maybes, WHOLE, ""},   {many_maybes, WHOLE, "aaa"},    {three, PART, "a"},
+        {three, WHOLE, "ab"},       {three, WHOLE, "aaba"},         {three, REFUSED, "abaa"},
     };
     for (size_t i = 0; i < ZN_COUNT(cases); i++)
         if (judge(g, cases[i].rule, cases[i].text) != cases[i].want)
