@@ -78,7 +78,7 @@ class Server:
         command = zinc.command("serve", "--backend", "cpu", "-t", 1, "-p", 0, *args)
         with log.open("wb") as out:
             self.process = subprocess.Popen(command, env=zinc.env, stderr=out, process_group=0)
-        self.port = int(self.logged(r"listening on http://127\.0\.0\.1:(\d+)\n")[1])
+        self.port = int(self.logged(r"listening on http://[\d.]+:(\d+)\n")[1])
         self.url = f"http://127.0.0.1:{self.port}/v1"
         self.client = client_of(self.port)
         if ready:

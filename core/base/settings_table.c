@@ -37,6 +37,17 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
                           .min = 0.01, .max = 3600},
     [ZN_SET_DRAIN_TIMEOUT] = {"server.drain_timeout", ZN_SETTING_REAL, "SECONDS", "60",
                               "Seconds that requests have to finish after SIGTERM", .max = 86400},
+    [ZN_SET_MANAGEMENT] =
+        {"server.management", ZN_SETTING_CHOICE, "auto|on|off", "auto",
+         .help = "Whether clients may pull, activate, unload and remove models; auto needs "
+                 "loopback or a key, and off also serves no model but those named at the start"},
+    [ZN_SET_LIST_CATALOG] =
+        {"server.list_catalog", ZN_SETTING_SWITCH, "", "0",
+         .help = "Always list the models that are not installed too, as the original ZINC does"},
+    [ZN_SET_UNLOAD_AFTER] =
+        {"server.unload_after", ZN_SETTING_REAL, "SECONDS", "0",
+         "Idle seconds after which the model is unloaded until the next request; 0 is never",
+         .max = 1e9},
 
     [ZN_SET_MODEL_PATH] = {"model.path", ZN_SETTING_TEXT, "FILE", "", "GGUF file to load",
                            .flag = "--model", .short_flag = "-m"},

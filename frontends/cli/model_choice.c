@@ -109,8 +109,8 @@ static zn_status find_managed(const cli_args *args, const char *name, zn_setting
     return cli_pull(args->settings, name, setting == BY_OPERAND, entry, err);
 }
 
-zn_status cli_model_path(const cli_args *args, char **path, zn_error *err) {
-    *path = NULL;
+zn_status cli_locate_model(const cli_args *args, cli_model_place *place, zn_error *err) {
+    *place = (cli_model_place){0};
     zn_setting setting;
     zn_catalog_entry entry;
     const char *name = cli_model_name(args, &setting);
@@ -118,8 +118,16 @@ zn_status cli_model_path(const cli_args *args, char **path, zn_error *err) {
     zn_status st = check_usage(args, name, setting, err);
     if (st == ZN_OK && !as_file) st = find_managed(args, name, setting, &entry, err);
     if (st != ZN_OK) return st;
-    *path = strdup(as_file ? name : entry.path);
-    return *path ? ZN_OK : cli_out_of_memory(err);
+    if (!as_file) memcpy(place->id, entry.id, sizeof place->id);
+    place->path = strdup(as_file ? name : entry.path);
+    return place->path ? ZN_OK : cli_out_of_memory(err);
+}
+
+zn_status cli_model_path(const cli_args *args, char **path, zn_error *err) {
+    cli_model_place place;
+    zn_status st = cli_locate_model(args, &place, err);
+    *path = place.path;
+    return st;
 }
 
 zn_status cli_open_model(const cli_args *args, zn_model **model, zn_error *err) {
@@ -128,18 +136,5 @@ zn_status cli_open_model(const cli_args *args, zn_model **model, zn_error *err) 
     zn_status st = cli_model_path(args, &path, err);
     if (st == ZN_OK) st = zn_model_open(path, model, err);
     free(path);
-    return st;
-}
-
-zn_status cli_model_label(const cli_args *args, char label[CLI_LABEL_MAX], zn_error *err) {
-    zn_setting setting;
-    const char *name = cli_model_name(args, &setting), *slash = strrchr(name, '/');
-    if (is_file(name, setting)) {
-        snprintf(label, CLI_LABEL_MAX, "%s", slash ? slash + 1 : name);
-        return ZN_OK;
-    }
-    zn_catalog_entry entry;
-    zn_status st = *name ? zn_catalog_find(name, &entry, err) : find_default(args, &entry, err);
-    if (st == ZN_OK) snprintf(label, CLI_LABEL_MAX, "%s", entry.id);
     return st;
 }

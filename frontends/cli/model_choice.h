@@ -4,6 +4,7 @@
 
 #include "args.h"
 #include "zinc.h"
+#include "zinc_catalog.h"
 
 /* True if -m, --model-id or -hf names the model, so that no operand does. */
 bool cli_model_is_set(const cli_args *args);
@@ -19,8 +20,11 @@ zn_status cli_model_path(const cli_args *args, char **path, zn_error *err);
 /* The same, opened. */
 zn_status cli_open_model(const cli_args *args, zn_model **model, zn_error *err);
 
-#define CLI_LABEL_MAX 256
-/* What clients call that model: its id, or its file's name with no folder. */
-zn_status cli_model_label(const cli_args *args, char label[CLI_LABEL_MAX], zn_error *err);
+typedef struct {
+    char *path;                 /* as from cli_model_path */
+    char id[ZN_CATALOG_ID_MAX]; /* "" for a file of the user's own */
+} cli_model_place;
+
+zn_status cli_locate_model(const cli_args *args, cli_model_place *place, zn_error *err);
 
 #endif

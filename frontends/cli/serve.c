@@ -10,9 +10,7 @@
 /* What a zn_server_model borrows. */
 typedef struct {
     zn_settings *settings;
-    zn_model *model;
-    zn_codec *codec;
-    char label[CLI_LABEL_MAX];
+    cli_model_place place;
 } owned;
 
 typedef struct {
@@ -21,20 +19,29 @@ typedef struct {
     size_t count;
 } model_list;
 
-/* Opens the model that `args` names, as the list's latest. */
-static zn_status open_model(model_list *list, const cli_args *args, const char *name,
-                            zn_error *err) {
-    owned *own = &list->owners[list->count - 1];
-    zn_status st = cli_open_model(args, &own->model, err);
-    if (st == ZN_OK) st = zn_codec_open(own->model, &own->codec, err);
-    list->models[list->count - 1] = (zn_server_model){name, own->model, own->codec, args->settings};
-    return st;
+/* Finds the model that `args` names, as the list's latest. With a NULL name, clients know it by its
+ * id, or by its file's name with no folder. */
+static zn_status locate(model_list *list, const cli_args *args, const char *name, zn_error *err) {
+    cli_model_place *place = &list->owners[list->count - 1].place;
+    zn_status st = cli_locate_model(args, place, err);
+    if (st != ZN_OK) return st;
+    const char *id = *place->id ? place->id : NULL, *slash = strrchr(place->path, '/');
+    if (!name) name = id;
+    if (!name) name = slash ? slash + 1 : place->path;
+    list->models[list->count - 1] = (zn_server_model){name, id, place->path, args->settings};
+    return ZN_OK;
 }
 
+/* With no model and no saved default the server starts empty, if a client can then give it one. */
 static zn_status add_unnamed(model_list *list, const cli_args *args, zn_error *err) {
-    char *label = list->owners[list->count++].label;
-    zn_status st = open_model(list, args, label, err);
-    return st == ZN_OK ? cli_model_label(args, label, err) : st;
+    if (!*cli_model_name(args, NULL) &&
+        strcmp(zn_settings_text(args->settings, ZN_SET_MANAGEMENT), "off") != 0) {
+        char id[ZN_CATALOG_ID_MAX];
+        zn_status st = zn_catalog_active(id, err);
+        if (st != ZN_OK || !*id) return st;
+    }
+    list->count++;
+    return locate(list, args, NULL, err);
 }
 
 static zn_status add_named(model_list *list, const cli_args *args, uint32_t index, zn_error *err) {
@@ -46,12 +53,13 @@ static zn_status add_named(model_list *list, const cli_args *args, uint32_t inde
     if (!*cli_model_name(&section, NULL))
         return zn_fail(err, ZN_BAD_ARGUMENT, "[model.%s] names no model; give it a path or an id",
                        name);
-    return open_model(list, &section, name, err);
+    return locate(list, &section, name, err);
 }
 
-/* The first is the default: the model or the section that MODEL or [model] names, if either does.
+/* The first is loaded at once: the model or the section that MODEL or [model] names, if either
+ * does.
  */
-static zn_status open_models(model_list *list, const cli_args *args, zn_error *err) {
+static zn_status find_models(model_list *list, const cli_args *args, zn_error *err) {
     const char *given = cli_model_name(args, NULL);
     uint32_t n_named = 0, chosen = UINT32_MAX;
     for (const char *name; (name = zn_settings_model_name(args->settings, n_named)); n_named++)
@@ -69,10 +77,9 @@ static zn_status open_models(model_list *list, const cli_args *args, zn_error *e
     return st;
 }
 
-static void close_models(model_list *list) {
+static void free_models(model_list *list) {
     for (size_t i = 0; i < list->count; i++) {
-        zn_codec_close(list->owners[i].codec);
-        zn_model_close(list->owners[i].model);
+        free(list->owners[i].place.path);
         zn_settings_destroy(list->owners[i].settings);
     }
     free(list->models);
@@ -107,9 +114,9 @@ static zn_status serve(const cli_args *args, const model_list *list, zn_error *e
 
 static zn_status run_serve(const cli_args *args, zn_error *err) {
     model_list list = {0};
-    zn_status st = open_models(&list, args, err);
+    zn_status st = find_models(&list, args, err);
     if (st == ZN_OK) st = serve(args, &list, err);
-    close_models(&list);
+    free_models(&list);
     return st;
 }
 

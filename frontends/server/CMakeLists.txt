@@ -2,7 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(zinc_server STATIC ${sources})
 target_include_directories(zinc_server PUBLIC include)
 target_link_libraries(zinc_server PUBLIC zinc_core
-  PRIVATE PkgConfig::MICROHTTPD PkgConfig::JANSSON PkgConfig::CRYPTO Threads::Threads m)
+  PRIVATE zinc_catalog PkgConfig::MICROHTTPD PkgConfig::JANSSON PkgConfig::CRYPTO Threads::Threads m)
 
 file(GLOB page CONFIGURE_DEPENDS page/*.html page/*.css page/*.js page/*.svg)
 zinc_embed(zinc_server srv_page ${page})

@@ -6,12 +6,12 @@
 #include <sys/random.h>
 #include <time.h>
 
+#include "choice.h"
 #include "fields.h"
-#include "routes.h"
 
 srv_answer *srv_answer_create(srv_exchange *x, const srv_dialect *dialect, size_t size,
                               srv_fault *fault) {
-    const zn_server_model *model;
+    srv_model *model;
     if (!srv_choose_model(x, &model, fault)) return NULL;
     srv_answer *answer = calloc(1, size);
     uint32_t bits[3];
@@ -58,9 +58,9 @@ bool srv_write_event(json_t *value, FILE *out) {
 typedef enum { WOKEN, SILENT, CLIENT_LEFT } wait_result;
 
 /* Watches the socket too: a write would show much later, or never, that the client has gone. */
-static wait_result wait_for_events(const srv_answer *answer, int timeout_ms) {
-    struct pollfd watched[] = {{.fd = answer->x->socket, .events = POLLRDHUP},
-                               {.fd = srv_job_signal(answer->job), .events = POLLIN}};
+static wait_result wait_for_events(const srv_exchange *x, const srv_job *job, int timeout_ms) {
+    struct pollfd watched[] = {{.fd = x->socket, .events = POLLRDHUP},
+                               {.fd = srv_job_signal(job), .events = POLLIN}};
     int n_ready = poll(watched, SRV_COUNT(watched), timeout_ms);
     if (watched[0].revents || (n_ready < 0 && errno != EINTR)) return CLIENT_LEFT;
     return n_ready > 0 ? WOKEN : SILENT;
@@ -73,7 +73,8 @@ static srv_stream_state fill_stream(void *user, FILE *out) {
         return answer->dialect->write(answer, &last, out) ? SRV_STREAM_ENDED : SRV_STREAM_BROKEN;
     }
     double heartbeat = zn_settings_real(answer->x->server->options->settings, ZN_SET_HEARTBEAT);
-    wait_result result = answer->begun ? wait_for_events(answer, (int)(heartbeat * 1e3)) : SILENT;
+    wait_result result =
+        answer->begun ? wait_for_events(answer->x, answer->job, (int)(heartbeat * 1e3)) : SILENT;
     if (result == CLIENT_LEFT) return SRV_STREAM_BROKEN;
     srv_events events = {0};
     const srv_event filler = {.kind = answer->begun ? SRV_EVENT_SILENCE : SRV_EVENT_START};
@@ -104,20 +105,24 @@ static char *whole_text(srv_answer *answer, const srv_event *first, const srv_ou
     return NULL;
 }
 
-static bool send_whole(srv_answer *answer, srv_fault *fault) {
-    srv_events events = {0};
+const srv_outcome *srv_await(const srv_exchange *x, srv_job *job, srv_events *events,
+                             srv_fault *fault) {
     const srv_event *last = NULL;
-    while (!last && wait_for_events(answer, -1) != CLIENT_LEFT)
-        last = srv_job_take(answer->job, &events);
-    bool sent = false;
-    if (!last)
-        sent = srv_fail(fault, 499, "client_left", NULL,
-                        "the connection was closed; keep both directions open until the reply");
-    else if (last->kind == SRV_EVENT_FAULT)
+    while (!last && wait_for_events(x, job, -1) != CLIENT_LEFT) last = srv_job_take(job, events);
+    if (last && last->kind == SRV_EVENT_END) return last->outcome;
+    if (last)
         *fault = *last->fault;
     else
-        sent = srv_respond_text(answer->x, "application/json",
-                                whole_text(answer, events.first, last->outcome), fault);
+        (void)srv_fail(fault, 499, "client_left", NULL,
+                       "the connection was closed; keep both directions open until the reply");
+    return NULL;
+}
+
+static bool send_whole(srv_answer *answer, srv_fault *fault) {
+    srv_events events = {0};
+    const srv_outcome *outcome = srv_await(answer->x, answer->job, &events, fault);
+    bool sent = outcome && srv_respond_text(answer->x, "application/json",
+                                            whole_text(answer, events.first, outcome), fault);
     srv_events_free(&events);
     return sent;
 }

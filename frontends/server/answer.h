@@ -48,4 +48,8 @@ bool srv_write_json(json_t *value, FILE *out);
 /* As a server-sent event, which is named if the value has a "type". */
 bool srv_write_event(json_t *value, FILE *out);
 
+/* Gathers a job's events until it ends or the client leaves. NULL unless it succeeded. */
+const srv_outcome *srv_await(const srv_exchange *x, srv_job *job, srv_events *events,
+                             srv_fault *fault);
+
 #endif

@@ -1,4 +1,5 @@
 #include "anthropic.h"
+#include "choice.h"
 #include "fields.h"
 #include "routes.h"
 #include "translation.h"

@@ -169,6 +169,12 @@ json_t *srv_followed_by(json_t *array, json_t *value) {
     return NULL;
 }
 
+json_t *srv_merged(json_t *object, json_t *more) {
+    if (json_object_update_new(object, more) == 0) return object;
+    json_decref(object);
+    return NULL;
+}
+
 json_t *srv_with_any(json_t *object, const char *key, const json_t *value) {
     return value ? srv_with(object, key, json_incref((json_t *)value)) : object;
 }

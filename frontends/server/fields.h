@@ -32,7 +32,9 @@ bool srv_read_tokens(const json_t *array, const char *key, const zn_model *model
  * either, so a run of them needs one check at its end. */
 json_t *srv_with(json_t *object, const char *key, json_t *value);
 json_t *srv_followed_by(json_t *array, json_t *value);
-/* The same, but it borrows the value, and NULL adds nothing. */
+/* The same for all the members of another object. */
+json_t *srv_merged(json_t *object, json_t *more);
+/* As srv_with, but it borrows the value, and NULL adds nothing. */
 json_t *srv_with_any(json_t *object, const char *key, const json_t *value);
 
 /* A JSON string of text that may not be UTF-8, such as a file's name or a message that was cut. */

@@ -48,20 +48,40 @@ bool srv_is_loopback(const char *name) {
            (strncmp(name, "127.", 4) == 0 && is_address(name));
 }
 
-bool srv_guard_origin(const zn_settings *settings, const char *origin, const char *host,
-                      srv_fault *fault) {
+/* Whether no page sent the request, or the server's own did, or one that the user has listed. */
+static bool is_trusted(const zn_settings *settings, const char *origin, const char *host) {
     if (!origin || is_listed(zn_settings_text(settings, ZN_SET_ALLOWED_ORIGINS), origin))
         return true;
     const char *scheme_end = strstr(origin, "://");
-    if (scheme_end) {
-        char name[MAX_NAME];
-        host_name(scheme_end + 3, name);
-        if (srv_is_loopback(name) || (host && strcasecmp(scheme_end + 3, host) == 0)) return true;
-    }
+    return scheme_end && host && strcasecmp(scheme_end + 3, host) == 0;
+}
+
+static bool refuse_origin(const char *origin, const char *deed, srv_fault *fault) {
     return srv_fail(fault, 403, "origin_not_allowed", NULL,
-                    "pages from %.200s may not call this server; to let them, list that origin in "
+                    "pages from %.200s may not %s; to let them, list that origin in "
                     "--allowed-origins",
-                    origin);
+                    origin, deed);
+}
+
+bool srv_guard_origin(const zn_settings *settings, const char *origin, const char *host,
+                      srv_fault *fault) {
+    if (is_trusted(settings, origin, host)) return true;
+    const char *scheme_end = strstr(origin, "://");
+    char name[MAX_NAME] = "";
+    if (scheme_end) host_name(scheme_end + 3, name);
+    return srv_is_loopback(name) || refuse_origin(origin, "call this server", fault);
+}
+
+bool srv_guard_management(const zn_settings *settings, bool enabled, const char *origin,
+                          const char *host, srv_fault *fault) {
+    if (enabled)
+        return is_trusted(settings, origin, host) || refuse_origin(origin, "manage models", fault);
+    bool is_off = strcmp(zn_settings_text(settings, ZN_SET_MANAGEMENT), "off") == 0;
+    return srv_fail(fault, 501, "unsupported_operation", NULL,
+                    "this server's models cannot be managed over HTTP, since %s",
+                    is_off ? "server.management is off; change that, or use zinc model"
+                           : "it listens beyond loopback with no key; set server.api_key, or use "
+                             "zinc model");
 }
 
 static bool has_key(const zn_settings *settings) {

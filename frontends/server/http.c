@@ -29,6 +29,13 @@ static const char *header(const request *r, const char *name) {
     return MHD_lookup_connection_value(r->connection, MHD_HEADER_KIND, name);
 }
 
+bool srv_query_switch(const srv_exchange *x, const char *name) {
+    const char *value = NULL;
+    return MHD_lookup_connection_value_n(((const request *)x)->connection, MHD_GET_ARGUMENT_KIND,
+                                         name, strlen(name), &value, NULL) == MHD_YES &&
+           (!value || (strcmp(value, "0") != 0 && strcmp(value, "false") != 0));
+}
+
 static void drop_bytes(request *r) {
     free(r->bytes);
     r->bytes = NULL;
@@ -149,6 +156,9 @@ static bool check_headers(request *r, const char *method, const char *path) {
     r->x.has_key =
         srv_guard_key(settings, header(r, "Authorization"), header(r, "x-api-key"), &r->fault);
     if (!r->route->open && !r->x.has_key) return false;
+    if (r->route->manages &&
+        !srv_guard_management(settings, r->x.server->manages, r->origin, host, &r->fault))
+        return false;
     if (!r->route->open && !r->counted) return srv_shutting_down(&r->fault);
     return !length || body_fits(r, strtoull(length, NULL, 10));
 }
@@ -230,6 +240,7 @@ static void on_request_end(void *user, struct MHD_Connection *connection, void *
     if (r->stream.close) r->stream.close(r->stream.user);
     srv_watch_start(r->watch);
     json_decref(r->x.body);
+    srv_model_release(r->x.model);
     if (r->counted) ((srv_server *)user)->n_exchanges--;
     free(r->bytes);
     free(r);

@@ -16,17 +16,22 @@ void srv_http_stop(srv_http *http);
 typedef struct srv_exchange {
     srv_server *server;
     const char *path;
-    json_t *body; /* of a POST; it lasts until the response is over */
+    json_t *body;     /* of a POST; it lasts until the response is over */
+    srv_model *model; /* the one that it has chosen, held until then too; or NULL */
     int socket;
     bool has_key; /* false only on an open route */
 } srv_exchange;
+
+/* Whether the address ends in ?NAME or ?NAME=VALUE, with a value other than 0 or false. */
+bool srv_query_switch(const srv_exchange *x, const char *name);
 
 typedef struct srv_route {
     const char *method, *path; /* a name and then a slash matches all below it */
     /* Responds and returns true, or fills the fault. */
     bool (*handle)(srv_exchange *x, srv_fault *fault);
     json_t *(*describe_fault)(const srv_fault *fault);
-    bool open; /* needs no key, and answers while the server drains */
+    bool open;    /* needs no key, and answers while the server drains */
+    bool manages; /* changes what is loaded or installed, so it is guarded more closely */
 } srv_route;
 
 /* Never NULL: if no route matches, it is one that has no handler, and the fault says why. */

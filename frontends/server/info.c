@@ -5,37 +5,60 @@
 #include "routes.h"
 
 static json_t *describe(const srv_server *server, const srv_worker_report *report) {
-    const zn_server_model *model = report->model;
+    const srv_model *model = report->model;
     bool caches = zn_settings_integer(model ? model->settings : server->options->settings,
                                       ZN_SET_PREFIX_CACHE);
-    json_t *abilities =
-        json_pack("{sb sb sb sb sb sb sb sb sb ss}", "chat_completions", true, "text_completions",
-                  true, "chat_streaming", true, "text_streaming", true, "model_management", false,
-                  "model_switching", server->options->n_models > 1, "browser_ui", true, "sampling",
-                  true, "chat_session_reuse", caches, "tool_calls", "model_dependent");
+    json_t *abilities = json_pack(
+        "{sb sb sb sb sb sb sb sb sb ss}", "chat_completions", true, "text_completions", true,
+        "chat_streaming", true, "text_streaming", true, "model_management", server->manages,
+        "model_switching", server->serves_catalog || server->options->n_models > 1, "browser_ui",
+        true, "sampling", true, "chat_session_reuse", caches, "tool_calls", "model_dependent");
     return json_pack("{si so ss? so so so}", "schema_version", 1, "build",
                      json_deep_copy(server->options->build), "backend",
                      model ? report->backend : NULL, "active_model",
                      model ? srv_lossy_string(model->name) : json_null(), "context_length",
-                     model ? json_integer(srv_worker_context(server->worker, model)) : json_null(),
-                     "capabilities", abilities);
+                     model ? json_integer(model->context) : json_null(), "capabilities", abilities);
 }
 
-/* Returns both objects' members, or NULL. Takes over both. */
-static json_t *merged(json_t *object, json_t *more) {
-    if (json_object_update_new(object, more) == 0) return object;
-    json_decref(object);
-    return NULL;
-}
-
-static json_t *management_flags(void) {
-    return json_pack("{sb sb sb}", "supports_model_management", false, "supports_model_unload",
-                     false, "supports_model_pull", false);
+json_t *srv_describe_state(const srv_server *server, const srv_worker_report *report,
+                           const char *prefix) {
+    const srv_memory *m = &report->memory;
+    uint64_t used = report->engine.kv_tokens_used, capacity = report->engine.kv_tokens;
+    const struct {
+        const char *name;
+        uint64_t value;
+    } figures[] = {
+        {"memory_used_bytes", m->weights + m->kv + m->state + m->scratch},
+        {"memory_budget_bytes", report->device.memory_bytes},
+        {"memory_weights_bytes", m->weights},
+        {"memory_runtime_bytes", m->kv + m->state + m->scratch},
+        {"context_reserved_bytes", m->kv},
+        {"context_active_bytes", capacity ? m->kv / capacity * used : 0},
+        {"context_tokens", used},
+        {"context_capacity_tokens", capacity},
+    };
+    json_t *state =
+        json_pack("{sb sb sb}", "supports_model_management", server->manages,
+                  "supports_model_unload", server->manages, "supports_model_pull", server->manages);
+    for (size_t i = 0; i < SRV_COUNT(figures); i++) {
+        char key[64];
+        snprintf(key, sizeof key, "%s_%s", prefix, figures[i].name);
+        state = srv_with(state, key, json_integer((json_int_t)figures[i].value));
+    }
+    return state;
 }
 
 bool srv_capabilities(srv_exchange *x, srv_fault *fault) {
     srv_worker_report report = srv_worker_look(x->server->worker);
     return srv_respond_json(x, 200, describe(x->server, &report), fault);
+}
+
+static json_t *display_name(const srv_model *model) {
+    zn_catalog_entry entry;
+    if (!model) return json_string("none");
+    bool has_own = model->catalog_id && strcmp(model->name, model->catalog_id) == 0 &&
+                   zn_catalog_find(model->catalog_id, &entry, NULL) == ZN_OK;
+    return srv_lossy_string(has_own ? entry.display_name : model->name);
 }
 
 /* A load balancer has no key, and needs only the status. */
@@ -48,46 +71,11 @@ bool srv_health(srv_exchange *x, srv_fault *fault) {
     json_t *health = json_pack("{ss}", "status", draining ? "draining" : names[report.phase]);
     if (x->has_key) {
         json_t *load = json_pack(
-            "{so si si sI sI sI sb}", "model",
-            srv_lossy_string(report.model ? report.model->name : "none"), "active_requests",
+            "{so si si sI sb}", "model", display_name(report.model), "active_requests",
             report.n_active, "queued_requests", report.n_queued, "uptime_seconds",
-            (json_int_t)(zn_clock_seconds() - server->started_clock), "gpu_context_tokens",
-            (json_int_t)report.engine.kv_tokens_used, "gpu_context_capacity_tokens",
-            (json_int_t)report.engine.kv_tokens, "supports_mtp", false);
-        health =
-            merged(merged(merged(health, load), describe(server, &report)), management_flags());
+            (json_int_t)(zn_clock_seconds() - server->started_clock), "supports_mtp", false);
+        health = srv_merged(srv_merged(health, load), describe(server, &report));
+        health = srv_merged(health, srv_describe_state(server, &report, "gpu"));
     }
     return srv_respond_json(x, report.phase == SRV_READY && !draining ? 200 : 503, health, fault);
-}
-
-/* Each client looks for the context under a name of its own. */
-static json_t *model_row(const srv_server *server, const zn_server_model *model, bool active) {
-    uint32_t context = srv_worker_context(server->worker, model);
-    return json_pack("{so ss sI ss si si s{si si} so sb sb sb sb}", "id",
-                     srv_lossy_string(model->name), "object", "model", "created",
-                     (json_int_t)server->started, "owned_by", "zinc", "context_length", context,
-                     "max_model_len", context, "meta", "n_ctx", context, "n_ctx_train",
-                     zn_model_context(model->model), "display_name", srv_lossy_string(model->name),
-                     "installed", true, "active", active, "supports_thinking_toggle",
-                     zn_codec_can_switch_thinking(model->codec), "supports_tools",
-                     zn_codec_can_call_tools(model->codec));
-}
-
-bool srv_models(srv_exchange *x, srv_fault *fault) {
-    const zn_server_options *options = x->server->options;
-    const zn_server_model *active = srv_worker_look(x->server->worker).model;
-    json_t *rows = json_array();
-    for (const zn_server_model *m = options->models; m < options->models + options->n_models; m++) {
-        if (json_array_append_new(rows, model_row(x->server, m, m == active)) == 0) continue;
-        json_decref(rows);
-        return srv_out_of_memory(fault);
-    }
-    json_t *list = json_pack("{ss so}", "object", "list", "data", rows);
-    return srv_respond_json(x, 200, merged(list, management_flags()), fault);
-}
-
-bool srv_model(srv_exchange *x, srv_fault *fault) {
-    const zn_server_model *model, *active = srv_worker_look(x->server->worker).model;
-    return srv_find_model(x->server->options, x->path + strlen(SRV_MODEL_PATH), &model, fault) &&
-           srv_respond_json(x, 200, model_row(x->server, model, model == active), fault);
 }

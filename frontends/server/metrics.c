@@ -1,15 +1,18 @@
-/* /metrics, in Prometheus's text format. */
+/* /metrics, in Prometheus's text format, and /stats, its plain numbers as JSON. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "fields.h"
 #include "routes.h"
 
 static void introduce(FILE *out, const char *name, const char *type, const char *help) {
     fprintf(out, "# HELP zinc_%s %s\n# TYPE zinc_%s %s\n", name, help, name, type);
 }
 
-static void write_numbers(FILE *out, const srv_worker_report *report) {
+typedef void number_visitor(void *user, const char *name, uint64_t value, const char *help);
+
+static void visit_numbers(const srv_worker_report *report, number_visitor *visit, void *user) {
     const zn_engine_stats *e = &report->engine;
     const struct {
         const char *name;
@@ -35,11 +38,26 @@ static void write_numbers(FILE *out, const srv_worker_report *report) {
         {"cache_spilled_bytes_total", e->spilled_bytes, "State moved from the pool to RAM."},
         {"cache_restored_bytes_total", e->restored_bytes, "State moved back."},
     };
-    for (size_t i = 0; i < SRV_COUNT(numbers); i++) {
-        const char *name = numbers[i].name;
-        introduce(out, name, strstr(name, "_total") ? "counter" : "gauge", numbers[i].help);
-        fprintf(out, "zinc_%s %" PRIu64 "\n", name, numbers[i].value);
-    }
+    for (size_t i = 0; i < SRV_COUNT(numbers); i++)
+        visit(user, numbers[i].name, numbers[i].value, numbers[i].help);
+}
+
+static void add_number(void *user, const char *name, uint64_t value, const char *help) {
+    (void)help;
+    json_t **object = user;
+    *object = srv_with(*object, name, json_integer((json_int_t)value));
+}
+
+bool srv_stats(srv_exchange *x, srv_fault *fault) {
+    srv_worker_report report = srv_worker_look(x->server->worker);
+    json_t *stats = json_object();
+    visit_numbers(&report, add_number, &stats);
+    return srv_respond_json(x, 200, stats, fault);
+}
+
+static void write_number(void *out, const char *name, uint64_t value, const char *help) {
+    introduce(out, name, strstr(name, "_total") ? "counter" : "gauge", help);
+    fprintf(out, "zinc_%s %" PRIu64 "\n", name, value);
 }
 
 static void write_histogram(FILE *out, const char *name, const srv_histogram *h, const char *help) {
@@ -57,7 +75,7 @@ bool srv_metrics(srv_exchange *x, srv_fault *fault) {
     size_t size;
     FILE *out = open_memstream(&text, &size);
     if (!out) return srv_out_of_memory(fault);
-    write_numbers(out, &report);
+    visit_numbers(&report, write_number, out);
     write_histogram(out, "time_to_first_token_seconds", &report.first_token,
                     "From joining the queue to the first token.");
     write_histogram(out, "request_duration_seconds", &report.whole,

@@ -1,11 +1,9 @@
-/* Where a request goes: to which handler, and to which model. */
+/* Where a request goes: to which handler. */
 #include "routes.h"
 
 #include <string.h>
-#include <strings.h>
 
 #include "anthropic.h"
-#include "fields.h"
 #include "openai.h"
 
 /* What a browser's preflight asks for is in the headers of every response. */
@@ -23,9 +21,14 @@ static const srv_route routes[] = {
     {"POST", "/tokenize", srv_tokenize, .describe_fault = srv_openai_fault},
     {"POST", "/detokenize", srv_detokenize, .describe_fault = srv_openai_fault},
     {"GET", "/v1/models", srv_models, .describe_fault = srv_openai_fault},
-    {"GET", SRV_MODEL_PATH, srv_model, .describe_fault = srv_openai_fault},
+    {"POST", "/v1/models/pull", srv_pull, srv_management_fault, .manages = true},
+    {"POST", "/v1/models/activate", srv_activate, srv_management_fault, .manages = true},
+    {"POST", "/v1/models/unload", srv_unload, srv_management_fault, .manages = true},
+    {"POST", "/v1/models/remove", srv_remove, srv_management_fault, .manages = true},
+    {"GET", SRV_MODEL_PATH, srv_one_model, .describe_fault = srv_openai_fault},
     {"GET", "/v1/capabilities", srv_capabilities, .describe_fault = srv_openai_fault},
     {"GET", "/metrics", srv_metrics, .describe_fault = srv_openai_fault},
+    {"GET", "/stats", srv_stats, .describe_fault = srv_openai_fault},
     {"GET", "/health", srv_health, .describe_fault = srv_openai_fault, .open = true},
     {"GET", "/", srv_page, .describe_fault = srv_openai_fault, .open = true},
     {"GET", "/chat", srv_page, .describe_fault = srv_openai_fault, .open = true},
@@ -40,7 +43,8 @@ static bool matches(const srv_route *route, const char *path) {
 }
 
 const srv_route *srv_route_find(const char *method, const char *path, srv_fault *fault) {
-    static const srv_route options = {"OPTIONS", "", answer_options, srv_openai_fault, true};
+    static const srv_route options = {"OPTIONS", "", answer_options, srv_openai_fault,
+                                      .open = true};
     static const srv_route use_get = {"GET", .describe_fault = srv_openai_fault};
     static const srv_route use_post = {"POST", .describe_fault = srv_openai_fault};
     if (strcmp(method, "OPTIONS") == 0) return &options;
@@ -57,23 +61,4 @@ const srv_route *srv_route_find(const char *method, const char *path, srv_fault 
                    "Anthropic client's does not",
                    path);
     return &use_get;
-}
-
-/* Agents send names of their own, so a lone model answers to any. */
-bool srv_find_model(const zn_server_options *options, const char *name, const zn_server_model **out,
-                    srv_fault *fault) {
-    *out = &options->models[0];
-    if (options->n_models == 1 || !*name) return true;
-    for (size_t i = 0; i < options->n_models; i++) {
-        *out = &options->models[i];
-        if (strcasecmp((*out)->name, name) == 0) return true;
-    }
-    return srv_fail(fault, 404, "model_not_found", "model",
-                    "there is no model called '%.200s'; /v1/models lists them", name);
-}
-
-bool srv_choose_model(const srv_exchange *x, const zn_server_model **out, srv_fault *fault) {
-    const char *name = "";
-    return srv_read_text(x->body, "model", &name, fault) &&
-           srv_find_model(x->server->options, name, out, fault);
 }

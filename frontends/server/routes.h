@@ -20,9 +20,21 @@ bool srv_responses(srv_exchange *x, srv_fault *fault);
 /* info.c */
 bool srv_health(srv_exchange *x, srv_fault *fault);
 bool srv_capabilities(srv_exchange *x, srv_fault *fault);
+/* What /health and /v1/models both say, with that route's prefix before each figure's name. */
+json_t *srv_describe_state(const srv_server *server, const srv_worker_report *report,
+                           const char *prefix);
+
+/* listing.c */
 bool srv_models(srv_exchange *x, srv_fault *fault);
 #define SRV_MODEL_PATH "/v1/models/" /* and the name */
-bool srv_model(srv_exchange *x, srv_fault *fault);
+bool srv_one_model(srv_exchange *x, srv_fault *fault);
+
+/* manage.c */
+bool srv_pull(srv_exchange *x, srv_fault *fault);
+bool srv_activate(srv_exchange *x, srv_fault *fault);
+bool srv_unload(srv_exchange *x, srv_fault *fault);
+bool srv_remove(srv_exchange *x, srv_fault *fault);
+json_t *srv_management_fault(const srv_fault *fault);
 
 /* page.c */
 bool srv_page(srv_exchange *x, srv_fault *fault);
@@ -35,10 +47,6 @@ bool srv_detokenize(srv_exchange *x, srv_fault *fault);
 
 /* metrics.c */
 bool srv_metrics(srv_exchange *x, srv_fault *fault);
-
-bool srv_find_model(const zn_server_options *options, const char *name, const zn_server_model **out,
-                    srv_fault *fault);
-/* The model that the body's "model" names. */
-bool srv_choose_model(const srv_exchange *x, const zn_server_model **out, srv_fault *fault);
+bool srv_stats(srv_exchange *x, srv_fault *fault);
 
 #endif

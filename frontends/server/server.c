@@ -57,8 +57,10 @@ static void write_origin(char origin[MAX_ORIGIN], const char *host, const char *
     snprintf(origin, MAX_ORIGIN, strchr(host, ':') ? "http://[%s]:%s" : "http://%s:%s", host, port);
 }
 
-/* Fills `local` with the origin at which this machine reaches the listener. */
-static void announce(const zn_settings *settings, int fd, char local[MAX_ORIGIN]) {
+/* Settles what the listener's clients may do, and fills `local` with the origin at which this
+ * machine reaches it. */
+static void announce(srv_server *server, int fd, char local[MAX_ORIGIN]) {
+    const zn_settings *settings = server->options->settings;
     struct sockaddr_storage address;
     socklen_t size = sizeof address;
     char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
@@ -69,9 +71,14 @@ static void announce(const zn_settings *settings, int fd, char local[MAX_ORIGIN]
     zn_log(ZN_LOG_INFO, "server", "listening on %s", local);
     if (strcmp(host, "0.0.0.0") == 0) write_origin(local, "127.0.0.1", port);
     if (strcmp(host, "::") == 0) write_origin(local, "::1", port);
-    if (!srv_is_loopback(host) && !*zn_settings_text(settings, ZN_SET_API_KEY))
+    bool is_open = !srv_is_loopback(host) && !*zn_settings_text(settings, ZN_SET_API_KEY);
+    const char *management = zn_settings_text(settings, ZN_SET_MANAGEMENT);
+    server->serves_catalog = strcmp(management, "off") != 0;
+    server->manages = server->serves_catalog && (!is_open || strcmp(management, "on") == 0);
+    if (is_open)
         zn_log(ZN_LOG_WARNING, "server",
-               "anyone who can reach this machine can use the server; set server.api_key");
+               "anyone who can reach this machine can use the server%s; set server.api_key",
+               server->manages ? ", and download and delete models" : "");
 }
 
 /* Waits a moment. Returns whether a signal came. */
@@ -99,6 +106,7 @@ static void release_signals(const sigset_t *signals) {
 static void serve(srv_server *server, const sigset_t *signals) {
     while (!tick(server, signals) && srv_worker_look(server->worker).phase != SRV_FAILED) continue;
     server->draining = true;
+    srv_download_close(&server->downloader);
     if (server->n_exchanges > 0)
         zn_log(ZN_LOG_INFO, "server",
                "stopping after the requests under way (%u); a signal ends them",
@@ -111,18 +119,13 @@ static void serve(srv_server *server, const sigset_t *signals) {
     if (urged && server->n_exchanges > 0) raise(SIGTERM);
 }
 
-zn_status zn_server_run(const zn_server_options *options, zn_error *err) {
-    srv_server server = {
-        .options = options,
-        .watchdog = {.lock = PTHREAD_MUTEX_INITIALIZER,
-                     .patience = zn_settings_real(options->settings, ZN_SET_CLIENT_TIMEOUT)},
-        .started = time(NULL),
-        .started_clock = zn_clock_seconds()};
+static zn_status run(srv_server *server, srv_model **first, zn_error *err) {
+    const zn_server_options *options = server->options;
     int listener;
     zn_status st = open_listener(options->settings, &listener, err);
     if (st != ZN_OK) return st;
     char origin[MAX_ORIGIN];
-    announce(options->settings, listener, origin);
+    announce(server, listener, origin);
 
     sigset_t signals;
     sigemptyset(&signals);
@@ -132,12 +135,46 @@ zn_status zn_server_run(const zn_server_options *options, zn_error *err) {
     json_object_seed(0);
 
     srv_http *http = NULL;
-    st = srv_worker_start(options, &server.worker, err);
-    if (st == ZN_OK) st = srv_http_start(&server, listener, &http, err);
+    st = srv_worker_start(options->settings, *first, &server->worker, err);
+    srv_model_release(*first);
+    *first = NULL;
+    if (st == ZN_OK) st = srv_http_start(server, listener, &http, err);
     if (st == ZN_OK && options->on_listening) options->on_listening(origin);
-    if (st == ZN_OK) serve(&server, &signals);
+    if (st == ZN_OK) serve(server, &signals);
     if (st != ZN_OK) close(listener);
     srv_http_stop(http);
-    zn_status ended = srv_worker_destroy(server.worker, st == ZN_OK ? err : NULL);
+    srv_download_join(&server->downloader);
+    zn_status ended = srv_worker_destroy(server->worker, st == ZN_OK ? err : NULL);
     return st == ZN_OK ? ended : st;
+}
+
+/* A bad file is reported now rather than at its first request. The first model is left held. */
+static zn_status check_models(const srv_server *server, srv_model **first, zn_error *err) {
+    for (size_t i = 0; i < server->options->n_models; i++) {
+        srv_model *model = srv_library_given(server->library, i);
+        zn_status st = srv_model_hold(model, err);
+        if (st != ZN_OK) return st;
+        if (i == 0)
+            *first = model;
+        else
+            srv_model_release(model);
+    }
+    return ZN_OK;
+}
+
+zn_status zn_server_run(const zn_server_options *options, zn_error *err) {
+    srv_server server = {
+        .options = options,
+        .downloader = SRV_DOWNLOADER_INIT,
+        .watchdog = {.lock = PTHREAD_MUTEX_INITIALIZER,
+                     .patience = zn_settings_real(options->settings, ZN_SET_CLIENT_TIMEOUT)},
+        .started = time(NULL),
+        .started_clock = zn_clock_seconds()};
+    srv_model *first = NULL;
+    zn_status st = srv_library_create(options, &server.library, err);
+    if (st == ZN_OK) st = check_models(&server, &first, err);
+    if (st == ZN_OK) st = run(&server, &first, err);
+    srv_model_release(first);
+    srv_library_destroy(server.library);
+    return st;
 }

@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "download.h"
 #include "watchdog.h"
 #include "worker.h"
 
@@ -11,7 +12,11 @@
 
 typedef struct srv_server {
     const zn_server_options *options;
+    srv_library *library;
     srv_worker *worker;
+    srv_downloader downloader;
+    bool serves_catalog; /* installed models, besides those of the options */
+    bool manages;        /* clients may pull, activate, unload and remove */
     srv_watchdog watchdog;
     int64_t started;      /* Unix time */
     double started_clock; /* zn_clock_seconds */

@@ -21,7 +21,7 @@ bool srv_is_too_long(const srv_fault *fault) {
     return fault->code && strcmp(fault->code, SRV_TOO_LONG) == 0;
 }
 
-void srv_task_init(srv_task *task, const zn_server_model *model) {
+void srv_task_init(srv_task *task, srv_model *model) {
     int64_t max_tokens = zn_settings_integer(model->settings, ZN_SET_MAX_TOKENS);
     task->model = model;
     task->max_tokens = max_tokens < 0 ? UINT32_MAX : max_tokens;

@@ -5,8 +5,8 @@
 
 #include <jansson.h>
 
+#include "library.h"
 #include "zinc_chat.h"
-#include "zinc_server.h"
 
 #define SRV_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -46,7 +46,7 @@ bool srv_is_too_long(const srv_fault *fault);
 /* Its strings and schemas lie in the request's body, or in the translation. */
 typedef struct srv_task {
     json_t *translation; /* of another API's request to a chat completion's; or NULL */
-    const zn_server_model *model;
+    srv_model *model;    /* which the exchange holds */
     zn_prompt prompt;
     uint32_t max_tokens;
     zn_sampling sampling;
@@ -61,7 +61,7 @@ typedef struct srv_task {
 } srv_task;
 
 /* Gives a task the model and its defaults. */
-void srv_task_init(srv_task *task, const zn_server_model *model);
+void srv_task_init(srv_task *task, srv_model *model);
 void srv_task_free(srv_task *task);
 bool srv_task_fits(const srv_task *task, uint32_t context, srv_fault *fault);
 

@@ -1,6 +1,7 @@
 /* Text to token ids and back, with no device and no queue. */
 #include <stdlib.h>
 
+#include "choice.h"
 #include "fields.h"
 #include "request.h"
 #include "routes.h"
@@ -35,7 +36,7 @@ bool srv_tokenize(srv_exchange *x, srv_fault *fault) {
 }
 
 bool srv_detokenize(srv_exchange *x, srv_fault *fault) {
-    const zn_server_model *model;
+    srv_model *model;
     zn_tokens tokens = {0};
     char *text = NULL;
     size_t size = 0;

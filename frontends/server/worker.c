@@ -1,58 +1,16 @@
-#include "worker.h"
-
+/* The engine's thread: it loads models, fills slots and steps. */
 #include <errno.h>
-#include <pthread.h>
-#include <stdatomic.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
+#include <time.h>
 
-#include "generation.h"
-
-struct srv_job {
-    srv_worker *worker;
-    const srv_task *task;
-    int signal;
-    double submitted;
-    atomic_bool abandoned;
-
-    /* Under the worker's lock. */
-    enum { QUEUED, RUNNING, ENDED } state;
-    srv_job *next; /* in the queue */
-    srv_events events;
-
-    /* The worker's until the job has ended. The last event needs no memory, so it cannot be lost.
-     */
-    srv_generation generation;
-    bool timed;
-    srv_event last;
-    srv_outcome outcome;
-    srv_fault fault;
-};
-
-struct srv_worker {
-    const zn_server_options *options;
-    uint32_t n_slots, max_jobs;
-    pthread_t thread;
-    atomic_bool stopping;
-
-    /* The worker's own. It alone writes the report too, but for n_queued. */
-    zn_engine *engine;
-    srv_job **slots;
-    zn_status status;
-    zn_error error;
-
-    pthread_mutex_t lock;
-    pthread_cond_t has_work, job_ended;
-    srv_job *queue;
-    srv_worker_report report;
-    uint32_t *contexts; /* for each model */
-};
+#include "worker_state.h"
 
 /* ---- With the lock held ---- */
 
-static void dequeue(srv_worker *w, srv_job *job) {
+void srv_worker_dequeue(srv_worker *w, srv_job *job) {
     srv_job **link = &w->queue;
     while (*link != job) link = &(*link)->next;
     *link = job->next;
@@ -67,29 +25,39 @@ static void record(srv_histogram *histogram, double seconds) {
 
 /* The job may be freed as soon as the lock is released. */
 static void end_job(srv_worker *w, srv_job *job, bool succeeded) {
-    if (job->state == QUEUED)
-        dequeue(w, job);
+    if (job->state == SRV_JOB_QUEUED)
+        srv_worker_dequeue(w, job);
     else
         w->report.n_active--;
     srv_events_move(&job->events, &job->generation.events);
     srv_generation_free(&job->generation);
     job->last = succeeded ? (srv_event){.kind = SRV_EVENT_END, .outcome = &job->outcome}
                           : (srv_event){.kind = SRV_EVENT_FAULT, .fault = &job->fault};
-    if (succeeded) record(&w->report.whole, zn_clock_seconds() - job->submitted);
-    job->state = ENDED;
+    if (succeeded && job->task) record(&w->report.whole, zn_clock_seconds() - job->submitted);
+    job->state = SRV_JOB_ENDED;
     eventfd_write(job->signal, 1);
     pthread_cond_broadcast(&w->job_ended);
 }
 
-/* ---- The worker's thread ---- */
+/* ---- Loading ---- */
 
-static zn_status load(srv_worker *w, const zn_server_model *model, zn_error *err) {
+static void unload(srv_worker *w) {
+    srv_model *model = w->report.model;
+    if (!model) return;
     pthread_mutex_lock(&w->lock);
-    w->report.phase = SRV_LOADING;
     w->report.model = NULL;
     w->report.engine = (zn_engine_stats){0};
+    w->report.memory = (srv_memory){0};
     pthread_mutex_unlock(&w->lock);
     zn_engine_close(w->engine);
+    w->engine = NULL;
+    srv_model_release(model);
+    zn_log(w->stopping ? ZN_LOG_DEBUG : ZN_LOG_INFO, "server", "unloaded %s", model->name);
+}
+
+/* Of the model that the report has as loading. */
+static zn_status load(srv_worker *w, zn_error *err) {
+    srv_model *model = w->report.loading;
     const zn_engine_options options = {
         .n_slots = w->n_slots, .context = SRV_DEFAULT_CONTEXT, .serving = true};
     zn_status st = zn_engine_open(model->model, model->settings, &options, &w->engine, err);
@@ -101,54 +69,108 @@ static zn_status load(srv_worker *w, const zn_server_model *model, zn_error *err
                "the context is %u tokens, and coding agents need about %u; raise -c if the model "
                "and the memory allow",
                info.context, SRV_DEFAULT_CONTEXT);
+    model->context = info.context;
     pthread_mutex_lock(&w->lock);
     w->report.phase = SRV_READY;
-    w->report.model = model;
+    w->report.model = w->latest = model;
+    w->report.loading = NULL;
     w->report.engine = zn_engine_statistics(w->engine);
     snprintf(w->report.backend, sizeof w->report.backend, "%s", info.backend);
-    w->contexts[model - w->options->models] = info.context;
     pthread_mutex_unlock(&w->lock);
     zn_log(ZN_LOG_INFO, "server", "%s is ready", model->name);
     return ZN_OK;
 }
 
 /* A model that cannot be loaded fails its own jobs. The next job loads whichever it needs. */
-static void switch_model(srv_worker *w, const zn_server_model *model) {
+static void switch_model(srv_worker *w) {
+    srv_model *model = w->report.loading;
     zn_error error;
-    if (load(w, model, &error) == ZN_OK) return;
+    unload(w);
+    if (!model || load(w, &error) == ZN_OK) return;
     zn_log(ZN_LOG_ERROR, "server", "cannot load %s: %s", model->name, error.message);
     pthread_mutex_lock(&w->lock);
     w->report.phase = SRV_READY;
+    w->report.loading = NULL;
     for (srv_job *job = w->queue, *next; job; job = next) {
         next = job->next;
-        if (job->task->model != model) continue;
+        if (job->model != model) continue;
         end_job(w, job,
                 srv_fail(&job->fault, 500, "model_not_loaded", "model", "cannot load %s: %s",
                          model->name, error.message));
     }
     pthread_mutex_unlock(&w->lock);
+    srv_model_release(model);
 }
 
-/* Waits for work and fills the idle slots. Returns a model that must be loaded first, or NULL. */
-static const zn_server_model *admit(srv_worker *w) {
+/* The device is examined here, so that no other thread ever calls a module. */
+static zn_status begin(srv_worker *w, zn_error *err) {
+    zn_catalog_device device = {0};
+    zn_status st = zn_catalog_probe(w->settings, &device, err);
+    bool has_model = w->report.loading != NULL;
     pthread_mutex_lock(&w->lock);
-    while (!w->stopping && !w->queue && w->report.n_active == 0)
-        pthread_cond_wait(&w->has_work, &w->lock);
-    for (uint32_t slot = 0; slot < w->n_slots && w->queue; slot++) {
+    w->report.device = device;
+    w->report.knows_device = st == ZN_OK;
+    if (!has_model && st == ZN_OK) w->report.phase = SRV_READY;
+    pthread_mutex_unlock(&w->lock);
+    if (has_model) return load(w, err);
+    if (st == ZN_OK)
+        zn_log(
+            ZN_LOG_INFO, "server",
+            "the server is ready, with no model; choose one on its page, or see zinc model list");
+    return st;
+}
+
+/* ---- Running ---- */
+
+/* With the lock held. False if the loaded model has been idle for long enough to be unloaded. */
+static bool wait_for_work(srv_worker *w) {
+    double patience = w->engine ? zn_settings_real(w->settings, ZN_SET_UNLOAD_AFTER) : 0;
+    struct timespec limit;
+    clock_gettime(CLOCK_MONOTONIC, &limit);
+    double seconds, fraction = modf(patience + (double)limit.tv_nsec * 1e-9, &seconds);
+    limit = (struct timespec){limit.tv_sec + (time_t)seconds, (long)(fraction * 1e9)};
+    for (int late = 0; !w->stopping && !w->queue && w->report.n_active == 0;) {
+        if (late) return false;
+        late = patience > 0 ? pthread_cond_timedwait(&w->has_work, &w->lock, &limit)
+                            : pthread_cond_wait(&w->has_work, &w->lock);
+    }
+    return true;
+}
+
+/* With the lock held. */
+static void fill_slots(srv_worker *w) {
+    for (uint32_t slot = 0; w->queue && w->queue->model == w->report.model;) {
         srv_job *job = w->queue;
-        if (job->task->model != w->report.model) break;
-        if (w->slots[slot]) continue;
-        dequeue(w, job);
-        job->state = RUNNING;
+        if (!job->task) {
+            end_job(w, job, true);
+            continue;
+        }
+        while (slot < w->n_slots && w->slots[slot]) slot++;
+        if (slot == w->n_slots) return;
+        srv_worker_dequeue(w, job);
+        job->state = SRV_JOB_RUNNING;
         w->report.n_active++;
         if (srv_generation_start(&job->generation, w->engine, slot, &job->fault))
             w->slots[slot] = job;
         else
             end_job(w, job, false);
     }
-    const zn_server_model *wanted = w->queue && !w->report.n_active ? w->queue->task->model : NULL;
+}
+
+/* Waits for work and starts what it can. True if the model must first be replaced, by the one that
+ * the report then has as loading, or by none. */
+static bool admit(srv_worker *w) {
+    pthread_mutex_lock(&w->lock);
+    bool switches = !wait_for_work(w);
+    fill_slots(w);
+    if (w->queue && w->report.n_active == 0 && !w->stopping) {
+        switches = true;
+        w->report.loading = w->queue->model;
+        srv_model_hold_again(w->report.loading);
+        if (w->report.loading) w->report.phase = SRV_LOADING;
+    }
     pthread_mutex_unlock(&w->lock);
-    return wanted == w->report.model || w->stopping ? NULL : wanted;
+    return switches;
 }
 
 static void publish(srv_worker *w) {
@@ -193,11 +215,10 @@ static void step(srv_worker *w) {
 
 static void *work(void *user) {
     srv_worker *w = user;
-    w->status = load(w, &w->options->models[0], &w->error);
+    w->status = begin(w, &w->error);
     while (w->status == ZN_OK && !(w->stopping && w->report.n_active == 0)) {
-        const zn_server_model *wanted = admit(w);
-        if (wanted)
-            switch_model(w, wanted);
+        if (admit(w))
+            switch_model(w);
         else if (w->engine)
             step(w);
     }
@@ -206,43 +227,39 @@ static void *work(void *user) {
     if (w->status != ZN_OK) w->report.phase = SRV_FAILED;
     while (w->queue) end_job(w, w->queue, srv_shutting_down(&w->queue->fault));
     pthread_mutex_unlock(&w->lock);
-    zn_engine_close(w->engine);
+    unload(w);
     return NULL;
 }
 
-/* ---- Other threads ---- */
-
-static uint32_t largest_context(const zn_server_model *model) {
-    uint32_t given = zn_settings_integer(model->settings, ZN_SET_CONTEXT);
-    uint32_t trained = zn_model_context(model->model);
-    uint32_t pool = zn_settings_integer(model->settings, ZN_SET_KV_TOKENS);
-    uint32_t usual = trained && trained < SRV_DEFAULT_CONTEXT ? trained : SRV_DEFAULT_CONTEXT;
-    uint32_t context = given ? given : usual;
-    return pool && pool < context ? pool : context;
-}
+/* ---- Starting and stopping ---- */
 
 static void free_worker(srv_worker *w) {
+    srv_model_release(w->report.loading);
+    pthread_cond_destroy(&w->has_work);
     free(w->slots);
-    free(w->contexts);
     free(w);
 }
 
-zn_status srv_worker_start(const zn_server_options *options, srv_worker **out, zn_error *err) {
+zn_status srv_worker_start(const zn_settings *settings, srv_model *first, srv_worker **out,
+                           zn_error *err) {
     *out = NULL;
     srv_worker *w = malloc(sizeof *w);
     if (!w) return zn_fail(err, ZN_NO_MEMORY, "out of host memory; close other programs");
-    uint32_t n_slots = zn_settings_integer(options->settings, ZN_SET_PARALLEL);
-    *w = (srv_worker){.options = options,
+    uint32_t n_slots = zn_settings_integer(settings, ZN_SET_PARALLEL);
+    *w = (srv_worker){.settings = settings,
                       .n_slots = n_slots,
-                      .max_jobs = n_slots + zn_settings_integer(options->settings, ZN_SET_QUEUE),
+                      .max_jobs = n_slots + zn_settings_integer(settings, ZN_SET_QUEUE),
                       .slots = calloc(n_slots, sizeof(srv_job *)),
-                      .contexts = calloc(options->n_models, sizeof(uint32_t)),
                       .lock = PTHREAD_MUTEX_INITIALIZER,
-                      .has_work = PTHREAD_COND_INITIALIZER,
-                      .job_ended = PTHREAD_COND_INITIALIZER};
-    for (size_t i = 0; w->contexts && i < options->n_models; i++)
-        w->contexts[i] = largest_context(&options->models[i]);
-    int failure = w->slots && w->contexts ? pthread_create(&w->thread, NULL, work, w) : ENOMEM;
+                      .job_ended = PTHREAD_COND_INITIALIZER,
+                      .report.loading = first};
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&w->has_work, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    srv_model_hold_again(first);
+    int failure = w->slots ? pthread_create(&w->thread, NULL, work, w) : ENOMEM;
     if (failure) {
         free_worker(w);
         return zn_fail(err, ZN_FAILED, "cannot start the engine's thread: %s", strerror(failure));
@@ -266,83 +283,4 @@ zn_status srv_worker_destroy(srv_worker *w, zn_error *err) {
     if (st != ZN_OK) zn_error_set(err, "%s", w->error.message);
     free_worker(w);
     return st;
-}
-
-srv_worker_report srv_worker_look(srv_worker *w) {
-    pthread_mutex_lock(&w->lock);
-    srv_worker_report report = w->report;
-    pthread_mutex_unlock(&w->lock);
-    return report;
-}
-
-uint32_t srv_worker_context(srv_worker *w, const zn_server_model *model) {
-    pthread_mutex_lock(&w->lock);
-    uint32_t context = w->contexts[model - w->options->models];
-    pthread_mutex_unlock(&w->lock);
-    return context;
-}
-
-static bool enqueue(srv_worker *w, srv_job *job, srv_fault *fault) {
-    if (w->stopping) return srv_shutting_down(fault);
-    if (w->report.n_active + w->report.n_queued >= w->max_jobs)
-        return srv_fail(fault, 429, "queue_full", NULL,
-                        "%u requests are running or waiting; try again shortly, or raise "
-                        "server.queue",
-                        w->max_jobs);
-    srv_job **link = &w->queue;
-    while (*link) link = &(*link)->next;
-    *link = job;
-    w->report.n_queued++;
-    pthread_cond_signal(&w->has_work);
-    return true;
-}
-
-static void free_job(srv_job *job) {
-    srv_generation_free(&job->generation);
-    srv_events_free(&job->events);
-    close(job->signal);
-    free(job);
-}
-
-srv_job *srv_job_submit(srv_worker *w, const srv_task *task, srv_fault *fault) {
-    if (!srv_task_fits(task, srv_worker_context(w, task->model), fault)) return NULL;
-    srv_job *job = malloc(sizeof *job);
-    int signal = job ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : -1;
-    if (signal < 0) {
-        free(job);
-        (void)srv_fail(fault, 503, "overloaded", NULL,
-                       "the server is out of memory or of open files; try again shortly");
-        return NULL;
-    }
-    *job = (srv_job){.worker = w, .task = task, .signal = signal, .submitted = zn_clock_seconds()};
-    bool queued = srv_generation_prepare(&job->generation, task, fault);
-    pthread_mutex_lock(&w->lock);
-    queued = queued && enqueue(w, job, fault);
-    pthread_mutex_unlock(&w->lock);
-    if (!queued) free_job(job);
-    return queued ? job : NULL;
-}
-
-int srv_job_signal(const srv_job *job) {
-    return job->signal;
-}
-
-const srv_event *srv_job_take(srv_job *job, srv_events *events) {
-    eventfd_read(job->signal, &(eventfd_t){0});
-    pthread_mutex_lock(&job->worker->lock);
-    srv_events_move(events, &job->events);
-    bool ended = job->state == ENDED;
-    pthread_mutex_unlock(&job->worker->lock);
-    return ended ? &job->last : NULL;
-}
-
-void srv_job_close(srv_job *job) {
-    if (!job) return;
-    srv_worker *w = job->worker;
-    job->abandoned = true;
-    pthread_mutex_lock(&w->lock);
-    if (job->state == QUEUED) dequeue(w, job);
-    while (job->state == RUNNING) pthread_cond_wait(&w->job_ended, &w->lock);
-    pthread_mutex_unlock(&w->lock);
-    free_job(job);
 }

@@ -5,16 +5,15 @@
 #define SRV_WORKER_H
 
 #include "task.h"
-
-/* What the server asks for when no context is set. Agents' prompts alone take half of it. */
-#define SRV_DEFAULT_CONTEXT 32768
+#include "zinc_catalog.h"
 
 typedef struct srv_worker srv_worker;
 typedef struct srv_job srv_job;
 
-/* Starts loading the first model. The options must outlive *out, which the caller owns and which is
- * NULL on failure. */
-zn_status srv_worker_start(const zn_server_options *options, srv_worker **out, zn_error *err);
+/* Starts loading `first`, which is held during the call, or NULL. The settings must outlive *out,
+ * which the caller owns and which is NULL on failure. */
+zn_status srv_worker_start(const zn_settings *settings, srv_model *first, srv_worker **out,
+                           zn_error *err);
 /* Fails every job, present and future, as soon as the step or the load under way is over. */
 void srv_worker_stop(srv_worker *worker);
 /* After the last job is closed. Returns the failure that ended the worker, if one did. Accepts
@@ -34,10 +33,22 @@ static inline double srv_bucket_bound(int i) {
     return (1 << i) / 32.0;
 }
 
+/* Bytes that the loaded model takes on its device. */
+typedef struct srv_memory {
+    uint64_t weights, kv, state, scratch;
+} srv_memory;
+
+/* Each model may be NULL, and none is held for the reader. */
 typedef struct srv_worker_report {
     srv_phase phase;
-    const zn_server_model *model; /* the loaded one, or NULL */
+    srv_model *model, *loading;
+    /* For a request that names none: the one that will be loaded when the queue is empty, or was
+     * until it fell idle. */
+    srv_model *chosen;
     char backend[64];
+    zn_catalog_device device;
+    bool knows_device;
+    srv_memory memory;
     uint32_t n_active, n_queued;
     zn_engine_stats engine;
     srv_histogram first_token, whole; /* from a job's submission */
@@ -45,11 +56,15 @@ typedef struct srv_worker_report {
 
 /* As of the last step: it never waits for the device. */
 srv_worker_report srv_worker_look(srv_worker *worker);
-/* The tokens that one request may fill; for a model that has not been loaded yet, the most. */
-uint32_t srv_worker_context(srv_worker *worker, const zn_server_model *model);
+/* Sees to it that the model of this name or id, or with NULL any, is neither loaded nor chosen. It
+ * is a fault if a job needs it or, without `force`, if it is loaded. */
+bool srv_worker_unload(srv_worker *worker, const char *name, bool force, bool *unloaded,
+                       srv_fault *fault);
 
 /* The task must outlive the job. NULL on failure. */
 srv_job *srv_job_submit(srv_worker *worker, const srv_task *task, srv_fault *fault);
+/* A job that only loads a model, which must be held until the job is closed. NULL on failure. */
+srv_job *srv_job_load(srv_worker *worker, srv_model *model, srv_fault *fault);
 /* Readable when there may be events to take. */
 int srv_job_signal(const srv_job *job);
 /* Appends the new events. Returns the job's last event if it has ended, valid until it is closed.

@@ -1,0 +1,58 @@
+/* library.h: the models that the server can load: those that it was started with, and the installed
+ * ones that it has been asked about. A model's record lasts as long as the library, but its files
+ * are open only while someone holds it. Threads: any. */
+#ifndef SRV_LIBRARY_H
+#define SRV_LIBRARY_H
+
+#include <stdatomic.h>
+
+#include "zinc_server.h"
+
+/* What the server asks for when no context is set. Agents' prompts alone take half of it. */
+#define SRV_DEFAULT_CONTEXT 32768
+
+typedef struct srv_model {
+    const char *name;       /* as clients spell it */
+    const char *catalog_id; /* or NULL */
+    const zn_settings *settings;
+    atomic_uint context; /* that a request may fill; until it has been loaded, the most */
+    /* Only for those who hold it. */
+    zn_model *model;
+    zn_codec *codec;
+} srv_model;
+
+typedef struct srv_library srv_library;
+
+/* Opens no file. The options must outlive *out, which the caller owns and is NULL on failure. */
+zn_status srv_library_create(const zn_server_options *options, srv_library **out, zn_error *err);
+/* Once nothing is held. Accepts NULL. */
+void srv_library_destroy(srv_library *library);
+
+/* That of options->models[index]. */
+srv_model *srv_library_given(srv_library *library, size_t index);
+/* The given model that has this name or catalog id, else an installed one that is held; or NULL. */
+srv_model *srv_library_find(srv_library *library, const char *name);
+/* The record for a catalog id. NULL when out of memory. */
+srv_model *srv_library_installed(srv_library *library, const char *id);
+
+/* Whether that is its name or its catalog id, in any letter case. A NULL model has neither. */
+bool srv_model_is(const srv_model *model, const char *name);
+
+/* Opens its files unless they are open. ZN_NOT_FOUND: it is not installed. */
+zn_status srv_model_hold(srv_model *model, zn_error *err);
+/* For a model that stays held during the call. Never waits for the disk. Both accept NULL. */
+void srv_model_hold_again(srv_model *model);
+void srv_model_release(srv_model *model);
+
+typedef struct srv_model_facts {
+    zn_status status; /* of opening it */
+    zn_error error;
+    uint32_t trained_context;
+    uint64_t size_bytes; /* of its file, or of the first part */
+    bool switches_thinking, calls_tools;
+} srv_model_facts;
+
+/* Opens the files for a moment, unless they are as they were when last open. */
+srv_model_facts srv_model_examine(srv_model *model);
+
+#endif
