@@ -1,6 +1,5 @@
 #include "download.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static bool note_progress(void *user, zn_pull_phase phase, uint64_t done, uint64_t total) {
@@ -18,17 +17,18 @@ static bool note_progress(void *user, zn_pull_phase phase, uint64_t done, uint64
 
 static void *pull(void *user) {
     srv_downloader *d = user;
+    const char *name = d->report.name; /* which stays until this thread is joined */
     const zn_pull_options options = {.progress = note_progress, .user = d};
     zn_catalog_entry entry;
     zn_error error = {0};
-    zn_status st = zn_catalog_pull(d->name, &options, &entry, &error);
+    zn_status st = zn_catalog_pull(name, &options, &entry, &error);
     bool failed = st != ZN_OK && st != ZN_CANCELLED;
     if (failed)
-        zn_log(ZN_LOG_ERROR, "server", "cannot pull %s: %s", d->name, error.message);
+        zn_log(ZN_LOG_ERROR, "server", "cannot pull %s: %s", name, error.message);
     else if (st == ZN_OK)
         zn_log(ZN_LOG_INFO, "server", "installed %s", entry.id);
     else
-        zn_log(ZN_LOG_INFO, "server", "stopped pulling %s", d->name);
+        zn_log(ZN_LOG_INFO, "server", "stopped pulling %s", name);
     pthread_mutex_lock(&d->lock);
     d->report.state = failed ? SRV_DOWNLOAD_FAILED : SRV_NO_DOWNLOAD;
     d->report.error = error;
@@ -41,24 +41,22 @@ static void *pull(void *user) {
 static void clear_thread(srv_downloader *d) {
     if (d->joinable) pthread_join(d->thread, NULL);
     d->joinable = false;
-    free(d->name);
-    d->name = NULL;
 }
 
 static bool start(srv_downloader *d, const char *name, const zn_catalog_entry *entry,
                   srv_fault *fault) {
     clear_thread(d);
-    d->name = strdup(name);
-    d->joinable = d->name && pthread_create(&d->thread, NULL, pull, d) == 0;
-    if (!d->joinable)
-        return srv_fail(fault, 503, "overloaded", NULL,
-                        "the server is out of memory or of threads; try again shortly");
     d->cancelled = false;
     d->report = (srv_download_report){.state = SRV_DOWNLOADING,
                                       .entry = *entry,
                                       .phase = ZN_PULL_LISTING,
                                       .total = entry->size_bytes};
-    return true;
+    snprintf(d->report.name, sizeof d->report.name, "%s", name);
+    d->joinable = pthread_create(&d->thread, NULL, pull, d) == 0;
+    if (d->joinable) return true;
+    d->report.state = SRV_NO_DOWNLOAD;
+    return srv_fail(fault, 503, "overloaded", NULL,
+                    "the server is out of memory or of threads; try again shortly");
 }
 
 bool srv_download_start(srv_downloader *d, const char *name, const zn_catalog_entry *entry,

@@ -7,12 +7,16 @@
 #include "task.h"
 #include "zinc_catalog.h"
 
+/* Any longer one has no id. */
+#define SRV_PULL_NAME_MAX (2 * ZN_CATALOG_ID_MAX)
+
 typedef enum { SRV_NO_DOWNLOAD, SRV_DOWNLOADING, SRV_DOWNLOAD_FAILED } srv_download_state;
 
 /* Of the latest pull. One that succeeded or was cancelled is forgotten. */
 typedef struct srv_download_report {
     srv_download_state state;
-    zn_catalog_entry entry; /* as it was before the pull */
+    char name[SRV_PULL_NAME_MAX]; /* as it was given, which a repository's id does not tell */
+    zn_catalog_entry entry;       /* as it was before the pull */
     zn_pull_phase phase;
     uint64_t done, total; /* bytes of the download, in every phase */
     zn_error error;
@@ -25,7 +29,6 @@ typedef struct srv_downloader {
     pthread_cond_t ended;
     pthread_t thread;
     bool joinable, cancelled, closed;
-    char *name;
     srv_download_report report;
 } srv_downloader;
 

@@ -30,26 +30,32 @@ static bool check(zn_status st, unsigned if_not_found, srv_fault *fault) {
     return false;
 }
 
-/* A section's name stands for the id in it. */
-static bool find_entry(srv_exchange *x, const char **name, zn_catalog_entry *entry,
+/* Fills `name` with what the catalog calls the body's model. A section's name stands for the id in
+ * it, and the id of the latest pull for its repository, of which the catalog has no record yet. */
+static bool find_entry(srv_exchange *x, char name[SRV_PULL_NAME_MAX], zn_catalog_entry *entry,
                        srv_fault *fault) {
-    if (!read_name(x, name, fault)) return false;
-    const srv_model *known = srv_library_find(x->server->library, *name);
+    const char *given;
+    if (!read_name(x, &given, fault)) return false;
+    const srv_model *known = srv_library_find(x->server->library, given);
     if (known && !known->catalog_id)
         return srv_refuse(fault, "model",
                           "%s is a file of your own, which zinc neither downloads nor deletes",
                           known->name);
-    if (known) *name = known->catalog_id;
-    return check(zn_catalog_find(*name, entry, &fault->error), 400, fault);
+    if (known) given = known->catalog_id;
+    srv_download_report download;
+    srv_download_look(&x->server->downloader, &download);
+    if (strcmp(given, download.entry.id) == 0) given = download.name;
+    snprintf(name, SRV_PULL_NAME_MAX, "%s", given);
+    return check(zn_catalog_find(given, entry, &fault->error), 400, fault);
 }
 
 /* ---- Pulling ---- */
 
 bool srv_pull(srv_exchange *x, srv_fault *fault) {
-    const char *name;
+    char name[SRV_PULL_NAME_MAX];
     zn_catalog_entry entry;
     bool under_way = false;
-    if (!find_entry(x, &name, &entry, fault)) return false;
+    if (!find_entry(x, name, &entry, fault)) return false;
     if (!entry.installed &&
         !srv_download_start(&x->server->downloader, name, &entry, &under_way, fault))
         return false;
@@ -157,22 +163,16 @@ static bool stop_download(srv_server *server, const char *id, bool force, bool *
 
 bool srv_remove(srv_exchange *x, srv_fault *fault) {
     srv_server *server = x->server;
-    const char *name;
+    char name[SRV_PULL_NAME_MAX];
     zn_catalog_entry entry;
-    srv_download_report download;
     zn_removal removal = {0};
     bool force = false, stopped = false;
-    if (!srv_read_bool(x->body, "force", &force, fault)) return false;
-    /* The catalog does not know a repository's id before any of it has come. */
-    srv_download_look(&server->downloader, &download);
-    if (download.state != SRV_NO_DOWNLOAD && srv_field_is(x->body, "model", download.entry.id))
-        entry = download.entry;
-    else if (!find_entry(x, &name, &entry, fault))
+    if (!srv_read_bool(x->body, "force", &force, fault) || !find_entry(x, name, &entry, fault))
         return false;
     if (!srv_worker_unload(server->worker, entry.id, force, &removal.unloaded_from_gpu, fault) ||
         !stop_download(server, entry.id, force, &stopped, fault))
         return false;
-    zn_status st = zn_catalog_remove(entry.id, &removal, &fault->error);
+    zn_status st = zn_catalog_remove(name, &removal, &fault->error);
     if (st == ZN_NOT_FOUND && (stopped || removal.unloaded_from_gpu)) st = ZN_OK;
     if (!check(st, 404, fault)) return false;
     zn_log(ZN_LOG_INFO, "server", "removed %s", entry.id);
