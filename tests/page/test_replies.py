@@ -114,7 +114,7 @@ def test_reasoning_is_folded_switched_and_sent_back(chat):
     expect(chat.answers).to_have_text("Four")
 
     row = {"id": "m", "context_length": 99, "supports_thinking_toggle": True}
-    chat.page.route("**/v1/models", lambda route: route.fulfill(json={"data": [row]}))
+    chat.page.route("**/v1/models?all", lambda route: route.fulfill(json={"data": [row]}))
     chat.page.reload()
     switch = chat.page.get_by_role("switch", name="Thinking")
     for wanted in (False, True):

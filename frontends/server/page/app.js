@@ -10,6 +10,7 @@ import { addMessage, newConversation, showVersion } from "./conversation.js";
 import { announce } from "./dialogs.js";
 import { dropDraft, hasUnstoredDrafts } from "./drafts.js";
 import { addIcons } from "./icons.js";
+import { startLibrary } from "./library.js";
 import * as models from "./models.js";
 import { preferences } from "./preferences.js";
 import * as replies from "./reply.js";
@@ -136,6 +137,7 @@ onReply("end", (message) => {
   announce(message.error ?? "The reply has ended.");
 });
 replies.events.addEventListener("end", () => models.refreshModels());
+startLibrary();
 models.startModels();
 
 addEventListener("hashchange", openFromAddress);

@@ -55,3 +55,10 @@ export function makeMenu(menu) {
 }
 
 export const formatCount = (number) => number.toLocaleString("en");
+
+// "5.29 GiB", as zinc's commands write it.
+export function formatSize(bytes) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  const power = Math.min(Math.floor(Math.log2(bytes || 1) / 10), units.length - 1);
+  return `${(bytes / 1024 ** power).toFixed(power ? 2 : 0)}\u00a0${units[power]}`;
+}

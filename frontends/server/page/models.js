@@ -5,8 +5,10 @@ import { icon } from "./icons.js";
 import { prefer, preferences, events as preferenceEvents } from "./preferences.js";
 
 const POLL_MS = 1500; // only while the server is not ready
+const DOWNLOAD_POLL_MS = 500;
 const STATES = {
   ok: "Ready",
+  empty: "Needs a model",
   loading: "Loading the model…",
   draining: "Shutting down",
   failed: "The device failed",
@@ -14,21 +16,26 @@ const STATES = {
   locked: "Needs an API key",
 };
 
-let rows = [];
+export let listing = { data: [] }; // all that /v1/models said
+let rows = []; // of the models that can answer
 let poll;
+let nAsked = 0;
+let nShown = 0;
 
-export const events = new EventTarget(); // "change": chosenModel() may give something else
+// "change": chosenModel() may give something else. "listing": that is new. "manage": the user has
+// asked for the dialog of models.
+export const events = new EventTarget();
 
 // The row of /v1/models that the next request is for. Undefined until the server has listed them.
 export function chosenModel() {
   return (
-    rows.find((row) => row.id === preferences.model) ?? rows.find((row) => row.active) ?? rows[0]
+    rows.find((row) => row.id === preferences.model) ?? rows.find((row) => row.default) ?? rows[0]
   );
 }
 
 export const canSwitchThinking = (row) => Boolean(row) && row.supports_thinking_toggle !== false;
 
-const nameOf = (row) => row.display_name ?? row.id;
+export const nameOf = (row) => row.display_name ?? row.id;
 
 function item(row) {
   const isChosen = row === chosenModel();
@@ -46,22 +53,41 @@ function item(row) {
   );
 }
 
+function manageItem() {
+  const onclick = () => {
+    $("models").hidePopover();
+    events.dispatchEvent(new Event("manage"));
+  };
+  return el("button", { class: "manage", onclick }, "Manage models…", icon("download"));
+}
+
 function draw() {
   const chosen = chosenModel();
   const hadFocus = $("models").contains(document.activeElement);
   setText($("model-name"), chosen ? nameOf(chosen) : "No model");
   $("models").replaceChildren(...rows.map(item));
-  if (!chosen) $("models").append(el("p", { class: "hint" }, "The server has listed no models."));
+  if (!chosen) $("models").append(el("p", { class: "hint" }, "No model is installed."));
+  if (listing.supports_model_management) $("models").append(manageItem());
   if (hadFocus) $("models").querySelector("[aria-current=true]")?.focus();
   events.dispatchEvent(new Event("change"));
 }
 
 async function list(quiet) {
-  const { data } = await request("v1/models", null, { quiet });
-  const installed = data.filter((row) => row.installed !== false);
-  if (JSON.stringify(installed) === JSON.stringify(rows)) return;
-  rows = installed;
-  draw();
+  const number = ++nAsked;
+  const answer = await request("v1/models?all", null, { quiet });
+  if (number < nShown) return;
+  const usable = answer.data.filter((row) => row.usable !== false);
+  const isNew = !nShown || JSON.stringify(usable) !== JSON.stringify(rows);
+  [nShown, listing] = [number, answer];
+  if (isNew) {
+    rows = usable;
+    draw();
+  }
+  events.dispatchEvent(new Event("listing"));
+}
+
+function describeDownload({ downloaded_bytes: done, download_total_bytes: total }) {
+  return total ? `Downloading, ${Math.floor((100 * done) / total)}%` : "Downloading";
 }
 
 // A `quiet` refresh never asks for the API key.
@@ -70,10 +96,13 @@ export async function refreshModels({ quiet = true } = {}) {
   await list(quiet).catch((error) => {
     if (error.status === 401) state = "locked";
   });
-  $("server-state").dataset.state = state;
-  setText($("server-state"), STATES[state] ?? state);
+  const pulled = state === "ok" && listing.data.find((row) => row.downloading);
+  if (state === "ok" && nShown && !rows.length) state = "empty";
+  $("server-state").dataset.state = pulled ? "loading" : state;
+  setText($("server-state"), pulled ? describeDownload(pulled) : (STATES[state] ?? state));
   clearTimeout(poll);
-  if (state !== "ok" && state !== "locked") poll = setTimeout(refreshModels, POLL_MS);
+  if (pulled || (state !== "ok" && state !== "locked"))
+    poll = setTimeout(refreshModels, pulled ? DOWNLOAD_POLL_MS : POLL_MS);
 }
 
 export function startModels() {

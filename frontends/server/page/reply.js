@@ -1,7 +1,7 @@
 // Generating replies. One goes on while the user looks at another conversation.
 import { request, streamChat } from "./api.js";
 import { addMessage, historyOf, isEmpty } from "./conversation.js";
-import { canSwitchThinking, chosenModel } from "./models.js";
+import { canSwitchThinking, chosenModel, listing } from "./models.js";
 import { preferences } from "./preferences.js";
 import * as store from "./store.js";
 
@@ -35,6 +35,8 @@ function explain({ message, status, code }) {
       `it, or start a new chat.\n${message}`
     );
   }
+  if (code === "service_unavailable" && listing.supports_model_management)
+    return "There is no model to answer. Get one from the menu at the top, then retry.";
   if (status === 401) return "The server needs an API key. Retry to enter it.";
   return status === 429 ? `The server is busy. Retry in a moment.\n${message}` : message;
 }
