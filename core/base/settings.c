@@ -247,6 +247,7 @@ zn_status zn_settings_create(zn_settings **out, zn_error *err) {
     zn_status st = ZN_OK;
     for (zn_setting id = 0; id < ZN_SETTING_COUNT && st == ZN_OK; id++)
         st = initialise(settings, id, err);
+    if (st == ZN_OK) st = zn_settings_read_original_variables(settings, err);
     if (st != ZN_OK) {
         zn_settings_destroy(settings);
         return st;

@@ -19,4 +19,7 @@ zn_status zn_settings_note_place(zn_settings *settings, const char *key, const c
 /* Fails, naming the nearest key of the table. */
 zn_status zn_settings_unknown_key(const char *key, zn_error *err);
 
+/* The original ZINC's environment variables that are not just another name for a setting's own. */
+zn_status zn_settings_read_original_variables(zn_settings *settings, zn_error *err);
+
 #endif

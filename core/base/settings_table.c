@@ -48,6 +48,9 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
         {"server.unload_after", ZN_SETTING_REAL, "SECONDS", "0",
          "Idle seconds after which the model is unloaded until the next request; 0 is never",
          .max = 1e9},
+    [ZN_SET_TOOL_CALLING] = {"server.tool_calling", ZN_SETTING_SWITCH, "", "1",
+                             "Show a request's tools to the model; 0 ignores them",
+                             .variable = "ZINC_TOOL_CALLING"},
 
     [ZN_SET_MODEL_PATH] = {"model.path", ZN_SETTING_TEXT, "FILE", "", "GGUF file to load",
                            .flag = "--model", .short_flag = "-m"},

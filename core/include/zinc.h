@@ -21,6 +21,8 @@ typedef struct zn_model zn_model;
 zn_status zn_model_open(const char *path, zn_model **out, zn_error *err);
 /* After its engines and codecs. Accepts NULL. */
 void zn_model_close(zn_model *model);
+/* Its general.architecture. */
+const char *zn_model_architecture(const zn_model *model);
 /* The width of a row of logits. */
 uint32_t zn_model_vocab_size(const zn_model *model);
 /* The context that it was trained for. */

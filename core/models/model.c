@@ -109,6 +109,10 @@ void zn_model_close(zn_model *model) {
     free(model);
 }
 
+const char *zn_model_architecture(const zn_model *model) {
+    return model->architecture->name;
+}
+
 uint32_t zn_model_vocab_size(const zn_model *model) {
     return model->hparams.vocab_size;
 }

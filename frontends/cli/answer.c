@@ -80,6 +80,8 @@ zn_status cli_answer(const cli_speaker *speaker, const zn_tokens *prompt, json_t
     if (size > 0 && text[size - 1] != '\n') putchar('\n');
     fflush(stdout);
     if (st == ZN_OK) log_outcome(&s);
+    if (st == ZN_OK && speaker->logs_text)
+        zn_log(ZN_LOG_INFO, "zinc", "Output text: %.*s", (int)size, text);
     if (st == ZN_OK && messages) st = cli_add_message(messages, "assistant", text, size, err);
     zn_decoder_destroy(s.decoder);
     return st;

@@ -13,6 +13,7 @@ typedef struct {
     zn_engine *engine;
     zn_sampling sampling;
     uint32_t max_tokens;
+    bool logs_text;                    /* too, where the original ZINC's scripts look for it */
     bool in_chat;                      /* the prompt came from the chat template */
     const volatile sig_atomic_t *stop; /* ends the answer once set; may be NULL */
 } cli_speaker;

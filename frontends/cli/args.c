@@ -159,11 +159,8 @@ zn_status cli_parse(int argc, char **argv, cli_args *args, zn_error *err) {
     args->implied = !args->command && cli_has(args, "--prompt");
     if (args->implied) args->command = cli_find_command("run");
     if (args->help) return ZN_OK;
-    /* The original ZINC serves when it is given flags and no command. */
-    if (!args->command && argc > 1) args->command = cli_find_command("serve");
-    if (!args->command)
-        return zn_fail(err, ZN_BAD_ARGUMENT,
-                       "no command was given; try 'zinc model list', or see zinc --help");
+    /* As the original ZINC does. */
+    if (!args->command) args->command = cli_find_command("serve");
     return check_usage(args, err);
 }
 

@@ -35,15 +35,23 @@ static zn_status read_options(session *s, const cli_args *args, zn_error *err) {
     s->raw = cli_has(args, "--raw") || (args->implied && !cli_has(args, "--chat"));
     if (s->raw && cli_has(args, "--system-prompt"))
         return zn_fail(err, ZN_BAD_ARGUMENT,
-                       "--system-prompt needs the chat template; use --chat rather than --raw");
+                       "--system-prompt needs the chat template; add --chat, and leave out --raw");
     s->interactive = !s->given && isatty(STDIN_FILENO);
     if (s->interactive && s->raw)
         return zn_fail(err, ZN_BAD_ARGUMENT, "--raw needs a prompt, as an argument or piped in");
     return ZN_OK;
 }
 
+/* The original ZINC's --prompt gives Gemma 4 its template unasked, unless the text has turns. */
+static bool implies_template(const session *s, const cli_args *args) {
+    return args->implied && !cli_has(args, "--raw") && zn_codec_has_template(s->codec) &&
+           strcmp(zn_model_architecture(s->model), "gemma4") == 0 && !strstr(s->given, "<|turn>") &&
+           !strstr(s->given, "<start_of_turn>");
+}
+
 /* A base model can still continue a prompt, unless a chat is what was asked for. */
 static zn_status settle_template(session *s, const cli_args *args, zn_error *err) {
+    if (implies_template(s, args)) s->raw = false;
     if (s->raw || zn_codec_has_template(s->codec)) return ZN_OK;
     if (s->interactive || cli_has(args, "--chat") || cli_has(args, "--system-prompt"))
         return zn_fail(err, ZN_UNSUPPORTED,
@@ -81,7 +89,8 @@ static zn_status open_speaker(session *s, const cli_args *args, zn_error *err) {
     s->speaker = (cli_speaker){.codec = s->codec,
                                .sampling = sampling,
                                .max_tokens = max_tokens < 0 ? UINT32_MAX : max_tokens,
-                               .in_chat = !s->raw};
+                               .in_chat = !s->raw,
+                               .logs_text = args->implied && !isatty(STDERR_FILENO)};
 
     zn_engine_options options = {.min_context = s->prompt.count, .checkpoints = s->interactive};
     if (!s->interactive) {

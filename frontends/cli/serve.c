@@ -124,7 +124,9 @@ const cli_command cli_serve = {
     .name = "serve",
     .operands = "[MODEL]",
     .max_operands = 1,
-    .summary = "Serve OpenAI's API over HTTP",
+    .summary = "Serve OpenAI's API over HTTP (also with no command)",
+    .options =
+        (const cli_option[]){{"--no-browser", NULL, "Has no effect: only chat opens one"}, {0}},
     .run = run_serve,
 };
 

@@ -54,6 +54,7 @@ static bool read_choice(const json_t *body, zn_reply_options *reply, srv_fault *
 }
 
 bool srv_read_tools(const json_t *body, json_t *shown, srv_task *task, srv_fault *fault) {
+    if (!zn_settings_integer(task->model->settings, ZN_SET_TOOL_CALLING)) return true;
     zn_reply_options *reply = &task->reply;
     const json_t *given = srv_field(body, "tools");
     if (given && !json_is_array(given)) return srv_refuse(fault, "tools", "'tools' must be a list");

@@ -114,9 +114,8 @@ static zn_status begin(srv_worker *w, zn_error *err) {
     pthread_mutex_unlock(&w->lock);
     if (has_model) return load(w, err);
     if (st == ZN_OK)
-        zn_log(
-            ZN_LOG_INFO, "server",
-            "the server is ready, with no model; choose one on its page, or see zinc model list");
+        zn_log(ZN_LOG_INFO, "server",
+               "the server is ready, with no model; choose one on its page, or see zinc --help");
     return st;
 }
 

@@ -7,7 +7,6 @@ import pytest
 from harness import REPO
 
 BAD_USAGE = [
-    ([], "no command was given"),
     (["rnu"], "the nearest is 'run'"),
     (["backend", "lst"], "the nearest is 'backend list'"),
     (["backend"], "unknown command 'backend'; the nearest is 'backend "),
