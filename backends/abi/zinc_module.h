@@ -43,6 +43,9 @@ enum {
     ZN_MXFP4 = 39,
 };
 
+/* Coded types, which only a KV cache may have. They are zinc's own, and far from GGUF's numbers. */
+enum { ZN_KV2 = 1002, ZN_KV3 = 1003, ZN_KV4 = 1004, ZN_KV8 = 1008 };
+
 enum {
     ZN_OP_EMBED = 1,
     ZN_OP_GATHER_ROWS = 2,

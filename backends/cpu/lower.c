@@ -183,7 +183,8 @@ static bool lower_fast(cursor *c, const zn_node *node) {
     case ZN_OP_NORM: add_step(program, node, zn_cpu_run_rows, zn_cpu_norm, 0); return true;
     case ZN_OP_ROPE: lower_rope(c, node); return true;
     case ZN_OP_KV_WRITE:
-        add_step(program, node, zn_cpu_run_rows, zn_cpu_kv_write, first->columns * sizeof(float));
+        add_step(program, node, zn_cpu_run_rows, zn_cpu_kv_write,
+                 first->columns * (sizeof(float) + 1));
         return true;
     case ZN_OP_ATTENTION:
         add_step(program, node, zn_cpu_run_attention, NULL,

@@ -132,14 +132,21 @@ static const zn_op_support supported_ops[] = {
      .recurrent = true},
 };
 
-static bool check_types(const zn_host *host, const zn_graph *graph, const uint32_t *operands,
-                        uint32_t n, zn_verdict *verdict) {
+static bool knows_state(const zn_node *node, uint32_t value, uint32_t type) {
+    if (type == ZN_F16 || type == ZN_F32) return true;
+    if (node->op != ZN_OP_KV_WRITE && node->op != ZN_OP_ATTENTION) return false;
+    uint32_t keys = node->op == ZN_OP_KV_WRITE ? node->outputs[0] : node->inputs[1];
+    return value == keys ? type == ZN_KV8 : zn_kv_bits(type) != 0;
+}
+
+static bool check_types(const zn_host *host, const zn_graph *graph, const zn_node *node,
+                        const uint32_t *operands, uint32_t n, zn_verdict *verdict) {
     for (uint32_t i = 0; i < n; i++) {
         if (operands[i] == ZN_NONE) continue;
         const zn_value_desc *value = graph->values[operands[i]];
         if (value->kind == ZN_VALUE_WEIGHT && !host->dequantize(value->type, NULL, NULL, 0))
             return zn_decline(verdict, "weight type %u is unknown", value->type);
-        if (value->kind == ZN_VALUE_STATE && value->type != ZN_F16 && value->type != ZN_F32)
+        if (value->kind == ZN_VALUE_STATE && !knows_state(node, operands[i], value->type))
             return zn_decline(verdict, "state type %u is unknown", value->type);
     }
     return true;
@@ -152,8 +159,8 @@ static zn_status graph_claim(zn_device *device, const zn_graph *graph, zn_verdic
     for (uint32_t i = 0; i < graph->n_nodes; i++) {
         const zn_node *node = graph->nodes[i];
         if (zn_claim_node(graph, node, supported_ops, n_supported, &verdicts[i]) &&
-            check_types(device->host, graph, node->inputs, node->n_inputs, &verdicts[i]))
-            check_types(device->host, graph, node->outputs, node->n_outputs, &verdicts[i]);
+            check_types(device->host, graph, node, node->inputs, node->n_inputs, &verdicts[i]))
+            check_types(device->host, graph, node, node->outputs, node->n_outputs, &verdicts[i]);
     }
     return ZN_OK;
 }

@@ -1,6 +1,7 @@
 /* Gives every value of a program its place in memory. */
 #include <stdlib.h>
 
+#include "reference.h"
 #include "steps.h"
 
 static void keep_alive(zn_program *program, uint32_t buffer, uint32_t step) {
@@ -47,10 +48,10 @@ static uint64_t append(uint64_t *total, uint64_t bytes) {
 }
 
 static uint64_t state_bytes(const zn_program *program, const zn_value_desc *desc) {
-    uint64_t element = desc->type == ZN_F16 ? sizeof(uint16_t) : sizeof(float);
-    uint64_t columns =
-        program->device->kernels ? zn_cpu_state_columns(desc->columns) : desc->columns;
-    return element * desc->rows * columns * program->graph->groups[desc->group]->page_length;
+    uint64_t row = program->device->kernels
+                       ? zn_state_row_bytes(desc->type, zn_cpu_state_columns(desc->columns))
+                       : zn_reference_row_bytes(desc->type, desc->columns);
+    return row * desc->rows * program->graph->groups[desc->group]->page_length;
 }
 
 static void size_values(zn_program *program) {

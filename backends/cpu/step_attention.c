@@ -1,9 +1,6 @@
-/* The KV cache's layout, and attention over it.
- *
- * A page is [block of 32 positions][head][data]. Keys are [column][position], and values are
- * [32 columns][position][column], so that both the scores and the weighted sum are plain matrix
- * products that read memory in order. All the query heads that share a KV head, for several tokens,
- * are the rows of those products. */
+/* Attention over the cache of kv_cache.h. All the query heads that share a KV head, for several
+ * tokens, are the rows of its products. With a coded type those products are taken in the rotated
+ * space, and each position's scale goes onto its score or its weight. */
 #include <assert.h>
 #include <float.h>
 #include <math.h>
@@ -18,55 +15,6 @@ enum {
     SCORES_STRIDE = CHUNK + 16,
     MAX_PARTIALS = 64, /* tokens times the parts that their positions are split into */
 };
-
-size_t zn_cpu_state_columns(size_t columns) {
-    return zn_round_up(columns, BLOCK);
-}
-
-static size_t element_bytes(const zn_cpu_matrix *state) {
-    return state->type == ZN_F16 ? sizeof(uint16_t) : sizeof(float);
-}
-
-/* `position` counts from the start of the page. */
-static uint8_t *block_of(const zn_cpu_matrix *state, size_t page, size_t position, size_t head) {
-    size_t bytes = BLOCK * zn_cpu_state_columns(state->columns) * element_bytes(state);
-    return (uint8_t *)zn_row(state, page) + (position / BLOCK * state->rows + head) * bytes;
-}
-
-static void store_key(uint8_t *block, size_t lane, const void *key, size_t d, size_t element) {
-    if (element == sizeof(uint16_t))
-        for (size_t i = 0; i < d; i++)
-            ((uint16_t *)block)[i * BLOCK + lane] = ((const uint16_t *)key)[i];
-    else
-        for (size_t i = 0; i < d; i++) ((float *)block)[i * BLOCK + lane] = ((const float *)key)[i];
-}
-
-static void store_value(uint8_t *block, size_t lane, const void *value, size_t d, size_t element) {
-    for (size_t i = 0; i < d; i += BLOCK)
-        memcpy(block + (i + lane) * BLOCK * element, (const uint8_t *)value + i * element,
-               zn_min(BLOCK, d - i) * element);
-}
-
-void zn_cpu_kv_write(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
-    for (size_t side = 0; side < 2; side++) {
-        const zn_cpu_matrix *state = &op->out[side];
-        size_t d = state->columns;
-        for (size_t head = 0; head < state->rows; head++) {
-            for (uint32_t t = begin; t < end; t++) {
-                const void *source = zn_floats(&op->in[side], t) + head * d;
-                if (state->type == ZN_F16) {
-                    op->kernels->to_half(source, scratch, d);
-                    source = scratch;
-                }
-                uint32_t slot = *zn_ints(&op->in[2], t);
-                uint8_t *block =
-                    block_of(state, slot / state->page_length, slot % state->page_length, head);
-                (side ? store_value : store_key)(block, slot % BLOCK, source, d,
-                                                 element_bytes(state));
-            }
-        }
-    }
-}
 
 typedef struct job {
     const zn_program *program;
@@ -83,11 +31,13 @@ typedef struct tile {
     size_t first, n_rows; /* first counts pairs from the batch's first token */
     size_t end;           /* of the positions that this part covers */
     float *queries, *scores, *sums;
+    float *levels; /* one tile of codes, expanded */
     float largest[TILE_ROWS], total[TILE_ROWS];
 } tile;
 
 size_t zn_cpu_attention_scratch(const zn_value_desc *state) {
-    return sizeof(float) * TILE_ROWS * (SCORES_STRIDE + 2 * zn_cpu_state_columns(state->columns));
+    return sizeof(float) * ((size_t)BLOCK * BLOCK +
+                            TILE_ROWS * (SCORES_STRIDE + 2 * zn_cpu_state_columns(state->columns)));
 }
 
 uint64_t zn_cpu_attention_temporary_bytes(const zn_graph *graph, const zn_node *attention) {
@@ -114,8 +64,43 @@ static size_t reach_of(const job *j, const tile *t, size_t row) {
 }
 
 static const uint8_t *block_at(const zn_cpu_matrix *state, const tile *t, uint32_t position) {
-    return block_of(state, t->pages[position / state->page_length], position % state->page_length,
-                    t->kv_head);
+    return zn_cpu_kv_block(state, t->pages[position / state->page_length],
+                           position % state->page_length, t->kv_head);
+}
+
+/* Runs a product whose b is one tile of a coded state. */
+static void multiply_codes(const job *j, const tile *t, zn_float_product product) {
+    j->op.kernels->expand_codes(zn_kv_bits(product.b_type), product.b, product.upcoming, t->levels);
+    product.b = product.upcoming = t->levels;
+    product.b_type = ZN_F32;
+    j->op.kernels->multiply_floats(&product);
+}
+
+static void multiply_row(float *restrict row, const float *restrict factors) {
+    for (size_t i = 0; i < BLOCK; i++) row[i] *= factors[i];
+}
+
+/* Multiplies the scores or weights from `at` on by a coded block's scales. */
+static void apply_scales(const tile *t, const zn_cpu_matrix *state, const uint8_t *block,
+                         const uint8_t *next, size_t at) {
+    size_t offset = zn_cpu_kv_scales(state);
+    __builtin_prefetch(next + offset);
+    __builtin_prefetch(next + offset + BLOCK / 2 * sizeof(float));
+    for (size_t r = 0; r < t->n_rows; r++)
+        multiply_row(t->scores + r * SCORES_STRIDE + at, (const float *)(block + offset));
+}
+
+static void score_codes(const job *j, const tile *t, zn_float_product product, size_t at) {
+    const zn_cpu_matrix *keys = &j->op.in[1];
+    const uint8_t *block = product.b, *next = product.upcoming;
+    for (size_t column = 0; column < j->d; column += BLOCK) {
+        product.a = t->queries + column;
+        product.b = block + zn_cpu_kv_tile(keys, column);
+        product.upcoming = next + zn_cpu_kv_tile(keys, column);
+        product.k = zn_min(BLOCK, j->d - column);
+        multiply_codes(j, t, product);
+    }
+    apply_scales(t, keys, block, next, at);
 }
 
 static void score_chunk(const job *j, const tile *t, size_t start, size_t count) {
@@ -135,7 +120,10 @@ static void score_chunk(const job *j, const tile *t, size_t start, size_t count)
         product.upcoming = at + BLOCK < count ? block_at(&j->op.in[1], t, start + at + BLOCK)
                                               : block_at(&j->op.in[2], t, start);
         product.c = t->scores + at;
-        j->op.kernels->multiply_floats(&product);
+        if (zn_kv_bits(product.b_type))
+            score_codes(j, t, product, at);
+        else
+            j->op.kernels->multiply_floats(&product);
     }
 }
 
@@ -164,6 +152,7 @@ static void weigh_chunk(const job *j, tile *t, size_t start, size_t count) {
 
 static void sum_chunk(const job *j, const tile *t, size_t start, size_t count) {
     const zn_cpu_matrix *values = &j->op.in[2];
+    bool coded = zn_kv_bits(values->type);
     zn_float_product product = {
         .b_type = values->type,
         .rows = t->n_rows,
@@ -176,14 +165,18 @@ static void sum_chunk(const job *j, const tile *t, size_t start, size_t count) {
         const uint8_t *next = at + BLOCK < count       ? block_at(values, t, start + at + BLOCK)
                               : start + count < t->end ? block_at(&j->op.in[1], t, start + count)
                                                        : block;
+        if (coded) apply_scales(t, values, block, next, at);
         product.a = t->scores + at;
         product.k = zn_min(BLOCK, count - at);
         for (size_t column = 0; column < j->d; column += BLOCK) {
-            size_t offset = column * BLOCK * element_bytes(values);
+            size_t offset = zn_cpu_kv_tile(values, column);
             product.b = block + offset;
             product.upcoming = next + offset;
             product.c = t->sums + column;
-            j->op.kernels->multiply_floats(&product);
+            if (coded)
+                multiply_codes(j, t, product);
+            else
+                j->op.kernels->multiply_floats(&product);
         }
     }
 }
@@ -194,7 +187,8 @@ static float *partial_of(const job *j, size_t token, size_t head, size_t part) {
 
 static void store_row(const job *j, const tile *t, size_t r) {
     size_t token = token_of(j, t, r), head = head_of(j, t, r);
-    const float *sums = t->sums + r * zn_cpu_state_columns(j->d);
+    float *sums = t->sums + r * zn_cpu_state_columns(j->d);
+    if (zn_kv_bits(j->op.in[2].type)) j->op.kernels->rotate_head(sums, j->d, true);
     if (j->n_parts == 1) {
         float *y = zn_floats(&j->op.out[0], token) + head * j->d;
         j->op.kernels->scale(sums, 1 / t->total[r], y, j->d);
@@ -211,6 +205,8 @@ static void attend_tile(const job *j, tile *t) {
     for (size_t r = 0; r < t->n_rows; r++) {
         const float *q = zn_floats(&j->op.in[0], token_of(j, t, r)) + head_of(j, t, r) * j->d;
         j->op.kernels->scale(q, scale, t->queries + r * j->d, j->d);
+        if (zn_kv_bits(j->op.in[1].type))
+            j->op.kernels->rotate_head(t->queries + r * j->d, j->d, false);
         t->largest[r] = -FLT_MAX; /* finite, so that a row with nothing to see gets no NaN */
         t->total[r] = 0;
         if (!j->op.in[6].data || t->part > 0) continue;
@@ -235,7 +231,8 @@ static void attend_tile(const job *j, tile *t) {
  * they go first and leave the small tasks for the end. */
 static void attend_tasks(const void *context, uint32_t begin, uint32_t end, uint32_t thread) {
     const job *j = context;
-    tile t = {.scores = zn_cpu_scratch(j->program, thread)};
+    tile t = {.levels = zn_cpu_scratch(j->program, thread)};
+    t.scores = t.levels + (size_t)BLOCK * BLOCK;
     t.sums = t.scores + (size_t)TILE_ROWS * SCORES_STRIDE;
     t.queries = t.sums + TILE_ROWS * zn_cpu_state_columns(j->d);
     for (size_t task = begin; task < end; task++) {

@@ -2,6 +2,7 @@
 #ifndef ZN_CPU_STEPS_H
 #define ZN_CPU_STEPS_H
 
+#include "kv_cache.h"
 #include "layout.h"
 #include "program.h"
 
@@ -39,15 +40,10 @@ size_t zn_cpu_delta_scratch(const zn_value_desc *state);
 
 /* ---- step_attention.c ---- */
 
-enum { ZN_CPU_KV_BLOCK = 32 }; /* positions stored together; divides every page length */
-
-zn_cpu_kernel zn_cpu_kv_write;
 /* The temporary holds partial results when sequences are split among threads. */
 zn_cpu_step_runner zn_cpu_run_attention;
 uint64_t zn_cpu_attention_temporary_bytes(const zn_graph *graph, const zn_node *attention);
 size_t zn_cpu_attention_scratch(const zn_value_desc *state);
-/* The stored width of any state's rows. */
-size_t zn_cpu_state_columns(size_t columns);
 
 /* ---- step_sample.c ---- */
 

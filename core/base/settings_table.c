@@ -62,8 +62,11 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
     [ZN_SET_CONTEXT] = {"model.context", ZN_SETTING_INTEGER, "N", "0",
                         "Tokens that a sequence may hold; 0 chooses a size that fits",
                         .max = MAX_POSITIONS, .flag = "--context", .short_flag = "-c"},
-    [ZN_SET_KV_TYPE] = {"model.kv_type", ZN_SETTING_CHOICE, "f16|f32", "f16",
+    [ZN_SET_KV_TYPE] = {"model.kv_type", ZN_SETTING_CHOICE, "f16|q8|f32", "f16",
                         "How the KV cache is stored", .flag = "--kv-type"},
+    [ZN_SET_KV_QUANT] = {"model.kv_quant", ZN_SETTING_CHOICE, "0|2|3|4", "0",
+                         "Bits for cached values, with keys at 8, in place of kv_type; 0 is off",
+                         .flag = "--kv-quant"},
 
     [ZN_SET_BACKEND] = {"backend.name", ZN_SETTING_TEXT, "NAME", "auto",
                         "auto, cpu, or a module's name or path; only auto falls back",

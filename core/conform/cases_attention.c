@@ -59,7 +59,7 @@ static void attention(zn_trial *t, const attention_case *c) {
     zn_paged_sweep(t, &paged, c->deep);
 }
 
-/* What later architectures add to attention. */
+/* What later architectures add to attention, and coded caches. */
 typedef struct feature_case {
     const char *name;
     zn_paged shape;
@@ -82,6 +82,8 @@ static void feature(zn_trial *t, const feature_case *c) {
     } else {
         v = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, paged.kv_heads * d);
     }
+    paged.key_input = k;
+    paged.value_input = c->kind == VALUES_FROM_KEYS ? k : v;
     uint32_t y = attend(t, &heads, &paged, q, k, v);
     if (c->kind == GATED)
         y = zn_trial_glu(t, ZN_ACT_SIGMOID, zn_trial_input(t, ZN_F32, ZN_TRIAL_T, paged.heads * d),
@@ -144,6 +146,35 @@ void zn_conform_attention(zn_trial *t) {
         {"gated/d256-2to1", {SHAPE(2, 1, 256)}, GATED, false},
         {"values-from-keys/d512-8to1-large", {SHAPE(8, 1, 512)}, VALUES_FROM_KEYS, true},
     };
+#define CODED(h, g, d, v) \
+    .heads = (h), .kv_heads = (g), .head_dim = (d), .state_type = ZN_KV8, .value_type = (v)
+    static const feature_case coded[] = {
+        {"kv8/d64-3to1-tiny-values", {CODED(3, 1, 64, ZN_KV8), .value_size = 1e-3F}, BARE, false},
+        {"kv4/d96-2to1-window", {CODED(2, 1, 96, ZN_KV4), .window = 24}, GATED, false},
+        {"kv3/d64-1to1-sinks-window",
+         {CODED(2, 2, 64, ZN_KV3), .window = 40, .sinks = true},
+         BARE,
+         false},
+        {"kv2/d70-2to1-window", {CODED(2, 1, 70, ZN_KV2), .window = 9}, BARE, false},
+        {"kv4/f16-keys-window", {SHAPE(1, 1, 32), .value_type = ZN_KV4, .window = 9}, BARE, false},
+        {"kv8/d128-4to1-large", {CODED(8, 2, 128, ZN_KV8)}, GATED, true},
+        {"kv8/d64-16to1-sinks-large", {CODED(16, 1, 64, ZN_KV8), .sinks = true}, BARE, true},
+        {"kv8/d80-7to1-huge-values-large",
+         {CODED(7, 1, 80, ZN_KV8), .value_size = 3e3F},
+         BARE,
+         false},
+        {"kv8/d256-2to1-window-large",
+         {CODED(4, 2, 256, ZN_KV8), .window = 1021},
+         VALUES_FROM_KEYS,
+         true},
+        {"kv8/d512-4to1-large", {CODED(4, 1, 512, ZN_KV8)}, VALUES_FROM_KEYS, false},
+        {"kv4/d128-4to1-large", {CODED(4, 1, 128, ZN_KV4)}, GATED, true},
+        {"kv4/d512-2to1-large", {CODED(2, 1, 512, ZN_KV4)}, VALUES_FROM_KEYS, false},
+        {"kv3/d128-2to1-large", {CODED(2, 1, 128, ZN_KV3)}, GATED, false},
+        {"kv3/d384-2to1-large", {CODED(2, 1, 384, ZN_KV3)}, BARE, false},
+        {"kv2/d256-2to1-large", {CODED(2, 1, 256, ZN_KV2)}, GATED, false},
+    };
+#undef CODED
 #undef SHAPE
     static const layer_case layers[] = {
         {{"plain", 4, 2, 32, ZN_F32, 32, ADJACENT, false, false, false},
@@ -173,5 +204,6 @@ void zn_conform_attention(zn_trial *t) {
     };
     for (size_t i = 0; i < ZN_COUNT(attentions); i++) attention(t, &attentions[i]);
     for (size_t i = 0; i < ZN_COUNT(features); i++) feature(t, &features[i]);
+    for (size_t i = 0; i < ZN_COUNT(coded); i++) feature(t, &coded[i]);
     for (size_t i = 0; i < ZN_COUNT(layers); i++) layer(t, &layers[i]);
 }

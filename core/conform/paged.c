@@ -3,6 +3,9 @@
 #include <assert.h>
 #include <math.h>
 
+#include "conform/settle.h"
+#include "zinc_kv.h"
+
 enum {
     HISTORY_SEGMENT = 0,
     MAIN_SEGMENT = 1,
@@ -57,7 +60,8 @@ void zn_paged_begin(zn_trial *t, zn_paged *paged) {
     t->group.page_length = t->page_multiple * zn_random_int(&t->random, 1, 2);
     uint32_t width = paged->kv_heads * paged->head_dim;
     paged->keys = zn_trial_state(t, paged->state_type, paged->kv_heads, paged->head_dim);
-    paged->values = zn_trial_state(t, paged->state_type, paged->kv_heads, paged->head_dim);
+    if (!paged->value_type) paged->value_type = paged->state_type;
+    paged->values = zn_trial_state(t, paged->value_type, paged->kv_heads, paged->head_dim);
     paged->history_keys = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, width);
     paged->history_values = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, width);
     paged->history_slots = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
@@ -110,6 +114,30 @@ static int32_t slot_of(const zn_trial *t, const int32_t *pages, uint32_t positio
     return (int32_t)(pages[position / length] * length + position % length);
 }
 
+static bool is_coded(const zn_paged *paged) {
+    return zn_kv_bits(paged->state_type) || zn_kv_bits(paged->value_type);
+}
+
+/* Gives each head a size of its own, now and then zero, so that every scale matters. */
+static void vary_heads(zn_trial *t, const zn_paged *paged, float *row, float size) {
+    for (size_t head = 0; head < paged->kv_heads; head++) {
+        float factor = zn_random_int(&t->random, 0, 49) ? 0.5F + zn_random_uniform(&t->random) : 0;
+        for (size_t i = 0; i < paged->head_dim; i++)
+            row[head * paged->head_dim + i] *= size * factor;
+    }
+}
+
+/* Keys that pass through ROPE afterwards may still meet a threshold, but one 8-bit step in a key
+ * is well within the tolerance. */
+static void prepare_for_coding(zn_trial *t, const zn_paged *paged, float *key, float *value) {
+    if (key != value) {
+        vary_heads(t, paged, key, 1);
+        zn_settle_heads(paged->state_type, key, paged->kv_heads, paged->head_dim);
+    }
+    vary_heads(t, paged, value, paged->value_size != 0 ? paged->value_size : 1);
+    zn_settle_heads(paged->value_type, value, paged->kv_heads, paged->head_dim);
+}
+
 /* Adds a row to the history's next run, and submits the run once it is full. */
 static void write_slot(zn_trial *t, const zn_paged *paged, int32_t slot, bool valid) {
     size_t row = t->dims[ZN_TRIAL_T]++, width = (size_t)paged->kv_heads * paged->head_dim;
@@ -117,6 +145,7 @@ static void write_slot(zn_trial *t, const zn_paged *paged, int32_t slot, bool va
     float *value = (float *)t->values[paged->history_values].memory + row * width;
     zn_random_fill(&t->random, key, width, valid ? 1 : NAN);
     zn_random_fill(&t->random, value, width, valid ? 1 : NAN);
+    if (valid && is_coded(paged)) prepare_for_coding(t, paged, key, value);
     ((int32_t *)t->values[paged->history_slots].memory)[row] = slot;
     if (t->dims[ZN_TRIAL_T] < ZN_TRIAL_MAX_ROWS) return;
     zn_trial_submit(t, HISTORY_SEGMENT);
@@ -162,6 +191,10 @@ static void step(zn_trial *t, const zn_paged *paged, batch *b) {
     t->dims[ZN_TRIAL_S] = b->n_sequences;
     t->dims[ZN_TRIAL_P] = n_pages;
     zn_trial_fill_segment(t, MAIN_SEGMENT);
+    size_t width = (size_t)paged->kv_heads * paged->head_dim;
+    for (size_t at = 0; is_coded(paged) && at < row * width; at += width)
+        prepare_for_coding(t, paged, (float *)t->values[paged->key_input].memory + at,
+                           (float *)t->values[paged->value_input].memory + at);
     zn_trial_submit(t, MAIN_SEGMENT);
 }
 

@@ -8,8 +8,12 @@
 
 typedef struct zn_paged {
     uint32_t heads, kv_heads, head_dim, state_type;
-    uint32_t window; /* 0 for none */
+    uint32_t value_type; /* of V; 0 for state_type, which is then that of both */
+    float value_size;    /* the deviation of values in a coded cache; 0 for 1 */
+    uint32_t window;     /* 0 for none */
     bool sinks;
+    /* For a coded cache: the inputs that k and v are made from, which may be one and the same. */
+    uint32_t key_input, value_input;
 
     /* Values, which zn_paged_begin sets. */
     uint32_t keys, values;

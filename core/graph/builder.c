@@ -270,11 +270,11 @@ static zn_status check_all_used(const zn_builder *b) {
     return ZN_OK;
 }
 
-zn_status zn_graph_build(const zn_gguf *file, uint32_t kv_type,
+zn_status zn_graph_build(const zn_gguf *file, zn_kv_types kv_types,
                          void (*describe)(zn_builder *b, const void *context), const void *context,
                          zn_model_graph **out, zn_error *err) {
     zn_builder b = {
-        .file = file, .graph = zn_graph_create(), .kv_type = kv_type, .ids = ZN_NONE, .err = err};
+        .file = file, .graph = zn_graph_create(), .kv_types = kv_types, .ids = ZN_NONE, .err = err};
     b.used = calloc(zn_gguf_tensor_count(file) + 1, sizeof *b.used);
     if (b.graph && b.used) {
         add_input_ports(&b);

@@ -14,7 +14,7 @@ typedef uint32_t zn_value;
 
 /* Calls describe, adds sampling, and refuses a file with a tensor that was not used. The file must
  * outlive *out, which the caller owns and which is NULL on failure. */
-zn_status zn_graph_build(const zn_gguf *file, uint32_t kv_type,
+zn_status zn_graph_build(const zn_gguf *file, zn_kv_types kv_types,
                          void (*describe)(zn_builder *b, const void *context), const void *context,
                          zn_model_graph **out, zn_error *err);
 

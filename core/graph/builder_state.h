@@ -12,7 +12,7 @@ typedef struct {
 struct zn_builder {
     const zn_gguf *file;
     zn_model_graph *graph;
-    uint32_t kv_type;
+    zn_kv_types kv_types;
     zn_value ids; /* the step's tokens, once something has embedded them */
     char prefix[24];
     zn_used_tensor *used;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "zinc_kv.h"
 
 /* Each record is one allocation that starts with the struct a module sees. */
 typedef struct {
@@ -121,7 +122,7 @@ zn_traffic zn_graph_traffic(const zn_model_graph *graph) {
             if (v->kind == ZN_VALUE_WEIGHT)
                 *(node->op == ZN_OP_MOE_MATMUL ? &t.experts : &t.weights) += v->rows * v->row_bytes;
             if (v->kind == ZN_VALUE_STATE)
-                t.state[v->group] += (uint64_t)v->rows * v->columns * (v->type == ZN_F16 ? 2 : 4);
+                t.state[v->group] += v->rows * zn_state_row_bytes(v->type, v->columns);
         }
     }
     return t;

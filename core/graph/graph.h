@@ -7,6 +7,11 @@
 
 #include "zinc_module.h"
 
+/* The state types of every KV cache in a graph. */
+typedef struct zn_kv_types {
+    uint32_t keys, values;
+} zn_kv_types;
+
 /* T, S, P, O, E and M of ops.md. */
 enum {
     ZN_DIM_TOKENS,

@@ -74,16 +74,15 @@ static zn_value emit(zn_builder *b, uint32_t op, const zn_value *inputs, uint32_
     return emit_all(b, op, inputs, n_inputs, attrs, &output, 1);
 }
 
-static zn_value state(zn_builder *b, const char *name, uint32_t group, uint32_t rows,
+static zn_value state(zn_builder *b, const char *name, uint32_t group, uint32_t type, uint32_t rows,
                       uint32_t columns) {
-    return zn_builder_value(
-        b, (zn_value_desc){.kind = ZN_VALUE_STATE,
-                           .type = group == ZN_GROUP_RECURRENT ? ZN_F32 : b->kv_type,
-                           .dim = ZN_NONE,
-                           .rows = rows,
-                           .columns = columns,
-                           .group = group,
-                           .name = name});
+    return zn_builder_value(b, (zn_value_desc){.kind = ZN_VALUE_STATE,
+                                               .type = type,
+                                               .dim = ZN_NONE,
+                                               .rows = rows,
+                                               .columns = columns,
+                                               .group = group,
+                                               .name = name});
 }
 
 static zn_matrix_part whole(uint32_t columns, uint32_t rows, uint32_t depth) {
@@ -224,8 +223,8 @@ zn_kv zn_kv_write(zn_builder *b, zn_value k, zn_value v, uint32_t head_dim, uint
              heads = desc_of(b, k)->columns / head_dim;
     if (window > b->graph->window) b->graph->window = window;
     zn_kv cache = {.window = window};
-    cache.k = state(b, "k_cache", group, heads, head_dim);
-    cache.v = state(b, "v_cache", group, heads, head_dim);
+    cache.k = state(b, "k_cache", group, b->kv_types.keys, heads, head_dim);
+    cache.v = state(b, "v_cache", group, b->kv_types.values, heads, head_dim);
     zn_value slots = port(b, window ? ZN_PORT_WINDOW_SLOTS : ZN_PORT_SLOTS);
     emit_all(b, ZN_OP_KV_WRITE, OPERANDS(k, v, slots), NULL, OPERANDS(cache.k, cache.v));
     return cache;
@@ -317,7 +316,7 @@ zn_value zn_causal_conv(zn_builder *b, zn_value x, const char *name, uint32_t n_
     require(b, n_taps >= 2, ZN_OP_CAUSAL_CONV, "there must be at least two taps");
     uint32_t channels = desc_of(b, x)->columns;
     zn_value taps = read_taps(b, name, n_taps, channels);
-    zn_value recent = state(b, "conv_state", ZN_GROUP_RECURRENT, n_taps - 1, channels);
+    zn_value recent = state(b, "conv_state", ZN_GROUP_RECURRENT, ZN_F32, n_taps - 1, channels);
     zn_value y = like(b, name, x);
     b->graph->recurrent = true;
     return emit_all(b, ZN_OP_CAUSAL_CONV, OPERANDS(x, taps, recent, RECURRENT_PORTS(b)), NULL,
@@ -331,7 +330,8 @@ zn_value zn_delta_rule(zn_builder *b, zn_value qkv, zn_value alpha, zn_value bet
             "the value heads must be a multiple of the key heads");
     attr_list attrs = {0};
     set_attr(&attrs, ZN_ATTR_EPSILON, epsilon, 1e-6f);
-    zn_value memory = state(b, "delta_state", ZN_GROUP_RECURRENT, heads * head_dim, head_dim);
+    zn_value memory =
+        state(b, "delta_state", ZN_GROUP_RECURRENT, ZN_F32, heads * head_dim, head_dim);
     zn_value y = activation(b, "delta", ZN_F32, desc_of(b, qkv)->dim, heads * head_dim);
     b->graph->recurrent = true;
     return emit_all(b, ZN_OP_DELTA_RULE,

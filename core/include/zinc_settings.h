@@ -31,6 +31,7 @@ typedef enum {
     ZN_SET_MODEL_REPO,
     ZN_SET_CONTEXT,
     ZN_SET_KV_TYPE,
+    ZN_SET_KV_QUANT,
     ZN_SET_BACKEND,
     ZN_SET_DEVICE,
     ZN_SET_THREADS,

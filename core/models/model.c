@@ -126,9 +126,9 @@ static void describe(zn_builder *b, const void *context) {
     model->architecture->build(b, &model->hparams);
 }
 
-zn_status zn_model_build_graph(const zn_model *model, uint32_t kv_type, zn_model_graph **out,
+zn_status zn_model_build_graph(const zn_model *model, zn_kv_types kv_types, zn_model_graph **out,
                                zn_error *err) {
-    zn_status st = zn_graph_build(model->file, kv_type, describe, model, out, err);
+    zn_status st = zn_graph_build(model->file, kv_types, describe, model, out, err);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", model->path);
 }
 

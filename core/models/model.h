@@ -14,7 +14,7 @@ struct zn_model {
 };
 
 /* The model must outlive *out, which the caller owns and which is NULL on failure. */
-zn_status zn_model_build_graph(const zn_model *model, uint32_t kv_type, zn_model_graph **out,
+zn_status zn_model_build_graph(const zn_model *model, zn_kv_types kv_types, zn_model_graph **out,
                                zn_error *err);
 
 /* It lasts as long as the codec. */

@@ -60,6 +60,22 @@ static bool can_run_ahead(const zn_deployment *d, const zn_demand *demand) {
            d->plan->programs[ZN_PLACE_FALLBACK].n_segments == 0 && !demand->all_logits;
 }
 
+static zn_kv_types read_kv_types(const zn_settings *settings) {
+    static const struct {
+        zn_setting setting;
+        const char *choice;
+        zn_kv_types types;
+    } by_precedence[] = {
+        {ZN_SET_KV_QUANT, "2", {ZN_KV8, ZN_KV2}},  {ZN_SET_KV_QUANT, "3", {ZN_KV8, ZN_KV3}},
+        {ZN_SET_KV_QUANT, "4", {ZN_KV8, ZN_KV4}},  {ZN_SET_KV_TYPE, "q8", {ZN_KV8, ZN_KV8}},
+        {ZN_SET_KV_TYPE, "f32", {ZN_F32, ZN_F32}},
+    };
+    for (size_t i = 0; i < ZN_COUNT(by_precedence); i++)
+        if (!strcmp(zn_settings_text(settings, by_precedence[i].setting), by_precedence[i].choice))
+            return by_precedence[i].types;
+    return (zn_kv_types){ZN_F16, ZN_F16};
+}
+
 static void read_serving_settings(const zn_settings *settings, zn_demand *demand) {
     demand->shares_pool = true;
     demand->kv_tokens = zn_settings_integer(settings, ZN_SET_KV_TOKENS);
@@ -80,8 +96,7 @@ static zn_status assemble(zn_engine *e, const zn_model *model, const zn_settings
     demand.n_checkpoints = demand.n_slots * options->checkpoints;
     if (options->serving) read_serving_settings(settings, &demand);
     if (!demand.step_tokens) demand.step_tokens = zn_settings_integer(settings, ZN_SET_STEP_TOKENS);
-    bool wide_kv = strcmp(zn_settings_text(settings, ZN_SET_KV_TYPE), "f32") == 0;
-    zn_status st = zn_model_build_graph(model, wide_kv ? ZN_F32 : ZN_F16, &e->graph, err);
+    zn_status st = zn_model_build_graph(model, read_kv_types(settings), &e->graph, err);
     if (st == ZN_OK) st = size_context(model, settings, options, &demand, err);
     if (st == ZN_OK) st = zn_select_backend(&e->deployment, e->graph, settings, &demand, err);
     if (st != ZN_OK) return st;

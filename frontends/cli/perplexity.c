@@ -112,6 +112,7 @@ static zn_status open_reference(meter *m, const zn_settings *user, uint32_t chun
     const char *const choices[][2] = {{"backend.name", "cpu"},
                                       {"cpu.reference", "1"},
                                       {"model.kv_type", "f32"},
+                                      {"model.kv_quant", "0"},
                                       {"model.context", context_text},
                                       {"backend.threads", zn_settings_text(user, ZN_SET_THREADS)}};
     zn_settings *settings;

@@ -34,6 +34,11 @@ typedef struct zn_float_product {
     size_t a_stride, c_stride;
 } zn_float_product;
 
+/* A tile of a coded KV cache is this many rows of this many codes. In a row of 4 bits, byte i holds
+ * codes i and i + 16. Rows of 2 bits are in order, from each byte's low bits up; rows of 3 bits are
+ * the same, followed by every code's top bit. */
+enum { ZN_CODE_TILE = 32 };
+
 enum { ZN_DELTA_COLUMNS = 32 };
 
 /* One token's step of the delta rule, on ZN_DELTA_COLUMNS value columns of a head. */
@@ -72,6 +77,11 @@ typedef struct zn_cpu_kernels {
     void (*rotate)(const float *x, const float *cosines, const float *sines, bool adjacent,
                    float *y, size_t n);
     void (*to_half)(const float *x, uint16_t *y, size_t n);
+
+    /* The rotation of coded KV types, or its inverse. */
+    void (*rotate_head)(float *x, size_t d, bool back);
+    /* The levels of one tile. As many bytes as it has are prefetched from `upcoming`. */
+    void (*expand_codes)(uint32_t bits, const uint8_t *codes, const uint8_t *upcoming, float *y);
 
     void (*delta_step)(const zn_delta_step *step);
 

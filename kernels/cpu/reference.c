@@ -1,8 +1,7 @@
 #include "reference.h"
 
 #include <stdlib.h>
-
-#include "half.h"
+#include <string.h>
 
 /* Weight rows decoded at a time, so that a row of x is used several times while it is in cache. */
 enum { MATMUL_ROWS = 8 };
@@ -17,14 +16,15 @@ size_t zn_reference_scratch(const zn_graph *graph, const zn_node *node) {
         size_t d = graph->values[node->inputs[ZN_IN_STATE]]->columns;
         return (d + 3) * d * sizeof(float);
     }
-    case ZN_OP_ATTENTION: return columns * (sizeof(double) + sizeof(float));
+    case ZN_OP_KV_WRITE: return columns * sizeof(float);
+    case ZN_OP_ATTENTION: return columns * (3 * sizeof(double) + 2 * sizeof(float));
     case ZN_OP_SAMPLE: return 2 * columns * sizeof(float);
     default: return 0;
     }
 }
 
 /* Several running sums round less than one, and need not wait for each other. */
-static float dot(const float *a, const float *b, size_t n) {
+float zn_reference_dot(const float *a, const float *b, size_t n) {
     enum { SUMS = 16 };
     float sums[SUMS] = {0}, total = 0;
     size_t i = 0;
@@ -171,7 +171,8 @@ void zn_reference_matmul(const zn_cpu_op *op, uint32_t begin, uint32_t end, void
         for (uint32_t t = 0; t < x->rows; t++) {
             float *y = zn_floats(&op->out[0], t) + first;
             for (size_t i = 0; i < count; i++)
-                y[i] = dot(zn_floats(x, t), decoded + i * k, k) + (bias ? bias[first + i] : 0);
+                y[i] = zn_reference_dot(zn_floats(x, t), decoded + i * k, k) +
+                       (bias ? bias[first + i] : 0);
         }
     }
 }
@@ -220,7 +221,7 @@ static void multiply_expert(const zn_cpu_op *op, uint32_t expert, size_t first, 
             const float *input = zn_floats(x, t) + (x->columns == k ? 0 : u * k);
             float *y = zn_floats(&op->out[0], t) + u * n + first;
             for (size_t i = 0; i < count; i++)
-                y[i] = dot(input, decoded + i * k, k) + (bias ? bias[row + i] : 0);
+                y[i] = zn_reference_dot(input, decoded + i * k, k) + (bias ? bias[row + i] : 0);
         }
     }
 }
@@ -245,74 +246,6 @@ void zn_reference_moe_combine(const zn_cpu_op *op, uint32_t begin, uint32_t end,
             for (size_t u = 0; u < op->in[1].columns; u++) y[i] += shares[u] * x[u * d + i];
         }
     }
-}
-
-static void store_position(const zn_cpu_matrix *state, uint32_t slot, const float *values) {
-    void *page = zn_row(state, slot / state->page_length);
-    size_t n = (size_t)state->rows * state->columns, at = slot % state->page_length * n;
-    for (size_t i = 0; i < n; i++) {
-        if (state->type == ZN_F16)
-            ((uint16_t *)page)[at + i] = zn_half_from_float(values[i]);
-        else
-            ((float *)page)[at + i] = values[i];
-    }
-}
-
-void zn_reference_kv_write(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
-    (void)scratch;
-    for (uint32_t t = begin; t < end; t++) {
-        uint32_t slot = *zn_ints(&op->in[2], t);
-        store_position(&op->out[0], slot, zn_floats(&op->in[0], t));
-        store_position(&op->out[1], slot, zn_floats(&op->in[1], t));
-    }
-}
-
-static void load_head(const zn_cpu_matrix *state, const int32_t *pages, uint32_t position,
-                      uint32_t head, float *values) {
-    const void *page = zn_row(state, pages[position / state->page_length]);
-    size_t at = ((size_t)(position % state->page_length) * state->rows + head) * state->columns;
-    for (size_t i = 0; i < state->columns; i++)
-        values[i] = state->type == ZN_F16 ? zn_float_from_half(((const uint16_t *)page)[at + i])
-                                          : ((const float *)page)[at + i];
-}
-
-/* One pass: the sums are kept relative to the largest score so far. */
-static void attend(const zn_cpu_op *op, uint32_t t, uint32_t head, void *scratch) {
-    const zn_cpu_matrix *keys = &op->in[1], *values = &op->in[2];
-    const int32_t *pages = zn_ints(&op->in[5], zn_span_of_row(&op->in[4], t)[ZN_SPAN_FIRST_PAGE]);
-    uint32_t d = keys->columns, position = *zn_ints(&op->in[3], t);
-    uint32_t kv_head = head / (op->in[0].columns / d / keys->rows);
-    const float *q = zn_floats(&op->in[0], t) + head * d;
-    double scale = zn_node_attr(op->node, ZN_ATTR_SCALE, 1), largest = -INFINITY, total = 0;
-    double *sums = scratch;
-    float *loaded = (float *)(sums + d);
-    memset(sums, 0, d * sizeof *sums);
-    if (op->in[6].data) {
-        largest = zn_floats(&op->in[6], 0)[head];
-        total = 1;
-    }
-    for (uint32_t j = zn_window_start(op->node, position); j <= position; j++) {
-        load_head(keys, pages, j, kv_head, loaded);
-        double score = scale * dot(q, loaded, d);
-        if (score > largest) {
-            double shrink = exp(largest - score);
-            for (uint32_t i = 0; i < d; i++) sums[i] *= shrink;
-            total *= shrink;
-            largest = score;
-        }
-        double weight = exp(score - largest);
-        load_head(values, pages, j, kv_head, loaded);
-        for (uint32_t i = 0; i < d; i++) sums[i] += weight * loaded[i];
-        total += weight;
-    }
-    float *y = zn_floats(&op->out[0], t) + head * d;
-    for (uint32_t i = 0; i < d; i++) y[i] = (float)(sums[i] / total);
-}
-
-void zn_reference_attention(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
-    uint32_t heads = op->in[0].columns / op->in[1].columns;
-    for (uint32_t t = begin; t < end; t++)
-        for (uint32_t head = 0; head < heads; head++) attend(op, t, head, scratch);
 }
 
 void zn_reference_edit_logits(const zn_cpu_op *op, uint32_t row, float *edited) {

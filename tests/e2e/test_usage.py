@@ -19,7 +19,7 @@ BAD_USAGE = [
     (["run", "--top-p", "1.5"], "from 0 to 1, not '1.5'"),
     (["run", "-c", "1.5"], "must be a whole number"),
     (["run", "-c", "99999999999999999999"], "must be a whole number"),
-    (["run", "--kv-type", "f1"], "one of f16|f32"),
+    (["run", "--kv-type", "f1"], "one of f16|q8|f32"),
     (["run", "-o", "model.contxt=1"], "the nearest is 'model.context'"),
     (["run", "-o", "model.top_k=1"], "the nearest is 'sampling.top_k'"),
     (["run", "-o", "temperature=1"], "the nearest is 'sampling.temperature'"),

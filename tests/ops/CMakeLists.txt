@@ -15,7 +15,9 @@ target_link_libraries(conform_cpu PRIVATE zinc_test_host)
 
 # SAMPLE is judged apart from the reference, so this checks the reference too.
 add_test(NAME conform_reference COMMAND conform_cpu reference sample,-large)
-add_test(NAME conform_large COMMAND conform_cpu auto large)
+# The reference is slow on coded caches, and their large cases mostly tell GPU kernels apart.
+add_test(NAME conform_large COMMAND conform_cpu auto large,-attention/kv)
+add_test(NAME conform_large_coded COMMAND conform_cpu auto attention/kv4/d128)
 foreach(isa scalar avx2 avx512 avx512vnni neon)
   add_test(NAME conform_${isa} COMMAND conform_cpu ${isa} -large)
   set_tests_properties(conform_${isa} PROPERTIES SKIP_RETURN_CODE 77)
@@ -58,7 +60,7 @@ set_tests_properties(build_arm PROPERTIES FIXTURES_SETUP arm)
 # processors differ only in the integer dot product.
 add_test(NAME conform_arm_dotprod
   COMMAND ${QEMU_ARM} -cpu cortex-a76 ${arm}/conform_cpu neon
-          tied,tiny,glu/bf16,norm/odd,rope/halves-partial,rope/adjacent-partial,d80-7to1,sample/500,glu-,softcap,moe_combine/3,2x64,d43)
+          tied,tiny,glu/bf16,norm/odd,rope/halves-partial,rope/adjacent-partial,d80-7to1,sample/500,glu-,softcap,moe_combine/3,2x64,d43,kv3/d64)
 add_test(NAME conform_arm_plain
   COMMAND ${QEMU_ARM} -cpu cortex-a53 ${arm}/conform_cpu neon tied/q)
 set_tests_properties(conform_arm_dotprod conform_arm_plain PROPERTIES FIXTURES_REQUIRED arm)

@@ -9,6 +9,7 @@
 #include "vector/block_product.h"
 #include "vector/delta.h"
 #include "vector/float_product.h"
+#include "vector/kv_codes.h"
 #include "vector/rows.h"
 
 #define KERNEL_TABLE                                                                            \
@@ -18,6 +19,7 @@
         .add_product = add_product, .glu = glu, .softcap = softcap,                             \
         .sum_of_squares = sum_of_squares, .delta_step = delta_step, .norm = norm,               \
         .rotate = rotate, .to_half = to_half, .largest = largest, .exponentials = exponentials, \
+        .rotate_head = rotate_head, .expand_codes = expand_codes,                               \
     }
 
 #endif

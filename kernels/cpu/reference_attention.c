@@ -1,0 +1,98 @@
+/* The reference's KV cache. A coded head is a byte for each code, whatever its bits, and a scale.
+ * It is decoded whole and rotated back, so attention here knows nothing of the rotated space. */
+#include "half.h"
+#include "reference.h"
+#include "zinc_kv.h"
+
+size_t zn_reference_row_bytes(uint32_t type, size_t columns) {
+    return zn_state_row_bytes(zn_kv_bits(type) ? ZN_KV8 : type, columns);
+}
+
+static uint8_t *head_at(const zn_cpu_matrix *state, uint32_t page, uint32_t offset, uint32_t head) {
+    return (uint8_t *)zn_row(state, page) + ((size_t)offset * state->rows + head) *
+                                                zn_reference_row_bytes(state->type, state->columns);
+}
+
+static void store_head(const zn_cpu_matrix *state, void *head, const float *x, float *scratch) {
+    size_t d = state->columns;
+    if (state->type == ZN_F32) {
+        memcpy(head, x, d * sizeof *x);
+    } else if (state->type == ZN_F16) {
+        for (size_t i = 0; i < d; i++) ((uint16_t *)head)[i] = zn_half_from_float(x[i]);
+    } else {
+        zn_kv_rotate(memcpy(scratch, x, d * sizeof *x), d);
+        float scale = zn_kv_encode(zn_kv_bits(state->type), scratch, d, head);
+        memcpy((uint8_t *)head + d, &scale, sizeof scale);
+    }
+}
+
+static void load_head(const zn_cpu_matrix *state, const void *head, float *x) {
+    size_t d = state->columns;
+    if (state->type == ZN_F32) {
+        memcpy(x, head, d * sizeof *x);
+    } else if (state->type == ZN_F16) {
+        for (size_t i = 0; i < d; i++) x[i] = zn_float_from_half(((const uint16_t *)head)[i]);
+    } else {
+        const uint8_t *codes = head;
+        uint32_t bits = zn_kv_bits(state->type);
+        float scale;
+        memcpy(&scale, codes + d, sizeof scale);
+        for (size_t i = 0; i < d; i++) x[i] = scale * (float)zn_kv_level(bits, codes[i]);
+        zn_kv_rotate_back(x, d);
+    }
+}
+
+void zn_reference_kv_write(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    for (uint32_t t = begin; t < end; t++) {
+        uint32_t slot = *zn_ints(&op->in[2], t);
+        for (size_t side = 0; side < 2; side++) {
+            const zn_cpu_matrix *state = &op->out[side];
+            uint32_t page = slot / state->page_length, offset = slot % state->page_length;
+            for (uint32_t head = 0; head < state->rows; head++)
+                store_head(state, head_at(state, page, offset, head),
+                           zn_floats(&op->in[side], t) + (size_t)head * state->columns, scratch);
+        }
+    }
+}
+
+/* The query heads that share a KV head, in one pass: each one's sums are kept relative to its
+ * largest score so far. */
+static void attend(const zn_cpu_op *op, uint32_t t, uint32_t kv_head, void *scratch) {
+    const zn_cpu_matrix *keys = &op->in[1], *values = &op->in[2];
+    const int32_t *pages = zn_ints(&op->in[5], zn_span_of_row(&op->in[4], t)[ZN_SPAN_FIRST_PAGE]);
+    size_t d = keys->columns, group = op->in[0].columns / d / keys->rows, first = kv_head * group;
+    uint32_t position = *zn_ints(&op->in[3], t);
+    const float *q = zn_floats(&op->in[0], t) + first * d, *sinks = zn_floats(&op->in[6], 0);
+    double scale = zn_node_attr(op->node, ZN_ATTR_SCALE, 1);
+    double *sums = scratch, *largest = sums + group * d, *total = largest + group;
+    float *key = (float *)(total + group), *value = key + d;
+    memset(sums, 0, group * d * sizeof *sums);
+    for (size_t h = 0; h < group; h++) {
+        largest[h] = sinks ? sinks[first + h] : -INFINITY;
+        total[h] = sinks ? 1 : 0;
+    }
+    for (uint32_t j = zn_window_start(op->node, position); j <= position; j++) {
+        uint32_t page = pages[j / keys->page_length], offset = j % keys->page_length;
+        load_head(keys, head_at(keys, page, offset, kv_head), key);
+        load_head(values, head_at(values, page, offset, kv_head), value);
+        for (size_t h = 0; h < group; h++) {
+            double score = scale * zn_reference_dot(q + h * d, key, d), *sum = sums + h * d;
+            if (score > largest[h]) {
+                double shrink = exp(largest[h] - score);
+                for (size_t i = 0; i < d; i++) sum[i] *= shrink;
+                total[h] *= shrink;
+                largest[h] = score;
+            }
+            double weight = exp(score - largest[h]);
+            for (size_t i = 0; i < d; i++) sum[i] += weight * value[i];
+            total[h] += weight;
+        }
+    }
+    float *y = zn_floats(&op->out[0], t) + first * d;
+    for (size_t i = 0; i < group * d; i++) y[i] = (float)(sums[i] / total[i / d]);
+}
+
+void zn_reference_attention(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    for (uint32_t t = begin; t < end; t++)
+        for (uint32_t head = 0; head < op->in[1].rows; head++) attend(op, t, head, scratch);
+}
