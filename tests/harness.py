@@ -59,3 +59,11 @@ class Zinc:
 def mock_module(name: str) -> Path:
     """One of the modules that tests/abi builds."""
     return BUILD / f"tests/modules/libzinc_{name}.so"
+
+
+def run_sched_tool(zinc: Zinc, name: str, model: Path, backend: str, *args: object) -> str:
+    """One of the programs that tests/sched builds. Returns what it prints."""
+    command = [BUILD / "tests/sched" / name, model, backend, BUILD / "backends", *args]
+    done = subprocess.run(list(map(str, command)), env=zinc.env, capture_output=True, text=True)
+    assert done.returncode == 0 and "to the CPU" not in done.stderr, done.stderr
+    return done.stdout

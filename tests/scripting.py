@@ -152,7 +152,9 @@ class Stage:
         self.ids = {name: write_model(folder / name, *model) for name, model in models.items()}
         flags = (*(f"-o=model.{name}.path={folder / name}" for name in models), *flags)
         module = ["--backend", mock_module("script"), "-o", f"script.file={self.file}"]
-        self.server = start(*module, "-o", "backend.probe=0", "-c", 32768, *flags)
+        self.server = start(
+            *module, "-o", "backend.probe=0", "-o", "speculation.lookup=0", "-c", 32768, *flags
+        )
         self.openai = self.server.client
         self.anthropic = anthropic.Anthropic(
             base_url=self.server.url.removesuffix("/v1"),

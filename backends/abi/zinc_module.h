@@ -77,6 +77,7 @@ enum {
     ZN_ATTR_PRECISE = 7,
     ZN_ATTR_FIRST_COLUMN = 8,
     ZN_ATTR_LIMIT = 9,
+    ZN_ATTR_LINEAR = 10,
 };
 
 enum { ZN_PAIR_HALVES = 0, ZN_PAIR_ADJACENT = 1 }; /* values of ZN_ATTR_PAIRING */

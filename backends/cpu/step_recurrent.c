@@ -27,7 +27,8 @@ static void convolve_row(const conv_task *c, size_t i, size_t n) {
         const float *taps = zn_floats(&op->in[1], 0) + j * op->in[0].columns + c->channel;
         if (conv_input(c, i + j)) op->kernels->add_product(conv_input(c, i + j), taps, y, n);
     }
-    op->kernels->glu(ZN_ACT_SIGMOID, y, y, y, n);
+    if (zn_node_attr(op->node, ZN_ATTR_LINEAR, 0) == 0)
+        op->kernels->glu(ZN_ACT_SIGMOID, y, y, y, n);
 
     /* In place too: a row is read before it is overwritten, as each moves towards the start. */
     float *slot = zn_slot(op, ZN_IN_SLOTS_OUT, c->first_row + i);

@@ -26,6 +26,7 @@ void zn_gpu_lower_recurrent(zn_gpu_lowering *l, const zn_gpu_op *op) {
         zn_gpu_launch *launch = emit(l, op, ZN_GPU_CAUSAL_CONV, span_dim);
         zn_gpu_constant_add(launch, "COLUMNS", x->columns);
         zn_gpu_constant_add(launch, "TAPS", state->rows + 1);
+        zn_gpu_constant_add(launch, "LINEAR", zn_node_attr(node, ZN_ATTR_LINEAR, 0) != 0);
         zn_gpu_constant_add(launch, "TOKENS", run);
         zn_gpu_grid(launch, (rows + spans * (run - 1)) / run, zn_ceil_div(x->columns, THREADS), 1);
         return;

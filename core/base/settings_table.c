@@ -108,6 +108,22 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
                             "the device; 0 is 4 more than its parallel requests",
                             .max = 4096},
 
+    [ZN_SET_LOOKUP] = {"speculation.lookup", ZN_SETTING_SWITCH, "", "1",
+                       .help = "Draft tokens from earlier text that the answer is repeating"},
+    [ZN_SET_MTP] = {"speculation.mtp", ZN_SETTING_SWITCH, "", "1",
+                    "Draft tokens with the model's multi-token-prediction layer, if it has one",
+                    .variable = "ZINC_MTP"},
+    [ZN_SET_DRAFT_MODEL] = {"speculation.draft", ZN_SETTING_TEXT, "MODEL", "",
+                            "A smaller model of the same family, to draft tokens with",
+                            .flag = "--draft"},
+    [ZN_SET_DRAFT_TOKENS] = {"speculation.draft_tokens", ZN_SETTING_INTEGER, "N", "5",
+                             "Most tokens that the MTP layer or the draft model drafts at a time",
+                             .min = 1, .max = 15, .variable = "ZINC_MTP_DRAFTS"},
+    [ZN_SET_DRAFT_ROWS] = {"speculation.step_drafts", ZN_SETTING_INTEGER, "N", "0",
+                           "Most drafts in one step; 0 is 15, or 5 for a hybrid model, where each "
+                           "takes a recurrent state",
+                           .max = 256},
+
     [ZN_SET_MAX_TOKENS] = {"sampling.max_tokens", ZN_SETTING_INTEGER, "N", "-1",
                            "Most tokens in an answer; -1 is until the context is full", .min = -1,
                            .max = INT32_MAX, .flag = "--max-tokens", .short_flag = "-n"},

@@ -123,10 +123,12 @@ static uint32_t convolve(zn_trial *t, const batch *b, uint32_t x, uint32_t n_tap
     return y;
 }
 
-static void convolution(zn_trial *t, uint32_t n_taps, uint32_t channels) {
-    if (!zn_trial_begin(t, "causal_conv/%ux%u", n_taps, channels)) return;
+static void convolution(zn_trial *t, uint32_t n_taps, uint32_t channels, bool linear) {
+    if (!zn_trial_begin(t, "causal_conv/%ux%u%s", n_taps, channels, linear ? "-linear" : ""))
+        return;
     batch b = begin_batch(t);
     zn_trial_output(t, convolve(t, &b, zn_trial_input(t, ZN_F32, ZN_TRIAL_T, channels), n_taps));
+    if (linear) zn_trial_attr(t, ZN_ATTR_LINEAR, 1);
     sweep(t, &b);
 }
 
@@ -184,9 +186,9 @@ static void layer(zn_trial *t, const char *name, delta_shape s, uint32_t type) {
 }
 
 void zn_conform_recurrent(zn_trial *t) {
-    convolution(t, 4, 1283);
-    convolution(t, 2, 64);
-    convolution(t, 7, 100);
+    convolution(t, 4, 1283, false);
+    convolution(t, 2, 64, true);
+    convolution(t, 7, 100, false);
     delta_rule(t, "d32-3to1", (delta_shape){2, 6, 32}, 0);
     /* An epsilon about as long as the keys, so that it holds some of them back. */
     delta_rule(t, "d43-epsilon", (delta_shape){3, 3, 43}, 6.5);

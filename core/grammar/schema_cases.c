@@ -1,7 +1,7 @@
 /* Follows $ref, allOf, anyOf, oneOf and nullable, which say nothing of a value's parts. */
-#include <ctype.h>
 #include <stdlib.h>
 
+#include "base/json_pointer.h"
 #include "grammar/schema.h"
 
 enum { MAX_DEPTH = 32, MAX_LIST = 128 };
@@ -31,37 +31,10 @@ uint32_t zn_list_with(zn_compiler *c, uint32_t list, const json_t *schema) {
 
 /* ---- References ---- */
 
-/* Takes one name off a JSON pointer that is written as a URI's fragment. */
-static const char *take_name(const char *at, zn_buffer *name) {
-    for (; *at && *at != '/'; at++) {
-        if (at[0] == '%' && isxdigit((uint8_t)at[1]) && isxdigit((uint8_t)at[2])) {
-            zn_buffer_putc(name, (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16));
-            at += 2;
-        } else if (at[0] == '~' && (at[1] == '0' || at[1] == '1')) {
-            zn_buffer_putc(name, *++at == '0' ? '~' : '/');
-        } else {
-            zn_buffer_putc(name, *at);
-        }
-    }
-    return at;
-}
-
 static const json_t *resolve(zn_compiler *c, const char *reference) {
-    if (!reference || *reference++ != '#') return NULL;
+    if (!reference) return NULL;
     zn_grammar_spend(c->g, 4 * strlen(reference));
-    const json_t *at = c->root;
-    zn_buffer buffer = {0};
-    while (at && *reference == '/') {
-        zn_buffer_truncate(&buffer, 0);
-        reference = take_name(reference + 1, &buffer);
-        const char *name = zn_buffer_str(&buffer).data;
-        char *end;
-        size_t index = strtoul(name, &end, 10);
-        at = json_is_array(at) && *name && !*end ? json_array_get(at, index)
-                                                 : json_object_get(at, name);
-    }
-    zn_schema_release(c, &buffer);
-    return *reference ? NULL : at;
+    return zn_json_pointer(c->root, reference);
 }
 
 /* ---- Cases ---- */

@@ -132,17 +132,42 @@ static zn_value_desc weight(const char *name, uint32_t type, uint32_t rows, uint
                            .row_bytes = zn_type_bytes(type, columns)};
 }
 
+static bool halve_columns(zn_builder *b, const zn_gguf_tensor *t, uint32_t half,
+                          zn_value_desc *desc) {
+    desc->columns /= 2;
+    desc->data = (const char *)desc->data + (half - 1) * t->row_bytes / 2;
+    if (2 * zn_type_bytes(t->type, desc->columns) == t->row_bytes) return true;
+    b->status =
+        zn_fail(b->err, ZN_UNSUPPORTED,
+                "half a row of tensor '%s' is not whole blocks; use another quantisation", t->name);
+    return false;
+}
+
+/* So that a part which two nodes use is one weight. */
+static zn_value find_part(const zn_builder *b, const zn_value_desc *part) {
+    for (zn_value v = 0; v < b->graph->abi.n_values; v++) {
+        const zn_value_desc *other = b->graph->values[v];
+        if (other->data == part->data && other->rows == part->rows &&
+            other->columns == part->columns && other->type == part->type &&
+            other->row_bytes == part->row_bytes && other->band_rows == part->band_rows)
+            return v;
+    }
+    return ZN_NONE;
+}
+
 zn_value zn_builder_matrix(zn_builder *b, const char *name, zn_matrix_part part) {
     zn_used_tensor *used = use(b, name, "weight", part);
     if (!used) return ZN_NONE;
-    bool whole = part.count == part.rows * part.depth;
+    bool whole = part.count == part.rows * part.depth && !part.column_half;
     if (whole && used->whole != ZN_NONE) return used->whole;
     const zn_gguf_tensor *t = used->tensor;
     zn_value_desc desc = weight(t->name, t->type, part.count, part.columns,
                                 (const char *)t->data + part.first * t->row_bytes);
     desc.band_rows = part.band;
     desc.band_bytes = 2 * t->row_bytes * part.band;
-    zn_value value = keep(b, &desc, false);
+    if (part.column_half && !halve_columns(b, t, part.column_half, &desc)) return ZN_NONE;
+    zn_value value = whole ? ZN_NONE : find_part(b, &desc);
+    if (value == ZN_NONE) value = keep(b, &desc, false);
     if (whole) used->whole = value;
     return value;
 }
@@ -211,6 +236,7 @@ static void add_input_ports(zn_builder *b) {
         [ZN_PORT_WINDOW_PAGES] = {"window_pages", ZN_I32, ZN_DIM_PAGES, 1},
         [ZN_PORT_STATE_IN] = {"slots_in", ZN_I32, ZN_DIM_SPANS, 1},
         [ZN_PORT_STATE_OUT] = {"slots_out", ZN_I32, ZN_DIM_TOKENS, 1},
+        [ZN_PORT_NO_STATE] = {"no_slots", ZN_I32, ZN_DIM_TOKENS, 1},
         [ZN_PORT_OUTPUT_ROWS] = {"output_rows", ZN_I32, ZN_DIM_OUTPUTS, 1},
         [ZN_PORT_CONTROLS] = {"controls", ZN_F32, ZN_DIM_OUTPUTS, ZN_SAMPLE_COLUMNS},
         [ZN_PORT_EDIT_ENDS] = {"edit_ends", ZN_I32, ZN_DIM_OUTPUTS, 1},
@@ -221,6 +247,9 @@ static void add_input_ports(zn_builder *b) {
         [ZN_PORT_MASKS] = {"masks", ZN_I32, ZN_DIM_MASKS, 1},
         /* The last node writes it, but the first one reads it. */
         [ZN_PORT_SAMPLED] = {"sampled", ZN_I32, ZN_DIM_OUTPUTS, 1},
+        /* A stand-in, unless the model drafts. */
+        [ZN_PORT_DRAFT_LOGITS] = {"draft_logits", ZN_F32, ZN_DIM_OUTPUTS, 1},
+        [ZN_PORT_DRAFTED] = {"drafted", ZN_I32, ZN_DIM_OUTPUTS, 1},
     };
     for (zn_port port = 0; port < ZN_PORT_COUNT; port++) {
         if (port == ZN_PORT_LOGITS) continue;
@@ -234,14 +263,9 @@ static void add_input_ports(zn_builder *b) {
     }
 }
 
-void zn_logits(zn_builder *b, zn_value logits) {
-    if (b->status != ZN_OK) return;
-    zn_model_graph *graph = b->graph;
-    assert(graph->values[logits]->dim == ZN_DIM_OUTPUTS);
-    uint32_t *ports = graph->ports;
-    ports[ZN_PORT_LOGITS] = logits;
-    graph->values[ports[ZN_PORT_MASKS]]->columns = (graph->values[logits]->columns + 31) / 32;
-    graph->stage_end[ZN_STAGE_FORWARD] = graph->abi.n_nodes;
+static void add_sampling(zn_builder *b, zn_value logits, zn_port result) {
+    const uint32_t *ports = b->graph->ports;
+    assert(b->graph->values[logits]->dim == ZN_DIM_OUTPUTS);
     const uint32_t inputs[] = {logits,
                                ports[ZN_PORT_CONTROLS],
                                ports[ZN_PORT_EDIT_ENDS],
@@ -253,8 +277,26 @@ void zn_logits(zn_builder *b, zn_value logits) {
                                   .n_inputs = ZN_COUNT(inputs),
                                   .n_outputs = 1,
                                   .inputs = inputs,
-                                  .outputs = &ports[ZN_PORT_SAMPLED]});
-    graph->stage_end[ZN_STAGE_SAMPLE] = graph->abi.n_nodes;
+                                  .outputs = &ports[result]});
+}
+
+void zn_logits(zn_builder *b, zn_value logits) {
+    if (b->status != ZN_OK) return;
+    zn_model_graph *graph = b->graph;
+    graph->ports[ZN_PORT_LOGITS] = logits;
+    graph->values[graph->ports[ZN_PORT_MASKS]]->columns =
+        (graph->values[logits]->columns + 31) / 32;
+    graph->stage_end[ZN_STAGE_FORWARD] = graph->abi.n_nodes;
+    add_sampling(b, logits, ZN_PORT_SAMPLED);
+    graph->stage_end[ZN_STAGE_SAMPLE] = graph->stage_end[ZN_STAGE_DRAFT] = graph->abi.n_nodes;
+    b->ids = graph->ports[ZN_PORT_TOKENS]; /* the host knows each token that is drafted from */
+}
+
+void zn_draft_logits(zn_builder *b, zn_value logits) {
+    if (b->status != ZN_OK) return;
+    b->graph->ports[ZN_PORT_DRAFT_LOGITS] = logits;
+    add_sampling(b, logits, ZN_PORT_DRAFTED);
+    b->graph->stage_end[ZN_STAGE_DRAFT] = b->graph->abi.n_nodes;
 }
 
 /* Ignoring a tensor would run another model than the file holds, and say nothing. */

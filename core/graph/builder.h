@@ -45,8 +45,10 @@ zn_value zn_embed(zn_builder *b, const char *name, uint32_t vocab_size, uint32_t
                   float scale);
 /* The rows whose logits are wanted. */
 zn_value zn_output_rows(zn_builder *b, zn_value x);
-/* Ends the forward pass. */
+/* Ends the forward pass. Any nodes after it are the draft stage, */
 void zn_logits(zn_builder *b, zn_value logits);
+/* which this ends. */
+void zn_draft_logits(zn_builder *b, zn_value logits);
 
 /* ---- Rows ---- */
 
@@ -71,6 +73,9 @@ zn_value zn_linear_part(zn_builder *b, zn_value x, const char *name, uint32_t n_
  * It has no bias. */
 zn_value zn_linear_half(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs,
                         uint32_t band, uint32_t which);
+/* The product of x and y side by side, which are equally wide. It has no bias. */
+zn_value zn_linear_of_pair(zn_builder *b, zn_value x, zn_value y, const char *name,
+                           uint32_t n_outputs);
 /* With a bias that has another name. */
 zn_value zn_linear_plus(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs,
                         zn_value bias);
@@ -94,6 +99,8 @@ typedef struct {
 
 /* Stores the step's rows in a new cache, which holds only its window unless that is 0. */
 zn_kv zn_kv_write(zn_builder *b, zn_value k, zn_value v, uint32_t head_dim, uint32_t window);
+/* Stores them in that cache. */
+void zn_kv_write_to(zn_builder *b, zn_value k, zn_value v, zn_kv cache);
 /* `sinks` has one number for each head, or is ZN_NONE. */
 zn_value zn_attention(zn_builder *b, zn_value q, zn_kv cache, float scale, zn_value sinks);
 
@@ -124,5 +131,9 @@ zn_value zn_combine(zn_builder *b, zn_value x, const zn_routing *routing, zn_val
 zn_value zn_causal_conv(zn_builder *b, zn_value x, const char *name, uint32_t n_taps);
 zn_value zn_delta_rule(zn_builder *b, zn_value qkv, zn_value alpha, zn_value beta, zn_value rates,
                        uint32_t head_dim, float epsilon);
+
+/* Each row gets its sequence's row before it, or zeros. *state is ZN_NONE for a new one, or else
+ * one to share. Unless it `stores`, the last rows are not kept. */
+zn_value zn_previous_rows(zn_builder *b, zn_value x, zn_value *state, bool stores);
 
 #endif

@@ -30,6 +30,7 @@ void zn_builder_node(zn_builder *b, const zn_node *node);
 typedef struct {
     uint32_t columns, rows, depth;
     uint32_t first, count, band;
+    uint32_t column_half; /* 0 for whole rows, else 1 or 2 */
 } zn_matrix_part;
 
 /* Of NAME.weight. */

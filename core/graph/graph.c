@@ -108,9 +108,9 @@ void zn_graph_set_limits(zn_model_graph *graph, const uint32_t dim_max[ZN_DIM_CO
     }
 }
 
-zn_traffic zn_graph_traffic(const zn_model_graph *graph) {
+zn_traffic zn_graph_traffic(const zn_model_graph *graph, zn_stage stage) {
     zn_traffic t = {.window = graph->window};
-    for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
+    for (uint32_t n = stage ? graph->stage_end[stage - 1] : 0; n < graph->stage_end[stage]; n++) {
         const zn_node *node = graph->nodes[n];
         if (node->op == ZN_OP_EMBED) continue;
         if (node->op == ZN_OP_MOE_ROUTE)

@@ -34,6 +34,7 @@ typedef enum {
     ZN_PORT_WINDOW_PAGES,
     ZN_PORT_STATE_IN,
     ZN_PORT_STATE_OUT,
+    ZN_PORT_NO_STATE, /* -1 in each row */
     ZN_PORT_OUTPUT_ROWS,
     ZN_PORT_CONTROLS,
     ZN_PORT_EDIT_ENDS,
@@ -43,14 +44,17 @@ typedef enum {
     ZN_PORT_MASKS,
     ZN_PORT_LOGITS,
     ZN_PORT_SAMPLED,
+    ZN_PORT_DRAFT_LOGITS,
+    ZN_PORT_DRAFTED,
     ZN_PORT_COUNT,
 } zn_port;
 
 /* Every graph has these state groups, though no value may be in some of them. */
 enum { ZN_GROUP_FULL, ZN_GROUP_WINDOW, ZN_GROUP_RECURRENT, ZN_GROUP_COUNT };
 
-/* A step runs the stages in turn, and the host may work between them. */
-typedef enum { ZN_STAGE_FORWARD, ZN_STAGE_SAMPLE, ZN_STAGE_COUNT } zn_stage;
+/* A step runs the first two in turn, and the host may work between them. The third is empty unless
+ * the model has a layer that drafts, and runs before the step, once for each token. */
+typedef enum { ZN_STAGE_FORWARD, ZN_STAGE_SAMPLE, ZN_STAGE_DRAFT, ZN_STAGE_COUNT } zn_stage;
 
 #define ZN_MAX_NODE_INPUTS 8
 #define ZN_MAX_NODE_OUTPUTS 2
@@ -72,6 +76,10 @@ typedef struct zn_model_graph {
     uint32_t value_capacity, node_capacity;
 } zn_model_graph;
 
+static inline bool zn_graph_has_draft_layer(const zn_model_graph *graph) {
+    return graph->stage_end[ZN_STAGE_DRAFT] > graph->stage_end[ZN_STAGE_SAMPLE];
+}
+
 /* An empty graph whose limits are all 1, or NULL when out of memory. */
 zn_model_graph *zn_graph_create(void);
 /* Accepts NULL. */
@@ -86,7 +94,7 @@ uint32_t zn_graph_add_node(zn_model_graph *graph, const zn_node *node);
 void zn_graph_set_limits(zn_model_graph *graph, const uint32_t dim_max[ZN_DIM_COUNT],
                          uint32_t page_length);
 
-/* What a step must read, in bytes. Of an embedding table, that is nothing. */
+/* What a stage must read, in bytes. Of an embedding table, that is nothing. */
 typedef struct zn_traffic {
     uint64_t weights, experts;
     double expert_share;            /* of the experts, that one token chooses */
@@ -94,7 +102,7 @@ typedef struct zn_traffic {
     uint32_t window;
 } zn_traffic;
 
-zn_traffic zn_graph_traffic(const zn_model_graph *graph);
+zn_traffic zn_graph_traffic(const zn_model_graph *graph, zn_stage stage);
 /* For a step of that many rows, if each chooses its experts at random. */
 uint64_t zn_traffic_of_weights(const zn_traffic *traffic, uint32_t n_rows);
 /* For a sequence that has reached that length. */

@@ -190,15 +190,28 @@ zn_value zn_precise_linear(zn_builder *b, zn_value x, const char *name, uint32_t
 
 zn_value zn_linear_part(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs,
                         uint32_t first, uint32_t count) {
-    const zn_matrix_part part = {desc_of(b, x)->columns, n_outputs, 1, first, count, 0};
+    const zn_matrix_part part = {desc_of(b, x)->columns, n_outputs, 1, first, count, .band = 0};
     return linear(b, x, name, part, ZN_NONE, false);
 }
 
 zn_value zn_linear_half(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs,
                         uint32_t band, uint32_t which) {
     const zn_matrix_part part = {desc_of(b, x)->columns, 2 * n_outputs, 1,
-                                 which * band,           n_outputs,     band};
+                                 which * band,           n_outputs,     .band = band};
     return linear(b, x, name, part, ZN_NONE, false);
+}
+
+zn_value zn_linear_of_pair(zn_builder *b, zn_value x, zn_value y, const char *name,
+                           uint32_t n_outputs) {
+    zn_value halves[] = {x, y};
+    zn_matrix_part part = whole(2 * desc_of(b, x)->columns, n_outputs, 1);
+    for (uint32_t i = 0; i < 2; i++) {
+        part.column_half = i + 1;
+        zn_value matrix = zn_builder_matrix(b, name, part);
+        halves[i] = emit(b, ZN_OP_MATMUL, OPERANDS(halves[i], matrix), NULL,
+                         activation(b, name, ZN_F32, desc_of(b, x)->dim, n_outputs));
+    }
+    return zn_add(b, halves[0], halves[1]);
 }
 
 /* ---- Attention ---- */
@@ -216,6 +229,11 @@ zn_value zn_rope(zn_builder *b, zn_value x, const zn_rope_table *rope) {
                 like(b, "rope", x));
 }
 
+void zn_kv_write_to(zn_builder *b, zn_value k, zn_value v, zn_kv cache) {
+    zn_value slots = port(b, cache.window ? ZN_PORT_WINDOW_SLOTS : ZN_PORT_SLOTS);
+    emit_all(b, ZN_OP_KV_WRITE, OPERANDS(k, v, slots), NULL, OPERANDS(cache.k, cache.v));
+}
+
 zn_kv zn_kv_write(zn_builder *b, zn_value k, zn_value v, uint32_t head_dim, uint32_t window) {
     require(b, same_shape(b, k, v) && desc_of(b, k)->columns % head_dim == 0, ZN_OP_KV_WRITE,
             "keys and values must be the same whole number of heads");
@@ -225,8 +243,7 @@ zn_kv zn_kv_write(zn_builder *b, zn_value k, zn_value v, uint32_t head_dim, uint
     zn_kv cache = {.window = window};
     cache.k = state(b, "k_cache", group, b->kv_types.keys, heads, head_dim);
     cache.v = state(b, "v_cache", group, b->kv_types.values, heads, head_dim);
-    zn_value slots = port(b, window ? ZN_PORT_WINDOW_SLOTS : ZN_PORT_SLOTS);
-    emit_all(b, ZN_OP_KV_WRITE, OPERANDS(k, v, slots), NULL, OPERANDS(cache.k, cache.v));
+    zn_kv_write_to(b, k, v, cache);
     return cache;
 }
 
@@ -337,4 +354,23 @@ zn_value zn_delta_rule(zn_builder *b, zn_value qkv, zn_value alpha, zn_value bet
     return emit_all(b, ZN_OP_DELTA_RULE,
                     OPERANDS(qkv, rates, memory, RECURRENT_PORTS(b), alpha, beta), &attrs,
                     OPERANDS(y, memory));
+}
+
+/* A convolution whose two taps are 1 and 0. */
+zn_value zn_previous_rows(zn_builder *b, zn_value x, zn_value *kept, bool stores) {
+    uint32_t channels = desc_of(b, x)->columns;
+    float *numbers = calloc(2 * (size_t)channels, sizeof *numbers);
+    if (!numbers && b->status == ZN_OK) b->status = zn_out_of_memory(b->err);
+    for (uint32_t c = 0; numbers && c < channels; c++) numbers[c] = 1;
+    zn_value taps = zn_constant(b, "delay", numbers, 2 * channels);
+    free(numbers);
+    if (*kept == ZN_NONE) *kept = state(b, "last_row", ZN_GROUP_RECURRENT, ZN_F32, 1, channels);
+    attr_list attrs = {0};
+    set_attr(&attrs, ZN_ATTR_LINEAR, 1, 0);
+    zn_value y = like(b, "previous", x);
+    b->graph->recurrent = true;
+    return emit_all(b, ZN_OP_CAUSAL_CONV,
+                    OPERANDS(x, taps, *kept, port(b, ZN_PORT_SPANS), port(b, ZN_PORT_STATE_IN),
+                             port(b, stores ? ZN_PORT_STATE_OUT : ZN_PORT_NO_STATE)),
+                    &attrs, OPERANDS(y, *kept));
 }

@@ -30,6 +30,9 @@ uint32_t zn_model_context(const zn_model *model);
 /* For a value of general.architecture. ZN_UNSUPPORTED lists those that run. */
 zn_status zn_model_check_architecture(const char *name, zn_error *err);
 
+/* Whether the file has a multi-token-prediction layer. */
+bool zn_model_has_mtp(const zn_model *model);
+
 /* ---- Text ---- */
 
 /* A model's tokenizer and chat template. */
@@ -109,6 +112,9 @@ typedef struct zn_engine_options {
     /* The scheduler's settings size the pool, the checkpoints and the cache, and the pool may hold
      * as little as one context. Otherwise it holds one for each slot, and nothing spills to RAM. */
     bool serving;
+    bool one_context;    /* the pool holds one in all, for which the slots take turns */
+    bool speculates;     /* as the settings say; not with `all_logits` */
+    uint32_t draft_rows; /* to have room for in a step, if it does not; see forced_drafts */
 } zn_engine_options;
 
 #define ZN_DEFAULT_CONTEXT 8192
@@ -121,6 +127,7 @@ typedef struct zn_engine_options {
 typedef struct zn_engine_info {
     const char *backend, *device;
     uint32_t context; /* that any one request may fill */
+    bool drafts_with_mtp;
 } zn_engine_info;
 
 /* Chooses a backend, loads the model onto it and logs one line about the choice. The model must
@@ -155,7 +162,15 @@ typedef struct zn_request {
     const uint32_t *checkpoints;
     uint32_t n_checkpoints; /* at most ZN_MAX_CHECKPOINTS */
     bool transient;         /* it may read the prefix cache, but leaves nothing there */
+    bool forgets_answer;    /* it leaves only its prompt there */
     zn_sampling sampling;
+    uint32_t first_draw; /* the place of its first token in the seed's stream */
+    bool without_mtp;
+    /* For benchmarks and tests: so many drafts in each step, whether they pay or not. Where nothing
+     * makes any, they are random. */
+    uint32_t forced_drafts;
+    /* A draft of the MTP layer, for the token after that position, and its logits. */
+    void (*on_draft)(void *user, uint32_t position, int32_t token, const float *logits);
     const zn_logit_bias *biases; /* in any order; copied */
     uint32_t n_biases;           /* at most ZN_MAX_LOGIT_BIASES */
     uint32_t n_top_logprobs;     /* at most ZN_MAX_TOP_LOGPROBS */
@@ -182,12 +197,24 @@ typedef enum {
     ZN_FINISH_FAILED,
 } zn_finish;
 
+typedef enum {
+    ZN_DRAFTER_LOOKUP,
+    ZN_DRAFTER_MTP,
+    ZN_DRAFTER_MODEL,
+    ZN_DRAFTER_COUNT
+} zn_drafter_kind;
+
+typedef struct zn_draft_counts {
+    uint64_t steps, drafted, accepted;
+} zn_draft_counts;
+
 typedef struct zn_result {
     zn_finish finish;
     uint32_t n_prompt;
     uint32_t n_reused, n_read; /* of the prompt: found in the cache at the start, and by now */
     uint32_t n_matched;        /* where it left the closest cached text; at least n_reused */
     uint32_t n_generated;
+    zn_draft_counts drafts[ZN_DRAFTER_COUNT];
     double prompt_seconds, total_seconds; /* from the start to the first token, and to the end */
     zn_error error;                       /* if it failed */
 } zn_result;
@@ -225,6 +252,7 @@ typedef struct zn_engine_stats {
     uint64_t requests, cache_hits; /* that began to run, and those of them that reused a prefix */
     uint64_t prompt_tokens, reused_tokens, generated_tokens;
     uint64_t spilled_bytes, restored_bytes; /* to RAM, and back */
+    zn_draft_counts drafts[ZN_DRAFTER_COUNT];
 } zn_engine_stats;
 
 zn_engine_stats zn_engine_statistics(const zn_engine *engine);

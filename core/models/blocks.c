@@ -108,8 +108,12 @@ zn_value zn_feed_forward(zn_builder *b, const zn_hparams *hp, uint32_t layer, ui
     return zn_combine(b, zn_experts(b, hp, &routing, activation, x), &routing, ZN_NONE, ZN_NONE);
 }
 
+const char *zn_output_matrix(const zn_builder *b) {
+    return zn_has_weight(b, "output") ? "output" : "token_embd";
+}
+
 void zn_output_head(zn_builder *b, const zn_hparams *hp, zn_value x) {
     x = zn_layer_norm(b, hp, zn_output_rows(b, x), "output_norm");
-    x = zn_linear(b, x, zn_has_weight(b, "output") ? "output" : "token_embd", hp->vocab_size);
+    x = zn_linear(b, x, zn_output_matrix(b), hp->vocab_size);
     zn_logits(b, hp->softcap > 0 ? zn_softcap(b, x, hp->softcap) : x);
 }

@@ -38,6 +38,8 @@ zn_value zn_experts(zn_builder *b, const zn_hparams *hp, const zn_routing *routi
 zn_value zn_feed_forward(zn_builder *b, const zn_hparams *hp, uint32_t layer, uint32_t activation,
                          zn_value x);
 
+/* "output", or the embedding table if there is no such matrix. */
+const char *zn_output_matrix(const zn_builder *b);
 /* output_norm and the logits, through the embedding table if there is no output matrix. */
 void zn_output_head(zn_builder *b, const zn_hparams *hp, zn_value x);
 

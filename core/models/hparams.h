@@ -41,7 +41,8 @@ typedef struct {
     struct {
         uint32_t n_taps, head_dim, n_key_heads, n_heads;
     } delta;
-    uint32_t n_draft_layers;     /* they follow the others, and are not run */
+    uint32_t n_draft_layers;     /* they follow the others */
+    bool drafts;                 /* the first of those is run; not a key, but the engine's choice */
     uint32_t n_shared_kv_layers; /* the last ones, which read an earlier layer's cache */
     uint32_t layer_input_width;  /* of the embedding that each layer gets */
 } zn_hparams;

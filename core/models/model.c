@@ -117,18 +117,37 @@ uint32_t zn_model_vocab_size(const zn_model *model) {
     return model->hparams.vocab_size;
 }
 
+bool zn_model_has_mtp(const zn_model *model) {
+    return model->hparams.n_draft_layers > 0;
+}
+
 uint32_t zn_model_context(const zn_model *model) {
     return model->hparams.context;
 }
 
+typedef struct {
+    const zn_architecture *architecture;
+    zn_hparams hparams;
+} description;
+
 static void describe(zn_builder *b, const void *context) {
-    const zn_model *model = context;
-    model->architecture->build(b, &model->hparams);
+    const description *d = context;
+    d->architecture->build(b, &d->hparams);
 }
 
-zn_status zn_model_build_graph(const zn_model *model, zn_kv_types kv_types, zn_model_graph **out,
-                               zn_error *err) {
-    zn_status st = zn_graph_build(model->file, kv_types, describe, model, out, err);
+zn_status zn_model_build_graph(const zn_model *model, zn_kv_types kv_types, bool drafts,
+                               zn_model_graph **out, zn_error *err) {
+    description d = {model->architecture, model->hparams};
+    d.hparams.drafts = drafts && d.hparams.n_draft_layers > 0;
+    zn_error cause;
+    if (d.hparams.drafts &&
+        zn_graph_build(model->file, kv_types, describe, &d, out, &cause) == ZN_OK)
+        return ZN_OK;
+    bool has_failed = d.hparams.drafts;
+    d.hparams.drafts = false;
+    zn_status st = zn_graph_build(model->file, kv_types, describe, &d, out, err);
+    if (st == ZN_OK && has_failed)
+        zn_log(ZN_LOG_WARNING, "model", "its MTP layer is not used: %s", cause.message);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", model->path);
 }
 

@@ -13,9 +13,10 @@ struct zn_model {
     zn_banned banned;
 };
 
-/* The model must outlive *out, which the caller owns and which is NULL on failure. */
-zn_status zn_model_build_graph(const zn_model *model, zn_kv_types kv_types, zn_model_graph **out,
-                               zn_error *err);
+/* With `drafts`, the graph has the model's draft layer, if there is one that can be run. The model
+ * must outlive *out, which the caller owns and which is NULL on failure. */
+zn_status zn_model_build_graph(const zn_model *model, zn_kv_types kv_types, bool drafts,
+                               zn_model_graph **out, zn_error *err);
 
 /* It lasts as long as the codec. */
 const struct zn_vocab *zn_codec_vocab(const zn_codec *codec);

@@ -26,13 +26,13 @@ static void set_limits(const zn_deployment *d, zn_model_graph *graph, const zn_d
     uint64_t all_positions = (uint64_t)demand->n_slots * d->context;
     if (tokens > all_positions) tokens = all_positions;
     if (tokens < demand->n_slots) tokens = demand->n_slots;
+    uint32_t draws = demand->n_slots + demand->n_draft_rows;
     const uint32_t limits[ZN_DIM_COUNT] = {
         [ZN_DIM_TOKENS] = tokens,
         [ZN_DIM_SPANS] = demand->n_slots,
         [ZN_DIM_PAGES] = demand->n_slots * zn_pages_for(d->context, page_length),
-        [ZN_DIM_OUTPUTS] = demand->all_logits ? tokens : demand->n_slots,
-        [ZN_DIM_EDITS] =
-            demand->n_slots * (ZN_MAX_PENALTY_WINDOW + ZN_MAX_LOGIT_BIASES + demand->n_banned),
+        [ZN_DIM_OUTPUTS] = demand->all_logits ? tokens : draws,
+        [ZN_DIM_EDITS] = draws * (ZN_MAX_PENALTY_WINDOW + ZN_MAX_LOGIT_BIASES + demand->n_banned),
         [ZN_DIM_MASKS] = demand->n_slots,
     };
     zn_graph_set_limits(graph, limits, page_length);
@@ -64,6 +64,11 @@ zn_status zn_deploy_plan(zn_deployment *d, zn_model_graph *graph, const zn_modul
     st = zn_module_load("", &cpu, err);
     return st == ZN_OK ? zn_backend_open(cpu, 0, settings, &d->backends[ZN_PLACE_FALLBACK], err)
                        : st;
+}
+
+bool zn_deployment_uses_cpu(const zn_deployment *d) {
+    return d->backends[ZN_PLACE_CHOSEN].info.device_class == ZN_DEVICE_CPU ||
+           d->plan->programs[ZN_PLACE_FALLBACK].n_segments > 0;
 }
 
 static const char *reason_for(const zn_verdict *verdict) {
@@ -122,6 +127,7 @@ static zn_store_shape shape_for(const zn_model_graph *graph, const zn_demand *de
                             .window = graph->window,
                             .recurrent = graph->recurrent,
                             .n_checkpoints = demand->n_checkpoints,
+                            .n_draft_rows = demand->n_draft_rows,
                             .n_pages = n_pages,
                             .caches = demand->caches,
                             .ram_bytes = demand->ram_bytes};

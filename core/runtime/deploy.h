@@ -13,6 +13,7 @@ typedef struct {
     uint32_t kv_tokens;            /* in a shared pool; 0 is as many as fit and can be used */
     bool caches;
     uint32_t n_checkpoints; /* in all */
+    uint32_t n_draft_rows;  /* in one step */
     uint64_t ram_bytes;
     uint32_t n_banned; /* tokens that every draw excludes */
     bool all_logits;
@@ -39,6 +40,8 @@ zn_status zn_deploy_load(zn_deployment *d, zn_model_graph *graph, const zn_deman
 /* After either, whatever its result. Leaves it empty. */
 void zn_deployment_clear(zn_deployment *d);
 
+/* Whether the CPU computes any of the model. */
+bool zn_deployment_uses_cpu(const zn_deployment *d);
 /* Logs each kind of node that runs on the CPU instead, with the reason. */
 void zn_deployment_log_fallbacks(const zn_deployment *d, const zn_model_graph *graph);
 

@@ -59,8 +59,8 @@ static void find_routes(const zn_model_graph *graph, const uint8_t *places, valu
         }
         for (uint32_t i = 0; i < node->n_outputs; i++) routes[node->outputs[i]].producer = n;
     }
-    routes[graph->ports[ZN_PORT_LOGITS]].leaves = true;
-    routes[graph->ports[ZN_PORT_SAMPLED]].leaves = true;
+    for (zn_port port = ZN_PORT_LOGITS; port < ZN_PORT_COUNT; port++)
+        routes[graph->ports[port]].leaves = true;
 }
 
 static uint32_t list_inputs(const zn_model_graph *graph, const uint8_t *places,

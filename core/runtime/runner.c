@@ -79,7 +79,8 @@ static zn_status allocate_buffers(zn_runner *r, zn_error *err) {
     }
     r->other_logits = malloc(value_bytes(r, r->graph->ports[ZN_PORT_LOGITS]));
     if (!r->other_logits) return zn_out_of_memory(err);
-    r->logits_cross = last_reader(r->plan, r->graph->ports[ZN_PORT_LOGITS]) > 0;
+    r->logits_cross = last_reader(r->plan, r->graph->ports[ZN_PORT_LOGITS]) > 0 ||
+                      last_reader(r->plan, r->graph->ports[ZN_PORT_DRAFT_LOGITS]) > 0;
     return ZN_OK;
 }
 
@@ -153,7 +154,8 @@ static zn_status submit_piece(zn_runner *r, const zn_piece *piece, const uint32_
     for (uint32_t i = 0; i < segment->n_inputs; i++)
         r->inputs[i] = host_rows(r, segment->inputs[i], dims);
     for (uint32_t i = 0; i < segment->n_outputs; i++) {
-        bool wanted = want_logits || segment->outputs[i] != r->graph->ports[ZN_PORT_LOGITS];
+        bool wanted = want_logits || (segment->outputs[i] != r->graph->ports[ZN_PORT_LOGITS] &&
+                                      segment->outputs[i] != r->graph->ports[ZN_PORT_DRAFT_LOGITS]);
         r->outputs[i] = wanted ? host_rows(r, segment->outputs[i], dims) : NULL;
     }
     const zn_module *module = r->backends[piece->place].module;

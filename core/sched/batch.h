@@ -10,30 +10,43 @@
 
 /* One sequence's consecutive rows. Its outputs are those of its last n_outputs rows. */
 typedef struct {
-    zn_sequence *sequence; /* NULL once that request has ended */
+    zn_sequence *sequence; /* NULL once that request has ended, or has had its results */
     uint32_t position, n_rows;
+    uint32_t n_drafts; /* the last rows, each of which follows a row that samples */
     uint32_t first_output, n_outputs;
+    uint32_t n_accepted; /* of the drafts, so far */
     bool samples, masked;
+    bool feeds;             /* its first token is still on the device */
+    zn_placement placement; /* until the store is trimmed */
 } zn_span;
 
 typedef struct {
-    zn_span *spans; /* dims[ZN_DIM_SPANS] of them; none while the batch is not in use */
+    zn_span *spans;
+    uint32_t n_spans; /* none while the batch is not in use */
     uint32_t dims[ZN_DIM_COUNT];
-    bool samples, wants_logits;
+    bool samples, wants_logits, has_drafts;
     const float *logits; /* where they arrive, if wanted */
     zn_fence fence;
 } zn_batch;
 
 void zn_batch_clear(zn_batch *batch);
 
-/* Appends the sequence's next n_rows positions, so placed, to the batch and to the
- * forward stage's inputs, and counts them as queued. */
-void zn_batch_add(zn_batch *batch, zn_sequence *sequence, uint32_t n_rows,
-                  const zn_placement *placement, uint32_t page_length, zn_runner *runner);
+/* Appends the sequence's next n_rows positions, so placed, and counts them as queued. */
+void zn_batch_add(zn_batch *batch, zn_sequence *sequence, uint32_t n_rows, uint32_t n_drafts,
+                  const zn_placement *placement);
+/* Writes the inputs of the forward stage, or of the draft stage. */
+void zn_batch_write(zn_batch *batch, uint32_t page_length, zn_runner *runner);
 
-/* Writes the sample stage's inputs. Penalties need every earlier token, so this comes later. */
+/* Writes the sample stage's inputs, with no masks. Penalties need every earlier token, so this
+ * comes later. */
 void zn_batch_prepare_sampling(zn_batch *batch, const zn_banned *banned, zn_runner *runner);
-/* And then their masks, which it asks the requests for. */
-void zn_batch_prepare_masks(zn_batch *batch, uint32_t vocab_size, zn_runner *runner);
+/* Asks the span's request for the mask of its next draw, and adds it. False if there is none. */
+bool zn_batch_add_mask(zn_batch *batch, zn_span *span, uint32_t vocab_size, zn_runner *runner);
+void zn_batch_clear_masks(zn_batch *batch, zn_runner *runner);
+
+/* The output from which the span's next token is drawn. */
+static inline uint32_t zn_span_next_output(const zn_span *span) {
+    return span->first_output + span->n_outputs - 1 - span->n_drafts + span->n_accepted;
+}
 
 #endif

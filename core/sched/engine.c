@@ -7,16 +7,21 @@
 #include "runtime/host.h"
 #include "runtime/select.h"
 #include "sched/scheduler.h"
+#include "sched/speculation.h"
 
 /* Beyond one for each slot: those of a conversation that waits while the slots are busy. */
 #define SPARE_CHECKPOINTS 4
 /* A device that holds less than this is passed over. */
 #define SMALLEST_USEFUL_CONTEXT 512
+/* Unless the user sets one. A small model's cache can be as large as a big one's. */
+#define DRAFT_CONTEXT 16384
 
 struct zn_engine {
     zn_watched_file watch;
     zn_model_graph *graph;
     zn_deployment deployment;
+    zn_model *draft_model;
+    zn_engine *draft;
     zn_scheduler *scheduler;
 };
 
@@ -56,8 +61,7 @@ static zn_status size_context(const zn_model *model, const zn_settings *settings
 /* The CPU works inside submit, so a step queued early would only delay this one's token. And the
  * host has room for one step's logits. */
 static bool can_run_ahead(const zn_deployment *d, const zn_demand *demand) {
-    return d->backends[ZN_PLACE_CHOSEN].info.device_class != ZN_DEVICE_CPU &&
-           d->plan->programs[ZN_PLACE_FALLBACK].n_segments == 0 && !demand->all_logits;
+    return !zn_deployment_uses_cpu(d) && !demand->all_logits;
 }
 
 static zn_kv_types read_kv_types(const zn_settings *settings) {
@@ -86,6 +90,35 @@ static void read_serving_settings(const zn_settings *settings, zn_demand *demand
     if (!demand->caches) demand->n_checkpoints = 0;
 }
 
+/* It comes first, since the model's own pool takes whatever memory is left. */
+static zn_status open_draft(zn_engine *e, const zn_model *model, const zn_settings *settings,
+                            const zn_demand *demand, zn_error *err) {
+    const zn_engine_options options = {.n_slots = demand->n_slots,
+                                       .context =
+                                           smaller(demand->context + ZN_MAX_DRAFTS, DRAFT_CONTEXT),
+                                       .checkpoints = 2,
+                                       .one_context = true};
+    zn_status st =
+        zn_model_open(zn_settings_text(settings, ZN_SET_DRAFT_MODEL), &e->draft_model, err);
+    if (st == ZN_OK) st = zn_check_draft_model(model, e->draft_model, err);
+    if (st == ZN_OK) st = zn_engine_open(e->draft_model, settings, &options, &e->draft, err);
+    return st == ZN_OK ? st : zn_error_prefix(err, st, "the draft model");
+}
+
+static zn_status create_scheduler(zn_engine *e, const zn_model *model, const zn_settings *settings,
+                                  const zn_engine_options *options, const zn_demand *demand,
+                                  zn_error *err) {
+    const zn_deployment *d = &e->deployment;
+    bool run_ahead = zn_settings_integer(settings, ZN_SET_RUN_AHEAD) && can_run_ahead(d, demand);
+    zn_drafting drafting =
+        zn_speculation_costs(settings, e->graph, d, e->draft ? e->draft->graph : NULL);
+    drafting.lookup &= options->speculates;
+    drafting.model = e->draft ? e->draft->scheduler : NULL;
+    drafting.model_context = e->draft ? e->draft->deployment.context : 0;
+    return zn_scheduler_create(e->graph, d->runner, &d->shape, &model->banned, run_ahead, &drafting,
+                               &e->scheduler, err);
+}
+
 static zn_status assemble(zn_engine *e, const zn_model *model, const zn_settings *settings,
                           const zn_engine_options *options, zn_error *err) {
     zn_demand demand = {.n_slots = options->n_slots ? options->n_slots : 1,
@@ -96,14 +129,19 @@ static zn_status assemble(zn_engine *e, const zn_model *model, const zn_settings
     demand.n_checkpoints = demand.n_slots * options->checkpoints;
     if (options->serving) read_serving_settings(settings, &demand);
     if (!demand.step_tokens) demand.step_tokens = zn_settings_integer(settings, ZN_SET_STEP_TOKENS);
-    zn_status st = zn_model_build_graph(model, read_kv_types(settings), &e->graph, err);
+    bool has_draft = options->speculates && *zn_settings_text(settings, ZN_SET_DRAFT_MODEL);
+    bool mtp = options->speculates && !has_draft && zn_settings_integer(settings, ZN_SET_MTP);
+    zn_status st = zn_model_build_graph(model, read_kv_types(settings), mtp, &e->graph, err);
     if (st == ZN_OK) st = size_context(model, settings, options, &demand, err);
+    if (st != ZN_OK) return st;
+    demand.shares_pool |= options->one_context;
+    if (options->one_context) demand.kv_tokens = demand.context;
+    demand.n_draft_rows =
+        options->speculates ? zn_speculation_rows(settings, e->graph) : options->draft_rows;
+    if (has_draft) st = open_draft(e, model, settings, &demand, err);
     if (st == ZN_OK) st = zn_select_backend(&e->deployment, e->graph, settings, &demand, err);
     if (st != ZN_OK) return st;
-    bool run_ahead =
-        zn_settings_integer(settings, ZN_SET_RUN_AHEAD) && can_run_ahead(&e->deployment, &demand);
-    return zn_scheduler_create(e->graph, e->deployment.runner, &e->deployment.shape, &model->banned,
-                               run_ahead, &e->scheduler, err);
+    return create_scheduler(e, model, settings, options, &demand, err);
 }
 
 zn_status zn_engine_open(const zn_model *model, const zn_settings *settings,
@@ -127,6 +165,8 @@ zn_status zn_engine_open(const zn_model *model, const zn_settings *settings,
 void zn_engine_close(zn_engine *e) {
     if (!e) return;
     zn_scheduler_destroy(e->scheduler);
+    zn_engine_close(e->draft);
+    zn_model_close(e->draft_model);
     zn_deployment_clear(&e->deployment);
     zn_graph_destroy(e->graph);
     zn_host_unwatch(&e->watch);
@@ -135,7 +175,8 @@ void zn_engine_close(zn_engine *e) {
 
 zn_engine_info zn_engine_describe(const zn_engine *e) {
     const zn_backend *chosen = &e->deployment.backends[ZN_PLACE_CHOSEN];
-    return (zn_engine_info){chosen->module->name, chosen->info.name, e->deployment.context};
+    return (zn_engine_info){chosen->module->name, chosen->info.name, e->deployment.context,
+                            zn_graph_has_draft_layer(e->graph)};
 }
 
 zn_status zn_engine_start(zn_engine *e, uint32_t slot, const zn_request *request, zn_error *err) {

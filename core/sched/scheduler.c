@@ -12,6 +12,7 @@ struct zn_scheduler {
     zn_runner *runner;
     zn_store *store;
     zn_prefix_cache *cache;
+    zn_drafter *drafter; /* or NULL */
     zn_store_shape shape;
     const zn_banned *banned;
     uint32_t budget, max_outputs, vocab_size;
@@ -19,10 +20,11 @@ struct zn_scheduler {
 
     zn_sequence *slots;
     uint32_t n_slots;
-    uint32_t *queue; /* the slots that have a request, oldest first */
+    zn_sequence **queue; /* those that have a request, oldest first */
     uint32_t n_requests;
-    uint32_t n_running; /* the first so many, which hold pages; the rest wait or are paused */
-    bool pool_full;     /* so nothing more can begin until a request ends */
+    uint32_t n_running;     /* the first so many, which hold pages; the rest wait or are paused */
+    zn_sequence **decoding; /* scratch: those that want one row of a step */
+    bool pool_full;         /* so nothing more can begin until a request ends */
 
     zn_batch current; /* its forward stage is queued, if it has spans */
     zn_batch next;    /* in use only inside a step */
@@ -38,12 +40,15 @@ struct zn_scheduler {
 
 static zn_status allocate(zn_scheduler *s, uint32_t n_slots, zn_error *err) {
     s->slots = calloc(n_slots, sizeof *s->slots);
-    s->queue = calloc(n_slots, sizeof *s->queue);
+    s->queue = calloc(n_slots, sizeof(zn_sequence *));
+    s->decoding = calloc(n_slots, sizeof(zn_sequence *));
     s->current.spans = calloc(n_slots, sizeof(zn_span));
     s->next.spans = calloc(n_slots, sizeof(zn_span));
-    if (!s->slots || !s->queue || !s->current.spans || !s->next.spans) return zn_out_of_memory(err);
+    if (!s->slots || !s->queue || !s->decoding || !s->current.spans || !s->next.spans)
+        return zn_out_of_memory(err);
     s->n_slots = n_slots;
     for (zn_sequence *q = s->slots; q < s->slots + n_slots; q++) {
+        q->slot = q - s->slots;
         q->tokens = calloc(s->shape.context + 1, sizeof *q->tokens);
         q->biases = calloc(ZN_MAX_LOGIT_BIASES, sizeof *q->biases);
         if (!q->tokens || !q->biases) return zn_out_of_memory(err);
@@ -53,7 +58,7 @@ static zn_status allocate(zn_scheduler *s, uint32_t n_slots, zn_error *err) {
 
 zn_status zn_scheduler_create(const zn_model_graph *graph, zn_runner *runner,
                               const zn_store_shape *shape, const zn_banned *banned, bool run_ahead,
-                              zn_scheduler **out, zn_error *err) {
+                              const zn_drafting *drafting, zn_scheduler **out, zn_error *err) {
     *out = NULL;
     zn_scheduler *s = calloc(1, sizeof *s);
     if (!s) return zn_out_of_memory(err);
@@ -64,10 +69,12 @@ zn_status zn_scheduler_create(const zn_model_graph *graph, zn_runner *runner,
     s->max_outputs = graph->dim_max[ZN_DIM_OUTPUTS];
     s->vocab_size = graph->values[graph->ports[ZN_PORT_LOGITS]]->columns;
     s->run_ahead = run_ahead;
-    s->traffic = zn_graph_traffic(graph);
+    s->traffic = zn_graph_traffic(graph, ZN_STAGE_FORWARD);
     zn_status st = allocate(s, graph->dim_max[ZN_DIM_SPANS], err);
     const zn_state_device device = zn_runner_state_device(runner);
     if (st == ZN_OK) st = zn_store_create(shape, &device, &s->store, err);
+    if (st == ZN_OK && shape->n_draft_rows > 0)
+        st = zn_drafter_create(graph, runner, shape, drafting, &s->drafter, err);
     if (st != ZN_OK) {
         zn_scheduler_destroy(s);
         return st;
@@ -83,9 +90,11 @@ void zn_scheduler_destroy(zn_scheduler *s) {
         free(s->slots[i].tokens);
         free(s->slots[i].biases);
     }
+    zn_drafter_destroy(s->drafter);
     zn_store_destroy(s->store);
     free(s->slots);
     free(s->queue);
+    free(s->decoding);
     free(s->current.spans);
     free(s->next.spans);
     free(s);
@@ -93,22 +102,13 @@ void zn_scheduler_destroy(zn_scheduler *s) {
 
 /* ---- The pool ---- */
 
-static uint32_t slot_of(const zn_scheduler *s, const zn_sequence *q) {
-    return q - s->slots;
-}
-
-static zn_sequence *in_queue(const zn_scheduler *s, uint32_t place) {
-    return &s->slots[s->queue[place]];
-}
-
 static void cache_prefix(zn_scheduler *s, const zn_sequence *q, uint32_t length) {
-    if (q->request.transient) return;
-    zn_prefix_cache_add(s->cache, zn_store_past(s->store, slot_of(s, q)), q->tokens, length,
-                        q->serial);
+    if (q->request.transient || (q->request.forgets_answer && length > q->result.n_prompt)) return;
+    zn_prefix_cache_add(s->cache, zn_store_past(s->store, q->slot), q->tokens, length, q->serial);
 }
 
 static void release(zn_scheduler *s, zn_sequence *q) {
-    zn_store_release(s->store, slot_of(s, q));
+    zn_store_release(s->store, q->slot);
     q->n_queued = 0;
 }
 
@@ -132,20 +132,20 @@ static void count_first_run(zn_scheduler *s, zn_sequence *q, uint32_t n_matched)
 /* Lets the first in line run if all the running prompts would still fit. Answers are not counted,
  * since most are far shorter than their limit. */
 static bool admit_one(zn_scheduler *s) {
-    zn_sequence *q = in_queue(s, s->n_running);
+    zn_sequence *q = s->queue[s->n_running];
     /* The last token always runs again, since its logits were not kept. */
     zn_prefix_hit hit =
         zn_prefix_cache_find(s->cache, q->tokens, q->request.on_logits ? 0 : q->n_tokens - 1);
-    zn_store_attach(s->store, slot_of(s, q), hit);
+    zn_store_attach(s->store, q->slot, hit);
     q->n_queued = hit.length;
     uint64_t needed = zn_store_usage(s->store)->n_used[ZN_GROUP_FULL];
-    for (uint32_t i = 0; i <= s->n_running; i++) needed += pages_owed(s, in_queue(s, i));
+    for (uint32_t i = 0; i <= s->n_running; i++) needed += pages_owed(s, s->queue[i]);
     if (needed > s->shape.n_pages) {
         release(s, q);
         return false;
     }
-    zn_store_restore(s->store, slot_of(s, q));
-    q->n_queued = zn_store_past(s->store, slot_of(s, q))->length;
+    zn_store_restore(s->store, q->slot);
+    q->n_queued = zn_store_past(s->store, q->slot)->length;
     q->next_checkpoint = 0;
     while (q->next_checkpoint < q->n_checkpoints &&
            q->checkpoints[q->next_checkpoint] < q->n_queued)
@@ -163,7 +163,7 @@ static void admit(zn_scheduler *s) {
 /* Its state goes to the cache, and it later computes again whatever the cache has lost. A token
  * that is being sampled for it still arrives. */
 static void pause_youngest(zn_scheduler *s) {
-    zn_sequence *q = in_queue(s, --s->n_running);
+    zn_sequence *q = s->queue[--s->n_running];
     cache_prefix(s, q, q->n_queued);
     release(s, q);
     s->pool_full = true;
@@ -173,7 +173,7 @@ static void pause_youngest(zn_scheduler *s) {
 /* False if the request at that place must sit this step out. The oldest never does. */
 static bool make_room(zn_scheduler *s, uint32_t place, uint32_t n_rows) {
     for (;;) {
-        uint32_t short_group = zn_store_make_room(s->store, s->queue[place], n_rows);
+        uint32_t short_group = zn_store_make_room(s->store, s->queue[place]->slot, n_rows, 0);
         if (short_group == ZN_GROUP_COUNT) return true;
         /* Each request has a slot to itself once the step is laid out. */
         if (short_group == ZN_GROUP_RECURRENT || place + 1 == s->n_running) return false;
@@ -184,17 +184,23 @@ static bool make_room(zn_scheduler *s, uint32_t place, uint32_t n_rows) {
 /* ---- Requests ---- */
 
 static void disown_spans(zn_batch *batch, const zn_sequence *q) {
-    for (uint32_t i = 0; i < batch->dims[ZN_DIM_SPANS]; i++)
+    for (uint32_t i = 0; i < batch->n_spans; i++)
         if (batch->spans[i].sequence == q) batch->spans[i].sequence = NULL;
 }
 
 static void leave_queue(zn_scheduler *s, const zn_sequence *q) {
     uint32_t at = 0;
-    while (in_queue(s, at) != q) at++;
+    while (s->queue[at] != q) at++;
     s->n_running -= at < s->n_running;
     s->n_requests--;
-    memmove(&s->queue[at], &s->queue[at + 1], (s->n_requests - at) * sizeof *s->queue);
+    memmove(&s->queue[at], &s->queue[at + 1], (s->n_requests - at) * sizeof(zn_sequence *));
     s->pool_full = false;
+}
+
+/* Takes back the drafts that have not been accepted. */
+static void settle(zn_scheduler *s, zn_sequence *q) {
+    if (q->n_queued > q->n_tokens) q->n_queued = q->n_tokens;
+    zn_store_settle(s->store, q->slot, q->n_queued);
 }
 
 /* Queued work cannot be withdrawn. Its results are dropped when they arrive, but its positions are
@@ -208,10 +214,13 @@ static void finish(zn_scheduler *s, zn_sequence *q, zn_finish reason) {
     if (reason == ZN_FINISH_FAILED) {
         zn_prefix_cache_drop_author(s->cache, q->serial);
     } else if (!q->request.transient) {
-        assert(q->n_queued <= q->n_tokens);
-        cache_prefix(s, q, q->n_queued);
-        zn_prefix_cache_supersede(s->cache, q->tokens, q->n_queued, q->result.n_reused,
-                                  q->checkpoints, q->n_checkpoints);
+        settle(s, q);
+        uint32_t length = q->n_queued;
+        bool cuts = q->request.forgets_answer && zn_cuts_anywhere(&s->shape);
+        if (cuts && length > q->result.n_prompt) length = q->result.n_prompt;
+        cache_prefix(s, q, length);
+        zn_prefix_cache_supersede(s->cache, q->tokens, length, q->result.n_reused, q->checkpoints,
+                                  q->n_checkpoints);
     }
     release(s, q);
     leave_queue(s, q);
@@ -229,7 +238,7 @@ static void check_for_loss(zn_scheduler *s, zn_status st, const zn_error *cause)
     zn_error_set(&s->lost_error,
                  "%.900s; the device is lost, so start zinc again, or use --backend cpu",
                  cause->message);
-    while (s->n_requests > 0) fail(s, in_queue(s, 0), &s->lost_error);
+    while (s->n_requests > 0) fail(s, s->queue[0], &s->lost_error);
 }
 
 zn_status zn_scheduler_start(zn_scheduler *s, uint32_t slot, const zn_request *request,
@@ -246,7 +255,8 @@ zn_status zn_scheduler_start(zn_scheduler *s, uint32_t slot, const zn_request *r
         zn_sequence_plan_sharing(q, s->shape.page_length);
     else if (s->shape.caches && s->shape.n_checkpoints > 0 && !request->transient)
         zn_sequence_plan_checkpoints(q, request);
-    s->queue[s->n_requests++] = slot;
+    if (s->drafter) zn_drafter_begin(s->drafter, q);
+    s->queue[s->n_requests++] = q;
     admit(s);
     return ZN_OK;
 }
@@ -279,16 +289,22 @@ static uint32_t rows_wanted(const zn_scheduler *s, const zn_sequence *q) {
 
 /* False if the request failed, and so left the queue. */
 static bool add_rows(zn_scheduler *s, zn_batch *batch, zn_sequence *q, uint32_t n_rows) {
+    /* Drafts take pages from the cache, but not from another request. */
+    uint32_t n_drafts = q->n_drafts;
+    if (n_drafts > 0 &&
+        zn_store_make_room(s->store, q->slot, n_rows + n_drafts, n_drafts) != ZN_GROUP_COUNT)
+        n_drafts = 0;
+    n_rows += n_drafts;
     zn_placement placement;
     zn_error err;
     err.message[0] = '\0';
-    zn_status st = zn_store_extend(s->store, slot_of(s, q), n_rows, &placement, &err);
+    zn_status st = zn_store_extend(s->store, q->slot, n_rows, n_drafts, &placement, &err);
     if (st != ZN_OK) {
         fail(s, q, &err);
         check_for_loss(s, st, &err);
         return false;
     }
-    zn_batch_add(batch, q, n_rows, &placement, s->shape.page_length, s->runner);
+    zn_batch_add(batch, q, n_rows, n_drafts, &placement);
     s->bytes_read += zn_traffic_of_state(&s->traffic, q->n_queued);
     return true;
 }
@@ -305,13 +321,19 @@ static void fill_batch(zn_scheduler *s, zn_batch *batch) {
     uint32_t spare = s->budget;
     uint64_t prompt_rows = 0;
     for (uint32_t i = 0; i < s->n_running; i++) {
-        cache_checkpoints(s, in_queue(s, i));
-        uint32_t wanted = rows_wanted(s, in_queue(s, i));
+        cache_checkpoints(s, s->queue[i]);
+        uint32_t wanted = rows_wanted(s, s->queue[i]);
         spare -= wanted == 1;
         if (wanted > 1) prompt_rows += wanted;
+        if (wanted == 1) s->decoding[s->budget - spare - 1] = s->queue[i];
+        s->queue[i]->n_drafts = 0;
     }
+    /* Where a prompt fills the step, there is nothing to gain. */
+    if (s->drafter && prompt_rows == 0 && spare < s->budget &&
+        !zn_drafter_plan(s->drafter, s->decoding, s->budget - spare, spare))
+        return;
     for (uint32_t i = 0; i < s->n_running;) {
-        zn_sequence *q = in_queue(s, i);
+        zn_sequence *q = s->queue[i];
         uint32_t n_rows = rows_wanted(s, q);
         if (n_rows > 1) {
             prompt_rows -= n_rows;
@@ -320,15 +342,17 @@ static void fill_batch(zn_scheduler *s, zn_batch *batch) {
         }
         if (n_rows == 0 || !make_room(s, i, n_rows) || add_rows(s, batch, q, n_rows)) i++;
     }
-    for (uint32_t i = 0; i < s->n_running; i++) zn_store_trim(s->store, s->queue[i]);
+    if (batch->has_drafts) zn_drafter_write(s->drafter, batch);
+    zn_batch_write(batch, s->shape.page_length, s->runner);
+    for (uint32_t i = 0; i < s->n_running; i++) zn_store_trim(s->store, s->queue[i]->slot);
 }
 
 static bool in_use(const zn_batch *batch) {
-    return batch->dims[ZN_DIM_SPANS] > 0;
+    return batch->n_spans > 0;
 }
 
 static void fail_batch(zn_scheduler *s, zn_batch *batch, zn_status st, const zn_error *cause) {
-    for (uint32_t i = 0; i < batch->dims[ZN_DIM_SPANS]; i++)
+    for (uint32_t i = 0; i < batch->n_spans; i++)
         if (batch->spans[i].sequence) fail(s, batch->spans[i].sequence, cause);
     batch->samples = false;
     check_for_loss(s, st, cause);
@@ -344,7 +368,10 @@ static void submit(zn_scheduler *s, zn_batch *batch, zn_stage stage) {
 
 static void queue_forward(zn_scheduler *s, zn_batch *batch) {
     fill_batch(s, batch);
-    if (!in_use(batch)) return;
+    if (batch->dims[ZN_DIM_SPANS] == 0) {
+        zn_batch_clear(batch);
+        return;
+    }
     s->bytes_read += zn_traffic_of_weights(&s->traffic, batch->dims[ZN_DIM_TOKENS]);
     s->totals.steps++;
     if (batch->wants_logits && s->run_ahead) zn_runner_swap_logits(s->runner);
@@ -357,6 +384,29 @@ static void report_logprobs(const zn_scheduler *s, const zn_request *request, in
     zn_logprob top[ZN_MAX_TOP_LOGPROBS];
     uint32_t n = request->n_top_logprobs < s->vocab_size ? request->n_top_logprobs : s->vocab_size;
     request->on_logprobs(request->user, zn_logprobs(logits, s->vocab_size, token, top, n), top, n);
+}
+
+static void count_drafts(zn_scheduler *s, zn_sequence *q, zn_draft_counts more) {
+    zn_draft_counts *const counts[] = {&q->result.drafts[q->drafter],
+                                       &s->totals.drafts[q->drafter]};
+    for (size_t i = 0; i < ZN_COUNT(counts); i++) {
+        counts[i]->steps += more.steps;
+        counts[i]->drafted += more.drafted;
+        counts[i]->accepted += more.accepted;
+    }
+}
+
+/* A draft is right if it is the token that was drawn anyway, so drafts never change the answer. */
+static bool verify(zn_scheduler *s, zn_span *span, int32_t token) {
+    zn_sequence *q = span->sequence;
+    bool is_first = span->n_accepted == 0;
+    bool right = span->n_accepted < span->n_drafts && token == q->tokens[q->n_tokens];
+    count_drafts(s, q, (zn_draft_counts){is_first, is_first ? span->n_drafts : 0, right});
+    span->n_accepted += right;
+    if (right) return true;
+    settle(s, q);
+    zn_drafter_learn(s->drafter, span, span->n_accepted);
+    return false;
 }
 
 static void accept_token(zn_scheduler *s, const zn_span *span, int32_t token, const float *logits) {
@@ -383,46 +433,63 @@ static void accept_token(zn_scheduler *s, const zn_span *span, int32_t token, co
         finish(s, q, ZN_FINISH_CONTEXT);
 }
 
-static void deliver(zn_scheduler *s, const zn_batch *batch, const zn_span *span) {
+/* False if the draw after an accepted draft turns out to have a mask, and must be made again. */
+static bool deliver_tokens(zn_scheduler *s, zn_batch *batch, zn_span *span) {
+    const int32_t *sampled = zn_runner_port(s->runner, ZN_PORT_SAMPLED);
+    for (;;) {
+        size_t row = zn_span_next_output(span);
+        bool goes_on = span->n_drafts > 0 && verify(s, span, sampled[row]);
+        accept_token(s, span, sampled[row], batch->logits + row * s->vocab_size);
+        if (!goes_on || !span->sequence) return true;
+        if (zn_batch_add_mask(batch, span, s->vocab_size, s->runner)) return false;
+    }
+}
+
+static void deliver(zn_scheduler *s, zn_batch *batch, zn_span *span) {
     zn_sequence *q = span->sequence;
     uint32_t end = span->position + span->n_rows;
     if (q->result.n_generated == 0 && q->result.n_read < end) q->result.n_read = end;
     if (q->request.on_logits)
         q->request.on_logits(q->request.user, span->position, span->n_rows,
                              batch->logits + (size_t)span->first_output * s->vocab_size);
-    const int32_t *sampled = zn_runner_port(s->runner, ZN_PORT_SAMPLED);
-    size_t last = span->first_output + span->n_outputs - 1;
-    if (span->samples)
-        accept_token(s, span, sampled[last], batch->logits + last * s->vocab_size);
-    else if (end == q->n_tokens)
-        finish(s, q, ZN_FINISH_LENGTH);
+    if (span->samples && !deliver_tokens(s, batch, span)) return;
+    if (!span->samples && end == q->n_tokens) finish(s, q, ZN_FINISH_LENGTH);
+    span->sequence = NULL;
 }
 
 static void complete(zn_scheduler *s, zn_batch *batch) {
-    zn_error err;
-    err.message[0] = '\0';
-    zn_status st = zn_runner_wait(s->runner, batch->fence, &err);
-    if (st != ZN_OK) {
-        fail_batch(s, batch, st, &err);
-        zn_prefix_cache_clear(
-            s->cache); /* requests that have ended may have left rows of this step */
+    for (;;) {
+        zn_error err;
+        err.message[0] = '\0';
+        zn_status st = zn_runner_wait(s->runner, batch->fence, &err);
+        if (st != ZN_OK) {
+            fail_batch(s, batch, st, &err);
+            /* Requests that have ended may have left rows of this step. */
+            zn_prefix_cache_clear(s->cache);
+        }
+        zn_batch_clear_masks(batch, s->runner);
+        for (uint32_t i = 0; i < batch->n_spans; i++)
+            if (batch->spans[i].sequence) deliver(s, batch, &batch->spans[i]);
+        if (batch->dims[ZN_DIM_MASKS] == 0) break;
+        submit(s, batch, ZN_STAGE_SAMPLE);
     }
-    for (uint32_t i = 0; i < batch->dims[ZN_DIM_SPANS]; i++)
-        if (batch->spans[i].sequence) deliver(s, batch, &batch->spans[i]);
     zn_batch_clear(batch);
 }
 
 /* The device's queue reads: forward N, sample N, forward N + 1. It works on the last of those
- * while the host hands out token N and prepares sample N + 1. */
+ * while the host hands out token N and prepares sample N + 1. After a step with drafts, the next
+ * positions are not known until it is over. */
 zn_status zn_scheduler_step(zn_scheduler *s, zn_error *err) {
     admit(s);
     if (!in_use(&s->current)) queue_forward(s, &s->current);
     if (s->current.samples && !s->lost) {
         zn_batch_prepare_sampling(&s->current, s->banned, s->runner);
-        zn_batch_prepare_masks(&s->current, s->vocab_size, s->runner);
+        for (zn_span *span = s->current.spans; span < s->current.spans + s->current.n_spans; span++)
+            if (span->sequence && span->samples)
+                zn_batch_add_mask(&s->current, span, s->vocab_size, s->runner);
         submit(s, &s->current, ZN_STAGE_SAMPLE);
     }
-    if (s->run_ahead) queue_forward(s, &s->next);
+    if (s->run_ahead && !s->current.has_drafts) queue_forward(s, &s->next);
     complete(s, &s->current);
 
     zn_batch emptied = s->current;
@@ -433,6 +500,10 @@ zn_status zn_scheduler_step(zn_scheduler *s, zn_error *err) {
 
 bool zn_scheduler_busy(const zn_scheduler *s) {
     return s->n_requests > 0;
+}
+
+const zn_sequence *zn_scheduler_sequence(const zn_scheduler *s, uint32_t slot) {
+    return &s->slots[slot];
 }
 
 const zn_result *zn_scheduler_result(const zn_scheduler *s, uint32_t slot) {
@@ -448,8 +519,7 @@ zn_engine_stats zn_scheduler_statistics(const zn_scheduler *s) {
     uint64_t page_length = s->shape.page_length;
     zn_engine_stats stats = s->totals;
     stats.n_running = s->n_running;
-    for (uint32_t i = s->n_running; i < s->n_requests; i++)
-        stats.n_paused += in_queue(s, i)->has_run;
+    for (uint32_t i = s->n_running; i < s->n_requests; i++) stats.n_paused += s->queue[i]->has_run;
     stats.n_waiting = s->n_requests - s->n_running - stats.n_paused;
     stats.n_cache_entries = zn_prefix_cache_count(s->cache);
     stats.kv_tokens = s->shape.n_pages * page_length;

@@ -45,7 +45,8 @@ zn_status zn_request_check(const zn_request *r, uint32_t context, uint32_t vocab
 }
 
 void zn_sequence_begin(zn_sequence *q, const zn_request *request, uint64_t serial) {
-    *q = (zn_sequence){.tokens = q->tokens,
+    *q = (zn_sequence){.slot = q->slot,
+                       .tokens = q->tokens,
                        .n_tokens = request->n_tokens,
                        .request = *request,
                        .biases = q->biases,
@@ -72,7 +73,8 @@ static void add_checkpoint(zn_sequence *q, uint32_t length) {
 void zn_sequence_plan_checkpoints(zn_sequence *q, const zn_request *request) {
     for (uint32_t i = 0; i < request->n_checkpoints; i++)
         add_checkpoint(q, request->checkpoints[i]);
-    if (request->max_tokens == 0 || q->n_tokens <= UNSETTLED_TOKENS) return;
+    if (request->max_tokens == 0 || request->forgets_answer || q->n_tokens <= UNSETTLED_TOKENS)
+        return;
     uint32_t settled = q->n_tokens - UNSETTLED_TOKENS;
     for (uint32_t i = 0; i < q->n_checkpoints; i++)
         if (q->checkpoints[i] >= settled && q->checkpoints[i] < q->n_tokens) return;

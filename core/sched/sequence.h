@@ -4,12 +4,16 @@
 
 #include "zinc.h"
 
-/* n_queued <= n_tokens + 1: a step may be queued for a token still being sampled. */
+/* A step may be queued for one token that is still being sampled, and for drafts. Those lie in
+ * `tokens` too, at their positions beyond n_tokens. */
 typedef struct zn_sequence {
-    int32_t *tokens;     /* the prompt, then the answer; room for one past the context */
-    uint32_t n_tokens;   /* known to the host */
-    uint32_t n_queued;   /* positions given to the device */
-    uint32_t sample_row; /* its row in the latest step that samples for it */
+    uint32_t slot;
+    int32_t *tokens;         /* the prompt, then the answer; room for one past the context */
+    uint32_t n_tokens;       /* known to the host */
+    uint32_t n_queued;       /* positions given to the device */
+    uint32_t sample_row;     /* its row in the latest step that samples for it */
+    uint32_t n_drafts;       /* that the step being planned is to have */
+    zn_drafter_kind drafter; /* of those, or of the ones that are queued */
 
     zn_request request; /* without its arrays, which are copied to the fields here */
     uint32_t checkpoints[ZN_MAX_CHECKPOINTS + 1]; /* rising */
@@ -23,6 +27,11 @@ typedef struct zn_sequence {
     zn_result result;
     double started_at;
 } zn_sequence;
+
+/* The place of its next token in the seed's stream. */
+static inline uint32_t zn_next_draw(const zn_sequence *sequence) {
+    return sequence->request.first_draw + sequence->result.n_generated;
+}
 
 /* Refuses a request that no engine of this size could run. */
 zn_status zn_request_check(const zn_request *request, uint32_t context, uint32_t vocab_size,

@@ -10,6 +10,7 @@ typedef struct zn_store_shape {
     uint32_t window; /* 0 if no layer has one */
     bool recurrent;
     uint32_t n_checkpoints; /* to have room for on the device, in all */
+    uint32_t n_draft_rows;  /* that one step may have to take back */
     uint32_t n_pages;       /* of full attention, in all; at least one context's */
     bool caches;
     uint64_t ram_bytes; /* for cached pages that leave the device */

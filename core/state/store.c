@@ -10,6 +10,8 @@ typedef struct {
     /* The shared slot that the step being laid out starts from. Holding it keeps any other span of
      * that step from storing to it. */
     zn_page *slot_read;
+    uint32_t n_drafts;                    /* at the end of the past */
+    zn_page *before_draft[ZN_MAX_DRAFTS]; /* the recurrent state before each */
 } sequence_state;
 
 struct zn_store {
@@ -22,7 +24,7 @@ struct zn_store {
 void zn_store_counts(const zn_store_shape *s, uint32_t counts[ZN_GROUP_COUNT]) {
     uint32_t snapshots = s->n_sequences + s->n_checkpoints;
     counts[ZN_GROUP_FULL] = s->n_pages;
-    counts[ZN_GROUP_RECURRENT] = s->recurrent ? snapshots : 0;
+    counts[ZN_GROUP_RECURRENT] = s->recurrent ? snapshots + s->n_draft_rows : 0;
     counts[ZN_GROUP_WINDOW] = 0;
     if (!s->window) return;
     /* A window may straddle one more page than it fills, and so may each sequence's new rows. */
@@ -90,6 +92,10 @@ static void let_go(zn_store *store, zn_page **page) {
     *page = NULL;
 }
 
+static void forget_drafts(zn_store *store, sequence_state *q) {
+    while (q->n_drafts > 0) let_go(store, &q->before_draft[--q->n_drafts]);
+}
+
 /* From the end, so that what others are least likely to share spills first. */
 void zn_store_release(zn_store *store, uint32_t sequence) {
     sequence_state *q = &store->sequences[sequence];
@@ -97,15 +103,35 @@ void zn_store_release(zn_store *store, uint32_t sequence) {
         for (uint32_t p = zn_end_page(&store->shape, g, q->past.length); p-- > 0;)
             let_go(store, &q->past.pages[g][p]);
     let_go(store, &q->slot_read);
+    forget_drafts(store, q);
     q->past.length = 0;
 }
 
 void zn_store_trim(zn_store *store, uint32_t sequence) {
     sequence_state *q = &store->sequences[sequence];
     zn_page **pages = q->past.pages[ZN_GROUP_WINDOW];
-    uint32_t p = zn_first_page(&store->shape, ZN_GROUP_WINDOW, q->past.length);
+    uint32_t p = zn_first_page(&store->shape, ZN_GROUP_WINDOW, q->past.length - q->n_drafts);
     while (p > 0 && pages[p - 1]) let_go(store, &pages[--p]);
     let_go(store, &q->slot_read);
+}
+
+void zn_store_settle(zn_store *store, uint32_t sequence, uint32_t length) {
+    sequence_state *q = &store->sequences[sequence];
+    zn_past *past = &q->past;
+    assert(length <= past->length && past->length - length <= q->n_drafts);
+    if (length < past->length) {
+        zn_page **kept = &q->before_draft[q->n_drafts - (past->length - length)];
+        let_go(store, &past->pages[ZN_GROUP_RECURRENT][0]);
+        past->pages[ZN_GROUP_RECURRENT][0] = *kept;
+        *kept = NULL;
+    }
+    for (uint32_t g = ZN_GROUP_FULL; g <= ZN_GROUP_WINDOW; g++)
+        for (uint32_t p = zn_end_page(&store->shape, g, past->length);
+             p-- > zn_end_page(&store->shape, g, length);)
+            let_go(store, &past->pages[g][p]);
+    past->length = length;
+    forget_drafts(store, q);
+    zn_store_trim(store, sequence);
 }
 
 /* ---- Room ---- */
@@ -125,9 +151,11 @@ static zn_page *open_page(const zn_store *store, const zn_past *past, uint32_t g
     return end > 0 && open ? past->pages[group][end - 1] : NULL;
 }
 
-static bool make_room_in(zn_store *store, const zn_past *past, uint32_t group, uint32_t n_rows) {
+static bool make_room_in(zn_store *store, const zn_past *past, uint32_t group, uint32_t n_rows,
+                         uint32_t n_drafts) {
     uint32_t end = zn_end_page(&store->shape, group, past->length);
     uint32_t n_new = zn_end_page(&store->shape, group, past->length + n_rows) - end;
+    if (group == ZN_GROUP_RECURRENT && store->shape.recurrent) n_new += n_drafts;
     const zn_page *open = open_page(store, past, group);
     for (;;) {
         bool shared = zn_page_is_shared(open);
@@ -141,9 +169,11 @@ static bool make_room_in(zn_store *store, const zn_past *past, uint32_t group, u
     }
 }
 
-uint32_t zn_store_make_room(zn_store *store, uint32_t sequence, uint32_t n_rows) {
+uint32_t zn_store_make_room(zn_store *store, uint32_t sequence, uint32_t n_rows,
+                            uint32_t n_drafts) {
     uint32_t g = 0;
-    while (g < ZN_GROUP_COUNT && make_room_in(store, zn_store_past(store, sequence), g, n_rows))
+    while (g < ZN_GROUP_COUNT &&
+           make_room_in(store, zn_store_past(store, sequence), g, n_rows, n_drafts))
         g++;
     return g;
 }
@@ -153,8 +183,8 @@ static uint32_t slot_number(const zn_past *past) {
     return slot ? slot->number : ZN_NONE;
 }
 
-zn_status zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows, zn_placement *out,
-                          zn_error *err) {
+zn_status zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows, uint32_t n_drafts,
+                          zn_placement *out, zn_error *err) {
     sequence_state *q = &store->sequences[sequence];
     zn_past *past = &q->past;
     for (uint32_t g = ZN_GROUP_FULL; g <= ZN_GROUP_WINDOW; g++) {
@@ -172,6 +202,12 @@ zn_status zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows, z
         uint32_t end = zn_end_page(&store->shape, g, past->length + n_rows);
         for (uint32_t p = zn_end_page(&store->shape, g, past->length); p < end; p++)
             past->pages[g][p] = zn_page_take(store->pool, g);
+    }
+    for (; q->n_drafts < n_drafts; q->n_drafts++) {
+        zn_page *slot =
+            store->shape.recurrent ? zn_page_take(store->pool, ZN_GROUP_RECURRENT) : NULL;
+        q->before_draft[q->n_drafts] = slot;
+        out->draft_slots[q->n_drafts] = slot ? slot->number : ZN_NONE;
     }
     past->length += n_rows;
     out->pages = past->pages[ZN_GROUP_FULL];

@@ -32,22 +32,29 @@ void zn_store_restore(zn_store *store, uint32_t sequence);
 /* Empties the sequence. */
 void zn_store_release(zn_store *store, uint32_t sequence);
 
-/* Frees what the next rows need, at the cache's expense. Returns ZN_GROUP_COUNT, or else a group
- * whose pages the other sequences hold. A sequence on its own always has room. */
-uint32_t zn_store_make_room(zn_store *store, uint32_t sequence, uint32_t n_rows);
+/* With the row before them, drafts must be few enough that each row can store a recurrent state. */
+#define ZN_MAX_DRAFTS (ZN_MAX_STORING_ROWS - 1)
+
+/* Frees what the next rows need, at the cache's expense; the last n_drafts may be taken back.
+ * Returns ZN_GROUP_COUNT, or else a group whose pages the other sequences hold. A sequence on its
+ * own always has room. */
+uint32_t zn_store_make_room(zn_store *store, uint32_t sequence, uint32_t n_rows, uint32_t n_drafts);
 
 /* Where a step finds and leaves one sequence's state. Valid until the next call for it. */
 typedef struct zn_placement {
     zn_page *const *pages;
     zn_page *const *window_pages; /* NULL with no window, as is one that was given away */
     uint32_t slot_in, slot_out;   /* ZN_NONE with no recurrence, as is slot_in at the start */
+    uint32_t draft_slots[ZN_MAX_DRAFTS]; /* for the state before each draft */
 } zn_placement;
 
 /* Takes that room. After a failure, release the sequence. */
-zn_status zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows, zn_placement *out,
-                          zn_error *err);
+zn_status zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows, uint32_t n_drafts,
+                          zn_placement *out, zn_error *err);
 /* Once that step is laid out: gives away what only it still reads. Between two trims, all the
  * sequences together may take a step's rows. */
 void zn_store_trim(zn_store *store, uint32_t sequence);
+/* Takes back the drafts beyond that length, and keeps the others for good. Nothing is copied. */
+void zn_store_settle(zn_store *store, uint32_t sequence, uint32_t length);
 
 #endif

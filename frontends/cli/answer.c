@@ -62,6 +62,14 @@ static void log_outcome(const stream *s) {
     double each = r->n_generated > 1 ? seconds / (r->n_generated - 1) : 0;
     zn_log(ZN_LOG_INFO, "forward", "Generated %u tokens in %.1f ms — %.2f tok/s (%.2f ms/tok)",
            s->n_tokens, 1e3 * seconds, each > 0 ? 1 / each : 0, 1e3 * each);
+    uint64_t drafted = 0, accepted = 0;
+    for (size_t i = 0; i < ZN_DRAFTER_COUNT; i++) {
+        drafted += r->drafts[i].drafted;
+        accepted += r->drafts[i].accepted;
+    }
+    if (drafted > 0)
+        zn_log(ZN_LOG_INFO, "speculation", "%u of %u drafts were right", (unsigned)accepted,
+               (unsigned)drafted);
     if (r->finish == ZN_FINISH_CONTEXT)
         zn_log(ZN_LOG_WARNING, "zinc", "the answer filled the context of %u tokens; raise -c",
                zn_engine_describe(s->speaker->engine).context);

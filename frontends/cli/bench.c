@@ -5,6 +5,7 @@
 
 #define MAX_LENGTH (1 << 22)
 #define MAX_RUNS 100
+#define MAX_VERIFIED 16
 
 typedef struct {
     bool generates;
@@ -13,7 +14,8 @@ typedef struct {
 
 typedef struct {
     cli_list pp, tg, depths, batches;
-    uint32_t runs; /* 0: five, or three at depth */
+    uint32_t runs;     /* 0: five, or three at depth */
+    uint32_t verified; /* rows of each sequence in a step that generates */
     bool as_json;
 
     zn_model *model;
@@ -47,7 +49,8 @@ static zn_status start(bench *b, uint32_t slot, uint32_t depth, uint32_t n_more,
                           .n_tokens = depth + n_more,
                           .max_tokens = max_tokens,
                           .transient = max_tokens > 0,
-                          .sampling = b->sampling};
+                          .sampling = b->sampling,
+                          .forced_drafts = b->verified - 1};
     request.sampling.seed = next_seed(b);
     return zn_engine_start(b->engine, slot, &request, err);
 }
@@ -149,6 +152,7 @@ static zn_status read_options(bench *b, const cli_args *args, zn_error *err) {
     if (st == ZN_OK) st = cli_numbers(args, "--depth", 0, MAX_LENGTH, &b->depths, err);
     if (st == ZN_OK) st = cli_numbers(args, "--batch", 1, ZN_MAX_SLOTS, &b->batches, err);
     if (st == ZN_OK) st = cli_number(args, "--runs", 1, MAX_RUNS, &b->runs, err);
+    if (st == ZN_OK) st = cli_number(args, "--verify", 1, MAX_VERIFIED, &b->verified, err);
     if (st != ZN_OK || largest(&b->pp) > 0 || largest(&b->tg) > 0) return st;
     return zn_fail(err, ZN_BAD_ARGUMENT, "--pp and --tg are both 0, which leaves nothing to time");
 }
@@ -159,7 +163,8 @@ static zn_status load(bench *b, const cli_args *args, zn_error *err) {
     const zn_engine_options options = {.n_slots = largest(&b->batches),
                                        .min_context = context,
                                        .context = context,
-                                       .checkpoints = largest(&b->depths) > 0};
+                                       .checkpoints = largest(&b->depths) > 0,
+                                       .draft_rows = largest(&b->batches) * (b->verified - 1)};
     zn_status st = cli_open_model(args, &b->model, err);
     if (st == ZN_OK) st = zn_engine_open(b->model, args->settings, &options, &b->engine, err);
     if (st != ZN_OK) return st;
@@ -170,7 +175,8 @@ static zn_status load(bench *b, const cli_args *args, zn_error *err) {
 }
 
 static zn_status run_bench(const cli_args *args, zn_error *err) {
-    bench b = {.pp = {{512}, 1}, .tg = {{128}, 1}, .depths = {{0}, 1}, .batches = {{1}, 1}};
+    bench b = {
+        .pp = {{512}, 1}, .tg = {{128}, 1}, .depths = {{0}, 1}, .batches = {{1}, 1}, .verified = 1};
     zn_status st = read_options(&b, args, err);
     if (st == ZN_OK) st = load(&b, args, err);
     if (st == ZN_OK) st = run_tests(&b, err);
@@ -185,12 +191,15 @@ const cli_command cli_bench = {
     .operands = "[MODEL]",
     .max_operands = 1,
     .summary = "Time prompt processing and generation",
-    .options = (const cli_option[]){{"--pp", "N,...", "Prompt lengths (512); 0 skips the test"},
-                                    {"--tg", "N,...", "Tokens to generate (128); 0 skips the test"},
-                                    {"--depth", "N,...", "Tokens already in the context (0)"},
-                                    {"--batch", "N,...", "Sequences at once (1)"},
-                                    {"--runs", "N", "Timed runs of each test (5; 3 at depth)"},
-                                    {"--json", NULL, "Print one JSON line for each test"},
-                                    {0}},
+    .options =
+        (const cli_option[]){
+            {"--pp", "N,...", "Prompt lengths (512); 0 skips the test"},
+            {"--tg", "N,...", "Tokens to generate (128); 0 skips the test"},
+            {"--depth", "N,...", "Tokens already in the context (0)"},
+            {"--batch", "N,...", "Sequences at once (1)"},
+            {"--verify", "N", "Rows of each step of tg, all but one of them wrong drafts (1)"},
+            {"--runs", "N", "Timed runs of each test (5; 3 at depth)"},
+            {"--json", NULL, "Print one JSON line for each test"},
+            {0}},
     .run = run_bench,
 };

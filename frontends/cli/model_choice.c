@@ -109,6 +109,16 @@ static zn_status find_managed(const cli_args *args, const char *name, zn_setting
     return cli_pull(args->settings, name, setting == BY_OPERAND, entry, err);
 }
 
+/* The engine takes a draft model by its file. */
+static zn_status locate_draft(zn_settings *settings, zn_error *err) {
+    const char *name = zn_settings_text(settings, ZN_SET_DRAFT_MODEL);
+    if (!*name || names_a_file(name)) return ZN_OK;
+    zn_catalog_entry entry;
+    zn_status st = cli_pull(settings, name, false, &entry, err);
+    const char *key = zn_setting_describe(ZN_SET_DRAFT_MODEL)->key;
+    return st == ZN_OK ? zn_settings_set(settings, key, entry.path, ZN_FROM_FLAG, err) : st;
+}
+
 zn_status cli_locate_model(const cli_args *args, cli_model_place *place, zn_error *err) {
     *place = (cli_model_place){0};
     zn_setting setting;
@@ -117,6 +127,7 @@ zn_status cli_locate_model(const cli_args *args, cli_model_place *place, zn_erro
     bool as_file = is_file(name, setting);
     zn_status st = check_usage(args, name, setting, err);
     if (st == ZN_OK && !as_file) st = find_managed(args, name, setting, &entry, err);
+    if (st == ZN_OK) st = locate_draft(args->settings, err);
     if (st != ZN_OK) return st;
     if (!as_file) memcpy(place->id, entry.id, sizeof place->id);
     place->path = strdup(as_file ? name : entry.path);

@@ -92,7 +92,8 @@ static zn_status open_speaker(session *s, const cli_args *args, zn_error *err) {
                                .in_chat = !s->raw,
                                .logs_text = args->implied && !isatty(STDERR_FILENO)};
 
-    zn_engine_options options = {.min_context = s->prompt.count, .checkpoints = s->interactive};
+    zn_engine_options options = {
+        .min_context = s->prompt.count, .checkpoints = s->interactive, .speculates = true};
     if (!s->interactive) {
         options.context = s->prompt.count + (max_tokens < 0 ? ANSWER_ROOM : max_tokens);
         if (max_tokens < 0 && options.context < ZN_DEFAULT_CONTEXT)

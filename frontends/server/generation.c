@@ -1,5 +1,7 @@
 #include "generation.h"
 
+#include <string.h>
+
 static void add_event(srv_generation *g, srv_event_kind kind, const void *data, size_t size) {
     if (!srv_events_add(&g->events, kind, data, size)) g->out_of_memory = true;
 }
@@ -47,6 +49,7 @@ bool srv_generation_start(srv_generation *g, zn_engine *engine, uint32_t slot, s
     const srv_task *task = g->task;
     const zn_prompt *prompt = &task->prompt;
     uint32_t context = zn_engine_describe(engine).context;
+    g->has_mtp = zn_engine_describe(engine).drafts_with_mtp;
     if (!srv_task_fits(task, context, fault)) return false;
     uint32_t room = context - prompt->tokens.count;
     const zn_request request = {.tokens = prompt->tokens.ids,
@@ -55,6 +58,7 @@ bool srv_generation_start(srv_generation *g, zn_engine *engine, uint32_t slot, s
                                 .checkpoints = prompt->boundaries,
                                 .n_checkpoints = prompt->n_boundaries,
                                 .sampling = task->sampling,
+                                .without_mtp = task->mtp == SRV_MTP_OFF,
                                 .biases = task->biases,
                                 .n_biases = task->n_biases,
                                 .n_top_logprobs = task->n_top_logprobs,
@@ -95,7 +99,9 @@ bool srv_generation_finish(srv_generation *g, const zn_result *result, srv_outco
                              .n_prompt = result->n_prompt,
                              .n_cached = result->n_reused,
                              .n_generated = result->n_generated,
-                             .n_reasoning = summary.n_reasoning};
+                             .n_reasoning = summary.n_reasoning,
+                             .has_mtp = g->has_mtp};
+    memcpy(outcome->drafts, result->drafts, sizeof outcome->drafts);
     if (cut_off && !summary.stop)
         outcome->ending = SRV_END_AT_LIMIT;
     else if (summary.n_calls > 0)

@@ -9,7 +9,7 @@ typedef struct srv_generation {
     zn_reply *reply;
     srv_events events; /* for the owner to take */
     srv_logprobs logprobs;
-    bool out_of_memory;
+    bool has_mtp, out_of_memory;
 } srv_generation;
 
 /* On any thread, since it compiles the task's schemas. *g must stay where it is until it is freed,

@@ -48,6 +48,12 @@ json_t *srv_describe_state(const srv_server *server, const srv_worker_report *re
     return state;
 }
 
+json_t *srv_describe_mtp(const srv_worker_report *report) {
+    const char *reason = report->model ? report->why_no_mtp : "no model is loaded";
+    return json_pack("{sb sb sb ss?}", "supports_mtp", !reason, "mtp_default_enabled", !reason,
+                     "mtp_request_control", true, "mtp_unavailable_reason", reason);
+}
+
 bool srv_capabilities(srv_exchange *x, srv_fault *fault) {
     srv_worker_report report = srv_worker_look(x->server->worker);
     return srv_respond_json(x, 200, describe(x->server, &report), fault);
@@ -70,12 +76,13 @@ bool srv_health(srv_exchange *x, srv_fault *fault) {
     bool draining = server->draining && report.phase != SRV_FAILED;
     json_t *health = json_pack("{ss}", "status", draining ? "draining" : names[report.phase]);
     if (x->has_key) {
-        json_t *load = json_pack(
-            "{so si si sI sb}", "model", display_name(report.model), "active_requests",
-            report.n_active, "queued_requests", report.n_queued, "uptime_seconds",
-            (json_int_t)(zn_clock_seconds() - server->started_clock), "supports_mtp", false);
+        json_t *load =
+            json_pack("{so si si sI}", "model", display_name(report.model), "active_requests",
+                      report.n_active, "queued_requests", report.n_queued, "uptime_seconds",
+                      (json_int_t)(zn_clock_seconds() - server->started_clock));
         health = srv_merged(srv_merged(health, load), describe(server, &report));
         health = srv_merged(health, srv_describe_state(server, &report, "gpu"));
+        health = srv_merged(health, srv_describe_mtp(&report));
     }
     return srv_respond_json(x, report.phase == SRV_READY && !draining ? 200 : 503, health, fault);
 }

@@ -95,6 +95,7 @@ static json_t *model_row(const view *v, srv_model *model) {
         row = srv_with(row, "display_name", srv_lossy_string(model->name));
     if (!installed && is_pulled(v, model->catalog_id))
         row = srv_merged(row, download_fields(v, true));
+    if (model == v->worker.model) row = srv_merged(row, srv_describe_mtp(&v->worker));
     if (facts.status != ZN_OK) return row;
     row = srv_with(row, "supports_thinking_toggle", json_boolean(facts.switches_thinking));
     return srv_merged(row, context_fields(model->context, facts.trained_context));

@@ -60,6 +60,19 @@ static void write_number(void *out, const char *name, uint64_t value, const char
     fprintf(out, "zinc_%s %" PRIu64 "\n", name, value);
 }
 
+static void write_drafts(FILE *out, const zn_draft_counts *counts) {
+    static const char *const drafters[] = {
+        [ZN_DRAFTER_LOOKUP] = "lookup", [ZN_DRAFTER_MTP] = "mtp", [ZN_DRAFTER_MODEL] = "model"};
+    introduce(out, "drafted_tokens_total", "counter", "Tokens guessed, by drafter.");
+    for (size_t i = 0; i < SRV_COUNT(drafters); i++)
+        fprintf(out, "zinc_drafted_tokens_total{drafter=\"%s\"} %" PRIu64 "\n", drafters[i],
+                counts[i].drafted);
+    introduce(out, "accepted_tokens_total", "counter", "Of those, the ones that were right.");
+    for (size_t i = 0; i < SRV_COUNT(drafters); i++)
+        fprintf(out, "zinc_accepted_tokens_total{drafter=\"%s\"} %" PRIu64 "\n", drafters[i],
+                counts[i].accepted);
+}
+
 static void write_histogram(FILE *out, const char *name, const srv_histogram *h, const char *help) {
     introduce(out, name, "histogram", help);
     for (int i = 0; i < SRV_BUCKETS; i++)
@@ -76,6 +89,7 @@ bool srv_metrics(srv_exchange *x, srv_fault *fault) {
     FILE *out = open_memstream(&text, &size);
     if (!out) return srv_out_of_memory(fault);
     visit_numbers(&report, write_number, out);
+    write_drafts(out, report.engine.drafts);
     write_histogram(out, "time_to_first_token_seconds", &report.first_token,
                     "From joining the queue to the first token.");
     write_histogram(out, "request_duration_seconds", &report.whole,

@@ -96,6 +96,20 @@ static json_t *envelope(const srv_openai_answer *a, json_t *choices) {
                      srv_lossy_string(a->base.task.model->name), "choices", choices);
 }
 
+/* As the original ZINC reports it, to a request that has enable_mtp. */
+static json_t *with_mtp(const srv_openai_answer *a, json_t *body, const srv_outcome *o) {
+    if (!o || a->base.task.mtp == SRV_MTP_UNSAID) return body;
+    const zn_draft_counts *counts = &o->drafts[ZN_DRAFTER_MTP];
+    bool requested = a->base.task.mtp == SRV_MTP_ON;
+    const char *reason = o->has_mtp ? "no step would have gained from it" : SRV_MTP_UNUSABLE;
+    return srv_with(body, "mtp",
+                    json_pack("{sb sb sb sI sI sI ss?}", "requested", requested, "enabled",
+                              requested && o->has_mtp, "used", counts->steps > 0, "drafted",
+                              (json_int_t)counts->drafted, "accepted", (json_int_t)counts->accepted,
+                              "cycles", (json_int_t)counts->steps, "fallback_reason",
+                              requested && counts->steps == 0 ? reason : NULL));
+}
+
 /* `said` is a chat's delta or message, or a completion's text. The outcome may be NULL. */
 static json_t *reply(const srv_openai_answer *a, json_t *said, json_t *logprobs,
                      const srv_outcome *outcome) {
@@ -105,15 +119,23 @@ static json_t *reply(const srv_openai_answer *a, json_t *said, json_t *logprobs,
                                           [SRV_END_AT_LIMIT] = "length"};
     const char *key = a->base.streamed ? "delta" : "message";
     const char *reason = outcome ? reasons[outcome->ending] : NULL;
-    return envelope(a, json_pack("[{si so so ss?}]", "index", 0, a->chat ? key : "text", said,
-                                 "logprobs", logprobs, "finish_reason", reason));
+    json_t *choices = json_pack("[{si so so ss?}]", "index", 0, a->chat ? key : "text", said,
+                                "logprobs", logprobs, "finish_reason", reason);
+    return with_mtp(a, envelope(a, choices), outcome);
 }
 
 static json_t *usage(const srv_outcome *o) {
-    return json_pack("{si si si s{si} s{si}}", "prompt_tokens", o->n_prompt, "completion_tokens",
-                     o->n_generated, "total_tokens", o->n_prompt + o->n_generated,
-                     "prompt_tokens_details", "cached_tokens", o->n_cached,
-                     "completion_tokens_details", "reasoning_tokens", o->n_reasoning);
+    json_int_t accepted = 0, rejected = 0;
+    for (size_t i = 0; i < SRV_COUNT(o->drafts); i++) {
+        accepted += (json_int_t)o->drafts[i].accepted;
+        rejected += (json_int_t)(o->drafts[i].drafted - o->drafts[i].accepted);
+    }
+    return json_pack("{si si si s{si} s{si sI sI}}", "prompt_tokens", o->n_prompt,
+                     "completion_tokens", o->n_generated, "total_tokens",
+                     o->n_prompt + o->n_generated, "prompt_tokens_details", "cached_tokens",
+                     o->n_cached, "completion_tokens_details", "reasoning_tokens", o->n_reasoning,
+                     "accepted_prediction_tokens", accepted, "rejected_prediction_tokens",
+                     rejected);
 }
 
 static bool is_content(const srv_openai_answer *a, const srv_event *event) {
@@ -174,7 +196,9 @@ static bool send_call(srv_openai_answer *a, const srv_event *event, FILE *out) {
 static bool send_end(srv_openai_answer *a, const srv_outcome *outcome, FILE *out) {
     return send_empty(a, outcome, out) &&
            (!a->include_usage ||
-            srv_write_event(srv_with(envelope(a, json_array()), "usage", usage(outcome)), out)) &&
+            srv_write_event(
+                srv_with(with_mtp(a, envelope(a, json_array()), outcome), "usage", usage(outcome)),
+                out)) &&
            fputs("data: [DONE]\n\n", out) >= 0;
 }
 

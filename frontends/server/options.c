@@ -18,7 +18,6 @@ static bool refuse_unsupported(const json_t *body, bool chat, srv_fault *fault) 
     static const char *const features[][2] = {{"echo", "leave it out"},
                                               {"suffix", "leave it out"},
                                               {"audio", "leave it out"},
-                                              {"enable_mtp", "leave it out"},
                                               {"functions", "send them as tools"},
                                               {"grammar", "use response_format"}};
     for (size_t i = 0; i < SRV_COUNT(counts); i++)
@@ -134,10 +133,21 @@ static bool read_logprobs(const json_t *body, bool chat, srv_task *task, srv_fau
     return true;
 }
 
+static bool read_mtp(const json_t *body, srv_task *task, srv_fault *fault) {
+    bool wanted = false;
+    if (!srv_field(body, "enable_mtp")) return true;
+    if (!srv_read_bool(body, "enable_mtp", &wanted, fault)) return false;
+    task->mtp = wanted ? SRV_MTP_ON : SRV_MTP_OFF;
+    const char *reason = srv_why_no_mtp(task->model->model, task->model->settings);
+    return !wanted || !reason ||
+           srv_fail(fault, 400, "unsupported_parameter", "enable_mtp",
+                    "'enable_mtp' cannot be true, since %s; leave it out", reason);
+}
+
 bool srv_read_options(const json_t *body, bool chat, srv_task *task, srv_fault *fault) {
     return refuse_unsupported(body, chat, fault) && read_limit(body, task, fault) &&
            read_sampling(body, &task->sampling, fault) && read_stops(body, task, fault) &&
            read_biases(body, task, fault) && read_logprobs(body, chat, task, fault) &&
-           read_format(body, &task->reply, fault) &&
+           read_mtp(body, task, fault) && read_format(body, &task->reply, fault) &&
            srv_read_bool(body, "ignore_eos", &task->ignore_end, fault);
 }

@@ -35,6 +35,12 @@ void srv_task_free(srv_task *task) {
     free(task->tools);
 }
 
+const char *srv_why_no_mtp(const zn_model *model, const zn_settings *settings) {
+    if (!zn_model_has_mtp(model)) return "the model has no MTP layer";
+    if (!zn_settings_integer(settings, ZN_SET_MTP)) return "speculation.mtp is off";
+    return *zn_settings_text(settings, ZN_SET_DRAFT_MODEL) ? "a draft model replaces it" : NULL;
+}
+
 /* Coding agents know this wording, and compact their history when they see it. */
 bool srv_task_fits(const srv_task *task, uint32_t context, srv_fault *fault) {
     if (task->prompt.tokens.count <= context) return true;

@@ -56,6 +56,7 @@ typedef struct srv_task {
     const char *stops[SRV_MAX_STOPS];
     zn_tool *tools;
     bool ignore_end; /* go on past the end-of-text token */
+    enum { SRV_MTP_UNSAID, SRV_MTP_ON, SRV_MTP_OFF } mtp;
     bool logprobs;
     uint32_t n_top_logprobs;
 } srv_task;
@@ -63,6 +64,9 @@ typedef struct srv_task {
 /* Gives a task the model and its defaults. */
 void srv_task_init(srv_task *task, srv_model *model);
 void srv_task_free(srv_task *task);
+#define SRV_MTP_UNUSABLE "the MTP layer could not be loaded"
+/* Why the model would not draft with an MTP layer, or NULL if it would. */
+const char *srv_why_no_mtp(const zn_model *model, const zn_settings *settings);
 bool srv_task_fits(const srv_task *task, uint32_t context, srv_fault *fault);
 
 /* ---- Events ---- */
@@ -86,6 +90,8 @@ typedef struct srv_outcome {
     const char *stop; /* the task's, with SRV_END_AT_STOP */
     bool cut_in_call; /* the last call's arguments are not closed */
     uint32_t n_prompt, n_cached, n_generated, n_reasoning;
+    bool has_mtp; /* the engine has */
+    zn_draft_counts drafts[ZN_DRAFTER_COUNT];
 } srv_outcome;
 
 typedef struct srv_logprobs {

@@ -59,7 +59,7 @@ static void unload(srv_worker *w) {
 static zn_status load(srv_worker *w, zn_error *err) {
     srv_model *model = w->report.loading;
     const zn_engine_options options = {
-        .n_slots = w->n_slots, .context = SRV_DEFAULT_CONTEXT, .serving = true};
+        .n_slots = w->n_slots, .context = SRV_DEFAULT_CONTEXT, .serving = true, .speculates = true};
     zn_status st = zn_engine_open(model->model, model->settings, &options, &w->engine, err);
     if (st != ZN_OK) return st;
 
@@ -74,6 +74,8 @@ static zn_status load(srv_worker *w, zn_error *err) {
     w->report.phase = SRV_READY;
     w->report.model = w->latest = model;
     w->report.loading = NULL;
+    w->report.why_no_mtp = srv_why_no_mtp(model->model, model->settings);
+    if (!w->report.why_no_mtp && !info.drafts_with_mtp) w->report.why_no_mtp = SRV_MTP_UNUSABLE;
     w->report.engine = zn_engine_statistics(w->engine);
     snprintf(w->report.backend, sizeof w->report.backend, "%s", info.backend);
     pthread_mutex_unlock(&w->lock);

@@ -48,6 +48,7 @@ typedef struct srv_worker_report {
     char backend[64];
     zn_catalog_device device;
     bool knows_device;
+    const char *why_no_mtp; /* of the loaded model; NULL if it drafts with its MTP layer */
     srv_memory memory;
     uint32_t n_active, n_queued;
     zn_engine_stats engine;

@@ -19,6 +19,7 @@ void zn_reference_causal_conv(const zn_cpu_op *op, uint32_t begin, uint32_t end,
     size_t channels = op->in[0].columns, kept = op->in[ZN_IN_STATE].rows;
     const float *taps = zn_floats(&op->in[1], 0);
     float *recent = scratch; /* K rows, the oldest first */
+    bool linear = zn_node_attr(op->node, ZN_ATTR_LINEAR, 0) != 0;
     for (uint32_t s = begin; s < end; s++) {
         const int32_t *span = zn_ints(&op->in[ZN_IN_SPANS], s);
         load_state(op, s, 0, recent, kept * channels);
@@ -30,7 +31,7 @@ void zn_reference_causal_conv(const zn_cpu_op *op, uint32_t begin, uint32_t end,
                 float sum = 0;
                 for (size_t j = 0; j <= kept; j++)
                     sum += taps[j * channels + c] * recent[j * channels + c];
-                y[c] = sum * zn_sigmoid(sum);
+                y[c] = linear ? sum : sum * zn_sigmoid(sum);
             }
             memmove(recent, recent + channels, kept * channels * sizeof *recent);
             store_state(op, t, 0, recent, kept * channels);

@@ -1,6 +1,7 @@
 // CAUSAL_CONV. A thread takes one channel through a run of up to TOKENS rows of one span;
 // blockIdx.x is the run. Only a span's first run touches the state, so storing in place needs no
-// ordering. Constants: COLUMNS, TAPS; TOKENS, which is 1 if every span has one row, and else 16.
+// ordering. Constants: COLUMNS, TAPS, LINEAR; TOKENS, which is 1 if every span has one row, and
+// else 16.
 #include "common.cuh"
 
 constexpr int KEPT = TAPS - 1, STRIDE = ceil_div(COLUMNS, 16) * 16;
@@ -30,7 +31,7 @@ causal_conv(const int *, const int *n_spans, const float *x, const float *taps, 
         if (i >= count) break;
         float sum = 0;
         UNROLL for (int j = 0; j < TAPS; j++) sum += w[j] * v[i + j];
-        out[(u64)(first + i) * COLUMNS + channel] = sum * sigmoid(sum);
+        out[(u64)(first + i) * COLUMNS + channel] = LINEAR ? sum : sum * sigmoid(sum);
         int to = span.rows <= TOKENS ? slots_out[first + i] : -1;
         UNROLL for (int j = 0; j < KEPT; j++) {
             if (to >= 0) *kept(to, j) = v[i + 1 + j];

@@ -1,7 +1,8 @@
 #version 460
 // CAUSAL_CONV. A thread takes one channel through a run of up to TOKENS rows of one span; the
 // block's x is the run. Only a span's first run touches the state, so storing in place needs no
-// ordering. Constants: COLUMNS, TAPS; TOKENS, which is 1 if every span has one row, and else 16.
+// ordering. Constants: COLUMNS, TAPS, LINEAR; TOKENS, which is 1 if every span has one row, and
+// else 16.
 #include "common.glsl"
 
 layout(push_constant) uniform Arguments {
@@ -49,7 +50,8 @@ void main() {
         if (i < count) {
             float sum = 0;
             UNROLLED(j, TAPS) sum += w[j] * v[i + j];
-            OutFloats(row_at(result, first + i, 4 * COLUMNS)).at[channel] = sum * sigmoid(sum);
+            OutFloats(row_at(result, first + i, 4 * COLUMNS)).at[channel] =
+                LINEAR != 0 ? sum : sum * sigmoid(sum);
             int to = span.rows <= TOKENS ? Ints(slots_out).at[first + i] : -1;
             if (to >= 0)
                 UNROLLED(j, KEPT) kept_in(to).at[j * STRIDE] = v[i + 1 + j];

@@ -2,8 +2,9 @@
  * the ABI's header alone, as anyone's would be.
  *
  * The file that script.file names holds token ids. It is read whenever a prompt is, so it serves
- * one request at a time. Where a mask does not allow the script's next token, or the script has
- * ended, the draw's uniform number picks one of those that are allowed, and the script waits. */
+ * one request at a time, with no drafts. Where a mask does not allow the script's next token, or
+ * the script has ended, the draw's uniform number picks one of those that are allowed, and the
+ * script waits. */
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>

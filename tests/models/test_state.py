@@ -1,20 +1,12 @@
 """Windows and recurrent state, over long texts and in batches of several sequences."""
 
 import json
-import subprocess
 
 import numpy as np
 import pytest
 
-from harness import BUILD
+from harness import run_sched_tool
 from variants import Variant, float64_logits, read_logits, worst_row
-
-
-def run_tool(zinc, name, model, backend, *args):
-    command = [BUILD / "tests/sched" / name, model, backend, BUILD / "backends", *args]
-    done = subprocess.run(list(map(str, command)), env=zinc.env, capture_output=True, text=True)
-    assert done.returncode == 0 and "to the CPU" not in done.stderr, done.stderr
-    return done.stdout
 
 
 @pytest.mark.parametrize("architecture", ["qwen35", "gemma4e"])
@@ -22,7 +14,7 @@ def test_sequences_together_equal_each_alone(
     session_zinc, tiny_model, tmp_path, backend, architecture
 ):
     model, lengths = tiny_model(architecture), [1, 23, 60, 131]
-    run_tool(session_zinc, "together", model, backend, tmp_path, *lengths)
+    run_sched_tool(session_zinc, "together", model, backend, tmp_path, *lengths)
     for slot, length in enumerate(lengths):
         tokens, out, rows = tmp_path / f"{slot}.txt", tmp_path / "alone.f32", length + 40
         session_zinc("logits", model, "--tokens", tokens, "--out", out, "--backend", backend)
@@ -45,7 +37,7 @@ def test_a_window_reuses_its_pages(session_zinc, tmp_path, backend, chunk):
 @pytest.mark.parametrize("architecture", ["qwen35", "gemma4"])
 def test_a_second_turn_finds_the_first_cached(session_zinc, tiny_model, backend, architecture):
     model, length = tiny_model(architecture), 3000
-    printed = run_tool(session_zinc, "turns", model, backend, length)
+    printed = run_sched_tool(session_zinc, "turns", model, backend, length)
     resident, spilled = map(json.loads, printed.splitlines())
     assert resident["reused"] == spilled["reused"] >= 0.95 * length
     assert resident["restored_bytes"] == 0 < spilled["restored_bytes"]

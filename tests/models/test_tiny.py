@@ -1,7 +1,6 @@
 """Random models against llama.cpp's logits, and variants of them against the float64 reference."""
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -144,13 +143,6 @@ def test_variant(logits, tmp_path, backend, name):
     assert worst_row(logits(model, *flags), float64_logits(model, TOKENS)) < limit
 
 
-def add_draft_layer(v):
-    last = [t for t in v.tensors if t.name.startswith("blk.1.")]
-    v.tensors += [replace(t, name=t.name.replace("blk.1.", "blk.2.")) for t in last]
-    v.tensors += [synth.matrix("blk.2.nextn.eh_proj", 256, 128)]
-    v.keys |= {"qwen35.block_count": 3, "qwen35.nextn_predict_layers": 1}
-
-
 def list_recurrent_layers(v):
     v.keys["qwen35.full_attention_interval"] = 1
     v.keys["qwen35.attention.recurrent_layers"] = [True, False]
@@ -175,7 +167,7 @@ GEMMA = {"layers": 2, "period": 2}
 SHARED_KV = {"layers": 4, "period": 2, "kv_layers": 2, "layer_embd": 32}
 FAMILY_VARIANTS = {
     "mixtral": ("llama", {"ff": 0, "experts": 4, "experts_used": 2, "expert_ff": 40}, None),
-    "draft layer": ("qwen35", HYBRID, add_draft_layer),
+    "draft layer": ("qwen35", HYBRID, Variant.add_draft_layer),
     "listed recurrent layers": ("qwen35", HYBRID, list_recurrent_layers),
     "fused experts": ("qwen35moe", HYBRID, fuse_gate_and_up),
     "gemma3, capped": ("gemma3", GEMMA, with_keys({"gemma3.final_logit_softcapping": 2.0})),

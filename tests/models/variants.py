@@ -34,6 +34,23 @@ class Variant:
         for name in names:
             self.tensors.remove(self.tensor(name))
 
+    def add_draft_layer(self, own_ends: bool = False) -> None:
+        """A multi-token-prediction layer shaped like the last, which must have attention."""
+        architecture = self.keys["general.architecture"]
+        count: Any = self.keys[f"{architecture}.block_count"]
+        last, prefix = f"blk.{count - 1}.", f"blk.{count}."
+        width, vocabulary = self.tensor("token_embd.weight").shape
+        added = [replace(t, name=t.name.removeprefix(last)) for t in self.tensors if last in t.name]
+        added += [synth.matrix("nextn.eh_proj", 2 * width, width)]
+        added += [synth.norm(f"nextn.{name}", width) for name in ("enorm", "hnorm")]
+        if own_ends:
+            added += [synth.norm("nextn.shared_head_norm", width)]
+            for name in ("embed_tokens", "shared_head_head"):
+                added += [synth.matrix(f"nextn.{name}", width, vocabulary)]
+        self.tensors += [replace(t, name=prefix + t.name) for t in added]
+        self.keys[f"{architecture}.block_count"] = count + 1
+        self.keys[f"{architecture}.nextn_predict_layers"] = 1
+
     def write(self, path: Path) -> Path:
         synth.write(path, self.keys, self.tensors, seed=1)
         return path

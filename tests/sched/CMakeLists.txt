@@ -1,5 +1,5 @@
-foreach(test test_scheduler test_pool)
-  add_executable(${test} ${test}.c jobs.c small_model.c)
+foreach(test test_scheduler test_pool test_speculation)
+  add_executable(${test} ${test}.c arrivals.c jobs.c small_model.c)
   target_include_directories(${test} PRIVATE ${PROJECT_SOURCE_DIR}/core)
   target_compile_definitions(${test} PRIVATE MOCK_MODULE="$<TARGET_FILE:zinc_mock>")
   target_link_libraries(${test} PRIVATE zinc_core PkgConfig::CMOCKA m)
@@ -7,8 +7,8 @@ foreach(test test_scheduler test_pool)
   add_test(NAME ${test} COMMAND ${test})
 endforeach()
 
-# tests/models/test_state.py runs these.
-foreach(tool together turns)
+# tests/models/test_state.py and test_mtp.py run these.
+foreach(tool together turns drafts)
   add_executable(${tool} ${tool}.c)
   target_include_directories(${tool} PRIVATE ${PROJECT_SOURCE_DIR}/core)
   target_link_libraries(${tool} PRIVATE zinc_core)

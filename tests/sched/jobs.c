@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 small_kind kind;
+char model_paths[3][32];
 zn_engine *alone;
 static zn_model *model;
 
@@ -71,6 +72,7 @@ static bool collect(void *user, int32_t token) {
 }
 
 zn_request request_for(job *j) {
+    static const zn_logit_bias biases[] = {{0, 1e4f}, {1, 1e4f}};
     j->n_tokens = j->n_prompt;
     j->n_masks = 0;
     return (zn_request){.tokens = j->tokens,
@@ -79,6 +81,9 @@ zn_request request_for(job *j) {
                         .checkpoints = j->checkpoints,
                         .n_checkpoints = ZN_COUNT(j->checkpoints),
                         .sampling = j->sampling,
+                        .forced_drafts = j->forced_drafts,
+                        .biases = biases,
+                        .n_biases = j->narrow ? ZN_COUNT(biases) : 0,
                         .on_token = collect,
                         .on_mask = j->masked ? give_mask : NULL,
                         .user = j};
@@ -123,14 +128,8 @@ void assert_as_alone(const job *j, zn_finish finish) {
 static int set_up(void **state) {
     (void)state;
     zn_log_set_level(ZN_LOG_ERROR);
-    char model_path[] = "small-model-XXXXXX";
-    int fd = mkstemp(model_path);
-    if (fd < 0) return -1;
-    close(fd);
     zn_error err;
-    check(write_small_model(kind, model_path, &err), &err);
-    check(zn_model_open(model_path, &model, &err), &err);
-    unlink(model_path);
+    check(zn_model_open(model_paths[kind], &model, &err), &err);
     alone = open_engine("cpu", (zn_engine_options){0}, NULL);
     return 0;
 }
@@ -145,7 +144,14 @@ static int tear_down(void **state) {
 int run_on_each_kind(const struct CMUnitTest *tests, size_t count) {
     static const char *const names[] = {"full", "windowed", "hybrid"};
     int failures = 0;
+    for (kind = SMALL_FULL; kind <= SMALL_HYBRID; kind++) {
+        snprintf(model_paths[kind], sizeof *model_paths, "small-model-XXXXXX");
+        int fd = mkstemp(model_paths[kind]);
+        failures +=
+            fd < 0 || close(fd) != 0 || write_small_model(kind, model_paths[kind], NULL) != ZN_OK;
+    }
     for (kind = SMALL_FULL; kind <= SMALL_HYBRID; kind++)
         failures += _cmocka_run_group_tests(names[kind], tests, count, set_up, tear_down);
+    for (size_t i = 0; i < ZN_COUNT(model_paths); i++) unlink(model_paths[i]);
     return failures;
 }

@@ -14,10 +14,11 @@
 #include "small_model.h"
 #include "zinc.h"
 
-enum { CONTEXT = 300, N_SLOTS = 4, BUDGET = 24 };
+enum { CONTEXT = 300, N_SLOTS = 4, BUDGET = 24, MOCK_PAGE = 128 };
 
 extern small_kind kind;
-extern zn_engine *alone; /* one slot, on the CPU */
+extern char model_paths[3][32]; /* of each kind */
+extern zn_engine *alone;        /* one slot, on the CPU */
 
 typedef struct {
     int32_t tokens[CONTEXT + 1]; /* the prompt, then the answer */
@@ -25,6 +26,8 @@ typedef struct {
     uint32_t max_tokens, stop_after; /* on_token says stop at this token; 0 never */
     uint32_t checkpoints[2];
     zn_sampling sampling;
+    uint32_t forced_drafts;
+    bool narrow; /* it draws only tokens 0 and 1, so that it repeats itself */
     bool masked; /* most draws allow a few tokens, which depend on the token before */
     uint32_t mask[SMALL_VOCAB / 32], n_masks;
 } job;
@@ -50,5 +53,9 @@ void finish_all(zn_engine *engine);
 zn_finish finish_of(const zn_engine *engine, uint32_t slot);
 /* A request that was cut short has the start of that answer. */
 void assert_as_alone(const job *j, zn_finish finish);
+
+/* Checks every answer, and closes the engine. */
+zn_engine_stats run_random_arrivals(zn_engine *engine, uint64_t stream, bool may_fail);
+void close_with_no_leak(zn_engine *engine);
 
 #endif

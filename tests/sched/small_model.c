@@ -89,6 +89,7 @@ static void put_keys(zn_gguf_writer *writer, const char *architecture, uint32_t 
         {"attention.sliding_window", WINDOW},
         {"attention.sliding_window_pattern", 2},
         {"full_attention_interval", 2},
+        {"nextn_predict_layers", 1},
         {"ssm.conv_kernel", 4},
         {"ssm.state_size", STATE},
         {"ssm.group_count", 1},
@@ -111,6 +112,11 @@ zn_status write_small_model(small_kind kind, const char *path, zn_error *err) {
     add(&list, -1, "token_embd", WIDTH, SMALL_VOCAB);
     add(&list, -1, "output", WIDTH, SMALL_VOCAB);
     add(&list, -1, "output_norm", WIDTH, 1);
+    if (kind == SMALL_HYBRID) {
+        add(&list, n_layers, "nextn.eh_proj", 2 * WIDTH, WIDTH);
+        add(&list, n_layers, "nextn.enorm", WIDTH, 1);
+        add(&list, n_layers++, "nextn.hnorm", WIDTH, 1);
+    }
     for (int layer = 0; layer < n_layers; layer++) add_layer(&list, kind, layer);
 
     zn_gguf_writer writer = {0};

@@ -6,7 +6,8 @@
 
 #define SMALL_VOCAB 96
 
-/* One layer of full attention, alone or after one of the other kind. */
+/* One layer of full attention, alone or after one of the other kind. The hybrid has an MTP layer
+ * too. */
 typedef enum { SMALL_FULL, SMALL_WINDOWED, SMALL_HYBRID } small_kind;
 
 zn_status write_small_model(small_kind kind, const char *path, zn_error *err);

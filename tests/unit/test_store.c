@@ -110,14 +110,14 @@ static void cache(world *w, uint32_t s) {
 
 /* Takes room from later sequences, as the scheduler does. Returns the rows that it placed. */
 static uint32_t place(world *w, uint32_t s, uint32_t n_rows, zn_placement *placement) {
-    for (uint32_t victim = SEQUENCES - 1; zn_store_make_room(w->store, s, n_rows) != ZN_GROUP_COUNT;
-         victim--) {
+    for (uint32_t victim = SEQUENCES - 1;
+         zn_store_make_room(w->store, s, n_rows, 0) != ZN_GROUP_COUNT; victim--) {
         assert_true(victim > 0); /* one on its own always has room */
         if (victim == s) return 0;
         cache(w, victim);
         zn_store_release(w->store, victim);
     }
-    if (zn_store_extend(w->store, s, n_rows, placement, NULL) == ZN_OK) return n_rows;
+    if (zn_store_extend(w->store, s, n_rows, 0, placement, NULL) == ZN_OK) return n_rows;
     zn_store_release(w->store, s);
     return 0;
 }

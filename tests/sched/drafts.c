@@ -1,0 +1,83 @@
+/* drafts MODEL BACKEND MODULES OUT: runs two sequences together, with three drafts of the MTP layer
+ * for each in every step. It prints a line of JSON for each draft, whose logits go to OUT in that
+ * order, and one for each token. MODULES is the folder of backends. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "zinc.h"
+
+enum { N_SEQUENCES = 2, MAX_PROMPT = 70, ANSWER = 9, DRAFTS = 3 };
+
+typedef struct {
+    uint32_t slot, vocab_size;
+    FILE *out;
+} sequence;
+
+static bool print_token(void *user, int32_t token) {
+    printf("{\"slot\": %u, \"token\": %d}\n", ((sequence *)user)->slot, token);
+    return true;
+}
+
+static void print_draft(void *user, uint32_t position, int32_t token, const float *logits) {
+    const sequence *s = user;
+    printf("{\"slot\": %u, \"position\": %u, \"draft\": %d}\n", s->slot, position, token);
+    fwrite(logits, sizeof *logits, s->vocab_size, s->out);
+}
+
+/* The second is so hot that its draws hardly depend on the logits, so its drafts are accepted. */
+static zn_status start(zn_engine *engine, sequence *s, zn_error *err) {
+    int32_t prompt[MAX_PROMPT];
+    uint32_t length = s->slot ? MAX_PROMPT - 10 : MAX_PROMPT;
+    for (uint32_t i = 0; i < length; i++) {
+        prompt[i] = (int32_t)(zn_random(s->slot, i) % s->vocab_size);
+        print_token(s, prompt[i]);
+    }
+    const zn_request request = {
+        .tokens = prompt,
+        .n_tokens = length,
+        .max_tokens = ANSWER,
+        .sampling = {.temperature = s->slot ? 1e4f : 0, .top_p = 1, .repeat_penalty = 1},
+        .forced_drafts = DRAFTS,
+        .on_draft = print_draft,
+        .on_token = print_token,
+        .user = s};
+    return zn_engine_start(engine, s->slot, &request, err);
+}
+
+static zn_status run(const zn_model *model, const zn_settings *settings, FILE *out, zn_error *err) {
+    const zn_engine_options options = {.n_slots = N_SEQUENCES, .context = 128, .speculates = true};
+    sequence sequences[N_SEQUENCES];
+    zn_engine *engine;
+    zn_status st = zn_engine_open(model, settings, &options, &engine, err);
+    for (uint32_t i = 0; i < N_SEQUENCES && st == ZN_OK; i++) {
+        sequences[i] = (sequence){i, zn_model_vocab_size(model), out};
+        st = start(engine, &sequences[i], err);
+    }
+    while (st == ZN_OK && zn_engine_busy(engine)) st = zn_engine_step(engine, err);
+    zn_engine_close(engine);
+    return st;
+}
+
+int main(int argc, char **argv) {
+    FILE *out = argc == 5 ? fopen(argv[4], "wb") : NULL;
+    if (!out) {
+        fputs("usage: drafts MODEL BACKEND MODULES OUT\n", stderr);
+        return 2;
+    }
+    const char *const choices[][2] = {{"backend.name", argv[2]},
+                                      {"backend.backend_path", argv[3]},
+                                      {"backend.probe", "0"},
+                                      {"speculation.step_drafts", "6"}};
+    zn_error err;
+    zn_settings *settings = NULL;
+    zn_model *model = NULL;
+    zn_status st = zn_settings_create(&settings, &err);
+    for (size_t i = 0; i < ZN_COUNT(choices) && st == ZN_OK; i++)
+        st = zn_settings_set(settings, choices[i][0], choices[i][1], ZN_FROM_FLAG, &err);
+    if (st == ZN_OK) st = zn_model_open(argv[1], &model, &err);
+    if (st == ZN_OK) st = run(model, settings, out, &err);
+    if (st != ZN_OK) fprintf(stderr, "%s\n", err.message);
+    zn_model_close(model);
+    zn_settings_destroy(settings);
+    return fclose(out) != 0 || st != ZN_OK;
+}

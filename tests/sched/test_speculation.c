@@ -1,0 +1,96 @@
+/* Drafts change the number of steps, and never an answer. */
+#include <math.h>
+#include <string.h>
+
+#include "jobs.h"
+
+static const zn_engine_options speculating = {
+    .n_slots = N_SLOTS, .step_tokens = BUDGET, .serving = true, .speculates = true};
+
+static void test_random_arrivals_with_each_drafter(void **state) {
+    (void)state;
+    const struct {
+        const char *backend, *mtp, *key, *value;
+        zn_drafter_kind drafter;
+        bool may_fail;
+    } cases[] = {
+        {MOCK_MODULE, "0", "scheduler.kv_tokens", "384", .drafter = ZN_DRAFTER_LOOKUP},
+        {"cpu", "0", "speculation.step_drafts", "15", .drafter = ZN_DRAFTER_LOOKUP},
+        {MOCK_MODULE, "0", "speculation.draft", model_paths[kind], .drafter = ZN_DRAFTER_MODEL},
+        {"cpu", "0", "speculation.draft", model_paths[(kind + 1) % 3], .drafter = ZN_DRAFTER_MODEL},
+        {MOCK_MODULE, "1", "scheduler.checkpoints", "1", .drafter = ZN_DRAFTER_MTP},
+        {MOCK_MODULE, "1", "mock.decline_op", "10", .drafter = ZN_DRAFTER_MTP},
+        {MOCK_MODULE, "1", "mock.flaky", "97", ZN_DRAFTER_MTP, .may_fail = true},
+    };
+    for (size_t i = 0; i < ZN_COUNT(cases); i++) {
+        bool lacks_layer = cases[i].drafter == ZN_DRAFTER_MTP && kind != SMALL_HYBRID;
+        if (lacks_layer && !cases[i].may_fail) continue;
+        zn_engine *engine =
+            open_engine(cases[i].backend, speculating,
+                        SETTINGS("speculation.mtp", cases[i].mtp, cases[i].key, cases[i].value));
+        zn_draft_counts counts = run_random_arrivals(engine, (i + 9) << 32, cases[i].may_fail)
+                                     .drafts[lacks_layer ? ZN_DRAFTER_LOOKUP : cases[i].drafter];
+        if (counts.accepted == 0 || counts.accepted >= counts.drafted) fail_msg("row %zu", i);
+    }
+}
+
+static zn_draft_counts run_alone(zn_engine *engine, job *j, zn_drafter_kind drafter) {
+    start(engine, 0, j);
+    finish_all(engine);
+    assert_as_alone(j, finish_of(engine, 0));
+    return zn_engine_result(engine, 0)->drafts[drafter];
+}
+
+static void test_repeated_text_is_looked_up_and_random_text_is_not(void **state) {
+    (void)state;
+    zn_engine *engine = open_engine(MOCK_MODULE, speculating, SETTINGS("speculation.mtp", "0"));
+    job j = make_job(1, 20, 200);
+    j.sampling.temperature = 1e4f;
+    assert_true(run_alone(engine, &j, ZN_DRAFTER_LOOKUP).drafted < 5);
+    /* The same seed draws the same tokens again, and now the prompt has them. */
+    j.n_prompt = 150;
+    j.max_tokens = 120;
+    uint64_t steps = zn_engine_statistics(engine).steps;
+    assert_true(run_alone(engine, &j, ZN_DRAFTER_LOOKUP).accepted > 70);
+    assert_true(zn_engine_statistics(engine).steps - steps < 60);
+    close_with_no_leak(engine);
+}
+
+/* Chi-squared between the second tokens of answers with drafts and, from other seeds, without. */
+static void test_the_distribution_is_unchanged(void **state) {
+    (void)state;
+    enum { DRAWS = 1500 };
+    zn_engine *engines[] = {
+        alone, open_engine("cpu", speculating, SETTINGS("speculation.draft", model_paths[kind]))};
+    double counts[2][SMALL_VOCAB] = {0}, chi_squared = 0, n_cells = 0;
+    for (uint32_t i = 0; i < 2 * DRAWS; i++) {
+        job j = make_job(1, 2, 3);
+        j.sampling = (zn_sampling){.temperature = 1,
+                                   .top_p = 1,
+                                   .top_k = 4,
+                                   .repeat_penalty = 3,
+                                   .penalty_window = 9,
+                                   .seed = i};
+        j.forced_drafts = 2;
+        start(engines[i % 2], 0, &j);
+        finish_all(engines[i % 2]);
+        counts[i % 2][j.tokens[3]]++;
+    }
+    for (size_t t = 0; t < SMALL_VOCAB; t++) {
+        double both = counts[0][t] + counts[1][t];
+        n_cells += both > 0;
+        if (both > 0) chi_squared += pow(counts[0][t] - counts[1][t], 2) / both;
+    }
+    assert_true(n_cells >= 4 && chi_squared < n_cells + 4 * sqrt(2 * n_cells));
+    assert_true(zn_engine_statistics(engines[1]).drafts[ZN_DRAFTER_MODEL].accepted > DRAWS / 4);
+    zn_engine_close(engines[1]);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_random_arrivals_with_each_drafter),
+        cmocka_unit_test(test_repeated_text_is_looked_up_and_random_text_is_not),
+        cmocka_unit_test(test_the_distribution_is_unchanged),
+    };
+    return run_on_each_kind(tests, ZN_COUNT(tests));
+}

@@ -1,0 +1,58 @@
+"""Drafts, as a server reports them. tests/sched shows that they change no answer."""
+
+import pytest
+
+from serving import CHAT, HELLO, small_model
+from variants import Variant
+
+BODY = {"messages": HELLO, "max_tokens": 40, "ignore_eos": True, "seed": 1}
+
+
+@pytest.fixture(scope="session")
+def with_mtp(session_dir):
+    variant = Variant.of("qwen35", layers=8, period=2, head_dim=64)
+    variant.add_draft_layer()
+    return variant.write(session_dir / "mtp.gguf")
+
+
+def test_enable_mtp(serve, with_mtp):
+    server = serve(with_mtp, "-c", 256, "--temp", 100, "--top-k", 0, "--top-p", 1, "--min-p", 0)
+    health = server("/health").json
+    assert health["supports_mtp"] and health["mtp_unavailable_reason"] is None
+    on, off = (server(CHAT, BODY | {"enable_mtp": wanted}).json for wanted in (True, False))
+    mtp, details = on["mtp"], on["usage"]["completion_tokens_details"]
+    assert mtp["requested"] and mtp["enabled"] and mtp["used"] and mtp["fallback_reason"] is None
+    assert mtp["drafted"] >= mtp["accepted"] == details["accepted_prediction_tokens"] > 0
+    assert details["rejected_prediction_tokens"] == mtp["drafted"] - mtp["accepted"]
+    assert server.metric('accepted_tokens_total{drafter="mtp"}') == mtp["accepted"]
+    assert not off["mtp"]["enabled"] and off["mtp"]["drafted"] == 0
+    assert "mtp" not in server(CHAT, BODY).json
+    assert server(CHAT, BODY | {"enable_mtp": True, "stream": True}).events[-2]["mtp"]["used"]
+
+
+def test_drafts_that_are_wrong_die_down(serve, with_mtp):
+    server = serve(with_mtp, "-c", 256)
+    mtp = server(CHAT, BODY | {"enable_mtp": True, "max_tokens": 200, "temperature": 0}).json["mtp"]
+    assert 0 < mtp["drafted"] < 40 and mtp["accepted"] < 3
+
+
+def test_mtp_where_there_is_none(serve, server, with_mtp):
+    for other, says in [
+        (server, "no MTP layer"),
+        (serve(with_mtp, "-o", "speculation.mtp=0"), "off"),
+    ]:
+        assert says in other(CHAT, BODY | {"enable_mtp": True}).error(400)["message"]
+        assert says in other("/health").json["mtp_unavailable_reason"]
+
+
+def test_a_draft_model(zinc, with_mtp, model, tmp_path):
+    flags = ["--backend", "cpu", "-o", "cpu.reference=1", "--temp", 100, "--top-k", 0, "--seed", 1]
+    flags += ["--top-p", 1, "--min-p", 0, "-n", 30]
+    plain = zinc("run", with_mtp, "hi", *flags, env={"ZINC_MTP": "0"})
+    drafted = zinc("run", with_mtp, "hi", *flags, "--draft", model)
+    assert plain.stdout == drafted.stdout
+    assert "drafts were right" in drafted.stderr and "drafts" not in plain.stderr
+    tokens = Variant.of("qwen2").keys["tokenizer.ggml.tokens"]
+    tokens[0], tokens[1] = tokens[1], tokens[0]
+    other = small_model(tmp_path / "other.gguf", keys={"tokenizer.ggml.tokens": tokens})
+    assert "same family" in zinc.error("run", with_mtp, "hi", "--draft", other, status=2)
