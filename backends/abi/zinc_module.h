@@ -199,8 +199,9 @@ typedef struct zn_program_sizes {
     uint64_t weight_bytes;
     uint64_t scratch_bytes;
     uint64_t *page_bytes; /* the caller's array: one for each state group, 0 if unused here */
+    uint64_t spare_bytes; /* to leave free besides, for what the module cannot count */
 } zn_program_sizes;
-#define ZN_PROGRAM_SIZES_SIZE ZN_END_OF(zn_program_sizes, page_bytes)
+#define ZN_PROGRAM_SIZES_SIZE ZN_END_OF(zn_program_sizes, spare_bytes)
 
 /* One run of a segment. A node whose first activation output, or else input, has no rows in this
  * run does nothing. The module copies `dims` and every input before submit returns, and may write
@@ -320,6 +321,7 @@ typedef struct zn_module {
 
     zn_status (*device_memory)(zn_device *device, uint64_t *free_bytes, uint64_t *total_bytes,
                                zn_error *err);
+    /* A size-versioned table, such as that of zinc_profile.h, or NULL. */
     const void *(*extension)(const char *name);
     /* Both or neither; without them cached prefixes cannot spill to RAM. Each queues a copy of one
      * page, as at most the group's page_bytes that only this program need understand. Saving may
@@ -328,8 +330,11 @@ typedef struct zn_module {
                             zn_ticket *ticket, zn_error *err);
     zn_status (*state_load)(zn_program *program, uint32_t group, uint32_t page, const void *src,
                             zn_ticket *ticket, zn_error *err);
+    /* The device's memory that its driver took for opening it, which device_memory no longer counts
+     * as free; 0 if that cannot be measured. It may take a second. */
+    uint64_t (*driver_memory)(zn_device *device);
 } zn_module;
-#define ZN_MODULE_SIZE ZN_END_OF(zn_module, state_load)
+#define ZN_MODULE_SIZE ZN_END_OF(zn_module, driver_memory)
 
 /* A module's only export. It touches no driver, and returns NULL for an ABI it cannot serve. */
 #if defined(__GNUC__)

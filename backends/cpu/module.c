@@ -182,6 +182,10 @@ static zn_status device_memory(zn_device *device, uint64_t *free_bytes, uint64_t
     return ZN_OK;
 }
 
+static const void *extension(const char *name) {
+    return strcmp(name, ZN_PROFILE_EXTENSION) == 0 ? &zn_cpu_profiler : NULL;
+}
+
 const zn_module *zn_cpu_module(const zn_host *host) {
     static const zn_module module = {
         .size = ZN_MODULE_SIZE,
@@ -200,6 +204,7 @@ const zn_module *zn_cpu_module(const zn_host *host) {
         .state_resize = zn_cpu_state_resize,
         .state_copy = zn_cpu_state_copy,
         .device_memory = device_memory,
+        .extension = extension,
         .state_save = zn_cpu_state_save,
         .state_load = zn_cpu_state_load,
     };

@@ -26,9 +26,8 @@ void zn_cpu_program_destroy(zn_program *program) {
     free(program);
 }
 
-/* The caller destroys *out, even on failure. */
-static zn_status plan(zn_device *device, const zn_program_desc *desc, zn_program **out,
-                      zn_error *err) {
+zn_status zn_cpu_program_plan(zn_device *device, const zn_program_desc *desc, zn_program **out,
+                              zn_error *err) {
     *out = calloc(1, sizeof **out);
     if (!*out) return zn_module_out_of_memory(err);
     **out = (zn_program){.device = device, .desc = desc, .graph = desc->graph};
@@ -48,7 +47,7 @@ static uint64_t unpacked_weight_bytes(const zn_program *program) {
 zn_status zn_cpu_program_measure(zn_device *device, const zn_program_desc *desc,
                                  zn_program_sizes *sizes, zn_error *err) {
     zn_program *program = NULL;
-    zn_status status = plan(device, desc, &program, err);
+    zn_status status = zn_cpu_program_plan(device, desc, &program, err);
     if (status == ZN_OK) {
         sizes->weight_bytes = program->weights.bytes + unpacked_weight_bytes(program);
         sizes->scratch_bytes = program->arena.bytes + program->scratch.bytes;
@@ -72,7 +71,7 @@ zn_status zn_cpu_program_create(zn_device *device, const zn_program_desc *desc, 
                                 zn_error *err) {
     *out = NULL;
     zn_program *p = NULL;
-    zn_status status = plan(device, desc, &p, err);
+    zn_status status = zn_cpu_program_plan(device, desc, &p, err);
     if (status == ZN_OK) status = map(&p->arena.data, p->arena.bytes, "activations", err);
     if (status == ZN_OK) status = map(&p->scratch.data, p->scratch.bytes, "the threads", err);
     if (status == ZN_OK) status = map(&p->weights.data, p->weights.bytes, "the weights", err);

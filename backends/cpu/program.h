@@ -8,6 +8,7 @@
 #include "backend_common.h"
 #include "device.h"
 #include "op.h"
+#include "zinc_profile.h"
 
 enum { ZN_CPU_ALIGNMENT = 64, ZN_CPU_STEP_NODES = 4 };
 
@@ -77,6 +78,19 @@ zn_status zn_cpu_state_save(zn_program *program, uint32_t group, uint32_t page, 
                             zn_ticket *ticket, zn_error *err);
 zn_status zn_cpu_state_load(zn_program *program, uint32_t group, uint32_t page, const void *src,
                             zn_ticket *ticket, zn_error *err);
+
+extern const zn_profile_extension zn_cpu_profiler;
+
+/* A program with no memory. The caller destroys *out, even on failure. */
+zn_status zn_cpu_program_plan(zn_device *device, const zn_program_desc *desc, zn_program **out,
+                              zn_error *err);
+
+typedef void zn_cpu_visitor(const zn_program *program, const zn_cpu_step *step, void *user);
+
+/* Visits the steps that have rows in this run. */
+void zn_cpu_visit_steps(zn_program *program, const zn_run *run, zn_cpu_visitor *visit, void *user);
+/* The same between the run's inputs and outputs, for a visitor that runs each step. */
+zn_ticket zn_cpu_run(zn_program *program, const zn_run *run, zn_cpu_visitor *visit, void *user);
 
 /* Fills in a program that has only its device and description: the steps, and the size and place
  * of everything. Maps no memory. */

@@ -88,25 +88,39 @@ void zn_cpu_run_reference(const zn_program *program, const zn_cpu_step *step) {
     zn_cpu_parallel(program, step->kernel, &op, items, cost);
 }
 
-zn_status zn_cpu_submit(zn_program *program, const zn_run *run, zn_ticket *ticket, zn_error *err) {
-    (void)err;
+void zn_cpu_visit_steps(zn_program *program, const zn_run *run, zn_cpu_visitor *visit, void *user) {
+    program->dims = run->dims;
+    for (uint32_t s = program->first_step[run->segment]; s < program->first_step[run->segment + 1];
+         s++) {
+        const zn_cpu_step *step = &program->steps[s];
+        if (node_rows(program, step->nodes[0])) visit(program, step, user);
+    }
+}
+
+zn_ticket zn_cpu_run(zn_program *program, const zn_run *run, zn_cpu_visitor *visit, void *user) {
     const zn_segment *segment = program->desc->segments[run->segment];
     program->dims = run->dims;
     for (uint32_t i = 0; i < segment->n_inputs; i++) {
         zn_cpu_matrix input = bind_value(program, segment->inputs[i]);
         if (input.rows && input.data) memcpy(input.data, run->inputs[i], input.rows * input.stride);
     }
-    for (uint32_t s = program->first_step[run->segment]; s < program->first_step[run->segment + 1];
-         s++) {
-        const zn_cpu_step *step = &program->steps[s];
-        if (node_rows(program, step->nodes[0])) step->run(program, step);
-    }
+    zn_cpu_visit_steps(program, run, visit, user);
     for (uint32_t i = 0; i < segment->n_outputs; i++) {
         zn_cpu_matrix output = bind_value(program, segment->outputs[i]);
         if (run->outputs[i] && output.data)
             memcpy(run->outputs[i], output.data, output.rows * output.stride);
     }
     program->dims = NULL;
-    *ticket = ++program->device->last_ticket;
+    return ++program->device->last_ticket;
+}
+
+static void run_step(const zn_program *program, const zn_cpu_step *step, void *user) {
+    (void)user;
+    step->run(program, step);
+}
+
+zn_status zn_cpu_submit(zn_program *program, const zn_run *run, zn_ticket *ticket, zn_error *err) {
+    (void)err;
+    *ticket = zn_cpu_run(program, run, run_step, NULL);
     return ZN_OK;
 }

@@ -39,6 +39,7 @@ zn_status zn_cuda_check(const zn_cuda_api *api, int status, const char *doing, z
 zn_status zn_cuda_api_open(zn_cuda_api *api, zn_error *err) {
 #define SYMBOL(name, parameters) {#name, offsetof(zn_cuda_api, name)},
     static const symbol symbols[] = {ZN_CUDA_FUNCTIONS(SYMBOL){NULL, 0}};
+    static const symbol optional[] = {ZN_CUDA_OPTIONAL_FUNCTIONS(SYMBOL){NULL, 0}};
 #undef SYMBOL
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library)
@@ -49,6 +50,7 @@ zn_status zn_cuda_api_open(zn_cuda_api *api, zn_error *err) {
         api->version < OLDEST_MAJOR * 1000)
         return zn_fail(err, ZN_NOT_FOUND,
                        "the NVIDIA driver is too old; install version 525 or later");
+    if (bind_symbols(library, optional, api)) api->cuCtxCreate_v2 = NULL;
     int status = api->cuInit(0);
     if (status == ZN_CUDA_ERROR_NO_DEVICE)
         return zn_fail(err, ZN_NOT_FOUND,

@@ -12,8 +12,11 @@
     X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                  \
     X(CUDA_ERROR_NO_DEVICE, 100)                                    \
     X(CUDA_ERROR_NOT_READY, 600)                                    \
+    X(CU_DEVICE_ATTRIBUTE_WARP_SIZE, 10)                            \
     X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                 \
     X(CU_DEVICE_ATTRIBUTE_INTEGRATED, 18)                           \
+    X(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 36)                    \
+    X(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 37)              \
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)             \
     X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)             \
     X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 81) \
@@ -22,6 +25,8 @@
     X(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 9)        \
     X(CU_STREAM_NON_BLOCKING, 1)                                    \
     X(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 1)                       \
+    X(CU_EVENT_DEFAULT, 0)                                          \
+    X(CU_EVENT_RECORD_EXTERNAL, 1)                                  \
     X(CU_EVENT_DISABLE_TIMING, 2)                                   \
     X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)
 
@@ -79,9 +84,16 @@ typedef struct zn_cuda_launch_config {
     X(cuGraphExecDestroy, (void *executable))                                                  \
     X(cuEventCreate, (void **event, unsigned flags))                                           \
     X(cuEventRecord, (void *event, void *stream))                                              \
+    X(cuEventRecordWithFlags, (void *event, void *stream, unsigned flags))                     \
+    X(cuEventElapsedTime, (float *milliseconds, void *start, void *end))                       \
     X(cuEventQuery, (void *event))                                                             \
     X(cuEventSynchronize, (void *event))                                                       \
     X(cuEventDestroy_v2, (void *event))
+
+/* These may be NULL. Drivers keep them for built programs, but CUDA 13's header lacks the first. */
+#define ZN_CUDA_OPTIONAL_FUNCTIONS(X)                               \
+    X(cuCtxCreate_v2, (void **context, unsigned flags, int device)) \
+    X(cuCtxDestroy_v2, (void *context))
 
 #define ZN_NVRTC_FUNCTIONS(X)                                                                   \
     X(nvrtcVersion, (int *major, int *minor))                                                   \
@@ -98,6 +110,7 @@ typedef struct zn_cuda_launch_config {
 
 typedef struct zn_cuda_api {
     ZN_CUDA_FUNCTIONS(ZN_CUDA_MEMBER)
+    ZN_CUDA_OPTIONAL_FUNCTIONS(ZN_CUDA_MEMBER)
     int version; /* 1000 major + 10 minor */
 } zn_cuda_api;
 

@@ -100,6 +100,13 @@ static zn_gpu_target target_of(const zn_cuda_api *api, int device, const setting
         .overlaps = !s->portable && api->version >= FIRST_OVERLAP_DRIVER &&
                     architecture_of(api, device) >= FIRST_OVERLAP_ARCHITECTURE,
     };
+    /* The clock is in kHz, and the bus moves its bits twice in each cycle. */
+    uint64_t clock = attribute(api, device, ZN_CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+    uint64_t bits = attribute(api, device, ZN_CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
+    target.hardware =
+        (zn_hardware){.processors = target.processors,
+                      .lanes = attribute(api, device, ZN_CU_DEVICE_ATTRIBUTE_WARP_SIZE),
+                      .bytes_per_second = 1000 * clock * 2 * bits / 8};
     uint32_t asked = s->portable ? PORTABLE_SHARED_BYTES : s->tuning.shared_kib << 10;
     if (asked) {
         target.block_shared_bytes =

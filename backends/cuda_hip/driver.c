@@ -17,6 +17,12 @@ struct zn_gpu_kernel {
     void *module, *function;
 };
 
+struct zn_gpu_recording {
+    void *executable;
+    size_t n_events; /* if it is timed: one before the launches, and one after each */
+    void *events[];
+};
+
 /* Makes the context current, since any thread may call. */
 static const zn_cuda_api *enter(const zn_gpu_context *c) {
     c->api.cuCtxSetCurrent(c->context);
@@ -41,6 +47,21 @@ static zn_status memory(zn_gpu_context *c, uint64_t *free_bytes, uint64_t *total
     *free_bytes = available;
     *total = all;
     return check(c, status, "measuring free memory", err);
+}
+
+/* Free memory cannot be read without a context, and what is missing from it includes other
+ * programs'. So this sees what a second context takes. */
+static uint64_t own_memory(zn_gpu_context *c) {
+    uint64_t before = 0, after = 0, total = 0;
+    void *second = NULL;
+    if (!c->api.cuCtxCreate_v2 || memory(c, &before, &total, NULL) != ZN_OK ||
+        c->api.cuCtxCreate_v2(&second, 0, c->device) != 0)
+        return 0;
+    size_t available = 0, all = 0;
+    after = c->api.cuMemGetInfo_v2(&available, &all) == 0 ? available : before;
+    c->api.cuCtxDestroy_v2(second);
+    /* Another program may have allocated meanwhile. */
+    return zn_min(before - zn_min(after, before), total - before);
 }
 
 static zn_status allocate(zn_gpu_context *c, uint64_t bytes, zn_gpu_address *out, zn_error *err) {
@@ -138,28 +159,72 @@ static zn_status launch(zn_gpu_context *c, const zn_gpu_launch *l, zn_error *err
 
 /* ---- Recordings are CUDA graphs, and fences are events ---- */
 
-static zn_status record(zn_gpu_context *c, const zn_gpu_launch *launches, size_t n,
-                        zn_gpu_recording **out, zn_error *err) {
+static void release_recording(zn_gpu_context *c, zn_gpu_recording *r) {
+    const zn_cuda_api *api = enter(c);
+    if (r->executable) api->cuGraphExecDestroy(r->executable);
+    for (size_t i = 0; i < r->n_events; i++) api->cuEventDestroy_v2(r->events[i]);
+    free(r);
+}
+
+/* An external event becomes a node of the graph, so the host's pace is in none of the times. */
+static zn_status mark_time(zn_gpu_context *c, const zn_gpu_recording *r, size_t i, zn_error *err) {
+    if (r->n_events == 0) return ZN_OK;
+    int status =
+        c->api.cuEventRecordWithFlags(r->events[i], c->stream, ZN_CU_EVENT_RECORD_EXTERNAL);
+    return check(c, status, "recording a timed step", err);
+}
+
+static zn_status capture(zn_gpu_context *c, const zn_gpu_launch *launches, size_t n,
+                         zn_gpu_recording *r, zn_error *err) {
     const zn_cuda_api *api = enter(c);
     int status = api->cuStreamBeginCapture_v2(c->stream, ZN_CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
     if (status != 0) return check(c, status, "recording a step", err);
-    zn_status st = ZN_OK;
-    for (size_t i = 0; st == ZN_OK && i < n; i++) st = launch(c, &launches[i], err);
-    void *graph = NULL, *executable = NULL;
+    zn_status st = mark_time(c, r, 0, err);
+    for (size_t i = 0; st == ZN_OK && i < n; i++) {
+        st = launch(c, &launches[i], err);
+        if (st == ZN_OK) st = mark_time(c, r, i + 1, err);
+    }
+    void *graph = NULL;
     status = api->cuStreamEndCapture(c->stream, &graph);
     if (st == ZN_OK && status == 0)
-        status = api->cuGraphInstantiateWithFlags(&executable, graph, 0);
+        status = api->cuGraphInstantiateWithFlags(&r->executable, graph, 0);
     if (graph) api->cuGraphDestroy(graph);
-    *out = executable;
     return st == ZN_OK ? check(c, status, "recording a step", err) : st;
 }
 
-static zn_status replay(zn_gpu_context *c, zn_gpu_recording *recording, zn_error *err) {
-    return check(c, enter(c)->cuGraphLaunch(recording, c->stream), "starting a step", err);
+static zn_status record(zn_gpu_context *c, const zn_gpu_launch *launches, size_t n, bool timed,
+                        zn_gpu_recording **out, zn_error *err) {
+    size_t n_events = timed ? n + 1 : 0;
+    zn_gpu_recording *r = calloc(1, sizeof *r + n_events * sizeof(void *));
+    if (!r) return zn_module_out_of_memory(err);
+    zn_status st = ZN_OK;
+    while (st == ZN_OK && r->n_events < n_events) {
+        int status = enter(c)->cuEventCreate(&r->events[r->n_events], ZN_CU_EVENT_DEFAULT);
+        r->n_events += status == 0;
+        st = check(c, status, "creating an event", err);
+    }
+    if (st == ZN_OK) st = capture(c, launches, n, r, err);
+    if (st == ZN_OK)
+        *out = r;
+    else
+        release_recording(c, r);
+    return st;
 }
 
-static void release_recording(zn_gpu_context *c, zn_gpu_recording *recording) {
-    enter(c)->cuGraphExecDestroy(recording);
+static zn_status replay(zn_gpu_context *c, zn_gpu_recording *r, zn_error *err) {
+    return check(c, enter(c)->cuGraphLaunch(r->executable, c->stream), "starting a step", err);
+}
+
+static zn_status read_times(zn_gpu_context *c, zn_gpu_recording *r, uint64_t *times,
+                            zn_error *err) {
+    const zn_cuda_api *api = enter(c);
+    int status = 0;
+    for (size_t i = 0; status == 0 && i + 1 < r->n_events; i++) {
+        float milliseconds = 0;
+        status = api->cuEventElapsedTime(&milliseconds, r->events[i], r->events[i + 1]);
+        times[i] = milliseconds > 0 ? (uint64_t)(milliseconds * 1e6) : 0;
+    }
+    return check(c, status, "reading a step's times", err);
 }
 
 static zn_status create_fence(zn_gpu_context *c, zn_gpu_fence **out, zn_error *err) {
@@ -199,6 +264,7 @@ static const zn_gpu_driver driver = {
     .geometry = &zn_cuda_geometry,
     .close = close_context,
     .memory = memory,
+    .own_memory = own_memory,
     .allocate = allocate,
     .release = release,
     .allocate_host = allocate_host,
@@ -212,6 +278,7 @@ static const zn_gpu_driver driver = {
     .launch = launch,
     .record = record,
     .replay = replay,
+    .read_times = read_times,
     .release_recording = release_recording,
     .create_fence = create_fence,
     .signal = signal_fence,

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "profile.h"
 #include "program.h"
 
 static const struct {
@@ -94,6 +95,14 @@ static zn_status device_memory(zn_device *device, uint64_t *free_bytes, uint64_t
     return device->driver->memory(device->context, free_bytes, total_bytes, err);
 }
 
+static uint64_t driver_memory(zn_device *device) {
+    return device->driver->own_memory(device->context);
+}
+
+static const void *extension(const char *name) {
+    return strcmp(name, ZN_PROFILE_EXTENSION) == 0 ? &zn_gpu_profiler : NULL;
+}
+
 void zn_gpu_fill_module(zn_module *module) {
     module->device_close = device_close;
     module->graph_claim = zn_gpu_graph_claim;
@@ -105,6 +114,8 @@ void zn_gpu_fill_module(zn_module *module) {
     module->state_resize = zn_gpu_state_resize;
     module->state_copy = zn_gpu_state_copy;
     module->device_memory = device_memory;
+    module->driver_memory = driver_memory;
+    module->extension = extension;
     module->state_save = zn_gpu_state_save;
     module->state_load = zn_gpu_state_load;
 }

@@ -10,7 +10,8 @@ zn_gpu_address zn_gpu_dim_address(const zn_gpu_lowering *l, uint32_t dim) {
 
 zn_gpu_launch *zn_gpu_emit(zn_gpu_lowering *l, const zn_gpu_op *op, const zn_gpu_spec *spec) {
     zn_gpu_launch *launch = &l->launches[l->n_launches];
-    *launch = (zn_gpu_launch){.spec = *spec, .may_overlap = l->n_launches > 0};
+    *launch = (zn_gpu_launch){
+        .spec = *spec, .op = (uint32_t)(op - l->segment->ops), .may_overlap = l->n_launches > 0};
     l->n_launches++;
     zn_gpu_argument(launch, zn_gpu_dim_address(l, op->dim));
     return launch;

@@ -6,12 +6,6 @@
 
 #include "lower.h"
 
-typedef struct zn_gpu_plan {
-    struct zn_gpu_plan *next;
-    zn_gpu_recording *recording;
-    uint32_t dims[]; /* of the run that it was made for */
-} plan;
-
 /* An op takes at most three launches, or three for each piece of its matrices. */
 static zn_gpu_launch *allocate_launches(const zn_program *p, size_t n_ops) {
     size_t each = p->weights.most_pieces > 1 ? 3 * ZN_GPU_MAX_PARTS * p->weights.most_pieces : 3;
@@ -117,35 +111,51 @@ static bool same_size(const zn_graph *graph, const zn_gpu_segment *s, const uint
     return true;
 }
 
-static zn_status record(zn_program *p, const zn_gpu_segment *s, plan *made, zn_error *err) {
-    zn_device *device = p->device;
-    zn_gpu_lowering l = {
-        .program = p, .segment = s, .dims = made->dims, .launches = allocate_launches(p, s->n_ops)};
-    if (!l.launches) return zn_module_out_of_memory(err);
+zn_status zn_gpu_list_launches(const zn_program *p, const zn_gpu_segment *s, const uint32_t *dims,
+                               zn_gpu_launch **launches, size_t *n, zn_error *err) {
+    *launches = allocate_launches(p, s->n_ops);
+    if (!*launches) return zn_module_out_of_memory(err);
+    zn_gpu_lowering l = {.program = p, .segment = s, .dims = dims, .launches = *launches};
     zn_gpu_lower(&l);
     assert(p->workspace_offset + l.workspace_bytes <= p->scratch_bytes);
-    zn_status st = zn_gpu_kernels_resolve(device, l.launches, l.n_launches, err);
-    if (st == ZN_OK && l.n_launches > 0)
-        st = device->driver->record(device->context, l.launches, l.n_launches, &made->recording,
+    *n = l.n_launches;
+    return ZN_OK;
+}
+
+static zn_status record(zn_program *p, const zn_gpu_segment *s, zn_gpu_plan *made, zn_error *err) {
+    zn_device *device = p->device;
+    zn_gpu_launch *launches = NULL;
+    size_t n = 0;
+    zn_status st = zn_gpu_list_launches(p, s, made->dims, &launches, &n, err);
+    for (size_t i = 0; made->timed && i < n; i++)
+        launches[i].may_overlap = launches[i].independent = false;
+    if (st == ZN_OK) st = zn_gpu_kernels_resolve(device, launches, n, err);
+    if (st == ZN_OK && n > 0)
+        st = device->driver->record(device->context, launches, n, made->timed, &made->recording,
                                     err);
-    free(l.launches);
+    made->n_launches = n;
+    if (st == ZN_OK && made->timed)
+        made->launches = launches;
+    else
+        free(launches);
     char line[80];
-    snprintf(line, sizeof line, "recorded %u nodes as %zu launches", s->desc->n_nodes,
-             l.n_launches);
+    snprintf(line, sizeof line, "recorded %u nodes as %zu launches", s->desc->n_nodes, n);
     if (st == ZN_OK) device->host->log(ZN_LOG_DEBUG, line);
     return st;
 }
 
-zn_status zn_gpu_find_plan(zn_program *p, zn_gpu_segment *s, const uint32_t *dims,
-                           zn_gpu_recording **out, zn_error *err) {
-    plan **link = &s->plans;
-    while (*link && !same_size(p->graph, s, (*link)->dims, dims)) link = &(*link)->next;
-    plan *found = *link;
+zn_status zn_gpu_find_plan(zn_program *p, zn_gpu_segment *s, const uint32_t *dims, bool timed,
+                           const zn_gpu_plan **out, zn_error *err) {
+    zn_gpu_plan **link = &s->plans;
+    while (*link && ((*link)->timed != timed || !same_size(p->graph, s, (*link)->dims, dims)))
+        link = &(*link)->next;
+    zn_gpu_plan *found = *link;
     if (found) {
         *link = found->next;
     } else {
         found = calloc(1, sizeof *found + p->graph->n_dims * sizeof *dims);
         if (!found) return zn_module_out_of_memory(err);
+        found->timed = timed;
         memcpy(found->dims, dims, p->graph->n_dims * sizeof *dims);
         zn_status st = record(p, s, found, err);
         if (st != ZN_OK) {
@@ -154,18 +164,18 @@ zn_status zn_gpu_find_plan(zn_program *p, zn_gpu_segment *s, const uint32_t *dim
         }
     }
     found->next = s->plans;
-    s->plans = found;
-    *out = found->recording;
+    *out = s->plans = found;
     return ZN_OK;
 }
 
 void zn_gpu_drop_plans(zn_program *p) {
     for (zn_gpu_segment *s = p->segments; s < p->segments + p->n_segments; s++) {
         while (s->plans) {
-            plan *first = s->plans;
+            zn_gpu_plan *first = s->plans;
             s->plans = first->next;
             if (first->recording)
                 p->device->driver->release_recording(p->device->context, first->recording);
+            free(first->launches);
             free(first);
         }
     }

@@ -35,8 +35,7 @@ void zn_gpu_program_destroy(zn_program *p) {
     free(p);
 }
 
-/* Everything that needs no device. The caller destroys *out, after a failure too. */
-static zn_status plan_program(zn_device *device, const zn_program_desc *desc, zn_program **out,
+zn_status zn_gpu_plan_program(zn_device *device, const zn_program_desc *desc, zn_program **out,
                               zn_error *err) {
     zn_program *p = *out = calloc(1, sizeof *p);
     if (!p) return zn_module_out_of_memory(err);
@@ -53,10 +52,12 @@ static zn_status plan_program(zn_device *device, const zn_program_desc *desc, zn
 zn_status zn_gpu_program_measure(zn_device *device, const zn_program_desc *desc,
                                  zn_program_sizes *sizes, zn_error *err) {
     zn_program *p = NULL;
-    zn_status st = plan_program(device, desc, &p, err);
+    zn_status st = zn_gpu_plan_program(device, desc, &p, err);
     if (st == ZN_OK) {
         sizes->weight_bytes = p->weights.heap.bytes;
-        sizes->scratch_bytes = p->scratch_bytes + DRIVER_ALLOWANCE;
+        sizes->scratch_bytes = p->scratch_bytes;
+        if (sizes->size >= ZN_END_OF(zn_program_sizes, spare_bytes))
+            sizes->spare_bytes = DRIVER_ALLOWANCE;
         for (uint32_t i = 0; i < p->graph->n_groups; i++) sizes->page_bytes[i] = 0;
         for (uint32_t v = 0; v < p->graph->n_values; v++)
             if (p->states[v].page_bytes)
@@ -70,7 +71,7 @@ zn_status zn_gpu_program_create(zn_device *device, const zn_program_desc *desc, 
                                 zn_error *err) {
     const zn_gpu_driver *driver = device->driver;
     zn_program *p = *out = NULL;
-    zn_status st = plan_program(device, desc, &p, err);
+    zn_status st = zn_gpu_plan_program(device, desc, &p, err);
     if (st == ZN_OK && !device->host->progress("compiling kernels", 0, 1))
         st = zn_fail(err, ZN_CANCELLED, "loading was cancelled");
     if (st == ZN_OK) st = zn_gpu_compile_ahead(p, err);
@@ -151,7 +152,8 @@ static zn_status check_run(const zn_program *p, const zn_run *run, zn_error *err
     return ZN_OK;
 }
 
-zn_status zn_gpu_submit(zn_program *p, const zn_run *run, zn_ticket *ticket, zn_error *err) {
+zn_status zn_gpu_queue_run(zn_program *p, const zn_run *run, bool timed, const zn_gpu_plan **plan,
+                           zn_ticket *ticket, zn_error *err) {
     zn_device *device = p->device;
     zn_status st = check_run(p, run, err);
     if (st != ZN_OK) return st;
@@ -160,15 +162,20 @@ zn_status zn_gpu_submit(zn_program *p, const zn_run *run, zn_ticket *ticket, zn_
     send_inputs(p, run, NULL, &used, err);
     fetch_outputs(p, run, NULL, &used, err);
     zn_gpu_submission *submission = NULL;
-    zn_gpu_recording *recording = NULL;
     st = zn_gpu_submission_begin(device, used, s->desc->n_outputs, &submission, err);
-    if (st == ZN_OK) st = zn_gpu_find_plan(p, s, run->dims, &recording, err);
+    if (st == ZN_OK) st = zn_gpu_find_plan(p, s, run->dims, timed, plan, err);
     if (st != ZN_OK) return st;
 
+    zn_gpu_recording *recording = (*plan)->recording;
     st = send_inputs(p, run, submission->staging, &used, err);
     if (st == ZN_OK && recording) st = device->driver->replay(device->context, recording, err);
     if (st == ZN_OK) st = fetch_outputs(p, run, submission, &used, err);
     return zn_gpu_submission_end(device, submission, st, ticket, err);
+}
+
+zn_status zn_gpu_submit(zn_program *p, const zn_run *run, zn_ticket *ticket, zn_error *err) {
+    const zn_gpu_plan *plan = NULL;
+    return zn_gpu_queue_run(p, run, false, &plan, ticket, err);
 }
 
 /* ---- State ---- */

@@ -54,6 +54,13 @@ static inline uint64_t zn_gpu_activation_bytes(const zn_value_desc *v) {
 /* In layout.c: fuses the segments and places everything but the workspace's end. */
 zn_status zn_gpu_lay_out(zn_program *program, const zn_program_desc *desc, zn_error *err);
 
+/* Everything that needs no device. The caller destroys *out, after a failure too. */
+zn_status zn_gpu_plan_program(zn_device *device, const zn_program_desc *desc, zn_program **out,
+                              zn_error *err);
+/* As submit, and gives the plan that it replayed. */
+zn_status zn_gpu_queue_run(zn_program *program, const zn_run *run, bool timed,
+                           const struct zn_gpu_plan **plan, zn_ticket *ticket, zn_error *err);
+
 /* The module ABI's functions. */
 zn_status zn_gpu_program_measure(zn_device *device, const zn_program_desc *desc,
                                  zn_program_sizes *sizes, zn_error *err);

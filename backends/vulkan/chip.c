@@ -143,7 +143,10 @@ static bool find_queue_family(const zn_vk_api *api, zn_vk_chip *chip) {
     bool found = false;
     for (uint32_t i = 0; i < count; i++) {
         if (!(families[i].queueFlags & VK_QUEUE_COMPUTE_BIT)) continue;
-        if (!found || !(families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT)) chip->queue_family = i;
+        if (!found || !(families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT)) {
+            chip->queue_family = i;
+            chip->timestamp_bits = families[i].timestampValidBits;
+        }
         found = true;
     }
     return found;

@@ -19,6 +19,7 @@ typedef struct zn_vk_chip {
     VkPhysicalDeviceVulkan13Properties properties13;
     VkPhysicalDeviceMemoryProperties memory;
     uint32_t queue_family;
+    uint32_t timestamp_bits;   /* of that family's clock; 0 if it has none */
     uint32_t processors;       /* from a vendor's extension, or 0 */
     zn_vk_matrix_shape matrix; /* of f16 products with f32 sums */
     bool has_budget, has_statistics;

@@ -31,7 +31,7 @@ struct zn_gpu_context {
     zn_vk_api api;
     zn_vk_chip chip;
     zn_vk_target target;
-    bool profiles; /* logs what kernels cost */
+    bool profiles; /* logs pipelines' statistics */
     VkDevice device;
 
     VkPipelineLayout layout;
@@ -95,15 +95,7 @@ void zn_vk_fill_pipeline_functions(zn_gpu_driver *driver);
 
 /* ---- costs.c ---- */
 
-typedef struct zn_vk_timer zn_vk_timer;
-
 /* Logs what the driver's compiler says of a pipeline. */
 void zn_vk_log_statistics(const zn_gpu_context *c, const zn_gpu_spec *spec, VkPipeline pipeline);
-/* Starts timing launches in a buffer. NULL, which the next two accept, if that cannot be done. */
-zn_vk_timer *zn_vk_timer_start(const zn_gpu_context *c, VkCommandBuffer buffer,
-                               const zn_gpu_launch *launches, size_t n);
-void zn_vk_timer_mark(const zn_gpu_context *c, zn_vk_timer *timer, VkCommandBuffer buffer);
-/* Logs the last run's time in each kernel, and frees the timer. */
-void zn_vk_timer_report(const zn_gpu_context *c, zn_vk_timer *timer);
 
 #endif

@@ -31,14 +31,20 @@ zn_vk_region zn_vk_host_region(const zn_gpu_context *c, const void *pointer) {
     return (zn_vk_region){a->buffer, (uintptr_t)pointer - a->start};
 }
 
-/* What each heap can still give. */
-static void free_heap_bytes(const zn_gpu_context *c, uint64_t bytes[VK_MAX_MEMORY_HEAPS]) {
+/* All 0 if the driver does not say. */
+static VkPhysicalDeviceMemoryBudgetPropertiesEXT read_budget(const zn_gpu_context *c) {
     VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
     VkPhysicalDeviceMemoryProperties2 memory = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2,
         .pNext = c->chip.has_budget ? &budget : NULL};
     c->api.GetPhysicalDeviceMemoryProperties2(c->chip.handle, &memory);
+    return budget;
+}
+
+/* What each heap can still give. */
+static void free_heap_bytes(const zn_gpu_context *c, uint64_t bytes[VK_MAX_MEMORY_HEAPS]) {
+    VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = read_budget(c);
     for (uint32_t i = 0; i < VK_MAX_MEMORY_HEAPS; i++) {
         uint64_t most =
             c->chip.has_budget ? budget.heapBudget[i] : c->chip.memory.memoryHeaps[i].size;
@@ -57,6 +63,17 @@ static zn_status memory(zn_gpu_context *c, uint64_t *free_bytes, uint64_t *total
         *total += c->chip.memory.memoryHeaps[i].size;
     }
     return ZN_OK;
+}
+
+/* A heap's usage is this process's, except that lavapipe gives the whole machine's. */
+static uint64_t own_memory(zn_gpu_context *c) {
+    if (c->chip.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU) return 0;
+    VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = read_budget(c);
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < c->chip.memory.memoryHeapCount; i++)
+        if (zn_vk_uses_heap(&c->chip, i))
+            bytes += budget.heapUsage[i] - zn_min(budget.heapUsage[i], c->heap_bytes[i]);
+    return bytes;
 }
 
 /* How well a memory type suits; 0 if it does not. */
@@ -166,6 +183,7 @@ static void release_host(zn_gpu_context *c, void *pointer) {
 
 void zn_vk_fill_memory_functions(zn_gpu_driver *driver) {
     driver->memory = memory;
+    driver->own_memory = own_memory;
     driver->allocate = allocate;
     driver->release = release;
     driver->allocate_host = create;

@@ -7,7 +7,8 @@
 struct zn_gpu_recording {
     VkCommandBuffer *parts;
     uint32_t n_parts;
-    zn_vk_timer *timer;
+    VkQueryPool stamps; /* if it is timed: one before the launches, and one after each */
+    uint32_t n_stamps;
 };
 
 /* Runs the blocks from `first` up to `end` along the axis that may be cut. */
@@ -32,7 +33,7 @@ static zn_status launch_once(zn_gpu_context *c, const zn_gpu_launch *launch, zn_
 
 static void release_recording(zn_gpu_context *c, zn_gpu_recording *r) {
     zn_vk_finish(c);
-    zn_vk_timer_report(c, r->timer);
+    c->api.DestroyQueryPool(c->device, r->stamps, NULL);
     if (r->n_parts > 0) c->api.FreeCommandBuffers(c->device, c->pool, r->n_parts, r->parts);
     free(r->parts);
     free(r);
@@ -73,18 +74,55 @@ static zn_status add_launch(zn_gpu_context *c, zn_gpu_recording *r, const zn_gpu
     return ZN_OK;
 }
 
-static zn_status record(zn_gpu_context *c, const zn_gpu_launch *launches, size_t n,
+static void mark_time(const zn_gpu_context *c, zn_gpu_recording *r) {
+    if (r->stamps)
+        c->api.CmdWriteTimestamp(r->parts[r->n_parts - 1], VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT,
+                                 r->stamps, r->n_stamps++);
+}
+
+static zn_status start_timing(const zn_gpu_context *c, zn_gpu_recording *r, size_t n_launches,
+                              zn_error *err) {
+    if (c->chip.timestamp_bits == 0)
+        return zn_fail(err, ZN_UNSUPPORTED, "this device's compute queue has no timestamps");
+    VkQueryPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
+                                  .queryType = VK_QUERY_TYPE_TIMESTAMP,
+                                  .queryCount = (uint32_t)n_launches + 1};
+    VkQueryPool stamps = VK_NULL_HANDLE;
+    VkResult result = c->api.CreateQueryPool(c->device, &info, NULL, &stamps);
+    if (result != VK_SUCCESS) return zn_vk_check(result, "recording a timed step", err);
+    r->stamps = stamps;
+    c->api.CmdResetQueryPool(r->parts[0], stamps, 0, info.queryCount);
+    mark_time(c, r);
+    return ZN_OK;
+}
+
+static zn_status read_times(zn_gpu_context *c, zn_gpu_recording *r, uint64_t *times,
+                            zn_error *err) {
+    uint64_t *stamps = calloc(r->n_stamps, sizeof *stamps);
+    if (!stamps) return zn_module_out_of_memory(err);
+    VkResult result = c->api.GetQueryPoolResults(
+        c->device, r->stamps, 0, r->n_stamps, r->n_stamps * sizeof *stamps, stamps, sizeof *stamps,
+        VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT);
+    uint64_t valid = UINT64_MAX >> (64 - c->chip.timestamp_bits);
+    for (uint32_t i = 0; i + 1 < r->n_stamps; i++)
+        times[i] = (uint64_t)((double)((stamps[i + 1] - stamps[i]) & valid) *
+                              c->chip.properties.limits.timestampPeriod);
+    free(stamps);
+    return zn_vk_check(result, "reading a step's times", err);
+}
+
+static zn_status record(zn_gpu_context *c, const zn_gpu_launch *launches, size_t n, bool timed,
                         zn_gpu_recording **out, zn_error *err) {
     zn_gpu_recording *r = calloc(1, sizeof *r);
     if (!r) return zn_module_out_of_memory(err);
     zn_status st = begin_part(c, r, err);
     if (st == ZN_OK) zn_vk_barrier(c, r->parts[0], true);
-    if (st == ZN_OK && c->profiles) r->timer = zn_vk_timer_start(c, r->parts[0], launches, n);
+    if (st == ZN_OK && timed) st = start_timing(c, r, n, err);
     uint64_t load = 0;
     for (size_t i = 0; st == ZN_OK && i < n; i++) {
         if (i > 0 && !launches[i].independent) zn_vk_barrier(c, r->parts[r->n_parts - 1], false);
         st = add_launch(c, r, &launches[i], &load, err);
-        if (st == ZN_OK) zn_vk_timer_mark(c, r->timer, r->parts[r->n_parts - 1]);
+        if (st == ZN_OK) mark_time(c, r);
     }
     if (st == ZN_OK) st = end_part(c, r, err);
     if (st == ZN_OK)
@@ -105,5 +143,6 @@ void zn_vk_fill_recording_functions(zn_gpu_driver *driver) {
     driver->launch = launch_once;
     driver->record = record;
     driver->replay = replay;
+    driver->read_times = read_times;
     driver->release_recording = release_recording;
 }

@@ -157,6 +157,9 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
                       .flag = "--debug", .variable = "ZINC_DEBUG"},
     [ZN_SET_QUIET] = {"log.quiet", ZN_SETTING_SWITCH, "", "0", "Log only warnings and errors",
                       .flag = "--quiet", .short_flag = "-q"},
+    [ZN_SET_PROFILE] = {"log.profile", ZN_SETTING_SWITCH, "", "0",
+                        "Time each kernel, and print a table when the model is unloaded",
+                        .flag = "--profile", .variable = "ZINC_PREFILL_PROFILE"},
 };
 
 const zn_setting_info *zn_setting_describe(zn_setting id) {

@@ -62,6 +62,7 @@ typedef enum {
     ZN_SET_PENALTY_WINDOW,
     ZN_SET_DEBUG,
     ZN_SET_QUIET,
+    ZN_SET_PROFILE,
     ZN_SETTING_COUNT,
 } zn_setting;
 

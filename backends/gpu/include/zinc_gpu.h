@@ -6,6 +6,7 @@
 #define ZINC_GPU_H
 
 #include "backend_common.h"
+#include "zinc_profile.h"
 
 /* A device address. 0 is null. */
 typedef uint64_t zn_gpu_address;
@@ -67,6 +68,7 @@ typedef struct zn_gpu_fence zn_gpu_fence;
 typedef struct zn_gpu_launch {
     zn_gpu_spec spec;
     zn_gpu_kernel *kernel; /* compiled from spec */
+    uint32_t op;           /* which of its segment's ops it is for */
     uint32_t grid[3];
     bool may_overlap; /* may start before the previous launch ends; it waits for that by itself */
     bool independent; /* needs no barrier: it conflicts with no launch since the last that did */
@@ -103,6 +105,7 @@ typedef struct zn_gpu_target {
     bool overlaps;               /* honours may_overlap */
     uint64_t max_allocation;
     zn_gpu_tuning tuning;
+    zn_hardware hardware; /* only what the device reports, for the profile extension */
 } zn_gpu_target;
 
 typedef struct zn_gpu_matvec_problem {
@@ -142,6 +145,7 @@ typedef struct zn_gpu_driver {
     const zn_gpu_geometry *geometry;
     void (*close)(zn_gpu_context *);
     zn_status (*memory)(zn_gpu_context *, uint64_t *free_bytes, uint64_t *total, zn_error *);
+    uint64_t (*own_memory)(zn_gpu_context *); /* as the ABI's driver_memory */
 
     zn_status (*allocate)(zn_gpu_context *, uint64_t bytes, zn_gpu_address *, zn_error *);
     void (*release)(zn_gpu_context *, zn_gpu_address);
@@ -161,9 +165,12 @@ typedef struct zn_gpu_driver {
     zn_status (*zero)(zn_gpu_context *, zn_gpu_address dst, uint64_t bytes, zn_error *);
     zn_status (*launch)(zn_gpu_context *, const zn_gpu_launch *, zn_error *);
 
-    zn_status (*record)(zn_gpu_context *, const zn_gpu_launch *, size_t n, zn_gpu_recording **,
-                        zn_error *);
+    /* A timed recording reads the device's clock before its launches and after each. */
+    zn_status (*record)(zn_gpu_context *, const zn_gpu_launch *, size_t n, bool timed,
+                        zn_gpu_recording **, zn_error *);
     zn_status (*replay)(zn_gpu_context *, zn_gpu_recording *, zn_error *);
+    /* Each launch's nanoseconds in a timed recording's last replay, which has ended. */
+    zn_status (*read_times)(zn_gpu_context *, zn_gpu_recording *, uint64_t *times, zn_error *);
     void (*release_recording)(zn_gpu_context *, zn_gpu_recording *);
 
     zn_status (*create_fence)(zn_gpu_context *, zn_gpu_fence **, zn_error *);

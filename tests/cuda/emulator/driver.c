@@ -4,7 +4,10 @@
  * limits.
  *
  * EMULATED_ARCHITECTURE (89), EMULATED_PROCESSORS (6), EMULATED_MIB (8192) and EMULATED_DEVICES (1)
- * describe the machine. With EMULATED_STEPS, the device is lost after that many graphs. */
+ * describe the machine, on which a context takes EMULATED_CONTEXT_MIB (0) and other programs
+ * EMULATED_BUSY_MIB (0). With EMULATED_STEPS, the device is lost after that many graphs. With
+ * EMULATED_TALLY, each graph prints the bytes that the process holds. The clock moves by a
+ * microsecond for each block that is launched. */
 #include <dlfcn.h>
 #include <malloc.h>
 #include <stdlib.h>
@@ -19,6 +22,7 @@ enum { INVALID_VALUE = 1, INVALID_IMAGE = 200, LAUNCH_FAILED = 719, MAX_ARGUMENT
 /* The module's idea of each signature must be ours. */
 #define DECLARE(name, parameters) int name parameters;
 ZN_CUDA_FUNCTIONS(DECLARE)
+ZN_CUDA_OPTIONAL_FUNCTIONS(DECLARE)
 
 typedef struct kernel {
     void *library;
@@ -27,7 +31,14 @@ typedef struct kernel {
     uint32_t shared_limit;
 } kernel;
 
+typedef struct event {
+    bool timing;
+    uint64_t microseconds; /* 0 until it is recorded */
+} event;
+
+/* A node of a graph: a kernel's launch, or else an event's recording. */
 typedef struct launch {
+    event *event;
     const kernel *kernel;
     zn_cuda_launch_config config;
     uint64_t arguments[MAX_ARGUMENTS];
@@ -42,6 +53,7 @@ typedef struct graph {
 static graph *capture;
 static size_t allocated;
 static long steps;
+static uint64_t microseconds = 1;
 static int sticky_error;
 
 static long setting(const char *name, long fallback) {
@@ -96,6 +108,10 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     case ZN_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
         *value = (int)setting("EMULATED_PROCESSORS", 6);
         break;
+    case ZN_CU_DEVICE_ATTRIBUTE_WARP_SIZE: *value = 32; break;
+    /* An RTX 4090's, whose data sheet gives 1008 GB/s. */
+    case ZN_CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: *value = 10501000; break;
+    case ZN_CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: *value = 384; break;
     case ZN_CU_DEVICE_ATTRIBUTE_INTEGRATED: *value = 0; break;
     case ZN_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = architecture / 10; break;
     case ZN_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = architecture % 10; break;
@@ -114,12 +130,20 @@ int cuDeviceTotalMem_v2(size_t *bytes, int device) {
     *bytes = (size_t)setting("EMULATED_MIB", 8192) << 20;
     return 0;
 }
-int cuDevicePrimaryCtxRetain(void **context, int device) {
+int cuCtxCreate_v2(void **context, unsigned flags, int device) {
+    allocated += (size_t)setting("EMULATED_CONTEXT_MIB", 0) << 20;
     *context = &steps;
     return 0;
 }
-int cuDevicePrimaryCtxRelease_v2(int device) {
+int cuCtxDestroy_v2(void *context) {
+    allocated -= (size_t)setting("EMULATED_CONTEXT_MIB", 0) << 20;
     return 0;
+}
+int cuDevicePrimaryCtxRetain(void **context, int device) {
+    return cuCtxCreate_v2(context, 0, device);
+}
+int cuDevicePrimaryCtxRelease_v2(int device) {
+    return cuCtxDestroy_v2(NULL);
 }
 int cuCtxSetCurrent(void *context) {
     return 0;
@@ -136,7 +160,8 @@ int cuStreamDestroy_v2(void *stream) {
 
 int cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
     cuDeviceTotalMem_v2(total, 0);
-    *free_bytes = *total > allocated ? *total - allocated : 0;
+    size_t used = allocated + ((size_t)setting("EMULATED_BUSY_MIB", 0) << 20);
+    *free_bytes = *total > used ? *total - used : 0;
     return 0;
 }
 
@@ -227,12 +252,29 @@ int cuFuncSetAttribute(void *function, int attribute, int value) {
 }
 
 static void run(launch *l) {
+    if (l->event) {
+        l->event->microseconds = microseconds;
+        return;
+    }
+    microseconds += (uint64_t)l->config.grid[0] * l->config.grid[1] * l->config.grid[2];
     void *arguments[MAX_ARGUMENTS];
     for (size_t i = 0; i < MAX_ARGUMENTS; i++) arguments[i] = &l->arguments[i];
     if (l->kernel->entry && !sticky_error &&
         emulate_grid(l->kernel->entry, arguments, l->config.grid, l->config.block[0],
                      l->config.shared_bytes))
         sticky_error = LAUNCH_FAILED;
+}
+
+static int queue(launch *l) {
+    if (!capture) {
+        run(l);
+        return 0;
+    }
+    launch *grown = realloc(capture->launches, (capture->count + 1) * sizeof *grown);
+    if (!grown) return ZN_CUDA_ERROR_OUT_OF_MEMORY;
+    capture->launches = grown;
+    grown[capture->count++] = *l;
+    return 0;
 }
 
 int cuLaunchKernelEx(const zn_cuda_launch_config *config, void *function, void **arguments,
@@ -245,15 +287,7 @@ int cuLaunchKernelEx(const zn_cuda_launch_config *config, void *function, void *
         return INVALID_VALUE;
     for (int i = 0; i < l.kernel->n_arguments; i++)
         memcpy(&l.arguments[i], arguments[i], sizeof(uint64_t));
-    if (!capture) {
-        run(&l);
-        return 0;
-    }
-    launch *grown = realloc(capture->launches, (capture->count + 1) * sizeof *grown);
-    if (!grown) return ZN_CUDA_ERROR_OUT_OF_MEMORY;
-    capture->launches = grown;
-    grown[capture->count++] = l;
-    return 0;
+    return queue(&l);
 }
 
 /* ---- Graphs and events ---- */
@@ -291,23 +325,36 @@ int cuGraphExecDestroy(void *executable) {
 int cuGraphLaunch(void *executable, void *stream) {
     graph *g = executable;
     if (steps++ == setting("EMULATED_STEPS", -1)) sticky_error = LAUNCH_FAILED;
+    if (getenv("EMULATED_TALLY")) fprintf(stderr, "emulator: holding %zu bytes\n", allocated);
     for (size_t i = 0; i < g->count; i++) run(&g->launches[i]);
     return 0;
 }
 
-int cuEventCreate(void **event, unsigned flags) {
-    *event = &steps;
-    return 0;
+int cuEventCreate(void **out, unsigned flags) {
+    event *made = *out = calloc(1, sizeof *made);
+    if (made) made->timing = !(flags & ZN_CU_EVENT_DISABLE_TIMING);
+    return made ? 0 : ZN_CUDA_ERROR_OUT_OF_MEMORY;
 }
-int cuEventRecord(void *event, void *stream) {
-    return 0;
+/* While capturing, any other event only orders streams. */
+int cuEventRecordWithFlags(void *recorded, void *stream, unsigned flags) {
+    return capture && !(flags & ZN_CU_EVENT_RECORD_EXTERNAL) ? 0
+                                                             : queue(&(launch){.event = recorded});
 }
-int cuEventQuery(void *event) {
+int cuEventRecord(void *recorded, void *stream) {
+    return cuEventRecordWithFlags(recorded, stream, 0);
+}
+int cuEventElapsedTime(float *milliseconds, void *start, void *end) {
+    const event *a = start, *b = end;
+    *milliseconds = (float)(b->microseconds - a->microseconds) / 1000;
+    return a->timing && b->timing && a->microseconds && b->microseconds ? 0 : INVALID_VALUE;
+}
+int cuEventQuery(void *awaited) {
     return sticky_error;
 }
-int cuEventSynchronize(void *event) {
+int cuEventSynchronize(void *awaited) {
     return sticky_error;
 }
-int cuEventDestroy_v2(void *event) {
+int cuEventDestroy_v2(void *unwanted) {
+    free(unwanted);
     return 0;
 }
