@@ -56,6 +56,20 @@ class Zinc:
         return lines[-1]
 
 
+def read_profile(log: str) -> dict[str, dict[str, dict[str, float]]]:
+    """The tables of --profile, by title, kernel and column. A figure that is left out is 0."""
+    tables = {}
+    for text in log.split("\nProfile of ")[1:]:
+        title, heading, *rows = text.splitlines()
+        *columns, _ = heading.split()
+        cells = [row.split(maxsplit=len(columns)) for row in rows if row.startswith(" ")]
+        tables[title] = {
+            name: {c: 0 if x == "-" else float(x) for c, x in zip(columns, figures, strict=True)}
+            for *figures, name in cells
+        }
+    return tables
+
+
 def mock_module(name: str) -> Path:
     """One of the modules that tests/abi builds."""
     return BUILD / f"tests/modules/libzinc_{name}.so"

@@ -32,8 +32,12 @@ static int compare_nodes(const void *a, const void *b) {
 static void trace(tracer *t, const zn_gpu_op *op) {
     t->n_nodes = 0;
     t->n_operands = zn_gpu_op_operands(op, t->operands);
-    for (uint32_t i = 0; i < t->n_operands; i++)
-        if (zn_gpu_op_writes(op, t->operands[i])) add_producer(t, t->operands[i]);
+    for (uint32_t i = 0; i < t->n_operands; i++) {
+        /* Several nodes may write one recurrent state, but each has a result too. */
+        bool is_state = t->graph->values[t->operands[i]]->kind == ZN_VALUE_STATE;
+        if (zn_gpu_op_writes(op, t->operands[i]) && (!is_state || op->kind == ZN_GPU_OP_ATTENTION))
+            add_producer(t, t->operands[i]);
+    }
     for (uint32_t n = 0; n < t->n_nodes; n++) {
         const zn_node *node = t->graph->nodes[t->nodes[n]];
         for (uint32_t i = 0; i < node->n_inputs; i++)

@@ -118,16 +118,31 @@ typedef struct zn_engine_options {
 } zn_engine_options;
 
 #define ZN_DEFAULT_CONTEXT 8192
+#define ZN_SERVING_CONTEXT 32768 /* what a server wants */
 #define ZN_MAX_SLOTS 1024
 #define ZN_MAX_CHECKPOINTS 16
 #define ZN_MAX_LOGIT_BIASES 1024
 #define ZN_MAX_TOP_LOGPROBS 20
+
+/* A server's, which a check of the fit must share. */
+static inline zn_engine_options zn_serving_options(uint32_t n_slots) {
+    return (zn_engine_options){
+        .n_slots = n_slots, .context = ZN_SERVING_CONTEXT, .serving = true, .speculates = true};
+}
+
+/* What an engine allocates on its device. A draft model, and nodes that are left to the CPU, are
+ * not counted. */
+typedef struct zn_memory {
+    uint64_t weight_bytes, kv_bytes, recurrent_bytes, scratch_bytes;
+    uint64_t budget_bytes; /* that were free before any of those */
+} zn_memory;
 
 /* The strings last as long as the engine. */
 typedef struct zn_engine_info {
     const char *backend, *device;
     uint32_t context; /* that any one request may fill */
     bool drafts_with_mtp;
+    zn_memory memory;
 } zn_engine_info;
 
 /* Chooses a backend, loads the model onto it and logs one line about the choice. The model must
@@ -281,6 +296,11 @@ void zn_backend_probe(const zn_settings *settings, zn_backend_report *report);
 /* The usable backend that an engine would try first, and the index of its device. */
 zn_status zn_backend_best(const zn_settings *settings, zn_backend_report *report, uint32_t *device,
                           zn_error *err);
+/* The same among reports that have been probed; NULL if none is usable. */
+const zn_backend_report *zn_backend_rank(const zn_settings *settings, zn_backend_report *reports,
+                                         size_t count, uint32_t *device);
+/* Fails unless compiled kernels can be kept in the folder, which it names and creates. */
+zn_status zn_kernel_cache_check(char path[4096], zn_error *err);
 
 typedef enum { ZN_TEST_PASSED, ZN_TEST_FAILED, ZN_TEST_SKIPPED, ZN_TEST_OUTCOMES } zn_test_outcome;
 

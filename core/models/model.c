@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "zinc_report.h"
 
 #define MAX_BANNED 65536
 
@@ -123,6 +124,25 @@ bool zn_model_has_mtp(const zn_model *model) {
 
 uint32_t zn_model_context(const zn_model *model) {
     return model->hparams.context;
+}
+
+zn_model_facts zn_model_describe(const zn_model *model) {
+    const zn_hparams *hp = &model->hparams;
+    zn_model_facts facts = {.architecture = model->architecture->name,
+                            .version = zn_gguf_version(model->file),
+                            .n_keys = zn_gguf_key_count(model->file),
+                            .n_tensors = zn_gguf_tensor_count(model->file),
+                            .n_layers = hp->n_layers,
+                            .width = hp->width,
+                            .n_experts = hp->n_experts,
+                            .n_used_experts = hp->n_used_experts};
+    for (size_t i = 0; i < facts.n_tensors; i++)
+        facts.tensor_bytes += zn_gguf_tensor_at(model->file, i)->bytes;
+    for (uint32_t i = 0; i < hp->n_layers; i++) {
+        if (facts.n_heads < hp->n_heads[i]) facts.n_heads = hp->n_heads[i];
+        if (facts.n_kv_heads < hp->n_kv_heads[i]) facts.n_kv_heads = hp->n_kv_heads[i];
+    }
+    return facts;
 }
 
 typedef struct {

@@ -109,3 +109,9 @@ zn_status zn_backend_free_memory(const zn_backend *backend, uint64_t *bytes, zn_
     if (!backend->module->device_memory) return ZN_OK;
     return backend->module->device_memory(backend->device, bytes, &total, err);
 }
+
+uint64_t zn_backend_driver_memory(const zn_backend *backend) {
+    const zn_module *m = backend->module;
+    bool measures = m->size >= ZN_END_OF(zn_module, driver_memory) && m->driver_memory;
+    return measures ? m->driver_memory(backend->device) : 0;
+}

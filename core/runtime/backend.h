@@ -31,5 +31,7 @@ void zn_backend_close(zn_backend *backend);
 
 /* What the device can still allocate. */
 zn_status zn_backend_free_memory(const zn_backend *backend, uint64_t *bytes, zn_error *err);
+/* What its driver took for opening it; 0 if that is unknown. It may take a second. */
+uint64_t zn_backend_driver_memory(const zn_backend *backend);
 
 #endif

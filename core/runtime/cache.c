@@ -4,7 +4,7 @@
 
 #include "base/digest.h"
 #include "base/file.h"
-#include "zinc_log.h"
+#include "zinc.h"
 
 #define FOLDER "kernels"
 #define MAGIC "zinc-cache-1"
@@ -43,6 +43,17 @@ int32_t zn_cache_get(const char *key, void *dst, uint64_t capacity, uint64_t *si
     }
     zn_buffer_free(&entry);
     return hit;
+}
+
+zn_status zn_kernel_cache_check(char path[ZN_PATH_MAX], zn_error *err) {
+    char entry[ZN_PATH_MAX];
+    zn_atomic_file file = {0};
+    zn_status st = zn_user_path(ZN_DIR_CACHE, FOLDER, path, err);
+    if (st == ZN_OK) st = zn_make_dirs(path, err);
+    if (st == ZN_OK) st = entry_path("", entry, err);
+    if (st == ZN_OK) st = zn_atomic_file_open(entry, &file, err);
+    zn_atomic_file_discard(&file);
+    return st;
 }
 
 void zn_cache_put(const char *key, const void *src, uint64_t size) {

@@ -17,20 +17,21 @@ static uint32_t larger(uint32_t a, uint32_t b) {
 }
 
 /* Scratch memory follows these, so each is as small as it can be. */
-static void set_limits(const zn_deployment *d, zn_model_graph *graph, const zn_demand *demand) {
+static void set_limits(const zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                       uint32_t context) {
     const zn_device_info *chosen = &d->backends[ZN_PLACE_CHOSEN].info;
     uint32_t page_length = larger(MIN_PAGE_LENGTH, chosen->page_multiple);
     uint64_t tokens = demand->step_tokens;
     if (tokens == 0)
         tokens = chosen->device_class > ZN_DEVICE_CPU ? GPU_STEP_TOKENS : CPU_STEP_TOKENS;
-    uint64_t all_positions = (uint64_t)demand->n_slots * d->context;
+    uint64_t all_positions = (uint64_t)demand->n_slots * context;
     if (tokens > all_positions) tokens = all_positions;
     if (tokens < demand->n_slots) tokens = demand->n_slots;
     uint32_t draws = demand->n_slots + demand->n_draft_rows;
     const uint32_t limits[ZN_DIM_COUNT] = {
         [ZN_DIM_TOKENS] = tokens,
         [ZN_DIM_SPANS] = demand->n_slots,
-        [ZN_DIM_PAGES] = demand->n_slots * zn_pages_for(d->context, page_length),
+        [ZN_DIM_PAGES] = demand->n_slots * zn_pages_for(context, page_length),
         [ZN_DIM_OUTPUTS] = demand->all_logits ? tokens : draws,
         [ZN_DIM_EDITS] = draws * (ZN_MAX_PENALTY_WINDOW + ZN_MAX_LOGIT_BIASES + demand->n_banned),
         [ZN_DIM_MASKS] = demand->n_slots,
@@ -56,7 +57,7 @@ zn_status zn_deploy_plan(zn_deployment *d, zn_model_graph *graph, const zn_modul
                                    &d->backends[ZN_PLACE_CHOSEN], err);
     if (st != ZN_OK) return st;
     d->context = demand->context;
-    set_limits(d, graph, demand);
+    set_limits(d, graph, demand, d->context);
     st = place(d, graph, err);
     if (st != ZN_OK || d->plan->programs[ZN_PLACE_FALLBACK].n_segments == 0) return st;
 
@@ -71,14 +72,21 @@ bool zn_deployment_uses_cpu(const zn_deployment *d) {
            d->plan->programs[ZN_PLACE_FALLBACK].n_segments > 0;
 }
 
-static const char *reason_for(const zn_verdict *verdict) {
+uint32_t zn_deployment_count_fallbacks(const zn_deployment *d, const zn_model_graph *graph) {
+    uint32_t count = 0;
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++) count += d->places[n] == ZN_PLACE_FALLBACK;
+    return count;
+}
+
+const char *zn_deployment_fallback_reason(const zn_deployment *d, uint32_t node) {
+    const zn_verdict *verdict = &d->verdicts[node];
     return verdict->claimed ? "they share state with a node that was declined" : verdict->reason;
 }
 
 static bool fall_back_alike(const zn_deployment *d, const zn_model_graph *graph, uint32_t a,
                             uint32_t b) {
     return d->places[a] == d->places[b] && graph->nodes[a]->op == graph->nodes[b]->op &&
-           strcmp(reason_for(&d->verdicts[a]), reason_for(&d->verdicts[b])) == 0;
+           strcmp(zn_deployment_fallback_reason(d, a), zn_deployment_fallback_reason(d, b)) == 0;
 }
 
 void zn_deployment_log_fallbacks(const zn_deployment *d, const zn_model_graph *graph) {
@@ -91,7 +99,7 @@ void zn_deployment_log_fallbacks(const zn_deployment *d, const zn_model_graph *g
         zn_log(ZN_LOG_WARNING, "backend", "%s leaves %u %s node%s to the CPU: %s",
                d->backends[ZN_PLACE_CHOSEN].module->name, count,
                zn_graph_op_name(graph->nodes[n]->op), count == 1 ? "" : "s",
-               reason_for(&d->verdicts[n]));
+               zn_deployment_fallback_reason(d, n));
     }
 }
 
@@ -139,7 +147,8 @@ static double bytes_for(const zn_model_graph *graph, const zn_demand *demand,
     zn_store_shape shape = shape_for(graph, demand, 0, n_pages < UINT32_MAX ? n_pages : UINT32_MAX);
     uint32_t counts[ZN_GROUP_COUNT];
     zn_store_counts(&shape, counts);
-    double bytes = (double)(sizes->weight_bytes + sizes->scratch_bytes + RESERVE_BYTES);
+    double bytes =
+        (double)(sizes->weight_bytes + sizes->scratch_bytes + sizes->spare_bytes + RESERVE_BYTES);
     for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) bytes += (double)sizes->page_bytes[g] * counts[g];
     return bytes;
 }
@@ -153,6 +162,14 @@ static uint32_t pages_within(const zn_model_graph *graph, const zn_demand *deman
         *(bytes_for(graph, demand, sizes, middle) <= bytes ? &pages : &beyond) = middle;
     }
     return pages;
+}
+
+/* The longest context that a pool of that many pages allows. */
+static uint32_t context_within(const zn_model_graph *graph, const zn_demand *demand,
+                               uint32_t pages) {
+    if (pages < least_pages(graph, demand, 1)) return 0;
+    if (!demand->shares_pool) pages = (pages - demand->n_checkpoints) / demand->n_slots;
+    return pages * page_length_of(graph);
 }
 
 static zn_status fit_context(zn_deployment *d, const zn_model_graph *graph, const zn_demand *demand,
@@ -171,8 +188,7 @@ static zn_status fit_context(zn_deployment *d, const zn_model_graph *graph, cons
                        "the model needs %.0f MiB, but %s has %.0f MiB free; close other programs, "
                        "or use a smaller model or quantisation",
                        mib(least), device, mib(free_bytes));
-    if (!demand->shares_pool) pages = (pages - demand->n_checkpoints) / demand->n_slots;
-    uint32_t most = pages * page_length;
+    uint32_t most = context_within(graph, demand, pages);
     if (most < demand->min_context)
         return zn_fail(
             err, ZN_NO_MEMORY,
@@ -185,44 +201,142 @@ static zn_status fit_context(zn_deployment *d, const zn_model_graph *graph, cons
     return ZN_OK;
 }
 
+static bool is_used(const zn_deployment *d, uint32_t place) {
+    return d->plan->programs[place].n_segments > 0;
+}
+
+/* Sets the graph's limits for that context, and has each module size its program for them. */
+static zn_status measure(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                         uint32_t context, zn_error *err) {
+    set_limits(d, graph, demand, context);
+    for (uint32_t p = 0; p < ZN_PLACE_COUNT; p++) {
+        const zn_backend *backend = &d->backends[p];
+        zn_program_sizes sizes = {.size = ZN_PROGRAM_SIZES_SIZE,
+                                  .page_bytes = d->page_sizes.bytes[p]};
+        zn_status st = is_used(d, p) ? backend->module->program_measure(
+                                           backend->device, &d->plan->programs[p], &sizes, err)
+                                     : ZN_OK;
+        if (st != ZN_OK) return st;
+        d->sizes[p] = sizes;
+    }
+    return ZN_OK;
+}
+
 /* Lowers d->context and d->n_pages to what this place's memory holds. */
 static zn_status fit(zn_deployment *d, const zn_model_graph *graph, uint32_t place,
                      const zn_demand *demand, zn_error *err) {
-    const zn_backend *backend = &d->backends[place];
-    const zn_program_desc *desc = &d->plan->programs[place];
-    if (desc->n_segments == 0) return ZN_OK;
-    uint64_t free_bytes = 0;
-    zn_program_sizes sizes = {.size = ZN_PROGRAM_SIZES_SIZE,
-                              .page_bytes = d->page_sizes.bytes[place]};
-    zn_status st = backend->module->program_measure(backend->device, desc, &sizes, err);
-    if (st == ZN_OK) st = zn_backend_free_memory(backend, &free_bytes, err);
-    if (st == ZN_OK)
-        st = fit_context(d, graph, demand, &sizes, backend->info.name, (double)free_bytes, err);
+    if (!is_used(d, place)) return ZN_OK;
+    const zn_device_info *device = &d->backends[place].info;
+    const zn_program_sizes *sizes = &d->sizes[place];
+    double free_bytes = (double)d->free_bytes[place];
+    zn_status st = fit_context(d, graph, demand, sizes, device->name, free_bytes, err);
     if (st != ZN_OK) return st;
 
     /* The cache fills whatever pool it has, so of the host's own memory it leaves half the rest. */
-    double least = bytes_for(graph, demand, &sizes, least_pages(graph, demand, d->context));
-    double share = backend->info.device_class == ZN_DEVICE_DISCRETE ? 1 : 0.5;
-    uint32_t pages =
-        pages_within(graph, demand, &sizes, least + share * ((double)free_bytes - least));
+    double least = bytes_for(graph, demand, sizes, least_pages(graph, demand, d->context));
+    double share = device->device_class == ZN_DEVICE_DISCRETE ? 1 : 0.5;
+    uint32_t pages = pages_within(graph, demand, sizes, least + share * (free_bytes - least));
     if (pages < d->n_pages) d->n_pages = pages;
     return ZN_OK;
 }
 
-zn_status zn_deploy_load(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
-                         zn_error *err) {
-    zn_status st = ZN_OK;
+/* What the deployment beside this one would have taken of that device. */
+static uint64_t bytes_beside(const zn_demand *demand, const zn_backend *backend) {
+    const zn_backend *other = demand->beside ? &demand->beside->backends[ZN_PLACE_CHOSEN] : NULL;
+    if (!other || other->module != backend->module || other->index != backend->index) return 0;
+    zn_memory m = zn_deployment_memory(demand->beside);
+    return m.weight_bytes + m.kv_bytes + m.recurrent_bytes + m.scratch_bytes;
+}
+
+static zn_status read_free_memory(zn_deployment *d, const zn_demand *demand, zn_error *err) {
+    for (uint32_t p = 0; p < ZN_PLACE_COUNT; p++) {
+        if (!d->backends[p].device) continue;
+        uint64_t free_bytes = 0, taken = bytes_beside(demand, &d->backends[p]);
+        zn_status st = zn_backend_free_memory(&d->backends[p], &free_bytes, err);
+        if (st != ZN_OK) return st;
+        d->free_bytes[p] = free_bytes > taken ? free_bytes - taken : 0;
+    }
+    return ZN_OK;
+}
+
+zn_status zn_deploy_fit(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                        zn_error *err) {
+    zn_status st = read_free_memory(d, demand, err);
+    if (st == ZN_OK) st = measure(d, graph, demand, d->context, err);
     d->n_pages = UINT32_MAX;
     for (uint32_t p = 0; p < ZN_PLACE_COUNT && st == ZN_OK; p++) st = fit(d, graph, p, demand, err);
+    /* The limits only shrink, so the claims hold. */
+    if (st == ZN_OK && d->context < demand->context)
+        st = measure(d, graph, demand, d->context, err);
     if (st != ZN_OK) return st;
     uint64_t wanted = demand->kv_tokens ? least_pages(graph, demand, d->context)
                                         : ample_pages(graph, demand, d->context);
     if (wanted < d->n_pages) d->n_pages = wanted;
-    set_limits(d, graph, demand); /* they only shrink, so the claims hold */
     d->shape = shape_for(graph, demand, d->context, d->n_pages);
+    return ZN_OK;
+}
+
+static zn_memory memory_for(const zn_deployment *d, const zn_store_shape *shape) {
+    const zn_program_sizes *sizes = &d->sizes[ZN_PLACE_CHOSEN];
+    const uint64_t *page = d->page_sizes.bytes[ZN_PLACE_CHOSEN];
+    uint32_t n[ZN_GROUP_COUNT];
+    zn_store_counts(shape, n);
+    return (zn_memory){.weight_bytes = sizes->weight_bytes,
+                       .kv_bytes = page[ZN_GROUP_FULL] * n[ZN_GROUP_FULL] +
+                                   page[ZN_GROUP_WINDOW] * n[ZN_GROUP_WINDOW],
+                       .recurrent_bytes = page[ZN_GROUP_RECURRENT] * n[ZN_GROUP_RECURRENT],
+                       .scratch_bytes = sizes->scratch_bytes,
+                       .budget_bytes = d->free_bytes[ZN_PLACE_CHOSEN]};
+}
+
+zn_memory zn_deployment_memory(const zn_deployment *d) {
+    return memory_for(d, &d->shape);
+}
+
+/* Scratch grows with the context, so this measures for the longest, and then as it was. */
+static uint32_t find_max_context(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand) {
+    zn_error ignored;
+    uint32_t most = demand->max_context;
+    if (measure(d, graph, demand, most, &ignored) != ZN_OK) most = 0;
+    for (uint32_t p = 0; p < ZN_PLACE_COUNT; p++) {
+        if (!is_used(d, p)) continue;
+        uint32_t pages = pages_within(graph, demand, &d->sizes[p], (double)d->free_bytes[p]);
+        if (most > context_within(graph, demand, pages))
+            most = context_within(graph, demand, pages);
+    }
+    measure(d, graph, demand, d->context, &ignored);
+    return most;
+}
+
+void zn_deployment_describe_fit(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                                zn_fit *fit) {
+    if (d->sizes[ZN_PLACE_CHOSEN].size == 0) return;
+    const zn_backend *chosen = &d->backends[ZN_PLACE_CHOSEN];
+    bool fits = d->shape.context > 0;
+    fit->measured = true;
+    fit->device = chosen->index;
+    fit->context = fits ? d->context : demand->min_context;
+    zn_store_shape least =
+        shape_for(graph, demand, fit->context, least_pages(graph, demand, fit->context));
+    const zn_store_shape *shape = fits ? &d->shape : &least;
+    fit->memory = memory_for(d, shape);
+    fit->kv_tokens = (uint64_t)shape->n_pages * shape->page_length;
+    fit->least_kv_bytes = memory_for(d, &least).kv_bytes;
+    fit->spare_bytes = d->sizes[ZN_PLACE_CHOSEN].spare_bytes + RESERVE_BYTES;
+    fit->driver_bytes = zn_backend_driver_memory(chosen);
+    fit->draft_bytes = bytes_beside(demand, chosen);
+    fit->max_context = larger(find_max_context(d, graph, demand), fits ? d->context : 0);
+    fit->n_nodes = graph->abi.n_nodes;
+    fit->n_cpu_nodes = zn_deployment_count_fallbacks(d, graph);
+}
+
+/* ---- Loading ---- */
+
+zn_status zn_deploy_load(zn_deployment *d, const zn_model_graph *graph, zn_error *err) {
     uint32_t counts[ZN_GROUP_COUNT];
     zn_store_counts(&d->shape, counts);
-    st = zn_runner_create(graph, d->plan, d->backends, &d->page_sizes, counts, &d->runner, err);
+    zn_status st =
+        zn_runner_create(graph, d->plan, d->backends, &d->page_sizes, counts, &d->runner, err);
     zn_progress_clear();
     return st;
 }

@@ -4,11 +4,13 @@
 
 #include "runtime/runner.h"
 #include "state/store.h"
+#include "zinc_report.h"
 
 typedef struct {
     uint32_t n_slots;
     uint32_t step_tokens;          /* 0 suits the device */
     uint32_t min_context, context; /* the least that will do, and the most that is wanted */
+    uint32_t max_context;          /* the most that could be of use */
     bool shares_pool;              /* the pool may hold less than a context for each slot */
     uint32_t kv_tokens;            /* in a shared pool; 0 is as many as fit and can be used */
     bool caches;
@@ -17,10 +19,11 @@ typedef struct {
     uint64_t ram_bytes;
     uint32_t n_banned; /* tokens that every draw excludes */
     bool all_logits;
+    const struct zn_deployment *beside; /* NULL, or one that would be loaded first and is not */
 } zn_demand;
 
 /* {0} is empty. It is pointed into, so is never moved. */
-typedef struct {
+typedef struct zn_deployment {
     zn_backend backends[ZN_PLACE_COUNT];
     zn_verdict *verdicts;
     uint8_t *places;
@@ -28,20 +31,33 @@ typedef struct {
     zn_runner *runner;
     uint32_t context, n_pages;
     zn_page_sizes page_sizes;
-    zn_store_shape shape; /* of the state that the runner has */
+    zn_program_sizes sizes[ZN_PLACE_COUNT]; /* of size 0 until measured */
+    uint64_t free_bytes[ZN_PLACE_COUNT];    /* before anything was loaded */
+    zn_store_shape shape;                   /* of the state that the runner has */
 } zn_deployment;
 
-/* The first half: opens the device, sets the graph's limits to suit it, and makes the plan. */
+/* The first step: opens the device, sets the graph's limits to suit it, and makes the plan. */
 zn_status zn_deploy_plan(zn_deployment *d, zn_model_graph *graph, const zn_module *module,
                          const zn_settings *settings, const zn_demand *demand, zn_error *err);
-/* The second: sizes the context to the free memory, and creates the runner. */
-zn_status zn_deploy_load(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
-                         zn_error *err);
-/* After either, whatever its result. Leaves it empty. */
+/* The second: sizes the context and the pool to the free memory. It allocates none. */
+zn_status zn_deploy_fit(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                        zn_error *err);
+/* The third: creates the runner. */
+zn_status zn_deploy_load(zn_deployment *d, const zn_model_graph *graph, zn_error *err);
+/* After any, whatever its result. Leaves it empty. */
 void zn_deployment_clear(zn_deployment *d);
+
+/* After the second step. */
+zn_memory zn_deployment_memory(const zn_deployment *d);
+/* After the second step, or after it has found that the model does not fit. Fills in all but the
+ * backend's name and what was passed over. It may take a second. */
+void zn_deployment_describe_fit(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                                zn_fit *fit);
 
 /* Whether the CPU computes any of the model. */
 bool zn_deployment_uses_cpu(const zn_deployment *d);
+uint32_t zn_deployment_count_fallbacks(const zn_deployment *d, const zn_model_graph *graph);
+const char *zn_deployment_fallback_reason(const zn_deployment *d, uint32_t node);
 /* Logs each kind of node that runs on the CPU instead, with the reason. */
 void zn_deployment_log_fallbacks(const zn_deployment *d, const zn_model_graph *graph);
 

@@ -29,6 +29,7 @@ struct zn_runner {
     const void **inputs; /* scratch for one run's pointers */
     void **outputs;
     zn_fence latest;
+    zn_profile *profile;
 };
 
 static size_t value_bytes(const zn_runner *r, uint32_t value) {
@@ -130,6 +131,10 @@ void zn_runner_destroy(zn_runner *r) {
     free(r);
 }
 
+void zn_runner_set_profile(zn_runner *r, zn_profile *profile) {
+    r->profile = profile;
+}
+
 void *zn_runner_port(const zn_runner *r, zn_port port) {
     return r->buffers[port].data;
 }
@@ -161,7 +166,11 @@ static zn_status submit_piece(zn_runner *r, const zn_piece *piece, const uint32_
     const zn_module *module = r->backends[piece->place].module;
     zn_run run = {ZN_RUN_SIZE, piece->number, dims, r->inputs, r->outputs};
     zn_ticket ticket;
-    zn_status st = module->submit(r->programs[piece->place], &run, &ticket, err);
+    zn_program *program = r->programs[piece->place];
+    zn_step_shape step = {dims, r->buffers[ZN_PORT_SPANS].data, r->buffers[ZN_PORT_POSITIONS].data};
+    zn_status st = r->profile
+                       ? zn_profile_submit(r->profile, piece, program, &run, &step, &ticket, err)
+                       : module->submit(program, &run, &ticket, err);
     if (st != ZN_OK) return zn_error_prefix(err, st, "backend %s", module->name);
     r->latest = (zn_fence){piece->place, ticket};
     return ZN_OK;

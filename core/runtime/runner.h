@@ -3,6 +3,7 @@
 #ifndef ZN_RUNTIME_RUNNER_H
 #define ZN_RUNTIME_RUNNER_H
 
+#include "report/profile.h"
 #include "runtime/backend.h"
 #include "runtime/plan.h"
 #include "state/page_pool.h"
@@ -27,6 +28,9 @@ zn_status zn_runner_create(const zn_model_graph *graph, const zn_plan *plan,
                            const uint32_t *page_counts, zn_runner **out, zn_error *err);
 /* Waits for queued work. Accepts NULL. */
 void zn_runner_destroy(zn_runner *runner);
+
+/* From now on every run is timed into this profile, which it borrows; NULL stops that. */
+void zn_runner_set_profile(zn_runner *runner, zn_profile *profile);
 
 /* The host's copy of a port, with room for its most rows. An input may be rewritten as soon as
  * submit returns; an output is valid from its fence until its stage is submitted again. */

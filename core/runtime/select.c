@@ -15,6 +15,7 @@ typedef struct {
     zn_model_graph *graph;
     const zn_settings *settings;
     const zn_demand *demand;
+    zn_fit *fit; /* NULL unless this is a dry run */
     bool automatic;
     zn_buffer passed_over; /* for the account */
 } selection;
@@ -87,6 +88,12 @@ static zn_status check_coverage(const selection *s, const zn_backend_report *rep
                    report->name);
 }
 
+static void note_fit(const selection *s, const zn_backend_report *report) {
+    *s->fit = (zn_fit){.passed_over = s->fit->passed_over};
+    zn_deployment_describe_fit(s->deployment, s->graph, s->demand, s->fit);
+    if (s->fit->measured) memcpy(s->fit->backend, report->name, sizeof s->fit->backend);
+}
+
 static zn_status try_backend(selection *s, const zn_backend_list *list, zn_backend_report **report,
                              zn_error *err) {
     zn_status st = plan_on(s, *report, err);
@@ -94,7 +101,9 @@ static zn_status try_backend(selection *s, const zn_backend_list *list, zn_backe
         st = prefer_full_coverage(s, list, report, err);
         if (st == ZN_OK) st = check_coverage(s, *report, err);
     }
-    if (st == ZN_OK) st = zn_deploy_load(s->deployment, s->graph, s->demand, err);
+    if (st == ZN_OK) st = zn_deploy_fit(s->deployment, s->graph, s->demand, err);
+    if (s->fit) note_fit(s, *report);
+    if (st == ZN_OK && !s->fit) st = zn_deploy_load(s->deployment, s->graph, err);
     if (st != ZN_OK) zn_deployment_clear(s->deployment);
     return st;
 }
@@ -106,7 +115,7 @@ static void pass_over(selection *s, const zn_backend_report *report) {
     zn_buffer_printf(&s->passed_over, "; not %s", report->name);
     if (report->status == ZN_NOT_FOUND)
         zn_buffer_printf(&s->passed_over, " (%s)", report->error.message);
-    else
+    else if (!s->fit)
         zn_log(ZN_LOG_WARNING, "backend", "cannot use %s: %s", report->name, report->error.message);
 }
 
@@ -148,6 +157,7 @@ static zn_status choose(selection *s, const zn_backend_list *list, zn_error *err
         r->status = st;
         r->error = cause;
         if (is_final(s, r) || !best_left(list, order)) return give_up(r, err);
+        if (s->fit && !*s->fit->passed_over.message) give_up(r, &s->fit->passed_over);
         pass_over(s, r);
     }
     return zn_fail(err, ZN_NOT_FOUND, "no backend is usable%s",
@@ -155,16 +165,28 @@ static zn_status choose(selection *s, const zn_backend_list *list, zn_error *err
 }
 
 zn_status zn_select_backend(zn_deployment *d, zn_model_graph *graph, const zn_settings *settings,
-                            const zn_demand *demand, zn_error *err) {
+                            const zn_demand *demand, zn_fit *fit, zn_error *err) {
     const char *wanted = zn_settings_text(settings, ZN_SET_BACKEND);
-    selection s = {d, graph, settings, demand, .automatic = strcmp(wanted, "auto") == 0};
+    selection s = {d, graph, settings, demand, fit, .automatic = strcmp(wanted, "auto") == 0};
     zn_backend_list list;
     zn_status st = zn_discover(settings, wanted, &list, err);
     if (st == ZN_OK) st = choose(&s, &list, err);
-    if (st == ZN_OK) log_choice(&s);
+    if (st == ZN_OK && !fit) log_choice(&s);
     zn_buffer_free(&s.passed_over);
     free(list.items);
     return st;
+}
+
+const zn_backend_report *zn_backend_rank(const zn_settings *settings, zn_backend_report *reports,
+                                         size_t count, uint32_t *device) {
+    const zn_backend_list list = {.items = reports, .count = count};
+    const zn_backend_report *best =
+        best_left(&list, zn_settings_text(settings, ZN_SET_BACKEND_ORDER));
+    /* The probe has made this choice already, so it cannot fail. */
+    if (best)
+        zn_choose_device(best->devices, best->n_devices,
+                         zn_settings_integer(settings, ZN_SET_DEVICE), device, NULL);
+    return best;
 }
 
 zn_status zn_backend_best(const zn_settings *settings, zn_backend_report *report, uint32_t *device,
@@ -173,15 +195,11 @@ zn_status zn_backend_best(const zn_settings *settings, zn_backend_report *report
     zn_status st = zn_backend_find(settings, &list.items, &list.count, err);
     if (st != ZN_OK) return st;
     for (size_t i = 0; i < list.count; i++) zn_probe(settings, false, &list.items[i]);
-    const zn_backend_report *best =
-        best_left(&list, zn_settings_text(settings, ZN_SET_BACKEND_ORDER));
-    if (best) {
+    const zn_backend_report *best = zn_backend_rank(settings, list.items, list.count, device);
+    if (best)
         *report = *best;
-        st = zn_choose_device(best->devices, best->n_devices,
-                              zn_settings_integer(settings, ZN_SET_DEVICE), device, err);
-    } else {
+    else
         st = give_up(&list.items[0], err);
-    }
     free(list.items);
     return st;
 }

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "models/model.h"
+#include "report/graph_report.h"
 #include "runtime/host.h"
 #include "runtime/select.h"
 #include "sched/scheduler.h"
@@ -18,11 +19,13 @@
 
 struct zn_engine {
     zn_watched_file watch;
+    const char *architecture;
     zn_model_graph *graph;
     zn_deployment deployment;
     zn_model *draft_model;
     zn_engine *draft;
-    zn_scheduler *scheduler;
+    zn_scheduler *scheduler; /* NULL after a dry run */
+    zn_profile *profile;     /* NULL unless the settings ask for one */
 };
 
 static uint32_t smaller(uint32_t a, uint32_t b) {
@@ -40,6 +43,8 @@ static zn_status size_context(const zn_model *model, const zn_settings *settings
                        "or raise scheduler.kv_tokens",
                        set, demand->kv_tokens);
     if (demand->kv_tokens) limit = smaller(limit, demand->kv_tokens);
+    demand->max_context = set > trained ? set : trained;
+    if (demand->kv_tokens) demand->max_context = smaller(demand->max_context, demand->kv_tokens);
     if (options->min_context > limit)
         return zn_fail(err, ZN_FAILED,
                        "the prompt has %u tokens but the %s holds %u; shorten it or raise -c",
@@ -90,9 +95,14 @@ static void read_serving_settings(const zn_settings *settings, zn_demand *demand
     if (!demand->caches) demand->n_checkpoints = 0;
 }
 
+/* With a `fit` to fill in, it is a dry run, and the engine can only be described. */
+static zn_status open_engine(const zn_model *model, const zn_settings *settings,
+                             const zn_engine_options *options, zn_fit *fit, zn_engine **out,
+                             zn_error *err);
+
 /* It comes first, since the model's own pool takes whatever memory is left. */
 static zn_status open_draft(zn_engine *e, const zn_model *model, const zn_settings *settings,
-                            const zn_demand *demand, zn_error *err) {
+                            const zn_demand *demand, bool dry, zn_error *err) {
     const zn_engine_options options = {.n_slots = demand->n_slots,
                                        .context =
                                            smaller(demand->context + ZN_MAX_DRAFTS, DRAFT_CONTEXT),
@@ -101,7 +111,9 @@ static zn_status open_draft(zn_engine *e, const zn_model *model, const zn_settin
     zn_status st =
         zn_model_open(zn_settings_text(settings, ZN_SET_DRAFT_MODEL), &e->draft_model, err);
     if (st == ZN_OK) st = zn_check_draft_model(model, e->draft_model, err);
-    if (st == ZN_OK) st = zn_engine_open(e->draft_model, settings, &options, &e->draft, err);
+    zn_fit fit = {0};
+    if (st == ZN_OK)
+        st = open_engine(e->draft_model, settings, &options, dry ? &fit : NULL, &e->draft, err);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "the draft model");
 }
 
@@ -120,7 +132,7 @@ static zn_status create_scheduler(zn_engine *e, const zn_model *model, const zn_
 }
 
 static zn_status assemble(zn_engine *e, const zn_model *model, const zn_settings *settings,
-                          const zn_engine_options *options, zn_error *err) {
+                          const zn_engine_options *options, zn_fit *fit, zn_error *err) {
     zn_demand demand = {.n_slots = options->n_slots ? options->n_slots : 1,
                         .step_tokens = options->step_tokens,
                         .caches = true,
@@ -138,22 +150,28 @@ static zn_status assemble(zn_engine *e, const zn_model *model, const zn_settings
     if (options->one_context) demand.kv_tokens = demand.context;
     demand.n_draft_rows =
         options->speculates ? zn_speculation_rows(settings, e->graph) : options->draft_rows;
-    if (has_draft) st = open_draft(e, model, settings, &demand, err);
-    if (st == ZN_OK) st = zn_select_backend(&e->deployment, e->graph, settings, &demand, err);
-    if (st != ZN_OK) return st;
+    if (has_draft) st = open_draft(e, model, settings, &demand, fit != NULL, err);
+    if (fit && e->draft) demand.beside = &e->draft->deployment;
+    if (st == ZN_OK) st = zn_select_backend(&e->deployment, e->graph, settings, &demand, fit, err);
+    if (st == ZN_OK && !fit && zn_settings_integer(settings, ZN_SET_PROFILE))
+        st = zn_profile_create(e->graph, e->deployment.backends, &e->profile, err);
+    if (st != ZN_OK || fit) return st;
+    zn_runner_set_profile(e->deployment.runner, e->profile);
     return create_scheduler(e, model, settings, options, &demand, err);
 }
 
-zn_status zn_engine_open(const zn_model *model, const zn_settings *settings,
-                         const zn_engine_options *options, zn_engine **out, zn_error *err) {
+static zn_status open_engine(const zn_model *model, const zn_settings *settings,
+                             const zn_engine_options *options, zn_fit *fit, zn_engine **out,
+                             zn_error *err) {
     assert(options->n_slots <= ZN_MAX_SLOTS && options->checkpoints <= ZN_MAX_CHECKPOINTS);
     assert(!options->serving || !options->all_logits);
     *out = NULL;
     zn_engine *e = calloc(1, sizeof *e);
     if (!e) return zn_out_of_memory(err);
+    e->architecture = model->architecture->name;
     e->watch.file = model->file;
     zn_host_watch(&e->watch);
-    zn_status st = assemble(e, model, settings, options, err);
+    zn_status st = assemble(e, model, settings, options, fit, err);
     if (st != ZN_OK) {
         zn_engine_close(e);
         return st;
@@ -162,9 +180,40 @@ zn_status zn_engine_open(const zn_model *model, const zn_settings *settings,
     return ZN_OK;
 }
 
+zn_status zn_engine_open(const zn_model *model, const zn_settings *settings,
+                         const zn_engine_options *options, zn_engine **out, zn_error *err) {
+    return open_engine(model, settings, options, NULL, out, err);
+}
+
+zn_status zn_engine_fit(const zn_model *model, const zn_settings *settings,
+                        const zn_engine_options *options, zn_fit *fit, zn_error *err) {
+    zn_engine *e;
+    *fit = (zn_fit){0};
+    zn_status st = open_engine(model, settings, options, fit, &e, err);
+    zn_engine_close(e);
+    return st;
+}
+
+zn_status zn_model_graph_report(const zn_model *model, const zn_settings *settings,
+                                const zn_engine_options *options, struct json_t **out,
+                                zn_error *err) {
+    zn_engine *e;
+    zn_fit fit = {0};
+    *out = NULL;
+    zn_status st = open_engine(model, settings, options, &fit, &e, err);
+    if (*fit.passed_over.message)
+        zn_log(ZN_LOG_WARNING, "backend", "cannot use %s", fit.passed_over.message);
+    if (st == ZN_OK) st = zn_engine_graph(e, out, err);
+    zn_engine_close(e);
+    return st;
+}
+
 void zn_engine_close(zn_engine *e) {
     if (!e) return;
+    if (e->profile) zn_profile_print(e->profile, stderr);
+    zn_profile_destroy(e->profile);
     zn_scheduler_destroy(e->scheduler);
+    if (e->draft && e->draft->profile) fputs("\nThe draft model:\n", stderr);
     zn_engine_close(e->draft);
     zn_model_close(e->draft_model);
     zn_deployment_clear(&e->deployment);
@@ -176,7 +225,16 @@ void zn_engine_close(zn_engine *e) {
 zn_engine_info zn_engine_describe(const zn_engine *e) {
     const zn_backend *chosen = &e->deployment.backends[ZN_PLACE_CHOSEN];
     return (zn_engine_info){chosen->module->name, chosen->info.name, e->deployment.context,
-                            zn_graph_has_draft_layer(e->graph)};
+                            zn_graph_has_draft_layer(e->graph),
+                            zn_deployment_memory(&e->deployment)};
+}
+
+zn_status zn_engine_graph(const zn_engine *e, struct json_t **out, zn_error *err) {
+    return zn_graph_report(e->graph, &e->deployment, e->architecture, out, err);
+}
+
+void zn_engine_pause_profile(zn_engine *e, bool paused) {
+    zn_runner_set_profile(e->deployment.runner, paused ? NULL : e->profile);
 }
 
 zn_status zn_engine_start(zn_engine *e, uint32_t slot, const zn_request *request, zn_error *err) {

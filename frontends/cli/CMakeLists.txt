@@ -1,7 +1,13 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
+# A test links these too.
+list(FILTER sources EXCLUDE REGEX "/(check_drivers|findings)\\.c$")
+add_library(zinc_driver_hints STATIC check_drivers.c findings.c)
+target_include_directories(zinc_driver_hints PUBLIC .)
+target_link_libraries(zinc_driver_hints PUBLIC zinc_core PkgConfig::JANSSON)
+
 add_executable(zinc ${sources})
 set_target_properties(zinc PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-target_link_libraries(zinc PRIVATE zinc_server zinc_catalog zinc_core PkgConfig::EDIT PkgConfig::JANSSON m)
+target_link_libraries(zinc PRIVATE zinc_driver_hints zinc_server zinc_catalog zinc_core PkgConfig::EDIT PkgConfig::JANSSON m)
 
 # For --version. Git's log of HEAD changes with every commit, which reruns this.
 execute_process(COMMAND git rev-parse --git-path logs/HEAD --short=12 HEAD

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "graph_export.h"
+
 static bool same(const char *a, const char *b) {
     return a && b && strcmp(a, b) == 0;
 }
@@ -156,7 +158,7 @@ zn_status cli_parse(int argc, char **argv, cli_args *args, zn_error *err) {
         zn_status st = take_command(args, err);
         if (st != ZN_OK) return st;
     }
-    args->implied = !args->command && cli_has(args, "--prompt");
+    args->implied = !args->command && (cli_has(args, "--prompt") || cli_wants_graph(args));
     if (args->implied) args->command = cli_find_command("run");
     if (args->help) return ZN_OK;
     /* As the original ZINC does. */

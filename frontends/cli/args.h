@@ -35,7 +35,7 @@ extern const cli_command *const cli_commands[];
 struct cli_args {
     const cli_command *command; /* NULL only if help is set */
     bool help;
-    bool implied;       /* --prompt stood for the command word */
+    bool implied;       /* --prompt or a graph flag stood for the command word */
     const char *config; /* the ini file that --config names, or NULL */
     zn_settings *settings;
     const char *operands[CLI_MAX_WORDS];

@@ -2,6 +2,7 @@
 
 #include "commands.h"
 #include "common.h"
+#include "zinc_report.h"
 
 #define MAX_LENGTH (1 << 22)
 #define MAX_RUNS 100
@@ -106,8 +107,10 @@ static zn_status run_test(bench *b, const test *t, zn_error *err) {
     uint32_t runs = b->runs ? b->runs : t->depth > 0 ? 3 : 5;
     double times[MAX_RUNS];
     zn_progress("Warming up", 0, 0);
+    zn_engine_pause_profile(b->engine, true);
     zn_status st = fill_to_depth(b, t, err);
     if (st == ZN_OK) st = time_once(b, t, &times[0], err);
+    zn_engine_pause_profile(b->engine, false);
     uint64_t bytes_before = zn_engine_bytes_read(b->engine);
     for (uint32_t i = 0; i < runs && st == ZN_OK; i++) {
         zn_progress("Timing", i, runs);

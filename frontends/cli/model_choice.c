@@ -110,11 +110,12 @@ static zn_status find_managed(const cli_args *args, const char *name, zn_setting
 }
 
 /* The engine takes a draft model by its file. */
-static zn_status locate_draft(zn_settings *settings, zn_error *err) {
+static zn_status locate_draft(zn_settings *settings, bool may_pull, zn_error *err) {
     const char *name = zn_settings_text(settings, ZN_SET_DRAFT_MODEL);
     if (!*name || names_a_file(name)) return ZN_OK;
     zn_catalog_entry entry;
-    zn_status st = cli_pull(settings, name, false, &entry, err);
+    zn_status st = may_pull ? cli_pull(settings, name, false, &entry, err)
+                            : zn_catalog_find_installed(name, &entry, err);
     const char *key = zn_setting_describe(ZN_SET_DRAFT_MODEL)->key;
     return st == ZN_OK ? zn_settings_set(settings, key, entry.path, ZN_FROM_FLAG, err) : st;
 }
@@ -127,7 +128,7 @@ zn_status cli_locate_model(const cli_args *args, cli_model_place *place, zn_erro
     bool as_file = is_file(name, setting);
     zn_status st = check_usage(args, name, setting, err);
     if (st == ZN_OK && !as_file) st = find_managed(args, name, setting, &entry, err);
-    if (st == ZN_OK) st = locate_draft(args->settings, err);
+    if (st == ZN_OK) st = locate_draft(args->settings, true, err);
     if (st != ZN_OK) return st;
     if (!as_file) memcpy(place->id, entry.id, sizeof place->id);
     place->path = strdup(as_file ? name : entry.path);
@@ -148,4 +149,18 @@ zn_status cli_open_model(const cli_args *args, zn_model **model, zn_error *err) 
     if (st == ZN_OK) st = zn_model_open(path, model, err);
     free(path);
     return st;
+}
+
+zn_status cli_look_up_model(const cli_args *args, zn_catalog_entry *entry, zn_error *err) {
+    zn_setting setting;
+    char active[ZN_CATALOG_ID_MAX] = "";
+    const char *name = cli_model_name(args, &setting);
+    *entry = (zn_catalog_entry){.installed = is_file(name, setting)};
+    if (entry->installed) snprintf(entry->path, sizeof entry->path, "%s", name);
+    zn_status st = check_usage(args, name, setting, err);
+    if (st == ZN_OK) st = locate_draft(args->settings, false, err);
+    if (st == ZN_OK && !*name) st = zn_catalog_active(active, err);
+    if (st != ZN_OK || entry->installed || (!*name && !*active)) return st;
+    return *name ? zn_catalog_find(name, entry, err)
+                 : zn_catalog_find_installed(active, entry, err);
 }

@@ -19,6 +19,9 @@ const char *cli_model_name(const cli_args *args, zn_setting *setting);
 zn_status cli_model_path(const cli_args *args, char **path, zn_error *err);
 /* The same, opened. */
 zn_status cli_open_model(const cli_args *args, zn_model **model, zn_error *err);
+/* The same model, with no download, so it may not be installed. A file's entry has only its path,
+ * and counts as installed. With no model at all the entry is empty. */
+zn_status cli_look_up_model(const cli_args *args, zn_catalog_entry *entry, zn_error *err);
 
 typedef struct {
     char *path;                 /* as from cli_model_path */

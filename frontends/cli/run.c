@@ -4,6 +4,7 @@
 
 #include "answer.h"
 #include "commands.h"
+#include "graph_export.h"
 
 /* Without the command word, --prompt has the original ZINC's defaults: raw, greedy and this long.
  */
@@ -14,6 +15,7 @@
 typedef struct {
     const char *given; /* the prompt, if it is on the command line */
     bool raw, interactive;
+    bool only_exports; /* there is a graph to write, and no prompt */
     cli_text piped;
     zn_model *model;
     zn_codec *codec;
@@ -21,6 +23,10 @@ typedef struct {
     zn_tokens prompt;
     cli_speaker speaker;
 } session;
+
+static bool is_at_end(FILE *stream) {
+    return ungetc(getc(stream), stream) == EOF;
+}
 
 static zn_status read_options(session *s, const cli_args *args, zn_error *err) {
     size_t prompt_at = cli_operand_is_model(args) ? 1 : 0;
@@ -37,6 +43,9 @@ static zn_status read_options(session *s, const cli_args *args, zn_error *err) {
         return zn_fail(err, ZN_BAD_ARGUMENT,
                        "--system-prompt needs the chat template; add --chat, and leave out --raw");
     s->interactive = !s->given && isatty(STDIN_FILENO);
+    s->only_exports =
+        !s->given && cli_wants_graph(args) && (args->implied || s->interactive || is_at_end(stdin));
+    if (s->only_exports) return ZN_OK;
     if (s->interactive && s->raw)
         return zn_fail(err, ZN_BAD_ARGUMENT, "--raw needs a prompt, as an argument or piped in");
     return ZN_OK;
@@ -106,12 +115,14 @@ static zn_status converse(session *s, const cli_args *args, zn_error *err) {
     const char *system = cli_value(args, "--system-prompt");
     zn_status st = read_options(s, args, err);
     if (st == ZN_OK) st = cli_open_model(args, &s->model, err);
+    if (st == ZN_OK && s->only_exports) return cli_export_graph(args, s->model, NULL, err);
     if (st == ZN_OK) st = zn_codec_open(s->model, &s->codec, err);
     if (st == ZN_OK) st = settle_template(s, args, err);
     if (st == ZN_OK && system)
         st = cli_add_message(s->messages, "system", system, strlen(system), err);
     if (st == ZN_OK && !s->interactive) st = encode_prompt(s, err);
     if (st == ZN_OK) st = open_speaker(s, args, err);
+    if (st == ZN_OK) st = cli_export_graph(args, s->model, s->speaker.engine, err);
     if (st != ZN_OK) return st;
     if (s->interactive) return cli_chat(s->speaker, s->messages, err);
     return cli_answer(&s->speaker, &s->prompt, NULL, err);
@@ -138,6 +149,9 @@ const cli_command cli_run = {
                                     {"--system-prompt", "TEXT", "A system message to put first"},
                                     {"--raw", NULL, "Continue the text, with no chat template"},
                                     {"--chat", NULL, "Insist on the chat template"},
+                                    {"--graph-report", "FILE",
+                                     "Write a decode step's graph as JSON; no prompt is needed"},
+                                    {"--graph-dot", "FILE", "The same for Graphviz"},
                                     {0}},
     .run = run_run,
 };

@@ -58,8 +58,7 @@ static void unload(srv_worker *w) {
 /* Of the model that the report has as loading. */
 static zn_status load(srv_worker *w, zn_error *err) {
     srv_model *model = w->report.loading;
-    const zn_engine_options options = {
-        .n_slots = w->n_slots, .context = SRV_DEFAULT_CONTEXT, .serving = true, .speculates = true};
+    const zn_engine_options options = zn_serving_options(w->n_slots);
     zn_status st = zn_engine_open(model->model, model->settings, &options, &w->engine, err);
     if (st != ZN_OK) return st;
 
@@ -77,6 +76,8 @@ static zn_status load(srv_worker *w, zn_error *err) {
     w->report.why_no_mtp = srv_why_no_mtp(model->model, model->settings);
     if (!w->report.why_no_mtp && !info.drafts_with_mtp) w->report.why_no_mtp = SRV_MTP_UNUSABLE;
     w->report.engine = zn_engine_statistics(w->engine);
+    w->report.memory = (srv_memory){info.memory.weight_bytes, info.memory.kv_bytes,
+                                    info.memory.recurrent_bytes, info.memory.scratch_bytes};
     snprintf(w->report.backend, sizeof w->report.backend, "%s", info.backend);
     pthread_mutex_unlock(&w->lock);
     zn_log(ZN_LOG_INFO, "server", "%s is ready", model->name);

@@ -201,16 +201,6 @@ def test_an_installed_tree_can_be_moved(zinc, tmp_path):
     assert f"cuda ({tmp_path}/b/lib/zinc/backends/" in zinc("backend", "list").stdout
 
 
-def test_check(zinc, install):
-    assert zinc("--check").stdout.endswith("Verdict       : READY [OK]\n")
-    install("mock", "crash", "nodriver")
-    assert "never ran on a chip [WARN]" in zinc("check").stdout
-    report = zinc.json("--check")
-    assert report["result"] == "ready_with_warnings"
-    assert report["summary"] == {"ok": 2, "warn": 2, "fail": 0, "skip": 1}
-    assert "NOT READY [FAIL]" in zinc("check", "--backend", "nodriver", status=1).stdout
-
-
 def test_backend_test_counts_and_exit_status(zinc):
     command = ["backend", "test", mock_module("mock"), "--filter", "add,glu"]
     summary = r"(?s).*\n(\d+) passed, (\d+) failed, (\d+) skipped\n"

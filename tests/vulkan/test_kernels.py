@@ -10,7 +10,7 @@ import shutil
 
 import pytest
 
-from harness import BUILD, GOLDEN, REPO, Zinc
+from harness import BUILD, GOLDEN, REPO, Zinc, read_profile
 from limits import ARCHITECTURES, F16_KV_LIMIT, TYPE_LIMITS
 from variants import read_logits, worst_row
 
@@ -97,9 +97,14 @@ def test_model(validated, compact, tiny_model, tmp_path, architecture, quant, li
     command = ["logits", tiny_model(architecture, quant), "--tokens", GOLDEN / "tokens.txt"]
     command += ["-o", "vulkan.tune=gemm_shares=1"]  # so that chunks of 7 and 96 share pipelines
     for chunk in (1, 7, 96):
-        done = validated(index, *command, "--out", out, "--chunk", chunk, *VULKAN, *compact)
+        timed = ["--profile"] if (architecture, quant, chunk) == ("qwen3", "q4_0", 7) else []
+        done = validated(index, *command, "--out", out, "--chunk", chunk, *VULKAN, *compact, *timed)
         assert "to the CPU" not in done.stderr
         assert worst_row(read_logits(out, 96), want) < limit, f"chunk {chunk}"
+        if timed:
+            rows = read_profile(done.stderr)["prefill: 96 tokens in 14 steps"]
+            assert rows["gemm: q4_0[512x768] add"]["calls"] == 14 * 3 * 2  # two in a layer
+            assert all(row["us/call"] > 0 for row in rows.values())
 
 
 def test_trained_model_answers(validated, smollm2):

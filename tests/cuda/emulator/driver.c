@@ -9,7 +9,6 @@
  * EMULATED_TALLY, each graph prints the bytes that the process holds. The clock moves by a
  * microsecond for each block that is launched. */
 #include <dlfcn.h>
-#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -18,6 +17,9 @@
 #include "emulator.h"
 
 enum { INVALID_VALUE = 1, INVALID_IMAGE = 200, LAUNCH_FAILED = 719, MAX_ARGUMENTS = 32 };
+
+/* That many bytes before an allocation hold its size. */
+enum { ALIGNMENT = 256 };
 
 /* The module's idea of each signature must be ours. */
 #define DECLARE(name, parameters) int name parameters;
@@ -54,7 +56,7 @@ static graph *capture;
 static size_t allocated;
 static long steps;
 static uint64_t microseconds = 1;
-static int sticky_error;
+static int sticky_error, primary_users;
 
 static long setting(const char *name, long fallback) {
     const char *text = getenv(name);
@@ -131,7 +133,10 @@ int cuDeviceTotalMem_v2(size_t *bytes, int device) {
     return 0;
 }
 int cuCtxCreate_v2(void **context, unsigned flags, int device) {
-    allocated += (size_t)setting("EMULATED_CONTEXT_MIB", 0) << 20;
+    size_t bytes = (size_t)setting("EMULATED_CONTEXT_MIB", 0) << 20, free_bytes, total;
+    cuMemGetInfo_v2(&free_bytes, &total);
+    if (bytes > free_bytes) return ZN_CUDA_ERROR_OUT_OF_MEMORY;
+    allocated += bytes;
     *context = &steps;
     return 0;
 }
@@ -140,10 +145,11 @@ int cuCtxDestroy_v2(void *context) {
     return 0;
 }
 int cuDevicePrimaryCtxRetain(void **context, int device) {
-    return cuCtxCreate_v2(context, 0, device);
+    *context = &steps;
+    return primary_users++ ? 0 : cuCtxCreate_v2(context, 0, device);
 }
 int cuDevicePrimaryCtxRelease_v2(int device) {
-    return cuCtxDestroy_v2(NULL);
+    return --primary_users ? 0 : cuCtxDestroy_v2(NULL);
 }
 int cuCtxSetCurrent(void *context) {
     return 0;
@@ -169,17 +175,19 @@ int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
     size_t free_bytes, total;
     cuMemGetInfo_v2(&free_bytes, &total);
     void *memory = NULL;
-    if (bytes > free_bytes || posix_memalign(&memory, 256, bytes))
+    if (bytes > free_bytes || posix_memalign(&memory, ALIGNMENT, ALIGNMENT + bytes))
         return ZN_CUDA_ERROR_OUT_OF_MEMORY;
-    memset(memory, 0xff, bytes);
-    allocated += malloc_usable_size(memory);
-    *address = (uintptr_t)memory;
+    *(size_t *)memory = bytes;
+    allocated += bytes;
+    *address = (uintptr_t)memory + ALIGNMENT;
+    memset(at(*address), 0xff, bytes);
     return 0;
 }
 
 int cuMemFree_v2(uint64_t address) {
-    allocated -= malloc_usable_size(at(address));
-    free(at(address));
+    size_t *start = at(address - ALIGNMENT);
+    allocated -= *start;
+    free(start);
     return 0;
 }
 

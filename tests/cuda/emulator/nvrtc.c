@@ -1,6 +1,8 @@
 /* nvrtc.c: a stand-in for NVRTC that builds a kernel for the host with g++, using this folder's
- * vendor.cuh in place of the real one. */
+ * vendor.cuh in place of the real one. With EMULATED_HOLLOW it gives at once what the stand-in
+ * driver takes for real machine code, and skips. */
 #include <ftw.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +11,10 @@
 
 enum { FAILED = 6, PATH_BYTES = 256 };
 
+#define MACHINE_CODE "\177ELF"
+
 typedef struct program {
+    bool hollow;
     char folder[64];
 } program;
 
@@ -47,7 +52,8 @@ int nvrtcCreateProgram(program **out, const char *source, const char *name, int 
     (void)name;
     program *p = *out = malloc(sizeof *p);
     if (!p) return FAILED;
-    *p = (program){"/tmp/zinc-emulator-XXXXXX"};
+    *p = (program){getenv("EMULATED_HOLLOW") != NULL, "/tmp/zinc-emulator-XXXXXX"};
+    if (p->hollow) return 0;
     const char *include = strstr(source, "#include \"");
     char kernel[64], tail[96];
     if (!mkdtemp(p->folder) || !include || sscanf(include, "#include \"%63[a-z_]", kernel) != 1)
@@ -66,13 +72,14 @@ static int remove_entry(const char *path, const struct stat *info, int kind, str
 }
 
 int nvrtcDestroyProgram(program **p) {
-    nftw((*p)->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    if (!(*p)->hollow) nftw((*p)->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
     free(*p);
     return 0;
 }
 
 int nvrtcCompileProgram(const program *p, int n_options, const char *const *options) {
     (void)n_options, (void)options;
+    if (p->hollow) return 0;
     char command[1024];
     snprintf(
         command, sizeof command,
@@ -98,6 +105,10 @@ int nvrtcGetCUBINSize(const program *p, size_t *bytes) {
 }
 
 int nvrtcGetCUBIN(const program *p, char *image) {
+    if (p->hollow) {
+        memcpy(image, MACHINE_CODE, sizeof MACHINE_CODE);
+        return 0;
+    }
     emulated_image header = {EMULATOR_MAGIC, read_file(p, "kernel.so", image + sizeof header)};
     memcpy(image, &header, sizeof header);
     return 0;

@@ -1,0 +1,53 @@
+/* zinc_report.h: what a model is, what it would need, and what a step of it does.
+ * docs/diagnostics.md describes the results. Threads: as zinc.h. */
+#ifndef ZINC_REPORT_H
+#define ZINC_REPORT_H
+
+#include "zinc.h"
+
+typedef struct zn_model_facts {
+    const char *architecture; /* static */
+    uint32_t version;         /* of GGUF */
+    uint64_t n_keys, n_tensors, tensor_bytes;
+    uint32_t n_layers, width;
+    uint32_t n_heads, n_kv_heads; /* the most that a layer has */
+    uint32_t n_experts, n_used_experts;
+} zn_model_facts;
+
+zn_model_facts zn_model_describe(const zn_model *model);
+
+/* What opening an engine would do. The sizes are those of the chosen device alone. */
+typedef struct zn_fit {
+    bool measured; /* else the rest is 0 */
+    char backend[64];
+    uint32_t device;
+    zn_memory memory;
+    uint64_t least_kv_bytes; /* with a pool of no more than is needed */
+    uint64_t driver_bytes;   /* taken before the budget was read; 0 if that is unknown */
+    uint64_t draft_bytes;    /* likewise, by a draft model */
+    uint64_t spare_bytes;    /* of the budget, left free for what no measure counts */
+    uint32_t context;
+    uint32_t max_context; /* that fits, up to the trained or the wanted length; 0 if none does */
+    uint64_t kv_tokens;
+    uint32_t n_nodes, n_cpu_nodes; /* in the graph, and of those the ones that the device leaves */
+    zn_error passed_over;          /* why not the first backend that was tried; or empty */
+} zn_fit;
+
+/* All of zn_engine_open but the loading: it allocates nothing on the device, and fails as that
+ * would. If the model does not fit, *fit has the last backend's sizes for the least context. */
+zn_status zn_engine_fit(const zn_model *model, const zn_settings *settings,
+                        const zn_engine_options *options, zn_fit *fit, zn_error *err);
+
+/* A report on the step that decodes the last token of the context. The caller owns *out, which is
+ * NULL on failure. */
+zn_status zn_engine_graph(const zn_engine *engine, struct json_t **out, zn_error *err);
+/* The same for an engine that would be opened so, without loading it. */
+zn_status zn_model_graph_report(const zn_model *model, const zn_settings *settings,
+                                const zn_engine_options *options, struct json_t **out,
+                                zn_error *err);
+
+/* With the setting log.profile an engine times its kernels, and prints them when it closes. This
+ * leaves steps out until it is undone. */
+void zn_engine_pause_profile(zn_engine *engine, bool paused);
+
+#endif

@@ -1,0 +1,38 @@
+/* findings.h: the graded lines of zinc check, as text or for its JSON. Threads: the main thread. */
+#ifndef CLI_FINDINGS_H
+#define CLI_FINDINGS_H
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#include "zinc_status.h"
+
+typedef enum { CLI_OK, CLI_WARN, CLI_FAIL, CLI_SKIP, CLI_GRADES } cli_grade;
+
+typedef struct {
+    json_t *checks; /* an array that takes the lines; NULL prints them */
+    bool coloured;
+    int n_steps, counts[CLI_GRADES];
+    const char *error; /* names the first failure, or NULL */
+} cli_findings;
+
+/* Whether standard output should have colours, by the environment and by what it is. */
+bool cli_wants_colour(void);
+
+void cli_begin_step(cli_findings *f, const char *title);
+ZN_PRINTF(4, 5)
+void cli_record(cli_findings *f, cli_grade grade, const char *label, const char *format, ...);
+/* The same with CLI_FAIL. `error` is a literal, for programs. */
+ZN_PRINTF(4, 5)
+void cli_record_failure(cli_findings *f, const char *error, const char *label, const char *format,
+                        ...);
+
+/* CLI_OK, CLI_WARN or CLI_FAIL. */
+cli_grade cli_worst(const cli_findings *f);
+/* The last two lines of the text. */
+void cli_print_verdict(const cli_findings *f);
+
+/* A JSON string. If the text is not UTF-8, as a path may not be, only its ASCII is kept. */
+json_t *cli_json_text(const char *text);
+
+#endif

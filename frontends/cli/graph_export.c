@@ -1,0 +1,88 @@
+#include "graph_export.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <string.h>
+
+#include "zinc_report.h"
+
+#define CRITICAL "color=red, penwidth=2"
+
+static long long number_at(const json_t *object, const char *key) {
+    return json_integer_value(json_object_get(object, key));
+}
+
+/* Names come from zinc's own code, so none needs an escape. */
+static const char *text_at(const json_t *object, const char *key) {
+    return json_string_value(json_object_get(object, key));
+}
+
+static bool is_critical(const json_t *node) {
+    return json_is_true(json_object_get(node, "is_on_critical_path"));
+}
+
+static void write_box(FILE *file, const json_t *node) {
+    fprintf(file, "  n%lld [label=\"%s\\n%s\\ndepth %lld", number_at(node, "id"),
+            text_at(node, "op"), text_at(node, "name"), number_at(node, "depth"));
+    long long workgroups = number_at(node, "total_workgroups");
+    if (workgroups) fprintf(file, ", %lld workgroups", workgroups);
+    fprintf(file, "\\n%.3f MB, %s\"%s];\n", (double)number_at(node, "total_bytes") / 1e6,
+            text_at(node, "bottleneck"), is_critical(node) ? ", " CRITICAL : "");
+}
+
+static void write_dot(FILE *file, const json_t *report) {
+    fprintf(file,
+            "digraph zinc_decode {\n  rankdir=LR;\n  labelloc=t;\n"
+            "  label=\"%s: %lld nodes, %lld edges, a critical path of %lld, %.1f MB per token\";\n"
+            "  node [shape=box];\n",
+            text_at(report, "name"), number_at(report, "node_count"),
+            number_at(report, "edge_count"), number_at(report, "critical_path_node_count"),
+            (double)number_at(report, "total_bytes") / 1e6);
+    const json_t *nodes = json_object_get(report, "nodes"),
+                 *edges = json_object_get(report, "edges");
+    for (size_t i = 0; i < json_array_size(nodes); i++) write_box(file, json_array_get(nodes, i));
+    for (size_t i = 0; i < json_array_size(edges); i++) {
+        long long from = number_at(json_array_get(edges, i), "from_id");
+        long long to = number_at(json_array_get(edges, i), "to_id");
+        const json_t *a = json_array_get(nodes, from), *b = json_array_get(nodes, to);
+        bool critical =
+            is_critical(a) && is_critical(b) && number_at(a, "depth") + 1 == number_at(b, "depth");
+        fprintf(file, "  n%lld -> n%lld%s;\n", from, to, critical ? " [" CRITICAL "]" : "");
+    }
+    fputs("}\n", file);
+}
+
+static void write_json(FILE *file, const json_t *report) {
+    json_dumpf(report, file, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    fputc('\n', file);
+}
+
+static zn_status write_file(const char *path, void (*write)(FILE *, const json_t *),
+                            const json_t *report, zn_error *err) {
+    if (!path) return ZN_OK;
+    FILE *file = fopen(path, "w");
+    if (file) {
+        write(file, report);
+        bool failed = ferror(file);
+        if (fclose(file) == 0 && !failed) {
+            zn_log(ZN_LOG_INFO, "graph", "wrote %s", path);
+            return ZN_OK;
+        }
+    }
+    return zn_fail(err, ZN_IO, "cannot write %s: %s; check its folder, and that the disk has room",
+                   path, strerror(errno));
+}
+
+zn_status cli_export_graph(const cli_args *args, const zn_model *model, const zn_engine *engine,
+                           zn_error *err) {
+    if (!cli_wants_graph(args)) return ZN_OK;
+    json_t *report;
+    zn_status st =
+        engine ? zn_engine_graph(engine, &report, err)
+               : zn_model_graph_report(model, args->settings,
+                                       &(zn_engine_options){.speculates = true}, &report, err);
+    if (st == ZN_OK) st = write_file(cli_value(args, "--graph-report"), write_json, report, err);
+    if (st == ZN_OK) st = write_file(cli_value(args, "--graph-dot"), write_dot, report, err);
+    json_decref(report);
+    return st;
+}
