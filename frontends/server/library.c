@@ -37,9 +37,10 @@ zn_status srv_library_create(const zn_server_options *options, srv_library **out
     pthread_mutex_init(&library->lock, NULL);
     for (size_t i = 0; i < options->n_models; i++) {
         const zn_server_model *m = &options->models[i];
-        library->given[i] = (record){.model = {m->name, m->catalog_id, m->settings},
-                                     .path = m->catalog_id ? NULL : m->path,
-                                     .lock = PTHREAD_MUTEX_INITIALIZER};
+        library->given[i] = (record){
+            .model = {.name = m->name, .catalog_id = m->catalog_id, .settings = m->settings},
+            .path = m->catalog_id ? NULL : m->path,
+            .lock = PTHREAD_MUTEX_INITIALIZER};
     }
     return ZN_OK;
 }
@@ -94,9 +95,10 @@ srv_model *srv_library_installed(srv_library *library, const char *id) {
     pthread_mutex_lock(&library->lock);
     record *r = find_installed(library, id);
     if (!r && (r = malloc(sizeof *r)) != NULL) {
-        *r = (record){.model = {r->id, r->id, library->options->settings},
-                      .next = library->installed,
-                      .lock = PTHREAD_MUTEX_INITIALIZER};
+        *r = (record){
+            .model = {.name = r->id, .catalog_id = r->id, .settings = library->options->settings},
+            .next = library->installed,
+            .lock = PTHREAD_MUTEX_INITIALIZER};
         snprintf(r->id, sizeof r->id, "%s", id);
         library->installed = r;
     }

@@ -59,6 +59,7 @@ bool srv_read_tools(const json_t *body, json_t *shown, srv_task *task, srv_fault
     const json_t *given = srv_field(body, "tools");
     if (given && !json_is_array(given)) return srv_refuse(fault, "tools", "'tools' must be a list");
     reply->tools = task->tools = calloc(json_array_size(given) + 1, sizeof *task->tools);
+    reply->n_tools = 0;
     if (!task->tools) return srv_out_of_memory(fault);
     for (size_t i = 0; i < json_array_size(given); i++)
         if (!read_tool(json_array_get(given, i), i, shown, task, fault)) return false;

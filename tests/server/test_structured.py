@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import pytest
-from schemas import SCHEMAS
 
+from schemas import SCHEMAS
 from scripting import FORMATS
 from serving import CHAT, HELLO
 
