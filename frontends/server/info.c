@@ -22,18 +22,19 @@ static json_t *describe(const srv_server *server, const srv_worker_report *repor
 
 json_t *srv_describe_state(const srv_server *server, const srv_worker_report *report,
                            const char *prefix) {
-    const srv_memory *m = &report->memory;
+    const zn_memory *m = &report->memory;
+    uint64_t runtime = m->kv_bytes + m->recurrent_bytes + m->scratch_bytes;
     uint64_t used = report->engine.kv_tokens_used, capacity = report->engine.kv_tokens;
     const struct {
         const char *name;
         uint64_t value;
     } figures[] = {
-        {"memory_used_bytes", m->weights + m->kv + m->state + m->scratch},
+        {"memory_used_bytes", m->weight_bytes + runtime},
         {"memory_budget_bytes", report->device.memory_bytes},
-        {"memory_weights_bytes", m->weights},
-        {"memory_runtime_bytes", m->kv + m->state + m->scratch},
-        {"context_reserved_bytes", m->kv},
-        {"context_active_bytes", capacity ? m->kv / capacity * used : 0},
+        {"memory_weights_bytes", m->weight_bytes},
+        {"memory_runtime_bytes", runtime},
+        {"context_reserved_bytes", m->kv_bytes},
+        {"context_active_bytes", capacity ? m->kv_bytes / capacity * used : 0},
         {"context_tokens", used},
         {"context_capacity_tokens", capacity},
     };

@@ -47,7 +47,7 @@ static void unload(srv_worker *w) {
     pthread_mutex_lock(&w->lock);
     w->report.model = NULL;
     w->report.engine = (zn_engine_stats){0};
-    w->report.memory = (srv_memory){0};
+    w->report.memory = (zn_memory){0};
     pthread_mutex_unlock(&w->lock);
     zn_engine_close(w->engine);
     w->engine = NULL;
@@ -76,8 +76,7 @@ static zn_status load(srv_worker *w, zn_error *err) {
     w->report.why_no_mtp = srv_why_no_mtp(model->model, model->settings);
     if (!w->report.why_no_mtp && !info.drafts_with_mtp) w->report.why_no_mtp = SRV_MTP_UNUSABLE;
     w->report.engine = zn_engine_statistics(w->engine);
-    w->report.memory = (srv_memory){info.memory.weight_bytes, info.memory.kv_bytes,
-                                    info.memory.recurrent_bytes, info.memory.scratch_bytes};
+    w->report.memory = info.memory;
     snprintf(w->report.backend, sizeof w->report.backend, "%s", info.backend);
     pthread_mutex_unlock(&w->lock);
     zn_log(ZN_LOG_INFO, "server", "%s is ready", model->name);

@@ -33,11 +33,6 @@ static inline double srv_bucket_bound(int i) {
     return (1 << i) / 32.0;
 }
 
-/* Bytes that the loaded model takes on its device. */
-typedef struct srv_memory {
-    uint64_t weights, kv, state, scratch;
-} srv_memory;
-
 /* Each model may be NULL, and none is held for the reader. */
 typedef struct srv_worker_report {
     srv_phase phase;
@@ -49,7 +44,7 @@ typedef struct srv_worker_report {
     zn_catalog_device device;
     bool knows_device;
     const char *why_no_mtp; /* of the loaded model; NULL if it drafts with its MTP layer */
-    srv_memory memory;
+    zn_memory memory;
     uint32_t n_active, n_queued;
     zn_engine_stats engine;
     srv_histogram first_token, whole; /* from a job's submission */

@@ -120,6 +120,7 @@ def test_from_no_model_to_an_answer_and_back(serve, zinc, hub, model, model_cach
     assert manage(server, "unload", "one") == gone | {"unloaded_from_gpu": True}
     assert manage(server, "unload") == gone | {"unloaded_from_gpu": False}
     assert not loaded(server) and ask(server, "").error(503)
+    assert server("/health").json["gpu_memory_used_bytes"] == 0
     until(lambda: not is_open(server, path))
     assert ask(server, "ONE").json["model"] == "one"
 
@@ -143,6 +144,12 @@ def test_the_fields_and_who_is_listed(serve, install, model):
     assert all(health[flag] and listing[flag] for flag in FLAGS.split())
     assert all(set(ROW.split()) <= set(row) for row in listing["data"])
     assert server("/stats").json["kv_capacity_tokens"] == health["gpu_context_capacity_tokens"] > 0
+
+    # K and V of one layer with two heads of 32, in f16. The file is weights and a vocabulary.
+    assert health["gpu_context_reserved_bytes"] == 256 * health["gpu_context_capacity_tokens"]
+    weights, runtime = (health[f"gpu_memory_{x}_bytes"] for x in ("weights", "runtime"))
+    assert weights == pytest.approx(model.stat().st_size, rel=0.05)
+    assert health["gpu_memory_budget_bytes"] > health["gpu_memory_used_bytes"] == weights + runtime
 
     usable, everything = rows(server), rows(server, "?all")
     assert list(usable) == list(rows(server, "?all=0")) == ["small.gguf", "named", "two"]
@@ -179,7 +186,7 @@ def test_a_switch_waits_for_running_requests(serve, install):
     first, second = install("one"), install("two")
     server = serve("one", *SLOW)
     running = server.send(CHAT, ENDLESS)
-    server.wait_for_load(1)
+    until(lambda: server("/health").json["gpu_context_active_bytes"] > 0)
     assert manage(server, "unload", status=409).startswith("model_busy")
     assert manage(server, "remove", "one", 409, force=True).startswith("model_busy")
     waiting = server.send(CHAT, {"model": "two", "messages": HELLO, "max_tokens": 1})
