@@ -232,7 +232,9 @@ typedef struct zn_device_info {
     uint32_t size;
     uint32_t device_class;
     uint32_t page_multiple; /* a power of two */
-    uint32_t reserved;
+    /* Roughly what each further row adds to the time of a step of one row, in percent; 0 if that is
+     * not known. It decides how many tokens are drafted. */
+    uint32_t row_percent;
     uint64_t memory_bytes;
     char name[128];
     char id[64]; /* the same across restarts */

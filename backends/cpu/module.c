@@ -27,6 +27,7 @@ static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err
         .size = zn_min(info->size, ZN_DEVICE_INFO_SIZE),
         .device_class = ZN_DEVICE_CPU,
         .page_multiple = ZN_CPU_KV_BLOCK,
+        .row_percent = 20,
         .id = "cpu",
     };
     uint64_t available = 0;

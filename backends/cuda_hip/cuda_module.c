@@ -74,6 +74,7 @@ static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err
     bool integrated = attribute(&api, device, ZN_CU_DEVICE_ATTRIBUTE_INTEGRATED);
     info->device_class = integrated ? ZN_DEVICE_INTEGRATED : ZN_DEVICE_DISCRETE;
     info->page_multiple = ZN_GPU_PAGE_MULTIPLE;
+    info->row_percent = 8;
     info->memory_bytes = bytes;
     snprintf(info->driver, sizeof info->driver, "CUDA %d.%d", api.version / 1000,
              api.version % 1000 / 10);

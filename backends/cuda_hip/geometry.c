@@ -7,16 +7,17 @@ enum {
     GROUP_TOKENS = 8,       /* the columns of one matrix instruction */
     STATIC_SHARED_BYTES = 128,
     SHARED_GRAIN = 1024,
+    LEAST_RING = 32 << 10, /* of a block of the matrix-vector kernel, to keep the memory busy */
     DECODE_WARPS = 8,
     PREFILL_WARPS = 4,
 };
 
 /* Tries fewer warps until each has a ring of two windows, and the block `least_ring` bytes. */
-static bool fit_matvec(const zn_gpu_tuning *tuning, const zn_gpu_matvec_problem *p, uint32_t budget,
-                       uint32_t least_ring, zn_gpu_spec *spec) {
+static bool fit_phases(const zn_gpu_tuning *tuning, const zn_gpu_matvec_problem *p, uint32_t phases,
+                       uint32_t budget, uint32_t least_ring, zn_gpu_spec *spec) {
     for (uint32_t warps = zn_gpu_bucket(tuning->matvec_threads) / 32; warps >= 4; warps /= 2) {
         uint32_t fixed =
-            p->tokens * (p->units * (TOKEN_UNIT_BYTES + 4) + warps * (2 * 64 + 4)) + 16;
+            p->tokens * (p->units / phases * (TOKEN_UNIT_BYTES + 4) + warps * (2 * 64 + 4)) + 16;
         if (fixed + least_ring > budget || warps > 16) continue;
         uint32_t windows =
             (uint32_t)zn_min(budget - fixed, tuning->matvec_ring_kib << 10) / warps / p->window;
@@ -24,6 +25,19 @@ static bool fit_matvec(const zn_gpu_tuning *tuning, const zn_gpu_matvec_problem 
         spec->threads = 32 * warps;
         spec->shared_bytes = fixed + warps * windows * p->window;
         zn_gpu_spec_add(spec, "RING_BYTES", windows * p->window);
+        zn_gpu_spec_add(spec, "PHASES", phases);
+        return true;
+    }
+    return false;
+}
+
+static bool fit_matvec(const zn_gpu_tuning *tuning, zn_gpu_matvec_problem *p, uint32_t budget,
+                       uint32_t least_ring, zn_gpu_spec *spec) {
+    for (uint32_t phases = 1; phases <= p->phases; phases *= 2) {
+        if (!fit_phases(tuning, p, phases, budget, phases < p->phases ? LEAST_RING : least_ring,
+                        spec))
+            continue;
+        p->phases = phases;
         return true;
     }
     return false;
@@ -32,9 +46,11 @@ static bool fit_matvec(const zn_gpu_tuning *tuning, const zn_gpu_matvec_problem 
 /* With overlap, a block leaves room for the next kernel's, but only while enough loads stay in
  * flight. Every other one takes just over half, so that no processor gets two blocks of one kernel
  * while another processor is still busy and gets none. */
-static uint32_t matvec(const zn_gpu_target *t, const zn_gpu_matvec_problem *p, zn_gpu_spec *spec) {
+static uint32_t matvec(const zn_gpu_target *t, zn_gpu_matvec_problem *p, zn_gpu_spec *spec) {
     uint32_t half = t->half_shared_bytes, blocks = t->processors * t->tuning.matvec_blocks;
-    if (!t->overlaps || !fit_matvec(&t->tuning, p, half - SHARED_GRAIN, 32 << 10, spec))
+    /* Without overlap, the GEMM is faster for more. */
+    if (p->tokens > 4 && !t->overlaps) return 0;
+    if (!t->overlaps || !fit_matvec(&t->tuning, p, half - SHARED_GRAIN, LEAST_RING, spec))
         return fit_matvec(&t->tuning, p, t->block_shared_bytes, 0, spec) ? blocks : 0;
     if (p->previous && p->previous->shared_bytes <= half) spec->shared_bytes = half + SHARED_GRAIN;
     return blocks;

@@ -12,7 +12,8 @@ static const struct {
     uint32_t least, most, fallback;
 } tunables[] = {
     {"fuse", offsetof(zn_gpu_tuning, fuse), 0, 1, 1},
-    {"matvec_tokens", offsetof(zn_gpu_tuning, matvec_tokens), 0, 4, 4},
+    {"matvec_tokens", offsetof(zn_gpu_tuning, matvec_tokens), 0, 8, 8},
+    {"matvec_phases", offsetof(zn_gpu_tuning, matvec_phases), 1, 4, 4},
     {"matvec_threads", offsetof(zn_gpu_tuning, matvec_threads), 128, 1024, 512},
     {"matvec_blocks", offsetof(zn_gpu_tuning, matvec_blocks), 1, 16, 1},
     {"matvec_ring_kib", offsetof(zn_gpu_tuning, matvec_ring_kib), 8, 256, 96},

@@ -136,17 +136,31 @@ static void share_blocks(problem *p, uint32_t blocks) {
     }
 }
 
-/* How many groups of 32 threads share a tile. A round's barrier costs about half a unit. */
-static uint32_t choose_split(const problem *p, uint32_t groups) {
+/* How many groups of 32 threads share a tile. A round's barrier costs about half a unit, and taking
+ * in a phase of the input about four. Eight threads finish each tile of a round for each token. */
+static uint32_t choose_split(const problem *p, const zn_gpu_matvec_problem *asked,
+                             uint32_t groups) {
     uint64_t tiles = 0, best_cost = UINT64_MAX;
     for (uint32_t i = 0; i < p->n_parts; i++)
         tiles = zn_max(tiles, zn_ceil_div(p->parts[i].tiles, p->parts[i].blocks));
-    uint32_t best = 1;
-    for (uint32_t split = 1; split <= groups && split <= p->units; split *= 2) {
-        uint64_t cost = zn_ceil_div(tiles, groups / split) * (2 * zn_ceil_div(p->units, split) + 1);
+    uint32_t held = p->units / asked->phases, best = (uint32_t)zn_ceil_div(asked->tokens, 4);
+    for (uint32_t split = best; split <= groups && split <= held; split *= 2) {
+        uint64_t phase_cost = 2 * zn_ceil_div(held, split) + (asked->phases > 1 ? 8 : 1);
+        uint64_t cost = zn_ceil_div(tiles, groups / split) * asked->phases * phase_cost;
         if (cost < best_cost) best_cost = cost, best = split;
     }
     return best;
+}
+
+/* Phases suit a long input to few rows, since a block takes it in again for each round. */
+static uint32_t most_phases(const zn_gpu_target *target, const problem *p) {
+    enum { ROUND_TILES = 16, LEAST_UNITS = 4 };
+    uint32_t phases = zn_gpu_bucket(target->tuning.matvec_phases);
+    if (p->op->projection.norm.present || p->n_parts > 1 ||
+        p->parts[0].tiles > ROUND_TILES * target->processors)
+        return 1;
+    while (phases > 1 && (p->units % phases != 0 || p->units / phases < LEAST_UNITS)) phases /= 2;
+    return phases;
 }
 
 /* With experts, each slot of each token is a product of its own, while few would share an expert.
@@ -156,15 +170,18 @@ static bool lower_matvec(zn_gpu_lowering *l, problem *p) {
     const zn_gpu_projection *op = &p->op->projection;
     uint32_t most = device->target->tuning.matvec_tokens,
              products = op->experts ? p->tokens * p->slots : 1;
-    if (p->tokens > (most ? zn_max(most, op->experts / p->slots) : 0)) return false;
+    if (most && op->experts) most = (uint32_t)zn_max(zn_min(most, 4), op->experts / p->slots);
+    if (p->tokens > most) return false;
     zn_gpu_matvec_problem asked = {.tokens = op->experts ? 1 : zn_gpu_bucket(p->tokens),
                                    .units = p->units,
                                    .window = p->window,
+                                   .phases = most_phases(device->target, p),
                                    .block_types = true,
                                    .previous =
                                        l->n_launches ? &l->launches[l->n_launches - 1].spec : NULL};
     for (uint32_t i = 0; i < p->n_parts; i++)
         asked.block_types &= zn_gpu_format_of(p->parts[i].type)->has_blocks;
+    if (asked.tokens > 4 * p->units) return false; /* there would be no split to choose */
     zn_gpu_spec spec = {.id = ZN_GPU_MATVEC};
     uint32_t blocks = device->driver->geometry->matvec(device->target, &asked, &spec);
     if (blocks == 0) return false;
@@ -175,7 +192,7 @@ static bool lower_matvec(zn_gpu_lowering *l, problem *p) {
     input_constants(l, launch, p, true);
     input_arguments(l, launch, p);
     zn_gpu_constant_add(launch, "TOKENS", asked.tokens);
-    zn_gpu_constant_add(launch, "SPLIT", choose_split(p, spec.threads / 32));
+    zn_gpu_constant_add(launch, "SPLIT", choose_split(p, &asked, spec.threads / 32));
     zn_gpu_grid(launch, total_blocks(p), p->slots, op->experts ? p->tokens : 1);
     return true;
 }

@@ -6,6 +6,7 @@
 enum {
     REDUCTION_BYTES = 512, /* what common.glsl declares, in blocks of up to 256 threads */
     MAX_DEPTH = 4,
+    MAX_TOKENS = 4,
     DECODE_THREADS = 256,
     DECODE_HEADS = 4,
 };
@@ -22,9 +23,11 @@ static uint32_t matvec_bytes(const zn_vk_target *t, const zn_gpu_matvec_problem 
            p->tokens * threads / summed_lanes * 128 + 64;
 }
 
-static uint32_t matvec(const zn_gpu_target *t, const zn_gpu_matvec_problem *p, zn_gpu_spec *spec) {
+static uint32_t matvec(const zn_gpu_target *t, zn_gpu_matvec_problem *p, zn_gpu_spec *spec) {
     uint32_t threads = (uint32_t)zn_min(zn_gpu_bucket(t->tuning.matvec_threads), t->max_threads);
     bool integers = own(t)->integer_dot && p->block_types;
+    if (p->tokens > MAX_TOKENS) return 0;
+    p->phases = 1;
     /* An input too long for shared memory is read as it is, which suits only a single token. */
     if (p->tokens == 1 && matvec_bytes(own(t), p, threads, integers) > t->block_shared_bytes)
         integers = false;

@@ -6,9 +6,8 @@
 /* Each draft of a recurrent model needs a state of its own, which is tens of MiB. */
 #define RECURRENT_DRAFT_ROWS 5
 
-/* Measured: the arithmetic of one more row, as a share of a step of one. */
-#define GPU_ROW_COST 0.07
-#define CPU_ROW_COST 0.22
+/* For a module that does not say. */
+#define USUAL_ROW_PERCENT 25
 /* A round of drafting, beyond its bytes: launches, and the wait for its token. */
 #define ROUND_COST 0.04
 
@@ -25,13 +24,22 @@ static double bytes_of(const zn_model_graph *graph, zn_stage stage) {
     return (double)zn_traffic_of_weights(&traffic, 1);
 }
 
+/* That of the device where rows cost most. */
+static uint32_t row_percent(const zn_deployment *d) {
+    uint32_t most = 0;
+    for (const zn_backend *b = d->backends; b < d->backends + ZN_COUNT(d->backends); b++) {
+        uint32_t percent = b->info.row_percent ? b->info.row_percent : USUAL_ROW_PERCENT;
+        if (b->device && percent > most) most = percent;
+    }
+    return most;
+}
+
 zn_drafting zn_speculation_costs(const zn_settings *settings, const zn_model_graph *graph,
                                  const zn_deployment *deployment, const zn_model_graph *draft) {
     double bytes = draft ? bytes_of(draft, ZN_STAGE_FORWARD) : bytes_of(graph, ZN_STAGE_DRAFT);
     return (zn_drafting){.lookup = zn_settings_integer(settings, ZN_SET_LOOKUP),
                          .max_model_tokens = zn_settings_integer(settings, ZN_SET_DRAFT_TOKENS),
-                         .row_cost =
-                             zn_deployment_uses_cpu(deployment) ? CPU_ROW_COST : GPU_ROW_COST,
+                         .row_cost = row_percent(deployment) / 100.0,
                          .token_cost = bytes / bytes_of(graph, ZN_STAGE_FORWARD) + ROUND_COST};
 }
 

@@ -60,6 +60,7 @@ static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err
     if (index >= N_DEVICES) return zn_fail(err, ZN_NOT_FOUND, "no such device");
     info->device_class = MOCK_CLASS;
     info->page_multiple = 128;
+    info->row_percent = 8;
     info->memory_bytes = (uint64_t)(N_DEVICES - index) << 33;
     snprintf(info->name, sizeof info->name, "Mock %u", index);
     snprintf(info->id, sizeof info->id, "mock-%u", index);

@@ -80,11 +80,11 @@ typedef struct zn_gpu_launch {
 
 /* Choices that change speed and never results, rounding aside. */
 typedef struct zn_gpu_tuning {
-    uint32_t fuse;              /* 0 runs every op by itself */
-    uint32_t matvec_tokens;     /* the most tokens that the matrix-vector kernel takes */
-    uint32_t matvec_threads;    /* in a block, at most */
-    uint32_t matvec_blocks;     /* for each processor */
-    uint32_t matvec_ring_kib;   /* the most weights that a block keeps in flight */
+    uint32_t fuse;                         /* 0 runs every op by itself */
+    uint32_t matvec_tokens, matvec_phases; /* the most tokens that the matrix-vector kernel takes */
+    uint32_t matvec_threads;               /* in a block, at most */
+    uint32_t matvec_blocks;                /* for each processor */
+    uint32_t matvec_ring_kib;              /* the most weights that a block keeps in flight */
     uint32_t gemm_shape;        /* one of the shapes that fit, from 1; 0 picks by estimate */
     uint32_t gemm_stages;       /* the most */
     uint32_t gemm_shares;       /* the most blocks that share a product's columns */
@@ -110,7 +110,10 @@ typedef struct zn_gpu_target {
 
 typedef struct zn_gpu_matvec_problem {
     uint32_t tokens, units;
-    uint32_t window;             /* the most bytes that a unit of a tile takes */
+    uint32_t window; /* the most bytes that a unit of a tile takes */
+    /* The input may pass through shared memory in as many equal parts: 1, 2 or 4. The geometry
+     * leaves the number that it uses here. */
+    uint32_t phases;
     bool block_types;            /* no matrix is of a float type */
     const zn_gpu_spec *previous; /* the launch before, or NULL */
 } zn_gpu_matvec_problem;
@@ -132,7 +135,7 @@ typedef struct zn_gpu_prefill_shape {
  * any constants of its own. The library shares out the work and adds everything else. */
 typedef struct zn_gpu_geometry {
     /* Returns how many blocks fill the chip, or 0 if the problem does not fit the kernel. */
-    uint32_t (*matvec)(const zn_gpu_target *, const zn_gpu_matvec_problem *, zn_gpu_spec *);
+    uint32_t (*matvec)(const zn_gpu_target *, zn_gpu_matvec_problem *, zn_gpu_spec *);
     /* Lists the shapes that fit, at least one, and returns how many. */
     uint32_t (*gemm)(const zn_gpu_target *, uint32_t window, zn_gpu_gemm_shape *);
     /* Returns how many of a KV head's `group` query heads a block takes. */
