@@ -96,25 +96,32 @@ static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape 
     return n;
 }
 
-static uint32_t decode(const zn_gpu_target *t, uint32_t group, uint32_t padded, zn_gpu_spec *spec) {
+static uint32_t decode(const zn_gpu_target *t, uint32_t group, zn_gpu_cache_shape cache,
+                       zn_gpu_spec *spec) {
     (void)t;
-    uint32_t heads = (uint32_t)zn_min(group, GROUP_TOKENS);
+    uint32_t padded = cache.padded, heads = (uint32_t)zn_min(group, GROUP_TOKENS);
     spec->threads = 32 * DECODE_WARPS;
     spec->shared_bytes =
         DECODE_WARPS * heads * ((uint32_t)zn_min(padded, ZN_GPU_DECODE_VALUE_DIM) + 4) * 4 +
-        (heads + 2) * (padded + 32) * 2;
+        (heads + 2) * (padded + 32) * 2 + (cache.value_bits ? DECODE_WARPS * padded * 4 : 0);
     return heads;
 }
 
-static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, uint32_t padded, zn_gpu_spec *spec) {
+static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
+                                    zn_gpu_spec *spec) {
+    uint32_t padded = cache.padded, value_dim = (uint32_t)zn_min(padded, 256);
+    uint32_t staged = cache.value_bits ? padded + padded * cache.value_bits / 8 + 8 : 0;
     uint32_t tiles = padded <= 128 ? 2 : 1, queries = PREFILL_WARPS * tiles * 16;
-    spec->threads = 32 * PREFILL_WARPS;
-    uint32_t value_dim = (uint32_t)zn_min(padded, 256), positions = 2 * ZN_GPU_PAGE_MULTIPLE;
-    do {
-        positions /= 2;
+    uint32_t positions = ZN_GPU_PAGE_MULTIPLE;
+    /* Fewer positions at a time, and then fewer queries. */
+    for (;;) {
         spec->shared_bytes =
-            ((queries + positions) * (padded + 8) + positions * (value_dim + 8)) * 2;
-    } while (spec->shared_bytes > t->block_shared_bytes && positions > 16);
+            ((queries + positions) * (padded + 8) + positions * (value_dim + 8)) * 2 +
+            positions * staged;
+        if (spec->shared_bytes <= t->block_shared_bytes) break;
+        *(positions > 16 ? &positions : &queries) /= 2;
+    }
+    spec->threads = 32 * queries / (tiles * 16);
     zn_gpu_spec_add(spec, "TILES", tiles);
     zn_gpu_spec_add(spec, "POSITIONS", positions);
     /* Joining shares needs a few more bytes, which the widest heads may leave no room for. */

@@ -1,6 +1,7 @@
 /* claim.c: which nodes the GPU kernels cover. */
 #include "device.h"
 #include "lower.h"
+#include "zinc_kv.h"
 
 /* A kernel holds a head in registers, and rows are numbered by a 16-bit grid axis. */
 enum { MAX_HEAD_DIM = 512, MAX_DELTA_DIM = 192, MAX_ROWS = 32768, MAX_COLUMNS = 1 << 18 };
@@ -69,8 +70,8 @@ static bool claim_head(uint32_t width, zn_verdict *verdict) {
 static bool claim_caches(const zn_graph *graph, const uint32_t *caches, zn_verdict *verdict) {
     const zn_value_desc *k = graph->values[caches[0]], *v = graph->values[caches[1]];
     const zn_state_group *group = graph->groups[k->group];
-    if (k->type != ZN_F16 || v->type != ZN_F16)
-        return zn_decline(verdict, "the KV type is not f16");
+    if (k->type == ZN_KV8 ? !zn_kv_bits(v->type) : k->type != ZN_F16 || v->type != ZN_F16)
+        return zn_decline(verdict, "the KV cache is neither all f16 nor all coded");
     if (k->columns != v->columns || k->rows != v->rows || k->group != v->group)
         return zn_decline(verdict, "K and V differ in shape");
     if (group->kind != ZN_STATE_PAGED || group->page_length % ZN_GPU_PAGE_MULTIPLE)

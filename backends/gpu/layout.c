@@ -2,12 +2,13 @@
 #include <stdlib.h>
 
 #include "lower.h"
+#include "zinc_kv.h"
 
 static uint64_t state_page_bytes(const zn_graph *graph, const zn_value_desc *v) {
     if (graph->groups[v->group]->kind == ZN_STATE_RECURRENT)
         return v->rows * zn_round_up(v->columns, ZN_GPU_STATE_COLUMNS) * sizeof(float);
     return (uint64_t)graph->groups[v->group]->page_length * v->rows *
-           zn_gpu_padded_head(v->columns) * sizeof(uint16_t);
+           zn_state_row_bytes(v->type, zn_gpu_padded_head(v->columns));
 }
 
 static zn_status place_matrices(zn_program *p, const zn_gpu_op *op, zn_error *err) {

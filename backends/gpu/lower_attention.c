@@ -2,6 +2,7 @@
 #include <assert.h>
 
 #include "lower.h"
+#include "zinc_kv.h"
 
 enum {
     HEADS_JOBS = 4, /* in a block; each is a batch of heads for 32 threads */
@@ -14,7 +15,8 @@ enum {
 
 typedef struct problem {
     const zn_gpu_op *op;
-    uint32_t rows, q_heads, kv_heads, padded;
+    uint32_t rows, q_heads, kv_heads;
+    zn_gpu_cache_shape cache;
     uint32_t blocks; /* how many it takes to fill the chip */
 } problem;
 
@@ -26,7 +28,8 @@ static void head_constants(const zn_gpu_lowering *l, zn_gpu_launch *launch, cons
     bool rotates = transforms && a->frequencies != ZN_NONE;
     uint32_t group = a->k_cache == ZN_NONE ? ZN_NONE : zn_gpu_value(l, a->k_cache)->group;
     zn_gpu_constant_add(launch, "HEAD_DIM", a->head_dim);
-    zn_gpu_constant_add(launch, "PADDED_DIM", p->padded);
+    zn_gpu_constant_add(launch, "PADDED_DIM", p->cache.padded);
+    zn_gpu_constant_add(launch, "VALUE_BITS", p->cache.value_bits);
     zn_gpu_constant_add(launch, "Q_HEADS", p->q_heads);
     zn_gpu_constant_add(launch, "KV_HEADS", p->kv_heads);
     zn_gpu_constant_add(launch, "PAGE_LENGTH",
@@ -83,7 +86,7 @@ static void attention_arguments(zn_gpu_lowering *l, zn_gpu_launch *launch, const
                          graph->groups[zn_gpu_value(l, a->k_cache)->group]->page_length;
     if (a->window) positions = zn_min(positions, a->window);
     launch->operations = 2 * (uint64_t)p->rows * p->q_heads * positions *
-                         (p->padded + p->padded / value_dim * p->padded);
+                         (p->cache.padded + p->cache.padded / value_dim * p->cache.padded);
 }
 
 static void lower_heads(zn_gpu_lowering *l, problem p, zn_gpu_address q_out) {
@@ -109,9 +112,9 @@ static void lower_decode(zn_gpu_lowering *l, const problem *p, bool fused, zn_gp
     const zn_device *device = l->program->device;
     zn_gpu_spec spec = {.id = ZN_GPU_ATTENTION_DECODE};
     uint32_t group = p->q_heads / p->kv_heads;
-    uint32_t heads = device->driver->geometry->decode(device->target, group, p->padded, &spec);
-    uint32_t value_dim = (uint32_t)zn_min(p->padded, ZN_GPU_DECODE_VALUE_DIM);
-    uint64_t jobs_a_row = p->kv_heads * zn_ceil_div(group, heads) * (p->padded / value_dim);
+    uint32_t heads = device->driver->geometry->decode(device->target, group, p->cache, &spec);
+    uint32_t value_dim = (uint32_t)zn_min(p->cache.padded, ZN_GPU_DECODE_VALUE_DIM);
+    uint64_t jobs_a_row = p->kv_heads * zn_ceil_div(group, heads) * (p->cache.padded / value_dim);
     zn_gpu_launch *launch = zn_gpu_emit(l, p->op, &spec);
     head_constants(l, launch, p, fused);
     zn_gpu_constant_add(launch, "HEADS", heads);
@@ -130,13 +133,12 @@ static bool lower_prefill(zn_gpu_lowering *l, const problem *p, uint32_t span_di
                           zn_gpu_address q) {
     const zn_device *device = l->program->device;
     zn_gpu_spec spec = {.id = ZN_GPU_ATTENTION_PREFILL};
-    zn_gpu_prefill_shape shape =
-        device->driver->geometry->prefill(device->target, p->padded, &spec);
+    zn_gpu_prefill_shape shape = device->driver->geometry->prefill(device->target, p->cache, &spec);
     if (shape.queries == 0) return false;
     uint64_t queries = (uint64_t)p->rows * (p->q_heads / p->kv_heads);
     uint64_t runs =
         (queries + (uint64_t)zn_gpu_rows(l, span_dim) * (shape.queries - 1)) / shape.queries;
-    uint32_t slices = p->kv_heads * (p->padded / shape.value_dim);
+    uint32_t slices = p->kv_heads * (p->cache.padded / shape.value_dim);
     uint32_t shares = choose_shares(p, runs * slices, shape.can_share ? MAX_PREFILL_SHARES : 1);
     zn_gpu_launch *launch = zn_gpu_emit(l, p->op, &spec);
     head_constants(l, launch, p, false);
@@ -155,8 +157,9 @@ void zn_gpu_lower_attention(zn_gpu_lowering *l, const zn_gpu_op *op) {
                  .rows = zn_gpu_rows(l, op->dim),
                  .q_heads = a->q == ZN_NONE ? 0 : zn_gpu_value(l, a->q)->columns / a->head_dim,
                  .kv_heads = a->k_cache == ZN_NONE ? 0 : zn_gpu_value(l, a->k_cache)->rows,
-                 .padded = zn_gpu_padded_head(a->head_dim),
+                 .cache.padded = zn_gpu_padded_head(a->head_dim),
                  .blocks = device->target->processors * device->target->tuning.attention_blocks};
+    if (a->v_cache != ZN_NONE) p.cache.value_bits = zn_kv_bits(zn_gpu_value(l, a->v_cache)->type);
     if (a->spans == ZN_NONE) {
         lower_heads(l, p, zn_gpu_address_of(l, a->out));
         return;
@@ -165,7 +168,7 @@ void zn_gpu_lower_attention(zn_gpu_lowering *l, const zn_gpu_op *op) {
     uint32_t span_dim = zn_gpu_value(l, a->spans)->dim;
     bool single_rows = l->dims[span_dim] == l->dims[op->dim], writes = a->k != ZN_NONE;
     zn_gpu_address q = zn_gpu_address_of(l, a->q);
-    bool fused = writes && single_rows && p.padded <= ZN_GPU_DECODE_VALUE_DIM;
+    bool fused = writes && single_rows && p.cache.padded <= ZN_GPU_DECODE_VALUE_DIM;
     if (writes && !fused) {
         if (a->frequencies != ZN_NONE)
             q = zn_gpu_workspace(l, (uint64_t)p.rows * p.q_heads * a->head_dim * sizeof(float));

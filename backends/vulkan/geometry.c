@@ -104,15 +104,17 @@ static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape 
     return n ? n : 1;
 }
 
-static uint32_t decode(const zn_gpu_target *t, uint32_t group, uint32_t padded, zn_gpu_spec *spec) {
-    (void)t, (void)padded;
+static uint32_t decode(const zn_gpu_target *t, uint32_t group, zn_gpu_cache_shape cache,
+                       zn_gpu_spec *spec) {
+    (void)t, (void)cache;
     spec->threads = DECODE_THREADS;
     return (uint32_t)zn_ceil_div(group, zn_ceil_div(group, DECODE_HEADS));
 }
 
-static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, uint32_t padded, zn_gpu_spec *spec) {
+static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
+                                    zn_gpu_spec *spec) {
     const zn_vk_target *v = own(t);
-    uint32_t value_dim = (uint32_t)zn_min(padded, 128);
+    uint32_t padded = cache.padded, value_dim = (uint32_t)zn_min(padded, 128);
     /* The widest queries take 128 registers, and twice that on RDNA3. */
     if (padded > 256 && t->tuning.gemm_registers < 128) return (zn_gpu_prefill_shape){0};
     uint32_t query_lanes = v->matrix.m ? v->subgroup / v->matrix.m : 0;

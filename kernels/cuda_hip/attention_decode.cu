@@ -5,13 +5,9 @@
 // order. With FUSED every span has one row, and this kernel also does the work of heads.cu. Older
 // positions cannot change in such a run, so their first loads are issued before the previous kernel
 // ends.
-#include "attention.cuh"
+#include "decode_tiles.cuh"
 
 constexpr int BATCHES = ceil_div(GROUP, HEADS), RANGE = 16 * WARPS;
-constexpr int K_PIECES = PADDED_DIM / 32, V_PIECES = VALUE_DIM / 64;
-// The widest keys do not fit the registers, and are read as they are needed.
-constexpr bool HOLDS_KEYS = SLICES == 1;
-static_assert(HOLDS_KEYS || !FUSED, "the new row can only be inserted in registers");
 
 // Sums of weighted values, relative to the largest score.
 struct Partial {
@@ -23,56 +19,24 @@ struct Shared {
     Partial of_warp[WARPS][HEADS];
     u16 head[HEADS + 2][PADDED_DIM + 32]; // the queries, then the new k and v
 };
-static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is wrong");
+static_assert(sizeof(Shared) + CODED * WARPS * PADDED_DIM * 4 <= SHARED_BYTES,
+              "the host's size is wrong");
 
-// 16 positions. Lane 4g + t has keys g and g + 8, and values 2t, 2t + 1, 2t + 8 and 2t + 9.
-struct Tile {
-    uint4 k[2][K_PIECES], v[4][V_PIECES];
-    const u16 *first_key;
+// With a coded cache, each warp has room for a head on its way into the rotated space or out of it.
+DEVICE float *staged_head(int warp) {
+    return (float *)(shared_memory() + sizeof(Shared)) + warp * PADDED_DIM;
+}
 
-    // Calls read(piece, is_value, position in the tile, element) for each piece of 8 elements.
-    template <class Read> DEVICE void each(Read read) {
-        int g = lane_id() / 4, t = lane_id() % 4;
-        UNROLL for (int i = 0; HOLDS_KEYS && i < 2 * K_PIECES; i++) {
-            read(k[i % 2][i / 2], false, g + i % 2 * 8, i / 2 * 32 + 8 * t);
-        }
-        UNROLL for (int i = 0; i < 4 * V_PIECES; i++) {
-            read(v[i % 4][i / 4], true, 2 * t + i % 2 + i % 4 / 2 * 8, i / 4 * 64 + 8 * g);
-        }
-    }
-
-    DEVICE void load(const u16 *keys, const u16 *values, int count) {
-        first_key = keys;
-        each([&](uint4 &piece, bool is_value, int position, int at) {
-            const u16 *src = (is_value ? values : keys) + position * PADDED_DIM + at;
-            piece = position < count ? load_fresh((const uint4 *)src) : make_uint4(0, 0, 0, 0);
-        });
-    }
-
-    DEVICE uint4 key(int half, int piece, int count) const {
-        if (HOLDS_KEYS) return k[half][piece];
-        int position = min(lane_id() / 4 + 8 * half, count - 1);
-        return load_fresh((const uint4 *)(first_key + position * PADDED_DIM) + 4 * piece +
-                          lane_id() % 4);
-    }
-
-    DEVICE void insert(const u16 *key, const u16 *value, int where) {
-        each([&](uint4 &piece, bool is_value, int position, int at) {
-            if (position == where) piece = *(const uint4 *)((is_value ? value : key) + at);
-        });
-    }
-};
-
-// Lane 4g + t has heads 2t and 2t + 1, and elements 8g to 8g + 7 of every 64.
+// Lane 4g + t has heads 2t and 2t + 1, and the elements of the tile's values.
 struct Softmax {
     float sums[4 * V_PIECES][4] = {}, largest[2] = {NO_SCORE, NO_SCORE}, total[2] = {};
 
     // The row sees the tile's positions from `first` up to `count`.
     DEVICE void add(const Tile &tile, const Shared &s, float scale, int first, int count) {
-        int g = lane_id() / 4, t = lane_id() % 4;
+        int g = lane_id() / 4;
         float score[4] = {}, other[4] = {};
         UNROLL for (int i = 0; i < K_PIECES; i++) {
-            uint4 q = *(const uint4 *)&s.head[min(g, HEADS - 1)][32 * i + 8 * t];
+            uint4 q = *(const uint4 *)&s.head[min(g, HEADS - 1)][Tile::key_element(i)];
             uint4 upper = tile.key(0, i, count), lower = tile.key(1, i, count);
             mma(score, {upper.x, lower.x, upper.y, lower.y}, q.x, q.y);
             mma(other, {upper.z, lower.z, upper.w, lower.w}, q.z, q.w);
@@ -80,11 +44,17 @@ struct Softmax {
         UNROLL for (int i = 0; i < 4; i++) {
             int position = g + i / 2 * 8;
             score[i] = position < count && (!WINDOW || position >= first)
-                           ? (score[i] + other[i]) * scale
+                           ? (score[i] + other[i]) * (scale * tile.key_scale(i / 2))
                            : -INFINITE;
         }
+        // A value's scale joins its weight, so it is their product that must suit f16.
+        float lift[2] = {};
+        UNROLL for (int half = 0; CODED && half < 2; half++) lift[half] =
+            fast_log2(fmaxf(tile.value_scale(half), 1e-20f));
         UNROLL for (int h = 0; h < 2; h++) {
-            float top = fmaxf(largest[h], warp_reduce<4>(fmaxf(score[h], score[2 + h]), Max()));
+            float own = CODED ? fmaxf(score[h] + lift[0], score[2 + h] + lift[1])
+                              : fmaxf(score[h], score[2 + h]);
+            float top = fmaxf(largest[h], warp_reduce<4>(own, Max()));
             float keep = fast_exp2(largest[h] - top);
             largest[h] = top;
             score[h] = fast_exp2(score[h] - top);
@@ -93,18 +63,13 @@ struct Softmax {
             UNROLL for (int i = 0; i < 4 * V_PIECES; i++) sums[i][h] *= keep,
                 sums[i][2 + h] *= keep;
         }
+        UNROLL for (int i = 0; i < 4; i++) score[i] *= tile.value_scale(i / 2);
         u32 p0 = transpose_fragment(h2_pack(score[0], score[1]));
         u32 p1 = transpose_fragment(h2_pack(score[2], score[3]));
         UNROLL for (int i = 0; i < 4 * V_PIECES; i++) {
-            u32 w[4];
-            UNROLL for (int j = 0; j < 4; j++) {
-                uint4 piece = tile.v[j][i / 4];
-                w[j] = i % 4 == 0 ? piece.x : i % 4 == 1 ? piece.y : i % 4 == 2 ? piece.z : piece.w;
-            }
-            mma(sums[i],
-                {__byte_perm(w[0], w[1], 0x5410), __byte_perm(w[0], w[1], 0x7632),
-                 __byte_perm(w[2], w[3], 0x5410), __byte_perm(w[2], w[3], 0x7632)},
-                p0, p1);
+            u32 a[4];
+            tile.values(a, i);
+            mma(sums[i], a, p0, p1);
         }
     }
 
@@ -115,7 +80,7 @@ struct Softmax {
             if (2 * t + h >= HEADS) continue;
             Partial &p = of_head[2 * t + h];
             UNROLL for (int i = 0; i < 4 * V_PIECES; i += 2) {
-                *(float4 *)&p.sums[i / 4 * 64 + 8 * g + i % 4 * 2] =
+                *(float4 *)&p.sums[Tile::value_element(i / 4) + i % 4 * 2] =
                     make_float4(sums[i][h], sums[i][2 + h], sums[i + 1][h], sums[i + 1][2 + h]);
             }
             if (g == 0) p.largest = largest[h], p.total = sum;
@@ -147,17 +112,19 @@ struct Joined {
         }
     }
 
-    DEVICE void finish(float *row, const float *sinks, int head, int at) const {
-        float inverse = normaliser(sinks, head, largest, total);
-        at += blockIdx.y % SLICES * VALUE_DIM;
-        if (at < HEAD_DIM)
-            *(float2 *)(row + head * HEAD_DIM + at) =
-                make_float2(sums.x * inverse, sums.y * inverse);
+    DEVICE void finish(float *row, const float *sinks, int first_head, int head, int at) const {
+        float inverse = normaliser(sinks, first_head + head, largest, total);
+        float2 result = make_float2(sums.x * inverse, sums.y * inverse);
+        int element = blockIdx.y % SLICES * VALUE_DIM + at;
+        if (CODED)
+            *(float2 *)(staged_head(head) + at) = result;
+        else if (element < HEAD_DIM)
+            *(float2 *)(row + (first_head + head) * HEAD_DIM + element) = result;
     }
 };
 
-// `out` is the block's row, and `partials` its first share.
-DEVICE void join(const Shared &s, int first_head, int n_heads, int shares, float *out,
+// `out` is the block's row, and `partials` its first share. True in the block that finishes.
+DEVICE bool join(const Shared &s, int first_head, int n_heads, int shares, float *out,
                  const float *sinks, Partial *partials, u32 *counter) {
     constexpr int PAIRS = VALUE_DIM / 2;
     for (int i = threadIdx.x; i < n_heads * PAIRS; i += THREADS) {
@@ -165,21 +132,55 @@ DEVICE void join(const Shared &s, int first_head, int n_heads, int shares, float
         Joined j;
         j.add<WARPS, false>(&s.of_warp[0][head], WARPS, at);
         if (shares == 1) {
-            j.finish(out, sinks, first_head + head, at);
+            j.finish(out, sinks, first_head, head, at);
             continue;
         }
         Partial &p = partials[blockIdx.x * HEADS + head];
         *(float2 *)&p.sums[at] = j.sums;
         if (at == 0) p.largest = j.largest, p.total = j.total;
     }
-    if (shares == 1 || !arrives_last(counter, shares)) return;
+    if (shares == 1) return true;
+    if (!arrives_last(counter, shares)) return false;
     for (int i = threadIdx.x; i < n_heads * PAIRS; i += THREADS) {
         int head = i / PAIRS, at = i % PAIRS * 2;
         Joined j;
         for (int first = 0; first < shares; first += 16)
             j.add<16, true>(partials + first * HEADS + head, shares - first, at);
-        j.finish(out, sinks, first_head + head, at);
+        j.finish(out, sinks, first_head, head, at);
     }
+    return true;
+}
+
+DEVICE void store_rotated_back(float *first_head, int n_heads) {
+    static_assert(HEADS <= WARPS, "a warp takes one head");
+    __syncthreads();
+    if (warp_id() >= n_heads) return;
+    int first = blockIdx.y % SLICES * VALUE_DIM;
+    WarpHead<VALUE_DIM> head;
+    head.rotate<true>(staged_head(warp_id()), first);
+    UNROLL for (int c = 0; c < head.CHUNKS; c++) {
+        store_four<HEAD_DIM>(first_head + warp_id() * HEAD_DIM, first + head.element(c), head.z[c]);
+    }
+}
+
+DEVICE void keep_query(const WarpHead<PADDED_DIM> &head, u16 *space) {
+    UNROLL for (int c = 0; c < head.CHUNKS; c++) {
+        float4 z = head.z[c];
+        if (head.element(c) < PADDED_DIM)
+            *(uint2 *)(space + head.element(c)) = make_uint2(h2_pack(z.x, z.y), h2_pack(z.z, z.w));
+    }
+}
+
+template <int BITS>
+DEVICE void keep_codes(const WarpHead<PADDED_DIM> &head, u16 *space, bool writes,
+                       CodedCache<BITS> to) {
+    CodedCache<BITS> kept = CodedTile::waiting<BITS>(space);
+    head.encode(kept);
+    if (!writes) return;
+    warp_sync();
+    for (int i = lane_id(); i < to.ROW_BYTES / 4; i += 32)
+        ((u32 *)to.row)[i] = ((u32 *)kept.row)[i];
+    if (lane_id() == 0) *to.scale = *kept.scale;
 }
 
 KERNEL(PADDED_DIM <= 128 ? 2 : 1)
@@ -199,9 +200,8 @@ attention_decode(const int *n_rows, CACHE_PARAMETERS, TRANSFORM_PARAMETERS, ATTE
 
     Tile tile;
     auto load_tile = [&](int start) {
-        u64 at = cache_row(page_list[start / PAGE_LENGTH], kv_head, start % PAGE_LENGTH);
-        tile.load(k_cache + at, v_cache + at + blockIdx.y % SLICES * VALUE_DIM,
-                  position + !FUSED - start);
+        tile.load(k_cache, v_cache, page_list[start / PAGE_LENGTH], kv_head, start % PAGE_LENGTH,
+                  blockIdx.y % SLICES, position + !FUSED - start);
     };
     int start = base + blockIdx.x * RANGE + 16 * warp_id();
     if (!FUSED) await_previous();
@@ -219,19 +219,28 @@ attention_decode(const int *n_rows, CACHE_PARAMETERS, TRANSFORM_PARAMETERS, ATTE
         const float *src =
             is_q ? q + ((u64)row * Q_HEADS + first_head + min(job, n_heads - 1)) * HEAD_DIM
                  : (is_v ? v : k) + ((u64)row * KV_HEADS + kv_head) * HEAD_DIM;
-        u16 *dst =
-            (is_v ? v_cache : k_cache) + cache_row(own_page, kv_head, position % PAGE_LENGTH);
+        int offset = position % PAGE_LENGTH;
+        u16 *dst = (is_v ? v_cache : k_cache) + cache_row(own_page, kv_head, offset);
+        bool norm = FUSED && (is_q ? Q_NORM : is_v ? V_NORM : K_NORM);
         await_previous();
         float2 x[HeadTransform::PAIRS];
         HeadTransform::load(x, src);
-        transform.apply(x,
-                        FUSED && (is_q   ? Q_NORM
-                                  : is_v ? V_NORM
-                                         : K_NORM),
-                        [&](int at, float value) {
-                            s.head[job][at] = half_bits(value);
-                            if (!is_q && writes) dst[at] = half_bits(value);
-                        });
+        if constexpr (CODED) {
+            WarpHead<PADDED_DIM> head = transform.apply_and_rotate(x, norm, staged_head(warp_id()));
+            if (is_q)
+                keep_query(head, s.head[job]);
+            else if (is_v)
+                keep_codes(head, s.head[job], writes,
+                           CodedCache<V_BITS>::at(v_cache, own_page, kv_head, offset));
+            else
+                keep_codes(head, s.head[job], writes,
+                           CodedCache<8>::at(k_cache, own_page, kv_head, offset));
+        } else {
+            transform.apply(x, norm, [&](int at, float value) {
+                s.head[job][at] = half_bits(value);
+                if (!is_q && writes) dst[at] = half_bits(value);
+            });
+        }
     }
     await_previous();
     __syncthreads();
@@ -248,6 +257,8 @@ attention_decode(const int *n_rows, CACHE_PARAMETERS, TRANSFORM_PARAMETERS, ATTE
     __syncthreads();
 
     int job = row * gridDim.y + blockIdx.y;
-    join(s, first_head, n_heads, min(ranges, (int)gridDim.x), out + (u64)row * Q_HEADS * HEAD_DIM,
-         sinks, (Partial *)partials + (u64)job * gridDim.x * HEADS, counters + job);
+    out += (u64)row * Q_HEADS * HEAD_DIM;
+    bool finishes = join(s, first_head, n_heads, min(ranges, (int)gridDim.x), out, sinks,
+                         (Partial *)partials + (u64)job * gridDim.x * HEADS, counters + job);
+    if (CODED && finishes) store_rotated_back(out + first_head * HEAD_DIM, n_heads);
 }

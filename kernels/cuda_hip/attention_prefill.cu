@@ -3,7 +3,7 @@
 // tiles of 16. blockIdx is (KV head and slice, run of queries, share of the positions). Shares keep
 // the chip busy when a short span follows a long context; the last block to finish joins them in
 // order. Constants, besides heads.cuh's: TILES; SHARED_OUT if there is more than one share.
-#include "attention.cuh"
+#include "prefill_codes.cuh"
 
 constexpr int QUERIES = WARPS * TILES * 16, KEY_STEPS = PADDED_DIM / 16, STEPS = VALUE_DIM / 16;
 constexpr int STRIDE = PADDED_DIM + 8; // the padding spreads a fragment's rows over the banks
@@ -12,7 +12,7 @@ constexpr int LEAST_SHARE = 256;       // a shorter one costs more to join than 
 struct Shared {
     u16 q[QUERIES][STRIDE], k[POSITIONS][STRIDE], v[POSITIONS][VALUE_DIM + 8];
 };
-static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is wrong");
+static_assert(sizeof(Shared) + CODED * sizeof(Staged) <= SHARED_BYTES, "the host's size is wrong");
 
 // A block's queries.
 struct Run {
@@ -53,6 +53,7 @@ DEVICE void load_queries(Shared &s, const Run &run, const float *q) {
         }
         UNROLL for (int i = 0; i < 8; i++) {
             int item = (first + i) * THREADS + threadIdx.x;
+            if (CODED) x[i] = rotate_four<false>(x[i], item % FOURS * 4);
             *(uint2 *)&s.q[item / FOURS][item % FOURS * 4] =
                 make_uint2(h2_pack(x[i].x, x[i].y), h2_pack(x[i].z, x[i].w));
         }
@@ -107,11 +108,18 @@ DEVICE void mask(Scores &scores, const Run &run, int start) {
     }
 }
 
-// The lane's two elements among the n-th 8 of a head.
-DEVICE void store_pair(float *head, int n, float first, float second) {
-    int at = blockIdx.x % SLICES * VALUE_DIM + 8 * n + lane_id() % 4 * 2;
-    if (HEAD_DIM == PADDED_DIM || at < HEAD_DIM)
-        *(float2 *)(head + at) = make_float2(first, second);
+// The lane has two elements of every 8 of the query's sums. The whole warp must call this.
+DEVICE void store_result(const Run &run, int query, float2 (&sums)[2 * STEPS], float inverse,
+                         float *out) {
+    int first = blockIdx.x % SLICES * VALUE_DIM + lane_id() % 4 * 2;
+    if (CODED) rotate_fragments_back(sums, first);
+    if (query >= run.count) return;
+    float *head = out + run.at(query);
+    UNROLL for (int n = 0; n < 2 * STEPS; n++) {
+        if (HEAD_DIM == PADDED_DIM || first + 8 * n < HEAD_DIM)
+            *(float2 *)(head + first + 8 * n) =
+                make_float2(sums[n].x * inverse, sums[n].y * inverse);
+    }
 }
 
 struct Softmax {
@@ -177,12 +185,11 @@ struct Softmax {
         UNROLL for (int i = 0; i < 2 * TILES; i++) {
             float inverse = normaliser(sinks, run.head(query_of(i)), largest[i],
                                        warp_reduce<1, 4>(total[i], Sum()));
-            if (query_of(i) >= run.count) continue;
-            float *head = out + run.at(query_of(i));
+            float2 row[2 * STEPS];
             UNROLL for (int n = 0; n < 2 * STEPS; n++) {
-                const float *c = &sums[i / 2][n][i % 2 * 2];
-                store_pair(head, n, c[0] * inverse, c[1] * inverse);
+                row[n] = make_float2(sums[i / 2][n][i % 2 * 2], sums[i / 2][n][i % 2 * 2 + 1]);
             }
+            store_result(run, query_of(i), row, inverse, out);
         }
     }
 };
@@ -209,10 +216,7 @@ DEVICE void join(const Run &run, const float4 *records, int shares, const float 
         }
         float inverse =
             normaliser(sinks, run.head(query_of(i)), largest, warp_reduce<1, 4>(total, Sum()));
-        if (query_of(i) >= run.count) continue;
-        float *head = out + run.at(query_of(i));
-        UNROLL for (int n = 0; n < 2 * STEPS; n++)
-            store_pair(head, n, sums[n].x * inverse, sums[n].y * inverse);
+        store_result(run, query_of(i), sums, inverse, out);
     }
 }
 
@@ -233,29 +237,47 @@ attention_prefill(const int *, CACHE_PARAMETERS, ATTENTION_PARAMETERS, const int
         end = base + tiles * (share + 1) / shares * POSITIONS;
 
     Shared &s = *(Shared *)shared_memory();
+    Staged &staged = *(Staged *)(&s + 1);
+    const int *page_list = pages + run.span.first_page;
     auto locate = [&](int position) {
-        return cache_row(pages[run.span.first_page + position / PAGE_LENGTH], blockIdx.x / SLICES,
+        return cache_row(page_list[position / PAGE_LENGTH], blockIdx.x / SLICES,
                          position % PAGE_LENGTH);
     };
     u64 at = locate(start);
-    fetch(s.k, k_cache + at, length - start);
+    if (CODED)
+        staged.fetch(k_cache, v_cache, page_list[start / PAGE_LENGTH], blockIdx.x / SLICES,
+                     start % PAGE_LENGTH);
+    else
+        fetch(s.k, k_cache + at, length - start);
     load_queries(s, run, q);
 
     Softmax softmax;
     softmax.clear();
     bool has_queries = warp_id() * TILES * 16 < run.count;
     for (; start < end; start += POSITIONS) {
+        int next = start + POSITIONS;
         copy_wait<0>();
         __syncthreads();
-        fetch(s.v, v_cache + at + blockIdx.x % SLICES * VALUE_DIM, length - start);
-        if (start + POSITIONS < end) at = locate(start + POSITIONS);
+        if (CODED) {
+            int page = next < end ? page_list[next / PAGE_LENGTH] : 0;
+            staged.k.expand(s.k, 0, length - start);
+            staged.v.expand(s.v, blockIdx.x % SLICES * VALUE_DIM, length - start);
+            __syncthreads();
+            if (next < end)
+                staged.fetch(k_cache, v_cache, page, blockIdx.x / SLICES, next % PAGE_LENGTH);
+        } else {
+            fetch(s.v, v_cache + at + blockIdx.x % SLICES * VALUE_DIM, length - start);
+            if (next < end) at = locate(next);
+        }
         Scores scores = {};
         if (has_queries) score(scores, s);
         if (start + POSITIONS - 1 > run.position(0) || start < oldest_seen(length - 1))
             mask(scores, run, start);
-        copy_wait<0>();
-        __syncthreads();
-        if (start + POSITIONS < end) fetch(s.k, k_cache + at, length - start - POSITIONS);
+        if (!CODED) {
+            copy_wait<0>();
+            __syncthreads();
+            if (next < end) fetch(s.k, k_cache + at, length - next);
+        }
         if (has_queries) softmax.add(scores, s, score_scale());
     }
 

@@ -45,11 +45,6 @@ template <int WORDS> struct Plane {
     }
 };
 
-// Two copies of the half 2^exponent + n, for an integer n < 2^exponent <= 1024.
-DEVICE constexpr u32 h2_integer(int exponent, int n = 0) {
-    return 0x10001u * ((15 + exponent) << 10 | n << (10 - exponent));
-}
-
 // Unsigned codes of 4 to 6 bits. A code put into the mantissa of 1024, or 4 bits higher into that
 // of 64, is a half that holds their sum exactly. So fragment register r of a step takes bits 4r to
 // 4r + 3 of each half of one word, and the two rows need no shift between them.
@@ -126,11 +121,6 @@ template <int BITS> struct SmallCodes {
         return h2_sub(q, h2_integer(10, zero));
     }
 };
-
-// Two signed bytes, stored with 128 added, as halves.
-DEVICE u32 h2_from_bytes(u32 word, int pair) {
-    return h2_sub(__byte_perm(word, 0x64646464u, pair ? 0x4342 : 0x4140), h2_integer(10, 128));
-}
 
 // Codes of 4 bits that pick a signed byte from a table. A word is one step: each row's four codes.
 template <bool FP4> struct Lookup {

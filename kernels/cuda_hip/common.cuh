@@ -120,6 +120,16 @@ DEVICE float4 operator+(float4 a, float4 b) {
     return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w);
 }
 
+// Two copies of the half 2^exponent + n, for an integer n < 2^exponent <= 1024.
+DEVICE constexpr u32 h2_integer(int exponent, int n = 0) {
+    return 0x10001u * ((15 + exponent) << 10 | n << (10 - exponent));
+}
+
+// Two signed bytes, stored with 128 added, as halves.
+DEVICE u32 h2_from_bytes(u32 word, int pair) {
+    return h2_sub(__byte_perm(word, 0x64646464u, pair ? 0x4342 : 0x4140), h2_integer(10, 128));
+}
+
 // Integers in the order of the floats.
 DEVICE u32 key_of(float x) {
     u32 bits = __float_as_uint(x);

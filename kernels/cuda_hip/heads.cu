@@ -33,6 +33,15 @@ heads(const int *n_rows, CACHE_PARAMETERS, TRANSFORM_PARAMETERS, const int *slot
             transform.apply(x[i], Q_NORM, [&](int at, float value) {
                 if (at < HEAD_DIM) q_out[row + head * HEAD_DIM + at] = value;
             });
+        } else if constexpr (CODED) {
+            __shared__ float4 staged[WARPS][PADDED_DIM / 4];
+            WarpHead<PADDED_DIM> rotated = transform.apply_and_rotate(x[i], is_v ? V_NORM : K_NORM,
+                                                                      (float *)staged[warp_id()]);
+            int page = slot / PAGE_LENGTH, offset = slot % PAGE_LENGTH;
+            if (is_v)
+                rotated.encode(CodedCache<V_BITS>::at(v_cache, page, head, offset));
+            else
+                rotated.encode(CodedCache<8>::at(k_cache, page, head, offset));
         } else {
             u16 *dst = (is_v ? v_cache : k_cache) +
                        cache_row(slot / PAGE_LENGTH, head, slot % PAGE_LENGTH);

@@ -3,9 +3,9 @@
 // elements of a head (0 for no rope) and ADJACENT, their pairing; the floats EPSILON_BITS,
 // MAGNITUDE_BITS and SCALE_BITS.
 #pragma once
-#include "common.cuh"
+#include "kv_codes.cuh"
 
-// A cache is [page][head][position][PADDED_DIM] halves, with zeros for padding.
+// An f16 cache is [page][head][position][PADDED_DIM] halves, with zeros for padding.
 DEVICE u64 cache_row(int page, int head, int offset) {
     return (((u64)page * KV_HEADS + head) * PAGE_LENGTH + offset) * PADDED_DIM;
 }
@@ -75,5 +75,14 @@ struct HeadTransform {
             store(element(i, 0), a * turn[i].x - b * turn[i].y);
             store(element(i, 1), a * turn[i].y + b * turn[i].x);
         }
+    }
+
+    // For a coded cache. `staged` is the warp's own shared memory, for one head.
+    DEVICE WarpHead<PADDED_DIM> apply_and_rotate(const float2 (&x)[PAIRS], bool norm,
+                                                 float *staged) const {
+        apply(x, norm, [&](int at, float value) { staged[at] = value; });
+        WarpHead<PADDED_DIM> head;
+        head.rotate<false>(staged);
+        return head;
     }
 };

@@ -74,6 +74,12 @@ DEVICE float fast_exp2(float x) {
     return r;
 }
 
+DEVICE float fast_log2(float x) {
+    float r;
+    asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x));
+    return r;
+}
+
 // ---- Warps of 32 lanes, all of which take part ----
 
 template <class T> DEVICE T shuffle_xor(T x, int mask) {

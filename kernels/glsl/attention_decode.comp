@@ -4,7 +4,7 @@
 // row), and the heads are the components of a vec4. It takes RANGE positions at a time: four
 // threads find the scores of each, then FOURS threads weigh each band of the values. The last block
 // to finish joins the shares. With FUSED every span has one row, and this kernel also does the work
-// of heads.comp.
+// of heads.comp. The scales of a coded cache go onto scores and onto four values at once.
 #include "attention.glsl"
 
 layout(push_constant) uniform Arguments {
@@ -12,25 +12,41 @@ layout(push_constant) uniform Arguments {
 };
 
 const uint BATCHES = CEIL_DIV(GROUP, HEADS), RANGE = THREADS / 4, BANDS = THREADS / FOURS;
-const uint KEY_VECTORS = PADDED_DIM / 32, BAND_POSITIONS = RANGE / BANDS;
+const uint VECTOR = CODED ? 16 : 8; // the elements of a key in one load
+const uint KEY_VECTORS = PADDED_DIM / 4 / VECTOR, BAND_POSITIONS = RANGE / BANDS;
 
 shared vec4 queries[PADDED_DIM];
-shared float new_row[FUSED != 0 ? 2 * PADDED_DIM : 1]; // its key, then its value
+// The new row's key, then its value.
+shared float new_row[CODED ? 1 : MAX(FUSED * 2 * PADDED_DIM, 1)];
+shared uvec2 new_codes[CODED ? MAX(FUSED * PADDED_DIM / 2, 1) : 1];
+shared float new_scales[CODED ? 2 : 1], value_scales[CODED ? 2 * RANGE : 1];
 shared vec4 scores[2 * RANGE];
 shared vec4 band_sums[4 * THREADS], band_largest[BANDS], band_total[BANDS];
 
 uvec4 keys[KEY_VECTORS];
 uvec2 values[BAND_POSITIONS];
 vec4 sums[4], largest, total;
+vec2 scales;      // of the key and the value at the position that the thread scores
+vec4 first_score; // what cancels RAISED in the thread's part of every score
 uint row, position, kv_head, first_head, n_heads, slice;
 
 // The four threads of a position read neighbouring queries.
 uint query_at(uint element) {
-    return element / 32 * 32 + element % 8 * 4 + element / 8 % 4;
+    return element / (4 * VECTOR) * (4 * VECTOR) + element % VECTOR * 4 + element / VECTOR % 4;
 }
 
-// The cache may hold anything from `count` on.
+// The cache may hold anything from `count` on. Any codes are numbers, so only scales need hiding.
 void load_keys(uint page, uint start, uint count) {
+    if (CODED) {
+        uint offset = start % PAGE_LENGTH + thread_id() / 4;
+        CodedRow key = coded_row(k_cache, 8, page, kv_head, offset);
+        CodedRow value = coded_row(v_cache, VALUE_BITS, page, kv_head, offset);
+        UNROLLED(i, KEY_VECTORS) keys[i] = Words4(key.codes).at[4 * i + thread_id() % 4];
+        scales = vec2(0);
+        if (thread_id() / 4 < count)
+            scales = vec2(Floats(key.scale).at[0], Floats(value.scale).at[0]);
+        return;
+    }
     Words4 cached =
         Words4(cache_row(k_cache, page, kv_head, start % PAGE_LENGTH + thread_id() / 4));
     UNROLLED(i, KEY_VECTORS) keys[i] = uvec4(0);
@@ -39,6 +55,13 @@ void load_keys(uint page, uint start, uint count) {
 }
 
 void load_values(uint page, uint start, uint count) {
+    if (CODED) {
+        Address first = coded_row(v_cache, VALUE_BITS, page, kv_head, start % PAGE_LENGTH).codes;
+        UNROLLED(i, BAND_POSITIONS)
+            values[i] = load_packed(first, VALUE_BITS, i * BANDS + thread_id() / FOURS,
+                                    slice * FOURS + thread_id() % FOURS);
+        return;
+    }
     Words2 cached = Words2(cache_row(v_cache, page, kv_head, start % PAGE_LENGTH));
     UNROLLED(i, BAND_POSITIONS) {
         values[i] = uvec2(0);
@@ -55,11 +78,14 @@ uint new_halves(uint at) {
 // The row's own position, `where` in the range, is not in the cache yet.
 void insert_new_row(uint where) {
     if (thread_id() / 4 == where) {
-        UNROLLED(i, 4 * KEY_VECTORS)
-            keys[i / 4][i % 4] = new_halves(i / 4 * 32 + thread_id() % 4 * 8 + i % 4 * 2);
+        UNROLLED(i, 4 * KEY_VECTORS) {
+            uint word = i / 4 * 16 + thread_id() % 4 * 4 + i % 4;
+            keys[i / 4][i % 4] = CODED ? new_codes[word].x : new_halves(2 * word);
+        }
+        if (CODED) scales = vec2(new_scales[0], new_scales[uint(CODED)]);
     }
     uint at = PADDED_DIM + thread_id() % FOURS * 4;
-    uvec2 value = uvec2(new_halves(at), new_halves(at + 2));
+    uvec2 value = CODED ? new_codes[at / 4] : uvec2(new_halves(at), new_halves(at + 2));
     UNROLLED(i, BAND_POSITIONS) {
         if (i * BANDS + thread_id() / FOURS == where) values[i] = value;
     }
@@ -70,7 +96,8 @@ Address query_head(uint h) {
 }
 
 // The first four teams take the queries, which they leave in band_sums, and the next two the new
-// key and value. One block of those that read a KV head stores them, at `slot`.
+// key and value. One block of those that read a KV head stores them, at `slot`. With a coded cache
+// they all leave their heads in band_sums, for code_heads.
 void transform_heads(bool writes, uint slot) {
     uint job = thread_id() / 32;
     bool is_q = job < 4, is_k = job == 4;
@@ -80,13 +107,47 @@ void transform_heads(bool writes, uint slot) {
     transform_head((is_q ? Q_NORM : is_k ? K_NORM : V_NORM) != 0);
     UNROLLED(i, 2 * PAIRS) {
         uint element = elements_of(i / 2)[i % 2];
-        if (is_q)
+        if (CODED)
+            band_sums[(job * PADDED_DIM + element) / 4][element % 4] = head[i / 2][i % 2];
+        else if (is_q)
             band_sums[job * PADDED_DIM + element].x = head[i / 2][i % 2];
         else if (job < 6)
             new_row[(job - 4) * PADDED_DIM + element] = head[i / 2][i % 2];
     }
-    if (writes && !is_q && job < 6) store_head(is_k ? k_cache : v_cache, slot, kv_head);
+    if (!CODED && writes && !is_q && job < 6) store_head(is_k ? k_cache : v_cache, slot, kv_head);
     barrier();
+}
+
+// Takes the same teams' heads into the rotated space, and codes the new row.
+void code_heads(bool writes, uint slot) {
+    uint job = thread_id() / 32;
+    bool is_v = job == 5;
+    UNROLLED(c, CHUNKS) {
+        head_fours[c] = vec4(0);
+        if (FUSED == 0)
+            head_fours[c] = load_four(query_head(job), 4 * chunk_four(c), HEAD_DIM);
+        else if (has_chunk(c))
+            head_fours[c] = band_sums[job * PADDED_DIM / 4 + chunk_four(c)];
+    }
+    rotate_head();
+    UNROLLED(i, 4 * CHUNKS) {
+        if (job < 4 && has_chunk(i / 4))
+            queries[query_at(4 * chunk_four(i / 4) + i % 4)][job] =
+                head_fours[i / 4][i % 4] * score_scale();
+    }
+    if (FUSED != 0) encode_head(is_v);
+    if (FUSED != 0 && job / 2 == 2) {
+        UNROLLED(c, CHUNKS) {
+            if (has_chunk(c)) new_codes[job % 2 * PADDED_DIM / 4 + chunk_four(c)] = head_codes[c];
+        }
+        if (thread_id() % 32 == 0) new_scales[job % 2] = head_scale;
+        if (writes) store_codes(is_v ? v_cache : k_cache, is_v ? VALUE_BITS : 8, slot, kv_head);
+    }
+    list_value_levels();
+    barrier();
+    first_score = vec4(0);
+    UNROLLED(i, PADDED_DIM / 4) first_score += queries[4 * i + thread_id() % 4];
+    first_score *= -RAISED;
 }
 
 void gather_queries() {
@@ -104,17 +165,30 @@ void gather_queries() {
 }
 
 void find_scores(uint side, uint start) {
-    vec4 score = vec4(0);
+    vec4 score = CODED ? first_score : vec4(0);
     UNROLLED(i, KEY_VECTORS) {
-        UNROLLED(j, 8)
-            score +=
-                queries[32 * i + 4 * j + thread_id() % 4] * unpackHalf2x16(keys[i][j / 2])[j % 2];
+        UNROLLED(j, VECTOR) {
+            uint pair = CODED ? raised_pair(keys[i][j / 4], j / 2 % 2) : keys[i][j / 2 % 4];
+            score += queries[4 * (VECTOR * i + j) + thread_id() % 4] * unpackHalf2x16(pair)[j % 2];
+        }
     }
     score += subgroupShuffleXor(score, 1);
     score += subgroupShuffleXor(score, 2);
+    if (CODED) score *= scales.x;
+    if (CODED && thread_id() % 4 == 0) value_scales[side + thread_id() / 4] = scales.y;
     uint at = start + thread_id() / 4;
     bool seen = at <= position && at >= oldest_seen(position);
     if (thread_id() % 4 == 0) scores[side + thread_id() / 4] = seen ? score : vec4(MASKED);
+}
+
+// `at` is their position's place in value_scales.
+vec4 four_values(uvec2 loaded, uint at) {
+    if (!CODED) return vec4(unpackHalf2x16(loaded.x), unpackHalf2x16(loaded.y));
+    float scale = value_scales[at];
+    if (LOOKS_UP) return look_up(loaded, thread_id() % 4) * scale;
+    vec4 raised =
+        vec4(unpackHalf2x16(raised_pair(loaded.x, 0)), unpackHalf2x16(raised_pair(loaded.x, 1)));
+    return fma(raised, vec4(scale), vec4(-RAISED * scale));
 }
 
 void weigh_values(uint side) {
@@ -128,7 +202,8 @@ void weigh_values(uint side) {
     UNROLLED(i, BAND_POSITIONS) {
         vec4 weight = exp2(scores[first + i * BANDS] - top);
         total += weight;
-        UNROLLED(j, 4) sums[j] += weight * unpackHalf2x16(values[i][j / 2])[j % 2];
+        vec4 value = four_values(values[i], first + i * BANDS);
+        UNROLLED(j, 4) sums[j] += weight * value[j];
     }
 }
 
@@ -148,15 +223,18 @@ void join(uint shares) {
     uint job = row * KV_HEADS * BATCHES * SLICES + gl_WorkGroupID.y;
     float sink = sink_of(sinks, first_head + min(h, n_heads - 1));
     Address first = row_at(partials, job * gl_NumWorkGroups.x * HEADS + h, PARTIAL_BYTES);
+    float top = NO_SCORE, weights = 0;
+    vec4 sum = vec4(0);
     if (h < n_heads) {
-        float top = NO_SCORE, weights = 0;
-        vec4 sum = vec4(0);
         UNROLLED(s, BANDS) top = max(top, band_largest[s][h]);
         UNROLLED(s, BANDS) {
             float weight = exp2(band_largest[s][h] - top);
             sum += weight * band_sums[h * THREADS + s * FOURS + four];
             weights += weight * band_total[s][h];
         }
+    }
+    if (CODED) sum = flip(mix_head(sum), slice * VALUE_DIM + 4 * four);
+    if (h < n_heads) {
         if (shares == 1)
             store_result(result_head(h), slice, four, normalise(sum, top, weights, sink));
         else
@@ -188,11 +266,16 @@ void main() {
     uint page = page_list.at[start / PAGE_LENGTH];
     load_keys(page, start, cached - start);
     load_values(page, start, cached - start);
+    bool writes = batch == 0 && gl_WorkGroupID.x == 0;
+    uint slot = 0;
     if (FUSED != 0) {
-        uint slot = page_list.at[position / PAGE_LENGTH] * PAGE_LENGTH + position % PAGE_LENGTH;
-        transform_heads(batch == 0 && gl_WorkGroupID.x == 0, slot);
+        slot = page_list.at[position / PAGE_LENGTH] * PAGE_LENGTH + position % PAGE_LENGTH;
+        transform_heads(writes, slot);
     }
-    gather_queries();
+    if (CODED)
+        code_heads(writes, slot);
+    else
+        gather_queries();
 
     largest = vec4(NO_SCORE);
     total = vec4(0);

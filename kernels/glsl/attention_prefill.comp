@@ -3,7 +3,7 @@
 // matrices. A query is one head of one row, and a subgroup takes MMA_M consecutive ones of a span
 // and KV head. A block is (KV head and slice, run of queries, share of the positions). Shares keep
 // the chip busy when a short span follows a long context; SHARED_OUT says that there may be more
-// than one.
+// than one. A coded cache becomes f16 on its way to shared memory, and stays in the rotated space.
 #include "attention.glsl"
 #include "matrices.glsl"
 
@@ -84,6 +84,46 @@ uint lane_part() {
     return gl_SubgroupInvocationID / MMA_M;
 }
 
+// A lane holds the same four of each step that the rotation mixes.
+void load_rotated_queries() {
+    const uint ACROSS_STEP = MMA_K / 4, STEPS = MAX(MIXED / MMA_K, 1);
+    const uint ITEMS = CEIL_DIV(MMA_M * ACROSS_STEP, SUBGROUP);
+    uint four = gl_SubgroupInvocationID % ACROSS_STEP;
+    UNROLLED(block, PADDED_DIM / MMA_K / STEPS) {
+        vec4 x[ITEMS * STEPS];
+        UNROLLED(i, ITEMS * STEPS) {
+            uint query =
+                own_first() + (i / STEPS * SUBGROUP + gl_SubgroupInvocationID) / ACROSS_STEP;
+            uint at = (block * STEPS + i % STEPS) * MMA_K + 4 * four;
+            x[i] = mix_four(flip(load_four(head_of(q, query), at, HEAD_DIM), at));
+            [[unroll]] for (uint mask = 1; mask < MIN(ACROSS_STEP, MIXED / 4); mask *= 2) {
+                x[i] = butterfly(x[i], subgroupShuffleXor(x[i], mask), mask);
+            }
+        }
+        [[unroll]] for (uint apart = 1; apart < STEPS; apart *= 2) {
+            UNROLLED(i, ITEMS * STEPS / 2) {
+                uint low = i + i / apart * apart;
+                vec4 a = x[low], b = x[low + apart];
+                x[low] = a + b;
+                x[low + apart] = a - b;
+            }
+        }
+        UNROLLED(step, STEPS) {
+            UNROLLED(item, ITEMS) {
+                uint query = (item * SUBGROUP + gl_SubgroupInvocationID) / ACROSS_STEP;
+                vec4 z = x[item * STEPS + step];
+                if (query < MMA_M)
+                    halves[(own_first() + query) * WEIGHT_STRIDE + four] =
+                        uvec2(two_halves(z.xy), two_halves(z.zw));
+            }
+            subgroup_sync();
+            coopMatLoad(queries[block * STEPS + step], halves, own_first() * WEIGHT_STRIDE,
+                        WEIGHT_STRIDE, BY_ROW);
+            subgroup_sync();
+        }
+    }
+}
+
 void load_queries() {
     UNROLLED(step, PADDED_DIM / MMA_K) {
         for (uint i = gl_SubgroupInvocationID; i < MMA_M * MMA_K / 4; i += SUBGROUP) {
@@ -97,19 +137,50 @@ void load_queries() {
     }
 }
 
+// The packed codes of 8 elements, and their scale.
+uvec4 load_eight(CodedRow first, uint bits, uint row, uint eight) {
+    uvec2 codes = bits == 8 ? Words2(first.codes).at[row * KEY_VECTORS + eight]
+                            : load_packed(first.codes, bits, row, 2 * eight);
+    return uvec4(codes, Words(first.scale).at[row], 0);
+}
+
+// Levels are divided by 128, which keeps a small scale out of f16's subnormals.
+uvec4 expand(uvec4 loaded, uint bits, uint eight) {
+    if (!CODED) return loaded;
+    f16vec2 factor = unpackFloat2x16(two_halves(vec2(128 * uintBitsToFloat(loaded.z))));
+    uvec4 expanded;
+    UNROLLED(i, 4) {
+        f16vec2 pair;
+        if (bits == 8) {
+            pair = unpackFloat2x16(raised_pair(loaded[i / 2], i % 2));
+            pair = fma(pair, f16vec2(1. / 128), f16vec2(-RAISED / 128));
+        } else {
+            vec4 levels = look_up(loaded.xy, 2 * eight + i / 2);
+            pair = f16vec2(i % 2 == 0 ? levels.xy : levels.zw) * f16vec2(1. / 128);
+        }
+        precise f16vec2 scaled = pair * factor;
+        expanded[i] = packFloat2x16(scaled);
+    }
+    return expanded;
+}
+
 // Positions from `end` on repeat the one before, since the cache may hold anything there.
 void fetch(uint start, uint end) {
     uint page = Words(pages).at[span.first_page + start / PAGE_LENGTH];
-    Address at = cache_row(0ul, page, gl_WorkGroupID.x / SLICES, start % PAGE_LENGTH);
-    uint last = min(end - start, POSITIONS) - 1;
+    uint kv_head = gl_WorkGroupID.x / SLICES, last = min(end - start, POSITIONS) - 1;
+    Address at = cache_row(0ul, page, kv_head, start % PAGE_LENGTH);
+    CodedRow key = coded_row(k_cache, 8, page, kv_head, start % PAGE_LENGTH);
+    CodedRow value = coded_row(v_cache, VALUE_BITS, page, kv_head, start % PAGE_LENGTH);
     UNROLLED(i, KEYS_EACH) {
         uint item = i * THREADS + thread_id(), row = min(item / KEY_VECTORS, last);
-        next_keys[i] = Words4(k_cache + at).at[row * KEY_VECTORS + item % KEY_VECTORS];
+        next_keys[i] = CODED ? load_eight(key, 8, row, item % KEY_VECTORS)
+                             : Words4(k_cache + at).at[row * KEY_VECTORS + item % KEY_VECTORS];
     }
     UNROLLED(i, VALUES_EACH) {
         uint item = i * THREADS + thread_id(), row = min(item / VALUE_VECTORS, last);
-        next_values[i] = Words4(v_cache + at)
-                             .at[(row * SLICES + slice()) * VALUE_VECTORS + item % VALUE_VECTORS];
+        uint eight = slice() * VALUE_VECTORS + item % VALUE_VECTORS;
+        next_values[i] = CODED ? load_eight(value, VALUE_BITS, row, eight)
+                               : Words4(v_cache + at).at[row * KEY_VECTORS + eight];
     }
 }
 
@@ -117,12 +188,12 @@ void deposit() {
     UNROLLED(i, KEYS_EACH) {
         uint item = i * THREADS + thread_id();
         if (POSITIONS * KEY_VECTORS % THREADS == 0 || item < POSITIONS * KEY_VECTORS)
-            keys[item + item / KEY_VECTORS] = next_keys[i];
+            keys[item + item / KEY_VECTORS] = expand(next_keys[i], 8, item);
     }
     UNROLLED(i, VALUES_EACH) {
         uint item = i * THREADS + thread_id();
         if (POSITIONS * VALUE_VECTORS % THREADS == 0 || item < POSITIONS * VALUE_VECTORS)
-            values[item + item / VALUE_VECTORS] = next_values[i];
+            values[item + item / VALUE_VECTORS] = expand(next_values[i], VALUE_BITS, item);
     }
 }
 
@@ -215,7 +286,31 @@ Address partial_of(uint share, uint query) {
     return row_at(partials, (job() * gl_NumWorkGroups.z + share) * QUERIES + query, PARTIAL_BYTES);
 }
 
+// The rotation back mixes whole matrices here, and then the columns of each in mixed_sum.
+void mix_matrices() {
+    [[unroll]] for (uint apart = 1; apart < MIXED / MMA_N; apart *= 2) {
+        UNROLLED(i, VALUE_DIM / MMA_N / 2) {
+            uint low = i + i / apart * apart;
+            Sums a = sums[low], b = sums[low + apart];
+            sums[low] = a + b;
+            sums[low + apart] = a - b;
+        }
+    }
+}
+
+// Four j of a query's row of the matrix in `floats`.
+vec4 mixed_sum(uint query, uint j) {
+    const uint MIXED_FOURS = MAX(MIN(MIXED, MMA_N) / 4, 1);
+    vec4 sum = vec4(0);
+    UNROLLED(i, MIXED_FOURS) {
+        vec4 other = floats[query * SCORE_STRIDE + j - j % MIXED_FOURS + i];
+        sum += bitCount(i & j) % 2 != 0 ? -other : other;
+    }
+    return mix_four(sum);
+}
+
 void emit_sums(uint shares) {
+    if (CODED) mix_matrices();
     UNROLLED(i, LANE_QUERIES) {
         [[unroll]] for (uint mask = MMA_M; mask < SUBGROUP; mask *= 2) total[i] +=
             subgroupShuffleXor(total[i], mask);
@@ -227,8 +322,9 @@ void emit_sums(uint shares) {
         UNROLLED(i, LANE_QUERIES) {
             uint query = lane_query(i);
             for (uint j = lane_part(); j < MMA_N / 4 && query < n_queries; j += QUERY_LANES) {
-                vec4 sum = floats[query * SCORE_STRIDE + j];
                 uint four = n * MMA_N / 4 + j;
+                vec4 sum = CODED ? flip(mixed_sum(query, j), slice() * VALUE_DIM + 4 * four)
+                                 : floats[query * SCORE_STRIDE + j];
                 float sink = sink_of(sinks, head_number(query));
                 if (shares == 1)
                     store_result(head_of(result, query), slice(), four,
@@ -250,7 +346,12 @@ void main() {
     uint start = base + share * steps / shares * POSITIONS;
     uint stop = base + (share + 1) * steps / shares * POSITIONS;
     fetch(start, end);
-    load_queries();
+    if (CODED)
+        load_rotated_queries();
+    else
+        load_queries();
+    list_value_levels();
+    if (LOOKS_UP) barrier();
     UNROLLED(n, VALUE_DIM / MMA_N) sums[n] = Sums(0);
     UNROLLED(i, LANE_QUERIES) {
         largest[i] = NO_SCORE;

@@ -10,6 +10,21 @@ layout(push_constant) uniform Arguments {
 
 const uint Q_JOBS = CEIL_DIV(Q_HEADS, BATCH), KV_JOBS = CEIL_DIV(KV_HEADS, BATCH);
 
+shared float staged[CODED ? TEAMS * PADDED_DIM : 1];
+
+// The whole block must call this together.
+void code_head(bool is_v) {
+    uint first = thread_id() / 32 * PADDED_DIM;
+    barrier();
+    UNROLLED(i, 2 * PAIRS) staged[first + elements_of(i / 2)[i % 2]] = head[i / 2][i % 2];
+    barrier();
+    UNROLLED(c, CHUNKS) {
+        UNROLLED(e, 4) head_fours[c][e] = has_chunk(c) ? staged[first + 4 * chunk_four(c) + e] : 0;
+    }
+    rotate_head();
+    encode_head(is_v);
+}
+
 void main() {
     uint token = gl_WorkGroupID.x, job = gl_WorkGroupID.y * TEAMS + thread_id() / 32;
     if (token >= count_at(n_rows)) return;
@@ -23,7 +38,14 @@ void main() {
         Address at = row_at(0ul, token * n_heads + h, 4 * HEAD_DIM);
         if (h < n_heads) load_head((is_q ? q : is_v ? v : k) + at);
         transform_head((is_q ? Q_NORM : is_v ? V_NORM : K_NORM) != 0);
-        if (h < n_heads && !is_q) store_head(is_v ? v_cache : k_cache, Words(slots).at[token], h);
+        if (CODED && (gl_WorkGroupID.y + 1) * TEAMS > Q_JOBS) code_head(is_v);
+        if (h < n_heads && !is_q) {
+            if (CODED)
+                store_codes(is_v ? v_cache : k_cache, is_v ? VALUE_BITS : 8, Words(slots).at[token],
+                            h);
+            else
+                store_head(is_v ? v_cache : k_cache, Words(slots).at[token], h);
+        }
         UNROLLED(i, PAIRS) {
             uvec2 elements = elements_of(i);
             if (h < n_heads && is_q && elements.x < HEAD_DIM) {

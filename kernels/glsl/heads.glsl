@@ -2,12 +2,12 @@
 // Constants: HEAD_DIM, PADDED_DIM, Q_HEADS, KV_HEADS, PAGE_LENGTH; Q_NORM, K_NORM, V_NORM; ROTATED
 // elements of a head (0 for no rope) and ADJACENT, their pairing; the floats EPSILON_BITS,
 // MAGNITUDE_BITS and SCALE_BITS.
-#include "common.glsl"
+#include "kv_codes.glsl"
 
 #define CACHE_ARGUMENTS n_rows, q, positions, k_cache, v_cache
 #define TRANSFORM_ARGUMENTS k, v, q_norm, k_norm, frequencies
 
-// A cache is [page][head][position][PADDED_DIM] halves, with zeros for padding.
+// An f16 cache is [page][head][position][PADDED_DIM] halves, with zeros for padding.
 Address cache_row(Address cache, uint page, uint head, uint offset) {
     return row_at(cache, (page * KV_HEADS + head) * PAGE_LENGTH + offset, 2 * PADDED_DIM);
 }

@@ -125,6 +125,11 @@ typedef struct zn_gpu_gemm_shape {
     uint32_t unit_cycles;   /* roughly what each of them then takes for a unit */
 } zn_gpu_gemm_shape;
 
+typedef struct zn_gpu_cache_shape {
+    uint32_t padded;     /* the width of a head */
+    uint32_t value_bits; /* of V's codes, and K's then have 8; 0 if both are f16 */
+} zn_gpu_cache_shape;
+
 typedef struct zn_gpu_prefill_shape {
     uint32_t queries;   /* of a block; 0 if there is no such kernel, and rows go one at a time */
     uint32_t value_dim; /* how much of a padded head's result a block makes */
@@ -139,8 +144,8 @@ typedef struct zn_gpu_geometry {
     /* Lists the shapes that fit, at least one, and returns how many. */
     uint32_t (*gemm)(const zn_gpu_target *, uint32_t window, zn_gpu_gemm_shape *);
     /* Returns how many of a KV head's `group` query heads a block takes. */
-    uint32_t (*decode)(const zn_gpu_target *, uint32_t group, uint32_t padded_head, zn_gpu_spec *);
-    zn_gpu_prefill_shape (*prefill)(const zn_gpu_target *, uint32_t padded_head, zn_gpu_spec *);
+    uint32_t (*decode)(const zn_gpu_target *, uint32_t group, zn_gpu_cache_shape, zn_gpu_spec *);
+    zn_gpu_prefill_shape (*prefill)(const zn_gpu_target *, zn_gpu_cache_shape, zn_gpu_spec *);
 } zn_gpu_geometry;
 
 /* Work goes into one in-order queue. The library uses host memory from allocate_host alone. */

@@ -56,6 +56,7 @@ inline uint4 make_uint4(u32 x, u32 y, u32 z, u32 w) {
 #define __cosf __builtin_cosf
 #define __ffs __builtin_ffs
 #define __clz __builtin_clz
+#define fast_log2 __builtin_log2f
 #define fast_exp2 __builtin_exp2f
 #define __uint_as_float(x) __builtin_bit_cast(float, (u32)(x))
 #define __float_as_uint(x) __builtin_bit_cast(u32, (float)(x))

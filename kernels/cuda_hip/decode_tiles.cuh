@@ -1,0 +1,171 @@
+// decode_tiles.cuh: 16 positions of a cache in one warp's registers, for attention_decode.cu. Lane
+// 4g + t has keys g and g + 8, and values 2t, 2t + 1, 2t + 8 and 2t + 9, in pieces of 8 elements.
+#pragma once
+#include "attention.cuh"
+
+constexpr int K_PIECES = PADDED_DIM / 32, V_PIECES = VALUE_DIM / 64;
+
+// The widest f16 keys do not fit the registers, and are read as they are needed.
+constexpr bool HOLDS_KEYS = SLICES == 1;
+static_assert(HOLDS_KEYS || !FUSED, "the new row can only be inserted in registers");
+
+DEVICE int key_position(int half) {
+    return lane_id() / 4 + 8 * half;
+}
+
+DEVICE int value_position(int j) {
+    return lane_id() % 4 * 2 + j % 2 + j / 2 * 8;
+}
+
+struct HalfTile {
+    uint4 k[2][K_PIECES], v[4][V_PIECES];
+    const u16 *first_key;
+
+    // Where the lane's piece starts.
+    static DEVICE int key_element(int piece) {
+        return 32 * piece + lane_id() % 4 * 8;
+    }
+    static DEVICE int value_element(int piece) {
+        return 64 * piece + lane_id() / 4 * 8;
+    }
+
+    // Calls read(piece, is_value, position in the tile, element) for each piece.
+    template <class Read> DEVICE void each(Read read) {
+        UNROLL for (int i = 0; HOLDS_KEYS && i < 2 * K_PIECES; i++) {
+            read(k[i % 2][i / 2], false, key_position(i % 2), key_element(i / 2));
+        }
+        UNROLL for (int i = 0; i < 4 * V_PIECES; i++) {
+            read(v[i % 4][i / 4], true, value_position(i % 4), value_element(i / 4));
+        }
+    }
+
+    // The cache may hold anything from `count` on.
+    DEVICE void load(u16 *k_cache, u16 *v_cache, int page, int head, int offset, int slice,
+                     int count) {
+        const u16 *keys = first_key = k_cache + cache_row(page, head, offset);
+        const u16 *values = v_cache + cache_row(page, head, offset) + slice * VALUE_DIM;
+        each([&](uint4 &piece, bool is_value, int position, int at) {
+            const u16 *src = (is_value ? values : keys) + position * PADDED_DIM + at;
+            piece = position < count ? load_fresh((const uint4 *)src) : make_uint4(0, 0, 0, 0);
+        });
+    }
+
+    DEVICE void insert(const u16 *key, const u16 *value, int where) {
+        each([&](uint4 &piece, bool is_value, int position, int at) {
+            if (position == where) piece = *(const uint4 *)((is_value ? value : key) + at);
+        });
+    }
+
+    DEVICE uint4 key(int half, int piece, int count) const {
+        if (HOLDS_KEYS) return k[half][piece];
+        int position = min(key_position(half), count - 1);
+        return load_fresh((const uint4 *)(first_key + position * PADDED_DIM + key_element(piece)));
+    }
+
+    // Elements 2i and 2i + 1 of the lane's values, as the rows of a product's left operand.
+    DEVICE void values(u32 (&a)[4], int i) const {
+        u32 w[4];
+        UNROLL for (int j = 0; j < 4; j++) {
+            uint4 piece = v[j][i / 4];
+            w[j] = i % 4 == 0 ? piece.x : i % 4 == 1 ? piece.y : i % 4 == 2 ? piece.z : piece.w;
+        }
+        UNROLL for (int j = 0; j < 4; j += 2) {
+            a[j] = __byte_perm(w[j], w[j + 1], 0x5410),
+            a[j + 1] = __byte_perm(w[j], w[j + 1], 0x7632);
+        }
+    }
+
+    DEVICE float key_scale(int) const {
+        return 1;
+    }
+    DEVICE float value_scale(int) const {
+        return 1;
+    }
+};
+
+// The same over codes. It gives their levels, which are exact in f16, and the scales apart. Any
+// bytes decode to numbers, so only the scales of unwritten positions need hiding. Pieces come in
+// twos; where a lane has one alone, it loads its neighbour's too.
+struct CodedTile {
+    static constexpr int V_LOADS = ceil_div(V_PIECES, 2);
+    Sixteen<8> k[2][K_PIECES / 2];
+    Sixteen<V_BITS> v[4][V_LOADS];
+    float2 scales[2]; // of the key and the value at each of the lane's key positions
+
+    static DEVICE int key_element(int piece) {
+        return piece / 2 * 64 + lane_id() % 4 * 16 + piece % 2 * 8;
+    }
+    static DEVICE int value_element(int piece) {
+        return V_PIECES == 1 ? lane_id() / 4 * 8
+                             : piece / 2 * 128 + lane_id() / 4 * 16 + piece % 2 * 8;
+    }
+
+    template <bool GLOBAL> DEVICE void load_key(int half, const u8 *row) {
+        UNROLL for (int i = 0; i < K_PIECES / 2; i++) k[half][i].load<GLOBAL>(
+            row, key_element(2 * i) / 16);
+    }
+    template <bool GLOBAL> DEVICE void load_value(int j, const u8 *row, int slice) {
+        UNROLL for (int i = 0; i < V_LOADS; i++) {
+            v[j][i].load<GLOBAL>(row, (slice * VALUE_DIM + value_element(2 * i)) / 16);
+        }
+    }
+
+    DEVICE void load(u16 *k_cache, u16 *v_cache, int page, int head, int offset, int slice,
+                     int count) {
+        auto keys = CodedCache<8>::at(k_cache, page, head, offset);
+        auto values = CodedCache<V_BITS>::at(v_cache, page, head, offset);
+        UNROLL for (int half = 0; half < 2; half++) {
+            int position = key_position(half);
+            load_key<true>(half, keys.row + position * keys.ROW_BYTES);
+            scales[half] = make_float2(0, 0);
+            if (position < count)
+                scales[half] = make_float2(load_fresh(keys.scale + position),
+                                           load_fresh(values.scale + position));
+        }
+        UNROLL for (int j = 0; j < 4; j++)
+            load_value<true>(j, values.row + value_position(j) * values.ROW_BYTES, slice);
+    }
+
+    // How a new row waits in a space for PADDED_DIM halves.
+    template <int BITS> static DEVICE CodedCache<BITS> waiting(const u16 *space) {
+        return {(u8 *)space, (float *)(space + PADDED_DIM / 2)};
+    }
+
+    DEVICE void insert(const u16 *key, const u16 *value, int where) {
+        UNROLL for (int half = 0; half < 2; half++) {
+            if (key_position(half) != where) continue;
+            load_key<false>(half, waiting<8>(key).row);
+            scales[half] = make_float2(*waiting<8>(key).scale, *waiting<V_BITS>(value).scale);
+        }
+        UNROLL for (int j = 0; j < 4; j++) {
+            if (value_position(j) == where) load_value<false>(j, waiting<V_BITS>(value).row, 0);
+        }
+    }
+
+    DEVICE uint4 key(int half, int piece, int) const {
+        u32 first = k[half][piece / 2].levels(piece % 2 * 2),
+            second = k[half][piece / 2].levels(piece % 2 * 2 + 1);
+        return make_uint4(h2_from_bytes(first, 0), h2_from_bytes(first, 1),
+                          h2_from_bytes(second, 0), h2_from_bytes(second, 1));
+    }
+
+    DEVICE void values(u32 (&a)[4], int i) const {
+        int n = i / 2 % 4 + (V_PIECES == 1 ? lane_id() / 4 % 2 * 2 : 0);
+        UNROLL for (int j = 0; j < 4; j += 2) {
+            u32 bytes = __byte_perm(v[j][i / 8].levels(n), v[j + 1][i / 8].levels(n),
+                                    i % 2 ? 0x7362 : 0x5140);
+            a[j] = h2_from_bytes(bytes, 0), a[j + 1] = h2_from_bytes(bytes, 1);
+        }
+    }
+
+    DEVICE float key_scale(int half) const {
+        return scales[half].x;
+    }
+    DEVICE float value_scale(int half) const {
+        return scales[half].y;
+    }
+};
+
+template <bool> struct TileFor { typedef HalfTile Type; };
+template <> struct TileFor<true> { typedef CodedTile Type; };
+typedef TileFor<CODED>::Type Tile;
