@@ -49,6 +49,8 @@ foreach(part backends/common backends/cpu backends/gpu backends/cuda_hip backend
   add_subdirectory(${part})
 endforeach()
 
+include(cmake/Package.cmake)
+
 if(NOT ZINC_SANITIZE_KERNELS)
   file(GLOB fast_kernels kernels/cpu/isa_*.c)
   set_property(SOURCE ${fast_kernels} DIRECTORY backends/cpu APPEND

@@ -28,6 +28,9 @@ typedef struct {
 /* Every command, ending with NULL. */
 extern const cli_command *const cli_commands[];
 
+/* The flags that every command takes, besides those of settings. */
+extern const cli_option cli_general_options[];
+
 #define CLI_MAX_WORDS 16
 #define CLI_MAX_FLAGS 32
 

@@ -1,6 +1,13 @@
 #include <string.h>
 
 #include "commands.h"
+#include "manual.h"
+
+const cli_option cli_general_options[] = {
+    {"--config", "FILE", "The ini file of settings"},
+    {"-o", "SECTION.KEY=VALUE", "Any setting; 'zinc help settings' lists them"},
+    {"--help", NULL, "Help, as does -h; after a command, that command's"},
+    {0}};
 
 static void print_flag(const char *short_flag, const char *flag, const char *value_name,
                        const char *help) {
@@ -16,9 +23,8 @@ static void print_setting_flags(void) {
         const zn_setting_info *info = zn_setting_describe(id);
         if (info->flag) print_flag(info->short_flag, info->flag, info->value_name, info->help);
     }
-    print_flag(NULL, "--config", "FILE", "The ini file of settings");
-    print_flag(NULL, "-o", "SECTION.KEY=VALUE", "Any setting; 'zinc help settings' lists them");
-    print_flag("-h", "--help", NULL, "This help; after a command, that command's");
+    for (const cli_option *o = cli_general_options; o->flag; o++)
+        print_flag(NULL, o->flag, o->value_name, o->help);
 }
 
 static void print_overview(void) {
@@ -81,6 +87,15 @@ static void print_settings_page(void) {
          "list those keys.");
 }
 
+static const struct {
+    const char *topic;
+    void (*print)(void);
+} pages[] = {{"settings", print_settings_page},
+             {"man", cli_print_man_page},
+             {"bash", cli_print_bash_completion},
+             {"zsh", cli_print_zsh_completion},
+             {"fish", cli_print_fish_completion}};
+
 static zn_status run_help(const cli_args *args, zn_error *err) {
     if (args->n_operands == 0) {
         cli_print_help(NULL);
@@ -91,20 +106,22 @@ static zn_status run_help(const cli_args *args, zn_error *err) {
     snprintf(topic, sizeof topic, "%s%s%s", args->operands[0], two_words ? " " : "",
              two_words ? args->operands[1] : "");
     const cli_command *command = cli_find_command(topic);
-    if (command)
+    if (command) {
         cli_print_help(command);
-    else if (strcmp(topic, "settings") == 0)
-        print_settings_page();
-    else
-        return zn_fail(err, ZN_BAD_ARGUMENT, "no help on '%s'; zinc --help lists the commands",
-                       topic);
-    return ZN_OK;
+        return ZN_OK;
+    }
+    for (size_t i = 0; i < sizeof pages / sizeof *pages; i++) {
+        if (strcmp(topic, pages[i].topic) != 0) continue;
+        pages[i].print();
+        return ZN_OK;
+    }
+    return zn_fail(err, ZN_BAD_ARGUMENT, "no help on '%s'; zinc --help lists the commands", topic);
 }
 
 const cli_command cli_help = {
     .name = "help",
-    .operands = "[COMMAND | settings]",
+    .operands = "[COMMAND | settings | man | bash | zsh | fish]",
     .max_operands = 2,
-    .summary = "Describe a command, or every setting",
+    .summary = "Describe a command or every setting, or print the man page or a shell's completion",
     .run = run_help,
 };

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "commands.h"
+#include "manual.h"
 #include "zinc.h"
 
 /* In the order that --help lists them. */
@@ -63,6 +64,10 @@ static zn_status run(int argc, char **argv, cli_args *args, zn_error *err) {
 
 int main(int argc, char **argv) {
     if (argc > 1 && strcmp(argv[1], ZN_PROBE_COMMAND) == 0) return zn_probe_main(argc, argv);
+    if (argc > 1 && strcmp(argv[1], CLI_COMPLETE_COMMAND) == 0) {
+        cli_complete(argc - 2, argv + 2);
+        return 0;
+    }
     signal(SIGPIPE, SIG_IGN);
     cli_args args = {0};
     zn_error err = {0};

@@ -1,0 +1,49 @@
+# What is installed besides the program and its modules, and the packages that `cpack` makes.
+
+install(FILES README.md LICENSE DESTINATION share/doc/zinc)
+install(DIRECTORY docs conf DESTINATION share/doc/zinc)
+install(FILES backends/abi/ops.md DESTINATION share/doc/zinc/backends/abi)
+
+# The program prints these from its own tables, so it must be able to run here.
+if(NOT CMAKE_CROSSCOMPILING)
+  foreach(pair man:man/man1/zinc.1 bash:bash-completion/completions/zinc zsh:zsh/site-functions/_zinc
+               fish:fish/vendor_completions.d/zinc.fish)
+    string(REPLACE ":" ";" pair ${pair})
+    list(POP_FRONT pair topic path)
+    get_filename_component(folder ${path} DIRECTORY)
+    get_filename_component(name ${path} NAME)
+    install(CODE "execute_process(COMMAND \"$<TARGET_FILE:zinc>\" help ${topic}
+      OUTPUT_FILE \"${PROJECT_BINARY_DIR}/help.${topic}\" COMMAND_ERROR_IS_FATAL ANY)")
+    install(FILES ${PROJECT_BINARY_DIR}/help.${topic} DESTINATION share/${folder} RENAME ${name})
+  endforeach()
+endif()
+
+# The .tar.gz carries the small libraries that a machine may well lack. TLS and libcurl come from the
+# system, which keeps them patched. The old kind of run path also serves those libraries' own needs.
+set_target_properties(zinc PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/zinc")
+target_link_options(zinc PRIVATE LINKER:--disable-new-dtags)
+install(CODE "set(program \"$<TARGET_FILE:zinc>\")
+  include(\"${PROJECT_SOURCE_DIR}/cmake/Bundle.cmake\")" COMPONENT libraries EXCLUDE_FROM_ALL)
+
+set(CPACK_GENERATOR TGZ)
+find_program(DPKG_SHLIBDEPS dpkg-shlibdeps)
+if(DPKG_SHLIBDEPS)
+  list(APPEND CPACK_GENERATOR DEB)
+endif()
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Runs GGUF language models on a GPU or the CPU")
+set(CPACK_PACKAGE_DESCRIPTION
+  "A command line, a server with the OpenAI and Anthropic APIs, and a chat page.")
+set(CPACK_PACKAGE_CONTACT "The zinc authors")
+set(CPACK_PACKAGE_VENDOR "The zinc authors")
+set(CPACK_PACKAGE_FILE_NAME zinc-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/packages)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libvulkan1, ca-certificates")
+set(CPACK_PROJECT_CONFIG_FILE ${PROJECT_BINARY_DIR}/PackageEach.cmake)
+file(WRITE ${CPACK_PROJECT_CONFIG_FILE} "if(CPACK_GENERATOR STREQUAL TGZ)
+  list(APPEND CPACK_INSTALL_CMAKE_PROJECTS \"${PROJECT_BINARY_DIR}\" zinc libraries /)
+endif()\n")
+include(CPack)
