@@ -22,7 +22,8 @@ CASES = {
 DRIVERS = {
     "bash": "source ./script; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))\n"
     '_zinc zinc "${{COMP_WORDS[-1]}}"; printf "%s\\n" "${{COMPREPLY[@]}}"',
-    "zsh": "_files() {{ print -l -- $words[-1]*(N) }}; _describe() {{ print -l -- ${{${{(P)2}}%%:*}} }}\n"
+    "zsh": "_files() {{ print -l -- $words[-1]*(N) }}\n"
+    "_describe() {{ print -l -- ${{${{(P)2}}%%:*}} }}\n"
     "words=({words}); CURRENT=$#words; source ./script",
     "fish": "source ./script; complete -C {line} | cut -f1",
 }
