@@ -49,10 +49,49 @@ static const char *id_of(const json_t *object, const char *key) {
     return id ? id : "";
 }
 
+/* Each group is a message and the results that belong after it. */
+static bool group_results(const json_t *messages, json_t *groups) {
+    json_t *awaited = json_object(), *last = NULL; /* a call's id gives its group */
+    int failed = !awaited;
+    for (size_t i = 0; !failed && i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        if (!last || !is_result(message))
+            failed |= json_array_append_new(groups, last = json_array());
+        if (failed) break;
+        const char *id = id_of(message, "tool_call_id");
+        json_t *own = json_object_get(awaited, id);
+        failed |= json_array_append(own ? own : last, message);
+        json_object_del(awaited, id);
+        const json_t *calls = json_object_get(message, "tool_calls");
+        /* The model has gone on without them, so a later result is news. */
+        if (!calls && srv_field_is(message, "role", "assistant")) json_object_clear(awaited);
+        for (size_t k = 0; k < json_array_size(calls); k++)
+            failed |= json_object_set(awaited, id_of(json_array_get(calls, k), "id"), last);
+    }
+    json_decref(awaited);
+    return !failed;
+}
+
+bool srv_gather_results(json_t *messages) {
+    json_t *groups = json_array();
+    bool done = group_results(messages, groups) && json_array_clear(messages) == 0;
+    for (size_t i = 0; done && i < json_array_size(groups); i++)
+        done = json_array_extend(messages, json_array_get(groups, i)) == 0;
+    json_decref(groups);
+    return done;
+}
+
 static bool answer(json_t *result, const json_t *call) {
     json_t *name = json_object_get(json_object_get(call, "function"), "name");
     return json_object_set(result, "tool_call_id", json_object_get(call, "id")) == 0 &&
            json_object_set(result, "name", name) == 0;
+}
+
+json_t *srv_stand_in_result(const json_t *message, const char *text) {
+    json_t *result = json_pack("{ssss}", "role", "tool", "content", text);
+    if (answer(result, json_array_get(json_object_get(message, "tool_calls"), 0))) return result;
+    json_decref(result);
+    return NULL;
 }
 
 static bool orphan(json_t *result) {

@@ -7,7 +7,7 @@
 #include "fields.h"
 
 #define BILLING_LINE "x-anthropic-billing-header:" /* it changes with every request */
-#define PLACEHOLDER "..."                          /* the user's turn before a greeting */
+#define PLACEHOLDER "..."                          /* for a turn that a template insists on */
 
 /* ---- One message ---- */
 
@@ -59,6 +59,22 @@ static bool flatten(json_t *message, const char *key, size_t index, srv_fault *f
                           "{\"type\": \"text\", \"text\": \"...\"}",
                           index, key);
     return stored || srv_out_of_memory(fault);
+}
+
+/* Of content, or of the first item of a list. */
+static bool is_data(const json_t *content) {
+    const json_t *first = json_is_array(content) ? json_array_get(content, 0) : content;
+    return first && !json_is_string(first) && !srv_field(first, "type") &&
+           !srv_field(first, "text");
+}
+
+/* Some clients send what a function returned as it is. */
+static bool spell_data(json_t *result) {
+    if (!is_data(srv_field(result, "content"))) return true;
+    char *text = json_dumps(content_of(result), JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    bool done = text && set_content(result, text, strlen(text));
+    free(text);
+    return done;
 }
 
 /* The text after a leading <think>, or NULL. */
@@ -135,6 +151,7 @@ static bool repair(json_t *message, size_t index, const zn_codec *codec, size_t 
         return srv_refuse(fault, "messages",
                           "messages[%zu].role must be system, developer, user, assistant or tool",
                           index);
+    if (is_tool && !spell_data(message)) return srv_out_of_memory(fault);
     if (!flatten(message, "content", index, fault)) return false;
     if (json_is_array(srv_field(message, "reasoning_content")) &&
         !flatten(message, "reasoning_content", index, fault))
@@ -222,25 +239,36 @@ static bool alternate(json_t *messages) {
         if (has_role(message, "assistant") && (!previous || has_role(previous, "system")))
             done = json_array_append_new(
                        messages, json_pack("{ssss}", "role", "user", "content", PLACEHOLDER)) == 0;
+        if (has_role(message, "user") && srv_field(previous, "tool_calls"))
+            done = json_array_append_new(
+                       messages, previous = srv_stand_in_result(previous, PLACEHOLDER)) == 0;
         done = done && (can_merge(previous, message) ? append_text(previous, message)
                                                      : json_array_append(messages, message) == 0);
     }
     json_decref(given);
+    if (done && has_role(last_of(messages), "system")) done = set_role(last_of(messages), "user");
     return done && join_all(messages);
+}
+
+/* Returns false when out of memory. */
+static bool arrange(json_t *messages, bool has_calls) {
+    if (has_calls && !srv_gather_results(messages)) return false;
+    json_t *given = json_copy(messages);
+    bool done = given && json_array_clear(messages) == 0;
+    for (size_t i = 0; done && i < json_array_size(given); i++)
+        done = place(messages, json_array_get(given, i));
+    json_decref(given);
+    return done && join_all(messages) && (!has_calls || srv_link_results(messages));
 }
 
 static bool tidy(const zn_codec *codec, const json_t *given, json_t *messages, srv_fault *fault) {
     size_t values_left = SRV_MAX_VALUES; /* for all the calls' arguments */
     for (size_t i = 0; i < json_array_size(given); i++) {
-        json_t *message = json_deep_copy(json_array_get(given, i));
-        bool placed =
-            message ? repair(message, i, codec, &values_left, fault) : srv_out_of_memory(fault);
-        placed = placed && (place(messages, message) || srv_out_of_memory(fault));
-        json_decref(message);
-        if (!placed) return false;
+        if (json_array_append_new(messages, json_deep_copy(json_array_get(given, i))) != 0)
+            return srv_out_of_memory(fault);
+        if (!repair(last_of(messages), i, codec, &values_left, fault)) return false;
     }
-    if (!join_all(messages) || (zn_codec_can_call_tools(codec) && !srv_link_results(messages)))
-        return srv_out_of_memory(fault);
+    if (!arrange(messages, zn_codec_can_call_tools(codec))) return srv_out_of_memory(fault);
     const char *key = zn_codec_reasoning_key(codec);
     while (is_empty_answer(last_of(messages)) && !srv_field(last_of(messages), key))
         json_array_remove(messages, json_array_size(messages) - 1);

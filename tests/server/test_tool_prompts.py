@@ -57,6 +57,26 @@ def test_calls_without_ids_of_their_own_are_answered_in_order(stage, same_id):
     assert [m.get("name", m["role"]) for m in messages[1:]] == ["alpha", "beta", "user"]
 
 
+def test_results_move_ahead_of_what_came_between(stage):
+    def shown(*messages):
+        return [(m.get("name", m["role"]), m["content"]) for m in given(stage, "hermes", *messages)]
+
+    both, note = calling("alpha", "beta"), {"role": "developer", "content": "NOTE"}
+    call, alpha, beta = ("assistant", ""), ("alpha", "ALPHA"), ("beta", "BETA")
+    results = [result("alpha"), result("beta")]
+    assert shown(both, note, *results) == [call, alpha, ("beta", "BETA\n\nNOTE")]
+    assert shown(both, results[0], *HELLO, results[1]) == [call, alpha, beta, ("user", "hello")]
+    assert shown(calling("alpha"), calling("beta"), *results) == [call, alpha, call, beta]
+    answer = {"role": "assistant", "content": "a"}
+    assert shown(both, answer, results[0]) == [call, ("assistant", "a"), ("user", "ALPHA")]
+
+
+@pytest.mark.parametrize("data", [{"celsius": 20.1}, [{"id": 1}, {"id": 2}], [1], 7, False])
+def test_a_result_that_is_data_becomes_its_json(stage, data):
+    messages = given(stage, "hermes", calling("alpha"), result("alpha", content=data))
+    assert messages[1]["content"] == json.dumps(data)
+
+
 @pytest.mark.parametrize("model", ["llama", "harmony"])
 def test_parallel_calls_become_pairs(stage, model):
     both = calling("alpha", "beta", content="text", reasoning="hm")
@@ -130,6 +150,18 @@ def test_every_call_and_result_reaches_the_model(published, model):
         model != "harmony"
         or 'functions.beta to=assistant<|channel|>commentary<|message|>"BETA"' in prompt
     )
+
+
+@pytest.mark.parametrize("model", WITH_TOOLS)
+def test_an_interrupted_call_does_not_end_the_session(published, model):
+    messages = [*HELLO, calling("alpha"), {"role": "user", "content": "STOP"}]
+    assert "STOP" in published.server.prompt(messages, model=model, tools=TOOLS)
+
+
+@pytest.mark.parametrize("model", FORMATS)
+def test_a_system_message_may_stand_alone(published, model):
+    messages = [{"role": "system", "content": "TASK"}]
+    assert "TASK" in published.server.prompt(messages, model=model, tools=TOOLS)
 
 
 @pytest.mark.parametrize("model", WITH_TOOLS)
