@@ -1,6 +1,7 @@
 #include "text/chat.h"
 
 #include <ctype.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -14,8 +15,15 @@ struct zn_chat {
     zn_jinja *plain, *with_tools; /* the second may be NULL */
     int32_t turn_end, calls_end;
     zn_chat_traits traits;
-    struct tm loaded; /* a date that moved on at midnight would void every cached prompt */
 };
+
+/* A date that moved on at midnight would void every cached prompt. It is the process's, since a
+ * server opens a model's file many times. */
+static struct tm first_loaded;
+
+static void read_clock(void) {
+    localtime_r(&(time_t){time(NULL)}, &first_loaded);
+}
 
 /* Some templates spell a control token as '<|' + role + '|>'. */
 static bool is_standard_role(const char *key, zn_str value) {
@@ -51,7 +59,7 @@ zn_status zn_chat_render(const zn_chat *chat, const zn_chat_request *request, zn
     const zn_jinja *jinja = request->tools && chat->with_tools ? chat->with_tools : chat->plain;
     zn_jinja_input input = {.trusted = trusted,
                             .untrusted = untrusted,
-                            .now = &chat->loaded,
+                            .now = &first_loaded,
                             .vouch = is_standard_role};
     zn_status st = built ? zn_jinja_render(jinja, &input, out, err) : zn_out_of_memory(err);
     if (st == ZN_OK && !zn_adapt_output(chat->traits.format, request->add_generation_prompt, out))
@@ -139,7 +147,8 @@ zn_status zn_chat_load(const zn_gguf *file, const zn_vocab *vocab, zn_chat **out
         zn_chat_free(chat);
         return st;
     }
-    localtime_r(&(time_t){time(NULL)}, &chat->loaded);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_clock);
     find_traits(chat, file);
     *out = chat;
     return ZN_OK;
