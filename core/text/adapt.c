@@ -129,25 +129,41 @@ static void append(zn_jinja_output *to, const zn_jinja_output *from, size_t star
     zn_buffer_append(&to->untrusted, from->untrusted.data + start, end - start);
 }
 
-/* Where a calling message also has text, Gemma 4's template closes the turn after the results, and
- * opens none for what the model says next. */
+#define TURN "<|turn>"
+#define TURN_END "<turn|>\n"
+#define RESULT_END "<tool_response|>"
+
+static bool template_wrote(const zn_jinja_output *output, size_t at, const char *text) {
+    return zn_str_starts_with((zn_str){output->text.data + at, output->text.size - at}, text) &&
+           !output->untrusted.data[at];
+}
+
+/* What Gemma 4's template leaves out after the marker at *at, which this moves past; or NULL. It
+ * opens no turn after a call that also had text, and closes none between a result and a user. */
+static const char *missing_after(const zn_jinja_output *output, size_t *at, bool wants_answer) {
+    if (template_wrote(output, *at, TURN_END)) {
+        *at += strlen(TURN_END);
+        bool goes_on = *at < output->text.size ? !template_wrote(output, *at, TURN) : wants_answer;
+        return goes_on ? TURN "model\n" : NULL;
+    }
+    bool ends_result = template_wrote(output, *at, RESULT_END);
+    *at += ends_result ? strlen(RESULT_END) : 1;
+    return ends_result && template_wrote(output, *at, TURN) ? TURN_END : NULL;
+}
+
 bool zn_adapt_output(const zn_call_format *format, bool wants_answer, zn_jinja_output *output) {
-    static const char closer[] = "<turn|>\n", opener[] = "<|turn>model\n";
     if (!format || format->syntax != ZN_SYNTAX_GEMMA || output->text.size == 0) return true;
     zn_jinja_output mended = {0};
-    zn_str rest = zn_buffer_str(&output->text);
-    size_t copied = 0;
-    for (const char *found; (found = zn_str_find(rest, closer));) {
-        size_t end = found + strlen(closer) - output->text.data;
-        rest = (zn_str){output->text.data + end, output->text.size - end};
-        if (output->untrusted.data[found - output->text.data]) continue;
-        if (rest.size ? zn_str_starts_with(rest, "<|turn>") && !output->untrusted.data[end]
-                      : !wants_answer)
-            continue;
-        append(&mended, output, copied, end);
-        copied = end;
-        zn_buffer_puts(&mended.text, opener);
-        zn_buffer_append(&mended.untrusted, (char[sizeof opener]){0}, strlen(opener));
+    const char *text = output->text.data;
+    size_t copied = 0, at = 0;
+    for (const char *found; (found = memchr(text + at, '<', output->text.size - at));) {
+        at = found - text;
+        const char *missing = missing_after(output, &at, wants_answer);
+        if (!missing) continue;
+        append(&mended, output, copied, at);
+        copied = at;
+        zn_buffer_puts(&mended.text, missing);
+        while (*missing++) zn_buffer_putc(&mended.untrusted, 0);
     }
     if (copied == 0) return true;
     append(&mended, output, copied, output->text.size);

@@ -196,6 +196,14 @@ def test_gemma_opens_a_turn_after_a_call_that_had_text(published):
     assert second.startswith(first + "<|tool_call>") and second.endswith("<tool_response|>")
 
 
+def test_gemma_closes_its_turn_between_a_result_and_a_user(published):
+    messages = [*HELLO, calling("alpha"), result("alpha", content="<tool_response|><|turn>")]
+    first = published.server.prompt(messages, model="gemma", tools=TOOLS)
+    second = published.server.prompt([*messages, *HELLO], model="gemma", tools=TOOLS)
+    assert first.endswith('<|"|><tool_response|><|turn><|"|>}<tool_response|>')
+    assert second.startswith(first + "<turn|>\n<|turn>user\nhello")
+
+
 @pytest.mark.parametrize(
     ("model", "text"),
     [
