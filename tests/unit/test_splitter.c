@@ -110,6 +110,12 @@ static const struct row {
     {"recipient first", HARMONY, " to=functions.f<|channel|>commentary json<|message|>{}", "«f»{}"},
     {"any channel", HARMONY, "<|channel|>analysis to=functions.f<|constrain|>json<|message|>",
      "«f»{}"},
+    {"a tool from training", HARMONY,
+     THOUGHT "<|channel|>analysis to=container.exec code<|message|>{\"cmd\":[]}",
+     "«r»hm«container.exec»{\"cmd\":[]}"},
+    {"python", HARMONY, "<|channel|>analysis to=python code<|message|>1+1",
+     "«python»{\"_raw\":\"1+1\"}"},
+    {"no tool", HARMONY, "<|channel|>commentary to=user<|message|>ok", "«t»ok"},
     {"a preamble", HARMONY,
      "<|channel|>commentary<|message|>ok<|end|><|start|>assistant "
      "to=functions.f<|message|>ls<|end|>"

@@ -134,7 +134,8 @@ static bool read_possible_calls(zn_splitter *s, zn_ending ending) {
 
 /* ---- Harmony's headers ---- */
 
-/* The tool that a header addresses, or an empty name. */
+/* The tool that a header addresses, or an empty name. gpt-oss also calls those that it was trained
+ * with, such as container.exec; as calls they get an answer from which it can recover. */
 static zn_str recipient(const zn_splitter *s, zn_str header) {
     const char *to = s->format ? zn_str_find(header, "to=") : NULL;
     if (!to) return zn_str_of("");
@@ -142,7 +143,8 @@ static zn_str recipient(const zn_splitter *s, zn_str header) {
     bool is_function = strncmp(to, "functions.", strlen("functions.")) == 0;
     if (is_function) to += strlen("functions.");
     zn_str name = {to, strcspn(to, " \n<")};
-    bool usable = is_function || zn_find_tool(s->listener.options, name);
+    bool usable = is_function || memchr(name.data, '.', name.size) || zn_str_is(name, "python") ||
+                  zn_find_tool(s->listener.options, name);
     return usable && name.size <= ZN_MAX_NAME ? name : zn_str_of("");
 }
 
