@@ -29,12 +29,12 @@ static bool complete(srv_exchange *x, bool chat, bool streams_by_default, srv_fa
     srv_task *task = &answer->task;
     answer->streamed = streams_by_default;
     a->chat = chat;
-    a->inline_reasoning = json_is_true(srv_field(x->body, "enable_thinking"));
     bool valid =
         srv_read_bool(srv_field(x->body, "stream_options"), "include_usage", &a->include_usage,
                       fault) &&
         srv_read_options(x->body, chat, task, fault) &&
         (chat ? srv_read_chat(x->body, task, fault) : read_text_prompt(x->body, task, fault));
+    a->inline_reasoning = json_is_true(srv_field(x->body, "enable_thinking")) && !task->reply.json;
     return srv_answer_send(answer, valid, fault);
 }
 

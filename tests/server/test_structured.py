@@ -59,6 +59,13 @@ def test_only_the_answer_is_constrained(stage, model):
     assert stage.server.chat(**fields).choices[0].finish_reason == "tool_calls"
 
 
+def test_the_original_switch_keeps_reasoning_out_of_json(stage):
+    stage.say("tags", "{}", reasoning="hm")
+    fields = {"response_format": {"type": "json_object"}, "extra_body": {"enable_thinking": True}}
+    message = stage.server.chat(model="tags", max_tokens=99, **fields).choices[0].message
+    assert (message.reasoning_content, message.content) == ("hm", "{}")
+
+
 def test_the_turn_cannot_end_before_the_answer(stage):
     stage.play("tags", "hm<|im_end|>")
     fields = {"response_format": of_schema(POINT), "extra_body": {"thinking_budget": 9}}
