@@ -85,7 +85,7 @@ static inline const zn_kv_book *zn_kv_book_of(uint32_t bits) {
 }
 
 static inline int zn_kv_level(uint32_t bits, uint32_t code) {
-    uint32_t half = UINT32_C(1) << (bits - 1);
+    uint32_t half = (UINT32_C(1) << bits) / 2;
     if (bits == 8) return (int)code - (int)half;
     const uint8_t *levels = zn_kv_book_of(bits)->levels;
     return code < half ? -levels[half - 1 - code] : levels[code - half];
@@ -93,7 +93,7 @@ static inline int zn_kv_level(uint32_t bits, uint32_t code) {
 
 /* The code of u, in ops.md's units. Any code will do for NaN, since the scale is then NaN too. */
 static inline uint8_t zn_kv_code(uint32_t bits, float u) {
-    uint32_t half = UINT32_C(1) << (bits - 1), step = 0;
+    uint32_t half = (UINT32_C(1) << bits) / 2, step = 0;
     if (bits == 8) return fabsf(u) < 127.5F ? (uint8_t)(u + 128.5F) : half;
     for (uint32_t i = 0; i < half - 1; i++) step += fabsf(u) > zn_kv_book_of(bits)->thresholds[i];
     return u < 0 ? half - 1 - step : half + step;

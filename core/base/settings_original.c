@@ -15,6 +15,7 @@ static const struct {
     {"ZINC_BATCHED_PREFILL", ZN_SET_STEP_TOKENS, "0", "1"},
     {.variable = "ZINC_CHAT_PREFIX_ROLLBACK", ZN_SET_PREFIX_CACHE},
     {.variable = "ZINC_PROMPT_CACHE", ZN_SET_PREFIX_CACHE},
+    {"ZINC_METAL_KV_Q8", ZN_SET_KV_TYPE, "1", "q8"},
     {"ZINC_KV_F16", ZN_SET_KV_TYPE, "0", "f32"},
     {.variable = "ZINC_KV_CACHE", ZN_SET_KV_TYPE},
 };

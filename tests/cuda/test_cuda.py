@@ -117,7 +117,8 @@ def test_module_exports_one_symbol():
 
 
 @pytest.mark.parametrize(
-    "cases", ["embed/", "sample/kept", "queue/carried,norm/odd,matmul/q8_0/spaced"]
+    "cases",
+    ["embed/", "attention/kv3/d64", "sample/kept", "queue/carried,norm/odd,matmul/q8_0/spaced"],
 )
 def test_emulated_conformance(session_zinc, cases):
     flags = ["-o", "backend.probe=0", *HOST_COMPILER, "--filter", cases]

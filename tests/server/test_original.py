@@ -123,6 +123,9 @@ def test_variables_that_choose_the_kv_type(zinc, model, tmp_path):
     narrow, wide = logits(ZINC_KV_F16="1"), logits("--kv-type", "f32")
     assert narrow != wide == logits(ZINC_KV_F16="0") == logits(ZINC_KV_CACHE="f32")
     assert logits("--kv-type", "f16", ZINC_KV_CACHE="f32") == narrow
+    coded = logits("--kv-type", "q8")
+    assert narrow != coded == logits(ZINC_METAL_KV_Q8="1") == logits(ZINC_KV_CACHE="q8")
+    assert logits("--kv-quant", 0) == narrow != logits("--kv-quant", 3) != coded
 
 
 @pytest.mark.parametrize("variable", ["ZINC_PROMPT_CACHE", "ZINC_CHAT_PREFIX_ROLLBACK"])

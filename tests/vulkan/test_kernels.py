@@ -19,7 +19,7 @@ EXHAUSTIVE = os.environ.get("ZINC_TEST_EXHAUSTIVE") == "1"
 CONFIGURATIONS = [(4, 0, 1), (8, 0, 0), (8, 1, 1), (16, 0, 1)]
 QUICKEST, PLAIN, MATRICES, WIDE = range(4)
 SAMPLES = {
-    QUICKEST: "norm/heads,sample/kept,moe_route,delta_rule/d43",
+    QUICKEST: "norm/heads,sample/kept,moe_route,delta_rule/d43,attention/kv3/d64",
     PLAIN: "norm/odd,sample/500,matmul/q4_0/one-block,causal_conv/2",
     MATRICES: "moe_matmul/q8_0/ragged,attention/window/24",
     WIDE: "norm/heads,sample/kept,moe_route/3,causal_conv/2",
