@@ -149,7 +149,7 @@ void zn_conform_attention(zn_trial *t) {
 #define CODED(h, g, d, v) \
     .heads = (h), .kv_heads = (g), .head_dim = (d), .state_type = ZN_KV8, .value_type = (v)
     static const feature_case coded[] = {
-        {"kv8/d64-3to1-tiny-values", {CODED(3, 1, 64, ZN_KV8), .value_size = 1e-3F}, BARE, false},
+        {"kv8/d64-3to1-small-values", {CODED(3, 1, 64, ZN_KV8), .value_size = 1e-3F}, BARE, false},
         {"kv4/d96-2to1-window", {CODED(2, 1, 96, ZN_KV4), .window = 24}, GATED, false},
         {"kv3/d64-1to1-sinks-window",
          {CODED(2, 2, 64, ZN_KV3), .window = 40, .sinks = true},

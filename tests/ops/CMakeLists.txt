@@ -60,7 +60,7 @@ set_tests_properties(build_arm PROPERTIES FIXTURES_SETUP arm)
 # processors differ only in the integer dot product.
 add_test(NAME conform_arm_dotprod
   COMMAND ${QEMU_ARM} -cpu cortex-a76 ${arm}/conform_cpu neon
-          tied,tiny,glu/bf16,norm/odd,rope/halves-partial,rope/adjacent-partial,d80-7to1,sample/500,glu-,softcap,moe_combine/3,2x64,d43,kv4/f16-keys)
+          tied,tiny,glu/bf16,norm/odd,rope/halves-partial,rope/adjacent-partial,rope/d80-7to1,sample/500,glu-,softcap,moe_combine/3,2x64,d43,kv4/f16-keys)
 add_test(NAME conform_arm_plain
   COMMAND ${QEMU_ARM} -cpu cortex-a53 ${arm}/conform_cpu neon tied/q)
 set_tests_properties(conform_arm_dotprod conform_arm_plain PROPERTIES FIXTURES_REQUIRED arm)
