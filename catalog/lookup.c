@@ -76,22 +76,34 @@ static zn_status read_repository(const char *text, const zn_repo_name *name,
     return ZN_OK;
 }
 
-/* An id that starts with what was typed is nearer than any misspelling. */
-static zn_status unknown_name(const view *v, const char *name, zn_error *err) {
-    const char *id, *nearest = "";
+/* NULL if none is like it. An id that starts with the name is nearer than any misspelling. */
+static const char *nearest_id(const view *v, const char *name) {
+    const char *id, *nearest = NULL;
     uint32_t least = UINT32_MAX;
     json_t *definition;
     json_object_foreach(v->definitions, id, definition) {
         uint32_t distance = zn_edit_distance(name, id);
-        if (strncasecmp(id, name, strlen(name)) != 0) distance += ZN_CATALOG_ID_MAX;
+        bool begins = strncasecmp(id, name, strlen(name)) == 0;
+        if (!begins && distance > strlen(id) * 2 / 3) continue;
+        if (!begins) distance += ZN_CATALOG_ID_MAX;
         if (distance >= least) continue;
         least = distance;
         nearest = id;
     }
+    return nearest;
+}
+
+static zn_status unknown_name(const view *v, const char *name, zn_error *err) {
+    if (zn_catalog_is_address(name))
+        return zn_fail(err, ZN_NOT_FOUND,
+                       "'%.200s' is a web address; give only its OWNER/REPO, and if you like "
+                       ":QUANT or :FILE after that",
+                       name);
+    const char *nearest = nearest_id(v, name);
     return zn_fail(err, ZN_NOT_FOUND,
-                   "the catalog has no model '%.200s', and the nearest is %s; see zinc model list, "
-                   "or give OWNER/REPO[:QUANT]",
-                   name, nearest);
+                   "the catalog has no model '%.200s'%s%s; see zinc model list, or give "
+                   "OWNER/REPO[:QUANT]",
+                   name, nearest ? ", and the nearest is " : "", nearest ? nearest : "");
 }
 
 static bool has_remains(const char *id) {

@@ -92,3 +92,8 @@ bool zn_catalog_is_repository(const char *name) {
     zn_repo_name parts;
     return zn_repo_name_parse(name, &parts);
 }
+
+bool zn_catalog_is_address(const char *name) {
+    return strstr(name, "://") || strncmp(name, "hf.co/", strlen("hf.co/")) == 0 ||
+           strncmp(name, "huggingface.co/", strlen("huggingface.co/")) == 0;
+}

@@ -43,6 +43,8 @@ zn_status zn_catalog_find(const char *name, zn_catalog_entry *entry, zn_error *e
 zn_status zn_catalog_find_installed(const char *name, zn_catalog_entry *entry, zn_error *err);
 /* Whether the text has the form OWNER/REPO[:QUANT]. */
 bool zn_catalog_is_repository(const char *name);
+/* As copied from a browser. The calls above refuse it, and say what to give instead. */
+bool zn_catalog_is_address(const char *name);
 
 /* The saved default's id, or "". */
 zn_status zn_catalog_active(char id[ZN_CATALOG_ID_MAX], zn_error *err);

@@ -98,6 +98,19 @@ static void drop_operands(cli_args *args, size_t n) {
     for (size_t i = 0; i < args->n_operands; i++) args->operands[i] = args->operands[i + n];
 }
 
+/* `start` is a first word and a space. */
+static zn_status unfinished_command(const char *start, zn_error *err) {
+    char words[256] = "";
+    size_t length = strlen(start);
+    for (size_t i = 0; cli_commands[i]; i++) {
+        size_t used = strlen(words);
+        if (strncmp(cli_commands[i]->name, start, length) == 0)
+            snprintf(words + used, sizeof words - used, "%s%s", used ? ", " : "",
+                     cli_commands[i]->name + length);
+    }
+    return zn_fail(err, ZN_BAD_ARGUMENT, "zinc %sneeds one of these after it: %s", start, words);
+}
+
 /* Takes the command's one or two words off the front of the operands. */
 static zn_status take_command(cli_args *args, zn_error *err) {
     char two_words[128];
@@ -115,6 +128,7 @@ static zn_status take_command(cli_args *args, zn_error *err) {
     for (size_t i = 0; cli_commands[i]; i++)
         if (strncmp(cli_commands[i]->name, two_words, strlen(args->operands[0]) + 1) == 0)
             typed = two_words;
+    if (typed == two_words && args->n_operands == 1) return unfinished_command(two_words, err);
     const char *nearest = "help";
     for (size_t i = 0; cli_commands[i]; i++) keep_nearer(typed, cli_commands[i]->name, &nearest);
     return zn_fail(err, ZN_BAD_ARGUMENT, "unknown command '%s'; the nearest is '%s'",

@@ -30,6 +30,7 @@ bool cli_model_is_set(const cli_args *args) {
 /* A file that exists wins over any other meaning, and a missing one is reported as a file. */
 static bool names_a_file(const char *name) {
     if (access(name, F_OK) == 0) return true;
+    if (zn_catalog_is_address(name)) return false;
     if (zn_catalog_is_repository(name)) {
         const char *dot = strrchr(name, '.');
         return !strchr(name, ':') && dot && strcmp(dot, ".gguf") == 0;

@@ -303,6 +303,20 @@ def server():
         running.shutdown()
 
 
+@pytest.mark.parametrize(
+    ("name", "says"),
+    [
+        ("qwen3-8b", "the nearest is qwen3-8b-q4k-m;"),
+        ("lama31-8b", "the nearest is llama31-8b-q4k-m;"),
+        ("hello", "has no model 'hello';"),
+        ("https://huggingface.co/acme/tiny/blob/main/tiny.gguf", "give only its OWNER/REPO"),
+        ("hf.co/acme/tiny:Q8_0", "give only its OWNER/REPO"),
+    ],
+)
+def test_a_name_that_is_no_model(zinc, name, says):
+    assert says in zinc.error("model", "pull", name) and says in zinc.error("run", name, "hi")
+
+
 def test_rm(zinc, install, config, closed_port):
     folder, port = install(HF_ID, {"id": HF_ID}), ("--port", closed_port)
     zinc("model", "use", HF_ID, *CPU)

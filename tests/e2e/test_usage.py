@@ -9,7 +9,8 @@ from harness import REPO
 BAD_USAGE = [
     (["rnu"], "the nearest is 'run'"),
     (["backend", "lst"], "the nearest is 'backend list'"),
-    (["backend"], "unknown command 'backend'; the nearest is 'backend "),
+    (["backend"], "zinc backend needs one of these after it: list, test"),
+    (["model"], "zinc model needs one of these after it: list, pull, use, active, rm"),
     (["backend", "test"], "usage: zinc backend test NAME|PATH"),
     (["run", "--tmp", "1"], "the nearest is '--temp'"),
     (["run", "--temp"], "--temp needs a value"),
