@@ -71,6 +71,37 @@ def test_history_that_the_template_rewrites(serve, forgetful):
     assert reused([system, message("user", 5, 2)]) >= 100
 
 
+@pytest.mark.parametrize(
+    ("architecture", "publisher"),
+    [
+        ("qwen35", "Qwen3.5-4B"),
+        ("gemma3", "google-gemma-4-31B-it"),
+        ("gemma3", "openai-gpt-oss-120b"),
+    ],
+)
+def test_a_replayed_call_that_differs_costs_only_its_turn(
+    serve, shared_data, tmp_path, architecture, publisher
+):
+    variant = Variant.of(architecture, layers=2, period=2, head_dim=64)
+    source = shared_data / f"templates/{publisher}.jinja"
+    variant.keys["tokenizer.chat_template"] = source.read_text()
+    server = serve(variant.write(tmp_path / "model.gguf"), "-c", 4096)
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    history, lengths = [message("system", 50), message("user", 200)], []
+    for step, text in enumerate([0, 9, 0]):
+        reply = server.chat(history, tools=tools, max_tokens=4, extra_body=ON)
+        assert not lengths or cached(reply) >= lengths[-1] - 50
+        lengths.append(reply.usage.prompt_tokens)
+        call = {"id": f"c{step}", "function": {"name": "f", "arguments": '{"z":1,"a":2}'}}
+        history += [
+            message("assistant", text, step, reasoning_content="HM", tool_calls=[call]),
+            message("tool", 100, step, tool_call_id=call["id"]),
+            message("system", 20, step),
+        ]
+    history += [message("assistant", 5), message("user", 5, 1)]
+    assert cached(server.chat(history, tools=tools)) >= lengths[0] - 50
+
+
 def test_side_requests_do_not_evict_the_conversation(serve, forgetful):
     server = serve(forgetful, "-c", 1024, "-o", "scheduler.kv_tokens=1024")
     history = [message("user", 700)]

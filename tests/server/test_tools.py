@@ -109,6 +109,16 @@ def test_a_long_argument_streams_as_it_is_written(stage, model, key):
     assert json.loads("".join(fragments)) == {key: value} and max(map(len, fragments)) < 300
 
 
+@pytest.mark.parametrize(
+    "start", ["", "a", "<think>a", '<tool_call>{"name": "list", "arguments": {}}</tool_call>']
+)
+def test_runaway_newlines_are_not_held_back(stage, start):
+    stage.play("hermes", start + "\n" * 500 + "z<|im_end|>")
+    deltas = [c["choices"][0]["delta"] for c in chat(stage, "hermes", stream=True).events[:-1]]
+    texts = [d.get("content", "") + d.get("reasoning_content", "") for d in deltas]
+    assert "".join(texts).endswith("\n" * 500 + "z") and max(map(len, texts)) < 100
+
+
 @each_format
 def test_a_limit_leaves_a_call_open(stage, model):
     length = stage.say(model, "", ("write", {"text": "x" * 100}))

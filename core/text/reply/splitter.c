@@ -2,6 +2,9 @@
 
 #include "base/error.h"
 
+/* More white space than this is text. Held back, a runaway would be read again at each token. */
+enum { MAX_LAYOUT = 64 };
+
 static void add_marker(zn_splitter *s, zn_section from, const char *text, zn_section to,
                        bool kept) {
     s->markers[s->n_markers++] = (zn_marker){from, text, to, kept};
@@ -241,7 +244,7 @@ static bool read_prose(zn_splitter *s, zn_ending ending) {
     if (s->held.size == 0) return false;
     s->skip_newlines = false;
     const match m = find_match(s, ending);
-    bool is_blank = m.at <= zn_past_space(ahead(s, ending), 0);
+    bool is_blank = m.at <= MAX_LAYOUT && m.at <= zn_past_space(ahead(s, ending), 0);
     bool ended = ending != ZN_MORE_TO_COME && !m.marker;
     zn_section section = s->section;
     if (section == ZN_IN_HEADER && ended) leave_unfinished_header(s, ending);
@@ -250,8 +253,8 @@ static bool read_prose(zn_splitter *s, zn_ending ending) {
         s->section = ZN_IN_VERBATIM;
     if (s->section != section) return true;
 
-    size_t size = m.at;
-    while (size > 0 && s->held.data[size - 1] == '\n' && is_padding(s, m, ending)) size--;
+    size_t size = m.at, least = m.at > MAX_LAYOUT ? m.at - MAX_LAYOUT : 0;
+    while (size > least && s->held.data[size - 1] == '\n' && is_padding(s, m, ending)) size--;
     if (section == ZN_IN_OPENING || section == ZN_IN_HEADER || (s->after_call && is_blank))
         size = 0;
     give(s, section == ZN_IN_REASONING ? ZN_PART_REASONING : ZN_PART_TEXT, size);
