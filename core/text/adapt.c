@@ -11,6 +11,10 @@ static const char *const corrections[][2] = {
      "{%- if key not in standard_keys or value is mapping -%}"},
     /* gpt-oss refuses an answer that quotes its markup, which here stays plain text. */
     {"raise_exception(\"You have passed a message containing <|channel|>", "\"\" and (\""},
+    /* Mistral Nemo drops the system message while tools are being called. */
+    {"{%- if loop.last and system_message is defined %}",
+     "{%- if system_message is defined and (loop.last or (loop_messages[-1].role == 'tool' and "
+     "'user' not in (loop_messages[loop.index:] | map(attribute='role') | list))) %}"},
 };
 
 void zn_adapt_source(zn_str source, zn_buffer *out) {

@@ -158,6 +158,17 @@ def test_an_interrupted_call_does_not_end_the_session(published, model):
     assert "STOP" in published.server.prompt(messages, model=model, tools=TOOLS)
 
 
+@pytest.mark.parametrize("model", WITH_TOOLS)
+def test_the_system_message_lasts_through_a_tool_loop(published, model):
+    answer = {"role": "assistant", "content": "a"}
+    asked = [{"role": "system", "content": "TASK"}, *HELLO, answer, *HELLO]
+    first, second = (
+        published.server.prompt(messages, model=model, tools=TOOLS)
+        for messages in (asked, [*asked, calling("alpha"), result("alpha")])
+    )
+    assert second.count("TASK") == 1 and (model != NEMO or second.startswith(first))
+
+
 @pytest.mark.parametrize("model", FORMATS)
 def test_a_system_message_may_stand_alone(published, model):
     messages = [{"role": "system", "content": "TASK"}]
