@@ -152,7 +152,7 @@ static zn_str recipient(const zn_splitter *s, zn_str header) {
 }
 
 static void follow_header(zn_splitter *s, size_t size, size_t end, zn_ending ending) {
-    const zn_str header = {s->held.data, size}, name = recipient(s, header);
+    const zn_str header = {zn_buffer_str(&s->held).data, size}, name = recipient(s, header);
     if (name.size > 0) {
         s->section = ZN_IN_CALL;
         begin_call(s, end);
