@@ -1,5 +1,6 @@
 /* fit.c: which models suit this machine, judged from the catalog's figures alone. */
 #include <string.h>
+#include <unistd.h>
 
 #include "names.h"
 #include "zinc.h"
@@ -38,14 +39,28 @@ zn_status zn_catalog_probe(const zn_settings *settings, zn_catalog_device *devic
     *device = (zn_catalog_device){.memory_bytes = info->memory_bytes,
                                   .is_gpu = info->device_class >= ZN_DEVICE_INTEGRATED,
                                   .is_discrete = info->device_class == ZN_DEVICE_DISCRETE};
+    uint64_t limit = zn_settings_integer(settings, ZN_SET_VRAM_LIMIT);
+    if (device->is_gpu && limit && limit < device->memory_bytes) device->memory_bytes = limit;
+    device->host_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     ZN_COPY(device->name, info->name);
     device->profile = device->is_gpu ? gpu_profile(backend.name, info) : "cpu";
     return ZN_OK;
 }
 
+/* A token reads less than half of a model only if the rest is experts. */
+uint64_t zn_catalog_offloaded_bytes(const zn_catalog_entry *entry) {
+    bool has_experts = entry->active_bytes && entry->active_bytes < entry->size_bytes / 2;
+    uint64_t idle = has_experts ? entry->size_bytes - entry->active_bytes : 0;
+    return entry->required_vram_bytes - (idle < entry->required_vram_bytes ? idle : 0);
+}
+
 zn_catalog_fit zn_catalog_fits(const zn_catalog_entry *entry, const zn_catalog_device *device) {
     if (!device || !entry->required_vram_bytes) return ZN_FIT_UNKNOWN;
-    return entry->required_vram_bytes <= device->memory_bytes ? ZN_FIT_YES : ZN_FIT_NO;
+    if (entry->required_vram_bytes <= device->memory_bytes) return ZN_FIT_YES;
+    bool offloads = device->is_discrete &&
+                    zn_catalog_offloaded_bytes(entry) <= device->memory_bytes &&
+                    entry->required_vram_bytes - device->memory_bytes <= device->host_bytes / 3 * 2;
+    return offloads ? ZN_FIT_OFFLOAD : ZN_FIT_NO;
 }
 
 /* RAM is slow, and the user's other programs need some of it. */

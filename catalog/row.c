@@ -29,7 +29,7 @@ json_t *zn_download_url(const zn_catalog_entry *e) {
 }
 
 static json_t *fit_json(zn_catalog_fit fit) {
-    return fit == ZN_FIT_UNKNOWN ? json_null() : json_boolean(fit == ZN_FIT_YES);
+    return fit == ZN_FIT_UNKNOWN ? json_null() : json_boolean(fit != ZN_FIT_NO);
 }
 
 json_t *zn_catalog_row(const zn_catalog_entry *e, const zn_catalog_device *device) {
@@ -52,9 +52,9 @@ json_t *zn_catalog_row(const zn_catalog_entry *e, const zn_catalog_device *devic
         {"size_bytes", json_integer((json_int_t)e->size_bytes)},
         {"size_human", json_string(zn_format_size(e->size_bytes).text)},
         {"required_vram_bytes", json_integer((json_int_t)e->required_vram_bytes)},
-        /* A model runs wholly on one device. */
-        {"required_vram_with_offload_bytes", json_integer((json_int_t)e->required_vram_bytes)},
-        {"requires_offload_to_fit", json_false()},
+        {"required_vram_with_offload_bytes",
+         json_integer((json_int_t)zn_catalog_offloaded_bytes(e))},
+        {"requires_offload_to_fit", json_boolean(fit == ZN_FIT_OFFLOAD)},
         {"default_context_length", json_integer((json_int_t)e->default_context_length)},
         {"homepage_url",
          json_sprintf("%s%s", *e->repository ? ZN_HUB_ADDRESS "/" : "", e->repository)},

@@ -107,6 +107,17 @@ enum {
     ZN_VALUE_STATE = 3,      /* lives in the pages of a state group, in the module's own layout */
 };
 
+/* Bits of a value's flags. Each is a freedom: a module that ignores one is still right. */
+enum {
+    /* An experts' matrix that one node of one segment reads. A module with ZN_MODULE_STREAMS keeps
+     * no copy, and brings it from `data` for each run of that segment; no other should report it to
+     * weights_copied. So a program needs room for one segment's streamed weights, as scratch. */
+    ZN_VALUE_STREAMED = 1,
+    /* An activation that, if carried, need last only until its last reader has run. Segments that
+     * run meanwhile hold only nodes that lie between those two in the graph. */
+    ZN_VALUE_PASSING = 2,
+};
+
 /* Every value is a row-major matrix. */
 typedef struct zn_value_desc {
     uint32_t size;
@@ -121,8 +132,9 @@ typedef struct zn_value_desc {
     const void *data;    /* weight: valid until program_destroy; aligned to its element only */
     uint64_t row_bytes;  /* weight: the distance between rows */
     uint64_t band_bytes; /* weight: the distance between the starts of bands */
+    uint32_t flags;
 } zn_value_desc;
-#define ZN_VALUE_DESC_SIZE ZN_END_OF(zn_value_desc, band_bytes)
+#define ZN_VALUE_DESC_SIZE ZN_END_OF(zn_value_desc, flags)
 
 typedef struct zn_attr {
     uint32_t key;
@@ -183,7 +195,8 @@ typedef struct zn_segment {
 } zn_segment;
 #define ZN_SEGMENT_SIZE ZN_END_OF(zn_segment, outputs)
 
-/* One device's share of a graph. Nodes and values outside its segments are to be ignored. */
+/* One device's share of a graph. Nodes and values outside its segments are to be ignored. For a
+ * module with ZN_MODULE_STREAMS, a node may be in several segments. */
 typedef struct zn_program_desc {
     uint32_t size;
     uint32_t n_segments;
@@ -281,6 +294,9 @@ typedef struct zn_host {
 } zn_host;
 #define ZN_HOST_SIZE ZN_END_OF(zn_host, extension)
 
+/* Bits of a module's features. */
+enum { ZN_MODULE_STREAMS = 1 };
+
 typedef struct zn_module {
     uint32_t size;
     uint32_t abi_version;
@@ -335,8 +351,9 @@ typedef struct zn_module {
     /* The device's memory that its driver took for opening it, which device_memory no longer counts
      * as free; 0 if that cannot be measured. It may take a second. */
     uint64_t (*driver_memory)(zn_device *device);
+    uint32_t features;
 } zn_module;
-#define ZN_MODULE_SIZE ZN_END_OF(zn_module, driver_memory)
+#define ZN_MODULE_SIZE ZN_END_OF(zn_module, features)
 
 /* A module's only export. It touches no driver, and returns NULL for an ABI it cannot serve. */
 #if defined(__GNUC__)
@@ -350,6 +367,14 @@ zinc_module_entry(const zn_host *host);
 static inline int zn_module_saves_state(const zn_module *module) {
     return module->size >= ZN_END_OF(zn_module, state_load) && module->state_save &&
            module->state_load;
+}
+
+static inline int zn_module_streams(const zn_module *module) {
+    return module->size >= ZN_END_OF(zn_module, features) && module->features & ZN_MODULE_STREAMS;
+}
+
+static inline int zn_value_has(const zn_value_desc *value, uint32_t flag) {
+    return value->size >= ZN_END_OF(zn_value_desc, flags) && value->flags & flag;
 }
 
 /* The index of a node's input i, or ZN_NONE. */

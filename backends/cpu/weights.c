@@ -40,7 +40,8 @@ static bool pack_weight(const zn_program *program, uint32_t value) {
         zn_pool_run(program->device->pool, zn_divide_up(rows, ZN_STRIP_ROWS), 1, pack_strips, &s);
         const uint8_t *first = zn_weight_row(s.from, s.first_row);
         const uint8_t *last = zn_weight_row(s.from, s.end_row - 1);
-        host->weights_copied(first, last - first + zn_layout_offset(&s.to.layout, 1, 0));
+        if (!zn_value_has(s.from, ZN_VALUE_STREAMED))
+            host->weights_copied(first, last - first + zn_layout_offset(&s.to.layout, 1, 0));
         uint64_t done =
             program->values[value].offset + zn_layout_offset(&s.to.layout, s.end_row, 0);
         if (!host->progress("loading weights", done, program->weights.bytes)) return false;

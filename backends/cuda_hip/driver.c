@@ -238,19 +238,13 @@ static zn_status signal_fence(zn_gpu_context *c, zn_gpu_fence *fence, zn_error *
     return check(c, enter(c)->cuEventRecord(fence, c->stream), "queueing an event", err);
 }
 
-static uint64_t now_ns(void) {
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return (uint64_t)t.tv_sec * 1000000000 + (uint64_t)t.tv_nsec;
-}
-
 static zn_status await(zn_gpu_context *c, zn_gpu_fence *fence, uint64_t timeout_ns, zn_error *err) {
     const zn_cuda_api *api = enter(c);
     int status =
         timeout_ns == ZN_WAIT_FOREVER ? api->cuEventSynchronize(fence) : api->cuEventQuery(fence);
-    for (uint64_t start = now_ns(); status == ZN_CUDA_ERROR_NOT_READY;
+    for (double start = zn_gpu_seconds(); status == ZN_CUDA_ERROR_NOT_READY;
          status = api->cuEventQuery(fence)) {
-        if (now_ns() - start >= timeout_ns) return ZN_TIMEOUT;
+        if ((zn_gpu_seconds() - start) * 1e9 >= (double)timeout_ns) return ZN_TIMEOUT;
         nanosleep(&(struct timespec){.tv_nsec = POLL_NS}, NULL);
     }
     return check(c, status, "running a step", err) == ZN_OK ? ZN_OK : ZN_DEVICE_LOST;

@@ -26,6 +26,10 @@ static const struct {
     {"submission_mflop", offsetof(zn_gpu_tuning, submission_mflop), 1, 1000000, 20000},
     {"shared_kib", offsetof(zn_gpu_tuning, shared_kib), 0, 1024, 0},
     {"allocation_kib", offsetof(zn_gpu_tuning, allocation_kib), 0, UINT32_MAX, 0},
+    {"stream_threads", offsetof(zn_gpu_tuning, stream_threads), 1, 64, 12},
+    {"stream_chunk_kib", offsetof(zn_gpu_tuning, stream_chunk_kib), 1, 262144, 32768},
+    {"stream_chunks", offsetof(zn_gpu_tuning, stream_chunks), 1, ZN_GPU_MAX_IN_FLIGHT, 6},
+    {"spin_us", offsetof(zn_gpu_tuning, spin_us), 0, 1000000, 2000},
 };
 
 static void set_tunable(zn_gpu_tuning *tuning, size_t i, uint32_t value) {
@@ -52,7 +56,7 @@ static zn_status parse_tunable(const char *module, char *pair, zn_gpu_tuning *tu
         if (st == ZN_OK) set_tunable(tuning, i, (uint32_t)value);
         return st;
     }
-    char names[256] = "";
+    char names[384] = "";
     for (size_t i = 0, at = 0; i < ZN_COUNT(tunables); i++)
         at += snprintf(names + at, sizeof names - at, "%s%s", i ? ", " : "", tunables[i].name);
     return zn_fail(err, ZN_BAD_ARGUMENT, "%s.tune cannot use '%s'; give NAME=NUMBER for any of %s",
@@ -117,6 +121,7 @@ void zn_gpu_fill_module(zn_module *module) {
     module->device_memory = device_memory;
     module->driver_memory = driver_memory;
     module->extension = extension;
+    module->features = ZN_MODULE_STREAMS;
     module->state_save = zn_gpu_state_save;
     module->state_load = zn_gpu_state_load;
 }

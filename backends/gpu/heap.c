@@ -9,18 +9,32 @@ typedef struct zn_gpu_block {
     zn_gpu_address base;
 } block;
 
+static bool add_block(zn_gpu_heap *heap) {
+    block *grown = realloc(heap->blocks, (heap->count + 1) * sizeof *grown);
+    if (!grown) return false;
+    heap->blocks = grown;
+    grown[heap->count++] = (block){0};
+    return true;
+}
+
 zn_status zn_gpu_heap_reserve(zn_gpu_heap *heap, const zn_device *device, uint64_t bytes,
                               zn_gpu_place *place, zn_error *err) {
-    if (heap->count == 0 ||
-        heap->blocks[heap->count - 1].bytes + bytes > zn_gpu_largest_allocation(device)) {
-        block *grown = realloc(heap->blocks, (heap->count + 1) * sizeof *grown);
-        if (!grown) return zn_module_out_of_memory(err);
-        heap->blocks = grown;
-        grown[heap->count++] = (block){0};
-    }
+    bool full = heap->count == 0 ||
+                heap->blocks[heap->count - 1].bytes + bytes > zn_gpu_largest_allocation(device);
+    if (full && !add_block(heap)) return zn_module_out_of_memory(err);
     place->block = heap->count - 1;
     place->offset = zn_gpu_reserve(&heap->blocks[place->block].bytes, bytes);
     zn_gpu_reserve(&heap->bytes, bytes);
+    return ZN_OK;
+}
+
+zn_status zn_gpu_heap_cover(zn_gpu_heap *heap, const zn_gpu_heap *other, zn_error *err) {
+    for (uint32_t i = 0; i < other->count; i++) {
+        if (i == heap->count && !add_block(heap)) return zn_module_out_of_memory(err);
+        uint64_t bytes = zn_max(heap->blocks[i].bytes, other->blocks[i].bytes);
+        heap->bytes += bytes - heap->blocks[i].bytes;
+        heap->blocks[i].bytes = bytes;
+    }
     return ZN_OK;
 }
 

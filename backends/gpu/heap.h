@@ -19,6 +19,8 @@ typedef struct zn_gpu_heap {
 
 zn_status zn_gpu_heap_reserve(zn_gpu_heap *heap, const zn_device *device, uint64_t bytes,
                               zn_gpu_place *place, zn_error *err);
+/* Grows the heap until every place in `other` is one in it too. */
+zn_status zn_gpu_heap_cover(zn_gpu_heap *heap, const zn_gpu_heap *other, zn_error *err);
 zn_status zn_gpu_heap_allocate(zn_gpu_heap *heap, zn_device *device, zn_error *err);
 /* Means nothing until the heap is allocated. */
 zn_gpu_address zn_gpu_heap_address(const zn_gpu_heap *heap, zn_gpu_place place);

@@ -116,22 +116,57 @@ static zn_status lay_out_segment(zn_program *p, zn_gpu_segment *s, const bool *c
     if (st == ZN_OK)
         st = zn_gpu_fuse(graph, s->desc, carried, p->device->target->tuning.fuse, s->ops, &s->n_ops,
                          err);
+    s->first_piece = p->weights.count;
     for (uint32_t i = 0; st == ZN_OK && i < s->n_ops; i++)
         st = place_operands(p, &s->ops[i], i, lives, err);
+    s->end_piece = p->weights.count;
+    s->streams = p->weights.pending.count > 0;
+    if (st == ZN_OK) st = zn_gpu_weights_end_segment(&p->weights, p->device, err);
     if (st == ZN_OK) st = place_activations(p, s, carried, lives, err);
     if (st == ZN_OK) describe_segment(graph, s);
     free(lives);
     return st;
 }
 
-static void place_carried(zn_program *p, const bool *carried) {
-    for (uint32_t v = 0; v < p->graph->n_values; v++) {
-        if (!carried[v]) continue;
-        uint64_t offset =
-            zn_gpu_reserve(&p->scratch_bytes, zn_gpu_activation_bytes(p->graph->values[v]));
-        for (zn_gpu_segment *s = p->segments; s < p->segments + p->n_segments; s++)
-            if (s->offsets && !s->offsets[v]) s->offsets[v] = offset;
+/* Counted in the graph's nodes. Fusion moves work about, so a life takes in whole segments. */
+static void extend_lives(const zn_graph *graph, const zn_segment *segment, zn_arena_item *lives) {
+    uint32_t first = UINT32_MAX, last = 0;
+    for (uint32_t i = 0; i < segment->n_nodes; i++) {
+        first = (uint32_t)zn_min(first, segment->nodes[i]);
+        last = (uint32_t)zn_max(last, segment->nodes[i]);
     }
+    for (uint32_t n = 0; n < segment->n_nodes; n++) {
+        const zn_node *node = graph->nodes[segment->nodes[n]];
+        for (uint32_t i = 0; i < node->n_inputs + node->n_outputs; i++) {
+            uint32_t v = i < node->n_inputs ? node->inputs[i] : node->outputs[i - node->n_inputs];
+            if (v == ZN_NONE) continue;
+            lives[v].first_step = (uint32_t)zn_min(lives[v].first_step, first);
+            lives[v].last_step = (uint32_t)zn_max(lives[v].last_step, last);
+        }
+    }
+}
+
+/* Passing values share memory; the others live for ever. */
+static zn_status place_carried(zn_program *p, const bool *carried, zn_error *err) {
+    const zn_graph *graph = p->graph;
+    zn_arena_item *lives = calloc(graph->n_values + 1, sizeof *lives);
+    if (!lives) return zn_module_out_of_memory(err);
+    for (uint32_t v = 0; v < graph->n_values; v++) {
+        bool passing = zn_value_has(graph->values[v], ZN_VALUE_PASSING);
+        if (carried[v])
+            lives[v] = (zn_arena_item){.bytes = zn_gpu_activation_bytes(graph->values[v]),
+                                       .first_step = passing ? graph->n_nodes : 0,
+                                       .last_step = passing ? 0 : graph->n_nodes};
+    }
+    for (uint32_t i = 0; i < p->n_segments; i++) extend_lives(graph, p->segments[i].desc, lives);
+    uint64_t bytes = 0;
+    zn_status st = zn_arena_plan(lives, graph->n_values, ZN_GPU_ALIGNMENT, &bytes, err);
+    uint64_t start = zn_gpu_reserve(&p->scratch_bytes, bytes);
+    for (zn_gpu_segment *s = p->segments; s < p->segments + p->n_segments; s++)
+        for (uint32_t v = 0; s->offsets && v < graph->n_values; v++)
+            if (carried[v] && !s->offsets[v]) s->offsets[v] = start + lives[v].offset;
+    free(lives);
+    return st;
 }
 
 zn_status zn_gpu_lay_out(zn_program *p, const zn_program_desc *desc, zn_error *err) {
@@ -149,8 +184,8 @@ zn_status zn_gpu_lay_out(zn_program *p, const zn_program_desc *desc, zn_error *e
         s->desc = desc->segments[p->n_segments++];
         st = lay_out_segment(p, s, carried, err);
     }
+    if (st == ZN_OK) st = place_carried(p, carried, err);
     if (st == ZN_OK) {
-        place_carried(p, carried);
         p->counters_offset = zn_gpu_reserve(&p->scratch_bytes, ZN_GPU_COUNTERS * sizeof(uint32_t));
         p->workspace_offset = p->scratch_bytes;
     }

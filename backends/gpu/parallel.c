@@ -1,8 +1,8 @@
 #include "parallel.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
 enum { MAX_THREADS = 16 };
 
@@ -19,12 +19,17 @@ static void *take_work(void *argument) {
     return NULL;
 }
 
+size_t zn_gpu_cores(void) {
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : MAX_THREADS;
+}
+
 void zn_gpu_parallel(size_t n, void (*work)(void *context, size_t i), void *context) {
     job j = {.n = n, .work = work, .context = context};
-    long cores = n > 1 ? sysconf(_SC_NPROCESSORS_ONLN) : 1;
+    size_t cores = n > 1 ? zn_gpu_cores() : 1;
     pthread_t others[MAX_THREADS - 1];
-    long started = 0;
-    while (started + 1 < MAX_THREADS && started + 1 < cores && started + 1 < (long)n &&
+    size_t started = 0;
+    while (started + 1 < MAX_THREADS && started + 1 < cores && started + 1 < n &&
            pthread_create(&others[started], NULL, take_work, &j) == 0)
         started++;
     take_work(&j);

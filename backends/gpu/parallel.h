@@ -1,8 +1,11 @@
-/* parallel.h: spreads slow loading work, compiling and copying, over short-lived threads. */
+/* parallel.h: spreads slow work, such as compiling, over short-lived threads. */
 #ifndef ZN_GPU_PARALLEL_H
 #define ZN_GPU_PARALLEL_H
 
 #include <stddef.h>
+
+/* How many this process may run on. */
+size_t zn_gpu_cores(void);
 
 /* Calls work(context, i) for each i below n, and returns when all are done. The caller is one of
  * the threads, and does everything if no other can start. */

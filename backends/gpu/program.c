@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "plan.h"
+#include "pool.h"
+#include "upload.h"
 
 /* Carrying this much padding costs less than another copy. */
 enum { LARGEST_GAP = 16 << 10 };
@@ -29,6 +31,7 @@ void zn_gpu_program_destroy(zn_program *p) {
     }
     if (p->scratch) p->device->driver->release(p->device->context, p->scratch);
     zn_gpu_weights_release(&p->weights, p->device);
+    zn_pool_destroy(p->copiers);
     free(p->segments);
     free(p->page_counts);
     free(p->states);
@@ -43,9 +46,10 @@ zn_status zn_gpu_plan_program(zn_device *device, const zn_program_desc *desc, zn
     uint64_t workspace_bytes = 0;
     zn_status st = zn_gpu_lay_out(p, desc, err);
     if (st == ZN_OK) st = zn_gpu_measure_workspace(p, &workspace_bytes, err);
-    /* Weights pass through scratch before any run needs it. */
-    p->scratch_bytes = zn_max(p->workspace_offset + workspace_bytes,
-                              zn_gpu_weights_staging_bytes(&p->weights, p->graph));
+    p->staging_offset = zn_round_up(p->workspace_offset + workspace_bytes, ZN_GPU_ALIGNMENT);
+    p->staging_bytes = zn_gpu_staging_bytes(p, true);
+    /* The other weights pass through scratch before any run needs it. */
+    p->scratch_bytes = zn_max(p->staging_offset + p->staging_bytes, zn_gpu_staging_bytes(p, false));
     return st;
 }
 
@@ -55,7 +59,7 @@ zn_status zn_gpu_program_measure(zn_device *device, const zn_program_desc *desc,
     zn_status st = zn_gpu_plan_program(device, desc, &p, err);
     if (st == ZN_OK) {
         sizes->weight_bytes = p->weights.heap.bytes;
-        sizes->scratch_bytes = p->scratch_bytes;
+        sizes->scratch_bytes = p->scratch_bytes + p->weights.region.bytes;
         if (sizes->size >= ZN_END_OF(zn_program_sizes, spare_bytes))
             sizes->spare_bytes = DRIVER_ALLOWANCE;
         for (uint32_t i = 0; i < p->graph->n_groups; i++) sizes->page_bytes[i] = 0;
@@ -77,7 +81,7 @@ zn_status zn_gpu_program_create(zn_device *device, const zn_program_desc *desc, 
     if (st == ZN_OK) st = zn_gpu_compile_ahead(p, err);
     if (st == ZN_OK) device->host->progress("compiling kernels", 1, 1);
     if (st == ZN_OK) st = driver->allocate(device->context, p->scratch_bytes, &p->scratch, err);
-    if (st == ZN_OK) st = zn_gpu_weights_upload(&p->weights, device, p->graph, p->scratch, err);
+    if (st == ZN_OK) st = zn_gpu_upload_weights(p, err);
     if (st == ZN_OK) st = driver->zero(device->context, p->scratch, p->scratch_bytes, err);
     if (st != ZN_OK) {
         zn_gpu_program_destroy(p);
@@ -162,7 +166,9 @@ zn_status zn_gpu_queue_run(zn_program *p, const zn_run *run, bool timed, const z
     send_inputs(p, run, NULL, &used, err);
     fetch_outputs(p, run, NULL, &used, err);
     zn_gpu_submission *submission = NULL;
-    st = zn_gpu_submission_begin(device, used, s->desc->n_outputs, &submission, err);
+    st = zn_gpu_stream_weights(p, s, err);
+    if (st == ZN_OK)
+        st = zn_gpu_submission_begin(device, used, s->desc->n_outputs, &submission, err);
     if (st == ZN_OK) st = zn_gpu_find_plan(p, s, run->dims, timed, plan, err);
     if (st != ZN_OK) return st;
 

@@ -22,7 +22,9 @@ typedef struct zn_gpu_segment {
     /* For each dimension: ZN_NONE if launches do not depend on it; else a dimension, perhaps
      * itself, whose equality to it they depend on too. */
     uint32_t *keyed_with;
-    struct zn_gpu_plan *plans; /* the most recently used first */
+    size_t first_piece, end_piece; /* of the weights: those that no earlier segment has */
+    bool streams;                  /* some of them */
+    struct zn_gpu_plan *plans;     /* the most recently used first */
 } zn_gpu_segment;
 
 /* A state value's pages lie together. */
@@ -41,8 +43,10 @@ struct zn_program {
      * and a workspace that each op has to itself while it runs. */
     zn_gpu_address scratch;
     uint64_t scratch_bytes, counters_offset, workspace_offset;
-    zn_gpu_state *states;  /* for each value */
-    uint32_t *page_counts; /* for each group */
+    uint64_t staging_offset, staging_bytes; /* after those, for streamed weights */
+    struct zn_pool *copiers;                /* NULL unless weights are loading or streamed */
+    zn_gpu_state *states;                   /* for each value */
+    uint32_t *page_counts;                  /* for each group */
     bool has_state;
     zn_gpu_heap state_heap;
 };

@@ -35,7 +35,8 @@ uint32_t zn_gpu_copy_rows(const zn_graph *graph, zn_gpu_copy copy);
 typedef struct zn_gpu_piece {
     zn_gpu_copy copy;
     uint32_t first_row, rows, whole_rows;
-    zn_gpu_place place;
+    bool streamed;
+    zn_gpu_place place; /* in the region if it is streamed, else in the heap */
 } zn_gpu_piece;
 
 /* Starts zeroed. */
@@ -44,21 +45,24 @@ typedef struct zn_gpu_weights {
     size_t count;
     uint32_t most_pieces; /* of one weight */
     zn_gpu_heap heap;
+    zn_gpu_heap region;  /* which each segment's streamed pieces have in turn */
+    zn_gpu_heap pending; /* the part of it for the segment being laid out; never allocated */
 } zn_gpu_weights;
 
 /* Reserves room for that copy, unless it has some. */
 zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_device *device,
                              const zn_graph *graph, zn_gpu_copy copy, zn_error *err);
+/* Lets the streamed copies that are added from now on reuse the region. */
+zn_status zn_gpu_weights_end_segment(zn_gpu_weights *weights, zn_device *device, zn_error *err);
 /* The first piece of a copy, or NULL. Plain rows have only one. */
 const zn_gpu_piece *zn_gpu_weights_find(const zn_gpu_weights *weights, zn_gpu_copy copy);
 /* NULL after the last. */
 const zn_gpu_piece *zn_gpu_next_piece(const zn_gpu_piece *piece);
 zn_gpu_address zn_gpu_piece_address(const zn_gpu_weights *weights, const zn_gpu_piece *piece);
-/* Device memory that uploading needs for a while, besides the weights. */
-uint64_t zn_gpu_weights_staging_bytes(const zn_gpu_weights *weights, const zn_graph *graph);
-/* Allocates, copies and repacks, using `staging` of that size. Returns when all is done. */
-zn_status zn_gpu_weights_upload(zn_gpu_weights *weights, zn_device *device, const zn_graph *graph,
-                                zn_gpu_address staging, zn_error *err);
+/* A row's bytes as it is sent. Tiles keep the file's bits a weight. */
+uint64_t zn_gpu_row_bytes(const zn_value_desc *v, bool tiled);
+/* What that many rows take on the device. */
+uint64_t zn_gpu_device_bytes(const zn_value_desc *v, bool tiled, uint64_t rows);
 void zn_gpu_weights_release(zn_gpu_weights *weights, zn_device *device);
 
 #endif

@@ -57,6 +57,7 @@
     X(GetPhysicalDeviceQueueFamilyProperties) \
     X(GetPipelineCacheData)                   \
     X(GetQueryPoolResults)                    \
+    X(GetSemaphoreCounterValue)               \
     X(MapMemory)                              \
     X(QueueSubmit)                            \
     X(WaitSemaphores)

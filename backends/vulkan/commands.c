@@ -189,7 +189,17 @@ static zn_status signal_fence(zn_gpu_context *c, zn_gpu_fence *fence, zn_error *
     return st;
 }
 
+/* Waking from the driver's sleep takes as long as a layer does. A software device needs the core.
+ */
+static void spin(const zn_gpu_context *c, const zn_gpu_fence *fence) {
+    if (c->chip.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU) return;
+    double end = zn_gpu_seconds() + c->target.gpu.tuning.spin_us * 1e-6;
+    for (uint64_t reached = 0; reached < fence->submission && zn_gpu_seconds() < end;)
+        if (c->api.GetSemaphoreCounterValue(c->device, c->timeline, &reached) != VK_SUCCESS) return;
+}
+
 static zn_status await(zn_gpu_context *c, zn_gpu_fence *fence, uint64_t timeout_ns, zn_error *err) {
+    if (timeout_ns == ZN_WAIT_FOREVER) spin(c, fence);
     VkSemaphoreWaitInfo info = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
                                 .semaphoreCount = 1,
                                 .pSemaphores = &c->timeline,

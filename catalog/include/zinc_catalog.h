@@ -55,16 +55,19 @@ zn_status zn_catalog_set_active(const char *id, zn_error *err);
 
 typedef struct zn_catalog_device {
     char name[128];
-    const char *profile; /* the original ZINC's word for such a GPU, or "cpu"; static */
-    uint64_t memory_bytes;
+    const char *profile;   /* the original ZINC's word for such a GPU, or "cpu"; static */
+    uint64_t memory_bytes; /* within the user's limit */
+    uint64_t host_bytes;
     bool is_gpu, is_discrete;
 } zn_catalog_device;
 
 /* The device that a model would be tried on first. It may probe backends, so keep the answer. */
 zn_status zn_catalog_probe(const zn_settings *settings, zn_catalog_device *device, zn_error *err);
 
-typedef enum { ZN_FIT_UNKNOWN, ZN_FIT_NO, ZN_FIT_YES } zn_catalog_fit;
+typedef enum { ZN_FIT_UNKNOWN, ZN_FIT_NO, ZN_FIT_OFFLOAD, ZN_FIT_YES } zn_catalog_fit;
 
+/* The device memory that it needs with its experts, if it has any, in host memory. */
+uint64_t zn_catalog_offloaded_bytes(const zn_catalog_entry *entry);
 /* Here and below, a NULL device is an unknown one. */
 zn_catalog_fit zn_catalog_fits(const zn_catalog_entry *entry, const zn_catalog_device *device);
 /* The best of the entries to chat with on this device, or NULL. */

@@ -68,42 +68,6 @@ zn_status zn_settings_unknown_key(const char *key, zn_error *err) {
     return zn_fail(err, ZN_BAD_ARGUMENT, "unknown setting '%s'; the nearest is '%s'", key, nearest);
 }
 
-static bool is_one_of(const char *value, const char *choices) {
-    while (*choices) {
-        size_t length = strcspn(choices, "|");
-        if (strlen(value) == length && strncasecmp(value, choices, length) == 0) return true;
-        choices += length + (choices[length] == '|');
-    }
-    return false;
-}
-
-static zn_status parse_number(const zn_setting_info *info, const char *value, double *number,
-                              zn_error *err) {
-    bool whole = info->type == ZN_SETTING_INTEGER;
-    char *end;
-    *number = whole ? (double)strtoll(value, &end, 10) : strtod(value, &end);
-    if (end != value && !*end && *number >= info->min && *number <= info->max) return ZN_OK;
-    return zn_fail(err, ZN_BAD_ARGUMENT, "%s must be a %s from %.10g to %.10g, not '%s'", info->key,
-                   whole ? "whole number" : "number", info->min, info->max, value);
-}
-
-static zn_status parse(const zn_setting_info *info, const char *value, double *number,
-                       zn_error *err) {
-    *number = 0;
-    switch (info->type) {
-    case ZN_SETTING_TEXT: return ZN_OK;
-    case ZN_SETTING_CHOICE:
-        if (is_one_of(value, info->value_name)) return ZN_OK;
-        return zn_fail(err, ZN_BAD_ARGUMENT, "%s must be one of %s, not '%s'", info->key,
-                       info->value_name, value);
-    case ZN_SETTING_SWITCH:
-        *number = is_one_of(value, "1|true|yes|on");
-        if (*number || is_one_of(value, "0|false|no|off")) return ZN_OK;
-        return zn_fail(err, ZN_BAD_ARGUMENT, "%s must be 0 or 1, not '%s'", info->key, value);
-    default: return parse_number(info, value, number, err);
-    }
-}
-
 static zn_status store(entry *e, const char *text, double number, zn_setting_source source,
                        zn_error *err) {
     if (source < e->source) return ZN_OK;
@@ -120,7 +84,7 @@ static zn_status set_known(entry *known, zn_setting id, const char *value, zn_se
                            zn_error *err) {
     const zn_setting_info *info = zn_setting_describe(id);
     double number;
-    zn_status st = parse(info, value, &number, err);
+    zn_status st = zn_parse_setting(info, value, &number, err);
     if ((id == ZN_SET_ALLOWED_ORIGINS || id == ZN_SET_ALLOWED_HOSTS) && strchr(value, '*'))
         st = zn_fail(err, ZN_BAD_ARGUMENT, "%s has no wildcard; list each one, separated by commas",
                      info->key);
@@ -303,6 +267,10 @@ const char *zn_settings_text(const zn_settings *settings, zn_setting id) {
 
 int64_t zn_settings_integer(const zn_settings *settings, zn_setting id) {
     return (int64_t)settings->known[id].number;
+}
+
+uint32_t zn_settings_list(const zn_settings *settings, zn_setting id, int64_t items[ZN_MAX_LIST]) {
+    return zn_parse_list(zn_setting_describe(id), settings->known[id].text, items);
 }
 
 double zn_settings_real(const zn_settings *settings, zn_setting id) {

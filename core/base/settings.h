@@ -22,4 +22,10 @@ zn_status zn_settings_unknown_key(const char *key, zn_error *err);
 /* The original ZINC's environment variables that are not just another name for a setting's own. */
 zn_status zn_settings_read_original_variables(zn_settings *settings, zn_error *err);
 
+/* Checks a value, and gives the number that it stands for, or 0. */
+zn_status zn_parse_setting(const zn_setting_info *info, const char *value, double *number,
+                           zn_error *err);
+/* Returns how many numbers there are; 0 if it is no such list. */
+uint32_t zn_parse_list(const zn_setting_info *info, const char *value, int64_t items[ZN_MAX_LIST]);
+
 #endif

@@ -16,6 +16,8 @@ static const struct {
     {.variable = "ZINC_CHAT_PREFIX_ROLLBACK", ZN_SET_PREFIX_CACHE},
     {.variable = "ZINC_PROMPT_CACHE", ZN_SET_PREFIX_CACHE},
     {"ZINC_METAL_KV_Q8", ZN_SET_KV_TYPE, "1", "q8"},
+    {"ZINC_OFFLOAD_MOE_EXPERTS", ZN_SET_HOST_EXPERTS, "0", "0"},
+    {"ZINC_OFFLOAD_MOE_EXPERTS", ZN_SET_HOST_EXPERTS, "1", "4096"},
     {"ZINC_KV_F16", ZN_SET_KV_TYPE, "0", "f32"},
     {.variable = "ZINC_KV_CACHE", ZN_SET_KV_TYPE},
 };

@@ -160,6 +160,33 @@ static void block(zn_trial *t, const block_case *c) {
     zn_trial_sweep(t);
 }
 
+/* The segments have different weights, and one place on the device for them. */
+static void streamed(zn_trial *t, const char *name, uint32_t type, shape s) {
+    if (!zn_trial_begin(t, "moe_streamed/%s", name)) return;
+    enum { SEGMENTS = 2 };
+    const shape down = {s.experts, s.used, s.k, s.n, s.bias, false};
+    uint32_t x[SEGMENTS], ids[SEGMENTS];
+    for (uint32_t i = 0; i < SEGMENTS; i++) {
+        if (i > 0) zn_trial_new_segment(t);
+        x[i] = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, s.k);
+        ids[i] = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, s.used);
+        uint32_t gate = multiply(t, x[i], ids[i], type, &s);
+        uint32_t h = zn_trial_glu(t, ZN_ACT_SILU, gate, multiply(t, x[i], ids[i], type, &s));
+        zn_trial_output(t, multiply(t, h, ids[i], ZN_Q8_0, &down));
+    }
+    for (uint32_t n = 0; n < t->graph.n_nodes; n++)
+        if (t->nodes[n].node.op == ZN_OP_MOE_MATMUL)
+            t->values[t->nodes[n].inputs[1]].desc.flags = ZN_VALUE_STREAMED;
+    zn_trial_start(t);
+    for (uint32_t run = 0; run < 2 * SEGMENTS && zn_trial_ok(t); run++) {
+        t->dims[ZN_TRIAL_T] = run < SEGMENTS ? 33 : 1;
+        zn_trial_fill(t, x[run % SEGMENTS], 1);
+        fill_ids(t, ids[run % SEGMENTS], &s, false);
+        zn_trial_run(t, run % SEGMENTS);
+    }
+    zn_trial_end(t);
+}
+
 void zn_conform_experts(zn_trial *t) {
     router(t, 1, 1, false);
     router(t, 3, 7, true);
@@ -175,6 +202,7 @@ void zn_conform_experts(zn_trial *t) {
     product(t, "ragged", ZN_Q8_0, (shape){3, 1, 77, 160, true, false}, false);
     product(t, "large", ZN_Q4_K, (shape){256, 8, 64, 2048, false, false}, false);
     product(t, "large", ZN_MXFP4, (shape){8, 4, 320, 2880, true, false}, true);
+    streamed(t, "banded", ZN_Q4_K, (shape){16, 4, 96, 256, true, true});
     combination(t, 1, false);
     combination(t, 8, false);
     combination(t, 3, true);

@@ -28,13 +28,19 @@ void zn_builder_node(zn_builder *b, const zn_node *node) {
         b->status = zn_out_of_memory(b->err);
 }
 
+void zn_set_layer_count(zn_builder *b, uint32_t n_layers) {
+    b->graph->n_layers = n_layers;
+}
+
 bool zn_layer_begin(zn_builder *b, uint32_t layer) {
     snprintf(b->prefix, sizeof b->prefix, "blk.%u.", layer);
+    b->graph->layer = layer;
     return b->status == ZN_OK;
 }
 
 void zn_layer_end(zn_builder *b) {
     b->prefix[0] = '\0';
+    b->graph->layer++;
 }
 
 /* ---- Weights ---- */

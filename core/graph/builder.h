@@ -21,6 +21,8 @@ zn_status zn_graph_build(const zn_gguf *file, zn_kv_types kv_types,
 /* Until zn_layer_end, names resolve under "blk.<layer>.". False once there is an error. */
 bool zn_layer_begin(zn_builder *b, uint32_t layer);
 void zn_layer_end(zn_builder *b);
+/* Placement moves these layers one by one; any later ones stay with the output head. */
+void zn_set_layer_count(zn_builder *b, uint32_t n_layers);
 
 /* ---- Tensors. A name leaves off its ending, which is ".weight" unless one is given. ---- */
 

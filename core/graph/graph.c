@@ -20,6 +20,7 @@ typedef struct {
     uint32_t inputs[ZN_MAX_NODE_INPUTS];
     uint32_t outputs[ZN_MAX_NODE_OUTPUTS];
     zn_attr attrs[ZN_MAX_NODE_ATTRS];
+    uint32_t layer;
 } node_record;
 
 zn_model_graph *zn_graph_create(void) {
@@ -88,6 +89,7 @@ uint32_t zn_graph_add_node(zn_model_graph *graph, const zn_node *node) {
     for (uint32_t i = 0; i < node->n_inputs; i++) record->inputs[i] = node->inputs[i];
     for (uint32_t i = 0; i < node->n_outputs; i++) record->outputs[i] = node->outputs[i];
     for (uint32_t i = 0; i < node->n_attrs; i++) record->attrs[i] = node->attrs[i];
+    record->layer = graph->layer;
     record->node = *node;
     record->node.size = ZN_NODE_SIZE;
     record->node.inputs = record->inputs;
@@ -95,6 +97,11 @@ uint32_t zn_graph_add_node(zn_model_graph *graph, const zn_node *node) {
     record->node.attrs = record->attrs;
     nodes[graph->abi.n_nodes] = &record->node;
     return graph->abi.n_nodes++;
+}
+
+uint32_t zn_graph_layer_of(const zn_model_graph *graph, uint32_t node) {
+    uint32_t layer = ((const node_record *)graph->nodes[node])->layer;
+    return layer < graph->n_layers ? layer : graph->n_layers;
 }
 
 void zn_graph_set_limits(zn_model_graph *graph, const uint32_t dim_max[ZN_DIM_COUNT],

@@ -67,6 +67,8 @@ typedef struct zn_model_graph {
     uint32_t stage_end[ZN_STAGE_COUNT]; /* one past each stage's last node */
     uint32_t window; /* the widest that a windowed layer sees; 0 if there is none */
     bool recurrent;  /* some layer is */
+    uint32_t n_layers;
+    uint32_t layer; /* of the nodes that are added next */
 
     uint32_t dim_max[ZN_DIM_COUNT];
     zn_state_group groups[ZN_GROUP_COUNT];
@@ -89,6 +91,9 @@ void zn_graph_destroy(zn_model_graph *graph);
  * memory. A weight's bytes are borrowed unless copy_data is set. */
 uint32_t zn_graph_add_value(zn_model_graph *graph, const zn_value_desc *value, bool copy_data);
 uint32_t zn_graph_add_node(zn_model_graph *graph, const zn_node *node);
+
+/* n_layers for all that follows the layers: the output head, sampling and drafting. */
+uint32_t zn_graph_layer_of(const zn_model_graph *graph, uint32_t node);
 
 /* The limits depend on the device, which is chosen after the graph is built. */
 void zn_graph_set_limits(zn_model_graph *graph, const uint32_t dim_max[ZN_DIM_COUNT],

@@ -130,7 +130,7 @@ static inline zn_engine_options zn_serving_options(uint32_t n_slots) {
         .n_slots = n_slots, .context = ZN_SERVING_CONTEXT, .serving = true, .speculates = true};
 }
 
-/* What an engine allocates on its device. A draft model, and nodes that are left to the CPU, are
+/* What an engine allocates on its devices. A draft model, and nodes that are left to the CPU, are
  * not counted. */
 typedef struct zn_memory {
     uint64_t weight_bytes, kv_bytes, recurrent_bytes, scratch_bytes;

@@ -16,7 +16,9 @@ typedef struct zn_model_facts {
 
 zn_model_facts zn_model_describe(const zn_model *model);
 
-/* What opening an engine would do. The sizes are those of the chosen device alone. */
+#define ZN_PLACEMENT_TEXT 640
+
+/* What opening an engine would do. The sizes are sums over its devices, without the host. */
 typedef struct zn_fit {
     bool measured; /* else the rest is 0 */
     char backend[64];
@@ -30,7 +32,10 @@ typedef struct zn_fit {
     uint32_t max_context; /* that fits, up to the trained or the wanted length; 0 if none does */
     uint64_t kv_tokens;
     uint32_t n_nodes, n_cpu_nodes; /* in the graph, and of those the ones that the device leaves */
-    zn_error passed_over;          /* why not the first backend that was tried; or empty */
+    uint32_t n_host_expert_layers, n_host_layers;
+    uint64_t host_bytes;               /* that the CPU's part takes */
+    char placement[ZN_PLACEMENT_TEXT]; /* what went where; empty if it is all on one device */
+    zn_error passed_over;              /* why not the first backend that was tried; or empty */
 } zn_fit;
 
 /* All of zn_engine_open but the loading: it allocates nothing on the device, and fails as that

@@ -34,11 +34,15 @@ typedef enum {
     ZN_SET_KV_QUANT,
     ZN_SET_BACKEND,
     ZN_SET_DEVICE,
+    ZN_SET_VRAM_LIMIT,
     ZN_SET_THREADS,
     ZN_SET_BACKEND_PATH,
     ZN_SET_BACKEND_ORDER,
     ZN_SET_PROBE,
     ZN_SET_PROBE_TIMEOUT,
+    ZN_SET_HOST_EXPERTS,
+    ZN_SET_HOST_LAYERS,
+    ZN_SET_STREAM_TOKENS,
     ZN_SET_STEP_TOKENS,
     ZN_SET_RUN_AHEAD,
     ZN_SET_KV_TOKENS,
@@ -72,6 +76,8 @@ typedef enum {
     ZN_SETTING_SWITCH, /* its flag takes no value */
     ZN_SETTING_INTEGER,
     ZN_SETTING_REAL,
+    ZN_SETTING_LIST, /* one integer, or several different ones from 0 up, separated by commas */
+    ZN_SETTING_SIZE, /* bytes, or a number and a binary unit */
 } zn_setting_type;
 
 typedef struct zn_setting_info {
@@ -88,6 +94,7 @@ typedef struct zn_setting_info {
 typedef enum { ZN_FROM_DEFAULT, ZN_FROM_FILE, ZN_FROM_ENVIRONMENT, ZN_FROM_FLAG } zn_setting_source;
 
 #define ZN_MAX_PENALTY_WINDOW 1024
+#define ZN_MAX_LIST 8
 
 typedef struct zn_settings zn_settings;
 
@@ -120,8 +127,10 @@ zn_status zn_settings_for_model(const zn_settings *settings, uint32_t index, zn_
 
 /* Valid until the setting changes; never NULL. */
 const char *zn_settings_text(const zn_settings *settings, zn_setting id);
-/* An integer, or a switch as 0 or 1. */
+/* An integer, a size in bytes, a list's first number, or a switch as 0 or 1. */
 int64_t zn_settings_integer(const zn_settings *settings, zn_setting id);
+/* Returns how many numbers the list has. */
+uint32_t zn_settings_list(const zn_settings *settings, zn_setting id, int64_t items[ZN_MAX_LIST]);
 double zn_settings_real(const zn_settings *settings, zn_setting id);
 /* False while the setting has its default. */
 bool zn_settings_given(const zn_settings *settings, zn_setting id);

@@ -152,6 +152,7 @@ typedef struct {
 
 static void describe(zn_builder *b, const void *context) {
     const description *d = context;
+    zn_set_layer_count(b, d->hparams.n_layers);
     d->architecture->build(b, &d->hparams);
 }
 

@@ -157,7 +157,7 @@ static json_t *describe_node(const zn_analysis *a, uint32_t id) {
         {"flops", known(n->cost.flops)},
         {"arithmetic_intensity", ratio((double)n->cost.flops, (double)zn_cost_bytes(n->cost))},
         {"estimated_bandwidth_time_us",
-         a->deployment->places[id] == ZN_PLACE_CHOSEN ? microseconds(a, n->cost) : json_null()},
+         a->deployment->places[id] != ZN_PLACE_FALLBACK ? microseconds(a, n->cost) : json_null()},
         {"bandwidth_ceiling_pct",
          ratio(100.0 * (double)(blocks < units ? blocks : units), (double)units)},
         {"bottleneck", text(limit.name)},

@@ -3,68 +3,72 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/buffer.h"
 #include "base/error.h"
-#include "state/page_pool.h"
-
-#define MIN_PAGE_LENGTH 64
-#define GPU_STEP_TOKENS 2048
-#define CPU_STEP_TOKENS 512
-/* Left for what no measure counts: compiled code, recorded graphs, the driver's own needs. */
-#define RESERVE_BYTES (UINT64_C(256) << 20)
-
-static uint32_t larger(uint32_t a, uint32_t b) {
-    return a > b ? a : b;
-}
-
-/* Scratch memory follows these, so each is as small as it can be. */
-static void set_limits(const zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
-                       uint32_t context) {
-    const zn_device_info *chosen = &d->backends[ZN_PLACE_CHOSEN].info;
-    uint32_t page_length = larger(MIN_PAGE_LENGTH, chosen->page_multiple);
-    uint64_t tokens = demand->step_tokens;
-    if (tokens == 0)
-        tokens = chosen->device_class > ZN_DEVICE_CPU ? GPU_STEP_TOKENS : CPU_STEP_TOKENS;
-    uint64_t all_positions = (uint64_t)demand->n_slots * context;
-    if (tokens > all_positions) tokens = all_positions;
-    if (tokens < demand->n_slots) tokens = demand->n_slots;
-    uint32_t draws = demand->n_slots + demand->n_draft_rows;
-    const uint32_t limits[ZN_DIM_COUNT] = {
-        [ZN_DIM_TOKENS] = tokens,
-        [ZN_DIM_SPANS] = demand->n_slots,
-        [ZN_DIM_PAGES] = demand->n_slots * zn_pages_for(context, page_length),
-        [ZN_DIM_OUTPUTS] = demand->all_logits ? tokens : draws,
-        [ZN_DIM_EDITS] = draws * (ZN_MAX_PENALTY_WINDOW + ZN_MAX_LOGIT_BIASES + demand->n_banned),
-        [ZN_DIM_MASKS] = demand->n_slots,
-    };
-    zn_graph_set_limits(graph, limits, page_length);
-}
+#include "runtime/fit.h"
 
 /* ---- Placement ---- */
 
-static zn_status place(zn_deployment *d, const zn_model_graph *graph, zn_error *err) {
-    const zn_backend *chosen = &d->backends[ZN_PLACE_CHOSEN];
-    d->verdicts = calloc(graph->abi.n_nodes, sizeof *d->verdicts);
-    d->places = calloc(graph->abi.n_nodes, sizeof *d->places);
-    if (!d->verdicts || !d->places) return zn_out_of_memory(err);
-    zn_status st = chosen->module->graph_claim(chosen->device, &graph->abi, d->verdicts, err);
-    if (st == ZN_OK) st = zn_place_nodes(graph, d->verdicts, d->places, err);
-    return st == ZN_OK ? zn_plan_create(graph, d->places, &d->plan, err) : st;
+/* A module's devices can differ, and a layer may go to any of them. */
+static zn_status claim(zn_deployment *d, const zn_model_graph *graph, zn_error *err) {
+    uint32_t n_nodes = graph->abi.n_nodes;
+    zn_verdict *own = calloc(n_nodes, sizeof *own);
+    if (!own) return zn_out_of_memory(err);
+    zn_status st = ZN_OK;
+    for (uint32_t p = 0; p < d->placement.n_devices && st == ZN_OK; p++) {
+        st = d->backends[p].module->graph_claim(d->backends[p].device, &graph->abi, own, err);
+        for (uint32_t n = 0; n < n_nodes; n++)
+            if (p == ZN_PLACE_CHOSEN || !own[n].claimed) d->verdicts[n] = own[n];
+    }
+    free(own);
+    return st;
+}
+
+zn_status zn_deploy_place(zn_deployment *d, zn_model_graph *graph, zn_error *err) {
+    zn_plan_destroy(d->plan);
+    d->plan = NULL;
+    uint8_t *streaming = calloc(graph->abi.n_nodes, sizeof *streaming);
+    if (!streaming) return zn_out_of_memory(err);
+    zn_status st = zn_place_nodes(graph, d->verdicts, &d->placement, false, d->places, err);
+    if (st == ZN_OK) st = zn_place_nodes(graph, d->verdicts, &d->placement, true, streaming, err);
+    if (st == ZN_OK && memcmp(streaming, d->places, graph->abi.n_nodes) == 0)
+        d->placement.stream_tokens = 0;
+    if (st == ZN_OK)
+        st = zn_plan_create(graph, d->places, streaming, d->placement.stream_tokens, &d->plan, err);
+    free(streaming);
+    return st;
+}
+
+zn_status zn_deploy_open_host(zn_deployment *d, const zn_settings *settings, zn_error *err) {
+    if (d->backends[ZN_PLACE_FALLBACK].device) return ZN_OK;
+    const zn_module *cpu;
+    zn_status st = zn_module_load("", &cpu, err);
+    return st == ZN_OK ? zn_backend_open(cpu, 0, settings, &d->backends[ZN_PLACE_FALLBACK], err)
+                       : st;
 }
 
 zn_status zn_deploy_plan(zn_deployment *d, zn_model_graph *graph, const zn_module *module,
                          const zn_settings *settings, const zn_demand *demand, zn_error *err) {
-    zn_status st = zn_backend_open(module, zn_settings_integer(settings, ZN_SET_DEVICE), settings,
-                                   &d->backends[ZN_PLACE_CHOSEN], err);
+    uint32_t n_nodes = graph->abi.n_nodes;
+    d->verdicts = calloc(n_nodes, sizeof *d->verdicts);
+    d->places = calloc(n_nodes, sizeof *d->places);
+    d->declined = calloc(n_nodes, sizeof *d->declined);
+    if (!d->verdicts || !d->places || !d->declined) return zn_out_of_memory(err);
+    int64_t devices[ZN_MAX_LIST];
+    uint32_t n_devices = zn_settings_list(settings, ZN_SET_DEVICE, devices);
+    d->placement.n_devices = demand->is_draft ? 1 : n_devices;
+    zn_status st = ZN_OK;
+    for (uint32_t p = 0; p < d->placement.n_devices && st == ZN_OK; p++) {
+        st = zn_backend_open(module, devices[p], settings, &d->backends[p], err);
+        d->placement.first_layer[p] = p == ZN_PLACE_CHOSEN ? 0 : graph->n_layers;
+    }
     if (st != ZN_OK) return st;
     d->context = demand->context;
-    set_limits(d, graph, demand, d->context);
-    st = place(d, graph, err);
-    if (st != ZN_OK || d->plan->programs[ZN_PLACE_FALLBACK].n_segments == 0) return st;
-
-    const zn_module *cpu;
-    st = zn_module_load("", &cpu, err);
-    return st == ZN_OK ? zn_backend_open(cpu, 0, settings, &d->backends[ZN_PLACE_FALLBACK], err)
-                       : st;
+    zn_fit_limits(d, graph, demand, d->context);
+    st = claim(d, graph, err);
+    if (st == ZN_OK) st = zn_deploy_place(d, graph, err);
+    for (uint32_t n = 0; n < n_nodes; n++) d->declined[n] = d->places[n] == ZN_PLACE_FALLBACK;
+    return st;
 }
 
 bool zn_deployment_uses_cpu(const zn_deployment *d) {
@@ -74,24 +78,25 @@ bool zn_deployment_uses_cpu(const zn_deployment *d) {
 
 uint32_t zn_deployment_count_fallbacks(const zn_deployment *d, const zn_model_graph *graph) {
     uint32_t count = 0;
-    for (uint32_t n = 0; n < graph->abi.n_nodes; n++) count += d->places[n] == ZN_PLACE_FALLBACK;
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++) count += d->declined[n];
     return count;
 }
 
 const char *zn_deployment_fallback_reason(const zn_deployment *d, uint32_t node) {
     const zn_verdict *verdict = &d->verdicts[node];
+    if (!d->declined[node]) return "its part of the model is offloaded";
     return verdict->claimed ? "they share state with a node that was declined" : verdict->reason;
 }
 
 static bool fall_back_alike(const zn_deployment *d, const zn_model_graph *graph, uint32_t a,
                             uint32_t b) {
-    return d->places[a] == d->places[b] && graph->nodes[a]->op == graph->nodes[b]->op &&
+    return d->declined[a] == d->declined[b] && graph->nodes[a]->op == graph->nodes[b]->op &&
            strcmp(zn_deployment_fallback_reason(d, a), zn_deployment_fallback_reason(d, b)) == 0;
 }
 
 void zn_deployment_log_fallbacks(const zn_deployment *d, const zn_model_graph *graph) {
     for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
-        if (d->places[n] != ZN_PLACE_FALLBACK) continue;
+        if (!d->declined[n]) continue;
         uint32_t first = 0, count = 0;
         while (!fall_back_alike(d, graph, n, first)) first++;
         if (first < n) continue;
@@ -103,231 +108,44 @@ void zn_deployment_log_fallbacks(const zn_deployment *d, const zn_model_graph *g
     }
 }
 
-/* ---- Fit ---- */
-
-static double mib(double bytes) {
-    return bytes / (1 << 20);
+static double gib(uint64_t bytes) {
+    return (double)bytes / (1 << 30);
 }
 
-static uint32_t page_length_of(const zn_model_graph *graph) {
-    return graph->groups[ZN_GROUP_FULL].page_length;
+static void describe_host(const zn_deployment *d, const zn_model_graph *graph, zn_buffer *text) {
+    const zn_split *p = &d->placement;
+    zn_buffer_printf(
+        text, "; host memory has %.2f GiB:", gib(zn_deployment_bytes_at(d, ZN_PLACE_FALLBACK)));
+    bool embeds = false;
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++)
+        embeds |= graph->nodes[n]->op == ZN_OP_EMBED && d->places[n] == ZN_PLACE_FALLBACK;
+    if (embeds) zn_buffer_puts(text, " the embedding,");
+    if (p->n_host_layers)
+        zn_buffer_printf(text, " %u whole layer%s,", p->n_host_layers,
+                         p->n_host_layers == 1 ? "" : "s");
+    if (p->n_expert_layers)
+        zn_buffer_printf(text, " the experts of %u layer%s,", p->n_expert_layers,
+                         p->n_expert_layers == 1 ? "" : "s");
+    if (p->stream_tokens)
+        zn_buffer_printf(text, " streamed in steps of %u tokens or more", p->stream_tokens);
+    else
+        zn_buffer_puts(text, " run by the CPU");
 }
 
-/* The pages with which no request ever waits. A checkpoint may need a last page of its own. */
-static uint64_t ample_pages(const zn_model_graph *graph, const zn_demand *demand,
-                            uint32_t context) {
-    return (uint64_t)demand->n_slots * zn_pages_for(context, page_length_of(graph)) +
-           demand->n_checkpoints;
-}
-
-static uint64_t least_pages(const zn_model_graph *graph, const zn_demand *demand,
-                            uint32_t context) {
-    if (!demand->shares_pool) return ample_pages(graph, demand, context);
-    return zn_pages_for(larger(context, demand->kv_tokens), page_length_of(graph));
-}
-
-static zn_store_shape shape_for(const zn_model_graph *graph, const zn_demand *demand,
-                                uint32_t context, uint32_t n_pages) {
-    return (zn_store_shape){.n_sequences = demand->n_slots,
-                            .context = context,
-                            .step_tokens = graph->dim_max[ZN_DIM_TOKENS],
-                            .page_length = page_length_of(graph),
-                            .window = graph->window,
-                            .recurrent = graph->recurrent,
-                            .n_checkpoints = demand->n_checkpoints,
-                            .n_draft_rows = demand->n_draft_rows,
-                            .n_pages = n_pages,
-                            .caches = demand->caches,
-                            .ram_bytes = demand->ram_bytes};
-}
-
-/* All that the program takes with a pool of that many pages. */
-static double bytes_for(const zn_model_graph *graph, const zn_demand *demand,
-                        const zn_program_sizes *sizes, uint64_t n_pages) {
-    zn_store_shape shape = shape_for(graph, demand, 0, n_pages < UINT32_MAX ? n_pages : UINT32_MAX);
-    uint32_t counts[ZN_GROUP_COUNT];
-    zn_store_counts(&shape, counts);
-    double bytes =
-        (double)(sizes->weight_bytes + sizes->scratch_bytes + sizes->spare_bytes + RESERVE_BYTES);
-    for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) bytes += (double)sizes->page_bytes[g] * counts[g];
-    return bytes;
-}
-
-static uint32_t pages_within(const zn_model_graph *graph, const zn_demand *demand,
-                             const zn_program_sizes *sizes, double bytes) {
-    /* Bisects: `pages` fit, and `beyond` do not. KV slots are I32. */
-    uint32_t pages = 0, beyond = INT32_MAX / page_length_of(graph) + 1;
-    while (pages + 1 < beyond) {
-        uint32_t middle = pages + (beyond - pages) / 2;
-        *(bytes_for(graph, demand, sizes, middle) <= bytes ? &pages : &beyond) = middle;
+void zn_deployment_describe_placement(const zn_deployment *d, const zn_model_graph *graph,
+                                      char *out, size_t size) {
+    const zn_split *p = &d->placement;
+    bool offloads = p->host_embedding && zn_deployment_uses_cpu(d);
+    zn_buffer text = {0};
+    for (uint32_t i = 0; i < p->n_devices && (offloads || p->n_devices > 1); i++) {
+        uint32_t end = i + 1 < p->n_devices ? p->first_layer[i + 1] : graph->n_layers;
+        zn_buffer_printf(&text, "%sdevice %u has %.2f GiB: %u of %u layers%s", i ? "; " : "",
+                         d->backends[i].index, gib(zn_deployment_bytes_at(d, i)),
+                         end - p->first_layer[i], graph->n_layers, i ? "" : " and the output");
     }
-    return pages;
-}
-
-/* The longest context that a pool of that many pages allows. */
-static uint32_t context_within(const zn_model_graph *graph, const zn_demand *demand,
-                               uint32_t pages) {
-    if (pages < least_pages(graph, demand, 1)) return 0;
-    if (!demand->shares_pool) pages = (pages - demand->n_checkpoints) / demand->n_slots;
-    return pages * page_length_of(graph);
-}
-
-static zn_status fit_context(zn_deployment *d, const zn_model_graph *graph, const zn_demand *demand,
-                             const zn_program_sizes *sizes, const char *device, double free_bytes,
-                             zn_error *err) {
-    uint32_t pages = pages_within(graph, demand, sizes, free_bytes);
-    uint32_t page_length = page_length_of(graph);
-    double least = bytes_for(graph, demand, sizes, least_pages(graph, demand, 1));
-    if (pages < least_pages(graph, demand, 1) && pages > 0 && demand->kv_tokens)
-        return zn_fail(err, ZN_NO_MEMORY,
-                       "with a KV pool of %u tokens the model needs %.0f MiB, but %s has %.0f MiB "
-                       "free; the most that fits is scheduler.kv_tokens = %u",
-                       demand->kv_tokens, mib(least), device, mib(free_bytes), pages * page_length);
-    if (pages < least_pages(graph, demand, 1))
-        return zn_fail(err, ZN_NO_MEMORY,
-                       "the model needs %.0f MiB, but %s has %.0f MiB free; close other programs, "
-                       "or use a smaller model or quantisation",
-                       mib(least), device, mib(free_bytes));
-    uint32_t most = context_within(graph, demand, pages);
-    if (most < demand->min_context)
-        return zn_fail(
-            err, ZN_NO_MEMORY,
-            "with a context of %u the model needs %.0f MiB, but %s has %.0f MiB free; "
-            "the most that fits is -c %u",
-            demand->min_context,
-            mib(bytes_for(graph, demand, sizes, least_pages(graph, demand, demand->min_context))),
-            device, mib(free_bytes), most);
-    if (most < d->context) d->context = most;
-    return ZN_OK;
-}
-
-static bool is_used(const zn_deployment *d, uint32_t place) {
-    return d->plan->programs[place].n_segments > 0;
-}
-
-/* Sets the graph's limits for that context, and has each module size its program for them. */
-static zn_status measure(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
-                         uint32_t context, zn_error *err) {
-    set_limits(d, graph, demand, context);
-    for (uint32_t p = 0; p < ZN_PLACE_COUNT; p++) {
-        const zn_backend *backend = &d->backends[p];
-        zn_program_sizes sizes = {.size = ZN_PROGRAM_SIZES_SIZE,
-                                  .page_bytes = d->page_sizes.bytes[p]};
-        zn_status st = is_used(d, p) ? backend->module->program_measure(
-                                           backend->device, &d->plan->programs[p], &sizes, err)
-                                     : ZN_OK;
-        if (st != ZN_OK) return st;
-        d->sizes[p] = sizes;
-    }
-    return ZN_OK;
-}
-
-/* Lowers d->context and d->n_pages to what this place's memory holds. */
-static zn_status fit(zn_deployment *d, const zn_model_graph *graph, uint32_t place,
-                     const zn_demand *demand, zn_error *err) {
-    if (!is_used(d, place)) return ZN_OK;
-    const zn_device_info *device = &d->backends[place].info;
-    const zn_program_sizes *sizes = &d->sizes[place];
-    double free_bytes = (double)d->free_bytes[place];
-    zn_status st = fit_context(d, graph, demand, sizes, device->name, free_bytes, err);
-    if (st != ZN_OK) return st;
-
-    /* The cache fills whatever pool it has, so of the host's own memory it leaves half the rest. */
-    double least = bytes_for(graph, demand, sizes, least_pages(graph, demand, d->context));
-    double share = device->device_class == ZN_DEVICE_DISCRETE ? 1 : 0.5;
-    uint32_t pages = pages_within(graph, demand, sizes, least + share * (free_bytes - least));
-    if (pages < d->n_pages) d->n_pages = pages;
-    return ZN_OK;
-}
-
-/* What the deployment beside this one would have taken of that device. */
-static uint64_t bytes_beside(const zn_demand *demand, const zn_backend *backend) {
-    const zn_backend *other = demand->beside ? &demand->beside->backends[ZN_PLACE_CHOSEN] : NULL;
-    if (!other || other->module != backend->module || other->index != backend->index) return 0;
-    zn_memory m = zn_deployment_memory(demand->beside);
-    return m.weight_bytes + m.kv_bytes + m.recurrent_bytes + m.scratch_bytes;
-}
-
-static zn_status read_free_memory(zn_deployment *d, const zn_demand *demand, zn_error *err) {
-    for (uint32_t p = 0; p < ZN_PLACE_COUNT; p++) {
-        if (!d->backends[p].device) continue;
-        uint64_t free_bytes = 0, taken = bytes_beside(demand, &d->backends[p]);
-        zn_status st = zn_backend_free_memory(&d->backends[p], &free_bytes, err);
-        if (st != ZN_OK) return st;
-        d->free_bytes[p] = free_bytes > taken ? free_bytes - taken : 0;
-    }
-    return ZN_OK;
-}
-
-zn_status zn_deploy_fit(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
-                        zn_error *err) {
-    zn_status st = read_free_memory(d, demand, err);
-    if (st == ZN_OK) st = measure(d, graph, demand, d->context, err);
-    d->n_pages = UINT32_MAX;
-    for (uint32_t p = 0; p < ZN_PLACE_COUNT && st == ZN_OK; p++) st = fit(d, graph, p, demand, err);
-    /* The limits only shrink, so the claims hold. */
-    if (st == ZN_OK && d->context < demand->context)
-        st = measure(d, graph, demand, d->context, err);
-    if (st != ZN_OK) return st;
-    uint64_t wanted = demand->kv_tokens ? least_pages(graph, demand, d->context)
-                                        : ample_pages(graph, demand, d->context);
-    if (wanted < d->n_pages) d->n_pages = wanted;
-    d->shape = shape_for(graph, demand, d->context, d->n_pages);
-    return ZN_OK;
-}
-
-static zn_memory memory_for(const zn_deployment *d, const zn_store_shape *shape) {
-    const zn_program_sizes *sizes = &d->sizes[ZN_PLACE_CHOSEN];
-    const uint64_t *page = d->page_sizes.bytes[ZN_PLACE_CHOSEN];
-    uint32_t n[ZN_GROUP_COUNT];
-    zn_store_counts(shape, n);
-    return (zn_memory){.weight_bytes = sizes->weight_bytes,
-                       .kv_bytes = page[ZN_GROUP_FULL] * n[ZN_GROUP_FULL] +
-                                   page[ZN_GROUP_WINDOW] * n[ZN_GROUP_WINDOW],
-                       .recurrent_bytes = page[ZN_GROUP_RECURRENT] * n[ZN_GROUP_RECURRENT],
-                       .scratch_bytes = sizes->scratch_bytes,
-                       .budget_bytes = d->free_bytes[ZN_PLACE_CHOSEN]};
-}
-
-zn_memory zn_deployment_memory(const zn_deployment *d) {
-    return memory_for(d, &d->shape);
-}
-
-/* Scratch grows with the context, so this measures for the longest, and then as it was. */
-static uint32_t find_max_context(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand) {
-    zn_error ignored;
-    uint32_t most = demand->max_context;
-    if (measure(d, graph, demand, most, &ignored) != ZN_OK) most = 0;
-    for (uint32_t p = 0; p < ZN_PLACE_COUNT; p++) {
-        if (!is_used(d, p)) continue;
-        uint32_t pages = pages_within(graph, demand, &d->sizes[p], (double)d->free_bytes[p]);
-        if (most > context_within(graph, demand, pages))
-            most = context_within(graph, demand, pages);
-    }
-    measure(d, graph, demand, d->context, &ignored);
-    return most;
-}
-
-void zn_deployment_describe_fit(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
-                                zn_fit *fit) {
-    if (d->sizes[ZN_PLACE_CHOSEN].size == 0) return;
-    const zn_backend *chosen = &d->backends[ZN_PLACE_CHOSEN];
-    bool fits = d->shape.context > 0;
-    fit->measured = true;
-    fit->device = chosen->index;
-    fit->context = fits ? d->context : demand->min_context;
-    zn_store_shape least =
-        shape_for(graph, demand, fit->context, least_pages(graph, demand, fit->context));
-    const zn_store_shape *shape = fits ? &d->shape : &least;
-    fit->memory = memory_for(d, shape);
-    fit->kv_tokens = (uint64_t)shape->n_pages * shape->page_length;
-    fit->least_kv_bytes = memory_for(d, &least).kv_bytes;
-    fit->spare_bytes = d->sizes[ZN_PLACE_CHOSEN].spare_bytes + RESERVE_BYTES;
-    fit->driver_bytes = zn_backend_driver_memory(chosen);
-    fit->draft_bytes = bytes_beside(demand, chosen);
-    fit->max_context = larger(find_max_context(d, graph, demand), fits ? d->context : 0);
-    fit->n_nodes = graph->abi.n_nodes;
-    fit->n_cpu_nodes = zn_deployment_count_fallbacks(d, graph);
+    if (offloads) describe_host(d, graph, &text);
+    snprintf(out, size, "%s", zn_buffer_str(&text).data);
+    zn_buffer_free(&text);
 }
 
 /* ---- Loading ---- */
@@ -346,6 +164,7 @@ void zn_deployment_clear(zn_deployment *d) {
     zn_plan_destroy(d->plan);
     free(d->verdicts);
     free(d->places);
+    free(d->declined);
     for (uint32_t p = 0; p < ZN_PLACE_COUNT; p++) zn_backend_close(&d->backends[p]);
     *d = (zn_deployment){0};
 }

@@ -2,6 +2,7 @@
 #ifndef ZN_RUNTIME_DEPLOY_H
 #define ZN_RUNTIME_DEPLOY_H
 
+#include "runtime/placement.h"
 #include "runtime/runner.h"
 #include "state/store.h"
 #include "zinc_report.h"
@@ -19,36 +20,47 @@ typedef struct {
     uint64_t ram_bytes;
     uint32_t n_banned; /* tokens that every draw excludes */
     bool all_logits;
-    const struct zn_deployment *beside; /* NULL, or one that would be loaded first and is not */
+    bool is_draft;                      /* so it takes one device, and offloads only what it must */
+    const struct zn_deployment *beside; /* NULL, or one that is loaded first, or would be */
 } zn_demand;
 
 /* {0} is empty. It is pointed into, so is never moved. */
 typedef struct zn_deployment {
     zn_backend backends[ZN_PLACE_COUNT];
     zn_verdict *verdicts;
-    uint8_t *places;
+    bool *declined; /* for each node: on the CPU whatever the memory */
+    zn_split placement;
+    uint8_t *places; /* for each node, in steps that do not stream */
     zn_plan *plan;
     zn_runner *runner;
     uint32_t context, n_pages;
     zn_page_sizes page_sizes;
     zn_program_sizes sizes[ZN_PLACE_COUNT]; /* of size 0 until measured */
     uint64_t free_bytes[ZN_PLACE_COUNT];    /* before anything was loaded */
+    uint64_t driver_bytes[ZN_PLACE_COUNT];  /* 0 until needed */
+    bool limited[ZN_PLACE_COUNT];           /* the user's limit, not the device, set free_bytes */
     zn_store_shape shape;                   /* of the state that the runner has */
 } zn_deployment;
 
-/* The first step: opens the device, sets the graph's limits to suit it, and makes the plan. */
+/* The first step: opens the devices, sets the graph's limits to suit them, and plans for all that
+ * they claim to be on the first. */
 zn_status zn_deploy_plan(zn_deployment *d, zn_model_graph *graph, const zn_module *module,
                          const zn_settings *settings, const zn_demand *demand, zn_error *err);
-/* The second: sizes the context and the pool to the free memory. It allocates none. */
-zn_status zn_deploy_fit(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
-                        zn_error *err);
+/* The second: chooses the placement, the context and the pool that the free memory holds. It
+ * allocates none. */
+zn_status zn_deploy_fit(zn_deployment *d, zn_model_graph *graph, const zn_settings *settings,
+                        const zn_demand *demand, zn_error *err);
 /* The third: creates the runner. */
 zn_status zn_deploy_load(zn_deployment *d, const zn_model_graph *graph, zn_error *err);
 /* After any, whatever its result. Leaves it empty. */
 void zn_deployment_clear(zn_deployment *d);
 
-/* After the second step. */
+/* After the second step: of all its devices, or the total at one place. */
 zn_memory zn_deployment_memory(const zn_deployment *d);
+uint64_t zn_deployment_bytes_at(const zn_deployment *d, uint32_t place);
+/* Likewise, what went where; empty if nothing was moved from the chosen device. */
+void zn_deployment_describe_placement(const zn_deployment *d, const zn_model_graph *graph,
+                                      char *out, size_t size);
 /* After the second step, or after it has found that the model does not fit. Fills in all but the
  * backend's name and what was passed over. It may take a second. */
 void zn_deployment_describe_fit(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
@@ -56,6 +68,7 @@ void zn_deployment_describe_fit(zn_deployment *d, zn_model_graph *graph, const z
 
 /* Whether the CPU computes any of the model. */
 bool zn_deployment_uses_cpu(const zn_deployment *d);
+/* The nodes that a device declined, and those that had to follow them. */
 uint32_t zn_deployment_count_fallbacks(const zn_deployment *d, const zn_model_graph *graph);
 const char *zn_deployment_fallback_reason(const zn_deployment *d, uint32_t node);
 /* Logs each kind of node that runs on the CPU instead, with the reason. */

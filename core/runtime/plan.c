@@ -4,51 +4,13 @@
 
 #include "base/error.h"
 
-/* A node's inputs, then its outputs. */
-static uint32_t operand(const zn_node *node, uint32_t i) {
-    return i < node->n_inputs ? node->inputs[i] : node->outputs[i - node->n_inputs];
-}
-
-static bool outlives_step(const zn_model_graph *graph, uint32_t value) {
-    if (value == ZN_NONE) return false;
-    return graph->values[value]->kind == ZN_VALUE_STATE || value == graph->ports[ZN_PORT_SAMPLED];
-}
-
-/* Passes a fall-back between a node and its lasting values. Returns true if either moved. */
-static bool spread(const zn_model_graph *graph, const zn_node *node, uint8_t *place,
-                   uint8_t *value_places) {
-    bool moved = false;
-    for (uint32_t i = 0; i < node->n_inputs + node->n_outputs; i++) {
-        uint32_t value = operand(node, i);
-        if (!outlives_step(graph, value) || value_places[value] == *place) continue;
-        value_places[value] = *place = ZN_PLACE_FALLBACK;
-        moved = true;
-    }
-    return moved;
-}
-
-zn_status zn_place_nodes(const zn_model_graph *graph, const zn_verdict *verdicts, uint8_t *places,
-                         zn_error *err) {
-    uint8_t *value_places = calloc(graph->abi.n_values, 1);
-    if (!value_places) return zn_out_of_memory(err);
-    for (uint32_t n = 0; n < graph->abi.n_nodes; n++)
-        places[n] = verdicts[n].claimed ? ZN_PLACE_CHOSEN : ZN_PLACE_FALLBACK;
-    for (bool moved = true; moved;) {
-        moved = false;
-        for (uint32_t n = 0; n < graph->abi.n_nodes; n++)
-            moved |= spread(graph, graph->nodes[n], &places[n], value_places);
-    }
-    free(value_places);
-    return ZN_OK;
-}
-
 typedef struct {
     uint32_t producer; /* a node, or ZN_NONE */
     bool leaves;       /* the host or another device reads it */
 } value_route;
 
 static void find_routes(const zn_model_graph *graph, const uint8_t *places, value_route *routes) {
-    for (uint32_t v = 0; v < graph->abi.n_values; v++) routes[v].producer = ZN_NONE;
+    for (uint32_t v = 0; v < graph->abi.n_values; v++) routes[v] = (value_route){ZN_NONE, false};
     for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
         const zn_node *node = graph->nodes[n];
         for (uint32_t i = 0; i < node->n_inputs; i++) {
@@ -92,25 +54,63 @@ static uint32_t list_outputs(const zn_model_graph *graph, const value_route *rou
     return count;
 }
 
-static void cut(zn_plan *plan, const zn_model_graph *graph, const uint8_t *places,
-                const value_route *routes) {
-    uint32_t *next = plan->indices;
-    uint32_t node = 0;
-    for (zn_stage stage = 0; stage < ZN_STAGE_COUNT; stage++) {
-        while (node < graph->stage_end[stage]) {
-            zn_piece *piece = &plan->pieces[plan->n_pieces++];
-            zn_segment *segment = &piece->segment;
-            piece->place = places[node];
-            *segment = (zn_segment){.size = ZN_SEGMENT_SIZE, .nodes = next};
-            while (node < graph->stage_end[stage] && places[node] == piece->place)
-                next[segment->n_nodes++] = node++;
-            segment->inputs = next += segment->n_nodes;
-            segment->n_inputs = list_inputs(graph, places, routes, segment, next);
-            segment->outputs = next += segment->n_inputs;
-            segment->n_outputs = list_outputs(graph, routes, segment, next);
-            next += segment->n_outputs;
+static bool streams(const zn_model_graph *graph, uint32_t node) {
+    const zn_node *n = graph->nodes[node];
+    return n->op == ZN_OP_MOE_MATMUL && graph->values[n->inputs[1]]->flags & ZN_VALUE_STREAMED;
+}
+
+/* A device needs room for all that a segment streams, so one ends with the layer that does. */
+static uint32_t segment_end(const zn_model_graph *graph, const uint8_t *places, uint32_t first,
+                            uint32_t end) {
+    uint32_t node = first, last_layer = UINT32_MAX;
+    for (; node < end && places[node] == places[first]; node++) {
+        if (zn_graph_layer_of(graph, node) > last_layer) break;
+        if (places[node] != ZN_PLACE_FALLBACK && streams(graph, node))
+            last_layer = zn_graph_layer_of(graph, node);
+    }
+    return node;
+}
+
+/* Adds the stage's pieces, whose lists go from `next` on, and returns the end of those. */
+static uint32_t *cut(zn_plan *plan, const zn_model_graph *graph, const uint8_t *places,
+                     const value_route *routes, zn_stage stage, uint32_t *next) {
+    for (uint32_t node = stage ? graph->stage_end[stage - 1] : 0; node < graph->stage_end[stage];) {
+        zn_piece *piece = &plan->pieces[plan->n_pieces++];
+        zn_segment *segment = &piece->segment;
+        piece->place = places[node];
+        *segment = (zn_segment){.size = ZN_SEGMENT_SIZE, .nodes = next};
+        for (uint32_t end = segment_end(graph, places, node, graph->stage_end[stage]); node < end;)
+            next[segment->n_nodes++] = node++;
+        segment->inputs = next += segment->n_nodes;
+        segment->n_inputs = list_inputs(graph, places, routes, segment, next);
+        segment->outputs = next += segment->n_inputs;
+        segment->n_outputs = list_outputs(graph, routes, segment, next);
+        next += segment->n_outputs;
+    }
+    return next;
+}
+
+static zn_stage stage_of(const zn_model_graph *graph, uint32_t node) {
+    zn_stage stage = 0;
+    while (node >= graph->stage_end[stage]) stage++;
+    return stage;
+}
+
+static void set_flags(zn_model_graph *graph, const value_route *routes, const uint8_t *places,
+                      const uint8_t *streaming_places) {
+    for (uint32_t v = 0; v < graph->abi.n_values; v++)
+        graph->values[v]->flags =
+            graph->values[v]->kind == ZN_VALUE_ACTIVATION ? ZN_VALUE_PASSING : 0;
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
+        const zn_node *node = graph->nodes[n];
+        if (node->op == ZN_OP_MOE_MATMUL && streaming_places[n] != places[n])
+            graph->values[node->inputs[1]]->flags = ZN_VALUE_STREAMED;
+        for (uint32_t i = 0; i < node->n_inputs; i++) {
+            uint32_t producer =
+                node->inputs[i] == ZN_NONE ? ZN_NONE : routes[node->inputs[i]].producer;
+            if (producer != ZN_NONE && stage_of(graph, producer) != stage_of(graph, n))
+                graph->values[node->inputs[i]]->flags = 0;
         }
-        plan->stage_end[stage] = plan->n_pieces;
     }
 }
 
@@ -127,11 +127,12 @@ static void describe_programs(zn_plan *plan, const zn_model_graph *graph) {
     }
 }
 
-zn_status zn_plan_create(const zn_model_graph *graph, const uint8_t *places, zn_plan **out,
+zn_status zn_plan_create(zn_model_graph *graph, const uint8_t *places,
+                         const uint8_t *streaming_places, uint32_t stream_tokens, zn_plan **out,
                          zn_error *err) {
     zn_plan *plan = *out = calloc(1, sizeof *plan);
     if (!plan) return zn_out_of_memory(err);
-    size_t n_nodes = graph->abi.n_nodes;
+    size_t n_nodes = graph->abi.n_nodes + (stream_tokens ? graph->stage_end[ZN_STAGE_FORWARD] : 0);
     plan->pieces = calloc(n_nodes, sizeof *plan->pieces);
     plan->segments = calloc(n_nodes, sizeof(const zn_segment *));
     plan->indices =
@@ -144,7 +145,17 @@ zn_status zn_plan_create(const zn_model_graph *graph, const uint8_t *places, zn_
         return zn_out_of_memory(err);
     }
     find_routes(graph, places, routes);
-    cut(plan, graph, places, routes);
+    set_flags(graph, routes, places, stream_tokens ? streaming_places : places);
+    uint32_t *next = plan->indices;
+    for (zn_stage stage = 0; stage < ZN_STAGE_COUNT; stage++) {
+        next = cut(plan, graph, places, routes, stage, next);
+        plan->stage_end[stage] = plan->n_pieces;
+    }
+    plan->stream_tokens = stream_tokens;
+    if (stream_tokens) {
+        find_routes(graph, streaming_places, routes);
+        cut(plan, graph, streaming_places, routes, ZN_STAGE_FORWARD, next);
+    }
     describe_programs(plan, graph);
     free(routes);
     return ZN_OK;

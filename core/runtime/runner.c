@@ -3,12 +3,13 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "runtime/step_clock.h"
 
 /* Host memory for one port, or for crossing values that are never alive together. */
 typedef struct {
     void *data;
     size_t bytes;
-    uint32_t last_piece; /* that reads its present value */
+    uint32_t busy_until; /* a node: its present value is not read from there on */
 } buffer;
 
 struct zn_runner {
@@ -30,6 +31,7 @@ struct zn_runner {
     void **outputs;
     zn_fence latest;
     zn_profile *profile;
+    zn_step_clock clock;
 };
 
 static size_t value_bytes(const zn_runner *r, uint32_t value) {
@@ -37,22 +39,31 @@ static size_t value_bytes(const zn_runner *r, uint32_t value) {
     return (size_t)desc->rows * desc->columns * sizeof(float); /* I32 is as wide */
 }
 
-/* The last piece that takes this value from the host; 0 if none does. */
-static uint32_t last_reader(const zn_plan *plan, uint32_t value) {
-    for (uint32_t p = plan->n_pieces; p-- > 0;)
-        for (uint32_t i = 0; i < plan->pieces[p].segment.n_inputs; i++)
-            if (plan->pieces[p].segment.inputs[i] == value) return p;
-    return 0;
+/* The node after the last piece that takes this value from the host; 0 if none does. Nodes order
+ * the pieces of both routes alike. */
+static uint32_t end_of_reading(const zn_plan *plan, uint32_t value) {
+    uint32_t end = 0;
+    for (uint32_t p = 0; p < plan->n_pieces; p++) {
+        const zn_segment *segment = &plan->pieces[p].segment;
+        for (uint32_t i = 0; i < segment->n_inputs; i++)
+            if (segment->inputs[i] == value && end < segment->nodes[0] + segment->n_nodes)
+                end = segment->nodes[0] + segment->n_nodes;
+    }
+    return end;
 }
 
-/* Gives a value that `piece` writes a buffer which no later piece still needs. */
-static void assign_crossing(zn_runner *r, uint32_t value, uint32_t piece) {
-    uint32_t b = ZN_PORT_COUNT;
-    while (b < r->n_buffers && r->buffers[b].last_piece >= piece) b++;
-    if (b == r->n_buffers) r->n_buffers++;
-    if (r->buffers[b].bytes < value_bytes(r, value)) r->buffers[b].bytes = value_bytes(r, value);
-    r->buffers[b].last_piece = last_reader(r->plan, value);
-    r->buffer_of[value] = b;
+/* Gives each output a buffer which neither this piece nor a later one still needs. */
+static void assign_crossings(zn_runner *r, const zn_segment *segment) {
+    for (uint32_t i = 0; i < segment->n_outputs; i++) {
+        uint32_t value = segment->outputs[i], b = ZN_PORT_COUNT;
+        if (r->buffer_of[value] != ZN_NONE) continue;
+        while (b < r->n_buffers && r->buffers[b].busy_until > segment->nodes[0]) b++;
+        if (b == r->n_buffers) r->n_buffers++;
+        if (r->buffers[b].bytes < value_bytes(r, value))
+            r->buffers[b].bytes = value_bytes(r, value);
+        r->buffers[b].busy_until = end_of_reading(r->plan, value);
+        r->buffer_of[value] = b;
+    }
 }
 
 static zn_status allocate_buffers(zn_runner *r, zn_error *err) {
@@ -68,20 +79,17 @@ static zn_status allocate_buffers(zn_runner *r, zn_error *err) {
         r->buffers[port].bytes = value_bytes(r, r->graph->ports[port]);
         r->buffer_of[r->graph->ports[port]] = r->n_buffers++;
     }
-    for (uint32_t p = 0; p < r->plan->n_pieces; p++) {
-        const zn_segment *segment = &r->plan->pieces[p].segment;
-        for (uint32_t i = 0; i < segment->n_outputs; i++)
-            if (r->buffer_of[segment->outputs[i]] == ZN_NONE)
-                assign_crossing(r, segment->outputs[i], p);
-    }
+    for (uint32_t n = 0; n < r->graph->abi.n_nodes; n++)
+        for (const zn_piece *p = r->plan->pieces; p < r->plan->pieces + r->plan->n_pieces; p++)
+            if (p->segment.nodes[0] == n) assign_crossings(r, &p->segment);
     for (uint32_t b = 0; b < r->n_buffers; b++) {
         r->buffers[b].data = malloc(r->buffers[b].bytes);
         if (!r->buffers[b].data) return zn_out_of_memory(err);
     }
     r->other_logits = malloc(value_bytes(r, r->graph->ports[ZN_PORT_LOGITS]));
     if (!r->other_logits) return zn_out_of_memory(err);
-    r->logits_cross = last_reader(r->plan, r->graph->ports[ZN_PORT_LOGITS]) > 0 ||
-                      last_reader(r->plan, r->graph->ports[ZN_PORT_DRAFT_LOGITS]) > 0;
+    r->logits_cross = end_of_reading(r->plan, r->graph->ports[ZN_PORT_LOGITS]) > 0 ||
+                      end_of_reading(r->plan, r->graph->ports[ZN_PORT_DRAFT_LOGITS]) > 0;
     return ZN_OK;
 }
 
@@ -107,6 +115,7 @@ zn_status zn_runner_create(const zn_model_graph *graph, const zn_plan *plan,
     r->plan = plan;
     r->backends = backends;
     r->page_sizes = *page_sizes;
+    r->clock.on = zn_log_level() >= ZN_LOG_DEBUG && zn_plan_is_split(plan);
     zn_status st = allocate_buffers(r, err);
     for (uint32_t place = 0; place < ZN_PLACE_COUNT && st == ZN_OK; place++)
         st = create_program(r, place, page_counts, err);
@@ -120,6 +129,7 @@ zn_status zn_runner_create(const zn_model_graph *graph, const zn_plan *plan,
 
 void zn_runner_destroy(zn_runner *r) {
     if (!r) return;
+    zn_step_clock_flush(&r->clock);
     for (uint32_t place = 0; place < ZN_PLACE_COUNT; place++)
         if (r->programs[place]) r->backends[place].module->program_destroy(r->programs[place]);
     for (uint32_t b = 0; b < r->n_buffers; b++) free(r->buffers[b].data);
@@ -153,6 +163,7 @@ static zn_status submit_piece(zn_runner *r, const zn_piece *piece, const uint32_
                               bool want_logits, zn_error *err) {
     if (piece->place != r->latest.place) {
         zn_status st = zn_runner_wait(r, r->latest, err);
+        zn_step_clock_mark(&r->clock, ZN_TIME_WAITING);
         if (st != ZN_OK) return st;
     }
     const zn_segment *segment = &piece->segment;
@@ -173,14 +184,22 @@ static zn_status submit_piece(zn_runner *r, const zn_piece *piece, const uint32_
                        : module->submit(program, &run, &ticket, err);
     if (st != ZN_OK) return zn_error_prefix(err, st, "backend %s", module->name);
     r->latest = (zn_fence){piece->place, ticket};
+    zn_step_clock_mark(&r->clock,
+                       piece->place == ZN_PLACE_FALLBACK ? ZN_TIME_CPU : ZN_TIME_QUEUEING);
     return ZN_OK;
 }
 
 zn_status zn_runner_submit(zn_runner *r, zn_stage stage, const uint32_t dims[ZN_DIM_COUNT],
                            bool want_logits, zn_fence *fence, zn_error *err) {
     zn_status st = ZN_OK;
-    uint32_t first = stage == 0 ? 0 : r->plan->stage_end[stage - 1];
-    for (uint32_t p = first; p < r->plan->stage_end[stage] && st == ZN_OK; p++)
+    const zn_plan *plan = r->plan;
+    uint32_t first = stage == 0 ? 0 : plan->stage_end[stage - 1], end = plan->stage_end[stage];
+    bool streams = stage == ZN_STAGE_FORWARD && plan->stream_tokens &&
+                   dims[ZN_DIM_TOKENS] >= plan->stream_tokens;
+    if (streams) first = plan->stage_end[ZN_STAGE_COUNT - 1], end = plan->n_pieces;
+    if (stage == ZN_STAGE_FORWARD) zn_step_clock_begin(&r->clock, dims[ZN_DIM_TOKENS], streams);
+    zn_step_clock_mark(&r->clock, ZN_TIME_ELSEWHERE);
+    for (uint32_t p = first; p < end && st == ZN_OK; p++)
         st = submit_piece(r, &r->plan->pieces[p], dims, want_logits || r->logits_cross, err);
     *fence = r->latest;
     return st;

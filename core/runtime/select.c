@@ -55,6 +55,7 @@ static zn_status plan_on(selection *s, const zn_backend_report *report, zn_error
     return zn_deploy_plan(s->deployment, s->graph, module, s->settings, s->demand, err);
 }
 
+/* Asked before the fit, so that offload is not taken for poor coverage. */
 static uint32_t fallback_segments(const selection *s) {
     return s->deployment->plan->programs[ZN_PLACE_FALLBACK].n_segments;
 }
@@ -101,7 +102,7 @@ static zn_status try_backend(selection *s, const zn_backend_list *list, zn_backe
         st = prefer_full_coverage(s, list, report, err);
         if (st == ZN_OK) st = check_coverage(s, *report, err);
     }
-    if (st == ZN_OK) st = zn_deploy_fit(s->deployment, s->graph, s->demand, err);
+    if (st == ZN_OK) st = zn_deploy_fit(s->deployment, s->graph, s->settings, s->demand, err);
     if (s->fit) note_fit(s, *report);
     if (st == ZN_OK && !s->fit) st = zn_deploy_load(s->deployment, s->graph, err);
     if (st != ZN_OK) zn_deployment_clear(s->deployment);
@@ -127,6 +128,9 @@ static void log_choice(const selection *s) {
            d->context < s->demand->context ? " (all that fits)" : "",
            s->automatic ? "as the best usable device" : "as asked",
            zn_buffer_str(&s->passed_over).data);
+    char placement[ZN_PLACEMENT_TEXT];
+    zn_deployment_describe_placement(d, s->graph, placement, sizeof placement);
+    if (*placement) zn_log(ZN_LOG_INFO, "memory", "%s", placement);
     if (*chosen->info.caveat)
         zn_log(ZN_LOG_WARNING, "backend", "%s: %s", chosen->module->name, chosen->info.caveat);
     zn_deployment_log_fallbacks(d, s->graph);

@@ -63,10 +63,11 @@ static zn_status size_context(const zn_model *model, const zn_settings *settings
     return ZN_OK;
 }
 
-/* The CPU works inside submit, so a step queued early would only delay this one's token. And the
+/* The CPU works inside submit, so a step queued early would only delay this one's token; so
+ * would the waits between devices. And the
  * host has room for one step's logits. */
 static bool can_run_ahead(const zn_deployment *d, const zn_demand *demand) {
-    return !zn_deployment_uses_cpu(d) && !demand->all_logits;
+    return !zn_deployment_uses_cpu(d) && !zn_plan_is_split(d->plan) && !demand->all_logits;
 }
 
 static zn_kv_types read_kv_types(const zn_settings *settings) {
@@ -146,12 +147,13 @@ static zn_status assemble(zn_engine *e, const zn_model *model, const zn_settings
     zn_status st = zn_model_build_graph(model, read_kv_types(settings), mtp, &e->graph, err);
     if (st == ZN_OK) st = size_context(model, settings, options, &demand, err);
     if (st != ZN_OK) return st;
+    demand.is_draft = options->one_context;
     demand.shares_pool |= options->one_context;
     if (options->one_context) demand.kv_tokens = demand.context;
     demand.n_draft_rows =
         options->speculates ? zn_speculation_rows(settings, e->graph) : options->draft_rows;
     if (has_draft) st = open_draft(e, model, settings, &demand, fit != NULL, err);
-    if (fit && e->draft) demand.beside = &e->draft->deployment;
+    if (e->draft) demand.beside = &e->draft->deployment;
     if (st == ZN_OK) st = zn_select_backend(&e->deployment, e->graph, settings, &demand, fit, err);
     if (st == ZN_OK && !fit && zn_settings_integer(settings, ZN_SET_PROFILE))
         st = zn_profile_create(e->graph, e->deployment.backends, &e->profile, err);

@@ -72,6 +72,10 @@ static json_t *check_entry(cli_findings *f, const cli_args *args, const cli_mode
     const char *label = fit_label(to.device), *remedy = "zinc model list shows smaller ones";
     if (needed <= budget)
         grade_headroom(f, label, needed, budget, remedy);
+    else if (to.cpu && to.device->device_class == ZN_DEVICE_DISCRETE &&
+             needed <= budget + to.cpu->memory_bytes)
+        cli_record(f, CLI_WARN, label, "needs %s of %s, so part of it would run on the CPU; %s",
+                   SIZE(needed), SIZE(budget), remedy);
     else if (to.cpu && needed <= to.cpu->memory_bytes)
         cli_record(f, CLI_WARN, label, "needs %s of %s, so it would run on the CPU; %s",
                    SIZE(needed), SIZE(budget), remedy);
@@ -135,8 +139,9 @@ static void list_parts(cli_findings *f, const cli_model_trial *t, uint32_t n_slo
     cli_record(f, CLI_OK, "Total", "%s, with %s more kept free", SIZE(total),
                SIZE(fit->spare_bytes));
     if (t->status != ZN_OK) return;
-    cli_record(f, CLI_OK, "Context", "%u tokens; the largest that fits is %u%s", fit->context,
-               fit->max_context,
+    if (*fit->placement) cli_record(f, CLI_OK, "Placement", "%s", fit->placement);
+    cli_record(f, CLI_OK, "Context", "%u tokens; the largest that fits this placement is %u%s",
+               fit->context, fit->max_context,
                fit->max_context == zn_model_context(t->model) ? ", its trained length" : "");
 }
 
@@ -157,7 +162,12 @@ static json_t *check_fit(cli_findings *f, const cli_args *args, const cli_model_
                    "reasons, and another --backend may run them",
                    fit->backend, fit->n_cpu_nodes, fit->n_nodes);
     if (fit->measured) list_parts(f, t, count_slots(args), total);
-    if (t->status == ZN_OK)
+    if (t->status == ZN_OK && (fit->n_host_layers || fit->n_host_expert_layers))
+        cli_record(f, CLI_WARN, label,
+                   "needs %s of %s, with %s offloaded to host memory; a smaller model or -c would "
+                   "be faster",
+                   SIZE(needed), SIZE(budget), SIZE(fit->host_bytes));
+    else if (t->status == ZN_OK)
         grade_headroom(f, label, needed < budget ? needed : budget, budget,
                        "lower -c if other programs need the memory");
     else if (t->status == ZN_NO_MEMORY)
@@ -165,16 +175,19 @@ static json_t *check_fit(cli_findings *f, const cli_args *args, const cli_model_
     else
         cli_record_failure(f, error_name(t->status), "Loading", "%s", t->error.message);
     if (!fit->measured) return NULL;
-    return json_pack(
-        "{s:s, s:o, s:o, s:o, s:o, s:o, s:i, s:i, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:i}",
-        "source", "estimate", "weights_bytes", number(m->weight_bytes), "runtime_bytes",
-        number(runtime), "kv_bytes", number(m->kv_bytes), "total_bytes", number(total),
-        "budget_bytes", number(budget), "context_length", fit->context, "slots", count_slots(args),
-        "recurrent_bytes", number(m->recurrent_bytes), "runtime_reserve_bytes",
-        number(fit->spare_bytes), "scratch_bytes", number(m->scratch_bytes), "driver_bytes",
-        fit->driver_bytes ? number(fit->driver_bytes) : json_null(), "draft_bytes",
-        number(fit->draft_bytes), "required_bytes", number(needed), "kv_tokens",
-        number(fit->kv_tokens), "max_context_length", fit->max_context);
+    return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o, s:i, s:i, s:o, s:o, s:o, s:o, s:o, s:o, s:o, "
+                     "s:i, s:o, s:i, s:i}",
+                     "source", "estimate", "weights_bytes", number(m->weight_bytes),
+                     "runtime_bytes", number(runtime), "kv_bytes", number(m->kv_bytes),
+                     "total_bytes", number(total), "budget_bytes", number(budget), "context_length",
+                     fit->context, "slots", count_slots(args), "recurrent_bytes",
+                     number(m->recurrent_bytes), "runtime_reserve_bytes", number(fit->spare_bytes),
+                     "scratch_bytes", number(m->scratch_bytes), "driver_bytes",
+                     fit->driver_bytes ? number(fit->driver_bytes) : json_null(), "draft_bytes",
+                     number(fit->draft_bytes), "required_bytes", number(needed), "kv_tokens",
+                     number(fit->kv_tokens), "max_context_length", fit->max_context, "host_bytes",
+                     number(fit->host_bytes), "host_expert_layers", fit->n_host_expert_layers,
+                     "host_layers", fit->n_host_layers);
 }
 
 json_t *cli_check_model(cli_findings *f, const cli_args *args, const cli_model_trial *t,

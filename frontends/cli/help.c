@@ -54,6 +54,7 @@ void cli_print_help(const cli_command *command) {
 static void print_values(const zn_setting_info *info) {
     switch (info->type) {
     case ZN_SETTING_TEXT: fputs("text", stdout); break;
+    case ZN_SETTING_SIZE: fputs("bytes, or with K, M, G or T", stdout); break;
     case ZN_SETTING_SWITCH: fputs("0, 1", stdout); break;
     case ZN_SETTING_CHOICE:
         for (const char *c = info->value_name; *c; c++) printf(*c == '|' ? ", " : "%c", *c);

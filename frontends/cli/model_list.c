@@ -5,7 +5,7 @@
 #include "common.h"
 #include "zinc_catalog.h"
 
-#define ROW "%-*s  %-10s  %-12s  %-3s  %-9s  %-6s  %s"
+#define ROW "%-*s  %-10s  %-12s  %-7s  %-9s  %-6s  %s"
 
 typedef struct {
     zn_catalog_entry *entries;
@@ -30,8 +30,10 @@ static bool is_shown(const listing *l, const zn_catalog_entry *e) {
 }
 
 static void print_row(const listing *l, const zn_catalog_entry *e, int id_width, bool suggested) {
-    static const char *const fits[] = {
-        [ZN_FIT_UNKNOWN] = "n/a", [ZN_FIT_NO] = "no", [ZN_FIT_YES] = "yes"};
+    static const char *const fits[] = {[ZN_FIT_UNKNOWN] = "n/a",
+                                       [ZN_FIT_NO] = "no",
+                                       [ZN_FIT_OFFLOAD] = "offload",
+                                       [ZN_FIT_YES] = "yes"};
     zn_catalog_fit fit = zn_catalog_fits(e, l->device);
     printf(ROW, id_width, e->id, *e->release_date ? e->release_date : "-", e->status, fits[fit],
            e->installed ? "yes" : "no", e->active ? "yes" : "no",

@@ -20,11 +20,12 @@ enum {
     DELAY_MS,    /* for each run */
     TRACE,       /* logs each submit and wait */
     FLAKY,       /* refuses every Nth run, copy, save or load */
+    NO_STREAMS,  /* the module claims not to stream, from then on */
     N_OPTIONS,
 };
 static const char *const option_names[N_OPTIONS] = {
     "only_op",   "decline_op", "free_mib", "fail_create", "refuse_run", "lose_run",
-    "spoil_run", "wrong",      "delay_ms", "trace",       "flaky"};
+    "spoil_run", "wrong",      "delay_ms", "trace",       "flaky",      "no_streams"};
 
 enum { MAX_DIMS = 8, MAX_OPERANDS = 16, QUEUE_LENGTH = 256, N_DEVICES = 2 };
 
@@ -55,6 +56,7 @@ struct zn_program {
 
 static const zn_host *host;
 static const zn_module *cpu;
+static zn_module module;
 
 static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err) {
     if (index >= N_DEVICES) return zn_fail(err, ZN_NOT_FOUND, "no such device");
@@ -82,6 +84,7 @@ static zn_status device_open(uint32_t index, const zn_option *options, uint32_t 
     zn_device *device = calloc(1, sizeof *device);
     if (!device) return zn_fail(err, ZN_NO_MEMORY, "out of memory");
     memcpy(device->options, values, sizeof values);
+    module.features = values[NO_STREAMS] ? 0 : ZN_MODULE_STREAMS;
     const zn_option reference[] = {{"reference", "1"}};
     zn_status st = cpu->device_open(0, reference, 1, &device->inner, err);
     if (st != ZN_OK) free(device);
@@ -106,9 +109,29 @@ static zn_status graph_claim(zn_device *device, const zn_graph *graph, zn_verdic
     return st;
 }
 
+static uint64_t streamed_bytes(const zn_graph *graph, const zn_segment *segment) {
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < segment->n_nodes; i++) {
+        const zn_node *node = graph->nodes[segment->nodes[i]];
+        if (node->op != ZN_OP_MOE_MATMUL) continue;
+        const zn_value_desc *weight = graph->values[node->inputs[1]];
+        if (zn_value_has(weight, ZN_VALUE_STREAMED)) bytes += weight->rows * weight->row_bytes;
+    }
+    return bytes;
+}
+
+/* The reference reads weights where they are, so streaming changes only the account. */
 static zn_status program_measure(zn_device *device, const zn_program_desc *desc,
                                  zn_program_sizes *sizes, zn_error *err) {
-    return cpu->program_measure(device->inner, desc, sizes, err);
+    zn_status st = cpu->program_measure(device->inner, desc, sizes, err);
+    uint64_t region = 0;
+    for (uint32_t s = 0; st == ZN_OK && s < desc->n_segments; s++) {
+        uint64_t bytes = streamed_bytes(desc->graph, desc->segments[s]);
+        sizes->weight_bytes -= bytes;
+        if (region < bytes) region = bytes;
+    }
+    sizes->scratch_bytes += region;
+    return st;
 }
 
 static bool is_model(const zn_program_desc *desc) {
@@ -260,7 +283,7 @@ static zn_status device_memory(zn_device *device, uint64_t *free_bytes, uint64_t
 }
 
 const zn_module *zinc_module_entry(const zn_host *offered) {
-    static const zn_module module = {
+    module = (zn_module){
         .size = ZN_MODULE_SIZE,
         .abi_version = ZN_ABI_VERSION,
         .name = MOCK_NAME,

@@ -130,6 +130,7 @@ def test_a_matmul_only_module_runs_only_when_named(run, install, answer):
 def test_context_is_capped_by_memory_and_an_explicit_one_is_not(zinc, install, tiny_model):
     install("mock")
     tight = ["run", tiny_model(), "hi", "--backend", "mock", "-o", "scheduler.step_tokens=8"]
+    tight += ["-o", "offload.layers=0"]
     needed = int(re.search(r"needs (\d+) MiB", zinc.error(*tight, "-o", "mock.free_mib=1"))[1])
     tight += ["-o", f"mock.free_mib={needed + 4}"]
     error = zinc.error(*tight, "-c", 4096)

@@ -17,6 +17,7 @@ from serving import Server, small_model
 ID, LARGE, HF_ID = "smollm2-135m", "gemma4-26b-a4b-q4k-m", "hf--acme-tiny-gguf--q4_k_m"
 CPU = "--backend", "cpu"
 GPU_16, GPU_8 = (("--backend", mock_module("mock"), "-d", index) for index in (0, 1))
+GPU_2, GPU_15 = ((*GPU_16, "--vram-limit", size) for size in ("2G", "15G"))
 
 
 @pytest.fixture
@@ -83,7 +84,7 @@ def test_the_json_has_the_original_fields(zinc):
         "fits_gpu": True,
     }
     assert {key: listed["qwen35-9b-q4k-m"][key] for key in expected} == expected
-    assert listed[LARGE]["fits_gpu"] is False
+    assert rows(zinc, *GPU_2)[LARGE]["fits_gpu"] is False
     on_cpu = rows(zinc)[ID]
     assert [on_cpu[k] for k in ("fits", "fits_gpu", "supported_on_current_gpu")] == [
         True,
@@ -109,6 +110,13 @@ def test_the_table_shows_what_fits_or_is_installed(zinc, install):
     assert zinc("model", "list", *CPU).stdout.startswith("Detected GPU profile: cpu\n")
     unknown = zinc("model", "list", "--backend", "absent").stdout
     assert len(re.findall(" n/a ", unknown)) == len(rows(zinc))
+
+
+def test_a_model_with_experts_fits_by_offload(zinc):
+    assert table(zinc, *GPU_15)[LARGE][2] == "offload"
+    row = rows(zinc, *GPU_15)[LARGE]
+    assert row["fits_gpu"] and row["requires_offload_to_fit"]
+    assert 2 << 30 < row["required_vram_with_offload_bytes"] < 4 << 30
 
 
 @pytest.mark.parametrize(("device", "best"), [(GPU_8, "qwen35-9b-q4k-m"), (GPU_16, LARGE)])
@@ -166,8 +174,8 @@ def test_the_smoke_test_model(zinc, hub, model_cache, smollm2_folder):
 
 
 def test_a_warning_comes_before_a_download_that_will_not_fit(zinc, hub):
-    first = zinc("run", LARGE, "hi", *GPU_8, status=1).stderr.splitlines()[0]
-    assert first.endswith(f"{LARGE} needs about 16.00 GiB of memory, and Mock 1 has 8.00 GiB")
+    first = zinc("run", LARGE, "hi", *GPU_2, status=1).stderr.splitlines()[0]
+    assert first.endswith(f"{LARGE} needs about 16.00 GiB of memory, and Mock 0 has 2.00 GiB")
 
 
 def test_model_id_never_downloads(zinc, hub):

@@ -149,6 +149,7 @@ def test_kv_is_the_size_that_the_shapes_give(hollow, small):
 
 def test_the_largest_context_loads_and_a_longer_one_does_not(hollow, small):
     zinc, flags = hollow(mib=384 + 9), [small(), QUICK, "--parallel", 1]
+    flags += ["-o", "offload.layers=0"]
     report = check(zinc, *flags, "-c", 64)
     most = report["memory"]["max_context_length"]
     assert 64 < most < 4096 and line(report, "VRAM fit").startswith("warn: ")

@@ -18,6 +18,8 @@ static void test_random_arrivals(void **state) {
         {MOCK_MODULE, "512", "mock.flaky", "97", .reuses = true, .spills = true, .may_fail = true},
         /* With ATTENTION on the CPU, a hybrid model has state on both devices. */
         {MOCK_MODULE, "512", "mock.decline_op", "10", .reuses = true, .spills = true},
+        {MOCK_MODULE, "512", "backend.device", "0,1", .reuses = true, .spills = true},
+        {MOCK_MODULE, "512", "offload.layers", "1", .reuses = true, .spills = true},
         {"cpu", "320", "scheduler.prefix_cache", "0", .reuses = false},
     };
     uint64_t pauses = 0;
@@ -159,7 +161,8 @@ static void test_the_pool_is_fitted_to_the_device(void **state) {
 
     zn_error err;
     assert_int_not_equal(try_open(MOCK_MODULE, options,
-                                  SETTINGS("mock.free_mib", "262", "scheduler.kv_tokens", "999999"),
+                                  SETTINGS("mock.free_mib", "262", "scheduler.kv_tokens", "999999",
+                                           "offload.layers", "0"),
                                   &engine, &err),
                          ZN_OK);
     assert_non_null(strstr(err.message, "the most that fits is scheduler.kv_tokens = "));

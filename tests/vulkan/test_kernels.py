@@ -107,6 +107,18 @@ def test_model(validated, compact, tiny_model, tmp_path, architecture, quant, li
             assert all(row["us/call"] > 0 for row in rows.values())
 
 
+def test_offloaded_experts(validated, compact, tiny_model, tmp_path):
+    """Steps of 7 tokens stream them, in many chunks; the last, of 5, uses the CPU."""
+    out = tmp_path / "out"
+    command = ["logits", tiny_model("qwen35moe"), "--tokens", GOLDEN / "tokens.txt", "--out", out]
+    command += ["-o", "vulkan.tune=gemm_shares=1,stream_chunk_kib=24", "--chunk", 7, "--debug"]
+    command += ["-o", "offload.expert_layers=3", "-o", "offload.stream_tokens=6"]
+    done = validated(QUICKEST, *command, *VULKAN, *compact)
+    assert done.stderr.count("): streamed ") == 13 * 3
+    want = read_logits(GOLDEN / "tiny-qwen35moe.f32.logits", 96)
+    assert worst_row(read_logits(out, 96), want) < F16_KV_LIMIT
+
+
 def test_trained_model_answers(validated, smollm2):
     done = validated(
         QUICKEST, "run", smollm2(), "What is the capital of Japan?", "--temp", 0, *VULKAN

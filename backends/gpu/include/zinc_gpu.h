@@ -5,6 +5,8 @@
 #ifndef ZINC_GPU_H
 #define ZINC_GPU_H
 
+#include <time.h>
+
 #include "backend_common.h"
 #include "zinc_profile.h"
 
@@ -94,6 +96,10 @@ typedef struct zn_gpu_tuning {
     uint32_t submission_mflop;  /* the most work in one submission, for each processor */
     uint32_t shared_kib;        /* the most shared memory for a block; 0 is the device's limit */
     uint32_t allocation_kib;    /* the largest block of weights or state; 0 is the device's limit */
+    uint32_t stream_threads;    /* that copy streamed weights to pinned memory, at most */
+    uint32_t stream_chunk_kib;  /* what they copy for one transfer */
+    uint32_t stream_chunks;     /* in flight */
+    uint32_t spin_us;           /* how long a wait polls before it sleeps */
 } zn_gpu_tuning;
 
 /* What kernels are shaped for. */
@@ -224,6 +230,13 @@ static inline uint64_t zn_min(uint64_t a, uint64_t b) {
 
 static inline uint64_t zn_max(uint64_t a, uint64_t b) {
     return a > b ? a : b;
+}
+
+/* Monotonic. */
+static inline double zn_gpu_seconds(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return (double)t.tv_sec + (double)t.tv_nsec * 1e-9;
 }
 
 /* The least power of two that holds n; 0 for 0. */

@@ -1,7 +1,7 @@
 /* pool.h: threads that share the items of one loop at a time.
  * Threads: one caller at a time, which works too. */
-#ifndef ZN_CPU_POOL_H
-#define ZN_CPU_POOL_H
+#ifndef ZN_POOL_H
+#define ZN_POOL_H
 
 #include "zinc_status.h"
 

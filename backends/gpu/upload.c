@@ -1,0 +1,188 @@
+#include "upload.h"
+
+#include <string.h>
+
+#include "parallel.h"
+#include "pool.h"
+
+/* A chunk is filled while those before it cross the bus. One thread copies far slower than the bus
+ * carries, the more so while it faults in the mapped file. */
+enum { LOAD_CHUNK_BYTES = 32 << 20, LOAD_CHUNKS = 2, THREAD_BYTES = 128 << 10 };
+enum { MAX_CHUNK_TILES = 65535, REPACK_WARPS = 4 };
+
+static uint64_t chunk_rows(const zn_program *p, const zn_gpu_piece *piece) {
+    uint64_t bytes = piece->streamed ? (uint64_t)p->device->target->tuning.stream_chunk_kib << 10
+                                     : LOAD_CHUNK_BYTES;
+    uint64_t row_bytes = zn_gpu_row_bytes(p->graph->values[piece->copy.value], piece->copy.tiled);
+    uint64_t tiles = zn_max(1, zn_min(bytes / (ZN_GPU_TILE_ROWS * row_bytes), MAX_CHUNK_TILES));
+    return zn_min(piece->rows, ZN_GPU_TILE_ROWS * tiles);
+}
+
+uint64_t zn_gpu_staging_bytes(const zn_program *p, bool streamed) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < p->weights.count; i++) {
+        const zn_gpu_piece *piece = &p->weights.pieces[i];
+        const zn_value_desc *v = p->graph->values[piece->copy.value];
+        if (piece->streamed == streamed)
+            bytes = zn_max(bytes, chunk_rows(p, piece) * zn_gpu_row_bytes(v, piece->copy.tiled));
+    }
+    return zn_round_up(bytes, ZN_GPU_ALIGNMENT);
+}
+
+/* Rows of a weight on their way to pinned memory. */
+typedef struct chunk {
+    const zn_host *host;
+    const zn_value_desc *sources[2];
+    bool tiled;
+    uint32_t n_sources, first_row, rows;
+    uint32_t expert_rows, padded_rows;
+    uint64_t row_bytes;
+    uint8_t *dst;
+} chunk;
+
+static void fill_rows(const void *context, uint32_t begin, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const chunk *c = context;
+    for (uint32_t i = begin; i < end; i++) {
+        uint64_t expert = (c->first_row + i) / c->padded_rows;
+        uint32_t row = (c->first_row + i) % c->padded_rows;
+        uint8_t *dst = c->dst + i * c->row_bytes;
+        if (row >= c->expert_rows) {
+            memset(dst, 0, c->row_bytes);
+            continue;
+        }
+        const zn_value_desc *v = c->sources[row % c->n_sources];
+        const uint8_t *src = zn_weight_row(v, (expert * c->expert_rows + row) / c->n_sources);
+        if (c->tiled || v->type == ZN_F32)
+            memcpy(dst, src, c->row_bytes);
+        else
+            c->host->dequantize(v->type, src, (float *)dst, v->columns);
+    }
+}
+
+typedef struct uploader {
+    const zn_program *program;
+    zn_gpu_address staging;
+    uint64_t staging_bytes, done_bytes;
+    uint32_t in_flight;
+    double fill_seconds;
+} uploader;
+
+static zn_gpu_launch repack_launch(const zn_value_desc *v) {
+    const zn_gpu_format *format = zn_gpu_format_of(v->type);
+    uint64_t units = zn_ceil_div(v->columns, ZN_GPU_UNIT_COLUMNS);
+    zn_gpu_launch launch = {.spec = {.id = ZN_GPU_REPACK, .threads = 32 * REPACK_WARPS},
+                            .grid = {zn_ceil_div(units, REPACK_WARPS), 1, 1}};
+    zn_gpu_constant_add(&launch, "TYPE", v->type);
+    zn_gpu_constant_add(&launch, "BODY_BYTES", format->body_bytes);
+    zn_gpu_constant_add(&launch, "HEAD_BYTES", format->head_bytes);
+    return launch;
+}
+
+/* `repack` is NULL for plain rows. */
+static zn_status upload_chunk(uploader *u, chunk *c, const zn_gpu_launch *repack,
+                              zn_gpu_address dst, zn_error *err) {
+    zn_device *device = u->program->device;
+    zn_gpu_submission *submission = NULL;
+    zn_ticket ticket = device->queue.issued + 1;
+    zn_status st = zn_gpu_wait(device, ticket - zn_min(ticket, u->in_flight), ZN_WAIT_FOREVER, err);
+    if (st == ZN_OK) st = zn_gpu_submission_begin(device, u->staging_bytes, 0, &submission, err);
+    if (st != ZN_OK) return st;
+
+    c->dst = submission->staging;
+    double start = zn_gpu_seconds();
+    zn_pool_run(u->program->copiers, c->rows, (uint32_t)zn_ceil_div(THREAD_BYTES, c->row_bytes),
+                fill_rows, c);
+    u->fill_seconds += zn_gpu_seconds() - start;
+    st = device->driver->upload(device->context, repack ? u->staging : dst, c->dst,
+                                c->rows * c->row_bytes, err);
+    if (st == ZN_OK && repack) {
+        zn_gpu_launch launch = *repack;
+        launch.grid[1] = zn_ceil_div(c->rows, ZN_GPU_TILE_ROWS);
+        zn_gpu_argument(&launch, u->staging);
+        zn_gpu_argument(&launch, dst);
+        zn_gpu_argument(&launch, c->rows);
+        zn_gpu_argument(&launch, c->sources[0]->columns);
+        st = device->driver->launch(device->context, &launch, err);
+    }
+    return zn_gpu_submission_end(device, submission, st, &ticket, err);
+}
+
+static zn_status upload_piece(uploader *u, const zn_gpu_piece *piece, zn_error *err) {
+    const zn_program *p = u->program;
+    const zn_host *host = p->device->host;
+    const zn_value_desc *v = p->graph->values[piece->copy.value];
+    chunk c = {.host = host,
+               .sources = {v},
+               .tiled = piece->copy.tiled,
+               .n_sources = 1,
+               .expert_rows = zn_gpu_copy_rows(p->graph, piece->copy),
+               .row_bytes = zn_gpu_row_bytes(v, piece->copy.tiled)};
+    c.padded_rows = (uint32_t)zn_round_up(c.expert_rows, ZN_GPU_TILE_ROWS);
+    if (piece->copy.partner != ZN_NONE)
+        c.sources[c.n_sources++] = p->graph->values[piece->copy.partner];
+    zn_gpu_launch repack = repack_launch(v);
+    zn_status st = c.tiled ? zn_gpu_kernels_resolve(p->device, &repack, 1, err) : ZN_OK;
+
+    for (uint32_t row = 0; st == ZN_OK && row < piece->rows; row += c.rows) {
+        if (!piece->streamed &&
+            !host->progress("loading weights", u->done_bytes, p->weights.heap.bytes))
+            return zn_fail(err, ZN_CANCELLED, "loading was cancelled");
+        c.first_row = piece->first_row + row;
+        c.rows = (uint32_t)zn_min(piece->rows - row, chunk_rows(p, piece));
+        zn_gpu_address dst =
+            zn_gpu_piece_address(&p->weights, piece) + zn_gpu_device_bytes(v, c.tiled, row);
+        st = upload_chunk(u, &c, c.tiled ? &repack : NULL, dst, err);
+        u->done_bytes += zn_gpu_device_bytes(v, c.tiled, c.rows);
+    }
+    if (st != ZN_OK || piece->streamed || zn_gpu_next_piece(piece)) return st;
+    for (uint32_t i = 0; i < c.n_sources; i++) {
+        const uint8_t *first = c.sources[i]->data, *last = zn_weight_row(c.sources[i], v->rows - 1);
+        host->weights_copied(first, (uint64_t)(last - first) + zn_gpu_row_bytes(v, true));
+    }
+    return ZN_OK;
+}
+
+/* So that no run waits for the compiler. */
+static zn_status prepare_to_stream(const zn_program *p, const zn_gpu_piece *piece, zn_error *err) {
+    zn_gpu_launch repack = repack_launch(p->graph->values[piece->copy.value]);
+    return zn_gpu_kernels_resolve(p->device, &repack, 1, err);
+}
+
+zn_status zn_gpu_upload_weights(zn_program *p, zn_error *err) {
+    zn_gpu_weights *weights = &p->weights;
+    if (weights->count == 0) return ZN_OK;
+    uploader u = {p, p->scratch, zn_gpu_staging_bytes(p, false), .in_flight = LOAD_CHUNKS};
+    uint64_t threads = zn_min(zn_gpu_cores(), p->device->target->tuning.stream_threads);
+    zn_status st = zn_pool_create((uint32_t)threads, &p->copiers, err);
+    if (st == ZN_OK) st = zn_gpu_heap_allocate(&weights->heap, p->device, err);
+    if (st == ZN_OK) st = zn_gpu_heap_allocate(&weights->region, p->device, err);
+    for (const zn_gpu_piece *piece = weights->pieces;
+         st == ZN_OK && piece < weights->pieces + weights->count; piece++)
+        st = piece->streamed ? prepare_to_stream(p, piece, err) : upload_piece(&u, piece, err);
+    if (st == ZN_OK) st = zn_gpu_queue_drain(p->device, err);
+    if (st == ZN_OK)
+        p->device->host->progress("loading weights", weights->heap.bytes, weights->heap.bytes);
+    if (weights->region.count == 0) {
+        zn_pool_destroy(p->copiers);
+        p->copiers = NULL;
+    }
+    return st;
+}
+
+zn_status zn_gpu_stream_weights(zn_program *p, const zn_gpu_segment *s, zn_error *err) {
+    if (!s->streams) return ZN_OK;
+    uploader u = {p, p->scratch + p->staging_offset, p->staging_bytes,
+                  .in_flight = p->device->target->tuning.stream_chunks};
+    double start = zn_gpu_seconds();
+    zn_status st = ZN_OK;
+    for (size_t i = s->first_piece; st == ZN_OK && i < s->end_piece; i++)
+        if (p->weights.pieces[i].streamed) st = upload_piece(&u, &p->weights.pieces[i], err);
+    char line[120];
+    double seconds = zn_gpu_seconds() - start, gb = (double)u.done_bytes / 1e9;
+    snprintf(line, sizeof line,
+             "streamed %.0f MB in %.2f ms, %.1f GB/s; the threads copied %.1f GB/s", gb * 1e3,
+             seconds * 1e3, gb / seconds, gb / u.fill_seconds);
+    if (st == ZN_OK) p->device->host->log(ZN_LOG_DEBUG, line);
+    return st;
+}

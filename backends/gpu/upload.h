@@ -1,0 +1,16 @@
+/* upload.h: brings weights to the device through pinned memory, and repacks them there: most of
+ * them once, and the streamed ones before each run that reads them. */
+#ifndef ZN_GPU_UPLOAD_H
+#define ZN_GPU_UPLOAD_H
+
+#include "program.h"
+
+/* Device memory that chunks of the streamed weights, or of the others, pass through. */
+uint64_t zn_gpu_staging_bytes(const zn_program *program, bool streamed);
+/* Allocates the weights, and fills all but the streamed ones by way of the start of scratch.
+ * Returns when that is done. */
+zn_status zn_gpu_upload_weights(zn_program *program, zn_error *err);
+/* Queues the segment's streamed weights. Returns once it has read them all. */
+zn_status zn_gpu_stream_weights(zn_program *program, const zn_gpu_segment *segment, zn_error *err);
+
+#endif
