@@ -147,7 +147,8 @@ static void extend_lives(const zn_graph *graph, const zn_segment *segment, zn_ar
 }
 
 /* Passing values share memory; the others live for ever. */
-static zn_status place_carried(zn_program *p, const bool *carried, zn_error *err) {
+static zn_status place_carried(zn_program *p, const zn_program_desc *desc, const bool *carried,
+                               zn_error *err) {
     const zn_graph *graph = p->graph;
     zn_arena_item *lives = calloc(graph->n_values + 1, sizeof *lives);
     if (!lives) return zn_module_out_of_memory(err);
@@ -158,7 +159,7 @@ static zn_status place_carried(zn_program *p, const bool *carried, zn_error *err
                                        .first_step = passing ? graph->n_nodes : 0,
                                        .last_step = passing ? 0 : graph->n_nodes};
     }
-    for (uint32_t i = 0; i < p->n_segments; i++) extend_lives(graph, p->segments[i].desc, lives);
+    for (uint32_t i = 0; i < desc->n_segments; i++) extend_lives(graph, desc->segments[i], lives);
     uint64_t bytes = 0;
     zn_status st = zn_arena_plan(lives, graph->n_values, ZN_GPU_ALIGNMENT, &bytes, err);
     uint64_t start = zn_gpu_reserve(&p->scratch_bytes, bytes);
@@ -184,7 +185,7 @@ zn_status zn_gpu_lay_out(zn_program *p, const zn_program_desc *desc, zn_error *e
         s->desc = desc->segments[p->n_segments++];
         st = lay_out_segment(p, s, carried, err);
     }
-    if (st == ZN_OK) st = place_carried(p, carried, err);
+    if (st == ZN_OK) st = place_carried(p, desc, carried, err);
     if (st == ZN_OK) {
         p->counters_offset = zn_gpu_reserve(&p->scratch_bytes, ZN_GPU_COUNTERS * sizeof(uint32_t));
         p->workspace_offset = p->scratch_bytes;

@@ -223,7 +223,7 @@ static uint64_t less(uint64_t bytes, uint64_t taken) {
 /* Once the other deployment is loaded, a driver may count its memory as its own. */
 static uint64_t driver_bytes(zn_deployment *d, const zn_demand *demand, uint32_t place) {
     uint32_t other = place_beside(demand, &d->backends[place]);
-    if (!d->driver_bytes[place] && other != ZN_NONE)
+    if (!d->driver_bytes[place] && demand->beside && other != ZN_NONE)
         d->driver_bytes[place] = demand->beside->driver_bytes[other];
     if (!d->driver_bytes[place])
         d->driver_bytes[place] = zn_backend_driver_memory(&d->backends[place]);

@@ -108,7 +108,8 @@ static void set_flags(zn_model_graph *graph, const value_route *routes, const ui
         for (uint32_t i = 0; i < node->n_inputs; i++) {
             uint32_t producer =
                 node->inputs[i] == ZN_NONE ? ZN_NONE : routes[node->inputs[i]].producer;
-            if (producer != ZN_NONE && stage_of(graph, producer) != stage_of(graph, n))
+            if (producer != ZN_NONE &&
+                (producer > n || stage_of(graph, producer) != stage_of(graph, n)))
                 graph->values[node->inputs[i]]->flags = 0;
         }
     }

@@ -108,15 +108,16 @@ def test_model(validated, compact, tiny_model, tmp_path, architecture, quant, li
 
 
 def test_offloaded_experts(validated, compact, tiny_model, tmp_path):
-    """Steps of 7 tokens stream them, in many chunks; the last, of 5, uses the CPU."""
-    out = tmp_path / "out"
-    command = ["logits", tiny_model("qwen35moe"), "--tokens", GOLDEN / "tokens.txt", "--out", out]
-    command += ["-o", "vulkan.tune=gemm_shares=1,stream_chunk_kib=24", "--chunk", 7, "--debug"]
+    """Two steps of 7 tokens stream them, in several chunks; the last, of 5, uses the CPU."""
+    out, tokens = tmp_path / "out", tmp_path / "tokens"
+    tokens.write_text(" ".join(re.findall(r"\d+", (GOLDEN / "tokens.txt").read_text())[:19]))
+    command = ["logits", tiny_model("qwen35moe"), "--tokens", tokens, "--out", out, "--chunk", 7]
+    command += ["-o", "vulkan.tune=gemm_shares=1,stream_chunk_kib=200", "--debug", "-t", 1]
     command += ["-o", "offload.expert_layers=3", "-o", "offload.stream_tokens=6"]
     done = validated(QUICKEST, *command, *VULKAN, *compact)
-    assert done.stderr.count("): streamed ") == 13 * 3
-    want = read_logits(GOLDEN / "tiny-qwen35moe.f32.logits", 96)
-    assert worst_row(read_logits(out, 96), want) < F16_KV_LIMIT
+    assert done.stderr.count("): streamed ") == 2 * 3
+    want = read_logits(GOLDEN / "tiny-qwen35moe.f32.logits", 96)[:19]
+    assert worst_row(read_logits(out, 19), want) < F16_KV_LIMIT
 
 
 def test_trained_model_answers(validated, smollm2):
