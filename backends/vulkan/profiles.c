@@ -43,7 +43,7 @@ static const struct {
     {ZN_VK_NVIDIA, 0x2b85, 170, false}, /* RTX 5090 */
     {ZN_VK_NVIDIA, 0x2684, 128, false}, /* RTX 4090 */
     {ZN_VK_NVIDIA, 0x2330, 132, true},  /* H100 SXM */
-    {ZN_VK_NVIDIA, 0x2335, 132, false}, /* H200 */
+    {ZN_VK_NVIDIA, 0x2335, 132, true},  /* H200 */
     {ZN_VK_MESA, 0, 4, true},           /* lavapipe */
 };
 
