@@ -41,7 +41,7 @@ static inline bool zn_str_ends_with(zn_str str, const char *text) {
 
 /* Where the text first is, or NULL. */
 static inline const char *zn_str_find(zn_str str, const char *text) {
-    return memmem(str.data, str.size, text, strlen(text));
+    return str.data ? memmem(str.data, str.size, text, strlen(text)) : NULL;
 }
 
 /* Byte order; a prefix comes first. */

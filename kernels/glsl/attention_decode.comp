@@ -1,10 +1,11 @@
 #version 460
 // Attention for rows that are taken one at a time, where the time goes in reading the cache.
 // A block is (share of the positions, KV head with batch of up to HEADS query heads and slice,
-// row), and the heads are the components of a vec4. It takes RANGE positions at a time: four
-// threads find the scores of each, then FOURS threads weigh each band of the values. The last block
-// to finish joins the shares. With FUSED every span has one row, and this kernel also does the work
-// of heads.comp. The scales of a coded cache go onto scores and onto four values at once.
+// row), and the heads are the components of a vec4. It takes RANGE positions at a time, in bands of
+// FOURS threads that each keep a softmax of their own. Four threads find a position's scores, and
+// each turns one head's into a weight; then each takes four elements of the band's values. The last
+// block to finish joins the shares. With FUSED every span has one row, and this kernel also does
+// the work of heads.comp. The scales of a coded cache go onto scores and weights.
 #include "attention.glsl"
 
 layout(push_constant) uniform Arguments {
@@ -19,20 +20,26 @@ shared vec4 queries[PADDED_DIM];
 // The new row's key, then its value.
 shared float new_row[CODED ? 1 : MAX(FUSED * 2 * PADDED_DIM, 1)];
 shared uvec2 new_codes[CODED ? MAX(FUSED * PADDED_DIM / 2, 1) : 1];
-shared float new_scales[CODED ? 2 : 1], value_scales[CODED ? 2 * RANGE : 1];
-shared vec4 scores[2 * RANGE];
+shared float new_scales[CODED ? 2 : 1], passed[FOURS > SUBGROUP ? THREADS : 1];
+shared vec4 position_weights[RANGE], band_keep[BANDS];
 shared vec4 band_sums[4 * THREADS], band_largest[BANDS], band_total[BANDS];
 
 uvec4 keys[KEY_VECTORS];
 uvec2 values[BAND_POSITIONS];
-vec4 sums[4], largest, total;
-vec2 scales;      // of the key and the value at the position that the thread scores
-vec4 first_score; // what cancels RAISED in the thread's part of every score
+vec4 sums[4];
+float largest, total; // of one head: the band's top score, and the thread's own weights
+vec2 scales;          // of the key and the value at the position that the thread scores
+vec4 first_score;     // what cancels RAISED in the thread's part of every score
 uint row, position, kv_head, first_head, n_heads, slice;
 
 // The four threads of a position read neighbouring queries.
 uint query_at(uint element) {
     return element / (4 * VECTOR) * (4 * VECTOR) + element % VECTOR * 4 + element / VECTOR % 4;
+}
+
+// The place in the range of the band's position number i.
+uint band_position(uint i) {
+    return thread_id() / FOURS * BAND_POSITIONS + i;
 }
 
 // The cache may hold anything from `count` on. Any codes are numbers, so only scales need hiding.
@@ -58,16 +65,16 @@ void load_values(uint page, uint start, uint count) {
     if (CODED) {
         Address first = coded_row(v_cache, VALUE_BITS, page, kv_head, start % PAGE_LENGTH).codes;
         UNROLLED(i, BAND_POSITIONS)
-            values[i] = load_packed(first, VALUE_BITS, i * BANDS + thread_id() / FOURS,
+            values[i] = load_packed(first, VALUE_BITS, band_position(i),
                                     slice * FOURS + thread_id() % FOURS);
         return;
     }
     Words2 cached = Words2(cache_row(v_cache, page, kv_head, start % PAGE_LENGTH));
     UNROLLED(i, BAND_POSITIONS) {
         values[i] = uvec2(0);
-        if (i * BANDS + thread_id() / FOURS < count)
-            values[i] = cached.at[((i * BANDS + thread_id() / FOURS) * SLICES + slice) * FOURS +
-                                  thread_id() % FOURS];
+        if (band_position(i) < count)
+            values[i] =
+                cached.at[(band_position(i) * SLICES + slice) * FOURS + thread_id() % FOURS];
     }
 }
 
@@ -87,7 +94,7 @@ void insert_new_row(uint where) {
     uint at = PADDED_DIM + thread_id() % FOURS * 4;
     uvec2 value = CODED ? new_codes[at / 4] : uvec2(new_halves(at), new_halves(at + 2));
     UNROLLED(i, BAND_POSITIONS) {
-        if (i * BANDS + thread_id() / FOURS == where) values[i] = value;
+        if (band_position(i) == where) values[i] = value;
     }
 }
 
@@ -164,7 +171,8 @@ void gather_queries() {
     barrier();
 }
 
-void find_scores(uint side, uint start) {
+// That of head thread_id() % 4, at the thread's position.
+float find_score(uint start) {
     vec4 score = CODED ? first_score : vec4(0);
     UNROLLED(i, KEY_VECTORS) {
         UNROLLED(j, VECTOR) {
@@ -172,37 +180,60 @@ void find_scores(uint side, uint start) {
             score += queries[4 * (VECTOR * i + j) + thread_id() % 4] * unpackHalf2x16(pair)[j % 2];
         }
     }
-    score += subgroupShuffleXor(score, 1);
-    score += subgroupShuffleXor(score, 2);
-    if (CODED) score *= scales.x;
-    if (CODED && thread_id() % 4 == 0) value_scales[side + thread_id() / 4] = scales.y;
+    if (thread_id() % 4 >= 2) score = score.zwxy;
+    score.xy += subgroupShuffleXor(score.zw, 2);
+    if (thread_id() % 2 != 0) score.xy = score.yx;
+    score.x += subgroupShuffleXor(score.y, 1);
     uint at = start + thread_id() / 4;
-    bool seen = at <= position && at >= oldest_seen(position);
-    if (thread_id() % 4 == 0) scores[side + thread_id() / 4] = seen ? score : vec4(MASKED);
+    if (at > position || at < oldest_seen(position)) return MASKED;
+    return CODED ? score.x * scales.x : score.x;
 }
 
-// `at` is their position's place in value_scales.
-vec4 four_values(uvec2 loaded, uint at) {
-    if (!CODED) return vec4(unpackHalf2x16(loaded.x), unpackHalf2x16(loaded.y));
-    float scale = value_scales[at];
-    if (LOOKS_UP) return look_up(loaded, thread_id() % 4) * scale;
-    vec4 raised =
-        vec4(unpackHalf2x16(raised_pair(loaded.x, 0)), unpackHalf2x16(raised_pair(loaded.x, 1)));
-    return fma(raised, vec4(scale), vec4(-RAISED * scale));
+void band_barrier() {
+    if (FOURS > SUBGROUP)
+        barrier();
+    else
+        subgroupBarrier();
 }
 
-void weigh_values(uint side) {
-    uint first = side + thread_id() / FOURS;
-    vec4 top = largest;
-    UNROLLED(i, BAND_POSITIONS) top = max(top, scores[first + i * BANDS]);
-    vec4 keep = exp2(largest - top);
+// The sum or the largest of x over the band's threads that have the same head. It is also a barrier
+// for the band, and another must come before the next call.
+float across_band(float x, bool adds) {
+    [[unroll]] for (uint mask = 4; mask < MIN(FOURS, SUBGROUP); mask *= 2) {
+        float other = subgroupShuffleXor(x, mask);
+        x = adds ? x + other : max(x, other);
+    }
+    if (FOURS > SUBGROUP) passed[thread_id()] = x;
+    band_barrier();
+    [[unroll]] for (uint mask = SUBGROUP; mask < FOURS; mask += SUBGROUP) {
+        float other = passed[thread_id() ^ mask];
+        x = adds ? x + other : max(x, other);
+    }
+    return x;
+}
+
+void share_weight(float score, float value_scale) {
+    float top = max(largest, across_band(score, false));
+    float keep = exp2(largest - top), weight = exp2(score - top);
     largest = top;
-    total *= keep;
-    UNROLLED(j, 4) sums[j] *= keep;
+    total = total * keep + weight;
+    position_weights[thread_id() / 4][thread_id() % 4] = weight * value_scale;
+    if (thread_id() % FOURS < 4) band_keep[thread_id() / FOURS][thread_id() % 4] = keep;
+    band_barrier();
+}
+
+vec4 four_values(uvec2 loaded) {
+    if (!CODED) return vec4(unpackHalf2x16(loaded.x), unpackHalf2x16(loaded.y));
+    if (LOOKS_UP) return look_up(loaded, thread_id() % 4);
+    return vec4(unpackHalf2x16(raised_pair(loaded.x, 0)),
+                unpackHalf2x16(raised_pair(loaded.x, 1))) -
+           RAISED;
+}
+
+void weigh_values() {
+    UNROLLED(j, 4) sums[j] *= band_keep[thread_id() / FOURS];
     UNROLLED(i, BAND_POSITIONS) {
-        vec4 weight = exp2(scores[first + i * BANDS] - top);
-        total += weight;
-        vec4 value = four_values(values[i], first + i * BANDS);
+        vec4 weight = position_weights[band_position(i)], value = four_values(values[i]);
         UNROLLED(j, 4) sums[j] += weight * value[j];
     }
 }
@@ -214,9 +245,10 @@ Address result_head(uint h) {
 void join(uint shares) {
     UNROLLED(h, 4)
         band_sums[h * THREADS + thread_id()] = vec4(sums[0][h], sums[1][h], sums[2][h], sums[3][h]);
-    if (thread_id() % FOURS == 0) {
-        band_largest[thread_id() / FOURS] = largest;
-        band_total[thread_id() / FOURS] = total;
+    total = across_band(total, true);
+    if (thread_id() % FOURS < 4) {
+        band_largest[thread_id() / FOURS][thread_id() % 4] = largest;
+        band_total[thread_id() / FOURS][thread_id() % 4] = total;
     }
     barrier();
     uint h = thread_id() / FOURS, four = thread_id() % FOURS;
@@ -277,17 +309,17 @@ void main() {
     else
         gather_queries();
 
-    largest = vec4(NO_SCORE);
-    total = vec4(0);
+    largest = NO_SCORE;
+    total = 0;
     UNROLLED(j, 4) sums[j] = vec4(0);
-    for (uint side = 0; start <= position; side = RANGE - side) {
+    while (start <= position) {
         uint next = start + shares * RANGE;
         if (next <= position) page = page_list.at[next / PAGE_LENGTH];
         if (FUSED != 0 && position - start < RANGE) insert_new_row(position - start);
-        find_scores(side, start);
+        float score = find_score(start), value_scale = CODED ? scales.y : 1;
         if (next <= position) load_keys(page, next, cached - next);
-        barrier();
-        weigh_values(side);
+        share_weight(score, value_scale);
+        weigh_values();
         if (next <= position) load_values(page, next, cached - next);
         start = next;
     }
