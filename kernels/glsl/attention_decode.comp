@@ -7,6 +7,7 @@
 // block to finish joins the shares. With FUSED every span has one row, and this kernel also does
 // the work of heads.comp. The scales of a coded cache go onto scores and weights.
 #include "attention.glsl"
+#include "bytes.glsl"
 
 layout(push_constant) uniform Arguments {
     uint64_t CACHE_ARGUMENTS, TRANSFORM_ARGUMENTS, ATTENTION_ARGUMENTS;
@@ -16,7 +17,10 @@ const uint BATCHES = CEIL_DIV(GROUP, HEADS), RANGE = THREADS / 4, BANDS = THREAD
 const uint VECTOR = CODED ? 16 : 8; // the elements of a key in one load
 const uint KEY_VECTORS = PADDED_DIM / 4 / VECTOR, BAND_POSITIONS = RANGE / BANDS;
 
-shared vec4 queries[PADDED_DIM];
+shared vec4 queries[CODED ? 1 : PADDED_DIM];
+// Coded keys meet queries that are rounded to 15 bits: 128 times one byte, plus another.
+shared uvec4 query_high[CODED ? PADDED_DIM / 4 : 1], query_low[CODED ? PADDED_DIM / 4 : 1];
+shared float query_scales[4];
 // The new row's key, then its value.
 shared float new_row[CODED ? 1 : MAX(FUSED * 2 * PADDED_DIM, 1)];
 shared uvec2 new_codes[CODED ? MAX(FUSED * PADDED_DIM / 2, 1) : 1];
@@ -29,12 +33,12 @@ uvec2 values[BAND_POSITIONS];
 vec4 sums[4];
 float largest, total; // of one head: the band's top score, and the thread's own weights
 vec2 scales;          // of the key and the value at the position that the thread scores
-vec4 first_score;     // what cancels RAISED in the thread's part of every score
 uint row, position, kv_head, first_head, n_heads, slice;
 
-// The four threads of a position read neighbouring queries.
-uint query_at(uint element) {
-    return element / (4 * VECTOR) * (4 * VECTOR) + element % VECTOR * 4 + element / VECTOR % 4;
+// Where queries' elements, or with CODED their words, are kept: a position's four threads, which
+// each take `run` together, read neighbours.
+uint query_at(uint index, uint run) {
+    return index / (4 * run) * (4 * run) + index % run * 4 + index / run % 4;
 }
 
 // The place in the range of the band's position number i.
@@ -125,6 +129,22 @@ void transform_heads(bool writes, uint slot) {
     barrier();
 }
 
+// The whole block must call this together.
+void round_query(uint job) {
+    float top = 1e-30;
+    UNROLLED(c, CHUNKS) top = max(top, largest_of(abs(head_fours[c])));
+    float unit = team_max(top) / (127 * 128);
+    if (job >= 4) return;
+    if (thread_id() % 32 == 0) query_scales[job] = unit * score_scale();
+    UNROLLED(c, CHUNKS) {
+        vec4 whole = roundEven(head_fours[c].xzyw / unit), high = roundEven(whole / 128);
+        if (has_chunk(c)) {
+            query_high[query_at(chunk_four(c), 4)][job] = pack_bytes(high);
+            query_low[query_at(chunk_four(c), 4)][job] = pack_bytes(whole - 128 * high);
+        }
+    }
+}
+
 // Takes the same teams' heads into the rotated space, and codes the new row.
 void code_heads(bool writes, uint slot) {
     uint job = thread_id() / 32;
@@ -137,11 +157,7 @@ void code_heads(bool writes, uint slot) {
             head_fours[c] = band_sums[job * PADDED_DIM / 4 + chunk_four(c)];
     }
     rotate_head();
-    UNROLLED(i, 4 * CHUNKS) {
-        if (job < 4 && has_chunk(i / 4))
-            queries[query_at(4 * chunk_four(i / 4) + i % 4)][job] =
-                head_fours[i / 4][i % 4] * score_scale();
-    }
+    round_query(job);
     if (FUSED != 0) encode_head(is_v);
     if (FUSED != 0 && job / 2 == 2) {
         UNROLLED(c, CHUNKS) {
@@ -152,9 +168,6 @@ void code_heads(bool writes, uint slot) {
     }
     list_value_levels();
     barrier();
-    first_score = vec4(0);
-    UNROLLED(i, PADDED_DIM / 4) first_score += queries[4 * i + thread_id() % 4];
-    first_score *= -RAISED;
 }
 
 void gather_queries() {
@@ -166,27 +179,45 @@ void gather_queries() {
             else if (element < HEAD_DIM)
                 together[h] = Floats(query_head(h)).at[element];
         }
-        queries[query_at(element)] = together * score_scale();
+        queries[query_at(element, VECTOR)] = together * score_scale();
     }
     barrier();
 }
 
-// That of head thread_id() % 4, at the thread's position.
-float find_score(uint start) {
-    vec4 score = CODED ? first_score : vec4(0);
+// The thread's quarter of each head's product with its key.
+vec4 key_products() {
+    if (CODED) {
+        ivec4 high = ivec4(0), low = ivec4(0);
+        UNROLLED(i, 4 * KEY_VECTORS) {
+            uint levels = keys[i / 4][i % 4] ^ 0x80808080, at = 4 * i + thread_id() % 4;
+            uvec4 highs = query_high[at], lows = query_low[at];
+            UNROLLED(h, 4) {
+                high[h] += signed_dot(levels, highs[h], 0);
+                low[h] += signed_dot(levels, lows[h], 0);
+            }
+        }
+        return vec4(128 * high + low);
+    }
+    vec4 products = vec4(0);
     UNROLLED(i, KEY_VECTORS) {
         UNROLLED(j, VECTOR) {
-            uint pair = CODED ? raised_pair(keys[i][j / 4], j / 2 % 2) : keys[i][j / 2 % 4];
-            score += queries[4 * (VECTOR * i + j) + thread_id() % 4] * unpackHalf2x16(pair)[j % 2];
+            float key = unpackHalf2x16(keys[i][j / 2 % 4])[j % 2];
+            products += queries[4 * (VECTOR * i + j) + thread_id() % 4] * key;
         }
     }
+    return products;
+}
+
+// That of head thread_id() % 4, at the thread's position.
+float find_score(uint start) {
+    vec4 score = key_products();
     if (thread_id() % 4 >= 2) score = score.zwxy;
     score.xy += subgroupShuffleXor(score.zw, 2);
     if (thread_id() % 2 != 0) score.xy = score.yx;
     score.x += subgroupShuffleXor(score.y, 1);
     uint at = start + thread_id() / 4;
     if (at > position || at < oldest_seen(position)) return MASKED;
-    return CODED ? score.x * scales.x : score.x;
+    return CODED ? score.x * scales.x * query_scales[thread_id() % 4] : score.x;
 }
 
 void band_barrier() {
@@ -225,9 +256,8 @@ void share_weight(float score, float value_scale) {
 vec4 four_values(uvec2 loaded) {
     if (!CODED) return vec4(unpackHalf2x16(loaded.x), unpackHalf2x16(loaded.y));
     if (LOOKS_UP) return look_up(loaded, thread_id() % 4);
-    return vec4(unpackHalf2x16(raised_pair(loaded.x, 0)),
-                unpackHalf2x16(raised_pair(loaded.x, 1))) -
-           RAISED;
+    uvec2 pairs = uvec2(raised_pair(loaded.x, 0), raised_pair(loaded.x, 1));
+    return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y)) - RAISED;
 }
 
 void weigh_values() {

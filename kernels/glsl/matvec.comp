@@ -5,13 +5,9 @@
 // them before it looks at the input. With INTEGER_DOT every block rounds the input to 8 bits, with
 // a scale for each strip; without, products are f32. With experts, the block's y and z are a slot
 // and a token, whose product is made alone. Constants, besides those: TOKENS.
-#extension GL_EXT_spirv_intrinsics : require
 #define OWN_ARGUMENTS x, norm_weight, epsilon
+#include "bytes.glsl"
 #include "projection.glsl"
-
-// OpSDot, spelled so that compilers from before GL_EXT_integer_dot_product accept it.
-spirv_instruction(capabilities = [ 6018, 6019 ],
-                  id = 4450) int signed_dot(uint a, uint b, spirv_literal int packed_format);
 
 const uint ROUND_TILES = TEAMS / SPLIT, STEPS = CEIL_DIV(UNITS, SPLIT);
 const uint STAGED = INTEGER_DOT != 0 ? TOKENS * STRIPS : 1;
@@ -36,11 +32,6 @@ Address input_row(uint token) {
     return row_at(inputs, min(token, tokens - 1), 4 * COLUMNS);
 }
 
-uint pack_codes(vec4 v) {
-    uvec4 bytes = (uvec4(ivec4(v)) & 255) << uvec4(0, 8, 16, 24);
-    return bytes.x | bytes.y | bytes.z | bytes.w;
-}
-
 // Four neighbouring threads round a strip. `at` counts 8 columns, over all tokens.
 void stage(uint at, vec4 first, vec4 second) {
     float largest = max(largest_of(max(abs(first), abs(second))), 1e-30);
@@ -50,7 +41,7 @@ void stage(uint at, vec4 first, vec4 second) {
     second = roundEven(second * (127 / largest));
     float sum = dot(first + second, vec4(1));
     sum += subgroupShuffleXor(sum, 1);
-    uvec2 codes = uvec2(pack_codes(first), pack_codes(second));
+    uvec2 codes = uvec2(pack_bytes(first), pack_bytes(second));
     uvec4 sixteen = uvec4(codes, subgroupShuffleXor(codes, 1));
     vec2 both = vec2(sum, subgroupShuffleXor(sum, 2));
     if (at % 2 == 0) input_codes[at / 2] = sixteen;

@@ -1,0 +1,12 @@
+// bytes.glsl: products of four signed bytes in a word.
+#extension GL_EXT_spirv_intrinsics : require
+
+// OpSDot, spelled so that compilers from before GL_EXT_integer_dot_product accept it.
+spirv_instruction(capabilities = [ 6018, 6019 ],
+                  id = 4450) int signed_dot(uint a, uint b, spirv_literal int packed_format);
+
+// v holds whole numbers.
+uint pack_bytes(vec4 v) {
+    uvec4 bytes = (uvec4(ivec4(v)) & 255) << uvec4(0, 8, 16, 24);
+    return bytes.x | bytes.y | bytes.z | bytes.w;
+}
