@@ -36,11 +36,9 @@ zn_status zn_catalog_probe(const zn_settings *settings, zn_catalog_device *devic
     zn_status st = zn_backend_best(settings, &backend, &index, err);
     if (st != ZN_OK) return st;
     const zn_device_info *info = &backend.devices[index];
-    *device = (zn_catalog_device){.memory_bytes = info->memory_bytes,
+    *device = (zn_catalog_device){.memory_bytes = zn_backend_capacity(settings, &backend),
                                   .is_gpu = info->device_class >= ZN_DEVICE_INTEGRATED,
                                   .is_discrete = info->device_class == ZN_DEVICE_DISCRETE};
-    uint64_t limit = zn_settings_integer(settings, ZN_SET_VRAM_LIMIT);
-    if (device->is_gpu && limit && limit < device->memory_bytes) device->memory_bytes = limit;
     device->host_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     ZN_COPY(device->name, info->name);
     device->profile = device->is_gpu ? gpu_profile(backend.name, info) : "cpu";

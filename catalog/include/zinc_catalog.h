@@ -56,7 +56,7 @@ zn_status zn_catalog_set_active(const char *id, zn_error *err);
 typedef struct zn_catalog_device {
     char name[128];
     const char *profile;   /* the original ZINC's word for such a GPU, or "cpu"; static */
-    uint64_t memory_bytes; /* within the user's limit */
+    uint64_t memory_bytes; /* of all that are chosen, within the user's limit */
     uint64_t host_bytes;
     bool is_gpu, is_discrete;
 } zn_catalog_device;

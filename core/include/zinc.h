@@ -299,6 +299,12 @@ zn_status zn_backend_best(const zn_settings *settings, zn_backend_report *report
 /* The same among reports that have been probed; NULL if none is usable. */
 const zn_backend_report *zn_backend_rank(const zn_settings *settings, zn_backend_report *reports,
                                          size_t count, uint32_t *device);
+/* Of a usable backend: the whole memory of the devices that the settings choose, within the user's
+ * limit for each. */
+uint64_t zn_backend_capacity(const zn_settings *settings, const zn_backend_report *report);
+/* For a warning, wherever several devices are chosen. */
+#define ZN_SPLIT_CAVEAT \
+    "splitting layers has never run on two real GPUs; compare its answers with one device's"
 /* Fails unless compiled kernels can be kept in the folder, which it names and creates. */
 zn_status zn_kernel_cache_check(char path[4096], zn_error *err);
 

@@ -68,11 +68,12 @@ zn_status zn_choose_device(const zn_device_info *devices, uint32_t count, int64_
 zn_status zn_module_list_devices(const zn_module *module, const zn_settings *settings,
                                  zn_backend_report *report, zn_error *err) {
     snprintf(report->build_id, sizeof report->build_id, "%s", module->build_id);
+    int64_t wanted[ZN_MAX_LIST];
     uint32_t index = 0;
     zn_status st = list_devices(module, report->devices, &report->n_devices, err);
-    if (st == ZN_OK)
-        st = zn_choose_device(report->devices, report->n_devices,
-                              zn_settings_integer(settings, ZN_SET_DEVICE), &index, err);
+    /* Backwards, so that it ends on the first. */
+    for (uint32_t i = zn_settings_list(settings, ZN_SET_DEVICE, wanted); i > 0 && st == ZN_OK; i--)
+        st = zn_choose_device(report->devices, report->n_devices, wanted[i - 1], &index, err);
     if (st == ZN_OK) report->device_class = report->devices[index].device_class;
     return st;
 }

@@ -108,8 +108,10 @@ static uint32_t context_within(const zn_model_graph *graph, const zn_demand *dem
 }
 
 static zn_status fit_context(zn_deployment *d, const zn_model_graph *graph, const zn_demand *demand,
-                             const zn_program_sizes *sizes, const char *device, double free_bytes,
-                             zn_error *err) {
+                             uint32_t place, zn_error *err) {
+    const zn_program_sizes *sizes = &d->sizes[place];
+    const char *device = d->backends[place].info.name;
+    double free_bytes = (double)d->free_bytes[place];
     uint32_t pages = pages_within(graph, demand, sizes, free_bytes);
     uint32_t page_length = page_length_of(graph);
     double least = bytes_for(graph, demand, sizes, least_pages(graph, demand, 1));
@@ -120,9 +122,12 @@ static zn_status fit_context(zn_deployment *d, const zn_model_graph *graph, cons
                        demand->kv_tokens, mib(least), device, mib(free_bytes), pages * page_length);
     if (pages < least_pages(graph, demand, 1))
         return zn_fail(err, ZN_NO_MEMORY,
-                       "the model needs %.0f MiB, but %s has %.0f MiB free; close other programs, "
+                       "the model needs %.0f MiB, but %s has %.0f MiB free; %s, "
                        "or use a smaller model or quantisation",
-                       mib(least), device, mib(free_bytes));
+                       mib(least), device, mib(free_bytes),
+                       d->limited[place]
+                           ? "raise the limit, which is in bytes unless it has a unit such as G"
+                           : "close other programs");
     uint32_t most = context_within(graph, demand, pages);
     if (most < demand->min_context)
         return zn_fail(
@@ -165,7 +170,7 @@ static zn_status fit(zn_deployment *d, const zn_model_graph *graph, uint32_t pla
     const zn_device_info *device = &d->backends[place].info;
     const zn_program_sizes *sizes = &d->sizes[place];
     double free_bytes = (double)d->free_bytes[place];
-    zn_status st = fit_context(d, graph, demand, sizes, device->name, free_bytes, err);
+    zn_status st = fit_context(d, graph, demand, place, err);
     if (st != ZN_OK && place == ZN_PLACE_FALLBACK)
         return zn_error_prefix(err, st, "the part in host memory");
     if (st != ZN_OK && d->limited[place]) return zn_error_prefix(err, st, "within --vram-limit");

@@ -131,8 +131,10 @@ static void log_choice(const selection *s) {
     char placement[ZN_PLACEMENT_TEXT];
     zn_deployment_describe_placement(d, s->graph, placement, sizeof placement);
     if (*placement) zn_log(ZN_LOG_INFO, "memory", "%s", placement);
-    if (*chosen->info.caveat)
-        zn_log(ZN_LOG_WARNING, "backend", "%s: %s", chosen->module->name, chosen->info.caveat);
+    for (const zn_backend *b = chosen; b < chosen + d->placement.n_devices; b++)
+        if (*b->info.caveat)
+            zn_log(ZN_LOG_WARNING, "backend", "%s: %s", b->module->name, b->info.caveat);
+    if (d->placement.n_devices > 1) zn_log(ZN_LOG_WARNING, "backend", "%s", ZN_SPLIT_CAVEAT);
     zn_deployment_log_fallbacks(d, s->graph);
 }
 
@@ -191,6 +193,19 @@ const zn_backend_report *zn_backend_rank(const zn_settings *settings, zn_backend
         zn_choose_device(best->devices, best->n_devices,
                          zn_settings_integer(settings, ZN_SET_DEVICE), device, NULL);
     return best;
+}
+
+uint64_t zn_backend_capacity(const zn_settings *settings, const zn_backend_report *report) {
+    int64_t wanted[ZN_MAX_LIST];
+    uint32_t count = zn_settings_list(settings, ZN_SET_DEVICE, wanted), index = 0;
+    uint64_t limit = zn_settings_integer(settings, ZN_SET_VRAM_LIMIT), bytes = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        zn_choose_device(report->devices, report->n_devices, wanted[i], &index, NULL);
+        const zn_device_info *device = &report->devices[index];
+        bool limited = device->device_class != ZN_DEVICE_CPU && limit;
+        bytes += limited && limit < device->memory_bytes ? limit : device->memory_bytes;
+    }
+    return bytes;
 }
 
 zn_status zn_backend_best(const zn_settings *settings, zn_backend_report *report, uint32_t *device,

@@ -64,8 +64,7 @@ static zn_status size_context(const zn_model *model, const zn_settings *settings
 }
 
 /* The CPU works inside submit, so a step queued early would only delay this one's token; so
- * would the waits between devices. And the
- * host has room for one step's logits. */
+ * would the waits between devices. And the host has room for one step's logits. */
 static bool can_run_ahead(const zn_deployment *d, const zn_demand *demand) {
     return !zn_deployment_uses_cpu(d) && !zn_plan_is_split(d->plan) && !demand->all_logits;
 }

@@ -24,12 +24,14 @@ static double bytes_of(const zn_model_graph *graph, zn_stage stage) {
     return (double)zn_traffic_of_weights(&traffic, 1);
 }
 
-/* That of the device where rows cost most. */
-static uint32_t row_percent(const zn_deployment *d) {
+/* That of the device where rows cost most. One that only embeds them does not count, nor one that
+ * the fit opened and then did not need. */
+static uint32_t row_percent(const zn_deployment *d, const zn_model_graph *graph) {
     uint32_t most = 0;
-    for (const zn_backend *b = d->backends; b < d->backends + ZN_COUNT(d->backends); b++) {
-        uint32_t percent = b->info.row_percent ? b->info.row_percent : USUAL_ROW_PERCENT;
-        if (b->device && percent > most) most = percent;
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
+        const zn_device_info *device = &d->backends[d->places[n]].info;
+        uint32_t percent = device->row_percent ? device->row_percent : USUAL_ROW_PERCENT;
+        if (graph->nodes[n]->op != ZN_OP_EMBED && percent > most) most = percent;
     }
     return most;
 }
@@ -39,7 +41,7 @@ zn_drafting zn_speculation_costs(const zn_settings *settings, const zn_model_gra
     double bytes = draft ? bytes_of(draft, ZN_STAGE_FORWARD) : bytes_of(graph, ZN_STAGE_DRAFT);
     return (zn_drafting){.lookup = zn_settings_integer(settings, ZN_SET_LOOKUP),
                          .max_model_tokens = zn_settings_integer(settings, ZN_SET_DRAFT_TOKENS),
-                         .row_cost = row_percent(deployment) / 100.0,
+                         .row_cost = row_percent(deployment, graph) / 100.0,
                          .token_cost = bytes / bytes_of(graph, ZN_STAGE_FORWARD) + ROUND_COST};
 }
 

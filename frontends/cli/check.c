@@ -149,6 +149,9 @@ static void check_devices(checkup *c, bool tests) {
     }
     cli_record(f, CLI_OK, "Selected", "%s device %u, %s", c->chosen->name, c->device,
                c->chosen->devices[c->device].name);
+    int64_t devices[ZN_MAX_LIST];
+    if (zn_settings_list(c->args.settings, ZN_SET_DEVICE, devices) > 1)
+        cli_record(f, CLI_WARN, "Several devices", "%s", ZN_SPLIT_CAVEAT);
     if (tests)
         test_kernels(c);
     else
@@ -156,18 +159,20 @@ static void check_devices(checkup *c, bool tests) {
 }
 
 static cli_destination destination(const checkup *c) {
-    cli_destination to = {c->chosen ? &c->chosen->devices[c->device] : NULL, NULL};
+    if (!c->chosen) return (cli_destination){0};
+    cli_destination to = {.device = &c->chosen->devices[c->device],
+                          .budget_bytes = zn_backend_capacity(c->args.settings, c->chosen)};
     for (const zn_backend_report *b = c->backends; b < c->backends + c->n_backends; b++)
         if (b != c->chosen && b->status == ZN_OK && !*b->path) to.cpu = &b->devices[0];
     return to;
 }
 
 static json_t *describe_device(const checkup *c) {
-    const zn_device_info *device = destination(c).device;
-    if (!device) return json_pack("{s:n, s:n}", "name", "memory_budget_bytes");
+    const cli_destination to = destination(c);
+    if (!to.device) return json_pack("{s:n, s:n}", "name", "memory_budget_bytes");
     json_t *budget = json_incref(json_object_get(c->memory, "budget_bytes"));
-    return json_pack("{s:o, s:o}", "name", cli_json_text(device->name), "memory_budget_bytes",
-                     budget ? budget : json_integer((json_int_t)device->memory_bytes));
+    return json_pack("{s:o, s:o}", "name", cli_json_text(to.device->name), "memory_budget_bytes",
+                     budget ? budget : json_integer((json_int_t)to.budget_bytes));
 }
 
 static zn_status print_document(const checkup *c, zn_error *err) {

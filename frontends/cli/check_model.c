@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "model_choice.h"
 
@@ -68,12 +69,12 @@ static json_t *check_entry(cli_findings *f, const cli_args *args, const cli_mode
                "%s, %s, judged from the catalog; zinc model pull %s installs it", e->display_name,
                SIZE(e->size_bytes), t->name);
     if (!to.device) return NULL;
-    uint64_t budget = to.device->memory_bytes;
+    uint64_t budget = to.budget_bytes;
+    uint64_t host_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     const char *label = fit_label(to.device), *remedy = "zinc model list shows smaller ones";
     if (needed <= budget)
         grade_headroom(f, label, needed, budget, remedy);
-    else if (to.cpu && to.device->device_class == ZN_DEVICE_DISCRETE &&
-             needed <= budget + to.cpu->memory_bytes)
+    else if (to.device->device_class == ZN_DEVICE_DISCRETE && needed <= budget + host_bytes)
         cli_record(f, CLI_WARN, label, "needs %s of %s, so part of it would run on the CPU; %s",
                    SIZE(needed), SIZE(budget), remedy);
     else if (to.cpu && needed <= to.cpu->memory_bytes)

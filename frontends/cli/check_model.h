@@ -25,6 +25,7 @@ zn_status cli_try_model(const cli_args *args, cli_model_trial *trial, zn_error *
 typedef struct {
     const zn_device_info *device; /* NULL if nothing is usable */
     const zn_device_info *cpu;    /* NULL unless a model too large for that would run here */
+    uint64_t budget_bytes;        /* of that device and any others, within the user's limit */
 } cli_destination;
 
 /* Records its lines. Returns the report's `memory`, which the caller owns, or NULL. */

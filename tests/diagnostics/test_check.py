@@ -61,6 +61,15 @@ def test_modules_and_devices(isolated):
     assert zinc("check", "--backend", "crash", status=1).stdout.endswith(": NOT READY [FAIL]\n")
 
 
+def test_several_devices(isolated):
+    zinc = isolated("mock")
+    assert "Several devices" not in zinc("check", QUICK, "-d", 0).stdout
+    report = check(zinc, QUICK, "-d", "1,0", "--vram-limit", "10G")
+    assert re.match("warn: .*never run on two real GPUs", line(report, "Several devices"))
+    assert report["device"] == {"name": "Mock 1", "memory_budget_bytes": (8 + 10) << 30}
+    assert "there is no device 5" in line(check(zinc, QUICK, "-d", "0,5", status=1), "mock")
+
+
 def test_wrong_kernels_fail_the_self_test(isolated):
     report = check(isolated("mock"), "-o", "backend.probe=0", "-o", "mock.wrong=1", status=1)
     assert report["error"] == "SelfTestFailed"
@@ -81,13 +90,15 @@ def test_bad_models(isolated, small, tmp_path):
 def test_a_model_that_is_not_installed_is_judged_from_the_catalog(isolated, hub):
     models = json.loads((REPO / "catalog/catalog.json").read_text())["models"]
     entry = next(x for x in models if x["required_vram_bytes"] > 16 << 30)
-    zinc = isolated("mock")  # of 16 GiB
-    report = check(zinc, entry["id"], "--backend", "mock", QUICK, status=1)
+    zinc = isolated("mock", "soft")  # of 16 GiB; only the first gains by offload
+    report = check(zinc, entry["id"], "--backend", "soft", QUICK, status=1)
     assert (report["model"], report["error"]) == (entry["id"], "ModelDoesNotFit")
     want = {"source": "catalog", "weights_bytes": entry["size_bytes"], "budget_bytes": 16 << 30}
     want["total_bytes"] = entry["required_vram_bytes"]
     assert want.items() <= report["memory"].items()
     assert line(check(zinc, "smollm2-135m", QUICK), "VRAM fit").startswith("ok: ")
+    report = check(zinc, "smollm2-135m", QUICK, "--backend", "mock", "--vram-limit", "100M")
+    assert re.match("warn: .* of 100.00 MiB, so part of it", line(report, "VRAM fit"))
     assert "zinc model pull some/repo" in line(check(zinc, "some/repo", QUICK), "Model")
     assert hub.requests == []
 

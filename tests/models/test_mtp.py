@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import reference_forward as reference
-from harness import run_sched_tool
+from harness import mock_module, run_sched_tool
 from variants import Variant, worst_row
 
 
@@ -19,12 +19,11 @@ def reference_drafts(scope, tokens, drafts):
         tokens, hidden = [*tokens, draft], np.vstack([hidden, last])
 
 
-@pytest.mark.parametrize(("architecture", "own_ends"), [("qwen35", False), ("qwen35moe", True)])
-def test_draft_logits(session_zinc, tmp_path, backend, architecture, own_ends):
+def worst_draft(zinc, tmp_path, backend, architecture, own_ends, *settings):
     variant = Variant.of(architecture, layers=2, period=2, head_dim=64)
     variant.add_draft_layer(own_ends)
     model, out = variant.write(tmp_path / "model.gguf"), tmp_path / "logits.f32"
-    printed = run_sched_tool(session_zinc, "drafts", model, backend, out)
+    printed = run_sched_tool(zinc, "drafts", model, backend, out, *settings)
     lines = [json.loads(line) for line in printed.splitlines()]
     rows = iter(np.fromfile(out, "<f4").reshape(-1, 512))
     scope = reference.Scope(*reference.read_gguf(model), None, 0)
@@ -43,4 +42,16 @@ def test_draft_logits(session_zinc, tmp_path, backend, architecture, own_ends):
             drafts.clear()
         own.append(line["token"])
     assert len(got) > 15 and n_accepted > 0
-    assert worst_row(np.array(got), np.array(want)) < (5e-3 if backend == "cpu" else 1e-2)
+    return worst_row(np.array(got), np.array(want))
+
+
+@pytest.mark.parametrize(("architecture", "own_ends"), [("qwen35", False), ("qwen35moe", True)])
+def test_draft_logits(session_zinc, tmp_path, backend, architecture, own_ends):
+    worst = worst_draft(session_zinc, tmp_path, backend, architecture, own_ends)
+    assert worst < (5e-3 if backend == "cpu" else 1e-2)
+
+
+def test_with_every_layers_experts_on_the_host(zinc, tmp_path):
+    """The drafting layer's too. Steps that check drafts stream the others."""
+    settings = ["offload.expert_layers", 3, "offload.stream_tokens", 3, "backend.device", "0,1"]
+    assert worst_draft(zinc, tmp_path, mock_module("mock"), "qwen35moe", False, *settings) < 5e-3

@@ -63,6 +63,7 @@ def test_two_devices(matches, architecture):
     log = matches(architecture, "-d", "0,1")
     assert len(re.findall(r"device \d has [^;]*: [1-9]\d* of", log)) == 2
     assert "host memory" not in log
+    assert "never ran on a chip" in log and "never run on two real GPUs" in log
 
 
 @pytest.fixture
@@ -112,6 +113,7 @@ def test_sizes(fit, text, size):
         *(("-d", x, "different ones such as 0,1") for x in ["0,0", "0,", "0,-1", "a"]),
         ("-d", "0,5", "there is no device 5"),
         ("--vram-limit", "12", "within --vram-limit: the model needs"),
+        ("--vram-limit", "12", "raise the limit, which is in bytes"),
     ],
 )
 def test_refusals(zinc, tiny_model, tmp_path, flag, value, says):

@@ -1,6 +1,6 @@
-/* drafts MODEL BACKEND MODULES OUT: runs two sequences together, with three drafts of the MTP layer
- * for each in every step. It prints a line of JSON for each draft, whose logits go to OUT in that
- * order, and one for each token. MODULES is the folder of backends. */
+/* drafts MODEL BACKEND MODULES OUT [KEY VALUE]...: runs two sequences together, with three drafts
+ * of the MTP layer for each in every step. It prints a line of JSON for each draft, whose logits go
+ * to OUT in that order, and one for each token. MODULES is the folder of backends. */
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -59,9 +59,9 @@ static zn_status run(const zn_model *model, const zn_settings *settings, FILE *o
 }
 
 int main(int argc, char **argv) {
-    FILE *out = argc == 5 ? fopen(argv[4], "wb") : NULL;
+    FILE *out = argc >= 5 && argc % 2 ? fopen(argv[4], "wb") : NULL;
     if (!out) {
-        fputs("usage: drafts MODEL BACKEND MODULES OUT\n", stderr);
+        fputs("usage: drafts MODEL BACKEND MODULES OUT [KEY VALUE]...\n", stderr);
         return 2;
     }
     const char *const choices[][2] = {{"backend.name", argv[2]},
@@ -74,6 +74,8 @@ int main(int argc, char **argv) {
     zn_status st = zn_settings_create(&settings, &err);
     for (size_t i = 0; i < ZN_COUNT(choices) && st == ZN_OK; i++)
         st = zn_settings_set(settings, choices[i][0], choices[i][1], ZN_FROM_FLAG, &err);
+    for (int i = 5; i < argc && st == ZN_OK; i += 2)
+        st = zn_settings_set(settings, argv[i], argv[i + 1], ZN_FROM_FLAG, &err);
     if (st == ZN_OK) st = zn_model_open(argv[1], &model, &err);
     if (st == ZN_OK) st = run(model, settings, out, &err);
     if (st != ZN_OK) fprintf(stderr, "%s\n", err.message);

@@ -58,6 +58,23 @@ static void test_repeated_text_is_looked_up_and_random_text_is_not(void **state)
     close_with_no_leak(engine);
 }
 
+static void test_embedding_on_the_host_does_not_make_drafts_dearer(void **state) {
+    (void)state;
+    uint64_t drafted[2];
+    for (size_t embeds = 0; embeds < 2; embeds++) {
+        zn_engine *engine = open_engine(
+            MOCK_MODULE, speculating,
+            SETTINGS("scheduler.run_ahead", "0", "mock.decline_op", embeds ? "1" : "0"));
+        job j = make_job(1, 20, 100);
+        j.narrow = true;
+        j.sampling.temperature = 3;
+        drafted[embeds] = run_alone(engine, &j, ZN_DRAFTER_LOOKUP).drafted;
+        close_with_no_leak(engine);
+    }
+    assert_true(drafted[0] > 0);
+    assert_int_equal(drafted[0], drafted[1]);
+}
+
 /* Chi-squared between the second tokens of answers with drafts and, from other seeds, without. */
 static void test_the_distribution_is_unchanged(void **state) {
     (void)state;
@@ -92,6 +109,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_random_arrivals_with_each_drafter),
         cmocka_unit_test(test_repeated_text_is_looked_up_and_random_text_is_not),
+        cmocka_unit_test(test_embedding_on_the_host_does_not_make_drafts_dearer),
         cmocka_unit_test(test_the_distribution_is_unchanged),
     };
     return run_on_each_kind(tests, ZN_COUNT(tests));
