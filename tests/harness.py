@@ -10,6 +10,7 @@ from typing import Any
 REPO = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("ZINC_TEST_BUILD", REPO / "build")).resolve()
 GOLDEN = REPO / "tests/models/golden"
+EXHAUSTIVE = os.environ.get("ZINC_TEST_EXHAUSTIVE") == "1"
 
 
 @dataclass

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import synth_gguf as synth
-from harness import BUILD, GOLDEN, REPO, Zinc
+from harness import BUILD, EXHAUSTIVE, GOLDEN, REPO, Zinc
 from limits import TYPE_LIMITS
 from variants import Variant, read_logits, worst_row
 
@@ -71,6 +71,8 @@ def wide_models(session_dir):
 
 @pytest.mark.parametrize("architecture", [80, 89, 90, 120])
 def test_kernels_compile_without_spilling(zinc, real_compiler, wide_models, architecture):
+    if architecture == 80 and not EXHAUSTIVE:
+        pytest.skip("slow, and sm_89 is its near relation; ZINC_TEST_EXHAUSTIVE=1 runs it")
     machine = emulated(zinc, architecture=architecture, processors=128)
     flags = [*CUDA, *real_compiler, "--pp", 512, "--tg", 0, "--runs", 1, "--debug"]
     models = wide_models if architecture == 89 else wide_models[:1]  # each takes 15 seconds

@@ -2,19 +2,18 @@
 
 lavapipe takes about a second to compile a pipeline. So each model and each weight type runs in one
 configuration, and each configuration runs a sample of the conformance suite. With
-ZINC_TEST_EXHAUSTIVE=1 the configurations share the whole suite among them, which is slow."""
+ZINC_TEST_EXHAUSTIVE=1 the configurations share the whole suite among them, and the models in
+OVERLAPPING run too, which is slow."""
 
-import os
 import re
 import shutil
 
 import pytest
 
-from harness import BUILD, GOLDEN, REPO, Zinc, read_profile
+from harness import BUILD, EXHAUSTIVE, GOLDEN, REPO, Zinc, read_profile
 from limits import ARCHITECTURES, F16_KV_LIMIT, TYPE_LIMITS
 from variants import read_logits, worst_row
 
-EXHAUSTIVE = os.environ.get("ZINC_TEST_EXHAUSTIVE") == "1"
 # Subgroup, cooperative matrices, integer products. lavapipe has working matrices only at 8.
 CONFIGURATIONS = [(4, 0, 1), (8, 0, 0), (8, 1, 1), (16, 0, 1)]
 QUICKEST, PLAIN, MATRICES, WIDE = range(4)
@@ -26,6 +25,10 @@ SAMPLES = {
 }
 MODELS = [(name, "f32", F16_KV_LIMIT) for name in ARCHITECTURES]
 MODELS += [("qwen3", quant, limit) for quant, limit in TYPE_LIMITS.items()]
+RARER_TYPES = ["bf16", "q4_1", "q5_0", "q5_1", "iq4_nl", "q2_k", "q3_k", "iq4_xs"]
+# Other models have their ops, and test_rarer_types has their weight types.
+OVERLAPPING = [(name, "f32") for name in ("qwen3", "qwen3moe", "qwen35", "gemma3", "gemma4")]
+OVERLAPPING += [("qwen3", quant) for quant in RARER_TYPES]
 ELSEWHERE = {("qwen3", "q8_0"): PLAIN, ("qwen3", "q4_0"): WIDE, ("qwen3", "q4_k"): MATRICES}
 VULKAN = ["--backend", "vulkan", "-o", "backend.probe=0"]
 
@@ -92,6 +95,8 @@ def test_tuning(validated, compact, name):
 
 @pytest.mark.parametrize(("architecture", "quant", "limit"), MODELS)
 def test_model(validated, compact, tiny_model, tmp_path, architecture, quant, limit):
+    if (architecture, quant) in OVERLAPPING and not EXHAUSTIVE:
+        pytest.skip("other tests cover its kernels; ZINC_TEST_EXHAUSTIVE=1 runs it")
     index = ELSEWHERE.get((architecture, quant), QUICKEST)
     want, out = read_logits(GOLDEN / f"tiny-{architecture}.{quant}.logits", 96), tmp_path / "out"
     command = ["logits", tiny_model(architecture, quant), "--tokens", GOLDEN / "tokens.txt"]
@@ -105,6 +110,12 @@ def test_model(validated, compact, tiny_model, tmp_path, architecture, quant, li
             rows = read_profile(done.stderr)["prefill: 96 tokens in 14 steps"]
             assert rows["gemm: q4_0[512x768] add"]["calls"] == 14 * 3 * 2  # two in a layer
             assert all(row["us/call"] > 0 for row in rows.values())
+
+
+def test_rarer_types(validated, compact):
+    cases = ",".join(f"matmul/{quant}/odd" for quant in RARER_TYPES)
+    done = validated(QUICKEST, "backend", "test", "vulkan", "--filter", cases, *compact)
+    assert f"{len(RARER_TYPES)} passed, 0 failed, 0 skipped" in done.stdout
 
 
 def test_offloaded_experts(validated, compact, tiny_model, tmp_path):
