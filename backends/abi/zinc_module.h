@@ -3,22 +3,37 @@
  * The core hands a module a whole graph once; the module may fuse ops, repack weights and compile
  * kernels for it. A module links nothing of zinc's, and never aborts, exits or prints.
  *
- * Growth: a struct that starts with `size` grows only at its end. Whoever allocates it sets `size`
- * to the end offset of the last field it knows (the ZN_*_SIZE macros). No memory is freed across
- * the boundary.
- * Threads: one thread at a time calls a device and its programs. Host functions take any thread. */
+ * Growth. A module built from any header of one version works with every host of that version.
+ * - A struct that starts with `size` grows only at its end. Whoever allocates it zeroes it and sets
+ *   `size` to the end offset of the last field it knows (the ZN_*_SIZE macros). The other side
+ *   touches no field beyond that: see ZN_HAS and zn_copy_sized. Every field that is not marked as a
+ *   later addition is always there, but for the optional end of zn_module.
+ * - Every other struct is fixed, and only those lie in arrays. `reserved` is 0.
+ * - A new field or flag is one that the other side may ignore. Whatever changes a result comes as a
+ *   new op, attribute, operand, kind or type, which a module that does not know it declines, or is
+ *   used only if the module asks for it in `features`. Numbers and meanings never change.
+ * No memory is freed across the boundary. An `err` may be NULL; zn_fail allows for that.
+ * Threads: one thread at a time calls a device and its programs, and not always the same one.
+ * Different devices may be called at once. Host functions take any thread. */
 #ifndef ZINC_MODULE_H
 #define ZINC_MODULE_H
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "zinc_status.h"
 
-/* Version 0 may change between releases. */
-#define ZN_ABI_VERSION 0
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Additions do not change it. */
+#define ZN_ABI_VERSION 1
 
 #define ZN_END_OF(type, field) ((uint32_t)(offsetof(type, field) + sizeof(((type *)0)->field)))
+/* Whether the side that made this struct knew the field. */
+#define ZN_HAS(type, pointer, field) ((pointer)->size >= ZN_END_OF(type, field))
 
 /* ---- Graphs ---- */
 
@@ -88,14 +103,14 @@ enum { ZN_ACT_SILU = 0, ZN_ACT_GELU = 1, ZN_ACT_SIGMOID = 2, ZN_ACT_CLAMPED = 3 
 #define ZN_MAX_STORING_ROWS 16
 
 /* Columns of spans and of SAMPLE's controls. */
-enum { ZN_SPAN_FIRST_ROW, ZN_SPAN_ROWS, ZN_SPAN_FIRST_PAGE, ZN_SPAN_COLUMNS };
+enum { ZN_SPAN_FIRST_ROW = 0, ZN_SPAN_ROWS = 1, ZN_SPAN_FIRST_PAGE = 2, ZN_SPAN_COLUMNS = 3 };
 enum {
-    ZN_SAMPLE_TEMPERATURE,
-    ZN_SAMPLE_TOP_K,
-    ZN_SAMPLE_TOP_P,
-    ZN_SAMPLE_MIN_P,
-    ZN_SAMPLE_UNIFORM,
-    ZN_SAMPLE_COLUMNS,
+    ZN_SAMPLE_TEMPERATURE = 0,
+    ZN_SAMPLE_TOP_K = 1,
+    ZN_SAMPLE_TOP_P = 2,
+    ZN_SAMPLE_MIN_P = 3,
+    ZN_SAMPLE_UNIFORM = 4,
+    ZN_SAMPLE_COLUMNS = 5,
 };
 
 /* An absent value or dimension. */
@@ -169,7 +184,8 @@ typedef struct zn_state_group {
 } zn_state_group;
 #define ZN_STATE_GROUP_SIZE ZN_END_OF(zn_state_group, page_length)
 
-/* The core has checked every node's shapes against ops.md. */
+/* The core has checked every node's shapes against ops.md. Nodes are in an order that they can run
+ * in. There may be any number of dimensions and groups. */
 typedef struct zn_graph {
     uint32_t size;
     uint32_t n_dims, n_values, n_nodes, n_groups;
@@ -234,6 +250,7 @@ typedef uint64_t zn_ticket;
 
 /* ---- Devices ---- */
 
+/* In rising order of preference. A host takes a class that it does not know for the first. */
 enum {
     ZN_DEVICE_SOFTWARE = 1, /* a GPU interface emulated on the CPU */
     ZN_DEVICE_CPU = 2,
@@ -244,19 +261,20 @@ enum {
 typedef struct zn_device_info {
     uint32_t size;
     uint32_t device_class;
-    uint32_t page_multiple; /* a power of two */
+    uint32_t page_multiple; /* a power of two, or 0 if any length will do */
     /* Roughly what each further row adds to the time of a step of one row, in percent; 0 if that is
      * not known. It decides how many tokens are drafted. */
     uint32_t row_percent;
     uint64_t memory_bytes;
     char name[128];
-    char id[64]; /* the same across restarts */
-    char driver[64];
+    char id[64];      /* the same across restarts */
+    char driver[64];  /* with its version: when this changes, the kernels are tested again */
     char caveat[128]; /* empty, or what users should know: "never run on this kind of chip" */
 } zn_device_info;
 #define ZN_DEVICE_INFO_SIZE ZN_END_OF(zn_device_info, caveat)
 
-/* One key of the module's own settings section. */
+/* One key of the module's own settings section, without the section's name. Both strings last
+ * until device_open returns. */
 typedef struct zn_option {
     const char *key;
     const char *value;
@@ -280,8 +298,9 @@ typedef struct zn_host {
     void (*log)(uint32_t level, const char *text);
     /* Returns 0 to ask the module to stop loading and return ZN_CANCELLED. */
     int32_t (*progress)(const char *stage, uint64_t done, uint64_t total);
-    /* Compiled code and tuning results, under a key of any length that the core hashes. A hit
-     * returns 1 and sets *size; it fills dst only if *size <= capacity. Damaged entries miss. */
+    /* Compiled code and tuning results, under a key of any length that the core hashes. All
+     * modules share the keys. A hit returns 1 and sets *size; it fills dst only if *size <=
+     * capacity. Damaged entries miss. */
     int32_t (*cache_get)(const char *key, void *dst, uint64_t capacity, uint64_t *size);
     void (*cache_put)(const char *key, const void *src, uint64_t size);
     /* The reference decoder: n weights, a whole number of blocks. Returns 0 for an unknown type;
@@ -294,14 +313,16 @@ typedef struct zn_host {
 } zn_host;
 #define ZN_HOST_SIZE ZN_END_OF(zn_host, extension)
 
-/* Bits of a module's features. */
+/* Bits of a module's features. A host ignores those that it does not know. */
 enum { ZN_MODULE_STREAMS = 1 };
 
+/* It stays valid for the life of the process. It may end at `wait` or at any later field; what is
+ * left off counts as NULL or 0. */
 typedef struct zn_module {
     uint32_t size;
     uint32_t abi_version;
-    const char *name; /* also its settings section */
-    const char *build_id;
+    const char *name;     /* also its settings section, and the NAME of libzinc_NAME.so */
+    const char *build_id; /* for bug reports */
 
     /* ZN_NOT_FOUND past the last device. For index 0, err then says what is missing. */
     zn_status (*device_info)(uint32_t index, zn_device_info *info, zn_error *err);
@@ -310,7 +331,8 @@ typedef struct zn_module {
                              zn_device **out, zn_error *err);
     /* After its programs are destroyed. Releases everything, even on a lost device. */
     void (*device_close)(zn_device *device);
-    /* Fills one verdict for each node. Allocates no device memory. */
+    /* Fills one verdict for each node; they come zeroed. Allocates no device memory. A program's
+     * graph may have lower maxima than this one. */
     zn_status (*graph_claim)(zn_device *device, const zn_graph *graph, zn_verdict *verdicts,
                              zn_error *err);
     /* A dry run of program_create. */
@@ -355,7 +377,9 @@ typedef struct zn_module {
 } zn_module;
 #define ZN_MODULE_SIZE ZN_END_OF(zn_module, features)
 
-/* A module's only export. It touches no driver, and returns NULL for an ABI it cannot serve. */
+/* A module's only export. It touches no driver, and may be called many times. It returns NULL if it
+ * cannot serve host->abi_version, and the host may then offer an older version. In every version
+ * both tables start with `size` and `abi_version`. */
 #if defined(__GNUC__)
 __attribute__((visibility("default")))
 #endif
@@ -364,17 +388,24 @@ zinc_module_entry(const zn_host *host);
 
 /* ---- Conveniences; not part of the binary interface ---- */
 
+/* Copies the fields that two structs of one type both have, except `size` itself. This is how to
+ * fill the other side's struct from a whole one. */
+static inline void zn_copy_sized(void *dst, const void *src) {
+    uint32_t room = *(uint32_t *)dst, size = *(const uint32_t *)src;
+    memcpy(dst, src, size < room ? size : room);
+    *(uint32_t *)dst = room;
+}
+
 static inline int zn_module_saves_state(const zn_module *module) {
-    return module->size >= ZN_END_OF(zn_module, state_load) && module->state_save &&
-           module->state_load;
+    return ZN_HAS(zn_module, module, state_load) && module->state_save && module->state_load;
 }
 
 static inline int zn_module_streams(const zn_module *module) {
-    return module->size >= ZN_END_OF(zn_module, features) && module->features & ZN_MODULE_STREAMS;
+    return ZN_HAS(zn_module, module, features) && module->features & ZN_MODULE_STREAMS;
 }
 
 static inline int zn_value_has(const zn_value_desc *value, uint32_t flag) {
-    return value->size >= ZN_END_OF(zn_value_desc, flags) && value->flags & flag;
+    return (value->flags & flag) != 0;
 }
 
 /* The index of a node's input i, or ZN_NONE. */
@@ -395,5 +426,9 @@ static inline double zn_node_attr(const zn_node *node, uint32_t key, double fall
         if (node->attrs[i].key == key) return node->attrs[i].value;
     return fallback;
 }
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -6,6 +6,10 @@
 
 #include "zinc_module.h"
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 /* What zn_module.extension is asked for. */
 #define ZN_PROFILE_EXTENSION "profile"
 
@@ -57,9 +61,14 @@ typedef struct zn_profile_extension {
 
 /* Not part of the binary interface. NULL if the module has none. */
 static inline const zn_profile_extension *zn_module_profiler(const zn_module *module) {
+    if (!ZN_HAS(zn_module, module, extension) || !module->extension) return NULL;
     const zn_profile_extension *found =
-        module->extension ? module->extension(ZN_PROFILE_EXTENSION) : NULL;
-    return found && found->size >= ZN_END_OF(zn_profile_extension, submit_timed) ? found : NULL;
+        (const zn_profile_extension *)module->extension(ZN_PROFILE_EXTENSION);
+    return found && ZN_HAS(zn_profile_extension, found, submit_timed) ? found : NULL;
 }
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
+/* Any other number counts as ZN_FAILED. */
 typedef int32_t zn_status;
 enum {
     ZN_OK = 0,

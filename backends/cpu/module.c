@@ -24,7 +24,7 @@ static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err
     if (status == ZN_OK) status = zn_cpu_isa_find("auto", &isa, err);
     if (status != ZN_OK) return status;
     zn_device_info found = {
-        .size = zn_min(info->size, ZN_DEVICE_INFO_SIZE),
+        .size = ZN_DEVICE_INFO_SIZE,
         .device_class = ZN_DEVICE_CPU,
         .page_multiple = ZN_CPU_KV_BLOCK,
         .row_percent = 20,
@@ -35,7 +35,7 @@ static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err
     zn_machine_name("", found.name, sizeof found.name);
     snprintf(found.driver, sizeof found.driver, "%s", isa->name);
     snprintf(found.caveat, sizeof found.caveat, "%s", isa->caveat);
-    memcpy(info, &found, found.size);
+    zn_copy_sized(info, &found);
     return ZN_OK;
 }
 

@@ -100,9 +100,7 @@ static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err
         if (st != ZN_OK) return st;
     }
     if (index >= count) return no_such_device(index, count, err);
-    uint32_t size = info->size;
-    memcpy(info, &known[index], zn_min(size, ZN_DEVICE_INFO_SIZE));
-    info->size = size;
+    zn_copy_sized(info, &known[index]);
     return ZN_OK;
 }
 

@@ -1,6 +1,8 @@
 #include "runtime/backend.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
+#include <stdlib.h>
 
 #include "base/error.h"
 #include "base/settings.h"
@@ -10,9 +12,35 @@
 #define REMEDY "; reinstall or remove it"
 
 static bool is_complete(const zn_module *m) {
-    return m->size >= ZN_END_OF(zn_module, extension) && m->name && m->build_id && m->device_info &&
+    return m->size >= ZN_END_OF(zn_module, wait) && m->name && m->build_id && m->device_info &&
            m->device_open && m->device_close && m->graph_claim && m->program_measure &&
            m->program_create && m->program_destroy && m->submit && m->wait;
+}
+
+typedef struct padded_table {
+    const zn_module *original;
+    zn_module whole;
+    struct padded_table *next;
+} padded_table;
+
+/* Swaps a short table for a copy that has every field, so that nothing else minds its size. Like
+ * the module, the copy stays for good. */
+static zn_status pad(const zn_module **module, zn_error *err) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static padded_table *tables;
+    if ((*module)->size >= ZN_MODULE_SIZE) return ZN_OK;
+    pthread_mutex_lock(&lock);
+    padded_table *table = tables;
+    while (table && table->original != *module) table = table->next;
+    if (!table && (table = malloc(sizeof *table))) {
+        *table = (padded_table){*module, {.size = ZN_MODULE_SIZE}, tables};
+        zn_copy_sized(&table->whole, *module);
+        tables = table;
+    }
+    pthread_mutex_unlock(&lock);
+    if (!table) return zn_out_of_memory(err);
+    *module = &table->whole;
+    return ZN_OK;
 }
 
 zn_status zn_module_load(const char *path, const zn_module **out, zn_error *err) {
@@ -28,13 +56,33 @@ zn_status zn_module_load(const char *path, const zn_module **out, zn_error *err)
         return zn_fail(err, ZN_BAD_FILE, "%s has no zinc_module_entry, so is no module" REMEDY,
                        path);
     *out = entry(&zn_host_table);
-    if (!*out || (*out)->abi_version != ZN_ABI_VERSION)
+    if (!*out)
         return zn_fail(err, ZN_UNSUPPORTED,
-                       "%s was not built for module ABI %d; rebuild it for this version of zinc",
+                       "%s was not built for module ABI %d; update zinc, or rebuild the module "
+                       "with this zinc's header",
                        path, ZN_ABI_VERSION);
+    if ((*out)->abi_version != ZN_ABI_VERSION)
+        return zn_fail(
+            err, ZN_UNSUPPORTED,
+            "%s was built for module ABI %u, and this zinc has %d; update zinc, or rebuild "
+            "the module with this zinc's header",
+            path, (*out)->abi_version, ZN_ABI_VERSION);
     if (!is_complete(*out))
         return zn_fail(err, ZN_BAD_FILE, "%s lacks a required function" REMEDY, path);
-    return ZN_OK;
+    return pad(out, err);
+}
+
+/* Makes what a module reported safe to use. */
+static zn_status vet(zn_device_info *info, zn_error *err) {
+    info->name[sizeof info->name - 1] = info->id[sizeof info->id - 1] = '\0';
+    info->driver[sizeof info->driver - 1] = info->caveat[sizeof info->caveat - 1] = '\0';
+    if (info->device_class < ZN_DEVICE_SOFTWARE || info->device_class > ZN_DEVICE_DISCRETE)
+        info->device_class = ZN_DEVICE_SOFTWARE;
+    if ((info->page_multiple & (info->page_multiple - 1)) == 0) return ZN_OK;
+    return zn_fail(
+        err, ZN_FAILED,
+        "the page_multiple of %s is %u, which is no power of two; tell the module's author",
+        info->name, info->page_multiple);
 }
 
 static zn_status list_devices(const zn_module *module, zn_device_info *devices, uint32_t *count,
@@ -43,6 +91,7 @@ static zn_status list_devices(const zn_module *module, zn_device_info *devices, 
         devices[*count] = (zn_device_info){.size = ZN_DEVICE_INFO_SIZE};
         zn_status st = module->device_info(*count, &devices[*count], err);
         if (st == ZN_NOT_FOUND && *count > 0) break;
+        if (st == ZN_OK) st = vet(&devices[*count], err);
         if (st != ZN_OK) return st;
     }
     return ZN_OK;
@@ -113,6 +162,5 @@ zn_status zn_backend_free_memory(const zn_backend *backend, uint64_t *bytes, zn_
 
 uint64_t zn_backend_driver_memory(const zn_backend *backend) {
     const zn_module *m = backend->module;
-    bool measures = m->size >= ZN_END_OF(zn_module, driver_memory) && m->driver_memory;
-    return measures ? m->driver_memory(backend->device) : 0;
+    return m->driver_memory ? m->driver_memory(backend->device) : 0;
 }

@@ -13,7 +13,8 @@ typedef struct zn_backend {
     zn_device_info info;
 } zn_backend;
 
-/* Runs the file's code here and never unloads it, so probe first. "" is the built-in CPU. */
+/* Runs the file's code here and never unloads it, so probe first. "" is the built-in CPU. The table
+ * has every field, however short the module's own is. */
 zn_status zn_module_load(const char *path, const zn_module **out, zn_error *err);
 
 /* Device `wanted` of those listed, or for -1 the best one. */

@@ -16,9 +16,12 @@ static zn_status claim(zn_deployment *d, const zn_model_graph *graph, zn_error *
     if (!own) return zn_out_of_memory(err);
     zn_status st = ZN_OK;
     for (uint32_t p = 0; p < d->placement.n_devices && st == ZN_OK; p++) {
+        memset(own, 0, n_nodes * sizeof *own);
         st = d->backends[p].module->graph_claim(d->backends[p].device, &graph->abi, own, err);
-        for (uint32_t n = 0; n < n_nodes; n++)
+        for (uint32_t n = 0; n < n_nodes; n++) {
+            own[n].reason[sizeof own->reason - 1] = '\0';
             if (p == ZN_PLACE_CHOSEN || !own[n].claimed) d->verdicts[n] = own[n];
+        }
     }
     free(own);
     return st;
