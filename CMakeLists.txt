@@ -49,6 +49,7 @@ foreach(part backends/common backends/cpu backends/gpu backends/cuda_hip backend
   add_subdirectory(${part})
 endforeach()
 
+include(cmake/Boundaries.cmake)
 include(cmake/Package.cmake)
 
 if(NOT ZINC_SANITIZE_KERNELS)

@@ -3,6 +3,18 @@
 install(FILES README.md LICENSE DESTINATION share/doc/zinc)
 install(DIRECTORY docs conf DESTINATION share/doc/zinc)
 install(FILES backends/abi/ops.md DESTINATION share/doc/zinc/backends/abi)
+install(DIRECTORY backends/example DESTINATION share/doc/zinc/backends)
+
+# What a module is built against. The version is the ABI's; additions raise its second number.
+set(ZINC_MODULE_VERSION 1.0)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(zinc-module-config-version.cmake
+  VERSION ${ZINC_MODULE_VERSION} COMPATIBILITY SameMajorVersion ARCH_INDEPENDENT)
+configure_file(backends/abi/zinc-module.pc.in zinc-module.pc @ONLY)
+install(DIRECTORY backends/abi/ DESTINATION include/zinc FILES_MATCHING PATTERN *.h)
+install(FILES ${PROJECT_BINARY_DIR}/zinc-module.pc DESTINATION share/pkgconfig)
+install(FILES backends/abi/zinc-module-config.cmake
+  ${PROJECT_BINARY_DIR}/zinc-module-config-version.cmake DESTINATION share/cmake/zinc-module)
 
 # The program prints these from its own tables, so it must be able to run here.
 if(NOT CMAKE_CROSSCOMPILING)

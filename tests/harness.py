@@ -71,6 +71,12 @@ def read_profile(log: str) -> dict[str, dict[str, dict[str, float]]]:
     return tables
 
 
+def account(done: subprocess.CompletedProcess[str]) -> str:
+    """What a run says of the backend that it chose."""
+    (line,) = (x for x in done.stderr.splitlines() if x.startswith("info(backend): using "))
+    return line.removeprefix("info(backend): using ")
+
+
 def mock_module(name: str) -> Path:
     """One of the modules that tests/abi builds."""
     return BUILD / f"tests/modules/libzinc_{name}.so"

@@ -33,7 +33,7 @@ static inline uint64_t zn_state_row_bytes(uint32_t type, uint64_t columns) {
 
 static inline size_t zn_kv_block(size_t d) {
     size_t lowest_bit = d & (0 - d);
-    return lowest_bit < ZN_KV_WIDEST_BLOCK ? lowest_bit : ZN_KV_WIDEST_BLOCK;
+    return lowest_bit < ZN_KV_WIDEST_BLOCK ? lowest_bit : (size_t)ZN_KV_WIDEST_BLOCK;
 }
 
 /* x = D x / sqrt(B). */

@@ -221,7 +221,7 @@ typedef struct zn_program_desc {
 } zn_program_desc;
 #define ZN_PROGRAM_DESC_SIZE ZN_END_OF(zn_program_desc, segments)
 
-/* Upper bounds, in bytes of the device's memory. */
+/* Upper bounds, in bytes of the device's memory. They come as 0. */
 typedef struct zn_program_sizes {
     uint32_t size;
     uint32_t reserved;

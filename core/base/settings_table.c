@@ -88,10 +88,11 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
     [ZN_SET_BACKEND_ORDER] = {"backend.order", ZN_SETTING_TEXT, "NAMES", "cuda,hip,metal,vulkan",
                               .help = "Preference among backends whose devices are of one class"},
     [ZN_SET_PROBE] = {"backend.probe", ZN_SETTING_SWITCH, "", "1",
-                      .help = "Try a module in a child process before loading it; turn off under "
-                              "debuggers and sanitizers"},
+                      .help = "Try a module, and test its kernels, in a child process first; turn "
+                              "off under debuggers and sanitizers"},
     [ZN_SET_PROBE_TIMEOUT] = {"backend.probe_timeout", ZN_SETTING_REAL, "SECONDS", "60",
-                              "How long that child may take", .min = 0.01, .max = 3600},
+                              "How long that child may take; five times this if it tests kernels",
+                              .min = 0.01, .max = 3600},
 
     [ZN_SET_HOST_EXPERTS] = {"offload.expert_layers", ZN_SETTING_INTEGER, "N", "-1",
                              "Layers whose experts stay in host memory; -1 is as many as needed",

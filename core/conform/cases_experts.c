@@ -130,8 +130,7 @@ typedef struct block_case {
     enum { PLAIN, SHARED_EXPERT, SCALED, UP_FIRST, EXPOSED } kind;
 } block_case;
 
-static void block(zn_trial *t, const block_case *c) {
-    if (!zn_trial_begin(t, "moe_block/%s", c->name)) return;
+static void add_block(zn_trial *t, const block_case *c) {
     const shape *s = &c->up, down = {s->experts, s->used, s->k, s->n, s->bias, false};
     uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, s->k), h = zn_trial_norm(t, x, 0);
     routing r = route(t, zn_trial_precise_linear(t, h, ZN_F32, s->experts, s->bias), s->used,
@@ -157,6 +156,11 @@ static void block(zn_trial *t, const block_case *c) {
         zn_trial_output(t, gate);
         zn_trial_output(t, inputs[0]);
     }
+}
+
+static void block(zn_trial *t, const block_case *c) {
+    if (!zn_trial_begin(t, "moe_block/%s", c->name)) return;
+    add_block(t, c);
     zn_trial_sweep(t);
 }
 
@@ -227,4 +231,15 @@ void zn_conform_experts(zn_trial *t) {
         {"exposed", {4, 2, 64, 96, false, false}, ZN_F32, ZN_F32, ZN_F32, ZN_ACT_SILU, EXPOSED},
     };
     for (size_t i = 0; i < ZN_COUNT(blocks); i++) block(t, &blocks[i]);
+}
+
+void zn_conform_brief_experts(zn_trial *t) {
+    static const block_case plain = {
+        "", {8, 2, 64, 256, false, false}, ZN_Q4_K, ZN_Q4_K, ZN_Q8_0, ZN_ACT_SILU, PLAIN};
+    if (!zn_trial_begin(t, ZN_SELF_TEST_EXPERTS)) return;
+    t->dim_max[ZN_TRIAL_T] = ZN_TRIAL_BRIEF_ROWS;
+    add_block(t, &plain);
+    zn_trial_start(t);
+    zn_trial_run_both_sizes(t, 0, (const char *const[]){"a prompt", "one token"});
+    zn_trial_end(t);
 }

@@ -12,8 +12,8 @@ typedef struct batch {
     bool written[SLOTS];
 } batch;
 
-static batch begin_batch(zn_trial *t) {
-    t->dim_max[ZN_TRIAL_S] = SLOTS;
+static batch begin_batch(zn_trial *t, uint32_t most_spans) {
+    t->dim_max[ZN_TRIAL_S] = most_spans;
     t->group = (zn_state_group){ZN_STATE_GROUP_SIZE, ZN_STATE_RECURRENT, 1};
     batch b = {0};
     b.spans = zn_trial_input(t, ZN_I32, ZN_TRIAL_S, ZN_SPAN_COLUMNS);
@@ -126,7 +126,7 @@ static uint32_t convolve(zn_trial *t, const batch *b, uint32_t x, uint32_t n_tap
 static void convolution(zn_trial *t, uint32_t n_taps, uint32_t channels, bool linear) {
     if (!zn_trial_begin(t, "causal_conv/%ux%u%s", n_taps, channels, linear ? "-linear" : ""))
         return;
-    batch b = begin_batch(t);
+    batch b = begin_batch(t, SLOTS);
     zn_trial_output(t, convolve(t, &b, zn_trial_input(t, ZN_F32, ZN_TRIAL_T, channels), n_taps));
     if (linear) zn_trial_attr(t, ZN_ATTR_LINEAR, 1);
     sweep(t, &b);
@@ -160,7 +160,7 @@ static uint32_t recur(zn_trial *t, const batch *b, delta_shape s, uint32_t qkv, 
 /* An epsilon of 0 is the default. */
 static void delta_rule(zn_trial *t, const char *name, delta_shape s, double epsilon) {
     if (!zn_trial_begin(t, "delta_rule/%s", name)) return;
-    batch b = begin_batch(t);
+    batch b = begin_batch(t, SLOTS);
     uint32_t qkv = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, channels_of(s));
     uint32_t alpha = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, s.heads);
     uint32_t beta = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, s.heads);
@@ -172,7 +172,7 @@ static void delta_rule(zn_trial *t, const char *name, delta_shape s, double epsi
 static void layer(zn_trial *t, const char *name, delta_shape s, uint32_t type) {
     if (!zn_trial_begin(t, "delta_layer/%s", name)) return;
     enum { WIDTH = 256 };
-    batch b = begin_batch(t);
+    batch b = begin_batch(t, SLOTS);
     uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, WIDTH), h = zn_trial_norm(t, x, 0);
     uint32_t qkv = zn_trial_linear(t, h, type, channels_of(s), false);
     uint32_t gate = zn_trial_linear(t, h, type, s.heads * s.d, false);
@@ -195,4 +195,25 @@ void zn_conform_recurrent(zn_trial *t) {
     delta_rule(t, "d128-2to1-large", (delta_shape){2, 4, 128}, 0);
     layer(t, "d32", (delta_shape){2, 4, 32}, ZN_F16);
     layer(t, "d128-large", (delta_shape){2, 4, 128}, ZN_F16);
+}
+
+void zn_conform_brief_recurrent(zn_trial *t) {
+    const delta_shape s = {1, 2, 128};
+    if (!zn_trial_begin(t, ZN_SELF_TEST_RECURRENT)) return;
+    t->dim_max[ZN_TRIAL_T] = ZN_TRIAL_BRIEF_ROWS;
+    batch b = begin_batch(t, 1);
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, channels_of(s));
+    uint32_t alpha = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, s.heads);
+    uint32_t beta = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, s.heads);
+    uint32_t qkv = zn_trial_output(t, convolve(t, &b, x, 4));
+    zn_trial_output(t, recur(t, &b, s, qkv, alpha, beta));
+    if (zn_trial_start(t)) zn_trial_resize(t, 2);
+    /* Each run goes on from the one before, in the same slot or the other. */
+    static const uint32_t counts[] = {ZN_TRIAL_BRIEF_ROWS, 1, 1, ZN_TRIAL_BRIEF_ROWS};
+    for (int32_t i = 0; i < (int32_t)ZN_COUNT(counts) && zn_trial_ok(t); i++) {
+        clear_spans(t);
+        add_span(t, &b, counts[i], (i - 1) / 2)[counts[i] - 1] = i / 2;
+        run_spans(t, &b);
+    }
+    zn_trial_end(t);
 }

@@ -8,6 +8,12 @@
 
 #include "zinc_module.h"
 
+/* The self-test's cases. Each is one small program, so that its kernels compile side by side. */
+#define ZN_SELF_TEST "self-test/"
+#define ZN_SELF_TEST_DENSE ZN_SELF_TEST "dense"
+#define ZN_SELF_TEST_EXPERTS ZN_SELF_TEST "experts"
+#define ZN_SELF_TEST_RECURRENT ZN_SELF_TEST "recurrent"
+
 /* Open, and the caller's to close. */
 typedef struct zn_conform_device {
     const zn_module *module;
@@ -29,6 +35,7 @@ typedef struct zn_conform_result {
      * must be exact. */
     double error, tolerance;
     const char *detail; /* one line: what failed, or the module's reason; empty for a pass */
+    zn_status status;   /* of the module's call, if that is what failed */
 } zn_conform_result;
 
 typedef struct zn_conform_options {

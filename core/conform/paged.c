@@ -55,7 +55,7 @@ typedef struct batch {
 } batch;
 
 void zn_paged_begin(zn_trial *t, zn_paged *paged) {
-    t->dim_max[ZN_TRIAL_S] = MAX_SEQUENCES;
+    t->dim_max[ZN_TRIAL_S] = paged->alone ? 1 : MAX_SEQUENCES;
     t->dim_max[ZN_TRIAL_P] = MAX_PAGES;
     t->group.page_length = t->page_multiple * zn_random_int(&t->random, 1, 2);
     uint32_t width = paged->kv_heads * paged->head_dim;
@@ -106,7 +106,7 @@ static void lay_out(const zn_trial *t, const scenario *from, batch *b) {
 
 /* Beyond the batch's own pages: one to copy to, and room to pad a run of the history. */
 static uint32_t spare_pages(const zn_trial *t) {
-    return 1 + pages_for(t, ZN_TRIAL_MAX_ROWS);
+    return 1 + pages_for(t, t->dim_max[ZN_TRIAL_T]);
 }
 
 static int32_t slot_of(const zn_trial *t, const int32_t *pages, uint32_t position) {
@@ -147,7 +147,7 @@ static void write_slot(zn_trial *t, const zn_paged *paged, int32_t slot, bool va
     zn_random_fill(&t->random, value, width, valid ? 1 : NAN);
     if (valid && is_coded(paged)) prepare_for_coding(t, paged, key, value);
     ((int32_t *)t->values[paged->history_slots].memory)[row] = slot;
-    if (t->dims[ZN_TRIAL_T] < ZN_TRIAL_MAX_ROWS) return;
+    if (t->dims[ZN_TRIAL_T] < t->dim_max[ZN_TRIAL_T]) return;
     zn_trial_submit(t, HISTORY_SEGMENT);
     t->dims[ZN_TRIAL_T] = 0;
 }
@@ -240,4 +240,9 @@ void zn_paged_sweep(zn_trial *t, const zn_paged *paged, bool deep) {
     run_scenarios(t, paged, shallow_scenarios, ZN_COUNT(shallow_scenarios));
     if (deep) run_scenarios(t, paged, deep_scenarios, ZN_COUNT(deep_scenarios));
     zn_trial_end(t);
+}
+
+void zn_paged_run_briefly(zn_trial *t, const zn_paged *paged) {
+    const scenario one = {"attention", {{1, 100, t->dim_max[ZN_TRIAL_T]}}};
+    run_scenarios(t, paged, &one, 1);
 }

@@ -12,6 +12,7 @@ typedef struct zn_paged {
     float value_size;    /* the deviation of values in a coded cache; 0 for 1 */
     uint32_t window;     /* 0 for none */
     bool sinks;
+    bool alone; /* there is never more than one sequence */
     /* For a coded cache: the inputs that k and v are made from, which may be one and the same. */
     uint32_t key_input, value_input;
 
@@ -30,5 +31,8 @@ uint32_t zn_paged_attend(zn_trial *t, const zn_paged *paged, uint32_t q, uint32_
 /* Starts the trial, runs segment 1 on random F32 inputs in batches of every kind, and ends it. With
  * `deep`, sequences reach a few thousand positions. */
 void zn_paged_sweep(zn_trial *t, const zn_paged *paged, bool deep);
+/* In a trial that has started: one sequence takes as many rows as a run may have, then single ones.
+ */
+void zn_paged_run_briefly(zn_trial *t, const zn_paged *paged);
 
 #endif

@@ -21,6 +21,7 @@ static const zn_conform_device *device_of(const zn_trial *t, int side) {
 /* The target's errors fail the case. Its loss, or any error of the reference, stops the suite. */
 static void note(zn_trial *t, int side, const char *call, zn_status status, const zn_error *err) {
     if (status == ZN_OK) return;
+    if (side == ZN_TARGET && zn_trial_ok(t)) t->result.status = status;
     if (side == ZN_TARGET) zn_trial_fail(t, "%s: %s", call, err->message);
     if (side == ZN_REFERENCE || status == ZN_DEVICE_LOST || status == ZN_TIMEOUT ||
         status == ZN_CANCELLED)
@@ -56,17 +57,29 @@ static void link_graph(zn_trial *t) {
     t->desc.segments = t->segment_list;
 }
 
-static void claim(zn_trial *t) {
+/* The first verdict that declines; else one that claims. */
+static zn_verdict ask(zn_trial *t) {
     const zn_conform_device *target = &t->options->target;
     zn_verdict verdicts[ZN_TRIAL_NODES] = {0};
     zn_error err = {0};
-    note(t, ZN_TARGET, "graph_claim",
-         target->module->graph_claim(target->device, &t->graph, verdicts, &err), &err);
-    for (uint32_t n = 0; n < t->graph.n_nodes && zn_trial_ok(t); n++) {
-        if (verdicts[n].claimed) continue;
-        t->result.outcome = ZN_CONFORM_DECLINED;
-        zn_error_set(&t->detail, "%.*s", (int)sizeof verdicts[n].reason, verdicts[n].reason);
-    }
+    link_graph(t);
+    if (zn_trial_ok(t))
+        note(t, ZN_TARGET, "graph_claim",
+             target->module->graph_claim(target->device, &t->graph, verdicts, &err), &err);
+    for (uint32_t n = 0; n < t->graph.n_nodes && zn_trial_ok(t); n++)
+        if (!verdicts[n].claimed) return verdicts[n];
+    return (zn_verdict){.claimed = 1};
+}
+
+bool zn_trial_is_claimed(zn_trial *t) {
+    return ask(t).claimed;
+}
+
+static void claim(zn_trial *t) {
+    zn_verdict verdict = ask(t);
+    if (verdict.claimed) return;
+    t->result.outcome = ZN_CONFORM_DECLINED;
+    zn_error_set(&t->detail, "%.*s", (int)sizeof verdict.reason, verdict.reason);
 }
 
 static void measure(zn_trial *t) {
@@ -84,8 +97,7 @@ static void measure(zn_trial *t) {
 }
 
 bool zn_trial_start(zn_trial *t) {
-    link_graph(t);
-    if (zn_trial_ok(t)) claim(t);
+    claim(t);
     if (zn_trial_ok(t)) measure(t);
     for (int side = 0; side < ZN_SIDES && zn_trial_ok(t); side++) {
         const zn_conform_device *on = device_of(t, side);
@@ -316,4 +328,13 @@ void zn_trial_sweep(zn_trial *t) {
         zn_trial_run(t, 0);
     }
     zn_trial_end(t);
+}
+
+void zn_trial_run_both_sizes(zn_trial *t, uint32_t segment, const char *const labels[2]) {
+    for (size_t i = 0; i < 2 && zn_trial_ok(t); i++) {
+        t->label = labels[i];
+        t->dims[ZN_TRIAL_T] = i == 0 ? t->dim_max[ZN_TRIAL_T] : 1;
+        zn_trial_fill_segment(t, segment);
+        zn_trial_run(t, segment);
+    }
 }

@@ -13,10 +13,11 @@
 enum { ZN_TRIAL_T, ZN_TRIAL_S, ZN_TRIAL_P, ZN_TRIAL_O, ZN_TRIAL_E, ZN_TRIAL_M, ZN_TRIAL_DIMS };
 
 enum {
-    ZN_TRIAL_MAX_ROWS = 300, /* every dimension's maximum, unless the case sets another */
+    ZN_TRIAL_MAX_ROWS = 300,  /* every dimension's maximum, unless the case sets another */
+    ZN_TRIAL_BRIEF_ROWS = 37, /* a prompt's, in the self-test */
     ZN_TRIAL_VALUES = 128,
     ZN_TRIAL_NODES = 64,
-    ZN_TRIAL_SEGMENTS = 3,
+    ZN_TRIAL_SEGMENTS = 4,
     ZN_TRIAL_OPERANDS = 16, /* of a node or a segment */
     ZN_TRIAL_QUEUED = 64,   /* outputs not yet checked */
 };
@@ -142,6 +143,8 @@ uint32_t zn_trial_glu(zn_trial *t, uint32_t activation, uint32_t gate, uint32_t 
 
 /* ---- Running (run.c). Each returns zn_trial_ok. ---- */
 
+/* Whether the target would claim every node so far. If not, the case goes on. */
+bool zn_trial_is_claimed(zn_trial *t);
 /* Claims the graph and creates both programs. */
 bool zn_trial_start(zn_trial *t);
 bool zn_trial_resize(zn_trial *t, uint32_t n_pages);
@@ -170,6 +173,9 @@ extern const uint32_t zn_trial_row_counts[ZN_TRIAL_ROW_COUNTS];
 
 /* Starts, runs segment 0 on random F32 inputs at each of those counts, and ends. */
 void zn_trial_sweep(zn_trial *t);
+/* Runs a segment on random F32 inputs, with the most rows that it takes and then with one. Those
+ * are the sizes that a module is likely to have compiled for already. */
+void zn_trial_run_both_sizes(zn_trial *t, uint32_t segment, const char *const labels[2]);
 
 /* ---- The cases, by file ---- */
 
@@ -181,5 +187,10 @@ void zn_conform_chains(zn_trial *t);
 void zn_conform_experts(zn_trial *t);
 void zn_conform_recurrent(zn_trial *t);
 void zn_conform_queue(zn_trial *t);
+
+/* The self-test's. */
+void zn_conform_brief_dense(zn_trial *t);
+void zn_conform_brief_experts(zn_trial *t);
+void zn_conform_brief_recurrent(zn_trial *t);
 
 #endif

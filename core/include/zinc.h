@@ -285,6 +285,7 @@ typedef struct zn_backend_report {
     uint32_t n_devices;
     uint32_t device_class; /* of the device that would be used */
     zn_device_info devices[ZN_MAX_DEVICES];
+    uint32_t cases_passed; /* only between a probe's two halves */
 } zn_backend_report;
 
 /* Names every backend on the search path, or the one that the settings choose, and loads none.
@@ -322,6 +323,11 @@ typedef struct zn_backend_test_options {
  * whatever it found. */
 zn_status zn_backend_test(const zn_settings *settings, const char *backend,
                           const zn_backend_test_options *options, zn_error *err);
+
+/* Runs the whole self-test on one device of a usable backend, whatever is remembered. A failure's
+ * message is a bug report. *n_passed leaves out the cases that the module declines. */
+zn_status zn_backend_self_test(const zn_settings *settings, const zn_backend_report *report,
+                               uint32_t device, uint32_t *n_passed, zn_error *err);
 
 /* Modules are probed by running this executable again. When argv[1] is ZN_PROBE_COMMAND, main must
  * do nothing but return zn_probe_main(argc, argv). */

@@ -85,8 +85,8 @@ static zn_status vet(zn_device_info *info, zn_error *err) {
         info->name, info->page_multiple);
 }
 
-static zn_status list_devices(const zn_module *module, zn_device_info *devices, uint32_t *count,
-                              zn_error *err) {
+zn_status zn_list_devices(const zn_module *module, zn_device_info *devices, uint32_t *count,
+                          zn_error *err) {
     for (*count = 0; *count < ZN_MAX_DEVICES; ++*count) {
         devices[*count] = (zn_device_info){.size = ZN_DEVICE_INFO_SIZE};
         zn_status st = module->device_info(*count, &devices[*count], err);
@@ -119,7 +119,7 @@ zn_status zn_module_list_devices(const zn_module *module, const zn_settings *set
     snprintf(report->build_id, sizeof report->build_id, "%s", module->build_id);
     int64_t wanted[ZN_MAX_LIST];
     uint32_t index = 0;
-    zn_status st = list_devices(module, report->devices, &report->n_devices, err);
+    zn_status st = zn_list_devices(module, report->devices, &report->n_devices, err);
     /* Backwards, so that it ends on the first. */
     for (uint32_t i = zn_settings_list(settings, ZN_SET_DEVICE, wanted); i > 0 && st == ZN_OK; i--)
         st = zn_choose_device(report->devices, report->n_devices, wanted[i - 1], &index, err);
@@ -132,7 +132,7 @@ zn_status zn_backend_open(const zn_module *module, int64_t index, const zn_setti
     *backend = (zn_backend){.module = module};
     zn_device_info devices[ZN_MAX_DEVICES];
     uint32_t count;
-    zn_status st = list_devices(module, devices, &count, err);
+    zn_status st = zn_list_devices(module, devices, &count, err);
     if (st == ZN_OK) st = zn_choose_device(devices, count, index, &backend->index, err);
     if (st != ZN_OK) return st;
     backend->info = devices[backend->index];
@@ -146,6 +146,13 @@ zn_status zn_backend_open(const zn_module *module, int64_t index, const zn_setti
     st = module->device_open(backend->index, options, n, &device, err);
     if (st == ZN_OK) backend->device = device;
     return st;
+}
+
+zn_status zn_backend_open_reference(zn_backend *reference, zn_error *err) {
+    zn_status st = zn_module_load("", &reference->module, err);
+    if (st != ZN_OK) return st;
+    return reference->module->device_open(0, &(zn_option){"reference", "1"}, 1, &reference->device,
+                                          err);
 }
 
 void zn_backend_close(zn_backend *backend) {

@@ -17,6 +17,9 @@ typedef struct zn_backend {
  * has every field, however short the module's own is. */
 zn_status zn_module_load(const char *path, const zn_module **out, zn_error *err);
 
+/* Fills from 1 to ZN_MAX_DEVICES. */
+zn_status zn_list_devices(const zn_module *module, zn_device_info *devices, uint32_t *count,
+                          zn_error *err);
 /* Device `wanted` of those listed, or for -1 the best one. */
 zn_status zn_choose_device(const zn_device_info *devices, uint32_t count, int64_t wanted,
                            uint32_t *index, zn_error *err);
@@ -27,6 +30,8 @@ zn_status zn_module_list_devices(const zn_module *module, const zn_settings *set
 /* Opens device `index`, or for -1 the best one, with the module's section of the settings. */
 zn_status zn_backend_open(const zn_module *module, int64_t index, const zn_settings *settings,
                           zn_backend *backend, zn_error *err);
+/* Opens the CPU's scalar reference into a closed backend. */
+zn_status zn_backend_open_reference(zn_backend *reference, zn_error *err);
 /* Accepts a closed one. */
 void zn_backend_close(zn_backend *backend);
 

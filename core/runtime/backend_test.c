@@ -36,13 +36,6 @@ static zn_status open_target(const zn_settings *settings, zn_backend_report *rep
     return ZN_OK;
 }
 
-static zn_status open_reference(zn_backend *reference, zn_error *err) {
-    zn_status st = zn_module_load("", &reference->module, err);
-    if (st != ZN_OK) return st;
-    return reference->module->device_open(0, &(zn_option){"reference", "1"}, 1, &reference->device,
-                                          err);
-}
-
 zn_status zn_backend_test(const zn_settings *settings, const char *backend,
                           const zn_backend_test_options *options, zn_error *err) {
     if (zn_str_is(zn_str_of(backend), "auto"))
@@ -51,7 +44,7 @@ zn_status zn_backend_test(const zn_settings *settings, const char *backend,
     zn_backend_list list;
     zn_status st = zn_discover(settings, backend, &list, err);
     if (st == ZN_OK) st = open_target(settings, &list.items[0], &target, err);
-    if (st == ZN_OK) st = open_reference(&reference, err);
+    if (st == ZN_OK) st = zn_backend_open_reference(&reference, err);
     if (st == ZN_OK) {
         zn_backend_test_options relayed = *options;
         const zn_conform_options suite = {.target = {target.module, target.device, target.index},

@@ -22,17 +22,17 @@
 /* ---- The child process ---- */
 
 typedef struct {
-    const char *argv[8 + 2 * ZN_MAX_MODULE_OPTIONS];
+    const char *argv[9 + 2 * ZN_MAX_MODULE_OPTIONS];
 } command_line;
 
-static command_line child_command(const zn_settings *settings, const char *path) {
-    static const zn_setting forwarded[] = {ZN_SET_DEVICE, ZN_SET_PROBE_TIMEOUT};
-    command_line line = {{"zinc", ZN_PROBE_COMMAND, path}};
-    const char **next = line.argv + 3;
-    for (size_t i = 0; i < ZN_COUNT(forwarded); i++) {
-        *next++ = zn_setting_describe(forwarded[i])->key;
-        *next++ = zn_settings_text(settings, forwarded[i]);
-    }
+static command_line child_command(const zn_settings *settings, const char *path, const char *cases,
+                                  const char *device) {
+    command_line line = {{"zinc", ZN_PROBE_COMMAND, path, cases}};
+    const char **next = line.argv + 4;
+    *next++ = zn_setting_describe(ZN_SET_DEVICE)->key;
+    *next++ = device;
+    *next++ = zn_setting_describe(ZN_SET_PROBE_TIMEOUT)->key;
+    *next++ = zn_settings_text(settings, ZN_SET_PROBE_TIMEOUT);
     zn_option options[ZN_MAX_MODULE_OPTIONS];
     uint32_t n_options = zn_settings_module_options(settings, NULL, options);
     for (uint32_t i = 0; i < n_options; i++) {
@@ -116,6 +116,18 @@ static zn_status probe_in_child(const command_line *line, double timeout, zn_bac
     return received.status;
 }
 
+zn_status zn_probe_cases(const zn_settings *settings, const char *path, uint32_t device,
+                         const char *cases, uint32_t *n_passed, zn_error *err) {
+    char index[16];
+    snprintf(index, sizeof index, "%u", device);
+    command_line line = child_command(settings, path, cases, index);
+    zn_backend_report report = {.path = "it"}; /* the caller's message has the path */
+    double timeout = ZN_SELF_TEST_PATIENCE * zn_settings_real(settings, ZN_SET_PROBE_TIMEOUT);
+    zn_status st = probe_in_child(&line, timeout, &report, err);
+    *n_passed = report.cases_passed;
+    return st;
+}
+
 /* ---- Remembered successes ---- */
 
 typedef struct {
@@ -149,7 +161,8 @@ static bool recall(const char *key, const char *stamp, zn_backend_report *report
 
 static zn_status probe_or_recall(const zn_settings *settings, bool afresh,
                                  zn_backend_report *report, zn_error *err) {
-    command_line line = child_command(settings, report->path);
+    command_line line =
+        child_command(settings, report->path, "", zn_settings_text(settings, ZN_SET_DEVICE));
     zn_buffer key = {0};
     zn_buffer_puts(&key, ZINC_VERSION);
     for (const char **word = line.argv; *word; word++) zn_buffer_printf(&key, "\n%s", *word);

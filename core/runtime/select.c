@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "runtime/discover.h"
 #include "runtime/probe.h"
+#include "runtime/self_test.h"
 
 /* Beyond this many visits to the CPU in a step, the round trips eat what a device gains. */
 #define MAX_FALLBACK_SEGMENTS 8
@@ -51,6 +52,8 @@ static zn_status plan_on(selection *s, const zn_backend_report *report, zn_error
     const zn_module *module;
     zn_status st = zn_module_load(report->path, &module, err);
     if (st == ZN_OK) st = zn_check_module_sections(s->settings, module->name, err);
+    if (st == ZN_OK && !s->fit)
+        st = zn_self_test_once(s->settings, module, report->path, &s->graph->abi, err);
     if (st != ZN_OK) return st;
     return zn_deploy_plan(s->deployment, s->graph, module, s->settings, s->demand, err);
 }

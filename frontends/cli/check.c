@@ -8,11 +8,6 @@
 #include "commands.h"
 #include "common.h"
 
-/* One small case for each family of kernels. */
-#define SELF_TEST                                                                            \
-    "embed/q8_0,matmul/q6_k/odd,chain/glu/q4_k-q4_k,attention/rope/d16,moe_matmul/q8_0/few," \
-    "delta_rule/d32,sample/500"
-
 typedef struct {
     cli_args args; /* with the settings of the model's section, if it is one */
     zn_settings *section;
@@ -95,42 +90,18 @@ static void list_devices(cli_findings *f, const zn_backend_report *backend) {
     }
 }
 
-typedef struct {
-    uint32_t counts[ZN_TEST_OUTCOMES];
-    zn_error first_failure;
-} tally;
-
-static bool count_case(void *user, const char *name, zn_test_outcome outcome, const char *detail) {
-    tally *t = user;
-    if (t->counts[outcome]++ == 0 && outcome == ZN_TEST_FAILED)
-        zn_error_set(&t->first_failure, "%s: %s", name, detail);
-    return true;
-}
-
 static void test_kernels(checkup *c) {
     cli_findings *f = &c->findings;
     const char *label = "Kernel self-test", *name = c->chosen->name;
     const char *target = is_automatic(c) || !*c->chosen->path ? name : c->chosen->path;
-    tally t = {0};
-    const zn_backend_test_options options = {SELF_TEST, .seed = 1, .report = count_case,
-                                             .user = &t};
     zn_error err = {0};
-    uint32_t level = zn_log_level();
-    if (level == ZN_LOG_INFO) zn_log_set_level(ZN_LOG_WARNING);
-    zn_status st = zn_backend_test(c->args.settings, target, &options, &err);
-    zn_log_set_level(level);
-    uint32_t passed = t.counts[ZN_TEST_PASSED], failed = t.counts[ZN_TEST_FAILED];
-    if (failed)
-        cli_record_failure(f, "SelfTestFailed", label,
-                           "%u of %u cases are wrong, first %s; update the driver or use another "
-                           "--backend, and report the output of zinc backend test %s",
-                           failed, passed + failed, t.first_failure.message, target);
-    else if (st != ZN_OK)
+    uint32_t passed = 0;
+    if (zn_backend_self_test(c->args.settings, c->chosen, c->device, &passed, &err) != ZN_OK)
         cli_record_failure(f, "SelfTestFailed", label, "%s", err.message);
     else
         cli_record(f, passed ? CLI_OK : CLI_SKIP, label,
-                   "%u cases match the reference; zinc backend test %s runs them all", passed,
-                   target);
+                   "%u case%s the reference; zinc backend test %s runs them all", passed,
+                   passed == 1 ? " matches" : "s match", target);
 }
 
 static void check_devices(checkup *c, bool tests) {
@@ -236,7 +207,7 @@ const cli_command cli_check = {
     .max_operands = 1,
     .summary = "Check the drivers and devices, and whether a model fits (also --check)",
     .options = (const cli_option[]){{"--json", NULL, "Print one JSON object"},
-                                    {"--no-self-test", NULL, "Run no kernels but the probe's"},
+                                    {"--no-self-test", NULL, "Run no kernels"},
                                     {0}},
     .run = run_check,
 };

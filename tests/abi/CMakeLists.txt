@@ -11,6 +11,13 @@ zinc_test_module(mock mock_module.c MOCK_NAME="mock" MOCK_CLASS=ZN_DEVICE_DISCRE
 zinc_test_module(spare mock_module.c MOCK_NAME="spare" MOCK_CLASS=ZN_DEVICE_DISCRETE)
 zinc_test_module(soft mock_module.c MOCK_NAME="soft" MOCK_CLASS=ZN_DEVICE_SOFTWARE)
 zinc_test_module(script script_module.c)
-foreach(fault crash exit hang nodriver partial future)
+foreach(fault crash exit hang nodriver partial future newer stunted noentry oddpages)
   zinc_test_module(${fault} broken_module.c FAULT="${fault}")
 endforeach()
+target_compile_definitions(zinc_noentry PRIVATE zinc_module_entry=zinc_misnamed_entry)
+
+# The example, as someone built it for the first release.
+add_library(zinc_example MODULE ${PROJECT_SOURCE_DIR}/backends/example/example.c)
+set_target_properties(zinc_example PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/modules)
+target_include_directories(zinc_example PRIVATE v1)

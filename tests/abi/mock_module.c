@@ -1,6 +1,7 @@
 /* A module that poses as a GPU and computes with the CPU's code. Like a GPU it queues runs, and
  * does none until one is waited for, so a host that reads a result early gets a wrong one.
- * Its options, listed in `option_names`, inject delays and failures. */
+ * Its options, listed in `option_names`, inject delays and failures. MOCK_DRIVER in the environment
+ * names its driver. */
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,11 +13,14 @@ enum {
     ONLY_OP,     /* declines every other op */
     DECLINE_OP,  /* declines this one */
     FREE_MIB,    /* what device_memory reports */
-    FAIL_CREATE, /* for any program but the probe's */
+    FAIL_CREATE, /* for a model's program */
     REFUSE_RUN,  /* submit refuses its Nth run */
     LOSE_RUN,    /* the device is lost at its Nth run */
     SPOIL_RUN,   /* the Nth run, a SAMPLE, gives -1 in its first row */
     WRONG,       /* adds 1 to the first number of every F32 output */
+    WRONG_ALONE, /* this op's outputs have a wrong last number, in runs of one row */
+    WRONG_MANY,  /* likewise in runs of more */
+    CRASH,       /* aborts in any run */
     DELAY_MS,    /* for each run */
     TRACE,       /* logs each submit and wait */
     FLAKY,       /* refuses every Nth run, copy, save or load */
@@ -24,8 +28,9 @@ enum {
     N_OPTIONS,
 };
 static const char *const option_names[N_OPTIONS] = {
-    "only_op",   "decline_op", "free_mib", "fail_create", "refuse_run", "lose_run",
-    "spoil_run", "wrong",      "delay_ms", "trace",       "flaky",      "no_streams"};
+    "only_op",  "decline_op", "free_mib", "fail_create", "refuse_run",
+    "lose_run", "spoil_run",  "wrong",    "wrong_alone", "wrong_many",
+    "crash",    "delay_ms",   "trace",    "flaky",       "no_streams"};
 
 enum { MAX_DIMS = 8, MAX_OPERANDS = 16, QUEUE_LENGTH = 256, N_DEVICES = 2 };
 
@@ -66,6 +71,8 @@ static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err
     info->memory_bytes = (uint64_t)(N_DEVICES - index) << 33;
     snprintf(info->name, sizeof info->name, "Mock %u", index);
     snprintf(info->id, sizeof info->id, "mock-%u", index);
+    const char *driver = getenv("MOCK_DRIVER");
+    snprintf(info->driver, sizeof info->driver, "%s", driver ? driver : "");
     snprintf(info->caveat, sizeof info->caveat, "%s", index == 1 ? "never ran on a chip" : "");
     return ZN_OK;
 }
@@ -134,8 +141,9 @@ static zn_status program_measure(zn_device *device, const zn_program_desc *desc,
     return st;
 }
 
+/* The conformance suite numbers its values. */
 static bool is_model(const zn_program_desc *desc) {
-    return desc->graph->n_nodes > 1;
+    return strcmp(desc->graph->values[0]->name, "v0") != 0;
 }
 
 static zn_status program_create(zn_device *device, const zn_program_desc *desc, zn_program **out,
@@ -155,6 +163,12 @@ static zn_status program_create(zn_device *device, const zn_program_desc *desc, 
     return ZN_OK;
 }
 
+static long op_that_makes(const zn_graph *graph, uint32_t value) {
+    for (uint32_t n = 0; n < graph->n_nodes; n++)
+        if (graph->nodes[n]->outputs[0] == value) return graph->nodes[n]->op;
+    return -1;
+}
+
 static void tamper(const zn_device *device, const queued_run *run) {
     const zn_program_desc *desc = run->program->desc;
     const zn_segment *segment = desc->segments[run->segment];
@@ -162,6 +176,12 @@ static void tamper(const zn_device *device, const queued_run *run) {
         const zn_value_desc *value = desc->graph->values[segment->outputs[i]];
         if (!run->outputs[i] || run->dims[value->dim] == 0) continue;
         if (value->type == ZN_F32 && device->options[WRONG]) *(float *)run->outputs[i] += 1;
+        size_t rows = run->dims[value->dim], last = rows * value->columns - 1;
+        if (op_that_makes(desc->graph, segment->outputs[i]) ==
+            device->options[rows == 1 ? WRONG_ALONE : WRONG_MANY]) {
+            if (value->type == ZN_F32) ((float *)run->outputs[i])[last] += 2;
+            if (value->type == ZN_I32) ((int32_t *)run->outputs[i])[last] ^= 1;
+        }
         if (value->type == ZN_I32 && run->number && run->number == device->options[SPOIL_RUN])
             *(int32_t *)run->outputs[i] = -1;
     }
@@ -212,6 +232,7 @@ static zn_status submit(zn_program *program, const zn_run *run, zn_ticket *ticke
     zn_device *device = program->device;
     const zn_graph *graph = program->desc->graph;
     const zn_segment *segment = program->desc->segments[run->segment];
+    if (device->options[CRASH]) abort();
     uint32_t number = is_model(program->desc) ? ++device->n_model_runs : 0;
     if (number && (number == device->options[REFUSE_RUN] || flakes(device)))
         return zn_fail(err, ZN_FAILED, "told to refuse this run");

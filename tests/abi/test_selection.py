@@ -1,49 +1,11 @@
 """Discovery, probing and the choice of a backend, with mock modules."""
 
 import re
-import shutil
 import subprocess
 
 import pytest
 
-from harness import BUILD, Zinc, mock_module
-
-GREEDY = ["--raw", "--temp", 0, "-n", 8, "-o", "cpu.reference=1"]
-
-
-@pytest.fixture
-def zinc(tmp_path):
-    """A copy of the executable, away from the real modules."""
-    isolated = Zinc.at_home(tmp_path / "home")
-    (tmp_path / "bin").mkdir()
-    isolated.path = shutil.copy(isolated.path, tmp_path / "bin/zinc")
-    return isolated
-
-
-@pytest.fixture
-def install(tmp_path):
-    def copy(*names, folder="backends"):
-        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
-        for name in names:
-            shutil.copy(mock_module(name), tmp_path / folder)
-        return tmp_path / folder / f"libzinc_{names[0]}.so"
-
-    return copy
-
-
-@pytest.fixture
-def run(zinc, tiny_model):
-    return lambda *flags, **options: zinc("run", tiny_model(), "hello", *GREEDY, *flags, **options)
-
-
-@pytest.fixture(scope="module")
-def answer(session_zinc, tiny_model):
-    return session_zinc("run", tiny_model(), "hello", *GREEDY, "--backend", "cpu").stdout
-
-
-def account(done):
-    (line,) = (x for x in done.stderr.splitlines() if x.startswith("info(backend): using "))
-    return line.removeprefix("info(backend): using ")
+from harness import BUILD, account, mock_module
 
 
 def test_a_gpu_is_preferred_and_a_software_device_is_not(run, install, answer):
@@ -78,7 +40,11 @@ FAULTS = {
     "hang": "did not answer within 1 s",
     "nodriver": "libmock.so.1 was not found; install the mock driver",
     "partial": "lacks a required function",
-    "future": "was not built for module ABI",
+    "future": "was not built for module ABI 1; update zinc",
+    "newer": "was built for module ABI 2, and this zinc has 1; update zinc",
+    "stunted": "lacks a required function",
+    "noentry": "has no zinc_module_entry",
+    "oddpages": "is 96, which is no power of two",
 }
 
 
@@ -105,7 +71,7 @@ def test_truncated_module_after_a_remembered_success(run, install, answer, size)
 
 
 LATE_FAULTS = {
-    "wrong=1": "a test matmul gave",
+    "wrong=1": "it failed its self-test",
     "fail_create=1": "told to fail at creation",
     "free_mib=100": "Mock 0 has 100 MiB free",
 }
@@ -148,12 +114,14 @@ def test_successes_are_remembered_and_failures_are_not(run, install, tmp_path):
     assert not cache.exists()
     install("mock")
     run()
-    (entry,) = cache.iterdir()
-    written = entry.stat().st_mtime_ns
+    written = {entry: entry.stat().st_mtime_ns for entry in cache.iterdir()}
+    assert len(written) == 2  # the probe and the self-test
     run()
-    assert entry.stat().st_mtime_ns == written
-    entry.write_bytes(b"damaged")
-    assert account(run()).startswith("mock") and entry.stat().st_size > 100
+    assert {entry: entry.stat().st_mtime_ns for entry in cache.iterdir()} == written
+    for entry in written:
+        entry.write_bytes(b"damaged")
+    assert account(run()).startswith("mock")
+    assert all(entry.stat().st_size > 100 for entry in written)
 
 
 def test_probing_can_be_skipped(run, install, tmp_path):

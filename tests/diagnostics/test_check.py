@@ -28,7 +28,7 @@ def test_the_text_has_the_originals_layout(isolated, small):
     graded = [re.fullmatch(r"  [^:]+: .+ \[(\w+)\]", x)[1] for x in lines if x.startswith(" ")]
     counts = [f"{graded.count(g)} {g.lower()}" for g in ("OK", "WARN", "FAIL", "SKIP")]
     assert lines[-2:] == [f"Summary       : {', '.join(counts)}", "Verdict       : READY [OK]"]
-    assert any(x.startswith("  Kernel self-test: 7 cases match the reference") for x in lines)
+    assert any(x.startswith("  Kernel self-test: 3 cases match the reference") for x in lines)
     assert any("qwen3, 2 layers, 4 heads (2 KV), width 128" in x for x in lines)
 
 
@@ -70,10 +70,11 @@ def test_several_devices(isolated):
     assert "there is no device 5" in line(check(zinc, QUICK, "-d", "0,5", status=1), "mock")
 
 
-def test_wrong_kernels_fail_the_self_test(isolated):
-    report = check(isolated("mock"), "-o", "backend.probe=0", "-o", "mock.wrong=1", status=1)
+@pytest.mark.parametrize("probe", [0, 1])
+def test_wrong_kernels_fail_the_self_test(isolated, probe):
+    report = check(isolated("mock"), "-o", f"backend.probe={probe}", "-o", "mock.wrong=1", status=1)
     assert report["error"] == "SelfTestFailed"
-    assert re.match("fail: .* cases are wrong, .*--backend", line(report, "Kernel self-test"))
+    assert re.match("fail: .*--backend.*to reproduce: zinc", line(report, "Kernel self-test"))
 
 
 def test_bad_models(isolated, small, tmp_path):

@@ -27,6 +27,9 @@ def test_a_package_answers_a_prompt(lavapipe, tmp_path, kind):
     assert modules[0] == modules[1]
     for path in ("man/man1/zinc.1", "bash-completion/completions/zinc", "zsh/site-functions/_zinc"):
         assert "zinc" in (prefix / "share" / path).read_text()
+    for path in ("pkgconfig/zinc-module.pc", "cmake/zinc-module/zinc-module-config.cmake"):
+        assert "zinc" in (prefix / "share" / path).read_text()
+    assert (prefix / "include/zinc/zinc_module.h").exists()
     linked = subprocess.run(["ldd", prefix / "bin/zinc"], capture_output=True, text=True).stdout
     assert (f"libjansson.so.4 => {prefix}" in linked) == (kind == "TGZ")
 
