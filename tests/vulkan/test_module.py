@@ -68,6 +68,7 @@ def test_no_driver(lavapipe):
 
 def test_device_lost_in_the_middle_of_an_answer(disguised, bench, tmp_path):
     command = ["run", bench[1], "a", "--raw", "-n", 8, "--seed", 1, "--backend", "vulkan"]
+    command += ["-o", "backend.probe=0"]
     disguised(count=tmp_path / "count")(*command)
     total = int((tmp_path / "count").read_text())
     for loss in (total - 5, total - 4):
