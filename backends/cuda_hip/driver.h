@@ -1,13 +1,10 @@
-/* driver.h: the GPU library's driver table over the CUDA driver API. */
-#ifndef ZN_CUDA_DRIVER_H
-#define ZN_CUDA_DRIVER_H
+/* driver.h: the GPU library's driver table over either maker's runtime. */
+#ifndef ZN_DRIVER_H
+#define ZN_DRIVER_H
 
-#include "compiler.h"
+#include "vendor.h"
 
-extern const zn_gpu_geometry zn_cuda_geometry;
-
-/* Copies api and compiler. *out is NULL on failure. */
-zn_status zn_cuda_device_create(const zn_cuda_api *api, int device,
-                                const zn_cuda_compiler *compiler, zn_device **out, zn_error *err);
+/* Copies a context that has its libraries and its chip. *out is NULL on failure. */
+zn_status zn_driver_device_create(const zn_gpu_context *found, zn_device **out, zn_error *err);
 
 #endif

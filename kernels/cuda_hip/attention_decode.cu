@@ -127,7 +127,7 @@ struct Joined {
 DEVICE bool join(const Shared &s, int first_head, int n_heads, int shares, float *out,
                  const float *sinks, Partial *partials, u32 *counter) {
     constexpr int PAIRS = VALUE_DIM / 2;
-    for (int i = threadIdx.x; i < n_heads * PAIRS; i += THREADS) {
+    for (int i = thread_id(); i < n_heads * PAIRS; i += THREADS) {
         int head = i / PAIRS, at = i % PAIRS * 2;
         Joined j;
         j.add<WARPS, false>(&s.of_warp[0][head], WARPS, at);
@@ -141,7 +141,7 @@ DEVICE bool join(const Shared &s, int first_head, int n_heads, int shares, float
     }
     if (shares == 1) return true;
     if (!arrives_last(counter, shares)) return false;
-    for (int i = threadIdx.x; i < n_heads * PAIRS; i += THREADS) {
+    for (int i = thread_id(); i < n_heads * PAIRS; i += THREADS) {
         int head = i / PAIRS, at = i % PAIRS * 2;
         Joined j;
         for (int first = 0; first < shares; first += 16)

@@ -48,11 +48,11 @@ DEVICE void load_queries(Shared &s, const Run &run, const float *q) {
     for (int first = 0; first < EACH; first += 8) {
         float4 x[8];
         UNROLL for (int i = 0; i < 8; i++) {
-            int item = (first + i) * THREADS + threadIdx.x;
+            int item = (first + i) * THREADS + thread_id();
             x[i] = load_four<HEAD_DIM>(q + run.at(item / FOURS), item % FOURS * 4);
         }
         UNROLL for (int i = 0; i < 8; i++) {
-            int item = (first + i) * THREADS + threadIdx.x;
+            int item = (first + i) * THREADS + thread_id();
             if (CODED) x[i] = rotate_four<false>(x[i], item % FOURS * 4);
             *(uint2 *)&s.q[item / FOURS][item % FOURS * 4] =
                 make_uint2(h2_pack(x[i].x, x[i].y), h2_pack(x[i].z, x[i].w));
@@ -64,7 +64,7 @@ DEVICE void load_queries(Shared &s, const Run &run, const float *q) {
 template <int WIDTH> DEVICE void fetch(u16 (&dst)[POSITIONS][WIDTH], const u16 *src, int count) {
     constexpr int PIECES = WIDTH / 8 - 1;
     UNROLL for (int i = 0; i < POSITIONS * PIECES / THREADS; i++) {
-        u32 item = i * THREADS + threadIdx.x;
+        u32 item = i * THREADS + thread_id();
         copy_async(&dst[item / PIECES][item % PIECES * 8],
                    src + item / PIECES * PADDED_DIM + item % PIECES * 8,
                    (int)(item / PIECES) < count);
@@ -72,24 +72,25 @@ template <int WIDTH> DEVICE void fetch(u16 (&dst)[POSITIONS][WIDTH], const u16 *
     copy_commit();
 }
 
+template <int N> DEVICE void settle_all(float (&sums)[TILES][N][4]) {
+    UNROLL for (int i = 0; i < TILES * N; i++) settle(sums[i / N][i % N]);
+}
+
 typedef float Scores[TILES][POSITIONS / 8][4];
 
 DEVICE void score(Scores &scores, const Shared &s) {
-    int lane = lane_id();
     UNROLL for (int step = 0; step < KEY_STEPS; step++) {
-        u32 a[TILES][4], b[4];
+        Operand a[TILES];
         UNROLL for (int m = 0; m < TILES; m++) {
-            load_fragments(
-                a[m], &s.q[(warp_id() * TILES + m) * 16 + lane % 16][16 * step + lane / 16 * 8]);
+            a[m] = load_left(s.q + (warp_id() * TILES + m) * 16, 16 * step);
         }
         UNROLL for (int n = 0; n < POSITIONS / 8; n += 2) {
-            load_fragments(b, &s.k[8 * n + lane / 16 * 8 + lane % 8][16 * step + lane / 8 % 2 * 8]);
-            UNROLL for (int m = 0; m < TILES; m++) {
-                mma(scores[m][n], a[m], b[0], b[1]);
-                mma(scores[m][n + 1], a[m], b[2], b[3]);
-            }
+            Operand b = load_right(s.k + 8 * n, 16 * step);
+            UNROLL for (int m = 0; m < TILES; m++)
+                mma_wide(scores[m][n], scores[m][n + 1], a[m], b);
         }
     }
+    settle_all(scores);
 }
 
 // The lane's query i is row g or g + 8 of tile i / 2.
@@ -136,7 +137,7 @@ struct Softmax {
         float top = fmaxf(largest[i], candidate), keep = fast_exp2(largest[i] - top);
         largest[i] = top;
         total[i] *= keep;
-        UNROLL for (int j = 0; j < 4 * STEPS; j++) sums[i / 2][j / 2][i % 2 * 2 + j % 2] *= keep;
+        UNROLL for (int n = 0; n < 2 * STEPS; n++) scale_row(sums[i / 2][n], i % 2, keep);
     }
 
     // scale is positive, so it can follow the maximum.
@@ -154,17 +155,17 @@ struct Softmax {
             }
         }
         UNROLL for (int step = 0; step < POSITIONS / 16; step++) {
-            u32 a[TILES][4], b[4];
+            u32 a[TILES][4];
             UNROLL for (int i = 0; i < 4 * TILES; i++) {
                 const float *p = &scores[i / 4][2 * step + i % 4 / 2][i % 2 * 2];
                 a[i / 4][i % 4] = h2_pack(p[0], p[1]);
             }
+            Operand weights[TILES];
+            UNROLL for (int m = 0; m < TILES; m++) weights[m] = operand_of(a[m]);
             UNROLL for (int n = 0; n < 2 * STEPS; n += 2) {
-                load_fragments_transposed(
-                    b, &s.v[16 * step + lane_id() % 16][8 * n + lane_id() / 16 * 8]);
+                Operand b = load_right_transposed(s.v + 16 * step, 8 * n);
                 UNROLL for (int m = 0; m < TILES; m++) {
-                    mma(sums[m][n], a[m], b[0], b[1]);
-                    mma(sums[m][n + 1], a[m], b[2], b[3]);
+                    mma_wide(sums[m][n], sums[m][n + 1], weights[m], b);
                 }
             }
         }
@@ -281,10 +282,11 @@ attention_prefill(const int *, CACHE_PARAMETERS, ATTENTION_PARAMETERS, const int
         if (has_queries) softmax.add(scores, s, score_scale());
     }
 
+    settle_all(softmax.sums);
     if (shares > 1) {
         int job = index * gridDim.x + blockIdx.x;
         float4 *records =
-            (float4 *)partials + (u64)job * gridDim.z * Softmax::RECORD * THREADS + threadIdx.x;
+            (float4 *)partials + (u64)job * gridDim.z * Softmax::RECORD * THREADS + thread_id();
         if (has_queries) softmax.save(records + share * Softmax::RECORD * THREADS);
         if (arrives_last(counters + job, shares) && has_queries)
             join(run, records, shares, sinks, out);

@@ -10,7 +10,7 @@ KERNEL(1)
 causal_conv(const int *, const int *n_spans, const float *x, const float *taps, float *state,
             const Span *spans, const int *slots_in, const int *slots_out, float *out) {
     begin_kernel();
-    int channel = blockIdx.y * THREADS + threadIdx.x, s = TOKENS == 1 ? blockIdx.x : 0,
+    int channel = blockIdx.y * THREADS + thread_id(), s = TOKENS == 1 ? blockIdx.x : 0,
         run = blockIdx.x - s;
     for (; TOKENS > 1 && s < *n_spans && run >= ceil_div(spans[s].rows, TOKENS); s++)
         run -= ceil_div(spans[s].rows, TOKENS);

@@ -140,10 +140,10 @@ template <bool FP4> struct Lookup {
     // The tables have 128 added, and FP4's values are doubled.
     DEVICE u32 get(int step, int r) {
         u32 q = codes[step] >> r % 2 * 16;
-        u32 low = FP4 ? __byte_perm(0x83828180u, 0x8c888684u, q & 0x7777)
-                      : __byte_perm(0x3f2d1801u, 0x766a5d4fu, q & 0x7777);
-        u32 high = FP4 ? __byte_perm(0x7d7e7f80u, 0x74787a7cu, q & 0x7777)
-                       : __byte_perm(0xa6998d81u, 0xf1d9c5b5u, q & 0x7777);
-        return h2_from_bytes(__byte_perm(low, high, and_or(q >> 1, 0x4444, 0x3210)), r / 2);
+        u32 low = FP4 ? pick_bytes(0x83828180u, 0x8c888684u, q & 0x7777)
+                      : pick_bytes(0x3f2d1801u, 0x766a5d4fu, q & 0x7777);
+        u32 high = FP4 ? pick_bytes(0x7d7e7f80u, 0x74787a7cu, q & 0x7777)
+                       : pick_bytes(0xa6998d81u, 0xf1d9c5b5u, q & 0x7777);
+        return h2_from_bytes(pick_bytes(low, high, and_or(q >> 1, 0x4444, 0x3210)), r / 2);
     }
 };

@@ -7,7 +7,7 @@ combine(const int *n_rows, const float *x, const float *shares, const float *sha
         const float *gate, TAIL_PARAMETERS) {
     begin_kernel();
     u64 row = blockIdx.x;
-    int column = 4 * (blockIdx.y * THREADS + threadIdx.x);
+    int column = 4 * (blockIdx.y * THREADS + thread_id());
     if (row >= *n_rows) return;
     float4 sum = make_float4(0, 0, 0, 0), with = load_other<COLUMNS>(other, row * COLUMNS, column);
     UNROLL for (int slot = 0; slot < SLOTS; slot++) {

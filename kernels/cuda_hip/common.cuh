@@ -2,8 +2,6 @@
 #pragma once
 #include "vendor.cuh"
 
-#define UNROLL _Pragma("unroll")
-
 #define INFINITE __uint_as_float(0x7f800000u)
 
 constexpr int WARPS = THREADS / 32;
@@ -18,11 +16,11 @@ struct Span {
 };
 
 DEVICE int lane_id() {
-    return threadIdx.x % 32;
+    return thread_id() % 32;
 }
 
 DEVICE int warp_id() {
-    return threadIdx.x / 32;
+    return thread_id() / 32;
 }
 
 // For kernels with nothing to do early.
@@ -67,7 +65,7 @@ template <class T, class Op> DEVICE T block_reduce(T x, Op op) {
 DEVICE bool arrives_last(u32 *counter, int blocks) {
     __shared__ bool last;
     __syncthreads();
-    if (threadIdx.x == 0) {
+    if (thread_id() == 0) {
         __threadfence();
         last = atomicAdd(counter, 1u) == blocks - 1;
         if (last) *counter = 0;
@@ -127,7 +125,7 @@ DEVICE constexpr u32 h2_integer(int exponent, int n = 0) {
 
 // Two signed bytes, stored with 128 added, as halves.
 DEVICE u32 h2_from_bytes(u32 word, int pair) {
-    return h2_sub(__byte_perm(word, 0x64646464u, pair ? 0x4342 : 0x4140), h2_integer(10, 128));
+    return h2_sub(pick_bytes(word, 0x64646464u, pair ? 0x4342 : 0x4140), h2_integer(10, 128));
 }
 
 // Integers in the order of the floats.

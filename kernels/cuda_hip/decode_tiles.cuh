@@ -70,8 +70,8 @@ struct HalfTile {
             w[j] = i % 4 == 0 ? piece.x : i % 4 == 1 ? piece.y : i % 4 == 2 ? piece.z : piece.w;
         }
         UNROLL for (int j = 0; j < 4; j += 2) {
-            a[j] = __byte_perm(w[j], w[j + 1], 0x5410),
-            a[j + 1] = __byte_perm(w[j], w[j + 1], 0x7632);
+            a[j] = pick_bytes(w[j], w[j + 1], 0x5410),
+            a[j + 1] = pick_bytes(w[j], w[j + 1], 0x7632);
         }
     }
 
@@ -152,8 +152,8 @@ struct CodedTile {
     DEVICE void values(u32 (&a)[4], int i) const {
         int n = i / 2 % 4 + (V_PIECES == 1 ? lane_id() / 4 % 2 * 2 : 0);
         UNROLL for (int j = 0; j < 4; j += 2) {
-            u32 bytes = __byte_perm(v[j][i / 8].levels(n), v[j + 1][i / 8].levels(n),
-                                    i % 2 ? 0x7362 : 0x5140);
+            u32 bytes = pick_bytes(v[j][i / 8].levels(n), v[j + 1][i / 8].levels(n),
+                                   i % 2 ? 0x7362 : 0x5140);
             a[j] = h2_from_bytes(bytes, 0), a[j + 1] = h2_from_bytes(bytes, 1);
         }
     }

@@ -20,7 +20,7 @@ struct Head {
     float rate;
 
     static DEVICE int column() {
-        return blockIdx.x * (THREADS / 4) + threadIdx.x / 4;
+        return blockIdx.x * (THREADS / 4) + thread_id() / 4;
     }
     // `which` is 0 for the query and 1 for the key.
     DEVICE float4 four(int row, int which, int index) const {
@@ -40,7 +40,7 @@ struct Head {
                            sigmoid(b));
     }
     DEVICE void store(int row, float y) const {
-        if (threadIdx.x % 4 == 0 && column() < HEAD_DIM)
+        if (thread_id() % 4 == 0 && column() < HEAD_DIM)
             out[((u64)row * HEADS + blockIdx.y) * HEAD_DIM + column()] = y;
     }
 };
@@ -48,7 +48,7 @@ struct Head {
 // A slot is [head][value column][key], with the keys padded to a multiple of 16.
 DEVICE float4 *column_in(float4 *state, int slot) {
     return state + (((u64)slot * HEADS + blockIdx.y) * HEAD_DIM + Head::column()) * 4 * VECTORS +
-           threadIdx.x % 4;
+           thread_id() % 4;
 }
 
 DEVICE void store_state(const Column &m, float4 *state, int slot) {
@@ -69,8 +69,8 @@ DEVICE void take_row(Column &m, const Head &head, int row) {
     float2 gates = head.gates(row);
     float v = head.value(row, Head::column()), qq = 0, kk = 0, qk = 0, km = 0, qm = 0;
     UNROLL for (int i = 0; i < VECTORS; i++) {
-        float4 q = head.four(row, 0, 4 * i + threadIdx.x % 4);
-        k[i] = head.four(row, 1, 4 * i + threadIdx.x % 4);
+        float4 q = head.four(row, 0, 4 * i + thread_id() % 4);
+        k[i] = head.four(row, 1, 4 * i + thread_id() % 4);
         qq = dot(q, q, qq), kk = dot(k[i], k[i], kk), qk = dot(q, k[i], qk);
         km = dot(k[i], m[i], km), qm = dot(q, m[i], qm);
     }
@@ -101,7 +101,7 @@ struct Loads {
 
     DEVICE void fetch(const Head &head, int first, int end) {
         UNROLL for (int i = 0; i < EACH; i++) {
-            int item = i * THREADS + threadIdx.x, vector = item / (4 * VECTORS),
+            int item = i * THREADS + thread_id(), vector = item / (4 * VECTORS),
                 row = first + vector % CHUNK;
             fours[i] = item < FOURS && row < end
                            ? head.four(row, vector / CHUNK, item % (4 * VECTORS))
@@ -111,20 +111,20 @@ struct Loads {
             values[i] =
                 head.value(min(first + 4 * i + warp_id(), end - 1), blockIdx.x * 32 + lane_id());
         }
-        gates = threadIdx.x < CHUNK && first + threadIdx.x < end ? head.gates(first + threadIdx.x)
+        gates = thread_id() < CHUNK && first + thread_id() < end ? head.gates(first + thread_id())
                                                                  : make_float2(0, 0);
     }
 
     DEVICE void deposit(Chunk &c) const {
         UNROLL for (int i = 0; i < EACH; i++) {
-            int item = i * THREADS + threadIdx.x, vector = item / (4 * VECTORS);
+            int item = i * THREADS + thread_id(), vector = item / (4 * VECTORS);
             if (item < FOURS)
                 c.vectors[vector / CHUNK][vector % CHUNK][item % (4 * VECTORS)] = fours[i];
         }
         UNROLL for (int i = 0; i < VALUES; i++) {
             if (4 * i + warp_id() < CHUNK) c.values[4 * i + warp_id()][lane_id()] = values[i];
         }
-        if (threadIdx.x < CHUNK) c.gates[threadIdx.x] = gates;
+        if (thread_id() < CHUNK) c.gates[thread_id()] = gates;
     }
 };
 
@@ -151,7 +151,7 @@ DEVICE void relate(Chunk &c, int i, int j) {
 
 DEVICE void take_chunk(Column &m, const Chunk &c, const Head &head, int first, int end) {
     Column next;
-    int part = threadIdx.x % 4;
+    int part = thread_id() % 4;
     float own[4] = {}; // the w of rows part, part + 4 and so on
     UNROLL for (int n = 0; n < VECTORS; n++) next[n] = m[n] * c.decays[CHUNK - 1].x;
     UNROLL for (int i = 0; i < CHUNK; i++) {
@@ -166,7 +166,7 @@ DEVICE void take_chunk(Column &m, const Chunk &c, const Head &head, int first, i
         float2 decays = c.decays[i];
         float recalled = over_column(dot(c.pairs[1][i][part], earlier, decays.x * (km[0] + km[1])));
         float read = over_column(dot(c.pairs[0][i][part], earlier, decays.x * (qm[0] + qm[1])));
-        float w = scales.y * scales.w * (c.values[i][threadIdx.x / 4] - scales.y * recalled);
+        float w = scales.y * scales.w * (c.values[i][thread_id() / 4] - scales.y * recalled);
         if (part == i % 4) own[i / 4] = w;
         UNROLL for (int n = 0; n < VECTORS; n++) next[n] = next[n] + k[n] * (w * decays.y);
         if (first + i < end) head.store(first + i, scales.x * (read + scales.z * w));
@@ -176,9 +176,9 @@ DEVICE void take_chunk(Column &m, const Chunk &c, const Head &head, int first, i
 
 DEVICE void take_chunks(Column &m, const Head &head, int first, int end) {
     __shared__ Chunk c;
-    int i = 0, j = threadIdx.x;
+    int i = 0, j = thread_id();
     for (; j > i; i++) j -= i + 1;
-    if (threadIdx.x < 8 * CHUNK) (&c.pairs[0][0][0])[threadIdx.x] = make_float4(0, 0, 0, 0);
+    if (thread_id() < 8 * CHUNK) (&c.pairs[0][0][0])[thread_id()] = make_float4(0, 0, 0, 0);
     Loads loads;
     loads.fetch(head, first, end);
     for (; first < end; first += CHUNK) {

@@ -6,7 +6,7 @@ KERNEL(1)
 elementwise(const int *n_rows, const float *x, const int *rows, int x_columns, int columns,
             float limit, TAIL_PARAMETERS) {
     begin_kernel();
-    int row = blockIdx.x, first = blockIdx.y * 4 * THREADS + threadIdx.x;
+    int row = blockIdx.x, first = blockIdx.y * 4 * THREADS + thread_id();
     if (row >= *n_rows) return;
     x += (u64)(IS_GATHER ? load_fresh(rows + row) : row) * x_columns;
     u64 at = (u64)row * columns;

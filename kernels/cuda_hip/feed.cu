@@ -3,7 +3,7 @@
 
 KERNEL(1) feed(const int *n_rows, const int *tokens, const int *sampled, int *out) {
     begin_kernel();
-    int row = blockIdx.x * THREADS + threadIdx.x;
+    int row = blockIdx.x * THREADS + thread_id();
     if (row >= *n_rows) return;
     int token = load_fresh(tokens + row);
     out[row] = token >= 0 ? token : max(0, load_fresh(sampled + (-1 - token)));

@@ -228,7 +228,7 @@ template <int BITS> struct Affine {
         constexpr u32 BASE = h2_integer(10);
         codes.load(body);
         uint2 d = ((const uint2 *)head)[lane_id() / 4];
-        u32 upper = __byte_perm(((const u16 *)(body + SCALES))[lane_id()], 0, 0x4140);
+        u32 upper = pick_bytes(((const u16 *)(body + SCALES))[lane_id()], 0, 0x4140);
         u32 nibbles = body[SCALES + 64 + lane_id()] * 0x1001u;
         u32 m = and_or(upper >> 2, 0x00300030u, and_or(nibbles, 0x000f000fu, BASE));
         scale = h2_mul(h2_sub(and_or(upper, 0x003f003fu, BASE), BASE), d.x);
@@ -252,7 +252,7 @@ struct Q6_K {
                    s.bits(row, 128 + i / 128 * 32 + column, i / 32 % 4 * 2, 2) << 4;
         });
         u32 by_row = s.halves(192 + s.first / 16);
-        ((u32 *)(body + 1536))[lane_id()] = __byte_perm(by_row, 0, 0x3120) ^ 0x80808080u;
+        ((u32 *)(body + 1536))[lane_id()] = pick_bytes(by_row, 0, 0x3120) ^ 0x80808080u;
         if (s.first == 0) ((u32 *)head)[lane_id() / 4] = s.halves(208);
     }
     DEVICE void load(const u8 *body, const u8 *head) {

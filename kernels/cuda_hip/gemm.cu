@@ -14,6 +14,7 @@ struct Stage {
     u8 weights[BLOCK_TILES][WINDOW_BYTES];
 };
 static_assert(STAGES * sizeof(Stage) <= SHARED_BYTES, "the host's size is wrong");
+static_assert(GROUPS % STEP_GROUPS == 0, "the host's shape does not suit the instruction");
 
 typedef float Sums[TILES][GROUPS][4];
 
@@ -59,10 +60,12 @@ DEVICE void multiply_unit(Sums &sums, const Stage &stage, int unit, Work meanwhi
         UNROLL for (int i = 0; i < 2 * TILES; i++) {
             weight_fragment(a[i / TILES][i % TILES], weights[i % TILES], 2 * quarter + i / TILES);
         }
-        UNROLL for (int n = 0; n < GROUPS; n++) {
-            uint4 b = ((const uint4 *)stage.x[first_group + n])[quarter * 32 + lane_id()];
-            UNROLL for (int i = 0; i < TILES; i++) mma(sums[i][n], a[0][i], b.x, b.y);
-            UNROLL for (int i = 0; i < TILES; i++) mma(sums[i][n], a[1][i], b.z, b.w);
+        WeightSteps w[TILES];
+        UNROLL for (int i = 0; i < TILES; i++) w[i] = weight_steps(a[0][i], a[1][i]);
+        UNROLL for (int n = 0; n < GROUPS; n += STEP_GROUPS) {
+            TokenSteps b = token_steps(stage.x + first_group + n, quarter * 32);
+            UNROLL for (int i = 0; i < TILES; i++) mma_step(sums[i] + n, w[i], b, 0);
+            UNROLL for (int i = 0; i < TILES; i++) mma_step(sums[i] + n, w[i], b, 1);
         }
         if (quarter == 0) meanwhile();
     }
@@ -101,7 +104,7 @@ template <class F> DEVICE void multiply(const Part &part, Sums &sums, const u8 *
 DEVICE bool join_shares(Sums &sums, float4 *partials, u32 *counters) {
     constexpr int EACH = TILES * GROUPS;
     int block = blockIdx.y * gridDim.x + blockIdx.x;
-    float4 *mine = partials + (u64)block * gridDim.z * EACH * THREADS + threadIdx.x;
+    float4 *mine = partials + (u64)block * gridDim.z * EACH * THREADS + thread_id();
     UNROLL for (int i = 0; i < EACH; i++) {
         float *c = sums[i / GROUPS][i % GROUPS];
         mine[(blockIdx.z * EACH + i) * THREADS] = make_float4(c[0], c[1], c[2], c[3]);
@@ -166,6 +169,7 @@ gemm(const int *n_rows, PROJECTION_PARAMETERS, const u8 *packed, const float *fa
     if (first_token >= n_tokens) return;
     Sums sums = {};
     WITH_FORMAT(multiply, part, sums, packed);
+    UNROLL for (int i = 0; i < TILES * GROUPS; i++) settle(sums[i / GROUPS][i % GROUPS]);
     if (!SHARED_OUT || join_shares(sums, partials, counters))
         store_sums(part, sums, factors, ROUTING.order, n_tokens);
 }

@@ -9,16 +9,16 @@ group_experts(const int *n_rows, const int *ids, int *table, int *places, int *o
     begin_kernel();
     __shared__ u32 counts[EXPERTS], blocks[EXPERTS], next[EXPERTS];
     int n = *n_rows * SLOTS;
-    for (int e = threadIdx.x; e < EXPERTS; e += THREADS) counts[e] = 0;
-    for (int i = threadIdx.x; i < n_blocks; i += THREADS) table[2 * i + 1] = 0;
+    for (int e = thread_id(); e < EXPERTS; e += THREADS) counts[e] = 0;
+    for (int i = thread_id(); i < n_blocks; i += THREADS) table[2 * i + 1] = 0;
     __syncthreads();
-    _Pragma("unroll 4") for (int i = threadIdx.x; i < n; i += THREADS)
+    _Pragma("unroll 4") for (int i = thread_id(); i < n; i += THREADS)
         atomicAdd(&counts[load_fresh(ids + i)], 1u);
     __syncthreads();
-    for (int e = threadIdx.x; e < EXPERTS; e += THREADS)
+    for (int e = thread_id(); e < EXPERTS; e += THREADS)
         blocks[e] = ceil_div(counts[e], block_tokens);
     __syncthreads();
-    for (int e = threadIdx.x; e < EXPERTS; e += THREADS) {
+    for (int e = thread_id(); e < EXPERTS; e += THREADS) {
         int block = 0;
         for (int i = 0; i < e; i++) block += blocks[i];
         next[e] = block * block_tokens;
@@ -26,7 +26,7 @@ group_experts(const int *n_rows, const int *ids, int *table, int *places, int *o
             table[2 * block] = e, table[2 * block + 1] = min(left, block_tokens);
     }
     __syncthreads();
-    _Pragma("unroll 4") for (int i = threadIdx.x; i < n; i += THREADS) {
+    _Pragma("unroll 4") for (int i = thread_id(); i < n; i += THREADS) {
         int place = atomicAdd(&next[load_fresh(ids + i)], 1u);
         places[i] = place;
         order[place] = i;

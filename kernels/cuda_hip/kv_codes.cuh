@@ -96,15 +96,15 @@ template <int BITS> struct Sixteen {
             return n == 0 ? w[0] : n == 1 ? w[1] : n == 2 ? w[2] : w[3];
         } else if constexpr (BITS == 4) {
             u32 q = (n < 2 ? w[0] : w[1]) >> n % 2 * 16;
-            return __byte_perm(__byte_perm(0x46352001u, 0x7a6e6154u, q & 0x7777),
-                               __byte_perm(0xac9f9286u, 0xffe0cbbau, q & 0x7777),
-                               and_or(q >> 1, 0x4444, 0x3210));
+            return pick_bytes(pick_bytes(0x46352001u, 0x7a6e6154u, q & 0x7777),
+                              pick_bytes(0xac9f9286u, 0xffe0cbbau, q & 0x7777),
+                              and_or(q >> 1, 0x4444, 0x3210));
         } else {
             u32 low = w[0] >> (n % 2 * 2 + n / 2 * 16) & 0x3333;
             if constexpr (BITS == 2)
-                return __byte_perm(0xffa65a01u, 0, low);
+                return pick_bytes(0xffa65a01u, 0, low);
             else
-                return __byte_perm(0x72533101u, 0xffcfad8eu, and_or(w[1] << 2 >> n, 0x4444, low));
+                return pick_bytes(0x72533101u, 0xffcfad8eu, and_or(w[1] << 2 >> n, 0x4444, low));
         }
     }
 };

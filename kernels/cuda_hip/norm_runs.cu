@@ -7,7 +7,7 @@ constexpr int LANES = THREADS / BATCH, EACH = ceil_div(HEAD_DIM, 4 * LANES);
 KERNEL(1)
 norm_runs(const int *n_rows, const float *x, const float *weight, float epsilon, TAIL_PARAMETERS) {
     begin_kernel();
-    int run = blockIdx.y * BATCH + threadIdx.x / LANES, first = threadIdx.x % LANES * 4;
+    int run = blockIdx.y * BATCH + thread_id() / LANES, first = thread_id() % LANES * 4;
     if (blockIdx.x >= *n_rows || run >= COLUMNS / HEAD_DIM) return;
     u64 at = (u64)blockIdx.x * COLUMNS + run * HEAD_DIM;
     float4 v[EACH], with[EACH];

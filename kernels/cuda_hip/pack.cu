@@ -14,7 +14,7 @@ pack(const int *n_rows, const float *x, const float *norm_weight, float epsilon,
     Four four[FOURS];
     UNROLL for (int i = 0; i < FOURS; i++) {
         four[i].load(x + ((u64)token * gridDim.y + blockIdx.y) * COLUMNS, norm_weight,
-                     4 * (i * THREADS + threadIdx.x));
+                     4 * (i * THREADS + thread_id()));
     }
     float squares = 0, largest = 0;
     UNROLL for (int i = 0; i < FOURS; i++) largest = fmaxf(largest, four[i].weigh(squares));
@@ -24,10 +24,10 @@ pack(const int *n_rows, const float *x, const float *norm_weight, float epsilon,
         int place = SLOTS ? load_fresh(places + token * SLOTS + blockIdx.y + copy) : token;
         u8 *group = packed + (u64)(place / 8) * UNITS * 2048;
         UNROLL for (int i = 0; i < FOURS; i++) {
-            int column = 4 * (i * THREADS + threadIdx.x);
+            int column = 4 * (i * THREADS + thread_id());
             if (column < UNITS * UNIT)
                 *(uint2 *)(group + packed_at<8>(place % 8, column)) = four[i].halves(range.to_half);
         }
-        if (threadIdx.x == 0) factors[place] = range.from_half * norm;
+        if (thread_id() == 0) factors[place] = range.from_half * norm;
     }
 }

@@ -10,12 +10,12 @@ template <int BITS> struct alignas(16) StagedCodes {
     DEVICE void fetch(CodedCache<BITS> from) {
         constexpr int COPIES = sizeof rows / 16;
         UNROLL for (int i = 0; i < ceil_div(COPIES, THREADS); i++) {
-            u32 item = i * THREADS + threadIdx.x;
+            u32 item = i * THREADS + thread_id();
             if (COPIES % THREADS == 0 || item < COPIES)
                 copy_async((u8 *)rows + 16 * item, from.row + 16 * item);
         }
-        if (threadIdx.x < POSITIONS / 4)
-            copy_async(scales + 4 * threadIdx.x, from.scale + 4 * threadIdx.x);
+        if (thread_id() < POSITIONS / 4)
+            copy_async(scales + 4 * thread_id(), from.scale + 4 * thread_id());
     }
 
     // The elements from `first` on. Positions from `count` on become zeros.
@@ -24,7 +24,7 @@ template <int BITS> struct alignas(16) StagedCodes {
         constexpr int ACROSS = STRIDE / 16;
         UNROLL for (int i = 0; i < POSITIONS * ACROSS / THREADS; i++) {
             // Eight neighbouring threads take two rows, so that their stores meet in no bank.
-            u32 item = i * THREADS + threadIdx.x, column = item % ACROSS;
+            u32 item = i * THREADS + thread_id(), column = item % ACROSS;
             int position = item / ACROSS ^ (ACROSS > 4 ? item / 4 % 2 : 0);
             Sixteen<BITS> codes;
             codes.template load<false>(rows[position], first / 16 + column);
@@ -32,7 +32,7 @@ template <int BITS> struct alignas(16) StagedCodes {
             float scale = position < count ? 128 * scales[position] : 0;
             u32 factor = h2_pack(scale, scale), h[8];
             UNROLL for (int j = 0; j < 8; j++) {
-                u32 raised = __byte_perm(codes.levels(j / 2), 0x64646464u, j % 2 ? 0x4342 : 0x4140);
+                u32 raised = pick_bytes(codes.levels(j / 2), 0x64646464u, j % 2 ? 0x4342 : 0x4140);
                 h[j] = h2_mul(h2_fma(raised, h2_pack(0x1p-7f, 0x1p-7f), h2_pack(-9, -9)), factor);
             }
             uint4 *out = (uint4 *)&dst[position][16 * column];

@@ -11,13 +11,13 @@ route(const int *n_rows, const float *logits, const float *scales, int *ids, flo
     __shared__ uint4 keys[FOURS];
     __shared__ int chosen[SLOTS];
     __shared__ float values[EXPERTS];
-    for (int e = threadIdx.x; e < 4 * FOURS; e += THREADS) {
+    for (int e = thread_id(); e < 4 * FOURS; e += THREADS) {
         if (e < EXPERTS)
             values[e] = load_fresh(logits + (u64)blockIdx.x * EXPERTS + e) + 0.0f; // -0 ties with 0
         ((u32 *)keys)[e] = e < EXPERTS ? key_of(values[e]) : 0;
     }
     __syncthreads();
-    for (int e = threadIdx.x; e < EXPERTS; e += THREADS) {
+    for (int e = thread_id(); e < EXPERTS; e += THREADS) {
         u64 own = (u64)((u32 *)keys)[e] << 32 | ~(u32)e;
         int rank = 0;
         _Pragma("unroll 8") for (u32 i = 0; i < FOURS; i++) {
@@ -29,11 +29,11 @@ route(const int *n_rows, const float *logits, const float *scales, int *ids, flo
         if (rank < SLOTS) chosen[rank] = e;
     }
     __syncthreads();
-    if (threadIdx.x >= SLOTS) return;
+    if (thread_id() >= SLOTS) return;
     auto weight = [&](int e) { return fast_exp2((values[e] - values[chosen[0]]) * LOG2_E); };
     float total = 0;
     UNROLL for (int slot = 0; slot < SLOTS; slot++) total += weight(chosen[slot]);
-    int e = chosen[threadIdx.x], at = blockIdx.x * SLOTS + threadIdx.x;
+    int e = chosen[thread_id()], at = blockIdx.x * SLOTS + thread_id();
     ids[at] = e;
     shares[at] = weight(e) / total * (SCALED ? scales[e] : 1);
 }

@@ -67,15 +67,15 @@ struct Row {
         u32 low = key_of(floor), high = key_of(largest);
         while (low < high) {
             int shift = max(0, 22 - __clz(high - low));
-            s.bins[threadIdx.x] = 0;
+            s.bins[thread_id()] = 0;
             __syncthreads();
-            if (threadIdx.x == 0) s.found_bin = ~0u;
+            if (thread_id() == 0) s.found_bin = ~0u;
             auto count = [&](float x) {
                 u32 key = key_of(x);
                 if (key >= low && key <= high) atomicAdd(&s.bins[(high - key) >> shift], amount(x));
             };
             if (maxima) {
-                for (int chunk = threadIdx.x; chunk < CHUNKS; chunk += THREADS)
+                for (int chunk = thread_id(); chunk < CHUNKS; chunk += THREADS)
                     count(s.largest[chunk]);
             } else {
                 each_chunk(float_of(low), [&](int, const float(&x)[4]) {
@@ -83,9 +83,9 @@ struct Row {
                 });
             }
             __syncthreads();
-            u32 held = s.bins[threadIdx.x], above = block_prefix(held);
+            u32 held = s.bins[thread_id()], above = block_prefix(held);
             if (above < needed && above + held >= needed)
-                s.found_bin = threadIdx.x, s.found_above = above;
+                s.found_bin = thread_id(), s.found_above = above;
             __syncthreads();
             if (s.found_bin == ~0u) break;
             needed -= s.found_above;
@@ -99,7 +99,7 @@ struct Row {
     DEVICE float weigh(float floor, float sharpness, const ChunkSummary *summaries,
                        bool tempered) const {
         __syncthreads();
-        for (int chunk = threadIdx.x; chunk < CHUNKS; chunk += THREADS) {
+        for (int chunk = thread_id(); chunk < CHUNKS; chunk += THREADS) {
             float whole = tempered ? summaries[chunk].tempered_mass : summaries[chunk].mass;
             s.weight[chunk] =
                 floor == -INFINITE ? whole * weight_of(s.largest[chunk], largest, sharpness) : 0;
@@ -116,7 +116,7 @@ struct Row {
             __syncthreads();
         }
         float sum = 0;
-        for (int chunk = threadIdx.x; chunk < CHUNKS; chunk += THREADS) sum += s.weight[chunk];
+        for (int chunk = thread_id(); chunk < CHUNKS; chunk += THREADS) sum += s.weight[chunk];
         return block_reduce(sum, Sum());
     }
 
@@ -143,12 +143,12 @@ struct Row {
     DEVICE void draw(float floor, float sharpness, float target, int *out) const {
         float mine = 0;
         UNROLL for (int i = 0; i < EACH; i++) {
-            if (threadIdx.x * EACH + i < CHUNKS) mine += s.weight[threadIdx.x * EACH + i];
+            if (thread_id() * EACH + i < CHUNKS) mine += s.weight[thread_id() * EACH + i];
         }
         float before = block_prefix(mine), left = 0;
         int candidate = -1;
         UNROLL for (int i = 0; i < EACH; i++) {
-            int chunk = threadIdx.x * EACH + i;
+            int chunk = thread_id() * EACH + i;
             if (chunk >= CHUNKS || s.weight[chunk] <= 0) continue;
             if (before <= target) candidate = chunk, left = target - before;
             before += s.weight[chunk];
@@ -184,13 +184,13 @@ sample_draw(const int *n_rows, const Controls *controls, const float4 *edited,
     Controls c = controls[row];
     summaries += (u64)row * CHUNKS;
     float largest = -INFINITE;
-    for (int chunk = threadIdx.x; chunk < CHUNKS; chunk += THREADS) {
+    for (int chunk = thread_id(); chunk < CHUNKS; chunk += THREADS) {
         s.largest[chunk] = summaries[chunk].largest;
         largest = fmaxf(largest, s.largest[chunk]);
     }
     Row r = {s, edited + (u64)row * CHUNKS * 32, block_reduce(largest, Max())};
     if (fabsf(r.largest) == INFINITE) {
-        if (threadIdx.x == 0) out[row] = -1;
+        if (thread_id() == 0) out[row] = -1;
         return;
     }
     // Greedy is a draw of zero among the largest.

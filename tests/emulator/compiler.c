@@ -1,6 +1,7 @@
-/* nvrtc.c: a stand-in for NVRTC that builds a kernel for the host with g++, using this folder's
- * vendor.cuh in place of the real one. With EMULATED_HOLLOW it gives at once what the stand-in
- * driver takes for real machine code, and skips. */
+/* compiler.c: a stand-in for NVRTC and hiprtc that builds a kernel for the host with g++. NVIDIA's
+ * instructions come from this folder's nvidia.cuh in place of the real one, and AMD's from
+ * amdgcn.h. With EMULATED_HOLLOW it gives at once what the stand-in device takes for real machine
+ * code, and skips. EMULATED_FIND and EMULATED_REPLACE plant a fault in the kernels' text. */
 #include <ftw.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -8,13 +9,14 @@
 #include <string.h>
 
 #include "emulator.h"
+#include "runtime.h"
 
 enum { FAILED = 6, PATH_BYTES = 256 };
 
 #define MACHINE_CODE "\177ELF"
 
 typedef struct program {
-    bool hollow;
+    bool hollow, amd;
     char folder[64];
 } program;
 
@@ -27,6 +29,12 @@ static FILE *open_in(const program *p, const char *name, const char *mode) {
 static int write_text(const program *p, const char *name, const char *text, const char *tail) {
     FILE *file = open_in(p, name, "w");
     if (!file) return FAILED;
+    const char *right = getenv("EMULATED_FIND"), *wrong = getenv("EMULATED_REPLACE");
+    const char *fault = right && wrong ? strstr(text, right) : NULL;
+    if (fault) {
+        fprintf(file, "%.*s%s", (int)(fault - text), text, wrong);
+        text = fault + strlen(right);
+    }
     fprintf(file, "%s%s", text, tail);
     return fclose(file) ? FAILED : 0;
 }
@@ -41,18 +49,19 @@ static size_t read_file(const program *p, const char *name, char *dst) {
     return bytes;
 }
 
-/* No real version, so that cached code is never taken for NVRTC's. */
-int nvrtcVersion(int *major, int *minor) {
+/* No real version, so that cached code is never taken for a real compiler's. */
+static int get_version(int *major, int *minor) {
     *major = *minor = 0;
     return 0;
 }
 
-int nvrtcCreateProgram(program **out, const char *source, const char *name, int n_headers,
-                       const char *const *headers, const char *const *header_names) {
+static int create(void **out, const char *source, const char *name, int n_headers,
+                  const char *const *headers, const char *const *header_names) {
     (void)name;
     program *p = *out = malloc(sizeof *p);
     if (!p) return FAILED;
-    *p = (program){getenv("EMULATED_HOLLOW") != NULL, "/tmp/zinc-emulator-XXXXXX"};
+    *p = (program){getenv("EMULATED_HOLLOW") != NULL, !strstr(source, "#define AMD 0"),
+                   "/tmp/zinc-emulator-XXXXXX"};
     if (p->hollow) return 0;
     const char *include = strstr(source, "#include \"");
     char kernel[64], tail[96];
@@ -61,7 +70,7 @@ int nvrtcCreateProgram(program **out, const char *source, const char *name, int 
     snprintf(tail, sizeof tail, "EMULATE(%s)\n", kernel);
     int status = write_text(p, "main.cpp", source, tail);
     for (int i = 0; status == 0 && i < n_headers; i++)
-        if (strcmp(header_names[i], "vendor.cuh") != 0)
+        if (strcmp(header_names[i], "nvidia.cuh") != 0)
             status = write_text(p, header_names[i], headers[i], "");
     return status;
 }
@@ -71,40 +80,46 @@ static int remove_entry(const char *path, const struct stat *info, int kind, str
     return remove(path);
 }
 
-int nvrtcDestroyProgram(program **p) {
-    if (!(*p)->hollow) nftw((*p)->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
-    free(*p);
+static int destroy(void **handle) {
+    program *p = *handle;
+    if (!p->hollow) nftw(p->folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    free(p);
     return 0;
 }
 
-int nvrtcCompileProgram(const program *p, int n_options, const char *const *options) {
+static int compile(void *handle, int n_options, const char *const *options) {
+    const program *p = handle;
     (void)n_options, (void)options;
     if (p->hollow) return 0;
     char command[1024];
-    snprintf(
-        command, sizeof command,
-        "cd %s && g++ -std=c++17 -O1 -march=native -w -fPIC -shared -fvisibility=hidden "
-        "-fno-strict-aliasing -ffp-contract=off -fno-gnu-unique -I'%s' main.cpp -o kernel.so 2>log",
-        p->folder, EMULATOR_SOURCES);
+    snprintf(command, sizeof command,
+             "cd %s && g++ -std=c++17 -O1 -march=native -w -fPIC -shared -fvisibility=hidden "
+             "-fno-strict-aliasing -ffp-contract=off -fno-gnu-unique -I'%s' %s main.cpp -o "
+             "kernel.so 2>log",
+             p->folder, EMULATOR_SOURCES, p->amd ? "-include amdgcn.h" : "");
     return system(command) ? FAILED : 0;
 }
 
-int nvrtcGetProgramLogSize(const program *p, size_t *bytes) {
+static int log_size(void *handle, size_t *bytes) {
+    const program *p = handle;
     *bytes = read_file(p, "log", NULL) + 1;
     return 0;
 }
 
-int nvrtcGetProgramLog(const program *p, char *log) {
+static int get_log(void *handle, char *log) {
+    const program *p = handle;
     log[read_file(p, "log", log)] = '\0';
     return 0;
 }
 
-int nvrtcGetCUBINSize(const program *p, size_t *bytes) {
+static int code_size(void *handle, size_t *bytes) {
+    const program *p = handle;
     *bytes = sizeof(emulated_image) + read_file(p, "kernel.so", NULL);
     return 0;
 }
 
-int nvrtcGetCUBIN(const program *p, char *image) {
+static int get_code(void *handle, char *image) {
+    const program *p = handle;
     if (p->hollow) {
         memcpy(image, MACHINE_CODE, sizeof MACHINE_CODE);
         return 0;
@@ -113,3 +128,8 @@ int nvrtcGetCUBIN(const program *p, char *image) {
     memcpy(image, &header, sizeof header);
     return 0;
 }
+
+#define EXPORT(name, cuda, hip, parameters)            \
+    int cuda parameters __attribute__((alias(#name))); \
+    int hip parameters __attribute__((alias(#name)));
+ZN_RTC_FUNCTIONS(EXPORT)

@@ -1,92 +1,19 @@
-// The kernels' vendor.cuh for a host compiler, with the CUDA built-ins that they use. Fragment
-// layouts follow the PTX manual. An asynchronous copy spoils its target at once and lands only when
-// it is waited for.
+// The kernels' nvidia.cuh for a host compiler. Fragment layouts follow the PTX manual. An
+// asynchronous copy spoils its target at once and lands only when it is waited for.
 #pragma once
-#include "emulator.h"
-
-typedef unsigned char u8;
-typedef unsigned short u16;
-typedef unsigned int u32;
-typedef unsigned long long u64;
+#include "language.h"
 
 #define DEVICE inline
 #define KERNEL(blocks) static void
-#define __shared__ static
+#include "vectors.cuh"
 
-static emulated_machine *machine;
-#define threadIdx (machine->thread)
-#define blockIdx (machine->block)
-#define gridDim (machine->grid)
-
-struct alignas(8) float2 {
-    float x, y;
-};
-struct alignas(16) float4 {
-    float x, y, z, w;
-};
-struct alignas(8) uint2 {
-    u32 x, y;
-};
-struct alignas(16) uint4 {
-    u32 x, y, z, w;
-};
-inline float2 make_float2(float x, float y) {
-    return {x, y};
-}
-inline float4 make_float4(float x, float y, float z, float w) {
-    return {x, y, z, w};
-}
-inline uint2 make_uint2(u32 x, u32 y) {
-    return {x, y};
-}
-inline uint4 make_uint4(u32 x, u32 y, u32 z, u32 w) {
-    return {x, y, z, w};
-}
-
-#define fmaxf __builtin_fmaxf
-#define fminf __builtin_fminf
-#define fabsf __builtin_fabsf
-#define fmaf __builtin_fmaf
-#define rintf __builtin_rintf
-#define logf __builtin_logf
-#define log1pf __builtin_log1pf
-#define sqrtf __builtin_sqrtf
-#define tanhf __builtin_tanhf
-#define __sinf __builtin_sinf
-#define __cosf __builtin_cosf
-#define __ffs __builtin_ffs
-#define __clz __builtin_clz
 #define fast_log2 __builtin_log2f
 #define fast_exp2 __builtin_exp2f
-#define __uint_as_float(x) __builtin_bit_cast(float, (u32)(x))
-#define __float_as_uint(x) __builtin_bit_cast(u32, (float)(x))
-inline int min(int a, int b) {
-    return a < b ? a : b;
-}
-inline unsigned min(unsigned a, unsigned b) {
-    return a < b ? a : b;
-}
-inline int max(int a, int b) {
-    return a > b ? a : b;
-}
-inline float rsqrtf(float x) {
-    return 1 / __builtin_sqrtf(x);
-}
-inline float __fdividef(float a, float b) {
-    return a / b;
-}
-inline float __fmul_rn(float a, float b) {
-    return a * b;
+inline u32 thread_id() {
+    return threadIdx.x;
 }
 inline u32 and_or(u32 a, u32 mask, u32 b) {
     return (a & mask) | b;
-}
-inline u32 atomicAdd(u32 *p, u32 x) {
-    return (*p += x) - x;
-}
-inline void __threadfence() {}
-inline void __syncthreads() {
-    machine->sync_block();
 }
 inline void warp_sync() {
     machine->sync_warp();
@@ -100,7 +27,7 @@ template <class T> T load_fresh(const T *p) {
     return *p;
 }
 
-inline u32 __byte_perm(u32 a, u32 b, u32 selector) {
+inline u32 pick_bytes(u32 a, u32 b, u32 selector) {
     u32 r = 0;
     for (int i = 0; i < 4; i++)
         r |= (u8)(((u64)b << 32 | a) >> 8 * (selector >> 4 * i & 7)) << 8 * i;
@@ -132,32 +59,13 @@ inline u32 h2_sub(u32 a, u32 b) {
 
 // ---- Warps ----
 
-inline int emulated_lane() {
-    return threadIdx.x % 32;
-}
-
-// Every lane's x. Calls alternate between two tables, so one barrier is enough.
-template <class T> const T *from_all_lanes(const T &x) {
-    static T table[2][32];
-    static u8 side[1024];
-    T *all = table[side[threadIdx.x] ^= 1];
-    all[emulated_lane()] = x;
-    warp_sync();
-    return all;
-}
-
 template <class T> T shuffle_xor(T x, int mask) {
     return from_all_lanes(x)[emulated_lane() ^ mask];
 }
 template <class T> T shuffle_up(T x, int distance) {
     return from_all_lanes(x)[emulated_lane() - (emulated_lane() >= distance ? distance : 0)];
 }
-inline u32 warp_ballot(bool x) {
-    const bool *all = from_all_lanes(x);
-    u32 r = 0;
-    for (int i = 0; i < 32; i++) r |= (u32)all[i] << i;
-    return r;
-}
+#define warp_ballot emulated_ballot
 inline u32 warp_max_u32(u32 x) {
     const u32 *all = from_all_lanes(x);
     for (int i = 0; i < 32; i++) x = all[i] > x ? all[i] : x;
@@ -184,7 +92,7 @@ __attribute__((noinline)) inline void mma(float (&c)[4], const u32 (&a)[4], u32 
 inline u32 transpose_fragment(u32 x) {
     const u32 *all = from_all_lanes(x);
     int g = emulated_lane() / 4, t = emulated_lane() % 4;
-    return __byte_perm(all[8 * t + g / 2], all[8 * t + 4 + g / 2], g % 2 ? 0x7632 : 0x5410);
+    return pick_bytes(all[8 * t + g / 2], all[8 * t + 4 + g / 2], g % 2 ? 0x7632 : 0x5410);
 }
 
 inline void load_fragments(u32 (&r)[4], const void *row) {
@@ -212,6 +120,10 @@ static struct CopyQueue {
     int group;
 } copy_queues[THREADS];
 
+// What a thread's last block never waited for must not land in the next.
+static const bool forgets_copies =
+    on_start = [] { copy_queues[threadIdx.x].head = copy_queues[threadIdx.x].tail; };
+
 __attribute__((noinline)) inline void copy_async(void *dst, const void *src, bool read = true) {
     CopyQueue &q = copy_queues[threadIdx.x];
     if (((u64)dst | (u64)src) % 16 || (u8)(q.tail + 1) == q.head) __builtin_trap();
@@ -229,28 +141,3 @@ template <int PENDING> void copy_wait() {
     for (; q.head != q.tail && q.copies[q.head].group < q.group - PENDING; q.head++)
         *q.copies[q.head].dst = q.copies[q.head].value;
 }
-
-// ---- The library's exports ----
-
-template <class... A> constexpr int count_arguments(void (*)(A...)) {
-    return sizeof...(A);
-}
-
-template <class... A> void call_kernel(void (*kernel)(A...), void **arguments) {
-    struct InOrder { // braces evaluate from left to right, and a call does not
-        InOrder(void (*f)(A...), A... a) {
-            f(a...);
-        }
-    };
-    copy_queues[threadIdx.x].head = copy_queues[threadIdx.x].tail;
-    InOrder{kernel, *(A *)*arguments++...};
-}
-
-#define EMULATE(kernel)                                                                        \
-    extern "C" __attribute__((visibility("default"))) const int emulated_argument_count =      \
-        count_arguments(kernel);                                                               \
-    extern "C" __attribute__((visibility("default"))) void emulated_entry(emulated_machine *m, \
-                                                                          void **arguments) {  \
-        machine = m;                                                                           \
-        call_kernel(kernel, arguments);                                                        \
-    }

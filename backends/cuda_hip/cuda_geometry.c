@@ -1,0 +1,67 @@
+/* cuda_geometry.c: block shapes for NVIDIA's GPUs. */
+#include "geometry.h"
+
+enum {
+    SHARED_GRAIN = 1024,
+    LEAST_RING = 32 << 10, /* of a block of the matrix-vector kernel, to keep the memory busy */
+};
+
+/* Tries fewer warps until each has a ring of two windows, and the block `least_ring` bytes. */
+static bool fit_phases(const zn_gpu_tuning *tuning, const zn_gpu_matvec_problem *p, uint32_t phases,
+                       uint32_t budget, uint32_t least_ring, zn_gpu_spec *spec) {
+    for (uint32_t warps = zn_gpu_bucket(tuning->matvec_threads) / 32; warps >= 4; warps /= 2) {
+        uint32_t fixed = zn_matvec_fixed_bytes(p, phases, warps);
+        if (fixed + least_ring > budget || warps > MAX_MATVEC_WARPS) continue;
+        uint32_t windows =
+            (uint32_t)zn_min(budget - fixed, tuning->matvec_ring_kib << 10) / warps / p->window;
+        if (windows < 2) continue;
+        spec->threads = 32 * warps;
+        spec->shared_bytes = fixed + warps * windows * p->window;
+        zn_gpu_spec_add(spec, "RING_BYTES", windows * p->window);
+        zn_gpu_spec_add(spec, "PHASES", phases);
+        return true;
+    }
+    return false;
+}
+
+static bool fit_matvec(const zn_gpu_tuning *tuning, zn_gpu_matvec_problem *p, uint32_t budget,
+                       uint32_t least_ring, zn_gpu_spec *spec) {
+    for (uint32_t phases = 1; phases <= p->phases; phases *= 2) {
+        if (!fit_phases(tuning, p, phases, budget, phases < p->phases ? LEAST_RING : least_ring,
+                        spec))
+            continue;
+        p->phases = phases;
+        return true;
+    }
+    return false;
+}
+
+/* With overlap, a block leaves room for the next kernel's, but only while enough loads stay in
+ * flight. Every other one takes just over half, so that no processor gets two blocks of one kernel
+ * while another processor is still busy and gets none. */
+static uint32_t matvec(const zn_gpu_target *t, zn_gpu_matvec_problem *p, zn_gpu_spec *spec) {
+    uint32_t half = t->half_shared_bytes, blocks = t->processors * t->tuning.matvec_blocks;
+    /* Without overlap, the GEMM is faster for more. */
+    if (p->tokens > 4 && !t->overlaps) return 0;
+    if (!t->overlaps || !fit_matvec(&t->tuning, p, half - SHARED_GRAIN, LEAST_RING, spec))
+        return fit_matvec(&t->tuning, p, t->block_shared_bytes, 0, spec) ? blocks : 0;
+    if (p->previous && p->previous->shared_bytes <= half) spec->shared_bytes = half + SHARED_GRAIN;
+    return blocks;
+}
+
+static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape *fitting) {
+    static const zn_warp_shape shapes[] = {
+        {2, 16, 8, 1}, {4, 8, 4, 2}, {2, 8, 4, 2}, {2, 8, 8, 1}, {2, 4, 4, 2}, {1, 8, 8, 1},
+        {1, 4, 8, 1},  {1, 2, 8, 1}, {1, 1, 8, 1}, {1, 4, 4, 2}, {1, 2, 4, 2}, {1, 1, 4, 1},
+    };
+    static const zn_gemm_family family = {shapes,        ZN_COUNT(shapes),     .stages = 8,
+                                          .resident = 1, .product_cycles = 14, .weight_cycles = 24};
+    return zn_fit_gemm(t, &family, window, fitting);
+}
+
+static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
+                                    zn_gpu_spec *spec) {
+    return zn_fit_prefill(t, cache, cache.padded <= 128 ? 2 : 1, ZN_GPU_PAGE_MULTIPLE, spec);
+}
+
+const zn_gpu_geometry zn_maker_geometry = {matvec, gemm, zn_fit_decode, prefill};

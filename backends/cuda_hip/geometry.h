@@ -1,0 +1,39 @@
+/* geometry.h: the block shapes and shared memory of the kernels in kernels/cuda_hip, as far as they
+ * are the same for both makers. Each kernel asserts, as it compiles, that its size is enough. */
+#ifndef ZN_GEOMETRY_H
+#define ZN_GEOMETRY_H
+
+#include "vendor.h"
+
+enum {
+    TOKEN_UNIT_BYTES = 256, /* one token's unit, as f16 */
+    GROUP_TOKENS = 8,       /* the columns of a tile of sums */
+    MAX_MATVEC_WARPS = 16,
+};
+
+/* A warp takes `tiles` by `groups`; a block is `down` by `across` warps. */
+typedef struct zn_warp_shape {
+    uint32_t tiles, groups, down, across;
+} zn_warp_shape;
+
+typedef struct zn_gemm_family {
+    const zn_warp_shape *shapes; /* the last fits any device with any type */
+    size_t n_shapes;
+    uint32_t stages, resident; /* the most of each */
+    /* What a processor takes for a unit of a tile: to multiply it by a group, and to decode it. */
+    uint32_t product_cycles, weight_cycles;
+} zn_gemm_family;
+
+/* The shared memory of the matrix-vector kernel, without any rings. */
+uint32_t zn_matvec_fixed_bytes(const zn_gpu_matvec_problem *p, uint32_t phases, uint32_t warps);
+
+/* These are as in zn_gpu_geometry. In the last, a warp takes `tiles` tiles of queries by at most
+ * `positions`. */
+uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint32_t window,
+                     zn_gpu_gemm_shape *shapes);
+uint32_t zn_fit_decode(const zn_gpu_target *t, uint32_t group, zn_gpu_cache_shape cache,
+                       zn_gpu_spec *spec);
+zn_gpu_prefill_shape zn_fit_prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
+                                    uint32_t tiles, uint32_t positions, zn_gpu_spec *spec);
+
+#endif

@@ -1,0 +1,39 @@
+/* hip_geometry.c: block shapes for AMD's GPUs, where a block has 64 KiB of shared memory and a
+ * thread 256 registers. The cycles come from the instruction counts: nothing here has been timed.
+ */
+#include "geometry.h"
+
+enum { MAX_DOT_TOKENS = 4 };
+
+static uint32_t matvec(const zn_gpu_target *t, zn_gpu_matvec_problem *p, zn_gpu_spec *spec) {
+    uint32_t warps =
+        (uint32_t)zn_min(zn_gpu_bucket(t->tuning.matvec_threads) / 32, MAX_MATVEC_WARPS);
+    for (uint32_t phases = 1; p->tokens <= MAX_DOT_TOKENS && phases <= p->phases; phases *= 2) {
+        spec->shared_bytes = zn_matvec_fixed_bytes(p, phases, warps);
+        if (spec->shared_bytes > t->block_shared_bytes) continue;
+        spec->threads = 32 * warps;
+        p->phases = phases;
+        zn_gpu_spec_add(spec, "RING_BYTES", 0);
+        zn_gpu_spec_add(spec, "PHASES", phases);
+        return t->processors * t->tuning.matvec_blocks;
+    }
+    return 0;
+}
+
+/* An instruction takes two groups. Copies are synchronous, so a third stage would hide nothing. */
+static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape *fitting) {
+    static const zn_warp_shape shapes[] = {
+        {2, 8, 4, 1}, {2, 4, 4, 2}, {1, 8, 8, 1}, {1, 4, 8, 1},
+        {1, 2, 8, 1}, {1, 4, 4, 1}, {1, 2, 4, 1}, {1, 2, 2, 1},
+    };
+    static const zn_gemm_family family = {shapes,        ZN_COUNT(shapes),     .stages = 2,
+                                          .resident = 2, .product_cycles = 32, .weight_cycles = 48};
+    return zn_fit_gemm(t, &family, window, fitting);
+}
+
+static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
+                                    zn_gpu_spec *spec) {
+    return zn_fit_prefill(t, cache, 1, ZN_GPU_PAGE_MULTIPLE, spec);
+}
+
+const zn_gpu_geometry zn_maker_geometry = {matvec, gemm, zn_fit_decode, prefill};

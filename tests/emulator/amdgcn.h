@@ -1,0 +1,98 @@
+// amdgcn.h: the built-ins of AMD's compiler that amd.cuh and amd_tiles.cuh use, for a host
+// compiler. Lanes and register layouts follow the RDNA 3 and RDNA 4 instruction set manuals.
+#pragma once
+#include "language.h"
+
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+#define dynamic_shared (*emulated_shared)
+
+typedef _Float16 Half2 __attribute__((vector_size(4)));
+typedef _Float16 Half8 __attribute__((vector_size(16)));
+typedef _Float16 Half16 __attribute__((vector_size(32)));
+typedef float Float8 __attribute__((vector_size(32)));
+
+#define __builtin_amdgcn_exp2f __builtin_exp2f
+#define __builtin_amdgcn_logf __builtin_log2f
+#define __builtin_amdgcn_fence(order, scope)
+#define __builtin_amdgcn_wave_barrier machine->sync_warp
+
+inline Half2 __builtin_elementwise_fma(Half2 a, Half2 b, Half2 c) {
+    return Half2{(_Float16)((float)a[0] * (float)b[0] + (float)c[0]),
+                 (_Float16)((float)a[1] * (float)b[1] + (float)c[1])};
+}
+
+inline float __builtin_amdgcn_fdot2(Half2 a, Half2 b, float c, bool) {
+    return (float)a[0] * (float)b[0] + (float)a[1] * (float)b[1] + c;
+}
+
+// V_PERM_B32. Selectors from 8 on give signs and constants.
+inline u32 __builtin_amdgcn_perm(u32 high, u32 low, u32 selectors) {
+    if (selectors & 0xf8f8f8f8) __builtin_trap();
+    u32 r = 0;
+    for (int i = 0; i < 32; i += 8)
+        r |= (u8)(((u64)high << 32 | low) >> 8 * (u8)(selectors >> i)) << i;
+    return r;
+}
+
+inline int __builtin_amdgcn_ds_bpermute(int byte_address, int x) {
+    return from_all_lanes(x)[byte_address / 4 % 32];
+}
+
+// Of the controls, only DPP_ROW_XMASK, on every row and bank.
+inline int __builtin_amdgcn_update_dpp(int, int x, int control, int rows, int banks, bool) {
+    if (control / 16 != 0x16 || rows != 15 || banks != 15) __builtin_trap();
+    return from_all_lanes(x)[emulated_lane() ^ control % 16];
+}
+
+// V_PERMLANEX16_B32: a nibble for each lane of a row of 16 chooses a lane of the other row.
+inline int __builtin_amdgcn_permlanex16(int, int x, u32 low, u32 high, bool, bool) {
+    int lane = emulated_lane();
+    return from_all_lanes(x)[(~lane & 16) | (((u64)high << 32 | low) >> lane % 16 * 4 & 15)];
+}
+
+#define __builtin_amdgcn_ballot_w32 emulated_ballot
+
+// A lane's elements of row (lane % 16) of A and of that column of B.
+template <int N> struct MatrixOperands {
+    float a[N], b[N];
+
+    template <class Vector> static const MatrixOperands *of_all_lanes(Vector a, Vector b) {
+        MatrixOperands own;
+        for (int k = 0; k < N; k++) own.a[k] = a[k], own.b[k] = b[k];
+        return from_all_lanes(own);
+    }
+};
+
+// RDNA 3: a lane has all 16, and both halves of the wave must have the same. Register r of the sums
+// is row 2r + lane / 16.
+__attribute__((noinline)) inline Float8
+__builtin_amdgcn_wmma_f32_16x16x16_f16_w32(Half16 a, Half16 b, Float8 c) {
+    const MatrixOperands<16> *all = MatrixOperands<16>::of_all_lanes(a, b);
+    int lane = emulated_lane();
+    if (__builtin_memcmp(&all[lane], &all[lane ^ 16], sizeof *all)) __builtin_trap();
+    for (int r = 0; r < 8; r++) {
+        float sum = c[r];
+        for (int k = 0; k < 16; k++) sum += all[2 * r + lane / 16].a[k] * all[lane].b[k];
+        c[r] = sum;
+    }
+    return c;
+}
+
+// RDNA 4: each half of the wave has 8, the same ones of A and B. Register r is row r + 8 (lane /
+// 16).
+__attribute__((noinline)) inline Float8
+__builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(Half8 a, Half8 b, Float8 c) {
+    const MatrixOperands<8> *all = MatrixOperands<8>::of_all_lanes(a, b);
+    int lane = emulated_lane();
+    for (int r = 0; r < 8; r++) {
+        float sum = c[r];
+        for (int half = 0; half < 32; half += 16)
+            for (int k = 0; k < 8; k++)
+                sum += all[half + r + lane / 16 * 8].a[k] * all[half + lane % 16].b[k];
+        c[r] = sum;
+    }
+    return c;
+}

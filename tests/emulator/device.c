@@ -1,0 +1,216 @@
+#include "device.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { INVALID_IMAGE = 200 };
+
+/* That many bytes before an allocation hold its size. */
+enum { ALIGNMENT = 256 };
+
+typedef struct event {
+    bool timing;
+    uint64_t microseconds; /* 0 until it is recorded */
+} event;
+
+size_t emulated_allocated;
+int emulated_sticky_error;
+static uint64_t microseconds = 1;
+
+long emulated_setting(const char *name, long fallback) {
+    const char *text = getenv(name);
+    return text ? strtol(text, NULL, 10) : fallback;
+}
+
+static void *at(uint64_t address) {
+    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr): what a driver does */
+}
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+/* ---- Devices ---- */
+
+int emulated_init(unsigned flags) {
+    return emulated_setting("EMULATED_DEVICES", 1) ? 0 : ZN_RUNTIME_NO_DEVICE;
+}
+int emulated_get_version(int *version) {
+    *version = emulated_version;
+    return 0;
+}
+int emulated_count_devices(int *count) {
+    *count = (int)emulated_setting("EMULATED_DEVICES", 1);
+    return 0;
+}
+int emulated_get_device(int *device, int index) {
+    *device = index;
+    return 0;
+}
+int emulated_get_name(char *name, int size, int device) {
+    snprintf(name, size, "Emulated GPU %d", device);
+    return 0;
+}
+int emulated_get_bus_id(char *id, int size, int device) {
+    snprintf(id, size, "emulated:%d", device);
+    return 0;
+}
+
+int emulated_total_memory(size_t *bytes, int device) {
+    *bytes = (size_t)emulated_setting("EMULATED_MIB", 8192) << 20;
+    return 0;
+}
+int emulated_create_stream(void **stream, unsigned flags) {
+    *stream = &microseconds;
+    return 0;
+}
+int emulated_destroy_stream(void *stream) {
+    return 0;
+}
+
+/* ---- Memory ---- */
+
+int emulated_free_memory(size_t *free_bytes, size_t *total) {
+    emulated_total_memory(total, 0);
+    size_t used = emulated_allocated + ((size_t)emulated_setting("EMULATED_BUSY_MIB", 0) << 20);
+    *free_bytes = *total > used ? *total - used : 0;
+    return 0;
+}
+
+int emulated_allocate(uint64_t *address, size_t bytes) {
+    size_t free_bytes, total;
+    emulated_free_memory(&free_bytes, &total);
+    void *memory = NULL;
+    if (bytes > free_bytes || posix_memalign(&memory, ALIGNMENT, ALIGNMENT + bytes))
+        return ZN_RUNTIME_NO_MEMORY;
+    *(size_t *)memory = bytes;
+    emulated_allocated += bytes;
+    *address = (uintptr_t)memory + ALIGNMENT;
+    memset(at(*address), 0xff, bytes);
+    return 0;
+}
+
+int emulated_release(uint64_t address) {
+    size_t *start = at(address - ALIGNMENT);
+    emulated_allocated -= *start;
+    free(start);
+    return 0;
+}
+
+int emulated_allocate_host(void **memory, size_t bytes, unsigned flags) {
+    *memory = malloc(bytes);
+    return *memory ? 0 : ZN_RUNTIME_NO_MEMORY;
+}
+int emulated_release_host(void *memory) {
+    free(memory);
+    return 0;
+}
+int emulated_upload(uint64_t dst, const void *src, size_t bytes, void *stream) {
+    memcpy(at(dst), src, bytes);
+    return 0;
+}
+int emulated_download(void *dst, uint64_t src, size_t bytes, void *stream) {
+    memcpy(dst, at(src), bytes);
+    return 0;
+}
+int emulated_copy(uint64_t dst, uint64_t src, size_t bytes, void *stream) {
+    memcpy(at(dst), at(src), bytes);
+    return 0;
+}
+int emulated_fill(uint64_t dst, unsigned char value, size_t bytes, void *stream) {
+    memset(at(dst), value, bytes);
+    return 0;
+}
+
+/* ---- Kernels ---- */
+
+static void *open_library(const void *bytes, size_t size) {
+    char path[] = "/tmp/zinc-emulator-XXXXXX";
+    int fd = mkstemp(path);
+    if (fd < 0) return NULL;
+    void *library = write(fd, bytes, size) == (ssize_t)size ? dlopen(path, RTLD_NOW) : NULL;
+    close(fd);
+    unlink(path);
+    return library;
+}
+
+int emulated_load_module(void **module, const void *image) {
+    kernel *k = *module = calloc(1, sizeof *k);
+    if (!k) return ZN_RUNTIME_NO_MEMORY;
+    k->shared_limit = emulated_unasked_shared_bytes();
+    if (memcmp(image, "\177ELF", 4) == 0) return 0;
+    const emulated_image *header = image;
+    if (memcmp(header->magic, EMULATOR_MAGIC, sizeof header->magic) != 0) return INVALID_IMAGE;
+    k->library = open_library(header + 1, header->bytes);
+    if (!k->library) return INVALID_IMAGE;
+    k->entry = (emulated_function *)dlsym(k->library, "emulated_entry");
+    k->n_arguments = *(const int *)dlsym(k->library, "emulated_argument_count");
+    return 0;
+}
+
+int emulated_unload_module(void *module) {
+    kernel *k = module;
+    if (k->library) dlclose(k->library);
+    free(k);
+    return 0;
+}
+
+int emulated_get_function(void **function, void *module, const char *name) {
+    *function = module;
+    return 0;
+}
+
+int emulated_prepare(work *w, void **arguments) {
+    const uint32_t *grid = w->grid;
+    if (!grid[0] || !grid[1] || !grid[2] || grid[1] > 65535 || grid[2] > 65535 ||
+        w->threads > 1024 || w->threads % 32 || w->shared_bytes > w->kernel->shared_limit)
+        return INVALID_VALUE;
+    for (int i = 0; i < w->kernel->n_arguments; i++)
+        memcpy(&w->arguments[i], arguments[i], sizeof(uint64_t));
+    return 0;
+}
+
+void emulated_run(work *w) {
+    if (w->event) {
+        ((event *)w->event)->microseconds = microseconds;
+        return;
+    }
+    microseconds += (uint64_t)w->grid[0] * w->grid[1] * w->grid[2];
+    void *arguments[MAX_ARGUMENTS];
+    for (size_t i = 0; i < MAX_ARGUMENTS; i++) arguments[i] = &w->arguments[i];
+    if (w->kernel->entry && !emulated_sticky_error &&
+        emulate_grid(w->kernel->entry, arguments, w->grid, w->threads, w->shared_bytes))
+        emulated_sticky_error = LAUNCH_FAILED;
+}
+
+/* ---- Events ---- */
+
+int emulated_create_event(void **out, unsigned flags) {
+    event *made = *out = calloc(1, sizeof *made);
+    if (made) made->timing = !(flags & ZN_EVENT_UNTIMED);
+    return made ? 0 : ZN_RUNTIME_NO_MEMORY;
+}
+int emulated_record_event(void *recorded, void *stream) {
+    emulated_run(&(work){.event = recorded});
+    return 0;
+}
+int emulated_time_between(float *milliseconds, void *start, void *end) {
+    const event *a = start, *b = end;
+    *milliseconds = (float)(b->microseconds - a->microseconds) / 1000;
+    return a->timing && b->timing && a->microseconds && b->microseconds ? 0 : INVALID_VALUE;
+}
+int emulated_query_event(void *awaited) {
+    return emulated_sticky_error;
+}
+int emulated_await_event(void *awaited) {
+    return emulated_sticky_error;
+}
+int emulated_destroy_event(void *unwanted) {
+    free(unwanted);
+    return 0;
+}
+
+#define EXPORT(name, cuda, hip, parameters)                        \
+    int cuda parameters __attribute__((alias("emulated_" #name))); \
+    int hip parameters __attribute__((alias("emulated_" #name)));
+ZN_RUNTIME_FUNCTIONS(EXPORT)
