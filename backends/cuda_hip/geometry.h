@@ -27,13 +27,13 @@ typedef struct zn_gemm_family {
 /* The shared memory of the matrix-vector kernel, without any rings. */
 uint32_t zn_matvec_fixed_bytes(const zn_gpu_matvec_problem *p, uint32_t phases, uint32_t warps);
 
-/* These are as in zn_gpu_geometry. In the last, a warp takes `tiles` tiles of queries by at most
- * `positions`. */
+/* These are as in zn_gpu_geometry. In the last, a warp takes `tiles` tiles of queries, and makes at
+ * most `value_dim` of their results. */
 uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint32_t window,
                      zn_gpu_gemm_shape *shapes);
 uint32_t zn_fit_decode(const zn_gpu_target *t, uint32_t group, zn_gpu_cache_shape cache,
                        zn_gpu_spec *spec);
 zn_gpu_prefill_shape zn_fit_prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
-                                    uint32_t tiles, uint32_t positions, zn_gpu_spec *spec);
+                                    uint32_t tiles, uint32_t value_dim, zn_gpu_spec *spec);
 
 #endif

@@ -33,7 +33,7 @@ static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape 
 
 static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
                                     zn_gpu_spec *spec) {
-    return zn_fit_prefill(t, cache, 1, ZN_GPU_PAGE_MULTIPLE, spec);
+    return zn_fit_prefill(t, cache, 1, 128, spec);
 }
 
 const zn_gpu_geometry zn_maker_geometry = {matvec, gemm, zn_fit_decode, prefill};

@@ -14,6 +14,11 @@ struct Operand {
     u32 r[OPERAND_WORDS];
 };
 
+// Left to itself, the compiler prepares so many operands ahead that the sums spill.
+DEVICE void keep_order() {
+    __builtin_amdgcn_sched_barrier(0);
+}
+
 DEVICE int own_row() {
     return thread_id() % 2 * 8 + thread_id() % 32 / 4;
 }
@@ -83,6 +88,7 @@ template <int STRIDE> DEVICE Operand load_right(const u16 (*rows)[STRIDE], int c
 // This has the order of operand_of.
 template <int STRIDE> DEVICE Operand load_right_transposed(const u16 (*rows)[STRIDE], int column) {
     Operand x;
+    if (column % 32 == 0) keep_order();
     UNROLL for (int i = 0; i < OPERAND_WORDS; i++) {
         int row = first_word() + i / 2 * 2 + i % 2 * 8;
         x.r[i] = rows[row][column + own_row()] | (u32)rows[row + 1][column + own_row()] << 16;
@@ -157,6 +163,7 @@ DEVICE void mma(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
     mma_wide(product, unused, operand_of(a), operand_of({b0, b0, b1, b1}));
     settle(product);
     UNROLL for (int i = 0; i < 4; i++) c[i] += product[i];
+    keep_order();
 }
 
 DEVICE u32 transpose_fragment(u32 x) {

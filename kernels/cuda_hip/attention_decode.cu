@@ -201,15 +201,16 @@ attention_decode(const int *n_rows, CACHE_PARAMETERS, TRANSFORM_PARAMETERS, ATTE
     Tile tile;
     auto load_tile = [&](int start) {
         tile.load(k_cache, v_cache, page_list[start / PAGE_LENGTH], kv_head, start % PAGE_LENGTH,
-                  blockIdx.y % SLICES, position + !FUSED - start);
+                  blockIdx.y % SLICES, position + !(FUSED && LOADS_AHEAD) - start);
     };
     int start = base + blockIdx.x * RANGE + 16 * warp_id();
     if (!FUSED) await_previous();
-    if (start <= position) load_tile(start);
+    if (LOADS_AHEAD && start <= position) load_tile(start);
 
-    // A warp prepares a head at a time. One block of those that read a KV head stores its new row.
+    // A warp prepares a head at a time. One block of those that read a KV head stores its new row,
+    // or each that will read it back stores the same.
     static_assert(WARPS >= 2, "the first warps must cover k and v");
-    bool writes = batch == 0 && blockIdx.x == (ranges - 1) % gridDim.x;
+    bool writes = (batch == 0 || !LOADS_AHEAD) && blockIdx.x == (ranges - 1) % gridDim.x;
     int own_page = FUSED ? page_list[position / PAGE_LENGTH] : 0;
     for (int job = warp_id(); job < HEADS + 2 * FUSED; job += WARPS) {
         bool is_q = job < HEADS, is_v = job == HEADS + 1;
@@ -247,11 +248,12 @@ attention_decode(const int *n_rows, CACHE_PARAMETERS, TRANSFORM_PARAMETERS, ATTE
 
     Softmax softmax;
     while (start <= position) {
-        if (FUSED && position - start < 16)
+        if (!LOADS_AHEAD) load_tile(start);
+        if (LOADS_AHEAD && FUSED && position - start < 16)
             tile.insert(s.head[HEADS], s.head[HEADS + 1], position - start);
         softmax.add(tile, s, score_scale(), oldest - start, position + 1 - start);
         start += gridDim.x * RANGE;
-        if (start <= position) load_tile(start);
+        if (LOADS_AHEAD && start <= position) load_tile(start);
     }
     softmax.store(s.of_warp[warp_id()]);
     __syncthreads();

@@ -7,7 +7,7 @@
 constexpr int WARPS = THREADS / 32;
 constexpr float LOG2_E = 1.4426950408889634f;
 
-DEVICE constexpr int ceil_div(int a, int b) {
+constexpr int ceil_div(int a, int b) {
     return (a + b - 1) / b;
 }
 

@@ -5,9 +5,12 @@
 
 constexpr int K_PIECES = PADDED_DIM / 32, V_PIECES = VALUE_DIM / 64;
 
+// A tile is asked for before the previous one is done with. AMD's registers have no room for that.
+constexpr bool LOADS_AHEAD = !AMD;
+
 // The widest f16 keys do not fit the registers, and are read as they are needed.
-constexpr bool HOLDS_KEYS = SLICES == 1;
-static_assert(HOLDS_KEYS || !FUSED, "the new row can only be inserted in registers");
+constexpr bool HOLDS_KEYS = PADDED_DIM <= (AMD ? 128 : 256);
+static_assert(HOLDS_KEYS || !FUSED || !LOADS_AHEAD, "the new row is inserted in registers");
 
 DEVICE int key_position(int half) {
     return lane_id() / 4 + 8 * half;
@@ -45,8 +48,12 @@ struct HalfTile {
         const u16 *keys = first_key = k_cache + cache_row(page, head, offset);
         const u16 *values = v_cache + cache_row(page, head, offset) + slice * VALUE_DIM;
         each([&](uint4 &piece, bool is_value, int position, int at) {
-            const u16 *src = (is_value ? values : keys) + position * PADDED_DIM + at;
-            piece = position < count ? load_fresh((const uint4 *)src) : make_uint4(0, 0, 0, 0);
+            const u16 *src = (is_value ? values : keys) + at;
+            if (AMD) // the last row again, which gets no weight and takes no branch
+                piece = load_fresh((const uint4 *)(src + min(position, count - 1) * PADDED_DIM));
+            else
+                piece = position < count ? load_fresh((const uint4 *)(src + position * PADDED_DIM))
+                                         : make_uint4(0, 0, 0, 0);
         });
     }
 

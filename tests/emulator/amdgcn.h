@@ -16,6 +16,7 @@ typedef float Float8 __attribute__((vector_size(32)));
 
 #define __builtin_amdgcn_exp2f __builtin_exp2f
 #define __builtin_amdgcn_logf __builtin_log2f
+#define __builtin_amdgcn_sched_barrier(mask)
 #define __builtin_amdgcn_fence(order, scope)
 #define __builtin_amdgcn_wave_barrier machine->sync_warp
 
@@ -55,44 +56,34 @@ inline int __builtin_amdgcn_permlanex16(int, int x, u32 low, u32 high, bool, boo
 
 #define __builtin_amdgcn_ballot_w32 emulated_ballot
 
-// A lane's elements of row (lane % 16) of A and of that column of B.
-template <int N> struct MatrixOperands {
-    float a[N], b[N];
-
-    template <class Vector> static const MatrixOperands *of_all_lanes(Vector a, Vector b) {
-        MatrixOperands own;
-        for (int k = 0; k < N; k++) own.a[k] = a[k], own.b[k] = b[k];
-        return from_all_lanes(own);
-    }
-};
-
-// RDNA 3: a lane has all 16, and both halves of the wave must have the same. Register r of the sums
-// is row 2r + lane / 16.
+// A lane has row (lane % 16) of A and that column of B. On RDNA 3 it has all of both, and the two
+// halves of the wave must agree. Register r of the sums is row 2r + lane / 16.
 __attribute__((noinline)) inline Float8
 __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(Half16 a, Half16 b, Float8 c) {
-    const MatrixOperands<16> *all = MatrixOperands<16>::of_all_lanes(a, b);
-    int lane = emulated_lane();
-    if (__builtin_memcmp(&all[lane], &all[lane ^ 16], sizeof *all)) __builtin_trap();
-    for (int r = 0; r < 8; r++) {
-        float sum = c[r];
-        for (int k = 0; k < 16; k++) sum += all[2 * r + lane / 16].a[k] * all[lane].b[k];
-        c[r] = sum;
+    static Half16 given[16][2];
+    int i = emulated_lane() % 16, half = emulated_lane() / 16;
+    if (half == 0) {
+        given[i][0] = a, given[i][1] = b;
+        for (int k = 0; k < 16; k++) matrix_unit.a[i][k] = a[k], matrix_unit.b[k][i] = b[k];
+    } else if (__builtin_memcmp(&given[i][0], &a, sizeof a) ||
+               __builtin_memcmp(&given[i][1], &b, sizeof b)) {
+        __builtin_trap();
     }
+    matrix_unit.multiply();
+    for (int r = 0; r < 8; r++) c[r] += matrix_unit.product[2 * r + half][i];
     return c;
 }
 
-// RDNA 4: each half of the wave has 8, the same ones of A and B. Register r is row r + 8 (lane /
+// On RDNA 4 each half of the wave has every other run of 4, and register r is row r + 8 (lane /
 // 16).
 __attribute__((noinline)) inline Float8
 __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(Half8 a, Half8 b, Float8 c) {
-    const MatrixOperands<8> *all = MatrixOperands<8>::of_all_lanes(a, b);
-    int lane = emulated_lane();
-    for (int r = 0; r < 8; r++) {
-        float sum = c[r];
-        for (int half = 0; half < 32; half += 16)
-            for (int k = 0; k < 8; k++)
-                sum += all[half + r + lane / 16 * 8].a[k] * all[half + lane % 16].b[k];
-        c[r] = sum;
+    int i = emulated_lane() % 16, half = emulated_lane() / 16;
+    for (int e = 0; e < 8; e++) {
+        int k = e / 4 * 8 + 4 * half + e % 4;
+        matrix_unit.a[i][k] = a[e], matrix_unit.b[k][i] = b[e];
     }
+    matrix_unit.multiply();
+    for (int r = 0; r < 8; r++) c[r] += matrix_unit.product[r + 8 * half][i];
     return c;
 }

@@ -80,6 +80,26 @@ inline u32 emulated_ballot(bool x) {
     return r;
 }
 
+// A product of 16 x 16 matrices, whose lanes each fill in their parts of a and b and then call
+// this. Lanes go on in order, so the first does the work. The result stays until the next call
+// returns.
+struct MatrixUnit {
+    typedef float Row __attribute__((vector_size(64)));
+    float a[16][16];
+    Row b[16], product[16];
+
+    __attribute__((noinline)) void multiply() {
+        machine->sync_warp();
+        if (emulated_lane() != 0) return;
+        for (int i = 0; i < 16; i++) {
+            Row sum = {};
+            for (int k = 0; k < 16; k++) sum += a[i][k] * b[k];
+            product[i] = sum;
+        }
+    }
+};
+static MatrixUnit matrix_unit;
+
 // ---- The library's exports ----
 
 template <class... A> constexpr int count_arguments(void (*)(A...)) {

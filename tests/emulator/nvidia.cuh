@@ -73,20 +73,18 @@ inline u32 warp_max_u32(u32 x) {
 }
 
 __attribute__((noinline)) inline void mma(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-    struct Operands {
-        float2 a[4], b[2];
-    };
-    const Operands *all = from_all_lanes(
-        Operands{{h2_unpack(a[0]), h2_unpack(a[1]), h2_unpack(a[2]), h2_unpack(a[3])},
-                 {h2_unpack(b0), h2_unpack(b1)}});
     int g = emulated_lane() / 4, t = emulated_lane() % 4;
     for (int i = 0; i < 4; i++) {
-        for (int k = 0; k < 8; k++) {
-            float2 x = all[4 * g + k % 4].a[i / 2 + k / 4 * 2],
-                   y = all[4 * (2 * t + i % 2) + k % 4].b[k / 4];
-            c[i] += x.x * y.x + x.y * y.y;
-        }
+        float2 pair = h2_unpack(a[i]);
+        float *at = &matrix_unit.a[g + i % 2 * 8][2 * t + i / 2 * 8];
+        at[0] = pair.x, at[1] = pair.y;
     }
+    for (int i = 0; i < 2; i++) {
+        float2 pair = h2_unpack(i ? b1 : b0);
+        matrix_unit.b[2 * t + 8 * i][g] = pair.x, matrix_unit.b[2 * t + 8 * i + 1][g] = pair.y;
+    }
+    matrix_unit.multiply();
+    for (int i = 0; i < 4; i++) c[i] += matrix_unit.product[g + i / 2 * 8][2 * t + i % 2];
 }
 
 inline u32 transpose_fragment(u32 x) {

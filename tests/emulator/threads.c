@@ -1,7 +1,6 @@
 /* threads.c: runs a block's threads as coroutines. A warp runs until all its lanes reach a block
  * barrier, so a missing barrier shows as a wrong result, and always the same one. */
-#undef _FORTIFY_SOURCE /* its longjmp refuses to change stacks, and swapcontext is far too slow */
-#include <setjmp.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,22 +11,33 @@
 enum { MAX_THREADS = 1024, STACK_BYTES = 64 << 10, LANES = 32 };
 enum state { RUNNABLE, AT_WARP_BARRIER, AT_BLOCK_BARRIER, DONE, STATES };
 
+/* For the compiler's own setjmp, which is several times as fast as the library's. */
+typedef void *place[5];
+
 typedef struct thread {
-    jmp_buf resume;
+    place resume;
     enum state state;
     void *stack;
 } thread;
 
 static thread threads[MAX_THREADS];
-static jmp_buf scheduler;
+static place scheduler;
 static emulated_machine machine;
 static emulated_function *kernel;
 static void **kernel_arguments;
 
+__attribute__((noinline)) static void go_to(place where) {
+    __builtin_longjmp(where, 1);
+}
+
+/* Passes straight to the next lane where that is what the scheduler would do. */
 static void suspend(enum state state) {
     thread *self = &threads[machine.thread.x];
     self->state = state;
-    if (!_setjmp(self->resume)) _longjmp(scheduler, 1);
+    if (__builtin_setjmp(self->resume)) return;
+    bool passes = (machine.thread.x + 1) % LANES != 0 && self[1].stack && self[1].state != DONE;
+    machine.thread.x += passes;
+    go_to(passes ? self[1].resume : scheduler);
 }
 
 static void sync_warp(void) {
@@ -57,9 +67,9 @@ static void start(thread *t) {
 
 static void resume(unsigned index) {
     machine.thread.x = index;
-    if (_setjmp(scheduler)) return;
+    if (__builtin_setjmp(scheduler)) return;
     if (!threads[index].stack) start(&threads[index]);
-    _longjmp(threads[index].resume, 1);
+    go_to(threads[index].resume);
 }
 
 /* Returns how many lanes wait at a block barrier, or -1 if only some reached a warp instruction. */
@@ -67,9 +77,11 @@ static int run_warp(unsigned first) {
     for (;;) {
         int count[STATES] = {0};
         for (unsigned i = first; i < first + LANES; i++) {
-            if (threads[i].state != DONE) resume(i);
-            count[threads[i].state]++;
+            if (threads[i].state == DONE) continue;
+            resume(i);
+            i = machine.thread.x;
         }
+        for (unsigned i = first; i < first + LANES; i++) count[threads[i].state]++;
         if (count[AT_WARP_BARRIER] == 0) return count[AT_BLOCK_BARRIER];
         if (count[AT_WARP_BARRIER] != LANES) return -1;
     }
