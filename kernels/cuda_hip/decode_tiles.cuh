@@ -48,12 +48,10 @@ struct HalfTile {
         const u16 *keys = first_key = k_cache + cache_row(page, head, offset);
         const u16 *values = v_cache + cache_row(page, head, offset) + slice * VALUE_DIM;
         each([&](uint4 &piece, bool is_value, int position, int at) {
-            const u16 *src = (is_value ? values : keys) + at;
-            if (AMD) // the last row again, which gets no weight and takes no branch
-                piece = load_fresh((const uint4 *)(src + min(position, count - 1) * PADDED_DIM));
-            else
-                piece = position < count ? load_fresh((const uint4 *)(src + position * PADDED_DIM))
-                                         : make_uint4(0, 0, 0, 0);
+            // AMD takes the last row again, which gets no weight and needs no branch.
+            if (AMD) position = min(position, count - 1);
+            const u16 *src = (is_value ? values : keys) + position * PADDED_DIM + at;
+            piece = AMD || position < count ? load_fresh((const uint4 *)src) : make_uint4(0, 0, 0, 0);
         });
     }
 

@@ -1,0 +1,95 @@
+"""The makers' own compilers on the kernels of real models, with no GPU."""
+
+import itertools
+import re
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import synth_gguf as synth
+from emulation import Emulated, module_of, toolkit_file
+from harness import EXHAUSTIVE, REPO
+from limits import TYPE_LIMITS
+from variants import Variant
+
+COMPILED = re.compile(r"compiled for \w+: ((\w+).*); \d+ registers, (\d+) bytes spilled")
+ALLOWED_SPILL = {"cuda": 128, "hip": 0}
+SLOW = "slow, and a near relation is compiled; ZINC_TEST_EXHAUSTIVE=1 runs it"
+FULL_SIZE = [name for name in synth.PRESETS if not name.startswith("tiny-")]
+
+
+def cut(preset, **sizes):
+    shape = replace(synth.PRESETS[preset], **sizes)
+    model = Variant({"general.architecture": shape.arch}, list(synth.tensors(shape)))
+    model.keys |= synth.hyperparameters(shape) | synth.tokenizer(shape)
+    return model
+
+
+@pytest.fixture(scope="module")
+def wide_models(session_dir):
+    """Layers with real heads. The first model uses every kernel and every weight type."""
+    cuts = {
+        "qwen3.6-35b-a3b": {"layers": 2, "period": 2, "experts": 8, "embd": 512},
+        "qwen3-8b": {"layers": 1, "ff": 1024},
+        "gemma4-31b": {"layers": 1, "period": 1, "ff": 512, "embd": 512},
+    }
+    kinds, paths = itertools.cycle(["f32", *TYPE_LIMITS]), []
+    for preset, sizes in cuts.items():
+        model = cut(preset, vocab=2048, **sizes)
+        for tensor in model.tensors:
+            if tensor.std and tensor.shape[0] % 256 == 0 and tensor.shape[1:] > (256,):
+                tensor.kind = next(kinds)
+        paths.append(model.write(session_dir / f"wide-{preset}.gguf"))
+    return paths
+
+
+def compile_kernels(zinc, chip, model, *flags):
+    """Returns their names, having checked their spills."""
+    processors = 128 if module_of(chip) == "cuda" else 48
+    machine = Emulated(zinc, chip, real_compiler=True, processors=processors)
+    log = machine("bench", model, *machine.flags, "--tg", 0, "--runs", 1, "--debug", *flags).stderr
+    compiled = COMPILED.findall(log)
+    assert len(compiled) == log.count("compiled for") and "to the CPU" not in log
+    limit = ALLOWED_SPILL[machine.module]
+    assert [(spec, spilled) for spec, _, spilled in compiled if int(spilled) > limit] == []
+    return {name for _, name, _ in compiled}
+
+
+def assert_matrix_instructions(zinc):
+    """Reads AMD's machine code back from the cache."""
+    objdump, found = toolkit_file("hip", "**/bin/llvm-objdump"), {}
+    for path in (p for p in Path(zinc.env["XDG_CACHE_HOME"]).rglob("*") if p.is_file()):
+        _, magic, rest = path.read_bytes().partition(b"\x7fELF")
+        if magic and re.search(rb"(gemm|attention_prefill|matvec)\.kd", rest):
+            text = subprocess.check_output([objdump, "-d", "-"], input=magic + rest).decode()
+            name = re.search(r"<(\w+)>:", text)[1]
+            found[name] = ("v_dot2" if name == "matvec" else "v_wmma_f32_16x16x16_f16") in text
+            assert found[name], name
+    assert set(found) == {"gemm", "attention_prefill", "matvec"}
+
+
+@pytest.mark.parametrize(
+    "chip", ["sm_80", "sm_89", "sm_90", "sm_120", "gfx1100", "gfx1151", "gfx1201"]
+)
+def test_every_kernel_compiles_without_spilling(zinc, wide_models, chip):
+    if chip in ("sm_80", "gfx1151") and not EXHAUSTIVE:
+        pytest.skip(SLOW)
+    models = wide_models if chip == "sm_89" or EXHAUSTIVE else wide_models[:1]  # 15 seconds each
+    names = set().union(*(compile_kernels(zinc, chip, model, "--pp", 512) for model in models))
+    assert names == {path.stem for path in (REPO / "kernels/cuda_hip").glob("*.cu")}
+    if module_of(chip) == "hip":
+        assert_matrix_instructions(zinc)
+
+
+@pytest.mark.skipif(not EXHAUSTIVE, reason="takes half an hour; ZINC_TEST_EXHAUSTIVE=1 runs it")
+@pytest.mark.parametrize("preset", FULL_SIZE)
+def test_hiprtc_compiles_the_full_size_presets(zinc, tmp_path, preset):
+    """Kernels know nothing of layers, so one layer of each kind has them all."""
+    whole = synth.PRESETS[preset]
+    model = cut(preset, layers=2, period=min(whole.period, 2)).write(tmp_path / "model.gguf")
+    for chip in ("gfx1100", "gfx1151", "gfx1201"):
+        assert "gemm" in compile_kernels(zinc, chip, model, "--pp", "4,32,512")
+    assert_matrix_instructions(zinc)
+    model.unlink()
