@@ -1,7 +1,8 @@
 """Fixtures for every command-line test.
 
 ZINC_TEST_BUILD         the build folder, if not build/
-ZINC_TEST_EXHAUSTIVE    1 runs all of what is slow to compile on lavapipe and NVRTC, not a sample
+ZINC_TEST_EXHAUSTIVE    1 runs all of what is slow on lavapipe, NVRTC, hiprtc and
+                        the emulator, not a sample
 ZINC_TEST_SMOLLM2       a folder with SmolLM2-135M-Instruct's safetensors, in place of a download
 ZINC_TEST_TRAINED_GGUF  a trained Q4_0 or Q8_0 model, for a machine with no network: the KL test
                         runs on it, and tests that would download SmolLM2 are skipped
@@ -66,7 +67,7 @@ def session_zinc(session_dir):
     return Zinc.at_home(session_dir / "home")
 
 
-GPU_NODES = {"cuda": ["nvidiactl", "dxg"], "vulkan": ["nvidiactl", "dri/renderD*"]}
+GPU_NODES = {"cuda": ["nvidiactl", "dxg"], "hip": ["kfd"], "vulkan": ["nvidiactl", "dri/renderD*"]}
 
 
 def has_hardware(name):

@@ -15,11 +15,11 @@ enum { SOURCE_BYTES = 2048 };
  * else that the code depends on. */
 static void write_source(const zn_gpu_context *c, const zn_gpu_spec *spec, char *source) {
     int at = snprintf(source, SOURCE_BYTES,
-                      "// %s, %s, %s %d.%d, sources %s\n#define AMD %d\n"
+                      "// %s, runtime %d, %s %d.%d, sources %s\n#define AMD %d\n"
                       "#define OVERLAP %d\nconstexpr int THREADS = %u, SHARED_BYTES = %u;\n",
-                      c->chip.name, c->chip.driver, zn_maker.compiler, c->rtc.major, c->rtc.minor,
-                      zn_kernel_source_digest, c->chip.amd_generation, c->chip.target.overlaps,
-                      spec->threads, spec->shared_bytes);
+                      c->chip.name, c->runtime.version, zn_maker.compiler, c->rtc.major,
+                      c->rtc.minor, zn_kernel_source_digest, c->chip.amd_generation,
+                      c->chip.target.overlaps, spec->threads, spec->shared_bytes);
     for (uint32_t i = 0; i < spec->n_constants; i++)
         at += snprintf(source + at, SOURCE_BYTES - at, "constexpr int %s = %u;\n",
                        spec->constants[i].name, spec->constants[i].value);

@@ -1,6 +1,7 @@
 /* cuda.c: NVIDIA's side of vendor.h, over the CUDA driver API and NVRTC. */
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "vendor.h"
 
@@ -51,12 +52,24 @@ static uint32_t attribute(const zn_runtime *r, const zn_chip *chip, int which) {
     return (uint32_t)value;
 }
 
+/* The driver's own version, such as 580.65.06, ends the name of its file. */
+static void name_driver(const zn_runtime *r, zn_chip *chip) {
+    Dl_info where;
+    char *file =
+        dladdr(dlsym(r->library, "cuInit"), &where) ? realpath(where.dli_fname, NULL) : NULL;
+    const char *tail = file ? strstr(file, "libcuda.so.") : NULL;
+    tail = tail ? tail + strlen("libcuda.so.") : "";
+    bool known = strchr(tail, '.');
+    snprintf(chip->driver, sizeof chip->driver, "CUDA %d.%d%s%.24s", r->version / 1000,
+             r->version % 1000 / 10, known ? ", driver " : "", known ? tail : "");
+    free(file);
+}
+
 static int describe(const zn_runtime *r, zn_chip *chip) {
 #define GET(name) attribute(r, chip, ZN_CU_DEVICE_ATTRIBUTE_##name)
     uint32_t architecture = 10 * GET(COMPUTE_CAPABILITY_MAJOR) + GET(COMPUTE_CAPABILITY_MINOR);
     snprintf(chip->name, sizeof chip->name, "sm_%u", architecture);
-    snprintf(chip->driver, sizeof chip->driver, "CUDA %d.%d", r->version / 1000,
-             r->version % 1000 / 10);
+    name_driver(r, chip);
     chip->integrated = GET(INTEGRATED);
     chip->supported = architecture >= OLDEST_ARCHITECTURE;
     chip->tested = architecture == TESTED_ARCHITECTURE;

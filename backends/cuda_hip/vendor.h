@@ -10,7 +10,7 @@
 typedef struct zn_chip {
     int device;
     char name[64];      /* as the compiler knows it: sm_89, gfx1100 */
-    char driver[32];    /* for people, and for the keys of compiled code */
+    char driver[64];    /* with its version */
     int amd_generation; /* 0 on NVIDIA's */
     bool integrated, supported, tested;
     zn_gpu_target target;

@@ -85,7 +85,7 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
                              .help =
                                  "Folders of modules, separated by colons; searched after those in "
                                  "ZINC_BACKEND_PATH"},
-    [ZN_SET_BACKEND_ORDER] = {"backend.order", ZN_SETTING_TEXT, "NAMES", "cuda,hip,metal,vulkan",
+    [ZN_SET_BACKEND_ORDER] = {"backend.order", ZN_SETTING_TEXT, "NAMES", "cuda,metal,vulkan,hip",
                               .help = "Preference among backends whose devices are of one class"},
     [ZN_SET_PROBE] = {"backend.probe", ZN_SETTING_SWITCH, "", "1",
                       .help = "Try a module, and test its kernels, in a child process first; turn "

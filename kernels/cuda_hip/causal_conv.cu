@@ -28,7 +28,7 @@ causal_conv(const int *, const int *n_spans, const float *x, const float *taps, 
     UNROLL for (int i = 0; i < TOKENS; i++) v[KEPT + i] = input(first + min(i, count - 1));
     UNROLL for (int j = 0; j < TAPS; j++) w[j] = taps[j * COLUMNS + channel];
     UNROLL for (int i = 0; i < TOKENS; i++) {
-        if (i >= count) break;
+        if (i >= count) continue;
         float sum = 0;
         UNROLL for (int j = 0; j < TAPS; j++) sum += w[j] * v[i + j];
         out[(u64)(first + i) * COLUMNS + channel] = LINEAR ? sum : sum * sigmoid(sum);

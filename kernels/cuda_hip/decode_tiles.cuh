@@ -51,7 +51,8 @@ struct HalfTile {
             // AMD takes the last row again, which gets no weight and needs no branch.
             if (AMD) position = min(position, count - 1);
             const u16 *src = (is_value ? values : keys) + position * PADDED_DIM + at;
-            piece = AMD || position < count ? load_fresh((const uint4 *)src) : make_uint4(0, 0, 0, 0);
+            piece =
+                AMD || position < count ? load_fresh((const uint4 *)src) : make_uint4(0, 0, 0, 0);
         });
     }
 

@@ -154,7 +154,8 @@ DEVICE void take_chunk(Column &m, const Chunk &c, const Head &head, int first, i
     int part = thread_id() % 4;
     float own[4] = {}; // the w of rows part, part + 4 and so on
     UNROLL for (int n = 0; n < VECTORS; n++) next[n] = m[n] * c.decays[CHUNK - 1].x;
-    UNROLL for (int i = 0; i < CHUNK; i++) {
+#pragma unroll(AMD ? 1 : CHUNK) // AMD's compiler would keep every row's key
+    for (int i = 0; i < CHUNK; i++) {
         Column k;
         float km[2] = {}, qm[2] = {};
         UNROLL for (int n = 0; n < VECTORS; n++) {
@@ -167,7 +168,9 @@ DEVICE void take_chunk(Column &m, const Chunk &c, const Head &head, int first, i
         float recalled = over_column(dot(c.pairs[1][i][part], earlier, decays.x * (km[0] + km[1])));
         float read = over_column(dot(c.pairs[0][i][part], earlier, decays.x * (qm[0] + qm[1])));
         float w = scales.y * scales.w * (c.values[i][thread_id() / 4] - scales.y * recalled);
-        if (part == i % 4) own[i / 4] = w;
+        UNROLL for (int j = 0; j < 4; j++) {
+            if (j == i / 4 && part == i % 4) own[j] = w;
+        }
         UNROLL for (int n = 0; n < VECTORS; n++) next[n] = next[n] + k[n] * (w * decays.y);
         if (first + i < end) head.store(first + i, scales.x * (read + scales.z * w));
     }

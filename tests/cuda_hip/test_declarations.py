@@ -70,7 +70,9 @@ HEADERS = {"cuda": "include/cuda.h", "hip": "include/hip/hip_runtime_api.h"}
 def test_declarations_match_the_makers_headers(module):
     header = toolkit_file(module, HEADERS[module])
     source = PRELUDE + CHECKS[module]
-    source += "ZN_RUNTIME_CONSTANTS(CONSTANT) ZN_RUNTIME_FUNCTIONS(COMMON) ZN_RTC_FUNCTIONS(COMMON)\n"
+    source += (
+        "ZN_RUNTIME_CONSTANTS(CONSTANT) ZN_RUNTIME_FUNCTIONS(COMMON) ZN_RTC_FUNCTIONS(COMMON)\n"
+    )
     if module == "cuda":  # each name is the version that the header selects
         for name in re.findall(r"\b(cu\w+)_v2,", (SOURCES / "runtime.h").read_text()):
             source += f"#ifndef {name}\n#error {name} has no versions\n#endif\n"

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from harness import BUILD, Zinc, mock_module
+from emulation import EMULATOR
+from harness import Zinc, mock_module
 from variants import Variant
 
-EMULATOR = BUILD / "tests/emulator"
 SHAPES = {
     "dense": ("qwen3", {}),
     "hybrid": ("qwen35", {"period": 2, "head_dim": 64}),

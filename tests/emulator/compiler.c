@@ -94,7 +94,8 @@ static int compile(void *handle, int n_options, const char *const *options) {
     char command[1024];
     snprintf(command, sizeof command,
              "cd %s && g++ -std=c++17 -O1 -march=native -w -fPIC -shared -fvisibility=hidden "
-             "-fno-strict-aliasing -ffp-contract=off -fno-gnu-unique -fno-exceptions -fno-asynchronous-unwind-tables -pipe -nodefaultlibs -I. -I'%s' %s main.cpp -o "
+             "-fno-strict-aliasing -ffp-contract=off -fno-gnu-unique -fno-exceptions "
+             "-fno-asynchronous-unwind-tables -pipe -nodefaultlibs -I. -I'%s' %s main.cpp -o "
              "kernel.so 2>log",
              p->folder, EMULATOR_SOURCES, p->amd ? "-include amdgcn.h" : "");
     return system(command) ? FAILED : 0;

@@ -14,5 +14,7 @@ SETTINGS = {
 def test_conformance(session_zinc, backend, name):
     if backend == "cpu":
         pytest.skip("CTest checks the CPU, on each instruction set")
+    if (backend, name) == ("hip", "portable"):
+        pytest.skip("HIP has one mode")
     done = session_zinc("backend", "test", backend, "-o", f"{backend}.{SETTINGS[name]}")
     assert " 0 failed" in done.stdout

@@ -1,0 +1,76 @@
+"""The real modules and kernels, run on the host's processor."""
+
+import re
+
+import pytest
+
+from emulation import Emulated
+from harness import EXHAUSTIVE, GOLDEN
+from limits import ARCHITECTURES, F16_KV_LIMIT
+from variants import read_logits, worst_row
+
+CHIPS = ["sm_89", "gfx1100", "gfx1201"]
+SLOW = "slow under emulation; ZINC_TEST_EXHAUSTIVE=1 runs it"
+
+
+def conform(machine, cases, status=0):
+    flags = ["-o", "backend.probe=0", *machine.compiler, "--filter", cases]
+    return machine("backend", "test", machine.module, *flags, status=status).stdout
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_conformance_sample(session_zinc, chip):
+    """The self-tests reach every kernel. Each chip also takes its own share of the other cases."""
+    machine = Emulated(session_zinc, chip)
+    assert "3 passed, 0 failed, 0 skipped" in conform(machine, "self-test/")
+    out = conform(machine, f"-large,-self-test/,{1 + 3 * CHIPS.index(chip)}/9")
+    assert re.search(r"^1\d passed, 0 failed", out, re.MULTILINE), out
+
+
+@pytest.mark.skipif(not EXHAUSTIVE, reason=SLOW)
+@pytest.mark.parametrize("share", range(1, 9))
+@pytest.mark.parametrize("chip", CHIPS)
+def test_whole_conformance(session_zinc, chip, share):
+    out = conform(Emulated(session_zinc, chip), f"{share}/8")
+    assert re.search(r"^[1-9]\d* passed, 0 failed", out, re.MULTILINE)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("chip", CHIPS)
+def test_tiny_model(session_zinc, tiny_model, tokens, tmp_path, chip, architecture):
+    """A prompt that is long enough for every matrix kernel, and then one token."""
+    if CHIPS[ARCHITECTURES.index(architecture) % 3] != chip and not EXHAUSTIVE:
+        pytest.skip(f"another chip runs this model. It is {SLOW}")
+    machine, out = Emulated(session_zinc, chip), tmp_path / "logits.f32"
+    flags = ["--tokens", tokens(18), "--out", out, "--chunk", 17, *machine.flags]
+    assert "to the CPU" not in machine("logits", "-m", tiny_model(architecture), *flags).stderr
+    want = read_logits(GOLDEN / f"tiny-{architecture}.f32.logits", 96)[:18]
+    assert worst_row(read_logits(out, 18), want) < F16_KV_LIMIT
+
+
+PLANTED = {
+    "sm_89": ("rows[lane / 16 * 8 + lane % 8]", "rows[lane % 16]", "attention/window/24"),
+    "gfx1100": ("2 * step + i :", "step + 2 * i :", "matmul/q8_0/spaced"),
+    "gfx1201": ("{0, 4, 1, 2, 3}", "{0, 4, 2, 1, 3}", "matmul/q8_0/spaced"),
+}
+
+
+@pytest.mark.parametrize("chip", PLANTED)
+def test_a_planted_indexing_fault_fails_the_suite(zinc, chip):
+    right, wrong, case = PLANTED[chip]
+    out = conform(Emulated(zinc, chip, find=right, replace=wrong), case, status=1)
+    assert re.search(rf"^FAIL {case} .*error", out, re.MULTILINE), out
+
+
+def test_a_planted_fault_spoils_a_model_and_the_self_test_keeps_it_from_users(
+    zinc, tiny_model, tokens, tmp_path
+):
+    right, wrong, _ = PLANTED["gfx1100"]
+    machine, out = Emulated(zinc, "gfx1100", find=right, replace=wrong), tmp_path / "logits.f32"
+    command = ["logits", "-m", tiny_model("qwen3"), "--tokens", tokens(8), "--out", out]
+    want = read_logits(GOLDEN / "tiny-qwen3.f32.logits", 96)[:8]
+    machine(*command, *machine.flags)
+    assert not worst_row(read_logits(out, 8), want) < F16_KV_LIMIT
+    log = machine(*command).stderr
+    assert "cannot use hip" in log and "self-test/dense" in log and "Emulated GPU 0" in log
+    assert worst_row(read_logits(out, 8), want) < F16_KV_LIMIT
