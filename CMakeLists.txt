@@ -44,7 +44,7 @@ enable_testing()
 add_library(zinc_abi INTERFACE)
 target_include_directories(zinc_abi INTERFACE backends/abi)
 
-foreach(part backends/common backends/cpu backends/gpu backends/cuda_hip backends/vulkan core
+foreach(part platform backends/common backends/cpu backends/gpu backends/cuda_hip backends/vulkan core
              catalog frontends/server frontends/cli tests)
   add_subdirectory(${part})
 endforeach()

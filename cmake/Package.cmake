@@ -32,14 +32,19 @@ endif()
 
 # The .tar.gz carries the small libraries that a machine may well lack. TLS and libcurl come from the
 # system, which keeps them patched. The old kind of run path also serves those libraries' own needs.
-set_target_properties(zinc PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/zinc")
-target_link_options(zinc PRIVATE LINKER:--disable-new-dtags)
-install(CODE "set(program \"$<TARGET_FILE:zinc>\")
-  include(\"${PROJECT_SOURCE_DIR}/cmake/Bundle.cmake\")" COMPONENT libraries EXCLUDE_FROM_ALL)
+# On macOS all of them come from Homebrew.
+set(system macos)
+if(NOT APPLE)
+  set(system linux)
+  set_target_properties(zinc PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/zinc")
+  target_link_options(zinc PRIVATE LINKER:--disable-new-dtags)
+  install(CODE "set(program \"$<TARGET_FILE:zinc>\")
+    include(\"${PROJECT_SOURCE_DIR}/cmake/Bundle.cmake\")" COMPONENT libraries EXCLUDE_FROM_ALL)
+endif()
 
 set(CPACK_GENERATOR TGZ)
 find_program(DPKG_SHLIBDEPS dpkg-shlibdeps)
-if(DPKG_SHLIBDEPS)
+if(DPKG_SHLIBDEPS AND NOT APPLE)
   list(APPEND CPACK_GENERATOR DEB)
 endif()
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Runs GGUF language models on a GPU or the CPU")
@@ -47,7 +52,7 @@ set(CPACK_PACKAGE_DESCRIPTION
   "A command line, a server with the OpenAI and Anthropic APIs, and a chat page.")
 set(CPACK_PACKAGE_CONTACT "The zinc authors")
 set(CPACK_PACKAGE_VENDOR "The zinc authors")
-set(CPACK_PACKAGE_FILE_NAME zinc-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_PACKAGE_FILE_NAME zinc-${PROJECT_VERSION}-${system}-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/packages)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)

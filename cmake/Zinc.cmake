@@ -1,7 +1,9 @@
-# zinc_add_module(NAME SOURCE...): the target zinc_NAME, built as backends/libzinc_NAME.so.
+# zinc_add_module(NAME SOURCE...): the target zinc_NAME, built as backends/libzinc_NAME.so, or
+# .dylib on macOS.
 function(zinc_add_module name)
   add_library(zinc_${name} MODULE ${ARGN})
-  set_target_properties(zinc_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/backends)
+  set_target_properties(zinc_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/backends
+    SUFFIX ${CMAKE_SHARED_LIBRARY_SUFFIX})
   target_link_libraries(zinc_${name} PRIVATE zinc_abi)
   install(TARGETS zinc_${name} LIBRARY DESTINATION lib/zinc/backends)
 endfunction()

@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include "backend_common.h"
+#include "zinc_platform.h"
 
 /* An idle thread spins, then offers its core to others, and after a millisecond or two sleeps:
  * long enough to bridge the serial work between two tokens. */
@@ -111,7 +112,7 @@ static int start_workers(zn_pool *pool) {
     while (!error && pool->n_started + 1 < pool->n_threads) {
         worker *next = &pool->workers[pool->n_started];
         *next = (worker){.pool = pool, .index = pool->n_started + 1};
-        error = pthread_create(&next->thread, NULL, worker_main, next);
+        error = zn_thread_start(&next->thread, worker_main, next);
         if (!error) pool->n_started++;
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);

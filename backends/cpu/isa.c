@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "zinc_platform.h"
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 
@@ -20,12 +22,6 @@ static bool has_avx512(void) {
 static bool has_avx512vnni(void) {
     return has_avx512() && __builtin_cpu_supports("avx512vnni");
 }
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
-
-static bool has_dotprod(void) {
-    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
-}
 #endif
 
 static bool always(void) {
@@ -39,7 +35,8 @@ static const zn_cpu_isa isas[] = {
     {"avx512", &zn_kernels_avx512, has_avx512, ""},
     {"avx2", &zn_kernels_avx2, has_avx2, ""},
 #elif defined(__aarch64__)
-    {"neon", &zn_kernels_neon_dotprod, has_dotprod, "NEON is tested only under emulation"},
+    {"neon", &zn_kernels_neon_dotprod, zn_has_arm_dot_product,
+     "NEON is tested only under emulation"},
     {"neon", &zn_kernels_neon, always, "NEON is tested only under emulation"},
 #endif
     {"scalar", &zn_kernels_scalar, always, ""},

@@ -1,8 +1,9 @@
 #include "parallel.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
+
+#include "zinc_platform.h"
 
 enum { MAX_THREADS = 16 };
 
@@ -20,8 +21,8 @@ static void *take_work(void *argument) {
 }
 
 size_t zn_gpu_cores(void) {
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : MAX_THREADS;
+    size_t allowed = zn_allowed_cpus();
+    return allowed ? allowed : MAX_THREADS;
 }
 
 void zn_gpu_parallel(size_t n, void (*work)(void *context, size_t i), void *context) {
@@ -30,7 +31,7 @@ void zn_gpu_parallel(size_t n, void (*work)(void *context, size_t i), void *cont
     pthread_t others[MAX_THREADS - 1];
     size_t started = 0;
     while (started + 1 < MAX_THREADS && started + 1 < cores && started + 1 < n &&
-           pthread_create(&others[started], NULL, take_work, &j) == 0)
+           zn_thread_start(&others[started], take_work, &j) == 0)
         started++;
     take_work(&j);
     while (started > 0) pthread_join(others[--started], NULL);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "conform/trial.h"
+#include "zinc_platform.h"
 
 /* Outputs start as this byte, which makes NaNs, and have a row more than the run may write. */
 enum { UNWRITTEN = 0xff };
@@ -209,7 +210,7 @@ static void submit_to(zn_trial *t, int side, uint32_t segment, void *const *outp
         if (t->tickets[side] <= before) zn_trial_fail(t, "submit's tickets do not rise");
     }
     for (size_t i = 0; i < ZN_TRIAL_OPERANDS; i++) {
-        if (inputs[i]) explicit_bzero(inputs[i], bytes[i]);
+        if (inputs[i]) zn_wipe(inputs[i], bytes[i]);
         free(inputs[i]);
     }
 }

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "quant/quant.h"
+#include "zinc_platform.h"
 
 enum { MAX_THREADS = 64, MIN_SHARE = 16384 /* weights that are worth a thread */ };
 
@@ -91,7 +92,7 @@ zn_status zn_convert_rows(const zn_planned_tensor *tensor, uint64_t first, uint6
         *s = (share){
             .tensor = tensor, .first = first + count * i / n, .end = first + count * (i + 1) / n};
         s->out = out + (s->first - first) * zn_type_bytes(tensor->type, columns);
-        s->threaded = i > 0 && pthread_create(&s->thread, NULL, convert_share, s) == 0;
+        s->threaded = i > 0 && zn_thread_start(&s->thread, convert_share, s) == 0;
     }
     /* The caller does the first share, and any for which there was no thread. */
     zn_status st = ZN_OK;

@@ -52,7 +52,7 @@ const zn_dfa *zn_dfa_of(zn_grammar *g, const char *pattern);
 /* The pattern of a format, or NULL if it is not known. */
 const char *zn_format_pattern(const char *format);
 
-/* Both ends are included. They are wide enough for any int64_t. */
+/* Both ends are included. They hold any int64_t, except on Apple's chips. */
 typedef struct zn_range {
     long double low, high;
 } zn_range;

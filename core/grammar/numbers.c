@@ -9,8 +9,6 @@
 #include "grammar/dfa.h"
 #include "grammar/rules.h"
 
-_Static_assert(LDBL_MANT_DIG >= 64, "zn_range must hold every int64_t");
-
 /* Above 15 digits a double has no room for a fraction, and rounding might cross an end. */
 enum { MAX_WHOLE = 19, MAX_WHOLE_WITH_FRACTION = 15, MAX_FRACTION = 20, MAX_EXPONENT = 2 };
 
@@ -143,7 +141,9 @@ const zn_dfa *zn_dfa_of_numbers(zn_grammar *g, zn_range range, bool integers_onl
     size_t size = snprintf(key, sizeof key, "%La %La %d", range.low, range.high, integers_only);
     const zn_dfa *dfa = zn_grammar_recall(g, ZN_MEMO_NUMBERS, key, size);
     if (dfa) return dfa;
-    bounds b = {{side_of(range.low, range.high, INT64_MAX, integers_only),
+    /* A long double is only a double on Apple's chips, and INT64_MAX would round up. */
+    long double most = fminl(0x1p63L - 1, nextafterl(0x1p63L, 0));
+    bounds b = {{side_of(range.low, range.high, most, integers_only),
                  side_of(-range.high, -range.low, -(long double)INT64_MIN, integers_only)},
                 integers_only};
     b.sides[1].exists &= range.low < 0; /* or a minus could lead to nothing but zero */

@@ -1,4 +1,5 @@
 /* Reads the keywords that a schema applies to a value itself, and merges those of a case. */
+#include <float.h>
 #include <math.h>
 
 #include "base/error.h"
@@ -116,7 +117,9 @@ static void keep_values(zn_compiler *c, zn_facts *facts, const json_t *allowed) 
 static long double least_passing(const json_t *bound, int sign, bool exclusive) {
     if (!json_is_number(bound)) return -INFINITY;
     long double x = sign * zn_number_of(bound);
-    if (!exclusive) return x;
+    /* Where a long double is only a double, a large integer may have been rounded down. */
+    bool rounded = LDBL_MANT_DIG < 64 && json_is_integer(bound) && fabsl(x) >= 0x1p53;
+    if (!exclusive && !rounded) return x;
     return fabsl(x) < 0x1p53 ? nextafter((double)x, INFINITY)
                              : fmaxl(x + 1, nextafterl(x, INFINITY));
 }

@@ -8,9 +8,10 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/settings.h"
+#include "zinc_platform.h"
 
 #define PREFIX "libzinc_"
-#define SUFFIX ".so"
+#define SUFFIX ZN_MODULE_SUFFIX
 
 static const char *canonical(const char *name) {
     if (strcmp(name, "vk") == 0) return "vulkan";
@@ -18,12 +19,10 @@ static const char *canonical(const char *name) {
 }
 
 zn_status zn_executable_path(char path[ZN_PATH_MAX], zn_error *err) {
-    ssize_t length = readlink("/proc/self/exe", path, ZN_PATH_MAX - 1);
-    if (length < 0)
-        return zn_fail(err, ZN_IO, "cannot find zinc's own executable (%s); is /proc mounted?",
-                       strerror(errno));
-    path[length] = '\0';
-    return ZN_OK;
+    if (zn_own_executable(path, ZN_PATH_MAX)) return ZN_OK;
+    return zn_fail(err, ZN_IO,
+                   "cannot find zinc's own executable (%s); on Linux, is /proc mounted?",
+                   strerror(errno));
 }
 
 static zn_backend_report *find(const zn_backend_list *list, const char *name) {

@@ -16,6 +16,7 @@
 #include "runtime/backend.h"
 #include "runtime/cache.h"
 #include "runtime/discover.h"
+#include "zinc_platform.h"
 
 #define EXIT_GRACE_SECONDS 2.0
 
@@ -85,7 +86,7 @@ static int reap(pid_t child) {
 static zn_status probe_in_child(const command_line *line, double timeout, zn_backend_report *report,
                                 zn_error *err) {
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
+    if (!zn_open_pipe(ends))
         return zn_fail(err, ZN_IO, "cannot make a pipe to probe it: %s", strerror(errno));
     pid_t child;
     zn_status st = spawn(line, ends[1], &child, err);
@@ -138,14 +139,12 @@ typedef struct {
 /* Names this boot and this version of the file. */
 static bool make_stamp(const char *path, char *stamp, size_t size) {
     struct stat file;
-    zn_buffer boot = {0};
-    bool known = stat(path, &file) == 0 &&
-                 zn_file_read("/proc/sys/kernel/random/boot_id", &boot, NULL) == ZN_OK;
+    char boot[64];
+    bool known = stat(path, &file) == 0 && zn_boot_id(boot, sizeof boot);
     if (known)
         snprintf(stamp, size, "%ju %jd %jd.%ld %.64s", (uintmax_t)file.st_ino,
-                 (intmax_t)file.st_size, (intmax_t)file.st_ctim.tv_sec, file.st_ctim.tv_nsec,
-                 zn_buffer_str(&boot).data);
-    zn_buffer_free(&boot);
+                 (intmax_t)file.st_size, (intmax_t)ZN_CHANGE_TIME(&file).tv_sec,
+                 ZN_CHANGE_TIME(&file).tv_nsec, boot);
     return known;
 }
 

@@ -2,9 +2,9 @@
 
 #include <assert.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "base/error.h"
+#include "zinc_platform.h"
 
 struct zn_page_pool {
     zn_state_device device;
@@ -96,7 +96,7 @@ static void *allocate_ram(uint64_t bytes) {
     if (bytes < HUGE_PAGE) return malloc(bytes + 1); /* never of size 0 */
     void *memory = NULL;
     if (posix_memalign(&memory, HUGE_PAGE, bytes) != 0) return NULL;
-    madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    zn_prefer_huge_pages(memory, bytes / HUGE_PAGE * HUGE_PAGE);
     return memory;
 }
 

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "zinc.h"
+#include "zinc_platform.h"
 
 enum { MAX_WORDS = 32 };
 
@@ -66,7 +67,7 @@ static void *try_openers(void *url) {
     const char *chosen = getenv("BROWSER");
     char *list, *rest;
     bool opened = false;
-    if (asprintf(&list, "%s:xdg-open:open", chosen ? chosen : "") >= 0) {
+    if (asprintf(&list, "%s:" ZN_URL_OPENERS, chosen ? chosen : "") >= 0) {
         for (char *c = strtok_r(list, ":", &rest); c && !opened; c = strtok_r(NULL, ":", &rest))
             opened = run_opener(c, url);
         free(list);
@@ -80,7 +81,7 @@ void cli_open_browser(const char *origin, const char *path) {
     char *url;
     pthread_t thread;
     if (asprintf(&url, "%s%s", origin, path) < 0) url = NULL;
-    if (url && pthread_create(&thread, NULL, try_openers, url) == 0) {
+    if (url && zn_thread_start(&thread, try_openers, url) == 0) {
         pthread_detach(thread);
         return;
     }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "answer.h"
+#include "zinc_platform.h"
 
 #define HISTORY_LINES 1000
 
@@ -39,7 +40,7 @@ static const char *prompt_for(EditLine *line_editor) {
 static zn_status open_editor(editor *e, zn_error *err) {
     /* In the C locale libedit would drop every character outside ASCII. */
     setlocale(LC_CTYPE, "");
-    if (strcmp(nl_langinfo(CODESET), "UTF-8") != 0) setlocale(LC_CTYPE, "C.UTF-8");
+    if (strcmp(nl_langinfo(CODESET), "UTF-8") != 0) setlocale(LC_CTYPE, ZN_UTF8_LOCALE);
     e->line_editor = el_init("zinc", stdin, stderr, stderr);
     e->history = history_init();
     if (!e->line_editor || !e->history) return cli_out_of_memory(err);

@@ -1,7 +1,5 @@
 #include "answer.h"
 
-#include <errno.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <sys/random.h>
 #include <time.h>
@@ -55,15 +53,9 @@ bool srv_write_event(json_t *value, FILE *out) {
     return srv_write_json(value, out) && fputs("\n\n", out) >= 0;
 }
 
-typedef enum { WOKEN, SILENT, CLIENT_LEFT } wait_result;
-
 /* Watches the socket too: a write would show much later, or never, that the client has gone. */
-static wait_result wait_for_events(const srv_exchange *x, const srv_job *job, int timeout_ms) {
-    struct pollfd watched[] = {{.fd = x->socket, .events = POLLRDHUP},
-                               {.fd = srv_job_signal(job), .events = POLLIN}};
-    int n_ready = poll(watched, SRV_COUNT(watched), timeout_ms);
-    if (watched[0].revents || (n_ready < 0 && errno != EINTR)) return CLIENT_LEFT;
-    return n_ready > 0 ? WOKEN : SILENT;
+static zn_wait_result wait_for_events(const srv_exchange *x, const srv_job *job, int timeout_ms) {
+    return zn_wakeup_wait(srv_job_signal(job), x->socket, timeout_ms);
 }
 
 static srv_stream_state fill_stream(void *user, FILE *out) {
@@ -73,15 +65,16 @@ static srv_stream_state fill_stream(void *user, FILE *out) {
         return answer->dialect->write(answer, &last, out) ? SRV_STREAM_ENDED : SRV_STREAM_BROKEN;
     }
     double heartbeat = zn_settings_real(answer->x->server->options->settings, ZN_SET_HEARTBEAT);
-    wait_result result =
-        answer->begun ? wait_for_events(answer->x, answer->job, (int)(heartbeat * 1e3)) : SILENT;
-    if (result == CLIENT_LEFT) return SRV_STREAM_BROKEN;
+    zn_wait_result result =
+        answer->begun ? wait_for_events(answer->x, answer->job, (int)(heartbeat * 1e3)) : ZN_SILENT;
+    if (result == ZN_HUNG_UP) return SRV_STREAM_BROKEN;
     srv_events events = {0};
     const srv_event filler = {.kind = answer->begun ? SRV_EVENT_SILENCE : SRV_EVENT_START};
-    const srv_event *last = result == WOKEN ? srv_job_take(answer->job, &events) : NULL;
+    const srv_event *last = result == ZN_WOKEN ? srv_job_take(answer->job, &events) : NULL;
     answer->begun = true;
     bool written = true;
-    for (const srv_event *e = result == WOKEN ? events.first : &filler; e && written; e = e->next)
+    for (const srv_event *e = result == ZN_WOKEN ? events.first : &filler; e && written;
+         e = e->next)
         written =
             srv_transcript_add(&answer->transcript, e) && answer->dialect->write(answer, e, out);
     if (last && written) written = answer->dialect->write(answer, last, out);
@@ -108,7 +101,7 @@ static char *whole_text(srv_answer *answer, const srv_event *first, const srv_ou
 const srv_outcome *srv_await(const srv_exchange *x, srv_job *job, srv_events *events,
                              srv_fault *fault) {
     const srv_event *last = NULL;
-    while (!last && wait_for_events(x, job, -1) != CLIENT_LEFT) last = srv_job_take(job, events);
+    while (!last && wait_for_events(x, job, -1) != ZN_HUNG_UP) last = srv_job_take(job, events);
     if (last && last->kind == SRV_EVENT_END) return last->outcome;
     if (last)
         *fault = *last->fault;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "zinc_platform.h"
+
 static bool note_progress(void *user, zn_pull_phase phase, uint64_t done, uint64_t total) {
     srv_downloader *d = user;
     pthread_mutex_lock(&d->lock);
@@ -52,7 +54,7 @@ static bool start(srv_downloader *d, const char *name, const zn_catalog_entry *e
                                       .phase = ZN_PULL_LISTING,
                                       .total = entry->size_bytes};
     snprintf(d->report.name, sizeof d->report.name, "%s", name);
-    d->joinable = pthread_create(&d->thread, NULL, pull, d) == 0;
+    d->joinable = zn_thread_start(&d->thread, pull, d) == 0;
     if (d->joinable) return true;
     d->report.state = SRV_NO_DOWNLOAD;
     return srv_fail(fault, 503, "overloaded", NULL,

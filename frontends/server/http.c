@@ -6,6 +6,7 @@
 
 #include "fields.h"
 #include "guard.h"
+#include "zinc_platform.h"
 
 #define HEADER_BYTES ((size_t)64 << 10) /* all that the library holds for a connection */
 #define STREAM_BLOCK 16384
@@ -259,12 +260,13 @@ zn_status srv_http_start(srv_server *server, int listener, srv_http **out, zn_er
     unsigned limit = zn_settings_integer(server->options->settings, ZN_SET_MAX_CONNECTIONS);
     *out =
         MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC,
-                         0, NULL, NULL, on_data, server,                      //
-                         MHD_OPTION_LISTEN_SOCKET, listener,                  //
-                         MHD_OPTION_CONNECTION_LIMIT, limit,                  //
-                         MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEADER_BYTES,    //
-                         MHD_OPTION_NOTIFY_COMPLETED, on_request_end, server, //
-                         MHD_OPTION_NOTIFY_CONNECTION, on_connection, server, //
+                         0, NULL, NULL, on_data, server,                              //
+                         MHD_OPTION_LISTEN_SOCKET, listener,                          //
+                         MHD_OPTION_CONNECTION_LIMIT, limit,                          //
+                         MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEADER_BYTES,            //
+                         MHD_OPTION_THREAD_STACK_SIZE, (size_t)ZN_THREAD_STACK_BYTES, //
+                         MHD_OPTION_NOTIFY_COMPLETED, on_request_end, server,         //
+                         MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,         //
                          MHD_OPTION_END);
     if (*out) return ZN_OK;
     return zn_fail(err, ZN_FAILED,

@@ -1,7 +1,5 @@
 /* The worker as other threads see it: its report, and the jobs that they queue. */
 #include <stdlib.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 #include "worker_state.h"
 
@@ -34,14 +32,14 @@ static bool enqueue(srv_worker *w, srv_job *job, srv_fault *fault) {
 static void free_job(srv_job *job) {
     srv_generation_free(&job->generation);
     srv_events_free(&job->events);
-    close(job->signal);
+    zn_wakeup_close(job->signal);
     free(job);
 }
 
 static srv_job *new_job(srv_worker *w, srv_model *model, srv_fault *fault) {
     srv_job *job = malloc(sizeof *job);
-    int signal = job ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : -1;
-    if (signal < 0) {
+    zn_wakeup signal;
+    if (!job || !zn_wakeup_open(&signal)) {
         free(job);
         (void)srv_fail(fault, 503, "overloaded", NULL,
                        "the server is out of memory or of open files; try again shortly");
@@ -74,12 +72,12 @@ srv_job *srv_job_load(srv_worker *w, srv_model *model, srv_fault *fault) {
     return job ? submit(job, true, fault) : NULL;
 }
 
-int srv_job_signal(const srv_job *job) {
+zn_wakeup srv_job_signal(const srv_job *job) {
     return job->signal;
 }
 
 const srv_event *srv_job_take(srv_job *job, srv_events *events) {
-    eventfd_read(job->signal, &(eventfd_t){0});
+    zn_wakeup_lower(job->signal);
     pthread_mutex_lock(&job->worker->lock);
     srv_events_move(events, &job->events);
     bool ended = job->state == SRV_JOB_ENDED;

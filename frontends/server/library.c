@@ -8,6 +8,7 @@
 
 #include "zinc_catalog.h"
 #include "zinc_chat.h"
+#include "zinc_platform.h"
 
 typedef struct record {
     srv_model model;  /* first, so that its pointer leads back here */
@@ -126,7 +127,8 @@ static void close_files(srv_model *model) {
 
 static bool is_same_file(const struct stat *a, const struct stat *b) {
     return a->st_ino && a->st_ino == b->st_ino && a->st_size == b->st_size &&
-           a->st_ctim.tv_sec == b->st_ctim.tv_sec && a->st_ctim.tv_nsec == b->st_ctim.tv_nsec;
+           ZN_CHANGE_TIME(a).tv_sec == ZN_CHANGE_TIME(b).tv_sec &&
+           ZN_CHANGE_TIME(a).tv_nsec == ZN_CHANGE_TIME(b).tv_nsec;
 }
 
 /* Brings the facts up to date. If that takes opening the files, it leaves them open. */

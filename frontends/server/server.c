@@ -10,13 +10,14 @@
 
 #include "guard.h"
 #include "http.h"
+#include "zinc_platform.h"
 
 #define TICK_NS 50000000
 #define FAREWELL_SECONDS 2 /* for the last errors to reach their clients */
 #define MAX_ORIGIN (NI_MAXHOST + NI_MAXSERV + 16)
 
 static int listen_at(const struct addrinfo *address) {
-    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int fd = zn_open_stream_socket(address->ai_family);
     if (fd < 0) return -1;
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     if (bind(fd, address->ai_addr, address->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0)
@@ -84,7 +85,7 @@ static void announce(srv_server *server, int fd, char local[MAX_ORIGIN]) {
 /* Waits a moment. Returns whether a signal came. */
 static bool tick(srv_server *server, const sigset_t *signals) {
     srv_watchdog_sweep(&server->watchdog);
-    return sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = TICK_NS}) > 0;
+    return zn_take_signal(signals, TICK_NS);
 }
 
 /* A further signal ends the wait. Returns whether one did. */
@@ -121,6 +122,7 @@ static void serve(srv_server *server, const sigset_t *signals) {
 
 static zn_status run(srv_server *server, srv_model **first, zn_error *err) {
     const zn_server_options *options = server->options;
+    zn_allow_many_files();
     int listener;
     zn_status st = open_listener(options->settings, &listener, err);
     if (st != ZN_OK) return st;

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
 #include <time.h>
 
 #include "worker_state.h"
@@ -35,7 +34,7 @@ static void end_job(srv_worker *w, srv_job *job, bool succeeded) {
                           : (srv_event){.kind = SRV_EVENT_FAULT, .fault = &job->fault};
     if (succeeded && job->task) record(&w->report.whole, zn_clock_seconds() - job->submitted);
     job->state = SRV_JOB_ENDED;
-    eventfd_write(job->signal, 1);
+    zn_wakeup_raise(job->signal);
     pthread_cond_broadcast(&w->job_ended);
 }
 
@@ -132,7 +131,7 @@ static bool wait_for_work(srv_worker *w) {
     limit = (struct timespec){limit.tv_sec + (time_t)seconds, (long)(fraction * 1e9)};
     for (int late = 0; !w->stopping && !w->queue && w->report.n_active == 0;) {
         if (late) return false;
-        late = patience > 0 ? pthread_cond_timedwait(&w->has_work, &w->lock, &limit)
+        late = patience > 0 ? zn_condition_wait_until(&w->has_work, &w->lock, &limit)
                             : pthread_cond_wait(&w->has_work, &w->lock);
     }
     return true;
@@ -198,7 +197,7 @@ static void publish(srv_worker *w) {
         if (ended)
             w->slots[slot] = NULL;
         else if (has_events)
-            eventfd_write(job->signal, 1);
+            zn_wakeup_raise(job->signal);
     }
 }
 
@@ -254,13 +253,9 @@ zn_status srv_worker_start(const zn_settings *settings, srv_model *first, srv_wo
                       .lock = PTHREAD_MUTEX_INITIALIZER,
                       .job_ended = PTHREAD_COND_INITIALIZER,
                       .report.loading = first};
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&w->has_work, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    zn_condition_init(&w->has_work);
     srv_model_hold_again(first);
-    int failure = w->slots ? pthread_create(&w->thread, NULL, work, w) : ENOMEM;
+    int failure = w->slots ? zn_thread_start(&w->thread, work, w) : ENOMEM;
     if (failure) {
         free_worker(w);
         return zn_fail(err, ZN_FAILED, "cannot start the engine's thread: %s", strerror(failure));

@@ -6,6 +6,7 @@
 
 #include "task.h"
 #include "zinc_catalog.h"
+#include "zinc_platform.h"
 
 typedef struct srv_worker srv_worker;
 typedef struct srv_job srv_job;
@@ -61,8 +62,8 @@ bool srv_worker_unload(srv_worker *worker, const char *name, bool force, bool *u
 srv_job *srv_job_submit(srv_worker *worker, const srv_task *task, srv_fault *fault);
 /* A job that only loads a model, which must be held until the job is closed. NULL on failure. */
 srv_job *srv_job_load(srv_worker *worker, srv_model *model, srv_fault *fault);
-/* Readable when there may be events to take. */
-int srv_job_signal(const srv_job *job);
+/* Up when there may be events to take. */
+zn_wakeup srv_job_signal(const srv_job *job);
 /* Appends the new events. Returns the job's last event if it has ended, valid until it is closed.
  */
 const srv_event *srv_job_take(srv_job *job, srv_events *events);

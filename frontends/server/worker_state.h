@@ -12,7 +12,7 @@ struct srv_job {
     srv_worker *worker;
     const srv_task *task;
     srv_model *model; /* held by whoever submitted it */
-    int signal;
+    zn_wakeup signal;
     double submitted;
     atomic_bool abandoned;
 

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "text/jinja.h"
+#include "zinc_platform.h"
 
 enum {
     JJ_MAX_SOURCE = 1 << 20,

@@ -5,10 +5,10 @@
 #include "base/utf8.h"
 #include "text/jinja/builtins.h"
 
-/* Beyond ASCII this needs the C.UTF-8 locale, and maps one character to one. */
+/* Beyond ASCII this needs a UTF-8 locale, and maps one character to one. */
 static uint32_t with_case(jj_context *cx, uint32_t code, bool upper) {
     if (code < 0x80) return (uint32_t)(upper ? toupper((int)code) : tolower((int)code));
-    if (!cx->unicode) cx->unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+    if (!cx->unicode) cx->unicode = newlocale(LC_CTYPE_MASK, ZN_UTF8_LOCALE, (locale_t)0);
     if (!cx->unicode || code == ZN_UTF8_INVALID) return code;
     return (uint32_t)(upper ? towupper_l(code, cx->unicode) : towlower_l(code, cx->unicode));
 }

@@ -1,0 +1,79 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/auxv.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "zinc_platform.h"
+
+bool zn_own_executable(char *path, size_t capacity) {
+    ssize_t length = readlink("/proc/self/exe", path, capacity - 1);
+    if (length >= 0) path[length] = '\0';
+    return length >= 0;
+}
+
+bool zn_boot_id(char *id, size_t capacity) {
+    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+    bool known = file && fgets(id, (int)capacity, file);
+    if (file) fclose(file);
+    return known;
+}
+
+size_t zn_allowed_cpus(void) {
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 0;
+}
+
+bool zn_has_arm_dot_product(void) {
+#ifdef __aarch64__
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+    return false;
+#endif
+}
+
+void zn_prefer_huge_pages(void *memory, size_t bytes) {
+    madvise(memory, bytes, MADV_HUGEPAGE);
+}
+
+void zn_condition_init(pthread_cond_t *condition) {
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+}
+
+int zn_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock,
+                            const struct timespec *deadline) {
+    return pthread_cond_timedwait(condition, lock, deadline);
+}
+
+bool zn_take_signal(const sigset_t *signals, long nanoseconds) {
+    return sigtimedwait(signals, NULL, &(struct timespec){.tv_nsec = nanoseconds}) > 0;
+}
+
+bool zn_open_pipe(int ends[2]) {
+    return pipe2(ends, O_CLOEXEC) == 0;
+}
+
+int zn_open_stream_socket(int family) {
+    return socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+}
+
+bool zn_wakeup_open(zn_wakeup *wakeup) {
+    wakeup->read_end = wakeup->write_end = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return wakeup->read_end >= 0;
+}
+
+zn_wait_result zn_wakeup_wait(zn_wakeup wakeup, int socket, int timeout_ms) {
+    struct pollfd watched[] = {{.fd = socket, .events = POLLRDHUP},
+                               {.fd = wakeup.read_end, .events = POLLIN}};
+    int n_ready = poll(watched, 2, timeout_ms);
+    if (watched[0].revents || (n_ready < 0 && errno != EINTR)) return ZN_HUNG_UP;
+    return n_ready > 0 ? ZN_WOKEN : ZN_SILENT;
+}
