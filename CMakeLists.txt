@@ -44,8 +44,12 @@ enable_testing()
 add_library(zinc_abi INTERFACE)
 target_include_directories(zinc_abi INTERFACE backends/abi)
 
-foreach(part platform backends/common backends/cpu backends/gpu backends/cuda_hip backends/vulkan core
-             catalog frontends/server frontends/cli tests)
+set(parts platform backends/common backends/cpu backends/gpu backends/cuda_hip backends/glsl
+          backends/vulkan backends/metal core catalog frontends/server frontends/cli tests)
+if(APPLE)
+  list(REMOVE_ITEM parts backends/cuda_hip backends/vulkan tests)
+endif()
+foreach(part IN LISTS parts)
   add_subdirectory(${part})
 endforeach()
 

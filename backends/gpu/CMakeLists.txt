@@ -1,5 +1,5 @@
 add_library(zinc_gpu STATIC
-  claim.c device.c fuse.c fuse_attention.c fuse_projection.c heap.c kernels.c layout.c
+  claim.c device.c fuse.c fuse_attention.c fuse_projection.c heap.c in_place.c kernels.c layout.c
   lower.c lower_attention.c lower_projection.c lower_recurrent.c lower_rows.c operands.c
   parallel.c plan.c profile.c program.c queue.c upload.c weights.c)
 target_include_directories(zinc_gpu PUBLIC include)

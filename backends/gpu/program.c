@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "in_place.h"
 #include "plan.h"
 #include "pool.h"
 #include "upload.h"
@@ -45,6 +46,7 @@ zn_status zn_gpu_plan_program(zn_device *device, const zn_program_desc *desc, zn
     p->device = device;
     uint64_t workspace_bytes = 0;
     zn_status st = zn_gpu_lay_out(p, desc, err);
+    if (st == ZN_OK) st = zn_gpu_plan_loans(p, err);
     if (st == ZN_OK) st = zn_gpu_measure_workspace(p, &workspace_bytes, err);
     p->staging_offset = zn_round_up(p->workspace_offset + workspace_bytes, ZN_GPU_ALIGNMENT);
     p->staging_bytes = zn_gpu_staging_bytes(p, true);
@@ -58,7 +60,7 @@ zn_status zn_gpu_program_measure(zn_device *device, const zn_program_desc *desc,
     zn_program *p = NULL;
     zn_status st = zn_gpu_plan_program(device, desc, &p, err);
     if (st == ZN_OK) {
-        sizes->weight_bytes = p->weights.heap.bytes;
+        sizes->weight_bytes = p->weights.heap.bytes + zn_gpu_loan_bytes(&p->weights);
         sizes->scratch_bytes = p->scratch_bytes + p->weights.region.bytes;
         if (sizes->size >= ZN_END_OF(zn_program_sizes, spare_bytes))
             sizes->spare_bytes = DRIVER_ALLOWANCE;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "in_place.h"
 #include "parallel.h"
 #include "pool.h"
 
@@ -23,7 +24,7 @@ uint64_t zn_gpu_staging_bytes(const zn_program *p, bool streamed) {
     for (size_t i = 0; i < p->weights.count; i++) {
         const zn_gpu_piece *piece = &p->weights.pieces[i];
         const zn_value_desc *v = p->graph->values[piece->copy.value];
-        if (piece->streamed == streamed)
+        if (piece->streamed == streamed && !piece->in_place)
             bytes = zn_max(bytes, chunk_rows(p, piece) * zn_gpu_row_bytes(v, piece->copy.tiled));
     }
     return zn_round_up(bytes, ZN_GPU_ALIGNMENT);
@@ -157,9 +158,12 @@ zn_status zn_gpu_upload_weights(zn_program *p, zn_error *err) {
     zn_status st = zn_pool_create((uint32_t)threads, &p->copiers, err);
     if (st == ZN_OK) st = zn_gpu_heap_allocate(&weights->heap, p->device, err);
     if (st == ZN_OK) st = zn_gpu_heap_allocate(&weights->region, p->device, err);
-    for (const zn_gpu_piece *piece = weights->pieces;
-         st == ZN_OK && piece < weights->pieces + weights->count; piece++)
+    if (st == ZN_OK) st = zn_gpu_borrow_weights(p, err);
+    for (size_t i = 0; st == ZN_OK && i < weights->count; i++) {
+        const zn_gpu_piece *piece = &weights->pieces[i];
+        if (piece->in_place) continue;
         st = piece->streamed ? prepare_to_stream(p, piece, err) : upload_piece(&u, piece, err);
+    }
     if (st == ZN_OK) st = zn_gpu_queue_drain(p->device, err);
     if (st == ZN_OK)
         p->device->host->progress("loading weights", weights->heap.bytes, weights->heap.bytes);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "device.h"
+#include "in_place.h"
 
 static const zn_gpu_format formats[] = {
     {ZN_F32, 8192, 0, false},  {ZN_F16, 4096, 0, false},   {ZN_BF16, 4096, 0, false},
@@ -71,7 +72,8 @@ zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_device *device,
                      : copy.experts ? (uint32_t)zn_round_up(rows, ZN_GPU_TILE_ROWS)
                                     : ZN_GPU_TILE_ROWS;
     zn_gpu_piece p = {.copy = copy, .whole_rows = copy.experts ? copy.experts * grain : rows};
-    p.streamed = copy.experts && zn_value_has(v, ZN_VALUE_STREAMED);
+    p.in_place = copy.tiled && device->driver->borrow;
+    p.streamed = !p.in_place && copy.experts && zn_value_has(v, ZN_VALUE_STREAMED);
     uint64_t most_rows = grain * zn_max(1, zn_min(zn_gpu_largest_allocation(device) /
                                                       zn_gpu_device_bytes(v, copy.tiled, grain),
                                                   UINT32_MAX));
@@ -83,8 +85,10 @@ zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_device *device,
     zn_status st = ZN_OK;
     for (; st == ZN_OK && p.first_row < p.whole_rows; p.first_row += p.rows) {
         p.rows = (uint32_t)zn_min(p.whole_rows - p.first_row, most_rows);
-        st = zn_gpu_heap_reserve(p.streamed ? &weights->pending : &weights->heap, device,
-                                 zn_gpu_device_bytes(v, copy.tiled, p.rows), &p.place, err);
+        uint64_t bytes =
+            p.in_place ? sizeof(zn_gpu_rows_in_place) : zn_gpu_device_bytes(v, copy.tiled, p.rows);
+        st = zn_gpu_heap_reserve(p.streamed ? &weights->pending : &weights->heap, device, bytes,
+                                 &p.place, err);
         grown[weights->count++] = p;
     }
     return st;
@@ -100,5 +104,6 @@ void zn_gpu_weights_release(zn_gpu_weights *weights, zn_device *device) {
     zn_gpu_heap_release(&weights->heap, device);
     zn_gpu_heap_release(&weights->region, device);
     zn_gpu_heap_release(&weights->pending, device);
+    zn_gpu_return_loans(weights, device);
     free(weights->pieces);
 }

@@ -1,6 +1,6 @@
 /* weights.h: a program's weights on the device. Vectors and precise matrices are plain f32 rows.
  * Other matrices become tiles of 16 rows in units of 128 columns, one layout for every kernel. The
- * order within a tile is the kernels' own. */
+ * order within a tile is the kernels' own. With a driver that borrows, see in_place.h. */
 #ifndef ZN_GPU_WEIGHTS_H
 #define ZN_GPU_WEIGHTS_H
 
@@ -35,7 +35,7 @@ uint32_t zn_gpu_copy_rows(const zn_graph *graph, zn_gpu_copy copy);
 typedef struct zn_gpu_piece {
     zn_gpu_copy copy;
     uint32_t first_row, rows, whole_rows;
-    bool streamed;
+    bool streamed, in_place;
     zn_gpu_place place; /* in the region if it is streamed, else in the heap */
 } zn_gpu_piece;
 
@@ -47,6 +47,8 @@ typedef struct zn_gpu_weights {
     zn_gpu_heap heap;
     zn_gpu_heap region;  /* which each segment's streamed pieces have in turn */
     zn_gpu_heap pending; /* the part of it for the segment being laid out; never allocated */
+    struct zn_gpu_loan *loans;
+    size_t n_loans;
 } zn_gpu_weights;
 
 /* Reserves room for that copy, unless it has some. */

@@ -50,7 +50,6 @@ endif()
 zinc_add_module(vk api.c chip.c commands.c costs.c geometry.c memory.c pipelines.c profiles.c
                 recording.c shaders.c vulkan_module.c)
 target_compile_definitions(zinc_vk PRIVATE ZINC_COOPERATIVE_MATRIX=${cooperative})
-target_include_directories(zinc_vk PRIVATE ${glsl})
 target_include_directories(zinc_vk SYSTEM PUBLIC ${headers})
-target_link_libraries(zinc_vk PRIVATE zinc_gpu ${CMAKE_DL_LIBS})
+target_link_libraries(zinc_vk PRIVATE zinc_glsl ${CMAKE_DL_LIBS})
 zinc_embed(zinc_vk zn_vk_spirv ${kernels})

@@ -2,43 +2,18 @@
  * from their constants, so the sums here repeat their declarations; the validation layer checks the
  * result against the device's limit. */
 #include "context.h"
+#include "zinc_glsl.h"
 
 enum {
     REDUCTION_BYTES = 512, /* what common.glsl declares, in blocks of up to 256 threads */
-    MAX_DEPTH = 4,
-    MAX_TOKENS = 4,
-    DECODE_THREADS = 256,
-    DECODE_HEADS = 4,
 };
 
 static const zn_vk_target *own(const zn_gpu_target *t) {
     return (const zn_vk_target *)t;
 }
 
-static uint32_t matvec_bytes(const zn_vk_target *t, const zn_gpu_matvec_problem *p,
-                             uint32_t threads, bool integers) {
-    uint32_t staged = integers ? p->tokens * 4 * p->units : 1;
-    uint32_t summed_lanes = (uint32_t)zn_max(zn_min(t->subgroup, 32), 8);
-    return 40 * staged + (p->tokens + 1) * threads / t->subgroup * 4 +
-           p->tokens * threads / summed_lanes * 128 + 64;
-}
-
 static uint32_t matvec(const zn_gpu_target *t, zn_gpu_matvec_problem *p, zn_gpu_spec *spec) {
-    uint32_t threads = (uint32_t)zn_min(zn_gpu_bucket(t->tuning.matvec_threads), t->max_threads);
-    bool integers = own(t)->integer_dot && p->block_types;
-    if (p->tokens > MAX_TOKENS) return 0;
-    p->phases = 1;
-    /* An input too long for shared memory is read as it is, which suits only a single token. */
-    if (p->tokens == 1 && matvec_bytes(own(t), p, threads, integers) > t->block_shared_bytes)
-        integers = false;
-    if (matvec_bytes(own(t), p, threads, integers) > t->block_shared_bytes) return 0;
-    uint32_t depth =
-        (uint32_t)((t->tuning.matvec_ring_kib << 10) / zn_max(threads / 32, 1) / p->window);
-    spec->threads = threads;
-    zn_gpu_spec_add(spec, "INTEGER_DOT", integers);
-    zn_gpu_spec_add(spec, "DEPTH",
-                    zn_gpu_bucket((uint32_t)zn_min(zn_max(depth, 1), MAX_DEPTH) + 1) / 2);
-    return t->processors * t->tuning.matvec_blocks;
+    return zn_glsl_matvec(t, own(t)->subgroup, own(t)->integer_dot, p, spec);
 }
 
 /* A block takes `step` strips of `rows` by `tokens` at a time. It is `down` by `across` subgroups,
@@ -104,13 +79,6 @@ static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape 
     return n ? n : 1;
 }
 
-static uint32_t decode(const zn_gpu_target *t, uint32_t group, zn_gpu_cache_shape cache,
-                       zn_gpu_spec *spec) {
-    (void)t, (void)cache;
-    spec->threads = DECODE_THREADS;
-    return (uint32_t)zn_ceil_div(group, zn_ceil_div(group, DECODE_HEADS));
-}
-
 static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
                                     zn_gpu_spec *spec) {
     const zn_vk_target *v = own(t);
@@ -136,4 +104,4 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
     return (zn_gpu_prefill_shape){0};
 }
 
-const zn_gpu_geometry zn_vk_geometry = {matvec, gemm, decode, prefill};
+const zn_gpu_geometry zn_vk_geometry = {matvec, gemm, zn_glsl_decode, prefill};

@@ -1,11 +1,11 @@
 /* pipelines.c: specialises kernels. Each pipeline has a cache entry of its own, so threads share
  * nothing and no entry grows. */
-#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "context.h"
+#include "zinc_glsl.h"
 
 enum { DEVICE_CONSTANTS = 8, MAX_CONSTANTS = ZN_GPU_MAX_CONSTANTS + DEVICE_CONSTANTS };
 enum { KEY_BYTES = 2048 };
@@ -15,22 +15,9 @@ typedef struct constants {
     VkSpecializationMapEntry entries[MAX_CONSTANTS];
 } constants;
 
-static uint32_t id_of(const char *name) {
-#define CONSTANT(id, name, fallback) [id] = #name,
-    static const char *const names[] = {
-        "LOCAL_SIZE",
-#include "constants.def"
-    };
-#undef CONSTANT
-    uint32_t id = 0;
-    while (id < ZN_COUNT(names) && strcmp(names[id], name) != 0) id++;
-    assert(id < ZN_COUNT(names));
-    return id;
-}
-
 static void set(constants *k, const char *name, uint32_t value) {
-    k->entries[k->count] =
-        (VkSpecializationMapEntry){id_of(name), k->count * sizeof value, sizeof value};
+    k->entries[k->count] = (VkSpecializationMapEntry){zn_glsl_constant_id(name),
+                                                      k->count * sizeof value, sizeof value};
     k->values[k->count++] = value;
 }
 

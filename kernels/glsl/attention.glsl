@@ -40,8 +40,8 @@ void store_result(Address result_head, uint slice, uint four, vec4 v) {
 const uint PARTIAL_BYTES = 16 * (FOURS + 1);
 
 void store_partial(Address partial, uint four, vec4 sums, float largest, float total) {
-    Exchanged(partial).at[four] = sums;
-    if (four == 0) Exchanged(partial).at[FOURS] = vec4(largest, total, 0, 0);
+    exchange_store(partial, four, sums);
+    if (four == 0) exchange_store(partial, FOURS, vec4(largest, total, 0, 0));
 }
 
 // Four output elements from `shares` partials that lie `apart` partials apart.
@@ -52,10 +52,9 @@ vec4 join_partials(Address first, uint apart, uint shares, uint four, float sink
     for (uint share = 0; share < shares; share += AT_ONCE) {
         vec4 parts[AT_ONCE], tails[AT_ONCE];
         UNROLLED(i, AT_ONCE) {
-            Exchanged partial =
-                Exchanged(row_at(first, min(share + i, shares - 1) * apart, PARTIAL_BYTES));
-            parts[i] = partial.at[four];
-            tails[i] = partial.at[FOURS];
+            Address partial = row_at(first, min(share + i, shares - 1) * apart, PARTIAL_BYTES);
+            parts[i] = exchange_load(partial, four);
+            tails[i] = exchange_load(partial, FOURS);
         }
         UNROLLED(i, AT_ONCE) {
             float top = max(largest, tails[i].x), keep = exp2(largest - top);

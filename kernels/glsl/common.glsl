@@ -1,6 +1,7 @@
 // common.glsl: constants, memory access and reductions that every kernel may use.
 // Kernels reach memory through device addresses, so no binding limits a tensor's size. Every
 // argument is a 64-bit push constant. Nothing assumes more of a subgroup than that it has 4 lanes.
+// METAL is defined where the result is to be translated to MSL.
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_8bit_storage : require
@@ -14,18 +15,17 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #extension GL_KHR_cooperative_matrix : require
 #endif
+#ifndef METAL
 #pragma use_vulkan_memory_model
+#endif
 
 #define CONSTANT(id, name, fallback) layout(constant_id = id) const uint name = fallback;
 #include "constants.def"
-layout(local_size_x_id = 0) in;
 
 // Functions cannot size an array.
 #define CEIL_DIV(a, b) (((a) + (b)-1) / (b))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
-
-#define UNROLLED(i, count) [[unroll]] for (uint i = 0; i < (count); i++)
 
 // Test for a null address only before loads that differ between lanes. lavapipe may run the others
 // ahead of the test, so a constant must say whether their operand exists.
@@ -54,8 +54,12 @@ VIEW(writeonly, OutWords4, uvec4, 16);
 VIEW(writeonly, OutFloats, float, 4);
 VIEW(writeonly, OutFloats2, vec2, 8);
 VIEW(writeonly, OutFloats4, vec4, 16);
-VIEW(queuefamilycoherent, Exchanged, vec4, 16); // between the blocks of one launch
-VIEW(queuefamilycoherent, Counters, uint, 4);
+
+#ifdef METAL
+#include "metal.glsl"
+#else
+#include "vulkan.glsl"
+#endif
 
 const uint SUBGROUPS = THREADS / SUBGROUP;
 const float LOG2_E = 1.4426950408889634;
@@ -88,13 +92,6 @@ vec4 load_four(Address row, uint column, uint width) {
         if (column + i < width) v[i] = Floats(row).at[column + i];
     }
     return v;
-}
-
-// The nearest values of 11 bits. A driver may convert to f16 by truncation, as RADV does, which
-// would shrink every value a little; after this the conversion is exact.
-vec2 nearest_half(vec2 v) {
-    precise vec2 wide = v * 8193, rounded = wide - (wide - v);
-    return rounded;
 }
 
 uint two_halves(vec2 v) {
@@ -201,22 +198,11 @@ float team_max(float x) {
 
 shared bool arrived_last;
 
-void exchange_barrier() {
-    controlBarrier(gl_ScopeWorkgroup, gl_ScopeQueueFamily,
-                   gl_StorageSemanticsBuffer | gl_StorageSemanticsShared,
-                   gl_SemanticsAcquireRelease);
-}
-
 // True in the last of `blocks` blocks to call it on a counter, which can then read what the others
-// wrote through Exchanged. No block waits for another. The counter starts and ends at zero.
+// wrote with exchange_store. No block waits for another. The counter starts and ends at zero.
 bool arrives_last(Address counters, uint index, uint blocks) {
     exchange_barrier();
-    if (thread_id() == 0) {
-        bool last = atomicAdd(Counters(counters).at[index], 1u, gl_ScopeQueueFamily,
-                              gl_StorageSemanticsBuffer, gl_SemanticsAcquireRelease) == blocks - 1;
-        if (last) Counters(counters).at[index] = 0;
-        arrived_last = last;
-    }
+    if (thread_id() == 0) arrived_last = counts_last(counters, index, blocks);
     exchange_barrier();
     return arrived_last;
 }

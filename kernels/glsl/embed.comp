@@ -12,7 +12,7 @@ void main() {
     if (token >= count_at(n_rows) || column >= COLUMNS) return;
     uint id = Words(ids).at[token] - uint(first_id), pair = id % 16 / 2;
     if (id >= uint(n_ids)) return;
-    Address tile = tile_at(TYPE, table, id / 16);
+    Tile tile = tile_at(TYPE, open_weights(table), id / 16);
     Codes codes = load_codes(TYPE, tile, column / 32, slot_of(pair, id % 2));
     Affine affine = affine_of(TYPE, load_scales(TYPE, tile, column / 32, pair), id % 2);
     vec4 v = vec4(0);

@@ -57,7 +57,7 @@ void fetch(uint type, uint strip) {
     UNROLLED(i, PIECES_EACH) {
         uint item = min(i * THREADS + thread_id(), PIECES - 1), row = item % BLOCK_ROWS;
         uint tile = min(part.block * (BLOCK_ROWS / 16) + row / 16, (part.rows - 1) / 16);
-        Address at = tile_at(type, part.weights, tile);
+        Tile at = tile_at(type, part.weights, tile);
         next_codes[i] =
             load_codes(type, at, strip + item / BLOCK_ROWS, slot_of(row % 16 / 2, row % 2));
         next_scales[i] = load_scales(type, at, strip + item / BLOCK_ROWS, row % 16 / 2);

@@ -88,7 +88,7 @@ const float THRESHOLDS[14] = {0,        0.981599, 0,        0.500550, 1.049957, 
                               0.258222, 0.522404, 0.799550, 1.099286, 1.437139, 1.843532, 2.400803};
 
 const bool LOOKS_UP = VALUE_BITS % 8 != 0;
-const uint HALF_BOOK = LOOKS_UP ? 1u << (VALUE_BITS - 1) : 2;
+const uint HALF_BOOK = LOOKS_UP ? (1u << VALUE_BITS) / 2 : 2;
 
 float level_at(uint step) {
     return LEVELS[HALF_BOOK - 2 + step];
@@ -105,11 +105,17 @@ void list_value_levels() {
     }
 }
 
-// The levels of four values of fewer than 8 bits.
-vec4 look_up(uvec2 codes, uint four) {
+// Four codes of fewer than 8 bits, in the low half of the result.
+uint four_nibbles(uvec2 codes, uint four) {
     uint nibbles = codes.x >> low_shift(VALUE_BITS, four);
     if (VALUE_BITS < 4) nibbles &= 0x3333;
     if (VALUE_BITS == 3) nibbles |= codes.y << 2 >> four % 4 & 0x4444;
+    return nibbles;
+}
+
+// Their levels.
+vec4 look_up(uvec2 codes, uint four) {
+    uint nibbles = four_nibbles(codes, four);
     vec4 levels;
     UNROLLED(e, 4) levels[e] = value_levels[nibbles >> 4 * e & 15];
     return levels;

@@ -119,7 +119,7 @@ uint strip_of(uint step) {
 }
 
 Cell load_cell(uint type, uint tile, uint strip) {
-    Address at = tile_at(type, part.weights, tile);
+    Tile at = tile_at(type, part.weights, tile);
     uint pair = thread_id() % 8;
     return Cell(load_codes(type, at, strip, slot_of(pair, 0)),
                 load_codes(type, at, strip, slot_of(pair, 1)), load_scales(type, at, strip, pair));

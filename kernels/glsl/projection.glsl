@@ -17,18 +17,20 @@ const uint ALL_ROWS = ROWS_0 | ROWS_1 | ROWS_2 | WHOLE_ROWS;
 
 // What this block works on.
 struct Part {
-    Address weights, bias, up_bias, result;
+    Weights weights;
+    Address bias, up_bias, result;
     uint type, rows, blocks, block;
 } part;
 
 void find_part(uint block) {
     if (BLOCKS_1 == 0 || block < BLOCKS_0)
-        part = Part(weights_0, bias_0, up_bias, result_0, TYPE_0, ROWS_0, BLOCKS_0, block);
+        part = Part(open_weights(weights_0), bias_0, up_bias, result_0, TYPE_0, ROWS_0, BLOCKS_0,
+                    block);
     else if (BLOCKS_2 == 0 || block < BLOCKS_0 + BLOCKS_1)
-        part =
-            Part(weights_1, bias_1, up_bias, result_1, TYPE_1, ROWS_1, BLOCKS_1, block - BLOCKS_0);
+        part = Part(open_weights(weights_1), bias_1, up_bias, result_1, TYPE_1, ROWS_1, BLOCKS_1,
+                    block - BLOCKS_0);
     else
-        part = Part(weights_2, bias_2, up_bias, result_2, TYPE_2, ROWS_2, BLOCKS_2,
+        part = Part(open_weights(weights_2), bias_2, up_bias, result_2, TYPE_2, ROWS_2, BLOCKS_2,
                     block - BLOCKS_0 - BLOCKS_1);
 }
 
@@ -40,7 +42,7 @@ void find_part(uint block) {
 
 // False if another launch has that expert.
 bool select_expert(uint expert) {
-    part.weights = tile_at(TYPE_0, part.weights, (expert - first_expert) * CEIL_DIV(ROWS_0, 16));
+    part.weights = expert_at(TYPE_0, part.weights, expert - first_expert, ROWS_0);
     if (BIAS != 0 && part.bias != 0)
         part.bias = row_at(part.bias, expert, ROWS_0 * (GLU != 0 ? 2 : 4));
     if (BIAS != 0 && part.up_bias != 0) part.up_bias = row_at(part.up_bias, expert, 2 * ROWS_0);

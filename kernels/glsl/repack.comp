@@ -1,80 +1,12 @@
 #version 460
 // Rewrites GGUF rows as tiles. A team takes one unit of the tile that is the block's y, and a
-// thread one pair of rows in one strip. Constants: TYPE, and its BODY_BYTES and HEAD_BYTES.
+// thread one pair of rows in one strip. Constants: TYPE.
 #include "formats.glsl"
+#include "blocks.glsl"
 
 layout(push_constant) uniform Arguments {
     uint64_t source, destination, n_rows, n_columns;
 };
-
-const uint BLOCK = (TYPE >= Q2_K && TYPE <= Q6_K) || TYPE == IQ4_XS ? 256 : 32;
-// Tiles keep the file's bits a weight, and a unit has 2048 weights.
-const uint BLOCK_BYTES = (BODY_BYTES + HEAD_BYTES / 2) * BLOCK / 2048;
-
-uint byte_at(Address block, uint at) {
-    return uint(Bytes(block).at[at]);
-}
-
-uint short_at(Address block, uint at) {
-    if (TYPE == MXFP4) return byte_at(block, at) | byte_at(block, at + 1) << 8;
-    return uint(Shorts(block).at[at / 2]);
-}
-
-// Blocks are aligned to two bytes only, and MXFP4's to one.
-uint word_at(Address block, uint at) {
-    return short_at(block, at) | short_at(block, at + 2) << 16;
-}
-
-// `width` bits from `shift` up, in each of four bytes.
-uint fields_at(Address block, uint at, uint shift, uint width) {
-    return word_at(block, at) >> shift & 0x01010101 * ((1 << width) - 1);
-}
-
-// The codes of columns 4j to 4j + 3 in strip `s` of a GGUF block, before any table.
-uint source_codes(Address block, uint s, uint j) {
-    if (TYPE == Q8_0) return word_at(block, 2 + 4 * j);
-    if (BLOCK == 32 || TYPE == IQ4_XS) {
-        uint low = fields_at(block, (BLOCK == 32 ? BLOCK_BYTES - 16 : 8 + 16 * s) + j % 4 * 4,
-                             j / 4 * 4, 4);
-        if (!has_one_bit(TYPE)) return low;
-        uint bits = word_at(block, BLOCK_BYTES - 20) >> (4 * j) & 15;
-        return low | (bits * 0x00204081 & 0x01010101) << 4; // spreads four bits over four bytes
-    }
-    if (has_two_bits(TYPE)) {
-        uint two = fields_at(block,
-                             (TYPE == Q2_K   ? 16
-                              : TYPE == Q3_K ? 32
-                                             : 128) +
-                                 s / 4 * 32 + 4 * j,
-                             s % 4 * 2, 2);
-        if (TYPE == Q6_K)
-            return fields_at(block, s / 4 * 64 + s % 2 * 32 + 4 * j, s % 4 / 2 * 4, 4) | two << 4;
-        return TYPE == Q2_K ? two : two | fields_at(block, 4 * j, s, 1) << 2;
-    }
-    uint low = fields_at(block, BLOCK_BYTES - 128 + s / 2 * 32 + 4 * j, s % 2 * 4, 4);
-    return TYPE == Q4_K ? low : low | fields_at(block, 16 + 4 * j, s, 1) << 4;
-}
-
-// One row's part of Scales: its bits, then its factors.
-uvec3 source_scales(Address block, uint s) {
-    if (TYPE == MXFP4) return uvec3(byte_at(block, 0), 0, 0);
-    if (BLOCK == 32) return uvec3(has_minimum(TYPE) ? word_at(block, 0) : short_at(block, 0), 0, 0);
-    if (TYPE == IQ4_XS) return uvec3(0, word_at(block, 0), word_at(block, 4));
-    if (TYPE == Q2_K) return uvec3(short_at(block, 2 * s), word_at(block, 80), 0);
-    if (TYPE == Q6_K) return uvec3(short_at(block, 192 + 2 * s), short_at(block, 208), 0);
-    if (TYPE == Q3_K) {
-        uint both = short_at(block, 96 + s % 4 * 2) >> (s / 4 * 4) & 0x0f0f |
-                    (short_at(block, 104 + s % 2 * 2) >> (s / 2 * 2) & 0x0303) << 4;
-        return uvec3(both & 63 | both >> 8 << 6, short_at(block, 108), 0);
-    }
-    uint scale = byte_at(block, 4 + s % 4), minimum = byte_at(block, 8 + s % 4);
-    if (s >= 4) {
-        uint nibbles = byte_at(block, 8 + s);
-        scale = nibbles & 15 | scale >> 6 << 4;
-        minimum = nibbles >> 4 | minimum >> 6 << 4;
-    }
-    return uvec3(scale & 63 | (minimum & 63) << 6, word_at(block, 0), 0);
-}
 
 // `first` is the piece's first element in the source, and `count` how many it has.
 void copy_floats(Address tile, uint strip, uint slot, uint first, uint count) {
@@ -137,12 +69,12 @@ void main() {
         }
         uvec4 low = uvec4(0), high = uvec4(0);
         if (count > 0) {
-            Address block = row_at(source, first / BLOCK, BLOCK_BYTES);
+            Address block = row_at(source, first / block_columns(TYPE), block_bytes(TYPE));
             UNROLLED(j, 4) {
-                low[j] = source_codes(block, strip % 8, j);
-                high[j] = source_codes(block, strip % 8, 4 + j);
+                low[j] = source_codes(TYPE, block, strip % 8, j);
+                high[j] = source_codes(TYPE, block, strip % 8, 4 + j);
             }
-            uvec3 scales = source_scales(block, strip % 8);
+            uvec3 scales = source_scales(TYPE, block, strip % 8);
             if (parity == 0)
                 even = scales;
             else

@@ -163,6 +163,10 @@ typedef struct zn_gpu_driver {
 
     zn_status (*allocate)(zn_gpu_context *, uint64_t bytes, zn_gpu_address *, zn_error *);
     void (*release)(zn_gpu_context *, zn_gpu_address);
+    /* NULL, unless the kernels read matrices in place and there is no REPACK. It gives an address
+     * for reading host memory, which stays valid and unchanged until the address is released. */
+    zn_status (*borrow)(zn_gpu_context *, const void *data, uint64_t bytes, zn_gpu_address *,
+                        zn_error *);
     zn_status (*allocate_host)(zn_gpu_context *, uint64_t bytes, void **, zn_error *);
     void (*release_host)(zn_gpu_context *, void *);
 

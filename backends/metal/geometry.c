@@ -1,0 +1,36 @@
+/* geometry.c: the block shapes of the kernels in kernels/metal. None has been timed. */
+#include "context.h"
+#include "zinc_glsl.h"
+
+enum { THREADS = 4 * ZN_MTL_LANES, GEMM_ROWS = 64, QUERIES = 32, WIDEST_SLICE = 128 };
+
+static uint32_t matvec(const zn_gpu_target *t, zn_gpu_matvec_problem *p, zn_gpu_spec *spec) {
+    return zn_glsl_matvec(t, ZN_MTL_LANES, false, p, spec);
+}
+
+static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape *shapes) {
+    (void)t, (void)window;
+    enum { RESIDENT = 2 };
+    uint32_t n = 0;
+    for (uint32_t tokens = 64; tokens >= 16; tokens /= 2, n++) {
+        /* A core makes 128 products a cycle, and a weight takes about four operations to decode. */
+        shapes[n] = (zn_gpu_gemm_shape){.spec = {.id = ZN_GPU_GEMM, .threads = THREADS},
+                                        .tiles = GEMM_ROWS / ZN_GPU_TILE_ROWS,
+                                        .tokens = tokens,
+                                        .resident = RESIDENT,
+                                        .unit_cycles = RESIDENT * GEMM_ROWS * (tokens + 4) + 600};
+        zn_gpu_spec_add(&shapes[n].spec, "BLOCK_TOKENS", tokens);
+    }
+    return n;
+}
+
+/* Wide heads take fewer positions at a time, to stay within 32 KiB. */
+static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
+                                    zn_gpu_spec *spec) {
+    (void)t;
+    spec->threads = THREADS;
+    zn_gpu_spec_add(spec, "POSITIONS", cache.padded > WIDEST_SLICE ? 16 : 32);
+    return (zn_gpu_prefill_shape){QUERIES, (uint32_t)zn_min(cache.padded, WIDEST_SLICE), false};
+}
+
+const zn_gpu_geometry zn_mtl_geometry = {matvec, gemm, zn_glsl_decode, prefill};

@@ -1,0 +1,1 @@
+// simd.h: SPIRV-Cross includes this, and the kernels use nothing of it.
