@@ -42,4 +42,5 @@ class Emulated(Zinc):
         if real_compiler:
             compiler = toolkit_file(self.module, REAL_COMPILERS[self.module])
         self.compiler = ["-o", f"{self.module}.{COMPILER_KEYS[self.module]}={compiler}"]
+        self.compiler += ["-o", "backend.tune=0"]  # which would take hours here
         self.flags = ["--backend", self.module, "-o", "backend.probe=0", *self.compiler]

@@ -54,8 +54,13 @@ static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape 
         {2, 16, 8, 1}, {4, 8, 4, 2}, {2, 8, 4, 2}, {2, 8, 8, 1}, {2, 4, 4, 2}, {1, 8, 8, 1},
         {1, 4, 8, 1},  {1, 2, 8, 1}, {1, 1, 8, 1}, {1, 4, 4, 2}, {1, 2, 4, 2}, {1, 1, 4, 1},
     };
-    static const zn_gemm_family family = {shapes,        ZN_COUNT(shapes),     .stages = 8,
-                                          .resident = 1, .product_cycles = 14, .weight_cycles = 24};
+    static const zn_gemm_family family = {shapes,
+                                          ZN_COUNT(shapes),
+                                          .stages = 8,
+                                          .resident = 1,
+                                          .product_cycles = 14,
+                                          .weight_cycles = 24,
+                                          .has_half_sums = true};
     return zn_fit_gemm(t, &family, window, fitting);
 }
 

@@ -2,12 +2,16 @@
 
 enum { STATIC_SHARED_BYTES = 128, DECODE_WARPS = 8, PREFILL_WARPS = 4 };
 
+/* Inputs stay under 2^8, so a short sum overflows only if its weights add up to more than that. */
+enum { HALF_SUMS_HEADROOM = 7 };
+
 uint32_t zn_matvec_fixed_bytes(const zn_gpu_matvec_problem *p, uint32_t phases, uint32_t warps) {
     return p->tokens * (p->units / phases * (TOKEN_UNIT_BYTES + 4) + warps * (2 * 64 + 4)) + 16;
 }
 
 uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint32_t window,
                      zn_gpu_gemm_shape *shapes) {
+    bool half_sums = family->has_half_sums && t->tuning.gemm_half_sums;
     uint32_t n = 0;
     for (size_t i = 0; i < family->n_shapes; i++) {
         zn_warp_shape warp = family->shapes[i];
@@ -17,7 +21,11 @@ uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint3
         uint32_t stages =
             (uint32_t)zn_min((t->block_shared_bytes - STATIC_SHARED_BYTES) / stage_bytes,
                              zn_max(zn_min(t->tuning.gemm_stages, family->stages), 2));
-        if (stages < 2) continue;
+        /* Half sums keep four steps of weights. */
+        uint32_t registers =
+            warp.tiles * (4 * warp.groups + (half_sums ? 16 : 0)) + (half_sums ? 16 : 48);
+        if (stages < 2 || (registers > t->tuning.gemm_registers && i + 1 < family->n_shapes))
+            continue;
         zn_gpu_gemm_shape *s = &shapes[n++];
         /* A unit takes as long as its matrix instructions and dequantisation, or as its loads. */
         *s = (zn_gpu_gemm_shape){.spec = {.id = ZN_GPU_GEMM,
@@ -25,6 +33,7 @@ uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint3
                                           .shared_bytes = stages * stage_bytes},
                                  .tiles = tiles,
                                  .tokens = groups * GROUP_TOKENS,
+                                 .headroom = half_sums ? HALF_SUMS_HEADROOM : 0,
                                  .resident = family->resident,
                                  .unit_cycles =
                                      (uint32_t)zn_max(tiles * (groups * family->product_cycles +
@@ -37,6 +46,7 @@ uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint3
         zn_gpu_spec_add(&s->spec, "WARPS_ACROSS", across);
         zn_gpu_spec_add(&s->spec, "STAGES", stages);
         zn_gpu_spec_add(&s->spec, "WINDOW_BYTES", window);
+        zn_gpu_spec_add(&s->spec, "HALF_SUMS", half_sums);
     }
     return n;
 }

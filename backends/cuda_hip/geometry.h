@@ -22,6 +22,7 @@ typedef struct zn_gemm_family {
     uint32_t stages, resident; /* the most of each */
     /* What a processor takes for a unit of a tile: to multiply it by a group, and to decode it. */
     uint32_t product_cycles, weight_cycles;
+    bool has_half_sums;
 } zn_gemm_family;
 
 /* The shared memory of the matrix-vector kernel, without any rings. */

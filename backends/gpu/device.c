@@ -5,85 +5,21 @@
 
 #include "profile.h"
 #include "program.h"
-
-static const struct {
-    const char *name;
-    size_t offset;
-    uint32_t least, most, fallback;
-} tunables[] = {
-    {"fuse", offsetof(zn_gpu_tuning, fuse), 0, 1, 1},
-    {"matvec_tokens", offsetof(zn_gpu_tuning, matvec_tokens), 0, 8, 8},
-    {"matvec_phases", offsetof(zn_gpu_tuning, matvec_phases), 1, 4, 4},
-    {"matvec_threads", offsetof(zn_gpu_tuning, matvec_threads), 128, 1024, 512},
-    {"matvec_blocks", offsetof(zn_gpu_tuning, matvec_blocks), 1, 16, 1},
-    {"matvec_ring_kib", offsetof(zn_gpu_tuning, matvec_ring_kib), 8, 256, 96},
-    {"gemm_shape", offsetof(zn_gpu_tuning, gemm_shape), 0, 32, 0},
-    {"gemm_stages", offsetof(zn_gpu_tuning, gemm_stages), 1, 8, 4},
-    {"gemm_shares", offsetof(zn_gpu_tuning, gemm_shares), 1, 8, 8},
-    {"gemm_registers", offsetof(zn_gpu_tuning, gemm_registers), 0, 256, 176},
-    {"attention_blocks", offsetof(zn_gpu_tuning, attention_blocks), 1, 4, 2},
-    {"prefill_subgroups", offsetof(zn_gpu_tuning, prefill_subgroups), 2, 16, 4},
-    {"submission_mflop", offsetof(zn_gpu_tuning, submission_mflop), 1, 1000000, 20000},
-    {"shared_kib", offsetof(zn_gpu_tuning, shared_kib), 0, 1024, 0},
-    {"allocation_kib", offsetof(zn_gpu_tuning, allocation_kib), 0, UINT32_MAX, 0},
-    {"stream_threads", offsetof(zn_gpu_tuning, stream_threads), 1, 64, 12},
-    {"stream_chunk_kib", offsetof(zn_gpu_tuning, stream_chunk_kib), 1, 262144, 32768},
-    {"stream_chunks", offsetof(zn_gpu_tuning, stream_chunks), 1, ZN_GPU_MAX_IN_FLIGHT, 6},
-    {"spin_us", offsetof(zn_gpu_tuning, spin_us), 0, 1000000, 2000},
-};
-
-static void set_tunable(zn_gpu_tuning *tuning, size_t i, uint32_t value) {
-    memcpy((char *)tuning + tunables[i].offset, &value, sizeof value);
-}
-
-zn_gpu_tuning zn_gpu_default_tuning(void) {
-    zn_gpu_tuning tuning = {0};
-    for (size_t i = 0; i < ZN_COUNT(tunables); i++) set_tunable(&tuning, i, tunables[i].fallback);
-    return tuning;
-}
-
-static zn_status parse_tunable(const char *module, char *pair, zn_gpu_tuning *tuning,
-                               zn_error *err) {
-    char *equals = strchr(pair, '=');
-    if (equals) *equals = '\0';
-    for (size_t i = 0; equals && i < ZN_COUNT(tunables); i++) {
-        if (strcmp(pair, tunables[i].name) != 0) continue;
-        char key[64];
-        snprintf(key, sizeof key, "tune's %s", tunables[i].name);
-        int64_t value = 0;
-        zn_status st = zn_option_integer(module, &(zn_option){key, equals + 1}, tunables[i].least,
-                                         tunables[i].most, &value, err);
-        if (st == ZN_OK) set_tunable(tuning, i, (uint32_t)value);
-        return st;
-    }
-    char names[384] = "";
-    for (size_t i = 0, at = 0; i < ZN_COUNT(tunables); i++)
-        at += snprintf(names + at, sizeof names - at, "%s%s", i ? ", " : "", tunables[i].name);
-    return zn_fail(err, ZN_BAD_ARGUMENT, "%s.tune cannot use '%s'; give NAME=NUMBER for any of %s",
-                   module, pair, names);
-}
-
-zn_status zn_gpu_parse_tuning(const char *module, const char *text, zn_gpu_tuning *tuning,
-                              zn_error *err) {
-    char *copy = strdup(text), *rest = NULL;
-    if (!copy) return zn_module_out_of_memory(err);
-    zn_status st = ZN_OK;
-    for (char *pair = strtok_r(copy, ", ", &rest); pair && st == ZN_OK;
-         pair = strtok_r(NULL, ", ", &rest))
-        st = parse_tunable(module, pair, tuning, err);
-    free(copy);
-    return st;
-}
+#include "tuner.h"
 
 zn_status zn_gpu_device_create(const zn_host *host, const zn_gpu_driver *driver,
-                               zn_gpu_context *context, const zn_gpu_target *target,
-                               zn_device **out, zn_error *err) {
+                               zn_gpu_context *context, zn_gpu_target *target, zn_device **out,
+                               zn_error *err) {
     *out = calloc(1, sizeof **out);
     if (!*out) {
         driver->close(context);
         return zn_module_out_of_memory(err);
     }
-    **out = (zn_device){.host = host, .driver = driver, .context = context, .target = target};
+    **out = (zn_device){.host = host,
+                        .driver = driver,
+                        .context = context,
+                        .target = target,
+                        .untimed = target->tuning};
     return ZN_OK;
 }
 
@@ -105,6 +41,7 @@ static uint64_t driver_memory(zn_device *device) {
 }
 
 static const void *extension(const char *name) {
+    if (strcmp(name, ZN_TUNING_EXTENSION) == 0) return &zn_gpu_tuner;
     return strcmp(name, ZN_PROFILE_EXTENSION) == 0 ? &zn_gpu_profiler : NULL;
 }
 

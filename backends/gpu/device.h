@@ -9,7 +9,8 @@ struct zn_device {
     const zn_host *host;
     const zn_gpu_driver *driver;
     zn_gpu_context *context;
-    const zn_gpu_target *target;
+    zn_gpu_target *target;
+    zn_gpu_tuning untimed; /* the target's, before any timing changed it */
     zn_gpu_kernel_cache kernels;
     zn_gpu_queue queue;
 };

@@ -298,6 +298,7 @@ static void lower_gemm(zn_gpu_lowering *l, problem *p) {
     zn_gpu_argument(pack, packed);
     zn_gpu_argument(pack, factors);
     zn_gpu_argument(pack, groups.places);
+    zn_gpu_argument(pack, g.shape.headroom);
     zn_gpu_grid(pack, p->tokens, zn_gpu_value(l, p->op->projection.x)->columns / p->columns, 1);
 
     for (uint32_t i = 0; i < p->n_parts; i++)

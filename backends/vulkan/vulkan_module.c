@@ -159,7 +159,7 @@ static zn_status choose_target(const zn_vk_chip *chip, const settings *s, zn_vk_
                                                : "this build has no cooperative matrix kernels");
     zn_status st = choose_subgroup(chip, profile, s, t, err);
     t->gpu.hardware = (zn_hardware){.processors = chip->processors, .lanes = t->subgroup};
-    if (st == ZN_OK) st = zn_gpu_parse_tuning("vulkan", profile->tune, &t->gpu.tuning, err);
+    if (st == ZN_OK) st = zn_gpu_change_tuning(profile->tune, &t->gpu.tuning, err);
     if (st == ZN_OK) st = zn_gpu_parse_tuning("vulkan", s->tune, &t->gpu.tuning, err);
 
     if (t->gpu.tuning.shared_kib)

@@ -94,6 +94,9 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
                               "How long that child may take; five times this if it tests kernels",
                               .min = 0.01, .max = 3600},
 
+    [ZN_SET_TUNE] = {"backend.tune", ZN_SETTING_SWITCH, "", "1",
+                     .help = "Time a GPU's kernels on its first use, unless backend.probe is off, "
+                             "and use the fastest"},
     [ZN_SET_HOST_EXPERTS] = {"offload.expert_layers", ZN_SETTING_INTEGER, "N", "-1",
                              "Layers whose experts stay in host memory; -1 is as many as needed",
                              .min = -1, .max = 4096},

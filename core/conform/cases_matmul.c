@@ -77,6 +77,18 @@ static void banded_rows(zn_trial *t, uint32_t type, uint32_t band_rows) {
     zn_trial_sweep(t);
 }
 
+/* Weights so large that a few products overflow a sum in f16. */
+static void heavy_weights(zn_trial *t) {
+    enum { ROWS = 48, COLUMNS = 256 };
+    if (!zn_trial_begin(t, "matmul/f32/heavy")) return;
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, COLUMNS);
+    uint32_t weight = zn_trial_weight(t, ZN_F32, ROWS, COLUMNS);
+    if (zn_trial_ok(t))
+        zn_random_fill(&t->random, t->values[weight].memory, (size_t)ROWS * COLUMNS, 300);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_MATMUL, ZN_OPERANDS(x, weight)));
+    zn_trial_sweep(t);
+}
+
 static void precise(zn_trial *t, uint32_t type) {
     if (!zn_trial_begin(t, "matmul/%s/precise", zn_type_name(type))) return;
     uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, 352);
@@ -89,6 +101,7 @@ void zn_conform_matmul(zn_trial *t) {
     fixed_shape(t, "tiny", ZN_F32, 13, 7, true);
     fixed_shape(t, "one-block", ZN_Q4_0, 40, 32, true);
     spaced_rows(t);
+    heavy_weights(t);
     banded_rows(t, ZN_Q4_K, 64);
     banded_rows(t, ZN_F16, 23);
     precise(t, ZN_F32);

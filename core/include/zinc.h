@@ -324,6 +324,12 @@ typedef struct zn_backend_test_options {
 zn_status zn_backend_test(const zn_settings *settings, const char *backend,
                           const zn_backend_test_options *options, zn_error *err);
 
+/* `choices` is empty if the defaults are best. */
+typedef void zn_tuned_report(const char *backend, const char *device, const char *choices);
+/* The long timing of the settings' backend, or for "auto" of every GPU's. Later runs use its
+ * choices. */
+zn_status zn_backend_tune(const zn_settings *settings, zn_tuned_report *tell, zn_error *err);
+
 /* Runs the whole self-test on one device of a usable backend, whatever is remembered. A failure's
  * message is a bug report. *n_passed leaves out the cases that the module declines. */
 zn_status zn_backend_self_test(const zn_settings *settings, const zn_backend_report *report,

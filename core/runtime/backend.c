@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/settings.h"
 #include "runtime/host.h"
+#include "runtime/tuning.h"
 #include "zinc_cpu.h"
 
 #define REMEDY "; reinstall or remove it"
@@ -144,8 +145,10 @@ zn_status zn_backend_open(const zn_module *module, int64_t index, const zn_setti
     n += zn_settings_module_options(settings, module->name, options + n);
     zn_device *device = NULL;
     st = module->device_open(backend->index, options, n, &device, err);
-    if (st == ZN_OK) backend->device = device;
-    return st;
+    if (st != ZN_OK) return st;
+    backend->device = device;
+    zn_tuning_recall(backend, settings);
+    return ZN_OK;
 }
 
 zn_status zn_backend_open_reference(zn_backend *reference, zn_error *err) {

@@ -7,6 +7,7 @@
 #include "runtime/discover.h"
 #include "runtime/probe.h"
 #include "runtime/self_test.h"
+#include "runtime/tuning.h"
 
 /* Beyond this many visits to the CPU in a step, the round trips eat what a device gains. */
 #define MAX_FALLBACK_SEGMENTS 8
@@ -105,6 +106,8 @@ static zn_status try_backend(selection *s, const zn_backend_list *list, zn_backe
         st = prefer_full_coverage(s, list, report, err);
         if (st == ZN_OK) st = check_coverage(s, *report, err);
     }
+    for (uint32_t p = 0; st == ZN_OK && !s->fit && p < s->deployment->placement.n_devices; p++)
+        st = zn_tuning_once(&s->deployment->backends[p], s->settings, err);
     if (st == ZN_OK) st = zn_deploy_fit(s->deployment, s->graph, s->settings, s->demand, err);
     if (s->fit) note_fit(s, *report);
     if (st == ZN_OK && !s->fit) st = zn_deploy_load(s->deployment, s->graph, err);

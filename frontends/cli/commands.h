@@ -25,6 +25,7 @@ extern const cli_command cli_model_remove;
 extern const cli_command cli_model_info;
 extern const cli_command cli_backend_list;
 extern const cli_command cli_backend_test;
+extern const cli_command cli_tune;
 extern const cli_command cli_check;
 extern const cli_command cli_version;
 extern const cli_command cli_help;

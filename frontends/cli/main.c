@@ -27,6 +27,7 @@ const cli_command *const cli_commands[] = {
     &cli_model_info,   //
     &cli_backend_list, //
     &cli_backend_test, //
+    &cli_tune,         //
     &cli_check,        //
     &cli_version,      //
     &cli_help,         //

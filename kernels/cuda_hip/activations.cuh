@@ -5,13 +5,13 @@
 
 constexpr int UNITS = ceil_div(COLUMNS, UNIT);
 
-// Powers of two that move a largest magnitude to just under 2^15 and back. Activations can be far
-// outside the f16 range, at either end.
+// Powers of two that move a largest magnitude to just under 2^(15 - headroom) and back. Activations
+// can be far outside the f16 range, at either end.
 struct Range {
     float to_half, from_half;
 
-    DEVICE explicit Range(float largest) {
-        int exponent = max(15, (int)(__float_as_uint(largest) >> 23));
+    DEVICE explicit Range(float largest, int headroom = 0) {
+        int exponent = max(15, (int)(__float_as_uint(largest) >> 23) + headroom);
         to_half = __uint_as_float((268 - exponent) << 23);
         from_half = __uint_as_float((exponent - 14) << 23);
     }

@@ -4,7 +4,7 @@
 // Constants, besides projection.cuh's: a warp takes TILES tiles by GROUPS groups of 8 tokens, and
 // WARPS_ACROSS warps take the same tiles; STAGES; WINDOW_BYTES, the largest of the parts';
 // SHARED_OUT if several blocks share the columns, of which the last to finish adds their sums in a
-// fixed order.
+// fixed order; HALF_SUMS, to add up each 64 columns in f16 first.
 #include "projection.cuh"
 
 constexpr int BLOCK_TILES = WARPS / WARPS_ACROSS * TILES, BLOCK_GROUPS = WARPS_ACROSS * GROUPS;
@@ -46,8 +46,31 @@ DEVICE void fetch_tokens(Stage &stage, const u8 *packed, int unit) {
     }
 }
 
+#if !AMD
+// Two quarters of a unit.
+template <class F>
+DEVICE void multiply_in_halves(Sums &sums, F (&weights)[TILES], const u8 (*x)[2048], int quarter) {
+    u32 a[4][TILES][4];
+    UNROLL for (int i = 0; i < 4 * TILES; i++) {
+        weight_fragment(a[i / TILES][i % TILES], weights[i % TILES], 2 * quarter + i / TILES);
+    }
+    UNROLL for (int n = 0; n < GROUPS; n++) {
+        u32 c[TILES][2] = {};
+        UNROLL for (int j = 0; j < 2; j++) {
+            uint4 b = token_steps(x + n, (quarter + j) * 32);
+            UNROLL for (int i = 0; i < TILES; i++) mma_halves(c[i], a[2 * j][i], b.x, b.y);
+            UNROLL for (int i = 0; i < TILES; i++) mma_halves(c[i], a[2 * j + 1][i], b.z, b.w);
+        }
+        UNROLL for (int i = 0; i < 2 * TILES; i++) {
+            float2 pair = h2_unpack(c[i / 2][i % 2]);
+            sums[i / 2][n][i % 2 * 2] += pair.x, sums[i / 2][n][i % 2 * 2 + 1] += pair.y;
+        }
+    }
+}
+#endif
+
 // `meanwhile` runs once the first products are under way, so that it delays none.
-template <class F, class Work>
+template <class F, bool HALVES, class Work>
 DEVICE void multiply_unit(Sums &sums, const Stage &stage, int unit, Work meanwhile) {
     int first_tile = warp_id() / WARPS_ACROSS * TILES,
         first_group = warp_id() % WARPS_ACROSS * GROUPS;
@@ -55,7 +78,14 @@ DEVICE void multiply_unit(Sums &sums, const Stage &stage, int unit, Work meanwhi
     UNROLL for (int i = 0; i < TILES; i++) {
         weights[i] = Layout<F>::load(stage.weights[first_tile + i], unit);
     }
-    UNROLL for (int quarter = 0; quarter < 4; quarter++) {
+#if !AMD
+    if constexpr (HALVES) {
+        multiply_in_halves(sums, weights, stage.x + first_group, 0);
+        meanwhile();
+        multiply_in_halves(sums, weights, stage.x + first_group, 2);
+    }
+#endif
+    UNROLL for (int quarter = 0; !HALVES && quarter < 4; quarter++) {
         u32 a[2][TILES][4];
         UNROLL for (int i = 0; i < 2 * TILES; i++) {
             weight_fragment(a[i / TILES][i % TILES], weights[i % TILES], 2 * quarter + i / TILES);
@@ -71,7 +101,8 @@ DEVICE void multiply_unit(Sums &sums, const Stage &stage, int unit, Work meanwhi
     }
 }
 
-template <class F> DEVICE void multiply(const Part &part, Sums &sums, const u8 *packed) {
+template <class F, bool HALVES>
+DEVICE void multiply_share(const Part &part, Sums &sums, const u8 *packed) {
     Stage *stages = (Stage *)shared_memory();
     int shares = SHARED_OUT ? gridDim.z : 1;
     int first = UNITS * blockIdx.z / shares, end = UNITS * (blockIdx.z + 1) / shares;
@@ -88,7 +119,7 @@ template <class F> DEVICE void multiply(const Part &part, Sums &sums, const u8 *
     for (int unit = first; unit < end; unit++) {
         copy_wait<STAGES - 2>();
         __syncthreads();
-        multiply_unit<F>(sums, stages[current], unit, [&] {
+        multiply_unit<F, HALVES>(sums, stages[current], unit, [&] {
             if (unit + STAGES - 1 < end) {
                 fetch_weights<F>(stages[spare], part, unit + STAGES - 1);
                 fetch_tokens(stages[spare], packed, unit + STAGES - 1);
@@ -98,6 +129,34 @@ template <class F> DEVICE void multiply(const Part &part, Sums &sums, const u8 *
         spare = current;
         current = current + 1 == STAGES ? 0 : current + 1;
     }
+}
+
+// The first of the lane's tokens. It has two of each group.
+DEVICE int own_token() {
+    return (block_across() * BLOCK_GROUPS + warp_id() % WARPS_ACROSS * GROUPS) * 8 +
+           lane_id() % 4 * 2;
+}
+
+// In any thread of the block. Tokens past the last may hold anything.
+DEVICE bool overflowed(const Sums &sums, int n_tokens) {
+    float nothing = 0;
+    UNROLL for (int n = 0; n < 2 * GROUPS; n++) {
+        float total = 0;
+        UNROLL for (int i = 0; i < 2 * TILES; i++) total += sums[i / 2][n / 2][i % 2 * 2 + n % 2];
+        if (own_token() + n / 2 * 8 + n % 2 < n_tokens) nothing += total - total;
+    }
+    return block_reduce((int)(nothing != 0), Max());
+}
+
+template <class F>
+DEVICE void multiply(const Part &part, Sums &sums, const u8 *packed, int n_tokens) {
+    if constexpr (HALF_SUMS) {
+        multiply_share<F, true>(part, sums, packed);
+        if (!overflowed(sums, n_tokens)) return;
+        UNROLL for (int i = 0; i < TILES * GROUPS * 4; i++)
+            sums[i / 4 / GROUPS][i / 4 % GROUPS][i % 4] = 0;
+    }
+    multiply_share<F, false>(part, sums, packed);
 }
 
 // Returns true in the block that ends up with the whole sums.
@@ -127,8 +186,7 @@ DEVICE void store_sums(const Part &part, Sums &sums, const float *factors, const
     constexpr int BATCH = GROUPS < 4 ? 2 * GROUPS : 8; // tokens whose loads are issued together
     int first_row =
         (part.block * BLOCK_TILES + warp_id() / WARPS_ACROSS * TILES) * 16 + lane_id() / 4 * 2;
-    int first_token =
-        (block_across() * BLOCK_GROUPS + warp_id() % WARPS_ACROSS * GROUPS) * 8 + lane_id() % 4 * 2;
+    int first_token = own_token();
     UNROLL for (int first = 0; first < 2 * GROUPS; first += BATCH) {
         float factor[BATCH];
         int slot[BATCH];
@@ -168,7 +226,7 @@ gemm(const int *n_rows, PROJECTION_PARAMETERS, const u8 *packed, const float *fa
     }
     if (first_token >= n_tokens) return;
     Sums sums = {};
-    WITH_FORMAT(multiply, part, sums, packed);
+    WITH_FORMAT(multiply, part, sums, packed, n_tokens);
     UNROLL for (int i = 0; i < TILES * GROUPS; i++) settle(sums[i / GROUPS][i % GROUPS]);
     if (!SHARED_OUT || join_shares(sums, partials, counters))
         store_sums(part, sums, factors, ROUTING.order, n_tokens);

@@ -7,7 +7,7 @@ constexpr int FOURS = ceil_div(UNITS * UNIT, 4 * THREADS);
 
 KERNEL(1)
 pack(const int *n_rows, const float *x, const float *norm_weight, float epsilon, u8 *packed,
-     float *factors, const int *places) {
+     float *factors, const int *places, int headroom) {
     begin_kernel();
     int token = blockIdx.x;
     if (token >= *n_rows) return;
@@ -18,7 +18,7 @@ pack(const int *n_rows, const float *x, const float *norm_weight, float epsilon,
     }
     float squares = 0, largest = 0;
     UNROLL for (int i = 0; i < FOURS; i++) largest = fmaxf(largest, four[i].weigh(squares));
-    Range range(block_reduce(largest, Max()));
+    Range range(block_reduce(largest, Max()), headroom);
     float norm = NORM ? inverse_rms(block_reduce(squares, Sum()), COLUMNS, epsilon) : 1;
     for (int copy = 0; copy < (SLOTS && !SLOT_INPUTS ? SLOTS : 1); copy++) {
         int place = SLOTS ? load_fresh(places + token * SLOTS + blockIdx.y + copy) : token;

@@ -64,7 +64,7 @@ def assert_matrix_instructions(zinc):
         _, magic, rest = path.read_bytes().partition(b"\x7fELF")
         if magic and re.search(rb"(gemm|attention_prefill|matvec)\.kd", rest):
             text = subprocess.check_output([objdump, "-d", "-"], input=magic + rest).decode()
-            name = re.search(r"<(\w+)>:", text)[1]
+            name = re.search(r"^0\w+ <(\w+)>:", text, re.MULTILINE)[1]
             found[name] = ("v_dot2" if name == "matvec" else "v_wmma_f32_16x16x16_f16") in text
             assert found[name], name
     assert set(found) == {"gemm", "attention_prefill", "matvec"}
@@ -81,6 +81,11 @@ def test_every_kernel_compiles_without_spilling(zinc, wide_models, chip):
     assert names == {path.stem for path in (REPO / "kernels/cuda_hip").glob("*.cu")}
     if module_of(chip) == "hip":
         assert_matrix_instructions(zinc)
+
+
+def test_half_sums_compile_without_spilling(zinc, wide_models):
+    flags = ["--pp", 512, "-o", "cuda.tune=gemm_half_sums=1"]
+    assert "gemm" in compile_kernels(zinc, "sm_89", wide_models[1], *flags)
 
 
 @pytest.mark.skipif(not EXHAUSTIVE, reason="takes half an hour; ZINC_TEST_EXHAUSTIVE=1 runs it")

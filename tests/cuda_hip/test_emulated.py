@@ -13,8 +13,8 @@ CHIPS = ["sm_89", "gfx1100", "gfx1201"]
 SLOW = "slow under emulation; ZINC_TEST_EXHAUSTIVE=1 runs it"
 
 
-def conform(machine, cases, status=0):
-    flags = ["-o", "backend.probe=0", *machine.compiler, "--filter", cases]
+def conform(machine, cases, *flags, status=0):
+    flags = ["-o", "backend.probe=0", *machine.compiler, "--filter", cases, *flags]
     return machine("backend", "test", machine.module, *flags, status=status).stdout
 
 
@@ -25,6 +25,12 @@ def test_conformance_sample(session_zinc, chip):
     assert "3 passed, 0 failed, 0 skipped" in conform(machine, "self-test/")
     out = conform(machine, f"-large,-self-test/,{1 + 5 * CHIPS.index(chip)}/16")
     assert re.search(r"^[1-9]\d* passed, 0 failed", out, re.MULTILINE), out
+
+
+def test_half_sums_conform_and_survive_an_overflow(session_zinc):
+    cases = "matmul/q4_0/one-block,matmul/f32/heavy"
+    out = conform(Emulated(session_zinc, "sm_89"), cases, "-o", "cuda.tune=gemm_half_sums=1")
+    assert "2 passed, 0 failed, 0 skipped" in out
 
 
 @pytest.mark.skipif(not EXHAUSTIVE, reason=SLOW)

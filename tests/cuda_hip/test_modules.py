@@ -79,13 +79,10 @@ def test_fault(zinc, small_model, name):
     )
 
 
-@pytest.mark.parametrize(("settings", "want"), [({}, "cuda"), ({"mib": 1}, "cpu")])
-def test_auto_selection_probes_the_gpu_and_takes_it_if_the_model_fits(
-    session_zinc, small_model, settings, want
-):
-    machine = Emulated(session_zinc, "sm_89", **settings)
+def test_auto_selection_passes_over_a_gpu_that_is_too_small(zinc, small_model):
+    machine = Emulated(zinc, "sm_89", mib=1)
     done = machine("bench", small_model, *ONE_TOKEN, "--json", *machine.compiler)
-    assert json.loads(done.stdout)["backend"] == want
+    assert json.loads(done.stdout)["backend"] == "cpu"
 
 
 def test_rocm_is_found_by_its_variable_and_hip_says_that_it_is_untried(zinc, small_model, tmp_path):

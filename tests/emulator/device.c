@@ -176,6 +176,7 @@ void emulated_run(work *w) {
         return;
     }
     microseconds += (uint64_t)w->grid[0] * w->grid[1] * w->grid[2];
+    if (w->threads == emulated_setting("EMULATED_SLOW_THREADS", 0)) usleep(1000);
     void *arguments[MAX_ARGUMENTS];
     for (size_t i = 0; i < MAX_ARGUMENTS; i++) arguments[i] = &w->arguments[i];
     if (w->kernel->entry && !emulated_sticky_error &&

@@ -87,6 +87,13 @@ __attribute__((noinline)) inline void mma(float (&c)[4], const u32 (&a)[4], u32 
     for (int i = 0; i < 4; i++) c[i] += matrix_unit.product[g + i / 2 * 8][2 * t + i % 2];
 }
 
+inline void mma_halves(u32 (&c)[2], const u32 (&a)[4], u32 b0, u32 b1) {
+    float2 upper = h2_unpack(c[0]), lower = h2_unpack(c[1]);
+    float sums[4] = {upper.x, upper.y, lower.x, lower.y};
+    mma(sums, a, b0, b1);
+    c[0] = h2_pack(sums[0], sums[1]), c[1] = h2_pack(sums[2], sums[3]);
+}
+
 inline u32 transpose_fragment(u32 x) {
     const u32 *all = from_all_lanes(x);
     int g = emulated_lane() / 4, t = emulated_lane() % 4;

@@ -5,6 +5,7 @@ import pytest
 SETTINGS = {
     "default": "portable=0",
     "portable": "portable=1",
+    "half sums": "tune=gemm_half_sums=1",
     # The least shared memory that each backend allows, and matrices in several pieces.
     "small": "tune=shared_kib=1,allocation_kib=256",
 }

@@ -91,6 +91,7 @@ typedef struct zn_gpu_tuning {
     uint32_t gemm_stages;       /* the most */
     uint32_t gemm_shares;       /* the most blocks that share a product's columns */
     uint32_t gemm_registers;    /* of a thread, for sums and loads; it needs a few dozen more */
+    uint32_t gemm_half_sums;    /* 1 makes short sums in f16, where there is such a kernel */
     uint32_t attention_blocks;  /* for each processor, when positions are shared out */
     uint32_t prefill_subgroups; /* in a block of attention, at most */
     uint32_t submission_mflop;  /* the most work in one submission, for each processor */
@@ -100,6 +101,8 @@ typedef struct zn_gpu_tuning {
     uint32_t stream_chunk_kib;  /* what they copy for one transfer */
     uint32_t stream_chunks;     /* in flight */
     uint32_t spin_us;           /* how long a wait polls before it sleeps */
+    uint32_t timed_columns;     /* the width of the layers that are timed */
+    bool given;                 /* the user chose some of these, other than that width */
 } zn_gpu_tuning;
 
 /* What kernels are shaped for. */
@@ -129,6 +132,7 @@ typedef struct zn_gpu_gemm_shape {
     uint32_t tiles, tokens; /* of a block */
     uint32_t resident;      /* blocks that share a processor */
     uint32_t unit_cycles;   /* roughly what each of them then takes for a unit */
+    uint32_t headroom;      /* bits by which its input must stay under the top of f16's range */
 } zn_gpu_gemm_shape;
 
 typedef struct zn_gpu_cache_shape {
@@ -202,12 +206,14 @@ zn_gpu_tuning zn_gpu_default_tuning(void);
 /* Applies an option's value of the form NAME=NUMBER,NAME=NUMBER. */
 zn_status zn_gpu_parse_tuning(const char *module, const char *text, zn_gpu_tuning *tuning,
                               zn_error *err);
+/* The same for choices that are not the user's. */
+zn_status zn_gpu_change_tuning(const char *text, zn_gpu_tuning *tuning, zn_error *err);
 
 /* For a module's device_open. The device owns the context, and closes it on failure too. It
  * keeps the pointer to the target, which may start a larger struct for the geometry to use. */
 zn_status zn_gpu_device_create(const zn_host *host, const zn_gpu_driver *driver,
-                               zn_gpu_context *context, const zn_gpu_target *target,
-                               zn_device **out, zn_error *err);
+                               zn_gpu_context *context, zn_gpu_target *target, zn_device **out,
+                               zn_error *err);
 
 /* Fills every function of the table but device_info and device_open. */
 void zn_gpu_fill_module(zn_module *module);

@@ -1,0 +1,217 @@
+#include "tuner.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "program.h"
+#include "tunables.h"
+#include "workload.h"
+
+/* Starts each record's key. A record is the choices, as the `tune` setting would give them. */
+#define RECORD_VERSION "zinc-gpu-tuning-1"
+
+#define LEAST_GAIN 1.04     /* a smaller one may be noise, or be lost on another model */
+#define TOLERANCE 1e-2      /* of a candidate's results, relative to the holder's */
+#define ROUND_SECONDS 0.016 /* for both, if their steps are no longer */
+enum { ROUNDS = 4, KEY_BYTES = 1024 };
+
+enum { DECODE = 1, BATCH = 8, PROMPT = 512 }; /* rows of a step */
+
+/* Each is tried on top of what has won so far, unless it changes no launch. */
+static const struct {
+    uint32_t rows, effort;
+    const char *choices;
+} candidates[] = {
+    {DECODE, ZN_TUNE_SHORT, "matvec_threads=512,matvec_blocks=2,matvec_ring_kib=40"},
+    {DECODE, ZN_TUNE_SHORT, "matvec_threads=256,matvec_blocks=4,matvec_ring_kib=20"},
+    {DECODE, ZN_TUNE_LONG, "matvec_threads=512,matvec_blocks=1,matvec_ring_kib=96"},
+    {DECODE, ZN_TUNE_LONG, "matvec_threads=1024,matvec_blocks=1,matvec_ring_kib=64"},
+    {DECODE, ZN_TUNE_LONG, "matvec_threads=256,matvec_blocks=1,matvec_ring_kib=48"},
+    {DECODE, ZN_TUNE_LONG, "matvec_threads=256,matvec_blocks=2,matvec_ring_kib=32"},
+    {DECODE, ZN_TUNE_LONG, "matvec_threads=128,matvec_blocks=4,matvec_ring_kib=16"},
+    {DECODE, ZN_TUNE_LONG, "matvec_threads=128,matvec_blocks=8,matvec_ring_kib=10"},
+    {DECODE, ZN_TUNE_LONG, "matvec_ring_kib=16"},
+    {DECODE, ZN_TUNE_LONG, "matvec_ring_kib=32"},
+    {DECODE, ZN_TUNE_LONG, "matvec_ring_kib=64"},
+    {PROMPT, ZN_TUNE_SHORT, "gemm_half_sums=1"},
+    {PROMPT, ZN_TUNE_SHORT, "gemm_registers=112"},
+    {PROMPT, ZN_TUNE_LONG, "gemm_registers=80"},
+    {PROMPT, ZN_TUNE_LONG, "gemm_registers=176"},
+    {PROMPT, ZN_TUNE_LONG, "gemm_stages=1"},
+    {PROMPT, ZN_TUNE_LONG, "gemm_stages=2"},
+    {PROMPT, ZN_TUNE_LONG, "gemm_stages=3"},
+    {BATCH, ZN_TUNE_LONG, "matvec_tokens=4"},
+    {BATCH, ZN_TUNE_LONG, "gemm_shares=4"},
+    {BATCH, ZN_TUNE_LONG, "gemm_shares=2"},
+};
+
+typedef struct entrant {
+    zn_gpu_tuning tuning;
+    uint64_t digest;
+    zn_program *program;
+    float *result;
+} entrant;
+
+/* The best tuning so far, against one candidate at a time. */
+typedef struct contest {
+    zn_device *device;
+    uint32_t rows, log_level;
+    zn_gpu_workload *workload;
+    entrant holder, challenger;
+} contest;
+
+static size_t result_count(const contest *c) {
+    return (size_t)c->rows * zn_round_up(c->holder.tuning.timed_columns, 256);
+}
+
+static void retire(entrant *e) {
+    zn_gpu_program_destroy(e->program);
+    free(e->result);
+    *e = (entrant){.tuning = e->tuning};
+}
+
+static zn_status identify(const contest *c, entrant *e, zn_error *err) {
+    c->device->target->tuning = e->tuning;
+    return zn_gpu_workload_digest(c->workload, c->device, &e->digest, err);
+}
+
+static zn_status start(const contest *c, entrant *e, zn_error *err) {
+    c->device->target->tuning = e->tuning;
+    e->result = malloc(result_count(c) * sizeof(float));
+    if (!e->result) return zn_module_out_of_memory(err);
+    return zn_gpu_workload_start(c->workload, c->device, &e->program, e->result, err);
+}
+
+/* False for NaN too. */
+static bool agree(const contest *c) {
+    double squares = 0, errors = 0;
+    for (size_t i = 0; i < result_count(c); i++) {
+        double want = c->holder.result[i], error = c->challenger.result[i] - want;
+        squares += want * want, errors += error * error;
+    }
+    return errors <= TOLERANCE * TOLERANCE * squares;
+}
+
+/* The two take turns, since a GPU's clocks rise as it works. Each keeps its shortest step. */
+static zn_status race(const contest *c, double seconds[2], zn_error *err) {
+    zn_program *programs[] = {c->holder.program, c->challenger.program};
+    zn_status st = ZN_OK;
+    for (uint32_t i = 0, steps = 1; st == ZN_OK && i < 2 * ROUNDS; i++) {
+        double started = zn_gpu_seconds();
+        st = zn_gpu_workload_repeat(c->workload, programs[i % 2], steps, err);
+        double step = (zn_gpu_seconds() - started) / steps;
+        if (i < 2 || step < seconds[i % 2]) seconds[i % 2] = step;
+        if (i == 1) steps = 1 + (uint32_t)(ROUND_SECONDS / (seconds[0] + seconds[1] + 1e-5));
+    }
+    return st;
+}
+
+static zn_status challenge(contest *c, const char *choices, zn_error *err) {
+    c->challenger.tuning = c->holder.tuning;
+    zn_status st = zn_gpu_change_tuning(choices, &c->challenger.tuning, err);
+    if (st == ZN_OK) st = identify(c, &c->challenger, err);
+    if (st != ZN_OK || c->challenger.digest == c->holder.digest) return st;
+    if (!c->holder.program) st = start(c, &c->holder, err);
+    if (st != ZN_OK) return st;
+
+    double seconds[2] = {0};
+    st = start(c, &c->challenger, err);
+    if (st == ZN_OK && !agree(c)) st = zn_fail(err, ZN_FAILED, "its results differ");
+    if (st == ZN_OK) st = race(c, seconds, err);
+    if (st == ZN_DEVICE_LOST || st == ZN_CANCELLED) return st;
+    bool wins = st == ZN_OK && seconds[0] > LEAST_GAIN * seconds[1];
+    char line[512];
+    int at = snprintf(line, sizeof line, "steps of %u with %s: ", c->rows, choices);
+    if (st == ZN_OK)
+        snprintf(line + at, sizeof line - at, "%.0f us against %.0f%s", 1e6 * seconds[1],
+                 1e6 * seconds[0], wins ? "; taken" : "");
+    else
+        snprintf(line + at, sizeof line - at, "rejected, as %.300s", err->message);
+    c->device->host->log(c->log_level, line);
+    if (wins) {
+        entrant beaten = c->holder;
+        c->holder = c->challenger, c->challenger = beaten;
+    }
+    retire(&c->challenger);
+    return ZN_OK;
+}
+
+static void end_workload(contest *c) {
+    retire(&c->challenger);
+    retire(&c->holder);
+    zn_gpu_workload_destroy(c->workload);
+    c->workload = NULL;
+}
+
+static zn_status begin_workload(contest *c, uint32_t rows, zn_error *err) {
+    end_workload(c);
+    c->rows = rows;
+    zn_status st =
+        zn_gpu_workload_create(rows, (uint32_t)(result_count(c) / rows), &c->workload, err);
+    return st == ZN_OK ? identify(c, &c->holder, err) : st;
+}
+
+/* Leaves the device with the best so far, after a failure too. */
+static zn_status hold_contests(zn_device *device, uint32_t effort, zn_error *err) {
+    contest c = {device, .log_level = effort == ZN_TUNE_LONG ? ZN_LOG_INFO : ZN_LOG_DEBUG,
+                 .holder.tuning = device->target->tuning};
+    zn_status st = ZN_OK;
+    for (size_t i = 0; st == ZN_OK && i < ZN_COUNT(candidates); i++) {
+        if (candidates[i].effort > effort) continue;
+        if (candidates[i].rows != c.rows) st = begin_workload(&c, candidates[i].rows, err);
+        if (st == ZN_OK) st = challenge(&c, candidates[i].choices, err);
+    }
+    end_workload(&c);
+    device->target->tuning = c.holder.tuning;
+    return st;
+}
+
+/* ---- Records ---- */
+
+static void write_key(const zn_device *device, const char *identity, char key[KEY_BYTES]) {
+    const zn_gpu_target *t = device->target;
+    int at = snprintf(key, KEY_BYTES, RECORD_VERSION "\n%.400s\n%u %u %d\n", identity,
+                      t->processors, t->block_shared_bytes, t->overlaps);
+    zn_gpu_describe_tuning(&device->untimed, NULL, key + at, KEY_BYTES - at);
+}
+
+static bool recall(zn_device *device, const char *key) {
+    uint64_t bytes = 0;
+    char *choices = zn_cache_read(device->host, key, &bytes);
+    zn_gpu_tuning tuning = device->untimed;
+    bool found = choices && bytes > 0 && !choices[bytes - 1] &&
+                 zn_gpu_change_tuning(choices, &tuning, NULL) == ZN_OK;
+    if (found) device->target->tuning = tuning;
+    free(choices);
+    return found;
+}
+
+static void remember(const zn_device *device, const char *key) {
+    char choices[KEY_BYTES];
+    zn_gpu_describe_tuning(&device->target->tuning, &device->untimed, choices, sizeof choices);
+    device->host->cache_put(key, choices, strlen(choices) + 1);
+}
+
+/* Whoever sets `tune` gets just that, unless they also ask for a timing. */
+static zn_status tune(zn_device *device, const char *identity, uint32_t effort,
+                      zn_tuning_result *result, zn_error *err) {
+    char key[KEY_BYTES];
+    write_key(device, identity, key);
+    bool known = effort < ZN_TUNE_LONG && (recall(device, key) || device->untimed.given);
+    zn_status st = ZN_OK;
+    if (!known && effort != ZN_TUNE_RECALL) {
+        /* First, so that a candidate that brings the driver down is not tried at every start. */
+        if (effort == ZN_TUNE_SHORT) remember(device, key);
+        device->target->tuning = device->untimed;
+        st = hold_contests(device, effort, err);
+        if (st == ZN_OK) remember(device, key);
+        if (effort == ZN_TUNE_SHORT && (st == ZN_NO_MEMORY || st == ZN_CANCELLED))
+            device->host->cache_put(key, "", 0);
+    }
+    zn_gpu_describe_tuning(&device->target->tuning, &device->untimed, result->choices,
+                           sizeof result->choices);
+    return st;
+}
+
+const zn_tuning_extension zn_gpu_tuner = {ZN_TUNING_EXTENSION_SIZE, .tune = tune};

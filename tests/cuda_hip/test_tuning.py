@@ -1,0 +1,60 @@
+"""The timing of kernels, on a stand-in GPU. Which of them wins there is chance."""
+
+import re
+
+import pytest
+
+from emulation import Emulated
+
+ONE_TOKEN = ["--pp", 1, "--tg", 0, "--debug"]
+SMALL = ["-o", "cuda.tune=timed_columns=256", "-o", "backend.tune=1"]
+TRIED = re.compile(r"steps of (\d+) with (\S+): (.*)")
+
+
+def test_the_first_use_times_a_few_kernels_and_rejects_a_wrong_one(zinc, small_model):
+    fault = {"find": "mma_halves(c[i], a[2 * j][i]", "replace": "mma_halves(c[i], a[j][i]"}
+    machine = Emulated(zinc, "sm_89", processors=1, **fault)
+    command = ["bench", small_model, *ONE_TOKEN, *machine.compiler, *SMALL]
+    log = machine(*command).stderr
+    assert "using cuda on Emulated GPU 0" in log and "as the best usable device" in log
+    outcomes = {choices: outcome for _, choices, outcome in TRIED.findall(log)}
+    assert outcomes.pop("gemm_half_sums=1") == "rejected, as its results differ"
+    assert 2 <= len(outcomes) <= 3 and all(" us against " in text for text in outcomes.values())
+    again = machine(*command).stderr
+    assert not TRIED.search(again) and "HALF_SUMS" not in again
+
+
+@pytest.mark.parametrize("chip", ["sm_90", "gfx1201"])
+def test_the_long_timing_reports_what_later_runs_use(zinc, small_model, chip):
+    machine = Emulated(zinc, chip, hollow=1)
+    flags = [*machine.flags, *(flag.replace("cuda", machine.module) for flag in SMALL)]
+    done = machine("tune", *flags)
+    tried = TRIED.findall(done.stderr)
+    assert {"1", "512"} <= {rows for rows, _, _ in tried}
+    assert any("half_sums" in choices for _, choices, _ in tried) == (chip == "sm_90")
+    said = re.fullmatch(rf"{machine.module} on Emulated GPU 0: (.*)\n", done.stdout)[1]
+    used = re.findall(
+        r"is tuned to (\S+)", machine("bench", small_model, *ONE_TOKEN, *flags).stderr
+    )
+    assert used == ([] if said == "the defaults are best" else [said])
+
+
+def test_a_remembered_choice_shapes_the_kernels_unless_it_is_turned_off(zinc, tiny_model):
+    """Hollow kernels take no time, except those that the stand-in is told to dawdle over."""
+    machine = Emulated(zinc, "sm_89", hollow=1, slow_threads=512)
+    assert "matvec_threads=" in machine("tune", *machine.flags, *SMALL).stdout
+
+    small_model = tiny_model("qwen3", "q4_k")
+
+    def threads(*flags):
+        log = machine("bench", small_model, *ONE_TOKEN, *machine.flags, *SMALL, "--profile", *flags)
+        return set(re.findall(r"matvec.*THREADS=(\d+)", log.stderr))
+
+    assert threads() and "512" not in threads()
+    assert threads("-o", "backend.tune=0") == {"512"}
+
+
+def test_there_must_be_a_gpu_to_tune(zinc):
+    assert "only a GPU's backend has kernels" in zinc.error("tune", "--backend", "cpu")
+    machine = Emulated(zinc, "sm_89", hollow=1, mib=100)
+    assert "ran out of memory" in machine.error("tune", *machine.flags)
