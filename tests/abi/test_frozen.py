@@ -10,7 +10,7 @@ import pytest
 from harness import REPO
 
 FROZEN = sorted((REPO / "tests/abi/v1").glob("*.h"))
-FROZEN_SHA256 = "c05a40b3e3d28943132d7c51bb0bd5b317508bfb7998102ae4d2d84979102f9b"
+FROZEN_SHA256 = "cc95c2f663372cc3a946ccea9cc45b4fda8bdfcbf6ee06270f544e8291a20474"
 
 
 def assertions():

@@ -1,0 +1,220 @@
+#!/usr/bin/env python3
+"""Measure every row of bars.toml, and print the tables of docs/performance.md.
+
+Models are generated into --models and removed again, unless they are already there. The exit status
+is 1 if a row fails or is short of its bar. Nothing else should be using the machine.
+"""
+
+import argparse
+import json
+import re
+import sys
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import chart
+import footprint
+from rates import BenchError, Test, peer_version, run, time_peer, time_zinc
+
+HERE = Path(__file__).resolve().parent
+REPO = HERE.parents[1]
+sys.path.insert(0, str(REPO / "tests/models"))
+
+import synth_gguf as synth  # noqa: E402
+
+TITLES = {"cuda": "CUDA", "vulkan": "Vulkan"}
+HEADLINE_MODELS = ["qwen3-8b", "qwen3.6-35b-a3b"]
+HEADLINE_TESTS = [Test("tg", 128), Test("pp", 2048), Test("tg", 64, batch=8)]
+CPU_MODELS = ["qwen3-0.6b", "llama3.2-1b"]
+
+
+@dataclass
+class Report:
+    args: argparse.Namespace
+    recorded: dict[str, list[Any]]
+    facts: dict[str, str] = field(default_factory=dict)
+    ratios: list[tuple[str, float]] = field(default_factory=list)
+    footnotes: list[str] = field(default_factory=list)
+    short: int = 0
+
+    def for_card(self, figures: list[float], device: str) -> float | None:
+        known = zip(self.recorded["cards"], figures, strict=True)
+        return next((figure for card, figure in known if card in device), None)
+
+
+@contextmanager
+def model_file(folder: Path, preset: str) -> Iterator[Path]:
+    path = folder / f"{preset}.gguf"
+    made = not path.exists()
+    try:
+        if made:
+            run(sys.executable, synth.__file__, preset, path)
+        yield path
+    finally:
+        if made:
+            path.unlink(missing_ok=True)
+
+
+def share_of_limit(report: Report, preset: str, test: Test, row: dict[str, Any]) -> str:
+    """Generation's bytes, or a prompt's products with weights."""
+    key = "gb_s" if test.test == "tg" else "tflop_s"
+    limit = getattr(report.args, key) or report.for_card(report.recorded[key], row["device"])
+    shape = synth.PRESETS[preset]
+    layers = [tensor for tensor in synth.tensors(shape) if tensor.name.startswith("blk.")]
+    used = (
+        row["gb_s"]
+        if test.test == "tg"
+        else synth.token_cost(shape, layers)[1] * row["tok_s"] / 1e12
+    )
+    return f"{used / limit:.0%}" if limit else ""
+
+
+def label_of(group: dict[str, Any]) -> str:
+    return TITLES[group["backend"]] + ", portable" * int(group.get("portable", False))
+
+
+def wanted_rows(args: argparse.Namespace, group: dict[str, Any]) -> dict[Test, dict[str, Any]]:
+    rows = {Test(r["test"], r["n"], r.get("depth", 0), r.get("batch", 1)): r for r in group["rows"]}
+    name = f"{label_of(group)} {group['model']}"
+    return {test: row for test, row in rows.items() if re.search(args.only, f"{name} {test}")}
+
+
+def wants_footprint(args: argparse.Namespace, group: dict[str, Any]) -> bool:
+    name = f"{label_of(group)} {group['model']} start-up"
+    return group.get("footprint", False) and bool(re.search(args.only, name))
+
+
+def measure_group(report: Report, group: dict[str, Any], model: Path) -> None:
+    args, backend, portable = report.args, group["backend"], group.get("portable", False)
+    label, rows = label_of(group), wanted_rows(args, group)
+    tests = list(rows)
+    command = [
+        args.zinc,
+        "bench",
+        model,
+        "--backend",
+        backend,
+        "-o",
+        f"{backend}.portable={portable:d}",
+    ]
+    peer = args.peer.get(backend)
+    if peer and tests and f"llama.cpp for {backend}" not in report.facts:
+        report.facts[f"llama.cpp for {backend}"] = peer_version(peer, model)
+    ours = time_zinc(command, tests)
+    for test in tests:
+        row, bar = ours[test], rows[test]["bar"]
+        env = {"GGML_VK_DISABLE_COOPMAT2": "1"} if portable else {}
+        theirs = (
+            time_peer(peer, model, test, env)
+            if peer
+            else report.for_card(rows[test]["peer"], row["device"])
+        )
+        cells = ["", "", f"{bar}"]
+        if theirs:
+            ratio = row["tok_s"] / theirs
+            report.short += ratio < bar
+            cells = [f"{theirs:.0f}", f"{ratio:.2f}", f"{bar}" + ", short" * (ratio < bar)]
+            if group["model"] in HEADLINE_MODELS and test in HEADLINE_TESTS and not portable:
+                report.ratios.append((f"{label}, {group['model']}, {test}", ratio))
+        cells = [label, group["model"], str(test), f"{row['tok_s']:.0f}", *cells]
+        print(
+            "|",
+            " | ".join([*cells, share_of_limit(report, group["model"], test, row)]),
+            "|",
+            flush=True,
+        )
+
+
+def describe(report: Report, backend: str) -> None:
+    checked = json.loads(
+        run(report.args.zinc, "check", "--backend", backend, "--no-self-test", "--json").stdout
+    )
+    report.facts["commit"] = checked["build"]["commit"]
+    devices = (c["message"] for c in checked["checks"] if c["name"].startswith(f"{backend} device"))
+    report.facts[TITLES[backend]] = "; ".join(devices)
+
+
+def measure_model(report: Report, preset: str, groups: list[dict[str, Any]]) -> None:
+    args = report.args
+    with model_file(args.models, preset) as model:
+        for group in groups:
+            measure_group(report, group, model)
+        for backend in (group["backend"] for group in groups if wants_footprint(args, group)):
+            for what, figure, most in footprint.measure(args.zinc, model, backend):
+                report.short += not figure <= most
+                report.footnotes.append(f"| {TITLES[backend]} | {what} | {figure:.2f} | {most} |")
+
+
+def measure_cpu(args: argparse.Namespace) -> None:
+    print("\nOn the CPU:\n")
+    for preset in CPU_MODELS:
+        with model_file(args.models, preset) as model:
+            flags = ["--zinc", args.zinc, "--peer-python", args.peer["cpu"], "-t", args.threads]
+            print(run(sys.executable, HERE / "compare_cpu.py", model, *flags).stdout, end="")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--zinc", type=Path, default=REPO / "build/bin/zinc")
+    add("--backends", type=lambda text: text.split(","), default=["cuda", "vulkan"], metavar="A,B")
+    add("--models", type=Path, default=Path("/dev/shm"), metavar="FOLDER", help="needs 22 GB")
+    add("--only", default="", metavar="REGEX", help="of rows, such as 'CUDA qwen3-8b tg'")
+    add(
+        "--peer",
+        action="append",
+        default=[],
+        metavar="BACKEND=PATH",
+        help="the folder of that backend's llama-bench, or for cpu a Python with llama-cpp-python",
+    )
+    add("-t", "--threads", type=int, default=2, help="for the CPU's rows")
+    add("--gb-s", type=float, help="the card's limit, as bench/kernels/ceilings.py prints it")
+    add("--tflop-s", type=float, help="likewise")
+    add("--chart", type=Path, metavar="OUT.svg")
+    args = parser.parse_args()
+    if not all("=" in peer for peer in args.peer) or not set(args.backends) <= set(TITLES):
+        parser.error("a peer is BACKEND=PATH, and the backends with rows are cuda and vulkan")
+    args.peer = {name: Path(path) for name, path in (peer.split("=", 1) for peer in args.peer)}
+    return args
+
+
+def main() -> None:
+    args, bars = parse_arguments(), tomllib.loads((HERE / "bars.toml").read_text())
+    report = Report(args, bars["recorded"])
+
+    def is_wanted(group: dict[str, Any]) -> bool:
+        return group["backend"] in args.backends and (
+            bool(wanted_rows(args, group)) or wants_footprint(args, group)
+        )
+
+    try:
+        for backend in args.backends:
+            describe(report, backend)
+        print("| Backend | Model | Test | zinc | llama.cpp | Ratio | Bar | Of the limit |")
+        print("|---|---|---|---:|---:|---:|---:|---:|")
+        for preset, groups in groupby(filter(is_wanted, bars["group"]), lambda g: g["model"]):
+            measure_model(report, preset, list(groups))
+        print(
+            "\n| Backend | qwen3-8b | zinc | At most |\n|---|---|---:|---:|",
+            *report.footnotes,
+            sep="\n",
+        )
+        if "cpu" in args.peer:
+            measure_cpu(args)
+    except (BenchError, OSError) as error:
+        sys.exit(str(error))
+    print("", *(f"- {name}: {fact}" for name, fact in report.facts.items()), sep="\n")
+    if args.chart:
+        args.chart.write_text(
+            chart.draw("zinc's rate over llama.cpp's, on the same card", report.ratios)
+        )
+    sys.exit(1 if report.short else 0)
+
+
+if __name__ == "__main__":
+    main()
