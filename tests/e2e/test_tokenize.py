@@ -1,6 +1,7 @@
 """zinc tokenize, against Hugging Face's tokenizers and llama.cpp's vectors."""
 
 import json
+import random
 
 import pytest
 
@@ -165,6 +166,13 @@ def test_long_runs_come_back_whole(tokenize, tokenizer, name):
     runs = {"a": "a", "A": "A", ".": ".", "1": "1", " ": "Ġ", "\n": "Ċ", "好": "å¥½"}
     ids = tokenize(keys, "".join(character * 150_000 for character in runs))
     assert "".join(keys["tokens"][i] for i in ids) == "".join(x * 150_000 for x in runs.values())
+
+
+def test_one_long_word_matches_hugging_face(tokenize, tokenizer):
+    rng = random.Random(1)
+    pieces = ["the", "quick", "stay", "e", "o", "l" * 9, "s" * 40, "he", "an", "ve"]
+    text = "".join(rng.choices(pieces, k=20_000))
+    assert tokenize(keys_of(tokenizer, "gpt-2"), text) == hugging_face_ids(tokenizer, text)
 
 
 def test_missing_pre_tokenizer_warns(zinc, tmp_path):

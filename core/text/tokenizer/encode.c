@@ -101,7 +101,7 @@ zn_status zn_vocab_encode_guarded(const zn_vocab *vocab, zn_str text, const uint
     if (st != ZN_OK) out->count = first;
     zn_buffer_free(&encoder.spelling);
     zn_buffer_free(&encoder.symbols);
-    zn_buffer_free(&encoder.heap);
+    zn_pair_queue_free(&encoder.pairs);
     return st;
 }
 

@@ -1,39 +1,8 @@
 /* merge.c: the merging loop of every algorithm. Symbols are linked and candidate pairs wait in a
- * heap, so one huge word costs n log n. */
+ * queue, so a merge touches only its neighbours. */
 #include "text/tokenizer/tokenizer.h"
 
 #define NO_SYMBOL UINT32_MAX
-
-typedef struct candidate {
-    uint64_t order; /* the rank, then the left symbol's index */
-    uint32_t size;  /* of both symbols when queued; it differs once either has grown */
-    int32_t joined;
-} candidate;
-
-static void heap_push(zn_buffer *heap, candidate item) {
-    size_t at = heap->size / sizeof item;
-    if (!zn_buffer_extend(heap, sizeof item)) return;
-    candidate *items = (candidate *)heap->data;
-    for (; at > 0 && items[(at - 1) / 2].order > item.order; at = (at - 1) / 2)
-        items[at] = items[(at - 1) / 2];
-    items[at] = item;
-}
-
-static candidate heap_pop(zn_buffer *heap) {
-    candidate *items = (candidate *)heap->data;
-    size_t count = heap->size / sizeof *items - 1;
-    candidate best = items[0], moved = items[count];
-    size_t at = 0;
-    for (size_t child = 1; child < count; child = 2 * at + 1) {
-        child += child + 1 < count && items[child + 1].order < items[child].order;
-        if (moved.order <= items[child].order) break;
-        items[at] = items[child];
-        at = child;
-    }
-    items[at] = moved;
-    zn_buffer_truncate(heap, count * sizeof *items);
-    return best;
-}
 
 static void queue_pair(zn_encoder *encoder, const char *word, uint32_t index) {
     const zn_symbol *symbols = (const zn_symbol *)encoder->symbols.data;
@@ -41,14 +10,13 @@ static void queue_pair(zn_encoder *encoder, const char *word, uint32_t index) {
     const zn_symbol *left = &symbols[index], *right = &symbols[left->next];
     zn_merge merge;
     if (!encoder->vocab->algorithm->pair(encoder->vocab, word, left, right, &merge)) return;
-    uint64_t order = (uint64_t)merge.rank << 32 | index;
-    heap_push(&encoder->heap, (candidate){order, left->size + right->size, merge.joined});
+    zn_pair_queue_push(&encoder->pairs,
+                       (zn_pair){merge.rank, index, left->size + right->size, merge.joined});
 }
 
-static void join_best(zn_encoder *encoder, const char *word) {
+static void join(zn_encoder *encoder, const char *word, zn_pair best) {
     zn_symbol *symbols = (zn_symbol *)encoder->symbols.data;
-    candidate best = heap_pop(&encoder->heap);
-    uint32_t index = (uint32_t)best.order;
+    uint32_t index = best.left;
     zn_symbol *left = &symbols[index];
     if (left->size == 0 || left->next == NO_SYMBOL) return;
     zn_symbol *right = &symbols[left->next];
@@ -91,7 +59,7 @@ void zn_encoder_merge(zn_encoder *encoder, const char *word) {
     const zn_symbol *symbols = (const zn_symbol *)encoder->symbols.data;
     size_t count = encoder->symbols.size / sizeof *symbols;
     for (uint32_t i = 0; i < count; i++) queue_pair(encoder, word, i);
-    while (encoder->heap.size) join_best(encoder, word);
+    for (zn_pair best; zn_pair_queue_pop(&encoder->pairs, &best);) join(encoder, word, best);
     for (size_t i = 0; i < count; i++) {
         if (symbols[i].size == 0) continue;
         if (symbols[i].id == ZN_NO_TOKEN)
@@ -100,5 +68,5 @@ void zn_encoder_merge(zn_encoder *encoder, const char *word) {
             zn_encoder_emit(encoder, symbols[i].id);
     }
     zn_buffer_truncate(&encoder->symbols, 0);
-    if (encoder->symbols.failed || encoder->heap.failed) encoder->failed = true;
+    if (encoder->symbols.failed || zn_pair_queue_failed(&encoder->pairs)) encoder->failed = true;
 }

@@ -2,6 +2,7 @@
 #ifndef ZN_TEXT_TOKENIZER_H
 #define ZN_TEXT_TOKENIZER_H
 
+#include "text/tokenizer/pair_queue.h"
 #include "text/tokenizer/split.h"
 #include "text/tokenizer/tables.h"
 
@@ -12,7 +13,8 @@
 typedef struct zn_encoder {
     const zn_vocab *vocab;
     zn_token_list *out;
-    zn_buffer spelling, symbols, heap; /* scratch, kept from word to word */
+    zn_buffer spelling, symbols; /* these and the pairs are scratch, kept from word to word */
+    zn_pair_queue pairs;
     bool failed;
 } zn_encoder;
 

@@ -6,7 +6,8 @@
 #include "base/error.h"
 #include "text/tokenizer/tokenizer.h"
 
-enum { MAX_ARRAY = 1 << 24 };
+/* A special token is looked for at every byte of a text, as far as it matches. */
+enum { MAX_ARRAY = 1 << 24, MAX_SPECIAL = 1024 };
 
 static const zn_algorithm *const algorithms[] = {&zn_byte_level_bpe, &zn_sentencepiece,
                                                  &zn_gemma4_bpe};
@@ -27,7 +28,10 @@ zn_status zn_vocab_array(const zn_gguf *file, const char *name, zn_gguf_need nee
     if (!key->is_array || (key->type == ZN_GGUF_STRING) != (type == ZN_GGUF_STRING))
         return zn_fail(err, ZN_BAD_FILE, "key '%s' is not an array of %s" ZN_BAD_TOKENIZER, name,
                        zn_gguf_type_name(type));
-    if (key->count > MAX_ARRAY || (count && key->count != count))
+    if (key->count > MAX_ARRAY)
+        return zn_fail(err, ZN_BAD_FILE, "key '%s' has over %d items" ZN_BAD_TOKENIZER, name,
+                       MAX_ARRAY);
+    if (count && key->count != count)
         return zn_fail(err, ZN_BAD_FILE, "key '%s' has the wrong length, %" PRIu64 ZN_BAD_TOKENIZER,
                        name, key->count);
     return ZN_OK;
@@ -107,6 +111,10 @@ static zn_status index_tokens(zn_vocab *vocab, zn_error *err) {
             zn_token_index_add(&vocab->index, batch, n_batched);
             n_batched = 0;
         }
+        if (type != ZN_TOKEN_NORMAL && vocab->texts[id].size > MAX_SPECIAL)
+            return zn_fail(err, ZN_UNSUPPORTED,
+                           "the special token %u is over %d bytes long" ZN_BAD_TOKENIZER, id,
+                           MAX_SPECIAL);
         if (type != ZN_TOKEN_NORMAL &&
             !zn_trie_add(&vocab->specials, vocab->texts[id], (int32_t)id))
             return zn_out_of_memory(err);
