@@ -10,6 +10,8 @@
 #include "base/error.h"
 #include "base/utf8.h"
 
+enum { MAX_TEXT_FILE = 16 << 20 };
+
 static const char *remedy_for(int cause) {
     switch (cause) {
     case ENOENT:
@@ -34,7 +36,8 @@ bool zn_file_exists(const char *path) {
     return access(path, F_OK) == 0;
 }
 
-zn_status zn_file_read(const char *path, zn_buffer *out, zn_error *err) {
+/* Stops soon after `enough` bytes. */
+static zn_status read_until(const char *path, size_t enough, zn_buffer *out, zn_error *err) {
     FILE *stream = fopen(path, "rbe");
     if (!stream) return zn_file_fail(err, "read", path);
     char chunk[16384];
@@ -42,10 +45,14 @@ zn_status zn_file_read(const char *path, zn_buffer *out, zn_error *err) {
     do {
         got = fread(chunk, 1, sizeof chunk, stream);
         zn_buffer_append(out, chunk, got);
-    } while (got == sizeof chunk && !out->failed);
+    } while (got == sizeof chunk && !out->failed && out->size <= enough);
     zn_status st = ferror(stream) ? zn_file_fail(err, "read", path) : ZN_OK;
     fclose(stream);
     return out->failed ? zn_out_of_memory(err) : st;
+}
+
+zn_status zn_file_read(const char *path, zn_buffer *out, zn_error *err) {
+    return read_until(path, SIZE_MAX, out, err);
 }
 
 static uint32_t utf16_unit(const char *at, bool big_endian) {
@@ -78,7 +85,11 @@ static void decode(zn_str raw, zn_buffer *text) {
 zn_status zn_file_read_text(const char *path, zn_buffer *out, zn_error *err) {
     static const char mark[] = "\xef\xbb\xbf";
     zn_buffer raw = {0}, text = {0};
-    zn_status st = zn_file_read(path, &raw, err);
+    zn_status st = read_until(path, MAX_TEXT_FILE, &raw, err);
+    if (st == ZN_OK && raw.size > MAX_TEXT_FILE)
+        st =
+            zn_fail(err, ZN_BAD_FILE, "%.700s is over %d MiB long; check that it is the right file",
+                    path, MAX_TEXT_FILE >> 20);
     if (st == ZN_OK) decode(zn_buffer_str(&raw), &text);
     zn_str all = zn_buffer_str(&text);
     size_t skip = strncmp(all.data, mark, strlen(mark)) == 0 ? strlen(mark) : 0;

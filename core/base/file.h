@@ -12,7 +12,8 @@ zn_status zn_file_fail(zn_error *err, const char *action, const char *path);
 bool zn_file_exists(const char *path);
 /* Appends the whole file, which may be a pipe. A missing one is ZN_NOT_FOUND. */
 zn_status zn_file_read(const char *path, zn_buffer *out, zn_error *err);
-/* The same for a file that a person saved: UTF-16 becomes UTF-8, and a byte order mark goes. */
+/* The same for a file that a person saved, which is small: UTF-16 becomes UTF-8, and a byte order
+ * mark goes. */
 zn_status zn_file_read_text(const char *path, zn_buffer *out, zn_error *err);
 /* Creates the folder and any missing parents. */
 zn_status zn_make_dirs(const char *path, zn_error *err);
@@ -26,6 +27,11 @@ typedef struct zn_mapping {
 zn_status zn_file_map(const char *path, zn_mapping *out, zn_error *err);
 /* Accepts {0}. */
 void zn_file_unmap(zn_mapping *mapping);
+
+static inline zn_str zn_mapping_str(const zn_mapping *mapping) {
+    return (zn_str){mapping->data ? (const char *)mapping->data : "", mapping->size};
+}
+
 /* Drops from resident memory the whole pages of [data, data + size) that lie in the mapping.
  * They stay readable. */
 void zn_mapping_evict(const zn_mapping *mapping, const void *data, uint64_t size);

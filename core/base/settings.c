@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 
+enum { MAX_MODELS = 1024 };
+
 typedef struct {
     char *key, *place; /* only for a module's option; the place is "FILE:LINE" or NULL */
     char *text;
@@ -94,18 +96,23 @@ static zn_status set_known(entry *known, zn_setting id, const char *value, zn_se
     return st;
 }
 
-/* NULL when out of memory. */
-static named_model *find_or_add_model(zn_settings *settings, const char *name, size_t length) {
-    for (uint32_t i = 0; i < settings->n_models; i++) {
-        named_model *model = &settings->models[i];
-        if (strlen(model->name) == length && strncasecmp(model->name, name, length) == 0)
-            return model;
+static zn_status find_or_add_model(zn_settings *settings, const char *name, size_t length,
+                                   named_model **out, zn_error *err) {
+    for (uint32_t i = settings->n_models; i-- > 0;) {
+        *out = &settings->models[i];
+        if (strlen((*out)->name) == length && strncasecmp((*out)->name, name, length) == 0)
+            return ZN_OK;
     }
+    if (settings->n_models == MAX_MODELS)
+        return zn_fail(err, ZN_BAD_ARGUMENT, "more than %d [model.NAME] sections; remove some",
+                       MAX_MODELS);
     named_model *grown = realloc(settings->models, (settings->n_models + 1) * sizeof *grown);
-    if (!grown) return NULL;
+    if (!grown) return zn_out_of_memory(err);
     settings->models = grown;
     grown[settings->n_models] = (named_model){.name = strndup(name, length)};
-    return grown[settings->n_models].name ? &grown[settings->n_models++] : NULL;
+    if (!grown[settings->n_models].name) return zn_out_of_memory(err);
+    *out = &grown[settings->n_models++];
+    return ZN_OK;
 }
 
 /* A name may hold dots, so "NAME.KEY" is split at the longest key that it ends with. */
@@ -118,8 +125,10 @@ static zn_status set_named(zn_settings *settings, const char *name_and_key, cons
             if (in_section(key, "server", 6) || in_section(key, "log", 3))
                 return zn_fail(err, ZN_BAD_ARGUMENT,
                                "%s cannot differ by model; move it to its own section", key);
-            named_model *model = find_or_add_model(settings, name_and_key, dot - name_and_key);
-            return model ? set_known(model->known, id, value, source, err) : zn_out_of_memory(err);
+            named_model *model = NULL;
+            zn_status st =
+                find_or_add_model(settings, name_and_key, dot - name_and_key, &model, err);
+            return st == ZN_OK ? set_known(model->known, id, value, source, err) : st;
         }
     }
     char key[128];

@@ -1,8 +1,10 @@
 #include "convert/config.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "base/error.h"
+#include "models/hparams.h"
 
 enum { MAX_SIZE = 1 << 24 };
 
@@ -15,10 +17,10 @@ static const zn_source_architecture architectures[] = {
     {"Qwen3_5ForConditionalGeneration", "qwen35", .head_norms = true, .hybrid = true},
 };
 
-static const char *const rope_names[] = {[ZN_ROPE_PLAIN] = "default",
-                                         [ZN_ROPE_LINEAR] = "linear",
-                                         [ZN_ROPE_YARN] = "yarn",
-                                         [ZN_ROPE_LLAMA3] = "llama3"};
+static const char *const rope_names[] = {[ZN_SOURCE_ROPE_PLAIN] = "default",
+                                         [ZN_SOURCE_ROPE_LINEAR] = "linear",
+                                         [ZN_SOURCE_ROPE_YARN] = "yarn",
+                                         [ZN_SOURCE_ROPE_LLAMA3] = "llama3"};
 
 static zn_status unsupported(zn_error *err, const char *what, const char *value) {
     return zn_fail(err, ZN_UNSUPPORTED, "%s '%.80s' is not supported; use another model", what,
@@ -114,19 +116,18 @@ static zn_status read_rotated(const json_t *json, zn_source_config *config, zn_e
 static zn_status read_rope(const json_t *json, zn_source_config *config, zn_error *err) {
     const json_t *rope = rope_of(json);
     config->rope_base = zn_json_number(rope, "rope_theta", zn_json_number(json, "rope_theta", 1e4));
-    if (config->rope_base <= 1) return invalid(err, "rope_theta");
     const char *name = zn_json_text(rope, zn_json_member(rope, "rope_type") ? "rope_type" : "type");
     size_t kind = 0;
     while (*name && kind < ZN_COUNT(rope_names) && strcmp(name, rope_names[kind]) != 0) kind++;
     if (kind == ZN_COUNT(rope_names)) return unsupported(err, "rope scaling", name);
     config->rope = (zn_source_rope)kind;
-    if (config->rope == ZN_ROPE_PLAIN) return ZN_OK;
+    if (config->rope == ZN_SOURCE_ROPE_PLAIN) return ZN_OK;
     config->rope_factor = zn_json_number(rope, "factor", 0);
     if (config->rope_factor < 1) return invalid(err, "factor");
     zn_status st = read_size(rope, "original_max_position_embeddings", config->context,
                              &config->rope_context, err);
-    if (st == ZN_OK && config->rope == ZN_ROPE_YARN) st = read_yarn(rope, config, err);
-    if (st == ZN_OK && config->rope == ZN_ROPE_LLAMA3) st = read_llama3(rope, config, err);
+    if (st == ZN_OK && config->rope == ZN_SOURCE_ROPE_YARN) st = read_yarn(rope, config, err);
+    if (st == ZN_OK && config->rope == ZN_SOURCE_ROPE_LLAMA3) st = read_llama3(rope, config, err);
     return st;
 }
 
@@ -174,6 +175,32 @@ static zn_status read_hybrid(const json_t *json, zn_source_config *c, zn_error *
     return c->delta.heads % c->delta.key_heads ? invalid(err, "linear_num_value_heads") : ZN_OK;
 }
 
+/* The ranges that the file's reader allows, so that no conversion is in vain. */
+static zn_status check_ranges(const zn_source_config *c, zn_error *err) {
+    bool hybrid = c->architecture->hybrid, scaled = c->rope != ZN_SOURCE_ROPE_PLAIN;
+    const struct {
+        const char *key;
+        double value, min, max;
+    } ranges[] = {
+        {"num_hidden_layers", c->layers, 1, ZN_MAX_LAYERS - c->draft_layers},
+        {"num_attention_heads", c->heads, 1, ZN_MAX_HEADS},
+        {"head_dim", c->head_dim, 2, ZN_MAX_HEAD_DIM},
+        {"rms_norm_eps", c->epsilon, 0, FLT_MAX},
+        {"rope_theta", c->rope_base, 2, FLT_MAX},
+        {"factor", c->rope_factor, scaled, FLT_MAX},
+        {"attention_factor", c->rope_magnitude, 0, FLT_MAX},
+        {"linear_conv_kernel_dim", c->delta.taps, 2 * hybrid, ZN_MAX_TAPS},
+        {"linear_key_head_dim", c->delta.head_dim, hybrid, ZN_MAX_STATE_SIZE},
+        {"linear_num_value_heads", c->delta.heads, hybrid, ZN_MAX_HEADS},
+    };
+    for (size_t i = 0; i < ZN_COUNT(ranges); i++)
+        if (!(ranges[i].value >= ranges[i].min && ranges[i].value <= ranges[i].max))
+            return zn_fail(err, ZN_BAD_FILE,
+                           "'%s' in config.json must be from %g to %g; download it again",
+                           ranges[i].key, ranges[i].min, ranges[i].max);
+    return ZN_OK;
+}
+
 const json_t *zn_source_text_config(const json_t *json) {
     const json_t *text = zn_json_member(json, "text_config");
     return text ? text : json;
@@ -194,7 +221,7 @@ zn_status zn_source_config_read(const json_t *whole, zn_source_config *config, z
     if (st == ZN_OK) st = read_rotated(json, config, err);
     if (st == ZN_OK) st = read_rope(json, config, err);
     if (st == ZN_OK && config->architecture->hybrid) st = read_hybrid(json, config, err);
-    return st;
+    return st == ZN_OK ? check_ranges(config, err) : st;
 }
 
 typedef struct key_name {
@@ -211,7 +238,7 @@ static void put_scaling(const zn_source_config *c, zn_gguf_writer *writer) {
     key_name name;
     zn_gguf_put_string(writer, key(&name, c, "rope.scaling.type"), zn_str_of(rope_names[c->rope]));
     zn_gguf_put_f32(writer, key(&name, c, "rope.scaling.factor"), (float)c->rope_factor);
-    if (c->rope == ZN_ROPE_YARN)
+    if (c->rope == ZN_SOURCE_ROPE_YARN)
         zn_gguf_put_u32(writer, key(&name, c, "rope.scaling.original_context_length"),
                         c->rope_context);
     if (c->rope_magnitude != 1)
@@ -254,7 +281,7 @@ void zn_source_config_put(const zn_source_config *c, zn_gguf_writer *writer) {
         zn_gguf_put_u32(writer, key(&name, c, sizes[i].suffix), sizes[i].value);
     zn_gguf_put_f32(writer, key(&name, c, "attention.layer_norm_rms_epsilon"), (float)c->epsilon);
     zn_gguf_put_f32(writer, key(&name, c, "rope.freq_base"), (float)c->rope_base);
-    if (c->rope == ZN_ROPE_LINEAR || c->rope == ZN_ROPE_YARN) put_scaling(c, writer);
+    if (c->rope == ZN_SOURCE_ROPE_LINEAR || c->rope == ZN_SOURCE_ROPE_YARN) put_scaling(c, writer);
     if (c->architecture->hybrid) put_hybrid(c, writer);
 }
 

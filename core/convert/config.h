@@ -12,7 +12,12 @@ typedef struct zn_source_architecture {
     bool hybrid; /* delta nets, gated attention, and norms whose weights are stored less 1 */
 } zn_source_architecture;
 
-typedef enum { ZN_ROPE_PLAIN, ZN_ROPE_LINEAR, ZN_ROPE_YARN, ZN_ROPE_LLAMA3 } zn_source_rope;
+typedef enum {
+    ZN_SOURCE_ROPE_PLAIN,
+    ZN_SOURCE_ROPE_LINEAR,
+    ZN_SOURCE_ROPE_YARN,
+    ZN_SOURCE_ROPE_LLAMA3
+} zn_source_rope;
 
 typedef struct zn_source_config {
     const zn_source_architecture *architecture;

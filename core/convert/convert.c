@@ -93,7 +93,7 @@ static zn_status write_tensor(conversion *c, const zn_planned_tensor *tensor, zn
 static zn_status write_output(conversion *c, const char *path, zn_error *err) {
     const zn_planned_tensor *tensors = (const zn_planned_tensor *)c->plan.data;
     size_t count = c->plan.size / sizeof *tensors;
-    uint64_t rope_pairs = c->config.rope == ZN_ROPE_LLAMA3 ? c->config.head_dim / 2 : 0;
+    uint64_t rope_pairs = c->config.rope == ZN_SOURCE_ROPE_LLAMA3 ? c->config.head_dim / 2 : 0;
     if (rope_pairs) zn_gguf_put_tensor(&c->writer, "rope_freqs.weight", ZN_F32, &rope_pairs, 1);
     for (size_t i = 0; i < count; i++) {
         const zn_source_tensor *source = &tensors[i].source;

@@ -4,7 +4,24 @@
 
 #include "base/file.h"
 
+/* Once parsed, each comma or opening bracket stands for up to 120 bytes. */
+enum { MAX_BYTES = 128 << 20, MAX_MARKS = 8 * 1000 * 1000 };
+
+static bool is_too_large(zn_str text) {
+    if (text.size > MAX_BYTES) return true;
+    size_t n_marks = 0;
+    for (const char *c = text.data; c < text.data + text.size; c++)
+        n_marks += *c == ',' || *c == '[' || *c == '{';
+    return n_marks > MAX_MARKS;
+}
+
 zn_status zn_json_parse(zn_str text, const char *what, json_t **out, zn_error *err) {
+    *out = NULL;
+    if (is_too_large(text))
+        return zn_fail(err, ZN_BAD_FILE,
+                       "%.700s has over %d MiB of JSON, or over %d commas and brackets; download "
+                       "it again",
+                       what, MAX_BYTES >> 20, MAX_MARKS);
     json_error_t error;
     *out = json_loadb(text.data, text.size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
     if (json_is_object(*out)) return ZN_OK;
@@ -18,11 +35,11 @@ zn_status zn_json_parse(zn_str text, const char *what, json_t **out, zn_error *e
 zn_status zn_json_load(const char *folder, const char *name, json_t **out, zn_error *err) {
     *out = NULL;
     char path[ZN_PATH_MAX];
-    zn_buffer text = {0};
+    zn_mapping file = {0};
     zn_status st = zn_path_format(path, err, "%s/%s", folder, name);
-    if (st == ZN_OK) st = zn_file_read(path, &text, err);
-    if (st == ZN_OK) st = zn_json_parse(zn_buffer_str(&text), path, out, err);
-    zn_buffer_free(&text);
+    if (st == ZN_OK) st = zn_file_map(path, &file, err);
+    if (st == ZN_OK) st = zn_json_parse(zn_mapping_str(&file), path, out, err);
+    zn_file_unmap(&file);
     return st;
 }
 

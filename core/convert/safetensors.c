@@ -10,7 +10,7 @@
 #define DAMAGED "; the download is damaged or incomplete, so repeat it"
 #define SINGLE_FILE "model.safetensors"
 
-enum { LENGTH_BYTES = 8, MAX_HEADER = 100 << 20, MAX_DIMENSION = 1 << 26 };
+enum { LENGTH_BYTES = 8, MAX_DIMENSION = 1 << 26, MAX_SHARDS = 10000, MAX_TENSORS = 1 << 18 };
 
 static uint64_t header_size(const zn_mapping *shard) {
     uint64_t size;
@@ -26,6 +26,8 @@ static zn_status add_entries(zn_safetensors *files, json_t *header, size_t shard
         if (!json_is_object(entry) || zn_safetensors_has(files, name))
             return zn_fail(err, ZN_BAD_FILE, "tensor '%.80s' is malformed or repeated" DAMAGED,
                            name);
+        if (json_object_size(files->remaining) == MAX_TENSORS)
+            return zn_fail(err, ZN_BAD_FILE, "there are over %d tensors" DAMAGED, MAX_TENSORS);
         if (json_object_set_new(entry, "shard", json_integer((json_int_t)shard)) != 0 ||
             json_object_set(files->remaining, name, entry) != 0)
             return zn_out_of_memory(err);
@@ -40,8 +42,7 @@ static zn_status open_shard(zn_safetensors *files, const char *folder, const cha
     zn_status st = zn_path_format(path, err, "%s/%s", folder, name);
     if (st == ZN_OK) st = zn_file_map(path, shard, err);
     if (st != ZN_OK) return st;
-    if (shard->size < LENGTH_BYTES || header_size(shard) > MAX_HEADER ||
-        header_size(shard) > shard->size - LENGTH_BYTES)
+    if (shard->size < LENGTH_BYTES || header_size(shard) > shard->size - LENGTH_BYTES)
         return zn_fail(err, ZN_BAD_FILE, "%.700s has no safetensors header" DAMAGED, path);
     json_t *header;
     zn_str text = {(const char *)shard->data + LENGTH_BYTES, header_size(shard)};
@@ -75,6 +76,8 @@ static zn_status list_shards(const char *folder, json_t *names, zn_error *err) {
             st = zn_out_of_memory(err);
     }
     json_decref(index);
+    if (json_object_size(names) > MAX_SHARDS)
+        return zn_fail(err, ZN_BAD_FILE, "the index names over %d files" DAMAGED, MAX_SHARDS);
     return st;
 }
 

@@ -3,7 +3,10 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "text/jinja.h"
 #include "text/tokenizer/tokenizer.h"
+
+#define TEMPLATE_KEY "tokenizer.chat_template"
 
 enum { PAD_NAME_SIZE = 16 };
 
@@ -200,31 +203,49 @@ static zn_status put_tokens(const source *src, zn_gguf_writer *writer, zn_error 
     return pre ? put_merges(merges, writer, err) : put_scores(src, merges, writer, err);
 }
 
-/* One template, or a list of named ones. */
-static void put_embedded_templates(const json_t *templates, zn_gguf_writer *writer) {
-    if (json_is_string(templates))
-        zn_gguf_put_string(writer, "tokenizer.chat_template", zn_json_str(templates));
-    for (size_t i = 0; i < json_array_size(templates); i++) {
-        const json_t *entry = json_array_get(templates, i);
+static zn_status put_one_template(const char *key, zn_str text, zn_gguf_writer *writer,
+                                  zn_error *err) {
+    if (text.size > ZN_JINJA_MAX_SOURCE)
+        return zn_fail(err, ZN_BAD_FILE, "the chat template is over %d KiB long; use a shorter one",
+                       ZN_JINJA_MAX_SOURCE >> 10);
+    zn_gguf_put_string(writer, key, text);
+    return ZN_OK;
+}
+
+/* One template, or a list of named ones, in which the last of a name counts. */
+static zn_status put_embedded_templates(const json_t *given, zn_gguf_writer *writer,
+                                        zn_error *err) {
+    if (json_is_string(given))
+        return put_one_template(TEMPLATE_KEY, zn_json_str(given), writer, err);
+    json_t *by_key = json_object(), *entry;
+    zn_status st = ZN_OK;
+    for (size_t i = 0; st == ZN_OK && (entry = json_array_get(given, i)); i++) {
         const char *name = zn_json_text(entry, "name");
-        char key[128] = "tokenizer.chat_template";
-        if (strcmp(name, "default") != 0)
-            snprintf(key, sizeof key, "tokenizer.chat_template.%.64s", name);
-        zn_gguf_put_string(writer, key, zn_json_str(json_object_get(entry, "template")));
+        char key[128] = TEMPLATE_KEY;
+        if (strcmp(name, "default") != 0) snprintf(key, sizeof key, TEMPLATE_KEY ".%.64s", name);
+        for (char *c = key; *c; c++)
+            if (*c < ' ' || *c > '~') *c = '_';
+        if (json_object_set(by_key, key, entry) != 0) st = zn_out_of_memory(err);
     }
+    const char *key;
+    json_object_foreach(by_key, key, entry) {
+        zn_str text = zn_json_str(json_object_get(entry, "template"));
+        if (st == ZN_OK) st = put_one_template(key, text, writer, err);
+    }
+    json_decref(by_key);
+    return st;
 }
 
 static zn_status put_template(const char *folder, const source *src, zn_gguf_writer *writer,
                               zn_error *err) {
     char path[ZN_PATH_MAX];
-    zn_buffer text = {0};
+    zn_mapping file = {0};
     zn_status st = zn_path_format(path, err, "%s/chat_template.jinja", folder);
-    if (st == ZN_OK) st = zn_file_read(path, &text, err);
-    if (st == ZN_OK) zn_gguf_put_string(writer, "tokenizer.chat_template", zn_buffer_str(&text));
-    zn_buffer_free(&text);
+    if (st == ZN_OK) st = zn_file_map(path, &file, err);
+    if (st == ZN_OK) st = put_one_template(TEMPLATE_KEY, zn_mapping_str(&file), writer, err);
+    zn_file_unmap(&file);
     if (st != ZN_NOT_FOUND) return st;
-    put_embedded_templates(json_object_get(src->settings, "chat_template"), writer);
-    return ZN_OK;
+    return put_embedded_templates(json_object_get(src->settings, "chat_template"), writer, err);
 }
 
 static zn_status load_files(const char *folder, source *src, zn_error *err) {

@@ -103,7 +103,10 @@ static zn_status adopt_part(zn_gguf *file, zn_gguf_part *part, const char *path,
     int64_t count = zn_gguf_part_int(part, "split.count", 1);
     if (count == 0) count = 1; /* as a merged file has it */
     int64_t index = count > 1 ? zn_gguf_part_int(part, "split.no", -1) : 0;
-    if (count > UINT16_MAX || index < 0 || index >= count)
+    if (count > UINT16_MAX)
+        return zn_fail(err, ZN_BAD_FILE, "%.700s claims over %d parts; download the file again",
+                       path, UINT16_MAX);
+    if (index < 0 || index >= count)
         return zn_fail(err, ZN_BAD_FILE,
                        "%.700s: split.no or split.count is wrong; download the file again", path);
     file->parts = calloc((size_t)count, sizeof *file->parts);

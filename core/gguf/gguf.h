@@ -53,7 +53,8 @@ zn_status zn_gguf_open(const char *path, zn_gguf **out, zn_error *err);
 void zn_gguf_close(zn_gguf *file);
 uint32_t zn_gguf_version(const zn_gguf *file);
 
-/* In file order. A split model has its first part's keys and every part's tensors. */
+/* In file order. A split model has its first part's keys and every part's tensors. The
+ * tensors are one array. */
 size_t zn_gguf_key_count(const zn_gguf *file);
 const zn_gguf_key *zn_gguf_key_at(const zn_gguf *file, size_t index);
 size_t zn_gguf_tensor_count(const zn_gguf *file);

@@ -127,7 +127,7 @@ static zn_status place_tensors(reader *in, zn_gguf_part *part, const uint64_t *o
         return zn_fail(err, ZN_BAD_FILE, "general.alignment is not a power of two" DAMAGED);
     uint64_t alignment = (uint64_t)stated;
     take(in, -(part->mapping.size - in->left) & (alignment - 1));
-    uint64_t available = in->ended ? 0 : in->left;
+    uint64_t available = in->ended ? 0 : in->left, unclaimed = available;
     for (size_t i = 0; i < part->n_tensors; i++) {
         zn_gguf_tensor *tensor = &part->tensors[i];
         /* Subtract: offset + bytes can wrap, and both come from the file. */
@@ -144,6 +144,10 @@ static zn_status place_tensors(reader *in, zn_gguf_part *part, const uint64_t *o
             return zn_fail(err, ZN_BAD_FILE,
                            "tensor '%.80s' is at the misaligned offset %" PRIu64 DAMAGED,
                            tensor->name, offsets[i]);
+        /* Or a small file could ask for any amount of memory. */
+        if (tensor->bytes > unclaimed)
+            return zn_fail(err, ZN_BAD_FILE, "its tensors overlap" DAMAGED);
+        unclaimed -= tensor->bytes;
     }
     return ZN_OK;
 }
@@ -175,12 +179,14 @@ static zn_status take_header(reader *in, zn_gguf_part *part, zn_error *err) {
         return zn_fail(err, ZN_UNSUPPORTED,
                        "GGUF version %u is not supported; use a file of version 2 or 3",
                        part->version);
-    if (n_keys > MAX_RECORDS || n_tensors > MAX_RECORDS ||
-        n_keys * SMALLEST_KEY + n_tensors * SMALLEST_TENSOR > in->left)
+    if (n_keys > in->left / SMALLEST_KEY ||
+        n_tensors > (in->left - n_keys * SMALLEST_KEY) / SMALLEST_TENSOR)
         return zn_fail(err, ZN_BAD_FILE,
                        "the header claims %" PRIu64 " keys and %" PRIu64
                        " tensors, too many for the file" DAMAGED,
                        n_keys, n_tensors);
+    if (n_keys > MAX_RECORDS || n_tensors > MAX_RECORDS)
+        return zn_fail(err, ZN_BAD_FILE, "it has over %d keys or tensors" DAMAGED, MAX_RECORDS);
     part->keys = calloc(n_keys + 1, sizeof *part->keys);
     part->tensors = calloc(n_tensors + 1, sizeof *part->tensors);
     if (!part->keys || !part->tensors) return zn_out_of_memory(err);

@@ -69,17 +69,10 @@ uint32_t zn_weight_size(const zn_builder *b, const char *name, uint32_t axis) {
     return tensor && tensor->dims[axis] <= MAX_SIZE ? tensor->dims[axis] : 1;
 }
 
-static zn_used_tensor *find_used(const zn_builder *b, const zn_gguf_tensor *tensor) {
-    for (size_t i = 0; i < b->n_used; i++)
-        if (b->used[i].tensor == tensor) return &b->used[i];
-    return NULL;
-}
-
 static zn_used_tensor *count_as_used(zn_builder *b, const zn_gguf_tensor *tensor) {
-    zn_used_tensor *used = find_used(b, tensor);
-    if (used) return used;
-    b->used[b->n_used] = (zn_used_tensor){tensor, ZN_NONE};
-    return &b->used[b->n_used++];
+    zn_used_tensor *used = &b->used[tensor - zn_gguf_tensor_at(b->file, 0)];
+    if (!used->tensor) *used = (zn_used_tensor){tensor, ZN_NONE};
+    return used;
 }
 
 void zn_ignore(zn_builder *b, const char *start) {
@@ -309,7 +302,7 @@ void zn_draft_logits(zn_builder *b, zn_value logits) {
 static zn_status check_all_used(const zn_builder *b) {
     for (size_t i = 0; i < zn_gguf_tensor_count(b->file); i++) {
         const zn_gguf_tensor *tensor = zn_gguf_tensor_at(b->file, i);
-        if (!find_used(b, tensor))
+        if (!b->used[i].tensor)
             return zn_fail(b->err, ZN_UNSUPPORTED,
                            "tensor '%s' has no place in this architecture as zinc knows it; the "
                            "model is a variant that needs a newer zinc",

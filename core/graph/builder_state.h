@@ -15,8 +15,7 @@ struct zn_builder {
     zn_kv_types kv_types;
     zn_value ids; /* the step's tokens, once something has embedded them */
     char prefix[24];
-    zn_used_tensor *used;
-    size_t n_used;
+    zn_used_tensor *used; /* for each of the file's tensors; {0} until it is used */
     zn_status status;
     zn_error *err;
 };

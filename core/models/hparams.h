@@ -9,6 +9,8 @@
 #define ZN_MAX_WIDTH (1u << 24)
 #define ZN_MAX_HEADS 4096
 #define ZN_MAX_HEAD_DIM 4096
+#define ZN_MAX_TAPS 16 /* of a delta net, as is the next */
+#define ZN_MAX_STATE_SIZE 1024
 
 typedef enum { ZN_ROPE_NONE, ZN_ROPE_LINEAR, ZN_ROPE_YARN } zn_rope_scaling;
 

@@ -5,12 +5,11 @@
 #include "models/blocks.h"
 
 void zn_read_qwen35(zn_keys *r, zn_hparams *hp) {
-    enum { MAX_TAPS = 16, MAX_STATE_SIZE = 1024 };
     uint32_t interval = 4;
     zn_keys_size(r, "full_attention_interval", ZN_GGUF_OPTIONAL, UINT32_MAX, &interval);
     zn_keys_pattern(r, "attention.recurrent_layers", interval, hp->n_layers, hp->is_recurrent);
-    zn_keys_size(r, "ssm.conv_kernel", ZN_GGUF_REQUIRED, MAX_TAPS, &hp->delta.n_taps);
-    zn_keys_size(r, "ssm.state_size", ZN_GGUF_REQUIRED, MAX_STATE_SIZE, &hp->delta.head_dim);
+    zn_keys_size(r, "ssm.conv_kernel", ZN_GGUF_REQUIRED, ZN_MAX_TAPS, &hp->delta.n_taps);
+    zn_keys_size(r, "ssm.state_size", ZN_GGUF_REQUIRED, ZN_MAX_STATE_SIZE, &hp->delta.head_dim);
     zn_keys_size(r, "ssm.group_count", ZN_GGUF_REQUIRED, ZN_MAX_HEADS, &hp->delta.n_key_heads);
     zn_keys_size(r, "ssm.time_step_rank", ZN_GGUF_REQUIRED, ZN_MAX_HEADS, &hp->delta.n_heads);
     zn_keys_count(r, "nextn_predict_layers", hp->n_layers - 1, &hp->n_draft_layers);

@@ -8,6 +8,8 @@
 
 #include "base/buffer.h"
 
+#define ZN_JINJA_MAX_SOURCE (1 << 20)
+
 typedef struct zn_jinja zn_jinja;
 
 /* Copies source. The caller owns *out, which is NULL on failure. Errors give the line. */

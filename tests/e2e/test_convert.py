@@ -270,6 +270,9 @@ BAD_CONTENT = {
     "architecture 'MambaForCausalLM' is not": ("config", {"architectures": ["MambaForCausalLM"]}),
     "'hidden_size' in config.json": ("config", {"hidden_size": "64"}),
     "rope scaling 'longrope' is not": ("config", {"rope_scaling": {"type": "longrope"}}),
+    "'rms_norm_eps' in config.json must be from 0": ("config", {"rms_norm_eps": -1}),
+    "'rope_theta' in config.json must be from 2": ("config", {"rope_theta": 1e39}),
+    "'num_hidden_layers' in config.json must be": ("config", {"num_hidden_layers": 1025}),
     "activation 'gelu' is not": ("config", {"hidden_act": "gelu"}),
     "already quantized": ("config", {"quantization_config": {}}),
     "is 80 x 64, but config.json implies 96 x 64": ("config", {"intermediate_size": 96}),
@@ -292,6 +295,14 @@ def test_refusal_keeps_the_old_output(zinc, folder, tmp_path, out, says):
     out.write_text("old")
     assert says in zinc.error("convert", folder.write(tmp_path / "source"), out, "--type", "f16")
     assert [path.read_text() for path in out.parent.iterdir()] == ["old"]
+
+
+def test_odd_names_of_templates_make_a_file_that_opens(zinc, folder, tmp_path, out):
+    named = [("default", "old"), ("a\nb", "x"), ("default", "new")]
+    folder.tokenizer_config["chat_template"] = [{"name": k, "template": v} for k, v in named]
+    zinc("convert", folder.write(tmp_path / "source"), out, "--type", "f16")
+    keys = zinc.json("model", "info", out)["metadata"]
+    assert (keys["tokenizer.chat_template"], keys["tokenizer.chat_template.a_b"]) == ("new", "x")
 
 
 SHARD = "model-00002-of-00002.safetensors"

@@ -6,39 +6,7 @@ import subprocess
 
 import pytest
 
-F32, Q8_0, IQ2_XXS = 0, 8, 16
-
-
-def string(data):
-    return struct.pack("<Q", len(data)) + data
-
-
-def key(name, kind, payload):
-    return string(name) + struct.pack("<I", kind) + payload
-
-
-def u32(name, value):
-    return key(name, 4, struct.pack("<I", value))
-
-
-def array(name, kind, count, payload=b""):
-    return key(name, 9, struct.pack("<IQ", kind, count) + payload)
-
-
-def tensor(name=b"w", dims=(8,), kind=F32, offset=0):
-    return string(name) + struct.pack(f"<I{len(dims)}QIQ", len(dims), *dims, kind, offset)
-
-
-def gguf(keys=(), tensors=(), data=128, version=3, alignment=32):
-    head = struct.pack("<4sIQQ", b"GGUF", version, len(tensors), len(keys))
-    head += b"".join([*keys, *tensors])
-    return head + bytes(-len(head) % alignment + data)
-
-
-def part(index, count=2, total=2, name=None):
-    keys = [u32(b"split.no", index), u32(b"split.count", count), u32(b"split.tensors.count", total)]
-    return gguf(keys, [tensor(name or b"w%d" % index)])
-
+from raw_gguf import IQ2_XXS, Q8_0, array, gguf, key, part, string, tensor, u32
 
 GOOD = gguf(
     [
@@ -128,6 +96,7 @@ BAD = {
     "at offset 18446744073709551584": gguf(tensors=[tensor(offset=2**64 - 32)]),
     "needs 66 bytes at offset 128, but the data ends at 193": GOOD[:-1],
     "tensor 'w' appears twice": gguf(tensors=[tensor(), tensor(offset=32)]),
+    "its tensors overlap": gguf(tensors=[tensor(b"a", (32,)), tensor(b"b", (32,))]),
     "restore its name, which ends in -00002-of-00002.gguf": part(1),
     "split.no or split.count is wrong": part(2),
 }
