@@ -5,26 +5,57 @@
 
 /* ---- Sources ---- */
 
-static const char *const corrections[][2] = {
+static const struct correction {
+    const char *text, *replacement;
+    const char *signs[2]; /* what else the source must have, for the replacement to be right */
+} corrections[] = {
     /* Gemma 4 leaves out a parameter that is called "type" or "description". */
     {"{%- if key not in standard_keys -%}",
-     "{%- if key not in standard_keys or value is mapping -%}"},
+     "{%- if key not in standard_keys or value is mapping -%}",
+     {0}},
+    /* At each message it searches both ways, and goes on to the end when it has found its mark. */
+    {"{%- set prev_nt.found = true -%}",
+     "{%- set prev_nt.found = true -%}{%- break -%}",
+     {"{%- if not prev_nt.found -%}"}},
+    {"{%- set ns_tool_scan.stopped = true -%}",
+     "{%- set ns_tool_scan.stopped = true -%}{%- break -%}",
+     {"{%- if ns_tool_scan.stopped -%}"}},
     /* gpt-oss refuses an answer that quotes its markup, which here stays plain text. */
-    {"raise_exception(\"You have passed a message containing <|channel|>", "\"\" and (\""},
+    {"raise_exception(\"You have passed a message containing <|channel|>", "\"\" and (\"", {0}},
+    /* At each call it searches the rest for an answer. Only the last answer need be looked at. */
+    {"{%- for future_message in loop_messages[loop.index:] %}",
+     "{%- if last_tool_call.answer is undefined %}{%- set last_tool_call.answer = 0 %}"
+     "{%- for m in loop_messages %}{%- if m.role == 'assistant' and 'tool_calls' not in m %}"
+     "{%- set last_tool_call.answer = loop.index0 %}{%- endif %}{%- endfor %}{%- endif %}"
+     "{%- for future_message in loop_messages[[loop.index, last_tool_call.answer] | max:][:1] %}",
+     {"set last_tool_call = namespace(",
+      "if future_message.role == 'assistant' and \"tool_calls\" not in future_message %}"}},
     /* Mistral Nemo drops the system message while tools are being called. */
     {"{%- if loop.last and system_message is defined %}",
      "{%- if system_message is defined and (loop.last or (loop_messages[-1].role == 'tool' and "
-     "'user' not in (loop_messages[loop.index:] | map(attribute='role') | list))) %}"},
+     "message is sameas user_messages[-1])) %}",
+     {"set user_messages = loop_messages | selectattr("}},
 };
 
+static bool suits(const struct correction *c, zn_str source) {
+    for (size_t i = 0; i < ZN_COUNT(c->signs) && c->signs[i]; i++)
+        if (!zn_str_find(source, c->signs[i])) return false;
+    return true;
+}
+
 void zn_adapt_source(zn_str source, zn_buffer *out) {
-    for (size_t at = 0; at < source.size;) {
+    const struct correction *chosen[ZN_COUNT(corrections)];
+    size_t n_chosen = 0;
+    for (size_t i = 0; i < ZN_COUNT(corrections); i++)
+        if (suits(&corrections[i], source)) chosen[n_chosen++] = &corrections[i];
+    /* The parser refuses what is longer, so the rest is not needed. */
+    for (size_t at = 0; at < source.size && out->size <= ZN_JINJA_MAX_SOURCE;) {
         size_t i = 0;
         const zn_str rest = {source.data + at, source.size - at};
-        while (i < ZN_COUNT(corrections) && !zn_str_starts_with(rest, corrections[i][0])) i++;
-        if (i < ZN_COUNT(corrections)) {
-            zn_buffer_puts(out, corrections[i][1]);
-            at += strlen(corrections[i][0]);
+        while (i < n_chosen && !zn_str_starts_with(rest, chosen[i]->text)) i++;
+        if (i < n_chosen) {
+            zn_buffer_puts(out, chosen[i]->replacement);
+            at += strlen(chosen[i]->text);
         } else {
             zn_buffer_putc(out, source.data[at++]);
         }
@@ -66,12 +97,13 @@ static json_t *with_short_ids(const json_t *given) {
 
 /* Call `index` of a message, alone. The first keeps the reasoning, or else the text. */
 static json_t *single_call(const zn_markup *markup, const json_t *message, size_t index) {
-    json_t *single = json_copy((json_t *)message);
     json_t *call = json_array_get(json_object_get(message, "tool_calls"), index);
-    int failed = json_object_set_new(single, "tool_calls", json_pack("[O]", call));
+    json_t *single = index > 0 ? json_pack("{sO}", "role", json_object_get(message, "role"))
+                               : json_copy((json_t *)message);
+    int failed = 0;
     if (index > 0 || json_object_get(message, markup->reasoning_key))
         failed |= json_object_set_new(single, "content", json_string(""));
-    if (index > 0) json_object_del(single, markup->reasoning_key);
+    failed |= json_object_set_new(single, "tool_calls", json_pack("[O]", call));
     if (failed) json_decref(single);
     return failed ? NULL : single;
 }
@@ -106,8 +138,8 @@ json_t *zn_adapt_messages(const zn_markup *markup, const zn_call_format *format,
 
 /* ---- Tools ---- */
 
-static bool simplify_tool(json_t *function) {
-    json_t *schema = zn_schema_simplify(json_object_get(function, "parameters"));
+static bool simplify_tool(json_t *function, size_t *room) {
+    json_t *schema = zn_schema_simplify(json_object_get(function, "parameters"), room);
     /* Gemma's template closes a declaration where it prints the type. */
     if (json_object_size(schema) > 0 && !json_object_get(schema, "type"))
         json_object_set_new(schema, "type", json_string("object"));
@@ -120,8 +152,9 @@ json_t *zn_adapt_tools(const zn_call_format *format, const json_t *given) {
     if (!format || !format->prints_types) return json_incref((json_t *)given);
     json_t *tools = json_deep_copy(given);
     bool done = true;
+    size_t room = ZN_SCHEMA_ROOM;
     for (size_t i = 0; done && i < json_array_size(tools); i++)
-        done = simplify_tool(json_object_get(json_array_get(tools, i), "function"));
+        done = simplify_tool(json_object_get(json_array_get(tools, i), "function"), &room);
     if (!done) json_decref(tools);
     return done ? tools : NULL;
 }

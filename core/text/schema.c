@@ -11,6 +11,7 @@ enum { MAX_DEPTH = 16, MAX_VISITS = 2048 };
 typedef struct {
     const json_t *root;
     unsigned visits;
+    size_t *room; /* when simplifying */
 } walk;
 
 static const char *const branch_keys[] = {"anyOf", "oneOf", "allOf"};
@@ -120,9 +121,19 @@ static bool take_members(json_t *schema, const json_t *from) {
     return !json_is_object(from) || json_object_update_missing(schema, (json_t *)from) == 0;
 }
 
+/* The reference's target, unless too much has been unfolded. */
+static const json_t *afford_target(walk *w, const json_t *schema) {
+    const json_t *target = w->visits<MAX_VISITS && * w->room> 0 ? target_of(w, schema) : NULL;
+    if (!target) return NULL;
+    size_t size = json_dumpb(target, NULL, 0, JSON_COMPACT | JSON_ENCODE_ANY);
+    *w->room -= size < *w->room ? size : *w->room;
+    w->visits++;
+    return target;
+}
+
 /* Replaces a reference, or a choice with one real branch, by what it stands for. */
 static bool unfold(walk *w, json_t *schema) {
-    const json_t *target = target_of(w, schema);
+    const json_t *target = afford_target(w, schema);
     if (target) return json_object_del(schema, "$ref") == 0 && take_members(schema, target);
     for (size_t k = 0; k < ZN_COUNT(branch_keys); k++) {
         json_t *branches = json_incref(json_object_get(schema, branch_keys[k]));
@@ -176,8 +187,7 @@ static json_t *simplified(walk *w, const json_t *given, unsigned depth) {
     if (depth > MAX_DEPTH / 2) return json_pack("{ss}", "type", "object");
     json_t *schema = json_copy((json_t *)given), *member;
     bool done = schema != NULL;
-    for (unsigned i = 0; done && i < 4 && w->visits < MAX_VISITS; i++) done = unfold(w, schema);
-    w->visits += json_object_get(given, "$ref") != NULL;
+    for (unsigned i = 0; done && i < 4; i++) done = unfold(w, schema);
     for (size_t k = 0; done && k < ZN_COUNT(branch_keys); k++)
         if (json_object_get(schema, branch_keys[k]))
             done = move_to_description(schema, branch_keys[k]);
@@ -198,6 +208,6 @@ static json_t *simplified(walk *w, const json_t *given, unsigned depth) {
     return NULL;
 }
 
-json_t *zn_schema_simplify(const json_t *schema) {
-    return simplified(&(walk){.root = schema}, schema, 0);
+json_t *zn_schema_simplify(const json_t *schema, size_t *room) {
+    return simplified(&(walk){.root = schema, .room = room}, schema, 0);
 }

@@ -23,7 +23,10 @@ unsigned zn_schema_member_types(const json_t *schema, zn_str key);
 
 /* For templates that print a schema as types, and fail or print nothing where it has $ref, anyOf, a
  * list of types and the like: a copy in which each value has one type, and a description holds what
- * that leaves out. The caller owns it. NULL when out of memory. */
-json_t *zn_schema_simplify(const json_t *schema);
+ * that leaves out. A reference is unfolded while there is *room, from which the bytes of its target
+ * are taken. The caller owns the copy. NULL when out of memory. */
+json_t *zn_schema_simplify(const json_t *schema, size_t *room);
+
+#define ZN_SCHEMA_ROOM (2 << 20) /* for all of a request's tools */
 
 #endif

@@ -64,7 +64,10 @@ static bool group_results(const json_t *messages, json_t *groups) {
         json_object_del(awaited, id);
         const json_t *calls = json_object_get(message, "tool_calls");
         /* The model has gone on without them, so a later result is news. */
-        if (!calls && srv_field_is(message, "role", "assistant")) json_object_clear(awaited);
+        if (!calls && srv_field_is(message, "role", "assistant")) {
+            json_decref(awaited); /* to clear it would cost as much as it ever held */
+            awaited = json_object();
+        }
         for (size_t k = 0; k < json_array_size(calls); k++)
             failed |= json_object_set(awaited, id_of(json_array_get(calls, k), "id"), last);
     }

@@ -14,17 +14,22 @@ static const char *text_of(const json_t *object, const char *key) {
 
 /* ---- Tools ---- */
 
-/* The name that the model sees. A tool of a namespace gets a longer one, which no other has. */
+enum { MAX_NAMESAKES = 16 };
+
+/* The name that the model sees. A tool of a namespace gets a longer one, which no other has; or, if
+ * that is hard to find, one that will be refused. */
 static json_t *flat_name(const json_t *tools, const char *space, const char *name) {
     size_t length = strlen(space);
     const char *joint = length == 0 || space[length - 1] == '_' ? "" : "__";
     json_t *flat = json_sprintf("%s%s%s", space, joint, name);
+    if (flat && !zn_is_tool_name(json_string_value(flat))) return flat;
     for (unsigned n = 2; flat; n++) {
         const json_t *owner = json_object_get(tools, json_string_value(flat));
         if (!owner || (strcmp(text_of(owner, "name"), name) == 0 &&
                        strcmp(text_of(owner, "namespace"), space) == 0))
             break;
         json_decref(flat);
+        if (n > MAX_NAMESAKES) return json_string("");
         flat = json_sprintf("%s%s%s_%u", space, joint, name, n);
     }
     return flat;
@@ -45,14 +50,15 @@ static void translate_custom(srv_translation *t, const json_t *tool, const json_
     json_decref(parameters);
 }
 
-static void translate_tool(srv_translation *t, json_t *tools, const json_t *tool,
+/* False if the model could not spell its name. */
+static bool translate_tool(srv_translation *t, json_t *tools, const json_t *tool,
                            const char *space) {
     bool is_custom = srv_field_is(tool, "type", "custom");
     if (!is_custom && !srv_field_is(tool, "type", "function")) {
         zn_log(ZN_LOG_WARNING, "server", "a tool of type '%.*s' was left out",
                (int)strspn(text_of(tool, "type"), "abcdefghijklmnopqrstuvwxyz0123456789_"),
                text_of(tool, "type"));
-        return;
+        return true;
     }
     json_t *name = flat_name(tools, space, text_of(tool, "name"));
     json_t *own = json_pack("{ss ss* sb}", "name", text_of(tool, "name"), "namespace",
@@ -63,20 +69,24 @@ static void translate_tool(srv_translation *t, json_t *tools, const json_t *tool
     else
         srv_translate_tool(t, name, srv_field(tool, "description"), srv_field(tool, "parameters"),
                            srv_field(tool, "strict"));
+    bool usable = name && zn_is_tool_name(json_string_value(name));
     json_decref(name);
+    return usable;
 }
 
 static bool translate_tools(srv_translation *t, json_t *tools, const json_t *body,
                             srv_fault *fault) {
     const json_t *given = srv_field(body, "tools"), *choice = srv_field(body, "tool_choice");
     if (given && !json_is_array(given)) return srv_refuse(fault, "tools", "'tools' must be a list");
-    for (size_t i = 0; i < json_array_size(given); i++) {
+    /* The request will be refused for a bad name, which may be long and have many tools. */
+    bool usable = true;
+    for (size_t i = 0; usable && i < json_array_size(given); i++) {
         const json_t *tool = json_array_get(given, i), *inner = srv_field(tool, "tools");
         if (!srv_field_is(tool, "type", "namespace"))
-            translate_tool(t, tools, tool, "");
+            usable = translate_tool(t, tools, tool, "");
         else
-            for (size_t k = 0; k < json_array_size(inner); k++)
-                translate_tool(t, tools, json_array_get(inner, k), text_of(tool, "name"));
+            for (size_t k = 0; usable && k < json_array_size(inner); k++)
+                usable = translate_tool(t, tools, json_array_get(inner, k), text_of(tool, "name"));
     }
     if (srv_field(choice, "name"))
         srv_translate_field(

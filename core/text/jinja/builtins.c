@@ -22,6 +22,26 @@ jj_value jj_call_builtin(jj_context *cx, jj_function call, const char *kind, zn_
     return jj_spend_steps(cx, 1) ? call(cx, self, args) : jj_undefined();
 }
 
+static jj_list progression(jj_context *cx, int64_t first, int64_t step, size_t count) {
+    jj_value *items = jj_alloc(cx, count * sizeof *items);
+    if (!items) return (jj_list){0};
+    for (uint64_t i = 0; i < count; i++) items[i] = jj_int((int64_t)(first + i * (uint64_t)step));
+    return (jj_list){items, count, count};
+}
+
+/* Templates count through the rest of a conversation at each message, mostly to stop at once. So
+ * such a range is a slice of one that the render keeps. */
+static jj_list shared_progression(jj_context *cx, size_t lowest, size_t count, bool rises) {
+    struct jj_integers *kept = rises ? &cx->rising : &cx->falling;
+    if (lowest + count > kept->count) {
+        size_t wanted = lowest + count > 2 * kept->count ? lowest + count : 2 * kept->count;
+        jj_list all = progression(cx, rises ? 0 : (int64_t)wanted - 1, rises ? 1 : -1, wanted);
+        *kept = (struct jj_integers){all.items, all.count};
+        if (!all.items) return all;
+    }
+    return (jj_list){kept->items + (rises ? lowest : kept->count - lowest - count), count, count};
+}
+
 static jj_value global_range(jj_context *cx, jj_value self, const jj_args *args) {
     (void)self;
     bool has_start = args->n_positional > 1;
@@ -33,10 +53,10 @@ static jj_value global_range(jj_context *cx, jj_value self, const jj_args *args)
     uint64_t distance = step > 0 ? (uint64_t)stop - (uint64_t)at : (uint64_t)at - (uint64_t)stop;
     uint64_t count = (distance - 1) / (step > 0 ? (uint64_t)step : -(uint64_t)step) + 1;
     if (count > JJ_MAX_RANGE) return jj_fail(cx, "a range has over %d items", JJ_MAX_RANGE);
-    jj_value *items = jj_alloc(cx, count * sizeof *items);
-    if (!items) return jj_undefined();
-    for (uint64_t i = 0; i < count; i++) items[i] = jj_int((int64_t)(at + i * (uint64_t)step));
-    return jj_sequence(JJ_LIST, (jj_list){items, count, count});
+    int64_t lowest = step > 0 ? at : stop + 1;
+    bool shares = (step == 1 || step == -1) && lowest >= 0 && lowest <= JJ_MAX_RANGE;
+    return jj_sequence(JJ_LIST, shares ? shared_progression(cx, lowest, count, step > 0)
+                                       : progression(cx, at, step, count));
 }
 
 /* From an optional dict and then the keyword arguments. */

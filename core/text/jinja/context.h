@@ -10,12 +10,15 @@
 #include "text/jinja.h"
 #include "zinc_platform.h"
 
+#ifndef JJ_BUDGET_PERCENT
+#define JJ_BUDGET_PERCENT 100 /* the fuzzers build with less */
+#endif
+
 enum {
-    JJ_MAX_SOURCE = 1 << 20,
     JJ_MAX_DEPTH = 256,
-    JJ_MAX_STEPS = 100 * 1000 * 1000,
-    JJ_MAX_TEXT = 64 << 20,
-    JJ_MAX_MEMORY = 1 << 30,
+    JJ_MAX_STEPS = JJ_BUDGET_PERCENT * 1000 * 1000,
+    JJ_MAX_TEXT = (64LL << 20) * JJ_BUDGET_PERCENT / 100,
+    JJ_MAX_MEMORY = (1LL << 30) * JJ_BUDGET_PERCENT / 100,
     JJ_MAX_RANGE = 100000,
     JJ_MAX_ARGS = 16,
 };
@@ -27,7 +30,11 @@ typedef struct jj_context {
     uint64_t steps, memory;
     struct jj_block *blocks;
     const struct tm *now;
-    locale_t unicode; /* opened when first needed */
+    struct jj_integers {
+        struct jj_value *items;
+        size_t count;
+    } rising, falling; /* from 0 and down to 0, for ranges to share */
+    locale_t unicode;  /* opened when first needed */
 } jj_context;
 
 static inline bool jj_ok(const jj_context *cx) {

@@ -29,7 +29,9 @@ static void assign(jj_machine *m, const jj_node *target, jj_value value) {
 
 /* The condition goes first, so that loop.last and its like count only what passes. */
 static jj_list loop_items(jj_machine *m, const jj_node *node) {
-    jj_list all = jj_iterate(m->cx, jj_evaluate(m, node->subject)), kept = {0};
+    jj_value subject = jj_evaluate(m, node->subject);
+    /* Each pass counts for itself, so a loop that breaks early is cheap. */
+    jj_list all = jj_is_list(subject) ? subject.list : jj_iterate(m->cx, subject), kept = {0};
     if (!node->condition) return all;
     jj_scope scope;
     jj_push_scope(m, &scope, m->scope);

@@ -10,9 +10,9 @@ struct zn_jinja {
 
 zn_status zn_jinja_parse(zn_str source, zn_jinja **out, zn_error *err) {
     *out = NULL;
-    if (source.size > JJ_MAX_SOURCE)
+    if (source.size > ZN_JINJA_MAX_SOURCE)
         return zn_fail(err, ZN_BAD_FILE, "the template is over %d KiB long; use a shorter one",
-                       JJ_MAX_SOURCE >> 10);
+                       ZN_JINJA_MAX_SOURCE >> 10);
     zn_jinja *jinja = calloc(1, sizeof *jinja);
     if (!jinja) return zn_out_of_memory(err);
     jinja->memory = (jj_context){.err = err, .line = 1};

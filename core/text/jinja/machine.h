@@ -19,6 +19,7 @@ typedef struct jj_machine {
     jj_scope *scope;
     zn_buffer bindings;
     uint64_t n_scopes;
+    uint64_t n_compared; /* names, that are yet to be counted as steps */
 } jj_machine;
 
 /* `scope` is the caller's, until it pops. */

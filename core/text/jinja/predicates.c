@@ -28,7 +28,8 @@ static bool divides(jj_context *cx, jj_value divisor, jj_value value) {
 }
 
 static bool is_same(jj_context *cx, jj_value a, jj_value b) {
-    return a.kind == b.kind && jj_equal(cx, a, b);
+    if (a.kind != b.kind) return false;
+    return a.kind == JJ_DICT ? a.pairs == b.pairs : jj_equal(cx, a, b);
 }
 
 PROPERTY(is_boolean, self.kind == JJ_BOOL)

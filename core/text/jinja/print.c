@@ -15,6 +15,7 @@ static void print_finite(jj_context *cx, jj_builder *out, double real) {
     int decimals = -1;
     do snprintf(text, sizeof text, "%.*e", ++decimals, real);
     while (decimals < 16 && strtod(text, NULL) != real);
+    jj_spend_steps(cx, 32 * (decimals + 1));
     int exponent = (int)strtol(strchr(text, 'e') + 1, NULL, 10);
     if (exponent >= -4 && exponent < 16)
         snprintf(text, sizeof text, "%.*f", decimals > exponent ? decimals - exponent : 1, real);

@@ -1,6 +1,8 @@
 #include "text/jinja/builtins.h"
 #include "text/jinja/machine.h"
 
+enum { NAMES_PER_STEP = 16 };
+
 typedef struct binding {
     zn_str name;
     jj_value value;
@@ -26,7 +28,11 @@ const jj_scope *jj_find_scope(const jj_machine *m, uint64_t serial) {
 }
 
 static binding *find_in(jj_machine *m, const jj_scope *scope, zn_str name) {
-    if (scope->count >= 16) jj_spend_steps(m->cx, scope->count / 16);
+    m->n_compared += 1 + scope->count * (1 + name.size / 64);
+    if (m->n_compared >= 16 * NAMES_PER_STEP) {
+        jj_spend_steps(m->cx, m->n_compared / NAMES_PER_STEP);
+        m->n_compared = 0;
+    }
     binding *bindings = (binding *)m->bindings.data;
     for (size_t i = scope->first; i < scope->first + scope->count; i++)
         if (zn_str_equal(bindings[i].name, name)) return &bindings[i];

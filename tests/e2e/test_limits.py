@@ -1,0 +1,182 @@
+"""The limits of docs/limits.md on files and templates, each refused under a cap."""
+
+import json
+import os
+import struct
+
+import pytest
+
+import synth_gguf as synth
+from capping import Capped
+from hf_folder import Folder
+from raw_gguf import array, gguf, key, part, string, tensor
+from text_samples import byte_level, write_vocabulary
+from variants import Variant
+
+
+@pytest.fixture
+def zinc(zinc):
+    return Capped(zinc.path, zinc.env)
+
+
+def sparse(path, start, size):
+    path.write_bytes(start)
+    os.truncate(path, max(size, len(start)))
+    return path
+
+
+TOKENIZER = key(b"tokenizer.ggml.model", 8, string(b"llama"))
+GGUF = {
+    "keys": (struct.pack("<4sIQQ", b"GGUF", 3, 0, 2**20 + 1), "over 1048576 keys or tensors"),
+    "tensors": (struct.pack("<4sIQQ", b"GGUF", 3, 2**25, 0), "over 1048576 keys or tensors"),
+    "name": (gguf(tensors=[tensor(b"n" * 65536)]), "tensor 0 has no valid name"),
+    "parts": (part(0, count=65536), "over 65535 parts"),
+    "tokens": (
+        gguf([TOKENIZER, array(b"tokenizer.ggml.tokens", 8, 2**24 + 1)]),
+        "over 16777216 items",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", GGUF)
+def test_gguf(zinc, tmp_path, name):
+    start, says = GGUF[name]
+    path = sparse(tmp_path / "m.gguf", start, 1 << 30)
+    assert says in zinc.error("tokenize", "-m", path, "--file", os.devnull)
+
+
+def test_tokenizer(zinc, tmp_path):
+    def command(length, text):
+        keys = {"model": "llama", "tokens": ["a", "b", "c" * length], "token_type": [1, 1, 3]}
+        return "tokenize", "-m", write_vocabulary(tmp_path / "v.gguf", keys), "--file", text
+
+    text = sparse(tmp_path / "text", b"c" * 1024, 0)
+    assert zinc(*command(1024, text), "--no-bos").stdout.split() == ["2"]
+    assert "special token 2 is over 1024 bytes" in zinc.error(*command(1025, text))
+
+
+SHAPES = {
+    "block_count": 1024,
+    "embedding_length": 2**24,
+    "feed_forward_length": 2**24,
+    "expert_count": 4096,
+    "attention.head_count": 4096,
+    "attention.key_length": 4096,
+    "ssm.conv_kernel": 16,
+    "ssm.state_size": 1024,
+}
+
+
+def test_shapes(zinc, tmp_path):
+    def error(keys):
+        model = Variant.of("qwen35", period=1, head_dim=64)
+        model.keys |= keys
+        return zinc.error("run", model.write(tmp_path / "m.gguf"), "hi", "--backend", "cpu")
+
+    for name, most in SHAPES.items():
+        assert f"to {most};" in error({f"qwen35.{name}": most + 1})
+    assert "over 65536 tokens" in error({"tokenizer.ggml.suppress_tokens": [1] * 65537})
+
+
+def test_many_tensors_that_are_ignored(zinc, tmp_path):
+    """Those of a drafting layer that is not run. To look each up in a list takes minutes."""
+    model = Variant.of("qwen35", period=1, head_dim=64)
+    model.add_draft_layer()
+    pairs = [key(name.encode(), *synth.encode(value)) for name, value in model.keys.items()]
+    records = [tensor(t.name.encode(), t.shape) for t in model.tensors]
+    records += [tensor(b"blk.1.%d" % i, (1,)) for i in range(500_000)] + [tensor(b"odd")]
+    path = sparse(tmp_path / "m.gguf", gguf(pairs, records), 1 << 26)
+    assert "tensor 'odd' has no place" in zinc.error("run", path, "hi", "--backend", "cpu")
+
+
+def shards(path):
+    (path / "model.safetensors").unlink()
+    index = {"weight_map": {str(i): str(i) for i in range(10_001)}}
+    (path / "model.safetensors.index.json").write_text(json.dumps(index))
+
+
+def endless(path):
+    (path / "config.json").unlink()
+    (path / "config.json").symlink_to("/dev/zero")
+
+
+def many_tensors(path):
+    header = b"{%s}" % b",".join(b'"%x":{}' % i for i in range(2**18 + 1))
+    (path / "model.safetensors").write_bytes(string(header))
+
+
+HEADER = struct.pack("<Q", 2**27 + 1)
+FOLDERS = {
+    "json": (lambda x: sparse(x / "tokenizer.json", b"", 1 << 32), "over 128 MiB of JSON"),
+    "header": (lambda x: sparse(x / "model.safetensors", HEADER, 1 << 28), "over 128 MiB of JSON"),
+    "values": (lambda x: (x / "config.json").write_text("[" + "{}," * 4_000_000), "8000000 commas"),
+    "nesting": (lambda x: (x / "config.json").write_text("[" * 2049), "maximum parsing depth"),
+    "endless": (endless, "not a regular file"),
+    "shards": (shards, "over 10000 files"),
+    "tensors": (many_tensors, "over 262144 tensors"),
+    "template": (lambda x: sparse(x / "chat_template.jinja", b"", 1 << 32), "over 1024 KiB"),
+}
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_conversion(zinc, tmp_path, name):
+    spoil, says = FOLDERS[name]
+    spoil(Folder.of("Llama", byte_level(300)).write(tmp_path / "source"))
+    assert says in zinc.error("convert", tmp_path / "source", tmp_path / "out", "--type", "f16")
+
+
+INI = {
+    "models": ("".join(f"[model.m{i}]\npath = x\n" for i in range(1025)), "more than 1024 [model"),
+    "modules": ("[cpu]\n" + "".join(f"k{i} = 1\n" for i in range(65)), "more than 64 module"),
+    "section": (f"[model.{'m' * 43}]", "may have 48 bytes"),
+}
+
+
+@pytest.mark.parametrize("name", INI)
+def test_ini(zinc, tmp_path, name):
+    text, says = INI[name]
+    (tmp_path / "zinc.ini").write_text(text)
+    assert says in zinc.error("serve", "--config", tmp_path / "zinc.ini", status=2)
+
+
+def test_an_endless_ini(zinc):
+    assert "/dev/zero is over 16 MiB" in zinc.error("serve", "--config", "/dev/zero")
+
+
+def forever(body, start=""):
+    loops = "{% for a in range(99999) %}{% for b in range(99999) %}"
+    return start + loops + body + "{% endfor %}{% endfor %}"
+
+
+DEEP, STEPS = "nests over 256 deep", "over 100000000 steps"
+LONG = "n" * 300_000
+TEMPLATES = {
+    "parentheses": ("{{ " + "(" * 50_000 + " }}", DEEP),
+    "negations": ("{{ " + "not " * 50_000 + "1 }}", DEEP),
+    "a long sum": ("{{ " + "1+" * 50_000 + "1 }}", DEEP),
+    "blocks": ("{% if 1 %}" * 50_000, DEEP),
+    "recursion": ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", DEEP),
+    "deep data": (
+        "{% set ns = namespace(x=[]) %}{% for i in range(9999) %}{% set ns.x = [ns.x] %}"
+        "{% endfor %}{{ ns.x }}",
+        DEEP,
+    ),
+    "steps": (forever("{% set x = range(99999) | last %}"), STEPS),
+    "long names": (forever(f"{{{{ {LONG}b }}}}", f"{{% set {LONG}a = 1 %}}"), STEPS),
+    "slow numbers": (forever("{% set x = (1 / 3) | string %}"), STEPS),
+    "output": ("{{ 'x' * 1000 * 1000000 }}", "over 64 MiB of text"),
+    "memory": (forever("{% set x = s + 'x' %}", "{% set s = 'x' * 999 * 999 %}"), "over 1024 MiB"),
+    "a range": ("{{ range(100001) }}", "over 100000 items"),
+    "arguments": ("{{ dict(" + "a=1," * 17 + ") }}", "over 16"),
+    "an integer": ("{{ 2 ** 64 }}", "does not fit in 64 bits"),
+    "source": ("x" * 1_100_000, "over 1024 KiB long"),
+}
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_template(zinc, tmp_path, name):
+    source, says = TEMPLATES[name]
+    (tmp_path / "t").write_text(source)
+    (tmp_path / "v").write_text("{}")
+    zinc.mib = {"memory": 1100, "output": 320}.get(name, zinc.mib)
+    assert says in zinc.error("template", "--template", tmp_path / "t", "--vars", tmp_path / "v")

@@ -1,0 +1,165 @@
+"""The limits of docs/limits.md on requests, and requests below them that could cost the square of
+their size. The server is under a cap on memory and processor time."""
+
+import random
+import re
+
+import pytest
+from jinja2 import Environment
+
+from capping import Capped
+from harness import Zinc
+from schemas import NULL, record, ref
+from scripting import FORMATS, Stage
+from serving import CHAT, HELLO, Server
+
+# The searches of three publishers' templates, which zinc knows by their text.
+SEARCHES = {
+    "gemma": """{# <|tool_call> #}{% set loop_messages = messages %}{% for m in messages %}
+        {%- set prev_nt = namespace(found=false) %}{% set ns_tool_scan = namespace(stopped=false) %}
+        {%- for j in range(loop.index0 - 1, -1, -1) %}{%- if not prev_nt.found -%}
+          {% if messages[j].role != 'tool' %}{{ j }}{%- set prev_nt.found = true -%}{% endif %}
+        {%- endif %}{% endfor %}
+        {%- for k in range(loop.index, messages | length) %}{%- if ns_tool_scan.stopped -%}
+          {% elif messages[k].role != 'tool' %}{%- set ns_tool_scan.stopped = true -%}
+          {% else %}+{{ k }}{% endif %}{% endfor %},{% endfor %}""",
+    "harmony": """{# <|call|> #}{% set loop_messages = messages %}
+        {%- set last_tool_call = namespace(name=none) %}{% for m in messages %}
+        {%- set later = namespace(found=0) %}
+        {%- for future_message in loop_messages[loop.index:] %}
+          {%- if future_message.role == 'assistant' and "tool_calls" not in future_message %}
+            {%- set later.found = 1 %}{% endif %}{% endfor %}{{ later.found }}{% endfor %}""",
+    "hermes": """{# [TOOL_CALLS] #}{% set loop_messages = messages %}{% set system_message = 'S' %}
+        {%- set user_messages = loop_messages | selectattr("role", "equalto", "user") | list %}
+        {%- for message in messages %}{% if message.role == 'user' %}
+          {%- if loop.last and system_message is defined %}S{% else %}u{% endif %}
+        {%- endif %}{% endfor %}""",
+}
+CALL = {"id": "a", "function": {"name": "f", "arguments": {}}}
+CALLING = {"role": "assistant", "content": "", "tool_calls": [CALL]}
+RESULT = {"role": "tool", "tool_call_id": "a", "content": "r"}
+ANSWER = {"role": "assistant", "content": "a"}
+
+
+@pytest.fixture
+def capped(tmp_path):
+    """capped(NAME, TEMPLATE) serves a model with that format's tokens."""
+    home = Zinc.at_home(tmp_path / "home")
+    servers = []
+
+    def start(*args):
+        servers.append(Server(Capped(home.path, home.env, mib=1024), tmp_path / "log", *args))
+        return servers[-1]
+
+    def serve(name, template=""):
+        model = FORMATS[name], template or FORMATS[name].template(), []
+        return Stage(start, tmp_path, {"m": model}, "-c", 256).server
+
+    yield serve
+    for server in servers:
+        server.close()
+
+
+def tool(parameters, name="f"):
+    return {"type": "function", "function": {"name": name, "parameters": parameters}}
+
+
+def length(server, messages, **fields):
+    """Of a prompt that is longer than the context."""
+    error = server(CHAT, {"messages": messages} | fields).error(400)
+    assert error["code"] == "context_length_exceeded", error
+    return int(re.search(r"resulted in (\d+) tokens", error["message"])[1])
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_a_template_that_searches_the_history_at_each_message(capped, name):
+    """20,000 messages would take several times a template's steps, or its memory."""
+    source = "{{ tools[0].function.name if tools }}" + SEARCHES[name]
+    server, rng = capped(name, source), random.Random(1)
+    for _ in range(10):
+        turns = rng.choices([[ANSWER, *HELLO], [CALLING, RESULT]], k=6)
+        messages = HELLO + [message for turn in turns for message in turn]
+        want = Environment().from_string(source).render(messages=messages)
+        if name == "hermes":  # the last user's message gets the system's, even before a result
+            want = want[:-1] + "S"
+        assert server.prompt(messages) == want
+    assert length(server, HELLO + [ANSWER, *HELLO, CALLING, RESULT] * 5000) > 5000
+
+
+def test_the_publishers_templates_take_a_long_history(published):
+    messages = [{"role": "system", "content": "s"}, *HELLO]
+    messages += [ANSWER, *HELLO, CALLING, RESULT] * 3000
+    for model in [*FORMATS, "mistralai-Mistral-Nemo-Instruct-2407"]:
+        assert length(published.server, messages, model=model) > len(messages)
+
+
+def test_references_that_multiply(capped):
+    """Templates that print types get each reference unfolded, and these never end."""
+    server = capped("harmony")
+    optional = {"anyOf": [{"$ref": "#"}, NULL]}
+    recursive = record(**{f"m{i}": optional for i in range(12)})
+    assert length(server, HELLO, tools=[tool(recursive, f"f{i}") for i in range(300)]) < 4 << 20
+    large = record(**{f"m{i}": ref("x") for i in range(2000)})
+    large["$defs"] = {"x": {"enum": list(range(100_000))}}
+    assert length(server, HELLO, tools=[tool(large)]) < 4 << 20
+
+
+def test_a_large_message_with_many_calls(capped):
+    """Some templates get a message for each call."""
+    message = CALLING | {"tool_calls": [CALL] * 10_000} | dict.fromkeys(map(str, range(50_000)), 0)
+    assert length(capped("llama"), [*HELLO, message, *HELLO]) < 4 << 20
+
+
+def test_the_names_of_tools(capped):
+    def error(*tools):
+        reply = server("/v1/responses", {"input": "a", "tools": tools})
+        return reply.error(400)["message"]
+
+    def function(name):
+        return {"type": "function", "name": name}
+
+    server = capped("hermes")
+    many = [function(str(i)) for i in range(50_000)]
+    assert "1 to 256 bytes" in error({"type": "namespace", "name": "n" * 10**6, "tools": many})
+    namesakes = [function("a__b"), *(function(f"a__b_{i}") for i in range(2, 17))]
+    space = {"type": "namespace", "name": "a", "tools": [function("b")]}
+    assert "tools[16] must be a function with a name" in error(*namesakes, space)
+
+
+def nested(depth):
+    return {"anyOf": [nested(depth - 1)]} if depth else NULL
+
+
+SCHEMAS = {
+    "alternatives": ({"allOf": [{"anyOf": [{}, {}]}] * 40}, "over 1024 alternatives"),
+    "depth": (nested(33), "over 32 deep"),
+    "at once": ({"allOf": [{"title": str(i)} for i in range(129)]}, "over 128 schemas"),
+    "pattern": ({"pattern": "a.{40}$"}, "too large"),
+    "groups": ({"pattern": "(" * 33 + ")" * 33}, "nest too deeply"),
+    "work": (record(**{f"m{i}": {"pattern": f"{i}.{{9}}$"} for i in range(9999)}), "too large"),
+}
+
+
+def test_schemas(capped):
+    server = capped("hermes", "{{ tools[0].function.name if tools }}<tool_call>")
+    for name, (schema, says) in SCHEMAS.items():
+        error = server(CHAT, {"messages": HELLO, "json_schema": schema}).error(400)
+        assert says in error["message"], name
+    tools = [tool({}, f"f{i}") for i in range(1025)]
+    reply = server(CHAT, {"messages": HELLO, "tools": tools, "tool_choice": "required"})
+    assert "1024" in reply.error(400)["message"], reply.text
+
+
+def test_bodies_and_fields(capped):
+    server = capped("hermes")
+    biases = dict.fromkeys(map(str, range(1025)), 0)
+    for body, status, says in [
+        (b" " * ((64 << 20) + 1), 413, "server.max_body_mib"),
+        (b"[" * (64 << 20), 400, "more than 128 deep"),
+        (b"[" + b"{}," * (21 << 20), 400, "more than 500000 JSON values"),
+        ({"messages": HELLO, "stop": ["a"] * 65}, 400, "up to 64"),
+        ({"messages": HELLO, "logit_bias": biases}, 400, "up to 1024"),
+        ({"messages": HELLO, "top_logprobs": 21}, 400, "from 0 to 20"),
+        ({"messages": HELLO, "tools": [tool({}, "f" * 257)]}, 400, "1 to 256 bytes"),
+    ]:
+        assert says in server(CHAT, body).error(status)["message"]
