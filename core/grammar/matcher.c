@@ -1,12 +1,13 @@
 /* Follows an answer through a grammar, and finds each mask by walking the vocabulary's tries. */
 #include <stdlib.h>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "grammar/automaton.h"
 #include "grammar/token_index.h"
 
 /* A mask is kept if its walk was at least so long. */
-enum { N_KEPT_MASKS = 16, LONG_WALK = 2048, CACHE_BYTES = 4 << 20 };
+enum { N_KEPT_MASKS = 16, LONG_WALK = 2048, CACHE_BYTES = ZN_BUDGET(4 << 20) };
 
 struct zn_matcher {
     zn_automaton automaton;

@@ -6,19 +6,16 @@
 #include <locale.h>
 #include <time.h>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "text/jinja.h"
 #include "zinc_platform.h"
 
-#ifndef JJ_BUDGET_PERCENT
-#define JJ_BUDGET_PERCENT 100 /* the fuzzers build with less */
-#endif
-
 enum {
     JJ_MAX_DEPTH = 256,
-    JJ_MAX_STEPS = JJ_BUDGET_PERCENT * 1000 * 1000,
-    JJ_MAX_TEXT = (64LL << 20) * JJ_BUDGET_PERCENT / 100,
-    JJ_MAX_MEMORY = (1LL << 30) * JJ_BUDGET_PERCENT / 100,
+    JJ_MAX_STEPS = ZN_BUDGET(100 * 1000 * 1000),
+    JJ_MAX_TEXT = ZN_BUDGET(64 << 20),
+    JJ_MAX_MEMORY = ZN_BUDGET(1 << 30),
     JJ_MAX_RANGE = 100000,
     JJ_MAX_ARGS = 16,
 };

@@ -1,0 +1,12 @@
+/* budget.h: the fuzzers build with a part of some budgets, so that a small input can use them up.
+ */
+#ifndef ZN_BASE_BUDGET_H
+#define ZN_BASE_BUDGET_H
+
+#ifndef ZN_BUDGET_PERCENT
+#define ZN_BUDGET_PERCENT 100
+#endif
+
+#define ZN_BUDGET(amount) ((long long)(amount)*ZN_BUDGET_PERCENT / 100)
+
+#endif

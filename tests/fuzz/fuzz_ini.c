@@ -1,0 +1,53 @@
+/* The input is a zinc.ini. Every value that it leaves is one that a flag would have been allowed.
+ */
+#include "support.h"
+
+static void check_values(const zn_settings *settings) {
+    zn_settings *fresh;
+    REQUIRE(zn_settings_create(&fresh, NULL) == ZN_OK);
+    for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) {
+        if (!zn_settings_given(settings, id)) continue;
+        const zn_setting_info *info = zn_setting_describe(id);
+        const char *text = zn_settings_text(settings, id);
+        double number = zn_settings_real(settings, id);
+        REQUIRE(!strpbrk(text, "\r\n"));
+        REQUIRE(zn_settings_set(fresh, info->key, text, ZN_FROM_FLAG, NULL) == ZN_OK);
+        REQUIRE(zn_settings_integer(fresh, id) == zn_settings_integer(settings, id));
+        if (info->type == ZN_SETTING_INTEGER || info->type == ZN_SETTING_REAL)
+            REQUIRE(number >= info->min && number <= info->max);
+        int64_t items[ZN_MAX_LIST];
+        if (info->type == ZN_SETTING_LIST) REQUIRE(zn_settings_list(settings, id, items) > 0);
+    }
+    zn_settings_destroy(fresh);
+}
+
+static void check_models(const zn_settings *settings) {
+    const char *name;
+    for (uint32_t i = 0; (name = zn_settings_model_name(settings, i)); i++) {
+        zn_settings *own;
+        REQUIRE(*name && zn_settings_for_model(settings, i, &own, NULL) == ZN_OK);
+        REQUIRE(!zn_settings_model_name(own, 0));
+        REQUIRE(strcmp(zn_settings_text(own, ZN_SET_API_KEY),
+                       zn_settings_text(settings, ZN_SET_API_KEY)) == 0);
+        check_values(own);
+        zn_settings_destroy(own);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    const char *path = fuzz_write("zinc.ini", (zn_str){(const char *)data, size}, 0);
+    zn_settings *settings;
+    zn_error err = {0};
+    REQUIRE(zn_settings_create(&settings, &err) == ZN_OK);
+    if (zn_settings_read(settings, path, &err) == ZN_OK) {
+        check_values(settings);
+        check_models(settings);
+        zn_error_set(&err, "unknown setting 'cpu.isa'");
+        zn_settings_locate(settings, &err);
+        REQUIRE(strstr(err.message, "unknown setting 'cpu.isa'"));
+    } else {
+        REQUIRE(strstr(err.message, path) && !strchr(err.message, '\n'));
+    }
+    zn_settings_destroy(settings);
+    return 0;
+}

@@ -1,0 +1,69 @@
+/* The input is a model's folder, as a JSON object of its files. A string is a file's bytes, and a
+ * safetensors file is given by its header. What converts must be a GGUF file that loads, or is
+ * refused for a feature and not for damage. */
+#include <unistd.h>
+
+#include "models/model.h"
+#include "support.h"
+
+enum { TENSOR_BYTES = 24 << 10 };
+
+static void write_file(const char *name, const json_t *content) {
+    if (!content) {
+        unlink(fuzz_path(name));
+    } else if (json_is_string(content)) {
+        fuzz_write(name, (zn_str){json_string_value(content), json_string_length(content)}, 0);
+    } else {
+        char *text = json_dumps(content, JSON_COMPACT | JSON_ENCODE_ANY);
+        uint64_t size = strlen(text);
+        bool has_tensors = zn_str_ends_with(zn_str_of(name), ".safetensors");
+        zn_buffer bytes = {0};
+        if (has_tensors) zn_buffer_append(&bytes, &size, sizeof size);
+        zn_buffer_puts(&bytes, text);
+        if (has_tensors) zn_buffer_puts(&bytes, "some weights that are not zero");
+        fuzz_write(name, zn_buffer_str(&bytes), has_tensors ? TENSOR_BYTES : 0);
+        zn_buffer_free(&bytes);
+        free(text);
+    }
+}
+
+static void load(const char *path) {
+    zn_model *model;
+    zn_model_graph *graph = NULL;
+    zn_codec *codec = NULL;
+    zn_error err = {0};
+    zn_status st = zn_model_open(path, &model, &err);
+    if (st == ZN_OK)
+        st = zn_model_build_graph(model, (zn_kv_types){ZN_F16, ZN_F16}, true, &graph, &err);
+    if (st == ZN_OK) st = zn_codec_open(model, &codec, &err);
+    if (st != ZN_OK && st != ZN_UNSUPPORTED) fprintf(stderr, "%s\n", err.message);
+    REQUIRE(st == ZN_OK || st == ZN_UNSUPPORTED);
+    zn_codec_close(codec);
+    zn_graph_destroy(graph);
+    zn_model_close(model);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static const char *const names[] = {"config.json",           "tokenizer.json",
+                                        "tokenizer_config.json", "chat_template.jinja",
+                                        "model.safetensors",     "a.safetensors",
+                                        "b.safetensors",         "model.safetensors.index.json"};
+    static const char *const types[] = {"f32", "f16", "bf16", "q8_0", "q4_0", "q4_k_m"};
+    zn_log_set_level(ZN_LOG_ERROR);
+    json_t *files = json_loadb((const char *)data, size, JSON_ALLOW_NUL, NULL);
+    if (!files) return 0;
+    for (size_t i = 0; i < ZN_COUNT(names); i++)
+        write_file(names[i], json_object_get(files, names[i]));
+    json_decref(files);
+    const zn_convert_options options = {
+        .type = types[size % ZN_COUNT(types)], .layers = size % 7 == 0, .threads = 1};
+    char out[ZN_PATH_MAX];
+    snprintf(out, sizeof out, "%s", fuzz_path("out.gguf"));
+    unlink(out);
+    zn_error err = {0};
+    if (fuzz_succeeds(zn_convert(fuzz_path(""), out, &options, &err), &err))
+        load(out);
+    else
+        REQUIRE(!zn_file_exists(out));
+    return 0;
+}
