@@ -2,17 +2,9 @@
 
 #include <stdlib.h>
 
-enum { MAX_BYTES = 1 << 30 };
+#include "base/hash.h"
 
-static uint32_t hash_of(const char *data, size_t size) {
-    uint64_t hash = size, word = 0;
-    for (; size >= sizeof word; data += sizeof word, size -= sizeof word) {
-        memcpy(&word, data, sizeof word);
-        hash = (hash ^ hash >> 29 ^ word) * 0x9e3779b97f4a7c15;
-    }
-    while (size > 0) word = word << 8 | (uint8_t)data[--size];
-    return (uint32_t)((hash ^ hash >> 29 ^ word) * 0xbf58476d1ce4e5b9 >> 32);
-}
+enum { MAX_BYTES = 1 << 30 };
 
 static bool grow(zn_pool *pool) {
     size_t capacity = pool->capacity ? 2 * pool->capacity : 64, last = 2 * capacity - 1;
@@ -37,7 +29,7 @@ uint32_t zn_pool_add(zn_pool *pool, const void *data, size_t size) {
     pool->failed = size + pool->bytes.size > MAX_BYTES;
     if (!pool->failed && pool->count == pool->capacity) pool->failed = !grow(pool);
     if (pool->failed) return 0;
-    uint32_t hash = hash_of(data, size), last = 2 * pool->capacity - 1, at = hash & last;
+    uint32_t hash = zn_hash((zn_str){data, size}), last = 2 * pool->capacity - 1, at = hash & last;
     for (; pool->slots[at]; at = (at + 1) & last) {
         const zn_record *record = &pool->records[pool->slots[at]];
         if (record->hash == hash && record->size == size &&

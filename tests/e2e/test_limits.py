@@ -1,5 +1,6 @@
 """The limits of docs/limits.md on files and templates, each refused under a cap."""
 
+import itertools
 import json
 import os
 import struct
@@ -53,6 +54,15 @@ def test_tokenizer(zinc, tmp_path):
     text = sparse(tmp_path / "text", b"c" * 1024, 0)
     assert zinc(*command(1024, text), "--no-bos").stdout.split() == ["2"]
     assert "special token 2 is over 1024 bytes" in zinc.error(*command(1025, text))
+
+
+def test_tokens_that_would_share_a_hash(zinc, tmp_path):
+    """Against a fixed multiply and shift, two top bits and one in the middle cancel out."""
+    same, flipped = bytes(16), struct.pack("<QQ", 1 << 63, 1 << 63 | 1 << 31)
+    tokens = [string(b"".join(x)) for x in itertools.product((same, flipped), repeat=17)]
+    keys = [TOKENIZER, array(b"tokenizer.ggml.tokens", 8, len(tokens), b"".join(tokens))]
+    path = sparse(tmp_path / "m.gguf", gguf(keys), 0)
+    assert zinc("tokenize", "-m", path, "--file", os.devnull).stdout.split() == ["1"]
 
 
 SHAPES = {

@@ -11,7 +11,7 @@ set(sanitizers -fsanitize=fuzzer,address,undefined,float-cast-overflow)
 add_compile_options(-std=c11 -gline-tables-only ${sanitizers} -fno-sanitize-recover=all)
 add_compile_definitions(_GNU_SOURCE ZN_BUDGET_PERCENT=1)
 add_link_options(${sanitizers})
-foreach(call zn_file_map zn_file_unmap zn_mapping_evict fsync)
+foreach(call zn_file_map zn_file_unmap zn_mapping_evict fsync getentropy)
   add_link_options(LINKER:--wrap=${call})
 endforeach()
 include_directories(${root}/core ${root}/core/include ${root}/backends/abi ${root}/catalog/include

@@ -36,8 +36,10 @@ def gguf_header(keys: synth.Meta, tensors: list[synth.Tensor]) -> bytes:
 
 def gguf(folder: Path) -> Iterator[bytes]:
     layouts: dict[str, dict[str, Any]] = {
+        "qwen2": {"head_dim": 8},
         "qwen35": {"layers": 2, "period": 2, "head_dim": 64, "delta_heads": 1},
-        "qwen35moe": {"period": 1, "head_dim": 64},
+        "qwen3moe": {"expert_ff": 32},
+        "qwen35moe": {"period": 1, "head_dim": 64, "expert_ff": 32},
         "gemma3": {"layers": 2, "period": 2},
         "gemma4": {"layers": 2, "period": 2},
         "gemma4moe": {"period": 1},

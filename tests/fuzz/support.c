@@ -88,4 +88,10 @@ int __wrap_fsync(int fd) {
     (void)fd;
     return 0;
 }
+
+/* So that a run can be repeated. */
+int __wrap_getentropy(void *bytes, size_t size) {
+    memset(bytes, 0x5a, size);
+    return 0;
+}
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -3,27 +3,13 @@
 
 #include <stdlib.h>
 
+#include "base/hash.h"
+
 /* The hash is kept so that a probe rarely has to touch the text. */
 struct zn_token_slot {
     uint32_t hash;
     int32_t id;
 };
-
-static uint64_t mix(uint64_t value) {
-    value *= UINT64_C(0x9E3779B97F4A7C15);
-    return value ^ value >> 32;
-}
-
-static uint32_t hash_text(zn_str text) {
-    uint64_t hash = text.size, word;
-    size_t at = 0;
-    for (; at + sizeof word <= text.size; at += sizeof word) {
-        memcpy(&word, text.data + at, sizeof word);
-        hash = mix(hash ^ word);
-    }
-    for (word = 0; at < text.size; at++) word = word << 8 | (uint8_t)text.data[at];
-    return (uint32_t)mix(mix(hash) ^ word);
-}
 
 /* All bytes 0xFF, which makes every id ZN_NO_TOKEN. At least a third stays empty. */
 static void *allocate_slots(size_t capacity, size_t slot_size, size_t *mask) {
@@ -49,7 +35,7 @@ static struct zn_token_slot *token_slot(const zn_token_index *index, zn_str text
 }
 
 static uint32_t hash_and_prefetch(const zn_token_index *index, zn_str text) {
-    uint32_t hash = hash_text(text);
+    uint32_t hash = zn_hash(text);
     __builtin_prefetch(&index->slots[hash & index->mask]);
     return hash;
 }
@@ -84,7 +70,7 @@ void zn_token_index_find_batch(const zn_token_index *index, const zn_str *texts,
 }
 
 int32_t zn_token_index_find(const zn_token_index *index, zn_str text) {
-    return token_slot(index, text, hash_text(text))->id;
+    return token_slot(index, text, zn_hash(text))->id;
 }
 
 void zn_token_index_free(zn_token_index *index) {
@@ -97,7 +83,7 @@ bool zn_merge_table_init(zn_merge_table *table, size_t capacity) {
 }
 
 static size_t hash_pair(int32_t left, int32_t right) {
-    return mix((uint64_t)left << 32 | (uint32_t)right);
+    return zn_hash_word((uint64_t)left << 32 | (uint32_t)right);
 }
 
 static zn_merge *merge_slot(const zn_merge_table *table, int32_t left, int32_t right) {
