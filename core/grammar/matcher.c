@@ -169,7 +169,8 @@ zn_status zn_matcher_mask(zn_matcher *m, uint32_t *mask, zn_error *err) {
     }
     bool keep = build_mask(m, mask);
     if (!m->state || m->text.failed || zn_automaton_failed(&m->automaton))
-        return zn_fail(err, ZN_NO_MEMORY,
+        /* Not ZN_NO_MEMORY, for which a server says to try again. */
+        return zn_fail(err, ZN_FAILED,
                        "following the schema takes too much memory; use fewer alternatives or "
                        "simpler patterns");
     if (keep) {

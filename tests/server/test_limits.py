@@ -3,6 +3,7 @@ their size. The server is under a cap on memory and processor time."""
 
 import random
 import re
+import string
 
 import pytest
 from jinja2 import Environment
@@ -12,6 +13,7 @@ from harness import Zinc
 from schemas import NULL, record, ref
 from scripting import FORMATS, Stage
 from serving import CHAT, HELLO, Server
+from variants import Variant
 
 # The searches of three publishers' templates, which zinc knows by their text.
 SEARCHES = {
@@ -163,3 +165,15 @@ def test_bodies_and_fields(capped):
         ({"messages": HELLO, "tools": [tool({}, "f" * 257)]}, 400, "1 to 256 bytes"),
     ]:
         assert says in server(CHAT, body).error(status)["message"]
+
+
+def test_a_mask_that_takes_too_much_memory(serve, tmp_path):
+    """Each pattern follows one letter, so every token leads to a state of its own."""
+    server = serve(
+        Variant.of("qwen2", embd=32, head_dim=8, vocab=120_000).write(tmp_path / "m.gguf")
+    )
+    patterns = [{"type": "string", "pattern": f"{c}.{{4}}$"} for c in string.ascii_lowercase]
+    schema = {"anyOf": patterns, "minLength": 9}
+    reply = server(CHAT, {"messages": HELLO, "json_schema": schema, "max_tokens": 3})
+    assert "use fewer alternatives" in reply.error(500)["message"]
+    assert server.chat().usage.completion_tokens > 0
