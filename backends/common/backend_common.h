@@ -32,24 +32,10 @@ zn_status zn_find_carried(const zn_program_desc *desc, bool *carried, zn_error *
 
 /* ---- Claims ---- */
 
-#define ZN_BIT(n) (UINT32_C(1) << (n))
-
-/* As much of an op as one module implements. */
-typedef struct zn_op_support {
-    uint32_t op;
-    uint32_t max_inputs, max_outputs;
-    uint32_t attrs;       /* ZN_BIT of each ZN_ATTR_* key */
-    uint32_t pairings;    /* ZN_BIT of each ZN_PAIR_* value */
-    uint32_t activations; /* ZN_BIT of each ZN_ACT_* value */
-    bool bands;           /* its weights may come in bands */
-    bool recurrent;       /* its state is ZN_STATE_RECURRENT, not ZN_STATE_PAGED */
-} zn_op_support;
-
-/* Claims the node if the table has its op, operands, attribute keys, enum values and layouts, and
- * its activations are F32 or I32; else declines it with the reason. The types of weights and state
- * are the caller's to check. Returns the verdict. */
-bool zn_claim_node(const zn_graph *graph, const zn_node *node, const zn_op_support *table,
-                   size_t n_table, zn_verdict *verdict);
+/* Claims the node if this tree's modules know its op, operands, attribute keys, enum values and
+ * layouts; else declines it with the reason. The types of weights and state are the caller's to
+ * check. Returns the verdict. */
+bool zn_claim_node(const zn_graph *graph, const zn_node *node, zn_verdict *verdict);
 
 /* Declines with a reason, and returns false. */
 ZN_PRINTF(2, 3) bool zn_decline(zn_verdict *verdict, const char *format, ...);

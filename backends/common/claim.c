@@ -1,5 +1,66 @@
 #include "backend_common.h"
 
+#define ZN_BIT(n) (UINT32_C(1) << (n))
+
+/* As much of an op as the CPU module and the GPU library implement. */
+typedef struct op_support {
+    uint32_t op;
+    uint32_t max_inputs, max_outputs;
+    uint32_t attrs;       /* ZN_BIT of each ZN_ATTR_* key */
+    uint32_t pairings;    /* ZN_BIT of each ZN_PAIR_* value */
+    uint32_t activations; /* ZN_BIT of each ZN_ACT_* value */
+    bool bands;           /* its weights may come in bands */
+    bool recurrent;       /* its state is ZN_STATE_RECURRENT, not ZN_STATE_PAGED */
+} op_support;
+
+static const op_support supported[] = {
+    {.op = ZN_OP_EMBED, .max_inputs = 2, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_SCALE)},
+    {.op = ZN_OP_GATHER_ROWS, .max_inputs = 2, .max_outputs = 1},
+    {.op = ZN_OP_FEED, .max_inputs = 2, .max_outputs = 1},
+    {.op = ZN_OP_ADD, .max_inputs = 2, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_SCALE)},
+    {.op = ZN_OP_GLU,
+     .max_inputs = 2,
+     .max_outputs = 1,
+     .attrs = ZN_BIT(ZN_ATTR_ACTIVATION),
+     .activations = ZN_BIT(ZN_ACT_SILU) | ZN_BIT(ZN_ACT_GELU) | ZN_BIT(ZN_ACT_SIGMOID) |
+                    ZN_BIT(ZN_ACT_CLAMPED)},
+    {.op = ZN_OP_NORM,
+     .max_inputs = 2,
+     .max_outputs = 1,
+     .attrs = ZN_BIT(ZN_ATTR_EPSILON) | ZN_BIT(ZN_ATTR_HEAD_DIM)},
+    {.op = ZN_OP_ROPE,
+     .max_inputs = 3,
+     .max_outputs = 1,
+     .attrs = ZN_BIT(ZN_ATTR_HEAD_DIM) | ZN_BIT(ZN_ATTR_PAIRING) | ZN_BIT(ZN_ATTR_SCALE),
+     .pairings = ZN_BIT(ZN_PAIR_HALVES) | ZN_BIT(ZN_PAIR_ADJACENT)},
+    {.op = ZN_OP_MATMUL,
+     .max_inputs = 3,
+     .max_outputs = 1,
+     .attrs = ZN_BIT(ZN_ATTR_PRECISE),
+     .bands = true},
+    {.op = ZN_OP_KV_WRITE, .max_inputs = 3, .max_outputs = 2},
+    {.op = ZN_OP_ATTENTION,
+     .max_inputs = 7,
+     .max_outputs = 1,
+     .attrs = ZN_BIT(ZN_ATTR_SCALE) | ZN_BIT(ZN_ATTR_WINDOW)},
+    {.op = ZN_OP_SAMPLE, .max_inputs = 7, .max_outputs = 1},
+    {.op = ZN_OP_SLICE, .max_inputs = 1, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_FIRST_COLUMN)},
+    {.op = ZN_OP_SOFTCAP, .max_inputs = 1, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_LIMIT)},
+    {.op = ZN_OP_MOE_ROUTE, .max_inputs = 2, .max_outputs = 2},
+    {.op = ZN_OP_MOE_MATMUL, .max_inputs = 4, .max_outputs = 1, .bands = true},
+    {.op = ZN_OP_MOE_COMBINE, .max_inputs = 4, .max_outputs = 1},
+    {.op = ZN_OP_CAUSAL_CONV,
+     .max_inputs = 6,
+     .max_outputs = 2,
+     .attrs = ZN_BIT(ZN_ATTR_LINEAR),
+     .recurrent = true},
+    {.op = ZN_OP_DELTA_RULE,
+     .max_inputs = 8,
+     .max_outputs = 2,
+     .attrs = ZN_BIT(ZN_ATTR_EPSILON),
+     .recurrent = true},
+};
+
 bool zn_decline(zn_verdict *verdict, const char *format, ...) {
     verdict->claimed = 0;
     va_list args;
@@ -13,7 +74,7 @@ static bool in_set(uint32_t set, double value) {
     return value >= 0 && value < 32 && value == (uint32_t)value && (set & ZN_BIT((uint32_t)value));
 }
 
-static bool check_attr(const zn_op_support *support, const zn_attr *attr, zn_verdict *verdict) {
+static bool check_attr(const op_support *support, const zn_attr *attr, zn_verdict *verdict) {
     if (!in_set(support->attrs, attr->key))
         return zn_decline(verdict, "attribute %u of op %u is unknown", attr->key, support->op);
     if (attr->key == ZN_ATTR_PAIRING && !in_set(support->pairings, attr->value))
@@ -23,7 +84,7 @@ static bool check_attr(const zn_op_support *support, const zn_attr *attr, zn_ver
     return true;
 }
 
-static bool check_operands(const zn_graph *graph, const zn_op_support *support,
+static bool check_operands(const zn_graph *graph, const op_support *support,
                            const uint32_t *operands, uint32_t n, uint32_t known,
                            zn_verdict *verdict) {
     uint32_t state_kind = support->recurrent ? ZN_STATE_RECURRENT : ZN_STATE_PAGED;
@@ -44,11 +105,10 @@ static bool check_operands(const zn_graph *graph, const zn_op_support *support,
     return true;
 }
 
-bool zn_claim_node(const zn_graph *graph, const zn_node *node, const zn_op_support *table,
-                   size_t n_table, zn_verdict *verdict) {
-    const zn_op_support *support = NULL;
-    for (size_t i = 0; i < n_table; i++)
-        if (table[i].op == node->op) support = &table[i];
+bool zn_claim_node(const zn_graph *graph, const zn_node *node, zn_verdict *verdict) {
+    const op_support *support = NULL;
+    for (size_t i = 0; i < sizeof supported / sizeof *supported; i++)
+        if (supported[i].op == node->op) support = &supported[i];
     if (!support) return zn_decline(verdict, "op %u is unknown", node->op);
     if (!check_operands(graph, support, node->inputs, node->n_inputs, support->max_inputs,
                         verdict) ||

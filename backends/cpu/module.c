@@ -89,54 +89,6 @@ static zn_status device_open(uint32_t index, const zn_option *options, uint32_t 
     return ZN_OK;
 }
 
-static const zn_op_support supported_ops[] = {
-    {.op = ZN_OP_EMBED, .max_inputs = 2, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_SCALE)},
-    {.op = ZN_OP_GATHER_ROWS, .max_inputs = 2, .max_outputs = 1},
-    {.op = ZN_OP_FEED, .max_inputs = 2, .max_outputs = 1},
-    {.op = ZN_OP_ADD, .max_inputs = 2, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_SCALE)},
-    {.op = ZN_OP_GLU,
-     .max_inputs = 2,
-     .max_outputs = 1,
-     .attrs = ZN_BIT(ZN_ATTR_ACTIVATION),
-     .activations = ZN_BIT(ZN_ACT_SILU) | ZN_BIT(ZN_ACT_GELU) | ZN_BIT(ZN_ACT_SIGMOID) |
-                    ZN_BIT(ZN_ACT_CLAMPED)},
-    {.op = ZN_OP_NORM,
-     .max_inputs = 2,
-     .max_outputs = 1,
-     .attrs = ZN_BIT(ZN_ATTR_EPSILON) | ZN_BIT(ZN_ATTR_HEAD_DIM)},
-    {.op = ZN_OP_ROPE,
-     .max_inputs = 3,
-     .max_outputs = 1,
-     .attrs = ZN_BIT(ZN_ATTR_HEAD_DIM) | ZN_BIT(ZN_ATTR_PAIRING) | ZN_BIT(ZN_ATTR_SCALE),
-     .pairings = ZN_BIT(ZN_PAIR_HALVES) | ZN_BIT(ZN_PAIR_ADJACENT)},
-    {.op = ZN_OP_MATMUL,
-     .max_inputs = 3,
-     .max_outputs = 1,
-     .attrs = ZN_BIT(ZN_ATTR_PRECISE),
-     .bands = true},
-    {.op = ZN_OP_KV_WRITE, .max_inputs = 3, .max_outputs = 2},
-    {.op = ZN_OP_ATTENTION,
-     .max_inputs = 7,
-     .max_outputs = 1,
-     .attrs = ZN_BIT(ZN_ATTR_SCALE) | ZN_BIT(ZN_ATTR_WINDOW)},
-    {.op = ZN_OP_SAMPLE, .max_inputs = 7, .max_outputs = 1},
-    {.op = ZN_OP_SLICE, .max_inputs = 1, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_FIRST_COLUMN)},
-    {.op = ZN_OP_SOFTCAP, .max_inputs = 1, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_LIMIT)},
-    {.op = ZN_OP_MOE_ROUTE, .max_inputs = 2, .max_outputs = 2},
-    {.op = ZN_OP_MOE_MATMUL, .max_inputs = 4, .max_outputs = 1, .bands = true},
-    {.op = ZN_OP_MOE_COMBINE, .max_inputs = 4, .max_outputs = 1},
-    {.op = ZN_OP_CAUSAL_CONV,
-     .max_inputs = 6,
-     .max_outputs = 2,
-     .attrs = ZN_BIT(ZN_ATTR_LINEAR),
-     .recurrent = true},
-    {.op = ZN_OP_DELTA_RULE,
-     .max_inputs = 8,
-     .max_outputs = 2,
-     .attrs = ZN_BIT(ZN_ATTR_EPSILON),
-     .recurrent = true},
-};
-
 static bool knows_state(const zn_node *node, uint32_t value, uint32_t type) {
     if (type == ZN_F16 || type == ZN_F32) return true;
     if (node->op != ZN_OP_KV_WRITE && node->op != ZN_OP_ATTENTION) return false;
@@ -160,10 +112,9 @@ static bool check_types(const zn_host *host, const zn_graph *graph, const zn_nod
 static zn_status graph_claim(zn_device *device, const zn_graph *graph, zn_verdict *verdicts,
                              zn_error *err) {
     (void)err;
-    size_t n_supported = sizeof supported_ops / sizeof *supported_ops;
     for (uint32_t i = 0; i < graph->n_nodes; i++) {
         const zn_node *node = graph->nodes[i];
-        if (zn_claim_node(graph, node, supported_ops, n_supported, &verdicts[i]) &&
+        if (zn_claim_node(graph, node, &verdicts[i]) &&
             check_types(device->host, graph, node, node->inputs, node->n_inputs, &verdicts[i]))
             check_types(device->host, graph, node, node->outputs, node->n_outputs, &verdicts[i]);
     }

@@ -10,58 +10,6 @@ enum { MAX_EXPERTS = 1024, MAX_SLOTS = 64, MAX_TAPS = ZN_MAX_STORING_ROWS + 1 };
 
 enum { SAMPLE_STATIC_BYTES = 4096 }; /* for its reductions */
 
-static const zn_op_support supported[] = {
-    {.op = ZN_OP_EMBED,
-     .max_inputs = 2,
-     .max_outputs = 1,
-     .attrs = ZN_BIT(ZN_ATTR_SCALE),
-     .bands = true},
-    {.op = ZN_OP_GATHER_ROWS, .max_inputs = 2, .max_outputs = 1},
-    {.op = ZN_OP_FEED, .max_inputs = 2, .max_outputs = 1},
-    {.op = ZN_OP_ADD, .max_inputs = 2, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_SCALE)},
-    {.op = ZN_OP_GLU,
-     .max_inputs = 2,
-     .max_outputs = 1,
-     .attrs = ZN_BIT(ZN_ATTR_ACTIVATION),
-     .activations = ZN_BIT(ZN_ACT_SILU) | ZN_BIT(ZN_ACT_GELU) | ZN_BIT(ZN_ACT_SIGMOID) |
-                    ZN_BIT(ZN_ACT_CLAMPED)},
-    {.op = ZN_OP_NORM,
-     .max_inputs = 2,
-     .max_outputs = 1,
-     .attrs = ZN_BIT(ZN_ATTR_EPSILON) | ZN_BIT(ZN_ATTR_HEAD_DIM)},
-    {.op = ZN_OP_ROPE,
-     .max_inputs = 3,
-     .max_outputs = 1,
-     .attrs = ZN_BIT(ZN_ATTR_HEAD_DIM) | ZN_BIT(ZN_ATTR_PAIRING) | ZN_BIT(ZN_ATTR_SCALE),
-     .pairings = ZN_BIT(ZN_PAIR_HALVES) | ZN_BIT(ZN_PAIR_ADJACENT)},
-    {.op = ZN_OP_MATMUL,
-     .max_inputs = 3,
-     .max_outputs = 1,
-     .attrs = ZN_BIT(ZN_ATTR_PRECISE),
-     .bands = true},
-    {.op = ZN_OP_KV_WRITE, .max_inputs = 3, .max_outputs = 2},
-    {.op = ZN_OP_ATTENTION,
-     .max_inputs = 7,
-     .max_outputs = 1,
-     .attrs = ZN_BIT(ZN_ATTR_SCALE) | ZN_BIT(ZN_ATTR_WINDOW)},
-    {.op = ZN_OP_SAMPLE, .max_inputs = 7, .max_outputs = 1},
-    {.op = ZN_OP_SLICE, .max_inputs = 1, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_FIRST_COLUMN)},
-    {.op = ZN_OP_SOFTCAP, .max_inputs = 1, .max_outputs = 1, .attrs = ZN_BIT(ZN_ATTR_LIMIT)},
-    {.op = ZN_OP_MOE_ROUTE, .max_inputs = 2, .max_outputs = 2},
-    {.op = ZN_OP_MOE_MATMUL, .max_inputs = 4, .max_outputs = 1, .bands = true},
-    {.op = ZN_OP_MOE_COMBINE, .max_inputs = 4, .max_outputs = 1},
-    {.op = ZN_OP_CAUSAL_CONV,
-     .max_inputs = 6,
-     .max_outputs = 2,
-     .attrs = ZN_BIT(ZN_ATTR_LINEAR),
-     .recurrent = true},
-    {.op = ZN_OP_DELTA_RULE,
-     .max_inputs = 8,
-     .max_outputs = 2,
-     .attrs = ZN_BIT(ZN_ATTR_EPSILON),
-     .recurrent = true},
-};
-
 static bool claim_head(uint32_t width, zn_verdict *verdict) {
     if (width % 2 == 0 && width <= MAX_HEAD_DIM) return true;
     return zn_decline(verdict, "heads of %u are odd or wider than %d", width, MAX_HEAD_DIM);
@@ -103,7 +51,7 @@ static bool claim_routing(uint32_t experts, uint32_t slots, zn_verdict *verdict)
 
 static bool claim(const zn_gpu_target *target, const zn_graph *graph, const zn_node *node,
                   zn_verdict *verdict) {
-    if (!zn_claim_node(graph, node, supported, ZN_COUNT(supported), verdict)) return false;
+    if (!zn_claim_node(graph, node, verdict)) return false;
     if (!claim_operands(graph, node, verdict)) return false;
     uint32_t columns = graph->values[node->inputs[0]]->columns,
              results = graph->values[node->outputs[0]]->columns;

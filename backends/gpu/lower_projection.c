@@ -317,22 +317,24 @@ static void lower_gemm(zn_gpu_lowering *l, problem *p) {
 /* ---- Routers ---- */
 
 /* 32 threads take a few rows for a few tokens, or one for one while that fills the chip no better.
- */
+ * For the fewest tokens a whole block takes one, so that it waits for memory only once. */
 static void lower_precise(zn_gpu_lowering *l, const problem *p) {
-    enum { THREADS = 128, SIDE = 4 };
+    enum { THREADS = 128, SIDE = 4, MOST_HELD_COLUMNS = 8192 };
     const zn_gpu_projection *op = &p->op->projection;
     uint32_t rows = zn_gpu_value(l, op->parts[0].weight)->rows,
              side = p->tokens > 4 * SIDE ? SIDE : 1;
+    uint32_t split = p->tokens <= SIDE && p->columns <= MOST_HELD_COLUMNS ? THREADS / 32 : 1;
     zn_gpu_launch *launch = zn_gpu_emit_kernel(l, p->op, ZN_GPU_PRECISE, THREADS);
     input_constants(l, launch, p, true);
     zn_gpu_constant_add(launch, "ROWS_0", rows);
     zn_gpu_constant_add(launch, "BIAS", op->parts[0].bias != ZN_NONE);
     zn_gpu_constant_add(launch, "TOKENS", side);
+    zn_gpu_constant_add(launch, "SPLIT", split);
     input_arguments(l, launch, p);
     zn_gpu_value_argument(l, launch, op->parts[0].weight);
     zn_gpu_value_argument(l, launch, op->parts[0].bias);
     zn_gpu_value_argument(l, launch, op->parts[0].out);
-    zn_gpu_grid(launch, zn_ceil_div(rows, (uint64_t)side * THREADS / 32),
+    zn_gpu_grid(launch, zn_ceil_div(rows, (uint64_t)side * THREADS / 32 / split),
                 zn_ceil_div(p->tokens, side), 1);
 }
 

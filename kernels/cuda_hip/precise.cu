@@ -1,10 +1,36 @@
 // A precise MATMUL, all in f32, by a matrix of plain rows. A warp takes TOKENS rows for TOKENS
-// tokens. Constants: BIAS, COLUMNS, ROWS_0, TOKENS, NORM, NORM_WEIGHT.
+// tokens, or if SPLIT is not 1 a block takes one for one. Constants: BIAS, COLUMNS, ROWS_0, TOKENS,
+// NORM, NORM_WEIGHT.
 #include "common.cuh"
 
-KERNEL(1)
-precise(const int *n_rows, const float *x, const float *norm_weight, float epsilon,
-        const float *weights, const float *bias, float *out) {
+#define PARAMETERS                                                              \
+    const int *n_rows, const float *x, const float *norm_weight, float epsilon, \
+        const float *weights, const float *bias, float *out
+
+// The weights arrive while the previous kernel still runs.
+DEVICE void multiply_one_row(PARAMETERS) {
+    constexpr int FOURS = ceil_div(COLUMNS, 4 * THREADS);
+    release_next();
+    int row = blockIdx.x, token = blockIdx.y;
+    if (token >= *n_rows) return;
+    float4 w[FOURS];
+    UNROLL for (int i = 0; i < FOURS; i++) {
+        int column = 4 * (i * THREADS + thread_id());
+        w[i] = load_four<COLUMNS>(weights + (u64)row * COLUMNS, column);
+        if (NORM_WEIGHT) w[i] = w[i] * load_four<COLUMNS>(norm_weight, column);
+    }
+    await_previous();
+    float sum = 0, squares = 0;
+    UNROLL for (int i = 0; i < FOURS; i++) {
+        float4 v = load_four<COLUMNS>(x + (u64)token * COLUMNS, 4 * (i * THREADS + thread_id()));
+        sum = dot(v, w[i], sum), squares = dot(v, v, squares);
+    }
+    sum = block_reduce(sum, Sum());
+    if (NORM) sum *= inverse_rms(block_reduce(squares, Sum()), COLUMNS, epsilon);
+    if (thread_id() == 0) out[(u64)token * ROWS_0 + row] = sum + (BIAS ? bias[row] : 0);
+}
+
+DEVICE void multiply_tile(PARAMETERS) {
     begin_kernel();
     int first_row = (blockIdx.x * WARPS + warp_id()) * TOKENS, first_token = blockIdx.y * TOKENS,
         n_tokens = *n_rows;
@@ -34,4 +60,11 @@ precise(const int *n_rows, const float *x, const float *norm_weight, float epsil
                 out[(u64)token * ROWS_0 + row] = sum * factor + (BIAS ? bias[row] : 0);
         }
     }
+}
+
+KERNEL(1) precise(PARAMETERS) {
+    if (SPLIT != 1)
+        multiply_one_row(n_rows, x, norm_weight, epsilon, weights, bias, out);
+    else
+        multiply_tile(n_rows, x, norm_weight, epsilon, weights, bias, out);
 }

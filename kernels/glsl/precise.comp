@@ -1,6 +1,7 @@
 #version 460
 // A precise MATMUL, all in f32, by a matrix of plain rows. A team takes TOKENS rows for TOKENS
-// tokens. Constants: BIAS, COLUMNS, ROWS_0, TOKENS, NORM, NORM_WEIGHT.
+// tokens, or if SPLIT is not 1 a block takes one for one. Constants: BIAS, COLUMNS, ROWS_0, TOKENS,
+// NORM, NORM_WEIGHT.
 #include "common.glsl"
 
 layout(push_constant) uniform Arguments {
@@ -18,7 +19,25 @@ float team_total(uint index) {
     return sum;
 }
 
-void main() {
+void multiply_one_row() {
+    uint row = gl_WorkGroupID.x, token = gl_WorkGroupID.y;
+    if (token >= count_at(n_rows)) return;
+    float sum = 0, squares = 0;
+    UNROLLED(i, CEIL_DIV(COLUMNS, 4 * THREADS)) {
+        uint column = 4 * (i * THREADS + thread_id());
+        vec4 w = load_four(row_at(weights, row, 4 * COLUMNS), column, COLUMNS);
+        vec4 v = load_four(row_at(x, token, 4 * COLUMNS), column, COLUMNS);
+        if (NORM_WEIGHT != 0) w *= load_four(norm_weight, column, COLUMNS);
+        sum += dot(v, w), squares += dot(v, v);
+    }
+    sum = block_sum(sum);
+    if (NORM != 0) sum *= inverse_rms(block_sum(squares), COLUMNS, float_argument(epsilon));
+    if (thread_id() != 0) return;
+    if (BIAS != 0) sum += Floats(bias).at[row];
+    OutFloats(row_at(result, token, 4 * ROWS_0)).at[row] = sum;
+}
+
+void multiply_tile() {
     uint first_row = (gl_WorkGroupID.x * TEAMS + thread_id() / 32) * TOKENS,
          lane = thread_id() % 32;
     uint first_token = gl_WorkGroupID.y * TOKENS, tokens = count_at(n_rows);
@@ -51,4 +70,11 @@ void main() {
         sum *= inverse_rms(team_total(t * (TOKENS + 1) + TOKENS), COLUMNS, float_argument(epsilon));
     if (BIAS != 0) sum += Floats(bias).at[row];
     OutFloats(row_at(result, first_token + t, 4 * ROWS_0)).at[row] = sum;
+}
+
+void main() {
+    if (SPLIT != 1)
+        multiply_one_row();
+    else
+        multiply_tile();
 }

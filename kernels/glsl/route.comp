@@ -1,13 +1,15 @@
 #version 460
-// MOE_ROUTE. A block takes one token. An expert's rank is how many others beat it, so nothing is
-// sorted. Constants: EXPERTS, SLOTS, SCALED.
+// MOE_ROUTE. A block takes one token. The experts form SLOTS groups, and one that is below the best
+// of every group cannot be chosen. The rank of each of the few others is how many of them beat it,
+// so nothing is sorted. Constants: EXPERTS, SLOTS, SCALED.
 #include "common.glsl"
 
 layout(push_constant) uniform Arguments {
     uint64_t n_rows, logits, scales, ids, shares;
 };
 
-shared uint keys[EXPERTS], chosen[MAX(SLOTS, 1)];
+shared uint keys[EXPERTS], best[MAX(SLOTS, 1)], chosen[MAX(SLOTS, 1)], n_contenders;
+shared uvec2 contenders[EXPERTS]; // key and expert
 
 float weight_of(uint expert) {
     return exp2((float_of(keys[expert]) - float_of(keys[chosen[0]])) * LOG2_E);
@@ -15,20 +17,33 @@ float weight_of(uint expert) {
 
 void main() {
     if (gl_WorkGroupID.x >= count_at(n_rows)) return;
+    if (thread_id() == 0) n_contenders = 0;
     for (uint e = thread_id(); e < EXPERTS; e += THREADS) {
         uint bits = Words(logits).at[gl_WorkGroupID.x * EXPERTS + e];
         keys[e] = key_of(bits == 0x80000000 ? 0 : bits); // -0 ties with 0
     }
     barrier();
+    if (thread_id() < SLOTS) {
+        uint top = 0;
+        UNROLLED(i, MIN(EXPERTS / MAX(SLOTS, 1), 32)) top = max(top, keys[i * SLOTS + thread_id()]);
+        best[thread_id()] = top;
+    }
+    barrier();
+    uint least = ~0u;
+    UNROLLED(slot, SLOTS) least = min(least, best[slot]);
     for (uint e = thread_id(); e < EXPERTS; e += THREADS) {
-        uint own = keys[e], rank = 0;
-        for (uint first = 0; first < EXPERTS; first += 8) {
-            UNROLLED(i, 8) {
-                if (EXPERTS % 8 == 0 || first + i < EXPERTS)
-                    rank += uint(first + i < e ? keys[first + i] >= own : keys[first + i] > own);
-            }
+        if (keys[e] >= least)
+            contenders[atomicAdd(n_contenders, 1u, gl_ScopeWorkgroup, 0, 0)] = uvec2(keys[e], e);
+    }
+    barrier();
+    for (uint i = thread_id(); i < n_contenders; i += THREADS) {
+        uvec2 own = contenders[i];
+        uint rank = 0;
+        for (uint j = 0; j < n_contenders; j++) {
+            uvec2 other = contenders[j];
+            rank += uint(other.y < own.y ? other.x >= own.x : other.x > own.x);
         }
-        if (rank < SLOTS) chosen[rank] = e;
+        if (rank < SLOTS) chosen[rank] = own.y;
     }
     barrier();
     if (thread_id() >= SLOTS) return;

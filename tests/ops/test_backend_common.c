@@ -39,11 +39,6 @@ static void test_a_chain_needs_two_buffers(void **state) {
 
 static void test_claims(void **state) {
     (void)state;
-    static const zn_op_support glu = {.op = ZN_OP_GLU,
-                                      .max_inputs = 2,
-                                      .max_outputs = 1,
-                                      .attrs = ZN_BIT(ZN_ATTR_ACTIVATION),
-                                      .activations = ZN_BIT(ZN_ACT_SILU)};
     static const struct {
         uint32_t op, third_input, type, key;
         double value;
@@ -53,7 +48,7 @@ static void test_claims(void **state) {
         {99, ZN_NONE, ZN_F32, ZN_ATTR_ACTIVATION, 0, "op 99 is unknown"},
         {ZN_OP_GLU, 0, ZN_F32, ZN_ATTR_ACTIVATION, 0, "operand 2 is unknown"},
         {ZN_OP_GLU, ZN_NONE, ZN_F16, ZN_ATTR_ACTIVATION, 0, "activation type 1 is unknown"},
-        {ZN_OP_GLU, ZN_NONE, ZN_F32, ZN_ATTR_ACTIVATION, 1, "activation 1 is unknown"},
+        {ZN_OP_GLU, ZN_NONE, ZN_F32, ZN_ATTR_ACTIVATION, 9, "activation 9 is unknown"},
         {ZN_OP_GLU, ZN_NONE, ZN_F32, 37, 0, "attribute 37 of op 5 is unknown"},
     };
     for (size_t i = 0; i < ZN_COUNT(cases); i++) {
@@ -63,7 +58,7 @@ static void test_claims(void **state) {
         const zn_attr attr = {.key = cases[i].key, .value = cases[i].value};
         const zn_node node = {ZN_NODE_SIZE, cases[i].op, 3, 1, 1, 0, operands, operands, &attr};
         zn_verdict verdict = {0};
-        bool claimed = zn_claim_node(&(zn_graph){.values = values}, &node, &glu, 1, &verdict);
+        bool claimed = zn_claim_node(&(zn_graph){.values = values}, &node, &verdict);
         assert_string_equal(verdict.reason, cases[i].reason);
         assert_true(claimed == !*cases[i].reason && claimed == verdict.claimed);
     }
