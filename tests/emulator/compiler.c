@@ -11,13 +11,13 @@
 #include "emulator.h"
 #include "runtime.h"
 
-enum { FAILED = 6, PATH_BYTES = 256 };
+enum { FAILED = 6, PATH_BYTES = 2 * EMULATOR_PATH_BYTES };
 
 #define MACHINE_CODE "\177ELF"
 
 typedef struct program {
     bool hollow, amd;
-    char folder[64];
+    char folder[EMULATOR_PATH_BYTES];
 } program;
 
 static FILE *open_in(const program *p, const char *name, const char *mode) {
@@ -60,8 +60,8 @@ static int create(void **out, const char *source, const char *name, int n_header
     (void)name;
     program *p = *out = malloc(sizeof *p);
     if (!p) return FAILED;
-    *p = (program){getenv("EMULATED_HOLLOW") != NULL, !strstr(source, "#define AMD 0"),
-                   "/tmp/zinc-emulator-XXXXXX"};
+    *p = (program){getenv("EMULATED_HOLLOW") != NULL, !strstr(source, "#define AMD 0"), ""};
+    emulator_temporary(p->folder);
     if (p->hollow) return 0;
     const char *include = strstr(source, "#include \"");
     char kernel[64], tail[96];
@@ -93,7 +93,7 @@ static int compile(void *handle, int n_options, const char *const *options) {
     if (p->hollow) return 0;
     char command[1024];
     snprintf(command, sizeof command,
-             "cd %s && g++ -std=c++17 -O1 -march=native -w -fPIC -shared -fvisibility=hidden "
+             "cd '%s' && g++ -std=c++17 -O1 -march=native -w -fPIC -shared -fvisibility=hidden "
              "-fno-strict-aliasing -ffp-contract=off -fno-gnu-unique -fno-exceptions "
              "-fno-asynchronous-unwind-tables -pipe -nodefaultlibs -I. -I'%s' %s main.cpp -o "
              "kernel.so 2>log",

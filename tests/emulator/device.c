@@ -125,7 +125,8 @@ int emulated_fill(uint64_t dst, unsigned char value, size_t bytes, void *stream)
 /* ---- Kernels ---- */
 
 static void *open_library(const void *bytes, size_t size) {
-    char path[] = "/tmp/zinc-emulator-XXXXXX";
+    char path[EMULATOR_PATH_BYTES];
+    emulator_temporary(path);
     int fd = mkstemp(path);
     if (fd < 0) return NULL;
     void *library = write(fd, bytes, size) == (ssize_t)size ? dlopen(path, RTLD_NOW) : NULL;

@@ -27,6 +27,17 @@ typedef struct emulated_machine {
 typedef void emulated_function(emulated_machine *machine, void **arguments);
 
 #ifndef __cplusplus
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { EMULATOR_PATH_BYTES = 256 };
+
+/* A pattern for mkstemp or mkdtemp. */
+static inline void emulator_temporary(char path[EMULATOR_PATH_BYTES]) {
+    const char *folder = getenv("TMPDIR");
+    snprintf(path, EMULATOR_PATH_BYTES, "%.200s/zinc-emulator-XXXXXX", folder ? folder : "/tmp");
+}
+
 /* Runs the blocks one after another, a thread at a time. Returns 0, or 1 after printing why not. */
 int emulate_grid(emulated_function *function, void **arguments, const unsigned grid[3],
                  unsigned threads, unsigned shared_bytes);
