@@ -172,7 +172,7 @@ zn_status zn_gpu_queue_run(zn_program *p, const zn_run *run, bool timed, const z
     if (st == ZN_OK)
         st = zn_gpu_submission_begin(device, used, s->desc->n_outputs, &submission, err);
     if (st == ZN_OK) st = zn_gpu_find_plan(p, s, run->dims, timed, plan, err);
-    if (st != ZN_OK) return st;
+    if (st != ZN_OK) return zn_gpu_queue_diagnose(device, st, err);
 
     zn_gpu_recording *recording = (*plan)->recording;
     st = send_inputs(p, run, submission->staging, &used, err);

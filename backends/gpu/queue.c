@@ -13,6 +13,12 @@ static zn_status report_loss(const zn_gpu_queue *queue, zn_error *err) {
     return ZN_DEVICE_LOST;
 }
 
+static zn_status lose(zn_gpu_queue *queue, const zn_error *cause) {
+    queue->lost = true;
+    zn_error_set(&queue->loss, "%s", cause ? cause->message : "the device failed");
+    return ZN_DEVICE_LOST;
+}
+
 static zn_gpu_submission *find(zn_gpu_queue *queue, zn_ticket ticket) {
     for (size_t i = 0; i < ZN_GPU_MAX_IN_FLIGHT; i++)
         if (queue->slots[i].ticket == ticket) return &queue->slots[i];
@@ -88,13 +94,20 @@ zn_status zn_gpu_submission_end(zn_device *device, zn_gpu_submission *submission
                                 zn_ticket *ticket, zn_error *err) {
     zn_gpu_queue *queue = &device->queue;
     if (status == ZN_OK) status = device->driver->signal(device->context, submission->fence, err);
-    if (status != ZN_OK) {
-        queue->lost = true;
-        zn_error_set(&queue->loss, "%s", err ? err->message : "the device failed");
-        return ZN_DEVICE_LOST;
-    }
+    if (status != ZN_OK) return lose(queue, err);
     *ticket = submission->ticket = ++queue->issued;
     return ZN_OK;
+}
+
+zn_status zn_gpu_queue_diagnose(zn_device *device, zn_status status, zn_error *err) {
+    if (status != ZN_FAILED) return status;
+    zn_gpu_submission *empty = NULL;
+    zn_ticket ticket;
+    zn_error cause;
+    zn_status st = zn_gpu_submission_begin(device, 0, 0, &empty, &cause);
+    if (st == ZN_OK) st = zn_gpu_submission_end(device, empty, ZN_OK, &ticket, &cause);
+    if (st == ZN_OK) st = zn_gpu_queue_drain(device, &cause);
+    return st == ZN_OK || st == ZN_NO_MEMORY ? status : lose(&device->queue, err);
 }
 
 void zn_gpu_queue_release(zn_device *device) {

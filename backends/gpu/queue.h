@@ -37,6 +37,10 @@ zn_status zn_gpu_submission_begin(zn_device *device, uint64_t staging_bytes, uin
 zn_status zn_gpu_submission_end(zn_device *device, zn_gpu_submission *submission, zn_status status,
                                 zn_ticket *ticket, zn_error *err);
 
+/* For a failure before any work was queued: `status`, or ZN_DEVICE_LOST if the device no longer
+ * runs even an empty submission. */
+zn_status zn_gpu_queue_diagnose(zn_device *device, zn_status status, zn_error *err);
+
 zn_status zn_gpu_wait(zn_device *device, zn_ticket ticket, uint64_t timeout_ns, zn_error *err);
 /* Waits for everything queued. */
 zn_status zn_gpu_queue_drain(zn_device *device, zn_error *err);

@@ -231,13 +231,20 @@ static void fail(zn_scheduler *s, zn_sequence *q, const zn_error *cause) {
     finish(s, q, ZN_FINISH_FAILED);
 }
 
-/* A lost device fails every request. */
-static void check_for_loss(zn_scheduler *s, zn_status st, const zn_error *cause) {
+/* What the requests that meet a failure are told. */
+static const zn_error *explain(zn_scheduler *s, zn_status st, const zn_error *cause) {
+    if (st != ZN_DEVICE_LOST) return cause;
+    if (!s->lost)
+        zn_error_set(&s->lost_error,
+                     "%.900s; the device is lost, so start zinc again, or use --backend cpu",
+                     cause->message);
+    return &s->lost_error;
+}
+
+/* After explain. A lost device fails every other request too. */
+static void check_for_loss(zn_scheduler *s, zn_status st) {
     if (st != ZN_DEVICE_LOST || s->lost) return;
     s->lost = true;
-    zn_error_set(&s->lost_error,
-                 "%.900s; the device is lost, so start zinc again, or use --backend cpu",
-                 cause->message);
     while (s->n_requests > 0) fail(s, s->queue[0], &s->lost_error);
 }
 
@@ -300,8 +307,8 @@ static bool add_rows(zn_scheduler *s, zn_batch *batch, zn_sequence *q, uint32_t 
     err.message[0] = '\0';
     zn_status st = zn_store_extend(s->store, q->slot, n_rows, n_drafts, &placement, &err);
     if (st != ZN_OK) {
-        fail(s, q, &err);
-        check_for_loss(s, st, &err);
+        fail(s, q, explain(s, st, &err));
+        check_for_loss(s, st);
         return false;
     }
     zn_batch_add(batch, q, n_rows, n_drafts, &placement);
@@ -352,10 +359,11 @@ static bool in_use(const zn_batch *batch) {
 }
 
 static void fail_batch(zn_scheduler *s, zn_batch *batch, zn_status st, const zn_error *cause) {
+    cause = explain(s, st, cause);
     for (uint32_t i = 0; i < batch->n_spans; i++)
         if (batch->spans[i].sequence) fail(s, batch->spans[i].sequence, cause);
     batch->samples = false;
-    check_for_loss(s, st, cause);
+    check_for_loss(s, st);
 }
 
 static void submit(zn_scheduler *s, zn_batch *batch, zn_stage stage) {
