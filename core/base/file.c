@@ -16,8 +16,10 @@ static const char *remedy_for(int cause) {
     switch (cause) {
     case ENOENT:
     case ENOTDIR: return "; check the path";
-    case EACCES:
-    case EROFS: return "; check its permissions";
+    case EACCES: return "; check its permissions";
+    case EROFS: return "; use a disk that can be written";
+    case EFBIG: return "; raise ulimit -f, or use a disk that allows larger files";
+    case EMFILE: return "; raise ulimit -n";
     case ENOSPC:
     case EDQUOT: return "; free some disk space";
     case ENOMEM: return "; close other programs or raise the memory limit";
@@ -159,12 +161,14 @@ zn_status zn_atomic_file_open(const char *path, zn_atomic_file *file, zn_error *
     if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
         return zn_fail(err, ZN_IO, "cannot replace %.700s, which is not a regular file", path);
     zn_status st = zn_path_format(file->path, err, "%s", path);
-    if (st == ZN_OK)
+    /* Processes in two containers may have the same id. */
+    while (st == ZN_OK && !file->stream) {
         st = zn_path_format(file->temporary, err, "%s.%ld-%u.tmp", path, (long)getpid(),
                             atomic_fetch_add(&serial, 1));
-    if (st != ZN_OK) return st;
-    file->stream = fopen(file->temporary, "wbe");
-    return file->stream ? ZN_OK : zn_file_fail(err, "write", path);
+        if (st == ZN_OK) file->stream = fopen(file->temporary, "wbxe");
+        if (st == ZN_OK && !file->stream && errno != EEXIST) st = zn_file_fail(err, "write", path);
+    }
+    return st;
 }
 
 zn_status zn_atomic_file_write(zn_atomic_file *file, const void *data, size_t size, zn_error *err) {

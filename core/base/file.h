@@ -5,9 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/paths.h"
-
-/* "cannot ACTION PATH", with errno's cause and its remedy. Never ZN_OK. */
-zn_status zn_file_fail(zn_error *err, const char *action, const char *path);
+#include "zinc_log.h" /* zn_file_fail */
 
 bool zn_file_exists(const char *path);
 /* Appends the whole file, which may be a pipe. A missing one is ZN_NOT_FOUND. */

@@ -1,4 +1,5 @@
-/* zinc_log.h: log lines, progress bars and the clock. All output goes to stderr.
+/* zinc_log.h: log lines, progress bars, the words for a file's failure, and the clock. All output
+ * goes to stderr.
  * Threads: any; configure first. */
 #ifndef ZINC_LOG_H
 #define ZINC_LOG_H
@@ -19,6 +20,9 @@ void zn_progress(const char *stage, uint64_t done, uint64_t total);
 /* The same, with a few words after the bar. */
 void zn_progress_noted(const char *stage, uint64_t done, uint64_t total, const char *note);
 void zn_progress_clear(void);
+
+/* Sets *err to "cannot ACTION PATH", with errno's cause and its remedy. Never ZN_OK. */
+zn_status zn_file_fail(zn_error *err, const char *action, const char *path);
 
 /* Monotonic. */
 double zn_clock_seconds(void);

@@ -2,6 +2,8 @@
  * Another version's entries miss, and are overwritten. */
 #include "runtime/cache.h"
 
+#include <sys/stat.h>
+
 #include "base/digest.h"
 #include "base/file.h"
 #include "zinc.h"
@@ -35,7 +37,9 @@ static bool is_intact(const zn_buffer *entry) {
 int32_t zn_cache_get(const char *key, void *dst, uint64_t capacity, uint64_t *size) {
     char path[ZN_PATH_MAX];
     zn_buffer entry = {0};
-    bool hit = entry_path(key, path, NULL) == ZN_OK && zn_file_read(path, &entry, NULL) == ZN_OK &&
+    struct stat info;
+    bool hit = entry_path(key, path, NULL) == ZN_OK && stat(path, &info) == 0 &&
+               S_ISREG(info.st_mode) && zn_file_read(path, &entry, NULL) == ZN_OK &&
                is_intact(&entry);
     if (hit) {
         *size = entry.size - HEADER_SIZE;
@@ -52,6 +56,9 @@ zn_status zn_kernel_cache_check(char path[ZN_PATH_MAX], zn_error *err) {
     if (st == ZN_OK) st = zn_make_dirs(path, err);
     if (st == ZN_OK) st = entry_path("", entry, err);
     if (st == ZN_OK) st = zn_atomic_file_open(entry, &file, err);
+    /* A full disk may still take an empty file. */
+    if (st == ZN_OK && (fputs(MAGIC, file.stream) < 0 || fflush(file.stream) != 0))
+        st = zn_file_fail(err, "write in", path);
     zn_atomic_file_discard(&file);
     return st;
 }

@@ -1,6 +1,5 @@
 #include "common.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,7 +16,7 @@ static zn_status read_stream(FILE *stream, const char *name, cli_text *text, zn_
         text->data = grown;
         text->size += fread(text->data + text->size, 1, capacity - text->size, stream);
         text->data[text->size] = '\0';
-        if (ferror(stream)) return zn_fail(err, ZN_IO, "cannot read %s: %s", name, strerror(errno));
+        if (ferror(stream)) return zn_file_fail(err, "read", name);
         if (text->size < capacity) return ZN_OK;
     }
 }
@@ -26,8 +25,7 @@ zn_status cli_read_file(const char *path, cli_text *text, zn_error *err) {
     *text = (cli_text){0};
     if (strcmp(path, "-") == 0) return read_stream(stdin, "standard input", text, err);
     FILE *stream = fopen(path, "rb");
-    if (!stream)
-        return zn_fail(err, ZN_IO, "cannot open %s: %s; check the path", path, strerror(errno));
+    if (!stream) return zn_file_fail(err, "open", path);
     zn_status st = read_stream(stream, path, text, err);
     fclose(stream);
     return st;
@@ -38,10 +36,12 @@ zn_status cli_print_json(json_t *object, zn_error *err) {
         return zn_fail(err, ZN_FAILED,
                        "the result has a number that is not finite or text that is not UTF-8; "
                        "leave off --json to see it");
-    json_dumpf(object, stdout, JSON_REAL_PRECISION(8));
-    putchar('\n');
-    fflush(stdout);
+    char *text = json_dumps(object, JSON_REAL_PRECISION(8));
     json_decref(object);
+    if (!text) return cli_out_of_memory(err);
+    puts(text);
+    fflush(stdout);
+    free(text);
     return ZN_OK;
 }
 

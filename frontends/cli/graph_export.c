@@ -1,6 +1,5 @@
 #include "graph_export.h"
 
-#include <errno.h>
 #include <jansson.h>
 #include <string.h>
 
@@ -69,8 +68,7 @@ static zn_status write_file(const char *path, void (*write)(FILE *, const json_t
             return ZN_OK;
         }
     }
-    return zn_fail(err, ZN_IO, "cannot write %s: %s; check its folder, and that the disk has room",
-                   path, strerror(errno));
+    return zn_file_fail(err, "write", path);
 }
 
 zn_status cli_export_graph(const cli_args *args, const zn_model *model, const zn_engine *engine,

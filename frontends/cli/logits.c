@@ -1,5 +1,4 @@
 #include <ctype.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -50,8 +49,7 @@ static void write_rows(void *user, uint32_t position, uint32_t n_rows, const flo
 static zn_status write_logits(zn_engine *engine, const zn_tokens *tokens, uint32_t vocab_size,
                               const char *path, zn_error *err) {
     sink out = {fopen(path, "wb"), vocab_size, tokens->count};
-    if (!out.stream)
-        return zn_fail(err, ZN_IO, "cannot create %s: %s; check the path", path, strerror(errno));
+    if (!out.stream) return zn_file_fail(err, "create", path);
     const zn_request request = {
         .tokens = tokens->ids, .n_tokens = tokens->count, .on_logits = write_rows, .user = &out};
     zn_status st = zn_engine_start(engine, 0, &request, err);
@@ -59,8 +57,7 @@ static zn_status write_logits(zn_engine *engine, const zn_tokens *tokens, uint32
         st = cli_step(engine, 1, err);
     bool failed = ferror(out.stream);
     failed |= fclose(out.stream) != 0;
-    if (failed && st == ZN_OK)
-        st = zn_fail(err, ZN_IO, "cannot write %s: %s", path, strerror(errno));
+    if (failed && st == ZN_OK) st = zn_file_fail(err, "write", path);
     return st;
 }
 

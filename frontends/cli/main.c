@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
@@ -44,7 +45,15 @@ static zn_status flush_results(zn_error *err) {
     if (fflush(stdout) == 0 && !ferror(stdout)) return ZN_OK;
     struct pollfd out = {.fd = STDOUT_FILENO};
     if (poll(&out, 1, 0) == 1 && (out.revents & (POLLERR | POLLHUP))) return ZN_OK;
-    return zn_fail(err, ZN_IO, "cannot write the output; check that its disk has room");
+    return zn_fail(err, ZN_IO,
+                   "cannot write the output; check that it is open and that its disk has room");
+}
+
+/* Otherwise the next file to be opened would become that stream, and have the log written into it.
+ * Writing to these stand-ins fails, as it would have. */
+static void fill_closed_streams(void) {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDONLY);
 }
 
 static zn_status run(int argc, char **argv, cli_args *args, zn_error *err) {
@@ -69,7 +78,10 @@ int main(int argc, char **argv) {
         cli_complete(argc - 2, argv + 2);
         return 0;
     }
+    fill_closed_streams();
+    /* A write that raises one of these then fails like any other. */
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     cli_args args = {0};
     zn_error err = {0};
     zn_status st = run(argc, argv, &args, &err);

@@ -6,7 +6,6 @@ import os
 import pty
 import random
 import resource
-import signal
 import socket
 import subprocess
 import time
@@ -219,7 +218,6 @@ def test_a_disk_that_fills_loses_nothing(zinc, hub, model, partial):
     partial.unlink()
 
     def limit_files():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (HALF, HALF))
 
     done = subprocess.run(zinc.command(*PULL), env=zinc.env, preexec_fn=limit_files, **PIPES)
