@@ -14,9 +14,10 @@
 enum { FORMAT_VERSION = 1 };
 
 static zn_status read_id(zn_str text, const char *path, char id[ZN_CATALOG_ID_MAX], zn_error *err) {
-    json_t *saved = json_loadb(text.data, text.size, 0, NULL);
+    json_t *saved;
+    zn_status st = zn_parse_json(text, 0, &saved, NULL, err);
+    if (st != ZN_OK) return st;
     const char *name = zn_text_at(saved, "active_model_id");
-    zn_status st = ZN_OK;
     if (zn_count_at(saved, "format_version") > FORMAT_VERSION)
         st = zn_fail(err, ZN_UNSUPPORTED, "%.700s is from a later zinc; upgrade zinc or delete it",
                      path);

@@ -1,6 +1,7 @@
 #include "definitions.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <math.h>
 #include <stddef.h>
 #include <strings.h>
@@ -78,6 +79,13 @@ static const field file_fields[] = {
 
 static const field top_fields[] = {
     {"format_version", .kind = COUNT}, {"models", .kind = LIST}, {0}};
+
+zn_status zn_parse_json(zn_str text, size_t flags, json_t **out, json_error_t *error,
+                        zn_error *err) {
+    errno = 0;
+    *out = json_loadb(text.data, text.size, flags, error);
+    return !*out && errno == ENOMEM ? zn_out_of_memory(err) : ZN_OK;
+}
 
 const char *zn_text_at(const json_t *object, const char *key) {
     const char *text = json_string_value(json_object_get(object, key));
@@ -236,13 +244,15 @@ static zn_status add_text(json_t *definitions, zn_str text, const char *path, zn
     if (strspn(text.data, " \t\r\n") == text.size) return ZN_OK;
     if (text.data[text.size - 1] == '\x1a') text.size--; /* as DOS ends a file */
     json_error_t error;
-    json_t *top = json_loadb(text.data, text.size, JSON_REJECT_DUPLICATES, &error);
+    json_t *top;
+    zn_status st = zn_parse_json(text, JSON_REJECT_DUPLICATES, &top, &error, err);
+    if (st != ZN_OK) return st;
     if (!top)
         return zn_fail(err, ZN_BAD_FILE,
                        "%.600s:%d:%d: %s; it must be JSON in UTF-8, with straight quotes, no "
                        "comments and no comma after a last item",
                        path, error.line, error.column, error.text);
-    zn_status st = add_models(definitions, top, err);
+    st = add_models(definitions, top, err);
     json_decref(top);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", path);
 }

@@ -42,7 +42,8 @@ static bool use_snapshot(zn_repo *repo, zn_status st) {
 static zn_status ask_api(zn_repo *repo, const zn_buffer *url, json_t **json, zn_error *err) {
     zn_buffer body = {0};
     zn_status st = zn_hub_ask(repo->hub, url, &body, err);
-    *json = st == ZN_OK ? json_loadb(zn_buffer_str(&body).data, body.size, 0, NULL) : NULL;
+    *json = NULL;
+    if (st == ZN_OK) st = zn_parse_json(zn_buffer_str(&body), 0, json, NULL, err);
     zn_buffer_free(&body);
     const zn_http_reply *reply = &repo->hub->reply;
     bool absent =

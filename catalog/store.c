@@ -119,8 +119,13 @@ zn_status zn_store_read(const char *id, zn_catalog_entry *entry, zn_error *err) 
     zn_places at;
     zn_status st = zn_store_places(id, &at, err);
     if (st != ZN_OK) return st;
-    json_t *manifest = json_load_file(at.manifest, 0, NULL);
-    st = read_folder(&at, manifest, entry, err);
+    /* A model needs no manifest, but one that memory is too short for is not missing. */
+    zn_buffer text = {0};
+    json_t *manifest = NULL;
+    st = zn_file_read(at.manifest, &text, err);
+    if (st == ZN_OK) st = zn_parse_json(zn_buffer_str(&text), 0, &manifest, NULL, err);
+    zn_buffer_free(&text);
+    if (st != ZN_NO_MEMORY) st = read_folder(&at, manifest, entry, err);
     json_decref(manifest);
     if (entry->installed) ZN_COPY(entry->stored_as, id);
     return st;

@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdio.h>
@@ -38,6 +39,12 @@ bool zn_has_arm_dot_product(void) {
 
 void zn_prefer_huge_pages(void *memory, size_t bytes) {
     madvise(memory, bytes, MADV_HUGEPAGE);
+}
+
+void zn_return_free_memory(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
 
 void zn_condition_init(pthread_cond_t *condition) {

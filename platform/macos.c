@@ -43,6 +43,9 @@ void zn_prefer_huge_pages(void *memory, size_t bytes) {
     (void)memory, (void)bytes;
 }
 
+/* Its allocator does so when the system runs short. */
+void zn_return_free_memory(void) {}
+
 /* ---- Threads ---- */
 
 /* False if the deadline has passed. */

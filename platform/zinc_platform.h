@@ -43,6 +43,8 @@ bool zn_has_arm_dot_product(void);
 void zn_wipe(void *memory, size_t bytes);
 /* Only a hint. */
 void zn_prefer_huge_pages(void *memory, size_t bytes);
+/* Hands freed memory back to the system, where the allocator would otherwise keep it. */
+void zn_return_free_memory(void);
 
 /* ---- Threads ---- */
 

@@ -135,7 +135,7 @@ zn_status zn_pool_create(uint32_t n_threads, zn_pool **out, zn_error *err) {
     int error = start_workers(pool);
     if (error) {
         zn_pool_destroy(pool);
-        return zn_fail(err, ZN_FAILED, "cannot start %u threads (%s); ask for fewer with -t",
+        return zn_fail(err, ZN_NO_MEMORY, "cannot start %u threads (%s); ask for fewer with -t",
                        n_threads, strerror(error));
     }
     *out = pool;

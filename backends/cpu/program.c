@@ -64,7 +64,7 @@ static zn_status map(uint8_t **out, uint64_t bytes, const char *what, zn_error *
     return zn_fail(err, ZN_NO_MEMORY,
                    "cannot get %" PRIu64 " MiB of memory for %s; close other programs, or use a "
                    "smaller model or context",
-                   bytes >> 20, what);
+                   zn_round_up(bytes, 1 << 20) >> 20, what);
 }
 
 zn_status zn_cpu_program_create(zn_device *device, const zn_program_desc *desc, zn_program **out,

@@ -32,6 +32,10 @@ zn_status zn_codec_open(const zn_model *model, zn_codec **out, zn_error *err) {
         return zn_error_prefix(err, st, "%s", model->path);
     }
     codec->chat_status = zn_chat_load(model->file, codec->vocab, &codec->chat, &codec->chat_error);
+    if (codec->chat_status == ZN_NO_MEMORY) { /* which may pass, so it is not remembered */
+        zn_codec_close(codec);
+        return zn_out_of_memory(err);
+    }
     const zn_chat_traits *traits = codec->chat ? zn_chat_describe(codec->chat) : NULL;
     codec->speaker = (zn_speaker){.codec = codec,
                                   .vocab = codec->vocab,

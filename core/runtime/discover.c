@@ -65,7 +65,7 @@ static zn_status add_folder(zn_backend_list *list, const char *folder, zn_error 
     char real[ZN_PATH_MAX], path[ZN_PATH_MAX];
     struct dirent **entries;
     int count = realpath(folder, real) ? scandir(real, &entries, is_module, alphasort) : -1;
-    if (count < 0) return ZN_OK;
+    if (count < 0) return errno == ENOMEM ? zn_out_of_memory(err) : ZN_OK;
     zn_status st = ZN_OK;
     for (int i = 0; i < count; i++) {
         if (st == ZN_OK) st = zn_path_format(path, err, "%s/%s", real, entries[i]->d_name);
@@ -133,8 +133,7 @@ static zn_status keep_only(zn_backend_list *list, const char *name, zn_error *er
 static zn_status add_by_path(zn_backend_list *list, const char *path, zn_error *err) {
     char real[ZN_PATH_MAX];
     if (realpath(path, real)) return add_file(list, real, err);
-    return zn_fail(err, ZN_NOT_FOUND, "cannot find the module %s: %s; check the path", path,
-                   strerror(errno));
+    return zn_file_fail(err, "find the module", path);
 }
 
 zn_status zn_discover(const zn_settings *settings, const char *wanted, zn_backend_list *list,

@@ -49,13 +49,15 @@ static zn_status spawn(const command_line *line, int report_fd, pid_t *child, zn
     if (st != ZN_OK) return st;
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, report_fd, ZN_PROBE_FD);
+    int code = posix_spawn_file_actions_adddup2(&actions, report_fd, ZN_PROBE_FD);
     int last_silenced = zn_log_level() >= ZN_LOG_DEBUG ? STDOUT_FILENO : STDERR_FILENO;
-    for (int fd = STDIN_FILENO; fd <= last_silenced; fd++)
-        posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
-    int code = posix_spawn(child, executable, &actions, NULL, (char *const *)line->argv, environ);
+    for (int fd = STDIN_FILENO; fd <= last_silenced && code == 0; fd++)
+        code = posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
+    if (code == 0)
+        code = posix_spawn(child, executable, &actions, NULL, (char *const *)line->argv, environ);
     posix_spawn_file_actions_destroy(&actions);
     if (code == 0) return ZN_OK;
+    if (code == ENOMEM) return zn_out_of_memory(err);
     return zn_fail(err, ZN_FAILED, "cannot start %s to probe it: %s; -o backend.probe=0 skips that",
                    executable, strerror(code));
 }

@@ -76,36 +76,44 @@ static int32_t leading_marker(const zn_vocab *vocab, const char *text) {
     return end ? zn_vocab_find(vocab, (zn_str){text, (size_t)(end + 1 - text)}) : ZN_NO_TOKEN;
 }
 
+/* A template may refuse a probe, and then has no such trait. Only memory can fail it. */
+static zn_status probe(const zn_chat *chat, const zn_chat_request *request, zn_jinja_output *out,
+                       zn_error *err) {
+    bool ran = request->messages && zn_chat_render(chat, request, out, NULL) != ZN_NO_MEMORY;
+    return ran ? ZN_OK : zn_out_of_memory(err);
+}
+
 /* Renders one finished exchange to see what follows the answer. */
-static int32_t find_turn_end(const zn_chat *chat) {
+static zn_status find_turn_end(zn_chat *chat, zn_error *err) {
     json_t *messages = json_pack("[{ssss}{ssss}]", "role", "user", "content", "Hello", "role",
                                  "assistant", "content", PROBE_ANSWER);
     zn_jinja_output output = {0};
-    zn_chat_render(chat, &(zn_chat_request){.messages = messages}, &output, NULL);
+    zn_status st = probe(chat, &(zn_chat_request){.messages = messages}, &output, err);
     const char *answer = strstr(zn_buffer_str(&output.text).data, PROBE_ANSWER);
-    int32_t id = answer ? leading_marker(chat->vocab, answer + strlen(PROBE_ANSWER)) : ZN_NO_TOKEN;
+    chat->turn_end =
+        answer ? leading_marker(chat->vocab, answer + strlen(PROBE_ANSWER)) : ZN_NO_TOKEN;
     zn_jinja_output_free(&output);
     json_decref(messages);
-    return id;
+    return st;
 }
 
 /* Some templates print calls in history, and never the tools. */
-static bool shows_tools(const zn_chat *chat) {
+static zn_status shows_tools(const zn_chat *chat, bool *shown, zn_error *err) {
     json_t *messages = json_pack("[{ssss}]", "role", "user", "content", "Hello");
     json_t *tools =
         json_pack("[{ss s{ss ss s{ss s{}}}}]", "type", "function", "function", "name", PROBE_ANSWER,
                   "description", "", "parameters", "type", "object", "properties");
     zn_jinja_output output = {0};
-    zn_chat_render(chat, &(zn_chat_request){messages, tools, .add_generation_prompt = true},
-                   &output, NULL);
-    bool shown = zn_str_find(zn_buffer_str(&output.text), PROBE_ANSWER);
+    const zn_chat_request request = {messages, tools, .add_generation_prompt = true};
+    zn_status st = tools ? probe(chat, &request, &output, err) : zn_out_of_memory(err);
+    *shown = zn_str_find(zn_buffer_str(&output.text), PROBE_ANSWER);
     zn_jinja_output_free(&output);
     json_decref(messages);
     json_decref(tools);
-    return shown;
+    return st;
 }
 
-static void find_traits(zn_chat *chat, const zn_gguf *file) {
+static zn_status find_traits(zn_chat *chat, const zn_gguf *file, zn_error *err) {
     zn_chat_traits *traits = &chat->traits;
     zn_str source = zn_str_of("");
     zn_gguf_get_string(file, TEMPLATE_KEY, ZN_GGUF_OPTIONAL, &source, NULL);
@@ -113,10 +121,12 @@ static void find_traits(zn_chat *chat, const zn_gguf *file) {
     traits->knows_reasoning = zn_str_find(source, traits->markup->sign);
     traits->switches_thinking = zn_str_find(source, "enable_thinking");
     zn_gguf_get_string(file, TEMPLATE_KEY ".tool_use", ZN_GGUF_OPTIONAL, &source, NULL);
-    if (shows_tools(chat)) traits->format = zn_call_format_of(source);
+    bool has_tools;
+    zn_status st = shows_tools(chat, &has_tools, err);
+    if (has_tools) traits->format = zn_call_format_of(source);
     const char *calls_end = traits->format ? traits->format->turn_end : NULL;
     chat->calls_end = calls_end ? zn_vocab_find(chat->vocab, zn_str_of(calls_end)) : ZN_NO_TOKEN;
-    chat->turn_end = find_turn_end(chat);
+    return st == ZN_OK ? find_turn_end(chat, err) : st;
 }
 
 /* Leaves *out NULL if the file has no such template. */
@@ -143,13 +153,13 @@ zn_status zn_chat_load(const zn_gguf *file, const zn_vocab *vocab, zn_chat **out
         st = zn_fail(err, ZN_NOT_FOUND,
                      "the model has no chat template; continue text with --raw, or use the "
                      "model's instruct version");
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_clock);
+    if (st == ZN_OK) st = find_traits(chat, file, err);
     if (st != ZN_OK) {
         zn_chat_free(chat);
         return st;
     }
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, read_clock);
-    find_traits(chat, file);
     *out = chat;
     return ZN_OK;
 }

@@ -242,6 +242,7 @@ static void on_request_end(void *user, struct MHD_Connection *connection, void *
     srv_watch_start(r->watch);
     json_decref(r->x.body);
     srv_model_release(r->x.model);
+    ((srv_server *)user)->has_worked = true;
     if (r->counted) ((srv_server *)user)->n_exchanges--;
     free(r->bytes);
     free(r);
@@ -270,7 +271,8 @@ zn_status srv_http_start(srv_server *server, int listener, srv_http **out, zn_er
                          MHD_OPTION_END);
     if (*out) return ZN_OK;
     return zn_fail(err, ZN_FAILED,
-                   "cannot start serving HTTP; check the limits on threads and open files");
+                   "cannot start the HTTP server's thread; check the limits on memory, threads and "
+                   "open files");
 }
 
 void srv_http_stop(srv_http *http) {

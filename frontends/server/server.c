@@ -13,6 +13,7 @@
 #include "zinc_platform.h"
 
 #define TICK_NS 50000000
+#define TIDY_SECONDS 1.0
 #define FAREWELL_SECONDS 2 /* for the last errors to reach their clients */
 #define MAX_ORIGIN (NI_MAXHOST + NI_MAXSERV + 16)
 
@@ -39,6 +40,8 @@ static zn_status open_listener(const zn_settings *settings, int *fd, zn_error *e
     snprintf(port, sizeof port, "%d", (int)zn_settings_integer(settings, ZN_SET_PORT));
     struct addrinfo *found;
     int failure = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (failure == EAI_MEMORY)
+        return zn_fail(err, ZN_NO_MEMORY, "out of host memory; close other programs");
     if (failure)
         return zn_fail(err, ZN_BAD_ARGUMENT,
                        "cannot listen on '%s': %s; give --host an address of this machine", host,
@@ -104,8 +107,18 @@ static void release_signals(const sigset_t *signals) {
     pthread_sigmask(SIG_UNBLOCK, signals, NULL);
 }
 
+/* Connections' threads use many heaps, and each would stay as large as it has ever been. */
+static void wait_for_the_end(srv_server *server, const sigset_t *signals) {
+    double tidied = zn_clock_seconds();
+    while (!tick(server, signals) && srv_worker_look(server->worker).phase != SRV_FAILED) {
+        if (server->n_exchanges > 0 || zn_clock_seconds() < tidied + TIDY_SECONDS) continue;
+        if (atomic_exchange(&server->has_worked, false)) zn_return_free_memory();
+        tidied = zn_clock_seconds();
+    }
+}
+
 static void serve(srv_server *server, const sigset_t *signals) {
-    while (!tick(server, signals) && srv_worker_look(server->worker).phase != SRV_FAILED) continue;
+    wait_for_the_end(server, signals);
     server->draining = true;
     srv_download_close(&server->downloader);
     if (server->n_exchanges > 0)

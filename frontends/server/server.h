@@ -21,6 +21,7 @@ typedef struct srv_server {
     int64_t started;      /* Unix time */
     double started_clock; /* zn_clock_seconds */
     atomic_bool draining;
+    atomic_bool has_worked;  /* since free memory was last returned */
     atomic_uint n_exchanges; /* that began before the draining, and are not over */
     atomic_ullong n_responses[SRV_STATUS_LIMIT];
 } srv_server;

@@ -51,6 +51,7 @@ static void unload(srv_worker *w) {
     zn_engine_close(w->engine);
     w->engine = NULL;
     srv_model_release(model);
+    zn_return_free_memory();
     zn_log(w->stopping ? ZN_LOG_DEBUG : ZN_LOG_INFO, "server", "unloaded %s", model->name);
 }
 
@@ -258,7 +259,10 @@ zn_status srv_worker_start(const zn_settings *settings, srv_model *first, srv_wo
     int failure = w->slots ? zn_thread_start(&w->thread, work, w) : ENOMEM;
     if (failure) {
         free_worker(w);
-        return zn_fail(err, ZN_FAILED, "cannot start the engine's thread: %s", strerror(failure));
+        return zn_fail(
+            err, ZN_FAILED,
+            "cannot start the engine's thread (%s); close other programs or raise ulimit -u",
+            strerror(failure));
     }
     *out = w;
     return ZN_OK;

@@ -36,6 +36,8 @@ static void spell_out_spaces(const char *pattern, zn_buffer *out) {
 }
 
 static zn_status pcre_failure(int code, zn_error *err) {
+    if (code == PCRE2_ERROR_NOMEMORY || code == PCRE2_ERROR_HEAP_FAILED)
+        return zn_out_of_memory(err);
     PCRE2_UCHAR text[128];
     pcre2_get_error_message(code, text, sizeof text);
     return zn_fail(err, ZN_FAILED, "PCRE2 cannot split text into words: %s", (const char *)text);
