@@ -89,7 +89,7 @@ static zn_status device_open(uint32_t index, const zn_option *options, uint32_t 
         values[k] = strtol(options[i].value, NULL, 10);
     }
     zn_device *device = calloc(1, sizeof *device);
-    if (!device) return zn_fail(err, ZN_NO_MEMORY, "out of memory");
+    if (!device) return zn_fail(err, ZN_NO_MEMORY, "out of memory; close other programs");
     memcpy(device->options, values, sizeof values);
     module.features = values[NO_STREAMS] ? 0 : ZN_MODULE_STREAMS;
     const zn_option reference[] = {{"reference", "1"}};
@@ -157,7 +157,7 @@ static zn_status program_create(zn_device *device, const zn_program_desc *desc, 
     *out = malloc(sizeof **out);
     if (!*out) {
         cpu->program_destroy(inner);
-        return zn_fail(err, ZN_NO_MEMORY, "out of memory");
+        return zn_fail(err, ZN_NO_MEMORY, "out of memory; close other programs");
     }
     **out = (zn_program){inner, device, desc};
     return ZN_OK;
@@ -252,6 +252,10 @@ static zn_status submit(zn_program *program, const zn_run *run, zn_ticket *ticke
         size_t bytes = sizeof(float) * run->dims[value->dim] * value->columns;
         copy->inputs[i] = bytes ? malloc(bytes) : NULL;
         if (copy->inputs[i]) memcpy(copy->inputs[i], run->inputs[i], bytes);
+        if (!bytes || copy->inputs[i]) continue;
+        while (i > 0) free(copy->inputs[--i]);
+        device->queued--;
+        return zn_fail(err, ZN_NO_MEMORY, "out of memory; close other programs");
     }
     trace(device, "submit", run->segment, run->dims[0]);
     return ZN_OK;

@@ -122,6 +122,7 @@ static int code_size(void *handle, size_t *bytes) {
 static int get_code(void *handle, char *image) {
     const program *p = handle;
     if (p->hollow) {
+        memset(image, 0, sizeof(emulated_image));
         memcpy(image, MACHINE_CODE, sizeof MACHINE_CODE);
         return 0;
     }

@@ -1,5 +1,6 @@
 /* cuda.c: what only the stand-in for libcuda has. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "device.h"
 
@@ -100,6 +101,12 @@ int cuFuncSetAttribute(void *function, int attribute, int value) {
 
 /* ---- Launches and graphs ---- */
 
+static int health(void) {
+    const char *path = getenv("EMULATED_UNPLUGGED");
+    if (path && access(path, F_OK) == 0) emulated_sticky_error = LAUNCH_FAILED;
+    return emulated_sticky_error;
+}
+
 static int queue(work *l) {
     if (!capture) {
         emulated_run(l);
@@ -123,6 +130,7 @@ int cuLaunchKernelEx(const zn_cuda_launch_config *config, void *function, void *
 }
 
 int cuStreamBeginCapture_v2(void *stream, int mode) {
+    if (health()) return LAUNCH_FAILED;
     capture = calloc(1, sizeof *capture);
     return capture ? 0 : ZN_RUNTIME_NO_MEMORY;
 }
@@ -154,6 +162,7 @@ int cuGraphExecDestroy(void *executable) {
 
 int cuGraphLaunch(void *executable, void *stream) {
     graph *g = executable;
+    if (health()) return LAUNCH_FAILED;
     if (steps++ == emulated_setting("EMULATED_STEPS", -1)) emulated_sticky_error = LAUNCH_FAILED;
     if (getenv("EMULATED_TALLY"))
         fprintf(stderr, "emulator: holding %zu bytes\n", emulated_allocated);

@@ -3,6 +3,7 @@
  * DISGUISE_DEVICES  the first device appears once for each letter: d(iscrete), i(ntegrated),
  *                   s(oftware), or o(ld), which is discrete but has only Vulkan 1.2
  * DISGUISE_LOSS     the device is lost after this many submissions
+ * DISGUISE_REFUSE   the allocation with this number fails, and says so
  * DISGUISE_CARELESS barriers are dropped
  * DISGUISE_COUNT    a file that gets the number of submissions */
 #define VK_NO_PROTOTYPES
@@ -63,6 +64,16 @@ static VkResult await(VkDevice device, const VkSemaphoreWaitInfo *info, uint64_t
     return is_lost() ? VK_ERROR_DEVICE_LOST : REAL(WaitSemaphores)(device, info, timeout);
 }
 
+static VkResult allocate(VkDevice device, const VkMemoryAllocateInfo *info,
+                         const VkAllocationCallbacks *callbacks, VkDeviceMemory *memory) {
+    static long allocations;
+    const char *refused = getenv("DISGUISE_REFUSE");
+    if (!refused || ++allocations != strtol(refused, NULL, 10))
+        return REAL(AllocateMemory)(device, info, callbacks, memory);
+    fputs("disguise: refused\n", stderr);
+    return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+}
+
 static void do_nothing(void) {}
 
 PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const char *name) {
@@ -71,6 +82,7 @@ PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const char *name) 
     if (instance) current = instance;
     if (!strcmp(name, "vkEnumeratePhysicalDevices")) return (PFN_vkVoidFunction)list_devices;
     if (!strcmp(name, "vkGetPhysicalDeviceProperties")) return (PFN_vkVoidFunction)describe;
+    if (!strcmp(name, "vkAllocateMemory")) return (PFN_vkVoidFunction)allocate;
     if (!strcmp(name, "vkQueueSubmit")) return (PFN_vkVoidFunction)submit;
     if (!strcmp(name, "vkWaitSemaphores")) return (PFN_vkVoidFunction)await;
     if (!strcmp(name, "vkCmdPipelineBarrier") && getenv("DISGUISE_CARELESS")) return do_nothing;

@@ -1,12 +1,14 @@
 """The Vulkan module's devices, settings, caches and faults."""
 
+import itertools
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import BUILD
+from harness import BUILD, EXHAUSTIVE
 from variants import Variant
 
 QUICK = ["backend", "test", "vulkan", "-o", "backend.probe=0", "--filter"]
@@ -73,6 +75,21 @@ def test_device_lost_in_the_middle_of_an_answer(disguised, bench, tmp_path):
     total = int((tmp_path / "count").read_text())
     for loss in (total - 5, total - 4):
         assert "the Vulkan device was lost" in disguised(loss=loss).error(*command)
+
+
+@pytest.mark.skipif(not EXHAUSTIVE, reason="slow; set ZINC_TEST_EXHAUSTIVE=1")
+def test_each_allocation_may_be_refused(disguised, bench):
+    flags = [*bench, "--backend", "vulkan", "-o", "backend.probe=0"]
+    for number in itertools.count(1):
+        machine = disguised(refuse=number)
+        command = machine.command(*flags)
+        done = subprocess.run(command, env=machine.env, capture_output=True, text=True)
+        if "disguise: refused" not in done.stderr:
+            break
+        assert done.returncode == 1 and re.search(
+            "out of (host )?memory.*; close other", done.stderr
+        )
+    assert done.returncode == 0 and number > 3
 
 
 def test_long_steps_are_cut_into_several_submissions(disguised, tmp_path):
