@@ -11,6 +11,7 @@ enum { POLL_NS = 50000 };
 
 struct zn_gpu_kernel {
     void *module, *function;
+    void *image; /* HIP does not promise to copy it */
 };
 
 struct zn_gpu_recording {
@@ -94,13 +95,13 @@ static zn_status zero(zn_gpu_context *c, zn_gpu_address dst, uint64_t bytes, zn_
 
 static void release_kernel(zn_gpu_context *c, zn_gpu_kernel *kernel) {
     if (kernel->module) enter(c)->unload_module(kernel->module);
+    free(kernel->image);
     free(kernel);
 }
 
-static int load_kernel(zn_gpu_context *c, const zn_gpu_spec *spec, const void *image,
-                       zn_gpu_kernel *k) {
+static int load_kernel(zn_gpu_context *c, const zn_gpu_spec *spec, zn_gpu_kernel *k) {
     const zn_runtime *runtime = enter(c);
-    int status = runtime->load_module(&k->module, image);
+    int status = runtime->load_module(&k->module, k->image);
     if (status == 0)
         status = runtime->get_function(&k->function, k->module, zn_gpu_kernel_name(spec->id));
     if (status == 0 && zn_maker.prepare) status = zn_maker.prepare(c, k->function, spec);
@@ -111,10 +112,8 @@ static zn_status compile(zn_gpu_context *c, const zn_gpu_spec *spec, zn_gpu_kern
                          zn_error *err) {
     zn_gpu_kernel *kernel = calloc(1, sizeof *kernel);
     if (!kernel) return zn_module_out_of_memory(err);
-    void *image = NULL;
-    zn_status st = zn_compile(c, spec, &image, err);
-    if (st == ZN_OK) st = check(c, load_kernel(c, spec, image, kernel), "loading a kernel", err);
-    free(image);
+    zn_status st = zn_compile(c, spec, &kernel->image, err);
+    if (st == ZN_OK) st = check(c, load_kernel(c, spec, kernel), "loading a kernel", err);
     if (st == ZN_OK)
         *out = kernel;
     else

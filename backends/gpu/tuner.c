@@ -42,8 +42,6 @@ static const struct {
     {PROMPT, ZN_TUNE_LONG, "gemm_stages=2"},
     {PROMPT, ZN_TUNE_LONG, "gemm_stages=3"},
     {BATCH, ZN_TUNE_LONG, "matvec_tokens=4"},
-    {BATCH, ZN_TUNE_LONG, "gemm_shares=4"},
-    {BATCH, ZN_TUNE_LONG, "gemm_shares=2"},
 };
 
 typedef struct entrant {
@@ -171,8 +169,8 @@ static zn_status hold_contests(zn_device *device, uint32_t effort, zn_error *err
 
 static void write_key(const zn_device *device, const char *identity, char key[KEY_BYTES]) {
     const zn_gpu_target *t = device->target;
-    int at = snprintf(key, KEY_BYTES, RECORD_VERSION "\n%.400s\n%u %u %d\n", identity,
-                      t->processors, t->block_shared_bytes, t->overlaps);
+    int at = snprintf(key, KEY_BYTES, RECORD_VERSION "\n%.400s\n%u %u %d %d\n", identity,
+                      t->processors, t->block_shared_bytes, t->overlaps, device->untimed.given);
     zn_gpu_describe_tuning(&device->untimed, NULL, key + at, KEY_BYTES - at);
 }
 

@@ -71,7 +71,7 @@ static uint32_t guess_cores(const char *name) {
 static zn_status parse_options(const zn_option *options, uint32_t n, zn_gpu_tuning *tuning,
                                zn_error *err) {
     *tuning = zn_gpu_default_tuning();
-    zn_status st = zn_gpu_parse_tuning("metal", default_tuning, tuning, err);
+    zn_status st = zn_gpu_change_tuning(default_tuning, tuning, err);
     for (uint32_t i = 0; st == ZN_OK && i < n; i++)
         st = strcmp(options[i].key, "tune") == 0
                  ? zn_gpu_parse_tuning("metal", options[i].value, tuning, err)

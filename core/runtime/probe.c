@@ -23,7 +23,7 @@
 /* ---- The child process ---- */
 
 typedef struct {
-    const char *argv[9 + 2 * ZN_MAX_MODULE_OPTIONS];
+    const char *argv[11 + 2 * ZN_MAX_MODULE_OPTIONS];
 } command_line;
 
 static command_line child_command(const zn_settings *settings, const char *path, const char *cases,
@@ -34,6 +34,8 @@ static command_line child_command(const zn_settings *settings, const char *path,
     *next++ = device;
     *next++ = zn_setting_describe(ZN_SET_PROBE_TIMEOUT)->key;
     *next++ = zn_settings_text(settings, ZN_SET_PROBE_TIMEOUT);
+    *next++ = zn_setting_describe(ZN_SET_TUNE)->key;
+    *next++ = zn_settings_text(settings, ZN_SET_TUNE);
     zn_option options[ZN_MAX_MODULE_OPTIONS];
     uint32_t n_options = zn_settings_module_options(settings, NULL, options);
     for (uint32_t i = 0; i < n_options; i++) {

@@ -20,9 +20,11 @@ SLOW = "slow, and a near relation is compiled; ZINC_TEST_EXHAUSTIVE=1 runs it"
 FULL_SIZE = [name for name in synth.PRESETS if not name.startswith("tiny-")]
 
 
-def cut(preset, **sizes):
+def cut(preset, quant=None, **sizes):
     shape = replace(synth.PRESETS[preset], **sizes)
     model = Variant({"general.architecture": shape.arch}, list(synth.tensors(shape)))
+    if quant:
+        synth.assign_types(shape, model.tensors, quant)
     model.keys |= synth.hyperparameters(shape) | synth.tokenizer(shape)
     return model
 
@@ -88,13 +90,21 @@ def test_half_sums_compile_without_spilling(zinc, wide_models):
     assert "gemm" in compile_kernels(zinc, "sm_89", wide_models[1], *flags)
 
 
-@pytest.mark.skipif(not EXHAUSTIVE, reason="takes half an hour; ZINC_TEST_EXHAUSTIVE=1 runs it")
+@pytest.mark.skipif(
+    not EXHAUSTIVE, reason="takes a quarter of an hour; ZINC_TEST_EXHAUSTIVE=1 runs it"
+)
 @pytest.mark.parametrize("preset", FULL_SIZE)
 def test_hiprtc_compiles_the_full_size_presets(zinc, tmp_path, preset):
     """Kernels know nothing of layers, so one layer of each kind has them all."""
     whole = synth.PRESETS[preset]
-    model = cut(preset, layers=2, period=min(whole.period, 2)).write(tmp_path / "model.gguf")
+    model = cut(preset, "q4_k_m", layers=2, period=min(whole.period, 2)).write(
+        tmp_path / "model.gguf"
+    )
     for chip in ("gfx1100", "gfx1151", "gfx1201"):
-        assert "gemm" in compile_kernels(zinc, chip, model, "--pp", "4,32,512")
+        assert "gemm" in compile_kernels(zinc, chip, model, "--pp", 512)
+    # RDNA 3's operands take the most registers, so it also gets short prompts and a coded cache.
+    assert "attention_decode" in compile_kernels(
+        zinc, "gfx1100", model, "--pp", "4,32", "--kv-quant", 4
+    )
     assert_matrix_instructions(zinc)
     model.unlink()

@@ -52,6 +52,7 @@ def test_a_remembered_choice_shapes_the_kernels_unless_it_is_turned_off(zinc, ti
 
     assert threads() and "512" not in threads()
     assert threads("-o", "backend.tune=0") == {"512"}
+    assert threads("-o", "cuda.tune=timed_columns=256,matvec_threads=512") == {"512"}
 
 
 def test_there_must_be_a_gpu_to_tune(zinc):
