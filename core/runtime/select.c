@@ -54,7 +54,7 @@ static zn_status plan_on(selection *s, const zn_backend_report *report, zn_error
     zn_status st = zn_module_load(report->path, &module, err);
     if (st == ZN_OK) st = zn_check_module_sections(s->settings, module->name, err);
     if (st == ZN_OK && !s->fit)
-        st = zn_self_test_once(s->settings, module, report->path, &s->graph->abi, err);
+        st = zn_self_test_once(s->settings, module, report->path, &s->graph->abi, "", err);
     if (st != ZN_OK) return st;
     return zn_deploy_plan(s->deployment, s->graph, module, s->settings, s->demand, err);
 }
@@ -99,6 +99,24 @@ static void note_fit(const selection *s, const zn_backend_report *report) {
     if (s->fit->measured) memcpy(s->fit->backend, report->name, sizeof s->fit->backend);
 }
 
+/* Kernels that timing chose are held to the self-test too. */
+static zn_status tune(const selection *s, const zn_backend_report *report, zn_error *err) {
+    const zn_deployment *d = s->deployment;
+    zn_buffer choices = {0};
+    zn_status st = ZN_OK;
+    for (uint32_t p = 0; st == ZN_OK && p < d->placement.n_devices; p++)
+        st = zn_tuning_once(&d->backends[p], s->settings, &choices, err);
+    if (st == ZN_OK && choices.failed) st = zn_out_of_memory(err);
+    if (st == ZN_OK && choices.size > 0) {
+        st = zn_self_test_once(s->settings, d->backends[ZN_PLACE_CHOSEN].module, report->path,
+                               &s->graph->abi, choices.data, err);
+        if (st == ZN_FAILED)
+            zn_error_prepend(err, "with the timed kernels, which -o backend.tune=0 leaves out");
+    }
+    zn_buffer_free(&choices);
+    return st;
+}
+
 static zn_status try_backend(selection *s, const zn_backend_list *list, zn_backend_report **report,
                              zn_error *err) {
     zn_status st = plan_on(s, *report, err);
@@ -106,8 +124,7 @@ static zn_status try_backend(selection *s, const zn_backend_list *list, zn_backe
         st = prefer_full_coverage(s, list, report, err);
         if (st == ZN_OK) st = check_coverage(s, *report, err);
     }
-    for (uint32_t p = 0; st == ZN_OK && !s->fit && p < s->deployment->placement.n_devices; p++)
-        st = zn_tuning_once(&s->deployment->backends[p], s->settings, err);
+    if (st == ZN_OK && !s->fit) st = tune(s, *report, err);
     if (st == ZN_OK) st = zn_deploy_fit(s->deployment, s->graph, s->settings, s->demand, err);
     if (s->fit) note_fit(s, *report);
     if (st == ZN_OK && !s->fit) st = zn_deploy_load(s->deployment, s->graph, err);

@@ -31,6 +31,7 @@ typedef struct {
     char digest[ZN_SHA256_HEX]; /* of that file; empty for the built-in CPU */
     uint32_t index;
     const zn_device_info *device;
+    const char *tuning; /* what timing has chosen, or NULL */
 } subject;
 
 /* ---- Running ---- */
@@ -153,6 +154,7 @@ static zn_buffer record_key(const subject *s, size_t part) {
                      parts[part].name, s->digest, s->device->name, s->device->id,
                      s->device->driver);
     put_options(s, &key);
+    if (s->tuning) zn_buffer_puts(&key, s->tuning);
     return key;
 }
 
@@ -195,9 +197,9 @@ static zn_status run_due(const subject *s, const zn_graph *graph, uint32_t *n_pa
 
 /* The devices are listed anew, since a driver can be replaced while a probe is remembered. */
 zn_status zn_self_test_once(const zn_settings *settings, const zn_module *module, const char *path,
-                            const zn_graph *graph, zn_error *err) {
+                            const zn_graph *graph, const char *tuning, zn_error *err) {
     if (!is_probed(settings, path)) return ZN_OK;
-    subject s = {.settings = settings, .module = module, .path = path};
+    subject s = {.settings = settings, .module = module, .path = path, .tuning = tuning};
     zn_device_info devices[ZN_MAX_DEVICES];
     int64_t wanted[ZN_MAX_LIST];
     uint32_t n_wanted = zn_settings_list(settings, ZN_SET_DEVICE, wanted), count = 0, n_passed;

@@ -31,7 +31,8 @@ void zn_tuning_recall(const zn_backend *b, const zn_settings *settings) {
         zn_log(ZN_LOG_DEBUG, "backend", "%s is tuned to %s", b->info.name, result.choices);
 }
 
-zn_status zn_tuning_once(const zn_backend *b, const zn_settings *settings, zn_error *err) {
+zn_status zn_tuning_once(const zn_backend *b, const zn_settings *settings, zn_buffer *choices,
+                         zn_error *err) {
     if (!is_wanted(b, settings) || !zn_settings_integer(settings, ZN_SET_PROBE) ||
         b->info.device_class < ZN_DEVICE_INTEGRATED)
         return ZN_OK;
@@ -42,6 +43,7 @@ zn_status zn_tuning_once(const zn_backend *b, const zn_settings *settings, zn_er
            st != ZN_OK       ? err->message
            : *result.choices ? result.choices
                              : "the defaults");
+    zn_buffer_puts(choices, result.choices);
     return st == ZN_DEVICE_LOST || st == ZN_CANCELLED ? st : ZN_OK;
 }
 

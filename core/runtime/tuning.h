@@ -2,11 +2,14 @@
 #ifndef ZN_RUNTIME_TUNING_H
 #define ZN_RUNTIME_TUNING_H
 
+#include "base/buffer.h"
 #include "runtime/backend.h"
 
 /* Applies what the module remembers. */
 void zn_tuning_recall(const zn_backend *backend, const zn_settings *settings);
-/* The short timing, if it is due. Only losing the device or being cancelled is a failure. */
-zn_status zn_tuning_once(const zn_backend *backend, const zn_settings *settings, zn_error *err);
+/* The short timing, if it is due. Only losing the device or being cancelled is a failure. Any
+ * choices in force are added to `choices`. */
+zn_status zn_tuning_once(const zn_backend *backend, const zn_settings *settings, zn_buffer *choices,
+                         zn_error *err);
 
 #endif

@@ -159,10 +159,10 @@ DEVICE void mma_step(float (*c)[4], const WeightSteps &a, const TokenSteps &b, i
 // ---- 16 x 16 by 16 x 8, all in fragments ----
 
 DEVICE void mma(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-    float product[4] = {}, unused[4] = {};
-    mma_wide(product, unused, operand_of(a), operand_of({b0, b0, b1, b1}));
-    settle(product);
-    UNROLL for (int i = 0; i < 4; i++) c[i] += product[i];
+    float unused[4] = {};
+    settle(c); // which also turns fragments into the instruction's order
+    mma_wide(c, unused, operand_of(a), operand_of({b0, b0, b1, b1}));
+    settle(c);
     keep_order();
 }
 

@@ -94,8 +94,6 @@ struct HalfTile {
 // twos; where a lane has one alone, it loads its neighbour's too.
 struct CodedTile {
     static constexpr int V_LOADS = ceil_div(V_PIECES, 2);
-    static constexpr bool HOLDS_CODES = HOLDS_KEYS || !AMD;
-    const u8 *first_key;
     Sixteen<8> k[2][K_PIECES / 2];
     Sixteen<V_BITS> v[4][V_LOADS];
     float2 scales[2]; // of the key and the value at each of the lane's key positions
@@ -122,10 +120,9 @@ struct CodedTile {
                      int count) {
         auto keys = CodedCache<8>::at(k_cache, page, head, offset);
         auto values = CodedCache<V_BITS>::at(v_cache, page, head, offset);
-        first_key = keys.row;
         UNROLL for (int half = 0; half < 2; half++) {
             int position = key_position(half);
-            if (HOLDS_CODES) load_key<true>(half, keys.row + position * keys.ROW_BYTES);
+            load_key<true>(half, keys.row + position * keys.ROW_BYTES);
             scales[half] = make_float2(0, 0);
             if (position < count)
                 scales[half] = make_float2(load_fresh(keys.scale + position),
@@ -152,12 +149,10 @@ struct CodedTile {
     }
 
     DEVICE uint4 key(int half, int piece, int) const {
-        const u8 *at = first_key + key_position(half) * PADDED_DIM + key_element(piece);
-        uint2 x = HOLDS_CODES ? make_uint2(k[half][piece / 2].levels(piece % 2 * 2),
-                                           k[half][piece / 2].levels(piece % 2 * 2 + 1))
-                              : load_fresh((const uint2 *)at);
-        return make_uint4(h2_from_bytes(x.x, 0), h2_from_bytes(x.x, 1), h2_from_bytes(x.y, 0),
-                          h2_from_bytes(x.y, 1));
+        u32 first = k[half][piece / 2].levels(piece % 2 * 2),
+            second = k[half][piece / 2].levels(piece % 2 * 2 + 1);
+        return make_uint4(h2_from_bytes(first, 0), h2_from_bytes(first, 1),
+                          h2_from_bytes(second, 0), h2_from_bytes(second, 1));
     }
 
     DEVICE void values(u32 (&a)[4], int i) const {

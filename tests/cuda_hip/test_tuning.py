@@ -20,8 +20,9 @@ def test_the_first_use_times_a_few_kernels_and_rejects_a_wrong_one(zinc, small_m
     outcomes = {choices: outcome for _, choices, outcome in TRIED.findall(log)}
     assert outcomes.pop("gemm_half_sums=1") == "rejected, as its results differ"
     assert 2 <= len(outcomes) <= 3 and all(" us against " in text for text in outcomes.values())
+    assert log.count("ran self-test/dense") == 1 + ("; taken" in log)
     again = machine(*command).stderr
-    assert not TRIED.search(again) and "HALF_SUMS" not in again
+    assert not TRIED.search(again) and "HALF_SUMS" not in again and "self-test" not in again
 
 
 @pytest.mark.parametrize("chip", ["sm_90", "gfx1201"])
