@@ -156,10 +156,13 @@ struct CodedTile {
     }
 
     DEVICE void values(u32 (&a)[4], int i) const {
-        int n = i / 2 % 4 + (V_PIECES == 1 ? lane_id() / 4 % 2 * 2 : 0);
+        // A choice of results, since one of words would take the tile out of the registers.
+        auto levels = [&](int j) {
+            u32 own = v[j][i / 8].levels(i / 2 % 4), further = v[j][i / 8].levels((i / 2 + 2) % 4);
+            return V_PIECES == 1 && lane_id() / 4 % 2 ? further : own;
+        };
         UNROLL for (int j = 0; j < 4; j += 2) {
-            u32 bytes = pick_bytes(v[j][i / 8].levels(n), v[j + 1][i / 8].levels(n),
-                                   i % 2 ? 0x7362 : 0x5140);
+            u32 bytes = pick_bytes(levels(j), levels(j + 1), i % 2 ? 0x7362 : 0x5140);
             a[j] = h2_from_bytes(bytes, 0), a[j + 1] = h2_from_bytes(bytes, 1);
         }
     }
