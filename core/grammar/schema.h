@@ -10,18 +10,7 @@
 #include <jansson.h>
 
 #include "grammar/rules.h"
-
-enum {
-    ZN_IS_NULL = 1,
-    ZN_IS_BOOLEAN = 2,
-    ZN_IS_INTEGER = 4,
-    ZN_IS_FRACTION = 8,
-    ZN_IS_STRING = 16,
-    ZN_IS_ARRAY = 32,
-    ZN_IS_OBJECT = 64,
-    ZN_IS_NUMBER = ZN_IS_INTEGER | ZN_IS_FRACTION,
-    ZN_IS_ANY = 127,
-};
+#include "text/schema.h"
 
 /* How a value is written. */
 typedef enum {

@@ -72,25 +72,12 @@ bool zn_same_value(zn_compiler *c, const json_t *a, const json_t *b) {
     return json_equal(a, b);
 }
 
-/* 0 if it is not the name of a type. */
-static unsigned type_named(const json_t *name) {
-    static const struct {
-        const char *name;
-        unsigned types;
-    } names[] = {{"null", ZN_IS_NULL},     {"boolean", ZN_IS_BOOLEAN}, {"integer", ZN_IS_INTEGER},
-                 {"number", ZN_IS_NUMBER}, {"string", ZN_IS_STRING},   {"array", ZN_IS_ARRAY},
-                 {"object", ZN_IS_OBJECT}};
-    for (size_t i = 0; json_is_string(name) && i < ZN_COUNT(names); i++)
-        if (strcmp(json_string_value(name), names[i].name) == 0) return names[i].types;
-    return 0;
-}
-
 /* 0 if "type" is malformed. */
 static unsigned types_of(zn_compiler *c, const json_t *schema) {
     const json_t *type = json_object_get(schema, "type");
-    unsigned types = type ? type_named(type) : ZN_IS_ANY;
+    unsigned types = type ? zn_schema_type_named(type, false) : ZN_IS_ANY;
     for (size_t i = 0; i < json_array_size(type) && zn_grammar_spend(c->g, 16); i++) {
-        unsigned one = type_named(json_array_get(type, i));
+        unsigned one = zn_schema_type_named(json_array_get(type, i), false);
         if (!one) return 0;
         types |= one;
     }
@@ -201,7 +188,7 @@ static bool asks_nothing(const zn_facts *facts, const json_t *schema, const char
     if (strcmp(name, "multipleOf") == 0)
         return zn_number_of(value) == 1 && !(facts->types & ZN_IS_FRACTION);
     if (strcmp(name, "propertyNames") == 0 && json_object_size(value) == 1)
-        return type_named(json_object_get(value, "type")) == ZN_IS_STRING;
+        return zn_schema_type_named(json_object_get(value, "type"), false) == ZN_IS_STRING;
     return strcmp(name, "contains") != 0 &&
            (json_is_true(value) || (json_is_object(value) && json_object_size(value) == 0));
 }

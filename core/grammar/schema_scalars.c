@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "grammar/schema.h"
 
-#define GEMMA_QUOTE "<|\"|>"
 #define PARAMETER_END "</parameter>\\s*(<parameter=|</function>)"
 
 static bool is_raw(zn_form form) {
@@ -67,7 +66,7 @@ static const zn_dfa *strings_of(zn_compiler *c, const zn_facts *facts, zn_form f
 
 static zn_rule quoted(zn_grammar *g, zn_form form, zn_rule text) {
     if (text == ZN_NEVER || form == ZN_AS_PARAMETER) return text;
-    zn_rule quote = zn_rule_literal(g, form == ZN_AS_GEMMA ? GEMMA_QUOTE : "\"");
+    zn_rule quote = zn_rule_literal(g, form == ZN_AS_GEMMA ? ZN_GEMMA_QUOTE : "\"");
     return zn_rule_sequence(g, ZN_RULES(quote, text, quote));
 }
 

@@ -24,9 +24,8 @@ zn_status zn_codec_detokenize(const zn_codec *codec, const int32_t *ids, size_t 
 typedef struct zn_conversation {
     const struct json_t *messages;  /* at least one, each with strings "role" and "content" */
     const struct json_t *variables; /* for the template, such as enable_thinking; or NULL */
-    const struct json_t
-        *tools;         /* of {"type", "function"}, as OpenAI's chat API has them; or NULL */
-    bool continue_last; /* the reply goes on from the last message's text */
+    const struct json_t *tools;     /* as OpenAI's chat API has them; or NULL */
+    bool continue_last;             /* the reply goes on from the last message's text */
 } zn_conversation;
 
 /* Where a prompt leaves the model. */

@@ -38,6 +38,8 @@ typedef enum {
     ZN_SYNTAX_GEMMA,      /* {key:value,...}, with raw strings between <|"|> tokens */
 } zn_syntax;
 
+#define ZN_GEMMA_QUOTE "<|\"|>"
+
 typedef struct zn_schema_options {
     zn_syntax syntax;
     bool lenient;     /* what cannot be enforced is dropped and noted, and no schema is refused */

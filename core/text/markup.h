@@ -47,8 +47,6 @@ bool zn_markup_closes(const zn_markup *markup, zn_str prompt);
 
 /* ---- Tool calls ---- */
 
-#define ZN_GEMMA_QUOTE "<|\"|>"
-
 typedef struct zn_call_format {
     const char *sign; /* in the template's source */
     zn_syntax syntax;

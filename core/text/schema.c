@@ -23,17 +23,22 @@ static const json_t *target_of(const walk *w, const json_t *schema) {
 
 /* ---- Types ---- */
 
-static unsigned named_type(const json_t *name) {
+unsigned zn_schema_type_named(const json_t *name, bool in_any_case) {
     static const struct {
         const char *name;
         unsigned types;
-    } names[] = {{"string", ZN_IS_STRING},   {"number", ZN_IS_INTEGER | ZN_IS_FRACTION},
-                 {"integer", ZN_IS_INTEGER}, {"boolean", ZN_IS_BOOLEAN},
-                 {"null", ZN_IS_NULL},       {"array", ZN_IS_ARRAY},
+    } names[] = {{"null", ZN_IS_NULL},     {"boolean", ZN_IS_BOOLEAN}, {"integer", ZN_IS_INTEGER},
+                 {"number", ZN_IS_NUMBER}, {"string", ZN_IS_STRING},   {"array", ZN_IS_ARRAY},
                  {"object", ZN_IS_OBJECT}};
     for (size_t i = 0; json_is_string(name) && i < ZN_COUNT(names); i++)
-        if (strcasecmp(json_string_value(name), names[i].name) == 0) return names[i].types;
+        if ((in_any_case ? strcasecmp : strcmp)(json_string_value(name), names[i].name) == 0)
+            return names[i].types;
     return 0;
+}
+
+/* Tools that were written for Gemini have "STRING". */
+static unsigned named_type(const json_t *name) {
+    return zn_schema_type_named(name, true);
 }
 
 static unsigned type_of(const json_t *value) {
@@ -77,7 +82,7 @@ static unsigned types_of(walk *w, const json_t *schema, const zn_str *key, unsig
 
 unsigned zn_schema_member_types(const json_t *schema, zn_str key) {
     unsigned types = types_of(&(walk){.root = schema}, schema, &key, 0);
-    return types ? types : ZN_IS_ANYTHING;
+    return types ? types : ZN_IS_ANY;
 }
 
 /* ---- Simplifying ---- */
@@ -123,7 +128,7 @@ static bool take_members(json_t *schema, const json_t *from) {
 
 /* The reference's target, unless too much has been unfolded. */
 static const json_t *afford_target(walk *w, const json_t *schema) {
-    const json_t *target = w->visits<MAX_VISITS && * w->room> 0 ? target_of(w, schema) : NULL;
+    const json_t *target = w->visits < MAX_VISITS && *w->room ? target_of(w, schema) : NULL;
     if (!target) return NULL;
     size_t size = json_dumpb(target, NULL, 0, JSON_COMPACT | JSON_ENCODE_ANY);
     *w->room -= size < *w->room ? size : *w->room;

@@ -8,15 +8,19 @@
 #include "base/buffer.h"
 
 enum {
-    ZN_IS_STRING = 1,
-    ZN_IS_INTEGER = 2,
-    ZN_IS_FRACTION = 4,
-    ZN_IS_BOOLEAN = 8,
-    ZN_IS_NULL = 16,
+    ZN_IS_NULL = 1,
+    ZN_IS_BOOLEAN = 2,
+    ZN_IS_INTEGER = 4,
+    ZN_IS_FRACTION = 8,
+    ZN_IS_STRING = 16,
     ZN_IS_ARRAY = 32,
     ZN_IS_OBJECT = 64,
-    ZN_IS_ANYTHING = 127,
+    ZN_IS_NUMBER = ZN_IS_INTEGER | ZN_IS_FRACTION,
+    ZN_IS_ANY = 127,
 };
+
+/* What a value of "type" stands for, or 0 if it is not the name of one type. */
+unsigned zn_schema_type_named(const json_t *name, bool in_any_case);
 
 /* The types that a member of the object may have: all of them, if the schema does not say. */
 unsigned zn_schema_member_types(const json_t *schema, zn_str key);

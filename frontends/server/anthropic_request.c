@@ -120,7 +120,6 @@ static bool read_request(const json_t *body, srv_task *task, srv_fault *fault) {
     srv_copy_field(&t, "response_format", format ? format : srv_field(body, "output_format"));
     srv_copy_field(&t, "max_tokens", srv_field(body, "max_tokens"));
     srv_copy_field(&t, "stop", srv_field(body, "stop_sequences"));
-    srv_copy_field(&t, "chat_template_kwargs", srv_field(body, "chat_template_kwargs"));
     translate_thinking(&t, body);
     return translate_messages(&t, body, fault) && translate_tools(&t, body, fault) &&
            srv_translation_end(&t, task, fault);

@@ -113,7 +113,7 @@ static uint32_t largest_context(const srv_model *model) {
     uint32_t given = zn_settings_integer(model->settings, ZN_SET_CONTEXT);
     uint32_t trained = zn_model_context(model->model);
     uint32_t pool = zn_settings_integer(model->settings, ZN_SET_KV_TOKENS);
-    uint32_t usual = trained && trained < SRV_DEFAULT_CONTEXT ? trained : SRV_DEFAULT_CONTEXT;
+    uint32_t usual = trained && trained < ZN_SERVING_CONTEXT ? trained : ZN_SERVING_CONTEXT;
     uint32_t context = given ? given : usual;
     return pool && pool < context ? pool : context;
 }

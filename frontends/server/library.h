@@ -8,9 +8,6 @@
 
 #include "zinc_server.h"
 
-/* What the server asks for when no context is set. Agents' prompts alone take half of it. */
-#define SRV_DEFAULT_CONTEXT ZN_SERVING_CONTEXT
-
 typedef struct srv_model {
     const char *name;       /* as clients spell it */
     const char *catalog_id; /* or NULL */

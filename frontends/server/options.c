@@ -46,8 +46,7 @@ static bool read_format(const json_t *body, zn_reply_options *reply, srv_fault *
     return schema || !has_schema ||
            srv_refuse(fault, "response_format",
                       "an output format (response_format) of type json_schema needs a 'schema'; "
-                      "for any object, use "
-                      "the type json_object");
+                      "for any object, use the type json_object");
 }
 
 static bool read_limit(const json_t *body, srv_task *task, srv_fault *fault) {

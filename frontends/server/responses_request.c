@@ -186,7 +186,6 @@ static bool read_request(const json_t *body, srv_responses_answer *a, srv_fault 
     srv_copy_field(&t, "parallel_tool_calls", srv_field(body, "parallel_tool_calls"));
     srv_copy_field(&t, "reasoning", srv_field(body, "reasoning"));
     srv_copy_field(&t, "response_format", srv_field(srv_field(body, "text"), "format"));
-    srv_copy_field(&t, "chat_template_kwargs", srv_field(body, "chat_template_kwargs"));
     a->tools = json_object();
     return translate_tools(&t, a->tools, body, fault) &&
            translate_input(&t, a->tools, body, fault) &&

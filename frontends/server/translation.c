@@ -14,7 +14,8 @@ srv_translation srv_translation_begin(const json_t *body, srv_task *task) {
                                          "repeat_penalty",
                                          "repetition_penalty",
                                          "ignore_eos",
-                                         "enable_mtp"};
+                                         "enable_mtp",
+                                         "chat_template_kwargs"};
     srv_translation t = {.request = task->translation = json_object()};
     for (size_t i = 0; i < SRV_COUNT(shared); i++)
         srv_copy_field(&t, shared[i], srv_field(body, shared[i]));

@@ -10,7 +10,7 @@ typedef struct srv_translation {
     bool failed;
 } srv_translation;
 
-/* Starts the task's translation, with the sampling fields that every API spells alike. */
+/* Starts the task's translation, with the fields that every API spells alike. */
 srv_translation srv_translation_begin(const json_t *body, srv_task *task);
 /* Reads it into the task. */
 bool srv_translation_end(const srv_translation *t, srv_task *task, srv_fault *fault);

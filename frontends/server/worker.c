@@ -63,11 +63,11 @@ static zn_status load(srv_worker *w, zn_error *err) {
     if (st != ZN_OK) return st;
 
     zn_engine_info info = zn_engine_describe(w->engine);
-    if (info.context < SRV_DEFAULT_CONTEXT)
+    if (info.context < ZN_SERVING_CONTEXT)
         zn_log(ZN_LOG_WARNING, "server",
                "the context is %u tokens, and coding agents need about %u; raise -c if the model "
                "and the memory allow",
-               info.context, SRV_DEFAULT_CONTEXT);
+               info.context, ZN_SERVING_CONTEXT);
     model->context = info.context;
     pthread_mutex_lock(&w->lock);
     w->report.phase = SRV_READY;

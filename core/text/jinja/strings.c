@@ -83,7 +83,8 @@ jj_string jj_char_at(jj_string string, size_t at, uint32_t *code) {
     return jj_substring(string, at, at + length);
 }
 
-size_t jj_char_before(jj_string string, size_t end) {
+/* The offset of the character that ends at `end`, which is above 0. */
+static size_t char_before(jj_string string, size_t end) {
     size_t at = end - 1;
     while (at > 0 && end - at < 4 && (string.data[at] & 0xC0) == 0x80) at--;
     return at + jj_char_at(string, at, NULL).size == end ? at : end - 1;
@@ -111,7 +112,7 @@ jj_string jj_strip(jj_context *cx, jj_string string, const jj_string *set, int s
     while ((sides & JJ_LEFT) && string.size && strips(cx, string, 0, set))
         string = jj_substring(string, jj_char_at(string, 0, NULL).size, string.size);
     while ((sides & JJ_RIGHT) && string.size) {
-        size_t last = jj_char_before(string, string.size);
+        size_t last = char_before(string, string.size);
         if (!strips(cx, string, last, set)) break;
         string.size = last;
     }

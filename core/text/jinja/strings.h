@@ -35,8 +35,6 @@ jj_string jj_concat(jj_context *cx, jj_string left, jj_string right);
 size_t jj_find(jj_context *cx, jj_string string, size_t from, zn_str needle);
 /* The character at an offset before the end. code may be NULL. */
 jj_string jj_char_at(jj_string string, size_t at, uint32_t *code);
-/* The offset of the character that ends at `end`, which is above 0. */
-size_t jj_char_before(jj_string string, size_t end);
 size_t jj_char_count(jj_context *cx, jj_string string);
 /* As Python's str.isspace. */
 bool jj_is_space(uint32_t code);

@@ -46,7 +46,7 @@ static unsigned type_of(const char *text) {
     case 'T':
     case 'f':
     case 'F': return ZN_IS_BOOLEAN;
-    default: return *text && strchr("-0123456789", *text) ? ZN_IS_INTEGER | ZN_IS_FRACTION : 0;
+    default: return *text && strchr("-0123456789", *text) ? ZN_IS_NUMBER : 0;
     }
 }
 

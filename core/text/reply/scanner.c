@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "text/markup.h"
+#include "zinc_grammar.h"
 
 #define DIGITS "0123456789"
 #define QUOTE_SIZE (sizeof ZN_GEMMA_QUOTE - 1)

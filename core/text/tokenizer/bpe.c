@@ -49,7 +49,7 @@ static zn_status load_rule(zn_vocab *vocab, const zn_gguf *file, zn_error *err) 
                        "pre-tokenizer '%.*s' is not supported; use a model of another family",
                        ZN_STR_ARG(name));
     vocab->add_bos = vocab->rule->add_bos;
-    return zn_splitter_create(vocab->rule, &vocab->splitter, err);
+    return zn_pretokenizer_create(vocab->rule, &vocab->pretokenizer, err);
 }
 
 typedef struct merge_batch {
@@ -86,9 +86,9 @@ static zn_status read_merges(const uint8_t **cursor, merge_batch *batch, zn_erro
 /* A merge whose parts or result are not tokens could give no id, and is left out. */
 static void add_merges(zn_vocab *vocab, const merge_batch *batch) {
     int32_t lefts[ZN_TABLE_BATCH], rights[ZN_TABLE_BATCH], joined[ZN_TABLE_BATCH];
-    zn_token_index_find_batch(&vocab->index, batch->lefts, batch->count, lefts);
-    zn_token_index_find_batch(&vocab->index, batch->rights, batch->count, rights);
-    zn_token_index_find_batch(&vocab->index, batch->joined, batch->count, joined);
+    zn_id_table_find_batch(&vocab->ids, batch->lefts, batch->count, lefts);
+    zn_id_table_find_batch(&vocab->ids, batch->rights, batch->count, rights);
+    zn_id_table_find_batch(&vocab->ids, batch->joined, batch->count, joined);
     zn_merge merges[ZN_TABLE_BATCH];
     size_t count = 0;
     for (uint32_t i = 0; i < batch->count; i++)
@@ -119,7 +119,7 @@ static zn_status load(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
     for (int byte = 0; byte < 256; byte++) {
         char letter[4];
         zn_str text = {letter, zn_utf8_encode(letter_of((uint8_t)byte), letter)};
-        vocab->byte_tokens[byte] = zn_token_index_find(&vocab->index, text);
+        vocab->byte_tokens[byte] = zn_id_table_find(&vocab->ids, text);
     }
     zn_status st = load_rule(vocab, file, err);
     return st == ZN_OK ? zn_bpe_load_merges(vocab, file, err) : st;
@@ -133,7 +133,7 @@ static int32_t whole_word(zn_encoder *encoder, zn_str word) {
         zn_buffer_append(&encoder->spelling, letter, length);
     }
     if (encoder->spelling.failed) encoder->failed = true;
-    return zn_token_index_find(&encoder->vocab->index, zn_buffer_str(&encoder->spelling));
+    return zn_id_table_find(&encoder->vocab->ids, zn_buffer_str(&encoder->spelling));
 }
 
 static void encode_word(void *user, zn_str word) {
@@ -152,7 +152,7 @@ static void encode_word(void *user, zn_str word) {
 }
 
 static zn_status encode(zn_encoder *encoder, zn_str text, zn_error *err) {
-    return zn_split(encoder->vocab->splitter, text, encode_word, encoder, err);
+    return zn_split(encoder->vocab->pretokenizer, text, encode_word, encoder, err);
 }
 
 bool zn_bpe_pair(const zn_vocab *vocab, const char *word, const zn_symbol *left,

@@ -26,7 +26,7 @@ static zn_status encode(zn_encoder *encoder, zn_str text, zn_error *err) {
         bool newlines = text.data[start] == '\n';
         while (end < text.size && (text.data[end] == '\n') == newlines) end++;
         zn_str run = {text.data + start, end - start};
-        int32_t whole = newlines ? zn_token_index_find(&encoder->vocab->index, run) : ZN_NO_TOKEN;
+        int32_t whole = newlines ? zn_id_table_find(&encoder->vocab->ids, run) : ZN_NO_TOKEN;
         if (whole != ZN_NO_TOKEN)
             zn_encoder_emit(encoder, whole);
         else

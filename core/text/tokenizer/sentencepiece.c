@@ -93,7 +93,7 @@ zn_status zn_pieces_encode(zn_encoder *encoder, zn_str text, zn_error *err) {
             zn_encoder_merge(encoder, spelt.data);
         uint32_t code;
         length = zn_utf8_decode(spelt.data + at, spelt.size - at, &code);
-        int32_t id = zn_token_index_find(&vocab->index, (zn_str){spelt.data + at, length});
+        int32_t id = zn_id_table_find(&vocab->ids, (zn_str){spelt.data + at, length});
         zn_encoder_add_symbol(encoder, id, at, length);
     }
     zn_encoder_merge(encoder, spelt.data);
@@ -103,7 +103,7 @@ zn_status zn_pieces_encode(zn_encoder *encoder, zn_str text, zn_error *err) {
 static bool pair(const zn_vocab *vocab, const char *word, const zn_symbol *left,
                  const zn_symbol *right, zn_merge *merge) {
     zn_str text = {word + left->start, left->size + right->size};
-    merge->joined = zn_token_index_find(&vocab->index, text);
+    merge->joined = zn_id_table_find(&vocab->ids, text);
     if (merge->joined == ZN_NO_TOKEN) return false;
     merge->rank = vocab->ranks[merge->joined];
     return true;

@@ -14,7 +14,7 @@
     "\\t-\\r "      \
     "\\x{85}\\x{a0}\\x{1680}\\x{2000}-\\x{200a}\\x{2028}\\x{2029}\\x{202f}\\x{205f}\\x{3000}"
 
-struct zn_splitter {
+struct zn_pretokenizer {
     pcre2_code *patterns[ZN_MAX_SPLIT_PATTERNS];
     size_t n_patterns;
     pcre2_match_context *limits;
@@ -56,33 +56,34 @@ static zn_status compile(const char *pattern, pcre2_code **out, zn_error *err) {
     return ZN_OK;
 }
 
-zn_status zn_splitter_create(const zn_split_rule *rule, zn_splitter **out, zn_error *err) {
+zn_status zn_pretokenizer_create(const zn_split_rule *rule, zn_pretokenizer **out, zn_error *err) {
     *out = NULL;
-    zn_splitter *splitter = calloc(1, sizeof *splitter);
-    if (!splitter) return zn_out_of_memory(err);
-    splitter->limits = pcre2_match_context_create(NULL);
-    zn_status st = splitter->limits ? ZN_OK : zn_out_of_memory(err);
+    zn_pretokenizer *pretokenizer = calloc(1, sizeof *pretokenizer);
+    if (!pretokenizer) return zn_out_of_memory(err);
+    pretokenizer->limits = pcre2_match_context_create(NULL);
+    zn_status st = pretokenizer->limits ? ZN_OK : zn_out_of_memory(err);
     for (size_t i = 0; st == ZN_OK && i < ZN_MAX_SPLIT_PATTERNS && rule->patterns[i]; i++)
-        st = compile(rule->patterns[i], &splitter->patterns[splitter->n_patterns++], err);
+        st = compile(rule->patterns[i], &pretokenizer->patterns[pretokenizer->n_patterns++], err);
     if (st != ZN_OK) {
-        zn_splitter_destroy(splitter);
+        zn_pretokenizer_destroy(pretokenizer);
         return st;
     }
     /* The default would refuse a run of ten million spaces. */
-    pcre2_set_match_limit(splitter->limits, UINT32_MAX);
-    *out = splitter;
+    pcre2_set_match_limit(pretokenizer->limits, UINT32_MAX);
+    *out = pretokenizer;
     return ZN_OK;
 }
 
-void zn_splitter_destroy(zn_splitter *splitter) {
-    if (!splitter) return;
-    for (size_t i = 0; i < splitter->n_patterns; i++) pcre2_code_free(splitter->patterns[i]);
-    pcre2_match_context_free(splitter->limits);
-    free(splitter);
+void zn_pretokenizer_destroy(zn_pretokenizer *pretokenizer) {
+    if (!pretokenizer) return;
+    for (size_t i = 0; i < pretokenizer->n_patterns; i++)
+        pcre2_code_free(pretokenizer->patterns[i]);
+    pcre2_match_context_free(pretokenizer->limits);
+    free(pretokenizer);
 }
 
 typedef struct split_job {
-    const zn_splitter *splitter;
+    const zn_pretokenizer *pretokenizer;
     const char *text;
     const char *subject; /* the text made valid, with the same offsets */
     pcre2_match_data *match;
@@ -93,13 +94,14 @@ typedef struct split_job {
 
 static void cut(split_job *job, size_t level, size_t start, size_t size) {
     if (size == 0) return;
-    if (level == job->splitter->n_patterns) {
+    if (level == job->pretokenizer->n_patterns) {
         job->on_word(job->user, (zn_str){job->text + start, size});
         return;
     }
     for (size_t at = 0; at < size && !job->failure;) {
-        int result = pcre2_match(job->splitter->patterns[level], (PCRE2_SPTR)job->subject + start,
-                                 size, at, PCRE2_NO_UTF_CHECK, job->match, job->splitter->limits);
+        int result =
+            pcre2_match(job->pretokenizer->patterns[level], (PCRE2_SPTR)job->subject + start, size,
+                        at, PCRE2_NO_UTF_CHECK, job->match, job->pretokenizer->limits);
         if (result < 0 && result != PCRE2_ERROR_NOMATCH) job->failure = result;
         const PCRE2_SIZE *found = pcre2_get_ovector_pointer(job->match);
         size_t first = result < 0 ? size : found[0];
@@ -120,11 +122,11 @@ static void mask_invalid(char *text, size_t size) {
     }
 }
 
-zn_status zn_split(const zn_splitter *splitter, zn_str text,
+zn_status zn_split(const zn_pretokenizer *pretokenizer, zn_str text,
                    void (*on_word)(void *user, zn_str word), void *user, zn_error *err) {
     zn_buffer valid = {0};
     zn_buffer_append(&valid, text.data, text.size);
-    split_job job = {.splitter = splitter,
+    split_job job = {.pretokenizer = pretokenizer,
                      .text = text.data,
                      .subject = valid.data,
                      .match = pcre2_match_data_create(1, NULL),

@@ -1,5 +1,5 @@
 /* split.h: the pre-tokenizers of byte-level BPE, which cut text into words that merge separately.
- * Threads: a splitter never changes, so any number may use it at once. */
+ * Threads: a pretokenizer never changes, so any number may use it at once. */
 #ifndef ZN_TEXT_SPLIT_H
 #define ZN_TEXT_SPLIT_H
 
@@ -25,14 +25,14 @@ const zn_split_rule *zn_split_rule_named(zn_str name);
 const zn_split_rule *zn_split_rule_matching(const char *const patterns[ZN_MAX_SPLIT_PATTERNS],
                                             bool whole_words);
 
-typedef struct zn_splitter zn_splitter;
+typedef struct zn_pretokenizer zn_pretokenizer;
 
 /* The caller owns *out, which is NULL on failure. */
-zn_status zn_splitter_create(const zn_split_rule *rule, zn_splitter **out, zn_error *err);
+zn_status zn_pretokenizer_create(const zn_split_rule *rule, zn_pretokenizer **out, zn_error *err);
 /* Accepts NULL. */
-void zn_splitter_destroy(zn_splitter *splitter);
+void zn_pretokenizer_destroy(zn_pretokenizer *pretokenizer);
 /* Calls on_word with each word in order; together they are the text. */
-zn_status zn_split(const zn_splitter *splitter, zn_str text,
+zn_status zn_split(const zn_pretokenizer *pretokenizer, zn_str text,
                    void (*on_word)(void *user, zn_str word), void *user, zn_error *err);
 
 #endif

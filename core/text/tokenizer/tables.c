@@ -6,7 +6,7 @@
 #include "base/hash.h"
 
 /* The hash is kept so that a probe rarely has to touch the text. */
-struct zn_token_slot {
+struct zn_id_slot {
     uint32_t hash;
     int32_t id;
 };
@@ -20,61 +20,60 @@ static void *allocate_slots(size_t capacity, size_t slot_size, size_t *mask) {
     return slots ? memset(slots, 0xFF, count * slot_size) : NULL;
 }
 
-bool zn_token_index_init(zn_token_index *index, const zn_str *texts, size_t capacity) {
-    index->texts = texts;
-    index->slots = allocate_slots(capacity, sizeof *index->slots, &index->mask);
-    return index->slots != NULL;
+bool zn_id_table_init(zn_id_table *table, const zn_str *texts, size_t capacity) {
+    table->texts = texts;
+    table->slots = allocate_slots(capacity, sizeof *table->slots, &table->mask);
+    return table->slots != NULL;
 }
 
-static struct zn_token_slot *token_slot(const zn_token_index *index, zn_str text, uint32_t hash) {
+static struct zn_id_slot *id_slot(const zn_id_table *table, zn_str text, uint32_t hash) {
     for (size_t at = hash;; at++) {
-        struct zn_token_slot *slot = &index->slots[at & index->mask];
+        struct zn_id_slot *slot = &table->slots[at & table->mask];
         if (slot->id == ZN_NO_TOKEN) return slot;
-        if (slot->hash == hash && zn_str_equal(index->texts[slot->id], text)) return slot;
+        if (slot->hash == hash && zn_str_equal(table->texts[slot->id], text)) return slot;
     }
 }
 
-static uint32_t hash_and_prefetch(const zn_token_index *index, zn_str text) {
+static uint32_t hash_and_prefetch(const zn_id_table *table, zn_str text) {
     uint32_t hash = zn_hash(text);
-    __builtin_prefetch(&index->slots[hash & index->mask]);
+    __builtin_prefetch(&table->slots[hash & table->mask]);
     return hash;
 }
 
-void zn_token_index_add(zn_token_index *index, const int32_t *ids, size_t count) {
+void zn_id_table_add(zn_id_table *table, const int32_t *ids, size_t count) {
     uint32_t hashes[ZN_TABLE_BATCH];
-    for (size_t i = 0; i < count; i++) hashes[i] = hash_and_prefetch(index, index->texts[ids[i]]);
+    for (size_t i = 0; i < count; i++) hashes[i] = hash_and_prefetch(table, table->texts[ids[i]]);
     for (size_t i = 0; i < count; i++)
-        *token_slot(index, index->texts[ids[i]], hashes[i]) =
-            (struct zn_token_slot){hashes[i], ids[i]};
+        *id_slot(table, table->texts[ids[i]], hashes[i]) = (struct zn_id_slot){hashes[i], ids[i]};
 }
 
 /* The first id with this hash, whose text is still to be compared. */
-static int32_t likely_id(const zn_token_index *index, uint32_t hash) {
+static int32_t likely_id(const zn_id_table *table, uint32_t hash) {
     for (size_t at = hash;; at++) {
-        const struct zn_token_slot *slot = &index->slots[at & index->mask];
+        const struct zn_id_slot *slot = &table->slots[at & table->mask];
         if (slot->id == ZN_NO_TOKEN || slot->hash == hash) return slot->id;
     }
 }
 
-void zn_token_index_find_batch(const zn_token_index *index, const zn_str *texts, size_t count,
-                               int32_t *ids) {
+void zn_id_table_find_batch(const zn_id_table *table, const zn_str *texts, size_t count,
+                            int32_t *ids) {
     uint32_t hashes[ZN_TABLE_BATCH];
-    for (size_t i = 0; i < count; i++) hashes[i] = hash_and_prefetch(index, texts[i]);
+    for (size_t i = 0; i < count; i++) hashes[i] = hash_and_prefetch(table, texts[i]);
     for (size_t i = 0; i < count; i++) {
-        ids[i] = likely_id(index, hashes[i]);
-        if (ids[i] != ZN_NO_TOKEN) __builtin_prefetch(&index->texts[ids[i]]);
+        ids[i] = likely_id(table, hashes[i]);
+        if (ids[i] != ZN_NO_TOKEN) __builtin_prefetch(&table->texts[ids[i]]);
     }
     for (size_t i = 0; i < count; i++)
-        if (ids[i] != ZN_NO_TOKEN) __builtin_prefetch(index->texts[ids[i]].data);
-    for (size_t i = 0; i < count; i++) ids[i] = token_slot(index, texts[i], hashes[i])->id;
+        if (ids[i] != ZN_NO_TOKEN) __builtin_prefetch(table->texts[ids[i]].data);
+    for (size_t i = 0; i < count; i++) ids[i] = id_slot(table, texts[i], hashes[i])->id;
 }
 
-int32_t zn_token_index_find(const zn_token_index *index, zn_str text) {
-    return token_slot(index, text, zn_hash(text))->id;
+int32_t zn_id_table_find(const zn_id_table *table, zn_str text) {
+    return id_slot(table, text, zn_hash(text))->id;
 }
 
-void zn_token_index_free(zn_token_index *index) {
-    free(index->slots);
+void zn_id_table_free(zn_id_table *table) {
+    free(table->slots);
 }
 
 bool zn_merge_table_init(zn_merge_table *table, size_t capacity) {

@@ -9,19 +9,19 @@
 #define ZN_TABLE_BATCH 64
 
 /* From a token's text to its id. */
-typedef struct zn_token_index {
+typedef struct zn_id_table {
     const zn_str *texts; /* borrowed; by id */
-    struct zn_token_slot *slots;
+    struct zn_id_slot *slots;
     size_t mask;
-} zn_token_index;
+} zn_id_table;
 
-bool zn_token_index_init(zn_token_index *index, const zn_str *texts, size_t capacity);
+bool zn_id_table_init(zn_id_table *table, const zn_str *texts, size_t capacity);
 /* Takes up to a batch. An id replaces an earlier one with the same text. */
-void zn_token_index_add(zn_token_index *index, const int32_t *ids, size_t count);
-int32_t zn_token_index_find(const zn_token_index *index, zn_str text);
-void zn_token_index_find_batch(const zn_token_index *index, const zn_str *texts, size_t count,
-                               int32_t *ids);
-void zn_token_index_free(zn_token_index *index);
+void zn_id_table_add(zn_id_table *table, const int32_t *ids, size_t count);
+int32_t zn_id_table_find(const zn_id_table *table, zn_str text);
+void zn_id_table_find_batch(const zn_id_table *table, const zn_str *texts, size_t count,
+                            int32_t *ids);
+void zn_id_table_free(zn_id_table *table);
 
 /* Two neighbouring tokens that become one. A lower rank goes first. */
 typedef struct zn_merge {

@@ -59,7 +59,7 @@ struct zn_vocab {
     bool *is_end;
     zn_buffer pieces;
     size_t *piece_starts; /* size + 1 of them */
-    zn_token_index index; /* of the tokens that merging may give: never a control token */
+    zn_id_table ids;      /* of the tokens that merging may give: never a control token */
     zn_trie specials;
     int32_t byte_tokens[256];
     int32_t bos, eos, unknown;
@@ -68,7 +68,7 @@ struct zn_vocab {
 
     /* Byte-level BPE. */
     const zn_split_rule *rule;
-    zn_splitter *splitter;
+    zn_pretokenizer *pretokenizer;
     zn_merge_table merges; /* Gemma 4's too */
 
     /* SentencePiece. */

@@ -96,7 +96,7 @@ static void append_piece(zn_vocab *vocab, uint32_t id) {
 
 static zn_status index_tokens(zn_vocab *vocab, zn_error *err) {
     vocab->piece_starts = calloc(vocab->size + 1, sizeof *vocab->piece_starts);
-    if (!vocab->piece_starts || !zn_token_index_init(&vocab->index, vocab->texts, vocab->size))
+    if (!vocab->piece_starts || !zn_id_table_init(&vocab->ids, vocab->texts, vocab->size))
         return zn_out_of_memory(err);
     int32_t batch[ZN_TABLE_BATCH];
     size_t n_batched = 0;
@@ -108,7 +108,7 @@ static zn_status index_tokens(zn_vocab *vocab, zn_error *err) {
         if (type == ZN_TOKEN_NORMAL || type == ZN_TOKEN_USER_DEFINED)
             batch[n_batched++] = (int32_t)id;
         if (n_batched == ZN_TABLE_BATCH) {
-            zn_token_index_add(&vocab->index, batch, n_batched);
+            zn_id_table_add(&vocab->ids, batch, n_batched);
             n_batched = 0;
         }
         if (type != ZN_TOKEN_NORMAL && vocab->texts[id].size > MAX_SPECIAL)
@@ -119,7 +119,7 @@ static zn_status index_tokens(zn_vocab *vocab, zn_error *err) {
             !zn_trie_add(&vocab->specials, vocab->texts[id], (int32_t)id))
             return zn_out_of_memory(err);
     }
-    zn_token_index_add(&vocab->index, batch, n_batched);
+    zn_id_table_add(&vocab->ids, batch, n_batched);
     return vocab->pieces.failed ? zn_out_of_memory(err) : ZN_OK;
 }
 
@@ -149,9 +149,9 @@ void zn_vocab_free(zn_vocab *vocab) {
     free(vocab->piece_starts);
     free(vocab->ranks);
     zn_buffer_free(&vocab->pieces);
-    zn_token_index_free(&vocab->index);
+    zn_id_table_free(&vocab->ids);
     zn_trie_free(&vocab->specials);
-    zn_splitter_destroy(vocab->splitter);
+    zn_pretokenizer_destroy(vocab->pretokenizer);
     zn_merge_table_free(&vocab->merges);
     free(vocab);
 }
@@ -189,7 +189,7 @@ int32_t zn_vocab_find(const zn_vocab *vocab, zn_str text) {
     for (size_t i = 0; i < text.size && (i == 0 || node); i++)
         node = zn_trie_step(&vocab->specials, node, (uint8_t)text.data[i]);
     int32_t id = node ? zn_trie_token(&vocab->specials, node) : ZN_NO_TOKEN;
-    return id != ZN_NO_TOKEN ? id : zn_token_index_find(&vocab->index, text);
+    return id != ZN_NO_TOKEN ? id : zn_id_table_find(&vocab->ids, text);
 }
 
 zn_str zn_vocab_piece(const zn_vocab *vocab, int32_t id) {
