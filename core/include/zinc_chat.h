@@ -7,9 +7,10 @@
 
 /* ---- Tokens ---- */
 
-/* zn_codec_encode, with a choice. */
+/* zn_codec_encode, with a choice. Unless `enough` is 0, it stops at so many tokens. */
 zn_status zn_codec_tokenize(const zn_codec *codec, const char *text, size_t size,
-                            zn_tokenize_options options, zn_tokens *out, zn_error *err);
+                            zn_tokenize_options options, uint32_t enough, zn_tokens *out,
+                            zn_error *err);
 /* The bytes that a token stands for, perhaps part of a character; a control token's are its name.
  * They last as long as the codec. */
 const char *zn_codec_spell(const zn_codec *codec, int32_t token, size_t *size);
@@ -26,6 +27,7 @@ typedef struct zn_conversation {
     const struct json_t *variables; /* for the template, such as enable_thinking; or NULL */
     const struct json_t *tools;     /* as OpenAI's chat API has them; or NULL */
     bool continue_last;             /* the reply goes on from the last message's text */
+    uint32_t enough; /* unless it is 0, tokenizing stops at so many: the prompt is then of no use */
 } zn_conversation;
 
 /* Where a prompt leaves the model. */

@@ -67,10 +67,11 @@ static zn_status hand_over(zn_status st, zn_token_list *list, zn_tokens *out, zn
 }
 
 zn_status zn_codec_tokenize(const zn_codec *codec, const char *text, size_t size,
-                            zn_tokenize_options options, zn_tokens *out, zn_error *err) {
+                            zn_tokenize_options options, uint32_t enough, zn_tokens *out,
+                            zn_error *err) {
     unsigned flags =
         (options.add_bos ? ZN_ENCODE_BOS : 0) | (options.match_control ? ZN_ENCODE_CONTROL : 0);
-    zn_token_list list = {0};
+    zn_token_list list = {.enough = enough};
     zn_status st = zn_vocab_encode(codec->vocab, (zn_str){text, size}, flags, &list, err);
     return hand_over(st, &list, out, err);
 }
@@ -78,7 +79,7 @@ zn_status zn_codec_tokenize(const zn_codec *codec, const char *text, size_t size
 zn_status zn_codec_encode(const zn_codec *codec, const char *text, size_t size, zn_tokens *out,
                           zn_error *err) {
     const zn_tokenize_options options = {.add_bos = true, .match_control = true};
-    return zn_codec_tokenize(codec, text, size, options, out, err);
+    return zn_codec_tokenize(codec, text, size, options, 0, out, err);
 }
 
 const char *zn_codec_spell(const zn_codec *codec, int32_t token, size_t *size) {

@@ -31,7 +31,7 @@ static zn_chat_request request_for(const zn_conversation *c, const json_t *messa
 static void add_boundary(const zn_chat *chat, const zn_conversation *c, json_t *messages,
                          zn_prompt *prompt) {
     const zn_chat_request request = request_for(c, messages, false);
-    zn_token_list other = {0};
+    zn_token_list other = {.enough = prompt->tokens.count};
     uint32_t shared = 0;
     if (messages && zn_chat_encode(chat, &request, &other, NULL) == ZN_OK)
         while (shared < other.count && shared < prompt->tokens.count &&
@@ -156,7 +156,7 @@ static zn_status build(const zn_chat *chat, const zn_conversation *c, zn_prompt 
     const zn_chat_traits *traits = zn_chat_describe(chat);
     const zn_chat_request request = request_for(c, c->messages, true);
     zn_jinja_output rendered = {0};
-    zn_token_list list = {0};
+    zn_token_list list = {.enough = c->enough};
     zn_reply_start start = ZN_REPLY_AT_START;
     zn_status st = c->continue_last ? render_unfinished(chat, c, &rendered, &start, err)
                                     : zn_chat_render(chat, &request, &rendered, err);
@@ -168,7 +168,7 @@ static zn_status build(const zn_chat *chat, const zn_conversation *c, zn_prompt 
         out->start = ZN_REPLY_IN_REASONING;
     out->may_reason = traits->knows_reasoning && !zn_markup_closes(traits->markup, text);
     zn_jinja_output_free(&rendered);
-    if (st == ZN_OK) find_boundaries(chat, c, out);
+    if (list.count > 0 && list.count != c->enough) find_boundaries(chat, c, out);
     return st;
 }
 
@@ -177,7 +177,9 @@ zn_status zn_chat_prompt(const zn_chat *chat, const zn_conversation *c, zn_promp
     const zn_chat_traits *traits = zn_chat_describe(chat);
     json_t *messages = zn_adapt_messages(traits->markup, traits->format, c->messages);
     json_t *tools = c->tools ? zn_adapt_tools(traits->format, c->tools) : NULL;
-    const zn_conversation adapted = {messages, c->variables, tools, c->continue_last};
+    zn_conversation adapted = *c;
+    adapted.messages = messages;
+    adapted.tools = tools;
     zn_status st =
         messages && (tools || !c->tools) ? build(chat, &adapted, out, err) : zn_out_of_memory(err);
     json_decref(messages);

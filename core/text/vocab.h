@@ -11,6 +11,7 @@
 typedef struct zn_token_list {
     int32_t *ids;
     size_t count, capacity;
+    size_t enough; /* unless it is 0, encoding stops once the list has so many */
 } zn_token_list;
 
 /* False when out of memory. */
@@ -57,7 +58,8 @@ enum {
     ZN_ENCODE_CONTROL = 2, /* text that spells a control token becomes that token */
 };
 
-/* Appends the ids of text, which may hold NUL and invalid UTF-8. */
+/* Appends the ids of text, which may hold NUL and invalid UTF-8. A word of over 1 MiB is cut, so
+ * the ids near a cut may differ from the publisher's, though they spell the same text. */
 zn_status zn_vocab_encode(const zn_vocab *vocab, zn_str text, unsigned flags, zn_token_list *out,
                           zn_error *err);
 /* The same, but no control token, or marker of Gemma 4's, may cover a byte i for which

@@ -133,8 +133,11 @@ bool srv_messages(srv_exchange *x, srv_fault *fault) {
 }
 
 bool srv_count_tokens(srv_exchange *x, srv_fault *fault) {
+    srv_model *model;
+    if (!srv_choose_model(x, &model, fault)) return false;
     srv_task task = {0};
-    bool done = srv_choose_model(x, &task.model, fault) && read_request(x->body, &task, fault) &&
+    srv_task_init(&task, model);
+    bool done = read_request(x->body, &task, fault) && srv_task_is_counted(&task, fault) &&
                 srv_respond_json(
                     x, 200, json_pack("{si}", "input_tokens", task.prompt.tokens.count), fault);
     srv_task_free(&task);

@@ -10,7 +10,8 @@ static bool read_prompt(const json_t *body, json_t *variables, json_t *tools, sr
         return false;
     zn_conversation conversation = {.messages = srv_field(body, "messages"),
                                     .variables = variables,
-                                    .tools = json_array_size(tools) > 0 ? tools : NULL};
+                                    .tools = json_array_size(tools) > 0 ? tools : NULL,
+                                    .enough = task->enough};
     if (!srv_conversation_prompt(task->model->codec, &conversation, &task->prompt, fault))
         return false;
     if (conversation.continue_last)

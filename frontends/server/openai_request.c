@@ -5,7 +5,6 @@
 
 static bool read_text_prompt(const json_t *body, srv_task *task, srv_fault *fault) {
     const json_t *prompt = srv_field(body, "prompt"), *first = json_array_get(prompt, 0);
-    zn_tokens *tokens = &task->prompt.tokens;
     if (json_is_string(first) || json_is_array(first)) {
         if (json_array_size(prompt) > 1)
             return srv_refuse(fault, "prompt",
@@ -13,12 +12,11 @@ static bool read_text_prompt(const json_t *body, srv_task *task, srv_fault *faul
         prompt = first;
     }
     if (json_is_array(prompt))
-        return srv_read_tokens(prompt, "prompt", task->model->model, tokens, fault);
+        return srv_read_tokens(prompt, "prompt", task->model->model, &task->prompt.tokens, fault);
     if (!json_is_string(prompt))
         return srv_refuse(fault, "prompt", "'prompt' must be a string or a list of token ids");
-    return srv_check(zn_codec_encode(task->model->codec, json_string_value(prompt),
-                                     json_string_length(prompt), tokens, &fault->error),
-                     "prompt", fault);
+    const zn_tokenize_options options = {.add_bos = true, .match_control = true};
+    return srv_task_tokenize(task, prompt, options, "prompt", fault);
 }
 
 static bool complete(srv_exchange *x, bool chat, bool streams_by_default, srv_fault *fault) {

@@ -24,6 +24,7 @@ bool srv_is_too_long(const srv_fault *fault) {
 void srv_task_init(srv_task *task, srv_model *model) {
     int64_t max_tokens = zn_settings_integer(model->settings, ZN_SET_MAX_TOKENS);
     task->model = model;
+    task->enough = model->context + SRV_MAX_EXCESS + 1;
     task->max_tokens = max_tokens < 0 ? UINT32_MAX : max_tokens;
     task->sampling = zn_model_sampling(model->model, model->settings);
     task->reply.stops = task->stops;
@@ -41,16 +42,33 @@ const char *srv_why_no_mtp(const zn_model *model, const zn_settings *settings) {
     return *zn_settings_text(settings, ZN_SET_DRAFT_MODEL) ? "a draft model replaces it" : NULL;
 }
 
+bool srv_task_tokenize(srv_task *task, const json_t *text, zn_tokenize_options options,
+                       const char *param, srv_fault *fault) {
+    return srv_check(zn_codec_tokenize(task->model->codec, json_string_value(text),
+                                       json_string_length(text), options, task->enough,
+                                       &task->prompt.tokens, &fault->error),
+                     param, fault);
+}
+
+bool srv_task_is_counted(const srv_task *task, srv_fault *fault) {
+    return task->prompt.tokens.count < task->enough ||
+           srv_refuse(fault, NULL,
+                      "the text has over %u tokens, which is %d more than the context; count it "
+                      "in parts",
+                      task->enough - 1, SRV_MAX_EXCESS);
+}
+
 /* Coding agents know this wording, and compact their history when they see it. */
 bool srv_task_fits(const srv_task *task, uint32_t context, srv_fault *fault) {
-    if (task->prompt.tokens.count <= context) return true;
+    bool is_whole = task->prompt.tokens.count < task->enough;
+    if (is_whole && task->prompt.tokens.count <= context) return true;
     fault->n_tokens = task->prompt.tokens.count;
     fault->context = context;
     return srv_fail(fault, 400, SRV_TOO_LONG,
                     task->prompt.start == ZN_REPLY_RAW ? "prompt" : "messages",
                     "This model's maximum context length is %u tokens. However, your messages "
-                    "resulted in %u tokens. Please reduce the length of the messages.",
-                    context, task->prompt.tokens.count);
+                    "resulted in %u tokens%s. Please reduce the length of the messages.",
+                    context, task->prompt.tokens.count, is_whole ? "" : " or more");
 }
 
 bool srv_events_add(srv_events *list, srv_event_kind kind, const void *data, size_t size) {

@@ -42,12 +42,14 @@ bool srv_is_too_long(const srv_fault *fault);
 /* ---- Tasks ---- */
 
 #define SRV_MAX_STOPS 64
+#define SRV_MAX_EXCESS 500000 /* tokens beyond the context that are still counted */
 
 /* Its strings and schemas lie in the request's body, or in the translation. */
 typedef struct srv_task {
     json_t *translation; /* of another API's request to a chat completion's; or NULL */
     srv_model *model;    /* which the exchange holds */
     zn_prompt prompt;
+    uint32_t enough; /* where tokenizing stops: a prompt of so many tokens is not whole */
     uint32_t max_tokens;
     zn_sampling sampling;
     zn_logit_bias biases[ZN_MAX_LOGIT_BIASES];
@@ -67,6 +69,11 @@ void srv_task_free(srv_task *task);
 #define SRV_MTP_UNUSABLE "the MTP layer could not be loaded"
 /* Why the model would not draft with an MTP layer, or NULL if it would. */
 const char *srv_why_no_mtp(const zn_model *model, const zn_settings *settings);
+/* Tokenizes a string as the task's prompt. */
+bool srv_task_tokenize(srv_task *task, const json_t *text, zn_tokenize_options options,
+                       const char *param, srv_fault *fault);
+/* For a route that only counts: whether the whole prompt was. */
+bool srv_task_is_counted(const srv_task *task, srv_fault *fault);
 bool srv_task_fits(const srv_task *task, uint32_t context, srv_fault *fault);
 
 /* ---- Events ---- */

@@ -14,10 +14,7 @@ static bool encode(const json_t *body, srv_task *task, srv_fault *fault) {
     zn_tokenize_options options = {.match_control = true};
     return srv_read_bool(body, "add_special", &options.add_bos, fault) &&
            srv_read_bool(body, "parse_special", &options.match_control, fault) &&
-           srv_check(zn_codec_tokenize(task->model->codec, json_string_value(text),
-                                       json_string_length(text), options, &task->prompt.tokens,
-                                       &fault->error),
-                     "content", fault);
+           srv_task_tokenize(task, text, options, "content", fault);
 }
 
 static json_t *describe(const zn_tokens *tokens) {
@@ -28,8 +25,11 @@ static json_t *describe(const zn_tokens *tokens) {
 }
 
 bool srv_tokenize(srv_exchange *x, srv_fault *fault) {
+    srv_model *model;
+    if (!srv_choose_model(x, &model, fault)) return false;
     srv_task task = {0};
-    bool done = srv_choose_model(x, &task.model, fault) && encode(x->body, &task, fault) &&
+    srv_task_init(&task, model);
+    bool done = encode(x->body, &task, fault) && srv_task_is_counted(&task, fault) &&
                 srv_respond_json(x, 200, describe(&task.prompt.tokens), fault);
     srv_task_free(&task);
     return done;

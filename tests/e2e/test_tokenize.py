@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from capping import Capped
 from text_samples import (
     byte_level,
     byte_level_steps,
@@ -173,6 +174,23 @@ def test_one_long_word_matches_hugging_face(tokenize, tokenizer):
     pieces = ["the", "quick", "stay", "e", "o", "l" * 9, "s" * 40, "he", "an", "ve"]
     text = "".join(rng.choices(pieces, k=20_000))
     assert tokenize(keys_of(tokenizer, "gpt-2"), text) == hugging_face_ids(tokenizer, text)
+
+
+@pytest.mark.parametrize("model", ["gpt2", "llama", "gemma4"])
+def test_a_huge_word_is_merged_in_parts(zinc, tmp_path, model):
+    """Whole, it would take over 120 MiB."""
+    runs = ["a" * 2**i for i in range(9)]
+    keys = {"model": model, "pre": "gpt-2", "tokens": runs, "add_space_prefix": False}
+    keys |= {"merges": [f"{x} {x}" for x in runs[:-1]], "scores": [-1.0 * i for i in range(9)]}
+    command = "tokenize", write_vocabulary(tmp_path / "v.gguf", keys), "--file", "-", "--no-bos"
+    done = Capped(zinc.path, zinc.env, mib=100)(*command, stdin="a" * ((3 << 20) + 1))
+    assert done.stdout.split() == ["8"] * (3 << 12) + ["0"]
+
+
+def test_a_long_text_is_cut_before_a_space_if_tokens_span_words(tokenize):
+    """A cut at 1 MiB would fall inside a token."""
+    keys = {"model": "llama", "tokens": ["▁", "a", "b", "ab", "▁ab", "b▁b"]}
+    assert tokenize(keys, "ab" + " ab" * 220_000, "--no-bos") == [4] * 220_001
 
 
 def test_missing_pre_tokenizer_warns(zinc, tmp_path):

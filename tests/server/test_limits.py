@@ -70,7 +70,22 @@ def length(server, messages, **fields):
     """Of a prompt that is longer than the context."""
     error = server(CHAT, {"messages": messages} | fields).error(400)
     assert error["code"] == "context_length_exceeded", error
-    return int(re.search(r"resulted in (\d+) tokens", error["message"])[1])
+    return int(re.search(r"resulted in (\d+) tokens\.", error["message"])[1])
+
+
+def test_tokenizing_stops_far_beyond_the_context(capped):
+    """Here each byte is a token."""
+    server, most = capped("hermes", "{{ messages[0].content }}"), 256 + 500_000
+    whole, cut = ([{"role": "user", "content": "X" * n}] for n in (most, 4 << 20))
+    counting = "/v1/messages/count_tokens"
+    assert server(counting, {"messages": whole}).json == {"input_tokens": most}
+    for path, body in (CHAT, {"messages": cut}), ("/v1/completions", {"prompt": "X " * most}):
+        error = server(path, body).error(400)
+        assert error["code"] == "context_length_exceeded"
+        assert f"resulted in {most + 1} tokens or more." in error["message"]
+    for path, body in (counting, {"messages": cut}), ("/tokenize", {"content": "X" * (most + 1)}):
+        reply = server(path, body)
+        assert reply.status == 400 and f"over {most} tokens" in reply.json["error"]["message"]
 
 
 @pytest.mark.parametrize("name", SEARCHES)
@@ -97,19 +112,26 @@ def test_the_publishers_templates_take_a_long_history(published):
 
 def test_references_that_multiply(capped):
     """Templates that print types get each reference unfolded, and these never end."""
-    server = capped("harmony")
+    server = capped(
+        "harmony", "{# <|call|> #}{{ tools[0].function.name }}={{ tools | tojson | length }}"
+    )
+
+    def size(*tools):
+        return int(server.prompt(HELLO, tools=tools).split("=")[1])
+
     optional = {"anyOf": [{"$ref": "#"}, NULL]}
     recursive = record(**{f"m{i}": optional for i in range(12)})
-    assert length(server, HELLO, tools=[tool(recursive, f"f{i}") for i in range(300)]) < 4 << 20
+    assert size(*(tool(recursive, f"f{i}") for i in range(300))) < 4 << 20
     large = record(**{f"m{i}": ref("x") for i in range(2000)})
     large["$defs"] = {"x": {"enum": list(range(100_000))}}
-    assert length(server, HELLO, tools=[tool(large)]) < 4 << 20
+    assert size(tool(large)) < 4 << 20
 
 
 def test_a_large_message_with_many_calls(capped):
     """Some templates get a message for each call."""
     message = CALLING | {"tool_calls": [CALL] * 10_000} | dict.fromkeys(map(str, range(50_000)), 0)
-    assert length(capped("llama"), [*HELLO, message, *HELLO]) < 4 << 20
+    server = capped("llama", "{# ipython #}{{ tools or '' }}{{ messages | tojson | length }}")
+    assert int(server.prompt([*HELLO, message, *HELLO])) < 4 << 20
 
 
 def test_the_names_of_tools(capped):

@@ -136,8 +136,7 @@ static int32_t whole_word(zn_encoder *encoder, zn_str word) {
     return zn_id_table_find(&encoder->vocab->ids, zn_buffer_str(&encoder->spelling));
 }
 
-static void encode_word(void *user, zn_str word) {
-    zn_encoder *encoder = user;
+static void encode_part(zn_encoder *encoder, zn_str word) {
     int32_t whole = encoder->vocab->rule->whole_words ? whole_word(encoder, word) : ZN_NO_TOKEN;
     if (whole != ZN_NO_TOKEN) {
         zn_encoder_emit(encoder, whole);
@@ -149,6 +148,15 @@ static void encode_word(void *user, zn_str word) {
         if (id != ZN_NO_TOKEN) zn_encoder_add_symbol(encoder, id, i, 1);
     }
     zn_encoder_merge(encoder, word.data);
+}
+
+static bool encode_word(void *user, zn_str word) {
+    zn_encoder *encoder = user;
+    for (size_t at = 0; at < word.size && zn_encoder_wants_more(encoder); at += ZN_MAX_WORD) {
+        size_t left = word.size - at;
+        encode_part(encoder, (zn_str){word.data + at, left < ZN_MAX_WORD ? left : ZN_MAX_WORD});
+    }
+    return zn_encoder_wants_more(encoder);
 }
 
 static zn_status encode(zn_encoder *encoder, zn_str text, zn_error *err) {

@@ -5,7 +5,7 @@
 #include "base/utf8.h"
 #include "text/tokenizer/tokenizer.h"
 
-/* Symbols have 32-bit offsets, and SentencePiece spells a space in three bytes. */
+/* Each byte may become a token, and those are counted in 32 bits. */
 #define MAX_TEXT ((size_t)1 << 30)
 
 bool zn_token_list_push(zn_token_list *list, int32_t id) {
@@ -61,7 +61,7 @@ static size_t skip_spaces(zn_str text, size_t at) {
 
 static zn_status encode_stretch(zn_encoder *encoder, zn_str text, size_t start, size_t end,
                                 zn_error *err) {
-    if (start == end) return ZN_OK;
+    if (start == end || !zn_encoder_wants_more(encoder)) return ZN_OK;
     return encoder->vocab->algorithm->encode(encoder, (zn_str){text.data + start, end - start},
                                              err);
 }
@@ -70,7 +70,7 @@ static zn_status encode_all(zn_encoder *encoder, zn_str text, const uint8_t *unt
                             bool allow_control, zn_error *err) {
     const zn_vocab *vocab = encoder->vocab;
     size_t start = 0;
-    for (size_t at = 0; at < text.size;) {
+    for (size_t at = 0; at < text.size && zn_encoder_wants_more(encoder);) {
         int32_t id = special_at(vocab, text, at, untrusted, allow_control);
         if (id == ZN_NO_TOKEN) {
             at++;

@@ -22,7 +22,8 @@ static zn_status load(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
 
 static zn_status encode(zn_encoder *encoder, zn_str text, zn_error *err) {
     zn_status st = ZN_OK;
-    for (size_t start = 0, end = 0; start < text.size && st == ZN_OK; start = end) {
+    for (size_t end = 0; end < text.size && st == ZN_OK && zn_encoder_wants_more(encoder);) {
+        size_t start = end;
         bool newlines = text.data[start] == '\n';
         while (end < text.size && (text.data[end] == '\n') == newlines) end++;
         zn_str run = {text.data + start, end - start};

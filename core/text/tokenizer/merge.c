@@ -42,7 +42,8 @@ static void emit_bytes(zn_encoder *encoder, const char *bytes, size_t size) {
 }
 
 void zn_encoder_emit(zn_encoder *encoder, int32_t id) {
-    if (id != ZN_NO_TOKEN && !zn_token_list_push(encoder->out, id)) encoder->failed = true;
+    if (id != ZN_NO_TOKEN && zn_encoder_wants_more(encoder))
+        encoder->failed = !zn_token_list_push(encoder->out, id);
 }
 
 void zn_encoder_add_symbol(zn_encoder *encoder, int32_t id, size_t start, size_t size) {

@@ -74,29 +74,38 @@ static zn_status load(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
                             &vocab->add_space_prefix, err);
 }
 
+static void end_word(zn_encoder *encoder) {
+    if (encoder->spelling.failed) encoder->failed = true;
+    if (!encoder->failed) zn_encoder_merge(encoder, encoder->spelling.data);
+    zn_buffer_truncate(&encoder->spelling, 0);
+}
+
+/* Where no token can cross into a word, merging word by word gives the same ids sooner. Elsewhere
+ * few do, so a word's start is still the best place to cut. */
+static bool ends_word(const zn_encoder *encoder, zn_str next) {
+    const zn_str word = zn_buffer_str(&encoder->spelling);
+    if (word.size + next.size > ZN_MAX_WORD) return true;
+    return zn_str_is(next, SPACE_MARK) && !zn_str_ends_with(word, SPACE_MARK) &&
+           (!encoder->vocab->tokens_span_words || word.size > ZN_MAX_WORD / 2);
+}
+
+static void add_character(zn_encoder *encoder, zn_str character) {
+    if (*character.data == ' ') character = zn_str_of(SPACE_MARK);
+    if (ends_word(encoder, character)) end_word(encoder);
+    zn_encoder_add_symbol(encoder, zn_id_table_find(&encoder->vocab->ids, character),
+                          encoder->spelling.size, character.size);
+    zn_buffer_append(&encoder->spelling, character.data, character.size);
+}
+
 zn_status zn_pieces_encode(zn_encoder *encoder, zn_str text, zn_error *err) {
-    const zn_vocab *vocab = encoder->vocab;
-    zn_buffer *spelling = &encoder->spelling;
-    zn_buffer_truncate(spelling, 0);
-    if (vocab->add_space_prefix) zn_buffer_puts(spelling, SPACE_MARK);
-    for (size_t i = 0; i < text.size; i++) {
-        if (text.data[i] == ' ')
-            zn_buffer_puts(spelling, SPACE_MARK);
-        else
-            zn_buffer_putc(spelling, text.data[i]);
-    }
-    if (spelling->failed) return zn_out_of_memory(err);
-    zn_str spelt = zn_buffer_str(spelling);
-    for (size_t at = 0, length; at < spelt.size; at += length) {
-        /* Where no token can cross into a word, merging word by word gives the same ids sooner. */
-        if (!vocab->tokens_span_words && word_starts_at(spelt, at))
-            zn_encoder_merge(encoder, spelt.data);
+    (void)err;
+    if (encoder->vocab->add_space_prefix) add_character(encoder, zn_str_of(" "));
+    for (size_t at = 0, length; at < text.size && zn_encoder_wants_more(encoder); at += length) {
         uint32_t code;
-        length = zn_utf8_decode(spelt.data + at, spelt.size - at, &code);
-        int32_t id = zn_id_table_find(&vocab->ids, (zn_str){spelt.data + at, length});
-        zn_encoder_add_symbol(encoder, id, at, length);
+        length = zn_utf8_decode(text.data + at, text.size - at, &code);
+        add_character(encoder, (zn_str){text.data + at, length});
     }
-    zn_encoder_merge(encoder, spelt.data);
+    end_word(encoder);
     return ZN_OK;
 }
 

@@ -87,18 +87,19 @@ typedef struct split_job {
     const char *text;
     const char *subject; /* the text made valid, with the same offsets */
     pcre2_match_data *match;
-    void (*on_word)(void *user, zn_str word);
+    bool (*on_word)(void *user, zn_str word);
     void *user;
     int failure;
+    bool stopped;
 } split_job;
 
 static void cut(split_job *job, size_t level, size_t start, size_t size) {
-    if (size == 0) return;
+    if (size == 0 || job->stopped) return;
     if (level == job->pretokenizer->n_patterns) {
-        job->on_word(job->user, (zn_str){job->text + start, size});
+        job->stopped = !job->on_word(job->user, (zn_str){job->text + start, size});
         return;
     }
-    for (size_t at = 0; at < size && !job->failure;) {
+    for (size_t at = 0; at < size && !job->failure && !job->stopped;) {
         int result =
             pcre2_match(job->pretokenizer->patterns[level], (PCRE2_SPTR)job->subject + start, size,
                         at, PCRE2_NO_UTF_CHECK, job->match, job->pretokenizer->limits);
@@ -123,7 +124,7 @@ static void mask_invalid(char *text, size_t size) {
 }
 
 zn_status zn_split(const zn_pretokenizer *pretokenizer, zn_str text,
-                   void (*on_word)(void *user, zn_str word), void *user, zn_error *err) {
+                   bool (*on_word)(void *user, zn_str word), void *user, zn_error *err) {
     zn_buffer valid = {0};
     zn_buffer_append(&valid, text.data, text.size);
     split_job job = {.pretokenizer = pretokenizer,

@@ -31,8 +31,8 @@ typedef struct zn_pretokenizer zn_pretokenizer;
 zn_status zn_pretokenizer_create(const zn_split_rule *rule, zn_pretokenizer **out, zn_error *err);
 /* Accepts NULL. */
 void zn_pretokenizer_destroy(zn_pretokenizer *pretokenizer);
-/* Calls on_word with each word in order; together they are the text. */
+/* Calls on_word with each word in order, until it returns false; together they are the text. */
 zn_status zn_split(const zn_pretokenizer *pretokenizer, zn_str text,
-                   void (*on_word)(void *user, zn_str word), void *user, zn_error *err);
+                   bool (*on_word)(void *user, zn_str word), void *user, zn_error *err);
 
 #endif

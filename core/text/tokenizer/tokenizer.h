@@ -2,12 +2,16 @@
 #ifndef ZN_TEXT_TOKENIZER_H
 #define ZN_TEXT_TOKENIZER_H
 
+#include "base/budget.h"
 #include "text/tokenizer/pair_queue.h"
 #include "text/tokenizer/split.h"
 #include "text/tokenizer/tables.h"
 
 /* The remedy for a tokenizer whose keys contradict each other. */
 #define ZN_BAD_TOKENIZER "; use another conversion of this model"
+
+/* Merging takes about 50 bytes for each of a word's, so a longer one is merged in parts. */
+enum { ZN_MAX_WORD = ZN_BUDGET(1 << 20) };
 
 /* One call of zn_vocab_encode. Running out of memory sets `failed`. */
 typedef struct zn_encoder {
@@ -17,6 +21,11 @@ typedef struct zn_encoder {
     zn_pair_queue pairs;
     bool failed;
 } zn_encoder;
+
+static inline bool zn_encoder_wants_more(const zn_encoder *encoder) {
+    const zn_token_list *out = encoder->out;
+    return !encoder->failed && (!out->enough || out->count < out->enough);
+}
 
 /* A run of a word's bytes that is, or may become part of, a token. */
 typedef struct zn_symbol {
