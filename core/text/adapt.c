@@ -20,6 +20,12 @@ static const struct correction {
     {"{%- set ns_tool_scan.stopped = true -%}",
      "{%- set ns_tool_scan.stopped = true -%}{%- break -%}",
      {"{%- if ns_tool_scan.stopped -%}"}},
+    /* For each result it searches the calls for a name, which the result has. That takes the square
+     * of their number, and finds the wrong name if they share an id. */
+    {"{%- for tc in message['tool_calls'] -%}",
+     "{%- for tc in ([] if follow.get('name') else message['tool_calls']) -%}",
+     {"set ns_tname = namespace(name=follow.get('name')",
+      "if tc.get('id') == follow.get('tool_call_id')"}},
     /* gpt-oss refuses an answer that quotes its markup, which here stays plain text. */
     {"raise_exception(\"You have passed a message containing <|channel|>", "\"\" and (\"", {0}},
     /* At each call it searches the rest for an answer. Only the last answer need be looked at. */
@@ -64,10 +70,6 @@ void zn_adapt_source(zn_str source, zn_buffer *out) {
 
 /* ---- Messages ---- */
 
-static bool is_result(const json_t *message) {
-    return json_object_get(message, "tool_call_id") != NULL;
-}
-
 /* Nine letters and digits, always the same for one id. */
 static bool shorten_id(json_t *object, const char *key) {
     static const char alphabet[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
@@ -108,7 +110,8 @@ static json_t *single_call(const zn_markup *markup, const json_t *message, size_
     return failed ? NULL : single;
 }
 
-/* Each call in a message of its own, followed by its result. Results are in their calls' order. */
+/* Each call in a message of its own, followed by its result. Results are in their calls' order, and
+ * calls may share an id. */
 static json_t *with_calls_apart(const zn_markup *markup, const json_t *given) {
     json_t *messages = json_array();
     int failed = 0;
@@ -119,10 +122,8 @@ static json_t *with_calls_apart(const zn_markup *markup, const json_t *given) {
         for (size_t k = 0; k < json_array_size(calls); k++) {
             failed |= json_array_append_new(messages, single_call(markup, message, k));
             const json_t *id = json_object_get(json_array_get(calls, k), "id");
-            for (json_t *next; is_result(next = json_array_get(given, i)) &&
-                               json_equal(json_object_get(next, "tool_call_id"), id);
-                 i++)
-                failed |= json_array_append(messages, next);
+            if (json_equal(json_object_get(json_array_get(given, i), "tool_call_id"), id))
+                failed |= json_array_append(messages, json_array_get(given, i++));
         }
     }
     if (failed) json_decref(messages);

@@ -103,11 +103,27 @@ def test_a_template_that_searches_the_history_at_each_message(capped, name):
     assert length(server, HELLO + [ANSWER, *HELLO, CALLING, RESULT] * 5000) > 5000
 
 
+def test_a_template_that_searches_the_calls_for_each_result(capped):
+    """Gemma 4's search, which for 5,000 calls would take several times a template's steps."""
+    source = """{# <|tool_call> #}{{ tools or '' }}{% set message = messages[1] %}
+        {%- for follow in messages[2:] %}{% set ns_tname = namespace(name=follow.get('name')) %}
+        {%- for tc in message['tool_calls'] -%}{% if tc.get('id') == follow.get('tool_call_id') %}
+          {%- set ns_tname.name = tc.function.name %}{% endif %}{% endfor %}
+        {{- ns_tname.name }},{% endfor %}"""
+    names = [f"f{i}" for i in range(5000)]
+    calls = [{"id": name, "function": {"name": name}} for name in names]
+    results = [RESULT | {"tool_call_id": name} for name in names]
+    prompt = capped("gemma", source).prompt([*HELLO, CALLING | {"tool_calls": calls}, *results])
+    assert prompt.split(",")[:-1] == names
+
+
 def test_the_publishers_templates_take_a_long_history(published):
     messages = [{"role": "system", "content": "s"}, *HELLO]
     messages += [ANSWER, *HELLO, CALLING, RESULT] * 3000
     for model in [*FORMATS, "mistralai-Mistral-Nemo-Instruct-2407"]:
         assert length(published.server, messages, model=model) > len(messages)
+    parallel = [*HELLO, CALLING | {"tool_calls": [CALL] * 5000}, *[RESULT] * 5000]
+    assert length(published.server, parallel, model="gemma") > 5000
 
 
 def test_references_that_multiply(capped):

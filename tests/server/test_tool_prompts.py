@@ -47,14 +47,21 @@ def test_results_get_their_calls_order_and_names(stage):
     ]
 
 
-@pytest.mark.parametrize("same_id", [None, "0"])
-def test_calls_without_ids_of_their_own_are_answered_in_order(stage, same_id):
+def sharing(same_id):
+    """Two calls and three results."""
     message = calling("alpha", "beta")
     for call in message["tool_calls"]:
         call["id"] = same_id
-    results = [result(name, tool_call_id=same_id) for name in ("alpha", "beta", "gamma")]
-    messages = given(stage, "hermes", message, *results)
-    assert [m.get("name", m["role"]) for m in messages[1:]] == ["alpha", "beta", "user"]
+    return [message, *(result(name, tool_call_id=same_id) for name in ("alpha", "beta", "gamma"))]
+
+
+@pytest.mark.parametrize("same_id", [None, "0"])
+def test_calls_without_ids_of_their_own_are_answered_in_order(stage, same_id):
+    def names(model):
+        return [m.get("name", m["role"]) for m in given(stage, model, *sharing(same_id))]
+
+    assert names("hermes") == ["assistant", "alpha", "beta", "user"]
+    assert names("llama") == ["assistant", "alpha", "assistant", "beta", "user"]
 
 
 def test_results_move_ahead_of_what_came_between(stage):
@@ -150,6 +157,15 @@ def test_every_call_and_result_reaches_the_model(published, model):
         model != "harmony"
         or 'functions.beta to=assistant<|channel|>commentary<|message|>"BETA"' in prompt
     )
+
+
+@pytest.mark.parametrize("model", FORMATS)
+def test_calls_that_share_an_id_render_as_any_others(published, model):
+    shared, apart = (
+        published.server.prompt([*HELLO, *sharing(same_id)], model=model, tools=TOOLS)
+        for same_id in ("0", None)
+    )
+    assert shared == apart
 
 
 @pytest.mark.parametrize("model", WITH_TOOLS)
