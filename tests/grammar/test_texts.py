@@ -192,6 +192,7 @@ REFUSED = {
     "deep pattern": ({"pattern": "(" * 9999}, "nest too deeply"),
     "exponential anyOf": ({"allOf": [{"anyOf": [{}, {}]}] * 40}, "over 1024 alternatives"),
     "exponential allOf": (chain(15, lambda x: {"allOf": [x] * 9}), "too large"),
+    "wide oneOf": ({"oneOf": [record(k={"const": i}) for i in range(300)]}, "too large"),
     "deep anyOf": (nest(99, lambda x: {"anyOf": [x]}, NULL), "over 32 deep"),
 }
 
@@ -214,6 +215,21 @@ def test_lenient_keeps_the_rest(walker):
 
 def test_a_key_that_the_syntax_cannot_spell(walker):
     assert "cannot spell" in walker(schema=record(**{"a:b": NULL}), syntax=GEMMA)["error"]
+
+
+def test_ways_to_read_past_the_limit_are_dropped(walker):
+    """After the bracket, each value is one way, and so are a space and the closing bracket."""
+    branches = [{"anyOf": [{"const": i} for i in range(k, k + 1000)]} for k in (1000, 2000, 3000)]
+    schema = {"anyOf": [array(branch, 1) for branch in branches]}
+    last = 1000 + 2048 - 3
+    texts = ["[]", "[1000]", f"[{last}]", f"[{last + 1}]", "[4000]"]
+    assert walker(schema=schema, texts=texts)["texts"] == ["whole"] * 3 + ["refused"] * 2
+
+
+def test_ways_to_read_a_string_past_the_limit_are_dropped(walker):
+    schema = {"anyOf": [STRING | {"pattern": f"^a{i}$"} for i in range(40)]}
+    verdicts = walker(schema=schema, texts=[f'"a{i}"' for i in range(41)])["texts"]
+    assert (verdicts.count("whole"), verdicts.count("part"), verdicts[40]) == (32, 0, "refused")
 
 
 LARGE = {

@@ -1,6 +1,7 @@
 """The limits of docs/limits.md on requests, and requests below them that could cost the square of
 their size. The server is under a cap on memory and processor time."""
 
+import json
 import random
 import re
 import string
@@ -141,6 +142,16 @@ def test_references_that_multiply(capped):
     large = record(**{f"m{i}": ref("x") for i in range(2000)})
     large["$defs"] = {"x": {"enum": list(range(100_000))}}
     assert size(tool(large)) < 4 << 20
+
+
+def test_references_past_a_tools_limit_stay(capped):
+    server = capped("harmony")
+    many = record(**{f"m{i}": ref("x") for i in range(2050)}) | {"$defs": {"x": NULL}}
+    few = record(m=ref("x")) | {"$defs": {"x": NULL}}
+    prompt = server.prompt(HELLO, tools=[tool(many), tool(few, "g")])
+    shown = json.JSONDecoder().raw_decode(prompt)[0]
+    members = [list(t["function"]["parameters"]["properties"].values()) for t in shown]
+    assert members == [[NULL] * 2048 + [ref("x")] * 2, [NULL]]
 
 
 def test_a_large_message_with_many_calls(capped):

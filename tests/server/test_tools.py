@@ -182,6 +182,16 @@ def test_a_strict_call_is_held_to_its_schema_in_any_order(stage, model):
     jsonschema.validate(arguments, PARAMETERS)
 
 
+def test_a_schema_that_is_too_large_leaves_work_for_the_next(stage):
+    links = {f"d{i}": {"allOf": [{"$ref": f"#/$defs/d{i + 1}"}] * 9} for i in range(15)}
+    large = {"name": "large", "parameters": {"$ref": "#/$defs/d0", "$defs": links | {"d15": {}}}}
+    tools = [tool | {"strict": True} for tool in (large, WRITE)]
+    stage.say("hermes", "", ("write", {"path": "a", "force": 7}))
+    _, arguments = calls_of(choice(stage, "hermes", tools, seed=1, parallel_tool_calls=False))[0]
+    jsonschema.validate(arguments, PARAMETERS)
+    stage.server.logged("too large to enforce")
+
+
 REASONING_FORMATS = [name for name in FORMATS if FORMATS[name].reasons]
 
 
