@@ -134,7 +134,7 @@ static bool is_same_file(const struct stat *a, const struct stat *b) {
 /* Brings the facts up to date. If that takes opening the files, it leaves them open. */
 static void examine(record *r, bool must_open) {
     srv_model *m = &r->model;
-    srv_model_facts facts = {0};
+    srv_model_facts facts = {.own_path = r->path};
     zn_catalog_entry entry;
     struct stat file = {0};
     if (!r->path) facts.status = zn_catalog_find_installed(m->catalog_id, &entry, &facts.error);

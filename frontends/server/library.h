@@ -44,6 +44,7 @@ void srv_model_release(srv_model *model);
 typedef struct srv_model_facts {
     zn_status status; /* of opening it */
     zn_error error;
+    const char *own_path; /* NULL if the catalog knows it */
     uint32_t trained_context;
     uint64_t size_bytes; /* of its file, or of the first part */
     bool switches_thinking, calls_tools;

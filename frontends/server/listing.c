@@ -93,6 +93,10 @@ static json_t *model_row(const view *v, srv_model *model) {
     json_t *row = srv_merged(entry_row(v, entry ? entry : &unknown), own);
     if (!entry || strcmp(entry->id, model->name) != 0)
         row = srv_with(row, "display_name", srv_lossy_string(model->name));
+    if (facts.own_path) {
+        const char *slash = strrchr(facts.own_path, '/');
+        row = srv_with(row, "file_name", srv_lossy_string(slash ? slash + 1 : facts.own_path));
+    }
     if (!installed && is_pulled(v, model->catalog_id))
         row = srv_merged(row, download_fields(v, true));
     if (model == v->worker.model) row = srv_merged(row, srv_describe_mtp(&v->worker));

@@ -155,6 +155,7 @@ def test_the_fields_and_who_is_listed(serve, install, model):
     assert list(usable) == list(rows(server, "?all=0")) == ["small.gguf", "named", "two"]
     assert [row["active"] for row in usable.values()] == [True, False, False]
     assert [row["managed"] for row in usable.values()] == [False, True, True]
+    assert usable["small.gguf"]["file_name"] == "small.gguf"
     assert usable["two"]["context_length"] == 256 and str(model.parent) not in str(listing)
     assert not everything["huge"]["fits"] and not everything["qwen35-9b-q4k-m"]["installed"]
     assert "one" not in everything and ask(server, "one").json["model"] == "named"
