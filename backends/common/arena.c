@@ -39,7 +39,7 @@ zn_status zn_arena_plan(zn_arena_item *items, size_t n_items, uint64_t alignment
     size_t n = 0;
     for (size_t i = 0; i < n_items; i++) {
         items[i].offset = 0;
-        uint64_t bytes = (items[i].bytes + alignment - 1) / alignment * alignment;
+        uint64_t bytes = zn_round_up(items[i].bytes, alignment);
         if (bytes) entries[n++] = (entry){bytes, &items[i]};
     }
     qsort(entries, n, sizeof *entries, larger_first);

@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 
+#include "arithmetic.h"
 #include "zinc_module.h"
 
 #define zn_module_out_of_memory(err) \

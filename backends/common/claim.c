@@ -107,7 +107,7 @@ static bool check_operands(const zn_graph *graph, const op_support *support,
 
 bool zn_claim_node(const zn_graph *graph, const zn_node *node, zn_verdict *verdict) {
     const op_support *support = NULL;
-    for (size_t i = 0; i < sizeof supported / sizeof *supported; i++)
+    for (size_t i = 0; i < ZN_COUNT(supported); i++)
         if (supported[i].op == node->op) support = &supported[i];
     if (!support) return zn_decline(verdict, "op %u is unknown", node->op);
     if (!check_operands(graph, support, node->inputs, node->n_inputs, support->max_inputs,

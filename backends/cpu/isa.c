@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "arithmetic.h"
 #include "zinc_platform.h"
 
 #if defined(__x86_64__)
@@ -43,14 +44,14 @@ static const zn_cpu_isa isas[] = {
 };
 
 zn_status zn_cpu_isa_find(const char *name, const zn_cpu_isa **out, zn_error *err) {
-    for (size_t i = 0; i < sizeof isas / sizeof *isas; i++) {
+    for (size_t i = 0; i < ZN_COUNT(isas); i++) {
         if (!isas[i].available() || (strcmp(name, "auto") != 0 && strcmp(name, isas[i].name) != 0))
             continue;
         *out = &isas[i];
         return ZN_OK;
     }
     static const char *const known[] = {"avx2", "avx512", "avx512vnni", "neon"};
-    for (size_t i = 0; i < sizeof known / sizeof *known; i++)
+    for (size_t i = 0; i < ZN_COUNT(known); i++)
         if (!strcmp(name, known[i]))
             return zn_fail(err, ZN_UNSUPPORTED, "this processor has no %s; set cpu.isa to auto",
                            name);

@@ -14,7 +14,7 @@ static const char *kernel_name(const zn_cpu_step *step) {
         {zn_cpu_run_causal_conv, "causal_conv"}, {zn_cpu_run_delta_rule, "delta_rule"},
         {zn_cpu_run_packed_embed, "embed"},
     };
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+    for (size_t i = 0; i < ZN_COUNT(names); i++)
         if (names[i].run == step->run) return names[i].name;
     return "rows";
 }

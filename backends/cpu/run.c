@@ -38,7 +38,7 @@ zn_cpu_op zn_cpu_bind(const zn_program *program, const zn_node *node) {
 }
 
 uint32_t zn_cpu_grain(size_t item_cost) {
-    return zn_divide_up(MIN_SHARED_COST, item_cost);
+    return zn_ceil_div(MIN_SHARED_COST, item_cost);
 }
 
 typedef struct kernel_call {

@@ -216,7 +216,7 @@ static void attend_tile(const job *j, tile *t) {
     memset(t->sums, 0, t->n_rows * zn_cpu_state_columns(j->d) * sizeof(float));
     size_t reach = reach_of(j, t, t->n_rows - 1);
     size_t first = start_of(j, t, 0) / BLOCK * BLOCK;
-    size_t share = zn_round_up(zn_divide_up(reach - first, j->n_parts), BLOCK);
+    size_t share = zn_round_up(zn_ceil_div(reach - first, j->n_parts), BLOCK);
     t->end = zn_min(first + (t->part + 1) * share, reach);
     for (size_t start = first + t->part * share; start < t->end; start += CHUNK) {
         size_t count = zn_min(CHUNK, t->end - start);
@@ -279,8 +279,8 @@ static size_t choose_parts(const job *j) {
         uint32_t position = *zn_ints(&j->op.in[3], t);
         reach = zn_max(reach, position + 1 - zn_window_start(j->op.node, position));
     }
-    size_t wanted = zn_divide_up(4 * threads, j->kv_heads * j->n_token_runs);
-    return zn_min(zn_min(wanted, MAX_PARTIALS / tokens), zn_divide_up(reach, CHUNK));
+    size_t wanted = zn_ceil_div(4 * threads, j->kv_heads * j->n_token_runs);
+    return zn_min(zn_min(wanted, MAX_PARTIALS / tokens), zn_ceil_div(reach, CHUNK));
 }
 
 void zn_cpu_run_attention(const zn_program *program, const zn_cpu_step *step) {
@@ -295,7 +295,7 @@ void zn_cpu_run_attention(const zn_program *program, const zn_cpu_step *step) {
     j.kv_heads = j.op.in[1].rows;
     j.group = j.heads / j.kv_heads;
     j.task_tokens = zn_max(1, zn_min(TILE_ROWS / j.group, tokens / spans));
-    j.n_token_runs = zn_divide_up(tokens, j.task_tokens);
+    j.n_token_runs = zn_ceil_div(tokens, j.task_tokens);
     j.n_parts = choose_parts(&j);
     zn_pool *pool = program->device->pool;
     zn_pool_run(pool, j.kv_heads * j.n_token_runs * j.n_parts, 1, attend_tasks, &j);

@@ -150,7 +150,7 @@ void zn_cpu_run_experts(const zn_program *program, const zn_cpu_step *step) {
         j.factors[gate_first] = zn_cpu_factor_of(program, second.node, &second.in[3]);
     }
     sort_choices(&j, (uint32_t *)(temporary + p.cursors), op.in[1].rows / j.n);
-    size_t cost = zn_divide_up((size_t)j.ids.rows * j.ids.columns, j.n_groups) * j.k;
+    size_t cost = zn_ceil_div((size_t)j.ids.rows * j.ids.columns, j.n_groups) * j.k;
     zn_pool *pool = program->device->pool;
     zn_pool_run(pool, j.n_groups, zn_cpu_grain(cost), gather_inputs, &j);
     zn_pool_run(pool, j.n_groups * (j.n / ZN_STRIP_ROWS), zn_cpu_grain(cost * ZN_STRIP_ROWS),

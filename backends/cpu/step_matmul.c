@@ -62,7 +62,7 @@ static void compute_patch(const job *j, const matrix *m, size_t token, zn_cpu_pa
 }
 
 static size_t strips_of(const matrix *m) {
-    return zn_divide_up(m->product.columns, ZN_STRIP_ROWS);
+    return zn_ceil_div(m->product.columns, ZN_STRIP_ROWS);
 }
 
 /* Strips are numbered through all the matrices. */

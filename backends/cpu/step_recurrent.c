@@ -44,7 +44,7 @@ static void convolve_row(const conv_task *c, size_t i, size_t n) {
 
 static void convolve(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
     (void)scratch;
-    size_t channels = op->in[0].columns, runs = zn_divide_up(channels, CONV_CHANNELS);
+    size_t channels = op->in[0].columns, runs = zn_ceil_div(channels, CONV_CHANNELS);
     for (size_t item = begin; item < end; item++) {
         const int32_t *span = zn_ints(&op->in[ZN_IN_SPANS], item / runs);
         const conv_task c = {
@@ -63,8 +63,8 @@ static void convolve(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *sc
 void zn_cpu_run_causal_conv(const zn_program *program, const zn_cpu_step *step) {
     zn_cpu_op op = zn_cpu_bind(program, step->nodes[0]);
     size_t spans = op.in[ZN_IN_SPANS].rows, taps = op.in[ZN_IN_STATE].rows + 1;
-    zn_cpu_parallel(program, convolve, &op, spans * zn_divide_up(op.in[0].columns, CONV_CHANNELS),
-                    zn_divide_up(op.in[0].rows, spans) * taps * CONV_CHANNELS);
+    zn_cpu_parallel(program, convolve, &op, spans * zn_ceil_div(op.in[0].columns, CONV_CHANNELS),
+                    zn_ceil_div(op.in[0].rows, spans) * taps * CONV_CHANNELS);
 }
 
 /* A state is [head][run of value columns][key][column]. */
@@ -111,7 +111,7 @@ static void delta_run(const zn_cpu_op *op, size_t s, size_t head, size_t column,
 }
 
 static size_t runs_of(const zn_cpu_op *op) {
-    return zn_divide_up(op->in[ZN_IN_STATE].columns, ZN_DELTA_COLUMNS);
+    return zn_ceil_div(op->in[ZN_IN_STATE].columns, ZN_DELTA_COLUMNS);
 }
 
 static void delta_runs(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
@@ -125,5 +125,5 @@ void zn_cpu_run_delta_rule(const zn_program *program, const zn_cpu_step *step) {
     zn_cpu_op op = zn_cpu_bind(program, step->nodes[0]);
     size_t spans = op.in[ZN_IN_SPANS].rows, d = op.in[ZN_IN_STATE].columns;
     zn_cpu_parallel(program, delta_runs, &op, spans * op.in[1].columns * runs_of(&op),
-                    zn_divide_up(op.in[0].rows, spans) * d * ZN_DELTA_COLUMNS);
+                    zn_ceil_div(op.in[0].rows, spans) * d * ZN_DELTA_COLUMNS);
 }

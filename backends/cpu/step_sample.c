@@ -18,7 +18,7 @@ typedef struct row {
 } row;
 
 size_t zn_cpu_sample_scratch(size_t vocabulary) {
-    return sizeof(float) * (3 * vocabulary + 2 * zn_divide_up(vocabulary, CHUNK));
+    return sizeof(float) * (3 * vocabulary + 2 * zn_ceil_div(vocabulary, CHUNK));
 }
 
 static size_t chunk_size(const row *r, size_t chunk) {
@@ -156,7 +156,7 @@ static int32_t sample_row(row *r, const float *controls) {
 void zn_cpu_sample(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
     size_t n = op->in[0].columns;
     float *edited = scratch;
-    row r = {.kernels = op->kernels, .n = n, .n_chunks = zn_divide_up(n, CHUNK)};
+    row r = {.kernels = op->kernels, .n = n, .n_chunks = zn_ceil_div(n, CHUNK)};
     r.candidates = edited + n;
     r.weights = r.candidates + n;
     r.chunk_largest = r.weights + n;

@@ -33,11 +33,11 @@ static void pack_strips(const void *context, uint32_t begin, uint32_t end, uint3
 static bool pack_weight(const zn_program *program, uint32_t value) {
     const zn_host *host = program->device->host;
     slab s = {zn_cpu_packed_weight(program, value), program->graph->values[value], 0, 0};
-    size_t slab_rows = zn_round_up(zn_divide_up(SLAB_BYTES, s.from->row_bytes), ZN_STRIP_ROWS);
+    size_t slab_rows = zn_round_up(zn_ceil_div(SLAB_BYTES, s.from->row_bytes), ZN_STRIP_ROWS);
     for (; s.first_row < s.from->rows; s.first_row = s.end_row) {
         s.end_row = zn_min(s.first_row + slab_rows, s.from->rows);
         size_t rows = s.end_row - s.first_row;
-        zn_pool_run(program->device->pool, zn_divide_up(rows, ZN_STRIP_ROWS), 1, pack_strips, &s);
+        zn_pool_run(program->device->pool, zn_ceil_div(rows, ZN_STRIP_ROWS), 1, pack_strips, &s);
         const uint8_t *first = zn_weight_row(s.from, s.first_row);
         const uint8_t *last = zn_weight_row(s.from, s.end_row - 1);
         if (!zn_value_has(s.from, ZN_VALUE_STREAMED))

@@ -17,7 +17,7 @@ static void write_source(const zn_gpu_context *c, const zn_gpu_spec *spec, char 
     int at = snprintf(source, SOURCE_BYTES,
                       "// %s, runtime %d, %s %d.%d, sources %s\n#define AMD %d\n"
                       "#define OVERLAP %d\nconstexpr int THREADS = %u, SHARED_BYTES = %u;\n",
-                      c->chip.name, c->runtime.version, zn_maker.compiler, c->rtc.major,
+                      c->chip.name, c->runtime.version, zn_vendor.compiler, c->rtc.major,
                       c->rtc.minor, zn_kernel_source_digest, c->chip.amd_generation,
                       c->chip.target.overlaps, spec->threads, spec->shared_bytes);
     for (uint32_t i = 0; i < spec->n_constants; i++)
@@ -47,17 +47,17 @@ static long figure(const char *log, const char *label) {
 static void log_compiled(const zn_gpu_context *c, const zn_gpu_spec *spec, const char *log) {
     char line[SOURCE_BYTES], text[ZN_GPU_SPEC_TEXT];
     snprintf(line, sizeof line, "compiled for %s: %s; %ld registers, %ld bytes spilled",
-             c->chip.name, zn_gpu_spec_text(spec, text), figure(log, zn_maker.registers_label),
-             figure(log, zn_maker.spills_label));
+             c->chip.name, zn_gpu_spec_text(spec, text), figure(log, zn_vendor.registers_label),
+             figure(log, zn_vendor.spills_label));
     c->host->log(ZN_LOG_DEBUG, line);
 }
 
 static zn_status build(const zn_gpu_context *c, const zn_gpu_spec *spec, void *program,
                        void **image, size_t *bytes, zn_error *err) {
     char target[96];
-    snprintf(target, sizeof target, "%s%s", zn_maker.target_option, c->chip.name);
+    snprintf(target, sizeof target, "%s%s", zn_vendor.target_option, c->chip.name);
     const char *options[1 + ZN_MAX_COMPILER_OPTIONS] = {target};
-    int n_options = 1 + zn_maker.compiler_options(&c->rtc, options + 1);
+    int n_options = 1 + zn_vendor.compiler_options(&c->rtc, options + 1);
     int status = c->rtc.compile(program, n_options, options);
     if (status == 0) status = c->rtc.code_size(program, bytes);
     char *log = read_log(&c->rtc, program);
@@ -70,7 +70,7 @@ static zn_status build(const zn_gpu_context *c, const zn_gpu_spec *spec, void *p
         st = zn_fail(
             err, ZN_FAILED,
             "%s cannot compile the %s kernel for %s; install a newer %s, or report this: %.800s",
-            zn_maker.compiler, zn_gpu_kernel_name(spec->id), c->chip.name, zn_maker.toolkit, log);
+            zn_vendor.compiler, zn_gpu_kernel_name(spec->id), c->chip.name, zn_vendor.toolkit, log);
     } else {
         st = zn_module_out_of_memory(err);
     }

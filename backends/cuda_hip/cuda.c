@@ -219,7 +219,7 @@ static void release_graph(const zn_gpu_context *c, void *executable) {
     c->runtime.cuGraphExecDestroy(executable);
 }
 
-const zn_vendor zn_maker = {
+const zn_vendor_table zn_vendor = {
     .module = "cuda",
     .title = "CUDA",
     .compiler = "NVRTC",

@@ -69,4 +69,4 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
     return zn_fit_prefill(t, cache, cache.padded <= 128 ? 2 : 1, 256, spec);
 }
 
-const zn_gpu_geometry zn_maker_geometry = {matvec, gemm, zn_fit_decode, prefill};
+const zn_gpu_geometry zn_vendor_geometry = {matvec, gemm, zn_fit_decode, prefill};

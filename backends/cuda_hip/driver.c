@@ -24,7 +24,7 @@ struct zn_gpu_recording {
 
 /* Any thread may call. */
 static const zn_runtime *enter(const zn_gpu_context *c) {
-    zn_maker.enter(c);
+    zn_vendor.enter(c);
     return &c->runtime;
 }
 
@@ -34,7 +34,7 @@ static zn_status check(const zn_gpu_context *c, int status, const char *doing, z
 
 static void close_context(zn_gpu_context *c) {
     if (c->stream) enter(c)->destroy_stream(c->stream);
-    if (zn_maker.close_context) zn_maker.close_context(c);
+    if (zn_vendor.close_context) zn_vendor.close_context(c);
     free(c);
 }
 
@@ -49,7 +49,7 @@ static zn_status memory(zn_gpu_context *c, uint64_t *free_bytes, uint64_t *total
 }
 
 static uint64_t own_memory(zn_gpu_context *c) {
-    return zn_maker.own_memory ? zn_maker.own_memory(c) : 0;
+    return zn_vendor.own_memory ? zn_vendor.own_memory(c) : 0;
 }
 
 static zn_status allocate(zn_gpu_context *c, uint64_t bytes, zn_gpu_address *out, zn_error *err) {
@@ -104,7 +104,7 @@ static int load_kernel(zn_gpu_context *c, const zn_gpu_spec *spec, zn_gpu_kernel
     int status = runtime->load_module(&k->module, k->image);
     if (status == 0)
         status = runtime->get_function(&k->function, k->module, zn_gpu_kernel_name(spec->id));
-    if (status == 0 && zn_maker.prepare) status = zn_maker.prepare(c, k->function, spec);
+    if (status == 0 && zn_vendor.prepare) status = zn_vendor.prepare(c, k->function, spec);
     return status;
 }
 
@@ -124,7 +124,7 @@ static zn_status compile(zn_gpu_context *c, const zn_gpu_spec *spec, zn_gpu_kern
 static int queue_launch(const zn_gpu_context *c, const zn_gpu_launch *l) {
     void *arguments[ZN_GPU_MAX_ARGUMENTS];
     for (size_t i = 0; i < ZN_GPU_MAX_ARGUMENTS; i++) arguments[i] = (void *)&l->arguments[i];
-    return zn_maker.launch(c, l->kernel->function, l, arguments);
+    return zn_vendor.launch(c, l->kernel->function, l, arguments);
 }
 
 static zn_status launch(zn_gpu_context *c, const zn_gpu_launch *l, zn_error *err) {
@@ -136,7 +136,7 @@ static zn_status launch(zn_gpu_context *c, const zn_gpu_launch *l, zn_error *err
 
 static void release_recording(zn_gpu_context *c, zn_gpu_recording *r) {
     const zn_runtime *runtime = enter(c);
-    if (r->executable) zn_maker.release_graph(c, r->executable);
+    if (r->executable) zn_vendor.release_graph(c, r->executable);
     for (size_t i = 0; i < r->n_events; i++) runtime->destroy_event(r->events[i]);
     free(r->launches);
     free(r);
@@ -144,10 +144,10 @@ static void release_recording(zn_gpu_context *c, zn_gpu_recording *r) {
 
 static int queue_step(const zn_gpu_context *c, const zn_gpu_recording *r,
                       const zn_gpu_launch *launches) {
-    int status = r->n_events ? zn_maker.mark_time(c, r->events[0]) : 0;
+    int status = r->n_events ? zn_vendor.mark_time(c, r->events[0]) : 0;
     for (size_t i = 0; status == 0 && i < r->n_launches; i++) {
         status = queue_launch(c, &launches[i]);
-        if (status == 0 && r->n_events) status = zn_maker.mark_time(c, r->events[i + 1]);
+        if (status == 0 && r->n_events) status = zn_vendor.mark_time(c, r->events[i + 1]);
     }
     return status;
 }
@@ -155,9 +155,9 @@ static int queue_step(const zn_gpu_context *c, const zn_gpu_recording *r,
 static zn_status capture(zn_gpu_context *c, const zn_gpu_launch *launches, zn_gpu_recording *r,
                          zn_error *err) {
     enter(c);
-    int status = zn_maker.begin_graph(c);
+    int status = zn_vendor.begin_graph(c);
     if (status == 0) {
-        int queued = queue_step(c, r, launches), ended = zn_maker.end_graph(c, &r->executable);
+        int queued = queue_step(c, r, launches), ended = zn_vendor.end_graph(c, &r->executable);
         status = queued ? queued : ended;
     }
     return check(c, status, "recording a step", err);
@@ -184,7 +184,7 @@ static zn_status record(zn_gpu_context *c, const zn_gpu_launch *launches, size_t
         st = check(c, status, "creating an event", err);
     }
     if (st == ZN_OK)
-        st = zn_maker.begin_graph ? capture(c, launches, r, err) : keep_list(launches, r, err);
+        st = zn_vendor.begin_graph ? capture(c, launches, r, err) : keep_list(launches, r, err);
     if (st == ZN_OK)
         *out = r;
     else
@@ -195,7 +195,7 @@ static zn_status record(zn_gpu_context *c, const zn_gpu_launch *launches, size_t
 static zn_status replay(zn_gpu_context *c, zn_gpu_recording *r, zn_error *err) {
     enter(c);
     int status =
-        r->executable ? zn_maker.launch_graph(c, r->executable) : queue_step(c, r, r->launches);
+        r->executable ? zn_vendor.launch_graph(c, r->executable) : queue_step(c, r, r->launches);
     return check(c, status, "starting a step", err);
 }
 
@@ -239,7 +239,7 @@ static void release_fence(zn_gpu_context *c, zn_gpu_fence *fence) {
 }
 
 static const zn_gpu_driver driver = {
-    .geometry = &zn_maker_geometry,
+    .geometry = &zn_vendor_geometry,
     .close = close_context,
     .memory = memory,
     .own_memory = own_memory,
@@ -269,7 +269,7 @@ zn_status zn_driver_device_create(const zn_gpu_context *found, zn_device **out, 
     zn_gpu_context *c = malloc(sizeof *c);
     if (!c) return zn_module_out_of_memory(err);
     *c = *found;
-    int status = zn_maker.open_context(c);
+    int status = zn_vendor.open_context(c);
     if (status == 0) status = enter(c)->create_stream(&c->stream, ZN_STREAM_NON_BLOCKING);
     if (status == 0) return zn_gpu_device_create(c->host, &driver, c, &c->chip.target, out, err);
     close_context(c);

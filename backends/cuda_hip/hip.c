@@ -118,7 +118,7 @@ static int mark_time(const zn_gpu_context *c, void *event) {
     return c->runtime.record_event(event, c->stream);
 }
 
-const zn_vendor zn_maker = {
+const zn_vendor_table zn_vendor = {
     .module = "hip",
     .title = "HIP",
     .compiler = "hiprtc",

@@ -14,16 +14,16 @@ typedef struct settings {
 
 static zn_status parse_option(const zn_option *option, settings *s, zn_error *err) {
     if (strcmp(option->key, "tune") == 0)
-        return zn_gpu_parse_tuning(zn_maker.module, option->value, &s->tuning, err);
-    if (strcmp(option->key, zn_maker.compiler_key) == 0) {
+        return zn_gpu_parse_tuning(zn_vendor.module, option->value, &s->tuning, err);
+    if (strcmp(option->key, zn_vendor.compiler_key) == 0) {
         s->compiler = option->value[0] ? option->value : NULL;
         return ZN_OK;
     }
-    if (zn_maker.restrain && strcmp(option->key, "portable") == 0)
-        return zn_option_integer(zn_maker.module, option, 0, 1, &s->portable, err);
+    if (zn_vendor.restrain && strcmp(option->key, "portable") == 0)
+        return zn_option_integer(zn_vendor.module, option, 0, 1, &s->portable, err);
     return zn_fail(err, ZN_BAD_ARGUMENT, "unknown setting %s.%s; the keys are %s%s and tune",
-                   zn_maker.module, option->key, zn_maker.compiler_key,
-                   zn_maker.restrain ? ", portable" : "");
+                   zn_vendor.module, option->key, zn_vendor.compiler_key,
+                   zn_vendor.restrain ? ", portable" : "");
 }
 
 static zn_status find_chip(uint32_t index, zn_runtime *r, zn_chip *chip, zn_error *err) {
@@ -31,15 +31,15 @@ static zn_status find_chip(uint32_t index, zn_runtime *r, zn_chip *chip, zn_erro
                                  .max_allocation = UINT64_MAX,
                                  .tuning = zn_gpu_default_tuning()}};
     int count = 0;
-    zn_status st = zn_maker.open_runtime(r, err);
+    zn_status st = zn_vendor.open_runtime(r, err);
     if (st == ZN_OK) st = zn_runtime_check(r, r->count_devices(&count), "counting devices", err);
     if (st != ZN_OK) return st;
     if (index >= (uint32_t)count)
         return zn_fail(err, ZN_NOT_FOUND,
                        "there is no %s device %u; `zinc backend list` shows the %d found",
-                       zn_maker.title, index, count);
+                       zn_vendor.title, index, count);
     int status = r->get_device(&chip->device, (int)index);
-    if (status == 0) status = zn_maker.describe(r, chip);
+    if (status == 0) status = zn_vendor.describe(r, chip);
     return zn_runtime_check(r, status, "finding the device", err);
 }
 
@@ -61,21 +61,21 @@ static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err
     if (chip.supported && !chip.tested)
         snprintf(info->caveat, sizeof info->caveat,
                  "the kernels have run %s, never on %.16s; `zinc backend test %s` checks them",
-                 zn_maker.has_run, chip.name, zn_maker.module);
+                 zn_vendor.has_run, chip.name, zn_vendor.module);
     return zn_runtime_check(&r, status, "describing the device", err);
 }
 
 static zn_status open_compiler(const char *path, zn_gpu_context *c, zn_error *err) {
     void *library =
-        path ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : zn_maker.find_compiler(&c->runtime, err);
+        path ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : zn_vendor.find_compiler(&c->runtime, err);
     if (!library && !path) return ZN_NOT_FOUND;
     if (!library)
-        return zn_fail(err, ZN_NOT_FOUND, "cannot open %s: %s; correct %s.%s", zn_maker.compiler,
-                       dlerror(), zn_maker.module, zn_maker.compiler_key);
-    const char *missing = zn_maker.bind_compiler(library, &c->rtc);
+        return zn_fail(err, ZN_NOT_FOUND, "cannot open %s: %s; correct %s.%s", zn_vendor.compiler,
+                       dlerror(), zn_vendor.module, zn_vendor.compiler_key);
+    const char *missing = zn_vendor.bind_compiler(library, &c->rtc);
     if (!missing) return ZN_OK;
-    return zn_fail(err, ZN_UNSUPPORTED, "%s lacks %s; install a newer %s", zn_maker.compiler,
-                   missing, zn_maker.toolkit);
+    return zn_fail(err, ZN_UNSUPPORTED, "%s lacks %s; install a newer %s", zn_vendor.compiler,
+                   missing, zn_vendor.toolkit);
 }
 
 static zn_status device_open(uint32_t index, const zn_option *options, uint32_t n_options,
@@ -90,9 +90,10 @@ static zn_status device_open(uint32_t index, const zn_option *options, uint32_t 
         return zn_fail(
             err, ZN_UNSUPPORTED,
             "this GPU is %s, and the %s backend needs %s; choose another backend with --backend",
-            c.chip.name, zn_maker.title, zn_maker.needs);
+            c.chip.name, zn_vendor.title, zn_vendor.needs);
     c.chip.target.tuning = s.tuning;
-    if (zn_maker.restrain) zn_maker.restrain(&c.chip.target, s.portable, s.tuning.shared_kib << 10);
+    if (zn_vendor.restrain)
+        zn_vendor.restrain(&c.chip.target, s.portable, s.tuning.shared_kib << 10);
     st = open_compiler(s.compiler, &c, err);
     return st == ZN_OK ? zn_driver_device_create(&c, out, err) : st;
 }
@@ -105,7 +106,7 @@ const zn_module *zinc_module_entry(const zn_host *offered) {
                                .device_open = device_open};
     if (offered->abi_version != ZN_ABI_VERSION || offered->size < ZN_HOST_SIZE) return NULL;
     host = offered;
-    module.name = zn_maker.module;
+    module.name = zn_vendor.module;
     zn_gpu_fill_module(&module);
     return &module;
 }

@@ -43,10 +43,11 @@ zn_status zn_runtime_check(const zn_runtime *runtime, int status, const char *do
         return zn_fail(err, ZN_NO_MEMORY,
                        "%s ran out of memory while %s; close other programs that use the GPU, "
                        "lower the context with -c, or use a smaller model",
-                       zn_maker.title, doing);
-    const char *text = zn_maker.explain(runtime, status);
+                       zn_vendor.title, doing);
+    const char *text = zn_vendor.explain(runtime, status);
     return zn_fail(err, ZN_FAILED,
                    "%s failed while %s: %s (error %d); check the card with %s, or choose "
                    "another backend with --backend",
-                   zn_maker.title, doing, text ? text : "unknown error", status, zn_maker.monitor);
+                   zn_vendor.title, doing, text ? text : "unknown error", status,
+                   zn_vendor.monitor);
 }

@@ -1,6 +1,5 @@
-/* vendor.h: what the CUDA and the HIP module do differently. cuda.c and hip.c each define zn_maker,
- * and a module is linked with one of them.
- * Threads: any. */
+/* vendor.h: what the CUDA and the HIP module do differently. cuda.c and hip.c each define
+ * zn_vendor, and a module is linked with one of them. Threads: any. */
 #ifndef ZN_VENDOR_H
 #define ZN_VENDOR_H
 
@@ -27,7 +26,7 @@ struct zn_gpu_context {
 enum { ZN_MAX_COMPILER_OPTIONS = 8 };
 
 /* The functions that return an int give the runtime's status. */
-typedef struct zn_vendor {
+typedef struct zn_vendor_table {
     const char *module, *title;          /* "cuda", "CUDA" */
     const char *compiler, *compiler_key; /* "NVRTC", and the setting that names its file */
     const char *toolkit, *monitor;       /* what to install, and what shows the card */
@@ -63,9 +62,9 @@ typedef struct zn_vendor {
     int (*end_graph)(const zn_gpu_context *, void **executable);
     int (*launch_graph)(const zn_gpu_context *, void *executable);
     void (*release_graph)(const zn_gpu_context *, void *executable);
-} zn_vendor;
+} zn_vendor_table;
 
-extern const zn_vendor zn_maker;
-extern const zn_gpu_geometry zn_maker_geometry;
+extern const zn_vendor_table zn_vendor;
+extern const zn_gpu_geometry zn_vendor_geometry;
 
 #endif

@@ -37,7 +37,7 @@ static zn_status device_memory(zn_device *device, uint64_t *free_bytes, uint64_t
 }
 
 static uint64_t driver_memory(zn_device *device) {
-    return device->driver->own_memory(device->context);
+    return device->driver->own_memory ? device->driver->own_memory(device->context) : 0;
 }
 
 static const void *extension(const char *name) {

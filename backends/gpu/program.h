@@ -61,6 +61,8 @@ zn_status zn_gpu_lay_out(zn_program *program, const zn_program_desc *desc, zn_er
 /* Everything that needs no device. The caller destroys *out, after a failure too. */
 zn_status zn_gpu_plan_program(zn_device *device, const zn_program_desc *desc, zn_program **out,
                               zn_error *err);
+/* Frees the pages, and the plans that hold their addresses. The device must be idle. */
+void zn_gpu_state_release(zn_program *program);
 /* As submit, and gives the plan that it replayed. */
 zn_status zn_gpu_queue_run(zn_program *program, const zn_run *run, bool timed,
                            const struct zn_gpu_plan **plan, zn_ticket *ticket, zn_error *err);

@@ -31,6 +31,7 @@ static const struct {
     {"stream_chunks", offsetof(zn_gpu_tuning, stream_chunks), 1, ZN_GPU_MAX_IN_FLIGHT, 6},
     {"spin_us", offsetof(zn_gpu_tuning, spin_us), 0, 1000000, 2000},
     {"timed_columns", offsetof(zn_gpu_tuning, timed_columns), 1, 8192, 4096},
+    {"timed_step_ms", offsetof(zn_gpu_tuning, timed_step_ms), 0, 1000000, 100},
 };
 
 static uint32_t get_tunable(const zn_gpu_tuning *tuning, size_t i) {
@@ -61,6 +62,7 @@ static zn_status parse_tunable(const char *module, char *pair, zn_gpu_tuning *tu
         zn_status st = zn_option_integer(module, &(zn_option){key, equals + 1}, tunables[i].least,
                                          tunables[i].most, &value, err);
         if (st == ZN_OK) set_tunable(tuning, i, (uint32_t)value);
+        tuning->given |= tunables[i].offset < offsetof(zn_gpu_tuning, given);
         return st;
     }
     char names[448] = "";
@@ -70,7 +72,8 @@ static zn_status parse_tunable(const char *module, char *pair, zn_gpu_tuning *tu
                    module, pair, names);
 }
 
-static zn_status parse(const char *module, const char *text, zn_gpu_tuning *tuning, zn_error *err) {
+zn_status zn_gpu_parse_tuning(const char *module, const char *text, zn_gpu_tuning *tuning,
+                              zn_error *err) {
     char *copy = strdup(text), *rest = NULL;
     if (!copy) return zn_module_out_of_memory(err);
     zn_status st = ZN_OK;
@@ -81,16 +84,11 @@ static zn_status parse(const char *module, const char *text, zn_gpu_tuning *tuni
     return st;
 }
 
-zn_status zn_gpu_parse_tuning(const char *module, const char *text, zn_gpu_tuning *tuning,
-                              zn_error *err) {
-    zn_gpu_tuning before = *tuning;
-    zn_status st = parse(module, text, tuning, err);
-    tuning->given |= *text && (strchr(text, ',') || tuning->timed_columns == before.timed_columns);
-    return st;
-}
-
 zn_status zn_gpu_change_tuning(const char *text, zn_gpu_tuning *tuning, zn_error *err) {
-    return parse("zinc", text, tuning, err);
+    bool given = tuning->given;
+    zn_status st = zn_gpu_parse_tuning("zinc", text, tuning, err);
+    tuning->given = given;
+    return st;
 }
 
 void zn_gpu_describe_tuning(const zn_gpu_tuning *tuning, const zn_gpu_tuning *base, char *text,

@@ -50,11 +50,6 @@ static zn_status memory(zn_gpu_context *c, uint64_t *free_bytes, uint64_t *total
     return zn_mtl_pool_end(pool, ZN_OK);
 }
 
-static uint64_t own_memory(zn_gpu_context *c) {
-    (void)c;
-    return 0;
-}
-
 /* Takes over a buffer, and lists it first. */
 static zn_status adopt(zn_gpu_context *c, id buffer, uint64_t bytes, NSUInteger usage,
                        zn_error *err) {
@@ -142,7 +137,6 @@ static void release_host(zn_gpu_context *c, void *pointer) {
 
 void zn_mtl_fill_memory_functions(zn_gpu_driver *driver) {
     driver->memory = memory;
-    driver->own_memory = own_memory;
     driver->allocate = allocate;
     driver->borrow = borrow;
     driver->release = release;

@@ -46,7 +46,7 @@ static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err
     st = find_device(index, &device, err);
     if (st != ZN_OK) return zn_mtl_pool_end(pool, st);
     zn_device_info found = {
-        .size = info->size,
+        .size = ZN_DEVICE_INFO_SIZE,
         .device_class = ZN_DEVICE_INTEGRATED,
         .page_multiple = ZN_GPU_PAGE_MULTIPLE,
         .memory_bytes = ZN_SEND(device, working_set),
@@ -58,7 +58,7 @@ static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err
     uname(&system);
     snprintf(found.driver, sizeof found.driver, "Metal, %.16s %.32s", system.sysname,
              system.release);
-    memcpy(info, &found, zn_min(info->size, ZN_DEVICE_INFO_SIZE));
+    zn_copy_sized(info, &found);
     ZN_SEND(device, release);
     return zn_mtl_pool_end(pool, ZN_OK);
 }

@@ -47,8 +47,8 @@ if(cooperative)
   add_kernel(gemm _cooperative)
 endif()
 
-zinc_add_module(vk api.c chip.c commands.c costs.c geometry.c memory.c pipelines.c profiles.c
-                recording.c shaders.c vulkan_module.c)
+zinc_add_module(vk api.c chip.c commands.c geometry.c memory.c pipelines.c profiles.c
+                recording.c shaders.c statistics.c vulkan_module.c)
 target_compile_definitions(zinc_vk PRIVATE ZINC_COOPERATIVE_MATRIX=${cooperative})
 target_include_directories(zinc_vk SYSTEM PUBLIC ${headers})
 target_link_libraries(zinc_vk PRIVATE zinc_glsl ${CMAKE_DL_LIBS})

@@ -6,7 +6,7 @@
 #include "chip.h"
 #include "profiles.h"
 
-enum { ZN_VK_KERNELS = ZN_GPU_SAMPLE_DRAW + 1, ZN_VK_MAX_BATCH = 8 };
+enum { ZN_VK_MAX_BATCH = 8 };
 
 /* What kernels are shaped for. */
 typedef struct zn_vk_target {
@@ -31,11 +31,11 @@ struct zn_gpu_context {
     zn_vk_api api;
     zn_vk_chip chip;
     zn_vk_target target;
-    bool profiles; /* logs pipelines' statistics */
+    bool logs_statistics; /* it is asked to, and the driver has them */
     VkDevice device;
 
     VkPipelineLayout layout;
-    zn_vk_shader shaders[ZN_VK_KERNELS];
+    zn_vk_shader shaders[ZN_GPU_KERNEL_COUNT];
 
     struct zn_vk_allocation *allocations;
     uint64_t heap_bytes[VK_MAX_MEMORY_HEAPS]; /* that we hold */
@@ -93,7 +93,7 @@ void zn_vk_shaders_close(zn_gpu_context *c);
 
 void zn_vk_fill_pipeline_functions(zn_gpu_driver *driver);
 
-/* ---- costs.c ---- */
+/* ---- statistics.c ---- */
 
 /* Logs what the driver's compiler says of a pipeline. */
 void zn_vk_log_statistics(const zn_gpu_context *c, const zn_gpu_spec *spec, VkPipeline pipeline);

@@ -51,7 +51,7 @@ static void write_key(const zn_gpu_context *c, const zn_gpu_spec *spec, const co
 /* Without a cache the pipeline is still made, so failures here and in saving are ignored. */
 static VkPipelineCache load_cache(const zn_gpu_context *c, const char *key, bool *hit) {
     uint64_t bytes = 0;
-    void *data = c->profiles ? NULL : zn_cache_read(c->api.host, key, &bytes);
+    void *data = c->logs_statistics ? NULL : zn_cache_read(c->api.host, key, &bytes);
     VkPipelineCacheCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
                                       .initialDataSize = data ? bytes : 0,
                                       .pInitialData = data};
@@ -89,8 +89,7 @@ static VkResult create_pipeline(const zn_gpu_context *c, const zn_gpu_spec *spec
                   .pName = "main",
                   .pSpecializationInfo = &values},
         .layout = c->layout};
-    if (c->profiles && c->chip.has_statistics)
-        info.flags |= VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
+    if (c->logs_statistics) info.flags |= VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
     return c->api.CreateComputePipelines(c->device, cache, 1, &info, NULL, out);
 }
 
@@ -116,7 +115,7 @@ static zn_status compile(zn_gpu_context *c, const zn_gpu_spec *spec, zn_gpu_kern
         snprintf(key, sizeof key, "compiled %s", zn_gpu_spec_text(spec, text));
         c->api.host->log(ZN_LOG_DEBUG, key);
     }
-    if (c->profiles && c->chip.has_statistics) zn_vk_log_statistics(c, spec, kernel->pipeline);
+    if (c->logs_statistics) zn_vk_log_statistics(c, spec, kernel->pipeline);
     *out = kernel;
     return ZN_OK;
 }

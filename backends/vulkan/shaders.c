@@ -134,12 +134,13 @@ zn_status zn_vk_shaders_open(zn_gpu_context *c, const char *folder, zn_error *er
                                          .pPushConstantRanges = &arguments};
     zn_status st = zn_vk_check(c->api.CreatePipelineLayout(c->device, &layout, NULL, &c->layout),
                                "loading the kernels", err);
-    for (int id = 0; st == ZN_OK && id < ZN_VK_KERNELS; id++) st = open_shader(c, id, folder, err);
+    for (int id = 0; st == ZN_OK && id < ZN_GPU_KERNEL_COUNT; id++)
+        st = open_shader(c, id, folder, err);
     return st;
 }
 
 void zn_vk_shaders_close(zn_gpu_context *c) {
-    for (int id = 0; id < ZN_VK_KERNELS; id++)
+    for (int id = 0; id < ZN_GPU_KERNEL_COUNT; id++)
         c->api.DestroyShaderModule(c->device, c->shaders[id].module, NULL);
     c->api.DestroyPipelineLayout(c->device, c->layout, NULL);
 }

@@ -11,7 +11,7 @@ static const zn_host *host;
 static zn_gpu_driver driver;
 
 typedef struct settings {
-    int64_t portable, cooperative_matrix, integer_dot, subgroup, validate, profile;
+    int64_t portable, cooperative_matrix, integer_dot, subgroup, validate, statistics;
     const char *kernel_dir, *tune;
 } settings;
 
@@ -23,7 +23,7 @@ static zn_status parse_option(const zn_option *option, settings *s, zn_error *er
         {"cooperative_matrix", &s->cooperative_matrix, 0, 1},
         {"integer_dot", &s->integer_dot, 0, 1},
         {"portable", &s->portable, 0, 1},
-        {"profile", &s->profile, 0, 1},
+        {"statistics", &s->statistics, 0, 1},
         {"subgroup", &s->subgroup, 4, 64},
         {"validate", &s->validate, 0, 1},
     };
@@ -42,7 +42,7 @@ static zn_status parse_option(const zn_option *option, settings *s, zn_error *er
     }
     return zn_fail(err, ZN_BAD_ARGUMENT,
                    "unknown setting vulkan.%s; the keys are cooperative_matrix, integer_dot, "
-                   "kernel_dir, portable, profile, subgroup, tune and validate",
+                   "kernel_dir, portable, statistics, subgroup, tune and validate",
                    option->key);
 }
 
@@ -193,11 +193,11 @@ static zn_status open_context(zn_gpu_context *c, uint32_t index, const settings 
     if (st == ZN_OK && index >= count) st = no_such_device(index, count, err);
     if (st == ZN_OK) c->chip = chips[index];
     free(chips);
-    c->profiles = s->profile;
+    c->logs_statistics = s->statistics && c->chip.has_statistics;
     if (st == ZN_OK) st = choose_target(&c->chip, s, &c->target, err);
     if (st == ZN_OK)
-        st = zn_vk_create_device(&c->api, &c->chip, c->target.matrix.m > 0,
-                                 c->profiles && c->chip.has_statistics, &c->device, err);
+        st = zn_vk_create_device(&c->api, &c->chip, c->target.matrix.m > 0, c->logs_statistics,
+                                 &c->device, err);
     if (st == ZN_OK) st = zn_vk_commands_open(c, err);
     return st == ZN_OK ? zn_vk_shaders_open(c, s->kernel_dir, err) : st;
 }

@@ -55,7 +55,7 @@ def pipelines_for(chip: str, build: Path, model: Path, settings: list[str]) -> s
     loader += ["--preload", str(LIBRARIES / "libamdgpu_noop_drm_shim.so")]
     command = [*loader, str(build / "bin/zinc"), "bench", str(model), "--runs", "1"]
     command += ["--backend", str(build / "backends/libzinc_vk.so")]
-    for setting in ["backend.probe=0", "vulkan.profile=1", *settings]:
+    for setting in ["backend.probe=0", "vulkan.statistics=1", *settings]:
         command += ["-o", setting]
     driver = next((MESA / "root/usr/share/vulkan/icd.d").glob("radeon_icd*.json"))
     env = os.environ | {"AMDGPU_GPU_ID": chip, "VK_DRIVER_FILES": str(driver)}

@@ -31,7 +31,7 @@ static inline const zn_block_format *zn_format_of(uint32_t type) {
         [ZN_Q4_K] = {ZN_Q4_K, 256, 144, 0, 2, 2},   [ZN_Q5_K] = {ZN_Q5_K, 256, 176, 0, 2, 2},
         [ZN_Q6_K] = {ZN_Q6_K, 256, 210, 208, 1, 2}, [ZN_IQ4_XS] = {ZN_IQ4_XS, 256, 136, 0, 2, 2},
     };
-    return type < sizeof formats / sizeof *formats && formats[type].weights ? &formats[type] : NULL;
+    return type < ZN_COUNT(formats) && formats[type].weights ? &formats[type] : NULL;
 }
 
 typedef struct zn_layout {

@@ -5,6 +5,7 @@
 #include <assert.h>
 #include <math.h>
 
+#include "arithmetic.h"
 #include "kernels.h"
 
 enum { ZN_CPU_MAX_INPUTS = 8, ZN_CPU_MAX_OUTPUTS = 2 };
@@ -84,23 +85,6 @@ static inline float zn_sigmoid(float x) {
 /* Past 20 the two differ by less than f32 holds. */
 static inline float zn_softplus(float x) {
     return x > 20 ? x : log1pf(expf(x));
-}
-
-static inline size_t zn_min(size_t a, size_t b) {
-    return a < b ? a : b;
-}
-
-static inline size_t zn_max(size_t a, size_t b) {
-    return a > b ? a : b;
-}
-
-static inline size_t zn_divide_up(size_t n, size_t unit) {
-    assert(unit > 0);
-    return (n + unit - 1) / unit;
-}
-
-static inline size_t zn_round_up(size_t n, size_t unit) {
-    return zn_divide_up(n, unit) * unit;
 }
 
 #endif

@@ -1,9 +1,8 @@
-// Projections of a few tokens, where the time goes in reading weights. A block takes a range
-// of tiles. SPLIT warps share a tile's columns, so the block does
-// WARPS / SPLIT tiles a round. With experts, blockIdx.y and z are a slot
-// and a token, whose product is made alone. Constants, besides projection.cuh's: TOKENS (1, 2, 4 or
-// 8), SPLIT, RING_BYTES for each warp; PHASES, the equal parts in which a long input with no norm
-// passes through shared memory.
+// Projections of a few tokens, where the time goes in reading weights. A block takes a range of
+// tiles. SPLIT warps share a tile's columns, so the block does WARPS / SPLIT tiles a round. With
+// experts, blockIdx.y and z are a slot and a token, whose product is made alone.
+// Constants, besides projection.cuh's: TOKENS (1, 2, 4 or 8), SPLIT, RING_BYTES for each warp;
+// PHASES, the equal parts in which a long input with no norm passes through shared memory.
 #if AMD
 #include "matvec_dot.cuh"
 #else

@@ -36,7 +36,9 @@ typedef uint64_t zn_gpu_address;
     X(SAMPLE_DRAW, sample_draw)
 
 #define ZN_GPU_KERNEL_ID(id, name) ZN_GPU_##id,
-typedef enum zn_gpu_kernel_id { ZN_GPU_KERNELS(ZN_GPU_KERNEL_ID) } zn_gpu_kernel_id;
+typedef enum zn_gpu_kernel_id {
+    ZN_GPU_KERNELS(ZN_GPU_KERNEL_ID) ZN_GPU_KERNEL_COUNT
+} zn_gpu_kernel_id;
 
 enum { ZN_GPU_MAX_CONSTANTS = 28, ZN_GPU_MAX_ARGUMENTS = 16, ZN_GPU_MAX_GEMM_SHAPES = 16 };
 
@@ -101,8 +103,9 @@ typedef struct zn_gpu_tuning {
     uint32_t stream_chunk_kib;  /* what they copy for one transfer */
     uint32_t stream_chunks;     /* in flight */
     uint32_t spin_us;           /* how long a wait polls before it sleeps */
+    bool given;                 /* the user chose some of those */
     uint32_t timed_columns;     /* the width of the layers that are timed */
-    bool given;                 /* the user chose some of these, other than that width */
+    uint32_t timed_step_ms;     /* a longer step of them ends the short timing */
 } zn_gpu_tuning;
 
 /* What kernels are shaped for. */
@@ -163,7 +166,7 @@ typedef struct zn_gpu_driver {
     const zn_gpu_geometry *geometry;
     void (*close)(zn_gpu_context *);
     zn_status (*memory)(zn_gpu_context *, uint64_t *free_bytes, uint64_t *total, zn_error *);
-    uint64_t (*own_memory)(zn_gpu_context *); /* as the ABI's driver_memory */
+    uint64_t (*own_memory)(zn_gpu_context *); /* as the ABI's driver_memory; may be NULL */
 
     zn_status (*allocate)(zn_gpu_context *, uint64_t bytes, zn_gpu_address *, zn_error *);
     void (*release)(zn_gpu_context *, zn_gpu_address);
@@ -223,24 +226,6 @@ enum { ZN_GPU_SPEC_TEXT = 1024 };
 /* Writes the kernel's name and its constants that are not 0, and returns `text`. */
 const char *zn_gpu_spec_text(const zn_gpu_spec *spec, char text[ZN_GPU_SPEC_TEXT]);
 void zn_gpu_spec_add(zn_gpu_spec *spec, const char *name, uint32_t value);
-
-#define ZN_COUNT(array) (sizeof(array) / sizeof((array)[0]))
-
-static inline uint64_t zn_ceil_div(uint64_t a, uint64_t b) {
-    return (a + b - 1) / b;
-}
-
-static inline uint64_t zn_round_up(uint64_t a, uint64_t multiple) {
-    return zn_ceil_div(a, multiple) * multiple;
-}
-
-static inline uint64_t zn_min(uint64_t a, uint64_t b) {
-    return a < b ? a : b;
-}
-
-static inline uint64_t zn_max(uint64_t a, uint64_t b) {
-    return a > b ? a : b;
-}
 
 /* Monotonic. */
 static inline double zn_gpu_seconds(void) {

@@ -62,7 +62,7 @@ INLINE void multiply_tile(uint32_t type, decoder *decode, int max_code, int n_sc
                           size_t n_tokens, float *restrict sums, size_t sums_stride) {
     const size_t block_bytes = (size_t)zn_format_of(type)->bytes * LANES;
     const int parts = (int)zn_format_of(type)->weights / ZN_INT8_BLOCK;
-    const size_t part_bytes = zn_divide_up(block_bytes, parts);
+    const size_t part_bytes = zn_ceil_div(block_bytes, parts);
     for (size_t b = 0; b < n_blocks; b++, weights += block_bytes) {
         UNROLL for (int part = 0; part < parts; part++) {
             prefetch_next_window(weights + part * part_bytes, part_bytes);

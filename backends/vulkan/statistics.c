@@ -1,5 +1,4 @@
-/* costs.c: what vulkan.profile logs for whoever tunes the kernels: each pipeline's registers and
- * spills. */
+/* statistics.c: logs each pipeline's registers and spills, for whoever tunes the kernels. */
 #include <inttypes.h>
 
 #include "context.h"
