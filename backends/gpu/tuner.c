@@ -54,7 +54,8 @@ typedef struct entrant {
 /* The best tuning so far, against one candidate at a time. */
 typedef struct contest {
     zn_device *device;
-    uint32_t rows, log_level;
+    uint32_t rows, effort;
+    bool too_slow;
     zn_gpu_workload *workload;
     entrant holder, challenger;
 } contest;
@@ -105,13 +106,26 @@ static zn_status race(const contest *c, double seconds[2], zn_error *err) {
     return st;
 }
 
+/* A weak GPU would keep its first user waiting for minutes. */
+static zn_status start_holder(contest *c, zn_error *err) {
+    zn_status st = start(c, &c->holder, err);
+    if (st != ZN_OK || c->effort == ZN_TUNE_LONG) return st;
+    double started = zn_gpu_seconds();
+    st = zn_gpu_workload_repeat(c->workload, c->holder.program, 1, err);
+    c->too_slow = 1e3 * (zn_gpu_seconds() - started) > c->holder.tuning.timed_step_ms;
+    if (c->too_slow)
+        c->device->host->log(ZN_LOG_DEBUG,
+                             "this device is slow, so the rest is left to `zinc tune`");
+    return st;
+}
+
 static zn_status challenge(contest *c, const char *choices, zn_error *err) {
     c->challenger.tuning = c->holder.tuning;
     zn_status st = zn_gpu_change_tuning(choices, &c->challenger.tuning, err);
     if (st == ZN_OK) st = identify(c, &c->challenger, err);
     if (st != ZN_OK || c->challenger.digest == c->holder.digest) return st;
-    if (!c->holder.program) st = start(c, &c->holder, err);
-    if (st != ZN_OK) return st;
+    if (!c->holder.program) st = start_holder(c, err);
+    if (st != ZN_OK || c->too_slow) return st;
 
     double seconds[2] = {0};
     st = start(c, &c->challenger, err);
@@ -126,7 +140,7 @@ static zn_status challenge(contest *c, const char *choices, zn_error *err) {
                  1e6 * seconds[0], wins ? "; taken" : "");
     else
         snprintf(line + at, sizeof line - at, "rejected, as %.300s", err->message);
-    c->device->host->log(c->log_level, line);
+    c->device->host->log(c->effort == ZN_TUNE_LONG ? ZN_LOG_INFO : ZN_LOG_DEBUG, line);
     if (wins) {
         entrant beaten = c->holder;
         c->holder = c->challenger, c->challenger = beaten;
@@ -152,10 +166,9 @@ static zn_status begin_workload(contest *c, uint32_t rows, zn_error *err) {
 
 /* Leaves the device with the best so far, after a failure too. */
 static zn_status hold_contests(zn_device *device, uint32_t effort, zn_error *err) {
-    contest c = {device, .log_level = effort == ZN_TUNE_LONG ? ZN_LOG_INFO : ZN_LOG_DEBUG,
-                 .holder.tuning = device->target->tuning};
+    contest c = {device, .effort = effort, .holder.tuning = device->target->tuning};
     zn_status st = ZN_OK;
-    for (size_t i = 0; st == ZN_OK && i < ZN_COUNT(candidates); i++) {
+    for (size_t i = 0; st == ZN_OK && !c.too_slow && i < ZN_COUNT(candidates); i++) {
         if (candidates[i].effort > effort) continue;
         if (candidates[i].rows != c.rows) st = begin_workload(&c, candidates[i].rows, err);
         if (st == ZN_OK) st = challenge(&c, candidates[i].choices, err);

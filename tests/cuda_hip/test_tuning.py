@@ -7,7 +7,7 @@ import pytest
 from emulation import Emulated
 
 ONE_TOKEN = ["--pp", 1, "--tg", 0, "--debug"]
-SMALL = ["-o", "cuda.tune=timed_columns=256", "-o", "backend.tune=1"]
+SMALL = ["-o", "cuda.tune=timed_columns=256,timed_step_ms=1000000", "-o", "backend.tune=1"]
 TRIED = re.compile(r"steps of (\d+) with (\S+): (.*)")
 
 
@@ -23,6 +23,16 @@ def test_the_first_use_times_a_few_kernels_and_rejects_a_wrong_one(zinc, small_m
     assert log.count("ran self-test/dense") == 1 + ("; taken" in log)
     again = machine(*command).stderr
     assert not TRIED.search(again) and "HALF_SUMS" not in again and "self-test" not in again
+
+
+def test_a_slow_gpu_is_timed_only_when_asked(session_zinc, small_model):
+    machine = Emulated(session_zinc, "sm_89")
+    flags = [*SMALL, "-o", "cuda.tune=timed_columns=256,timed_step_ms=0"]
+    log = machine("bench", small_model, *ONE_TOKEN, *machine.compiler, *flags).stderr
+    assert "the rest is left to `zinc tune`" in log and not TRIED.search(log)
+    machine.env["EMULATED_HOLLOW"] = "1"
+    machine.env["XDG_CACHE_HOME"] += "/hollow"
+    assert TRIED.search(machine("tune", *machine.flags, *flags).stderr)
 
 
 @pytest.mark.parametrize("chip", ["sm_90", "gfx1201"])

@@ -17,7 +17,7 @@ QUICK = ["backend", "test", "vulkan", "-o", "backend.probe=0", "--filter"]
 @pytest.fixture(scope="module")
 def bench(session_dir):
     model = Variant.of("qwen3").write(session_dir / "vulkan-small.gguf")
-    return ["bench", model, "--pp", 1, "--tg", 0, "--runs", 1]
+    return ["bench", model, "--pp", 1, "--tg", 0, "--runs", 1, "-o", "backend.tune=0"]
 
 
 @pytest.mark.parametrize(
