@@ -28,6 +28,12 @@ def first_token_seconds(zinc: Path, flags: list[object], cache: str) -> float:
     return seconds if p.returncode == 0 else float("nan")
 
 
+def mapped_bytes(pid: int, kind: str) -> int:
+    """From smaps, since some sandboxes leave the totals out of /proc/PID/status."""
+    text = Path(f"/proc/{pid}/smaps").read_text()
+    return 1024 * sum(map(int, re.findall(rf"^{kind}:\s+(\d+) kB", text, re.MULTILINE)))
+
+
 def serve(zinc: Path, flags: list[object]) -> tuple[float, float]:
     """One stream's rate, and the server's anonymous memory afterwards in GiB."""
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -37,11 +43,10 @@ def serve(zinc: Path, flags: list[object]) -> tuple[float, float]:
         try:
             load = [sys.executable, LOAD, f"http://127.0.0.1:{port}/v1", "--wait", 120, "--json"]
             row = json_lines(run(*load, "--clients", 1, "--ignore-eos").stdout)[0]
-            status = Path(f"/proc/{server.pid}/status").read_text()
+            anonymous = mapped_bytes(server.pid, "Anonymous")
         finally:
             server.terminate()
-    anonymous = re.search(r"RssAnon:\s+(\d+)", status)  # which some sandboxes leave out
-    return row["stream_tok_s"], int(anonymous[1]) * 1024 / GIB if anonymous else float("nan")
+    return row["stream_tok_s"], anonymous / GIB
 
 
 def measure(zinc: Path, model: Path, backend: str) -> list[tuple[str, float, float]]:
@@ -60,3 +65,13 @@ def measure(zinc: Path, model: Path, backend: str) -> list[tuple[str, float, flo
         ("GiB of anonymous host memory", anonymous, 1),
         ("Share of the rate that serving costs", 1 - served / plain["tok_s"], 0.05),
     ]
+
+
+def cpu_memory_ratio(zinc: Path, model: Path) -> float:
+    """The peak of resident memory while it answers, over the file's size. The context is tiny."""
+    flags = ["--backend", "cpu", "--raw", "-n", "4", "-c", "512"]
+    quiet = subprocess.DEVNULL
+    child = subprocess.Popen([zinc, "run", model, "Hello", *flags], stdout=quiet, stderr=quiet)
+    _, status, usage = os.wait4(child.pid, 0)
+    child.returncode = status
+    return usage.ru_maxrss * 1024 / model.stat().st_size if status == 0 else float("nan")

@@ -30,6 +30,7 @@ import synth_gguf as synth  # noqa: E402
 TITLES = {"cuda": "CUDA", "vulkan": "Vulkan"}
 HEADLINE_MODELS = ["qwen3-8b", "qwen3.6-35b-a3b"]
 HEADLINE_TESTS = [Test("tg", 128), Test("pp", 2048), Test("tg", 64, batch=8)]
+FOOTPRINT_MODEL = "qwen3-8b"
 CPU_MODELS = ["qwen3-0.6b", "llama3.2-1b"]
 
 
@@ -45,6 +46,10 @@ class Report:
     def for_card(self, figures: list[float], device: str) -> float | None:
         known = zip(self.recorded["cards"], figures, strict=True)
         return next((figure for card, figure in known if card in device), None)
+
+    def add_footnote(self, backend: str, what: str, figure: float, most: float) -> None:
+        self.short += not figure <= most
+        self.footnotes.append(f"| {backend} | {what} | {figure:.2f} | {most} |")
 
 
 @contextmanager
@@ -146,8 +151,10 @@ def measure_model(report: Report, preset: str, groups: list[dict[str, Any]]) -> 
             measure_group(report, group, model)
         for backend in (group["backend"] for group in groups if wants_footprint(args, group)):
             for what, figure, most in footprint.measure(args.zinc, model, backend):
-                report.short += not figure <= most
-                report.footnotes.append(f"| {TITLES[backend]} | {what} | {figure:.2f} | {most} |")
+                report.add_footnote(TITLES[backend], what, figure, most)
+        if preset == FOOTPRINT_MODEL and re.search(args.only, f"CPU {preset} start-up"):
+            ratio = footprint.cpu_memory_ratio(args.zinc, model)
+            report.add_footnote("CPU", "Host memory over the file's size", ratio, 1.15)
 
 
 def measure_cpu(args: argparse.Namespace) -> None:
@@ -200,7 +207,7 @@ def main() -> None:
         for preset, groups in groupby(filter(is_wanted, bars["group"]), lambda g: g["model"]):
             measure_model(report, preset, list(groups))
         print(
-            "\n| Backend | qwen3-8b | zinc | At most |\n|---|---|---:|---:|",
+            f"\n| Backend | {FOOTPRINT_MODEL} | zinc | At most |\n|---|---|---:|---:|",
             *report.footnotes,
             sep="\n",
         )
