@@ -31,13 +31,14 @@ def cut(preset, quant=None, **sizes):
 
 @pytest.fixture(scope="module")
 def wide_models(session_dir):
-    """Layers with real heads. The first model uses every kernel and every weight type."""
+    """Layers with real heads. The first uses every kernel, and exhaustively every weight type."""
     cuts = {
         "qwen3.6-35b-a3b": {"layers": 2, "period": 2, "experts": 8, "embd": 512},
         "qwen3-8b": {"layers": 1, "ff": 1024},
         "gemma4-31b": {"layers": 1, "period": 1, "ff": 512, "embd": 512},
     }
-    kinds, paths = itertools.cycle(["f32", *TYPE_LIMITS]), []
+    kinds = itertools.cycle(["f32", *TYPE_LIMITS] if EXHAUSTIVE else ["q4_k", "q6_k"])
+    paths = []
     for preset, sizes in cuts.items():
         model = cut(preset, vocab=2048, **sizes)
         for tensor in model.tensors:
@@ -76,9 +77,9 @@ def assert_matrix_instructions(zinc):
     "chip", ["sm_80", "sm_89", "sm_90", "sm_120", "gfx1100", "gfx1151", "gfx1201"]
 )
 def test_every_kernel_compiles_without_spilling(zinc, wide_models, chip):
-    if chip in ("sm_80", "gfx1151") and not EXHAUSTIVE:
+    if chip not in ("sm_120", "gfx1100") and not EXHAUSTIVE:
         pytest.skip(SLOW)
-    models = wide_models if chip == "sm_89" or EXHAUSTIVE else wide_models[:1]  # 15 seconds each
+    models = wide_models if EXHAUSTIVE else wide_models[:1]
     names = set().union(*(compile_kernels(zinc, chip, model, "--pp", 512) for model in models))
     assert names == {path.stem for path in (REPO / "kernels/cuda_hip").glob("*.cu")}
     if module_of(chip) == "hip":

@@ -61,6 +61,8 @@ def test_kl_of_the_whole_model(session_zinc, smollm2, backend, quant):
 @pytest.mark.parametrize("chunk", [1, 512])
 def test_kl_of_the_first_13_layers(session_zinc, request, backend, chunk):
     given = os.environ.get("ZINC_TEST_TRAINED_GGUF")
+    if backend == "cpu" and chunk > 1 and not given:
+        pytest.skip("the whole model's test covers prompts on the CPU")
     model = Path(given) if given else request.getfixturevalue("smollm2")("q4_0", layers=13)
     assert mean_kl(session_zinc, model, backend, chunk) < 0.004
 

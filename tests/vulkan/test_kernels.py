@@ -1,9 +1,8 @@
 """The kernels on lavapipe, under the validation layer.
 
-lavapipe takes about a second to compile a pipeline. So each model and each weight type runs in one
+lavapipe takes about a second to compile a pipeline. So a sample of the models runs, each in one
 configuration, and each configuration runs a sample of the conformance suite. With
-ZINC_TEST_EXHAUSTIVE=1 the configurations share the whole suite among them, and the models in
-OVERLAPPING run too, which is slow."""
+ZINC_TEST_EXHAUSTIVE=1 every model runs, and the configurations share the whole suite."""
 
 import re
 import shutil
@@ -25,10 +24,9 @@ SAMPLES = {
 }
 MODELS = [(name, "f32", F16_KV_LIMIT) for name in ARCHITECTURES]
 MODELS += [("qwen3", quant, limit) for quant, limit in TYPE_LIMITS.items()]
-RARER_TYPES = ["bf16", "q4_1", "q5_0", "q5_1", "iq4_nl", "q2_k", "q3_k", "iq4_xs"]
-# Other models have their ops, and test_rarer_types has their weight types.
-OVERLAPPING = [(name, "f32") for name in ("qwen3", "qwen3moe", "qwen35", "gemma3", "gemma4")]
-OVERLAPPING += [("qwen3", quant) for quant in RARER_TYPES]
+# These have every op, and the commonest weight types. test_other_types has three more.
+SAMPLED_MODELS = [(name, "f32") for name in ("qwen35moe", "gemma4e", "gptoss")]
+SAMPLED_MODELS += [("qwen3", quant) for quant in ("q4_0", "q8_0", "q4_k", "q6_k")]
 ELSEWHERE = {("qwen3", "q8_0"): PLAIN, ("qwen3", "q4_0"): WIDE, ("qwen3", "q4_k"): MATRICES}
 VULKAN = ["--backend", "vulkan", "-o", "backend.probe=0"]
 
@@ -95,8 +93,8 @@ def test_tuning(validated, compact, name):
 
 @pytest.mark.parametrize(("architecture", "quant", "limit"), MODELS)
 def test_model(validated, compact, tiny_model, tmp_path, architecture, quant, limit):
-    if (architecture, quant) in OVERLAPPING and not EXHAUSTIVE:
-        pytest.skip("other tests cover its kernels; ZINC_TEST_EXHAUSTIVE=1 runs it")
+    if (architecture, quant) not in SAMPLED_MODELS and not EXHAUSTIVE:
+        pytest.skip("slow on lavapipe; ZINC_TEST_EXHAUSTIVE=1 runs it")
     index = ELSEWHERE.get((architecture, quant), QUICKEST)
     want, out = read_logits(GOLDEN / f"tiny-{architecture}.{quant}.logits", 96), tmp_path / "out"
     command = ["logits", tiny_model(architecture, quant), "--tokens", GOLDEN / "tokens.txt"]
@@ -112,10 +110,10 @@ def test_model(validated, compact, tiny_model, tmp_path, architecture, quant, li
             assert all(row["us/call"] > 0 for row in rows.values())
 
 
-def test_rarer_types(validated, compact):
-    cases = ",".join(f"matmul/{quant}/odd" for quant in RARER_TYPES)
+def test_other_types(validated, compact):
+    cases = ",".join(f"matmul/{quant}/odd" for quant in ("q5_k", "iq4_xs", "mxfp4"))
     done = validated(QUICKEST, "backend", "test", "vulkan", "--filter", cases, *compact)
-    assert f"{len(RARER_TYPES)} passed, 0 failed, 0 skipped" in done.stdout
+    assert "3 passed, 0 failed, 0 skipped" in done.stdout
 
 
 def test_offloaded_experts(validated, compact, tiny_model, tmp_path):
