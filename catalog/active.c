@@ -15,7 +15,7 @@ enum { FORMAT_VERSION = 1 };
 
 static zn_status read_id(zn_str text, const char *path, char id[ZN_CATALOG_ID_MAX], zn_error *err) {
     json_t *saved;
-    zn_status st = zn_parse_json(text, 0, &saved, NULL, err);
+    zn_status st = zn_json_parse(text.data, text.size, 0, &saved, NULL, err);
     if (st != ZN_OK) return st;
     const char *name = zn_text_at(saved, "active_model_id");
     if (zn_count_at(saved, "format_version") > FORMAT_VERSION)
@@ -44,8 +44,9 @@ zn_status zn_catalog_active(char id[ZN_CATALOG_ID_MAX], zn_error *err) {
 
 zn_status zn_catalog_set_active(const char *id, zn_error *err) {
     char path[ZN_PATH_MAX], old[ZN_CATALOG_ID_MAX];
-    if (zn_catalog_active(old, err) == ZN_UNSUPPORTED) return ZN_UNSUPPORTED;
-    zn_status st = zn_user_path(ZN_DIR_CONFIG, "", path, err);
+    zn_status st = zn_catalog_active(old, err);
+    if (st == ZN_UNSUPPORTED || st == ZN_NO_MEMORY) return st; /* a damaged file may go */
+    st = zn_user_path(ZN_DIR_CONFIG, "", path, err);
     if (st == ZN_OK) st = zn_make_dirs(path, err);
     if (st == ZN_OK) st = zn_user_path(ZN_DIR_CONFIG, FILE_NAME, path, err);
     if (st != ZN_OK) return st;

@@ -1,7 +1,6 @@
 #include "definitions.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <math.h>
 #include <stddef.h>
 #include <strings.h>
@@ -80,13 +79,6 @@ static const field file_fields[] = {
 static const field top_fields[] = {
     {"format_version", .kind = COUNT}, {"models", .kind = LIST}, {0}};
 
-zn_status zn_parse_json(zn_str text, size_t flags, json_t **out, json_error_t *error,
-                        zn_error *err) {
-    errno = 0;
-    *out = json_loadb(text.data, text.size, flags, error);
-    return !*out && errno == ENOMEM ? zn_out_of_memory(err) : ZN_OK;
-}
-
 const char *zn_text_at(const json_t *object, const char *key) {
     const char *text = json_string_value(json_object_get(object, key));
     return text ? text : "";
@@ -163,7 +155,8 @@ static zn_status check_files(const json_t *files, zn_error *err) {
         char digest[CAPACITY(sha256)]; /* PowerShell prints capitals */
         ZN_COPY(digest, zn_text_at(file, "sha256"));
         for (char *at = digest; *at; at++) *at = (char)tolower((unsigned char)*at);
-        if (*digest) json_string_set(json_object_get(file, "sha256"), digest);
+        if (*digest && json_string_set(json_object_get(file, "sha256"), digest) != 0)
+            return zn_out_of_memory(err);
     }
     return ZN_OK;
 }
@@ -183,8 +176,9 @@ static zn_status check_aliases(json_t *definitions, const json_t *own, const jso
 
 /* ---- Overlaying ---- */
 
-/* What describes one published file must not outlive a change of source. */
-static void overlay(json_t *base, json_t *model) {
+/* What describes one published file must not outlive a change of source. False when out of
+ * memory. */
+static bool overlay(json_t *base, json_t *model) {
     const char *repository = zn_text_at(model, "repository");
     const char *quantization = zn_text_at(model, "quantization");
     const char *revision = zn_text_at(model, "revision");
@@ -199,7 +193,7 @@ static void overlay(json_t *base, json_t *model) {
     if (moved || (*quantization && strcasecmp(quantization, zn_text_at(base, "quantization")) != 0))
         json_object_del(base, "files");
     json_object_del(model, "id");
-    json_object_update(base, model);
+    return json_object_update(base, model) == 0;
 }
 
 static zn_status add_model(json_t *definitions, json_t *seen, json_t *model, zn_error *err) {
@@ -214,11 +208,8 @@ static zn_status add_model(json_t *definitions, json_t *seen, json_t *model, zn_
         return zn_fail(err, ZN_BAD_FILE, "'%s' is defined twice; keep one", id);
     if (!base && !json_object_get(model, "repository"))
         return zn_fail(err, ZN_BAD_FILE, "a new model needs \"repository\"; add it");
-    if (base) overlay(base, model);
-    if (json_object_set_new(seen, id, json_true()) != 0 ||
-        (!base && json_object_set(definitions, id, model) != 0))
-        return zn_out_of_memory(err);
-    return ZN_OK;
+    bool added = base ? overlay(base, model) : json_object_set(definitions, id, model) == 0;
+    return added && json_object_set_new(seen, id, json_true()) == 0 ? ZN_OK : zn_out_of_memory(err);
 }
 
 static zn_status add_models(json_t *definitions, json_t *top, zn_error *err) {
@@ -245,7 +236,7 @@ static zn_status add_text(json_t *definitions, zn_str text, const char *path, zn
     if (text.data[text.size - 1] == '\x1a') text.size--; /* as DOS ends a file */
     json_error_t error;
     json_t *top;
-    zn_status st = zn_parse_json(text, JSON_REJECT_DUPLICATES, &top, &error, err);
+    zn_status st = zn_json_parse(text.data, text.size, JSON_REJECT_DUPLICATES, &top, &error, err);
     if (st != ZN_OK) return st;
     if (!top)
         return zn_fail(err, ZN_BAD_FILE,

@@ -2,10 +2,9 @@
 #ifndef ZN_CATALOG_DEFINITIONS_H
 #define ZN_CATALOG_DEFINITIONS_H
 
-#include <jansson.h>
-
 #include "base/buffer.h"
 #include "zinc_catalog.h"
+#include "zinc_json.h"
 
 /* An object from each id to its definition, all of them checked. The caller owns *out, which is
  * NULL on failure. */
@@ -15,10 +14,6 @@ json_t *zn_definitions_find(json_t *definitions, const char *name);
 /* Fills all of *entry but what the cache decides. With NULL, the defaults. */
 void zn_definition_read(const json_t *definition, zn_catalog_entry *entry);
 
-/* As json_loadb, whose failure leaves *out NULL and fills *error, if that is given. This fails only
- * for want of memory, which jansson does not tell apart from bad text. */
-zn_status zn_parse_json(zn_str text, size_t flags, json_t **out, json_error_t *error,
-                        zn_error *err);
 /* "" when the member is no string. */
 const char *zn_text_at(const json_t *object, const char *key);
 /* 0 when the member is no whole number from 0 to 2^50, which leaves room to add up sizes. */

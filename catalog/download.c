@@ -33,7 +33,9 @@ static zn_status digest_mapping(const zn_hub *hub, const zn_mapping *file, bool 
     unsigned char digest[EVP_MAX_MD_SIZE];
     unsigned size;
     if (!works || !EVP_DigestFinal_ex(context, digest, &size))
-        return zn_fail(err, ZN_FAILED, "OpenSSL cannot compute a digest; check its configuration");
+        return zn_fail(err, ZN_FAILED,
+                       "OpenSSL cannot compute a digest, as when memory is short; close other "
+                       "programs, or check its configuration");
     for (size_t i = 0; i < size; i++) snprintf(hex + 2 * i, 3, "%02x", digest[i]);
     return ZN_OK;
 }

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <curl/curl.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -172,6 +173,8 @@ static CURLcode perform(CURL *curl, const exchange *x) {
 static zn_status judge(const exchange *x, CURLcode result, zn_error *err) {
     if (x->stopped) return zn_fail(err, ZN_CANCELLED, "stopped; run the command again to resume");
     if (result == CURLE_OK) return ZN_OK;
+    const zn_buffer *body = x->request->body;
+    if (result == CURLE_OUT_OF_MEMORY || (body && body->failed)) return zn_out_of_memory(err);
     if (result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE)
         return zn_fail(err, ZN_IO,
                        "%s; check the clock, and the root certificates in CURL_CA_BUNDLE",
@@ -184,48 +187,53 @@ static zn_status judge(const exchange *x, CURLcode result, zn_error *err) {
                    curl_easy_strerror(result));
 }
 
-/* ---- Redirects. They are followed here, since older libcurls send a token on to other ports. ----
- */
+/* ---- Redirects, followed here since older libcurls send a token on to other ports ---- */
 
 typedef struct origin {
     char text[320]; /* SCHEME://HOST:PORT, or "" unless it is HTTP's or HTTPS's */
     bool secure;
 } origin;
 
-static origin origin_of(const char *url) {
-    origin out = {0};
+static zn_status read_origin(const char *url, origin *out, zn_error *err) {
+    *out = (origin){0};
     char *scheme = NULL, *host = NULL, *port = NULL;
+    errno = 0; /* libcurl calls some failed allocations a malformed address */
     CURLU *parsed = curl_url();
-    if (parsed && curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK &&
-        curl_url_get(parsed, CURLUPART_SCHEME, &scheme, 0) == CURLUE_OK &&
-        curl_url_get(parsed, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
-        curl_url_get(parsed, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT) == CURLUE_OK) {
-        out.secure = strcasecmp(scheme, "https") == 0;
-        if ((out.secure || strcasecmp(scheme, "http") == 0) && strlen(host) < 256)
-            snprintf(out.text, sizeof out.text, "%s://%s:%s", scheme, host, port);
+    bool whole = parsed && curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK &&
+                 curl_url_get(parsed, CURLUPART_SCHEME, &scheme, 0) == CURLUE_OK &&
+                 curl_url_get(parsed, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
+                 curl_url_get(parsed, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT) == CURLUE_OK;
+    zn_status st = !whole && errno == ENOMEM ? zn_out_of_memory(err) : ZN_OK;
+    if (whole) {
+        out->secure = strcasecmp(scheme, "https") == 0;
+        if ((out->secure || strcasecmp(scheme, "http") == 0) && strlen(host) < 256)
+            snprintf(out->text, sizeof out->text, "%s://%s:%s", scheme, host, port);
     }
     curl_free(scheme);
     curl_free(host);
     curl_free(port);
     curl_url_cleanup(parsed);
-    return out;
+    return st;
 }
 
 static zn_status follow(CURL *curl, exchange *x, zn_error *err) {
     const zn_http_request *request = x->request;
-    const origin home = origin_of(request->home);
+    origin home, here;
+    zn_status st = read_origin(request->home, &home, err);
+    if (st != ZN_OK) return st;
     if (!*home.text)
         return zn_fail(err, ZN_IO, "HF_ENDPOINT is no web address; write it as https://HOST");
     const char *url = request->url;
     for (int redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
-        origin here = origin_of(url);
+        st = read_origin(url, &here, err);
+        if (st != ZN_OK) return st;
         reset(x->reply, strcasecmp(here.text, home.text) == 0);
         if (!*here.text || (home.secure && !here.secure))
             return zn_fail(err, ZN_IO,
                            "the server points to an address that is not %s; check HF_ENDPOINT",
                            home.secure ? "HTTPS" : "HTTP or HTTPS");
-        curl_easy_setopt(curl, CURLOPT_URL, url);
-        zn_status st = judge(x, perform(curl, x), err);
+        CURLcode result = curl_easy_setopt(curl, CURLOPT_URL, url);
+        st = judge(x, result == CURLE_OK ? perform(curl, x) : result, err);
         if (st != ZN_OK || request->post) return st;
         if (request->head && *x->reply->linked_etag && x->reply->linked_size >= 0) return st;
         curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &url);
@@ -243,7 +251,10 @@ zn_status zn_http(const zn_http_request *request, zn_http_reply *reply, zn_error
     pthread_once(&started, start_library);
     reset(reply, false);
     CURL *curl = curl_easy_init();
-    if (!curl) return zn_fail(err, ZN_FAILED, "libcurl did not start; reinstall it");
+    if (!curl)
+        return zn_fail(err, ZN_FAILED,
+                       "libcurl did not start, as when memory is short; close other programs, or "
+                       "reinstall it");
     exchange x = {.request = request, .reply = reply};
     configure(curl, &x);
     zn_status st = follow(curl, &x, err);

@@ -1,6 +1,7 @@
 #include "lookup.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -18,7 +19,8 @@ typedef struct view {
 
 /* A damaged saved default matters only to those who ask for it. */
 static zn_status open_view(view *v, zn_error *err) {
-    zn_catalog_active(v->active, NULL);
+    v->definitions = NULL;
+    if (zn_catalog_active(v->active, NULL) == ZN_NO_MEMORY) return zn_out_of_memory(err);
     zn_status st = zn_definitions_load(&v->definitions, err);
     const json_t *active = zn_definitions_find(v->definitions, v->active);
     if (active) ZN_COPY(v->active, zn_text_at(active, "id"));
@@ -148,14 +150,14 @@ zn_status zn_catalog_find_installed(const char *name, zn_catalog_entry *entry, z
                    *entry->repository ? name : "OWNER/REPO[:QUANT]");
 }
 
-/* ---- Listing. A folder that cannot be read is only not installed. ---- */
+/* ---- Listing. A folder that cannot be read is only not installed, unless memory is short. ---- */
 
 static void list_defined(const view *v, zn_buffer *list) {
     const char *id;
     json_t *definition;
     json_object_foreach(v->definitions, id, definition) {
         zn_catalog_entry entry;
-        read_defined(definition, &entry, NULL);
+        list->failed |= read_defined(definition, &entry, NULL) == ZN_NO_MEMORY;
         finish(v, &entry);
         zn_buffer_append(list, &entry, sizeof entry);
     }
@@ -163,12 +165,14 @@ static void list_defined(const view *v, zn_buffer *list) {
 
 static void list_undefined(const view *v, zn_buffer *list) {
     char root[ZN_PATH_MAX];
-    DIR *folder = zn_store_root(root, NULL) == ZN_OK ? opendir(root) : NULL;
+    if (zn_store_root(root, NULL) != ZN_OK) return;
+    DIR *folder = opendir(root);
+    list->failed |= !folder && errno == ENOMEM;
     if (!folder) return;
     for (const struct dirent *item; (item = readdir(folder)) != NULL;) {
         if (!zn_is_id(item->d_name) || zn_definitions_find(v->definitions, item->d_name)) continue;
         zn_catalog_entry entry;
-        read_undefined(item->d_name, &entry, NULL);
+        list->failed |= read_undefined(item->d_name, &entry, NULL) == ZN_NO_MEMORY;
         finish(v, &entry);
         if (entry.installed) zn_buffer_append(list, &entry, sizeof entry);
     }

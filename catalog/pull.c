@@ -38,12 +38,13 @@ static bool is_planned(const zn_pull_plan *plan, const char *name) {
 
 /* An interrupted conversion's output takes room, and an earlier revision's file would be converted
  * with this one's. */
-static void drop_strays(const pull *p) {
+static zn_status drop_strays(const pull *p, zn_error *err) {
     DIR *folder = opendir(p->at.work);
-    if (!folder) return;
+    if (!folder) return zn_file_fail(err, "read", p->at.work);
     for (const struct dirent *file; (file = readdir(folder)) != NULL;)
         if (!is_planned(&p->plan, file->d_name)) unlinkat(dirfd(folder), file->d_name, 0);
     closedir(folder);
+    return ZN_OK;
 }
 
 /* Takes back the parts that an interrupted install had moved, or the original ZINC's download. */
@@ -149,7 +150,7 @@ static zn_status pull_locked(pull *p, zn_error *err) {
     zn_status st = zn_make_dirs(p->at.work, err);
     if (st == ZN_OK)
         st = zn_pull_plan_make(&p->repo, entry, p->defined_files, p->at.work, &p->plan, err);
-    if (st == ZN_OK) drop_strays(p);
+    if (st == ZN_OK) st = drop_strays(p, err);
     if (st == ZN_OK) reclaim(p);
     if (st == ZN_OK) st = fetch(p, err);
     if (st == ZN_OK) st = install(p, err);

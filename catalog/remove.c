@@ -51,7 +51,7 @@ json_t *zn_removal_json(const char *id, const zn_removal *removal) {
     json_t *answer = json_pack("{ss ss sb}", "object", ANSWER_OBJECT, "id", id, "removed", true);
     for (size_t i = 0; answer && i < ZN_COUNT(outcomes); i++) {
         bool happened = *(const bool *)((const char *)removal + outcomes[i].offset);
-        json_object_set_new(answer, outcomes[i].key, json_boolean(happened));
+        answer = zn_json_with(answer, outcomes[i].key, json_boolean(happened));
     }
     return answer;
 }
@@ -90,16 +90,21 @@ zn_status zn_catalog_ask_server(const zn_settings *settings, const char *id, boo
     char url[64];
     snprintf(url, sizeof url, "http://127.0.0.1:%d/v1/models/remove", port);
     json_t *question = json_pack("{ss sb}", "model", id, "force", force);
-    char *text = json_dumps(question, 0);
+    char *text;
+    zn_status st = zn_json_dump(question, 0, &text, err);
     zn_buffer key = {0}, body = {0};
     first_key(zn_settings_text(settings, ZN_SET_API_KEY), &key);
     const zn_http_request request = {
         .url = url, .home = url, .token = zn_buffer_str(&key).data, .post = text, .body = &body};
     zn_http_reply reply;
-    zn_status st = text ? ZN_OK : zn_out_of_memory(err);
-    if (st == ZN_OK && zn_http(&request, &reply, NULL) == ZN_OK) {
-        json_t *answer = json_loadb(zn_buffer_str(&body).data, body.size, 0, NULL);
-        st = read_answer(reply.status, answer, port, force, answered, removal, err);
+    if (key.failed) st = zn_out_of_memory(err);
+    zn_status sent = st == ZN_OK ? zn_http(&request, &reply, NULL) : st;
+    if (sent == ZN_NO_MEMORY) st = zn_out_of_memory(err);
+    if (sent == ZN_OK) {
+        json_t *answer;
+        st = zn_json_parse(zn_buffer_str(&body).data, body.size, 0, &answer, NULL, err);
+        if (st == ZN_OK)
+            st = read_answer(reply.status, answer, port, force, answered, removal, err);
         json_decref(answer);
     }
     zn_buffer_free(&key);

@@ -43,12 +43,12 @@ static zn_status ask_api(zn_repo *repo, const zn_buffer *url, json_t **json, zn_
     zn_buffer body = {0};
     zn_status st = zn_hub_ask(repo->hub, url, &body, err);
     *json = NULL;
-    if (st == ZN_OK) st = zn_parse_json(zn_buffer_str(&body), 0, json, NULL, err);
+    if (st == ZN_OK) st = zn_json_parse(zn_buffer_str(&body).data, body.size, 0, json, NULL, err);
     zn_buffer_free(&body);
     const zn_http_reply *reply = &repo->hub->reply;
     bool absent =
         reply->status >= 400 && reply->status != 401 && reply->status != 429 && !*reply->error_code;
-    return st != ZN_CANCELLED && absent ? ZN_OK : st;
+    return st != ZN_CANCELLED && st != ZN_NO_MEMORY && absent ? ZN_OK : st;
 }
 
 static zn_status read_summary(zn_repo *repo, zn_error *err) {

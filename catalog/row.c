@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "store.h"
+#include "zinc_json.h"
 
 /* A tenth and half a GiB for KV and scratch, which is near the catalog's own figures. */
 uint64_t zn_estimate_memory(uint64_t size_bytes) {
@@ -37,10 +38,7 @@ json_t *zn_catalog_row(const zn_catalog_entry *e, const zn_catalog_device *devic
     zn_catalog_fit on_gpu = device && device->is_gpu ? fit : ZN_FIT_UNKNOWN;
     bool thinks =
         strncmp(e->architecture, "qwen3", 5) == 0 || strcmp(e->architecture, "gemma4") == 0;
-    const struct {
-        const char *key;
-        json_t *value;
-    } members[] = {
+    const zn_json_field fields[] = {
         {"id", json_string(e->id)},
         {"display_name", json_string(e->display_name)},
         {"family", json_string(e->family)},
@@ -75,11 +73,5 @@ json_t *zn_catalog_row(const zn_catalog_entry *e, const zn_catalog_device *devic
         {"fits_current_gpu", fit_json(on_gpu)},
         {"fit_source", json_string(e->in_catalog ? "catalog" : "estimate")},
     };
-    json_t *row = json_object();
-    bool whole = true;
-    for (size_t i = 0; i < ZN_COUNT(members); i++)
-        whole &= json_object_set_new(row, members[i].key, members[i].value) == 0;
-    if (whole) return row;
-    json_decref(row);
-    return NULL;
+    return zn_json_object_of(fields, ZN_COUNT(fields));
 }

@@ -123,7 +123,8 @@ zn_status zn_store_read(const char *id, zn_catalog_entry *entry, zn_error *err) 
     zn_buffer text = {0};
     json_t *manifest = NULL;
     st = zn_file_read(at.manifest, &text, err);
-    if (st == ZN_OK) st = zn_parse_json(zn_buffer_str(&text), 0, &manifest, NULL, err);
+    if (st == ZN_OK)
+        st = zn_json_parse(zn_buffer_str(&text).data, text.size, 0, &manifest, NULL, err);
     zn_buffer_free(&text);
     if (st != ZN_NO_MEMORY) st = read_folder(&at, manifest, entry, err);
     json_decref(manifest);
@@ -134,8 +135,9 @@ zn_status zn_store_read(const char *id, zn_catalog_entry *entry, zn_error *err) 
 /* ---- Writing ---- */
 
 zn_status zn_write_json(const char *path, json_t *object, zn_error *err) {
-    char *text = json_dumps(object, JSON_INDENT(2));
-    zn_status st = text ? zn_file_write(path, text, strlen(text), err) : zn_out_of_memory(err);
+    char *text;
+    zn_status st = zn_json_dump(object, JSON_INDENT(2), &text, err);
+    if (st == ZN_OK) st = zn_file_write(path, text, strlen(text), err);
     free(text);
     json_decref(object);
     return st;

@@ -2,7 +2,7 @@
 #ifndef ZN_BASE_ERROR_H
 #define ZN_BASE_ERROR_H
 
-#include "zinc_status.h"
+#include "zinc_log.h" /* zn_out_of_memory */
 
 #define ZN_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -11,8 +11,5 @@ ZN_PRINTF(2, 3) void zn_error_prepend(zn_error *err, const char *format, ...);
 
 /* The same, evaluating to status. */
 #define zn_error_prefix(err, status, ...) (zn_error_prepend((err), __VA_ARGS__), (status))
-
-#define zn_out_of_memory(err) \
-    zn_fail((err), ZN_NO_MEMORY, "out of host memory; close other programs or use a smaller model")
 
 #endif

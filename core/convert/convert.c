@@ -24,8 +24,8 @@ typedef struct conversion {
 } conversion;
 
 static void put_general(conversion *c, const char *folder) {
-    char *resolved = realpath(folder, NULL);
-    const char *name = resolved ? strrchr(resolved, '/') + 1 : folder;
+    char resolved[ZN_PATH_MAX];
+    const char *name = realpath(folder, resolved) ? strrchr(resolved, '/') + 1 : folder;
     zn_gguf_writer *writer = &c->writer;
     zn_gguf_put_string(writer, "general.architecture",
                        zn_str_of(c->config.architecture->gguf_name));
@@ -34,7 +34,6 @@ static void put_general(conversion *c, const char *folder) {
                        zn_str_of(c->options->name ? c->options->name : name));
     zn_gguf_put_u32(writer, "general.file_type", c->recipe->file_type);
     zn_gguf_put_u32(writer, "general.quantization_version", 2);
-    free(resolved);
 }
 
 static zn_status read_source(conversion *c, const char *folder, zn_error *err) {
@@ -66,7 +65,7 @@ static zn_status report(const conversion *c, zn_error *err) {
     const zn_convert_options *options = c->options;
     if (!options->progress || options->progress(options->user, "converting", c->done, c->total))
         return ZN_OK;
-    return zn_fail(err, ZN_CANCELLED, "the conversion was stopped");
+    return zn_fail(err, ZN_CANCELLED, "it was stopped; run the command again to start over");
 }
 
 static zn_status write_tensor(conversion *c, const zn_planned_tensor *tensor, zn_error *err) {

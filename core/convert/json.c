@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/file.h"
+#include "zinc_json.h"
 
 /* Once parsed, each comma or opening bracket stands for up to 120 bytes. */
 enum { MAX_BYTES = 128 << 20, MAX_MARKS = 8 * 1000 * 1000 };
@@ -15,7 +16,7 @@ static bool is_too_large(zn_str text) {
     return n_marks > MAX_MARKS;
 }
 
-zn_status zn_json_parse(zn_str text, const char *what, json_t **out, zn_error *err) {
+zn_status zn_json_parse_object(zn_str text, const char *what, json_t **out, zn_error *err) {
     *out = NULL;
     if (is_too_large(text))
         return zn_fail(err, ZN_BAD_FILE,
@@ -23,8 +24,9 @@ zn_status zn_json_parse(zn_str text, const char *what, json_t **out, zn_error *e
                        "it again",
                        what, MAX_BYTES >> 20, MAX_MARKS);
     json_error_t error;
-    *out = json_loadb(text.data, text.size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
-    if (json_is_object(*out)) return ZN_OK;
+    zn_status st = zn_json_parse(text.data, text.size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL,
+                                 out, &error, err);
+    if (st != ZN_OK || json_is_object(*out)) return st;
     zn_error_set(err, "%.700s is not a JSON object (line %d: %s); download it again", what,
                  *out ? 1 : error.line, *out ? "found an array" : error.text);
     json_decref(*out);
@@ -38,7 +40,7 @@ zn_status zn_json_load(const char *folder, const char *name, json_t **out, zn_er
     zn_mapping file = {0};
     zn_status st = zn_path_format(path, err, "%s/%s", folder, name);
     if (st == ZN_OK) st = zn_file_map(path, &file, err);
-    if (st == ZN_OK) st = zn_json_parse(zn_mapping_str(&file), path, out, err);
+    if (st == ZN_OK) st = zn_json_parse_object(zn_mapping_str(&file), path, out, err);
     zn_file_unmap(&file);
     return st;
 }

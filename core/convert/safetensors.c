@@ -46,7 +46,7 @@ static zn_status open_shard(zn_safetensors *files, const char *folder, const cha
         return zn_fail(err, ZN_BAD_FILE, "%.700s has no safetensors header" DAMAGED, path);
     json_t *header;
     zn_str text = {(const char *)shard->data + LENGTH_BYTES, header_size(shard)};
-    st = zn_json_parse(text, path, &header, err);
+    st = zn_json_parse_object(text, path, &header, err);
     if (st == ZN_OK) st = add_entries(files, header, files->n_shards - 1, err);
     json_decref(header);
     return st;

@@ -1,4 +1,4 @@
-/* zinc_log.h: log lines, progress bars, the words for a file's failure, and the clock. All output
+/* zinc_log.h: log lines, progress bars, the words for common failures, and the clock. All output
  * goes to stderr.
  * Threads: any; configure first. */
 #ifndef ZINC_LOG_H
@@ -23,6 +23,9 @@ void zn_progress_clear(void);
 
 /* Sets *err to "cannot ACTION PATH", with errno's cause and its remedy. Never ZN_OK. */
 zn_status zn_file_fail(zn_error *err, const char *action, const char *path);
+
+#define zn_out_of_memory(err) \
+    zn_fail((err), ZN_NO_MEMORY, "out of host memory; close other programs or use a smaller model")
 
 /* Monotonic. */
 double zn_clock_seconds(void);

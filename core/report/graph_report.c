@@ -6,30 +6,11 @@
 
 #include "base/error.h"
 #include "report/analysis.h"
+#include "zinc_json.h"
 
 #define N_HOTSPOTS 16
 
 /* ---- Values. Whatever is given NULL, from a failed allocation, gives NULL in turn. ---- */
-
-typedef struct {
-    const char *key;
-    json_t *value;
-} field;
-
-static json_t *object_of(const field *fields, size_t n) {
-    json_t *object = json_object();
-    bool whole = true;
-    for (size_t i = 0; i < n; i++)
-        whole &= json_object_set_new(object, fields[i].key, fields[i].value) == 0;
-    if (!whole) json_decref(object);
-    return whole ? object : NULL;
-}
-
-static json_t *appended(json_t *array, json_t *item) {
-    if (json_array_append_new(array, item) == 0) return array;
-    json_decref(array);
-    return NULL;
-}
 
 static json_t *count(uint64_t n) {
     return json_integer((json_int_t)n);
@@ -44,8 +25,7 @@ static json_t *ratio(double amount, double per) {
 }
 
 static json_t *text(const char *s) {
-    json_t *string = s && *s ? json_string(s) : NULL;
-    return string ? string : json_null();
+    return s && *s ? zn_json_lossy_text(s) : json_null();
 }
 
 static json_t *microseconds(const zn_analysis *a, zn_cost cost) {
@@ -125,7 +105,7 @@ static json_t *describe_node(const zn_analysis *a, uint32_t id) {
     zn_matrix_shape matrix = zn_matrix_of(a->graph, node);
     uint64_t blocks = blocks_of(n), units = a->hardware.processors;
     bottleneck limit = judge(a, n);
-    const field fields[] = {
+    const zn_json_field fields[] = {
         {"id", count(id)},
         {"name", text(name)},
         {"op", text(op_name(node))},
@@ -165,26 +145,26 @@ static json_t *describe_node(const zn_analysis *a, uint32_t id) {
         {"bottleneck_reason", text(limit.reason)},
         {"note", note_on(a, id)},
     };
-    return object_of(fields, ZN_COUNT(fields));
+    return zn_json_object_of(fields, ZN_COUNT(fields));
 }
 
 /* ---- Lists ---- */
 
 /* Some of a node's fields; `keys` ends with NULL. */
 static json_t *excerpt(const json_t *nodes, uint32_t id, const char *const *keys) {
-    field fields[16];
+    zn_json_field fields[16];
     size_t n = 0;
     for (; keys[n]; n++)
-        fields[n] =
-            (field){keys[n], json_incref(json_object_get(json_array_get(nodes, id), keys[n]))};
-    return object_of(fields, n);
+        fields[n] = (zn_json_field){
+            keys[n], json_incref(json_object_get(json_array_get(nodes, id), keys[n]))};
+    return zn_json_object_of(fields, n);
 }
 
 static json_t *list_critical_path(const zn_analysis *a, const json_t *nodes) {
     static const char *const keys[] = {"id", "name", "op", "depth", NULL};
     json_t *list = json_array();
     for (uint32_t id = 0; id < a->n_nodes; id++)
-        if (a->nodes[id].critical) list = appended(list, excerpt(nodes, id, keys));
+        if (a->nodes[id].critical) list = zn_json_appended(list, excerpt(nodes, id, keys));
     return list;
 }
 
@@ -205,11 +185,10 @@ static json_t *list_hotspots(const zn_analysis *a, const json_t *nodes) {
                 (next == ZN_NONE || moves_more(a, id, next)))
                 next = id;
         last = next;
-        json_t *spot = excerpt(nodes, next, keys);
-        json_object_set_new(spot, "estimated_share_pct",
-                            ratio(100.0 * (double)zn_cost_bytes(a->nodes[next].cost),
-                                  (double)zn_cost_bytes(a->total)));
-        list = appended(list, spot);
+        json_t *share = ratio(100.0 * (double)zn_cost_bytes(a->nodes[next].cost),
+                              (double)zn_cost_bytes(a->total));
+        json_t *spot = zn_json_with(excerpt(nodes, next, keys), "estimated_share_pct", share);
+        list = zn_json_appended(list, spot);
     }
     return list;
 }
@@ -218,8 +197,8 @@ static json_t *list_edges(const zn_analysis *a) {
     json_t *list = json_array();
     for (uint32_t id = 0; id < a->n_nodes; id++)
         for (uint32_t i = 0; i < a->nodes[id].n_dependencies; i++)
-            list = appended(list, json_pack("{s:i, s:i}", "from_id", a->nodes[id].dependencies[i],
-                                            "to_id", id));
+            list = zn_json_appended(list, json_pack("{s:i, s:i}", "from_id",
+                                                    a->nodes[id].dependencies[i], "to_id", id));
     return list;
 }
 
@@ -239,7 +218,7 @@ static json_t *list_op_counts(const zn_analysis *a) {
         if (first < id) continue;
         for (uint32_t i = id; i < a->n_nodes; i++)
             n += strcmp(op_name(a->graph->nodes[i]), op) == 0;
-        list = appended(list, json_pack("{s:s, s:i}", "op", op, "count", n));
+        list = zn_json_appended(list, json_pack("{s:s, s:i}", "op", op, "count", n));
     }
     return list;
 }
@@ -247,18 +226,18 @@ static json_t *list_op_counts(const zn_analysis *a) {
 /* ---- The whole ---- */
 
 static json_t *describe_hardware(const zn_hardware *hardware) {
-    const field fields[] = {
+    const zn_json_field fields[] = {
         {"bandwidth_gbps", ratio((double)hardware->bytes_per_second, 1e9)},
         {"compute_units", known(hardware->processors)},
         {"wave_size", known(hardware->lanes)},
         {"preferred_workgroup_size", json_null()}, /* each kernel has its own */
     };
-    return object_of(fields, ZN_COUNT(fields));
+    return zn_json_object_of(fields, ZN_COUNT(fields));
 }
 
 static json_t *summarise(const zn_analysis *a, const char *architecture) {
     const zn_backend *chosen = &a->deployment->backends[ZN_PLACE_CHOSEN];
-    const field fields[] = {
+    const zn_json_field fields[] = {
         {"architecture", text(architecture)},
         {"backend", text(chosen->module->name)},
         {"device", text(chosen->info.name)},
@@ -273,23 +252,23 @@ static json_t *summarise(const zn_analysis *a, const char *architecture) {
         {"bandwidth_limit_tok_s",
          ratio((double)a->hardware.bytes_per_second, (double)zn_cost_bytes(a->total))},
     };
-    return object_of(fields, ZN_COUNT(fields));
+    return zn_json_object_of(fields, ZN_COUNT(fields));
 }
 
 static json_t *describe_graph(const zn_analysis *a, const char *architecture) {
     json_t *nodes = json_array(), *widths = json_array();
     uint32_t n_roots = 0, n_leaves = 0, widest = 0;
     for (uint32_t id = 0; id < a->n_nodes; id++) {
-        nodes = appended(nodes, describe_node(a, id));
+        nodes = zn_json_appended(nodes, describe_node(a, id));
         n_roots += a->nodes[id].n_dependencies == 0;
         n_leaves += a->nodes[id].n_dependents == 0;
     }
     for (uint32_t depth = 0; depth <= a->max_depth; depth++) {
         uint32_t width = width_at(a, depth);
-        widths = appended(widths, count(width));
+        widths = zn_json_appended(widths, count(width));
         if (widest < width) widest = width;
     }
-    const field fields[] = {
+    const zn_json_field fields[] = {
         {"schema_version", count(1)},
         {"name", json_sprintf("%s_decode", architecture)},
         {"summary", summarise(a, architecture)},
@@ -315,7 +294,7 @@ static json_t *describe_graph(const zn_analysis *a, const char *architecture) {
         {"nodes", nodes},
         {"edges", list_edges(a)},
     };
-    return object_of(fields, ZN_COUNT(fields));
+    return zn_json_object_of(fields, ZN_COUNT(fields));
 }
 
 zn_status zn_graph_report(const zn_model_graph *graph, const zn_deployment *deployment,

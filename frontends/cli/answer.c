@@ -11,7 +11,7 @@ zn_status cli_add_message(json_t *messages, const char *role, const char *conten
                           zn_error *err) {
     json_t *message =
         json_pack("{s:s, s:o}", "role", role, "content", json_stringn_nocheck(content, size));
-    return json_array_append_new(messages, message) == 0 ? ZN_OK : cli_out_of_memory(err);
+    return json_array_append_new(messages, message) == 0 ? ZN_OK : zn_out_of_memory(err);
 }
 
 /* False once nobody is reading. */

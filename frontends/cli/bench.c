@@ -92,10 +92,10 @@ static zn_status print_row(const bench *b, const test *t, double seconds, uint64
     double tok_s = (double)t->n * t->batch / seconds, gb_s = (double)bytes / seconds / 1e9;
     zn_engine_info info = zn_engine_describe(b->engine);
     if (b->as_json)
-        return cli_print_json(json_pack("{s:s, s:i, s:i, s:i, s:f, s:s, s:s, s:f}", "test", name,
+        return cli_print_json(json_pack("{s:s, s:i, s:i, s:i, s:f, s:o, s:o, s:f}", "test", name,
                                         "n", t->n, "depth", t->depth, "batch", t->batch, "tok_s",
-                                        tok_s, "backend", info.backend, "device", info.device,
-                                        "gb_s", gb_s),
+                                        tok_s, "backend", zn_json_lossy_text(info.backend),
+                                        "device", zn_json_lossy_text(info.device), "gb_s", gb_s),
                               err);
     printf("%-4s %6u %6u %5u %10.1f %8.1f  %-7s %s\n", name, t->n, t->depth, t->batch, tok_s, gb_s,
            info.backend, info.device);
@@ -174,7 +174,7 @@ static zn_status load(bench *b, const cli_args *args, zn_error *err) {
     b->sampling = zn_model_sampling(b->model, args->settings);
     if (!zn_settings_given(args->settings, ZN_SET_TEMPERATURE)) b->sampling.temperature = 1;
     b->prompt = malloc((context + 1) * sizeof *b->prompt);
-    return b->prompt ? ZN_OK : cli_out_of_memory(err);
+    return b->prompt ? ZN_OK : zn_out_of_memory(err);
 }
 
 static zn_status run_bench(const cli_args *args, zn_error *err) {

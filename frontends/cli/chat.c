@@ -43,7 +43,7 @@ static zn_status open_editor(editor *e, zn_error *err) {
     if (strcmp(nl_langinfo(CODESET), "UTF-8") != 0) setlocale(LC_CTYPE, ZN_UTF8_LOCALE);
     e->line_editor = el_init("zinc", stdin, stderr, stderr);
     e->history = history_init();
-    if (!e->line_editor || !e->history) return cli_out_of_memory(err);
+    if (!e->line_editor || !e->history) return zn_out_of_memory(err);
     history(e->history, &(HistEvent){0}, H_SETSIZE, HISTORY_LINES);
     el_set(e->line_editor, EL_CLIENTDATA, e);
     el_set(e->line_editor, EL_PROMPT, prompt_for);
@@ -62,7 +62,7 @@ static void close_editor(editor *e) {
 static zn_status append_line(editor *e, const char *line, cli_text *text, zn_error *err) {
     size_t length = strcspn(line, "\n");
     char *grown = realloc(text->data, text->size + length + 1);
-    if (!grown) return cli_out_of_memory(err);
+    if (!grown) return zn_out_of_memory(err);
     text->data = grown;
     memcpy(grown + text->size, line, length);
     grown[text->size + length] = '\0';
@@ -127,7 +127,7 @@ static zn_status take_turn(const cli_speaker *speaker, json_t *messages, size_t 
     if (st == ZN_OK) st = cli_answer(speaker, &prompt, draft, err);
     if (st == ZN_OK) {
         json_array_clear(messages);
-        if (json_array_extend(messages, draft) != 0) st = cli_out_of_memory(err);
+        if (json_array_extend(messages, draft) != 0) st = zn_out_of_memory(err);
     }
     json_decref(draft);
     free(prompt.ids);

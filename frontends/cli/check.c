@@ -142,7 +142,8 @@ static json_t *describe_device(const checkup *c) {
     const cli_destination to = destination(c);
     if (!to.device) return json_pack("{s:n, s:n}", "name", "memory_budget_bytes");
     json_t *budget = json_incref(json_object_get(c->memory, "budget_bytes"));
-    return json_pack("{s:o, s:o}", "name", cli_json_text(to.device->name), "memory_budget_bytes",
+    return json_pack("{s:o, s:o}", "name", zn_json_lossy_text(to.device->name),
+                     "memory_budget_bytes",
                      budget ? budget : json_integer((json_int_t)to.budget_bytes));
 }
 
@@ -150,17 +151,18 @@ static zn_status print_document(const checkup *c, zn_error *err) {
     static const char *const results[] = {
         [CLI_OK] = "ready", [CLI_WARN] = "ready_with_warnings", [CLI_FAIL] = "not_ready"};
     const cli_findings *f = &c->findings;
+    if (f->incomplete) return zn_out_of_memory(err);
     const int *n = f->counts;
     const char *backend =
         c->chosen ? c->chosen->name : zn_settings_text(c->args.settings, ZN_SET_BACKEND);
     return cli_print_json(
-        json_pack("{s:i, s:o, s:o, s:s, s:s?, s:o, s:o?, s:O?, s:{s:i, s:i, s:i, s:i}, s:O}",
+        json_pack("{s:i, s:o, s:o, s:s, s:s?, s:o, s:o, s:O?, s:{s:i, s:i, s:i, s:i}, s:O}",
                   "schema_version", 1, "build", cli_describe_build(c->backends, c->n_backends),
-                  "backend", cli_json_text(backend), "result", results[cli_worst(f)], "error",
+                  "backend", zn_json_lossy_text(backend), "result", results[cli_worst(f)], "error",
                   f->error, "device", describe_device(c), "model",
-                  *c->trial.name ? cli_json_text(c->trial.name) : NULL, "memory", c->memory,
-                  "summary", "ok", n[CLI_OK], "warn", n[CLI_WARN], "fail", n[CLI_FAIL], "skip",
-                  n[CLI_SKIP], "checks", f->checks),
+                  *c->trial.name ? zn_json_lossy_text(c->trial.name) : json_null(), "memory",
+                  c->memory, "summary", "ok", n[CLI_OK], "warn", n[CLI_WARN], "fail", n[CLI_FAIL],
+                  "skip", n[CLI_SKIP], "checks", f->checks),
         err);
 }
 
@@ -168,7 +170,7 @@ static zn_status examine(checkup *c, const cli_args *args, zn_error *err) {
     cli_findings *f = &c->findings;
     *f = (cli_findings){.checks = cli_has(args, "--json") ? json_array() : NULL,
                         .coloured = cli_wants_colour()};
-    if (cli_has(args, "--json") && !f->checks) return cli_out_of_memory(err);
+    if (cli_has(args, "--json") && !f->checks) return zn_out_of_memory(err);
     c->args = *args;
     zn_status st = enter_section(c, err);
     if (st == ZN_OK) st = cli_try_model(&c->args, &c->trial, err);

@@ -85,11 +85,13 @@ static json_t *check_entry(cli_findings *f, const cli_args *args, const cli_mode
                            SIZE(needed), to.device->name, SIZE(budget), remedy);
     /* The catalog has one figure for all but the weights, at its own context. */
     uint64_t rest = needed > e->size_bytes ? needed - e->size_bytes : 0;
-    return json_pack("{s:s, s:o, s:o, s:i, s:o, s:o, s:o, s:i, s:n, s:n}", "source", "catalog",
+    json_t *memory = json_pack("{s:s, s:o, s:o, s:i, s:o, s:o, s:o, s:i, s:n, s:n}", "source", "catalog",
                      "weights_bytes", number(e->size_bytes), "runtime_bytes", number(rest),
                      "kv_bytes", 0, "total_bytes", number(needed), "budget_bytes", number(budget),
                      "context_length", number(e->default_context_length), "slots",
                      count_slots(args), "recurrent_bytes", "runtime_reserve_bytes");
+f->incomplete |= !memory;
+return memory;
 }
 
 /* ---- One that is ---- */
@@ -176,7 +178,7 @@ static json_t *check_fit(cli_findings *f, const cli_args *args, const cli_model_
     else
         cli_record_failure(f, error_name(t->status), "Loading", "%s", t->error.message);
     if (!fit->measured) return NULL;
-    return json_pack("{s:s, s:o, s:o, s:o, s:o, s:o, s:i, s:i, s:o, s:o, s:o, s:o, s:o, s:o, s:o, "
+    json_t *memory = json_pack("{s:s, s:o, s:o, s:o, s:o, s:o, s:i, s:i, s:o, s:o, s:o, s:o, s:o, s:o, s:o, "
                      "s:i, s:o, s:i, s:i}",
                      "source", "estimate", "weights_bytes", number(m->weight_bytes),
                      "runtime_bytes", number(runtime), "kv_bytes", number(m->kv_bytes),
@@ -189,6 +191,8 @@ static json_t *check_fit(cli_findings *f, const cli_args *args, const cli_model_
                      number(fit->kv_tokens), "max_context_length", fit->max_context, "host_bytes",
                      number(fit->host_bytes), "host_expert_layers", fit->n_host_expert_layers,
                      "host_layers", fit->n_host_layers);
+f->incomplete |= !memory;
+return memory;
 }
 
 json_t *cli_check_model(cli_findings *f, const cli_args *args, const cli_model_trial *t,

@@ -3,16 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool cli_show_progress(void *user, const char *stage, uint64_t done, uint64_t total) {
-    (void)user;
-    zn_progress(stage, done, total);
-    return true;
-}
-
 static zn_status read_stream(FILE *stream, const char *name, cli_text *text, zn_error *err) {
     for (size_t capacity = 1 << 16;; capacity *= 2) {
         char *grown = realloc(text->data, capacity + 1);
-        if (!grown) return cli_out_of_memory(err);
+        if (!grown) return zn_out_of_memory(err);
         text->data = grown;
         text->size += fread(text->data + text->size, 1, capacity - text->size, stream);
         text->data[text->size] = '\0';
@@ -32,13 +26,10 @@ zn_status cli_read_file(const char *path, cli_text *text, zn_error *err) {
 }
 
 zn_status cli_print_json(json_t *object, zn_error *err) {
-    if (!object)
-        return zn_fail(err, ZN_FAILED,
-                       "the result has a number that is not finite or text that is not UTF-8; "
-                       "leave off --json to see it");
-    char *text = json_dumps(object, JSON_REAL_PRECISION(8));
+    char *text;
+    zn_status st = zn_json_dump(object, JSON_REAL_PRECISION(8), &text, err);
     json_decref(object);
-    if (!text) return cli_out_of_memory(err);
+    if (st != ZN_OK) return st;
     puts(text);
     fflush(stdout);
     free(text);

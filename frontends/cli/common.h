@@ -7,18 +7,13 @@
 #include "args.h"
 #include "model_choice.h"
 #include "zinc.h"
-
-#define cli_out_of_memory(err) \
-    zn_fail((err), ZN_NO_MEMORY, "out of host memory; close other programs or use a smaller model")
+#include "zinc_json.h"
 
 /* For the commands that keep every position's logits, a step's worth of which is large. */
 #define CLI_DEFAULT_CHUNK 512
 #define CLI_MAX_CHUNK 65536
 #define CLI_CHUNK_OPTION \
     { "--chunk", "N", "Tokens a step (512); 1 takes the decode path" }
-
-/* zn_progress, as a callback that never cancels. */
-bool cli_show_progress(void *user, const char *stage, uint64_t done, uint64_t total);
 
 /* The owner frees data, which ends in an extra NUL. */
 typedef struct {
@@ -29,7 +24,7 @@ typedef struct {
 /* "-" is standard input. */
 zn_status cli_read_file(const char *path, cli_text *text, zn_error *err);
 
-/* Prints one line, and releases the object. Accepts NULL, from a failed json_pack. */
+/* Prints one line, and releases the object. Accepts NULL, from a builder that failed. */
 zn_status cli_print_json(json_t *object, zn_error *err);
 
 /* One step, which fails if the request in one of the first n_slots has. */

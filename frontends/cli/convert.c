@@ -12,9 +12,15 @@ static void request_stop(int signal_number) {
     stop_requested = 1;
 }
 
+static bool show_progress(void *user, const char *stage, uint64_t done, uint64_t total) {
+    (void)user;
+    zn_progress(stage, done, total);
+    return !stop_requested;
+}
+
 static zn_status run_convert(const cli_args *args, zn_error *err) {
     zn_convert_options options = {.threads = zn_settings_integer(args->settings, ZN_SET_THREADS),
-                                  .progress = cli_show_progress};
+                                  .progress = show_progress};
     zn_status st = cli_require(args, "--type", &options.type, err);
     if (st == ZN_OK) st = cli_number(args, "--layers", 1, UINT32_MAX, &options.layers, err);
     if (st != ZN_OK) return st;

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "zinc_json.h"
+
 enum { N_STEPS = 5, LINE_BYTES = 2048 };
 
 #define BOLD "1"
@@ -50,22 +52,12 @@ void cli_begin_step(cli_findings *f, const char *title) {
     fflush(stdout);
 }
 
-json_t *cli_json_text(const char *text) {
-    json_t *string = json_string(text);
-    char *copy = string ? NULL : strdup(text);
-    for (char *c = copy; c && *c; c++)
-        if (*c & 0x80) *c = '?';
-    if (copy) string = json_string(copy);
-    free(copy);
-    return string;
-}
-
 static void record(cli_findings *f, cli_grade grade, const char *label, const char *message) {
     f->counts[grade]++;
     if (f->checks) {
-        json_array_append_new(f->checks,
-                              json_pack("{s:o, s:s, s:o}", "name", cli_json_text(label), "status",
-                                        grades[grade].json, "message", cli_json_text(message)));
+        json_t *check = json_pack("{s:o, s:s, s:o}", "name", zn_json_lossy_text(label), "status",
+                                  grades[grade].json, "message", zn_json_lossy_text(message));
+        f->incomplete |= json_array_append_new(f->checks, check) != 0;
         return;
     }
     printf("  %s: %s", label, message);

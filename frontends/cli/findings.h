@@ -10,7 +10,8 @@
 typedef enum { CLI_OK, CLI_WARN, CLI_FAIL, CLI_SKIP, CLI_GRADES } cli_grade;
 
 typedef struct {
-    json_t *checks; /* an array that takes the lines; NULL prints them */
+    json_t *checks;  /* an array that takes the lines; NULL prints them */
+    bool incomplete; /* memory was too short for some of the JSON */
     bool coloured;
     int n_steps, counts[CLI_GRADES];
     const char *error; /* names the first failure, or NULL */
@@ -31,8 +32,5 @@ void cli_record_failure(cli_findings *f, const char *error, const char *label, c
 cli_grade cli_worst(const cli_findings *f);
 /* The last two lines of the text. */
 void cli_print_verdict(const cli_findings *f);
-
-/* A JSON string. If the text is not UTF-8, as a path may not be, only its ASCII is kept. */
-json_t *cli_json_text(const char *text);
 
 #endif

@@ -1,8 +1,9 @@
 #include "graph_export.h"
 
-#include <jansson.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "zinc_json.h"
 #include "zinc_report.h"
 
 #define CRITICAL "color=red, penwidth=2"
@@ -51,24 +52,30 @@ static void write_dot(FILE *file, const json_t *report) {
     fputs("}\n", file);
 }
 
-static void write_json(FILE *file, const json_t *report) {
-    json_dumpf(report, file, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
-    fputc('\n', file);
+/* Accepts NULL, from a failed fopen. */
+static zn_status close_file(FILE *file, const char *path, zn_error *err) {
+    bool failed = !file || ferror(file);
+    if (file && fclose(file) != 0) failed = true;
+    if (failed) return zn_file_fail(err, "write", path);
+    zn_log(ZN_LOG_INFO, "graph", "wrote %s", path);
+    return ZN_OK;
 }
 
-static zn_status write_file(const char *path, void (*write)(FILE *, const json_t *),
-                            const json_t *report, zn_error *err) {
-    if (!path) return ZN_OK;
+static zn_status save_json(const char *path, const json_t *report, zn_error *err) {
+    char *text;
+    zn_status st = zn_json_dump(report, JSON_INDENT(2) | JSON_REAL_PRECISION(6), &text, err);
+    if (st != ZN_OK) return st;
     FILE *file = fopen(path, "w");
-    if (file) {
-        write(file, report);
-        bool failed = ferror(file);
-        if (fclose(file) == 0 && !failed) {
-            zn_log(ZN_LOG_INFO, "graph", "wrote %s", path);
-            return ZN_OK;
-        }
-    }
-    return zn_file_fail(err, "write", path);
+    if (file) fprintf(file, "%s\n", text);
+    st = close_file(file, path, err);
+    free(text);
+    return st;
+}
+
+static zn_status save_dot(const char *path, const json_t *report, zn_error *err) {
+    FILE *file = fopen(path, "w");
+    if (file) write_dot(file, report);
+    return close_file(file, path, err);
 }
 
 zn_status cli_export_graph(const cli_args *args, const zn_model *model, const zn_engine *engine,
@@ -79,8 +86,10 @@ zn_status cli_export_graph(const cli_args *args, const zn_model *model, const zn
         engine ? zn_engine_graph(engine, &report, err)
                : zn_model_graph_report(model, args->settings,
                                        &(zn_engine_options){.speculates = true}, &report, err);
-    if (st == ZN_OK) st = write_file(cli_value(args, "--graph-report"), write_json, report, err);
-    if (st == ZN_OK) st = write_file(cli_value(args, "--graph-dot"), write_dot, report, err);
+    const char *json_path = cli_value(args, "--graph-report"),
+               *dot_path = cli_value(args, "--graph-dot");
+    if (st == ZN_OK && json_path) st = save_json(json_path, report, err);
+    if (st == ZN_OK && dot_path) st = save_dot(dot_path, report, err);
     json_decref(report);
     return st;
 }

@@ -8,7 +8,7 @@
 static zn_status parse_ids(const cli_text *text, const char *path, uint32_t vocab_size,
                            zn_tokens *tokens, zn_error *err) {
     tokens->ids = malloc((text->size / 2 + 1) * sizeof *tokens->ids);
-    if (!tokens->ids) return cli_out_of_memory(err);
+    if (!tokens->ids) return zn_out_of_memory(err);
     static const char separators[] = " \t\r\n,";
     const char *at = text->data + strspn(text->data, separators);
     while (at < text->data + text->size) {

@@ -133,7 +133,7 @@ zn_status cli_locate_model(const cli_args *args, cli_model_place *place, zn_erro
     if (st != ZN_OK) return st;
     if (!as_file) memcpy(place->id, entry.id, sizeof place->id);
     place->path = strdup(as_file ? name : entry.path);
-    return place->path ? ZN_OK : cli_out_of_memory(err);
+    return place->path ? ZN_OK : zn_out_of_memory(err);
 }
 
 zn_status cli_model_path(const cli_args *args, char **path, zn_error *err) {

@@ -7,13 +7,15 @@
 enum { VALUE_BYTES = 96 };
 
 /* As JSON, so that a file cannot send control codes to the terminal, and cut to one line. */
-static void print_abridged(const json_t *value) {
-    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(7));
-    if (!text) return;
+static zn_status print_abridged(const json_t *value, zn_error *err) {
+    char *text;
+    zn_status st = zn_json_dump(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(7), &text, err);
+    if (st != ZN_OK) return st;
     size_t size = strnlen(text, VALUE_BYTES);
     while ((text[size] & 0xC0) == 0x80) size--;
     printf("%.*s%s\n", (int)size, text, text[size] ? "..." : "");
     free(text);
+    return ZN_OK;
 }
 
 static json_int_t integer_at(const json_t *object, const char *key) {
@@ -24,7 +26,7 @@ static const char *text_at(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key));
 }
 
-static void print_metadata(json_t *metadata) {
+static zn_status print_metadata(json_t *metadata, zn_error *err) {
     const char *name;
     json_t *value;
     puts("\nMetadata");
@@ -32,8 +34,11 @@ static void print_metadata(json_t *metadata) {
         printf("  %-44s ", name);
         if (json_is_object(value))
             printf("%lld x %s ", integer_at(value, "count"), text_at(value, "type"));
-        print_abridged(json_is_object(value) ? json_object_get(value, "first") : value);
+        zn_status st =
+            print_abridged(json_is_object(value) ? json_object_get(value, "first") : value, err);
+        if (st != ZN_OK) return st;
     }
+    return ZN_OK;
 }
 
 /* Returns its number of weights. */
@@ -70,8 +75,8 @@ static zn_status run_model_info(const cli_args *args, zn_error *err) {
         st = cli_print_json(json_incref(info), err);
     } else if (st == ZN_OK) {
         printf("%s: GGUF version %lld\n", path, integer_at(info, "version"));
-        print_metadata(json_object_get(info, "metadata"));
-        print_tensors(json_object_get(info, "tensors"));
+        st = print_metadata(json_object_get(info, "metadata"), err);
+        if (st == ZN_OK) print_tensors(json_object_get(info, "tensors"));
     }
     json_decref(info);
     free(path);

@@ -16,11 +16,8 @@ typedef struct {
 
 static zn_status print_json(const listing *l, zn_error *err) {
     json_t *rows = json_array();
-    for (size_t i = 0; i < l->count; i++) {
-        if (json_array_append_new(rows, zn_catalog_row(&l->entries[i], l->device)) == 0) continue;
-        json_decref(rows);
-        return cli_out_of_memory(err);
-    }
+    for (size_t i = 0; i < l->count; i++)
+        rows = zn_json_appended(rows, zn_catalog_row(&l->entries[i], l->device));
     return cli_print_json(rows, err);
 }
 

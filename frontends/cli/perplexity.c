@@ -90,7 +90,7 @@ static zn_status score_window(meter *m, zn_error *err) {
 static zn_status score_text(meter *m, zn_error *err) {
     uint32_t context = zn_engine_describe(m->engine).context;
     m->window = malloc(context * sizeof *m->window);
-    if (!m->window) return cli_out_of_memory(err);
+    if (!m->window) return zn_out_of_memory(err);
     zn_status st = ZN_OK;
     for (uint32_t next = m->opening.count; next < m->text.count && st == ZN_OK;) {
         for (m->n_window = 0; m->n_window < m->opening.count; m->n_window++)
@@ -124,7 +124,7 @@ static zn_status open_reference(meter *m, const zn_settings *user, uint32_t chun
     zn_settings_destroy(settings);
     if (st != ZN_OK) return st;
     m->kept = malloc((size_t)(chunk < context ? chunk : context) * m->vocab_size * sizeof *m->kept);
-    return m->kept ? ZN_OK : cli_out_of_memory(err);
+    return m->kept ? ZN_OK : zn_out_of_memory(err);
 }
 
 static zn_status read_text(meter *m, const char *path, zn_error *err) {
@@ -154,12 +154,12 @@ static zn_status print_result(const meter *m, bool as_json, zn_error *err) {
         return ZN_OK;
     }
     zn_engine_info info = zn_engine_describe(m->engine);
-    json_t *result =
-        json_pack("{s:f, s:I, s:s, s:s}", "perplexity", perplexity, "tokens",
-                  (json_int_t)m->text.count, "backend", info.backend, "device", info.device);
+    json_t *result = json_pack(
+        "{s:f, s:I, s:o, s:o}", "perplexity", perplexity, "tokens", (json_int_t)m->text.count,
+        "backend", zn_json_lossy_text(info.backend), "device", zn_json_lossy_text(info.device));
     if (m->reference) {
-        json_object_set_new(result, "mean_kl", json_real(mean_kl));
-        json_object_set_new(result, "top1_agreement", json_real(top1));
+        result = zn_json_with(result, "mean_kl", json_real(mean_kl));
+        result = zn_json_with(result, "top1_agreement", json_real(top1));
     }
     return cli_print_json(result, err);
 }

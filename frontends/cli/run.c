@@ -130,7 +130,7 @@ static zn_status converse(session *s, const cli_args *args, zn_error *err) {
 
 static zn_status run_run(const cli_args *args, zn_error *err) {
     session s = {.messages = json_array()};
-    zn_status st = s.messages ? converse(&s, args, err) : cli_out_of_memory(err);
+    zn_status st = s.messages ? converse(&s, args, err) : zn_out_of_memory(err);
     zn_engine_close(s.speaker.engine);
     zn_codec_close(s.codec);
     zn_model_close(s.model);

@@ -66,7 +66,7 @@ static zn_status find_models(model_list *list, const cli_args *args, zn_error *e
         if (strcasecmp(name, given) == 0) chosen = n_named;
     list->models = calloc(n_named + 1, sizeof *list->models);
     list->owners = calloc(n_named + 1, sizeof *list->owners);
-    if (!list->models || !list->owners) return cli_out_of_memory(err);
+    if (!list->models || !list->owners) return zn_out_of_memory(err);
     zn_status st = ZN_OK;
     if (chosen < n_named)
         st = add_named(list, args, chosen, err);
@@ -107,7 +107,7 @@ static zn_status serve(const cli_args *args, const model_list *list, zn_error *e
     free(backends);
     if (args->command == &cli_chat_page)
         options.on_listening = cli_has(args, "--no-browser") ? show_page : open_page;
-    st = options.build ? zn_server_run(&options, err) : cli_out_of_memory(err);
+    st = options.build ? zn_server_run(&options, err) : zn_out_of_memory(err);
     json_decref(options.build);
     return st;
 }

@@ -22,7 +22,7 @@ static zn_status read_variables(const char *path, json_t **out, zn_error *err) {
     cli_text text;
     zn_status st = cli_read_file(path, &text, err);
     json_error_t error;
-    if (st == ZN_OK) *out = json_loadb(text.data, text.size, JSON_ALLOW_NUL, &error);
+    if (st == ZN_OK) st = zn_json_parse(text.data, text.size, JSON_ALLOW_NUL, out, &error, err);
     free(text.data);
     if (st != ZN_OK || json_is_object(*out)) return st;
     if (*out)

@@ -12,7 +12,7 @@ json_t *cli_describe_build(const zn_backend_report *backends, size_t n_backends)
     }
     return json_pack("{s:s, s:s, s:s, s:s, s:o}", "version", ZINC_VERSION, "commit", ZINC_COMMIT,
                      "target", ZINC_TARGET, "optimize", ZINC_OPTIMIZE, "backend",
-                     json_string_nocheck(names));
+                     zn_json_lossy_text(names));
 }
 
 static zn_status run_version(const cli_args *args, zn_error *err) {
@@ -22,7 +22,7 @@ static zn_status run_version(const cli_args *args, zn_error *err) {
     if (st != ZN_OK) return st;
     json_t *build = cli_describe_build(backends, count);
     free(backends);
-    if (!build) return cli_out_of_memory(err);
+    if (!build) return zn_out_of_memory(err);
     if (cli_has(args, "--json"))
         return cli_print_json(json_pack("{s:i, s:o}", "schema_version", 1, "build", build), err);
     printf("zinc %s\ncommit: %s\ntarget: %s\noptimize: %s\nbackends: %s\n", ZINC_VERSION,

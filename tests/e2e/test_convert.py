@@ -1,14 +1,20 @@
 """zinc convert, on generated folders. The reference model reads what it writes."""
 
 import json
+import math
+import os
 import shutil
+import signal
+import subprocess
+import time
 
 import numpy as np
 import pytest
 
 import reference_forward as reference
 from harness import GOLDEN
-from hf_folder import VOCAB, Folder, read_safetensors
+from hf_folder import FFN, VOCAB, Folder, read_safetensors
+from raw_gguf import string
 from text_samples import (
     added_token,
     byte_level,
@@ -339,3 +345,23 @@ def test_bad_arguments(zinc, folder, tmp_path, out):
     start = "convert", folder.write(tmp_path / "good")
     assert "cannot write" in zinc.error(*start, out / "x", "--type", "f16")
     assert "not a regular file" in zinc.error(*start, out.parent, "--type", "f16")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_it_and_leaves_no_file(zinc, folder, tmp_path, out, number):
+    """The weights are a sparse file of zeros, which would take many seconds."""
+    wide = folder.config["intermediate_size"] = 1 << 20
+    header, end = {}, 0
+    for name, values in folder.tensors.items():
+        shape = [wide if size == FFN else size for size in values.shape]
+        start, end = end, end + 2 * math.prod(shape)
+        header[name] = {"dtype": "F16", "shape": shape, "data_offsets": [start, end]}
+    weights = folder.write(tmp_path / "source") / "model.safetensors"
+    os.truncate(weights, weights.write_bytes(string(json.dumps(header).encode())) + end)
+    command = zinc.command("convert", weights.parent, out, "--type", "q4_k_m", "-t", 1)
+    with subprocess.Popen(command, env=zinc.env, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not any(out.parent.iterdir()):
+            time.sleep(0.005)
+        process.send_signal(number)
+        assert "it was stopped" in process.communicate()[1]
+    assert process.returncode == 1 and not any(out.parent.iterdir())

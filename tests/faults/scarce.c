@@ -4,6 +4,7 @@
  *
  * SCARCE_SITES     the file that lists the refused sites, as return addresses for addr2line
  * SCARCE_DEPTH     a site is this many frames of zinc and its modules; libraries' are not counted
+ * SCARCE_THROUGH   unless they have this in their name
  * SCARCE_EACH      a request's number is part of its site, so that the Nth is refused for every N
  * SCARCE_CALLER    only requests made directly by the library with this in its name are refused
  * SCARCE_FOR_GOOD  every later request is refused too
@@ -38,7 +39,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local bool inside __attribute__((tls_model("initial-exec")));
 static int sites_fd = -1;
 static long depth;
-static const char *only_caller;
+static const char *only_caller, *counted_library;
 static bool each, for_good, has_refused;
 static long n_requests;
 static uint64_t tried[SLOTS];
@@ -57,8 +58,8 @@ static bool is_zinc(const struct link_map *object) {
     return object && (!*object->l_name || strstr(object->l_name, "/libzinc_"));
 }
 
-static bool is_named(const struct link_map *object) {
-    return object && only_caller && strstr(object->l_name, only_caller);
+static bool is_named(const struct link_map *object, const char *name) {
+    return object && name && strstr(object->l_name, name);
 }
 
 static int name_frame(void *address, char *text, size_t size) {
@@ -77,7 +78,11 @@ static size_t name_site(char site[SITE_BYTES]) {
         const struct link_map *object = object_at(frames[i]);
         /* What the loader does for dlopen includes other libraries' constructors. */
         if (object && !length && strstr(object->l_name, "/ld-")) return 0;
-        if (!is_zinc(object)) continue;
+        if (!is_zinc(object) && !is_named(object, counted_library)) continue;
+        /* The allocator that zinc gives jansson is no site of its own. */
+        if (!length && is_zinc(object) && i + 1 < n_frames &&
+            is_named(object_at(frames[i + 1]), "libjansson"))
+            continue;
         length += name_frame(frames[i], site + length, SITE_BYTES - length);
         taken++;
     }
@@ -97,7 +102,7 @@ static bool add_site(const char *site, size_t length) {
 
 static bool refuses(void *caller) {
     if (sites_fd < 0 || inside || (has_refused && !for_good)) return false;
-    if (only_caller && !is_named(object_at(caller))) return false;
+    if (only_caller && !is_named(object_at(caller), only_caller)) return false;
     inside = true;
     char site[SITE_BYTES];
     size_t length = name_site(site);
@@ -124,6 +129,7 @@ __attribute__((constructor)) static void begin(void) {
     fclose(file);
     depth = frames ? strtol(frames, NULL, 10) : 1;
     only_caller = getenv("SCARCE_CALLER");
+    counted_library = getenv("SCARCE_THROUGH");
     each = getenv("SCARCE_EACH") != NULL;
     for_good = getenv("SCARCE_FOR_GOOD") != NULL;
     name_site(site); /* loads the unwinder */
@@ -135,7 +141,7 @@ __attribute__((constructor)) static void begin(void) {
 /* With no caller, it forgets the block. */
 static void *note(void *block, void *caller) {
     const struct link_map *object = caller && sites_fd >= 0 ? object_at(caller) : NULL;
-    if (!block || (caller && !is_zinc(object) && !is_named(object))) return block;
+    if (!block || (caller && !is_zinc(object) && !is_named(object, only_caller))) return block;
     pthread_mutex_lock(&lock);
     size_t slot = (uintptr_t)block / 16 % 4093 * 16;
     while (held[slot].block && held[slot].block != block) slot = (slot + 1) % SLOTS;

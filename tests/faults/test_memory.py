@@ -14,8 +14,11 @@ import pytest
 
 from emulation import Emulated
 from harness import BUILD, EXHAUSTIVE, Zinc, mock_module
+from hf_folder import Folder
+from mock_hub import EMPTY_GGUF
 from serving import CHAT, HELLO, MOCK, PATIENCE, receive
 from soak import essence, write_model
+from text_samples import byte_level
 from variants import Variant
 
 LIBRARY = BUILD / "tests/faults/libscarce.so"
@@ -117,6 +120,94 @@ def test_a_model_from_the_cache(zinc, sweep, model, model_cache):
     zinc("model", "use", "smollm2-135m", "--backend", "cpu")
     args = ["model", "info", "--json"]
     assert sweep(zinc, command(args, zinc(*args).stdout), depth=4) > 50
+
+
+# ---- In files and reports ----
+
+
+def storing(zinc, args, folder, read=lambda path: path.read_bytes()):
+    """An attempt at a command that fills the folder. After a failure any file in it is whole."""
+
+    def take():
+        found = {path: read(path) for path in folder.rglob("*") if path.is_file()}
+        for path in found:
+            path.unlink()
+        return found
+
+    printed, want = zinc(*args).stdout, take()
+    assert want
+
+    def attempt(zinc):
+        errors = []
+        try:
+            command(args, printed, errors)(zinc)
+        finally:
+            got = take()
+        assert got.items() <= want.items() if errors else got == want, "a file differs"
+
+    return attempt
+
+
+def test_a_models_description_is_whole(zinc, sweep, model):
+    args = ["model", "info", model]
+    assert sweep(zinc, command(args, zinc(*args).stdout)) > 20
+
+
+@slow
+def test_no_installed_model_drops_out_of_the_list(zinc, sweep, model_cache):
+    for name in ("smollm2-135m", "mine"):
+        (model_cache / "models" / name).mkdir(parents=True)
+        (model_cache / "models" / name / "model.gguf").write_bytes(EMPTY_GGUF)
+        (model_cache / "models" / name / "manifest.json").write_text("{}")
+
+    def attempt(zinc):
+        args = zinc.command("model", "list", "--json", "--backend", "cpu")
+        done = subprocess.run(args, env=zinc.env, capture_output=True, text=True)
+        check_ending(done.returncode, done.stderr)
+        assert done.returncode or sum(row["installed"] for row in json.loads(done.stdout)) == 2
+
+    assert sweep(zinc, attempt, depth=6) > 50
+
+
+@slow
+def test_a_check_is_whole_or_absent(zinc, sweep, model):
+    def attempt(zinc):
+        args = zinc.command("check", model, "--no-self-test", "--json", *MOCK)
+        done = subprocess.run(args, env=zinc.env, capture_output=True, text=True)
+        if not done.stdout:
+            return check_ending(done.returncode, done.stderr)
+        report = json.loads(done.stdout)
+        assert len(report["checks"]) == sum(report["summary"].values())
+        assert report["error"] or (report["model"] and report["memory"])
+
+    assert sweep(zinc, attempt, depth=2) > 100
+
+
+def test_the_graph_export(zinc, sweep, model, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    args = ["-m", model, *MOCK, "--graph-report", out / "a", "--graph-dot", out / "b"]
+    assert sweep(zinc, storing(zinc, args, out)) > 50
+
+
+def test_converting(zinc, sweep, tmp_path):
+    """Sites within jansson count, since it goes on after some refusals with a byte missing."""
+    (out := tmp_path / "out").mkdir()
+    folder = Folder.of("Llama", byte_level(300))
+    folder.tokenizer_config["chat_template"] = "{{ messages }}" * 20
+    args = ["convert", folder.write(tmp_path / "in", shards=2), out / "a", "--type", "q8_0"]
+    assert (
+        sweep(zinc, storing(zinc, args, out), depth=12 if EXHAUSTIVE else 3, through="libjansson")
+        > 50
+    )
+
+
+def test_pulling(zinc, sweep, hub, model_cache, tmp_path):
+    def read(path):
+        return re.sub(rb'"installed_at_unix": \d+', b"", path.read_bytes())
+
+    hub.repos["a/b"], hub.redirect_to = {"b-Q8_0.gguf": EMPTY_GGUF}, hub.cdn
+    attempt = storing(zinc, ["model", "pull", "a/b"], model_cache / "models", read)
+    assert sweep(zinc, attempt) > 30
 
 
 # ---- On the device ----
