@@ -207,7 +207,8 @@ def holdings(server: Server) -> dict[str, int]:
 def check_idle(server: Server) -> dict[str, int]:
     """A request that was abandoned at once may arrive late, so this allows the server some time."""
     deadline = time.monotonic() + PATIENCE
-    held = ("requests_running", "requests_waiting", "requests_paused", "kv_used_tokens")
+    held = ["requests_running", "requests_waiting", "requests_paused"]
+    held += ["kv_used_tokens", "kv_window_used_tokens", "recurrent_used_states"]
     while True:
         stats: dict[str, int] = server("/stats").json
         if not any(stats[name] for name in held):

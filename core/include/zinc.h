@@ -130,11 +130,11 @@ static inline zn_engine_options zn_serving_options(uint32_t n_slots) {
         .n_slots = n_slots, .context = ZN_SERVING_CONTEXT, .serving = true, .speculates = true};
 }
 
-/* What an engine allocates on its devices. A draft model, and nodes that are left to the CPU, are
- * not counted. */
+/* What an engine allocates on its devices. Nodes that are left to the CPU are not counted. */
 typedef struct zn_memory {
     uint64_t weight_bytes, kv_bytes, recurrent_bytes, scratch_bytes;
     uint64_t budget_bytes; /* that were free before any of those */
+    uint64_t draft_bytes;  /* all that a draft model had taken there by then */
 } zn_memory;
 
 /* The strings last as long as the engine. */
@@ -258,9 +258,11 @@ typedef struct zn_engine_stats {
     /* Now. */
     uint32_t n_running, n_waiting, n_paused; /* requests; each is in one of these */
     uint32_t n_cache_entries;
-    uint64_t kv_tokens;        /* that the pool holds */
-    uint64_t kv_tokens_used;   /* by running requests, in whole pages */
-    uint64_t kv_tokens_cached; /* by the cache alone, which gives way to requests */
+    uint64_t kv_tokens;             /* that the pool holds */
+    uint64_t kv_tokens_used;        /* by running requests, in whole pages */
+    uint64_t kv_tokens_cached;      /* by the cache alone, which gives way to requests */
+    uint64_t window_tokens_used;    /* as kv_tokens_used, in the pool of windowed layers */
+    uint64_t recurrent_states_used; /* by running requests and their drafts */
     uint64_t cache_ram_bytes;
     /* Since the engine opened. */
     uint64_t steps, pauses;

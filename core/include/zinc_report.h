@@ -26,7 +26,6 @@ typedef struct zn_fit {
     zn_memory memory;
     uint64_t least_kv_bytes; /* with a pool of no more than is needed */
     uint64_t driver_bytes;   /* taken before the budget was read; 0 if that is unknown */
-    uint64_t draft_bytes;    /* likewise, by a draft model */
     uint64_t spare_bytes;    /* of the budget, left free for what no measure counts */
     uint32_t context;
     uint32_t max_context; /* that fits, up to the trained or the wanted length; 0 if none does */

@@ -37,6 +37,7 @@ typedef struct zn_deployment {
     zn_page_sizes page_sizes;
     zn_program_sizes sizes[ZN_PLACE_COUNT]; /* of size 0 until measured */
     uint64_t free_bytes[ZN_PLACE_COUNT];    /* before anything was loaded */
+    uint64_t beside_bytes[ZN_PLACE_COUNT];  /* that the demand's `beside` takes */
     uint64_t driver_bytes[ZN_PLACE_COUNT];  /* 0 until needed */
     bool limited[ZN_PLACE_COUNT];           /* the user's limit, not the device, set free_bytes */
     zn_store_shape shape;                   /* of the state that the runner has */

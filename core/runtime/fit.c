@@ -206,6 +206,7 @@ static zn_memory memory_of(const zn_deployment *d, const zn_store_shape *shape, 
         m.recurrent_bytes += page[ZN_GROUP_RECURRENT] * n[ZN_GROUP_RECURRENT];
         m.scratch_bytes += d->sizes[p].scratch_bytes;
         m.budget_bytes += d->free_bytes[p];
+        m.draft_bytes += d->beside_bytes[p];
     }
     return m;
 }
@@ -239,6 +240,7 @@ zn_status zn_fit_read_memory(zn_deployment *d, const zn_demand *demand, uint32_t
                              uint64_t limit, zn_error *err) {
     const zn_backend *backend = &d->backends[place];
     uint64_t *bytes = &d->free_bytes[place], taken = bytes_beside(demand, backend);
+    d->beside_bytes[place] = taken;
     zn_status st = zn_backend_free_memory(backend, bytes, err);
     if (st != ZN_OK) return st;
     if (demand->beside && !demand->beside->runner) *bytes = less(*bytes, taken);
@@ -328,7 +330,6 @@ void zn_deployment_describe_fit(zn_deployment *d, zn_model_graph *graph, const z
     for (uint32_t p = 0; p < d->placement.n_devices; p++) {
         fit->spare_bytes += d->sizes[p].spare_bytes + RESERVE_BYTES;
         fit->driver_bytes += driver_bytes(d, demand, p);
-        fit->draft_bytes += bytes_beside(demand, &d->backends[p]);
     }
     if (fits) {
         zn_deployment_describe_placement(d, graph, fit->placement, sizeof fit->placement);

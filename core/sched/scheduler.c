@@ -533,6 +533,8 @@ zn_engine_stats zn_scheduler_statistics(const zn_scheduler *s) {
     stats.kv_tokens = s->shape.n_pages * page_length;
     stats.kv_tokens_used = usage->n_used[ZN_GROUP_FULL] * page_length;
     stats.kv_tokens_cached = usage->n_idle[ZN_GROUP_FULL] * page_length;
+    stats.window_tokens_used = usage->n_used[ZN_GROUP_WINDOW] * page_length;
+    stats.recurrent_states_used = usage->n_used[ZN_GROUP_RECURRENT];
     stats.cache_ram_bytes = usage->ram_bytes;
     stats.spilled_bytes = usage->spilled_bytes;
     stats.restored_bytes = usage->restored_bytes;

@@ -85,13 +85,14 @@ static json_t *check_entry(cli_findings *f, const cli_args *args, const cli_mode
                            SIZE(needed), to.device->name, SIZE(budget), remedy);
     /* The catalog has one figure for all but the weights, at its own context. */
     uint64_t rest = needed > e->size_bytes ? needed - e->size_bytes : 0;
-    json_t *memory = json_pack("{s:s, s:o, s:o, s:i, s:o, s:o, s:o, s:i, s:n, s:n}", "source", "catalog",
-                     "weights_bytes", number(e->size_bytes), "runtime_bytes", number(rest),
-                     "kv_bytes", 0, "total_bytes", number(needed), "budget_bytes", number(budget),
-                     "context_length", number(e->default_context_length), "slots",
-                     count_slots(args), "recurrent_bytes", "runtime_reserve_bytes");
-f->incomplete |= !memory;
-return memory;
+    json_t *memory =
+        json_pack("{s:s, s:o, s:o, s:i, s:o, s:o, s:o, s:i, s:n, s:n}", "source", "catalog",
+                  "weights_bytes", number(e->size_bytes), "runtime_bytes", number(rest), "kv_bytes",
+                  0, "total_bytes", number(needed), "budget_bytes", number(budget),
+                  "context_length", number(e->default_context_length), "slots", count_slots(args),
+                  "recurrent_bytes", "runtime_reserve_bytes");
+    f->incomplete |= !memory;
+    return memory;
 }
 
 /* ---- One that is ---- */
@@ -137,7 +138,7 @@ static void list_parts(cli_findings *f, const cli_model_trial *t, uint32_t n_slo
     if (m->recurrent_bytes)
         cli_record(f, CLI_OK, "Recurrent state", "%s", SIZE(m->recurrent_bytes));
     cli_record(f, CLI_OK, "Scratch", "%s", SIZE(m->scratch_bytes));
-    if (fit->draft_bytes) cli_record(f, CLI_OK, "Draft model", "%s", SIZE(fit->draft_bytes));
+    if (m->draft_bytes) cli_record(f, CLI_OK, "Draft model", "%s", SIZE(m->draft_bytes));
     if (fit->driver_bytes) cli_record(f, CLI_OK, "Driver", "%s", SIZE(fit->driver_bytes));
     cli_record(f, CLI_OK, "Total", "%s, with %s more kept free", SIZE(total),
                SIZE(fit->spare_bytes));
@@ -152,11 +153,11 @@ static json_t *check_fit(cli_findings *f, const cli_args *args, const cli_model_
                          const char *label) {
     const zn_fit *fit = &t->fit;
     const zn_memory *m = &fit->memory;
-    uint64_t runtime = m->scratch_bytes + fit->driver_bytes + fit->draft_bytes;
+    uint64_t runtime = m->scratch_bytes + fit->driver_bytes + m->draft_bytes;
     uint64_t total = m->weight_bytes + m->kv_bytes + m->recurrent_bytes + runtime;
     /* A pool grows into memory that is spare, so that part is no need. */
     uint64_t needed = total - m->kv_bytes + fit->least_kv_bytes;
-    uint64_t budget = m->budget_bytes + fit->driver_bytes + fit->draft_bytes;
+    uint64_t budget = m->budget_bytes + fit->driver_bytes + m->draft_bytes;
     if (*fit->passed_over.message)
         cli_record(f, CLI_WARN, "Passed over", "%s", fit->passed_over.message);
     if (fit->n_cpu_nodes)
@@ -178,21 +179,21 @@ static json_t *check_fit(cli_findings *f, const cli_args *args, const cli_model_
     else
         cli_record_failure(f, error_name(t->status), "Loading", "%s", t->error.message);
     if (!fit->measured) return NULL;
-    json_t *memory = json_pack("{s:s, s:o, s:o, s:o, s:o, s:o, s:i, s:i, s:o, s:o, s:o, s:o, s:o, s:o, s:o, "
-                     "s:i, s:o, s:i, s:i}",
-                     "source", "estimate", "weights_bytes", number(m->weight_bytes),
-                     "runtime_bytes", number(runtime), "kv_bytes", number(m->kv_bytes),
-                     "total_bytes", number(total), "budget_bytes", number(budget), "context_length",
-                     fit->context, "slots", count_slots(args), "recurrent_bytes",
-                     number(m->recurrent_bytes), "runtime_reserve_bytes", number(fit->spare_bytes),
-                     "scratch_bytes", number(m->scratch_bytes), "driver_bytes",
-                     fit->driver_bytes ? number(fit->driver_bytes) : json_null(), "draft_bytes",
-                     number(fit->draft_bytes), "required_bytes", number(needed), "kv_tokens",
-                     number(fit->kv_tokens), "max_context_length", fit->max_context, "host_bytes",
-                     number(fit->host_bytes), "host_expert_layers", fit->n_host_expert_layers,
-                     "host_layers", fit->n_host_layers);
-f->incomplete |= !memory;
-return memory;
+    json_t *memory = json_pack(
+        "{s:s, s:o, s:o, s:o, s:o, s:o, s:i, s:i, s:o, s:o, s:o, s:o, s:o, s:o, s:o, "
+        "s:i, s:o, s:i, s:i}",
+        "source", "estimate", "weights_bytes", number(m->weight_bytes), "runtime_bytes",
+        number(runtime), "kv_bytes", number(m->kv_bytes), "total_bytes", number(total),
+        "budget_bytes", number(budget), "context_length", fit->context, "slots", count_slots(args),
+        "recurrent_bytes", number(m->recurrent_bytes), "runtime_reserve_bytes",
+        number(fit->spare_bytes), "scratch_bytes", number(m->scratch_bytes), "driver_bytes",
+        fit->driver_bytes ? number(fit->driver_bytes) : json_null(), "draft_bytes",
+        number(m->draft_bytes), "required_bytes", number(needed), "kv_tokens",
+        number(fit->kv_tokens), "max_context_length", fit->max_context, "host_bytes",
+        number(fit->host_bytes), "host_expert_layers", fit->n_host_expert_layers, "host_layers",
+        fit->n_host_layers);
+    f->incomplete |= !memory;
+    return memory;
 }
 
 json_t *cli_check_model(cli_findings *f, const cli_args *args, const cli_model_trial *t,

@@ -146,8 +146,7 @@ def test_the_estimate_is_what_a_server_holds(hollow, small, tmp_path, kind, flag
     server("/v1/completions", {"prompt": "a b c", "max_tokens": 2})
     health = server("/health").json
     server.close()
-    others = memory["driver_bytes"] + memory["draft_bytes"]
-    assert health["gpu_memory_used_bytes"] == memory["total_bytes"] - others
+    assert health["gpu_memory_used_bytes"] == memory["total_bytes"] - memory["driver_bytes"]
     assert f"with a context of {memory['context_length']}" in server.log
     assert set(re.findall(r"holding (\d+) bytes", server.log)) == {str(memory["total_bytes"])}
 

@@ -29,9 +29,10 @@ static job draw_job(const job *other, uint64_t *stream) {
     return j;
 }
 
-/* Closing the engine asserts the same of every other group. */
+/* Closing the engine asserts that no group has a cached page left either. */
 void close_with_no_leak(zn_engine *engine) {
-    assert_int_equal(zn_engine_statistics(engine).kv_tokens_used, 0);
+    zn_engine_stats idle = zn_engine_statistics(engine);
+    assert_int_equal(idle.kv_tokens_used + idle.window_tokens_used + idle.recurrent_states_used, 0);
     zn_engine_forget(engine);
     zn_engine_stats stats = zn_engine_statistics(engine);
     assert_int_equal(stats.kv_tokens_cached + stats.cache_ram_bytes + stats.n_cache_entries, 0);

@@ -91,6 +91,20 @@ static void test_a_cancel_frees_the_pool_and_keeps_the_work(void **state) {
     close_with_no_leak(engine);
 }
 
+static void test_each_group_counts_what_is_in_use(void **state) {
+    (void)state;
+    zn_engine *engine = open_engine(MOCK_MODULE, serving, NULL);
+    job jobs[] = {make_job(1, 5, 9), make_job(2, 5, 9)};
+    for (uint32_t s = 0; s < 2; s++) start(engine, s, &jobs[s]);
+    step(engine);
+    zn_engine_stats stats = zn_engine_statistics(engine);
+    assert_int_equal(stats.kv_tokens_used, 2 * MOCK_PAGE);
+    assert_int_equal(stats.window_tokens_used, kind == SMALL_WINDOWED ? 2 * MOCK_PAGE : 0);
+    assert_int_equal(stats.recurrent_states_used, kind == SMALL_HYBRID ? 2 : 0);
+    finish_all(engine);
+    close_with_no_leak(engine);
+}
+
 static void test_running_requests_share_a_prefix(void **state) {
     (void)state;
     zn_engine *engine = open_engine(MOCK_MODULE, serving, SETTINGS("scheduler.kv_tokens", "768"));
@@ -179,6 +193,7 @@ int main(void) {
         cmocka_unit_test(test_random_arrivals_in_a_pool_for_each),
         cmocka_unit_test(test_requests_that_fit_only_alone_all_finish),
         cmocka_unit_test(test_a_cancel_frees_the_pool_and_keeps_the_work),
+        cmocka_unit_test(test_each_group_counts_what_is_in_use),
         cmocka_unit_test(test_running_requests_share_a_prefix),
         cmocka_unit_test(test_side_requests_leave_the_conversation),
         cmocka_unit_test(test_longer_side_requests_leave_a_conversation_that_goes_on),
