@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/settings.h"
 #include "base/utf8.h"
+#include "zinc_platform.h"
 
 #define SYSTEM_FILE "/etc/zinc/zinc.ini"
 #define MAX_SECTION 48 /* inih cuts longer names without a word */
@@ -123,18 +124,55 @@ static bool misspells_a_section(const char *key) {
     return false;
 }
 
-static bool is_model_path(const char *key) {
-    return strncmp(key, "model.", 6) == 0 && strcmp(strrchr(key, '.'), ".path") == 0;
+/* ---- Paths. No shell expands the tilde, and a service does not run in the file's folder. ---- */
+
+/* In its own section or in a model's. */
+static bool is_key_of(const char *key, zn_setting id) {
+    const char *full = zn_setting_describe(id)->key;
+    if (strncmp(key, "model.", 6) != 0) return strcmp(key, full) == 0;
+    char ending[64];
+    snprintf(ending, sizeof ending, ".%s", id == ZN_SET_MODEL_PATH ? "path" : full);
+    return zn_str_ends_with(zn_str_of(key), ending);
 }
 
-/* No shell expands the tilde, and a service's working directory is not the file's. */
-static zn_status locate_model(const reader *r, const char *value, char out[ZN_PATH_MAX]) {
-    const char *home = getenv("HOME"), *slash = strrchr(r->path, '/');
-    if (home && strncmp(value, "~/", 2) == 0)
-        return zn_path_format(out, r->err, "%s%s", home, value + 1);
-    int folder_length = slash && *value && *value != '/' ? (int)(slash + 1 - r->path) : 0;
-    return zn_path_format(out, r->err, "%.*s%s", folder_length, r->path, value);
+/* A draft model may also be an id or OWNER/REPO[:FILE], and a backend a name. */
+static bool holds_paths(const char *key, const char *value) {
+    if (is_key_of(key, ZN_SET_DRAFT_MODEL))
+        return *value == '~' || *value == '.' ||
+               (zn_str_ends_with(zn_str_of(value), ".gguf") && !strchr(value, ':'));
+    if (is_key_of(key, ZN_SET_BACKEND))
+        return strchr(value, '/') || zn_str_ends_with(zn_str_of(value), ZN_MODULE_SUFFIX);
+    return is_key_of(key, ZN_SET_MODEL_PATH) || is_key_of(key, ZN_SET_BACKEND_PATH);
 }
+
+static void put_path(const char *ini_path, zn_str path, zn_buffer *out) {
+    const char *home = getenv("HOME"), *slash = strrchr(ini_path, '/');
+    if (home && zn_str_starts_with(path, "~/")) {
+        zn_buffer_puts(out, home);
+        path = (zn_str){path.data + 1, path.size - 1};
+    } else if (slash && path.size > 0 && *path.data != '/') {
+        zn_buffer_append(out, ini_path, slash + 1 - ini_path);
+    }
+    zn_buffer_append(out, path.data, path.size);
+}
+
+static zn_status set_paths(const reader *r, const char *key, const char *value) {
+    const char *separators = is_key_of(key, ZN_SET_BACKEND_PATH) ? ":" : "";
+    zn_buffer paths = {0};
+    while (*value) {
+        size_t size = strcspn(value, separators);
+        put_path(r->path, (zn_str){value, size}, &paths);
+        value += size;
+        if (*value) zn_buffer_putc(&paths, *value++);
+    }
+    zn_status st = paths.failed ? zn_out_of_memory(r->err)
+                                : zn_settings_set(r->settings, key, zn_buffer_str(&paths).data,
+                                                  ZN_FROM_FILE, r->err);
+    zn_buffer_free(&paths);
+    return st;
+}
+
+/* ---- Keys ---- */
 
 static bool is_in_table(const char *key) {
     for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++)
@@ -184,7 +222,7 @@ static zn_status settle_full_key(const char *section, const char *name, char *ke
 }
 
 static zn_status assign(reader *r, const char *section, const char *name) {
-    char key[256], path[ZN_PATH_MAX], *value;
+    char key[256], *value;
     spell_key(section, name, key, sizeof key);
     zn_status st = check_name(r, name, key);
     if (st == ZN_OK) st = settle_full_key(section, name, key, sizeof key, r->err);
@@ -197,11 +235,10 @@ static zn_status assign(reader *r, const char *section, const char *name) {
                        "api_key has only a comment, which would leave the server open; put the "
                        "key in quotes, or remove the line");
     st = bare_value(text, &value, r->err);
-    if (st == ZN_OK && is_model_path(key)) {
-        st = locate_model(r, value, path);
-        value = path;
-    }
-    if (st == ZN_OK) st = zn_settings_set(r->settings, key, value, ZN_FROM_FILE, r->err);
+    if (st == ZN_OK)
+        st = holds_paths(key, value)
+                 ? set_paths(r, key, value)
+                 : zn_settings_set(r->settings, key, value, ZN_FROM_FILE, r->err);
     if (st == ZN_OK) st = zn_settings_note_place(r->settings, key, r->path, r->line_number, r->err);
     return st;
 }

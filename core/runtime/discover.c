@@ -13,7 +13,7 @@
 #define PREFIX "libzinc_"
 #define SUFFIX ZN_MODULE_SUFFIX
 
-static const char *canonical(const char *name) {
+const char *zn_backend_name(const char *name) {
     if (strcmp(name, "vk") == 0) return "vulkan";
     return strcmp(name, "rocm") == 0 ? "hip" : name;
 }
@@ -48,7 +48,7 @@ static zn_status add_file(zn_backend_list *list, const char *path, zn_error *err
     if (strncmp(base, PREFIX, strlen(PREFIX)) == 0) base += strlen(PREFIX);
     char name[sizeof list->items->name];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(base, "."), base);
-    return add(list, canonical(name), path, err);
+    return add(list, zn_backend_name(name), path, err);
 }
 
 static bool has_module_suffix(const char *name) {
@@ -113,7 +113,7 @@ static zn_status add_all(const zn_settings *settings, zn_backend_list *list, zn_
 }
 
 static zn_status keep_only(zn_backend_list *list, const char *name, zn_error *err) {
-    const zn_backend_report *found = find(list, canonical(name));
+    const zn_backend_report *found = find(list, zn_backend_name(name));
     if (found) {
         memmove(list->items, found, sizeof *found);
         list->count = 1;

@@ -19,6 +19,9 @@ zn_status zn_discover(const zn_settings *settings, const char *wanted, zn_backen
 /* Fails if a setting's section is no backend's. `loaded` is the name of the one in use. */
 zn_status zn_check_module_sections(const zn_settings *settings, const char *loaded, zn_error *err);
 
+/* The name that an alias stands for; any other as it is. */
+const char *zn_backend_name(const char *name);
+
 zn_status zn_executable_path(char path[ZN_PATH_MAX], zn_error *err);
 
 #endif

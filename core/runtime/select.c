@@ -1,5 +1,6 @@
 #include "runtime/select.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/buffer.h"
@@ -27,9 +28,11 @@ typedef struct {
 static size_t preference(const char *order, const char *name) {
     size_t rank = 0;
     for (; *order; rank++) {
-        size_t length = strcspn(order, ",");
-        if (zn_str_is((zn_str){order, length}, name)) break;
-        order += length + (order[length] == ',');
+        char word[64];
+        size_t length = strcspn(order, ", \t");
+        snprintf(word, sizeof word, "%.*s", (int)length, order);
+        if (strcmp(zn_backend_name(word), name) == 0) break;
+        order += length + strspn(order + length, ", \t");
     }
     return rank;
 }

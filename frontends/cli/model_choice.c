@@ -110,7 +110,6 @@ static zn_status find_managed(const cli_args *args, const char *name, zn_setting
     return cli_pull(args->settings, name, setting == BY_OPERAND, entry, err);
 }
 
-/* The engine takes a draft model by its file. */
 static zn_status locate_draft(zn_settings *settings, bool may_pull, zn_error *err) {
     const char *name = zn_settings_text(settings, ZN_SET_DRAFT_MODEL);
     if (!*name || names_a_file(name)) return ZN_OK;
@@ -118,7 +117,12 @@ static zn_status locate_draft(zn_settings *settings, bool may_pull, zn_error *er
     zn_status st = may_pull ? cli_pull(settings, name, false, &entry, err)
                             : zn_catalog_find_installed(name, &entry, err);
     const char *key = zn_setting_describe(ZN_SET_DRAFT_MODEL)->key;
-    return st == ZN_OK ? zn_settings_set(settings, key, entry.path, ZN_FROM_FLAG, err) : st;
+    zn_setting_source source = zn_settings_source(settings, ZN_SET_DRAFT_MODEL);
+    return st == ZN_OK ? zn_settings_set(settings, key, entry.path, source, err) : st;
+}
+
+zn_status cli_locate_draft(zn_settings *settings, zn_error *err) {
+    return locate_draft(settings, true, err);
 }
 
 zn_status cli_locate_model(const cli_args *args, cli_model_place *place, zn_error *err) {
@@ -129,7 +133,6 @@ zn_status cli_locate_model(const cli_args *args, cli_model_place *place, zn_erro
     bool as_file = is_file(name, setting);
     zn_status st = check_usage(args, name, setting, err);
     if (st == ZN_OK && !as_file) st = find_managed(args, name, setting, &entry, err);
-    if (st == ZN_OK) st = locate_draft(args->settings, true, err);
     if (st != ZN_OK) return st;
     if (!as_file) memcpy(place->id, entry.id, sizeof place->id);
     place->path = strdup(as_file ? name : entry.path);

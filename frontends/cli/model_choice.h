@@ -30,4 +30,8 @@ typedef struct {
 
 zn_status cli_locate_model(const cli_args *args, cli_model_place *place, zn_error *err);
 
+/* For the commands that speculate. An engine takes a draft model by its file, so this puts that in
+ * the setting, after a pull if need be. */
+zn_status cli_locate_draft(zn_settings *settings, zn_error *err);
+
 #endif

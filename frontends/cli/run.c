@@ -115,6 +115,7 @@ static zn_status converse(session *s, const cli_args *args, zn_error *err) {
     const char *system = cli_value(args, "--system-prompt");
     zn_status st = read_options(s, args, err);
     if (st == ZN_OK) st = cli_open_model(args, &s->model, err);
+    if (st == ZN_OK) st = cli_locate_draft(args->settings, err);
     if (st == ZN_OK && s->only_exports) return cli_export_graph(args, s->model, NULL, err);
     if (st == ZN_OK) st = zn_codec_open(s->model, &s->codec, err);
     if (st == ZN_OK) st = settle_template(s, args, err);

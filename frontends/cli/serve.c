@@ -53,12 +53,12 @@ static zn_status add_named(model_list *list, const cli_args *args, uint32_t inde
     if (!*cli_model_name(&section, NULL))
         return zn_fail(err, ZN_BAD_ARGUMENT, "[model.%s] names no model; give it a path or an id",
                        name);
-    return locate(list, &section, name, err);
+    st = locate(list, &section, name, err);
+    return st == ZN_OK ? cli_locate_draft(own->settings, err) : st;
 }
 
 /* The first is loaded at once: the model or the section that MODEL or [model] names, if either
- * does.
- */
+ * does. */
 static zn_status find_models(model_list *list, const cli_args *args, zn_error *err) {
     const char *given = cli_model_name(args, NULL);
     uint32_t n_named = 0, chosen = UINT32_MAX;
@@ -115,6 +115,8 @@ static zn_status serve(const cli_args *args, const model_list *list, zn_error *e
 static zn_status run_serve(const cli_args *args, zn_error *err) {
     model_list list = {0};
     zn_status st = find_models(&list, args, err);
+    /* Also with no model, since a client may activate one. */
+    if (st == ZN_OK) st = cli_locate_draft(args->settings, err);
     if (st == ZN_OK) st = serve(args, &list, err);
     free_models(&list);
     return st;
@@ -124,7 +126,7 @@ const cli_command cli_serve = {
     .name = "serve",
     .operands = "[MODEL]",
     .max_operands = 1,
-    .summary = "Serve OpenAI's API over HTTP (also with no command)",
+    .summary = "Serve OpenAI's and Anthropic's APIs over HTTP (also with no command)",
     .options =
         (const cli_option[]){{"--no-browser", NULL, "Has no effect: only chat opens one"}, {0}},
     .run = run_serve,
