@@ -31,6 +31,7 @@ GGUF = {
     "keys": (struct.pack("<4sIQQ", b"GGUF", 3, 0, 2**20 + 1), "over 1048576 keys or tensors"),
     "tensors": (struct.pack("<4sIQQ", b"GGUF", 3, 2**25, 0), "over 1048576 keys or tensors"),
     "name": (gguf(tensors=[tensor(b"n" * 65536)]), "tensor 0 has no valid name"),
+    "key": (gguf([key(b"n" * 65536, 0, b"1")]), "key 0 has no valid name"),
     "parts": (part(0, count=65536), "over 65535 parts"),
     "tokens": (
         gguf([TOKENIZER, array(b"tokenizer.ggml.tokens", 8, 2**24 + 1)]),
@@ -71,7 +72,10 @@ SHAPES = {
     "feed_forward_length": 2**24,
     "expert_count": 4096,
     "attention.head_count": 4096,
+    "attention.head_count_kv": 4096,
     "attention.key_length": 4096,
+    "ssm.group_count": 4096,
+    "ssm.time_step_rank": 4096,
     "ssm.conv_kernel": 16,
     "ssm.state_size": 1024,
 }
@@ -86,6 +90,16 @@ def test_shapes(zinc, tmp_path):
     for name, most in SHAPES.items():
         assert f"to {most};" in error({f"qwen35.{name}": most + 1})
     assert "over 65536 tokens" in error({"tokenizer.ggml.suppress_tokens": [1] * 65537})
+
+
+@pytest.mark.parametrize(
+    ("rows", "says"),
+    [(2**24, "'llama.block_count' is missing"), (2**24 + 1, "over 16777216 tokens")],
+)
+def test_rows_of_the_embedding(zinc, tmp_path, rows, says):
+    keys = [key(b"general.architecture", 8, string(b"llama"))]
+    start = gguf(keys, [tensor(b"token_embd.weight", (1, rows))])
+    assert says in zinc.error("run", sparse(tmp_path / "m.gguf", start, 1 << 27), "hi")
 
 
 def test_many_tensors_that_are_ignored(zinc, tmp_path):
@@ -151,6 +165,12 @@ def test_ini(zinc, tmp_path, name):
 
 def test_an_endless_ini(zinc):
     assert "/dev/zero is over 16 MiB" in zinc.error("serve", "--config", "/dev/zero")
+
+
+def test_a_long_catalog(zinc, tmp_path):
+    (folder := tmp_path / "home/config/zinc").mkdir(parents=True)
+    sparse(folder / "catalog.json", b"{}", 2**24 + 1)
+    assert "catalog.json is over 16 MiB" in zinc.error("model", "list")
 
 
 def forever(body, start=""):
