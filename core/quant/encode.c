@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "quant/fit.h"
 #include "quant/quant.h"
+#include "quant/scale.h"
 
 enum { BLOCK = 32 };
 
@@ -61,8 +61,8 @@ static float put_f16(uint8_t *bytes, float scale) {
 static void encode_q5_0(const float *weights, uint8_t *block) {
     uint8_t codes[BLOCK];
     memset(block, 0, zn_type_bytes(ZN_Q5_0, BLOCK));
-    zn_fit fit = {put_f16(block, zn_fit_centred(weights, BLOCK, 16)), 0};
-    zn_fit_codes(weights, BLOCK, fit, -16, 15, codes);
+    zn_scale fit = {put_f16(block, zn_scale_centred(weights, BLOCK, 16)), 0};
+    zn_scale_codes(weights, BLOCK, fit, -16, 15, codes);
     for (int i = 0; i < BLOCK; i++) {
         block[2 + i / 8] |= codes[i] >> 4 << i % 8;
         block[6 + i % 16] |= (codes[i] & 15) << 4 * (i / 16);
@@ -78,29 +78,29 @@ static int multiple_of(float scale, float unit, int nudge, int lowest, int highe
 /* Q4_K and Q5_K: eight groups, whose scales and minimums are 6-bit multiples of the block's two.
  * Rounding those moves the codes, so the neighbouring multiples are tried too. */
 static void encode_groups(const float *weights, int highest, uint8_t *block, uint8_t *codes) {
-    zn_fit fits[8], largest = {0, 0};
+    zn_scale fits[8], largest = {0, 0};
     for (int g = 0; g < 8; g++) {
-        fits[g] = zn_fit_shifted(weights + BLOCK * g, BLOCK, highest);
-        largest =
-            (zn_fit){fmaxf(largest.scale, fits[g].scale), fmaxf(largest.minimum, fits[g].minimum)};
+        fits[g] = zn_scale_shifted(weights + BLOCK * g, BLOCK, highest);
+        largest = (zn_scale){fmaxf(largest.scale, fits[g].scale),
+                             fmaxf(largest.minimum, fits[g].minimum)};
     }
-    const zn_fit unit = {put_f16(block, largest.scale / 63),
-                         put_f16(block + 2, largest.minimum / 63)};
+    const zn_scale unit = {put_f16(block, largest.scale / 63),
+                           put_f16(block + 2, largest.minimum / 63)};
     for (int g = 0; g < 8; g++, weights += BLOCK, codes += BLOCK) {
         int s = 0, m = 0;
         float least = INFINITY;
         for (int t = 0; t < 9; t++) {
             int try_s = multiple_of(fits[g].scale, unit.scale, t / 3 - 1, 0, 63);
             int try_m = multiple_of(fits[g].minimum, unit.minimum, t % 3 - 1, 0, 63);
-            zn_fit fit = {unit.scale * (float)try_s, unit.minimum * (float)try_m};
-            float error = zn_fit_error(weights, BLOCK, fit, 0, highest);
+            zn_scale fit = {unit.scale * (float)try_s, unit.minimum * (float)try_m};
+            float error = zn_scale_error(weights, BLOCK, fit, 0, highest);
             if (error >= least) continue;
             least = error;
             s = try_s;
             m = try_m;
         }
-        zn_fit_codes(weights, BLOCK, (zn_fit){unit.scale * (float)s, unit.minimum * (float)m}, 0,
-                     highest, codes);
+        zn_scale_codes(weights, BLOCK, (zn_scale){unit.scale * (float)s, unit.minimum * (float)m},
+                       0, highest, codes);
         uint8_t *packed = block + g;
         if (g < 4) {
             packed[4] = s;
@@ -136,7 +136,7 @@ static void encode_q6_k(const float *weights, uint8_t *block) {
     enum { GROUP = 16 };
     float scales[16], furthest = 0;
     for (int g = 0; g < 16; g++) {
-        scales[g] = zn_fit_centred(weights + GROUP * g, GROUP, 32);
+        scales[g] = zn_scale_centred(weights + GROUP * g, GROUP, 32);
         if (fabsf(scales[g]) > fabsf(furthest)) furthest = scales[g];
     }
     memset(block, 0, zn_type_bytes(ZN_Q6_K, 256));
@@ -147,13 +147,14 @@ static void encode_q6_k(const float *weights, uint8_t *block) {
         float least = INFINITY;
         for (int nudge = -2; nudge <= 2; nudge++) {
             int try_s = multiple_of(scales[g], unit, nudge, -128, 127);
-            float error = zn_fit_error(weights, GROUP, (zn_fit){unit * (float)try_s, 0}, -32, 31);
+            float error =
+                zn_scale_error(weights, GROUP, (zn_scale){unit * (float)try_s, 0}, -32, 31);
             if (error >= least) continue;
             least = error;
             s = try_s;
         }
         block[192 + g] = (uint8_t)s;
-        zn_fit_codes(weights, GROUP, (zn_fit){unit * (float)s, 0}, -32, 31, codes + GROUP * g);
+        zn_scale_codes(weights, GROUP, (zn_scale){unit * (float)s, 0}, -32, 31, codes + GROUP * g);
     }
     for (int i = 0; i < 256; i++) {
         block[64 * (i / 128) + i % 64] |= (codes[i] & 15) << 4 * (i / 64 % 2);

@@ -119,7 +119,7 @@ def test_logits_are_those_of_transformers(zinc, tmp_path, out, distance_from_tra
 
 
 @pytest.mark.parametrize("present", [False, True])
-def test_a_draft_layer_is_kept_and_not_run(convert, distance_from_transformers, present):
+def test_a_draft_layer_is_kept_and_changes_no_logit(convert, distance_from_transformers, present):
     folder = saved_folder("qwen35")
     folder.config["mtp_num_hidden_layers"] = 1
     if present:

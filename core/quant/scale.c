@@ -1,6 +1,6 @@
-/* fit.c: a scale that just spans the weights is seldom the best one. Scales near it are tried, each
- * is refitted to the codes that it gives by least squares, and the least error wins. */
-#include "quant/fit.h"
+/* scale.c: a scale that just spans the weights is seldom the best one. Scales near it are tried,
+ * each is refitted to the codes that it gives by least squares, and the least error wins. */
+#include "quant/scale.h"
 
 #include <math.h>
 
@@ -41,7 +41,7 @@ static moments measure(const float *weights, int n, float inverse, float minimum
     return (moments){total(codes), total(squares), total(products)};
 }
 
-float zn_fit_centred(const float *weights, int n, int half) {
+float zn_scale_centred(const float *weights, int n, int half) {
     enum { TRIES = 24 };
     float extreme = 0, best = 0, best_gain = 0;
     for (int i = 0; i < n; i++)
@@ -58,7 +58,7 @@ float zn_fit_centred(const float *weights, int n, int half) {
     return best;
 }
 
-zn_fit zn_fit_shifted(const float *weights, int n, int highest) {
+zn_scale zn_scale_shifted(const float *weights, int n, int highest) {
     /* How many steps a try moves each end of the range inwards. */
     static const float cuts[] = {-0.3f, 0, 0.25f, 0.5f, 0.8f};
     enum { CUTS = sizeof cuts / sizeof *cuts };
@@ -69,16 +69,16 @@ zn_fit zn_fit_shifted(const float *weights, int n, int highest) {
         sum += weights[i];
     }
     float step = (high - low) / (float)highest;
-    zn_fit best = {step, -low};
+    zn_scale best = {step, -low};
     for (int t = 0; t < CUTS * CUTS; t++) {
         float first = low + step * cuts[t / CUTS], last = high - step * cuts[t % CUTS];
         moments m = measure(weights, n, (float)highest * inverse_of(last - first), -first, 0,
                             (float)highest);
         float spread = count * m.squares - m.codes * m.codes;
         if (spread <= 0) continue;
-        zn_fit fit = {(count * m.products - m.codes * sum) / spread, 0};
+        zn_scale fit = {(count * m.products - m.codes * sum) / spread, 0};
         fit.minimum = (fit.scale * m.codes - sum) / count;
-        if (fit.minimum < 0) fit = (zn_fit){m.products / m.squares, 0};
+        if (fit.minimum < 0) fit = (zn_scale){m.products / m.squares, 0};
         /* At a least-squares fit, the error is the weights' own squares less this. */
         float gain = fit.scale * m.products - fit.minimum * sum;
         if (fit.scale < 0 || gain <= best_gain) continue;
@@ -88,7 +88,7 @@ zn_fit zn_fit_shifted(const float *weights, int n, int highest) {
     return best;
 }
 
-float zn_fit_error(const float *weights, int n, zn_fit fit, int lowest, int highest) {
+float zn_scale_error(const float *weights, int n, zn_scale fit, int lowest, int highest) {
     float inverse = inverse_of(fit.scale), errors[LANES] = {0};
     for (const float *w = weights; w < weights + n; w += LANES) {
         for (int i = 0; i < LANES; i++) {
@@ -101,8 +101,8 @@ float zn_fit_error(const float *weights, int n, zn_fit fit, int lowest, int high
     return total(errors);
 }
 
-void zn_fit_codes(const float *weights, int n, zn_fit fit, int lowest, int highest,
-                  uint8_t *codes) {
+void zn_scale_codes(const float *weights, int n, zn_scale fit, int lowest, int highest,
+                    uint8_t *codes) {
     float inverse = inverse_of(fit.scale);
     for (int i = 0; i < n; i++) {
         float code = nearest((weights[i] + fit.minimum) * inverse, (float)lowest, (float)highest);
