@@ -37,6 +37,15 @@ const cli_command *cli_find_command(const char *name) {
     return NULL;
 }
 
+bool cli_is_command_group(const char *word) {
+    size_t length = strlen(word);
+    for (size_t i = 0; cli_commands[i]; i++)
+        if (strncmp(cli_commands[i]->name, word, length) == 0 &&
+            cli_commands[i]->name[length] == ' ')
+            return true;
+    return false;
+}
+
 static void keep_nearer(const char *typed, const char *candidate, const char **nearest) {
     if (!candidate) return;
     if (!*nearest || zn_edit_distance(typed, candidate) < zn_edit_distance(typed, *nearest))
@@ -124,15 +133,14 @@ static zn_status take_command(cli_args *args, zn_error *err) {
         return ZN_OK;
     }
     /* A word that starts two-word commands is compared together with the word after it. */
-    const char *typed = args->operands[0];
-    for (size_t i = 0; cli_commands[i]; i++)
-        if (strncmp(cli_commands[i]->name, two_words, strlen(args->operands[0]) + 1) == 0)
-            typed = two_words;
-    if (typed == two_words && args->n_operands == 1) return unfinished_command(two_words, err);
+    bool in_group = cli_is_command_group(args->operands[0]);
+    const char *typed = in_group ? two_words : args->operands[0];
+    if (in_group && args->n_operands == 1)
+        return args->help ? ZN_OK : unfinished_command(two_words, err);
     const char *nearest = "help";
     for (size_t i = 0; cli_commands[i]; i++) keep_nearer(typed, cli_commands[i]->name, &nearest);
-    return zn_fail(err, ZN_BAD_ARGUMENT, "unknown command '%s'; the nearest is '%s'",
-                   args->n_operands > 1 ? typed : args->operands[0], nearest);
+    return zn_fail(err, ZN_BAD_ARGUMENT, "unknown command '%s'; the nearest is '%s'", typed,
+                   nearest);
 }
 
 static zn_status check_usage(const cli_args *args, zn_error *err) {

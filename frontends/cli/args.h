@@ -54,6 +54,9 @@ zn_status cli_parse(int argc, char **argv, cli_args *args, zn_error *err);
 /* NULL if there is none of this name. */
 const cli_command *cli_find_command(const char *name);
 
+/* Whether it is the first word of some two-word commands. */
+bool cli_is_command_group(const char *word);
+
 bool cli_has(const cli_args *args, const char *flag);
 /* The flag's last value, or NULL. */
 const char *cli_value(const cli_args *args, const char *flag);

@@ -108,7 +108,7 @@ static zn_status run_help(const cli_args *args, zn_error *err) {
     snprintf(topic, sizeof topic, "%s%s%s", args->operands[0], two_words ? " " : "",
              two_words ? args->operands[1] : "");
     const cli_command *command = cli_find_command(topic);
-    if (command) {
+    if (command || cli_is_command_group(topic)) {
         cli_print_help(command);
         return ZN_OK;
     }

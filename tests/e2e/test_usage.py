@@ -78,3 +78,7 @@ def test_the_environment_sets_a_value_and_a_flag_beats_it(zinc, tiny_model):
     assert "info(" in zinc(*quiet, env={"ZINC_DEBUG": "1"}).stderr
     assert zinc(*quiet, "-o", "log.debug=0", env={"ZINC_DEBUG": "1"}).stderr == ""
     assert "ZINC_DEBUG: " in zinc(*quiet, env={"ZINC_DEBUG": "loud"}, status=2).stderr
+
+
+def test_help_on_a_first_word_lists_the_commands(zinc):
+    assert zinc("model", "--help").stdout == zinc("help", "backend").stdout == zinc("-h").stdout
