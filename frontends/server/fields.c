@@ -1,11 +1,12 @@
 #include "fields.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "zinc_json.h"
 
 typedef enum { NO_SURROGATE, HIGH_SURROGATE, LOW_SURROGATE } surrogate;
 
@@ -64,9 +65,8 @@ static bool parse(char *text, size_t size, size_t *values_left, json_t **body, s
                           SRV_MAX_VALUES);
     *values_left -= found.values;
     json_error_t error;
-    errno = 0; /* jansson reports a failed allocation as bad text */
-    *body = json_loadb(text + mark, size - mark, JSON_ALLOW_NUL, &error);
-    if (!*body && errno == ENOMEM) return srv_out_of_memory(fault);
+    if (zn_json_parse(text + mark, size - mark, JSON_ALLOW_NUL, body, &error, NULL) != ZN_OK)
+        return srv_out_of_memory(fault);
     if (!*body && json_error_code(&error) == json_error_numeric_overflow)
         return srv_refuse(fault, NULL,
                           "the number that ends at byte %d is too large; keep whole numbers, such "
