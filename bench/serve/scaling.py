@@ -64,8 +64,8 @@ def repeated(character: str) -> Callable[[int], Body]:
 
 
 CASES: dict[str, tuple[Callable[[int], Body], int]] = {
-    "400 kB of prose": (prose, 400_000),  # of more, not every token might be counted
-    **{f"400 kB of {c!r}": (repeated(c), 400_000) for c in 'aA1 \n<"中'},
+    "10 MB of prose": (prose, 10**7),
+    **{f"1 MB of {c!r}": (repeated(c), 10**6) for c in 'aA1 \n<"中'},
     "2,000 messages": (turns, 2000),
     "1,000 calls": (calls, 2000),
     "200 tools": (tools, 200),
