@@ -11,6 +11,7 @@
 #include "zinc_platform.h"
 
 #define SYSTEM_FILE "/etc/zinc/zinc.ini"
+#define FILE_VERSION "1"
 #define MAX_SECTION 48 /* inih cuts longer names without a word */
 #define SYNTAX "expected [section], key = value, or a comment after ; or #"
 
@@ -221,6 +222,14 @@ static zn_status settle_full_key(const char *section, const char *name, char *ke
                    full);
 }
 
+/* A file that gives none is of version 1. */
+static zn_status check_version(const char *value, zn_error *err) {
+    if (strcmp(value, FILE_VERSION) == 0) return ZN_OK;
+    return zn_fail(err, ZN_BAD_ARGUMENT,
+                   "this zinc reads only files of version " FILE_VERSION
+                   "; update it, or correct the line");
+}
+
 static zn_status assign(reader *r, const char *section, const char *name) {
     char key[256], *value;
     spell_key(section, name, key, sizeof key);
@@ -235,6 +244,7 @@ static zn_status assign(reader *r, const char *section, const char *name) {
                        "api_key has only a comment, which would leave the server open; put the "
                        "key in quotes, or remove the line");
     st = bare_value(text, &value, r->err);
+    if (st == ZN_OK && strcmp(key, "version") == 0) return check_version(value, r->err);
     if (st == ZN_OK)
         st = holds_paths(key, value)
                  ? set_paths(r, key, value)

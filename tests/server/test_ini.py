@@ -11,6 +11,7 @@ from harness import REPO
 CLEAN = "; zinc\n[model]\npath = módel.gguf\nkv_type = f32\n\n[sampling]\nmax_tokens = 3\n"
 SAVED_AS = {
     "clean": CLEAN.encode(),
+    "with a version": f"Version = 1\n{CLEAN}".encode(),
     "bom": CLEAN[7:].encode("utf-8-sig"),
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
     "cr": CLEAN.replace("\n", "\r").encode(),
@@ -59,6 +60,7 @@ def test_a_quoted_value_keeps_what_looks_like_a_comment(zinc, ini):
     [
         ("[server]\n\nprot = 1", ":3: unknown setting 'server.prot'; the nearest is 'server.port'"),
         ("[sever]\nport = 1", ":2: unknown setting 'sever.port'; the nearest is 'server.port'"),
+        ("version = 2\nport = 1", ":1: this zinc reads only files of version 1; update it"),
         ("port = 1", ":1: unknown setting 'port'; the nearest is 'server.port'"),
         ("[server]\r\nport = 80000", ":2: server.port must be a whole number from 0 to 65535"),
         ("[model.a]\ncontxt = 1", ":2: unknown setting 'model.contxt'; the nearest is 'model.cont"),
