@@ -61,7 +61,7 @@ zn_status zn_inspect_file(const char *path, json_t **out, zn_error *err) {
     json_t *tensors = json_array();
     for (size_t i = 0; i < zn_gguf_tensor_count(file); i++)
         tensors = zn_json_appended(tensors, describe_tensor(zn_gguf_tensor_at(file, i)));
-    *out = json_pack("{si so so}", "version", (int)zn_gguf_version(file), "metadata",
+    *out = json_pack("{si so so}", "gguf_version", (int)zn_gguf_version(file), "metadata",
                      describe_keys(file), "tensors", tensors);
     zn_gguf_close(file);
     return *out ? ZN_OK : zn_out_of_memory(err);

@@ -74,7 +74,7 @@ static zn_status run_model_info(const cli_args *args, zn_error *err) {
     if (st == ZN_OK && cli_has(args, "--json")) {
         st = cli_print_json(json_incref(info), err);
     } else if (st == ZN_OK) {
-        printf("%s: GGUF version %lld\n", path, integer_at(info, "version"));
+        printf("%s: GGUF version %lld\n", path, integer_at(info, "gguf_version"));
         st = print_metadata(json_object_get(info, "metadata"), err);
         if (st == ZN_OK) print_tensors(json_object_get(info, "tensors"));
     }

@@ -37,6 +37,17 @@ GGUF = {
         gguf([TOKENIZER, array(b"tokenizer.ggml.tokens", 8, 2**24 + 1)]),
         "over 16777216 items",
     ),
+    "merges": (
+        gguf(
+            [
+                key(b"tokenizer.ggml.model", 8, string(b"gpt2")),
+                key(b"tokenizer.ggml.pre", 8, string(b"qwen2")),
+                array(b"tokenizer.ggml.tokens", 8, 1, string(b"a")),
+                array(b"tokenizer.ggml.merges", 8, 2**24 + 1),
+            ]
+        ),
+        "merges' has over 16777216 items",
+    ),
 }
 
 
