@@ -47,6 +47,18 @@ zn_status zn_json_dump(const json_t *value, size_t flags, char **text, zn_error 
     return zn_out_of_memory(err);
 }
 
+json_t *zn_json_parsed(const char *text, size_t size, size_t flags) {
+    json_t *value = NULL;
+    zn_json_parse(text, size, flags, &value, NULL, NULL);
+    return value;
+}
+
+char *zn_json_dumped(const json_t *value, size_t flags) {
+    char *text = NULL;
+    zn_json_dump(value, flags, &text, NULL);
+    return text;
+}
+
 /* ---- Builders ---- */
 
 json_t *zn_json_with(json_t *object, const char *key, json_t *value) {

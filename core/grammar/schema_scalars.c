@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "grammar/schema.h"
+#include "zinc_json.h"
 
 #define PARAMETER_END "</parameter>\\s*(<parameter=|</function>)"
 
@@ -95,7 +96,7 @@ zn_str zn_spell_scalar(zn_compiler *c, const json_t *value) {
     /* A real is spelled with the fewest digits that are read back as it. */
     for (size_t digits = 15; digits <= 17; digits++) {
         free(text);
-        text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
+        text = zn_json_dumped(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
         if (!text || !json_is_real(value) || strtod(text, NULL) == json_real_value(value)) break;
     }
     if (!text) zn_grammar_out_of_memory(c->g);

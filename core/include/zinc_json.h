@@ -16,6 +16,9 @@ zn_status zn_json_parse(const char *text, size_t size, size_t flags, json_t **ou
 /* As json_dumps. The caller frees *text, which is NULL on failure. Accepts a NULL value, from a
  * builder that failed. */
 zn_status zn_json_dump(const json_t *value, size_t flags, char **text, zn_error *err);
+/* The same two, for a caller to whom any failure is a NULL. */
+json_t *zn_json_parsed(const char *text, size_t size, size_t flags);
+char *zn_json_dumped(const json_t *value, size_t flags);
 
 typedef struct zn_json_field {
     const char *key;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/json_pointer.h"
+#include "zinc_json.h"
 
 /* References can loop, or double a schema at each level. */
 enum { MAX_DEPTH = 16, MAX_VISITS = 2048 };
@@ -89,7 +90,7 @@ unsigned zn_schema_member_types(const json_t *schema, zn_str key) {
 
 static bool describe(json_t *schema, const char *key, const json_t *value) {
     const char *earlier = json_string_value(json_object_get(schema, "description"));
-    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(15));
+    char *text = zn_json_dumped(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(15));
     json_t *description =
         text ? json_sprintf("%s%s(%s: %s)", earlier ? earlier : "", earlier ? " " : "", key, text)
              : NULL;

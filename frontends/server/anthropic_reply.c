@@ -3,6 +3,7 @@
 
 #include "anthropic.h"
 #include "fields.h"
+#include "zinc_json.h"
 
 /* Clients send thinking back with its signature, and nothing here checks one. */
 #define SIGNATURE "zinc"
@@ -21,7 +22,7 @@ json_t *srv_anthropic_fault(const srv_fault *fault) {
     json_t *message = srv_is_too_long(fault)
                           ? json_sprintf("prompt is too long: %u tokens > %u maximum",
                                          fault->n_tokens, fault->context)
-                          : srv_lossy_string(fault->error.message);
+                          : zn_json_lossy_text(fault->error.message);
     return json_pack("{ss s{ss so}}", "type", "error", "error", "type", type, "message", message);
 }
 
@@ -41,9 +42,10 @@ static json_t *with_ending(json_t *object, const srv_outcome *outcome) {
                                           [SRV_END_AT_STOP] = "stop_sequence",
                                           [SRV_END_AT_LIMIT] = "max_tokens"};
     bool stopped = outcome && outcome->ending == SRV_END_AT_STOP;
-    object = srv_with(object, "stop_reason",
-                      outcome ? json_string(reasons[outcome->ending]) : json_null());
-    return srv_with(object, "stop_sequence", stopped ? json_string(outcome->stop) : json_null());
+    object = zn_json_with(object, "stop_reason",
+                          outcome ? json_string(reasons[outcome->ending]) : json_null());
+    return zn_json_with(object, "stop_sequence",
+                        stopped ? json_string(outcome->stop) : json_null());
 }
 
 /* Without its content. */
@@ -51,7 +53,7 @@ static json_t *message_of(const srv_answer *a, const srv_outcome *outcome) {
     const srv_outcome so_far = {.n_prompt = a->task.prompt.tokens.count};
     return with_ending(json_pack("{ss+ ss ss so so}", "id", "msg_", a->id, "type", "message",
                                  "role", "assistant", "model",
-                                 srv_lossy_string(a->task.model->name), "usage",
+                                 zn_json_lossy_text(a->task.model->name), "usage",
                                  usage(outcome ? outcome : &so_far)),
                        outcome);
 }
@@ -75,8 +77,8 @@ static json_t *block_event(const char *type, size_t index) {
 }
 
 static bool send_delta(size_t index, const char *type, const char *key, json_t *text, FILE *out) {
-    return srv_write_event(srv_with(block_event("content_block_delta", index), "delta",
-                                    json_pack("{ss so}", "type", type, key, text)),
+    return srv_write_event(zn_json_with(block_event("content_block_delta", index), "delta",
+                                        json_pack("{ss so}", "type", type, key, text)),
                            out);
 }
 
@@ -90,9 +92,9 @@ static bool open_block(const srv_answer *a, size_t index, FILE *out) {
     if (index > 0 && !close_block(a, index - 1, out)) return false;
     json_t *block = block_of(a, index, false);
     if (a->transcript.blocks[index].kind == SRV_EVENT_CALL)
-        block = srv_with(block, "input", json_object());
+        block = zn_json_with(block, "input", json_object());
     return srv_write_event(
-        srv_with(block_event("content_block_start", index), "content_block", block), out);
+        zn_json_with(block_event("content_block_start", index), "content_block", block), out);
 }
 
 static bool send_part(const srv_answer *a, const srv_event *event, FILE *out) {
@@ -118,9 +120,10 @@ static bool send_end(const srv_answer *a, const srv_outcome *outcome, FILE *out)
 static bool write_event(srv_answer *a, const srv_event *event, FILE *out) {
     switch (event->kind) {
     case SRV_EVENT_START:
-        return srv_write_event(json_pack("{ss so}", "type", "message_start", "message",
-                                         srv_with(message_of(a, NULL), "content", json_array())),
-                               out);
+        return srv_write_event(
+            json_pack("{ss so}", "type", "message_start", "message",
+                      zn_json_with(message_of(a, NULL), "content", json_array())),
+            out);
     case SRV_EVENT_SILENCE: return srv_write_event(json_pack("{ss}", "type", "ping"), out);
     case SRV_EVENT_TOKEN: return true;
     case SRV_EVENT_END: return send_end(a, event->outcome, out);
@@ -133,7 +136,7 @@ static bool write_event(srv_answer *a, const srv_event *event, FILE *out) {
 
 /* Writes an object, which it takes over, up to the value of one more member. */
 static bool write_up_to(json_t *object, const char *key, FILE *out) {
-    char *text = json_dumps(object, JSON_COMPACT);
+    char *text = zn_json_dumped(object, JSON_COMPACT);
     json_decref(object);
     bool written = text && fprintf(out, "%.*s,\"%s\":", (int)strlen(text) - 1, text, key) > 0;
     free(text);

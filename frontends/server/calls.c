@@ -136,7 +136,7 @@ static bool link_run(json_t *messages, size_t *at) {
     const json_t *calls = json_object_get(json_array_get(messages, *at - 1), "tool_calls");
     json_t *results = json_array(), *ordered = json_array();
     for (size_t i = *at; is_result(json_array_get(messages, i)); i++)
-        results = srv_followed_by(results, json_incref(json_array_get(messages, i)));
+        results = zn_json_appended(results, json_incref(json_array_get(messages, i)));
     bool done =
         results && pair_up(calls, results, ordered) && json_array_extend(ordered, results) == 0;
     for (size_t i = 0; done && i < json_array_size(ordered); i++) {

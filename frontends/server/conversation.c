@@ -5,6 +5,7 @@
 
 #include "calls.h"
 #include "fields.h"
+#include "zinc_json.h"
 
 #define BILLING_LINE "x-anthropic-billing-header:" /* it changes with every request */
 #define PLACEHOLDER "..."                          /* for a turn that a template insists on */
@@ -71,7 +72,7 @@ static bool is_data(const json_t *content) {
 /* Some clients send what a function returned as it is. */
 static bool spell_data(json_t *result) {
     if (!is_data(srv_field(result, "content"))) return true;
-    char *text = json_dumps(content_of(result), JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    char *text = zn_json_dumped(content_of(result), JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     bool done = text && set_content(result, text, strlen(text));
     free(text);
     return done;

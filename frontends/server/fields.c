@@ -160,18 +160,6 @@ bool srv_read_tokens(const json_t *array, const char *key, const zn_model *model
     return true;
 }
 
-json_t *srv_with(json_t *object, const char *key, json_t *value) {
-    if (json_object_set_new(object, key, value) == 0) return object;
-    json_decref(object);
-    return NULL;
-}
-
-json_t *srv_followed_by(json_t *array, json_t *value) {
-    if (json_array_append_new(array, value) == 0) return array;
-    json_decref(array);
-    return NULL;
-}
-
 json_t *srv_merged(json_t *object, json_t *more) {
     if (json_object_update_new(object, more) == 0) return object;
     json_decref(object);
@@ -179,16 +167,5 @@ json_t *srv_merged(json_t *object, json_t *more) {
 }
 
 json_t *srv_with_any(json_t *object, const char *key, const json_t *value) {
-    return value ? srv_with(object, key, json_incref((json_t *)value)) : object;
-}
-
-json_t *srv_lossy_string(const char *text) {
-    json_t *string = json_string(text);
-    char *copy = string ? NULL : strdup(text);
-    if (!copy) return string;
-    for (char *c = copy; *c; c++)
-        if (!isascii(*c)) *c = '?';
-    string = json_string(copy);
-    free(copy);
-    return string;
+    return value ? zn_json_with(object, key, json_incref((json_t *)value)) : object;
 }

@@ -4,6 +4,7 @@
 #define SRV_FIELDS_H
 
 #include "task.h"
+#include "zinc_json.h"
 
 #define SRV_MAX_NESTING 128
 #define SRV_MAX_VALUES 500000 /* three bytes of JSON can take 240 once parsed */
@@ -28,16 +29,9 @@ bool srv_read_real(const json_t *object, const char *key, double min, double max
 bool srv_read_tokens(const json_t *array, const char *key, const zn_model *model, zn_tokens *out,
                      srv_fault *fault);
 
-/* Each returns its container with one more in it, or NULL. It takes over both, and accepts NULL for
- * either, so a run of them needs one check at its end. */
-json_t *srv_with(json_t *object, const char *key, json_t *value);
-json_t *srv_followed_by(json_t *array, json_t *value);
-/* The same for all the members of another object. */
+/* As zn_json_with, for all the members of another object. */
 json_t *srv_merged(json_t *object, json_t *more);
-/* As srv_with, but it borrows the value, and NULL adds nothing. */
+/* As zn_json_with, but it borrows the value, and NULL adds nothing. */
 json_t *srv_with_any(json_t *object, const char *key, const json_t *value);
-
-/* A JSON string of text that may not be UTF-8, such as a file's name or a message that was cut. */
-json_t *srv_lossy_string(const char *text);
 
 #endif

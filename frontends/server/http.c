@@ -6,6 +6,7 @@
 
 #include "fields.h"
 #include "guard.h"
+#include "zinc_json.h"
 #include "zinc_platform.h"
 
 #define HEADER_BYTES ((size_t)64 << 10) /* all that the library holds for a connection */
@@ -83,7 +84,7 @@ static struct MHD_Response *response_of(char *content) {
 }
 
 bool srv_respond_json(srv_exchange *x, unsigned status, json_t *content, srv_fault *fault) {
-    char *text = json_dumps(content, JSON_COMPACT | JSON_REAL_PRECISION(9));
+    char *text = zn_json_dumped(content, JSON_COMPACT | JSON_REAL_PRECISION(9));
     json_decref(content);
     return respond((request *)x, status, "application/json", response_of(text), fault);
 }

@@ -16,7 +16,7 @@ static json_t *describe(const srv_server *server, const srv_worker_report *repor
     return json_pack("{si so ss? so so so}", "schema_version", 1, "build",
                      json_deep_copy(server->options->build), "backend",
                      model ? report->backend : NULL, "active_model",
-                     model ? srv_lossy_string(model->name) : json_null(), "context_length",
+                     model ? zn_json_lossy_text(model->name) : json_null(), "context_length",
                      model ? json_integer(model->context) : json_null(), "capabilities", abilities);
 }
 
@@ -44,7 +44,7 @@ json_t *srv_describe_state(const srv_server *server, const srv_worker_report *re
     for (size_t i = 0; i < SRV_COUNT(figures); i++) {
         char key[64];
         snprintf(key, sizeof key, "%s_%s", prefix, figures[i].name);
-        state = srv_with(state, key, json_integer((json_int_t)figures[i].value));
+        state = zn_json_with(state, key, json_integer((json_int_t)figures[i].value));
     }
     return state;
 }
@@ -65,7 +65,7 @@ static json_t *display_name(const srv_model *model) {
     if (!model) return json_string("none");
     bool has_own = model->catalog_id && strcmp(model->name, model->catalog_id) == 0 &&
                    zn_catalog_find(model->catalog_id, &entry, NULL) == ZN_OK;
-    return srv_lossy_string(has_own ? entry.display_name : model->name);
+    return zn_json_lossy_text(has_own ? entry.display_name : model->name);
 }
 
 /* A load balancer has no key, and needs only the status. */

@@ -56,7 +56,7 @@ static json_t *download_fields(const view *v, bool pulled) {
                      "download_step", runs ? steps[d->phase] : "", "downloaded_bytes",
                      (json_int_t)(pulled ? d->done : 0), "download_total_bytes",
                      (json_int_t)(pulled ? d->total : 0), "download_error",
-                     srv_lossy_string(failed ? d->error.message : ""));
+                     zn_json_lossy_text(failed ? d->error.message : ""));
 }
 
 /* Each client looks for the context under a name of its own. */
@@ -72,7 +72,7 @@ static json_t *entry_row(const view *v, const zn_catalog_entry *entry) {
                             (json_int_t)v->server->started, "owned_by", "zinc", "usable", false,
                             "active", false, "loading", false, "default", false, "suggested",
                             entry == v->suggested, "supports_tools", false, "open_error", "",
-                            "notes", srv_lossy_string(entry->notes));
+                            "notes", zn_json_lossy_text(entry->notes));
     json_t *row = srv_merged(zn_catalog_row(entry, v->device), own);
     row = srv_merged(row, context_fields(entry->default_context_length, 0));
     return srv_merged(row, download_fields(v, !entry->installed && is_pulled(v, entry->id)));
@@ -85,23 +85,24 @@ static json_t *model_row(const view *v, srv_model *model) {
     const zn_catalog_entry *entry = entry_of(v, model->catalog_id);
     bool installed = facts.status == ZN_OK || facts.size_bytes > 0;
     json_t *own = json_pack(
-        "{so ss? sb sb sb sb sb sb sb so}", "id", srv_lossy_string(model->name), "catalog_id",
+        "{so ss? sb sb sb sb sb sb sb so}", "id", zn_json_lossy_text(model->name), "catalog_id",
         model->catalog_id, "managed", model->catalog_id != NULL, "installed", installed, "usable",
         facts.status == ZN_OK, "active", model == v->worker.model, "loading",
         model == v->worker.loading, "default", model == v->worker.chosen, "supports_tools",
-        facts.calls_tools, "open_error", srv_lossy_string(installed ? facts.error.message : ""));
+        facts.calls_tools, "open_error", zn_json_lossy_text(installed ? facts.error.message : ""));
     json_t *row = srv_merged(entry_row(v, entry ? entry : &unknown), own);
     if (!entry || strcmp(entry->id, model->name) != 0)
-        row = srv_with(row, "display_name", srv_lossy_string(model->name));
+        row = zn_json_with(row, "display_name", zn_json_lossy_text(model->name));
     if (facts.own_path) {
         const char *slash = strrchr(facts.own_path, '/');
-        row = srv_with(row, "file_name", srv_lossy_string(slash ? slash + 1 : facts.own_path));
+        row =
+            zn_json_with(row, "file_name", zn_json_lossy_text(slash ? slash + 1 : facts.own_path));
     }
     if (!installed && is_pulled(v, model->catalog_id))
         row = srv_merged(row, download_fields(v, true));
     if (model == v->worker.model) row = srv_merged(row, srv_describe_mtp(&v->worker));
     if (facts.status != ZN_OK) return row;
-    row = srv_with(row, "supports_thinking_toggle", json_boolean(facts.switches_thinking));
+    row = zn_json_with(row, "supports_thinking_toggle", json_boolean(facts.switches_thinking));
     return srv_merged(row, context_fields(model->context, facts.trained_context));
 }
 
@@ -109,7 +110,7 @@ static json_t *catalog_row(const view *v, const zn_catalog_entry *entry) {
     srv_library *library = v->server->library;
     srv_model *model = srv_library_find(library, entry->id);
     if (!model && !entry->installed)
-        return srv_with(entry_row(v, entry), "catalog_id", json_string(entry->id));
+        return zn_json_with(entry_row(v, entry), "catalog_id", json_string(entry->id));
     if (!model) model = srv_library_installed(library, entry->id);
     return model ? model_row(v, model) : NULL;
 }
@@ -133,7 +134,7 @@ static bool is_listed(const json_t *rows, const json_t *row) {
 
 static json_t *add_row(const view *v, json_t *rows, json_t *row, bool all) {
     if (!row || (!is_listed(rows, row) && (all || is_offered(v, row))))
-        return srv_followed_by(rows, row);
+        return zn_json_appended(rows, row);
     json_decref(row);
     return rows;
 }
@@ -159,8 +160,8 @@ bool srv_models(srv_exchange *x, srv_fault *fault) {
                zn_settings_integer(x->server->options->settings, ZN_SET_LIST_CATALOG);
     json_t *list = json_pack("{ss so ss so so}", "object", "list", "data", list_rows(&v, all),
                              "profile", v.device ? v.device->profile : "unknown", "device",
-                             srv_lossy_string(v.worker.device.name), "catalog_error",
-                             srv_lossy_string(v.catalog_error.message));
+                             zn_json_lossy_text(v.worker.device.name), "catalog_error",
+                             zn_json_lossy_text(v.catalog_error.message));
     free(v.entries);
     list = srv_merged(list, srv_describe_state(x->server, &v.worker, "active"));
     return srv_respond_json(x, 200, list, fault);

@@ -11,7 +11,7 @@ json_t *srv_management_fault(const srv_fault *fault) {
     const char *type = fault->code ? fault->code : "invalid_request_error";
     if (fault->status == 500) type = "internal_error";
     if (fault->status == 503) type = "service_unavailable";
-    return json_pack("{s{so ss si}}", "error", "message", srv_lossy_string(fault->error.message),
+    return json_pack("{s{so ss si}}", "error", "message", zn_json_lossy_text(fault->error.message),
                      "type", type, "code", fault->status);
 }
 
@@ -125,7 +125,7 @@ bool srv_activate(srv_exchange *x, srv_fault *fault) {
                error.message);
     return srv_respond_json(x, 200,
                             json_pack("{ss so sb}", "object", "model.activation", "id",
-                                      srv_lossy_string(model->name), "active", true),
+                                      zn_json_lossy_text(model->name), "active", true),
                             fault);
 }
 

@@ -49,7 +49,7 @@ static void visit_numbers(const srv_worker_report *report, number_visitor *visit
 static void add_number(void *user, const char *name, uint64_t value, const char *help) {
     (void)help;
     json_t **object = user;
-    *object = srv_with(*object, name, json_integer((json_int_t)value));
+    *object = zn_json_with(*object, name, json_integer((json_int_t)value));
 }
 
 bool srv_stats(srv_exchange *x, srv_fault *fault) {

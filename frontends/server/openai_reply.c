@@ -13,7 +13,7 @@ json_t *srv_openai_fault(const srv_fault *fault) {
     if (fault->status == 429) type = "rate_limit_error";
     if (fault->status >= 500) type = "server_error";
     return json_pack("{s{so ss ss? ss?}}", "error", "message",
-                     srv_lossy_string(fault->error.message), "type", type, "param", fault->param,
+                     zn_json_lossy_text(fault->error.message), "type", type, "param", fault->param,
                      "code", fault->code);
 }
 
@@ -40,7 +40,7 @@ static json_t *chat_logprob(const zn_codec *codec, zn_logprob p) {
     const char *bytes = zn_codec_spell(codec, p.token, &size);
     json_t *numbers = json_array();
     for (size_t i = 0; i < size; i++)
-        numbers = srv_followed_by(numbers, json_integer((uint8_t)bytes[i]));
+        numbers = zn_json_appended(numbers, json_integer((uint8_t)bytes[i]));
     return json_pack("{so so so}", "token", token_name(codec, p.token), "logprob", logprob_value(p),
                      "bytes", numbers);
 }
@@ -48,8 +48,8 @@ static json_t *chat_logprob(const zn_codec *codec, zn_logprob p) {
 static bool add_chat_logprobs(const zn_codec *codec, json_t *all, const srv_logprobs *l) {
     json_t *top = json_array();
     for (uint32_t i = 0; i < l->n_top; i++)
-        top = srv_followed_by(top, chat_logprob(codec, l->top[i]));
-    json_t *entry = srv_with(chat_logprob(codec, l->chosen), "top_logprobs", top);
+        top = zn_json_appended(top, chat_logprob(codec, l->top[i]));
+    json_t *entry = zn_json_with(chat_logprob(codec, l->chosen), "top_logprobs", top);
     return json_array_append_new(json_object_get(all, "content"), entry) == 0;
 }
 
@@ -59,7 +59,7 @@ static bool add_text_logprobs(srv_openai_answer *a, json_t *all, const srv_logpr
     for (uint32_t i = 0; i < l->n_top; i++) {
         json_t *name = token_name(codec, l->top[i].token);
         if (!name || !json_object_get(top, json_string_value(name)))
-            top = srv_with(top, json_string_value(name), logprob_value(l->top[i]));
+            top = zn_json_with(top, json_string_value(name), logprob_value(l->top[i]));
         json_decref(name);
     }
     int failed = json_array_append_new(json_object_get(all, "top_logprobs"), top);
@@ -93,7 +93,7 @@ static json_t *envelope(const srv_openai_answer *a, json_t *choices) {
     return json_pack("{ss+ ss sI so so}", "id", a->chat ? "chatcmpl-" : "cmpl-", a->base.id,
                      "object", a->chat ? object : "text_completion", "created",
                      (json_int_t)a->base.created, "model",
-                     srv_lossy_string(a->base.task.model->name), "choices", choices);
+                     zn_json_lossy_text(a->base.task.model->name), "choices", choices);
 }
 
 /* As the original ZINC reports it, to a request that has enable_mtp. */
@@ -102,12 +102,13 @@ static json_t *with_mtp(const srv_openai_answer *a, json_t *body, const srv_outc
     const zn_draft_counts *counts = &o->drafts[ZN_DRAFTER_MTP];
     bool requested = a->base.task.mtp == SRV_MTP_ON;
     const char *reason = o->has_mtp ? "no step would have gained from it" : SRV_MTP_UNUSABLE;
-    return srv_with(body, "mtp",
-                    json_pack("{sb sb sb sI sI sI ss?}", "requested", requested, "enabled",
-                              requested && o->has_mtp, "used", counts->steps > 0, "drafted",
-                              (json_int_t)counts->drafted, "accepted", (json_int_t)counts->accepted,
-                              "cycles", (json_int_t)counts->steps, "fallback_reason",
-                              requested && counts->steps == 0 ? reason : NULL));
+    return zn_json_with(body, "mtp",
+                        json_pack("{sb sb sb sI sI sI ss?}", "requested", requested, "enabled",
+                                  requested && o->has_mtp, "used", counts->steps > 0, "drafted",
+                                  (json_int_t)counts->drafted, "accepted",
+                                  (json_int_t)counts->accepted, "cycles", (json_int_t)counts->steps,
+                                  "fallback_reason",
+                                  requested && counts->steps == 0 ? reason : NULL));
 }
 
 /* `said` is a chat's delta or message, or a completion's text. The outcome may be NULL. */
@@ -175,8 +176,8 @@ static bool send_text(srv_openai_answer *a, const srv_event *event, FILE *out) {
     json_t *logprobs = take_logprobs(a);
     json_t *said = json_pack("s+%", pass_text(a, event), event->text, event->size);
     if (a->chat)
-        said =
-            srv_with(json_object(), is_content(a, event) ? "content" : "reasoning_content", said);
+        said = zn_json_with(json_object(), is_content(a, event) ? "content" : "reasoning_content",
+                            said);
     return srv_write_event(reply(a, said, logprobs, NULL), out);
 }
 
@@ -188,17 +189,17 @@ static bool send_call(srv_openai_answer *a, const srv_event *event, FILE *out) {
                        : json_pack("{s{ss%}}", "function", "arguments", event->text, event->size);
     json_t *said =
         json_pack("{s[o]}", "tool_calls",
-                  srv_with(call, "index", json_integer((json_int_t)transcript->n_calls - 1)));
-    if (*marker) said = srv_with(said, "content", json_string(marker));
+                  zn_json_with(call, "index", json_integer((json_int_t)transcript->n_calls - 1)));
+    if (*marker) said = zn_json_with(said, "content", json_string(marker));
     return srv_write_event(reply(a, said, take_logprobs(a), NULL), out);
 }
 
 static bool send_end(srv_openai_answer *a, const srv_outcome *outcome, FILE *out) {
     return send_empty(a, outcome, out) &&
            (!a->include_usage ||
-            srv_write_event(
-                srv_with(with_mtp(a, envelope(a, json_array()), outcome), "usage", usage(outcome)),
-                out)) &&
+            srv_write_event(zn_json_with(with_mtp(a, envelope(a, json_array()), outcome), "usage",
+                                         usage(outcome)),
+                            out)) &&
            fputs("data: [DONE]\n\n", out) >= 0;
 }
 
@@ -264,15 +265,15 @@ static json_t *message_of(srv_openai_answer *a, const srv_event *first) {
         json_pack("{ss sO}", "role", "assistant", "content",
                   content && has_calls && json_string_length(content) == 0 ? json_null() : content);
     if (!reasoning || json_string_length(reasoning) > 0)
-        message = srv_with(message, "reasoning_content", json_incref(reasoning));
+        message = zn_json_with(message, "reasoning_content", json_incref(reasoning));
     json_decref(content);
     json_decref(reasoning);
     if (!has_calls) return message;
     json_t *calls = json_array();
     for (size_t i = 0; i < transcript->count; i++)
         if (transcript->blocks[i].kind == SRV_EVENT_CALL)
-            calls = srv_followed_by(calls, call_of(a, i));
-    return srv_with(message, "tool_calls", calls);
+            calls = zn_json_appended(calls, call_of(a, i));
+    return zn_json_with(message, "tool_calls", calls);
 }
 
 static bool whole(srv_answer *answer, const srv_event *first, const srv_outcome *outcome,
@@ -280,7 +281,7 @@ static bool whole(srv_answer *answer, const srv_event *first, const srv_outcome 
     srv_openai_answer *a = (srv_openai_answer *)answer;
     json_t *said = a->chat ? message_of(a, first) : join_text(a, first, true);
     json_t *body = reply(a, said, join_logprobs(a, first), outcome);
-    return srv_write_json(srv_with(body, "usage", usage(outcome)), out);
+    return srv_write_json(zn_json_with(body, "usage", usage(outcome)), out);
 }
 
 const srv_dialect srv_openai_dialect = {.write = write_event, .whole = whole};

@@ -4,6 +4,7 @@
 
 #include "fields.h"
 #include "responses.h"
+#include "zinc_json.h"
 
 typedef enum { IN_PROGRESS, COMPLETED, INCOMPLETE, FAILED } status;
 
@@ -57,8 +58,8 @@ static json_t *decode_input(const srv_block *block, size_t *at) {
         *at += size;
     }
     json_t *quoted = json_pack("s+%+", "\"", text + start, *at - start, "\"");
-    json_t *decoded = quoted ? json_loadb(json_string_value(quoted), json_string_length(quoted),
-                                          JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL)
+    json_t *decoded = quoted ? zn_json_parsed(json_string_value(quoted), json_string_length(quoted),
+                                              JSON_DECODE_ANY | JSON_ALLOW_NUL)
                              : NULL;
     json_decref(quoted);
     return decoded;
@@ -66,7 +67,7 @@ static json_t *decode_input(const srv_block *block, size_t *at) {
 
 /* Arguments that are not the one string are given as they are. */
 static json_t *input_of(const srv_block *block) {
-    json_t *arguments = json_loadb(block->text, block->size, JSON_ALLOW_NUL, NULL);
+    json_t *arguments = zn_json_parsed(block->text, block->size, JSON_ALLOW_NUL);
     json_t *input = json_object_get(arguments, "input");
     size_t at = input_start(block);
     if (json_is_string(input))
@@ -108,22 +109,23 @@ static json_t *id_at(const srv_responses_answer *a, size_t index) {
 static json_t *item_at(const srv_responses_answer *a, size_t index, status state) {
     item_kind kind = kind_at(a, index);
     json_t *item = json_pack("{ss so}", "type", kinds[kind].type, "id", id_at(a, index));
-    if (kind != REASONING) item = srv_with(item, "status", json_string(status_names[state]));
+    if (kind != REASONING) item = zn_json_with(item, "status", json_string(status_names[state]));
     if (kind == FUNCTION_CALL || kind == CUSTOM_CALL) {
         const json_t *tool = tool_at(a, index);
-        item = srv_with(item, "call_id", srv_block_id(&a->base, "call", index));
+        item = zn_json_with(item, "call_id", srv_block_id(&a->base, "call", index));
         item =
             srv_with_any(item, "name", tool ? srv_field(tool, "name") : block_at(a, index)->name);
         item = srv_with_any(item, "namespace", srv_field(tool, "namespace"));
-        return srv_with(item, kinds[kind].text_key, text_at(a, index, state));
+        return zn_json_with(item, kinds[kind].text_key, text_at(a, index, state));
     }
-    item =
-        srv_with(item, "content",
-                 state == IN_PROGRESS ? json_array() : json_pack("[o]", part_at(a, index, state)));
-    if (kind == MESSAGE) return srv_with(item, "role", json_string("assistant"));
-    item = srv_with(item, "summary", json_array());
-    return state == IN_PROGRESS ? item
-                                : srv_with(item, "encrypted_content", sealed(block_at(a, index)));
+    item = zn_json_with(item, "content",
+                        state == IN_PROGRESS ? json_array()
+                                             : json_pack("[o]", part_at(a, index, state)));
+    if (kind == MESSAGE) return zn_json_with(item, "role", json_string("assistant"));
+    item = zn_json_with(item, "summary", json_array());
+    return state == IN_PROGRESS
+               ? item
+               : zn_json_with(item, "encrypted_content", sealed(block_at(a, index)));
 }
 
 static status last_status(const srv_responses_answer *a, const srv_outcome *outcome) {
@@ -137,18 +139,18 @@ static status last_status(const srv_responses_answer *a, const srv_outcome *outc
 /* Clients' types require these, as they were asked for. */
 static json_t *with_request(json_t *response, const json_t *body) {
     const json_t *tools = srv_field(body, "tools"), *choice = srv_field(body, "tool_choice");
-    response = srv_with(response, "tools", tools ? json_incref((json_t *)tools) : json_array());
-    response = srv_with(response, "tool_choice",
-                        choice ? json_incref((json_t *)choice) : json_string("auto"));
-    return srv_with(response, "parallel_tool_calls",
-                    json_boolean(!json_is_false(srv_field(body, "parallel_tool_calls"))));
+    response = zn_json_with(response, "tools", tools ? json_incref((json_t *)tools) : json_array());
+    response = zn_json_with(response, "tool_choice",
+                            choice ? json_incref((json_t *)choice) : json_string("auto"));
+    return zn_json_with(response, "parallel_tool_calls",
+                        json_boolean(!json_is_false(srv_field(body, "parallel_tool_calls"))));
 }
 
 static json_t *response_of(const srv_responses_answer *a, status state) {
     const srv_answer *base = &a->base;
     return with_request(json_pack("{ss+ ss sI so ss s[] sn sn sn}", "id", "resp_", base->id,
                                   "object", "response", "created_at", (json_int_t)base->created,
-                                  "model", srv_lossy_string(base->task.model->name), "status",
+                                  "model", zn_json_lossy_text(base->task.model->name), "status",
                                   status_names[state], "output", "usage", "error",
                                   "incomplete_details"),
                         base->x->body);
@@ -159,18 +161,19 @@ static json_t *final_response(const srv_responses_answer *a, const srv_outcome *
     json_t *output = json_array();
     for (size_t i = 0; i < count; i++)
         output =
-            srv_followed_by(output, item_at(a, i, i + 1 < count ? COMPLETED : last_status(a, o)));
+            zn_json_appended(output, item_at(a, i, i + 1 < count ? COMPLETED : last_status(a, o)));
     bool is_cut = o->ending == SRV_END_AT_LIMIT;
-    json_t *response = srv_with(response_of(a, is_cut ? INCOMPLETE : COMPLETED), "output", output);
+    json_t *response =
+        zn_json_with(response_of(a, is_cut ? INCOMPLETE : COMPLETED), "output", output);
     if (is_cut)
-        response = srv_with(response, "incomplete_details",
-                            json_pack("{ss}", "reason", "max_output_tokens"));
-    return srv_with(response, "usage",
-                    json_pack("{si s{si si} si s{si} si}", "input_tokens", o->n_prompt,
-                              "input_tokens_details", "cached_tokens", o->n_cached,
-                              "cache_write_tokens", 0, "output_tokens", o->n_generated,
-                              "output_tokens_details", "reasoning_tokens", o->n_reasoning,
-                              "total_tokens", o->n_prompt + o->n_generated));
+        response = zn_json_with(response, "incomplete_details",
+                                json_pack("{ss}", "reason", "max_output_tokens"));
+    return zn_json_with(response, "usage",
+                        json_pack("{si s{si si} si s{si} si}", "input_tokens", o->n_prompt,
+                                  "input_tokens_details", "cached_tokens", o->n_cached,
+                                  "cache_write_tokens", 0, "output_tokens", o->n_generated,
+                                  "output_tokens_details", "reasoning_tokens", o->n_reasoning,
+                                  "total_tokens", o->n_prompt + o->n_generated));
 }
 
 static bool whole(srv_answer *answer, const srv_event *first, const srv_outcome *outcome,
@@ -205,7 +208,7 @@ static bool send_item(srv_responses_answer *a, size_t index, status state, FILE 
 static json_t *about(const srv_responses_answer *a, size_t index, const char *key, json_t *value) {
     json_t *fields = json_pack("{so sI so}", "item_id", id_at(a, index), "output_index",
                                (json_int_t)index, key, value);
-    return kind_at(a, index) <= MESSAGE ? srv_with(fields, "content_index", json_integer(0))
+    return kind_at(a, index) <= MESSAGE ? zn_json_with(fields, "content_index", json_integer(0))
                                         : fields;
 }
 
@@ -219,7 +222,7 @@ static bool send_text(srv_responses_answer *a, size_t index, bool is_whole, json
                       FILE *out) {
     item_kind kind = kind_at(a, index);
     json_t *fields = about(a, index, is_whole ? kinds[kind].text_key : "delta", text);
-    if (kind == MESSAGE) fields = srv_with(fields, "logprobs", json_array());
+    if (kind == MESSAGE) fields = zn_json_with(fields, "logprobs", json_array());
     if (kind == FUNCTION_CALL && is_whole) {
         const json_t *tool = tool_at(a, index);
         fields =
@@ -265,8 +268,8 @@ static bool send_end(srv_responses_answer *a, const srv_outcome *outcome, FILE *
 static bool send_fault(srv_responses_answer *a, const srv_fault *fault, FILE *out) {
     json_t *error =
         json_pack("{ss so}", "code", srv_is_too_long(fault) ? SRV_TOO_LONG : "server_error",
-                  "message", srv_lossy_string(fault->error.message));
-    return send_response(a, "failed", srv_with(response_of(a, FAILED), "error", error), out);
+                  "message", zn_json_lossy_text(fault->error.message));
+    return send_response(a, "failed", zn_json_with(response_of(a, FAILED), "error", error), out);
 }
 
 static bool write_event(srv_answer *answer, const srv_event *event, FILE *out) {

@@ -20,7 +20,7 @@ static bool encode(const json_t *body, srv_task *task, srv_fault *fault) {
 static json_t *describe(const zn_tokens *tokens) {
     json_t *ids = json_array();
     for (uint32_t i = 0; i < tokens->count; i++)
-        ids = srv_followed_by(ids, json_integer(tokens->ids[i]));
+        ids = zn_json_appended(ids, json_integer(tokens->ids[i]));
     return json_pack("{so si}", "tokens", ids, "count", tokens->count);
 }
 

@@ -1,4 +1,5 @@
 #include "text/reply/call.h"
+#include "zinc_json.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -104,7 +105,7 @@ static size_t read_start(zn_call *call, zn_ahead text) {
 /* ---- An envelope ---- */
 
 static json_t *parse(zn_str text, size_t flags) {
-    return json_loadb(text.data, text.size, JSON_ALLOW_NUL | flags, NULL);
+    return zn_json_parsed(text.data, text.size, JSON_ALLOW_NUL | flags);
 }
 
 static bool set_name_from(zn_call *call, const json_t *envelope) {
@@ -155,7 +156,7 @@ static bool read_whole_envelope(zn_call *call) {
     bool is_call = json_is_object(arguments) && json_object_size(envelope) == n_known &&
                    set_name_from(call, envelope);
     if (is_call) {
-        char *text = json_dumps(arguments, 0);
+        char *text = zn_json_dumped(arguments, 0);
         announce(call, ZN_CALL_AT_CLOSER);
         zn_buffer_puts(&call->json, text ? text : "");
         call->json.failed |= !text;
