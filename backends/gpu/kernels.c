@@ -62,7 +62,8 @@ void zn_gpu_float_argument(zn_gpu_launch *launch, float value) {
 
 /* A kernel's constants always come in the same order, so their names need no comparing. */
 static bool same_spec(const zn_gpu_spec *a, const zn_gpu_spec *b) {
-    if (a->id != b->id || a->threads != b->threads || a->shared_bytes != b->shared_bytes)
+    if (a->id != b->id || a->threads != b->threads || a->shared_bytes != b->shared_bytes ||
+        a->n_constants != b->n_constants)
         return false;
     for (uint32_t i = 0; i < a->n_constants; i++)
         if (a->constants[i].value != b->constants[i].value) return false;

@@ -116,6 +116,33 @@ static void describe_parts(const zn_gpu_lowering *l, zn_gpu_launch *launch, cons
         launch->operations += 2 * (uint64_t)p->tokens * p->slots * p->columns * p->parts[i].rows;
 }
 
+/* An input as PACK leaves it, and for each token the factor that restores its products. */
+typedef struct packed_input {
+    zn_gpu_address values, factors;
+} packed_input;
+
+static packed_input reserve_packed(zn_gpu_lowering *l, const problem *p, uint64_t tokens) {
+    zn_gpu_address values = zn_gpu_workspace(l, tokens * p->units * TOKEN_UNIT_BYTES);
+    return (packed_input){values, zn_gpu_workspace(l, tokens * sizeof(float))};
+}
+
+/* To f16, or to 8 bits for integer products. A thread takes 16 values or 8, in a block that is
+ * large enough for that. */
+static void lower_pack(zn_gpu_lowering *l, const problem *p, packed_input to, bool integers,
+                       zn_gpu_address places, uint32_t headroom) {
+    uint32_t most =
+        (uint32_t)zn_min(integers ? 1024 : 512, l->program->device->target->max_threads);
+    uint32_t threads = zn_gpu_bucket((uint32_t)zn_ceil_div(p->columns, integers ? 8 : 16));
+    zn_gpu_launch *pack =
+        zn_gpu_emit_kernel(l, p->op, ZN_GPU_PACK, (uint32_t)zn_min(zn_max(threads, 64), most));
+    input_constants(l, pack, p, true);
+    zn_gpu_constant_add(pack, "INTEGER_DOT", integers);
+    input_arguments(l, pack, p);
+    const uint64_t arguments[] = {to.values, to.factors, places, headroom};
+    for (size_t i = 0; i < ZN_COUNT(arguments); i++) zn_gpu_argument(pack, arguments[i]);
+    zn_gpu_grid(pack, p->tokens, zn_gpu_value(l, p->op->projection.x)->columns / p->columns, 1);
+}
+
 /* ---- The matrix-vector kernel ---- */
 
 static uint64_t busiest_block_bytes(const part *p) {
@@ -187,10 +214,20 @@ static bool lower_matvec(zn_gpu_lowering *l, problem *p) {
     if (blocks == 0) return false;
     share_blocks(p, blocks / products);
 
+    packed_input packed = {0};
+    if (asked.packed) {
+        packed = reserve_packed(l, p, asked.tokens);
+        lower_pack(l, p, packed, true, 0, 0);
+    }
     zn_gpu_launch *launch = zn_gpu_emit(l, p->op, &spec);
     describe_parts(l, launch, p, zn_gpu_address_of(l, op->ids), 0);
-    input_constants(l, launch, p, true);
-    input_arguments(l, launch, p);
+    input_constants(l, launch, p, !asked.packed);
+    if (asked.packed) {
+        const uint64_t arguments[] = {packed.values, packed.factors, 0};
+        for (size_t i = 0; i < ZN_COUNT(arguments); i++) zn_gpu_argument(launch, arguments[i]);
+    } else {
+        input_arguments(l, launch, p);
+    }
     zn_gpu_constant_add(launch, "TOKENS", asked.tokens);
     zn_gpu_constant_add(launch, "SPLIT", choose_split(p, &asked, spec.threads / 32));
     zn_gpu_grid(launch, total_blocks(p), p->slots, op->experts ? p->tokens : 1);
@@ -281,25 +318,11 @@ static void lower_gemm(zn_gpu_lowering *l, problem *p) {
     gemm_plan g = choose_gemm(device, p);
     uint64_t sums = (uint64_t)g.blocks_across * g.shape.tokens * g.blocks_down * g.shape.tiles *
                     ZN_GPU_TILE_ROWS;
-    zn_gpu_address packed = zn_gpu_workspace(l, (uint64_t)g.blocks_across * g.shape.tokens *
-                                                    p->units * TOKEN_UNIT_BYTES);
-    zn_gpu_address factors =
-        zn_gpu_workspace(l, (uint64_t)g.blocks_across * g.shape.tokens * sizeof(float));
+    packed_input packed = reserve_packed(l, p, (uint64_t)g.blocks_across * g.shape.tokens);
     zn_gpu_address partials = zn_gpu_workspace(l, g.split > 1 ? sums * g.split * sizeof(float) : 0);
 
     grouping groups = group_by_expert(l, p, &g);
-
-    /* A thread of the packer holds up to 16 values, where a block is large enough for that. */
-    uint32_t threads = zn_gpu_bucket((uint32_t)zn_ceil_div(p->columns, 16));
-    threads = (uint32_t)zn_min(zn_max(threads, 64), zn_min(512, device->target->max_threads));
-    zn_gpu_launch *pack = zn_gpu_emit_kernel(l, p->op, ZN_GPU_PACK, threads);
-    input_constants(l, pack, p, true);
-    input_arguments(l, pack, p);
-    zn_gpu_argument(pack, packed);
-    zn_gpu_argument(pack, factors);
-    zn_gpu_argument(pack, groups.places);
-    zn_gpu_argument(pack, g.shape.headroom);
-    zn_gpu_grid(pack, p->tokens, zn_gpu_value(l, p->op->projection.x)->columns / p->columns, 1);
+    lower_pack(l, p, packed, false, groups.places, g.shape.headroom);
 
     for (uint32_t i = 0; i < p->n_parts; i++)
         p->parts[i].blocks = (uint32_t)zn_ceil_div(p->parts[i].tiles, g.shape.tiles);
@@ -307,8 +330,8 @@ static void lower_gemm(zn_gpu_lowering *l, problem *p) {
     describe_parts(l, gemm, p, groups.table, groups.order);
     input_constants(l, gemm, p, false);
     zn_gpu_constant_add(gemm, "SHARED_OUT", g.split > 1);
-    zn_gpu_argument(gemm, packed);
-    zn_gpu_argument(gemm, factors);
+    zn_gpu_argument(gemm, packed.values);
+    zn_gpu_argument(gemm, packed.factors);
     zn_gpu_argument(gemm, partials);
     zn_gpu_argument(gemm, zn_gpu_counters(l));
     zn_gpu_grid(gemm, g.blocks_across, g.blocks_down, g.split);

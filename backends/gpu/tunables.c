@@ -16,6 +16,8 @@ static const struct {
     {"matvec_threads", offsetof(zn_gpu_tuning, matvec_threads), 128, 1024, 512},
     {"matvec_blocks", offsetof(zn_gpu_tuning, matvec_blocks), 1, 16, 1},
     {"matvec_ring_kib", offsetof(zn_gpu_tuning, matvec_ring_kib), 8, 256, 96},
+    {"matvec_staged_units", offsetof(zn_gpu_tuning, matvec_staged_units), 0, 1024, 64},
+    {"matvec_packed_threads", offsetof(zn_gpu_tuning, matvec_packed_threads), 128, 1024, 256},
     {"gemm_shape", offsetof(zn_gpu_tuning, gemm_shape), 0, 32, 0},
     {"gemm_stages", offsetof(zn_gpu_tuning, gemm_stages), 1, 8, 4},
     {"gemm_shares", offsetof(zn_gpu_tuning, gemm_shares), 1, 8, 8},
@@ -65,8 +67,8 @@ static zn_status parse_tunable(const char *module, char *pair, zn_gpu_tuning *tu
         tuning->given |= tunables[i].offset < offsetof(zn_gpu_tuning, given);
         return st;
     }
-    char names[448] = "";
-    for (size_t i = 0, at = 0; i < ZN_COUNT(tunables); i++)
+    char names[512] = "";
+    for (size_t i = 0, at = 0; i < ZN_COUNT(tunables) && at < sizeof names; i++)
         at += snprintf(names + at, sizeof names - at, "%s%s", i ? ", " : "", tunables[i].name);
     return zn_fail(err, ZN_BAD_ARGUMENT, "%s.tune cannot use '%s'; give NAME=NUMBER for any of %s",
                    module, pair, names);

@@ -6,18 +6,21 @@
 
 static const zn_vk_profile profiles[] = {
     {"NVIDIA", ZN_VK_NVIDIA, 0, 32, false,
-     "gemm_registers=176,matvec_threads=512,matvec_blocks=1,matvec_ring_kib=64"},
+     "gemm_registers=176,matvec_threads=512,matvec_blocks=1,matvec_ring_kib=64,"
+     "matvec_packed_threads=1024"},
     {"AMD RDNA", ZN_VK_AMD, 32, 32, false,
      "prefill_subgroups=8,gemm_registers=112,matvec_threads=256,matvec_blocks=2,matvec_ring_kib="
      "24"},
     {"AMD GCN", ZN_VK_AMD, 64, 64, true,
      "gemm_registers=80,matvec_threads=256,matvec_blocks=2,matvec_ring_kib=24"},
     {"Intel Xe2", ZN_VK_INTEL, 16, 16, false,
-     "gemm_registers=88,matvec_threads=512,matvec_blocks=2,matvec_ring_kib=40"},
+     "gemm_registers=88,matvec_threads=512,matvec_blocks=2,matvec_ring_kib=40,"
+     "matvec_packed_threads=512"},
     {"Intel Xe", ZN_VK_INTEL, 8, 16, true,
      "gemm_registers=48,matvec_threads=256,matvec_blocks=2,matvec_ring_kib=16"},
     {"software", ZN_VK_MESA, 0, 8, true,
-     "gemm_registers=0,matvec_threads=128,matvec_blocks=1,matvec_ring_kib=8"},
+     "gemm_registers=0,matvec_threads=128,matvec_blocks=1,matvec_ring_kib=8,"
+     "matvec_packed_threads=128,matvec_staged_units=4"},
     {"generic", 0, 0, 32, false,
      "gemm_registers=80,matvec_threads=256,matvec_blocks=2,matvec_ring_kib=24"},
 };

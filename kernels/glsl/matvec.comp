@@ -1,21 +1,23 @@
 #version 460
-// Matrices times up to four tokens, where the time goes in reading the weights. A block takes a run
-// of one part's tiles, in rounds. SPLIT teams share a tile, unit by unit; in a unit a thread takes
-// one pair of rows in one strip. Each thread keeps DEPTH units in flight, and asks for the first of
-// them before it looks at the input. With INTEGER_DOT every block rounds the input to 8 bits, with
-// a scale for each strip; without, products are f32. With experts, the block's y and z are a slot
-// and a token, whose product is made alone. Constants, besides those: TOKENS.
+// Matrices times a few tokens, where the time goes in reading the weights. A block takes a run of
+// one part's tiles, in rounds. SPLIT teams share a tile, unit by unit; in a unit a thread takes one
+// pair of rows in one strip. Each thread keeps DEPTH units in flight, and asks for the first of
+// them before it looks at the input. With INTEGER_DOT the input is rounded to 8 bits: by every
+// block, or with PACKED by pack.comp before. Without, products are f32. With experts, the block's y
+// and z are a slot and a token, whose product is made alone. Constants, besides those: TOKENS.
 #define OWN_ARGUMENTS x, norm_weight, epsilon
-#include "bytes.glsl"
+#define packed_factors norm_weight
 #include "projection.glsl"
 
+#include "rounding.glsl"
+
 const uint ROUND_TILES = TEAMS / SPLIT, STEPS = CEIL_DIV(UNITS, SPLIT);
-const uint STAGED = INTEGER_DOT != 0 ? TOKENS * STRIPS : 1;
+const uint STAGED = INTEGER_DOT != 0 && PACKED == 0 ? TOKENS * STRIPS : 1;
 // A subgroup adds the strips that it holds; these many sums of each pair are left in a team.
 const uint SUMMED_LANES = MAX(TEAM_LANES, 8), LEFT = 32 / SUMMED_LANES;
 
 shared uvec4 input_codes[2 * STAGED];
-shared uvec2 input_scales[STAGED]; // the scale, then the sums of each 16 codes as f16
+shared uvec2 input_scales[STAGED];
 shared float squares_of[TOKENS * SUBGROUPS];
 shared vec2 partials[2 * TOKENS * TEAMS * LEFT * 8];
 
@@ -32,41 +34,29 @@ Address input_row(uint token) {
     return row_at(inputs, min(token, tokens - 1), 4 * COLUMNS);
 }
 
-// Four neighbouring threads round a strip. `at` counts 8 columns, over all tokens.
-void stage(uint at, vec4 first, vec4 second) {
-    float largest = max(largest_of(max(abs(first), abs(second))), 1e-30);
-    largest = max(largest, subgroupShuffleXor(largest, 1));
-    largest = max(largest, subgroupShuffleXor(largest, 2));
-    first = roundEven(first * (127 / largest));
-    second = roundEven(second * (127 / largest));
-    float sum = dot(first + second, vec4(1));
-    sum += subgroupShuffleXor(sum, 1);
-    uvec2 codes = uvec2(pack_bytes(first), pack_bytes(second));
-    uvec4 sixteen = uvec4(codes, subgroupShuffleXor(codes, 1));
-    vec2 both = vec2(sum, subgroupShuffleXor(sum, 2));
-    if (at % 2 == 0) input_codes[at / 2] = sixteen;
-    if (at % 4 == 0)
-        input_scales[at / 4] = uvec2(floatBitsToUint(largest / 127), packHalf2x16(both));
+void keep_rounded(uint token, uint at, Rounded piece) {
+    if (at % 2 == 0) input_codes[2 * token * STRIPS + at / 2] = piece.codes;
+    if (at % 4 == 0) input_scales[token * STRIPS + at / 4] = piece.scales;
+}
+
+void load_rounded(uint token, uint strip, out uvec4 first, out uvec4 second, out uvec2 scales) {
+    if (PACKED != 0) {
+        Words4 codes = Words4(x + 32 * strip + uint64_t(token * ROUNDED_BYTES));
+        first = codes.at[0], second = codes.at[1];
+        scales = Words2(x + 8 * strip + uint64_t(token * ROUNDED_BYTES + ROUNDED_SCALES)).at[0];
+    } else {
+        uint at = token * STRIPS + strip;
+        first = input_codes[2 * at], second = input_codes[2 * at + 1];
+        scales = input_scales[at];
+    }
 }
 
 // Returns the factor for the products of token `mine`.
 float prepare_input(uint mine) {
+    if (PACKED != 0) return Floats(packed_factors).at[mine];
     if (INTEGER_DOT == 0 && NORM == 0) return 1;
-    const uint VECTORS = 4 * STRIPS, EACH = CEIL_DIV(VECTORS, THREADS), AT_ONCE = MIN(EACH, 4);
     for (uint token = 0; token < TOKENS; token++) {
-        float squares = 0;
-        for (uint first = 0; first < VECTORS; first += AT_ONCE * THREADS) {
-            vec4 v[2 * AT_ONCE];
-            UNROLLED(i, 2 * AT_ONCE) {
-                uint column = 8 * (first + i / 2 * THREADS + thread_id()) + i % 2 * 4;
-                v[i] = load_input(input_row(token), norm_weight, column, squares);
-            }
-            UNROLLED(i, AT_ONCE) {
-                uint at = first + i * THREADS + thread_id();
-                if (INTEGER_DOT != 0 && at < VECTORS)
-                    stage(token * VECTORS + at, v[2 * i], v[2 * i + 1]);
-            }
-        }
+        float squares = scan_row(input_row(token), norm_weight, token);
         if (NORM != 0) squares = subgroupAdd(squares);
         if (NORM != 0 && subgroupElect()) squares_of[token * SUBGROUPS + gl_SubgroupID] = squares;
     }
@@ -95,9 +85,9 @@ void multiply(uint type, Cell cell, uint strip) {
     Affine even = affine_of(type, cell.scales, 0), odd = affine_of(type, cell.scales, 1);
     UNROLLED(token, TOKENS) {
         if (INTEGER_DOT != 0) {
-            uint at = token * STRIPS + strip;
-            uvec4 first = input_codes[2 * at], second = input_codes[2 * at + 1];
-            uvec2 scales = input_scales[at];
+            uvec4 first, second;
+            uvec2 scales;
+            load_rounded(token, strip, first, second, scales);
             vec2 code_sums = unpackHalf2x16(scales.y);
             sums[token] += uintBitsToFloat(scales.x) *
                            vec2(integer_product(type, cell.even, even, first, second, code_sums),

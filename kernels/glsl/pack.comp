@@ -2,11 +2,13 @@
 // Prepares the GEMM's input, with the factor that restores each token's products. Activations can
 // be far outside the f16 range, so a power of two moves a row's largest to just under 2^15. A block
 // takes one token, or with SLOT_INPUTS one of its slots. With SLOTS, each slot gets a copy in its
-// place among the experts.
+// place among the experts. With INTEGER_DOT the input is for matvec.comp, in 8 bits.
 #include "activations.glsl"
 
+#include "rounding.glsl"
+
 layout(push_constant) uniform Arguments {
-    uint64_t n_rows, x, norm_weight, epsilon, halves, factors, places;
+    uint64_t n_rows, x, norm_weight, epsilon, result, factors, places;
 };
 
 const uint VECTORS = 4 * STRIPS, COPIES = SLOTS != 0 && SLOT_INPUTS == 0 ? SLOTS : 1;
@@ -15,10 +17,19 @@ uint place_of(uint token, uint copy) {
     return SLOTS != 0 ? Words(places).at[token * SLOTS + gl_WorkGroupID.y + copy] : token;
 }
 
-void main() {
-    uint token = gl_WorkGroupID.x;
-    if (token >= count_at(n_rows)) return;
-    Address row = row_at(x, token * gl_NumWorkGroups.y + gl_WorkGroupID.y, 4 * COLUMNS);
+void keep_rounded(uint token, uint at, Rounded piece) {
+    Address row = row_at(result, token, ROUNDED_BYTES);
+    if (at % 2 == 0) OutWords4(row).at[at / 2] = piece.codes;
+    if (at % 4 == 0) OutWords2(row + ROUNDED_SCALES).at[at / 4] = piece.scales;
+}
+
+void pack_rounded(Address row, uint token) {
+    float squares = scan_row(row, norm_weight, token), factor = 1;
+    if (NORM != 0) factor = inverse_rms(block_sum(squares), COLUMNS, float_argument(epsilon));
+    if (thread_id() == 0) OutFloats(factors).at[token] = factor;
+}
+
+void pack_halves(Address row, uint token) {
     float squares = 0, largest = 0;
     for (uint i = thread_id(); i < VECTORS; i += THREADS) {
         vec4 first = load_input(row, norm_weight, 8 * i, squares);
@@ -34,6 +45,16 @@ void main() {
         vec4 first = load_input(row, norm_weight, 8 * i, squares) * to_half;
         vec4 second = load_input(row, norm_weight, 8 * i + 4, squares) * to_half;
         uvec4 eight = uvec4(four_halves(first), four_halves(second));
-        UNROLLED(copy, COPIES) OutWords4(halves).at[packed_at(place_of(token, copy), i)] = eight;
+        UNROLLED(copy, COPIES) OutWords4(result).at[packed_at(place_of(token, copy), i)] = eight;
     }
+}
+
+void main() {
+    uint token = gl_WorkGroupID.x;
+    if (token >= count_at(n_rows)) return;
+    Address row = row_at(x, token * gl_NumWorkGroups.y + gl_WorkGroupID.y, 4 * COLUMNS);
+    if (INTEGER_DOT != 0)
+        pack_rounded(row, token);
+    else
+        pack_halves(row, token);
 }

@@ -80,6 +80,7 @@ def test_conformance(validated, index):
 TUNINGS = {
     "tensors in pieces": ("allocation_kib=8", "embed/q4_k,moe_matmul/q8_0/ragged,/q4_0/odd"),
     "launches cut across submissions": ("submission_mflop=1", "matmul/q8_0/spaced"),
+    "inputs that are rounded first": ("matvec_staged_units=0", "chain/norm-3-matmul/q4_k"),
     "a real GPU's shapes": ("gemm_registers=176,matvec_ring_kib=32", "matmul/q4_0/one-block"),
 }
 
@@ -98,7 +99,8 @@ def test_model(validated, compact, tiny_model, tmp_path, architecture, quant, li
     index = ELSEWHERE.get((architecture, quant), QUICKEST)
     want, out = read_logits(GOLDEN / f"tiny-{architecture}.{quant}.logits", 96), tmp_path / "out"
     command = ["logits", tiny_model(architecture, quant), "--tokens", GOLDEN / "tokens.txt"]
-    command += ["-o", "vulkan.tune=gemm_shares=1"]  # so that chunks of 7 and 96 share pipelines
+    # So that chunks of 7 and 96 share pipelines.
+    command += ["-o", "vulkan.tune=gemm_shares=1,matvec_tokens=4"]
     for chunk in (1, 7, 96):
         timed = ["--profile"] if (architecture, quant, chunk) == ("qwen3", "q4_0", 7) else []
         done = validated(index, *command, "--out", out, "--chunk", chunk, *VULKAN, *compact, *timed)

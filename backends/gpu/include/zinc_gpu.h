@@ -89,6 +89,8 @@ typedef struct zn_gpu_tuning {
     uint32_t matvec_threads;               /* in a block, at most */
     uint32_t matvec_blocks;                /* for each processor */
     uint32_t matvec_ring_kib;              /* the most weights that a block keeps in flight */
+    uint32_t matvec_staged_units;          /* the most that a block rounds, of several tokens */
+    uint32_t matvec_packed_threads;        /* in a block, when PACK has rounded a longer input */
     uint32_t gemm_shape;        /* one of the shapes that fit, from 1; 0 picks by estimate */
     uint32_t gemm_stages;       /* the most */
     uint32_t gemm_shares;       /* the most blocks that share a product's columns */
@@ -128,6 +130,7 @@ typedef struct zn_gpu_matvec_problem {
     uint32_t phases;
     bool block_types;            /* no matrix is of a float type */
     const zn_gpu_spec *previous; /* the launch before, or NULL */
+    bool packed;                 /* the geometry sets it if PACK is to round the input first */
 } zn_gpu_matvec_problem;
 
 typedef struct zn_gpu_gemm_shape {
