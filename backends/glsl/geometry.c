@@ -2,13 +2,7 @@
  * own shared memory from their constants, so the sums here repeat their declarations. */
 #include "zinc_glsl.h"
 
-enum {
-    MAX_DEPTH = 4,
-    MAX_FLOAT_TOKENS = 4,
-    ROUNDED_UNIT_BYTES = 160,
-    DECODE_THREADS = 256,
-    DECODE_HEADS = 4,
-};
+enum { MAX_DEPTH = 4, MAX_FLOAT_TOKENS = 4, DECODE_THREADS = 256, DECODE_HEADS = 4 };
 
 static uint32_t block_threads(const zn_gpu_target *t, uint32_t most) {
     return (uint32_t)zn_min(zn_gpu_bucket(most), t->max_threads);
@@ -18,7 +12,7 @@ static uint32_t block_threads(const zn_gpu_target *t, uint32_t most) {
 static bool matvec_fits(const zn_gpu_target *t, uint32_t subgroup, uint32_t tokens,
                         uint32_t threads, uint32_t staged) {
     uint32_t summed_lanes = (uint32_t)zn_max(zn_min(subgroup, 32), 8);
-    return staged * ROUNDED_UNIT_BYTES + (tokens + 1) * threads / subgroup * 4 +
+    return staged * ZN_GPU_ROUNDED_UNIT_BYTES + (tokens + 1) * threads / subgroup * 4 +
                tokens * threads / summed_lanes * 128 + 128 <=
            t->block_shared_bytes;
 }
@@ -36,9 +30,10 @@ uint32_t zn_glsl_matvec(const zn_gpu_target *t, uint32_t subgroup, bool integer_
     p->phases = 1;
     p->packed = integers && p->tokens > 1 && (!fits || units > tuning->matvec_staged_units);
     if (p->packed) {
-        /* A processor keeps its threads and its weights in flight, in blocks of another size. */
+        /* Blocks of another size share a processor's threads, and its weights in flight. */
         uint32_t resident = threads * blocks;
         threads = block_threads(t, tuning->matvec_packed_threads);
+        while (threads > 128 && !matvec_fits(t, subgroup, p->tokens, threads, 0)) threads /= 2;
         blocks = (uint32_t)zn_max(resident / threads, 1);
     }
     if (!matvec_fits(t, subgroup, p->tokens, threads, 0)) return 0;

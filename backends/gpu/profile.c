@@ -52,12 +52,16 @@ static bool only_helps(const zn_gpu_launch *launch) {
     return id == ZN_GPU_PACK || id == ZN_GPU_GROUP_EXPERTS || id == ZN_GPU_SAMPLE_DRAW;
 }
 
-/* It reads f32 rows and writes f16 ones, once for each expert. */
-static uint64_t packing_bytes(const zn_graph *graph, const zn_gpu_op *op, const uint32_t *dims) {
+/* It reads f32 rows, and writes them for the launch that follows, once for each expert. */
+static uint64_t packing_bytes(const zn_graph *graph, const zn_gpu_op *op, const uint32_t *dims,
+                              const zn_gpu_launch *next) {
+    uint64_t unit_bytes =
+        next->spec.id == ZN_GPU_MATVEC ? ZN_GPU_ROUNDED_UNIT_BYTES : 2 * ZN_GPU_UNIT_COLUMNS;
     const zn_gpu_projection *p = &op->projection;
     uint64_t slots = p->experts ? graph->values[p->ids]->columns : 1;
-    return dims[op->dim] * (graph->values[p->x]->columns * sizeof(float) +
-                            slots * graph->values[p->parts[0].weight]->columns * sizeof(uint16_t));
+    return dims[op->dim] *
+           (graph->values[p->x]->columns * sizeof(float) +
+            slots * graph->values[p->parts[0].weight]->columns * unit_bytes / ZN_GPU_UNIT_COLUMNS);
 }
 
 /* The launches of a matrix that is in pieces share its nodes by their arithmetic. */
@@ -80,7 +84,8 @@ static zn_launch_report describe(tracer *t, const zn_gpu_segment *s, const uint3
                                .share = 1,
                                .threads = launch->spec.threads};
     memcpy(report.grid, launch->grid, sizeof report.grid);
-    if (launch->spec.id == ZN_GPU_PACK) report.own_bytes = packing_bytes(t->graph, op, dims);
+    if (launch->spec.id == ZN_GPU_PACK)
+        report.own_bytes = packing_bytes(t->graph, op, dims, launch + 1);
     if (op->kind != ZN_GPU_OP_ATTENTION) {
         if (report.n_nodes > 0) report.share = share_of(launch, all, n);
     } else if (i + 1 < n && all[i + 1].op == launch->op) {

@@ -67,8 +67,8 @@ static zn_status parse_tunable(const char *module, char *pair, zn_gpu_tuning *tu
         tuning->given |= tunables[i].offset < offsetof(zn_gpu_tuning, given);
         return st;
     }
-    char names[512] = "";
-    for (size_t i = 0, at = 0; i < ZN_COUNT(tunables) && at < sizeof names; i++)
+    char names[448] = "";
+    for (size_t i = 0, at = 0; i < ZN_COUNT(tunables); i++)
         at += snprintf(names + at, sizeof names - at, "%s%s", i ? ", " : "", tunables[i].name);
     return zn_fail(err, ZN_BAD_ARGUMENT, "%s.tune cannot use '%s'; give NAME=NUMBER for any of %s",
                    module, pair, names);

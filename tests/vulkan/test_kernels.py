@@ -80,7 +80,7 @@ def test_conformance(validated, index):
 TUNINGS = {
     "tensors in pieces": ("allocation_kib=8", "embed/q4_k,moe_matmul/q8_0/ragged,/q4_0/odd"),
     "launches cut across submissions": ("submission_mflop=1", "matmul/q8_0/spaced"),
-    "inputs that are rounded first": ("matvec_staged_units=0", "chain/norm-3-matmul/q4_k"),
+    "inputs that each block rounds": ("matvec_staged_units=1024", "chain/norm-3-matmul/q4_k"),
     "a real GPU's shapes": ("gemm_registers=176,matvec_ring_kib=32", "matmul/q4_0/one-block"),
 }
 
@@ -99,8 +99,9 @@ def test_model(validated, compact, tiny_model, tmp_path, architecture, quant, li
     index = ELSEWHERE.get((architecture, quant), QUICKEST)
     want, out = read_logits(GOLDEN / f"tiny-{architecture}.{quant}.logits", 96), tmp_path / "out"
     command = ["logits", tiny_model(architecture, quant), "--tokens", GOLDEN / "tokens.txt"]
-    # So that chunks of 7 and 96 share pipelines.
-    command += ["-o", "vulkan.tune=gemm_shares=1,matvec_tokens=4"]
+    # Chunks of 7 and 96 share pipelines, except in the model that stands for the default.
+    usual = EXHAUSTIVE or index == WIDE
+    command += ["-o", f"vulkan.tune=gemm_shares=1,matvec_tokens={8 if usual else 4}"]
     for chunk in (1, 7, 96):
         timed = ["--profile"] if (architecture, quant, chunk) == ("qwen3", "q4_0", 7) else []
         done = validated(index, *command, "--out", out, "--chunk", chunk, *VULKAN, *compact, *timed)
@@ -108,7 +109,9 @@ def test_model(validated, compact, tiny_model, tmp_path, architecture, quant, li
         assert worst_row(read_logits(out, 96), want) < limit, f"chunk {chunk}"
         if timed:
             rows = read_profile(done.stderr)["prefill: 96 tokens in 14 steps"]
-            assert rows["gemm: q4_0[512x768] add"]["calls"] == 14 * 3 * 2  # two in a layer
+            assert rows["matvec: q4_0[512x768] add"]["calls"] == 14 * 3 * 2  # two in a layer
+            (packing,) = (row for name, row in rows.items() if "COLUMNS=768" in name)
+            assert packing["MB/call"] == pytest.approx(96 / 14 * 768 * (4 + 1.25) / 1e6, abs=1e-3)
             assert all(row["us/call"] > 0 for row in rows.values())
 
 

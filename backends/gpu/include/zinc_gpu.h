@@ -45,6 +45,9 @@ enum { ZN_GPU_MAX_CONSTANTS = 28, ZN_GPU_MAX_ARGUMENTS = 16, ZN_GPU_MAX_GEMM_SHA
 /* Matrices lie in tiles of this many rows, each a series of units of this many columns. */
 enum { ZN_GPU_TILE_ROWS = 16, ZN_GPU_UNIT_COLUMNS = 128 };
 
+/* A token's unit in 8 bits, with its scales. */
+enum { ZN_GPU_ROUNDED_UNIT_BYTES = 160 };
+
 /* What a module reports as its page_multiple: attention reads this many positions at a time. */
 enum { ZN_GPU_PAGE_MULTIPLE = 64 };
 
