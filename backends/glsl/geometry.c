@@ -1,11 +1,15 @@
 /* geometry.c: the block shapes of the kernels that use no matrix instructions. Kernels size their
  * own shared memory from their constants, so the sums here repeat their declarations. */
+#include <assert.h>
+
 #include "zinc_glsl.h"
 
 enum { MAX_DEPTH = 4, MAX_FLOAT_TOKENS = 4, DECODE_THREADS = 256, DECODE_HEADS = 4 };
 
 static uint32_t block_threads(const zn_gpu_target *t, uint32_t most) {
-    return (uint32_t)zn_min(zn_gpu_bucket(most), t->max_threads);
+    uint32_t threads = (uint32_t)zn_min(zn_gpu_bucket(most), t->max_threads);
+    assert(threads > 0);
+    return threads;
 }
 
 /* `staged` counts the units of input that a block keeps in shared memory. */
