@@ -34,14 +34,15 @@ uint32_t zn_glsl_matvec(const zn_gpu_target *t, uint32_t subgroup, bool integer_
     p->phases = 1;
     p->packed = integers && p->tokens > 1 && (!fits || units > tuning->matvec_staged_units);
     if (p->packed) {
-        /* Blocks of another size share a processor's threads, and its weights in flight. */
+        /* Blocks of another size share a processor's threads. */
         uint32_t resident = threads * blocks;
         threads = block_threads(t, tuning->matvec_packed_threads);
         while (threads > 128 && !matvec_fits(t, subgroup, p->tokens, threads, 0)) threads /= 2;
         blocks = (uint32_t)zn_max(resident / threads, 1);
     }
     if (!matvec_fits(t, subgroup, p->tokens, threads, 0)) return 0;
-    uint32_t ring_bytes = (tuning->matvec_ring_kib << 10) * tuning->matvec_blocks / blocks;
+    /* A packed input comes from memory too, and a second unit in flight only slows that down. */
+    uint32_t ring_bytes = p->packed ? 0 : tuning->matvec_ring_kib << 10;
     uint32_t depth = (uint32_t)(ring_bytes / zn_max(threads / 32, 1) / p->window);
     spec->threads = threads;
     zn_gpu_spec_add(spec, "INTEGER_DOT", integers);

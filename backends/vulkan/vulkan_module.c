@@ -58,7 +58,7 @@ static void describe(const zn_vk_chip *chip, zn_device_info *info) {
     const VkPhysicalDeviceProperties *p = &chip->properties;
     *info = (zn_device_info){.size = ZN_DEVICE_INFO_SIZE,
                              .page_multiple = ZN_GPU_PAGE_MULTIPLE,
-                             .row_percent = 20,
+                             .row_percent = 15,
                              .device_class = p->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU
                                                  ? ZN_DEVICE_SOFTWARE
                                              : p->deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
