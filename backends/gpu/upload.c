@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "bulk_copy.h"
 #include "in_place.h"
 #include "parallel.h"
 #include "pool.h"
@@ -41,24 +42,32 @@ typedef struct chunk {
     uint8_t *dst;
 } chunk;
 
+/* Fills the chunk's row i, and as many of the rows before `end` as follow it in the source too.
+ * Returns how many it filled. */
+static uint32_t fill_run(const chunk *c, uint32_t i, uint32_t end) {
+    uint64_t expert = (c->first_row + i) / c->padded_rows;
+    uint32_t row = (c->first_row + i) % c->padded_rows;
+    uint8_t *dst = c->dst + i * c->row_bytes;
+    if (row >= c->expert_rows) {
+        memset(dst, 0, c->row_bytes);
+        return 1;
+    }
+    const zn_value_desc *v = c->sources[row % c->n_sources];
+    const uint8_t *src = zn_weight_row(v, (expert * c->expert_rows + row) / c->n_sources);
+    if (!c->tiled && v->type != ZN_F32) {
+        c->host->dequantize(v->type, src, (float *)dst, v->columns);
+        return 1;
+    }
+    bool adjacent = c->n_sources == 1 && v->band_rows == 0 && v->row_bytes == c->row_bytes;
+    uint32_t rows = adjacent ? (uint32_t)zn_min(end - i, c->expert_rows - row) : 1;
+    zn_bulk_copy(dst, src, rows * c->row_bytes);
+    return rows;
+}
+
 static void fill_rows(const void *context, uint32_t begin, uint32_t end, uint32_t thread) {
     (void)thread;
-    const chunk *c = context;
-    for (uint32_t i = begin; i < end; i++) {
-        uint64_t expert = (c->first_row + i) / c->padded_rows;
-        uint32_t row = (c->first_row + i) % c->padded_rows;
-        uint8_t *dst = c->dst + i * c->row_bytes;
-        if (row >= c->expert_rows) {
-            memset(dst, 0, c->row_bytes);
-            continue;
-        }
-        const zn_value_desc *v = c->sources[row % c->n_sources];
-        const uint8_t *src = zn_weight_row(v, (expert * c->expert_rows + row) / c->n_sources);
-        if (c->tiled || v->type == ZN_F32)
-            memcpy(dst, src, c->row_bytes);
-        else
-            c->host->dequantize(v->type, src, (float *)dst, v->columns);
-    }
+    while (begin < end) begin += fill_run(context, begin, end);
+    zn_bulk_copy_end();
 }
 
 typedef struct uploader {

@@ -2,11 +2,13 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include <cmocka.h>
 
 #include "backend_common.h"
 #include "base/error.h"
+#include "bulk_copy.h"
 #include "conform/random.h"
 
 static void test_arena_keeps_live_items_apart(void **state) {
@@ -64,11 +66,28 @@ static void test_claims(void **state) {
     }
 }
 
+static void test_bulk_copy_equals_memcpy_at_any_alignment_and_length(void **state) {
+    (void)state;
+    enum { LINE = 64, LONGEST = 4 * LINE, ROOM = LONGEST + 2 * LINE };
+    uint8_t source[ROOM];
+    for (size_t i = 0; i < ROOM; i++) source[i] = (uint8_t)(1 + i % 251);
+    for (size_t offset = 0; offset < LINE; offset++) {
+        for (size_t bytes = 0; bytes <= LONGEST; bytes++) {
+            uint8_t got[ROOM] = {0}, want[ROOM] = {0};
+            memcpy(want + offset, source + bytes % LINE, bytes);
+            zn_bulk_copy(got + offset, source + bytes % LINE, bytes);
+            zn_bulk_copy_end();
+            assert_memory_equal(got, want, ROOM);
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_arena_keeps_live_items_apart),
         cmocka_unit_test(test_a_chain_needs_two_buffers),
         cmocka_unit_test(test_claims),
+        cmocka_unit_test(test_bulk_copy_equals_memcpy_at_any_alignment_and_length),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
