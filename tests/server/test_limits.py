@@ -5,12 +5,14 @@ import json
 import random
 import re
 import string
+import subprocess
+import sys
 
 import pytest
 from jinja2 import Environment
 
 from capping import Capped
-from harness import Zinc
+from harness import REPO, Zinc
 from schemas import NULL, record, ref
 from scripting import FORMATS, Stage
 from serving import CHAT, HELLO, Server
@@ -87,6 +89,14 @@ def test_tokenizing_stops_far_beyond_the_context(capped):
     for path, body in (counting, {"messages": cut}), ("/tokenize", {"content": "X" * (most + 1)}):
         reply = server(path, body)
         assert reply.status == 400 and f"over {most} tokens" in reply.json["error"]["message"]
+
+
+@pytest.mark.parametrize("case", ["10 MB of prose", "1 MB of 'a'", "2,000 messages", "200 tools"])
+def test_the_largest_requests_of_the_scaling_benchmark(capped, case):
+    """It fails at a request that does not reach the last step. Its times are not judged here."""
+    command = [sys.executable, "-S", REPO / "bench/serve/scaling.py", capped("hermes").url]
+    done = subprocess.run([*command, "--cases", case], capture_output=True, text=True)
+    assert done.returncode == 0 and case in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize("name", SEARCHES)
