@@ -44,8 +44,9 @@ enable_testing()
 add_library(zinc_abi INTERFACE)
 target_include_directories(zinc_abi INTERFACE backends/abi)
 
-set(parts platform backends/common backends/cpu backends/gpu backends/cuda_hip backends/glsl
-          backends/vulkan backends/metal core catalog frontends/server frontends/cli tests)
+set(parts backends/platform backends/common backends/cpu backends/gpu backends/cuda_hip
+          backends/glsl backends/vulkan backends/metal core catalog frontends/server frontends/cli
+          tests)
 if(APPLE)
   list(REMOVE_ITEM parts backends/cuda_hip backends/vulkan tests)
 endif()

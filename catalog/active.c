@@ -3,11 +3,11 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/error.h"
-#include "base/file.h"
 #include "definitions.h"
 #include "names.h"
 #include "store.h"
+#include "zinc_error.h"
+#include "zinc_file.h"
 
 #define FILE_NAME "active-model.json"
 

@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <strings.h>
 
-#include "base/error.h"
 #include "names.h"
+#include "zinc_error.h"
 
 /* With no tag. The first two are the ones tried on a server with no listing. */
 static const char *const usual_tags[] = {"Q4_K_M", "Q8_0",   "Q4_K_XL", "Q4_K_S", "Q5_K_M", "Q4_0",

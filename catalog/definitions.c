@@ -5,9 +5,9 @@
 #include <stddef.h>
 #include <strings.h>
 
-#include "base/error.h"
-#include "base/file.h"
 #include "names.h"
+#include "zinc_error.h"
+#include "zinc_file.h"
 
 extern const char *const zn_builtin_catalog_texts[];
 

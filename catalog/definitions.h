@@ -2,7 +2,7 @@
 #ifndef ZN_CATALOG_DEFINITIONS_H
 #define ZN_CATALOG_DEFINITIONS_H
 
-#include "base/buffer.h"
+#include "zinc_buffer.h"
 #include "zinc_catalog.h"
 #include "zinc_json.h"
 

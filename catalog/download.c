@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/error.h"
-#include "base/file.h"
 #include "hub_cache.h"
 #include "names.h"
+#include "zinc_error.h"
+#include "zinc_file.h"
 #include "zinc_log.h"
 
 enum { DIGEST_STEP = 8 << 20 };

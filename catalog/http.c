@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "base/error.h"
 #include "names.h"
+#include "zinc_error.h"
 
 enum {
     MAX_REDIRECTS = 10,

@@ -3,7 +3,7 @@
 #ifndef ZN_CATALOG_HTTP_H
 #define ZN_CATALOG_HTTP_H
 
-#include "base/buffer.h"
+#include "zinc_buffer.h"
 
 /* Of the last response. Text is printable, and "" for a header that is absent or too long. */
 typedef struct zn_http_reply {

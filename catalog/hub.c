@@ -4,10 +4,10 @@
 #include <strings.h>
 #include <time.h>
 
-#include "base/error.h"
-#include "base/file.h"
 #include "names.h"
 #include "store.h"
+#include "zinc_error.h"
+#include "zinc_file.h"
 #include "zinc_log.h"
 
 enum {

@@ -3,9 +3,9 @@
 #ifndef ZN_CATALOG_HUB_H
 #define ZN_CATALOG_HUB_H
 
-#include "base/paths.h"
 #include "http.h"
 #include "zinc_catalog.h"
+#include "zinc_paths.h"
 
 typedef struct zn_hub {
     char endpoint[ZN_PATH_MAX], token[1024];

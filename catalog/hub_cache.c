@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "base/file.h"
 #include "names.h"
+#include "zinc_file.h"
 
 enum { MAX_DEPTH = 4 };
 

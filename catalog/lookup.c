@@ -5,12 +5,12 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "base/error.h"
-#include "base/file.h"
 #include "definitions.h"
 #include "names.h"
 #include "row.h"
 #include "store.h"
+#include "zinc_error.h"
+#include "zinc_file.h"
 
 typedef struct view {
     json_t *definitions;

@@ -2,15 +2,12 @@
 
 #include <strings.h>
 
-#include "base/error.h"
 #include "choose.h"
-#include "convert/config.h"
-#include "convert/recipe.h"
 #include "definitions.h"
 #include "names.h"
-#include "quant/quant.h"
 #include "store.h"
 #include "zinc.h"
+#include "zinc_error.h"
 
 #define WEIGHTS "model.safetensors"
 #define INDEX WEIGHTS ".index.json"
@@ -35,10 +32,8 @@ static zn_status add(zn_repo *repo, const char *path, const char *name, zn_pull_
 
 static zn_status check_runnable(const char *architecture, const char *path, zn_error *err) {
     char tag[32];
-    uint32_t type;
     zn_tag_of_file(path, tag, sizeof tag);
-    if (zn_type_from_name(tag, &type) && zn_type_check_supported(type, err) != ZN_OK)
-        return ZN_UNSUPPORTED;
+    if (zn_model_check_weight_type(tag, err) != ZN_OK) return ZN_UNSUPPORTED;
     /* The Hub describes one file, which may be a model's image projector. */
     if (!*architecture || strcmp(architecture, "clip") == 0) return ZN_OK;
     return zn_model_check_architecture(architecture, err);
@@ -73,7 +68,7 @@ static zn_status read_now(zn_repo *repo, const char *name, const char *folder, z
     st = zn_download_survey(repo, folder, wanted, err);
     if (st == ZN_OK && !wanted->present)
         st = zn_download(repo, folder, wanted, 0, wanted->file.size, err);
-    return st == ZN_OK ? zn_json_load(folder, name, json, err) : st;
+    return st == ZN_OK ? zn_convert_read_json(folder, name, json, err) : st;
 }
 
 static bool has(const zn_pull_plan *plan, const char *name) {
@@ -87,7 +82,7 @@ static zn_status add_shards(zn_repo *repo, const char *folder, zn_pull_plan *pla
     zn_status st = read_now(repo, INDEX, folder, plan, &index, err);
     json_t *map = json_object_get(index, "weight_map");
     for (void *at = json_object_iter(map); at && st == ZN_OK; at = json_object_iter_next(map, at)) {
-        const char *name = zn_json_str(json_object_iter_value(at)).data;
+        const char *name = zn_text_at(map, json_object_iter_key(at));
         if (!zn_ends_with(name, ".safetensors")) name = "";
         if (!has(plan, name)) st = add(repo, name, name, plan, err);
     }
@@ -95,26 +90,24 @@ static zn_status add_shards(zn_repo *repo, const char *folder, zn_pull_plan *pla
     return st;
 }
 
-/* For a source of two bytes a weight, and generous to the mixtures. */
-static uint64_t estimate_conversion(const zn_pull_plan *plan, const zn_recipe *recipe) {
+/* The source is taken to have two bytes a weight. */
+static uint64_t estimate_conversion(const zn_pull_plan *plan, const char *type) {
     uint64_t source = 0;
     for (size_t i = 0; i < zn_pull_plan_count(plan); i++)
         source += zn_pull_plan_at(plan, i)->file.size;
-    uint32_t type = recipe->type == ZN_Q4_K ? ZN_Q6_K : recipe->type;
-    return zn_type_bytes(type, source / 2);
+    return zn_convert_estimate(type, source / 2);
 }
 
 static zn_status plan_conversion(zn_repo *repo, const char *tag, const char *folder,
                                  zn_pull_plan *plan, zn_error *err) {
     static const char *const optional[] = {"tokenizer_config.json", "chat_template.jinja"};
-    const zn_recipe *recipe = zn_recipe_named(*tag ? tag : USUAL_CONVERSION);
-    if (!recipe)
+    const char *type = zn_convert_type_named(*tag ? tag : USUAL_CONVERSION);
+    if (!type)
         return zn_fail(err, ZN_UNSUPPORTED,
-                       "its safetensors cannot be converted to %s; choose " ZN_RECIPE_NAMES, tag);
+                       "its safetensors cannot be converted to %s; choose " ZN_CONVERT_TYPES, tag);
     json_t *json;
-    zn_source_config config;
     zn_status st = read_now(repo, "config.json", folder, plan, &json, err);
-    if (st == ZN_OK && (st = zn_source_config_read(json, &config, err)) == ZN_UNSUPPORTED)
+    if (st == ZN_OK && (st = zn_convert_check_config(json, err)) == ZN_UNSUPPORTED)
         zn_error_prepend(err, "it has no GGUF file and cannot be converted");
     json_decref(json);
     for (size_t i = 0; st == ZN_OK && i < ZN_COUNT(optional); i++) {
@@ -124,8 +117,8 @@ static zn_status plan_conversion(zn_repo *repo, const char *tag, const char *fol
     if (st == ZN_OK) st = add(repo, "tokenizer.json", "tokenizer.json", plan, err);
     if (st == ZN_OK && (st = add(repo, WEIGHTS, WEIGHTS, plan, err)) == ZN_NOT_FOUND)
         st = add_shards(repo, folder, plan, err);
-    plan->convert_to = recipe->name;
-    plan->converted_bytes = estimate_conversion(plan, recipe);
+    plan->convert_to = type;
+    plan->converted_bytes = estimate_conversion(plan, type);
     return st;
 }
 

@@ -4,14 +4,14 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "base/error.h"
-#include "base/file.h"
 #include "choose.h"
 #include "lookup.h"
 #include "names.h"
 #include "plan.h"
 #include "store.h"
 #include "zinc_convert.h"
+#include "zinc_error.h"
+#include "zinc_file.h"
 #include "zinc_log.h"
 
 typedef struct pull {

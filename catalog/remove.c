@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include "active.h"
-#include "base/error.h"
 #include "definitions.h"
 #include "http.h"
 #include "names.h"
 #include "store.h"
+#include "zinc_error.h"
 #include "zinc_log.h"
 
 #define ANSWER_OBJECT "model.remove"

@@ -1,9 +1,9 @@
 #include "repository.h"
 
-#include "base/error.h"
 #include "definitions.h"
 #include "hub_cache.h"
 #include "names.h"
+#include "zinc_error.h"
 #include "zinc_log.h"
 
 enum { MAX_PAGES = 200 };

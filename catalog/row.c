@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "base/error.h"
 #include "store.h"
+#include "zinc_error.h"
 #include "zinc_json.h"
 
 /* A tenth and half a GiB for KV and scratch, which is near the catalog's own figures. */

@@ -9,11 +9,11 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/error.h"
-#include "base/file.h"
 #include "definitions.h"
 #include "names.h"
 #include "row.h"
+#include "zinc_error.h"
+#include "zinc_file.h"
 
 enum { FORMAT_VERSION = 1 };
 

@@ -5,8 +5,8 @@
 
 #include <jansson.h>
 
-#include "base/paths.h"
 #include "zinc_catalog.h"
+#include "zinc_paths.h"
 
 #define ZN_HUB_ADDRESS "https://huggingface.co"
 

@@ -1,4 +1,4 @@
-#include "base/buffer.h"
+#include "zinc_buffer.h"
 
 #include <assert.h>
 #include <stdlib.h>

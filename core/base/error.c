@@ -1,4 +1,4 @@
-#include "base/error.h"
+#include "zinc_error.h"
 
 void zn_error_prepend(zn_error *err, const char *format, ...) {
     if (!err) return;

@@ -1,4 +1,4 @@
-#include "base/file.h"
+#include "zinc_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/error.h"
 #include "base/utf8.h"
+#include "zinc_error.h"
 
 enum { MAX_TEXT_FILE = 16 << 20 };
 

@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "base/buffer.h"
+#include "zinc_buffer.h"
 
 /* Set before main. */
 extern uint64_t zn_hash_secret;

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "base/utf8.h"
+#include "zinc_error.h"
 
 /* ---- Text ---- */
 

@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "base/buffer.h"
+#include "zinc_buffer.h"
 
 /* Decodes one step, and returns where it ends. */
 static const char *read_step(const char *at, zn_buffer *step) {

@@ -1,4 +1,4 @@
-#include "base/paths.h"
+#include "zinc_paths.h"
 
 #include <stdlib.h>
 

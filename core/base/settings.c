@@ -5,7 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/error.h"
+#include "zinc_error.h"
 
 enum { MAX_MODELS = 1024 };
 

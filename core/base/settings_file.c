@@ -4,10 +4,10 @@
 #include <ini.h>
 #include <stdlib.h>
 
-#include "base/error.h"
-#include "base/file.h"
 #include "base/settings.h"
 #include "base/utf8.h"
+#include "zinc_error.h"
+#include "zinc_file.h"
 #include "zinc_platform.h"
 
 #define SYSTEM_FILE "/etc/zinc/zinc.ini"

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/error.h"
 #include "base/settings.h"
+#include "zinc_error.h"
 
 /* A later row beats an earlier one. */
 static const struct {

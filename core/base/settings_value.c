@@ -3,8 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/error.h"
 #include "base/settings.h"
+#include "zinc_error.h"
 
 static bool is_one_of(const char *value, const char *choices) {
     while (*choices) {

@@ -2,7 +2,7 @@
 #ifndef ZN_BASE_UTF8_H
 #define ZN_BASE_UTF8_H
 
-#include "base/buffer.h"
+#include "zinc_buffer.h"
 
 /* Stands for a byte that starts no valid character. */
 #define ZN_UTF8_INVALID UINT32_MAX

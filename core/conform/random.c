@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/error.h"
 #include "quant/quant.h"
+#include "zinc_error.h"
 
 const uint32_t zn_conform_types[] = {ZN_F32,  ZN_F16,    ZN_BF16,   ZN_Q4_0, ZN_Q5_0, ZN_Q8_0,
                                      ZN_Q4_K, ZN_Q5_K,   ZN_Q6_K,   ZN_Q4_1, ZN_Q5_1, ZN_Q2_K,

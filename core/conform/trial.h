@@ -5,9 +5,9 @@
 #ifndef ZN_CONFORM_TRIAL_H
 #define ZN_CONFORM_TRIAL_H
 
-#include "base/error.h"
 #include "conform/conform.h"
 #include "conform/random.h"
+#include "zinc_error.h"
 
 /* The dimensions, as ops.md names them. */
 enum { ZN_TRIAL_T, ZN_TRIAL_S, ZN_TRIAL_P, ZN_TRIAL_O, ZN_TRIAL_E, ZN_TRIAL_M, ZN_TRIAL_DIMS };

@@ -3,8 +3,8 @@
 #include <float.h>
 #include <math.h>
 
-#include "base/error.h"
 #include "models/hparams.h"
+#include "zinc_error.h"
 
 enum { MAX_SIZE = 1 << 24 };
 

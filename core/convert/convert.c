@@ -3,11 +3,11 @@
 
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "convert/recipe.h"
 #include "convert/rows.h"
 #include "convert/tokenizer.h"
 #include "quant/quant.h"
+#include "zinc_error.h"
 
 enum { BATCH_WEIGHTS = 1 << 22 }; /* between reports of progress */
 
@@ -37,7 +37,7 @@ static void put_general(conversion *c, const char *folder) {
 }
 
 static zn_status read_source(conversion *c, const char *folder, zn_error *err) {
-    zn_status st = zn_json_load(folder, "config.json", &c->config_json, err);
+    zn_status st = zn_convert_read_json(folder, "config.json", &c->config_json, err);
     if (st == ZN_NOT_FOUND)
         return zn_fail(err, st, "there is no config.json; give a Hugging Face model's folder");
     if (st == ZN_OK) st = zn_source_config_read(c->config_json, &c->config, err);
@@ -114,7 +114,7 @@ zn_status zn_convert(const char *folder, const char *out_path, const zn_convert_
                      zn_error *err) {
     conversion c = {.options = options, .recipe = zn_recipe_named(options->type)};
     if (!c.recipe)
-        return zn_fail(err, ZN_BAD_ARGUMENT, "cannot convert to '%.40s'; choose " ZN_RECIPE_NAMES,
+        return zn_fail(err, ZN_BAD_ARGUMENT, "cannot convert to '%.40s'; choose " ZN_CONVERT_TYPES,
                        options->type);
     zn_status st = read_source(&c, folder, err);
     if (st == ZN_OK) st = write_output(&c, out_path, err);
@@ -125,4 +125,19 @@ zn_status zn_convert(const char *folder, const char *out_path, const zn_convert_
     zn_buffer_free(&c.plan);
     zn_buffer_free(&c.encoded);
     return st;
+}
+
+const char *zn_convert_type_named(const char *name) {
+    const zn_recipe *recipe = zn_recipe_named(name);
+    return recipe ? recipe->name : NULL;
+}
+
+zn_status zn_convert_check_config(const json_t *config, zn_error *err) {
+    zn_source_config parsed;
+    return zn_source_config_read(config, &parsed, err);
+}
+
+uint64_t zn_convert_estimate(const char *type, uint64_t n_weights) {
+    uint32_t usual = zn_recipe_named(type)->type;
+    return zn_type_bytes(usual == ZN_Q4_K ? ZN_Q6_K : usual, n_weights);
 }

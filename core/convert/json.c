@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "base/file.h"
+#include "zinc_file.h"
 #include "zinc_json.h"
 
 /* Once parsed, each comma or opening bracket stands for up to 120 bytes. */
@@ -34,7 +34,7 @@ zn_status zn_json_parse_object(zn_str text, const char *what, json_t **out, zn_e
     return ZN_BAD_FILE;
 }
 
-zn_status zn_json_load(const char *folder, const char *name, json_t **out, zn_error *err) {
+zn_status zn_convert_read_json(const char *folder, const char *name, json_t **out, zn_error *err) {
     *out = NULL;
     char path[ZN_PATH_MAX];
     zn_mapping file = {0};

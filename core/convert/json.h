@@ -5,12 +5,11 @@
 
 #include <jansson.h>
 
-#include "base/buffer.h"
+#include "zinc_buffer.h"
+#include "zinc_convert.h"
 
-/* Both want an object, which the caller owns. `what` names the text in errors. A missing file is
- * ZN_NOT_FOUND. */
+/* The text must be an object, which the caller owns. `what` names the text in errors. */
 zn_status zn_json_parse_object(zn_str text, const char *what, json_t **out, zn_error *err);
-zn_status zn_json_load(const char *folder, const char *name, json_t **out, zn_error *err);
 
 /* NULL when the member is absent or null. Accepts a NULL object, as do the two below. */
 json_t *zn_json_member(const json_t *object, const char *key);

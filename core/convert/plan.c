@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/error.h"
+#include "zinc_error.h"
 
 #define DRAFT_MARK "mtp.fc.weight"
 

@@ -2,8 +2,8 @@
 
 #include <strings.h>
 
-#include "base/error.h"
 #include "quant/quant.h"
+#include "zinc_error.h"
 
 const zn_recipe *zn_recipe_named(const char *name) {
     static const zn_recipe recipes[] = {{"f32", ZN_F32, 0},    {"f16", ZN_F16, 1},

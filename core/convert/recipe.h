@@ -4,8 +4,6 @@
 
 #include "convert/plan.h"
 
-#define ZN_RECIPE_NAMES "f32, f16, bf16, q8_0, q4_0 or q4_k_m"
-
 typedef struct zn_recipe {
     const char *name;
     uint32_t type;      /* of most matrices */

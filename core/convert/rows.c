@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/error.h"
 #include "quant/quant.h"
+#include "zinc_error.h"
 #include "zinc_platform.h"
 
 enum { MAX_THREADS = 64, MIN_SHARE = 16384 /* weights that are worth a thread */ };

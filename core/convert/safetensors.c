@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "quant/quant.h"
+#include "zinc_error.h"
 
 #define DAMAGED "; the download is damaged or incomplete, so repeat it"
 #define SINGLE_FILE "model.safetensors"
@@ -60,7 +60,7 @@ static zn_status list_shards(const char *folder, json_t *names, zn_error *err) {
     if (zn_file_exists(path))
         return json_object_set_new(names, SINGLE_FILE, json_true()) ? zn_out_of_memory(err) : ZN_OK;
     json_t *index, *file;
-    st = zn_json_load(folder, SINGLE_FILE ".index.json", &index, err);
+    st = zn_convert_read_json(folder, SINGLE_FILE ".index.json", &index, err);
     if (st == ZN_NOT_FOUND)
         return zn_fail(err, st,
                        "there is no " SINGLE_FILE " or " SINGLE_FILE

@@ -2,8 +2,8 @@
 #ifndef ZN_CONVERT_SAFETENSORS_H
 #define ZN_CONVERT_SAFETENSORS_H
 
-#include "base/file.h"
 #include "convert/json.h"
+#include "zinc_file.h"
 
 /* Start from {0}, and close whatever open returned. */
 typedef struct zn_safetensors {

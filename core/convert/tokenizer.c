@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "text/jinja.h"
 #include "text/tokenizer/tokenizer.h"
+#include "zinc_error.h"
 
 #define TEMPLATE_KEY "tokenizer.chat_template"
 
@@ -249,14 +249,14 @@ static zn_status put_template(const char *folder, const source *src, zn_gguf_wri
 }
 
 static zn_status load_files(const char *folder, source *src, zn_error *err) {
-    zn_status st = zn_json_load(folder, "tokenizer.json", &src->tokenizer, err);
+    zn_status st = zn_convert_read_json(folder, "tokenizer.json", &src->tokenizer, err);
     if (st == ZN_NOT_FOUND)
         return zn_fail(err, st,
                        "there is no tokenizer.json; download it, or save the tokenizer again "
                        "with Transformers");
     if (st != ZN_OK) return st;
     src->model = json_object_get(src->tokenizer, "model");
-    st = zn_json_load(folder, "tokenizer_config.json", &src->settings, err);
+    st = zn_convert_read_json(folder, "tokenizer_config.json", &src->settings, err);
     return st == ZN_NOT_FOUND ? ZN_OK : st;
 }
 

@@ -1,8 +1,8 @@
 /* tokenizer_kind.c: recognises the steps of a tokenizer.json. A wrong guess would silently make the
  * model worse, so anything unfamiliar is refused. */
-#include "base/error.h"
 #include "convert/tokenizer.h"
 #include "text/tokenizer/split.h"
+#include "zinc_error.h"
 
 #define SPACE_MARK "\xE2\x96\x81"
 

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "gguf/part.h"
+#include "zinc_error.h"
 
 #define SPLIT_SUFFIX "-%05" PRId64 "-of-%05" PRId64 ".gguf"
 

@@ -4,7 +4,7 @@
 #ifndef ZN_GGUF_GGUF_H
 #define ZN_GGUF_GGUF_H
 
-#include "base/buffer.h"
+#include "zinc_buffer.h"
 
 typedef enum zn_gguf_type {
     ZN_GGUF_U8 = 0,

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "quant/quant.h"
+#include "zinc_error.h"
 
 #define DAMAGED "; the file is damaged or incomplete, so download it again"
 

@@ -2,8 +2,8 @@
 #ifndef ZN_GGUF_PART_H
 #define ZN_GGUF_PART_H
 
-#include "base/file.h"
 #include "gguf/gguf.h"
+#include "zinc_file.h"
 
 enum { ZN_GGUF_DEFAULT_ALIGNMENT = 32 };
 

@@ -2,9 +2,9 @@
 
 #include <assert.h>
 
-#include "base/error.h"
 #include "gguf/part.h"
 #include "quant/quant.h"
+#include "zinc_error.h"
 
 static const uint8_t zeros[ZN_GGUF_DEFAULT_ALIGNMENT];
 

@@ -4,8 +4,8 @@
 #ifndef ZN_GGUF_WRITER_H
 #define ZN_GGUF_WRITER_H
 
-#include "base/file.h"
 #include "gguf/gguf.h"
+#include "zinc_file.h"
 
 /* Start from {0} and end with zn_gguf_writer_free. The fields are private. */
 typedef struct zn_gguf_writer {

@@ -4,8 +4,8 @@
 #ifndef ZN_GRAMMAR_DFA_H
 #define ZN_GRAMMAR_DFA_H
 
+#include "grammar/grammar.h"
 #include "grammar/pool.h"
-#include "zinc_grammar.h"
 
 enum { ZN_LAST_CODE = 0x10FFFF, ZN_DFA_MAX_STATES = 4096 };
 

@@ -1,7 +1,7 @@
 /* The formats of JSON Schema that are enforced. Each pattern admits only valid strings, and leaves
  * out rare ones such as leap seconds and quoted mailboxes. */
-#include "base/error.h"
 #include "grammar/dfa.h"
+#include "zinc_error.h"
 
 #define FOURTH "(0[48]|[2468][048]|[13579][26])"
 #define YEAR "([1-9]\\d{3}|0[1-9]\\d\\d|00[1-9]\\d|000[1-9])"

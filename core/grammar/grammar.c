@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "grammar/rules.h"
+#include "zinc_error.h"
 
 /* A unit is a few nanoseconds, or a byte. */
 enum { MAX_WORK = 48 << 20, ALLOCATION_WORK = 32 };

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "base/budget.h"
-#include "base/error.h"
 #include "grammar/automaton.h"
 #include "grammar/token_index.h"
+#include "zinc_error.h"
 
 /* A mask is kept if its walk was at least so long. */
 enum { N_KEPT_MASKS = 16, LONG_WALK = 2048, CACHE_BYTES = ZN_BUDGET(4 << 20) };

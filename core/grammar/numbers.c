@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "grammar/dfa.h"
 #include "grammar/rules.h"
+#include "zinc_error.h"
 
 /* Above 15 digits a double has no room for a fraction, and rounding might cross an end. */
 enum { MAX_WHOLE = 19, MAX_WHOLE_WITH_FRACTION = 15, MAX_FRACTION = 20, MAX_EXPONENT = 2 };

@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "base/buffer.h"
+#include "zinc_buffer.h"
 
 typedef struct zn_record {
     uint32_t offset, size, hash;

@@ -1,5 +1,5 @@
 /* rules.h: what a grammar holds, and the kinds of rule that only schemas make.
- * Threads: as zinc_grammar.h. */
+ * Threads: as grammar.h. */
 #ifndef ZN_GRAMMAR_RULES_H
 #define ZN_GRAMMAR_RULES_H
 

@@ -10,7 +10,7 @@
 #include <jansson.h>
 
 #include "grammar/rules.h"
-#include "text/schema.h"
+#include "grammar/tool_schema.h"
 
 /* How a value is written. */
 typedef enum {

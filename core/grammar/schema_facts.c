@@ -2,8 +2,8 @@
 #include <float.h>
 #include <math.h>
 
-#include "base/error.h"
 #include "grammar/schema.h"
+#include "zinc_error.h"
 
 enum { SCHEMA = ZN_IS_OBJECT | ZN_IS_BOOLEAN, UNENFORCED = 0 };
 

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "grammar/schema.h"
+#include "zinc_error.h"
 #include "zinc_json.h"
 
 #define PARAMETER_END "</parameter>\\s*(<parameter=|</function>)"

@@ -3,19 +3,16 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "base/utf8.h"
 #include "grammar/dfa.h"
-#include "models/model.h"
 #include "text/vocab.h"
-#include "zinc_chat.h"
+#include "zinc_error.h"
 
 enum { SHORT_LENGTH = 16 };
 
 /* Most servers never build a mask, so they do not pay for the tables. */
 struct zn_token_index {
-    const zn_codec *codec;
-    uint32_t vocab_size;
+    zn_mask_vocab tokens;
     pthread_mutex_t lock;
     bool built;
     zn_token_tables tables;
@@ -36,12 +33,10 @@ typedef struct {
     int32_t token, original;
 } twin;
 
-zn_status zn_token_index_create(const zn_model *model, const zn_codec *codec, zn_token_index **out,
-                                zn_error *err) {
+zn_status zn_token_index_create(const zn_mask_vocab *tokens, zn_token_index **out, zn_error *err) {
     zn_token_index *index = *out = calloc(1, sizeof *index);
     if (!index) return zn_out_of_memory(err);
-    index->codec = codec;
-    index->vocab_size = zn_model_vocab_size(model);
+    index->tokens = *tokens;
     pthread_mutex_init(&index->lock, NULL);
     return ZN_OK;
 }
@@ -119,20 +114,19 @@ static void add_plain(zn_token_tables *t, int32_t token, uint32_t length) {
 }
 
 static bool build(const zn_token_index *index, zn_token_tables *t) {
-    t->n_words = (index->vocab_size + 31) / 32;
+    t->n_words = (index->tokens.n_logits + 31) / 32;
     size_t n_short_words = (size_t)(SHORT_LENGTH + 1) * t->n_words;
     uint32_t *masks = zn_buffer_extend(&t->short_masks, n_short_words * sizeof *masks);
     if (!masks) return false;
     memset(masks, 0, t->short_masks.size);
     zn_buffer plain = {0}, other = {0}, control = {0};
-    for (int32_t token = 0; token < (int32_t)index->vocab_size; token++) {
-        if (zn_codec_is_end(index->codec, token, true)) {
+    for (int32_t token = 0; token < (int32_t)index->tokens.n_logits; token++) {
+        if (index->tokens.ends_turn(index->tokens.user, token)) {
             zn_buffer_append(&t->ends, &token, sizeof token);
             continue;
         }
-        spelling s = {.token = token};
-        s.text.data = zn_codec_spell(index->codec, token, &s.text.size);
-        zn_token_type type = zn_vocab_type(zn_codec_vocab(index->codec), token);
+        spelling s = {.text = zn_vocab_spell(index->tokens.vocab, token), .token = token};
+        zn_token_type type = zn_vocab_type(index->tokens.vocab, token);
         if (type == ZN_TOKEN_UNKNOWN || type == ZN_TOKEN_UNUSED || s.text.size == 0 ||
             s.text.size > ZN_MAX_TOKEN_BYTES)
             continue;

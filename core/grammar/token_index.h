@@ -1,10 +1,10 @@
-/* token_index.h: the inside of zinc_grammar.h's zn_token_index.
+/* token_index.h: the inside of grammar.h's zn_token_index.
  * Threads: any; the tables are built under a lock, and then never change. */
 #ifndef ZN_GRAMMAR_TOKEN_INDEX_H
 #define ZN_GRAMMAR_TOKEN_INDEX_H
 
+#include "grammar/grammar.h"
 #include "grammar/pool.h"
-#include "zinc_grammar.h"
 
 /* No mask allows a longer token. */
 enum { ZN_MAX_TOKEN_BYTES = 1024 };

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/error.h"
 #include "graph/builder_state.h"
 #include "quant/quant.h"
+#include "zinc_error.h"
 
 enum { NAME_SIZE = 96, MAX_SIZE = 1 << 24 };
 

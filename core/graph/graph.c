@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/error.h"
+#include "zinc_error.h"
 #include "zinc_kv.h"
 
 /* Each record is one allocation that starts with the struct a module sees. */

@@ -2,8 +2,8 @@
  * The rules here relate activations, whose widths come from the file's keys. */
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "graph/builder_state.h"
+#include "zinc_error.h"
 
 typedef struct {
     zn_attr items[ZN_MAX_NODE_ATTRS];

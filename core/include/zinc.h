@@ -29,6 +29,8 @@ uint32_t zn_model_vocab_size(const zn_model *model);
 uint32_t zn_model_context(const zn_model *model);
 /* For a value of general.architecture. ZN_UNSUPPORTED lists those that run. */
 zn_status zn_model_check_architecture(const char *name, zn_error *err);
+/* ZN_UNSUPPORTED means that the name is a GGUF weight type which zinc cannot run. */
+zn_status zn_model_check_weight_type(const char *name, zn_error *err);
 
 /* Whether the file has a multi-token-prediction layer. */
 bool zn_model_has_mtp(const zn_model *model);
@@ -213,7 +215,7 @@ typedef enum {
 } zn_finish;
 
 typedef enum {
-    ZN_DRAFTER_LOOKUP,
+    ZN_DRAFTER_NGRAM,
     ZN_DRAFTER_MTP,
     ZN_DRAFTER_MODEL,
     ZN_DRAFTER_COUNT
@@ -256,7 +258,7 @@ uint64_t zn_engine_bytes_read(const zn_engine *engine);
 
 typedef struct zn_engine_stats {
     /* Now. */
-    uint32_t n_running, n_waiting, n_paused; /* requests; each is in one of these */
+    uint32_t n_running, n_waiting, n_preempted; /* requests; each is in one of these */
     uint32_t n_cache_entries;
     uint64_t kv_tokens;             /* that the pool holds */
     uint64_t kv_tokens_used;        /* by running requests, in whole pages */
@@ -265,7 +267,7 @@ typedef struct zn_engine_stats {
     uint64_t recurrent_states_used; /* by running requests and their drafts */
     uint64_t cache_ram_bytes;
     /* Since the engine opened. */
-    uint64_t steps, pauses;
+    uint64_t steps, preemptions;
     uint64_t requests, cache_hits; /* that began to run, and those of them that reused a prefix */
     uint64_t prompt_tokens, reused_tokens, generated_tokens;
     uint64_t spilled_bytes, restored_bytes; /* to RAM, and back */

@@ -21,4 +21,20 @@ typedef struct zn_convert_options {
 zn_status zn_convert(const char *folder, const char *out_path, const zn_convert_options *options,
                      zn_error *err);
 
+/* ---- Questions to ask before the weights are downloaded ---- */
+
+struct json_t;
+
+/* Returns the static, canonical name of a type that zn_convert can write; NULL for any other. */
+const char *zn_convert_type_named(const char *name);
+#define ZN_CONVERT_TYPES "f32, f16, bf16, q8_0, q4_0 or q4_k_m"
+/* Reads a JSON object from a model's folder, with every number as a real. The caller owns *out. A
+ * missing file is ZN_NOT_FOUND. */
+zn_status zn_convert_read_json(const char *folder, const char *name, struct json_t **out,
+                               zn_error *err);
+/* Checks a parsed config.json. ZN_UNSUPPORTED is a model that zinc cannot convert. */
+zn_status zn_convert_check_config(const struct json_t *config, zn_error *err);
+/* Estimates the output's size for a known type. It errs on the high side for a mixture. */
+uint64_t zn_convert_estimate(const char *type, uint64_t n_weights);
+
 #endif

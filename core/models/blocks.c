@@ -34,7 +34,7 @@ zn_rope_table zn_make_rope(zn_builder *b, const zn_attention_params *params, uin
                            pairing, scale};
 }
 
-zn_value zn_layer_norm(zn_builder *b, const zn_hparams *hp, zn_value x, const char *name) {
+zn_value zn_hidden_rms_norm(zn_builder *b, const zn_hparams *hp, zn_value x, const char *name) {
     return zn_rms_norm(b, x, name, hp->width, hp->epsilon);
 }
 
@@ -113,7 +113,7 @@ const char *zn_output_matrix(const zn_builder *b) {
 }
 
 void zn_output_head(zn_builder *b, const zn_hparams *hp, zn_value x) {
-    x = zn_layer_norm(b, hp, zn_output_rows(b, x), "output_norm");
+    x = zn_hidden_rms_norm(b, hp, zn_output_rows(b, x), "output_norm");
     x = zn_linear(b, x, zn_output_matrix(b), hp->vocab_size);
     zn_logits(b, hp->softcap > 0 ? zn_softcap(b, x, hp->softcap) : x);
 }

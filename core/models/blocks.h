@@ -11,7 +11,7 @@ zn_rope_table zn_make_rope(zn_builder *b, const zn_attention_params *params, uin
                            const char *divisors);
 
 /* An RMS norm of the model's whole width. */
-zn_value zn_layer_norm(zn_builder *b, const zn_hparams *hp, zn_value x, const char *name);
+zn_value zn_hidden_rms_norm(zn_builder *b, const zn_hparams *hp, zn_value x, const char *name);
 
 typedef struct {
     zn_value q, k, v;

@@ -4,7 +4,8 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "base/error.h"
+#include "quant/quant.h"
+#include "zinc_error.h"
 #include "zinc_report.h"
 
 #define MAX_BANNED 65536
@@ -39,6 +40,11 @@ static zn_status look_up(zn_str name, const zn_architecture **out, zn_error *err
 zn_status zn_model_check_architecture(const char *name, zn_error *err) {
     const zn_architecture *found;
     return look_up(zn_str_of(name), &found, err);
+}
+
+zn_status zn_model_check_weight_type(const char *name, zn_error *err) {
+    uint32_t type;
+    return zn_type_from_name(name, &type) ? zn_type_check_supported(type, err) : ZN_OK;
 }
 
 static zn_status find_architecture(zn_model *model, zn_error *err) {

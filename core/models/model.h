@@ -18,7 +18,4 @@ struct zn_model {
 zn_status zn_model_build_graph(const zn_model *model, zn_kv_types kv_types, bool drafts,
                                zn_model_graph **out, zn_error *err);
 
-/* It lasts as long as the codec. */
-const struct zn_vocab *zn_codec_vocab(const zn_codec *codec);
-
 #endif

@@ -1,8 +1,8 @@
 /* types.c: the name and size of every GGUF element type, whether or not zinc can run it. */
 #include <strings.h>
 
-#include "base/error.h"
 #include "quant/quant.h"
+#include "zinc_error.h"
 
 static const zn_type_info types[] = {
     [0] = {"f32", 1, 4},         [1] = {"f16", 1, 2},         [2] = {"q4_0", 32, 18},

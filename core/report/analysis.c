@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/error.h"
+#include "zinc_error.h"
 
 static void add_dependency(zn_analysis *a, zn_node_analysis *node, uint32_t producer) {
     for (uint32_t i = 0; i < node->n_dependencies; i++)
@@ -72,7 +72,7 @@ static zn_status find_launches(zn_analysis *a, const uint32_t *dims, zn_error *e
     const zn_plan *plan = a->deployment->plan;
     zn_status st = ZN_OK;
     for (uint32_t p = 0; p < plan->stage_end[ZN_STAGE_SAMPLE] && st == ZN_OK; p++) {
-        const zn_piece *piece = &plan->pieces[p];
+        const zn_placed_segment *piece = &plan->pieces[p];
         const zn_backend *backend = &a->deployment->backends[piece->place];
         const zn_profile_extension *profiler = zn_module_profiler(backend->module);
         const zn_run run = {.size = ZN_RUN_SIZE, .segment = piece->number, .dims = dims};

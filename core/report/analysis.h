@@ -3,8 +3,8 @@
 #ifndef ZN_REPORT_ANALYSIS_H
 #define ZN_REPORT_ANALYSIS_H
 
-#include "report/cost.h"
-#include "runtime/deploy.h"
+#include "graph/cost.h"
+#include "placement/deploy.h"
 #include "zinc_profile.h"
 
 typedef struct zn_node_analysis {

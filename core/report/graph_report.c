@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/error.h"
 #include "report/analysis.h"
+#include "zinc_error.h"
 #include "zinc_json.h"
 
 #define N_HOTSPOTS 16

@@ -2,7 +2,7 @@
 #ifndef ZN_REPORT_GRAPH_REPORT_H
 #define ZN_REPORT_GRAPH_REPORT_H
 
-#include "runtime/deploy.h"
+#include "placement/deploy.h"
 
 /* The deployment need not have a runner. The caller owns *out, which is NULL on failure. */
 zn_status zn_graph_report(const zn_model_graph *graph, const zn_deployment *deployment,

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/error.h"
+#include "zinc_error.h"
 
 typedef struct {
     uint32_t producer; /* a node, or ZN_NONE */
@@ -75,7 +75,7 @@ static uint32_t segment_end(const zn_model_graph *graph, const uint8_t *places, 
 static uint32_t *cut(zn_plan *plan, const zn_model_graph *graph, const uint8_t *places,
                      const value_route *routes, zn_stage stage, uint32_t *next) {
     for (uint32_t node = stage ? graph->stage_end[stage - 1] : 0; node < graph->stage_end[stage];) {
-        zn_piece *piece = &plan->pieces[plan->n_pieces++];
+        zn_placed_segment *piece = &plan->pieces[plan->n_pieces++];
         zn_segment *segment = &piece->segment;
         piece->place = places[node];
         *segment = (zn_segment){.size = ZN_SEGMENT_SIZE, .nodes = next};

@@ -15,10 +15,10 @@ typedef struct {
     uint32_t place;
     uint32_t number; /* among that device's segments */
     zn_segment segment;
-} zn_piece;
+} zn_placed_segment;
 
 typedef struct zn_plan {
-    zn_piece *pieces; /* in the order that they run */
+    zn_placed_segment *pieces; /* in the order that they run */
     uint32_t n_pieces;
     uint32_t stage_end[ZN_STAGE_COUNT]; /* one past each stage's last piece */
     /* Any pieces after the last stage's are a second route through the forward stage, for steps of

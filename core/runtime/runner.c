@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "runtime/step_clock.h"
+#include "zinc_error.h"
 
 /* Host memory for one port, or for crossing values that are never alive together. */
 typedef struct {
@@ -80,7 +80,8 @@ static zn_status allocate_buffers(zn_runner *r, zn_error *err) {
         r->buffer_of[r->graph->ports[port]] = r->n_buffers++;
     }
     for (uint32_t n = 0; n < r->graph->abi.n_nodes; n++)
-        for (const zn_piece *p = r->plan->pieces; p < r->plan->pieces + r->plan->n_pieces; p++)
+        for (const zn_placed_segment *p = r->plan->pieces; p < r->plan->pieces + r->plan->n_pieces;
+             p++)
             if (p->segment.nodes[0] == n) assign_crossings(r, &p->segment);
     for (uint32_t b = 0; b < r->n_buffers; b++) {
         r->buffers[b].data = malloc(r->buffers[b].bytes);
@@ -159,7 +160,7 @@ static void *host_rows(const zn_runner *r, uint32_t value, const uint32_t *dims)
     return dims[r->graph->values[value]->dim] > 0 ? r->buffers[r->buffer_of[value]].data : NULL;
 }
 
-static zn_status submit_piece(zn_runner *r, const zn_piece *piece, const uint32_t *dims,
+static zn_status submit_piece(zn_runner *r, const zn_placed_segment *piece, const uint32_t *dims,
                               bool want_logits, zn_error *err) {
     if (piece->place != r->latest.place) {
         zn_status st = zn_runner_wait(r, r->latest, err);

@@ -3,9 +3,9 @@
 #ifndef ZN_RUNTIME_RUNNER_H
 #define ZN_RUNTIME_RUNNER_H
 
-#include "report/profile.h"
-#include "runtime/backend.h"
+#include "modules/backend.h"
 #include "runtime/plan.h"
+#include "runtime/profile.h"
 #include "state/page_pool.h"
 
 typedef struct zn_runner zn_runner;

@@ -14,7 +14,7 @@ static uint32_t slot_of(zn_page *const *pages, uint32_t page_length, uint32_t po
 
 static void write_rows(zn_batch *batch, const zn_span *span, uint32_t page_length,
                        zn_runner *runner) {
-    const zn_placement *placement = &span->placement;
+    const zn_block_table *placement = &span->placement;
     const zn_sequence *sequence = span->sequence;
     int32_t *tokens = zn_runner_port(runner, ZN_PORT_TOKENS);
     uint32_t *positions = zn_runner_port(runner, ZN_PORT_POSITIONS);
@@ -39,7 +39,7 @@ static void write_rows(zn_batch *batch, const zn_span *span, uint32_t page_lengt
 
 static void write_span(zn_batch *batch, const zn_span *span, uint32_t page_length,
                        zn_runner *runner) {
-    const zn_placement *placement = &span->placement;
+    const zn_block_table *placement = &span->placement;
     uint32_t(*spans)[ZN_SPAN_COLUMNS] = zn_runner_port(runner, ZN_PORT_SPANS);
     uint32_t *state_in = zn_runner_port(runner, ZN_PORT_STATE_IN);
     state_in[batch->dims[ZN_DIM_SPANS]] = placement->slot_in;
@@ -62,7 +62,7 @@ static void write_span(zn_batch *batch, const zn_span *span, uint32_t page_lengt
 }
 
 void zn_batch_add(zn_batch *batch, zn_sequence *sequence, uint32_t n_rows, uint32_t n_drafts,
-                  const zn_placement *placement) {
+                  const zn_block_table *placement) {
     bool caught_up = sequence->n_queued + n_rows >= sequence->n_tokens;
     bool samples = caught_up && sequence->request.max_tokens > 0;
     bool all_logits = sequence->request.on_logits != NULL;

@@ -16,8 +16,8 @@ typedef struct {
     uint32_t first_output, n_outputs;
     uint32_t n_accepted; /* of the drafts, so far */
     bool samples, masked;
-    bool feeds;             /* its first token is still on the device */
-    zn_placement placement; /* until the store is trimmed */
+    bool feeds;               /* its first token is still on the device */
+    zn_block_table placement; /* until the store is trimmed */
 } zn_span;
 
 typedef struct {
@@ -33,7 +33,7 @@ void zn_batch_clear(zn_batch *batch);
 
 /* Appends the sequence's next n_rows positions, so placed, and counts them as queued. */
 void zn_batch_add(zn_batch *batch, zn_sequence *sequence, uint32_t n_rows, uint32_t n_drafts,
-                  const zn_placement *placement);
+                  const zn_block_table *placement);
 /* Writes the inputs of the forward stage, or of the draft stage. */
 void zn_batch_write(zn_batch *batch, uint32_t page_length, zn_runner *runner);
 

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "sched/lookup.h"
+#include "zinc_error.h"
 
 /* A draft must be expected to gain this many times its cost, since neither is known well. */
 #define MARGIN 1.2
@@ -102,7 +102,7 @@ static void choose_drafter(zn_drafter *d, zn_sequence *q) {
     bool by_model = model != ZN_DRAFTER_COUNT &&
                     (q->request.forced_drafts ||
                      zn_lookup_chance(&s->lookup, 0) < s->model_chance - d->how.token_cost);
-    q->drafter = by_model ? model : ZN_DRAFTER_LOOKUP;
+    q->drafter = by_model ? model : ZN_DRAFTER_NGRAM;
     q->n_drafts = 0;
     s->room = room_for(d, q);
     if (by_model) s->room = smaller(s->room, d->how.max_model_tokens);
@@ -113,7 +113,7 @@ static void choose_drafter(zn_drafter *d, zn_sequence *q) {
 static double next_gain(const zn_drafter *d, const zn_sequence *q) {
     const slot_state *s = &d->slots[q->slot];
     if (q->n_drafts >= s->room) return 0;
-    if (q->drafter != ZN_DRAFTER_LOOKUP) return s->reach * s->model_chance;
+    if (q->drafter != ZN_DRAFTER_NGRAM) return s->reach * s->model_chance;
     return s->reach * zn_lookup_chance(&s->lookup, n_unknown(q) + q->n_drafts);
 }
 
@@ -128,7 +128,7 @@ static double next_cost(const zn_drafter *d, const zn_sequence *q, uint32_t n_ro
     uint64_t bytes = zn_traffic_of_weights(&d->traffic, n_rows + 1) -
                      zn_traffic_of_weights(&d->traffic, n_rows) +
                      zn_traffic_of_state(&d->traffic, q->n_queued) / 2;
-    bool adds_round = q->drafter != ZN_DRAFTER_LOOKUP && q->n_drafts == model_rounds;
+    bool adds_round = q->drafter != ZN_DRAFTER_NGRAM && q->n_drafts == model_rounds;
     return d->how.row_cost + cost_of_bytes(d, bytes) + (adds_round ? d->how.token_cost : 0);
 }
 
@@ -153,7 +153,7 @@ static void share_rows(zn_drafter *d, zn_sequence *const *sequences, uint32_t co
         cost += next_cost(d, best, n_rows, rounds);
         tokens += d->slots[best->slot].reach = next_gain(d, best);
         best->n_drafts++;
-        if (best->drafter != ZN_DRAFTER_LOOKUP && rounds < best->n_drafts) rounds = best->n_drafts;
+        if (best->drafter != ZN_DRAFTER_NGRAM && rounds < best->n_drafts) rounds = best->n_drafts;
     }
 }
 
@@ -168,7 +168,7 @@ bool zn_drafter_plan(zn_drafter *d, zn_sequence *const *sequences, uint32_t coun
     share_rows(d, sequences, count, spare);
     for (uint32_t i = 0; i < count; i++) {
         const zn_sequence *q = sequences[i];
-        if (q->n_drafts > 0 && q->drafter != ZN_DRAFTER_LOOKUP && n_unknown(q)) return false;
+        if (q->n_drafts > 0 && q->drafter != ZN_DRAFTER_NGRAM && n_unknown(q)) return false;
     }
     return true;
 }
@@ -183,7 +183,7 @@ void zn_drafter_write(zn_drafter *d, const zn_batch *batch) {
         uint32_t end = span->position + span->n_rows;
         for (uint32_t at = q->n_tokens; at < end; at++)
             q->tokens[at] = (int32_t)(zn_random(q->request.sampling.seed, ~at) % d->vocab_size);
-        if (q->drafter == ZN_DRAFTER_LOOKUP && lookup->length > 0)
+        if (q->drafter == ZN_DRAFTER_NGRAM && lookup->length > 0)
             zn_lookup_guess(lookup, q->tokens, end - q->n_tokens);
     }
     if (d->has_mtp)
@@ -194,7 +194,7 @@ void zn_drafter_write(zn_drafter *d, const zn_batch *batch) {
 void zn_drafter_learn(zn_drafter *d, const zn_span *span, uint32_t n_accepted) {
     const zn_sequence *q = span->sequence;
     slot_state *s = &d->slots[q->slot];
-    if (q->drafter == ZN_DRAFTER_LOOKUP) return;
+    if (q->drafter == ZN_DRAFTER_NGRAM) return;
     for (uint32_t i = 0; i <= n_accepted && i < span->n_drafts; i++)
         s->model_chance += LEARNING_RATE * ((i < n_accepted) - s->model_chance);
     s->last_forgotten = q->n_tokens + 1;

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/error.h"
 #include "sample/logprobs.h"
 #include "sched/batch.h"
+#include "zinc_error.h"
 
 struct zn_scheduler {
     zn_runner *runner;
@@ -104,7 +104,7 @@ void zn_scheduler_destroy(zn_scheduler *s) {
 
 static void cache_prefix(zn_scheduler *s, const zn_sequence *q, uint32_t length) {
     if (q->request.transient || (q->request.forgets_answer && length > q->result.n_prompt)) return;
-    zn_prefix_cache_add(s->cache, zn_store_past(s->store, q->slot), q->tokens, length, q->serial);
+    zn_prefix_cache_add(s->cache, zn_store_state(s->store, q->slot), q->tokens, length, q->serial);
 }
 
 static void release(zn_scheduler *s, zn_sequence *q) {
@@ -145,7 +145,7 @@ static bool admit_one(zn_scheduler *s) {
         return false;
     }
     zn_store_restore(s->store, q->slot);
-    q->n_queued = zn_store_past(s->store, q->slot)->length;
+    q->n_queued = zn_store_state(s->store, q->slot)->length;
     q->next_checkpoint = 0;
     while (q->next_checkpoint < q->n_checkpoints &&
            q->checkpoints[q->next_checkpoint] < q->n_queued)
@@ -167,7 +167,7 @@ static void pause_youngest(zn_scheduler *s) {
     cache_prefix(s, q, q->n_queued);
     release(s, q);
     s->pool_full = true;
-    s->totals.pauses++;
+    s->totals.preemptions++;
 }
 
 /* False if the request at that place must sit this step out. The oldest never does. */
@@ -302,7 +302,7 @@ static bool add_rows(zn_scheduler *s, zn_batch *batch, zn_sequence *q, uint32_t 
         zn_store_make_room(s->store, q->slot, n_rows + n_drafts, n_drafts) != ZN_GROUP_COUNT)
         n_drafts = 0;
     n_rows += n_drafts;
-    zn_placement placement;
+    zn_block_table placement;
     zn_error err;
     err.message[0] = '\0';
     zn_status st = zn_store_extend(s->store, q->slot, n_rows, n_drafts, &placement, &err);
@@ -527,8 +527,9 @@ zn_engine_stats zn_scheduler_statistics(const zn_scheduler *s) {
     uint64_t page_length = s->shape.page_length;
     zn_engine_stats stats = s->totals;
     stats.n_running = s->n_running;
-    for (uint32_t i = s->n_running; i < s->n_requests; i++) stats.n_paused += s->queue[i]->has_run;
-    stats.n_waiting = s->n_requests - s->n_running - stats.n_paused;
+    for (uint32_t i = s->n_running; i < s->n_requests; i++)
+        stats.n_preempted += s->queue[i]->has_run;
+    stats.n_waiting = s->n_requests - s->n_running - stats.n_preempted;
     stats.n_cache_entries = zn_prefix_cache_count(s->cache);
     stats.kv_tokens = s->shape.n_pages * page_length;
     stats.kv_tokens_used = usage->n_used[ZN_GROUP_FULL] * page_length;

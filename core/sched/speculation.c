@@ -1,7 +1,7 @@
 #include "sched/speculation.h"
 
-#include "base/error.h"
 #include "text/vocab.h"
+#include "zinc_error.h"
 
 /* Each draft of a recurrent model needs a state of its own, which is tens of MiB. */
 #define RECURRENT_DRAFT_ROWS 5

@@ -4,7 +4,7 @@
 #define ZN_SCHED_SPECULATION_H
 
 #include "models/model.h"
-#include "runtime/deploy.h"
+#include "placement/deploy.h"
 #include "sched/drafter.h"
 
 /* The most drafts in one step, or 0 if nothing would make any. */

@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "base/error.h"
+#include "zinc_error.h"
 #include "zinc_platform.h"
 
 struct zn_page_pool {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/error.h"
+#include "zinc_error.h"
 
 /* Every search reads every entry. */
 #define BASE_ENTRIES 256
@@ -12,7 +12,7 @@
 #define CONTINUED_WEIGHT 4
 
 typedef struct {
-    zn_past past;
+    zn_sequence_state past;
     int32_t *tokens;
     uint64_t worth, author;
 } entry;
@@ -75,7 +75,7 @@ static uint32_t shared_tokens(const entry *e, const int32_t *tokens, uint32_t mo
     return n;
 }
 
-static bool serves(const zn_store_shape *shape, const zn_past *past, uint32_t length) {
+static bool serves(const zn_store_shape *shape, const zn_sequence_state *past, uint32_t length) {
     if (length == past->length || zn_cuts_anywhere(shape)) return true;
     return !shape->recurrent && zn_first_page(shape, ZN_GROUP_WINDOW, length) ==
                                     zn_first_page(shape, ZN_GROUP_WINDOW, past->length);
@@ -158,7 +158,7 @@ static void drop_least_worthy(zn_prefix_cache *cache) {
 void zn_prefix_cache_drop_keepers(zn_prefix_cache *cache, const zn_page *page, uint32_t index) {
     uint32_t group = page->group;
     for (uint32_t i = cache->count; i-- > 0;) {
-        const zn_past *past = &cache->entries[i].past;
+        const zn_sequence_state *past = &cache->entries[i].past;
         if (index < zn_end_page(cache->shape, group, past->length) &&
             past->pages[group][index] == page)
             drop(cache, &cache->entries[i]);
@@ -187,8 +187,8 @@ static bool allocate_arrays(const zn_store_shape *shape, entry *e) {
     return all;
 }
 
-void zn_prefix_cache_add(zn_prefix_cache *cache, const zn_past *past, const int32_t *tokens,
-                         uint32_t length, uint64_t author) {
+void zn_prefix_cache_add(zn_prefix_cache *cache, const zn_sequence_state *past,
+                         const int32_t *tokens, uint32_t length, uint64_t author) {
     const zn_store_shape *shape = cache->shape;
     assert(length <= past->length && serves(shape, past, length));
     if (!shape->caches || length == 0) return;

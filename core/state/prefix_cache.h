@@ -7,7 +7,7 @@
 #ifndef ZN_STATE_PREFIX_CACHE_H
 #define ZN_STATE_PREFIX_CACHE_H
 
-#include "state/past.h"
+#include "state/sequence_state.h"
 
 typedef struct zn_prefix_cache zn_prefix_cache;
 
@@ -19,9 +19,9 @@ void zn_prefix_cache_destroy(zn_prefix_cache *cache);
 uint32_t zn_prefix_cache_count(const zn_prefix_cache *cache);
 
 typedef struct zn_prefix_hit {
-    const zn_past *past; /* NULL for a miss; valid until the cache changes */
-    uint32_t length;     /* that it serves */
-    uint32_t matched;    /* the most tokens that any entry shares */
+    const zn_sequence_state *past; /* NULL for a miss; valid until the cache changes */
+    uint32_t length;               /* that it serves */
+    uint32_t matched;              /* the most tokens that any entry shares */
 } zn_prefix_hit;
 
 /* The longest prefix of tokens[0..most) that every group can serve. */
@@ -29,8 +29,8 @@ zn_prefix_hit zn_prefix_cache_find(zn_prefix_cache *cache, const int32_t *tokens
 
 /* Keeps the first `length` positions of a past in use, which must serve that length. With no host
  * memory it keeps nothing. `author` names the request. */
-void zn_prefix_cache_add(zn_prefix_cache *cache, const zn_past *past, const int32_t *tokens,
-                         uint32_t length, uint64_t author);
+void zn_prefix_cache_add(zn_prefix_cache *cache, const zn_sequence_state *past,
+                         const int32_t *tokens, uint32_t length, uint64_t author);
 
 /* Once tokens[0..length) are cached, their prefixes matter less. Those of at least `recent` tokens,
  * which is how many the request reused, or of a length in `named`, are renewed, and the others

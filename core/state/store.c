@@ -3,10 +3,10 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "base/error.h"
+#include "zinc_error.h"
 
 typedef struct {
-    zn_past past;
+    zn_sequence_state past;
     /* The shared slot that the step being laid out starts from. Holding it keeps any other span of
      * that step from storing to it. */
     zn_page *slot_read;
@@ -36,7 +36,7 @@ void zn_store_counts(const zn_store_shape *s, uint32_t counts[ZN_GROUP_COUNT]) {
 static zn_status allocate(zn_store *store, const zn_state_device *device, zn_error *err) {
     const zn_store_shape *s = &store->shape;
     for (uint32_t i = 0; i < s->n_sequences; i++) {
-        zn_past *past = &store->sequences[i].past;
+        zn_sequence_state *past = &store->sequences[i].past;
         for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
             past->pages[g] = calloc(zn_end_page(s, g, s->context) + 1, sizeof(zn_page *));
             if (!past->pages[g]) return zn_out_of_memory(err);
@@ -83,7 +83,7 @@ const zn_pool_usage *zn_store_usage(const zn_store *store) {
     return zn_page_pool_usage(store->pool);
 }
 
-const zn_past *zn_store_past(const zn_store *store, uint32_t sequence) {
+const zn_sequence_state *zn_store_state(const zn_store *store, uint32_t sequence) {
     return &store->sequences[sequence].past;
 }
 
@@ -117,7 +117,7 @@ void zn_store_trim(zn_store *store, uint32_t sequence) {
 
 void zn_store_settle(zn_store *store, uint32_t sequence, uint32_t length) {
     sequence_state *q = &store->sequences[sequence];
-    zn_past *past = &q->past;
+    zn_sequence_state *past = &q->past;
     assert(length <= past->length && past->length - length <= q->n_drafts);
     if (length < past->length) {
         zn_page **kept = &q->before_draft[q->n_drafts - (past->length - length)];
@@ -145,14 +145,14 @@ static void reclaim(zn_store *store, uint32_t group) {
 }
 
 /* The page that the next row would write to, if the past has it already. */
-static zn_page *open_page(const zn_store *store, const zn_past *past, uint32_t group) {
+static zn_page *open_page(const zn_store *store, const zn_sequence_state *past, uint32_t group) {
     uint32_t end = zn_end_page(&store->shape, group, past->length);
     bool open = group == ZN_GROUP_RECURRENT || past->length % store->shape.page_length != 0;
     return end > 0 && open ? past->pages[group][end - 1] : NULL;
 }
 
-static bool make_room_in(zn_store *store, const zn_past *past, uint32_t group, uint32_t n_rows,
-                         uint32_t n_drafts) {
+static bool make_room_in(zn_store *store, const zn_sequence_state *past, uint32_t group,
+                         uint32_t n_rows, uint32_t n_drafts) {
     uint32_t end = zn_end_page(&store->shape, group, past->length);
     uint32_t n_new = zn_end_page(&store->shape, group, past->length + n_rows) - end;
     if (group == ZN_GROUP_RECURRENT && store->shape.recurrent) n_new += n_drafts;
@@ -173,20 +173,20 @@ uint32_t zn_store_make_room(zn_store *store, uint32_t sequence, uint32_t n_rows,
                             uint32_t n_drafts) {
     uint32_t g = 0;
     while (g < ZN_GROUP_COUNT &&
-           make_room_in(store, zn_store_past(store, sequence), g, n_rows, n_drafts))
+           make_room_in(store, zn_store_state(store, sequence), g, n_rows, n_drafts))
         g++;
     return g;
 }
 
-static uint32_t slot_number(const zn_past *past) {
+static uint32_t slot_number(const zn_sequence_state *past) {
     const zn_page *slot = past->pages[ZN_GROUP_RECURRENT][0];
     return slot ? slot->number : ZN_NONE;
 }
 
 zn_status zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows, uint32_t n_drafts,
-                          zn_placement *out, zn_error *err) {
+                          zn_block_table *out, zn_error *err) {
     sequence_state *q = &store->sequences[sequence];
-    zn_past *past = &q->past;
+    zn_sequence_state *past = &q->past;
     for (uint32_t g = ZN_GROUP_FULL; g <= ZN_GROUP_WINDOW; g++) {
         if (!zn_page_is_shared(open_page(store, past, g))) continue;
         uint32_t last = past->length / store->shape.page_length;
@@ -219,7 +219,7 @@ zn_status zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows, u
 /* ---- Resuming ---- */
 
 void zn_store_attach(zn_store *store, uint32_t sequence, zn_prefix_hit hit) {
-    zn_past *past = &store->sequences[sequence].past;
+    zn_sequence_state *past = &store->sequences[sequence].past;
     assert(past->length == 0);
     if (!hit.past) return;
     past->length = hit.length;
@@ -240,7 +240,7 @@ static bool restore_page(zn_store *store, zn_page *page) {
 }
 
 void zn_store_restore(zn_store *store, uint32_t sequence) {
-    const zn_past *past = zn_store_past(store, sequence);
+    const zn_sequence_state *past = zn_store_state(store, sequence);
     for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++)
         for (uint32_t p = 0; p < zn_end_page(&store->shape, g, past->length); p++)
             if (!restore_page(store, past->pages[g][p])) zn_store_release(store, sequence);

@@ -23,7 +23,7 @@ void zn_store_destroy(zn_store *store);
 /* These last as long as the store. */
 zn_prefix_cache *zn_store_cache(const zn_store *store);
 const zn_pool_usage *zn_store_usage(const zn_store *store);
-const zn_past *zn_store_past(const zn_store *store, uint32_t sequence);
+const zn_sequence_state *zn_store_state(const zn_store *store, uint32_t sequence);
 
 /* Gives an empty sequence the pages of a hit, some of which may still be in RAM. */
 void zn_store_attach(zn_store *store, uint32_t sequence, zn_prefix_hit hit);
@@ -41,16 +41,16 @@ void zn_store_release(zn_store *store, uint32_t sequence);
 uint32_t zn_store_make_room(zn_store *store, uint32_t sequence, uint32_t n_rows, uint32_t n_drafts);
 
 /* Where a step finds and leaves one sequence's state. Valid until the next call for it. */
-typedef struct zn_placement {
+typedef struct zn_block_table {
     zn_page *const *pages;
     zn_page *const *window_pages; /* NULL with no window, as is one that was given away */
     uint32_t slot_in, slot_out;   /* ZN_NONE with no recurrence, as is slot_in at the start */
     uint32_t draft_slots[ZN_MAX_DRAFTS]; /* for the state before each draft */
-} zn_placement;
+} zn_block_table;
 
 /* Takes that room. After a failure, release the sequence. */
 zn_status zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows, uint32_t n_drafts,
-                          zn_placement *out, zn_error *err);
+                          zn_block_table *out, zn_error *err);
 /* Once that step is laid out: gives away what only it still reads. Between two trims, all the
  * sequences together may take a step's rows. */
 void zn_store_trim(zn_store *store, uint32_t sequence);

@@ -6,7 +6,7 @@
 #include <jansson.h>
 #include <time.h>
 
-#include "base/buffer.h"
+#include "zinc_buffer.h"
 
 #define ZN_JINJA_MAX_SOURCE (1 << 20)
 

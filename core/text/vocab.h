@@ -52,6 +52,11 @@ int32_t zn_vocab_find(const zn_vocab *vocab, zn_str text);
 /* The bytes that it adds to generated text: none for a control token, and perhaps only part of a
  * character (see zn_utf8_stream). */
 zn_str zn_vocab_piece(const zn_vocab *vocab, int32_t id);
+/* This is the token's piece, or the name of a control token. */
+static inline zn_str zn_vocab_spell(const zn_vocab *vocab, int32_t id) {
+    bool is_control = zn_vocab_type(vocab, id) == ZN_TOKEN_CONTROL;
+    return is_control ? zn_vocab_text(vocab, id) : zn_vocab_piece(vocab, id);
+}
 
 enum {
     ZN_ENCODE_BOS = 1,     /* start with BOS if the model wants it and the text does not have it */

@@ -1,7 +1,7 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 # A test links these too.
 list(FILTER sources EXCLUDE REGEX "/(check_drivers|findings)\\.c$")
-add_library(zinc_driver_hints STATIC check_drivers.c findings.c)
+add_library(zinc_driver_hints STATIC commands/check_drivers.c commands/findings.c)
 target_include_directories(zinc_driver_hints PUBLIC .)
 target_link_libraries(zinc_driver_hints PUBLIC zinc_core PkgConfig::JANSSON)
 
@@ -23,7 +23,7 @@ if(NOT git_failed)
   endif()
 endif()
 string(TOLOWER "${CMAKE_SYSTEM_PROCESSOR}-${CMAKE_SYSTEM_NAME}" target)
-set_property(SOURCE version.c PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE commands/version.c PROPERTY COMPILE_DEFINITIONS
   ZINC_COMMIT="${commit}" ZINC_TARGET="${target}" ZINC_OPTIMIZE="${CMAKE_BUILD_TYPE}")
 
 install(TARGETS zinc RUNTIME DESTINATION bin)

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "commands.h"
+#include "commands/model_pull.h"
 #include "common.h"
-#include "model_pull.h"
 
 #define BY_OPERAND ZN_SETTING_COUNT
 

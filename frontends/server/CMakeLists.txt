@@ -1,6 +1,6 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(zinc_server STATIC ${sources})
-target_include_directories(zinc_server PUBLIC include)
+target_include_directories(zinc_server PUBLIC include PRIVATE .)
 target_link_libraries(zinc_server PUBLIC zinc_core
   PRIVATE zinc_catalog PkgConfig::MICROHTTPD PkgConfig::JANSSON PkgConfig::CRYPTO Threads::Threads m)
 

@@ -1,7 +1,7 @@
 /* The chat page: the files of page/, which the build compiles in. */
 #include <string.h>
 
-#include "fields.h"
+#include "request/fields.h"
 #include "routes.h"
 
 extern const char *const srv_page_names[], *const srv_page_texts[];

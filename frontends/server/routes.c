@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "anthropic.h"
-#include "openai.h"
+#include "api/anthropic/anthropic.h"
+#include "api/openai/openai.h"
 
 /* What a browser's preflight asks for is in the headers of every response. */
 static bool answer_options(srv_exchange *x, srv_fault *fault) {

@@ -2,7 +2,7 @@
 #ifndef SRV_ROUTES_H
 #define SRV_ROUTES_H
 
-#include "http.h"
+#include "http/http.h"
 
 /* openai_request.c */
 bool srv_chat_completions(srv_exchange *x, srv_fault *fault);

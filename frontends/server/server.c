@@ -8,8 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "guard.h"
-#include "http.h"
+#include "http/guard.h"
+#include "http/http.h"
 #include "zinc_platform.h"
 
 #define TICK_NS 50000000

@@ -4,9 +4,9 @@
 
 #include <stdatomic.h>
 
-#include "download.h"
-#include "watchdog.h"
-#include "worker.h"
+#include "http/watchdog.h"
+#include "models/download.h"
+#include "models/worker.h"
 
 #define SRV_STATUS_LIMIT 600
 

@@ -8,9 +8,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/error.h"
-#include "base/file.h"
-#include "check_drivers.h"
+#include "commands/check_drivers.h"
+#include "zinc_error.h"
+#include "zinc_file.h"
 
 typedef struct {
     const char *name;

@@ -16,16 +16,15 @@ foreach(call zn_file_map zn_file_unmap zn_mapping_evict fsync getentropy)
 endforeach()
 include_directories(${root}/core ${root}/core/include ${root}/backends/abi ${root}/catalog/include
                     ${root}/frontends/server ${root}/frontends/server/include)
-add_subdirectory(${root}/platform platform)
+add_subdirectory(${root}/backends/platform platform)
 link_libraries(zinc_platform PkgConfig::LIBRARIES m)
 
-set(patterns base convert gguf grammar graph inspect models quant sample text)
+set(patterns base chat convert gguf grammar graph models quant sample text)
 list(TRANSFORM patterns REPLACE ".+" "${root}/core/\\0/*.c")
-file(GLOB_RECURSE core CONFIGURE_DEPENDS ${patterns})
-set(server answer anthropic_reply anthropic_request calls chat conversation fields generation
-           openai_reply openai_request options responses_reply responses_request task thinking
-           tokens tools transcript translation)
-list(TRANSFORM server REPLACE ".+" "${root}/frontends/server/\\0.c")
+file(GLOB_RECURSE core CONFIGURE_DEPENDS ${patterns} ${root}/core/report/inspect_*.c)
+set(patterns api/anthropic/* api/openai/* api/responses/* api/tokens models/generation request/*)
+list(TRANSFORM patterns REPLACE ".+" "${root}/frontends/server/\\0.c")
+file(GLOB server CONFIGURE_DEPENDS ${patterns})
 add_library(parsers STATIC ${core} ${server} support.c)
 # Tracing comparisons triples the cost, and pays only for the numbers of a binary format.
 set(textual ${core} ${server} support.c fuzz_schema.c fuzz_request.c)

@@ -1,9 +1,9 @@
 /* The input is a template. It must print the same whether its variables are trusted or not, and
  * never pass off a request's text as its own. One that reads `messages` is used for a chat too. */
+#include "chat/reply/reply.h"
+#include "chat/template.h"
 #include "gguf/writer.h"
-#include "models/model.h"
 #include "support.h"
-#include "text/chat.h"
 
 /* The first byte of the private-use character that is in the strings of variables.json. */
 #define TRACER '\xf4'

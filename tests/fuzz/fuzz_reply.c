@@ -1,7 +1,7 @@
 /* The input is a byte for the format, a byte of options, and what a model wrote. Its parts must be
  * the same however it is divided, and each closed call's arguments a JSON object. */
+#include "chat/reply/splitter.h"
 #include "support.h"
-#include "text/reply/splitter.h"
 
 enum { START_BITS = 3, CUT_OFF = 4, ONE_CALL = 8, HAS_STOPS = 16, WANTS_JSON = 32, NO_TOOLS = 64 };
 

@@ -1,11 +1,11 @@
 /* The input is a request's body, in which "route" and "format" pick the route and the model, and
  * "said" is what the model says as far as its masks allow. This file stands in for the worker, the
  * engine and HTTP. No request may fail with a 5xx, and every reply must be JSON. */
-#include "anthropic.h"
-#include "choice.h"
-#include "fields.h"
-#include "generation.h"
-#include "openai.h"
+#include "api/anthropic/anthropic.h"
+#include "api/openai/openai.h"
+#include "models/choice.h"
+#include "models/generation.h"
+#include "request/fields.h"
 #include "routes.h"
 #include "support.h"
 

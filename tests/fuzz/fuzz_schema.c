@@ -1,9 +1,9 @@
 /* The input is a JSON Schema, in which "fuzz" picks the syntax and the options. A random answer is
  * drawn under its masks: none may be empty, they must agree with the matcher, and the answer in the
  * end must parse. */
+#include "chat/reply/reply.h"
+#include "grammar/tool_schema.h"
 #include "support.h"
-#include "text/schema.h"
-#include "zinc_grammar.h"
 
 enum { MAX_STEPS = 48, N_WORDS = 32, N_BYTES = 256 };
 
@@ -52,10 +52,10 @@ static void walk(const fuzz_model *m, zn_matcher *matcher, zn_schema_options opt
 }
 
 static void enforce(const json_t *schema, zn_schema_options options, uint64_t seed) {
-    static zn_token_index *index;
+    const zn_token_index *index;
     const fuzz_model *m = fuzz_model_at(2); /* it has Gemma's quote */
     REQUIRE(zn_model_vocab_size(m->model) <= N_WORDS * 32);
-    REQUIRE(index || zn_token_index_create(m->model, m->codec, &index, NULL) == ZN_OK);
+    REQUIRE(zn_codec_token_index(m->codec, &index, NULL) == ZN_OK);
     zn_grammar *grammar;
     zn_matcher *matcher;
     zn_error err = {0};

@@ -26,14 +26,14 @@ class Target:
 
 
 TARGETS = {
-    "gguf": Target(file_seeds.gguf, "core/gguf/*.c core/models/*.c", 8192),
+    "gguf": Target(file_seeds.gguf, "core/gguf/*.c core/models/**/*.c", 8192),
     "safetensors": Target(file_seeds.safetensors, "core/convert/*.c", 12288),
     "tokenizer": Target(
         file_seeds.tokenizer, "core/text/tokenizer/*.c", 1024, "▁ <|im_start|> 'LL"
     ),
     "jinja": Target(
         chat_seeds.jinja,
-        "core/text/jinja/*.c core/text/markup.c",
+        "core/text/jinja/*.c core/chat/markup.c",
         1024,
         "{% %} {{ }} {%- -%} messages 9223372036854775807 1e308 99999 %s %d %r {} {0} [::-1]",
     ),
@@ -41,8 +41,8 @@ TARGETS = {
         chat_seeds.schema, "core/grammar/*.c", 2048, r"(?: (?= (?! [^ {2,} \d \W \u00e9 #/$defs/"
     ),
     "reply": Target(
-        chat_seeds.reply, "core/text/reply/*.c core/text/markup.c", 1024, r"STOP \ud83d \u00 1e5"
+        chat_seeds.reply, "core/chat/reply/*.c core/chat/markup.c", 1024, r"STOP \ud83d \u00 1e5"
     ),
-    "request": Target(chat_seeds.request, "frontends/server/*.c core/text/markup.c", 4096),
+    "request": Target(chat_seeds.request, "frontends/server/**/*.c core/chat/markup.c", 4096),
     "ini": Target(file_seeds.ini, "core/base/settings*.c", 2048, "[model. = ; # “ ” 1e9 nan ~/"),
 }

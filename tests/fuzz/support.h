@@ -5,9 +5,9 @@
 #include <jansson.h>
 #include <stdlib.h>
 
-#include "base/error.h"
-#include "base/file.h"
 #include "zinc_chat.h"
+#include "zinc_error.h"
+#include "zinc_file.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -12,17 +12,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/buffer.h"
-#include "models/model.h"
+#include "chat/reply/reply.h"
+#include "grammar/grammar.h"
 #include "text/vocab.h"
+#include "zinc_buffer.h"
 #include "zinc_chat.h"
-#include "zinc_grammar.h"
 
 enum { MAX_STEPS = 600 };
 
 typedef struct {
     zn_codec *codec;
-    zn_token_index *index;
+    const zn_token_index *index;
     int32_t n_tokens, *allowed;
     uint32_t *mask;
     zn_grammar *grammar;
@@ -173,7 +173,7 @@ int main(int argc, char **argv) {
     if (argc != 2) return 2;
     require(&w, zn_model_open(argv[1], &model, &w.err) == ZN_OK, "");
     require(&w, zn_codec_open(model, &w.codec, &w.err) == ZN_OK, "");
-    require(&w, zn_token_index_create(model, w.codec, &w.index, &w.err) == ZN_OK, "");
+    require(&w, zn_codec_token_index(w.codec, &w.index, &w.err) == ZN_OK, "");
     w.n_tokens = (int32_t)zn_model_vocab_size(model);
     w.mask = calloc((w.n_tokens + 31) / 32, sizeof *w.mask);
     w.allowed = calloc(w.n_tokens, sizeof *w.allowed);
@@ -190,7 +190,6 @@ int main(int argc, char **argv) {
     }
     free(w.mask);
     free(w.allowed);
-    zn_token_index_destroy(w.index);
     zn_codec_close(w.codec);
     zn_model_close(model);
     return 0;

@@ -7,9 +7,9 @@
 #include <cmocka.h>
 
 #include "backend_common.h"
-#include "base/error.h"
 #include "bulk_copy.h"
 #include "conform/random.h"
+#include "zinc_error.h"
 
 static void test_arena_keeps_live_items_apart(void **state) {
     (void)state;

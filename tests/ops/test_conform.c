@@ -8,8 +8,8 @@
 
 #include <string.h>
 
-#include "base/error.h"
 #include "ops/host.h"
+#include "zinc_error.h"
 
 typedef enum fault {
     NO_FAULT,

@@ -11,7 +11,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/error.h"
 #include "conform/random.h"
 #include "half.h"
 #include "isa.h"
@@ -19,6 +18,7 @@
 #include "ops/host.h"
 #include "pool.h"
 #include "quant/quant.h"
+#include "zinc_error.h"
 
 static void test_bad_options(void **state) {
     (void)state;

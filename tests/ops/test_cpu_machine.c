@@ -12,8 +12,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/error.h"
 #include "machine.h"
+#include "zinc_error.h"
 
 static void put(const char *root, const char *name, const char *text) {
     char path[512];

@@ -9,9 +9,9 @@
 
 #include <math.h>
 
-#include "base/error.h"
 #include "conform/sample_judge.h"
 #include "reference.h"
+#include "zinc_error.h"
 
 static void test_sample(void **state) {
     (void)state;

@@ -3,8 +3,8 @@
  * to OUT in that order, and one for each token. MODULES is the folder of backends. */
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "zinc.h"
+#include "zinc_error.h"
 
 enum { N_SEQUENCES = 2, MAX_PROMPT = 70, ANSWER = 9, DRAFTS = 3 };
 

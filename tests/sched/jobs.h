@@ -10,9 +10,9 @@
 
 #include <cmocka.h>
 
-#include "base/error.h"
 #include "small_model.h"
 #include "zinc.h"
+#include "zinc_error.h"
 
 enum { CONTEXT = 300, N_SLOTS = 4, BUDGET = 24, MOCK_PAGE = 128 };
 

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "base/error.h"
 #include "gguf/writer.h"
 #include "zinc.h"
+#include "zinc_error.h"
 
 enum { WIDTH = 32, HEAD = 16, FFN = 32, WINDOW = 21, STATE = 8, CHANNELS = 4 * STATE };
 

@@ -31,7 +31,7 @@ static void test_random_arrivals(void **state) {
         if ((stats.reused_tokens > 0) != cases[i].reuses ||
             (stats.spilled_bytes > 0) != cases[i].spills)
             fail_msg("row %zu", i);
-        pauses += stats.pauses;
+        pauses += stats.preemptions;
     }
     assert_true(pauses > 0);
 }
@@ -41,7 +41,7 @@ static void test_random_arrivals_in_a_pool_for_each(void **state) {
     const zn_engine_options options = {.n_slots = N_SLOTS, .step_tokens = BUDGET, .checkpoints = 1};
     zn_engine *engine = open_engine(MOCK_MODULE, options, SETTINGS("mock.decline_op", "11"));
     zn_engine_stats stats = run_random_arrivals(engine, 1 << 20, false);
-    assert_int_equal(stats.pauses + stats.spilled_bytes, 0);
+    assert_int_equal(stats.preemptions + stats.spilled_bytes, 0);
     assert_true(stats.cache_hits > 0);
 }
 
@@ -60,7 +60,7 @@ static void test_requests_that_fit_only_alone_all_finish(void **state) {
             start(engine, s, &jobs[s]);
         }
         assert_int_equal(zn_engine_statistics(engine).n_waiting, 1);
-        while (zn_engine_statistics(engine).n_paused < 2) step(engine);
+        while (zn_engine_statistics(engine).n_preempted < 2) step(engine);
         finish_all(engine);
         for (uint32_t s = 0; s < N_SLOTS; s++) {
             assert_int_equal(finish_of(engine, s), ZN_FINISH_CONTEXT);

@@ -14,8 +14,8 @@ static void test_random_arrivals_with_each_drafter(void **state) {
         zn_drafter_kind drafter;
         bool may_fail;
     } cases[] = {
-        {MOCK_MODULE, "0", "scheduler.kv_tokens", "384", .drafter = ZN_DRAFTER_LOOKUP},
-        {"cpu", "0", "speculation.step_drafts", "15", .drafter = ZN_DRAFTER_LOOKUP},
+        {MOCK_MODULE, "0", "scheduler.kv_tokens", "384", .drafter = ZN_DRAFTER_NGRAM},
+        {"cpu", "0", "speculation.step_drafts", "15", .drafter = ZN_DRAFTER_NGRAM},
         {MOCK_MODULE, "0", "speculation.draft", model_paths[kind], .drafter = ZN_DRAFTER_MODEL},
         {"cpu", "0", "speculation.draft", model_paths[(kind + 1) % 3], .drafter = ZN_DRAFTER_MODEL},
         {MOCK_MODULE, "1", "scheduler.checkpoints", "1", .drafter = ZN_DRAFTER_MTP},
@@ -31,7 +31,7 @@ static void test_random_arrivals_with_each_drafter(void **state) {
             open_engine(cases[i].backend, speculating,
                         SETTINGS("speculation.mtp", cases[i].mtp, cases[i].key, cases[i].value));
         zn_draft_counts counts = run_random_arrivals(engine, (i + 9) << 32, cases[i].may_fail)
-                                     .drafts[lacks_layer ? ZN_DRAFTER_LOOKUP : cases[i].drafter];
+                                     .drafts[lacks_layer ? ZN_DRAFTER_NGRAM : cases[i].drafter];
         if (counts.accepted == 0 || counts.accepted >= counts.drafted) fail_msg("row %zu", i);
     }
 }
@@ -48,12 +48,12 @@ static void test_repeated_text_is_looked_up_and_random_text_is_not(void **state)
     zn_engine *engine = open_engine(MOCK_MODULE, speculating, SETTINGS("speculation.mtp", "0"));
     job j = make_job(1, 20, 200);
     j.sampling.temperature = 1e4f;
-    assert_true(run_alone(engine, &j, ZN_DRAFTER_LOOKUP).drafted < 5);
+    assert_true(run_alone(engine, &j, ZN_DRAFTER_NGRAM).drafted < 5);
     /* The same seed draws the same tokens again, and now the prompt has them. */
     j.n_prompt = 150;
     j.max_tokens = 120;
     uint64_t steps = zn_engine_statistics(engine).steps;
-    assert_true(run_alone(engine, &j, ZN_DRAFTER_LOOKUP).accepted > 70);
+    assert_true(run_alone(engine, &j, ZN_DRAFTER_NGRAM).accepted > 70);
     assert_true(zn_engine_statistics(engine).steps - steps < 60);
     close_with_no_leak(engine);
 }
@@ -68,7 +68,7 @@ static void test_embedding_on_the_host_does_not_make_drafts_dearer(void **state)
         job j = make_job(1, 20, 100);
         j.narrow = true;
         j.sampling.temperature = 3;
-        drafted[embeds] = run_alone(engine, &j, ZN_DRAFTER_LOOKUP).drafted;
+        drafted[embeds] = run_alone(engine, &j, ZN_DRAFTER_NGRAM).drafted;
         close_with_no_leak(engine);
     }
     assert_true(drafted[0] > 0);

@@ -3,8 +3,8 @@
  * is the folder of backends. No command of zinc's shows the logits of a batch. */
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "zinc.h"
+#include "zinc_error.h"
 
 enum { MAX_SEQUENCES = 8, CONTEXT = 512, ANSWER = 40, STEP_TOKENS = 50, FIRST_LENGTH = 5 };
 

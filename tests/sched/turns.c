@@ -5,8 +5,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "zinc.h"
+#include "zinc_error.h"
 
 enum { MAX_LENGTH = 4000, REWRITTEN = 5, ADDED = 12, ANSWER = 4, SIDE = 40, N_SIDES = 4 };
 

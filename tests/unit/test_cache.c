@@ -7,8 +7,8 @@
 
 #include <cmocka.h>
 
-#include "base/file.h"
-#include "runtime/cache.h"
+#include "modules/kernel_cache.h"
+#include "zinc_file.h"
 
 static char home[] = "/tmp/zinc-cache-test-XXXXXX";
 static char entry[ZN_PATH_MAX];

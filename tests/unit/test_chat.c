@@ -7,9 +7,9 @@
 
 #include <cmocka.h>
 
-#include "base/error.h"
+#include "chat/template.h"
 #include "gguf/writer.h"
-#include "text/chat.h"
+#include "zinc_error.h"
 
 #define CONTENT "{% set c = messages[0].content %}"
 

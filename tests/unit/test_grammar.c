@@ -5,8 +5,8 @@
 
 #include <cmocka.h>
 
-#include "base/error.h"
 #include "grammar/automaton.h"
+#include "zinc_error.h"
 
 static int set_up(void **state) {
     return zn_grammar_create((zn_grammar **)state, NULL);

@@ -9,8 +9,8 @@
 
 #include <string.h>
 
-#include "base/error.h"
 #include "conform/random.h"
+#include "zinc_error.h"
 #include "zinc_kv.h"
 
 enum { WIDEST = 512, HEADS = 1000 };

@@ -7,9 +7,9 @@
 
 #include <cmocka.h>
 
-#include "base/error.h"
 #include "conform/random.h"
 #include "quant/quant.h"
+#include "zinc_error.h"
 
 static void test_narrowing(void **state) {
     (void)state;

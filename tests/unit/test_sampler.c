@@ -5,8 +5,8 @@
 
 #include <cmocka.h>
 
-#include "base/error.h"
 #include "sample/sampler.h"
+#include "zinc_error.h"
 
 static void test_penalties(void **state) {
     (void)state;

@@ -7,8 +7,8 @@
 #include <cmocka.h>
 #include <jansson.h>
 
-#include "base/error.h"
-#include "text/reply/splitter.h"
+#include "chat/reply/splitter.h"
+#include "zinc_error.h"
 
 /* Enough of each template to be known by. */
 #define HERMES "<tool_call>"

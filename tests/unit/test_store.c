@@ -7,9 +7,9 @@
 
 #include <cmocka.h>
 
-#include "base/error.h"
 #include "state/store.h"
 #include "zinc.h"
+#include "zinc_error.h"
 
 enum { SEQUENCES = 3, CONTEXT = 60, STEP = 13, PAGE = 4, MAX_PAGES = 64, MAX_SAVES = 64 };
 
@@ -71,7 +71,7 @@ static zn_status load(void *user, uint32_t group, uint32_t number, const void *s
 /* ---- Sequences ---- */
 
 static uint32_t length_of(const world *w, uint32_t s) {
-    return zn_store_past(w->store, s)->length;
+    return zn_store_state(w->store, s)->length;
 }
 
 static uint64_t *cell(world *w, uint32_t group, zn_page *const *pages, uint32_t position) {
@@ -79,7 +79,7 @@ static uint64_t *cell(world *w, uint32_t group, zn_page *const *pages, uint32_t 
     return &w->pages[group][pages[position / PAGE]->number].cells[position % PAGE];
 }
 
-static void write_rows(world *w, uint32_t s, const zn_placement *p, uint32_t n_rows) {
+static void write_rows(world *w, uint32_t s, const zn_block_table *p, uint32_t n_rows) {
     uint32_t end = length_of(w, s), first = end - n_rows;
     for (uint32_t at = first; at < end; at++) {
         *cell(w, ZN_GROUP_FULL, p->pages, at) = w->hashes[s][at];
@@ -93,7 +93,7 @@ static void write_rows(world *w, uint32_t s, const zn_placement *p, uint32_t n_r
     slots[p->slot_out].cells[0] = w->hashes[s][end - 1];
 }
 
-static void read_rows(world *w, uint32_t s, const zn_placement *p, uint32_t n_rows) {
+static void read_rows(world *w, uint32_t s, const zn_block_table *p, uint32_t n_rows) {
     uint32_t first = length_of(w, s) - n_rows, window = w->shape.window;
     for (uint32_t at = 0; at < length_of(w, s); at++) {
         assert_true(*cell(w, ZN_GROUP_FULL, p->pages, at) == w->hashes[s][at]);
@@ -104,12 +104,12 @@ static void read_rows(world *w, uint32_t s, const zn_placement *p, uint32_t n_ro
 }
 
 static void cache(world *w, uint32_t s) {
-    zn_prefix_cache_add(zn_store_cache(w->store), zn_store_past(w->store, s), w->tokens[s],
+    zn_prefix_cache_add(zn_store_cache(w->store), zn_store_state(w->store, s), w->tokens[s],
                         length_of(w, s), draw(w, 100));
 }
 
 /* Takes room from later sequences, as the scheduler does. Returns the rows that it placed. */
-static uint32_t place(world *w, uint32_t s, uint32_t n_rows, zn_placement *placement) {
+static uint32_t place(world *w, uint32_t s, uint32_t n_rows, zn_block_table *placement) {
     for (uint32_t victim = SEQUENCES - 1;
          zn_store_make_room(w->store, s, n_rows, 0) != ZN_GROUP_COUNT; victim--) {
         assert_true(victim > 0); /* one on its own always has room */
@@ -123,7 +123,7 @@ static uint32_t place(world *w, uint32_t s, uint32_t n_rows, zn_placement *place
 }
 
 static void run_step(world *w) {
-    zn_placement placed[SEQUENCES];
+    zn_block_table placed[SEQUENCES];
     uint32_t rows[SEQUENCES], spare = STEP;
     for (uint32_t s = 0; s < SEQUENCES; s++) {
         if (draw(w, 6) == 0) cache(w, s);

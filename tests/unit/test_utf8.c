@@ -4,8 +4,8 @@
 
 #include <cmocka.h>
 
-#include "base/error.h"
 #include "base/utf8.h"
+#include "zinc_error.h"
 
 #define BAD "\xEF\xBF\xBD"
 

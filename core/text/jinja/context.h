@@ -7,8 +7,8 @@
 #include <time.h>
 
 #include "base/budget.h"
-#include "base/error.h"
 #include "text/jinja.h"
+#include "zinc_error.h"
 #include "zinc_platform.h"
 
 enum {

@@ -1,8 +1,8 @@
 /* bpe.c: byte-level BPE. Tokens are spelt in an alphabet with a printable character for each byte:
  * printable Latin-1 stands for itself, and the other 68 bytes, in order, are U+0100 onwards. */
-#include "base/error.h"
 #include "base/utf8.h"
 #include "text/tokenizer/tokenizer.h"
+#include "zinc_error.h"
 #include "zinc_log.h"
 
 static uint32_t letter_of(uint8_t byte) {

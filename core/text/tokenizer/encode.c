@@ -1,9 +1,9 @@
 /* encode.c: cuts a text at its special tokens and hands what lies between to the algorithm. */
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "base/utf8.h"
 #include "text/tokenizer/tokenizer.h"
+#include "zinc_error.h"
 
 /* Each byte may become a token, and those are counted in 32 bits. */
 #define MAX_TEXT ((size_t)1 << 30)

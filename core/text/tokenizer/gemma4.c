@@ -1,6 +1,6 @@
 /* gemma4.c: ranked merges over raw characters, with the text cut only around runs of newlines. */
-#include "base/error.h"
 #include "text/tokenizer/tokenizer.h"
+#include "zinc_error.h"
 
 bool zn_gemma4_is_markup(const zn_vocab *vocab, int32_t id) {
     static const char *const markers[] = {"<|\"|>",          "<|channel>",   "<channel|>",

@@ -4,7 +4,7 @@
 #ifndef ZN_TEXT_PAIR_QUEUE_H
 #define ZN_TEXT_PAIR_QUEUE_H
 
-#include "base/buffer.h"
+#include "zinc_buffer.h"
 
 typedef struct zn_pair {
     uint32_t rank, left; /* these order it; `left` is a symbol's index */

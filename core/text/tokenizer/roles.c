@@ -1,6 +1,6 @@
 /* roles.c: which tokens begin a text and which end generation. */
-#include "base/error.h"
 #include "text/tokenizer/tokenizer.h"
+#include "zinc_error.h"
 
 /* One end-of-sequence id is not enough: many models close a turn with another token. */
 static const char *const end_markers[] = {

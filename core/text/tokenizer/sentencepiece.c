@@ -2,9 +2,9 @@
  * bytes. A space is spelt U+2581. */
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "base/utf8.h"
 #include "text/tokenizer/tokenizer.h"
+#include "zinc_error.h"
 
 #define SPACE_MARK "\xE2\x96\x81"
 enum { MARK_SIZE = sizeof SPACE_MARK - 1 };

@@ -3,7 +3,7 @@
 #ifndef ZN_TEXT_SPLIT_H
 #define ZN_TEXT_SPLIT_H
 
-#include "base/buffer.h"
+#include "zinc_buffer.h"
 
 #define ZN_MAX_SPLIT_PATTERNS 4
 

@@ -1,6 +1,6 @@
 /* split_rules.c: each model family's pre-tokenizer, as data. */
-#include "base/error.h"
 #include "text/tokenizer/split.h"
+#include "zinc_error.h"
 
 #define SUFFIX "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 #define SPACES "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"

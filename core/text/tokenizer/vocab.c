@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/error.h"
 #include "text/tokenizer/tokenizer.h"
+#include "zinc_error.h"
 
 /* A special token is looked for at every byte of a text, as far as it matches. */
 enum { MAX_ARRAY = 1 << 24, MAX_SPECIAL = 1024 };

@@ -11,7 +11,7 @@ find_package(Threads REQUIRED)
 get_filename_component(root ../../.. ABSOLUTE)
 add_library(zinc_abi INTERFACE)
 target_include_directories(zinc_abi INTERFACE ${root}/backends/abi)
-add_subdirectory(${root}/platform platform)
+add_subdirectory(${root}/backends/platform platform)
 add_subdirectory(${root}/backends/common common)
 add_subdirectory(${root}/backends/cpu cpu)
 

@@ -1,0 +1,74 @@
+/* markup.h: how each family of models sets reasoning and tool calls apart, as tables.
+ * Threads: no state. */
+#ifndef ZN_CHAT_MARKUP_H
+#define ZN_CHAT_MARKUP_H
+
+#include "grammar/grammar.h"
+#include "zinc_buffer.h"
+#include "zinc_chat.h"
+
+/* ---- Reasoning ---- */
+
+typedef enum {
+    ZN_IN_OPENING, /* nothing but white space so far */
+    ZN_IN_HEADER,  /* of a Harmony message, which decides what follows */
+    ZN_IN_REASONING,
+    ZN_IN_TEXT,
+    ZN_IN_VERBATIM, /* text in which no marker counts */
+    ZN_IN_CALL,
+    ZN_IN_POSSIBLE_CALLS, /* within reasoning: they are calls only if the turn ends with them */
+} zn_section;
+
+typedef struct zn_marker {
+    zn_section from;
+    const char *text;
+    zn_section to;
+    bool kept; /* it is part of what follows */
+} zn_marker;
+
+#define ZN_MAX_MARKERS 5
+
+typedef struct zn_markup {
+    const char *sign; /* in the template's source */
+    const char *reasoning_key;
+    const char *opening, *closing;    /* of reasoning, as the model writes them */
+    const char *resume, *text_header; /* Harmony's, from `closing` to an answer's text */
+    zn_section first;
+    bool padded; /* the newlines around reasoning are layout */
+    zn_marker markers[ZN_MAX_MARKERS];
+} zn_markup;
+
+/* Judges by a chat template's source. Never NULL. */
+const zn_markup *zn_markup_of(zn_str source);
+/* Some templates open the reasoning themselves. */
+bool zn_markup_opens(const zn_markup *markup, zn_str prompt);
+/* And some open and close it. */
+bool zn_markup_closes(const zn_markup *markup, zn_str prompt);
+
+/* ---- Tool calls ---- */
+
+typedef struct zn_call_format {
+    const char *sign; /* in the template's source */
+    zn_syntax syntax;
+    /* A call as the model writes it is opener, before_name, the name, after_name, the arguments,
+     * after_arguments; and `separator` comes before another, unless it is NULL. */
+    const char *opener, *before_name, *after_name, *after_arguments, *separator;
+    /* What is read back is looser. A name that is not in a JSON object lies between these two. */
+    const char *name_prefix, *name_suffix;
+    const char *closer;   /* or NULL */
+    const char *turn_end; /* a token that ends generation after calls, or NULL */
+    enum {
+        ZN_CALL_ANYWHERE,
+        ZN_CALL_AS_REPLY,  /* a reply that starts with the object, and names a declared tool */
+        ZN_CALL_BY_HEADER, /* a Harmony message with a recipient */
+    } place;
+    bool padded; /* the newlines before a call are layout */
+
+    /* What the templates need. */
+    bool one_to_a_message, short_ids, prints_types;
+} zn_call_format;
+
+/* Judges by a chat template's source. NULL if it has no format that is known. */
+const zn_call_format *zn_call_format_of(zn_str source);
+
+#endif

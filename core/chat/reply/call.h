@@ -1,0 +1,96 @@
+/* call.h: reads one tool call, from just after its opener, and gives out its name and its arguments
+ * as JSON while they arrive. Threads: one at a time.
+ *
+ * Until the name is out, the text may turn out to be no call, and the owner then returns it as
+ * text. After that, a call that cannot be read is withdrawn: what was sent is closed, each argument
+ * is repeated as null, and "_raw" gets what the model wrote. The arguments stay a JSON object,
+ * nothing is lost, and no client acts on half a value. */
+#ifndef ZN_CHAT_REPLY_CALL_H
+#define ZN_CHAT_REPLY_CALL_H
+
+#include "chat/markup.h"
+#include "chat/reply/scanner.h"
+
+#define ZN_MAX_NAME 256
+
+/* Where a reply goes that matters to a constraint. */
+typedef enum {
+    ZN_TURNS_TO_REASONING,
+    ZN_TURNS_TO_ANSWER,
+    ZN_TURNS_TO_CALL,      /* after an opener */
+    ZN_TURNS_TO_ARGUMENTS, /* of a tool that was declared */
+} zn_turn;
+
+typedef struct zn_listener {
+    const zn_reply_options *options; /* the tools, and on_part */
+    /* Optional. `rest` is the text after that point; false means that it may not be there. */
+    bool (*on_turn)(void *user, zn_turn turn, size_t tool, zn_str rest);
+    void *user;
+} zn_listener;
+
+typedef enum {
+    ZN_CALL_AT_START,
+    ZN_CALL_IN_ENVELOPE, /* a JSON object that holds the name and the arguments */
+    ZN_CALL_AT_OBJECT,
+    ZN_CALL_IN_OBJECT,
+    ZN_CALL_AT_PARAMETER,
+    ZN_CALL_AT_VALUE,
+    ZN_CALL_IN_VALUE,
+    ZN_CALL_AFTER_OBJECT, /* in the envelope */
+    ZN_CALL_AT_CLOSER,
+    ZN_CALL_IN_RAW,
+    ZN_CALL_DONE,
+    ZN_CALL_IS_NONE,
+} zn_call_state;
+
+/* The value of a <parameter=...>. */
+typedef struct zn_parameter {
+    zn_buffer key, text;
+    unsigned types;
+    bool is_string;
+    size_t n_scanned; /* of the text */
+    size_t start;     /* in the JSON */
+} zn_parameter;
+
+typedef struct zn_call {
+    const zn_call_format *format;
+    const zn_listener *listener;
+    bool silent;
+    zn_call_state state;
+    bool announced, withdrawn;
+    bool is_whole;   /* its arguments are closed */
+    bool has_closer; /* it was read */
+    bool has_next;   /* another follows in the same list */
+
+    char name[ZN_MAX_NAME + 1];
+    const zn_tool *tool; /* NULL if none has that name */
+    bool tried_name;
+    zn_scanner scanner;
+    uint32_t base;  /* the depth at which the arguments lie */
+    zn_buffer json; /* an envelope, and then the arguments */
+    zn_buffer raw;  /* what was read since the name went out */
+    size_t n_sent;
+    zn_parameter parameter;
+} zn_call;
+
+/* *call is {0} or an earlier one. A silent call tells the listener nothing. */
+void zn_call_begin(zn_call *call, const zn_call_format *format, const zn_listener *listener,
+                   bool silent);
+/* For a call whose name came before it. */
+void zn_call_take_name(zn_call *call, zn_str name, zn_ahead rest);
+/* Returns how much it took. If the text has ended, so has the call. */
+size_t zn_call_read(zn_call *call, zn_ahead text);
+bool zn_call_out_of_memory(const zn_call *call);
+void zn_call_free(zn_call *call);
+
+const zn_tool *zn_find_tool(const zn_reply_options *options, zn_str name);
+
+/* ---- Between call.c and parameters.c ---- */
+
+size_t zn_parameters_step(zn_call *call, zn_ahead text);
+/* Whether the value under way is still held back, since it may have to be written again. */
+bool zn_parameters_hold(const zn_call *call);
+/* Gives out the value under way, as far as it goes. */
+void zn_parameters_cut(zn_call *call, zn_ahead rest);
+
+#endif

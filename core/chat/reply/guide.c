@@ -1,0 +1,270 @@
+#include "chat/reply/guide.h"
+
+#include <stdlib.h>
+
+#include "zinc_error.h"
+
+struct zn_guide {
+    const zn_speaker *speaker;
+    const zn_reply_options *options;
+    bool binds; /* the whole answer; otherwise a matcher lasts for one strict call */
+
+    zn_grammar *grammar;
+    zn_rule at_start, after_reasoning, after_opener, *after_name;
+    const zn_token_index *index;
+    zn_matcher *matcher;
+
+    uint32_t *mask;
+    size_t n_words;
+    uint32_t *usual; /* where no matcher is at work, or NULL for every token */
+
+    zn_token_list forced;
+    size_t n_forced; /* that have been drawn */
+    bool has_forced;
+
+    zn_status status;
+    zn_error error;
+};
+
+static bool may_call(const zn_guide *g) {
+    return g->speaker->format && g->options->n_tools > 0 &&
+           g->options->tool_choice != ZN_TOOLS_NONE;
+}
+
+static bool must_call(const zn_guide *g) {
+    return may_call(g) && g->options->tool_choice != ZN_TOOLS_AUTO;
+}
+
+/* ---- The grammar ---- */
+
+static zn_rule both(zn_grammar *grammar, zn_rule first, zn_rule second) {
+    return zn_rule_sequence(grammar, (zn_rule[]){first, second}, 2);
+}
+
+static zn_rule either(zn_grammar *grammar, zn_rule first, zn_rule second) {
+    return zn_rule_choice(grammar, (zn_rule[]){first, second}, 2);
+}
+
+static zn_rule after(zn_grammar *grammar, const char *text, zn_rule rule) {
+    return text && *text ? both(grammar, zn_rule_literal(grammar, text), rule) : rule;
+}
+
+/* One call, less its opener. Returns false when out of memory. */
+static bool add_tools(zn_guide *g) {
+    const zn_call_format *format = g->speaker->format;
+    const zn_reply_options *options = g->options;
+    zn_grammar *grammar = g->grammar;
+    const zn_schema_options how = {format->syntax, .lenient = true, .object_only = true};
+    zn_rule *calls = calloc(options->n_tools, sizeof *calls);
+    g->after_name = calloc(options->n_tools, sizeof *g->after_name);
+    zn_rule any = zn_rule_schema(grammar, NULL, how);
+    zn_rule end = zn_rule_literal(grammar, format->after_arguments);
+    zn_rule gap = zn_rule_literal(grammar, format->syntax == ZN_SYNTAX_JSON ? " " : "\n");
+    gap = zn_rule_repeat(grammar, gap, 0, 1);
+    size_t n_calls = 0;
+    for (size_t i = 0; calls && g->after_name && i < options->n_tools; i++) {
+        const zn_tool *tool = &options->tools[i];
+        bool allowed = options->tool_choice != ZN_TOOLS_NAMED || i == options->named_tool;
+        bool typed = allowed && (tool->strict || must_call(g));
+        zn_rule rest =
+            both(grammar, typed ? zn_rule_schema(grammar, tool->parameters, how) : any, end);
+        g->after_name[i] = both(grammar, gap, rest);
+        rest = after(grammar, tool->name, after(grammar, format->after_name, rest));
+        if (allowed) calls[n_calls++] = rest;
+    }
+    if (n_calls > 0)
+        g->after_opener =
+            after(grammar, format->before_name, zn_rule_choice(grammar, calls, n_calls));
+    free(calls);
+    return n_calls > 0;
+}
+
+static zn_rule calls_rule(const zn_guide *g) {
+    const zn_call_format *format = g->speaker->format;
+    zn_rule call = after(g->grammar, format->opener, g->after_opener);
+    if (!format->separator || g->options->one_call || g->options->tool_choice == ZN_TOOLS_NAMED)
+        return call;
+    zn_rule more = after(g->grammar, format->separator, call);
+    return both(g->grammar, call, zn_rule_repeat(g->grammar, more, 0, UINT32_MAX));
+}
+
+static void add_answer(zn_guide *g) {
+    const zn_markup *markup = g->speaker->markup;
+    const zn_reply_options *options = g->options;
+    zn_grammar *grammar = g->grammar;
+    zn_rule answer = may_call(g) ? calls_rule(g) : 0;
+    if (!must_call(g)) {
+        const zn_schema_options how = {.object_only = !options->schema};
+        zn_rule json = zn_rule_schema(grammar, options->schema, how);
+        json = after(grammar, markup->text_header, json);
+        answer = may_call(g) ? either(grammar, answer, json) : json;
+    }
+    g->at_start = answer;
+    if (options->may_reason)
+        g->at_start = either(grammar, answer, zn_rule_literal(grammar, markup->opening));
+    if (markup->padded)
+        answer =
+            both(grammar, zn_rule_repeat(grammar, zn_rule_literal(grammar, "\n"), 0, 2), answer);
+    g->after_reasoning = after(grammar, markup->resume, answer);
+}
+
+static zn_status build_grammar(zn_guide *g, zn_error *err) {
+    zn_status st = zn_grammar_create(&g->grammar, err);
+    if (st != ZN_OK) return st;
+    if (may_call(g) && !add_tools(g)) return zn_out_of_memory(err);
+    if (g->binds) add_answer(g);
+    st = zn_grammar_check(g->grammar, err);
+    if (st == ZN_OK && zn_grammar_loosened(g->grammar))
+        zn_log(ZN_LOG_WARNING, "tools", "%s", zn_grammar_loosened(g->grammar));
+    return st == ZN_OK ? zn_codec_token_index(g->speaker->codec, &g->index, err) : st;
+}
+
+/* ---- Matchers ---- */
+
+static void release(zn_guide *g) {
+    zn_matcher_destroy(g->matcher);
+    g->matcher = NULL;
+}
+
+static void match(zn_guide *g, zn_rule rule) {
+    release(g);
+    if (g->status == ZN_OK)
+        g->status = zn_matcher_create(g->grammar, rule, g->index, &g->matcher, &g->error);
+}
+
+static bool match_from(zn_guide *g, zn_rule rule, zn_str rest, zn_str unfinished) {
+    match(g, rule);
+    return g->matcher && zn_matcher_push(g->matcher, rest.data, rest.size) &&
+           zn_matcher_push(g->matcher, unfinished.data, unfinished.size);
+}
+
+bool zn_guide_turn(zn_guide *g, zn_turn turn, size_t tool, zn_str rest, zn_str unfinished) {
+    if (!g || !g->grammar) return true;
+    if (turn == ZN_TURNS_TO_REASONING) release(g);
+    if (turn == ZN_TURNS_TO_ANSWER && g->binds) {
+        if (match_from(g, g->after_reasoning, rest, unfinished)) return true;
+        match(g, g->after_reasoning);
+        return false;
+    }
+    bool is_strict = turn == ZN_TURNS_TO_CALL ||
+                     (turn == ZN_TURNS_TO_ARGUMENTS && g->options->tools[tool].strict);
+    if (!is_strict || g->matcher) return true;
+    zn_rule rule = turn == ZN_TURNS_TO_CALL ? g->after_opener : g->after_name[tool];
+    if (!match_from(g, rule, rest, unfinished)) release(g);
+    return true;
+}
+
+void zn_guide_push(zn_guide *g, int32_t token) {
+    if (!g) return;
+    if (g->n_forced < g->forced.count) g->n_forced++;
+    if (!g->matcher) return;
+    size_t size;
+    const char *bytes = zn_codec_spell(g->speaker->codec, token, &size);
+    zn_matcher_push(g->matcher, bytes, size);
+    if (!g->binds && zn_matcher_is_done(g->matcher)) release(g);
+}
+
+/* ---- Masks ---- */
+
+static void force(zn_guide *g, const char *text) {
+    if (text && g->status == ZN_OK)
+        g->status = zn_vocab_encode(g->speaker->vocab, zn_str_of(text), ZN_ENCODE_CONTROL,
+                                    &g->forced, &g->error);
+}
+
+/* After Harmony's closing the model chooses between a call, the answer and more reasoning. It gets
+ * that choice once, and only if there are tools. */
+static void close_reasoning(zn_guide *g) {
+    const zn_markup *markup = g->speaker->markup;
+    g->forced.count = g->n_forced = 0;
+    force(g, markup->closing);
+    if (!g->binds && (!may_call(g) || g->has_forced)) {
+        force(g, markup->resume);
+        force(g, markup->text_header);
+    }
+    g->has_forced = true;
+}
+
+const uint32_t *zn_guide_mask(zn_guide *g, const zn_splitter *splitter, uint32_t n_reasoning) {
+    if (!g) return NULL;
+    if (g->options->limits_reasoning && n_reasoning >= g->options->reasoning_budget &&
+        zn_splitter_is_reasoning(splitter) && splitter->stream.n_held == 0 &&
+        g->n_forced == g->forced.count)
+        close_reasoning(g);
+    if (g->n_forced < g->forced.count) {
+        int32_t token = g->forced.ids[g->n_forced];
+        memset(g->mask, 0, g->n_words * sizeof *g->mask);
+        if (token / 32 < (int32_t)g->n_words) g->mask[token / 32] = 1u << token % 32;
+        return g->mask;
+    }
+    if (!g->matcher) return g->usual;
+    if (g->status == ZN_OK) g->status = zn_matcher_mask(g->matcher, g->mask, &g->error);
+    return g->status == ZN_OK ? g->mask : NULL;
+}
+
+/* ---- Life ---- */
+
+static bool ban(zn_guide *g, int32_t token) {
+    size_t size = g->n_words * sizeof *g->usual;
+    if (!g->usual && (g->usual = malloc(size))) memset(g->usual, 0xff, size);
+    if (g->usual && token / 32 < (int32_t)g->n_words) g->usual[token / 32] &= ~(1u << token % 32);
+    return g->usual != NULL;
+}
+
+/* The opener's token, if no call may come out. */
+static int32_t banned_opener(const zn_speaker *speaker, const zn_reply_options *options) {
+    if (!speaker->format || options->n_tools == 0 || options->tool_choice != ZN_TOOLS_NONE)
+        return ZN_NO_TOKEN;
+    const char *opener = speaker->format->opener;
+    return *opener ? zn_vocab_find(speaker->vocab, zn_str_of(opener)) : ZN_NO_TOKEN;
+}
+
+static bool prepare_masks(zn_guide *g) {
+    const zn_speaker *speaker = g->speaker;
+    g->n_words = (speaker->n_logits + 31) / 32;
+    g->mask = calloc(g->n_words, sizeof *g->mask);
+    int32_t opener = banned_opener(speaker, g->options);
+    bool done = g->mask && (opener == ZN_NO_TOKEN || ban(g, opener));
+    /* The turn must not end within reasoning, before the answer that is owed. */
+    for (uint32_t token = 0; done && g->binds && token < speaker->n_logits; token++)
+        if (zn_codec_is_end(speaker->codec, (int32_t)token, true)) done = ban(g, (int32_t)token);
+    return done;
+}
+
+zn_status zn_guide_create(const zn_speaker *speaker, const zn_reply_options *options,
+                          zn_guide **out, zn_error *err) {
+    *out = NULL;
+    zn_guide wanted = {.speaker = speaker, .options = options};
+    wanted.binds = options->json || must_call(&wanted);
+    bool has_grammar = wanted.binds;
+    for (size_t i = 0; may_call(&wanted) && i < options->n_tools; i++)
+        has_grammar |= options->tools[i].strict;
+    if (!has_grammar && !options->limits_reasoning &&
+        banned_opener(speaker, options) == ZN_NO_TOKEN)
+        return ZN_OK;
+    zn_guide *g = malloc(sizeof *g);
+    if (!g) return zn_out_of_memory(err);
+    *g = wanted;
+    zn_status st = prepare_masks(g) ? ZN_OK : zn_out_of_memory(err);
+    if (st == ZN_OK && has_grammar) st = build_grammar(g, err);
+    if (st == ZN_OK && g->binds && options->start != ZN_REPLY_IN_REASONING) match(g, g->at_start);
+    if (st == ZN_OK) st = zn_guide_check(g, err);
+    if (st != ZN_OK) zn_guide_destroy(g);
+    *out = st == ZN_OK ? g : NULL;
+    return st;
+}
+
+void zn_guide_destroy(zn_guide *g) {
+    if (!g) return;
+    release(g);
+    zn_grammar_destroy(g->grammar);
+    zn_token_list_free(&g->forced);
+    free(g->after_name);
+    free(g->mask);
+    free(g->usual);
+    free(g);
+}
+
+zn_status zn_guide_check(const zn_guide *g, zn_error *err) {
+    return g && g->status != ZN_OK ? zn_fail(err, g->status, "%s", g->error.message) : ZN_OK;
+}

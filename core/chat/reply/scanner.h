@@ -1,0 +1,40 @@
+/* scanner.h: reads one value as a model writes it, and writes it as JSON while it arrives. Valid
+ * JSON passes byte for byte. It also takes Gemma 4's syntax, and slips that have one meaning: raw
+ * newlines in strings, unknown escapes, a last comma, and Python's True, False and None.
+ * Threads: one at a time. */
+#ifndef ZN_CHAT_REPLY_SCANNER_H
+#define ZN_CHAT_REPLY_SCANNER_H
+
+#include "chat/reply/look.h"
+
+#define ZN_MAX_VALUE_DEPTH 100
+
+/* {0} is before a JSON value. */
+typedef struct zn_scanner {
+    bool gemma;
+    enum {
+        ZN_AT_VALUE,
+        ZN_AT_KEY,
+        ZN_AT_COLON,
+        ZN_AFTER_VALUE,
+        ZN_IN_STRING,
+        ZN_IN_RAW_STRING
+    } state;
+    bool in_key, just_opened;
+    uint32_t depth;
+    char closers[ZN_MAX_VALUE_DEPTH];
+    size_t key_start, key_end; /* of the last key's text, in the output */
+} zn_scanner;
+
+/* Takes one piece of text, which is not empty. Returns its size, ZN_WAITS or ZN_BREAKS. Where the
+ * text is cut off, the output is the beginning of valid JSON. */
+size_t zn_scanner_step(zn_scanner *scanner, zn_ahead text, zn_buffer *out);
+/* Whether a value has just ended at this depth. */
+bool zn_scanner_is_after(const zn_scanner *scanner, uint32_t depth);
+/* Writes whatever ends the value under way at this depth. */
+void zn_scanner_close(zn_scanner *scanner, uint32_t depth, zn_buffer *out);
+
+/* Appends text as the inside of a JSON string. */
+void zn_json_escape(zn_str text, zn_buffer *out);
+
+#endif

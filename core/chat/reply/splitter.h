@@ -1,0 +1,48 @@
+/* splitter.h: splits a model's text into reasoning, text and calls while it arrives. The parts are
+ * the same however the text is divided. Threads: one at a time. */
+#ifndef ZN_CHAT_REPLY_SPLITTER_H
+#define ZN_CHAT_REPLY_SPLITTER_H
+
+#include "base/utf8.h"
+#include "chat/reply/call.h"
+
+/* It must stay where it is until it is freed. */
+typedef struct zn_splitter {
+    const zn_markup *markup;
+    const zn_call_format *format; /* NULL if calls are not looked for */
+    zn_listener listener;
+    zn_marker markers[ZN_MAX_MARKERS + 3];
+    size_t n_markers;
+
+    zn_utf8_stream stream;
+    zn_buffer held;
+    zn_section section;
+    bool skip_newlines;
+    bool after_call; /* and no text since */
+
+    /* Offsets in the held text. */
+    size_t no_call_before;
+    size_t opener_at, n_read; /* of the call under way */
+    size_t n_searched;        /* for the end of reasoning, among possible calls */
+
+    zn_call call;
+    const char *stop;
+    uint32_t n_calls;
+    bool is_over, cut_in_call, out_of_memory;
+} zn_splitter;
+
+/* Neither markup nor format is read for a raw reply, and format may be NULL. */
+void zn_splitter_init(zn_splitter *splitter, const zn_markup *markup, const zn_call_format *format,
+                      zn_listener listener);
+void zn_splitter_free(zn_splitter *splitter);
+/* Any bytes. */
+void zn_splitter_push(zn_splitter *splitter, zn_str bytes);
+void zn_splitter_finish(zn_splitter *splitter, zn_ending ending);
+/* Whether a control token of this name is part of the text here. Others have no text. */
+bool zn_splitter_reads(const zn_splitter *splitter, zn_str name);
+
+static inline bool zn_splitter_is_reasoning(const zn_splitter *splitter) {
+    return splitter->section == ZN_IN_REASONING || splitter->section == ZN_IN_POSSIBLE_CALLS;
+}
+
+#endif

@@ -1,0 +1,54 @@
+/* zinc_file.h: reading, mapping and atomically replacing files. Errors name the path.
+ * Threads: no shared state. */
+#ifndef ZINC_FILE_H
+#define ZINC_FILE_H
+
+#include "zinc_buffer.h"
+#include "zinc_log.h" /* zn_file_fail */
+#include "zinc_paths.h"
+
+bool zn_file_exists(const char *path);
+/* Appends the whole file, which may be a pipe. A missing one is ZN_NOT_FOUND. */
+zn_status zn_file_read(const char *path, zn_buffer *out, zn_error *err);
+/* The same for a file that a person saved, which is small: UTF-16 becomes UTF-8, and a byte order
+ * mark goes. */
+zn_status zn_file_read_text(const char *path, zn_buffer *out, zn_error *err);
+/* Creates the folder and any missing parents. */
+zn_status zn_make_dirs(const char *path, zn_error *err);
+
+/* A read-only view of a whole regular file. An empty file has NULL data. */
+typedef struct zn_mapping {
+    const uint8_t *data;
+    uint64_t size;
+} zn_mapping;
+
+zn_status zn_file_map(const char *path, zn_mapping *out, zn_error *err);
+/* Accepts {0}. */
+void zn_file_unmap(zn_mapping *mapping);
+
+static inline zn_str zn_mapping_str(const zn_mapping *mapping) {
+    return (zn_str){mapping->data ? (const char *)mapping->data : "", mapping->size};
+}
+
+/* Drops from resident memory the whole pages of [data, data + size) that lie in the mapping.
+ * They stay readable. */
+void zn_mapping_evict(const zn_mapping *mapping, const void *data, uint64_t size);
+
+/* A file that appears under its name complete or not at all. Write to `stream`. */
+typedef struct zn_atomic_file {
+    FILE *stream;
+    char path[ZN_PATH_MAX], temporary[ZN_PATH_MAX];
+} zn_atomic_file;
+
+/* The folder must exist. */
+zn_status zn_atomic_file_open(const char *path, zn_atomic_file *file, zn_error *err);
+zn_status zn_atomic_file_write(zn_atomic_file *file, const void *data, size_t size, zn_error *err);
+/* Syncs and renames. The file is closed whatever the result. */
+zn_status zn_atomic_file_commit(zn_atomic_file *file, zn_error *err);
+/* Does nothing to {0} or to a closed file. */
+void zn_atomic_file_discard(zn_atomic_file *file);
+
+/* Open, write and commit in one call. */
+zn_status zn_file_write(const char *path, const void *data, size_t size, zn_error *err);
+
+#endif

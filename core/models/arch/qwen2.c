@@ -1,0 +1,16 @@
+/* Qwen 2 and 2.5. */
+#include "models/architectures.h"
+#include "models/blocks.h"
+
+void zn_build_qwen2(zn_builder *b, const zn_hparams *hp) {
+    zn_rope_table rope = zn_make_rope(b, &hp->global, ZN_PAIR_HALVES, NULL);
+    zn_value x = zn_embed(b, "token_embd", hp->vocab_size, hp->width, 1);
+    for (uint32_t i = 0; i < hp->n_layers && zn_layer_begin(b, i); i++) {
+        zn_qkv heads = zn_project_qkv(b, hp, i, zn_hidden_rms_norm(b, hp, x, "attn_norm"));
+        x = zn_add(b, x, zn_attend(b, hp, i, &rope, heads));
+        zn_value h = zn_hidden_rms_norm(b, hp, x, "ffn_norm");
+        x = zn_add(b, x, zn_feed_forward(b, hp, i, ZN_ACT_SILU, h));
+        zn_layer_end(b);
+    }
+    zn_output_head(b, hp, x);
+}

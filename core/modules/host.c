@@ -1,0 +1,62 @@
+#include "modules/host.h"
+
+#include <pthread.h>
+
+#include "modules/kernel_cache.h"
+#include "quant/quant.h"
+#include "zinc_log.h"
+
+static pthread_mutex_t watched_lock = PTHREAD_MUTEX_INITIALIZER;
+static zn_watched_file *watched;
+
+void zn_host_watch(zn_watched_file *entry) {
+    pthread_mutex_lock(&watched_lock);
+    entry->next = watched;
+    watched = entry;
+    pthread_mutex_unlock(&watched_lock);
+}
+
+void zn_host_unwatch(const zn_watched_file *entry) {
+    pthread_mutex_lock(&watched_lock);
+    zn_watched_file **link = &watched;
+    while (*link && *link != entry) link = &(*link)->next;
+    if (*link) *link = entry->next;
+    pthread_mutex_unlock(&watched_lock);
+}
+
+static void weights_copied(const void *data, uint64_t size) {
+    pthread_mutex_lock(&watched_lock);
+    for (const zn_watched_file *entry = watched; entry; entry = entry->next)
+        zn_gguf_evict(entry->file, data, size);
+    pthread_mutex_unlock(&watched_lock);
+}
+
+static void log_line(uint32_t level, const char *text) {
+    zn_log(level, "module", "%s", text);
+}
+
+static int32_t progress(const char *stage, uint64_t done, uint64_t total) {
+    zn_progress(stage, done, total);
+    return 1;
+}
+
+static int32_t dequantize(uint32_t type, const void *src, float *dst, uint64_t n) {
+    return zn_dequantize(type, src, dst, n);
+}
+
+static const void *extension(const char *name) {
+    (void)name;
+    return NULL;
+}
+
+const zn_host zn_host_table = {
+    .size = ZN_HOST_SIZE,
+    .abi_version = ZN_ABI_VERSION,
+    .log = log_line,
+    .progress = progress,
+    .cache_get = zn_cache_get,
+    .cache_put = zn_cache_put,
+    .dequantize = dequantize,
+    .weights_copied = weights_copied,
+    .extension = extension,
+};

@@ -1,0 +1,173 @@
+#include "placement/deploy.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "placement/fit.h"
+#include "zinc_buffer.h"
+#include "zinc_error.h"
+
+/* ---- Placement ---- */
+
+/* A module's devices can differ, and a layer may go to any of them. */
+static zn_status claim(zn_deployment *d, const zn_model_graph *graph, zn_error *err) {
+    uint32_t n_nodes = graph->abi.n_nodes;
+    zn_verdict *own = calloc(n_nodes, sizeof *own);
+    if (!own) return zn_out_of_memory(err);
+    zn_status st = ZN_OK;
+    for (uint32_t p = 0; p < d->placement.n_devices && st == ZN_OK; p++) {
+        memset(own, 0, n_nodes * sizeof *own);
+        st = d->backends[p].module->graph_claim(d->backends[p].device, &graph->abi, own, err);
+        for (uint32_t n = 0; n < n_nodes; n++) {
+            own[n].reason[sizeof own->reason - 1] = '\0';
+            if (p == ZN_PLACE_CHOSEN || !own[n].claimed) d->verdicts[n] = own[n];
+        }
+    }
+    free(own);
+    return st;
+}
+
+zn_status zn_deploy_place(zn_deployment *d, zn_model_graph *graph, zn_error *err) {
+    zn_plan_destroy(d->plan);
+    d->plan = NULL;
+    uint8_t *streaming = calloc(graph->abi.n_nodes, sizeof *streaming);
+    if (!streaming) return zn_out_of_memory(err);
+    zn_status st = zn_place_nodes(graph, d->verdicts, &d->placement, false, d->places, err);
+    if (st == ZN_OK) st = zn_place_nodes(graph, d->verdicts, &d->placement, true, streaming, err);
+    if (st == ZN_OK && memcmp(streaming, d->places, graph->abi.n_nodes) == 0)
+        d->placement.stream_tokens = 0;
+    if (st == ZN_OK)
+        st = zn_plan_create(graph, d->places, streaming, d->placement.stream_tokens, &d->plan, err);
+    free(streaming);
+    return st;
+}
+
+zn_status zn_deploy_open_host(zn_deployment *d, const zn_settings *settings, zn_error *err) {
+    if (d->backends[ZN_PLACE_FALLBACK].device) return ZN_OK;
+    const zn_module *cpu;
+    zn_status st = zn_module_load("", &cpu, err);
+    return st == ZN_OK ? zn_backend_open(cpu, 0, settings, &d->backends[ZN_PLACE_FALLBACK], err)
+                       : st;
+}
+
+zn_status zn_deploy_plan(zn_deployment *d, zn_model_graph *graph, const zn_module *module,
+                         const zn_settings *settings, const zn_demand *demand, zn_error *err) {
+    uint32_t n_nodes = graph->abi.n_nodes;
+    d->verdicts = calloc(n_nodes, sizeof *d->verdicts);
+    d->places = calloc(n_nodes, sizeof *d->places);
+    d->declined = calloc(n_nodes, sizeof *d->declined);
+    if (!d->verdicts || !d->places || !d->declined) return zn_out_of_memory(err);
+    int64_t devices[ZN_MAX_LIST];
+    uint32_t n_devices = zn_settings_list(settings, ZN_SET_DEVICE, devices);
+    d->placement.n_devices = demand->is_draft ? 1 : n_devices;
+    zn_status st = ZN_OK;
+    for (uint32_t p = 0; p < d->placement.n_devices && st == ZN_OK; p++) {
+        st = zn_backend_open(module, devices[p], settings, &d->backends[p], err);
+        d->placement.first_layer[p] = p == ZN_PLACE_CHOSEN ? 0 : graph->n_layers;
+    }
+    if (st != ZN_OK) return st;
+    d->context = demand->context;
+    zn_fit_limits(d, graph, demand, d->context);
+    st = claim(d, graph, err);
+    if (st == ZN_OK) st = zn_deploy_place(d, graph, err);
+    for (uint32_t n = 0; n < n_nodes; n++) d->declined[n] = d->places[n] == ZN_PLACE_FALLBACK;
+    return st;
+}
+
+bool zn_deployment_uses_cpu(const zn_deployment *d) {
+    return d->backends[ZN_PLACE_CHOSEN].info.device_class == ZN_DEVICE_CPU ||
+           d->plan->programs[ZN_PLACE_FALLBACK].n_segments > 0;
+}
+
+uint32_t zn_deployment_count_fallbacks(const zn_deployment *d, const zn_model_graph *graph) {
+    uint32_t count = 0;
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++) count += d->declined[n];
+    return count;
+}
+
+const char *zn_deployment_fallback_reason(const zn_deployment *d, uint32_t node) {
+    const zn_verdict *verdict = &d->verdicts[node];
+    if (!d->declined[node]) return "its part of the model is offloaded";
+    return verdict->claimed ? "they share state with a node that was declined" : verdict->reason;
+}
+
+static bool fall_back_alike(const zn_deployment *d, const zn_model_graph *graph, uint32_t a,
+                            uint32_t b) {
+    return d->declined[a] == d->declined[b] && graph->nodes[a]->op == graph->nodes[b]->op &&
+           strcmp(zn_deployment_fallback_reason(d, a), zn_deployment_fallback_reason(d, b)) == 0;
+}
+
+void zn_deployment_log_fallbacks(const zn_deployment *d, const zn_model_graph *graph) {
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
+        if (!d->declined[n]) continue;
+        uint32_t first = 0, count = 0;
+        while (!fall_back_alike(d, graph, n, first)) first++;
+        if (first < n) continue;
+        for (uint32_t m = n; m < graph->abi.n_nodes; m++) count += fall_back_alike(d, graph, n, m);
+        zn_log(ZN_LOG_WARNING, "backend", "%s leaves %u %s node%s to the CPU: %s",
+               d->backends[ZN_PLACE_CHOSEN].module->name, count,
+               zn_graph_op_name(graph->nodes[n]->op), count == 1 ? "" : "s",
+               zn_deployment_fallback_reason(d, n));
+    }
+}
+
+static double gib(uint64_t bytes) {
+    return (double)bytes / (1 << 30);
+}
+
+static void describe_host(const zn_deployment *d, const zn_model_graph *graph, zn_buffer *text) {
+    const zn_placement *p = &d->placement;
+    zn_buffer_printf(
+        text, "; host memory has %.2f GiB:", gib(zn_deployment_bytes_at(d, ZN_PLACE_FALLBACK)));
+    bool embeds = false;
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++)
+        embeds |= graph->nodes[n]->op == ZN_OP_EMBED && d->places[n] == ZN_PLACE_FALLBACK;
+    if (embeds) zn_buffer_puts(text, " the embedding,");
+    if (p->n_host_layers)
+        zn_buffer_printf(text, " %u whole layer%s,", p->n_host_layers,
+                         p->n_host_layers == 1 ? "" : "s");
+    if (p->n_expert_layers)
+        zn_buffer_printf(text, " the experts of %u layer%s,", p->n_expert_layers,
+                         p->n_expert_layers == 1 ? "" : "s");
+    if (p->stream_tokens)
+        zn_buffer_printf(text, " streamed in steps of %u tokens or more", p->stream_tokens);
+    else
+        zn_buffer_puts(text, " run by the CPU");
+}
+
+void zn_deployment_describe_placement(const zn_deployment *d, const zn_model_graph *graph,
+                                      char *out, size_t size) {
+    const zn_placement *p = &d->placement;
+    bool offloads = p->host_embedding && zn_deployment_uses_cpu(d);
+    zn_buffer text = {0};
+    for (uint32_t i = 0; i < p->n_devices && (offloads || p->n_devices > 1); i++) {
+        uint32_t end = i + 1 < p->n_devices ? p->first_layer[i + 1] : graph->n_layers;
+        zn_buffer_printf(&text, "%sdevice %u has %.2f GiB: %u of %u layers%s", i ? "; " : "",
+                         d->backends[i].index, gib(zn_deployment_bytes_at(d, i)),
+                         end - p->first_layer[i], graph->n_layers, i ? "" : " and the output");
+    }
+    if (offloads) describe_host(d, graph, &text);
+    snprintf(out, size, "%s", zn_buffer_str(&text).data);
+    zn_buffer_free(&text);
+}
+
+/* ---- Loading ---- */
+
+zn_status zn_deploy_load(zn_deployment *d, const zn_model_graph *graph, zn_error *err) {
+    uint32_t counts[ZN_GROUP_COUNT];
+    zn_store_counts(&d->shape, counts);
+    zn_status st =
+        zn_runner_create(graph, d->plan, d->backends, &d->page_sizes, counts, &d->runner, err);
+    zn_progress_clear();
+    return st;
+}
+
+void zn_deployment_clear(zn_deployment *d) {
+    zn_runner_destroy(d->runner);
+    zn_plan_destroy(d->plan);
+    free(d->verdicts);
+    free(d->places);
+    free(d->declined);
+    for (uint32_t p = 0; p < ZN_PLACE_COUNT; p++) zn_backend_close(&d->backends[p]);
+    *d = (zn_deployment){0};
+}

@@ -1,0 +1,78 @@
+/* deploy.h: puts a graph on one module: claim, place, measure, fit, create. Threads: one. */
+#ifndef ZN_PLACEMENT_DEPLOY_H
+#define ZN_PLACEMENT_DEPLOY_H
+
+#include "placement/placement.h"
+#include "runtime/runner.h"
+#include "state/store.h"
+#include "zinc_report.h"
+
+typedef struct {
+    uint32_t n_slots;
+    uint32_t step_tokens;          /* 0 suits the device */
+    uint32_t min_context, context; /* the least that will do, and the most that is wanted */
+    uint32_t max_context;          /* the most that could be of use */
+    bool shares_pool;              /* the pool may hold less than a context for each slot */
+    uint32_t kv_tokens;            /* in a shared pool; 0 is as many as fit and can be used */
+    bool caches;
+    uint32_t n_checkpoints; /* in all */
+    uint32_t n_draft_rows;  /* in one step */
+    uint64_t ram_bytes;
+    uint32_t n_banned; /* tokens that every draw excludes */
+    bool all_logits;
+    bool is_draft;                      /* so it takes one device, and offloads only what it must */
+    const struct zn_deployment *beside; /* NULL, or one that is loaded first, or would be */
+} zn_demand;
+
+/* {0} is empty. It is pointed into, so is never moved. */
+typedef struct zn_deployment {
+    zn_backend backends[ZN_PLACE_COUNT];
+    zn_verdict *verdicts;
+    bool *declined; /* for each node: on the CPU whatever the memory */
+    zn_placement placement;
+    uint8_t *places; /* for each node, in steps that do not stream */
+    zn_plan *plan;
+    zn_runner *runner;
+    uint32_t context, n_pages;
+    zn_page_sizes page_sizes;
+    zn_program_sizes sizes[ZN_PLACE_COUNT]; /* of size 0 until measured */
+    uint64_t free_bytes[ZN_PLACE_COUNT];    /* before anything was loaded */
+    uint64_t beside_bytes[ZN_PLACE_COUNT];  /* that the demand's `beside` takes */
+    uint64_t driver_bytes[ZN_PLACE_COUNT];  /* 0 until needed */
+    bool limited[ZN_PLACE_COUNT];           /* the user's limit, not the device, set free_bytes */
+    zn_store_shape shape;                   /* of the state that the runner has */
+} zn_deployment;
+
+/* The first step: opens the devices, sets the graph's limits to suit them, and plans for all that
+ * they claim to be on the first. */
+zn_status zn_deploy_plan(zn_deployment *d, zn_model_graph *graph, const zn_module *module,
+                         const zn_settings *settings, const zn_demand *demand, zn_error *err);
+/* The second: chooses the placement, the context and the pool that the free memory holds. It
+ * allocates none. */
+zn_status zn_deploy_fit(zn_deployment *d, zn_model_graph *graph, const zn_settings *settings,
+                        const zn_demand *demand, zn_error *err);
+/* The third: creates the runner. */
+zn_status zn_deploy_load(zn_deployment *d, const zn_model_graph *graph, zn_error *err);
+/* After any, whatever its result. Leaves it empty. */
+void zn_deployment_clear(zn_deployment *d);
+
+/* After the second step: of all its devices, or the total at one place. */
+zn_memory zn_deployment_memory(const zn_deployment *d);
+uint64_t zn_deployment_bytes_at(const zn_deployment *d, uint32_t place);
+/* Likewise, what went where; empty if nothing was moved from the chosen device. */
+void zn_deployment_describe_placement(const zn_deployment *d, const zn_model_graph *graph,
+                                      char *out, size_t size);
+/* After the second step, or after it has found that the model does not fit. Fills in all but the
+ * backend's name and what was passed over. It may take a second. */
+void zn_deployment_describe_fit(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                                zn_fit *fit);
+
+/* Whether the CPU computes any of the model. */
+bool zn_deployment_uses_cpu(const zn_deployment *d);
+/* The nodes that a device declined, and those that had to follow them. */
+uint32_t zn_deployment_count_fallbacks(const zn_deployment *d, const zn_model_graph *graph);
+const char *zn_deployment_fallback_reason(const zn_deployment *d, uint32_t node);
+/* Logs each kind of node that runs on the CPU instead, with the reason. */
+void zn_deployment_log_fallbacks(const zn_deployment *d, const zn_model_graph *graph);
+
+#endif

@@ -1,0 +1,343 @@
+/* Sizes the context and the pool to the memory of every place. */
+#include "placement/fit.h"
+
+#include <string.h>
+
+#include "state/page_pool.h"
+#include "zinc_error.h"
+
+#define MIN_PAGE_LENGTH 64
+#define GPU_STEP_TOKENS 2048
+#define CPU_STEP_TOKENS 512
+/* Left for what no measure counts: compiled code, recorded graphs, the driver's own needs. */
+#define RESERVE_BYTES (UINT64_C(256) << 20)
+
+static uint32_t larger(uint32_t a, uint32_t b) {
+    return a > b ? a : b;
+}
+
+void zn_fit_limits(const zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                   uint32_t context) {
+    const zn_device_info *chosen = &d->backends[ZN_PLACE_CHOSEN].info;
+    uint32_t page_length = MIN_PAGE_LENGTH;
+    for (uint32_t p = 0; p < d->placement.n_devices; p++)
+        page_length = larger(page_length, d->backends[p].info.page_multiple);
+    uint64_t tokens = demand->step_tokens;
+    if (tokens == 0)
+        tokens = chosen->device_class > ZN_DEVICE_CPU ? GPU_STEP_TOKENS : CPU_STEP_TOKENS;
+    uint64_t all_positions = (uint64_t)demand->n_slots * context;
+    if (tokens > all_positions) tokens = all_positions;
+    if (tokens < demand->n_slots) tokens = demand->n_slots;
+    uint32_t draws = demand->n_slots + demand->n_draft_rows;
+    const uint32_t limits[ZN_DIM_COUNT] = {
+        [ZN_DIM_TOKENS] = tokens,
+        [ZN_DIM_SPANS] = demand->n_slots,
+        [ZN_DIM_PAGES] = demand->n_slots * zn_pages_for(context, page_length),
+        [ZN_DIM_OUTPUTS] = demand->all_logits ? tokens : draws,
+        [ZN_DIM_EDITS] = draws * (ZN_MAX_PENALTY_WINDOW + ZN_MAX_LOGIT_BIASES + demand->n_banned),
+        [ZN_DIM_MASKS] = demand->n_slots,
+    };
+    zn_graph_set_limits(graph, limits, page_length);
+}
+
+static double mib(double bytes) {
+    return bytes / (1 << 20);
+}
+
+static uint32_t page_length_of(const zn_model_graph *graph) {
+    return graph->groups[ZN_GROUP_FULL].page_length;
+}
+
+/* The pages with which no request ever waits. A checkpoint may need a last page of its own. */
+static uint64_t ample_pages(const zn_model_graph *graph, const zn_demand *demand,
+                            uint32_t context) {
+    return (uint64_t)demand->n_slots * zn_pages_for(context, page_length_of(graph)) +
+           demand->n_checkpoints;
+}
+
+static uint64_t least_pages(const zn_model_graph *graph, const zn_demand *demand,
+                            uint32_t context) {
+    if (!demand->shares_pool) return ample_pages(graph, demand, context);
+    return zn_pages_for(larger(context, demand->kv_tokens), page_length_of(graph));
+}
+
+static zn_store_shape shape_for(const zn_model_graph *graph, const zn_demand *demand,
+                                uint32_t context, uint32_t n_pages) {
+    return (zn_store_shape){.n_sequences = demand->n_slots,
+                            .context = context,
+                            .step_tokens = graph->dim_max[ZN_DIM_TOKENS],
+                            .page_length = page_length_of(graph),
+                            .window = graph->window,
+                            .recurrent = graph->recurrent,
+                            .n_checkpoints = demand->n_checkpoints,
+                            .n_draft_rows = demand->n_draft_rows,
+                            .n_pages = n_pages,
+                            .caches = demand->caches,
+                            .ram_bytes = demand->ram_bytes};
+}
+
+/* All that the program takes with a pool of that many pages. */
+static double bytes_for(const zn_model_graph *graph, const zn_demand *demand,
+                        const zn_program_sizes *sizes, uint64_t n_pages) {
+    zn_store_shape shape = shape_for(graph, demand, 0, n_pages < UINT32_MAX ? n_pages : UINT32_MAX);
+    uint32_t counts[ZN_GROUP_COUNT];
+    zn_store_counts(&shape, counts);
+    double bytes =
+        (double)(sizes->weight_bytes + sizes->scratch_bytes + sizes->spare_bytes + RESERVE_BYTES);
+    for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) bytes += (double)sizes->page_bytes[g] * counts[g];
+    return bytes;
+}
+
+static uint32_t pages_within(const zn_model_graph *graph, const zn_demand *demand,
+                             const zn_program_sizes *sizes, double bytes) {
+    /* Bisects: `pages` fit, and `beyond` do not. KV slots are I32. */
+    uint32_t pages = 0, beyond = INT32_MAX / page_length_of(graph) + 1;
+    while (pages + 1 < beyond) {
+        uint32_t middle = pages + (beyond - pages) / 2;
+        *(bytes_for(graph, demand, sizes, middle) <= bytes ? &pages : &beyond) = middle;
+    }
+    return pages;
+}
+
+/* The longest context that a pool of that many pages allows. */
+static uint32_t context_within(const zn_model_graph *graph, const zn_demand *demand,
+                               uint32_t pages) {
+    if (pages < least_pages(graph, demand, 1)) return 0;
+    if (!demand->shares_pool) pages = (pages - demand->n_checkpoints) / demand->n_slots;
+    return pages * page_length_of(graph);
+}
+
+static zn_status fit_context(zn_deployment *d, const zn_model_graph *graph, const zn_demand *demand,
+                             uint32_t place, zn_error *err) {
+    const zn_program_sizes *sizes = &d->sizes[place];
+    const char *device = d->backends[place].info.name;
+    double free_bytes = (double)d->free_bytes[place];
+    uint32_t pages = pages_within(graph, demand, sizes, free_bytes);
+    uint32_t page_length = page_length_of(graph);
+    double least = bytes_for(graph, demand, sizes, least_pages(graph, demand, 1));
+    if (pages < least_pages(graph, demand, 1) && pages > 0 && demand->kv_tokens)
+        return zn_fail(err, ZN_NO_MEMORY,
+                       "with a KV pool of %u tokens the model needs %.0f MiB, but %s has %.0f MiB "
+                       "free; the most that fits is scheduler.kv_tokens = %u",
+                       demand->kv_tokens, mib(least), device, mib(free_bytes), pages * page_length);
+    if (pages < least_pages(graph, demand, 1))
+        return zn_fail(err, ZN_NO_MEMORY,
+                       "the model needs %.0f MiB, but %s has %.0f MiB free; %s, "
+                       "or use a smaller model or quantisation",
+                       mib(least), device, mib(free_bytes),
+                       d->limited[place]
+                           ? "raise the limit, which is in bytes unless it has a unit such as G"
+                           : "close other programs");
+    uint32_t most = context_within(graph, demand, pages);
+    if (most < demand->min_context)
+        return zn_fail(
+            err, ZN_NO_MEMORY,
+            "with a context of %u the model needs %.0f MiB, but %s has %.0f MiB free; "
+            "the most that fits is -c %u",
+            demand->min_context,
+            mib(bytes_for(graph, demand, sizes, least_pages(graph, demand, demand->min_context))),
+            device, mib(free_bytes), most);
+    if (most < d->context) d->context = most;
+    return ZN_OK;
+}
+
+static bool is_used(const zn_deployment *d, uint32_t place) {
+    return d->plan->programs[place].n_segments > 0;
+}
+
+/* Sets the graph's limits for that context, and has each module size its program for them. */
+static zn_status measure(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                         uint32_t context, zn_error *err) {
+    zn_fit_limits(d, graph, demand, context);
+    for (uint32_t p = 0; p < ZN_PLACE_COUNT; p++) {
+        const zn_backend *backend = &d->backends[p];
+        memset(d->page_sizes.bytes[p], 0, sizeof d->page_sizes.bytes[p]);
+        zn_program_sizes sizes = {.size = ZN_PROGRAM_SIZES_SIZE,
+                                  .page_bytes = d->page_sizes.bytes[p]};
+        zn_status st = is_used(d, p) ? backend->module->program_measure(
+                                           backend->device, &d->plan->programs[p], &sizes, err)
+                                     : ZN_OK;
+        if (st != ZN_OK) return st;
+        d->sizes[p] = sizes;
+    }
+    return ZN_OK;
+}
+
+/* Lowers d->context and d->n_pages to what this place's memory holds. */
+static zn_status fit(zn_deployment *d, const zn_model_graph *graph, uint32_t place,
+                     const zn_demand *demand, zn_error *err) {
+    if (!is_used(d, place)) return ZN_OK;
+    const zn_device_info *device = &d->backends[place].info;
+    const zn_program_sizes *sizes = &d->sizes[place];
+    double free_bytes = (double)d->free_bytes[place];
+    zn_status st = fit_context(d, graph, demand, place, err);
+    if (st != ZN_OK && place == ZN_PLACE_FALLBACK)
+        return zn_error_prefix(err, st, "the part in host memory");
+    if (st != ZN_OK && d->limited[place]) return zn_error_prefix(err, st, "within --vram-limit");
+    if (st != ZN_OK) return st;
+
+    /* The cache fills whatever pool it has, so of the host's own memory it leaves half the rest. */
+    double least = bytes_for(graph, demand, sizes, least_pages(graph, demand, d->context));
+    double share = device->device_class == ZN_DEVICE_DISCRETE ? 1 : 0.5;
+    uint32_t pages = pages_within(graph, demand, sizes, least + share * (free_bytes - least));
+    if (pages < d->n_pages) d->n_pages = pages;
+    return ZN_OK;
+}
+
+/* The place where the deployment beside this one has that device; ZN_NONE if it has not. */
+static uint32_t place_beside(const zn_demand *demand, const zn_backend *backend) {
+    for (uint32_t p = 0; demand->beside && p < ZN_PLACE_COUNT; p++) {
+        const zn_backend *other = &demand->beside->backends[p];
+        if (other->module == backend->module && other->index == backend->index) return p;
+    }
+    return ZN_NONE;
+}
+
+static zn_memory memory_of(const zn_deployment *d, const zn_store_shape *shape, uint32_t first,
+                           uint32_t end) {
+    zn_memory m = {0};
+    uint32_t n[ZN_GROUP_COUNT];
+    zn_store_counts(shape, n);
+    for (uint32_t p = first; p < end; p++) {
+        const uint64_t *page = d->page_sizes.bytes[p];
+        m.weight_bytes += d->sizes[p].weight_bytes;
+        m.kv_bytes +=
+            page[ZN_GROUP_FULL] * n[ZN_GROUP_FULL] + page[ZN_GROUP_WINDOW] * n[ZN_GROUP_WINDOW];
+        m.recurrent_bytes += page[ZN_GROUP_RECURRENT] * n[ZN_GROUP_RECURRENT];
+        m.scratch_bytes += d->sizes[p].scratch_bytes;
+        m.budget_bytes += d->free_bytes[p];
+        m.draft_bytes += d->beside_bytes[p];
+    }
+    return m;
+}
+
+uint64_t zn_deployment_bytes_at(const zn_deployment *d, uint32_t place) {
+    zn_memory m = memory_of(d, &d->shape, place, place + 1);
+    return m.weight_bytes + m.kv_bytes + m.recurrent_bytes + m.scratch_bytes;
+}
+
+/* What the deployment beside this one takes of that device, or would. */
+static uint64_t bytes_beside(const zn_demand *demand, const zn_backend *backend) {
+    uint32_t place = place_beside(demand, backend);
+    return place == ZN_NONE ? 0 : zn_deployment_bytes_at(demand->beside, place);
+}
+
+static uint64_t less(uint64_t bytes, uint64_t taken) {
+    return bytes > taken ? bytes - taken : 0;
+}
+
+/* Once the other deployment is loaded, a driver may count its memory as its own. */
+static uint64_t driver_bytes(zn_deployment *d, const zn_demand *demand, uint32_t place) {
+    uint32_t other = place_beside(demand, &d->backends[place]);
+    if (!d->driver_bytes[place] && demand->beside && other != ZN_NONE)
+        d->driver_bytes[place] = demand->beside->driver_bytes[other];
+    if (!d->driver_bytes[place])
+        d->driver_bytes[place] = zn_backend_driver_memory(&d->backends[place]);
+    return d->driver_bytes[place];
+}
+
+zn_status zn_fit_read_memory(zn_deployment *d, const zn_demand *demand, uint32_t place,
+                             uint64_t limit, zn_error *err) {
+    const zn_backend *backend = &d->backends[place];
+    uint64_t *bytes = &d->free_bytes[place], taken = bytes_beside(demand, backend);
+    d->beside_bytes[place] = taken;
+    zn_status st = zn_backend_free_memory(backend, bytes, err);
+    if (st != ZN_OK) return st;
+    if (demand->beside && !demand->beside->runner) *bytes = less(*bytes, taken);
+    if (!limit || backend->info.device_class == ZN_DEVICE_CPU) return ZN_OK;
+    uint64_t allowed = less(limit, taken + driver_bytes(d, demand, place));
+    d->limited[place] = allowed < *bytes;
+    if (d->limited[place]) *bytes = allowed;
+    return ZN_OK;
+}
+
+void zn_fit_least_pages(const zn_model_graph *graph, const zn_demand *demand, uint32_t context,
+                        uint32_t pages[ZN_GROUP_COUNT]) {
+    zn_store_shape shape = shape_for(graph, demand, context, least_pages(graph, demand, context));
+    zn_store_counts(&shape, pages);
+}
+
+double zn_fit_room(const zn_deployment *d, uint32_t place) {
+    const zn_program_sizes *sizes = &d->sizes[ZN_PLACE_CHOSEN];
+    return (double)less(d->free_bytes[place],
+                        sizes->scratch_bytes + sizes->spare_bytes + RESERVE_BYTES);
+}
+
+zn_status zn_fit_try(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                     uint32_t context, bool *fits, zn_error *err) {
+    zn_status st = measure(d, graph, demand, d->context, err);
+    *fits = st == ZN_OK;
+    for (uint32_t p = 0; *fits && p < d->placement.n_devices; p++)
+        *fits = !is_used(d, p) ||
+                bytes_for(graph, demand, &d->sizes[p], least_pages(graph, demand, context)) <=
+                    (double)d->free_bytes[p];
+    return st;
+}
+
+zn_status zn_fit_context(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                         zn_error *err) {
+    zn_status st = ZN_OK;
+    d->n_pages = UINT32_MAX;
+    for (uint32_t p = 0; p < ZN_PLACE_COUNT && st == ZN_OK; p++) st = fit(d, graph, p, demand, err);
+    /* The limits only shrink, so the claims hold. */
+    if (st == ZN_OK && d->context < demand->context)
+        st = measure(d, graph, demand, d->context, err);
+    if (st != ZN_OK) return st;
+    uint64_t wanted = demand->kv_tokens ? least_pages(graph, demand, d->context)
+                                        : ample_pages(graph, demand, d->context);
+    if (wanted < d->n_pages) d->n_pages = wanted;
+    d->shape = shape_for(graph, demand, d->context, d->n_pages);
+    return ZN_OK;
+}
+
+static zn_memory memory_for(const zn_deployment *d, const zn_store_shape *shape) {
+    return memory_of(d, shape, ZN_PLACE_CHOSEN, d->placement.n_devices);
+}
+
+zn_memory zn_deployment_memory(const zn_deployment *d) {
+    return memory_for(d, &d->shape);
+}
+
+/* Scratch grows with the context, so this measures for the longest, and then as it was. */
+static uint32_t find_max_context(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand) {
+    zn_error ignored;
+    uint32_t most = demand->max_context;
+    if (measure(d, graph, demand, most, &ignored) != ZN_OK) most = 0;
+    for (uint32_t p = 0; p < ZN_PLACE_COUNT; p++) {
+        if (!is_used(d, p)) continue;
+        uint32_t pages = pages_within(graph, demand, &d->sizes[p], (double)d->free_bytes[p]);
+        if (most > context_within(graph, demand, pages))
+            most = context_within(graph, demand, pages);
+    }
+    measure(d, graph, demand, d->context, &ignored);
+    return most;
+}
+
+void zn_deployment_describe_fit(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                                zn_fit *fit) {
+    if (d->sizes[ZN_PLACE_CHOSEN].size == 0) return;
+    const zn_backend *chosen = &d->backends[ZN_PLACE_CHOSEN];
+    bool fits = d->shape.context > 0;
+    fit->measured = true;
+    fit->device = chosen->index;
+    fit->context = fits ? d->context : demand->min_context;
+    zn_store_shape least =
+        shape_for(graph, demand, fit->context, least_pages(graph, demand, fit->context));
+    const zn_store_shape *shape = fits ? &d->shape : &least;
+    fit->memory = memory_for(d, shape);
+    fit->kv_tokens = (uint64_t)shape->n_pages * shape->page_length;
+    fit->least_kv_bytes = memory_for(d, &least).kv_bytes;
+    for (uint32_t p = 0; p < d->placement.n_devices; p++) {
+        fit->spare_bytes += d->sizes[p].spare_bytes + RESERVE_BYTES;
+        fit->driver_bytes += driver_bytes(d, demand, p);
+    }
+    if (fits) {
+        zn_deployment_describe_placement(d, graph, fit->placement, sizeof fit->placement);
+        fit->host_bytes = zn_deployment_bytes_at(d, ZN_PLACE_FALLBACK);
+        fit->n_host_expert_layers = d->placement.n_expert_layers;
+        fit->n_host_layers = d->placement.n_host_layers;
+    }
+    fit->max_context = larger(find_max_context(d, graph, demand), fits ? d->context : 0);
+    fit->n_nodes = graph->abi.n_nodes;
+    fit->n_cpu_nodes = zn_deployment_count_fallbacks(d, graph);
+}

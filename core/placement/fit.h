@@ -1,0 +1,30 @@
+/* fit.h: the parts of zn_deploy_fit that concern one placement. Threads: one. */
+#ifndef ZN_PLACEMENT_FIT_H
+#define ZN_PLACEMENT_FIT_H
+
+#include "placement/deploy.h"
+
+/* Sets the graph's limits. Scratch memory follows them, so each is as small as it can be. */
+void zn_fit_limits(const zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                   uint32_t context);
+/* Sets the free bytes of an open place. A limit of 0 is none. */
+zn_status zn_fit_read_memory(zn_deployment *d, const zn_demand *demand, uint32_t place,
+                             uint64_t limit, zn_error *err);
+/* The pages of each group that such a context needs. */
+void zn_fit_least_pages(const zn_model_graph *graph, const zn_demand *demand, uint32_t context,
+                        uint32_t pages[ZN_GROUP_COUNT]);
+/* Roughly what a device has for weights and state, going by the last measure. */
+double zn_fit_room(const zn_deployment *d, uint32_t place);
+/* Measures the plan, and says whether the devices hold it with that context. */
+zn_status zn_fit_try(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                     uint32_t context, bool *fits, zn_error *err);
+/* After that: sets the context, the pool and the shape to the most that every place holds. */
+zn_status zn_fit_context(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                         zn_error *err);
+
+/* In deploy.c. Opens the CPU, unless it is open. */
+zn_status zn_deploy_open_host(zn_deployment *d, const zn_settings *settings, zn_error *err);
+/* Replaces the places and the plan by those for d->placement. */
+zn_status zn_deploy_place(zn_deployment *d, zn_model_graph *graph, zn_error *err);
+
+#endif

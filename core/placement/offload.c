@@ -1,0 +1,162 @@
+/* Chooses how much of a model goes to the host: the least that leaves room for a useful context.
+ * Level 0 moves nothing; then come the embedding, each layer's experts, and each whole layer. */
+#include <math.h>
+
+#include "placement/fit.h"
+#include "zinc_error.h"
+#include "zinc_profile.h"
+
+/* The contexts for whose sake experts move, which costs little speed, and layers, which costs much.
+ */
+#define CONTEXT_WORTH_EXPERTS 32768
+#define CONTEXT_WORTH_LAYERS 16384
+
+/* Estimates: what a PCIe 4.0 x16 link carries, and the products that a CPU thread makes with
+ * experts' weights, the activations' journeys included. */
+#define STREAMED_BYTES_A_SECOND 20e9
+#define THREAD_PRODUCTS_A_SECOND 20e9
+/* Of host memory, beyond both copies of the streamed weights. */
+#define STREAMING_HEADROOM (UINT64_C(1) << 30)
+
+typedef struct {
+    zn_deployment *d;
+    zn_model_graph *graph;
+    const zn_settings *settings;
+    const zn_demand *demand;
+    uint32_t set_experts, set_layers; /* the counts at level 0 */
+    uint32_t experts_end, end;        /* the last level that moves no whole layer, and the last */
+    uint32_t tried;                   /* the level that d has */
+} ladder;
+
+static uint32_t smaller(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+static void build_ladder(ladder *l) {
+    const zn_device_info *device = &l->d->backends[ZN_PLACE_CHOSEN].info;
+    if (device->device_class == ZN_DEVICE_CPU) return;
+    int64_t experts =
+        l->demand->is_draft ? -1 : zn_settings_integer(l->settings, ZN_SET_HOST_EXPERTS);
+    int64_t layers =
+        l->demand->is_draft ? -1 : zn_settings_integer(l->settings, ZN_SET_HOST_LAYERS);
+    uint32_t n_expert_layers = zn_count_expert_layers(l->graph);
+    l->set_experts = experts < 0 ? 0 : smaller(experts, n_expert_layers);
+    l->set_layers = layers < 0 ? 0 : smaller(layers, l->graph->n_layers);
+    /* Any other device's memory is the host's, so moving weights would free none. */
+    if (device->device_class != ZN_DEVICE_DISCRETE && !l->d->limited[ZN_PLACE_CHOSEN]) return;
+    uint32_t expert_levels = experts < 0 ? n_expert_layers : 0;
+    uint32_t layer_levels = layers < 0 ? l->graph->n_layers : 0;
+    l->experts_end = expert_levels || layer_levels ? 1 + expert_levels : 0;
+    l->end = l->experts_end + layer_levels;
+}
+
+/* Streaming takes as long for any step, and the CPU as long for each token. */
+static uint32_t estimate_stream_tokens(const ladder *l) {
+    const zn_backend *cpu = &l->d->backends[ZN_PLACE_FALLBACK];
+    zn_hardware hardware = {.size = ZN_HARDWARE_SIZE};
+    zn_module_profiler(cpu->module)->hardware(cpu->device, &hardware);
+    const zn_traffic traffic = zn_graph_traffic(l->graph, ZN_STAGE_FORWARD);
+    double products = 0;
+    for (uint32_t n = 0; n < l->graph->stage_end[ZN_STAGE_FORWARD]; n++) {
+        const zn_node *node = l->graph->nodes[n];
+        if (node->op != ZN_OP_MOE_MATMUL) continue;
+        const zn_value_desc *weight = l->graph->values[node->inputs[1]];
+        products += (double)weight->rows * weight->columns * traffic.expert_share;
+    }
+    double token_seconds = products / (THREAD_PRODUCTS_A_SECOND * hardware.processors);
+    return (uint32_t)ceil((double)traffic.experts / STREAMED_BYTES_A_SECOND / token_seconds);
+}
+
+/* The CPU has its own repacked copy, and streaming reads the file's pages. Where the system could
+ * not keep those too, each step would read them from the disk. */
+static uint32_t choose_stream_tokens(const ladder *l) {
+    const zn_deployment *d = l->d;
+    if (!d->placement.n_expert_layers || !zn_module_streams(d->backends[ZN_PLACE_CHOSEN].module))
+        return 0;
+    int64_t tokens = zn_settings_integer(l->settings, ZN_SET_STREAM_TOKENS);
+    uint64_t needed = 2 * zn_host_weight_bytes(l->graph, d->places) + STREAMING_HEADROOM;
+    if (tokens < 0)
+        tokens = needed <= d->free_bytes[ZN_PLACE_FALLBACK] ? estimate_stream_tokens(l) : 0;
+    return tokens <= l->graph->dim_max[ZN_DIM_TOKENS] ? tokens : 0;
+}
+
+static zn_status open_host(const ladder *l, zn_error *err) {
+    if (l->d->backends[ZN_PLACE_FALLBACK].device) return ZN_OK;
+    zn_status st = zn_deploy_open_host(l->d, l->settings, err);
+    return st == ZN_OK ? zn_fit_read_memory(l->d, l->demand, ZN_PLACE_FALLBACK, 0, err) : st;
+}
+
+static zn_status share_layers(const ladder *l, uint32_t context, zn_error *err) {
+    zn_deployment *d = l->d;
+    uint32_t pages[ZN_GROUP_COUNT];
+    double room[ZN_PLACE_FALLBACK];
+    bool fits;
+    zn_status st = zn_fit_try(d, l->graph, l->demand, context, &fits, err);
+    zn_fit_least_pages(l->graph, l->demand, context, pages);
+    for (uint32_t p = 0; p < d->placement.n_devices; p++) room[p] = zn_fit_room(d, p);
+    if (st == ZN_OK) st = zn_share_layers(l->graph, d->places, pages, room, &d->placement, err);
+    return st == ZN_OK ? zn_deploy_place(d, l->graph, err) : st;
+}
+
+/* Leaves the deployment planned and measured at that level. */
+static zn_status try_level(ladder *l, uint32_t level, uint32_t context, bool *fits, zn_error *err) {
+    zn_deployment *d = l->d;
+    zn_placement *p = &d->placement;
+    uint32_t before_layers = smaller(level, l->experts_end);
+    *p = (zn_placement){.host_embedding = level || l->set_experts || l->set_layers,
+                        .n_expert_layers = l->set_experts + before_layers - (before_layers > 0),
+                        .n_host_layers = l->set_layers + level - before_layers,
+                        .n_devices = p->n_devices};
+    for (uint32_t i = 0; i < p->n_devices; i++)
+        p->first_layer[i] = i == ZN_PLACE_CHOSEN ? p->n_host_layers : l->graph->n_layers;
+    l->tried = level;
+    *fits = false;
+    zn_status st = zn_deploy_place(d, l->graph, err);
+    if (st == ZN_OK && zn_plan_is_split(d->plan)) st = open_host(l, err);
+    if (st == ZN_OK) p->stream_tokens = choose_stream_tokens(l);
+    if (st == ZN_OK && p->stream_tokens) st = zn_deploy_place(d, l->graph, err);
+    if (st == ZN_OK && p->n_devices > 1) st = share_layers(l, context, err);
+    return st == ZN_OK ? zn_fit_try(d, l->graph, l->demand, context, fits, err) : st;
+}
+
+/* Goes to the lowest level from `low` to `high` that holds the context, or else to `high`. */
+static zn_status search(ladder *l, uint32_t low, uint32_t high, uint32_t context, bool *fits,
+                        zn_error *err) {
+    zn_status st = try_level(l, low, context, fits, err);
+    if (st != ZN_OK || *fits || low == high) return st;
+    st = try_level(l, high, context, fits, err);
+    while (st == ZN_OK && *fits && low + 1 < high) {
+        uint32_t middle = low + (high - low) / 2;
+        bool holds;
+        st = try_level(l, middle, context, &holds, err);
+        *(holds ? &high : &low) = middle;
+    }
+    return st == ZN_OK && l->tried != high ? try_level(l, high, context, fits, err) : st;
+}
+
+static uint32_t floor_of(const zn_demand *demand, uint32_t worth) {
+    uint32_t context = smaller(demand->context, worth);
+    return context > demand->min_context ? context : demand->min_context;
+}
+
+zn_status zn_deploy_fit(zn_deployment *d, zn_model_graph *graph, const zn_settings *settings,
+                        const zn_demand *demand, zn_error *err) {
+    zn_status st = ZN_OK;
+    for (uint32_t p = 0; p < d->placement.n_devices && st == ZN_OK; p++)
+        st =
+            zn_fit_read_memory(d, demand, p, zn_settings_integer(settings, ZN_SET_VRAM_LIMIT), err);
+    if (st != ZN_OK) return st;
+    ladder l = {.d = d, .graph = graph, .settings = settings, .demand = demand};
+    build_ladder(&l);
+    bool fits;
+    st = search(&l, 0, l.experts_end, floor_of(demand, CONTEXT_WORTH_EXPERTS), &fits, err);
+    if (st == ZN_OK && !fits && l.end > 0) {
+        uint32_t low = l.experts_end > 1 ? l.experts_end : 0;
+        st = search(&l, low, l.end, floor_of(demand, CONTEXT_WORTH_LAYERS), &fits, err);
+    }
+    /* If nothing will do, the error is clearer with the whole model's figures. */
+    if (st == ZN_OK && !fits) st = try_level(&l, l.end, demand->min_context, &fits, err);
+    if (st == ZN_OK && !fits && l.end > l.experts_end)
+        st = try_level(&l, 0, demand->min_context, &fits, err);
+    return st == ZN_OK ? zn_fit_context(d, graph, demand, err) : st;
+}

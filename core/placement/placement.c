@@ -1,0 +1,183 @@
+#include "placement/placement.h"
+
+#include <stdlib.h>
+
+#include "zinc_error.h"
+#include "zinc_kv.h"
+
+/* ---- Experts ---- */
+
+/* Of the nodes before `end`. */
+static uint32_t expert_layers_before(const zn_model_graph *graph, uint32_t end) {
+    uint32_t count = 0, last = ZN_NONE;
+    for (uint32_t n = 0; n < end; n++) {
+        if (graph->nodes[n]->op != ZN_OP_MOE_MATMUL) continue;
+        count += zn_graph_layer_of(graph, n) != last;
+        last = zn_graph_layer_of(graph, n);
+    }
+    return count;
+}
+
+uint32_t zn_count_expert_layers(const zn_model_graph *graph) {
+    return expert_layers_before(graph, graph->abi.n_nodes);
+}
+
+/* The layers that move are spread evenly, so that the CPU's threads never wait long enough to
+ * sleep, and can copy ahead while the device computes. A drafting layer, which comes after, moves
+ * last. */
+static bool moves(uint32_t index, uint32_t n_forward, uint32_t n_moved) {
+    return index < n_forward ? index * n_moved % n_forward < n_moved : index < n_moved;
+}
+
+static bool joins_experts(const zn_model_graph *graph, uint32_t n) {
+    const zn_node *node = graph->nodes[n], *before = graph->nodes[n - (n > 0)];
+    return node->op == ZN_OP_GLU && before->op == ZN_OP_MOE_MATMUL &&
+           (node->inputs[0] == before->outputs[0] || node->inputs[1] == before->outputs[0]);
+}
+
+/* Those of the nodes from `first` on. */
+static void move_experts(const zn_model_graph *graph, uint32_t n_moved, uint32_t first,
+                         uint8_t *places) {
+    uint32_t n_forward = expert_layers_before(graph, graph->stage_end[ZN_STAGE_FORWARD]);
+    uint32_t seen = 0, last = ZN_NONE;
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
+        if (graph->nodes[n]->op != ZN_OP_MOE_MATMUL && !joins_experts(graph, n)) continue;
+        seen += zn_graph_layer_of(graph, n) != last;
+        last = zn_graph_layer_of(graph, n);
+        if (n >= first && moves(seen - 1, n_forward, n_moved)) places[n] = ZN_PLACE_FALLBACK;
+    }
+}
+
+/* ---- Nodes ---- */
+
+static bool is_multiplied(const zn_model_graph *graph, uint32_t weight) {
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++)
+        if (graph->nodes[n]->op == ZN_OP_MATMUL && graph->nodes[n]->inputs[1] == weight)
+            return true;
+    return false;
+}
+
+static uint8_t home_of(const zn_model_graph *graph, const zn_placement *placement, uint32_t n) {
+    const zn_node *node = graph->nodes[n];
+    uint32_t layer = zn_graph_layer_of(graph, n);
+    if (node->op == ZN_OP_EMBED && placement->host_embedding &&
+        !is_multiplied(graph, node->inputs[0]))
+        return ZN_PLACE_FALLBACK;
+    if (node->op == ZN_OP_EMBED || node->op == ZN_OP_FEED || layer == graph->n_layers)
+        return ZN_PLACE_CHOSEN;
+    if (layer < placement->n_host_layers) return ZN_PLACE_FALLBACK;
+    uint8_t place = ZN_PLACE_CHOSEN;
+    while (place + 1U < placement->n_devices && layer >= placement->first_layer[place + 1]) place++;
+    return place;
+}
+
+/* A node's inputs, then its outputs. */
+static uint32_t operand(const zn_node *node, uint32_t i) {
+    return i < node->n_inputs ? node->inputs[i] : node->outputs[i - node->n_inputs];
+}
+
+static bool outlives_step(const zn_model_graph *graph, uint32_t value) {
+    if (value == ZN_NONE) return false;
+    return graph->values[value]->kind == ZN_VALUE_STATE || value == graph->ports[ZN_PORT_SAMPLED];
+}
+
+/* Gives a node and its lasting values the last of their places. Returns true if any moved. */
+static bool spread(const zn_model_graph *graph, const zn_node *node, uint8_t *place,
+                   uint8_t *value_places) {
+    bool moved = false;
+    for (uint32_t i = 0; i < node->n_inputs + node->n_outputs; i++) {
+        uint32_t value = operand(node, i);
+        if (!outlives_step(graph, value) || value_places[value] == *place) continue;
+        if (*place < value_places[value]) *place = value_places[value];
+        value_places[value] = *place;
+        moved = true;
+    }
+    return moved;
+}
+
+zn_status zn_place_nodes(const zn_model_graph *graph, const zn_verdict *verdicts,
+                         const zn_placement *placement, bool streaming, uint8_t *places,
+                         zn_error *err) {
+    uint8_t *value_places = calloc(graph->abi.n_values, 1);
+    if (!value_places) return zn_out_of_memory(err);
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++)
+        places[n] = verdicts[n].claimed ? home_of(graph, placement, n) : ZN_PLACE_FALLBACK;
+    move_experts(graph, placement->n_expert_layers,
+                 streaming ? graph->stage_end[ZN_STAGE_FORWARD] : 0, places);
+    for (bool moved = true; moved;) {
+        moved = false;
+        for (uint32_t n = 0; n < graph->abi.n_nodes; n++)
+            moved |= spread(graph, graph->nodes[n], &places[n], value_places);
+    }
+    free(value_places);
+    return ZN_OK;
+}
+
+uint64_t zn_host_weight_bytes(const zn_model_graph *graph, const uint8_t *places) {
+    uint64_t bytes = 0;
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
+        const zn_node *node = graph->nodes[n];
+        for (uint32_t i = 0; places[n] == ZN_PLACE_FALLBACK && i < node->n_inputs; i++) {
+            const zn_value_desc *v =
+                node->inputs[i] == ZN_NONE ? NULL : graph->values[node->inputs[i]];
+            if (v && v->kind == ZN_VALUE_WEIGHT) bytes += v->rows * v->row_bytes;
+        }
+    }
+    return bytes;
+}
+
+/* ---- Several devices ---- */
+
+static double value_bytes(const zn_model_graph *graph, const zn_value_desc *v,
+                          const uint32_t *pages) {
+    if (v->kind == ZN_VALUE_WEIGHT) return (double)(v->rows * v->row_bytes);
+    if (v->kind != ZN_VALUE_STATE) return 0;
+    return (double)(v->rows * zn_state_row_bytes(v->type, v->columns)) *
+           graph->groups[v->group].page_length * pages[v->group];
+}
+
+/* What each layer puts on a device, and after them the head. */
+static void weigh_layers(const zn_model_graph *graph, const uint8_t *places, const uint32_t *pages,
+                         bool *counted, double *bytes) {
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
+        const zn_node *node = graph->nodes[n];
+        uint32_t layer = node->op == ZN_OP_EMBED ? graph->n_layers : zn_graph_layer_of(graph, n);
+        for (uint32_t i = 0; places[n] != ZN_PLACE_FALLBACK && i < node->n_inputs; i++) {
+            if (node->inputs[i] == ZN_NONE || counted[node->inputs[i]]) continue;
+            counted[node->inputs[i]] = true;
+            bytes[layer] += value_bytes(graph, graph->values[node->inputs[i]], pages);
+        }
+    }
+}
+
+/* Fills each device in turn to that share of its room. Returns whether every layer found one. */
+static bool deal(const double *bytes, uint32_t n_layers, const double *room, double share,
+                 zn_placement *placement) {
+    uint32_t layer = placement->n_host_layers;
+    for (uint32_t i = 0; i < placement->n_devices; i++) {
+        double left = share * room[i] - (i == ZN_PLACE_CHOSEN ? bytes[n_layers] : 0);
+        placement->first_layer[i] = layer;
+        while (layer < n_layers && bytes[layer] <= left) left -= bytes[layer++];
+    }
+    return layer == n_layers;
+}
+
+zn_status zn_share_layers(const zn_model_graph *graph, const uint8_t *places, const uint32_t *pages,
+                          const double *room, zn_placement *placement, zn_error *err) {
+    enum { ROUNDS = 48 };
+    double *bytes = calloc(graph->n_layers + 1, sizeof *bytes);
+    bool *counted = calloc(graph->abi.n_values, sizeof *counted);
+    zn_status st = bytes && counted ? ZN_OK : zn_out_of_memory(err);
+    if (bytes && counted) {
+        weigh_layers(graph, places, pages, counted, bytes);
+        double low = 0, high = 1024;
+        for (int round = 0; round < ROUNDS; round++) {
+            double middle = (low + high) / 2;
+            *(deal(bytes, graph->n_layers, room, middle, placement) ? &high : &low) = middle;
+        }
+        deal(bytes, graph->n_layers, room, high, placement);
+    }
+    free(bytes);
+    free(counted);
+    return st;
+}

@@ -1,0 +1,36 @@
+/* placement.h: which place runs each node, given what goes to the host and how the devices share
+ * the rest. It calls no module. Threads: any one at a time. */
+#ifndef ZN_PLACEMENT_PLACEMENT_H
+#define ZN_PLACEMENT_PLACEMENT_H
+
+#include "runtime/plan.h"
+
+/* The output head, and all else that is in no layer, stays on the chosen device. */
+typedef struct {
+    bool host_embedding;      /* any table that is not also the output matrix */
+    uint32_t n_expert_layers; /* whose experts are on the host */
+    uint32_t n_host_layers;   /* the first ones */
+    uint32_t stream_tokens;   /* steps of this many or more stream those experts; 0 if none does */
+    uint32_t first_layer[ZN_PLACE_FALLBACK]; /* of each device; 0 for one that is not in use */
+    uint32_t n_devices;
+} zn_placement;
+
+/* A drafting layer is one more. */
+uint32_t zn_count_expert_layers(const zn_model_graph *graph);
+
+/* Fills places[node], for the steps that stream or for the others. A declined node goes to the
+ * CPU. Nodes that share something which outlives a step, such as a KV cache, stay together: the
+ * host never carries that across. */
+zn_status zn_place_nodes(const zn_model_graph *graph, const zn_verdict *verdicts,
+                         const zn_placement *placement, bool streaming, uint8_t *places,
+                         zn_error *err);
+
+/* Sets first_layer so that the fullest device is as empty as it can be. `places` are those with
+ * one device, `pages` has a count for each state group, and `room` the bytes of each device. */
+zn_status zn_share_layers(const zn_model_graph *graph, const uint8_t *places, const uint32_t *pages,
+                          const double *room, zn_placement *placement, zn_error *err);
+
+/* The bytes of the weights that the host's nodes read. */
+uint64_t zn_host_weight_bytes(const zn_model_graph *graph, const uint8_t *places);
+
+#endif

@@ -1,0 +1,145 @@
+#include "api/anthropic/anthropic.h"
+#include "models/choice.h"
+#include "request/fields.h"
+#include "request/translation.h"
+#include "routes.h"
+
+/* ---- Messages ---- */
+
+static void translate_answer(srv_translation *t, const json_t *blocks) {
+    for (size_t i = 0; i < json_array_size(blocks); i++) {
+        const json_t *block = json_array_get(blocks, i);
+        if (srv_field_is(block, "type", "thinking"))
+            srv_translate_reasoning(t, srv_field(block, "thinking"));
+        else if (srv_field_is(block, "type", "tool_use"))
+            srv_translate_call(t, srv_field(block, "id"), srv_field(block, "name"),
+                               srv_field(block, "input"));
+        else if (!srv_field_is(block, "type", "redacted_thinking"))
+            srv_translate_text(t, block);
+    }
+}
+
+/* No template has a place for is_error, so the text says it. */
+static void translate_result(srv_translation *t, const json_t *block) {
+    json_t *content = srv_field(block, "content");
+    if (!json_is_true(srv_field(block, "is_error"))) {
+        srv_translate_result(t, srv_field(block, "tool_use_id"), content);
+        return;
+    }
+    json_t *message = srv_translate_result(t, srv_field(block, "tool_use_id"), NULL);
+    srv_translate_item(t, message, "content", json_string("Error:"));
+    if (json_is_array(content))
+        t->failed |= json_array_extend(json_object_get(message, "content"), content) != 0;
+    else if (content)
+        srv_translate_item(t, message, "content", json_incref(content));
+}
+
+/* Results come first, and then the rest as one message. */
+static void translate_question(srv_translation *t, const char *role, const json_t *blocks) {
+    for (size_t i = 0; i < json_array_size(blocks); i++)
+        if (srv_field_is(json_array_get(blocks, i), "type", "tool_result"))
+            translate_result(t, json_array_get(blocks, i));
+    json_t *message = NULL;
+    for (size_t i = 0; i < json_array_size(blocks); i++) {
+        json_t *block = json_array_get(blocks, i);
+        if (srv_field_is(block, "type", "tool_result")) continue;
+        if (!message) message = srv_translate_message(t, role, NULL);
+        const json_t *source = srv_field(block, "source");
+        bool is_text_file = srv_field_is(source, "type", "text") && srv_field(source, "data");
+        srv_translate_item(t, message, "content",
+                           json_incref(is_text_file ? srv_field(source, "data") : block));
+    }
+}
+
+static bool translate_messages(srv_translation *t, const json_t *body, srv_fault *fault) {
+    const json_t *messages = srv_field(body, "messages");
+    if (json_array_size(messages) == 0)
+        return srv_refuse(fault, "messages", "'messages' must be a list of at least one message");
+    if (srv_field(body, "system")) srv_translate_message(t, "system", srv_field(body, "system"));
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        const json_t *message = json_array_get(messages, i),
+                     *content = srv_field(message, "content");
+        bool is_answer = srv_field_is(message, "role", "assistant");
+        if (!is_answer && !srv_field_is(message, "role", "user") &&
+            !srv_field_is(message, "role", "system"))
+            return srv_refuse(fault, "messages", "messages[%zu].role must be user or assistant", i);
+        const char *role = json_string_value(srv_field(message, "role"));
+        if (is_answer && json_is_array(content))
+            translate_answer(t, content);
+        else if (is_answer)
+            srv_translate_text(t, content);
+        else if (json_array_size(content) > 0)
+            translate_question(t, role, content);
+        else
+            srv_translate_message(t, role, content);
+    }
+    return true;
+}
+
+/* ---- Options ---- */
+
+static bool translate_tools(srv_translation *t, const json_t *body, srv_fault *fault) {
+    const json_t *tools = srv_field(body, "tools"), *choice = srv_field(body, "tool_choice");
+    if (tools && !json_is_array(tools)) return srv_refuse(fault, "tools", "'tools' must be a list");
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        const json_t *tool = json_array_get(tools, i);
+        if (srv_field(tool, "input_schema"))
+            srv_translate_tool(t, srv_field(tool, "name"), srv_field(tool, "description"),
+                               srv_field(tool, "input_schema"), srv_field(tool, "strict"));
+        else
+            zn_log(ZN_LOG_WARNING, "server", "tools[%zu] has no input_schema, and was left out", i);
+    }
+    if (json_is_true(srv_field(choice, "disable_parallel_tool_use")))
+        srv_translate_field(t, "parallel_tool_calls", json_false());
+    if (srv_field_is(choice, "type", "any"))
+        srv_translate_field(t, "tool_choice", json_string("required"));
+    else if (srv_field_is(choice, "type", "tool"))
+        srv_copy_field(t, "tool_choice", choice);
+    else if (srv_field_is(choice, "type", "auto") || srv_field_is(choice, "type", "none"))
+        srv_copy_field(t, "tool_choice", srv_field(choice, "type"));
+    else if (choice)
+        return srv_refuse(fault, "tool_choice", "tool_choice.type must be auto, any, tool or none");
+    return true;
+}
+
+/* Thinking is off unless it is asked for. */
+static void translate_thinking(srv_translation *t, const json_t *body) {
+    const json_t *thinking = srv_field(body, "thinking");
+    const json_t *effort = srv_field(srv_field(body, "output_config"), "effort");
+    bool thinks = thinking && !srv_field_is(thinking, "type", "disabled");
+    srv_translate_field(t, "enable_thinking", json_boolean(thinks));
+    srv_copy_field(t, "thinking", thinks ? thinking : NULL);
+    srv_copy_field(t, "reasoning_effort", effort);
+    if (thinking && !thinks && !effort)
+        srv_translate_field(t, "reasoning_effort", json_string("none"));
+}
+
+static bool read_request(const json_t *body, srv_task *task, srv_fault *fault) {
+    srv_translation t = srv_translation_begin(body, task);
+    const json_t *format = srv_field(srv_field(body, "output_config"), "format");
+    srv_copy_field(&t, "response_format", format ? format : srv_field(body, "output_format"));
+    srv_copy_field(&t, "max_tokens", srv_field(body, "max_tokens"));
+    srv_copy_field(&t, "stop", srv_field(body, "stop_sequences"));
+    translate_thinking(&t, body);
+    return translate_messages(&t, body, fault) && translate_tools(&t, body, fault) &&
+           srv_translation_end(&t, task, fault);
+}
+
+/* ---- Routes ---- */
+
+bool srv_messages(srv_exchange *x, srv_fault *fault) {
+    srv_answer *answer = srv_answer_create(x, &srv_anthropic_dialect, sizeof *answer, fault);
+    return answer && srv_answer_send(answer, read_request(x->body, &answer->task, fault), fault);
+}
+
+bool srv_count_tokens(srv_exchange *x, srv_fault *fault) {
+    srv_model *model;
+    if (!srv_choose_model(x, &model, fault)) return false;
+    srv_task task = {0};
+    srv_task_init(&task, model);
+    bool done = read_request(x->body, &task, fault) && srv_task_is_counted(&task, fault) &&
+                srv_respond_json(
+                    x, 200, json_pack("{si}", "input_tokens", task.prompt.tokens.count), fault);
+    srv_task_free(&task);
+    return done;
+}

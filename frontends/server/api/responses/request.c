@@ -1,0 +1,201 @@
+#include <openssl/evp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/responses/responses.h"
+#include "request/fields.h"
+#include "request/translation.h"
+#include "routes.h"
+
+static const char *text_of(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+/* ---- Tools ---- */
+
+enum { MAX_NAMESAKES = 16 };
+
+/* The name that the model sees. A tool of a namespace gets a longer one, which no other has; or, if
+ * that is hard to find, one that will be refused. */
+static json_t *flat_name(const json_t *tools, const char *space, const char *name) {
+    size_t length = strlen(space);
+    const char *joint = length == 0 || space[length - 1] == '_' ? "" : "__";
+    json_t *flat = json_sprintf("%s%s%s", space, joint, name);
+    if (flat && !zn_is_tool_name(json_string_value(flat))) return flat;
+    for (unsigned n = 2; flat; n++) {
+        const json_t *owner = json_object_get(tools, json_string_value(flat));
+        if (!owner || (strcmp(text_of(owner, "name"), name) == 0 &&
+                       strcmp(text_of(owner, "namespace"), space) == 0))
+            break;
+        json_decref(flat);
+        if (n > MAX_NAMESAKES) return json_string("");
+        flat = json_sprintf("%s%s%s_%u", space, joint, name, n);
+    }
+    return flat;
+}
+
+/* It takes free text, so it is offered as a function of one string. */
+static void translate_custom(srv_translation *t, const json_t *tool, const json_t *name) {
+    const char *grammar = text_of(srv_field(tool, "format"), "definition");
+    if (*grammar)
+        zn_log(ZN_LOG_DEBUG, "server", "a custom tool's grammar is shown, and not enforced");
+    json_t *description = json_sprintf(
+        "%s%s", *grammar ? "The raw input, in this grammar:\n" : "The raw input", grammar);
+    json_t *parameters =
+        json_pack("{ss s{s{ss so}} s[s]}", "type", "object", "properties", "input", "type",
+                  "string", "description", description, "required", "input");
+    t->failed |= !parameters;
+    srv_translate_tool(t, name, srv_field(tool, "description"), parameters, NULL);
+    json_decref(parameters);
+}
+
+/* False if the model could not spell its name. */
+static bool translate_tool(srv_translation *t, json_t *tools, const json_t *tool,
+                           const char *space) {
+    bool is_custom = srv_field_is(tool, "type", "custom");
+    if (!is_custom && !srv_field_is(tool, "type", "function")) {
+        zn_log(ZN_LOG_WARNING, "server", "a tool of type '%.*s' was left out",
+               (int)strspn(text_of(tool, "type"), "abcdefghijklmnopqrstuvwxyz0123456789_"),
+               text_of(tool, "type"));
+        return true;
+    }
+    json_t *name = flat_name(tools, space, text_of(tool, "name"));
+    json_t *own = json_pack("{ss ss* sb}", "name", text_of(tool, "name"), "namespace",
+                            *space ? space : NULL, "custom", is_custom);
+    t->failed |= json_object_set_new(tools, json_string_value(name), own) != 0;
+    if (is_custom)
+        translate_custom(t, tool, name);
+    else
+        srv_translate_tool(t, name, srv_field(tool, "description"), srv_field(tool, "parameters"),
+                           srv_field(tool, "strict"));
+    bool usable = name && zn_is_tool_name(json_string_value(name));
+    json_decref(name);
+    return usable;
+}
+
+static bool translate_tools(srv_translation *t, json_t *tools, const json_t *body,
+                            srv_fault *fault) {
+    const json_t *given = srv_field(body, "tools"), *choice = srv_field(body, "tool_choice");
+    if (given && !json_is_array(given)) return srv_refuse(fault, "tools", "'tools' must be a list");
+    /* The request will be refused for a bad name, which may be long and have many tools. */
+    bool usable = true;
+    for (size_t i = 0; usable && i < json_array_size(given); i++) {
+        const json_t *tool = json_array_get(given, i), *inner = srv_field(tool, "tools");
+        if (!srv_field_is(tool, "type", "namespace"))
+            usable = translate_tool(t, tools, tool, "");
+        else
+            for (size_t k = 0; usable && k < json_array_size(inner); k++)
+                usable = translate_tool(t, tools, json_array_get(inner, k), text_of(tool, "name"));
+    }
+    if (srv_field(choice, "name"))
+        srv_translate_field(
+            t, "tool_choice",
+            json_pack("{so}", "name",
+                      flat_name(tools, text_of(choice, "namespace"), text_of(choice, "name"))));
+    else
+        srv_copy_field(t, "tool_choice", choice);
+    return true;
+}
+
+/* ---- Input ---- */
+
+/* NULL if it is not ours. */
+static json_t *unseal(const char *sealed) {
+    if (strncmp(sealed, SRV_SEALED, strlen(SRV_SEALED)) != 0) return NULL;
+    sealed += strlen(SRV_SEALED);
+    size_t length = strlen(sealed), padding = length - strcspn(sealed, "=");
+    unsigned char *bytes = malloc(length + 1);
+    int size = bytes ? EVP_DecodeBlock(bytes, (const unsigned char *)sealed, (int)length) : -1;
+    json_t *text =
+        size >= 0 && (size_t)size >= padding ? json_stringn((char *)bytes, size - padding) : NULL;
+    free(bytes);
+    return text;
+}
+
+static void translate_reasoning(srv_translation *t, const json_t *item) {
+    const json_t *parts = srv_field(item, "content");
+    json_t *text = json_array_size(parts) ? NULL : unseal(text_of(item, "encrypted_content"));
+    if (!text && json_array_size(parts) == 0) parts = srv_field(item, "summary");
+    srv_translate_reasoning(t, text);
+    json_decref(text);
+    for (size_t i = 0; i < json_array_size(parts); i++)
+        srv_translate_reasoning(t, srv_field(json_array_get(parts, i), "text"));
+}
+
+static void translate_call(srv_translation *t, const json_t *tools, const json_t *item,
+                           bool is_custom) {
+    json_t *name = flat_name(tools, text_of(item, "namespace"), text_of(item, "name"));
+    json_t *input = srv_with_any(json_object(), "input", srv_field(item, "input"));
+    t->failed |= !name || !input;
+    srv_translate_call(t, srv_field(item, "call_id"), name,
+                       is_custom ? input : srv_field(item, "arguments"));
+    json_decref(name);
+    json_decref(input);
+}
+
+static void translate_item(srv_translation *t, const json_t *tools, const json_t *item) {
+    const char *type = text_of(item, "type");
+    bool is_message = !*type || strcmp(type, "message") == 0;
+    bool is_custom = strcmp(type, "custom_tool_call") == 0;
+    if (is_message && srv_field_is(item, "role", "assistant"))
+        srv_translate_text(t, srv_field(item, "content"));
+    else if (is_message)
+        srv_translate_message(t, text_of(item, "role"), srv_field(item, "content"));
+    else if (strcmp(type, "reasoning") == 0)
+        translate_reasoning(t, item);
+    else if (is_custom || strcmp(type, "function_call") == 0)
+        translate_call(t, tools, item, is_custom);
+    else if (strcmp(type, "function_call_output") == 0 ||
+             strcmp(type, "custom_tool_call_output") == 0)
+        srv_translate_result(t, srv_field(item, "call_id"), srv_field(item, "output"));
+    else
+        zn_log(ZN_LOG_DEBUG, "server", "an input item of an unknown type was left out");
+}
+
+static bool translate_input(srv_translation *t, const json_t *tools, const json_t *body,
+                            srv_fault *fault) {
+    const json_t *input = srv_field(body, "input");
+    if (!json_is_string(input) && json_array_size(input) == 0)
+        return srv_refuse(fault, "input",
+                          "'input' must be a string, or a list of at least one item");
+    if (srv_field(body, "instructions"))
+        srv_translate_message(t, "system", srv_field(body, "instructions"));
+    if (json_is_string(input)) srv_translate_message(t, "user", input);
+    for (size_t i = 0; i < json_array_size(input); i++)
+        translate_item(t, tools, json_array_get(input, i));
+    return true;
+}
+
+/* ---- The route ---- */
+
+static bool read_request(const json_t *body, srv_responses_answer *a, srv_fault *fault) {
+    static const char *const stateful[] = {"previous_response_id", "conversation", "prompt"};
+    for (size_t i = 0; i < SRV_COUNT(stateful); i++)
+        if (srv_field(body, stateful[i]))
+            return srv_unsupported(
+                stateful[i], "nothing is stored, so send the whole conversation as 'input'", fault);
+    if (json_is_true(srv_field(body, "background")))
+        return srv_unsupported("background", "leave it out, and wait for the response", fault);
+    if (json_number_value(srv_field(body, "top_logprobs")) > 0)
+        return srv_unsupported("top_logprobs", "use /v1/chat/completions", fault);
+    if (!srv_read_integer(body, "max_output_tokens", -1, INT64_MAX, &(int64_t){0}, fault))
+        return false;
+    srv_translation t = srv_translation_begin(body, &a->base.task);
+    srv_copy_field(&t, "max_tokens", srv_field(body, "max_output_tokens"));
+    srv_copy_field(&t, "parallel_tool_calls", srv_field(body, "parallel_tool_calls"));
+    srv_copy_field(&t, "reasoning", srv_field(body, "reasoning"));
+    srv_copy_field(&t, "response_format", srv_field(srv_field(body, "text"), "format"));
+    a->tools = json_object();
+    return translate_tools(&t, a->tools, body, fault) &&
+           translate_input(&t, a->tools, body, fault) &&
+           srv_translation_end(&t, &a->base.task, fault);
+}
+
+bool srv_responses(srv_exchange *x, srv_fault *fault) {
+    srv_answer *answer =
+        srv_answer_create(x, &srv_responses_dialect, sizeof(srv_responses_answer), fault);
+    return answer &&
+           srv_answer_send(answer, read_request(x->body, (srv_responses_answer *)answer, fault),
+                           fault);
+}

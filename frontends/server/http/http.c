@@ -1,0 +1,281 @@
+#include "http/http.h"
+
+#include <microhttpd.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "http/guard.h"
+#include "request/fields.h"
+#include "zinc_json.h"
+#include "zinc_platform.h"
+
+#define HEADER_BYTES ((size_t)64 << 10) /* all that the library holds for a connection */
+#define STREAM_BLOCK 16384
+
+typedef struct {
+    srv_exchange x; /* first, so that a handler's pointer leads back here */
+    struct MHD_Connection *connection;
+    srv_watch *watch;
+    const srv_route *route;
+    const char *origin; /* if there is one and it is allowed */
+    bool counted, refused, responded;
+    srv_fault fault;
+
+    char *bytes; /* the body as it arrives; later, the stream's unsent part */
+    size_t size, capacity, sent;
+    srv_stream stream;
+    srv_stream_state stream_state;
+} request;
+
+static const char *header(const request *r, const char *name) {
+    return MHD_lookup_connection_value(r->connection, MHD_HEADER_KIND, name);
+}
+
+bool srv_query_switch(const srv_exchange *x, const char *name) {
+    const char *value = NULL;
+    return MHD_lookup_connection_value_n(((const request *)x)->connection, MHD_GET_ARGUMENT_KIND,
+                                         name, strlen(name), &value, NULL) == MHD_YES &&
+           (!value || (strcmp(value, "0") != 0 && strcmp(value, "false") != 0));
+}
+
+static void drop_bytes(request *r) {
+    free(r->bytes);
+    r->bytes = NULL;
+    r->size = r->capacity = r->sent = 0;
+}
+
+/* ---- Responses ---- */
+
+static void add_header(struct MHD_Response *response, const char *name, const char *value) {
+    if (value && *value) MHD_add_response_header(response, name, value);
+}
+
+static bool respond(request *r, unsigned status, const char *type, struct MHD_Response *response,
+                    srv_fault *fault) {
+    if (!response) return srv_out_of_memory(fault);
+    add_header(response, "Content-Type", type);
+    add_header(response, "Cache-Control",
+               MHD_get_response_header(response, "ETag") ? "no-cache" : "no-store");
+    add_header(response, "X-Content-Type-Options", "nosniff");
+    if (r->stream.fill) add_header(response, "X-Accel-Buffering", "no");
+    if (status == 401) add_header(response, "WWW-Authenticate", "Bearer");
+    if (status == 405) add_header(response, "Allow", r->route->method);
+    if (status == 429 || status == 503) add_header(response, "Retry-After", "1");
+    if (r->x.server->draining) add_header(response, "Connection", "close");
+    if (r->origin) {
+        add_header(response, "Access-Control-Allow-Origin", r->origin);
+        add_header(response, "Access-Control-Allow-Methods", "GET, POST");
+        add_header(response, "Access-Control-Allow-Headers",
+                   header(r, "Access-Control-Request-Headers"));
+        add_header(response, "Access-Control-Expose-Headers", "Retry-After");
+    }
+    r->x.server->n_responses[status]++;
+    r->responded = MHD_queue_response(r->connection, status, response) == MHD_YES;
+    MHD_destroy_response(response);
+    return true;
+}
+
+static struct MHD_Response *response_of(char *content) {
+    if (!content) return NULL;
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(strlen(content), content, MHD_RESPMEM_MUST_FREE);
+    if (!response) free(content);
+    return response;
+}
+
+bool srv_respond_json(srv_exchange *x, unsigned status, json_t *content, srv_fault *fault) {
+    char *text = zn_json_dumped(content, JSON_COMPACT | JSON_REAL_PRECISION(9));
+    json_decref(content);
+    return respond((request *)x, status, "application/json", response_of(text), fault);
+}
+
+bool srv_respond_text(srv_exchange *x, const char *type, char *content, srv_fault *fault) {
+    return respond((request *)x, 200, type, response_of(content), fault);
+}
+
+bool srv_respond_file(srv_exchange *x, const srv_file *file, srv_fault *fault) {
+    request *r = (request *)x;
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(file->size, (void *)file->bytes, MHD_RESPMEM_PERSISTENT);
+    if (!response) return srv_out_of_memory(fault);
+    char tag[40];
+    snprintf(tag, sizeof tag, "\"%.32s\"", file->digest);
+    add_header(response, "ETag", tag);
+    add_header(response, "Content-Security-Policy", file->policy);
+    const char *held = header(r, "If-None-Match");
+    return respond(r, held && strstr(held, tag) ? 304 : 200, file->type, response, fault);
+}
+
+static void refill(request *r) {
+    drop_bytes(r);
+    FILE *out = open_memstream(&r->bytes, &r->size);
+    r->stream_state = out ? r->stream.fill(r->stream.user, out) : SRV_STREAM_BROKEN;
+    if (out && fclose(out) != 0) r->stream_state = SRV_STREAM_BROKEN;
+}
+
+static ssize_t read_stream(void *user, uint64_t position, char *block, size_t capacity) {
+    request *r = user;
+    (void)position;
+    srv_watch_pause(r->watch);
+    while (r->sent == r->size && r->stream_state == SRV_STREAM_GOES_ON) refill(r);
+    srv_watch_start(r->watch);
+    if (r->stream_state == SRV_STREAM_BROKEN) return MHD_CONTENT_READER_END_WITH_ERROR;
+    if (r->sent == r->size) return MHD_CONTENT_READER_END_OF_STREAM;
+    size_t size = r->size - r->sent < capacity ? r->size - r->sent : capacity;
+    memcpy(block, r->bytes + r->sent, size);
+    r->sent += size;
+    return (ssize_t)size;
+}
+
+bool srv_respond_stream(srv_exchange *x, srv_stream stream, srv_fault *fault) {
+    request *r = (request *)x;
+    r->stream = stream;
+    return respond(
+        r, 200, "text/event-stream",
+        MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK, read_stream, r, NULL),
+        fault);
+}
+
+/* ---- Requests ---- */
+
+static bool body_fits(request *r, uint64_t size) {
+    int64_t mib = zn_settings_integer(r->x.server->options->settings, ZN_SET_MAX_BODY_MIB);
+    return size <= (uint64_t)mib << 20 ||
+           srv_fail(&r->fault, 413, "body_too_large", NULL,
+                    "the body is over %d MiB; send less, or raise server.max_body_mib", (int)mib);
+}
+
+static bool check_headers(request *r, const char *method, const char *path) {
+    const zn_settings *settings = r->x.server->options->settings;
+    const char *host = header(r, "Host"), *length = header(r, "Content-Length");
+    r->x.path = path;
+    r->route = srv_route_find(method, path, &r->fault);
+    if (!srv_guard_host(settings, host, &r->fault) ||
+        !srv_guard_origin(settings, header(r, "Origin"), host, &r->fault))
+        return false;
+    r->origin = header(r, "Origin");
+    if (!r->route->handle) return false;
+    r->x.has_key =
+        srv_guard_key(settings, header(r, "Authorization"), header(r, "x-api-key"), &r->fault);
+    if (!r->route->open && !r->x.has_key) return false;
+    if (r->route->manages &&
+        !srv_guard_management(settings, r->x.server->manages, r->origin, host, &r->fault))
+        return false;
+    if (!r->route->open && !r->counted) return srv_shutting_down(&r->fault);
+    return !length || body_fits(r, strtoull(length, NULL, 10));
+}
+
+static bool take_body(request *r, const char *data, size_t size) {
+    if (!body_fits(r, r->size + size)) return false;
+    if (r->size + size > r->capacity) {
+        size_t capacity = (r->size + size) * 3 / 2;
+        char *grown = realloc(r->bytes, capacity);
+        if (!grown) return srv_out_of_memory(&r->fault);
+        r->bytes = grown;
+        r->capacity = capacity;
+    }
+    memcpy(r->bytes + r->size, data, size);
+    r->size += size;
+    return true;
+}
+
+static enum MHD_Result dispatch(request *r) {
+    srv_watch_pause(r->watch);
+    if (!r->refused && strcmp(r->route->method, "POST") == 0) {
+        r->x.body = srv_parse_body(r->bytes, r->size, &r->fault);
+        r->refused = !r->x.body;
+    }
+    drop_bytes(r);
+    if (r->refused || !r->route->handle(&r->x, &r->fault)) {
+        /* The message may quote the request, so the log has only its kind. */
+        zn_log(ZN_LOG_DEBUG, "server", "status %u %s", r->fault.status,
+               r->fault.code ? r->fault.code : "");
+        srv_respond_json(&r->x, r->fault.status, r->route->describe_fault(&r->fault), &r->fault);
+    }
+    srv_watch_start(r->watch);
+    return r->responded ? MHD_YES : MHD_NO;
+}
+
+static int socket_of(struct MHD_Connection *connection) {
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
+static request *begin(srv_server *server, struct MHD_Connection *connection) {
+    request *r = calloc(1, sizeof *r);
+    if (!r) return NULL;
+    r->x = (srv_exchange){.server = server, .socket = socket_of(connection)};
+    r->connection = connection;
+    r->watch =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    srv_watch_start(r->watch);
+    /* In this order, the draining cannot miss a request that is let in. */
+    server->n_exchanges++;
+    r->counted = !server->draining;
+    if (!r->counted) server->n_exchanges--;
+    return r;
+}
+
+/* Called for the headers, for each part of the body, and at its end. A refused body is still read,
+ * since most clients look for no answer until they have sent it. */
+static enum MHD_Result on_data(void *user, struct MHD_Connection *connection, const char *path,
+                               const char *method, const char *version, const char *data,
+                               size_t *size, void **state) {
+    (void)version;
+    request *r = *state;
+    if (!r) {
+        *state = r = begin(user, connection);
+        if (!r) return MHD_NO;
+        r->refused = !check_headers(r, method, path);
+        return r->refused && header(r, "Expect") ? dispatch(r) : MHD_YES;
+    }
+    if (*size == 0) return dispatch(r);
+    r->refused = r->refused || !take_body(r, data, *size);
+    *size = 0;
+    return MHD_YES;
+}
+
+static void on_request_end(void *user, struct MHD_Connection *connection, void **state,
+                           enum MHD_RequestTerminationCode code) {
+    (void)connection, (void)code;
+    request *r = *state;
+    if (!r) return;
+    if (r->stream.close) r->stream.close(r->stream.user);
+    srv_watch_start(r->watch);
+    json_decref(r->x.body);
+    srv_model_release(r->x.model);
+    ((srv_server *)user)->has_worked = true;
+    if (r->counted) ((srv_server *)user)->n_exchanges--;
+    free(r->bytes);
+    free(r);
+    *state = NULL;
+}
+
+static void on_connection(void *user, struct MHD_Connection *connection, void **watch,
+                          enum MHD_ConnectionNotificationCode code) {
+    if (code == MHD_CONNECTION_NOTIFY_STARTED)
+        *watch = srv_watch_add(&((srv_server *)user)->watchdog, socket_of(connection));
+    else
+        srv_watch_remove(*watch);
+}
+
+zn_status srv_http_start(srv_server *server, int listener, srv_http **out, zn_error *err) {
+    unsigned limit = zn_settings_integer(server->options->settings, ZN_SET_MAX_CONNECTIONS);
+    *out =
+        MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC,
+                         0, NULL, NULL, on_data, server,                              //
+                         MHD_OPTION_LISTEN_SOCKET, listener,                          //
+                         MHD_OPTION_CONNECTION_LIMIT, limit,                          //
+                         MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEADER_BYTES,            //
+                         MHD_OPTION_THREAD_STACK_SIZE, (size_t)ZN_THREAD_STACK_BYTES, //
+                         MHD_OPTION_NOTIFY_COMPLETED, on_request_end, server,         //
+                         MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,         //
+                         MHD_OPTION_END);
+    if (*out) return ZN_OK;
+    return zn_fail(err, ZN_FAILED,
+                   "cannot start the HTTP server's thread; check the limits on memory, threads and "
+                   "open files");
+}
+
+void srv_http_stop(srv_http *http) {
+    if (http) MHD_stop_daemon(http);
+}

@@ -1,0 +1,197 @@
+#include "models/library.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#include "zinc_catalog.h"
+#include "zinc_chat.h"
+#include "zinc_platform.h"
+
+typedef struct record {
+    srv_model model;  /* first, so that its pointer leads back here */
+    const char *path; /* NULL if the catalog knows it */
+    char id[ZN_CATALOG_ID_MAX];
+    struct record *next;
+
+    pthread_mutex_t lock; /* held while the files open or close */
+    atomic_uint n_holders;
+    struct stat seen; /* the file that the facts are about */
+    srv_model_facts facts;
+} record;
+
+struct srv_library {
+    const zn_server_options *options;
+    pthread_mutex_t lock;
+    record *installed;
+    record given[];
+};
+
+/* ---- Records ---- */
+
+zn_status srv_library_create(const zn_server_options *options, srv_library **out, zn_error *err) {
+    srv_library *library = *out = calloc(1, sizeof *library + options->n_models * sizeof(record));
+    if (!library) return zn_fail(err, ZN_NO_MEMORY, "out of host memory; close other programs");
+    library->options = options;
+    pthread_mutex_init(&library->lock, NULL);
+    for (size_t i = 0; i < options->n_models; i++) {
+        const zn_server_model *m = &options->models[i];
+        library->given[i] = (record){
+            .model = {.name = m->name, .catalog_id = m->catalog_id, .settings = m->settings},
+            .path = m->catalog_id ? NULL : m->path,
+            .lock = PTHREAD_MUTEX_INITIALIZER};
+    }
+    return ZN_OK;
+}
+
+void srv_library_destroy(srv_library *library) {
+    while (library && library->installed) {
+        record *r = library->installed;
+        library->installed = r->next;
+        free(r);
+    }
+    free(library);
+}
+
+srv_model *srv_library_given(srv_library *library, size_t index) {
+    return &library->given[index].model;
+}
+
+bool srv_model_is(const srv_model *model, const char *name) {
+    return model && (strcasecmp(model->name, name) == 0 ||
+                     (model->catalog_id && strcasecmp(model->catalog_id, name) == 0));
+}
+
+/* A section's own name beats another's id. */
+static srv_model *find_given(srv_library *library, const char *name) {
+    srv_model *found = NULL;
+    for (size_t i = 0; i < library->options->n_models; i++) {
+        srv_model *model = &library->given[i].model;
+        if (strcasecmp(model->name, name) == 0) return model;
+        if (!found && srv_model_is(model, name)) found = model;
+    }
+    return found;
+}
+
+static record *find_installed(const srv_library *library, const char *id) {
+    record *r = library->installed;
+    while (r && strcmp(r->id, id) != 0) r = r->next;
+    return r;
+}
+
+srv_model *srv_library_find(srv_library *library, const char *name) {
+    srv_model *given = find_given(library, name);
+    if (given) return given;
+    pthread_mutex_lock(&library->lock);
+    record *r = find_installed(library, name);
+    pthread_mutex_unlock(&library->lock);
+    return r && r->n_holders > 0 ? &r->model : NULL;
+}
+
+srv_model *srv_library_installed(srv_library *library, const char *id) {
+    srv_model *given = find_given(library, id);
+    if (given) return given;
+    pthread_mutex_lock(&library->lock);
+    record *r = find_installed(library, id);
+    if (!r && (r = malloc(sizeof *r)) != NULL) {
+        *r = (record){
+            .model = {.name = r->id, .catalog_id = r->id, .settings = library->options->settings},
+            .next = library->installed,
+            .lock = PTHREAD_MUTEX_INITIALIZER};
+        snprintf(r->id, sizeof r->id, "%s", id);
+        library->installed = r;
+    }
+    pthread_mutex_unlock(&library->lock);
+    return r ? &r->model : NULL;
+}
+
+/* ---- Files, with the record's lock held ---- */
+
+static uint32_t largest_context(const srv_model *model) {
+    uint32_t given = zn_settings_integer(model->settings, ZN_SET_CONTEXT);
+    uint32_t trained = zn_model_context(model->model);
+    uint32_t pool = zn_settings_integer(model->settings, ZN_SET_KV_TOKENS);
+    uint32_t usual = trained && trained < ZN_SERVING_CONTEXT ? trained : ZN_SERVING_CONTEXT;
+    uint32_t context = given ? given : usual;
+    return pool && pool < context ? pool : context;
+}
+
+static void close_files(srv_model *model) {
+    zn_codec_close(model->codec);
+    zn_model_close(model->model);
+    model->codec = NULL;
+    model->model = NULL;
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b) {
+    return a->st_ino && a->st_ino == b->st_ino && a->st_size == b->st_size &&
+           ZN_CHANGE_TIME(a).tv_sec == ZN_CHANGE_TIME(b).tv_sec &&
+           ZN_CHANGE_TIME(a).tv_nsec == ZN_CHANGE_TIME(b).tv_nsec;
+}
+
+/* Brings the facts up to date. If that takes opening the files, it leaves them open. */
+static void examine(record *r, bool must_open) {
+    srv_model *m = &r->model;
+    srv_model_facts facts = {.own_path = r->path};
+    zn_catalog_entry entry;
+    struct stat file = {0};
+    if (!r->path) facts.status = zn_catalog_find_installed(m->catalog_id, &entry, &facts.error);
+    const char *path = r->path ? r->path : entry.path;
+    bool known = facts.status == ZN_OK && stat(path, &file) == 0 && is_same_file(&file, &r->seen);
+    if (known && !must_open) return;
+    if (facts.status == ZN_OK) facts.status = zn_model_open(path, &m->model, &facts.error);
+    if (facts.status == ZN_OK) facts.status = zn_codec_open(m->model, &m->codec, &facts.error);
+    if (facts.status == ZN_OK) {
+        facts.trained_context = zn_model_context(m->model);
+        facts.switches_thinking = zn_codec_can_switch_thinking(m->codec);
+        facts.calls_tools = zn_codec_can_call_tools(m->codec);
+        if (!known || !m->context) m->context = largest_context(m);
+    }
+    facts.size_bytes = file.st_size;
+    r->facts = facts;
+    /* A lack of memory or of file descriptors may pass. */
+    r->seen = facts.status == ZN_NO_MEMORY || facts.status == ZN_IO ? (struct stat){0} : file;
+}
+
+/* ---- Holding ---- */
+
+zn_status srv_model_hold(srv_model *model, zn_error *err) {
+    record *r = (record *)model;
+    pthread_mutex_lock(&r->lock);
+    if (r->n_holders == 0) examine(r, true);
+    zn_status st = r->facts.status;
+    if (st == ZN_OK) {
+        r->n_holders++;
+    } else {
+        zn_error_set(err, "%s", r->facts.error.message);
+        close_files(model);
+    }
+    pthread_mutex_unlock(&r->lock);
+    return st;
+}
+
+void srv_model_hold_again(srv_model *model) {
+    if (model) ((record *)model)->n_holders++;
+}
+
+void srv_model_release(srv_model *model) {
+    record *r = (record *)model;
+    if (!r) return;
+    pthread_mutex_lock(&r->lock);
+    if (--r->n_holders == 0) close_files(model);
+    pthread_mutex_unlock(&r->lock);
+}
+
+srv_model_facts srv_model_examine(srv_model *model) {
+    record *r = (record *)model;
+    pthread_mutex_lock(&r->lock);
+    if (r->n_holders == 0) {
+        examine(r, false);
+        close_files(model);
+    }
+    srv_model_facts facts = r->facts;
+    pthread_mutex_unlock(&r->lock);
+    return facts;
+}

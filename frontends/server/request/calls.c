@@ -1,0 +1,161 @@
+#include "request/calls.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "request/fields.h"
+
+/* ---- Calls ---- */
+
+static json_t *arguments_object(json_t *given, size_t *values_left) {
+    if (json_is_object(given)) return json_incref(given);
+    if (!given || (json_is_string(given) && json_string_length(given) == 0)) return json_object();
+    char *text = json_is_string(given) ? strdup(json_string_value(given)) : NULL;
+    json_t *parsed = text ? srv_parse_part(text, strlen(text), values_left, &(srv_fault){0}) : NULL;
+    free(text);
+    return parsed ? parsed : json_pack("{sO}", "_raw", given);
+}
+
+/* Templates test for the key, not its value. */
+bool srv_settle_calls(json_t *message, size_t index, size_t *values_left, srv_fault *fault) {
+    const json_t *calls = json_object_get(message, "tool_calls");
+    if (json_array_size(calls) == 0) {
+        json_object_del(message, "tool_calls");
+        return true;
+    }
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        json_t *call = json_array_get(calls, i), *function = json_object_get(call, "function");
+        if (!json_is_string(json_object_get(function, "name")))
+            return srv_refuse(fault, "messages",
+                              "messages[%zu].tool_calls[%zu] must have a function with a name",
+                              index, i);
+        int failed = json_object_set_new(
+            function, "arguments", arguments_object(srv_field(function, "arguments"), values_left));
+        if (json_string_length(json_object_get(call, "id")) == 0)
+            failed |= json_object_set_new(call, "id", json_sprintf("call_%zu_%zu", index, i));
+        if (failed) return srv_out_of_memory(fault);
+    }
+    return true;
+}
+
+/* ---- Results ---- */
+
+static bool is_result(const json_t *message) {
+    return srv_field_is(message, "role", "tool");
+}
+
+static const char *id_of(const json_t *object, const char *key) {
+    const char *id = json_string_value(json_object_get(object, key));
+    return id ? id : "";
+}
+
+/* Each group is a message and the results that belong after it. */
+static bool group_results(const json_t *messages, json_t *groups) {
+    json_t *awaited = json_object(), *last = NULL; /* a call's id gives its group */
+    int failed = !awaited;
+    for (size_t i = 0; !failed && i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        if (!last || !is_result(message))
+            failed |= json_array_append_new(groups, last = json_array());
+        if (failed) break;
+        const char *id = id_of(message, "tool_call_id");
+        json_t *own = json_object_get(awaited, id);
+        failed |= json_array_append(own ? own : last, message);
+        json_object_del(awaited, id);
+        const json_t *calls = json_object_get(message, "tool_calls");
+        /* The model has gone on without them, so a later result is news. */
+        if (!calls && srv_field_is(message, "role", "assistant")) {
+            json_decref(awaited); /* to clear it would cost as much as it ever held */
+            awaited = json_object();
+        }
+        for (size_t k = 0; k < json_array_size(calls); k++)
+            failed |= json_object_set(awaited, id_of(json_array_get(calls, k), "id"), last);
+    }
+    json_decref(awaited);
+    return !failed;
+}
+
+bool srv_gather_results(json_t *messages) {
+    json_t *groups = json_array();
+    bool done = group_results(messages, groups) && json_array_clear(messages) == 0;
+    for (size_t i = 0; done && i < json_array_size(groups); i++)
+        done = json_array_extend(messages, json_array_get(groups, i)) == 0;
+    json_decref(groups);
+    return done;
+}
+
+static bool answer(json_t *result, const json_t *call) {
+    json_t *name = json_object_get(json_object_get(call, "function"), "name");
+    return json_object_set(result, "tool_call_id", json_object_get(call, "id")) == 0 &&
+           json_object_set(result, "name", name) == 0;
+}
+
+json_t *srv_stand_in_result(const json_t *message, const char *text) {
+    json_t *result = json_pack("{ssss}", "role", "tool", "content", text);
+    if (answer(result, json_array_get(json_object_get(message, "tool_calls"), 0))) return result;
+    json_decref(result);
+    return NULL;
+}
+
+static bool orphan(json_t *result) {
+    json_object_del(result, "tool_call_id");
+    return json_object_set_new(result, "role", json_string("user")) == 0;
+}
+
+/* Moves each result to its call's place in `answers`: by its id, or else to the first that is free.
+ * Some clients give every call one id, or none. */
+static bool pair_up(const json_t *calls, json_t *results, json_t *answers) {
+    json_t *places = json_object();
+    int failed = 0;
+    for (size_t k = json_array_size(calls); k-- > 0;) {
+        failed |= json_object_set_new(places, id_of(json_array_get(calls, k), "id"),
+                                      json_integer((json_int_t)k));
+        failed |= json_array_append_new(answers, json_null());
+    }
+    size_t first_free = 0;
+    for (int by_id = 1; by_id >= 0 && !failed; by_id--) {
+        for (size_t i = 0; i < json_array_size(results); i++) {
+            json_t *result = json_array_get(results, i);
+            const json_t *known = json_object_get(places, id_of(result, "tool_call_id"));
+            while (json_is_object(json_array_get(answers, first_free))) first_free++;
+            size_t k = by_id ? (size_t)json_integer_value(known) : first_free;
+            if (json_is_null(result) || (by_id && !known) ||
+                !json_is_null(json_array_get(answers, k)))
+                continue;
+            failed |= !answer(result, json_array_get(calls, k)) ||
+                      json_array_set(answers, k, result) ||
+                      json_array_set_new(results, i, json_null());
+        }
+    }
+    json_decref(places);
+    return !failed;
+}
+
+/* The results from messages[*at] on, which this moves past. */
+static bool link_run(json_t *messages, size_t *at) {
+    const json_t *calls = json_object_get(json_array_get(messages, *at - 1), "tool_calls");
+    json_t *results = json_array(), *ordered = json_array();
+    for (size_t i = *at; is_result(json_array_get(messages, i)); i++)
+        results = zn_json_appended(results, json_incref(json_array_get(messages, i)));
+    bool done =
+        results && pair_up(calls, results, ordered) && json_array_extend(ordered, results) == 0;
+    for (size_t i = 0; done && i < json_array_size(ordered); i++) {
+        json_t *result = json_array_get(ordered, i);
+        if (json_is_null(result)) continue;
+        done = (i < json_array_size(calls) || orphan(result)) &&
+               json_array_set(messages, (*at)++, result) == 0;
+    }
+    json_decref(results);
+    json_decref(ordered);
+    return done;
+}
+
+bool srv_link_results(json_t *messages) {
+    for (size_t at = 0; at < json_array_size(messages);) {
+        if (!is_result(json_array_get(messages, at)))
+            at++;
+        else if (!link_run(messages, &at))
+            return false;
+    }
+    return true;
+}

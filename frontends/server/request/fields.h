@@ -1,0 +1,37 @@
+/* fields.h: a request's JSON body and its typed fields. A field that is absent or null leaves *out
+ * alone; one of the wrong type is refused by name, so keys must be literals. Threads: any. */
+#ifndef SRV_FIELDS_H
+#define SRV_FIELDS_H
+
+#include "request/task.h"
+#include "zinc_json.h"
+
+#define SRV_MAX_NESTING 128
+#define SRV_MAX_VALUES 500000 /* three bytes of JSON can take 240 once parsed */
+
+/* An object, which the caller owns, or NULL. May change the text. */
+json_t *srv_parse_body(char *text, size_t size, srv_fault *fault);
+/* The same for one of several texts that share an allowance of values, which it reduces. */
+json_t *srv_parse_part(char *text, size_t size, size_t *values_left, srv_fault *fault);
+
+/* NULL for null too. */
+json_t *srv_field(const json_t *object, const char *key);
+bool srv_field_is(const json_t *object, const char *key, const char *text);
+
+bool srv_read_bool(const json_t *object, const char *key, bool *out, srv_fault *fault);
+bool srv_read_text(const json_t *object, const char *key, const char **out, srv_fault *fault);
+/* 3.0 counts as 3. */
+bool srv_read_integer(const json_t *object, const char *key, int64_t min, int64_t max, int64_t *out,
+                      srv_fault *fault);
+bool srv_read_real(const json_t *object, const char *key, double min, double max, float *out,
+                   srv_fault *fault);
+/* From an array of ids. The caller frees out->ids, whatever the result. */
+bool srv_read_tokens(const json_t *array, const char *key, const zn_model *model, zn_tokens *out,
+                     srv_fault *fault);
+
+/* As zn_json_with, for all the members of another object. */
+json_t *srv_merged(json_t *object, json_t *more);
+/* As zn_json_with, but it borrows the value, and NULL adds nothing. */
+json_t *srv_with_any(json_t *object, const char *key, const json_t *value);
+
+#endif

@@ -1,0 +1,152 @@
+/* The fields that say how to generate, whatever the prompt. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "request/fields.h"
+#include "request/request.h"
+
+static bool is_asked_for(const json_t *body, const char *key) {
+    const json_t *value = srv_field(body, key);
+    if (json_is_array(value)) return json_array_size(value) > 0;
+    return value && !json_is_false(value) && !srv_field_is(body, key, "");
+}
+
+/* To ignore one of these would be to answer another question. */
+static bool refuse_unsupported(const json_t *body, bool chat, srv_fault *fault) {
+    static const char *const counts[] = {"n", "best_of"};
+    static const char *const features[][2] = {{"echo", "leave it out"},
+                                              {"suffix", "leave it out"},
+                                              {"audio", "leave it out"},
+                                              {"functions", "send them as tools"},
+                                              {"grammar", "use response_format"}};
+    for (size_t i = 0; i < SRV_COUNT(counts); i++)
+        if (srv_field(body, counts[i]) && json_number_value(srv_field(body, counts[i])) != 1)
+            return srv_unsupported(counts[i], "leave it at 1, and send a request for each answer",
+                                   fault);
+    for (size_t i = 0; i < SRV_COUNT(features); i++)
+        if (is_asked_for(body, features[i][0]))
+            return srv_unsupported(features[i][0], features[i][1], fault);
+    return chat || !is_asked_for(body, "tools") ||
+           srv_unsupported("tools", "use /v1/chat/completions", fault);
+}
+
+static bool read_format(const json_t *body, zn_reply_options *reply, srv_fault *fault) {
+    const json_t *format = srv_field(body, "response_format");
+    const json_t *schema = srv_field(srv_field(format, "json_schema"), "schema");
+    if (!schema) schema = srv_field(format, "schema");
+    if (!schema) schema = srv_field(body, "json_schema");
+    bool has_schema = srv_field_is(format, "type", "json_schema");
+    reply->schema = schema;
+    reply->json = has_schema || schema || srv_field_is(format, "type", "json_object");
+    if (format && !reply->json && !srv_field_is(format, "type", "text"))
+        return srv_refuse(fault, "response_format",
+                          "the output format (response_format) has an unknown type: it must be "
+                          "text, json_object or json_schema");
+    return schema || !has_schema ||
+           srv_refuse(fault, "response_format",
+                      "an output format (response_format) of type json_schema needs a 'schema'; "
+                      "for any object, use the type json_object");
+}
+
+static bool read_limit(const json_t *body, srv_task *task, srv_fault *fault) {
+    static const char *const keys[] = {"n_predict", "max_tokens", "max_completion_tokens"};
+    int64_t limit = task->max_tokens;
+    for (size_t i = 0; i < SRV_COUNT(keys); i++)
+        if (!srv_read_integer(body, keys[i], -1, INT64_MAX, &limit, fault)) return false;
+    task->max_tokens = limit <= 0 || limit > UINT32_MAX ? UINT32_MAX : limit;
+    return true;
+}
+
+static bool read_clamped(const json_t *body, const char *key, double max, float *out,
+                         srv_fault *fault) {
+    const json_t *value = srv_field(body, key);
+    if (!json_is_number(value)) return srv_read_real(body, key, 0, max, out, fault);
+    *out = (float)fmin(fmax(json_number_value(value), 0), max);
+    return true;
+}
+
+static bool read_sampling(const json_t *body, zn_sampling *s, srv_fault *fault) {
+    int64_t top_k = s->top_k, seed = -1;
+    bool valid = read_clamped(body, "temperature", 2, &s->temperature, fault) &&
+                 read_clamped(body, "top_p", 1, &s->top_p, fault) &&
+                 srv_read_real(body, "min_p", 0, 1, &s->min_p, fault) &&
+                 srv_read_integer(body, "top_k", -1, 1 << 24, &top_k, fault) &&
+                 srv_read_integer(body, "seed", INT64_MIN, INT64_MAX, &seed, fault) &&
+                 srv_read_real(body, "presence_penalty", -2, 2, &s->presence_penalty, fault) &&
+                 srv_read_real(body, "frequency_penalty", -2, 2, &s->frequency_penalty, fault) &&
+                 srv_read_real(body, "repetition_penalty", 0.01, 100, &s->repeat_penalty, fault) &&
+                 srv_read_real(body, "repeat_penalty", 0.01, 100, &s->repeat_penalty, fault);
+    s->top_k = top_k < 0 ? 0 : top_k;
+    if (seed != -1) s->seed = seed;
+    return valid;
+}
+
+static bool read_stops(const json_t *body, srv_task *task, srv_fault *fault) {
+    const json_t *given = srv_field(body, "stop");
+    size_t count = json_is_array(given) ? json_array_size(given) : given != NULL;
+    for (size_t i = 0; i < count; i++) {
+        const json_t *stop = json_is_array(given) ? json_array_get(given, i) : given;
+        const char *text = json_string_value(stop);
+        if (!text || strlen(text) != json_string_length(stop) || i == SRV_MAX_STOPS)
+            return srv_refuse(fault, "stop",
+                              "'stop' must be a string, or a list of up to %d, without NUL",
+                              SRV_MAX_STOPS);
+        if (*text) task->stops[task->reply.n_stops++] = text;
+    }
+    return true;
+}
+
+static bool read_biases(const json_t *body, srv_task *task, srv_fault *fault) {
+    json_t *given = srv_field(body, "logit_bias"), *bias;
+    if (given && (!json_is_object(given) || json_object_size(given) > ZN_MAX_LOGIT_BIASES))
+        return srv_refuse(fault, "logit_bias",
+                          "'logit_bias' must be an object of up to %d token ids",
+                          ZN_MAX_LOGIT_BIASES);
+    uint32_t vocab_size = zn_model_vocab_size(task->model->model);
+    const char *key;
+    json_object_foreach(given, key, bias) {
+        char *end;
+        long long token = strtoll(key, &end, 10);
+        if (end == key || *end || token < 0 || token >= vocab_size || !json_is_number(bias) ||
+            fabs(json_number_value(bias)) > 100)
+            return srv_refuse(
+                fault, "logit_bias",
+                "logit_bias['%.20s'] must give a token id below %u a number from -100 to 100", key,
+                vocab_size);
+        task->biases[task->n_biases++] =
+            (zn_logit_bias){(int32_t)token, (float)json_number_value(bias)};
+    }
+    return true;
+}
+
+static bool read_logprobs(const json_t *body, bool chat, srv_task *task, srv_fault *fault) {
+    int64_t n_top = -1;
+    bool is_switch = chat || json_is_boolean(srv_field(body, "logprobs"));
+    if (is_switch && !srv_read_bool(body, "logprobs", &task->logprobs, fault)) return false;
+    if (!srv_read_integer(body, is_switch ? "top_logprobs" : "logprobs", 0, ZN_MAX_TOP_LOGPROBS,
+                          &n_top, fault))
+        return false;
+    if (n_top > 0 || (n_top == 0 && !is_switch)) task->logprobs = true;
+    task->n_top_logprobs = n_top < 0 ? 0 : n_top;
+    return true;
+}
+
+static bool read_mtp(const json_t *body, srv_task *task, srv_fault *fault) {
+    bool wanted = false;
+    if (!srv_field(body, "enable_mtp")) return true;
+    if (!srv_read_bool(body, "enable_mtp", &wanted, fault)) return false;
+    task->mtp = wanted ? SRV_MTP_ON : SRV_MTP_OFF;
+    const char *reason = srv_why_no_mtp(task->model->model, task->model->settings);
+    return !wanted || !reason ||
+           srv_fail(fault, 400, "unsupported_parameter", "enable_mtp",
+                    "'enable_mtp' cannot be true, since %s; leave it out", reason);
+}
+
+bool srv_read_options(const json_t *body, bool chat, srv_task *task, srv_fault *fault) {
+    return refuse_unsupported(body, chat, fault) && read_limit(body, task, fault) &&
+           read_sampling(body, &task->sampling, fault) && read_stops(body, task, fault) &&
+           read_biases(body, task, fault) && read_logprobs(body, chat, task, fault) &&
+           read_mtp(body, task, fault) && read_format(body, &task->reply, fault) &&
+           srv_read_bool(body, "ignore_eos", &task->ignore_end, fault);
+}

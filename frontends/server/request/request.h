@@ -1,0 +1,21 @@
+/* request.h: reads a request into a task. The request has the fields of OpenAI's chat API, to which
+ * the other APIs translate theirs. Threads: any. */
+#ifndef SRV_REQUEST_H
+#define SRV_REQUEST_H
+
+#include "request/task.h"
+
+/* Limits, sampling, stops and the output's format. */
+bool srv_read_options(const json_t *body, bool chat, srv_task *task, srv_fault *fault);
+/* Messages, tools and thinking, to the task's prompt. After the options, if those are read. */
+bool srv_read_chat(const json_t *body, srv_task *task, srv_fault *fault);
+
+/* ---- The parts of srv_read_chat ---- */
+
+/* Adds the template's variables to an object. */
+bool srv_read_thinking(const json_t *body, json_t *variables, zn_reply_options *reply,
+                       srv_fault *fault);
+/* Adds the tools that the template is to show to a list. */
+bool srv_read_tools(const json_t *body, json_t *shown, srv_task *task, srv_fault *fault);
+
+#endif

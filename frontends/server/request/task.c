@@ -1,0 +1,96 @@
+#include "request/task.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bool srv_check(zn_status st, const char *param, srv_fault *fault) {
+    if (st == ZN_OK) return true;
+    if (st == ZN_NO_MEMORY) return srv_out_of_memory(fault);
+    fault->status = 400;
+    fault->code = NULL;
+    fault->param = param;
+    return false;
+}
+
+bool srv_unsupported(const char *param, const char *remedy, srv_fault *fault) {
+    return srv_fail(fault, 400, "unsupported_parameter", param, "'%s' is not supported; %s", param,
+                    remedy);
+}
+
+bool srv_is_too_long(const srv_fault *fault) {
+    return fault->code && strcmp(fault->code, SRV_TOO_LONG) == 0;
+}
+
+void srv_task_init(srv_task *task, srv_model *model) {
+    int64_t max_tokens = zn_settings_integer(model->settings, ZN_SET_MAX_TOKENS);
+    task->model = model;
+    task->enough = model->context + SRV_MAX_EXCESS + 1;
+    task->max_tokens = max_tokens < 0 ? UINT32_MAX : max_tokens;
+    task->sampling = zn_model_sampling(model->model, model->settings);
+    task->reply.stops = task->stops;
+}
+
+void srv_task_free(srv_task *task) {
+    json_decref(task->translation);
+    free(task->prompt.tokens.ids);
+    free(task->tools);
+}
+
+const char *srv_why_no_mtp(const zn_model *model, const zn_settings *settings) {
+    if (!zn_model_has_mtp(model)) return "the model has no MTP layer";
+    if (!zn_settings_integer(settings, ZN_SET_MTP)) return "speculation.mtp is off";
+    return *zn_settings_text(settings, ZN_SET_DRAFT_MODEL) ? "a draft model replaces it" : NULL;
+}
+
+bool srv_task_tokenize(srv_task *task, const json_t *text, zn_tokenize_options options,
+                       const char *param, srv_fault *fault) {
+    return srv_check(zn_codec_tokenize(task->model->codec, json_string_value(text),
+                                       json_string_length(text), options, task->enough,
+                                       &task->prompt.tokens, &fault->error),
+                     param, fault);
+}
+
+bool srv_task_is_counted(const srv_task *task, srv_fault *fault) {
+    return task->prompt.tokens.count < task->enough ||
+           srv_refuse(fault, NULL,
+                      "the text has over %u tokens, which is %d more than the context; count it "
+                      "in parts",
+                      task->enough - 1, SRV_MAX_EXCESS);
+}
+
+/* Coding agents know this wording, and compact their history when they see it. */
+bool srv_task_fits(const srv_task *task, uint32_t context, srv_fault *fault) {
+    bool is_whole = task->prompt.tokens.count < task->enough;
+    if (is_whole && task->prompt.tokens.count <= context) return true;
+    fault->n_tokens = task->prompt.tokens.count;
+    fault->context = context;
+    return srv_fail(fault, 400, SRV_TOO_LONG,
+                    task->prompt.start == ZN_REPLY_RAW ? "prompt" : "messages",
+                    "This model's maximum context length is %u tokens. However, your messages "
+                    "resulted in %u tokens%s. Please reduce the length of the messages.",
+                    context, task->prompt.tokens.count, is_whole ? "" : " or more");
+}
+
+bool srv_events_add(srv_events *list, srv_event_kind kind, const void *data, size_t size) {
+    srv_event *event = malloc(sizeof *event + size);
+    if (!event) return false;
+    *event = (srv_event){.kind = kind, .data = memcpy(event + 1, data, size), .size = size};
+    srv_events_move(list, &(srv_events){event, event});
+    return true;
+}
+
+void srv_events_move(srv_events *to, srv_events *from) {
+    if (!from->first) return;
+    *(to->last ? &to->last->next : &to->first) = from->first;
+    to->last = from->last;
+    *from = (srv_events){0};
+}
+
+void srv_events_free(srv_events *list) {
+    while (list->first) {
+        srv_event *event = list->first;
+        list->first = event->next;
+        free(event);
+    }
+    list->last = NULL;
+}

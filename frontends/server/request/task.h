@@ -1,0 +1,133 @@
+/* task.h: what every API's request is translated to, and the events that its reply is made from.
+ * Threads: a task does not change once it is submitted; an event has one owner at a time. */
+#ifndef SRV_TASK_H
+#define SRV_TASK_H
+
+#include <jansson.h>
+
+#include "models/library.h"
+#include "zinc_chat.h"
+
+#define SRV_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* ---- Faults ---- */
+
+/* Why a request was refused or has failed. */
+typedef struct srv_fault {
+    unsigned status;          /* HTTP's */
+    const char *code, *param; /* literals, or NULL */
+    zn_error error;
+    uint32_t n_tokens, context; /* with SRV_TOO_LONG */
+} srv_fault;
+
+#define SRV_TOO_LONG "context_length_exceeded"
+
+/* Fills the fault and evaluates to false. */
+#define srv_fail(fault, status_, code_, param_, ...)                                  \
+    ((fault)->status = (status_), (fault)->code = (code_), (fault)->param = (param_), \
+     zn_error_set(&(fault)->error, __VA_ARGS__), false)
+#define srv_refuse(fault, param, ...) srv_fail(fault, 400, NULL, param, __VA_ARGS__)
+#define srv_out_of_memory(fault) \
+    srv_fail(fault, 500, "out_of_memory", NULL, "the server is out of memory; try again later")
+
+#define srv_shutting_down(fault)                \
+    srv_fail(fault, 503, "shutting_down", NULL, \
+             "the server is shutting down; send the request again")
+
+/* For the status of a call that only the request's own content can make fail. */
+bool srv_check(zn_status st, const char *param, srv_fault *fault);
+bool srv_unsupported(const char *param, const char *remedy, srv_fault *fault);
+bool srv_is_too_long(const srv_fault *fault);
+
+/* ---- Tasks ---- */
+
+#define SRV_MAX_STOPS 64
+#define SRV_MAX_EXCESS 500000 /* tokens beyond the context that are still counted */
+
+/* Its strings and schemas lie in the request's body, or in the translation. */
+typedef struct srv_task {
+    json_t *translation; /* of another API's request to a chat completion's; or NULL */
+    srv_model *model;    /* which the exchange holds */
+    zn_prompt prompt;
+    uint32_t enough; /* where tokenizing stops: a prompt of so many tokens is not whole */
+    uint32_t max_tokens;
+    zn_sampling sampling;
+    zn_logit_bias biases[ZN_MAX_LOGIT_BIASES];
+    uint32_t n_biases;
+    zn_reply_options reply; /* less what the prompt says, and the callback */
+    const char *stops[SRV_MAX_STOPS];
+    zn_tool *tools;
+    bool ignore_end; /* go on past the end-of-text token */
+    enum { SRV_MTP_UNSAID, SRV_MTP_ON, SRV_MTP_OFF } mtp;
+    bool logprobs;
+    uint32_t n_top_logprobs;
+} srv_task;
+
+/* Gives a task the model and its defaults. */
+void srv_task_init(srv_task *task, srv_model *model);
+void srv_task_free(srv_task *task);
+#define SRV_MTP_UNUSABLE "the MTP layer could not be loaded"
+/* Why the model would not draft with an MTP layer, or NULL if it would. */
+const char *srv_why_no_mtp(const zn_model *model, const zn_settings *settings);
+/* Tokenizes a string as the task's prompt. */
+bool srv_task_tokenize(srv_task *task, const json_t *text, zn_tokenize_options options,
+                       const char *param, srv_fault *fault);
+/* For a route that only counts: whether the whole prompt was. */
+bool srv_task_is_counted(const srv_task *task, srv_fault *fault);
+bool srv_task_fits(const srv_task *task, uint32_t context, srv_fault *fault);
+
+/* ---- Events ---- */
+
+typedef enum {
+    SRV_EVENT_START,   /* a stream's first */
+    SRV_EVENT_SILENCE, /* nothing has happened for a while */
+    SRV_EVENT_TOKEN,   /* if the task wants logprobs; it comes before the token's text */
+    SRV_EVENT_REASONING,
+    SRV_EVENT_TEXT,
+    SRV_EVENT_CALL,      /* its text is the tool's name */
+    SRV_EVENT_ARGUMENTS, /* of the last call */
+    SRV_EVENT_END,       /* the last one is this, */
+    SRV_EVENT_FAULT,     /* or this */
+} srv_event_kind;
+
+typedef enum { SRV_END_OF_TURN, SRV_END_WITH_CALLS, SRV_END_AT_STOP, SRV_END_AT_LIMIT } srv_ending;
+
+typedef struct srv_outcome {
+    srv_ending ending;
+    const char *stop; /* the task's, with SRV_END_AT_STOP */
+    bool cut_in_call; /* the last call's arguments are not closed */
+    uint32_t n_prompt, n_cached, n_generated, n_reasoning;
+    bool has_mtp; /* the engine has */
+    zn_draft_counts drafts[ZN_DRAFTER_COUNT];
+} srv_outcome;
+
+typedef struct srv_logprobs {
+    zn_logprob chosen, top[ZN_MAX_TOP_LOGPROBS];
+    uint32_t n_top;
+} srv_logprobs;
+
+typedef struct srv_event {
+    struct srv_event *next;
+    srv_event_kind kind;
+    union {
+        const char *text; /* valid UTF-8 of `size` bytes */
+        const srv_logprobs *logprobs;
+        const srv_outcome *outcome;
+        const srv_fault *fault;
+        const void *data;
+    };
+    size_t size;
+} srv_event;
+
+/* {0} is empty. */
+typedef struct srv_events {
+    srv_event *first, *last;
+} srv_events;
+
+/* Copies the data. False when out of memory. */
+bool srv_events_add(srv_events *list, srv_event_kind kind, const void *data, size_t size);
+/* Leaves `from` empty. */
+void srv_events_move(srv_events *to, srv_events *from);
+void srv_events_free(srv_events *list);
+
+#endif

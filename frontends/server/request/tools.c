@@ -1,0 +1,78 @@
+/* The tools that a request offers, and what it says about calling them. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "request/fields.h"
+#include "request/request.h"
+
+static bool read_tool(json_t *given, size_t index, json_t *shown, srv_task *task,
+                      srv_fault *fault) {
+    const json_t *function = srv_field(given, "function");
+    if (!function && json_is_string(srv_field(given, "type")) &&
+        !srv_field_is(given, "type", "function")) {
+        zn_log(ZN_LOG_WARNING, "server", "tools[%zu] is not a function, and was left out", index);
+        return true;
+    }
+    const json_t *name = srv_field(function, "name");
+    const char *text = json_string_value(name);
+    if (!text || strlen(text) != json_string_length(name) || !zn_is_tool_name(text))
+        return srv_refuse(fault, "tools",
+                          "tools[%zu] must be a function with a name of 1 to 256 bytes, which has "
+                          "no space, quote or bracket",
+                          index);
+    task->tools[task->reply.n_tools++] = (zn_tool){text, srv_field(function, "parameters"),
+                                                   json_is_true(srv_field(function, "strict"))};
+    return json_array_append(shown, given) == 0 || srv_out_of_memory(fault);
+}
+
+static bool read_named_choice(const json_t *choice, zn_reply_options *reply, srv_fault *fault) {
+    const json_t *function = srv_field(choice, "function");
+    const char *name = json_string_value(srv_field(function ? function : choice, "name"));
+    if (!name)
+        return srv_refuse(fault, "tool_choice",
+                          "'tool_choice' must be auto, none or required, or name one function");
+    reply->tool_choice = ZN_TOOLS_NAMED;
+    for (reply->named_tool = 0; reply->named_tool < reply->n_tools; reply->named_tool++)
+        if (strcmp(reply->tools[reply->named_tool].name, name) == 0) return true;
+    return srv_refuse(fault, "tool_choice", "'tool_choice' names '%.100s'; add it to 'tools'",
+                      name);
+}
+
+static bool read_choice(const json_t *body, zn_reply_options *reply, srv_fault *fault) {
+    const json_t *choice = srv_field(body, "tool_choice");
+    if (!choice || srv_field_is(body, "tool_choice", "auto")) return true;
+    if (srv_field_is(body, "tool_choice", "none")) {
+        reply->tool_choice = ZN_TOOLS_NONE;
+        return true;
+    }
+    if (!srv_field_is(body, "tool_choice", "required"))
+        return read_named_choice(choice, reply, fault);
+    reply->tool_choice = ZN_TOOLS_REQUIRED;
+    return reply->n_tools > 0 ||
+           srv_refuse(fault, "tool_choice",
+                      "'tool_choice' asks for a call; add a function to 'tools'");
+}
+
+bool srv_read_tools(const json_t *body, json_t *shown, srv_task *task, srv_fault *fault) {
+    if (!zn_settings_integer(task->model->settings, ZN_SET_TOOL_CALLING)) return true;
+    zn_reply_options *reply = &task->reply;
+    const json_t *given = srv_field(body, "tools");
+    if (given && !json_is_array(given)) return srv_refuse(fault, "tools", "'tools' must be a list");
+    reply->tools = task->tools = calloc(json_array_size(given) + 1, sizeof *task->tools);
+    reply->n_tools = 0;
+    if (!task->tools) return srv_out_of_memory(fault);
+    for (size_t i = 0; i < json_array_size(given); i++)
+        if (!read_tool(json_array_get(given, i), i, shown, task, fault)) return false;
+    bool parallel = true;
+    if (!read_choice(body, reply, fault) ||
+        !srv_read_bool(body, "parallel_tool_calls", &parallel, fault))
+        return false;
+    reply->one_call = !parallel;
+    if (reply->n_tools == 0 || zn_codec_can_call_tools(task->model->codec)) return true;
+    json_array_clear(shown);
+    return reply->tool_choice == ZN_TOOLS_NONE ||
+           srv_fail(
+               fault, 400, "unsupported_parameter", "tools",
+               "this model does not support tools: its chat template has none, or writes calls "
+               "in a way that zinc cannot read; leave 'tools' out, or use another model");
+}
