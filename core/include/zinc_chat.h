@@ -3,7 +3,7 @@
 #ifndef ZINC_CHAT_H
 #define ZINC_CHAT_H
 
-#include "zinc.h"
+#include "zinc_text.h"
 
 /* ---- Tokens ---- */
 

@@ -8,6 +8,7 @@
 #include "model_choice.h"
 #include "zinc.h"
 #include "zinc_json.h"
+#include "zinc_text.h"
 
 /* For the commands that keep every position's logits, a step's worth of which is large. */
 #define CLI_DEFAULT_CHUNK 512

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "model_choice.h"
+#include "zinc_text.h"
 
 #define LEAST_HEADROOM (UINT64_C(1) << 30)
 #define SIZE(bytes) (zn_format_size(bytes).text)

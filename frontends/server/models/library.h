@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "zinc_server.h"
+#include "zinc_text.h"
 
 typedef struct srv_model {
     const char *name;       /* as clients spell it */
