@@ -5,6 +5,7 @@
 #define ZINC_JSON_H
 
 #include <jansson.h>
+#include <stdbool.h>
 #include <string.h>
 
 #include "zinc_status.h"
@@ -19,6 +20,28 @@ zn_status zn_json_dump(const json_t *value, size_t flags, char **text, zn_error 
 /* The same two, for a caller to whom any failure is a NULL. */
 json_t *zn_json_parsed(const char *text, size_t size, size_t flags);
 char *zn_json_dumped(const json_t *value, size_t flags);
+
+#define ZN_JSON_MAX_NESTING 128
+#define ZN_JSON_MAX_VALUES 500000 /* three bytes of JSON can take 240 once parsed */
+
+/* Parses a client's text, which it may change and which an error calls `name`. Several texts may
+ * share one allowance of values, which this reduces. The caller owns *out, which is NULL on
+ * failure. */
+zn_status zn_json_read_object(char *text, size_t size, const char *name, size_t *values_left,
+                              json_t **out, zn_error *err);
+
+/* This is json_object_get, except that a member which is null counts as absent. */
+static inline json_t *zn_json_get(const json_t *object, const char *key) {
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+/* Tells whether the member is exactly this string. */
+static inline bool zn_json_is(const json_t *object, const char *key, const char *text) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_string(value) && json_string_length(value) == strlen(text) &&
+           strcmp(json_string_value(value), text) == 0;
+}
 
 typedef struct zn_json_field {
     const char *key;

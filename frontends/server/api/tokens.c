@@ -7,8 +7,8 @@
 #include "routes.h"
 
 static bool encode(const json_t *body, srv_task *task, srv_fault *fault) {
-    if (srv_field(body, "messages")) return srv_read_chat(body, task, fault);
-    const json_t *text = srv_field(body, srv_field(body, "prompt") ? "prompt" : "content");
+    if (zn_json_get(body, "messages")) return srv_read_chat(body, task, fault);
+    const json_t *text = zn_json_get(body, zn_json_get(body, "prompt") ? "prompt" : "content");
     if (!json_is_string(text))
         return srv_refuse(fault, "content", "send a string as 'content', or a chat as 'messages'");
     zn_tokenize_options options = {.match_control = true};
@@ -42,7 +42,7 @@ bool srv_detokenize(srv_exchange *x, srv_fault *fault) {
     size_t size = 0;
     bool done =
         srv_choose_model(x, &model, fault) &&
-        srv_read_tokens(srv_field(x->body, "tokens"), "tokens", model->model, &tokens, fault) &&
+        srv_read_tokens(zn_json_get(x->body, "tokens"), "tokens", model->model, &tokens, fault) &&
         srv_check(zn_codec_detokenize(model->codec, tokens.ids, tokens.count, &text, &size,
                                       &fault->error),
                   "tokens", fault) &&

@@ -4,16 +4,22 @@
 #include <string.h>
 
 #include "request/fields.h"
+#include "zinc_buffer.h"
 
 /* ---- Calls ---- */
 
 static json_t *arguments_object(json_t *given, size_t *values_left) {
     if (json_is_object(given)) return json_incref(given);
     if (!given || (json_is_string(given) && json_string_length(given) == 0)) return json_object();
-    char *text = json_is_string(given) ? strdup(json_string_value(given)) : NULL;
-    json_t *parsed = text ? srv_parse_part(text, strlen(text), values_left, &(srv_fault){0}) : NULL;
-    free(text);
-    return parsed ? parsed : json_pack("{sO}", "_raw", given);
+    if (!json_is_string(given)) return json_pack("{sO}", "_raw", given);
+    zn_buffer text = {0};
+    json_t *parsed = NULL;
+    zn_buffer_append(&text, json_string_value(given), json_string_length(given));
+    zn_status st = text.failed ? ZN_NO_MEMORY
+                               : zn_json_read_object(text.data, text.size, "a call", values_left,
+                                                     &parsed, NULL);
+    zn_buffer_free(&text);
+    return st == ZN_BAD_ARGUMENT ? json_pack("{sO}", "_raw", given) : parsed;
 }
 
 /* Templates test for the key, not its value. */
@@ -29,8 +35,9 @@ bool srv_settle_calls(json_t *message, size_t index, size_t *values_left, srv_fa
             return srv_refuse(fault, "messages",
                               "messages[%zu].tool_calls[%zu] must have a function with a name",
                               index, i);
-        int failed = json_object_set_new(
-            function, "arguments", arguments_object(srv_field(function, "arguments"), values_left));
+        int failed =
+            json_object_set_new(function, "arguments",
+                                arguments_object(zn_json_get(function, "arguments"), values_left));
         if (json_string_length(json_object_get(call, "id")) == 0)
             failed |= json_object_set_new(call, "id", json_sprintf("call_%zu_%zu", index, i));
         if (failed) return srv_out_of_memory(fault);
@@ -41,7 +48,7 @@ bool srv_settle_calls(json_t *message, size_t index, size_t *values_left, srv_fa
 /* ---- Results ---- */
 
 static bool is_result(const json_t *message) {
-    return srv_field_is(message, "role", "tool");
+    return zn_json_is(message, "role", "tool");
 }
 
 static const char *id_of(const json_t *object, const char *key) {
@@ -64,7 +71,7 @@ static bool group_results(const json_t *messages, json_t *groups) {
         json_object_del(awaited, id);
         const json_t *calls = json_object_get(message, "tool_calls");
         /* The model has gone on without them, so a later result is news. */
-        if (!calls && srv_field_is(message, "role", "assistant")) {
+        if (!calls && zn_json_is(message, "role", "assistant")) {
             json_decref(awaited); /* to clear it would cost as much as it ever held */
             awaited = json_object();
         }

@@ -8,7 +8,7 @@ static bool read_prompt(const json_t *body, json_t *variables, json_t *tools, sr
     if (!srv_read_thinking(body, variables, reply, fault) ||
         !srv_read_tools(body, tools, task, fault))
         return false;
-    zn_conversation conversation = {.messages = srv_field(body, "messages"),
+    zn_conversation conversation = {.messages = zn_json_get(body, "messages"),
                                     .variables = variables,
                                     .tools = json_array_size(tools) > 0 ? tools : NULL,
                                     .enough = task->enough};

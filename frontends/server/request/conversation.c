@@ -21,8 +21,8 @@ static bool set_content(json_t *message, const char *text, size_t size) {
 }
 
 static bool write_part(const json_t *part, FILE *out) {
-    const json_t *text = json_is_string(part) ? part : srv_field(part, "text");
-    if (!text) text = srv_field(part, "refusal");
+    const json_t *text = json_is_string(part) ? part : zn_json_get(part, "text");
+    if (!text) text = zn_json_get(part, "refusal");
     if (json_is_string(text)) {
         fwrite(json_string_value(text), 1, json_string_length(text), out);
         return true;
@@ -40,7 +40,7 @@ static bool write_part(const json_t *part, FILE *out) {
 
 /* Leaves message[key] a string. */
 static bool flatten(json_t *message, const char *key, size_t index, srv_fault *fault) {
-    const json_t *content = srv_field(message, key);
+    const json_t *content = zn_json_get(message, key);
     if (json_is_string(content)) return true;
     char *text = NULL;
     size_t size = 0;
@@ -65,13 +65,13 @@ static bool flatten(json_t *message, const char *key, size_t index, srv_fault *f
 /* Of content, or of the first item of a list. */
 static bool is_data(const json_t *content) {
     const json_t *first = json_is_array(content) ? json_array_get(content, 0) : content;
-    return first && !json_is_string(first) && !srv_field(first, "type") &&
-           !srv_field(first, "text");
+    return first && !json_is_string(first) && !zn_json_get(first, "type") &&
+           !zn_json_get(first, "text");
 }
 
 /* Some clients send what a function returned as it is. */
 static bool spell_data(json_t *result) {
-    if (!is_data(srv_field(result, "content"))) return true;
+    if (!is_data(zn_json_get(result, "content"))) return true;
     char *text = zn_json_dumped(content_of(result), JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     bool done = text && set_content(result, text, strlen(text));
     free(text);
@@ -136,7 +136,7 @@ static bool drop_billing_line(json_t *message) {
 }
 
 static bool has_role(const json_t *message, const char *role) {
-    return srv_field_is(message, "role", role);
+    return zn_json_is(message, "role", role);
 }
 
 static bool set_role(json_t *message, const char *role) {
@@ -154,7 +154,7 @@ static bool repair(json_t *message, size_t index, const zn_codec *codec, size_t 
                           index);
     if (is_tool && !spell_data(message)) return srv_out_of_memory(fault);
     if (!flatten(message, "content", index, fault)) return false;
-    if (json_is_array(srv_field(message, "reasoning_content")) &&
+    if (json_is_array(zn_json_get(message, "reasoning_content")) &&
         !flatten(message, "reasoning_content", index, fault))
         return false;
     if (!is_assistant) json_object_del(message, "tool_calls");
@@ -216,7 +216,7 @@ static bool place(json_t *messages, json_t *message) {
 }
 
 static bool is_unfinished_answer(const json_t *message) {
-    return has_role(message, "assistant") && !srv_field(message, "tool_calls");
+    return has_role(message, "assistant") && !zn_json_get(message, "tool_calls");
 }
 
 static bool is_empty_answer(const json_t *message) {
@@ -226,8 +226,8 @@ static bool is_empty_answer(const json_t *message) {
 static bool can_merge(const json_t *first, const json_t *second) {
     if (has_role(first, "tool")) return has_role(second, "user");
     return json_equal(json_object_get(first, "role"), json_object_get(second, "role")) &&
-           !has_role(second, "tool") && !srv_field(first, "tool_calls") &&
-           !srv_field(second, "tool_calls");
+           !has_role(second, "tool") && !zn_json_get(first, "tool_calls") &&
+           !zn_json_get(second, "tool_calls");
 }
 
 /* For templates whose turns must alternate. Returns false when out of memory. */
@@ -240,7 +240,7 @@ static bool alternate(json_t *messages) {
         if (has_role(message, "assistant") && (!previous || has_role(previous, "system")))
             done = json_array_append_new(
                        messages, json_pack("{ssss}", "role", "user", "content", PLACEHOLDER)) == 0;
-        if (has_role(message, "user") && srv_field(previous, "tool_calls"))
+        if (has_role(message, "user") && zn_json_get(previous, "tool_calls"))
             done = json_array_append_new(
                        messages, previous = srv_stand_in_result(previous, PLACEHOLDER)) == 0;
         done = done && (can_merge(previous, message) ? append_text(previous, message)
@@ -263,7 +263,7 @@ static bool arrange(json_t *messages, bool has_calls) {
 }
 
 static bool tidy(const zn_codec *codec, const json_t *given, json_t *messages, srv_fault *fault) {
-    size_t values_left = SRV_MAX_VALUES; /* for all the calls' arguments */
+    size_t values_left = ZN_JSON_MAX_VALUES; /* for all the calls' arguments */
     for (size_t i = 0; i < json_array_size(given); i++) {
         if (json_array_append_new(messages, json_deep_copy(json_array_get(given, i))) != 0)
             return srv_out_of_memory(fault);
@@ -271,7 +271,7 @@ static bool tidy(const zn_codec *codec, const json_t *given, json_t *messages, s
     }
     if (!arrange(messages, zn_codec_can_call_tools(codec))) return srv_out_of_memory(fault);
     const char *key = zn_codec_reasoning_key(codec);
-    while (is_empty_answer(last_of(messages)) && !srv_field(last_of(messages), key))
+    while (is_empty_answer(last_of(messages)) && !zn_json_get(last_of(messages), key))
         json_array_remove(messages, json_array_size(messages) - 1);
     if (is_unfinished_answer(last_of(messages)) && !lift_open_block(last_of(messages), key))
         return srv_out_of_memory(fault);

@@ -6,17 +6,8 @@
 #include "request/task.h"
 #include "zinc_json.h"
 
-#define SRV_MAX_NESTING 128
-#define SRV_MAX_VALUES 500000 /* three bytes of JSON can take 240 once parsed */
-
-/* An object, which the caller owns, or NULL. May change the text. */
+/* Returns an object, which the caller owns, or NULL. It may change the text. */
 json_t *srv_parse_body(char *text, size_t size, srv_fault *fault);
-/* The same for one of several texts that share an allowance of values, which it reduces. */
-json_t *srv_parse_part(char *text, size_t size, size_t *values_left, srv_fault *fault);
-
-/* NULL for null too. */
-json_t *srv_field(const json_t *object, const char *key);
-bool srv_field_is(const json_t *object, const char *key, const char *text);
 
 bool srv_read_bool(const json_t *object, const char *key, bool *out, srv_fault *fault);
 bool srv_read_text(const json_t *object, const char *key, const char **out, srv_fault *fault);

@@ -7,9 +7,9 @@
 #include "request/request.h"
 
 static bool is_asked_for(const json_t *body, const char *key) {
-    const json_t *value = srv_field(body, key);
+    const json_t *value = zn_json_get(body, key);
     if (json_is_array(value)) return json_array_size(value) > 0;
-    return value && !json_is_false(value) && !srv_field_is(body, key, "");
+    return value && !json_is_false(value) && !zn_json_is(body, key, "");
 }
 
 /* To ignore one of these would be to answer another question. */
@@ -21,7 +21,7 @@ static bool refuse_unsupported(const json_t *body, bool chat, srv_fault *fault) 
                                               {"functions", "send them as tools"},
                                               {"grammar", "use response_format"}};
     for (size_t i = 0; i < SRV_COUNT(counts); i++)
-        if (srv_field(body, counts[i]) && json_number_value(srv_field(body, counts[i])) != 1)
+        if (zn_json_get(body, counts[i]) && json_number_value(zn_json_get(body, counts[i])) != 1)
             return srv_unsupported(counts[i], "leave it at 1, and send a request for each answer",
                                    fault);
     for (size_t i = 0; i < SRV_COUNT(features); i++)
@@ -32,14 +32,14 @@ static bool refuse_unsupported(const json_t *body, bool chat, srv_fault *fault) 
 }
 
 static bool read_format(const json_t *body, zn_reply_options *reply, srv_fault *fault) {
-    const json_t *format = srv_field(body, "response_format");
-    const json_t *schema = srv_field(srv_field(format, "json_schema"), "schema");
-    if (!schema) schema = srv_field(format, "schema");
-    if (!schema) schema = srv_field(body, "json_schema");
-    bool has_schema = srv_field_is(format, "type", "json_schema");
+    const json_t *format = zn_json_get(body, "response_format");
+    const json_t *schema = zn_json_get(zn_json_get(format, "json_schema"), "schema");
+    if (!schema) schema = zn_json_get(format, "schema");
+    if (!schema) schema = zn_json_get(body, "json_schema");
+    bool has_schema = zn_json_is(format, "type", "json_schema");
     reply->schema = schema;
-    reply->json = has_schema || schema || srv_field_is(format, "type", "json_object");
-    if (format && !reply->json && !srv_field_is(format, "type", "text"))
+    reply->json = has_schema || schema || zn_json_is(format, "type", "json_object");
+    if (format && !reply->json && !zn_json_is(format, "type", "text"))
         return srv_refuse(fault, "response_format",
                           "the output format (response_format) has an unknown type: it must be "
                           "text, json_object or json_schema");
@@ -60,7 +60,7 @@ static bool read_limit(const json_t *body, srv_task *task, srv_fault *fault) {
 
 static bool read_clamped(const json_t *body, const char *key, double max, float *out,
                          srv_fault *fault) {
-    const json_t *value = srv_field(body, key);
+    const json_t *value = zn_json_get(body, key);
     if (!json_is_number(value)) return srv_read_real(body, key, 0, max, out, fault);
     *out = (float)fmin(fmax(json_number_value(value), 0), max);
     return true;
@@ -83,7 +83,7 @@ static bool read_sampling(const json_t *body, zn_sampling *s, srv_fault *fault) 
 }
 
 static bool read_stops(const json_t *body, srv_task *task, srv_fault *fault) {
-    const json_t *given = srv_field(body, "stop");
+    const json_t *given = zn_json_get(body, "stop");
     size_t count = json_is_array(given) ? json_array_size(given) : given != NULL;
     for (size_t i = 0; i < count; i++) {
         const json_t *stop = json_is_array(given) ? json_array_get(given, i) : given;
@@ -98,7 +98,7 @@ static bool read_stops(const json_t *body, srv_task *task, srv_fault *fault) {
 }
 
 static bool read_biases(const json_t *body, srv_task *task, srv_fault *fault) {
-    json_t *given = srv_field(body, "logit_bias"), *bias;
+    json_t *given = zn_json_get(body, "logit_bias"), *bias;
     if (given && (!json_is_object(given) || json_object_size(given) > ZN_MAX_LOGIT_BIASES))
         return srv_refuse(fault, "logit_bias",
                           "'logit_bias' must be an object of up to %d token ids",
@@ -122,7 +122,7 @@ static bool read_biases(const json_t *body, srv_task *task, srv_fault *fault) {
 
 static bool read_logprobs(const json_t *body, bool chat, srv_task *task, srv_fault *fault) {
     int64_t n_top = -1;
-    bool is_switch = chat || json_is_boolean(srv_field(body, "logprobs"));
+    bool is_switch = chat || json_is_boolean(zn_json_get(body, "logprobs"));
     if (is_switch && !srv_read_bool(body, "logprobs", &task->logprobs, fault)) return false;
     if (!srv_read_integer(body, is_switch ? "top_logprobs" : "logprobs", 0, ZN_MAX_TOP_LOGPROBS,
                           &n_top, fault))
@@ -134,7 +134,7 @@ static bool read_logprobs(const json_t *body, bool chat, srv_task *task, srv_fau
 
 static bool read_mtp(const json_t *body, srv_task *task, srv_fault *fault) {
     bool wanted = false;
-    if (!srv_field(body, "enable_mtp")) return true;
+    if (!zn_json_get(body, "enable_mtp")) return true;
     if (!srv_read_bool(body, "enable_mtp", &wanted, fault)) return false;
     task->mtp = wanted ? SRV_MTP_ON : SRV_MTP_OFF;
     const char *reason = srv_why_no_mtp(task->model->model, task->model->settings);

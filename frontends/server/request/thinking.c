@@ -6,11 +6,11 @@ static bool read_effort(const json_t *body, json_t *variables, srv_fault *fault)
     static const char *const levels[][2] = {
         {"none", "low"},  {"minimal", "low"}, {"low", "low"}, {"medium", "medium"},
         {"high", "high"}, {"xhigh", "high"},  {"max", "high"}};
-    const char *key = srv_field(body, "reasoning_effort") ? "reasoning_effort" : "effort";
-    if (!srv_field(body, "reasoning_effort")) body = srv_field(body, "reasoning");
-    if (!srv_field(body, key)) return true;
+    const char *key = zn_json_get(body, "reasoning_effort") ? "reasoning_effort" : "effort";
+    if (!zn_json_get(body, "reasoning_effort")) body = zn_json_get(body, "reasoning");
+    if (!zn_json_get(body, key)) return true;
     for (size_t i = 0; i < SRV_COUNT(levels); i++) {
-        if (!srv_field_is(body, key, levels[i][0])) continue;
+        if (!zn_json_is(body, key, levels[i][0])) continue;
         json_t *switches =
             json_pack("{sbss}", "enable_thinking", i > 0, "reasoning_effort", levels[i][1]);
         return json_object_update_new(variables, switches) == 0 || srv_out_of_memory(fault);
@@ -22,8 +22,8 @@ static bool read_effort(const json_t *body, json_t *variables, srv_fault *fault)
 
 /* The more specific switch wins. */
 static bool read_variables(const json_t *body, json_t *variables, srv_fault *fault) {
-    json_t *thinking = srv_field(body, "enable_thinking"), *value;
-    json_t *given = srv_field(body, "chat_template_kwargs");
+    json_t *thinking = zn_json_get(body, "enable_thinking"), *value;
+    json_t *given = zn_json_get(body, "chat_template_kwargs");
     if (!read_effort(body, variables, fault) ||
         !srv_read_bool(body, "enable_thinking", &(bool){0}, fault))
         return false;
@@ -45,9 +45,9 @@ static bool read_budget(const json_t *body, int64_t *budget, srv_fault *fault) {
                                        "reasoning_budget_tokens", "max_thinking_tokens"};
     for (size_t i = 0; i < SRV_COUNT(keys); i++)
         if (!srv_read_integer(body, keys[i], -1, INT64_MAX, budget, fault)) return false;
-    return srv_read_integer(srv_field(body, "thinking"), "budget_tokens", -1, INT64_MAX, budget,
+    return srv_read_integer(zn_json_get(body, "thinking"), "budget_tokens", -1, INT64_MAX, budget,
                             fault) &&
-           srv_read_integer(srv_field(body, "reasoning"), "max_tokens", -1, INT64_MAX, budget,
+           srv_read_integer(zn_json_get(body, "reasoning"), "max_tokens", -1, INT64_MAX, budget,
                             fault);
 }
 

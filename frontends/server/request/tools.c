@@ -7,27 +7,27 @@
 
 static bool read_tool(json_t *given, size_t index, json_t *shown, srv_task *task,
                       srv_fault *fault) {
-    const json_t *function = srv_field(given, "function");
-    if (!function && json_is_string(srv_field(given, "type")) &&
-        !srv_field_is(given, "type", "function")) {
+    const json_t *function = zn_json_get(given, "function");
+    if (!function && json_is_string(zn_json_get(given, "type")) &&
+        !zn_json_is(given, "type", "function")) {
         zn_log(ZN_LOG_WARNING, "server", "tools[%zu] is not a function, and was left out", index);
         return true;
     }
-    const json_t *name = srv_field(function, "name");
+    const json_t *name = zn_json_get(function, "name");
     const char *text = json_string_value(name);
     if (!text || strlen(text) != json_string_length(name) || !zn_is_tool_name(text))
         return srv_refuse(fault, "tools",
                           "tools[%zu] must be a function with a name of 1 to 256 bytes, which has "
                           "no space, quote or bracket",
                           index);
-    task->tools[task->reply.n_tools++] = (zn_tool){text, srv_field(function, "parameters"),
-                                                   json_is_true(srv_field(function, "strict"))};
+    task->tools[task->reply.n_tools++] = (zn_tool){text, zn_json_get(function, "parameters"),
+                                                   json_is_true(zn_json_get(function, "strict"))};
     return json_array_append(shown, given) == 0 || srv_out_of_memory(fault);
 }
 
 static bool read_named_choice(const json_t *choice, zn_reply_options *reply, srv_fault *fault) {
-    const json_t *function = srv_field(choice, "function");
-    const char *name = json_string_value(srv_field(function ? function : choice, "name"));
+    const json_t *function = zn_json_get(choice, "function");
+    const char *name = json_string_value(zn_json_get(function ? function : choice, "name"));
     if (!name)
         return srv_refuse(fault, "tool_choice",
                           "'tool_choice' must be auto, none or required, or name one function");
@@ -39,13 +39,13 @@ static bool read_named_choice(const json_t *choice, zn_reply_options *reply, srv
 }
 
 static bool read_choice(const json_t *body, zn_reply_options *reply, srv_fault *fault) {
-    const json_t *choice = srv_field(body, "tool_choice");
-    if (!choice || srv_field_is(body, "tool_choice", "auto")) return true;
-    if (srv_field_is(body, "tool_choice", "none")) {
+    const json_t *choice = zn_json_get(body, "tool_choice");
+    if (!choice || zn_json_is(body, "tool_choice", "auto")) return true;
+    if (zn_json_is(body, "tool_choice", "none")) {
         reply->tool_choice = ZN_TOOLS_NONE;
         return true;
     }
-    if (!srv_field_is(body, "tool_choice", "required"))
+    if (!zn_json_is(body, "tool_choice", "required"))
         return read_named_choice(choice, reply, fault);
     reply->tool_choice = ZN_TOOLS_REQUIRED;
     return reply->n_tools > 0 ||
@@ -56,7 +56,7 @@ static bool read_choice(const json_t *body, zn_reply_options *reply, srv_fault *
 bool srv_read_tools(const json_t *body, json_t *shown, srv_task *task, srv_fault *fault) {
     if (!zn_settings_integer(task->model->settings, ZN_SET_TOOL_CALLING)) return true;
     zn_reply_options *reply = &task->reply;
-    const json_t *given = srv_field(body, "tools");
+    const json_t *given = zn_json_get(body, "tools");
     if (given && !json_is_array(given)) return srv_refuse(fault, "tools", "'tools' must be a list");
     reply->tools = task->tools = calloc(json_array_size(given) + 1, sizeof *task->tools);
     reply->n_tools = 0;

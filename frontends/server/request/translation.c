@@ -18,7 +18,7 @@ srv_translation srv_translation_begin(const json_t *body, srv_task *task) {
                                          "chat_template_kwargs"};
     srv_translation t = {.request = task->translation = json_object()};
     for (size_t i = 0; i < SRV_COUNT(shared); i++)
-        srv_copy_field(&t, shared[i], srv_field(body, shared[i]));
+        srv_copy_field(&t, shared[i], zn_json_get(body, shared[i]));
     return t;
 }
 
@@ -70,8 +70,8 @@ void srv_translate_tool(srv_translation *t, const json_t *name, const json_t *de
 
 static json_t *answer(srv_translation *t) {
     json_t *last = last_message(t);
-    return srv_field_is(last, "role", "assistant") ? last
-                                                   : srv_translate_message(t, "assistant", NULL);
+    return zn_json_is(last, "role", "assistant") ? last
+                                                 : srv_translate_message(t, "assistant", NULL);
 }
 
 void srv_translate_text(srv_translation *t, const json_t *content) {

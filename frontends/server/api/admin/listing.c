@@ -119,16 +119,16 @@ static json_t *catalog_row(const view *v, const zn_catalog_entry *entry) {
 
 static bool is_offered(const view *v, const json_t *row) {
     if (json_is_true(json_object_get(row, "usable"))) return true;
-    if (srv_field_is(row, "download_phase", "failed"))
+    if (zn_json_is(row, "download_phase", "failed"))
         return zn_clock_seconds() - v->download.failed_at < FAILURE_SHOWN_SECONDS;
-    return !srv_field_is(row, "download_phase", "idle");
+    return !zn_json_is(row, "download_phase", "idle");
 }
 
 /* No id may come twice, and a model that has a section's name is not listed under its id too. */
 static bool is_listed(const json_t *rows, const json_t *row) {
     const char *id = json_string_value(json_object_get(row, "id"));
     for (size_t i = 0; i < json_array_size(rows); i++)
-        if (srv_field_is(json_array_get(rows, i), "id", id)) return true;
+        if (zn_json_is(json_array_get(rows, i), "id", id)) return true;
     return false;
 }
 

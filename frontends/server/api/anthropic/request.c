@@ -9,24 +9,24 @@
 static void translate_answer(srv_translation *t, const json_t *blocks) {
     for (size_t i = 0; i < json_array_size(blocks); i++) {
         const json_t *block = json_array_get(blocks, i);
-        if (srv_field_is(block, "type", "thinking"))
-            srv_translate_reasoning(t, srv_field(block, "thinking"));
-        else if (srv_field_is(block, "type", "tool_use"))
-            srv_translate_call(t, srv_field(block, "id"), srv_field(block, "name"),
-                               srv_field(block, "input"));
-        else if (!srv_field_is(block, "type", "redacted_thinking"))
+        if (zn_json_is(block, "type", "thinking"))
+            srv_translate_reasoning(t, zn_json_get(block, "thinking"));
+        else if (zn_json_is(block, "type", "tool_use"))
+            srv_translate_call(t, zn_json_get(block, "id"), zn_json_get(block, "name"),
+                               zn_json_get(block, "input"));
+        else if (!zn_json_is(block, "type", "redacted_thinking"))
             srv_translate_text(t, block);
     }
 }
 
 /* No template has a place for is_error, so the text says it. */
 static void translate_result(srv_translation *t, const json_t *block) {
-    json_t *content = srv_field(block, "content");
-    if (!json_is_true(srv_field(block, "is_error"))) {
-        srv_translate_result(t, srv_field(block, "tool_use_id"), content);
+    json_t *content = zn_json_get(block, "content");
+    if (!json_is_true(zn_json_get(block, "is_error"))) {
+        srv_translate_result(t, zn_json_get(block, "tool_use_id"), content);
         return;
     }
-    json_t *message = srv_translate_result(t, srv_field(block, "tool_use_id"), NULL);
+    json_t *message = srv_translate_result(t, zn_json_get(block, "tool_use_id"), NULL);
     srv_translate_item(t, message, "content", json_string("Error:"));
     if (json_is_array(content))
         t->failed |= json_array_extend(json_object_get(message, "content"), content) != 0;
@@ -37,33 +37,34 @@ static void translate_result(srv_translation *t, const json_t *block) {
 /* Results come first, and then the rest as one message. */
 static void translate_question(srv_translation *t, const char *role, const json_t *blocks) {
     for (size_t i = 0; i < json_array_size(blocks); i++)
-        if (srv_field_is(json_array_get(blocks, i), "type", "tool_result"))
+        if (zn_json_is(json_array_get(blocks, i), "type", "tool_result"))
             translate_result(t, json_array_get(blocks, i));
     json_t *message = NULL;
     for (size_t i = 0; i < json_array_size(blocks); i++) {
         json_t *block = json_array_get(blocks, i);
-        if (srv_field_is(block, "type", "tool_result")) continue;
+        if (zn_json_is(block, "type", "tool_result")) continue;
         if (!message) message = srv_translate_message(t, role, NULL);
-        const json_t *source = srv_field(block, "source");
-        bool is_text_file = srv_field_is(source, "type", "text") && srv_field(source, "data");
+        const json_t *source = zn_json_get(block, "source");
+        bool is_text_file = zn_json_is(source, "type", "text") && zn_json_get(source, "data");
         srv_translate_item(t, message, "content",
-                           json_incref(is_text_file ? srv_field(source, "data") : block));
+                           json_incref(is_text_file ? zn_json_get(source, "data") : block));
     }
 }
 
 static bool translate_messages(srv_translation *t, const json_t *body, srv_fault *fault) {
-    const json_t *messages = srv_field(body, "messages");
+    const json_t *messages = zn_json_get(body, "messages");
     if (json_array_size(messages) == 0)
         return srv_refuse(fault, "messages", "'messages' must be a list of at least one message");
-    if (srv_field(body, "system")) srv_translate_message(t, "system", srv_field(body, "system"));
+    if (zn_json_get(body, "system"))
+        srv_translate_message(t, "system", zn_json_get(body, "system"));
     for (size_t i = 0; i < json_array_size(messages); i++) {
         const json_t *message = json_array_get(messages, i),
-                     *content = srv_field(message, "content");
-        bool is_answer = srv_field_is(message, "role", "assistant");
-        if (!is_answer && !srv_field_is(message, "role", "user") &&
-            !srv_field_is(message, "role", "system"))
+                     *content = zn_json_get(message, "content");
+        bool is_answer = zn_json_is(message, "role", "assistant");
+        if (!is_answer && !zn_json_is(message, "role", "user") &&
+            !zn_json_is(message, "role", "system"))
             return srv_refuse(fault, "messages", "messages[%zu].role must be user or assistant", i);
-        const char *role = json_string_value(srv_field(message, "role"));
+        const char *role = json_string_value(zn_json_get(message, "role"));
         if (is_answer && json_is_array(content))
             translate_answer(t, content);
         else if (is_answer)
@@ -79,24 +80,24 @@ static bool translate_messages(srv_translation *t, const json_t *body, srv_fault
 /* ---- Options ---- */
 
 static bool translate_tools(srv_translation *t, const json_t *body, srv_fault *fault) {
-    const json_t *tools = srv_field(body, "tools"), *choice = srv_field(body, "tool_choice");
+    const json_t *tools = zn_json_get(body, "tools"), *choice = zn_json_get(body, "tool_choice");
     if (tools && !json_is_array(tools)) return srv_refuse(fault, "tools", "'tools' must be a list");
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const json_t *tool = json_array_get(tools, i);
-        if (srv_field(tool, "input_schema"))
-            srv_translate_tool(t, srv_field(tool, "name"), srv_field(tool, "description"),
-                               srv_field(tool, "input_schema"), srv_field(tool, "strict"));
+        if (zn_json_get(tool, "input_schema"))
+            srv_translate_tool(t, zn_json_get(tool, "name"), zn_json_get(tool, "description"),
+                               zn_json_get(tool, "input_schema"), zn_json_get(tool, "strict"));
         else
             zn_log(ZN_LOG_WARNING, "server", "tools[%zu] has no input_schema, and was left out", i);
     }
-    if (json_is_true(srv_field(choice, "disable_parallel_tool_use")))
+    if (json_is_true(zn_json_get(choice, "disable_parallel_tool_use")))
         srv_translate_field(t, "parallel_tool_calls", json_false());
-    if (srv_field_is(choice, "type", "any"))
+    if (zn_json_is(choice, "type", "any"))
         srv_translate_field(t, "tool_choice", json_string("required"));
-    else if (srv_field_is(choice, "type", "tool"))
+    else if (zn_json_is(choice, "type", "tool"))
         srv_copy_field(t, "tool_choice", choice);
-    else if (srv_field_is(choice, "type", "auto") || srv_field_is(choice, "type", "none"))
-        srv_copy_field(t, "tool_choice", srv_field(choice, "type"));
+    else if (zn_json_is(choice, "type", "auto") || zn_json_is(choice, "type", "none"))
+        srv_copy_field(t, "tool_choice", zn_json_get(choice, "type"));
     else if (choice)
         return srv_refuse(fault, "tool_choice", "tool_choice.type must be auto, any, tool or none");
     return true;
@@ -104,9 +105,9 @@ static bool translate_tools(srv_translation *t, const json_t *body, srv_fault *f
 
 /* Thinking is off unless it is asked for. */
 static void translate_thinking(srv_translation *t, const json_t *body) {
-    const json_t *thinking = srv_field(body, "thinking");
-    const json_t *effort = srv_field(srv_field(body, "output_config"), "effort");
-    bool thinks = thinking && !srv_field_is(thinking, "type", "disabled");
+    const json_t *thinking = zn_json_get(body, "thinking");
+    const json_t *effort = zn_json_get(zn_json_get(body, "output_config"), "effort");
+    bool thinks = thinking && !zn_json_is(thinking, "type", "disabled");
     srv_translate_field(t, "enable_thinking", json_boolean(thinks));
     srv_copy_field(t, "thinking", thinks ? thinking : NULL);
     srv_copy_field(t, "reasoning_effort", effort);
@@ -116,10 +117,10 @@ static void translate_thinking(srv_translation *t, const json_t *body) {
 
 static bool read_request(const json_t *body, srv_task *task, srv_fault *fault) {
     srv_translation t = srv_translation_begin(body, task);
-    const json_t *format = srv_field(srv_field(body, "output_config"), "format");
-    srv_copy_field(&t, "response_format", format ? format : srv_field(body, "output_format"));
-    srv_copy_field(&t, "max_tokens", srv_field(body, "max_tokens"));
-    srv_copy_field(&t, "stop", srv_field(body, "stop_sequences"));
+    const json_t *format = zn_json_get(zn_json_get(body, "output_config"), "format");
+    srv_copy_field(&t, "response_format", format ? format : zn_json_get(body, "output_format"));
+    srv_copy_field(&t, "max_tokens", zn_json_get(body, "max_tokens"));
+    srv_copy_field(&t, "stop", zn_json_get(body, "stop_sequences"));
     translate_thinking(&t, body);
     return translate_messages(&t, body, fault) && translate_tools(&t, body, fault) &&
            srv_translation_end(&t, task, fault);

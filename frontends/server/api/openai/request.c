@@ -4,7 +4,7 @@
 #include "routes.h"
 
 static bool read_text_prompt(const json_t *body, srv_task *task, srv_fault *fault) {
-    const json_t *prompt = srv_field(body, "prompt"), *first = json_array_get(prompt, 0);
+    const json_t *prompt = zn_json_get(body, "prompt"), *first = json_array_get(prompt, 0);
     if (json_is_string(first) || json_is_array(first)) {
         if (json_array_size(prompt) > 1)
             return srv_refuse(fault, "prompt",
@@ -28,11 +28,12 @@ static bool complete(srv_exchange *x, bool chat, bool streams_by_default, srv_fa
     answer->streamed = streams_by_default;
     a->chat = chat;
     bool valid =
-        srv_read_bool(srv_field(x->body, "stream_options"), "include_usage", &a->include_usage,
+        srv_read_bool(zn_json_get(x->body, "stream_options"), "include_usage", &a->include_usage,
                       fault) &&
         srv_read_options(x->body, chat, task, fault) &&
         (chat ? srv_read_chat(x->body, task, fault) : read_text_prompt(x->body, task, fault));
-    a->inline_reasoning = json_is_true(srv_field(x->body, "enable_thinking")) && !task->reply.json;
+    a->inline_reasoning =
+        json_is_true(zn_json_get(x->body, "enable_thinking")) && !task->reply.json;
     return srv_answer_send(answer, valid, fault);
 }
 

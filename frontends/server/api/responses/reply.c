@@ -114,8 +114,8 @@ static json_t *item_at(const srv_responses_answer *a, size_t index, status state
         const json_t *tool = tool_at(a, index);
         item = zn_json_with(item, "call_id", srv_block_id(&a->base, "call", index));
         item =
-            srv_with_any(item, "name", tool ? srv_field(tool, "name") : block_at(a, index)->name);
-        item = srv_with_any(item, "namespace", srv_field(tool, "namespace"));
+            srv_with_any(item, "name", tool ? zn_json_get(tool, "name") : block_at(a, index)->name);
+        item = srv_with_any(item, "namespace", zn_json_get(tool, "namespace"));
         return zn_json_with(item, kinds[kind].text_key, text_at(a, index, state));
     }
     item = zn_json_with(item, "content",
@@ -138,12 +138,12 @@ static status last_status(const srv_responses_answer *a, const srv_outcome *outc
 
 /* Clients' types require these, as they were asked for. */
 static json_t *with_request(json_t *response, const json_t *body) {
-    const json_t *tools = srv_field(body, "tools"), *choice = srv_field(body, "tool_choice");
+    const json_t *tools = zn_json_get(body, "tools"), *choice = zn_json_get(body, "tool_choice");
     response = zn_json_with(response, "tools", tools ? json_incref((json_t *)tools) : json_array());
     response = zn_json_with(response, "tool_choice",
                             choice ? json_incref((json_t *)choice) : json_string("auto"));
     return zn_json_with(response, "parallel_tool_calls",
-                        json_boolean(!json_is_false(srv_field(body, "parallel_tool_calls"))));
+                        json_boolean(!json_is_false(zn_json_get(body, "parallel_tool_calls"))));
 }
 
 static json_t *response_of(const srv_responses_answer *a, status state) {
@@ -225,8 +225,8 @@ static bool send_text(srv_responses_answer *a, size_t index, bool is_whole, json
     if (kind == MESSAGE) fields = zn_json_with(fields, "logprobs", json_array());
     if (kind == FUNCTION_CALL && is_whole) {
         const json_t *tool = tool_at(a, index);
-        fields =
-            srv_with_any(fields, "name", tool ? srv_field(tool, "name") : block_at(a, index)->name);
+        fields = srv_with_any(fields, "name",
+                              tool ? zn_json_get(tool, "name") : block_at(a, index)->name);
     }
     return send_event(a, kinds[kind].events, is_whole ? ".done" : ".delta", fields, out);
 }

@@ -37,7 +37,7 @@ static json_t *flat_name(const json_t *tools, const char *space, const char *nam
 
 /* It takes free text, so it is offered as a function of one string. */
 static void translate_custom(srv_translation *t, const json_t *tool, const json_t *name) {
-    const char *grammar = text_of(srv_field(tool, "format"), "definition");
+    const char *grammar = text_of(zn_json_get(tool, "format"), "definition");
     if (*grammar)
         zn_log(ZN_LOG_DEBUG, "server", "a custom tool's grammar is shown, and not enforced");
     json_t *description = json_sprintf(
@@ -46,15 +46,15 @@ static void translate_custom(srv_translation *t, const json_t *tool, const json_
         json_pack("{ss s{s{ss so}} s[s]}", "type", "object", "properties", "input", "type",
                   "string", "description", description, "required", "input");
     t->failed |= !parameters;
-    srv_translate_tool(t, name, srv_field(tool, "description"), parameters, NULL);
+    srv_translate_tool(t, name, zn_json_get(tool, "description"), parameters, NULL);
     json_decref(parameters);
 }
 
 /* False if the model could not spell its name. */
 static bool translate_tool(srv_translation *t, json_t *tools, const json_t *tool,
                            const char *space) {
-    bool is_custom = srv_field_is(tool, "type", "custom");
-    if (!is_custom && !srv_field_is(tool, "type", "function")) {
+    bool is_custom = zn_json_is(tool, "type", "custom");
+    if (!is_custom && !zn_json_is(tool, "type", "function")) {
         zn_log(ZN_LOG_WARNING, "server", "a tool of type '%.*s' was left out",
                (int)strspn(text_of(tool, "type"), "abcdefghijklmnopqrstuvwxyz0123456789_"),
                text_of(tool, "type"));
@@ -67,8 +67,8 @@ static bool translate_tool(srv_translation *t, json_t *tools, const json_t *tool
     if (is_custom)
         translate_custom(t, tool, name);
     else
-        srv_translate_tool(t, name, srv_field(tool, "description"), srv_field(tool, "parameters"),
-                           srv_field(tool, "strict"));
+        srv_translate_tool(t, name, zn_json_get(tool, "description"),
+                           zn_json_get(tool, "parameters"), zn_json_get(tool, "strict"));
     bool usable = name && zn_is_tool_name(json_string_value(name));
     json_decref(name);
     return usable;
@@ -76,19 +76,19 @@ static bool translate_tool(srv_translation *t, json_t *tools, const json_t *tool
 
 static bool translate_tools(srv_translation *t, json_t *tools, const json_t *body,
                             srv_fault *fault) {
-    const json_t *given = srv_field(body, "tools"), *choice = srv_field(body, "tool_choice");
+    const json_t *given = zn_json_get(body, "tools"), *choice = zn_json_get(body, "tool_choice");
     if (given && !json_is_array(given)) return srv_refuse(fault, "tools", "'tools' must be a list");
     /* The request will be refused for a bad name, which may be long and have many tools. */
     bool usable = true;
     for (size_t i = 0; usable && i < json_array_size(given); i++) {
-        const json_t *tool = json_array_get(given, i), *inner = srv_field(tool, "tools");
-        if (!srv_field_is(tool, "type", "namespace"))
+        const json_t *tool = json_array_get(given, i), *inner = zn_json_get(tool, "tools");
+        if (!zn_json_is(tool, "type", "namespace"))
             usable = translate_tool(t, tools, tool, "");
         else
             for (size_t k = 0; usable && k < json_array_size(inner); k++)
                 usable = translate_tool(t, tools, json_array_get(inner, k), text_of(tool, "name"));
     }
-    if (srv_field(choice, "name"))
+    if (zn_json_get(choice, "name"))
         srv_translate_field(
             t, "tool_choice",
             json_pack("{so}", "name",
@@ -114,22 +114,22 @@ static json_t *unseal(const char *sealed) {
 }
 
 static void translate_reasoning(srv_translation *t, const json_t *item) {
-    const json_t *parts = srv_field(item, "content");
+    const json_t *parts = zn_json_get(item, "content");
     json_t *text = json_array_size(parts) ? NULL : unseal(text_of(item, "encrypted_content"));
-    if (!text && json_array_size(parts) == 0) parts = srv_field(item, "summary");
+    if (!text && json_array_size(parts) == 0) parts = zn_json_get(item, "summary");
     srv_translate_reasoning(t, text);
     json_decref(text);
     for (size_t i = 0; i < json_array_size(parts); i++)
-        srv_translate_reasoning(t, srv_field(json_array_get(parts, i), "text"));
+        srv_translate_reasoning(t, zn_json_get(json_array_get(parts, i), "text"));
 }
 
 static void translate_call(srv_translation *t, const json_t *tools, const json_t *item,
                            bool is_custom) {
     json_t *name = flat_name(tools, text_of(item, "namespace"), text_of(item, "name"));
-    json_t *input = srv_with_any(json_object(), "input", srv_field(item, "input"));
+    json_t *input = srv_with_any(json_object(), "input", zn_json_get(item, "input"));
     t->failed |= !name || !input;
-    srv_translate_call(t, srv_field(item, "call_id"), name,
-                       is_custom ? input : srv_field(item, "arguments"));
+    srv_translate_call(t, zn_json_get(item, "call_id"), name,
+                       is_custom ? input : zn_json_get(item, "arguments"));
     json_decref(name);
     json_decref(input);
 }
@@ -138,29 +138,29 @@ static void translate_item(srv_translation *t, const json_t *tools, const json_t
     const char *type = text_of(item, "type");
     bool is_message = !*type || strcmp(type, "message") == 0;
     bool is_custom = strcmp(type, "custom_tool_call") == 0;
-    if (is_message && srv_field_is(item, "role", "assistant"))
-        srv_translate_text(t, srv_field(item, "content"));
+    if (is_message && zn_json_is(item, "role", "assistant"))
+        srv_translate_text(t, zn_json_get(item, "content"));
     else if (is_message)
-        srv_translate_message(t, text_of(item, "role"), srv_field(item, "content"));
+        srv_translate_message(t, text_of(item, "role"), zn_json_get(item, "content"));
     else if (strcmp(type, "reasoning") == 0)
         translate_reasoning(t, item);
     else if (is_custom || strcmp(type, "function_call") == 0)
         translate_call(t, tools, item, is_custom);
     else if (strcmp(type, "function_call_output") == 0 ||
              strcmp(type, "custom_tool_call_output") == 0)
-        srv_translate_result(t, srv_field(item, "call_id"), srv_field(item, "output"));
+        srv_translate_result(t, zn_json_get(item, "call_id"), zn_json_get(item, "output"));
     else
         zn_log(ZN_LOG_DEBUG, "server", "an input item of an unknown type was left out");
 }
 
 static bool translate_input(srv_translation *t, const json_t *tools, const json_t *body,
                             srv_fault *fault) {
-    const json_t *input = srv_field(body, "input");
+    const json_t *input = zn_json_get(body, "input");
     if (!json_is_string(input) && json_array_size(input) == 0)
         return srv_refuse(fault, "input",
                           "'input' must be a string, or a list of at least one item");
-    if (srv_field(body, "instructions"))
-        srv_translate_message(t, "system", srv_field(body, "instructions"));
+    if (zn_json_get(body, "instructions"))
+        srv_translate_message(t, "system", zn_json_get(body, "instructions"));
     if (json_is_string(input)) srv_translate_message(t, "user", input);
     for (size_t i = 0; i < json_array_size(input); i++)
         translate_item(t, tools, json_array_get(input, i));
@@ -172,20 +172,20 @@ static bool translate_input(srv_translation *t, const json_t *tools, const json_
 static bool read_request(const json_t *body, srv_responses_answer *a, srv_fault *fault) {
     static const char *const stateful[] = {"previous_response_id", "conversation", "prompt"};
     for (size_t i = 0; i < SRV_COUNT(stateful); i++)
-        if (srv_field(body, stateful[i]))
+        if (zn_json_get(body, stateful[i]))
             return srv_unsupported(
                 stateful[i], "nothing is stored, so send the whole conversation as 'input'", fault);
-    if (json_is_true(srv_field(body, "background")))
+    if (json_is_true(zn_json_get(body, "background")))
         return srv_unsupported("background", "leave it out, and wait for the response", fault);
-    if (json_number_value(srv_field(body, "top_logprobs")) > 0)
+    if (json_number_value(zn_json_get(body, "top_logprobs")) > 0)
         return srv_unsupported("top_logprobs", "use /v1/chat/completions", fault);
     if (!srv_read_integer(body, "max_output_tokens", -1, INT64_MAX, &(int64_t){0}, fault))
         return false;
     srv_translation t = srv_translation_begin(body, &a->base.task);
-    srv_copy_field(&t, "max_tokens", srv_field(body, "max_output_tokens"));
-    srv_copy_field(&t, "parallel_tool_calls", srv_field(body, "parallel_tool_calls"));
-    srv_copy_field(&t, "reasoning", srv_field(body, "reasoning"));
-    srv_copy_field(&t, "response_format", srv_field(srv_field(body, "text"), "format"));
+    srv_copy_field(&t, "max_tokens", zn_json_get(body, "max_output_tokens"));
+    srv_copy_field(&t, "parallel_tool_calls", zn_json_get(body, "parallel_tool_calls"));
+    srv_copy_field(&t, "reasoning", zn_json_get(body, "reasoning"));
+    srv_copy_field(&t, "response_format", zn_json_get(zn_json_get(body, "text"), "format"));
     a->tools = json_object();
     return translate_tools(&t, a->tools, body, fault) &&
            translate_input(&t, a->tools, body, fault) &&
