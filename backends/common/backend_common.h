@@ -31,16 +31,6 @@ zn_status zn_arena_plan(zn_arena_item *items, size_t n_items, uint64_t alignment
  * without taking it as an input or producing it first. Its bytes must outlive a run. */
 zn_status zn_find_carried(const zn_program_desc *desc, bool *carried, zn_error *err);
 
-/* ---- Claims ---- */
-
-/* Claims the node if this tree's modules know its op, operands, attribute keys, enum values and
- * layouts; else declines it with the reason. The types of weights and state are the caller's to
- * check. Returns the verdict. */
-bool zn_claim_node(const zn_graph *graph, const zn_node *node, zn_verdict *verdict);
-
-/* Declines with a reason, and returns false. */
-ZN_PRINTF(2, 3) bool zn_decline(zn_verdict *verdict, const char *format, ...);
-
 /* ---- The host's cache ---- */
 
 /* An entry's bytes, which the caller frees; NULL for a miss. */

@@ -2,6 +2,7 @@
 #ifndef ZN_CPU_DEVICE_H
 #define ZN_CPU_DEVICE_H
 
+#include "capabilities.h"
 #include "kernels.h"
 #include "pool.h"
 
@@ -12,5 +13,7 @@ struct zn_device {
     uint32_t n_threads;
     zn_ticket last_ticket;
 };
+
+extern const zn_capabilities zn_cpu_capabilities;
 
 #endif

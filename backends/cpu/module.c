@@ -89,35 +89,11 @@ static zn_status device_open(uint32_t index, const zn_option *options, uint32_t 
     return ZN_OK;
 }
 
-static bool knows_state(const zn_node *node, uint32_t value, uint32_t type) {
-    if (type == ZN_F16 || type == ZN_F32) return true;
-    if (node->op != ZN_OP_KV_WRITE && node->op != ZN_OP_ATTENTION) return false;
-    uint32_t keys = node->op == ZN_OP_KV_WRITE ? node->outputs[0] : node->inputs[1];
-    return value == keys ? type == ZN_KV8 : zn_kv_bits(type) != 0;
-}
-
-static bool check_types(const zn_host *host, const zn_graph *graph, const zn_node *node,
-                        const uint32_t *operands, uint32_t n, zn_verdict *verdict) {
-    for (uint32_t i = 0; i < n; i++) {
-        if (operands[i] == ZN_NONE) continue;
-        const zn_value_desc *value = graph->values[operands[i]];
-        if (value->kind == ZN_VALUE_WEIGHT && !host->dequantize(value->type, NULL, NULL, 0))
-            return zn_decline(verdict, "weight type %u is unknown", value->type);
-        if (value->kind == ZN_VALUE_STATE && !knows_state(node, operands[i], value->type))
-            return zn_decline(verdict, "state type %u is unknown", value->type);
-    }
-    return true;
-}
-
 static zn_status graph_claim(zn_device *device, const zn_graph *graph, zn_verdict *verdicts,
                              zn_error *err) {
-    (void)err;
-    for (uint32_t i = 0; i < graph->n_nodes; i++) {
-        const zn_node *node = graph->nodes[i];
-        if (zn_claim_node(graph, node, &verdicts[i]) &&
-            check_types(device->host, graph, node, node->inputs, node->n_inputs, &verdicts[i]))
-            check_types(device->host, graph, node, node->outputs, node->n_outputs, &verdicts[i]);
-    }
+    (void)device, (void)err;
+    for (uint32_t i = 0; i < graph->n_nodes; i++)
+        zn_claim_node(&zn_cpu_capabilities, graph, graph->nodes[i], &verdicts[i]);
     return ZN_OK;
 }
 

@@ -238,7 +238,16 @@ static void release_fence(zn_gpu_context *c, zn_gpu_fence *fence) {
     enter(c)->destroy_event(fence);
 }
 
+/* Each weight type here has a Format in the kernels. */
+static const zn_capabilities capabilities = {
+    .base = &zn_gpu_capabilities,
+    .matrix_types =
+        ZN_SET(ZN_F32, ZN_F16, ZN_BF16, ZN_Q4_0, ZN_Q4_1, ZN_Q5_0, ZN_Q5_1, ZN_Q8_0, ZN_Q2_K,
+               ZN_Q3_K, ZN_Q4_K, ZN_Q5_K, ZN_Q6_K, ZN_IQ4_NL, ZN_IQ4_XS, ZN_MXFP4),
+};
+
 static const zn_gpu_driver driver = {
+    .capabilities = &capabilities,
     .geometry = &zn_vendor_geometry,
     .close = close_context,
     .memory = memory,

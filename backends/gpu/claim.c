@@ -1,4 +1,5 @@
-/* claim.c: which nodes the GPU kernels cover. */
+/* claim.c: decides which nodes a GPU runs: those in its module's list of capabilities that are
+ * also within the kernels' limits on sizes. The rest fall back to the CPU. */
 #include "device.h"
 #include "lower.h"
 #include "zinc_kv.h"
@@ -18,27 +19,21 @@ static bool claim_head(uint32_t width, zn_verdict *verdict) {
 static bool claim_caches(const zn_graph *graph, const uint32_t *caches, zn_verdict *verdict) {
     const zn_value_desc *k = graph->values[caches[0]], *v = graph->values[caches[1]];
     const zn_state_group *group = graph->groups[k->group];
-    if (k->type == ZN_KV8 ? !zn_kv_bits(v->type) : k->type != ZN_F16 || v->type != ZN_F16)
-        return zn_decline(verdict, "the KV cache is neither all f16 nor all coded");
+    if ((zn_kv_bits(k->type) != 0) != (zn_kv_bits(v->type) != 0))
+        return zn_decline(verdict, "there is no kernel for half-quantized KV caches");
     if (k->columns != v->columns || k->rows != v->rows || k->group != v->group)
         return zn_decline(verdict, "K and V differ in shape");
-    if (group->kind != ZN_STATE_PAGED || group->page_length % ZN_GPU_PAGE_MULTIPLE)
+    if (group->page_length % ZN_GPU_PAGE_MULTIPLE)
         return zn_decline(verdict, "pages are not a multiple of %d long", ZN_GPU_PAGE_MULTIPLE);
     return claim_head(k->columns, verdict);
 }
 
-static bool claim_operands(const zn_graph *graph, const zn_node *node, zn_verdict *verdict) {
-    bool multiplies = node->op == ZN_OP_MATMUL || node->op == ZN_OP_MOE_MATMUL;
-    uint32_t matrix = node->op == ZN_OP_EMBED ? 0 : multiplies ? 1 : ZN_NONE;
-    for (uint32_t i = 0; i < node->n_inputs; i++) {
-        if (node->inputs[i] == ZN_NONE) continue;
-        const zn_value_desc *v = graph->values[node->inputs[i]];
-        if (v->kind == ZN_VALUE_WEIGHT &&
-            !(i == matrix ? !!zn_gpu_format_of(v->type) : v->type == ZN_F32))
-            return zn_decline(verdict, "there is no kernel for weight type %u", v->type);
-        if (i == matrix && v->columns > MAX_COLUMNS)
-            return zn_decline(verdict, "rows are longer than %d", MAX_COLUMNS);
-    }
+static bool claim_columns(const zn_value_desc *matrix, zn_verdict *verdict) {
+    if (matrix->columns <= MAX_COLUMNS) return true;
+    return zn_decline(verdict, "rows are longer than %d", MAX_COLUMNS);
+}
+
+static bool claim_rows(const zn_graph *graph, const zn_node *node, zn_verdict *verdict) {
     if (graph->values[zn_gpu_row_value(graph, node)]->rows <= MAX_ROWS) return true;
     return zn_decline(verdict, "a step has more than %d rows", MAX_ROWS);
 }
@@ -49,13 +44,23 @@ static bool claim_routing(uint32_t experts, uint32_t slots, zn_verdict *verdict)
                       MAX_SLOTS);
 }
 
-static bool claim(const zn_gpu_target *target, const zn_graph *graph, const zn_node *node,
-                  zn_verdict *verdict) {
-    if (!zn_claim_node(graph, node, verdict)) return false;
-    if (!claim_operands(graph, node, verdict)) return false;
+bool zn_gpu_claim_node(const zn_capabilities *capabilities, const zn_gpu_target *target,
+                       const zn_graph *graph, const zn_node *node, zn_verdict *verdict) {
+    if (!zn_claim_node(capabilities, graph, node, verdict)) return false;
+    if (!claim_rows(graph, node, verdict)) return false;
     uint32_t columns = graph->values[node->inputs[0]]->columns,
              results = graph->values[node->outputs[0]]->columns;
     switch (node->op) {
+    case ZN_OP_GATHER_ROWS:
+    case ZN_OP_FEED:
+    case ZN_OP_ADD:
+    case ZN_OP_GLU:
+    case ZN_OP_NORM:
+    case ZN_OP_SLICE:
+    case ZN_OP_SOFTCAP:
+    case ZN_OP_MOE_COMBINE: return true;
+    case ZN_OP_EMBED: return claim_columns(graph->values[node->inputs[0]], verdict);
+    case ZN_OP_MATMUL: return claim_columns(graph->values[node->inputs[1]], verdict);
     case ZN_OP_ROPE:
         return claim_head((uint32_t)zn_node_attr(node, ZN_ATTR_HEAD_DIM, columns), verdict);
     case ZN_OP_KV_WRITE: return claim_caches(graph, node->outputs, verdict);
@@ -66,8 +71,9 @@ static bool claim(const zn_gpu_target *target, const zn_graph *graph, const zn_n
     case ZN_OP_MOE_ROUTE: return claim_routing(columns, results, verdict);
     case ZN_OP_MOE_MATMUL: {
         uint32_t slots = graph->values[node->inputs[2]]->columns;
-        return claim_routing(graph->values[node->inputs[1]]->rows / (results / slots), slots,
-                             verdict);
+        const zn_value_desc *experts = graph->values[node->inputs[1]];
+        return claim_columns(experts, verdict) &&
+               claim_routing(experts->rows / (results / slots), slots, verdict);
     }
     case ZN_OP_CAUSAL_CONV:
         return graph->values[node->inputs[2]]->rows < MAX_TAPS ||
@@ -79,7 +85,7 @@ static bool claim(const zn_gpu_target *target, const zn_graph *graph, const zn_n
         return zn_gpu_sample_shared_bytes(columns) + SAMPLE_STATIC_BYTES <=
                    target->block_shared_bytes ||
                zn_decline(verdict, "a vocabulary of %u does not fit shared memory", columns);
-    default: return true;
+    default: return zn_decline(verdict, "op %u has no lowering", node->op);
     }
 }
 
@@ -87,6 +93,7 @@ zn_status zn_gpu_graph_claim(zn_device *device, const zn_graph *graph, zn_verdic
                              zn_error *err) {
     (void)err;
     for (uint32_t i = 0; i < graph->n_nodes; i++)
-        claim(device->target, graph, graph->nodes[i], &verdicts[i]);
+        zn_gpu_claim_node(device->driver->capabilities, device->target, graph, graph->nodes[i],
+                          &verdicts[i]);
     return ZN_OK;
 }

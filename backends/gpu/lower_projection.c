@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "lower.h"
+#include "type_sizes.h"
 
 enum { TOKEN_UNIT_BYTES = 2 * ZN_GPU_UNIT_COLUMNS };
 
@@ -29,16 +30,16 @@ static const zn_gpu_piece *first_piece(const zn_gpu_lowering *l, const zn_gpu_pr
 
 static void add_part(const zn_gpu_lowering *l, problem *p, uint32_t index,
                      const zn_gpu_piece *piece) {
-    const zn_gpu_format *format = zn_gpu_format_of(zn_gpu_value(l, piece->copy.value)->type);
+    uint32_t type = zn_gpu_value(l, piece->copy.value)->type;
     uint32_t rows =
         piece->copy.experts ? zn_gpu_copy_rows(l->program->graph, piece->copy) : piece->rows;
     part *added = &p->parts[p->n_parts++];
     *added = (part){.index = index,
                     .piece = piece,
-                    .type = format->type,
+                    .type = type,
                     .rows = rows,
                     .tiles = (uint32_t)zn_ceil_div(rows, ZN_GPU_TILE_ROWS),
-                    .window = format->body_bytes + format->head_bytes};
+                    .window = zn_gpu_unit_load_bytes(type)};
     p->window = (uint32_t)zn_max(p->window, added->window);
 }
 
@@ -207,7 +208,7 @@ static bool lower_matvec(zn_gpu_lowering *l, problem *p) {
                                    .previous =
                                        l->n_launches ? &l->launches[l->n_launches - 1].spec : NULL};
     for (uint32_t i = 0; i < p->n_parts; i++)
-        asked.block_types &= zn_gpu_format_of(p->parts[i].type)->has_blocks;
+        asked.block_types &= zn_type_size_of(p->parts[i].type)->block_weights > 1;
     if (asked.tokens > 4 * p->units) return false; /* there would be no split to choose */
     zn_gpu_spec spec = {.id = ZN_GPU_MATVEC};
     uint32_t blocks = device->driver->geometry->matvec(device->target, &asked, &spec);

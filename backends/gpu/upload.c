@@ -79,13 +79,10 @@ typedef struct uploader {
 } uploader;
 
 static zn_gpu_launch repack_launch(const zn_value_desc *v) {
-    const zn_gpu_format *format = zn_gpu_format_of(v->type);
     uint64_t units = zn_ceil_div(v->columns, ZN_GPU_UNIT_COLUMNS);
     zn_gpu_launch launch = {.spec = {.id = ZN_GPU_REPACK, .threads = 32 * REPACK_WARPS},
                             .grid = {zn_ceil_div(units, REPACK_WARPS), 1, 1}};
     zn_gpu_constant_add(&launch, "TYPE", v->type);
-    zn_gpu_constant_add(&launch, "BODY_BYTES", format->body_bytes);
-    zn_gpu_constant_add(&launch, "HEAD_BYTES", format->head_bytes);
     return launch;
 }
 

@@ -4,35 +4,27 @@
 
 #include "device.h"
 #include "in_place.h"
+#include "type_sizes.h"
 
-static const zn_gpu_format formats[] = {
-    {ZN_F32, 8192, 0, false},  {ZN_F16, 4096, 0, false},   {ZN_BF16, 4096, 0, false},
-    {ZN_Q4_0, 1152, 0, true},  {ZN_Q5_0, 1408, 0, true},   {ZN_Q8_0, 2176, 0, true},
-    {ZN_Q4_K, 1120, 64, true}, {ZN_Q5_K, 1376, 64, true},  {ZN_Q6_K, 1664, 32, true},
-    {ZN_Q4_1, 1280, 0, true},  {ZN_Q5_1, 1536, 0, true},   {ZN_Q2_K, 640, 64, true},
-    {ZN_Q3_K, 864, 32, true},  {ZN_IQ4_NL, 1152, 0, true}, {ZN_IQ4_XS, 1024, 128, true},
-    {ZN_MXFP4, 1088, 0, true},
-};
-
-const zn_gpu_format *zn_gpu_format_of(uint32_t type) {
-    for (size_t i = 0; i < ZN_COUNT(formats); i++)
-        if (formats[i].type == type) return &formats[i];
-    return NULL;
+static uint64_t bytes_of(uint32_t type, uint64_t weights) {
+    const zn_type_size *size = zn_type_size_of(type);
+    return weights * size->block_bytes / size->block_weights;
 }
 
-static uint64_t units_of(const zn_value_desc *v) {
-    return zn_ceil_div(v->columns, ZN_GPU_UNIT_COLUMNS);
+static uint32_t unit_bytes(uint32_t type) {
+    return (uint32_t)bytes_of(type, (uint64_t)ZN_GPU_TILE_ROWS * ZN_GPU_UNIT_COLUMNS);
+}
+
+uint32_t zn_gpu_unit_load_bytes(uint32_t type) {
+    return unit_bytes(type) + ZN_GPU_TILE_ROWS * zn_type_size_of(type)->super_block_bytes / 2;
 }
 
 static uint64_t tile_bytes(const zn_value_desc *v) {
-    const zn_gpu_format *format = zn_gpu_format_of(v->type);
-    return units_of(v) * (format->body_bytes + format->head_bytes / 2);
+    return zn_ceil_div(v->columns, ZN_GPU_UNIT_COLUMNS) * unit_bytes(v->type);
 }
 
 uint64_t zn_gpu_row_bytes(const zn_value_desc *v, bool tiled) {
-    const zn_gpu_format *format = zn_gpu_format_of(tiled ? v->type : ZN_F32);
-    return (uint64_t)v->columns * (format->body_bytes + format->head_bytes / 2) /
-           ((uint64_t)ZN_GPU_TILE_ROWS * ZN_GPU_UNIT_COLUMNS);
+    return bytes_of(tiled ? v->type : ZN_F32, v->columns);
 }
 
 uint64_t zn_gpu_device_bytes(const zn_value_desc *v, bool tiled, uint64_t rows) {

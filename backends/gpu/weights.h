@@ -6,15 +6,9 @@
 
 #include "heap.h"
 
-typedef struct zn_gpu_format {
-    uint32_t type;
-    uint32_t body_bytes; /* of a unit */
-    uint32_t head_bytes; /* shared by two units */
-    bool has_blocks;
-} zn_gpu_format;
-
-/* NULL for a type with no kernels. */
-const zn_gpu_format *zn_gpu_format_of(uint32_t type);
+/* Returns the bytes that a kernel loads to decode one unit of a tile: the unit's own, and all the
+ * super-block scales that it shares with its neighbour. */
+uint32_t zn_gpu_unit_load_bytes(uint32_t type);
 
 /* One way in which a weight is stored. */
 typedef struct zn_gpu_copy {

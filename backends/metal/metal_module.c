@@ -4,6 +4,7 @@
 #include <sys/utsname.h>
 
 #include "context.h"
+#include "zinc_glsl.h"
 
 /* Any kernel can have this many threads, however many registers it takes. */
 enum { MAX_THREADS = 256 };
@@ -122,6 +123,11 @@ static zn_status device_open(uint32_t index, const zn_option *options, uint32_t 
     return st;
 }
 
+static const zn_capabilities capabilities = {
+    .base = &zn_gpu_capabilities,
+    .matrix_types = ZN_SET(ZN_GLSL_TYPES),
+};
+
 const zn_module *zinc_module_entry(const zn_host *offered) {
     static zn_module module = {.size = ZN_MODULE_SIZE,
                                .abi_version = ZN_ABI_VERSION,
@@ -131,7 +137,8 @@ const zn_module *zinc_module_entry(const zn_host *offered) {
                                .device_open = device_open};
     if (offered->abi_version != ZN_ABI_VERSION || offered->size < ZN_HOST_SIZE) return NULL;
     host = offered;
-    driver = (zn_gpu_driver){.geometry = &zn_mtl_geometry, .close = close_context};
+    driver = (zn_gpu_driver){
+        .capabilities = &capabilities, .geometry = &zn_mtl_geometry, .close = close_context};
     zn_mtl_fill_memory_functions(&driver);
     zn_mtl_fill_command_functions(&driver);
     zn_mtl_fill_recording_functions(&driver);

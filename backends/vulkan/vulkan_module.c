@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "context.h"
+#include "zinc_glsl.h"
 
 /* Larger allocations fail or are slow on some drivers that claim to allow them. */
 enum { LARGEST_ALLOCATION = 1 << 30, AUTOMATIC = -1 };
@@ -220,6 +221,11 @@ static zn_status device_open(uint32_t index, const zn_option *options, uint32_t 
     return st;
 }
 
+static const zn_capabilities capabilities = {
+    .base = &zn_gpu_capabilities,
+    .matrix_types = ZN_SET(ZN_GLSL_TYPES),
+};
+
 const zn_module *zinc_module_entry(const zn_host *offered) {
     static zn_module module = {.size = ZN_MODULE_SIZE,
                                .abi_version = ZN_ABI_VERSION,
@@ -229,7 +235,8 @@ const zn_module *zinc_module_entry(const zn_host *offered) {
                                .device_open = device_open};
     if (offered->abi_version != ZN_ABI_VERSION || offered->size < ZN_HOST_SIZE) return NULL;
     host = offered;
-    driver = (zn_gpu_driver){.geometry = &zn_vk_geometry, .close = close_context};
+    driver = (zn_gpu_driver){
+        .capabilities = &capabilities, .geometry = &zn_vk_geometry, .close = close_context};
     zn_vk_fill_memory_functions(&driver);
     zn_vk_fill_command_functions(&driver);
     zn_vk_fill_recording_functions(&driver);

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "codebooks.def"
 #include "quant/quant.h"
 
 static uint16_t u16_at(const uint8_t *bytes) {
@@ -53,8 +54,7 @@ static void decode_levels(const uint8_t *nibbles, const float *levels, float sca
     for (int i = 0; i < 32; i++) out[i] = scale * levels[nibble_of_32(nibbles, i)];
 }
 
-static const float iq4_levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
-                                     1,    13,   25,  38,  53,  69,  89,  113};
+static const float iq4_levels[16] = {ZN_IQ4_LEVELS};
 
 static void decode_iq4_nl(const uint8_t *block, float *out) {
     decode_levels(block + 2, iq4_levels, f16_at(block), out);
@@ -71,7 +71,7 @@ static void decode_iq4_xs(const uint8_t *block, float *out) {
 
 /* The levels are doubled and the scale halved, so that the largest scale is finite. */
 static void decode_mxfp4(const uint8_t *block, float *out) {
-    static const float levels[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+    static const float levels[16] = {ZN_FP4_LEVELS};
     decode_levels(block + 1, levels, ldexpf(1, block[0] - 128), out);
 }
 

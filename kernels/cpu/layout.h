@@ -9,6 +9,7 @@
 #define ZN_CPU_LAYOUT_H
 
 #include "op.h"
+#include "type_sizes.h"
 
 /* Rows are padded with zeros to a multiple of this, which every tile height divides. */
 enum { ZN_STRIP_ROWS = 32 };
@@ -21,16 +22,17 @@ typedef struct zn_block_format {
 
 /* NULL for a type that the fast path lacks. Inline, so that kernels see constants. */
 static inline const zn_block_format *zn_format_of(uint32_t type) {
+#define ZN_FORMAT(NAME, ...) \
+    [ZN_##NAME] = { ZN_##NAME, ZN_##NAME##_BLOCK_WEIGHTS, ZN_##NAME##_BLOCK_BYTES, __VA_ARGS__ }
     static const zn_block_format formats[] = {
-        [ZN_F32] = {ZN_F32, 1, 4, 0, 0, 0},         [ZN_F16] = {ZN_F16, 1, 2, 0, 1, 2},
-        [ZN_BF16] = {ZN_BF16, 1, 2, 0, 1, 2},       [ZN_Q4_0] = {ZN_Q4_0, 32, 18, 0, 1, 2},
-        [ZN_Q4_1] = {ZN_Q4_1, 32, 20, 0, 2, 2},     [ZN_Q5_0] = {ZN_Q5_0, 32, 22, 0, 1, 2},
-        [ZN_Q5_1] = {ZN_Q5_1, 32, 24, 0, 2, 2},     [ZN_Q8_0] = {ZN_Q8_0, 32, 34, 0, 1, 2},
-        [ZN_IQ4_NL] = {ZN_IQ4_NL, 32, 18, 0, 1, 2}, [ZN_MXFP4] = {ZN_MXFP4, 32, 17, 0, 1, 1},
-        [ZN_Q2_K] = {ZN_Q2_K, 256, 84, 80, 2, 2},   [ZN_Q3_K] = {ZN_Q3_K, 256, 110, 108, 1, 2},
-        [ZN_Q4_K] = {ZN_Q4_K, 256, 144, 0, 2, 2},   [ZN_Q5_K] = {ZN_Q5_K, 256, 176, 0, 2, 2},
-        [ZN_Q6_K] = {ZN_Q6_K, 256, 210, 208, 1, 2}, [ZN_IQ4_XS] = {ZN_IQ4_XS, 256, 136, 0, 2, 2},
+        ZN_FORMAT(F32, 0, 0, 0),    ZN_FORMAT(F16, 0, 1, 2),   ZN_FORMAT(BF16, 0, 1, 2),
+        ZN_FORMAT(Q4_0, 0, 1, 2),   ZN_FORMAT(Q4_1, 0, 2, 2),  ZN_FORMAT(Q5_0, 0, 1, 2),
+        ZN_FORMAT(Q5_1, 0, 2, 2),   ZN_FORMAT(Q8_0, 0, 1, 2),  ZN_FORMAT(IQ4_NL, 0, 1, 2),
+        ZN_FORMAT(MXFP4, 0, 1, 1),  ZN_FORMAT(Q2_K, 80, 2, 2), ZN_FORMAT(Q3_K, 108, 1, 2),
+        ZN_FORMAT(Q4_K, 0, 2, 2),   ZN_FORMAT(Q5_K, 0, 2, 2),  ZN_FORMAT(Q6_K, 208, 1, 2),
+        ZN_FORMAT(IQ4_XS, 0, 2, 2),
     };
+#undef ZN_FORMAT
     return type < ZN_COUNT(formats) && formats[type].weights ? &formats[type] : NULL;
 }
 

@@ -1,8 +1,21 @@
 // codes.cuh: the parts that weight formats are built from. formats.cuh describes the layout.
 #pragma once
 #include "common.cuh"
+#include "types.def"
 
 constexpr int UNIT = 128;
+
+#define TYPE_NUMBER(id, NAME, name, weights, bytes, super_bytes) ZN_##NAME = id,
+enum { ZN_GGUF_TYPES(TYPE_NUMBER) };
+
+// A type's sizes: those of a GGUF block, and those of a unit's body and of its super-block scales.
+template <int TYPE_ID> struct Sizes;
+#define TYPE_SIZES(id, NAME, name, weights, bytes, super_bytes)                             \
+    template <> struct Sizes<id> {                                                          \
+        static constexpr int BLOCK = weights, BLOCK_BYTES = bytes, HEAD = 16 * super_bytes; \
+        static constexpr int BODY = 16 * UNIT * bytes / (weights ? weights : 1) - HEAD / 2; \
+    };
+ZN_GGUF_TYPES(TYPE_SIZES)
 
 // A lane's view of the GGUF bytes. Rows and columns beyond the matrix read as zero bytes.
 struct Source {
@@ -123,7 +136,7 @@ template <int BITS> struct SmallCodes {
 };
 
 // Codes of 4 bits that pick a signed byte from a table. A word is one step: each row's four codes.
-template <bool FP4> struct Lookup {
+template <class Book> struct Lookup {
     Plane<8> codes;
 
     // `at` is where 16 bytes hold the lane's codes, as in every such type.
@@ -137,13 +150,7 @@ template <bool FP4> struct Lookup {
         out.store(body);
     }
 
-    // The tables have 128 added, and FP4's values are doubled.
     DEVICE u32 get(int step, int r) {
-        u32 q = codes[step] >> r % 2 * 16;
-        u32 low = FP4 ? pick_bytes(0x83828180u, 0x8c888684u, q & 0x7777)
-                      : pick_bytes(0x3f2d1801u, 0x766a5d4fu, q & 0x7777);
-        u32 high = FP4 ? pick_bytes(0x7d7e7f80u, 0x74787a7cu, q & 0x7777)
-                       : pick_bytes(0xa6998d81u, 0xf1d9c5b5u, q & 0x7777);
-        return h2_from_bytes(pick_bytes(low, high, and_or(q >> 1, 0x4444, 0x3210)), r / 2);
+        return h2_from_bytes(Book::look_up(codes[step] >> r % 2 * 16), r / 2);
     }
 };

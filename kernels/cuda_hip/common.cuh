@@ -1,5 +1,6 @@
 // common.cuh: reductions and small helpers that every kernel may use.
 #pragma once
+#include "codebooks.def"
 #include "vendor.cuh"
 
 #define INFINITE __uint_as_float(0x7f800000u)
@@ -127,6 +128,23 @@ DEVICE constexpr u32 h2_integer(int exponent, int n = 0) {
 DEVICE u32 h2_from_bytes(u32 word, int pair) {
     return h2_sub(pick_bytes(word, 0x64646464u, pair ? 0x4342 : 0x4140), h2_integer(10, 128));
 }
+
+// A codebook as words for pick_bytes: each has four levels, as bytes with 128 added.
+template <int... LEVELS> struct Codebook {
+    static constexpr u32 word(int index) {
+        u32 bytes = 0;
+        int i = 0;
+        ((bytes |= i / 4 == index ? (u32)(LEVELS + 128) << i % 4 * 8 : 0, i++), ...);
+        return bytes;
+    }
+    template <int INDEX> static constexpr u32 WORD = word(INDEX);
+
+    // Looks up the four 4-bit codes in the low half of q.
+    static DEVICE u32 look_up(u32 q) {
+        return pick_bytes(pick_bytes(WORD<0>, WORD<1>, q & 0x7777),
+                          pick_bytes(WORD<2>, WORD<3>, q & 0x7777), and_or(q >> 1, 0x4444, 0x3210));
+    }
+};
 
 // Integers in the order of the floats.
 DEVICE u32 key_of(float x) {

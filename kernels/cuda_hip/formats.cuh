@@ -9,21 +9,20 @@
 // put the block scales in a head between the bodies of the two units that share it, so a body and
 // its head are always one run of bytes. Every type keeps the bits, and so the size, of the file.
 //
-// Adding a type takes a Format here, and its BODY and HEAD in the GPU library's table.
+// To add a type, give it a Format here and list it in backends/cuda_hip/driver.c.
 #pragma once
 #include "codes.cuh"
 
 // Q4_0 and Q5_0: d (code - 2^(BITS - 1)). With OFFSET, Q4_1 and Q5_1: d code + m.
-template <int BITS, bool OFFSET> struct Linear {
-    static constexpr int BLOCK = 32, HALVES = 1 + OFFSET, BLOCK_BYTES = 2 * HALVES + 4 * BITS;
-    static constexpr int BODY = Codes<BITS>::BYTES + 128 * HALVES, HEAD = 0;
+template <int TYPE_ID, int BITS, bool OFFSET> struct Linear : Sizes<TYPE_ID> {
+    static constexpr int HALVES = 1 + OFFSET, CODES_AT = Sizes<TYPE_ID>::BLOCK_BYTES - 16;
     Codes<BITS> codes;
     Plane<HALVES> d;
 
     static DEVICE void repack(const Source &s, u8 *body, u8 *) {
         Codes<BITS>::repack(body, [&](int row, int i) {
             u32 top = BITS == 5 ? s.bits(row, 2 * HALVES + i / 8, i % 8, 1) : 0;
-            return s.bits(row, BLOCK_BYTES - 16 + i % 16, i / 16 * 4, 4) | top << 4;
+            return s.bits(row, CODES_AT + i % 16, i / 16 * 4, 4) | top << 4;
         });
         Plane<HALVES> out;
         UNROLL for (int i = 0; i < HALVES; i++) out[i] = s.halves(2 * i);
@@ -41,13 +40,12 @@ template <int BITS, bool OFFSET> struct Linear {
     }
 };
 
-struct IQ4_NL {
-    static constexpr int BLOCK = 32, BLOCK_BYTES = 18, BODY = 1024 + 128, HEAD = 0;
-    Lookup<false> values;
+struct IQ4_NL : Sizes<ZN_IQ4_NL> {
+    Lookup<Codebook<ZN_IQ4_LEVELS>> values;
     Plane<1> d;
 
     static DEVICE void repack(const Source &s, u8 *body, u8 *) {
-        Lookup<false>::repack(s, body, 2);
+        decltype(values)::repack(s, body, 2);
         ((u32 *)(body + 1024))[lane_id()] = s.halves(0);
     }
     DEVICE void load(const u8 *body, const u8 *) {
@@ -60,13 +58,12 @@ struct IQ4_NL {
 };
 
 // The head has each row's first 8 bytes as they are in the file: d, and all the 6-bit scales.
-struct IQ4_XS {
-    static constexpr int BLOCK = 256, BLOCK_BYTES = 136, BODY = 1024, HEAD = 128;
-    Lookup<false> values;
+struct IQ4_XS : Sizes<ZN_IQ4_XS> {
+    Lookup<Codebook<ZN_IQ4_LEVELS>> values;
     u32 scale;
 
     static DEVICE void repack(const Source &s, u8 *body, u8 *head) {
-        Lookup<false>::repack(s, body, 8 + s.first / 2);
+        decltype(values)::repack(s, body, 8 + s.first / 2);
         if (s.first == 0)
             ((uint4 *)head)[lane_id() / 4] = {s.halves(0), s.halves(2), s.halves(4), s.halves(6)};
     }
@@ -85,13 +82,12 @@ struct IQ4_XS {
 };
 
 // A block whose scale is below 2^-24 becomes zeros.
-struct MXFP4 {
-    static constexpr int BLOCK = 32, BLOCK_BYTES = 17, BODY = 1024 + 64, HEAD = 0;
-    Lookup<true> values;
+struct MXFP4 : Sizes<ZN_MXFP4> {
+    Lookup<Codebook<ZN_FP4_LEVELS>> values;
     u32 scale;
 
     static DEVICE void repack(const Source &s, u8 *body, u8 *) {
-        Lookup<true>::repack(s, body, 1);
+        decltype(values)::repack(s, body, 1);
         ((u16 *)(body + 1024))[lane_id()] = s.byte(0, 0) | s.byte(1, 0) << 8;
     }
     DEVICE void load(const u8 *body, const u8 *) {
@@ -106,8 +102,7 @@ struct MXFP4 {
 };
 
 // d s code - dmin m, with a byte of s and m for each 16 columns.
-struct Q2_K {
-    static constexpr int BLOCK = 256, BLOCK_BYTES = 84, BODY = 512 + 128, HEAD = 64;
+struct Q2_K : Sizes<ZN_Q2_K> {
     SmallCodes<2> codes;
     u32 scale[2], offset[2];
 
@@ -135,8 +130,7 @@ struct Q2_K {
 };
 
 // d (s - 32) (code - 4), with an s for each 16 columns. A lane's four take 24 bits.
-struct Q3_K {
-    static constexpr int BLOCK = 256, BLOCK_BYTES = 110, BODY = 768 + 96, HEAD = 32;
+struct Q3_K : Sizes<ZN_Q3_K> {
     SmallCodes<3> codes;
     u32 scale[2];
 
@@ -172,8 +166,7 @@ struct Q3_K {
     }
 };
 
-struct Q8_0 {
-    static constexpr int BLOCK = 32, BLOCK_BYTES = 34, BODY = 2048 + 128, HEAD = 0;
+struct Q8_0 : Sizes<ZN_Q8_0> {
     Plane<16> codes;
     Plane<1> d;
 
@@ -198,9 +191,8 @@ struct Q8_0 {
 // Q4_K and Q5_K: d s code - dmin m. A lane's four 6-bit numbers take three bytes: each row's s
 // under the top two bits of its m, then the low nibbles of both m. A subnormal d loses nothing in
 // f16, because its product with an integer is exact until it becomes normal.
-template <int BITS> struct Affine {
-    static constexpr int BLOCK = 256, BLOCK_BYTES = 16 + 32 * BITS, SCALES = Codes<BITS>::BYTES;
-    static constexpr int BODY = SCALES + 96, HEAD = 64;
+template <int TYPE_ID, int BITS> struct Affine : Sizes<TYPE_ID> {
+    static constexpr int SCALES = Codes<BITS>::BYTES, CODES_AT = Sizes<TYPE_ID>::BLOCK_BYTES - 128;
     Codes<BITS> codes;
     u32 scale, offset;
 
@@ -208,7 +200,7 @@ template <int BITS> struct Affine {
         int j = s.first / 32;
         Codes<BITS>::repack(body, [&](int row, int i) {
             u32 top = BITS == 5 ? s.bits(row, 16 + i, j, 1) : 0;
-            return s.bits(row, BLOCK_BYTES - 128 + j / 2 * 32 + i, j % 2 * 4, 4) | top << 4;
+            return s.bits(row, CODES_AT + j / 2 * 32 + i, j % 2 * 4, 4) | top << 4;
         });
         u32 upper = 0, nibbles = 0;
         UNROLL for (int row = 0; row < 2; row++) {
@@ -240,8 +232,7 @@ template <int BITS> struct Affine {
 };
 
 // d s (code - 32), with an s for each 16 columns.
-struct Q6_K {
-    static constexpr int BLOCK = 256, BLOCK_BYTES = 210, BODY = 1536 + 128, HEAD = 32;
+struct Q6_K : Sizes<ZN_Q6_K> {
     Codes<6> codes;
     u32 scale[2];
 
@@ -266,8 +257,9 @@ struct Q6_K {
 };
 
 // F16, BF16 and F32. The last two are rounded to f16 in registers, as dequantised weights are.
-template <int BYTES, bool BRAIN> struct Floats {
-    static constexpr int BLOCK = 1, BLOCK_BYTES = BYTES, BODY = 2048 * BYTES, HEAD = 0;
+template <int TYPE_ID> struct Floats : Sizes<TYPE_ID> {
+    static constexpr int BYTES = Sizes<TYPE_ID>::BLOCK_BYTES;
+    static constexpr bool BRAIN = TYPE_ID == ZN_BF16;
     const u8 *body; // too large for registers, so each step reads its own part
 
     static DEVICE void repack(const Source &s, u8 *out, u8 *) {
@@ -294,24 +286,24 @@ template <int BYTES, bool BRAIN> struct Floats {
     }
 };
 
-// By GGUF type number.
+// A type that has no line here does not compile.
 template <int TYPE_ID> struct Format;
-template <> struct Format<0> : Floats<4, false> {};
-template <> struct Format<1> : Floats<2, false> {};
-template <> struct Format<2> : Linear<4, false> {};
-template <> struct Format<3> : Linear<4, true> {};
-template <> struct Format<6> : Linear<5, false> {};
-template <> struct Format<7> : Linear<5, true> {};
-template <> struct Format<8> : Q8_0 {};
-template <> struct Format<10> : Q2_K {};
-template <> struct Format<11> : Q3_K {};
-template <> struct Format<12> : Affine<4> {};
-template <> struct Format<13> : Affine<5> {};
-template <> struct Format<14> : Q6_K {};
-template <> struct Format<20> : IQ4_NL {};
-template <> struct Format<23> : IQ4_XS {};
-template <> struct Format<30> : Floats<2, true> {};
-template <> struct Format<39> : MXFP4 {};
+template <> struct Format<ZN_F32> : Floats<ZN_F32> {};
+template <> struct Format<ZN_F16> : Floats<ZN_F16> {};
+template <> struct Format<ZN_BF16> : Floats<ZN_BF16> {};
+template <> struct Format<ZN_Q4_0> : Linear<ZN_Q4_0, 4, false> {};
+template <> struct Format<ZN_Q4_1> : Linear<ZN_Q4_1, 4, true> {};
+template <> struct Format<ZN_Q5_0> : Linear<ZN_Q5_0, 5, false> {};
+template <> struct Format<ZN_Q5_1> : Linear<ZN_Q5_1, 5, true> {};
+template <> struct Format<ZN_Q8_0> : Q8_0 {};
+template <> struct Format<ZN_Q2_K> : Q2_K {};
+template <> struct Format<ZN_Q3_K> : Q3_K {};
+template <> struct Format<ZN_Q4_K> : Affine<ZN_Q4_K, 4> {};
+template <> struct Format<ZN_Q5_K> : Affine<ZN_Q5_K, 5> {};
+template <> struct Format<ZN_Q6_K> : Q6_K {};
+template <> struct Format<ZN_IQ4_NL> : IQ4_NL {};
+template <> struct Format<ZN_IQ4_XS> : IQ4_XS {};
+template <> struct Format<ZN_MXFP4> : MXFP4 {};
 
 // A unit's window is its body with its head.
 template <class F> struct Layout {

@@ -6,6 +6,13 @@
 constexpr bool CODED = VALUE_BITS != 0;
 constexpr int V_BITS = CODED ? VALUE_BITS : 8;
 
+// Builds a whole codebook from its positive half, from the middle outwards.
+template <class Inner, int... LEFT> struct Mirrored { typedef Inner Whole; };
+template <int... WHOLE, int FIRST, int... LEFT>
+struct Mirrored<Codebook<WHOLE...>, FIRST, LEFT...>
+    : Mirrored<Codebook<-FIRST, WHOLE..., FIRST>, LEFT...> {};
+template <int... HALF> using Book = typename Mirrored<Codebook<>, HALF...>::Whole;
+
 // ---- The rotation ----
 
 constexpr int MIXED = (HEAD_DIM & -HEAD_DIM) < 128 ? HEAD_DIM & -HEAD_DIM : 128;
@@ -95,16 +102,14 @@ template <int BITS> struct Sixteen {
         if constexpr (BITS == 8) {
             return n == 0 ? w[0] : n == 1 ? w[1] : n == 2 ? w[2] : w[3];
         } else if constexpr (BITS == 4) {
-            u32 q = (n < 2 ? w[0] : w[1]) >> n % 2 * 16;
-            return pick_bytes(pick_bytes(0x46352001u, 0x7a6e6154u, q & 0x7777),
-                              pick_bytes(0xac9f9286u, 0xffe0cbbau, q & 0x7777),
-                              and_or(q >> 1, 0x4444, 0x3210));
+            return Book<ZN_KV4_LEVELS>::look_up((n < 2 ? w[0] : w[1]) >> n % 2 * 16);
         } else {
             u32 low = w[0] >> (n % 2 * 2 + n / 2 * 16) & 0x3333;
             if constexpr (BITS == 2)
-                return pick_bytes(0xffa65a01u, 0, low);
+                return pick_bytes(Book<ZN_KV2_LEVELS>::WORD<0>, 0, low);
             else
-                return pick_bytes(0x72533101u, 0xffcfad8eu, and_or(w[1] << 2 >> n, 0x4444, low));
+                return pick_bytes(Book<ZN_KV3_LEVELS>::WORD<0>, Book<ZN_KV3_LEVELS>::WORD<1>,
+                                  and_or(w[1] << 2 >> n, 0x4444, low));
         }
     }
 };
@@ -116,11 +121,8 @@ template <int BITS> DEVICE u32 code_of(float u, float &size) {
         return __float_as_uint(size + (0x1p23f + 128)) & 255;
     } else {
         constexpr float thresholds[3][7] = {
-            {0.981599f},
-            {0.500550f, 1.049957f, 1.747927f},
-            {0.258222f, 0.522404f, 0.799550f, 1.099286f, 1.437139f, 1.843532f, 2.400803f}};
-        constexpr float levels[3][8] = {
-            {38, 127}, {14, 45, 79, 127}, {6, 18, 31, 44, 58, 75, 96, 127}};
+            {ZN_KV2_THRESHOLDS}, {ZN_KV3_THRESHOLDS}, {ZN_KV4_THRESHOLDS}};
+        constexpr float levels[3][8] = {{ZN_KV2_LEVELS}, {ZN_KV3_LEVELS}, {ZN_KV4_LEVELS}};
         constexpr int HALF = 1 << (BITS - 1);
         u32 step = 0;
         size = levels[BITS - 2][0];

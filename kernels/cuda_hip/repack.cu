@@ -1,10 +1,9 @@
 // Rewrites GGUF rows as tiles. A warp takes one unit; blockIdx.y is the tile.
-// Constants: TYPE, and its BODY_BYTES and HEAD_BYTES as the host believes them to be.
+// Constants: TYPE.
 #include "formats.cuh"
 
 typedef Format<TYPE> F;
 typedef Layout<F> L;
-static_assert(F::BODY == BODY_BYTES && F::HEAD == HEAD_BYTES, "the host's format table is wrong");
 
 KERNEL(1) repack(const u8 *src, u8 *dst, int rows, int columns) {
     int units = ceil_div(columns, UNIT), unit = blockIdx.x * WARPS + warp_id(), tile = blockIdx.y;

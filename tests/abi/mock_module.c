@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "zinc_cpu.h"
+#include "zinc_gpu.h"
 
 enum {
     ONLY_OP,     /* declines every other op */
@@ -25,12 +26,13 @@ enum {
     TRACE,       /* logs each submit and wait */
     FLAKY,       /* refuses every Nth run, copy, save or load */
     NO_STREAMS,  /* the module claims not to stream, from then on */
+    LACKS,       /* claims as the GPU library does, with that one of `short_lists`, from 1 */
     N_OPTIONS,
 };
 static const char *const option_names[N_OPTIONS] = {
-    "only_op",  "decline_op", "free_mib", "fail_create", "refuse_run",
-    "lose_run", "spoil_run",  "wrong",    "wrong_alone", "wrong_many",
-    "crash",    "delay_ms",   "trace",    "flaky",       "no_streams"};
+    "only_op",   "decline_op", "free_mib",    "fail_create", "refuse_run", "lose_run",
+    "spoil_run", "wrong",      "wrong_alone", "wrong_many",  "crash",      "delay_ms",
+    "trace",     "flaky",      "no_streams",  "lacks"};
 
 enum { MAX_DIMS = 8, MAX_OPERANDS = 16, QUEUE_LENGTH = 256, N_DEVICES = 2 };
 
@@ -104,12 +106,30 @@ static void device_close(zn_device *device) {
     free(device);
 }
 
+/* These are the lists of GPU modules that lack an attribute, an operand and a weight type. */
+static const zn_capabilities short_lists[] = {
+    {&zn_gpu_capabilities,
+     &(const zn_op_support){ZN_OP_ROPE,
+                            {ZN_FLOATS, ZN_INTS, ZN_VECTOR},
+                            {ZN_FLOATS},
+                            {{.key = ZN_ATTR_HEAD_DIM}, {.key = ZN_ATTR_SCALE}}},
+     1, .matrix_types = ZN_SET(ZN_F32)},
+    {&zn_gpu_capabilities,
+     &(const zn_op_support){ZN_OP_MATMUL, {ZN_FLOATS, ZN_MATRIX}, .outputs = {ZN_FLOATS}}, 1,
+     .matrix_types = ZN_SET(ZN_F32)},
+    {&zn_gpu_capabilities, .matrix_types = ZN_SET(ZN_F32, ZN_Q4_K)},
+};
+
 static zn_status graph_claim(zn_device *device, const zn_graph *graph, zn_verdict *verdicts,
                              zn_error *err) {
     zn_status st = cpu->graph_claim(device->inner, graph, verdicts, err);
-    long only = device->options[ONLY_OP];
+    long only = device->options[ONLY_OP], lacks = device->options[LACKS];
+    const zn_gpu_target target = {.block_shared_bytes = 32 << 10};
     for (uint32_t i = 0; i < graph->n_nodes; i++) {
         long op = graph->nodes[i]->op;
+        if (lacks)
+            zn_gpu_claim_node(&short_lists[lacks - 1], &target, graph, graph->nodes[i],
+                              &verdicts[i]);
         if ((only && op != only) || op == device->options[DECLINE_OP])
             verdicts[i] = (zn_verdict){.reason = "told to decline"};
     }

@@ -2,13 +2,15 @@ add_library(zinc_test_host STATIC host.c)
 target_include_directories(zinc_test_host PUBLIC ${PROJECT_SOURCE_DIR}/core ..)
 target_link_libraries(zinc_test_host PUBLIC zinc_core zinc_cpu zinc_backend_common m)
 
-foreach(name test_backend_common test_conform test_cpu test_cpu_machine test_cpu_reference)
+foreach(name test_backend_common test_capabilities test_conform test_cpu test_cpu_machine
+             test_cpu_reference)
   add_executable(${name} ${name}.c)
   target_include_directories(${name} PRIVATE
     ${PROJECT_SOURCE_DIR}/backends/cpu ${PROJECT_SOURCE_DIR}/kernels/cpu)
   target_link_libraries(${name} PRIVATE zinc_test_host PkgConfig::CMOCKA)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+target_link_libraries(test_capabilities PRIVATE zinc_gpu)
 
 add_executable(conform_cpu conform_cpu.c)
 target_link_libraries(conform_cpu PRIVATE zinc_test_host)

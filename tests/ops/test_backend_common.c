@@ -8,8 +8,10 @@
 
 #include "backend_common.h"
 #include "bulk_copy.h"
+#include "codebooks.def"
 #include "conform/random.h"
 #include "zinc_error.h"
+#include "zinc_kv.h"
 
 static void test_arena_keeps_live_items_apart(void **state) {
     (void)state;
@@ -39,31 +41,15 @@ static void test_a_chain_needs_two_buffers(void **state) {
     assert_int_equal(total, 2 * 128);
 }
 
-static void test_claims(void **state) {
+static void test_the_kernels_kv_codebooks_are_those_of_the_abi(void **state) {
     (void)state;
-    static const struct {
-        uint32_t op, third_input, type, key;
-        double value;
-        const char *reason;
-    } cases[] = {
-        {ZN_OP_GLU, ZN_NONE, ZN_F32, ZN_ATTR_ACTIVATION, ZN_ACT_SILU, ""},
-        {99, ZN_NONE, ZN_F32, ZN_ATTR_ACTIVATION, 0, "op 99 is unknown"},
-        {ZN_OP_GLU, 0, ZN_F32, ZN_ATTR_ACTIVATION, 0, "operand 2 is unknown"},
-        {ZN_OP_GLU, ZN_NONE, ZN_F16, ZN_ATTR_ACTIVATION, 0, "activation type 1 is unknown"},
-        {ZN_OP_GLU, ZN_NONE, ZN_F32, ZN_ATTR_ACTIVATION, 9, "activation 9 is unknown"},
-        {ZN_OP_GLU, ZN_NONE, ZN_F32, 37, 0, "attribute 37 of op 5 is unknown"},
+    static const zn_kv_book shared[] = {
+        {{ZN_KV2_LEVELS}, {ZN_KV2_THRESHOLDS}},
+        {{ZN_KV3_LEVELS}, {ZN_KV3_THRESHOLDS}},
+        {{ZN_KV4_LEVELS}, {ZN_KV4_THRESHOLDS}},
     };
-    for (size_t i = 0; i < ZN_COUNT(cases); i++) {
-        const zn_value_desc value = {.kind = ZN_VALUE_ACTIVATION, .type = cases[i].type};
-        const zn_value_desc *values[] = {&value};
-        const uint32_t operands[] = {0, 0, cases[i].third_input};
-        const zn_attr attr = {.key = cases[i].key, .value = cases[i].value};
-        const zn_node node = {ZN_NODE_SIZE, cases[i].op, 3, 1, 1, 0, operands, operands, &attr};
-        zn_verdict verdict = {0};
-        bool claimed = zn_claim_node(&(zn_graph){.values = values}, &node, &verdict);
-        assert_string_equal(verdict.reason, cases[i].reason);
-        assert_true(claimed == !*cases[i].reason && claimed == verdict.claimed);
-    }
+    for (uint32_t bits = 2; bits <= 4; bits++)
+        assert_memory_equal(&shared[bits - 2], zn_kv_book_of(bits), sizeof *shared);
 }
 
 static void test_bulk_copy_equals_memcpy_at_any_alignment_and_length(void **state) {
@@ -86,7 +72,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_arena_keeps_live_items_apart),
         cmocka_unit_test(test_a_chain_needs_two_buffers),
-        cmocka_unit_test(test_claims),
+        cmocka_unit_test(test_the_kernels_kv_codebooks_are_those_of_the_abi),
         cmocka_unit_test(test_bulk_copy_equals_memcpy_at_any_alignment_and_length),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

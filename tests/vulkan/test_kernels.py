@@ -68,7 +68,7 @@ def compact(tmp_path):
 def assert_conforms(done):
     assert re.search(r"^[1-9]\d* passed, 0 failed", done.stdout, re.MULTILINE)
     skipped = [line for line in done.stdout.splitlines() if line.startswith("skip")]
-    assert all(line.endswith("neither all f16 nor all coded") for line in skipped)
+    assert all(line.endswith(("f32 KV caches", "half-quantized KV caches")) for line in skipped)
 
 
 @EVERY_CONFIGURATION

@@ -7,7 +7,7 @@
 
 #include <time.h>
 
-#include "backend_common.h"
+#include "capabilities.h"
 #include "zinc_profile.h"
 
 /* A device address. 0 is null. */
@@ -169,6 +169,7 @@ typedef struct zn_gpu_geometry {
 
 /* Work goes into one in-order queue. The library uses host memory from allocate_host alone. */
 typedef struct zn_gpu_driver {
+    const zn_capabilities *capabilities; /* whose base is zn_gpu_capabilities */
     const zn_gpu_geometry *geometry;
     void (*close)(zn_gpu_context *);
     zn_status (*memory)(zn_gpu_context *, uint64_t *free_bytes, uint64_t *total, zn_error *);
@@ -210,6 +211,13 @@ typedef struct zn_gpu_driver {
     zn_status (*await)(zn_gpu_context *, zn_gpu_fence *, uint64_t timeout_ns, zn_error *);
     void (*release_fence)(zn_gpu_context *, zn_gpu_fence *);
 } zn_gpu_driver;
+
+extern const zn_capabilities zn_gpu_capabilities;
+
+/* Claims the node if it is in the module's list and within the kernels' limits on sizes; else
+ * declines it with the reason. Returns the verdict. */
+bool zn_gpu_claim_node(const zn_capabilities *capabilities, const zn_gpu_target *target,
+                       const zn_graph *graph, const zn_node *node, zn_verdict *verdict);
 
 zn_gpu_tuning zn_gpu_default_tuning(void);
 /* Applies an option's value of the form NAME=NUMBER,NAME=NUMBER. */

@@ -5,6 +5,8 @@
 #ifndef ZN_CPU_VECTOR_DECODERS_H
 #define ZN_CPU_VECTOR_DECODERS_H
 
+#include "codebooks.def"
+
 /* Type, decoder, the largest code, and how many scales 32 weights have (1 or 2). */
 #define BLOCK_TYPES(X)                  \
     X(ZN_Q4_0, decode_q4_0, 15, 1)      \
@@ -118,8 +120,7 @@ INLINE void set_levels(decoded *out, const uint8_t *block, int at, const int8_t 
 }
 
 INLINE void set_iq4_levels(decoded *out, const uint8_t *block, int at, vf scale) {
-    static const int8_t levels[] = {-127, -104, -83, -65, -49, -35, -22, -10,
-                                    1,    13,   25,  38,  53,  69,  89,  113};
+    static const int8_t levels[] = {ZN_IQ4_LEVELS};
     set_levels(out, block, at, levels, SIGNED_CODES ? 0 : 128, scale);
 }
 
@@ -137,7 +138,7 @@ INLINE void decode_iq4_xs(const uint8_t *block, int part, decoded *out) {
 /* The levels are doubled, so the scale is 2^(e - 128): subnormal where e is 0 or 1. */
 INLINE void decode_mxfp4(const uint8_t *block, int part, decoded *out) {
     (void)part;
-    static const int8_t levels[] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+    static const int8_t levels[] = {ZN_FP4_LEVELS};
     vu e = vu_load_bytes(block);
     vf scale = vf_select((vi)e < 2, (vf)((e + 1) << 21), (vf)((e - 1) << 23));
     set_levels(out, block, 1, levels, 12, scale);

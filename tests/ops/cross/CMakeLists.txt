@@ -17,5 +17,6 @@ add_subdirectory(${root}/backends/cpu cpu)
 
 file(GLOB suite CONFIGURE_DEPENDS ${root}/core/conform/*.c ${root}/core/quant/*.c)
 add_executable(conform_cpu ../conform_cpu.c ../host.c ${suite})
-target_include_directories(conform_cpu PRIVATE ${root}/core ${root}/core/include ${root}/tests)
+target_include_directories(conform_cpu PRIVATE ${root}/core ${root}/core/include ${root}/tests
+  ${root}/kernels/shared)
 target_link_libraries(conform_cpu PRIVATE zinc_cpu zinc_platform m -static)

@@ -1,0 +1,58 @@
+/* capabilities.c: the ops, attributes, operands and KV types that every GPU module supports. Add
+ * one here once the kernels of all of them have it; until then it goes in a module's own list.
+ * Each module names its own weight types. */
+#include "zinc_gpu.h"
+
+static const zn_op_support ops[] = {
+    {ZN_OP_EMBED, {ZN_TABLE, ZN_INTS}, .outputs = {ZN_FLOATS}, .attrs = {{.key = ZN_ATTR_SCALE}}},
+    {ZN_OP_GATHER_ROWS, {ZN_FLOATS, ZN_INTS}, .outputs = {ZN_FLOATS}},
+    {ZN_OP_FEED, {ZN_INTS, ZN_INTS}, .outputs = {ZN_INTS}},
+    {ZN_OP_ADD, {ZN_FLOATS, ZN_FLOATS}, .outputs = {ZN_FLOATS}, .attrs = {{.key = ZN_ATTR_SCALE}}},
+    {ZN_OP_GLU,
+     {ZN_FLOATS, ZN_FLOATS},
+     .outputs = {ZN_FLOATS},
+     .attrs = {{ZN_ATTR_ACTIVATION,
+                ZN_SET(ZN_ACT_SILU, ZN_ACT_GELU, ZN_ACT_SIGMOID, ZN_ACT_CLAMPED)}}},
+    {ZN_OP_NORM,
+     {ZN_FLOATS, ZN_VECTOR},
+     .outputs = {ZN_FLOATS},
+     .attrs = {{.key = ZN_ATTR_EPSILON}, {.key = ZN_ATTR_HEAD_DIM}}},
+    {ZN_OP_ROPE,
+     {ZN_FLOATS, ZN_INTS, ZN_VECTOR},
+     .outputs = {ZN_FLOATS},
+     .attrs = {{.key = ZN_ATTR_HEAD_DIM},
+               {.key = ZN_ATTR_SCALE},
+               {ZN_ATTR_PAIRING, ZN_SET(ZN_PAIR_HALVES, ZN_PAIR_ADJACENT)}}},
+    {ZN_OP_MATMUL,
+     {ZN_FLOATS, ZN_MATRIX, ZN_VECTOR},
+     .outputs = {ZN_FLOATS},
+     .attrs = {{ZN_ATTR_PRECISE, ZN_SET(0, 1)}}},
+    {ZN_OP_KV_WRITE, {ZN_FLOATS, ZN_FLOATS, ZN_INTS}, .outputs = {ZN_KEYS, ZN_VALUES}},
+    {ZN_OP_ATTENTION,
+     {ZN_FLOATS, ZN_KEYS, ZN_VALUES, ZN_INTS, ZN_INTS, ZN_INTS, ZN_VECTOR},
+     .outputs = {ZN_FLOATS},
+     .attrs = {{.key = ZN_ATTR_SCALE}, {.key = ZN_ATTR_WINDOW}}},
+    {ZN_OP_SAMPLE,
+     {ZN_FLOATS, ZN_FLOATS, ZN_INTS, ZN_INTS, ZN_FLOATS, ZN_INTS, ZN_INTS},
+     .outputs = {ZN_INTS}},
+    {ZN_OP_SLICE, {ZN_FLOATS}, .outputs = {ZN_FLOATS}, .attrs = {{.key = ZN_ATTR_FIRST_COLUMN}}},
+    {ZN_OP_SOFTCAP, {ZN_FLOATS}, .outputs = {ZN_FLOATS}, .attrs = {{.key = ZN_ATTR_LIMIT}}},
+    {ZN_OP_MOE_ROUTE, {ZN_FLOATS, ZN_VECTOR}, .outputs = {ZN_INTS, ZN_FLOATS}},
+    {ZN_OP_MOE_MATMUL, {ZN_FLOATS, ZN_MATRIX, ZN_INTS, ZN_VECTOR}, .outputs = {ZN_FLOATS}},
+    {ZN_OP_MOE_COMBINE, {ZN_FLOATS, ZN_FLOATS, ZN_FLOATS, ZN_FLOATS}, .outputs = {ZN_FLOATS}},
+    {ZN_OP_CAUSAL_CONV,
+     {ZN_FLOATS, ZN_VECTOR, ZN_RECURRENT, ZN_INTS, ZN_INTS, ZN_INTS},
+     .outputs = {ZN_FLOATS, ZN_RECURRENT},
+     .attrs = {{ZN_ATTR_LINEAR, ZN_SET(0, 1)}}},
+    {ZN_OP_DELTA_RULE,
+     {ZN_FLOATS, ZN_VECTOR, ZN_RECURRENT, ZN_INTS, ZN_INTS, ZN_INTS, ZN_FLOATS, ZN_FLOATS},
+     .outputs = {ZN_FLOATS, ZN_RECURRENT},
+     .attrs = {{.key = ZN_ATTR_EPSILON}}},
+};
+
+const zn_capabilities zn_gpu_capabilities = {
+    .ops = ops,
+    .n_ops = ZN_COUNT(ops),
+    .key_types = ZN_SET(ZN_F16, ZN_KV8),
+    .value_types = ZN_SET(ZN_F16, ZN_KV8, ZN_KV4, ZN_KV3, ZN_KV2),
+};
