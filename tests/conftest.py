@@ -1,36 +1,47 @@
 """Fixtures for every command-line test.
 
+ZINC_TEST_BACKENDS      the backends to test, such as cuda,vulkan, if not the CPU and every
+                        module that has hardware here
 ZINC_TEST_BUILD         the build folder, if not build/
+ZINC_TEST_CACHE         a folder in which all test processes share their compiled kernels
 ZINC_TEST_EXHAUSTIVE    1 runs all of what is slow on lavapipe, NVRTC, hiprtc and
                         the emulator, not a sample
 ZINC_TEST_SMOLLM2       a folder with SmolLM2-135M-Instruct's safetensors, in place of a download
 ZINC_TEST_TRAINED_GGUF  a trained Q4_0 or Q8_0 model, for a machine with no network: the KL test
-                        runs on it, and tests that would download SmolLM2 are skipped
+                        runs on it, and tests that would download SmolLM2 are deselected
 """
 
 import functools
-import hashlib
 import os
 import shutil
 import subprocess
 import sys
-import urllib.request
 from pathlib import Path
 
 import pytest
 
-from harness import BUILD, GOLDEN, REPO, Zinc
+from hardware import BACKENDS, GPU_BACKENDS, GPU_NODES, on_backends
+from harness import EXHAUSTIVE, GOLDEN, REPO, Zinc
 from mock_hub import Hub
-
-SMOLLM2_REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SMOLLM2_REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
-SMOLLM2_SHA256 = "5af571cbf074e6d21a03528d2330792e532ca608f24ac70a143f6b369968ab8c"
-SMOLLM2_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+from trained import download_smollm2, sha256
 
 
-def sha256(path):
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def applies_here(item):
+    """Whether this machine has the test's hardware, and this run asks for the test."""
+    on = item.get_closest_marker("on_backend")
+    given_model = "ZINC_TEST_TRAINED_GGUF" in os.environ and "ZINC_TEST_SMOLLM2" not in os.environ
+    return not (
+        (on and on.kwargs["name"] not in BACKENDS)
+        or (item.get_closest_marker("all_gpus") and not GPU_BACKENDS)
+        or (item.get_closest_marker("exhaustive") and not EXHAUSTIVE)
+        or (given_model and "smollm2_folder" in item.fixturenames)
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """Deselects what does not apply, so that a skip always means that something is missing."""
+    config.hook.pytest_deselected(items=[item for item in items if not applies_here(item)])
+    items[:] = filter(applies_here, items)
 
 
 @pytest.fixture
@@ -64,27 +75,21 @@ def session_dir(tmp_path_factory):
 @pytest.fixture(scope="session")
 def session_zinc(session_dir):
     """The same with one home for the whole session, so that compiled kernels are reused."""
-    return Zinc.at_home(session_dir / "home")
+    zinc = Zinc.at_home(session_dir / "home")
+    if shared := os.environ.get("ZINC_TEST_CACHE"):
+        zinc.env["XDG_CACHE_HOME"] = shared
+    return zinc
 
 
-GPU_NODES = {"cuda": ["nvidiactl", "dxg"], "hip": ["kfd"], "vulkan": ["nvidiactl", "dri/renderD*"]}
-
-
-def has_hardware(name):
-    # Only the hardware decides: a module that fails on a machine with a GPU must fail the tests.
-    return name == "cpu" or any(any(Path("/dev").glob(node)) for node in GPU_NODES[name])
-
-
-@pytest.fixture(scope="session", params=["cpu", *GPU_NODES])
+@pytest.fixture(scope="session", params=on_backends("cpu", *GPU_NODES))
 def backend(request):
-    if not has_hardware(request.param):
-        pytest.skip(f"this machine has no GPU for {request.param}")
     return request.param
 
 
 @pytest.fixture(scope="session")
 def gpu_backends():
-    return list(filter(has_hardware, GPU_NODES)) or pytest.skip("this machine has no GPU")
+    """For a test with the mark all_gpus."""
+    return GPU_BACKENDS
 
 
 @pytest.fixture(scope="session")
@@ -107,23 +112,7 @@ def tiny_model(session_dir):
 
 @pytest.fixture(scope="session")
 def smollm2_folder():
-    """SmolLM2-135M-Instruct's safetensors folder, downloaded once into the build folder."""
-    if given := os.environ.get("ZINC_TEST_SMOLLM2"):
-        return Path(given)
-    folder = BUILD / "test-cache" / SMOLLM2_REPO.split("/")[1]
-    missing = [name for name in SMOLLM2_FILES if not (folder / name).exists()]
-    if missing and "ZINC_TEST_TRAINED_GGUF" in os.environ:
-        pytest.skip("ZINC_TEST_TRAINED_GGUF is set, so SmolLM2 is not downloaded")
-    folder.mkdir(parents=True, exist_ok=True)
-    endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
-    for name in missing:
-        partial = folder / f"download.{os.getpid()}.partial"
-        url = f"{endpoint}/{SMOLLM2_REPO}/resolve/{SMOLLM2_REVISION}/{name}"
-        with urllib.request.urlopen(url, timeout=120) as source, partial.open("wb") as out:
-            shutil.copyfileobj(source, out)
-        assert name != "model.safetensors" or sha256(partial) == SMOLLM2_SHA256
-        partial.rename(folder / name)
-    return folder
+    return download_smollm2()
 
 
 @pytest.fixture(scope="session")
@@ -138,6 +127,13 @@ def smollm2(session_zinc, session_dir, smollm2_folder):
         return path
 
     return convert
+
+
+@pytest.fixture(scope="session")
+def trained_cut(request):
+    """SmolLM2's first 13 layers in Q4_0, which keep its outliers, or the model that is given."""
+    given = os.environ.get("ZINC_TEST_TRAINED_GGUF")
+    return Path(given) if given else request.getfixturevalue("smollm2")("q4_0", layers=13)
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Times one group of table.py's rows, with zinc and with llama.cpp."""
+"""Times one group of table.py's rows, with zinc, with a baseline build and with llama.cpp."""
 
 import json
 import os
@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 BATCH_PROMPT = 128
+MOST_SLOWDOWN = 0.03
+LEAST_ROUNDS, MOST_ROUNDS = 2, 4
 
 
 class BenchError(Exception):
@@ -27,6 +29,9 @@ class Test:
         return f"{self.test}{self.n}{depth}" + (f", batch {self.batch}" if self.batch > 1 else "")
 
 
+Rows = dict[Test, dict[str, Any]]
+
+
 def run(*command: object, env: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
     words = list(map(str, command))
     done = subprocess.run(words, env=os.environ | (env or {}), capture_output=True, text=True)
@@ -43,18 +48,48 @@ def listed(numbers: Iterator[int]) -> str:
     return ",".join(map(str, sorted(set(numbers)))) or "0"
 
 
-def time_zinc(command: list[object], tests: list[Test]) -> dict[Test, dict[str, Any]]:
-    """`command` is `zinc bench` with its model and backend. Tests share a load where they can."""
+def by_load(tests: list[Test]) -> Iterator[list[Test]]:
+    """Groups the tests that one command, and so one load of the model, can time."""
+    for key in sorted({(t.depth, t.batch > 1) for t in tests}):
+        yield [t for t in tests if (t.depth, t.batch > 1) == key]
+
+
+def time_zinc(command: list[object], tests: list[Test], env: dict[str, str] | None = None) -> Rows:
+    """`command` is `zinc bench` with its model and backend."""
     found = {}
-    for depth, batched in sorted({(t.depth, t.batch > 1) for t in tests}):
-        own = [t for t in tests if (t.depth, t.batch > 1) == (depth, batched)]
+    for own in by_load(tests):
+        depth, batched = own[0].depth, own[0].batch > 1
         flags = ["--depth", BATCH_PROMPT if batched else depth]
         flags += ["--batch", listed(t.batch for t in own)]
         for kind in ("pp", "tg"):
             flags += [f"--{kind}", listed(t.n for t in own if t.test == kind)]
-        for row in json_lines(run(*command, *flags, "--json").stdout):
+        for row in json_lines(run(*command, *flags, "--json", env=env).stdout):
             found[Test(row["test"], row["n"], depth, row["batch"])] = row
     return found
+
+
+def is_slower(row: dict[str, Any], baseline: dict[str, Any]) -> bool:
+    return bool(row["tok_s"] < (1 - MOST_SLOWDOWN) * baseline["tok_s"])
+
+
+def time_both(
+    zinc: Path, baseline: Path, bench: list[object], tests: list[Test]
+) -> tuple[Rows, Rows]:
+    """Each build's best row for each test. They take turns as A B, B A, so that a drift in the
+    card's clocks favours neither, and both get more rounds while a row looks slower."""
+    ours: Rows = {}
+    old: Rows = {}
+    # The baseline keeps its compiled kernels and its tuning apart.
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "zinc-baseline"
+    turns = [(baseline, old, {"XDG_CACHE_HOME": str(cache)}), (zinc, ours, {})]
+    for own in by_load(tests):
+        for done in range(MOST_ROUNDS):
+            if done >= LEAST_ROUNDS and not any(is_slower(ours[t], old[t]) for t in own):
+                break
+            for program, best, env in turns[:: -1 if done % 2 else 1]:
+                for test, row in time_zinc([program, *bench], own, env).items():
+                    best[test] = max(best.get(test, row), row, key=lambda r: r["tok_s"])
+    return ours, old
 
 
 def time_peer(folder: Path, model: Path, test: Test, env: dict[str, str]) -> float:

@@ -2,7 +2,8 @@
 """Measure every row of bars.toml, and print the tables of docs/performance.md.
 
 Models are generated into --models and removed again, unless they are already there. The exit status
-is 1 if a row fails or is short of its bar. Nothing else should be using the machine.
+is 1 if a row fails, is short of its bar, or is over 3% slower than with --baseline. Nothing else
+should be using the machine.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from typing import Any
 
 import chart
 import footprint
-from rates import BenchError, Test, peer_version, run, time_peer, time_zinc
+from rates import BenchError, Test, is_slower, peer_version, run, time_both, time_peer, time_zinc
 
 HERE = Path(__file__).resolve().parent
 REPO = HERE.parents[1]
@@ -28,6 +29,7 @@ sys.path.insert(0, str(REPO / "tests/models"))
 import synth_gguf as synth  # noqa: E402
 
 TITLES = {"cuda": "CUDA", "vulkan": "Vulkan"}
+FIGURES = ["zinc", "llama.cpp", "Ratio", "Bar", "Of the limit"]
 HEADLINE_MODELS = ["qwen3-8b", "qwen3.6-35b-a3b"]
 HEADLINE_TESTS = [Test("tg", 128), Test("pp", 2048), Test("tg", 64, batch=8)]
 FOOTPRINT_MODEL = "qwen3-8b"
@@ -49,7 +51,8 @@ class Report:
 
     def add_footnote(self, backend: str, what: str, figure: float, most: float) -> None:
         self.short += not figure <= most
-        self.footnotes.append(f"| {backend} | {what} | {figure:.2f} | {most} |")
+        over = ", over" * (not figure <= most)
+        self.footnotes.append(f"| {backend} | {what} | {figure:.2f} | {most}{over} |")
 
 
 @contextmanager
@@ -66,7 +69,7 @@ def model_file(folder: Path, preset: str) -> Iterator[Path]:
 
 
 def share_of_limit(report: Report, preset: str, test: Test, row: dict[str, Any]) -> str:
-    """Generation's bytes, or a prompt's products with weights."""
+    """Generation's bytes, or a prompt's matmuls with weights."""
     key = "gb_s" if test.test == "tg" else "tflop_s"
     limit = getattr(report.args, key) or report.for_card(report.recorded[key], row["device"])
     shape = synth.PRESETS[preset]
@@ -83,34 +86,49 @@ def label_of(group: dict[str, Any]) -> str:
     return TITLES[group["backend"]] + ", portable" * int(group.get("portable", False))
 
 
+def rows_of(group: dict[str, Any]) -> dict[Test, dict[str, Any]]:
+    return {Test(r["test"], r["n"], r.get("depth", 0), r.get("batch", 1)): r for r in group["rows"]}
+
+
+def row_name(group: dict[str, Any], test: Test | str) -> str:
+    """What --only is matched against."""
+    return f"{label_of(group)} {group['model']} {test}"
+
+
+def is_headline(group: dict[str, Any], test: Test) -> bool:
+    """Whether the README and the chart show the row."""
+    is_default = not group.get("portable", False)
+    return is_default and group["model"] in HEADLINE_MODELS and test in HEADLINE_TESTS
+
+
 def wanted_rows(args: argparse.Namespace, group: dict[str, Any]) -> dict[Test, dict[str, Any]]:
-    rows = {Test(r["test"], r["n"], r.get("depth", 0), r.get("batch", 1)): r for r in group["rows"]}
-    name = f"{label_of(group)} {group['model']}"
-    return {test: row for test, row in rows.items() if re.search(args.only, f"{name} {test}")}
+    rows = rows_of(group).items()
+    return {test: row for test, row in rows if re.search(args.only, row_name(group, test))}
 
 
 def wants_footprint(args: argparse.Namespace, group: dict[str, Any]) -> bool:
-    name = f"{label_of(group)} {group['model']} start-up"
-    return group.get("footprint", False) and bool(re.search(args.only, name))
+    return group.get("footprint", False) and bool(re.search(args.only, row_name(group, "start-up")))
+
+
+def against_baseline(report: Report, row: dict[str, Any], old: dict[str, Any]) -> list[str]:
+    slower = is_slower(row, old)
+    report.short += slower
+    return [f"{old['tok_s']:.0f}", f"{row['tok_s'] / old['tok_s'] - 1:+.1%}" + ", slower" * slower]
 
 
 def measure_group(report: Report, group: dict[str, Any], model: Path) -> None:
     args, backend, portable = report.args, group["backend"], group.get("portable", False)
     label, rows = label_of(group), wanted_rows(args, group)
     tests = list(rows)
-    command = [
-        args.zinc,
-        "bench",
-        model,
-        "--backend",
-        backend,
-        "-o",
-        f"{backend}.portable={portable:d}",
-    ]
+    bench: list[object] = ["bench", model, "--backend", backend]
+    bench += ["-o", f"{backend}.portable={portable:d}"]
     peer = args.peer.get(backend)
     if peer and tests and f"llama.cpp for {backend}" not in report.facts:
         report.facts[f"llama.cpp for {backend}"] = peer_version(peer, model)
-    ours = time_zinc(command, tests)
+    if args.baseline:
+        ours, old = time_both(args.zinc, args.baseline, bench, tests)
+    else:
+        ours, old = time_zinc([args.zinc, *bench], tests), {}
     for test in tests:
         row, bar = ours[test], rows[test]["bar"]
         env = {"GGML_VK_DISABLE_COOPMAT2": "1"} if portable else {}
@@ -124,15 +142,13 @@ def measure_group(report: Report, group: dict[str, Any], model: Path) -> None:
             ratio = row["tok_s"] / theirs
             report.short += ratio < bar
             cells = [f"{theirs:.0f}", f"{ratio:.2f}", f"{bar}" + ", short" * (ratio < bar)]
-            if group["model"] in HEADLINE_MODELS and test in HEADLINE_TESTS and not portable:
+            if is_headline(group, test):
                 report.ratios.append((f"{label}, {group['model']}, {test}", ratio))
         cells = [label, group["model"], str(test), f"{row['tok_s']:.0f}", *cells]
-        print(
-            "|",
-            " | ".join([*cells, share_of_limit(report, group["model"], test, row)]),
-            "|",
-            flush=True,
-        )
+        cells.append(share_of_limit(report, group["model"], test, row))
+        if args.baseline:
+            cells += against_baseline(report, row, old[test])
+        print("|", " | ".join(cells), "|", flush=True)
 
 
 def describe(report: Report, backend: str) -> None:
@@ -169,6 +185,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--zinc", type=Path, default=REPO / "build/bin/zinc")
+    add("--baseline", type=Path, metavar="ZINC", help="another build, to time in turns with it")
+    add("--bars", type=Path, default=HERE / "bars.toml", metavar="FILE", help="the rows")
     add("--backends", type=lambda text: text.split(","), default=["cuda", "vulkan"], metavar="A,B")
     add("--models", type=Path, default=Path("/dev/shm"), metavar="FOLDER", help="needs 22 GB")
     add("--only", default="", metavar="REGEX", help="of rows, such as 'CUDA qwen3-8b tg'")
@@ -191,7 +209,8 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> None:
-    args, bars = parse_arguments(), tomllib.loads((HERE / "bars.toml").read_text())
+    args = parse_arguments()
+    bars = tomllib.loads(args.bars.read_text())
     report = Report(args, bars["recorded"])
 
     def is_wanted(group: dict[str, Any]) -> bool:
@@ -202,15 +221,14 @@ def main() -> None:
     try:
         for backend in args.backends:
             describe(report, backend)
-        print("| Backend | Model | Test | zinc | llama.cpp | Ratio | Bar | Of the limit |")
-        print("|---|---|---|---:|---:|---:|---:|---:|")
+        figures = FIGURES + ["Baseline", "Change"] * bool(args.baseline)
+        print("| Backend | Model | Test |", " | ".join(figures), "|")
+        print("|---|---|---|" + "---:|" * len(figures))
         for preset, groups in groupby(filter(is_wanted, bars["group"]), lambda g: g["model"]):
             measure_model(report, preset, list(groups))
-        print(
-            f"\n| Backend | {FOOTPRINT_MODEL} | zinc | At most |\n|---|---|---:|---:|",
-            *report.footnotes,
-            sep="\n",
-        )
+        if report.footnotes:
+            print(f"\n| Backend | {FOOTPRINT_MODEL} | zinc | At most |\n|---|---|---:|---:|")
+            print(*report.footnotes, sep="\n")
         if "cpu" in args.peer:
             measure_cpu(args)
     except (BenchError, OSError) as error:

@@ -15,11 +15,12 @@ PRESETS = [name for name in synth.PRESETS if not name.startswith("tiny-")]
 ROWS = 20
 
 
+@pytest.mark.all_gpus
 @pytest.mark.parametrize("preset", PRESETS)
 def test_full_width(session_zinc, tmp_path, gpu_backends, preset):
     shape = synth.PRESETS[preset]
     model, tokens, out = tmp_path / "model.gguf", tmp_path / "tokens.txt", tmp_path / "logits.f32"
-    # A random router has near ties. Products of block types round enough to flip one in most rows,
+    # A random router has near ties. Matmuls of block types round enough to flip one in most rows,
     # and f16 in a few, so experts are compared in f16 and by their median row.
     quant = ["--quant", "f16"] if shape.experts else []
     command = [sys.executable, REPO / "tests/models/synth_gguf.py", preset, model, *quant]
@@ -38,9 +39,7 @@ def test_full_width(session_zinc, tmp_path, gpu_backends, preset):
             got = logits("--backend", backend, "--chunk", chunk)
             rows = np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)
             errors[backend, chunk] = np.median(rows) if shape.experts else rows.max()
-            print(
-                f"{preset} {backend} {chunk}: median {np.median(rows):.1e}, most {rows.max():.1e}"
-            )
     model.unlink()
+    print(f"measured: {preset},", ", ".join(f"{b} by {n} {e:.1e}" for (b, n), e in errors.items()))
     limit = F16_KV_LIMIT if shape.experts else TYPE_LIMITS["q4_k"]
     assert all(error < limit for error in errors.values()), errors

@@ -1,11 +1,9 @@
-"""Coded KV caches: what they hold, and what they cost a trained model."""
-
-import os
-from pathlib import Path
+"""Quantized KV caches: what they hold, and what they cost a trained model."""
 
 import numpy as np
 import pytest
 
+from hardware import GPU_NODES, on_backends
 from harness import GOLDEN
 from variants import Variant, read_logits
 
@@ -32,24 +30,22 @@ def test_pages_are_as_small_as_documented(session_zinc, backend, tmp_path):
     assert found["--kv-type", "f16"] >= 2.5 * found["--kv-quant", 4]
 
 
-@pytest.mark.parametrize("chunk", [1, 512])
-def test_q8_stays_near_f16(session_zinc, request, backend, tmp_path, chunk):
-    if backend == "cpu" and chunk == 1:
-        pytest.skip("the CPU has one kernel for both sizes of step")
-    given = os.environ.get("ZINC_TEST_TRAINED_GGUF")
-    model = Path(given) if given else request.getfixturevalue("smollm2")("q4_0", layers=13)
+# The CPU has one kernel for both sizes of step.
+@pytest.mark.parametrize(
+    ("backend", "chunk"), on_backends("cpu", args=[512]) + on_backends(*GPU_NODES, args=[1, 512])
+)
+def test_q8_stays_near_f16(session_zinc, trained_cut, backend, tmp_path, chunk):
     ids = np.loadtxt(GOLDEN / "smollm2.tsv", skiprows=1, usecols=0, dtype=int)
 
     def log_probabilities(kv_type):
         out = tmp_path / "logits.f32"
         flags = ["--backend", backend, "--chunk", chunk, "--kv-type", kv_type]
-        done = session_zinc(
-            "logits", model, "--tokens", "-", "--out", out, *flags, stdin=" ".join(map(str, ids))
-        )
+        flags += ["--tokens", "-", "--out", out]
+        done = session_zinc("logits", trained_cut, *flags, stdin=" ".join(map(str, ids)))
         assert "to the CPU" not in done.stderr
         logits = read_logits(out, len(ids))
         logits -= logits.max(axis=1, keepdims=True)
         return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
 
-    plain, coded = log_probabilities("f16"), log_probabilities("q8")
-    assert 0 < (np.exp(plain) * (plain - coded)).sum(axis=1).mean() <= 0.005
+    plain, quantized = log_probabilities("f16"), log_probabilities("q8")
+    assert 0 < (np.exp(plain) * (plain - quantized)).sum(axis=1).mean() <= 0.005

@@ -1,13 +1,12 @@
 """SmolLM2's trained weights, against Transformers and the KL limits of golden/README.md."""
 
-import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from hardware import GPU_NODES, on_backends
 from harness import GOLDEN
 from variants import read_logits
 
@@ -58,20 +57,21 @@ def test_kl_of_the_whole_model(session_zinc, smollm2, backend, quant):
     assert mean_kl(session_zinc, smollm2(quant), backend, 512) < 0.004
 
 
-@pytest.mark.parametrize("chunk", [1, 512])
-def test_kl_of_the_first_13_layers(session_zinc, request, backend, chunk):
-    given = os.environ.get("ZINC_TEST_TRAINED_GGUF")
-    if backend == "cpu" and chunk > 1 and not given:
-        pytest.skip("the whole model's test covers prompts on the CPU")
-    model = Path(given) if given else request.getfixturevalue("smollm2")("q4_0", layers=13)
-    assert mean_kl(session_zinc, model, backend, chunk) < 0.004
+# The whole model's test covers prompts on the CPU.
+@pytest.mark.parametrize(
+    ("backend", "chunk"), on_backends("cpu", args=[1]) + on_backends(*GPU_NODES, args=[1, 512])
+)
+def test_kl_of_the_first_13_layers(session_zinc, trained_cut, backend, chunk):
+    kl = mean_kl(session_zinc, trained_cut, backend, chunk)
+    print(f"measured: mean KL {kl:.6f} in chunks of {chunk}")
+    assert kl < 0.004
 
 
 @pytest.fixture(scope="module")
-def q4_k_m(request, session_dir):
+def q4_k_m(smollm2, session_dir):
     if not shutil.which("llama-quantize"):
         pytest.skip("llama.cpp's llama-quantize is not on PATH")
-    source, path = request.getfixturevalue("smollm2")("f32"), session_dir / "smollm2.q4_k_m.gguf"
+    source, path = smollm2("f32"), session_dir / "smollm2.q4_k_m.gguf"
     subprocess.run(["llama-quantize", source, path, "Q4_K_M"], check=True, capture_output=True)
     return path
 

@@ -1,0 +1,188 @@
+"""Packs the build, its libraries, the checks and a trained model for a GPU machine with no network.
+
+./dev gpu runs this. docs/development.md says how to use the folder that it makes.
+"""
+
+import argparse
+import gzip
+import hashlib
+import importlib.metadata
+import io
+import lzma
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import shards
+from hardware import GPU_NODES
+from harness import BUILD, REPO
+from pack_format import MANIFEST, TRAINED_MODEL, Manifest
+from trained import download_smollm2, sha256
+
+Files = dict[str, Path | str]  # by their names in an archive: a file to copy, or a script's text
+
+MIB = 1 << 20
+LIMIT = 64 * MIB
+CACHE = BUILD / "gpu"
+RUNNER = ["run.py", "machine.py", "results.py", "pack_format.py"]
+PYTHON_PACKAGES = ["pytest", "pytest-xdist", "execnet", "iniconfig", "packaging", "pluggy"]
+PYTHON_PACKAGES += ["pygments"]
+TEST_TOOLS = ["together", "turns", "drafts"]
+# The other machine's own C library must be used, since its GPU driver is linked to that.
+C_LIBRARY = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|resolv))\.so.*")
+# Only zinc sees the packed libraries: they would shadow those of the machine's Python.
+LAUNCHER = """#!/bin/sh
+LD_LIBRARY_PATH=${{0%/*}}/{libraries}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}} exec "$0.real" "$@"
+"""
+
+
+def output_of(*command: object, env: dict[str, str] | None = None) -> str:
+    words = list(map(str, command))
+    done = subprocess.run(words, env=os.environ | (env or {}), capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(words)} failed: {done.stderr}")
+    return done.stdout
+
+
+def repository_files() -> list[str]:
+    """The tracked files, and the new ones that git does not ignore."""
+    git = ["git", "-c", f"safe.directory={REPO}", "-C", REPO]
+    names = output_of(*git, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    return [name for name in names.split("\0") if (REPO / name).is_file()]
+
+
+def build_files(build: Path, folder: str, programs: list[str]) -> Files:
+    files: Files = {f"{folder}/backends/{x.name}": x for x in build.glob("backends/libzinc_*.so")}
+    for program in programs:
+        libraries = "../" * (program.count("/") + 1) + "lib"
+        files[f"{folder}/{program}"] = LAUNCHER.format(libraries=libraries)
+        files[f"{folder}/{program}.real"] = build / program
+    return files
+
+
+def library_files(binaries: list[Path], loaders: Path) -> Files:
+    """The loaders, and everything that they and the binaries are linked to."""
+    found = {path.name: path for path in loaders.glob("**/lib*.so.?")}
+    env = {"LD_LIBRARY_PATH": ":".join({str(path.parent) for path in found.values()})}
+    for name, path in re.findall(
+        r"(\S+) => (.+?)(?: \(0x.*)?$", output_of("ldd", *binaries, *found.values(), env=env), re.M
+    ):
+        if path == "not found":
+            sys.exit(f"{name} cannot be packed, since it is not installed")
+        found.setdefault(name, Path(path))
+    return {f"lib/{name}": path for name, path in found.items() if not C_LIBRARY.fullmatch(name)}
+
+
+def python_files() -> Iterator[tuple[str, Path]]:
+    """pytest and what it needs, which are pure Python. The machine has to have NumPy."""
+    for package in PYTHON_PACKAGES:
+        for file in importlib.metadata.files(package) or []:
+            is_metadata = file.name in ("METADATA", "entry_points.txt")
+            if file.parts[0] != ".." and (file.suffix == ".py" or is_metadata):
+                yield f"python/{file}", Path(str(file.locate()))
+
+
+def trained_file() -> Files:
+    model, flags = CACHE / TRAINED_MODEL, ["--type", "q4_0", "--layers", 13]
+    model.unlink(missing_ok=True)
+    output_of(BUILD / "bin/zinc", "convert", download_smollm2(), model, *flags)
+    return {TRAINED_MODEL: model}
+
+
+def write_archive(path: Path, files: Files) -> None:
+    """Equal files give equal bytes. Compression is slow, so the last result is kept."""
+    tar_bytes = io.BytesIO()
+    with tarfile.open(fileobj=tar_bytes, mode="w") as tar:
+        for name, source in sorted(files.items()):
+            data = source.encode() if isinstance(source, str) else source.read_bytes()
+            entry = tarfile.TarInfo(name)
+            entry.size = len(data)
+            entry.mode = 0o755 if data.startswith((b"#!", b"\x7fELF")) else 0o644
+            tar.addfile(entry, io.BytesIO(data))
+    data = tar_bytes.getvalue()
+    kept = CACHE / f"{path.name}.{hashlib.sha256(data).hexdigest()}"
+    if not kept.exists():
+        for stale in CACHE.glob(f"{path.name}.*"):
+            stale.unlink()
+        packed = gzip.compress(data, 6, mtime=0) if path.suffix == ".gz" else lzma.compress(data)
+        partial = CACHE / f"{path.name}.partial"
+        partial.write_bytes(packed)
+        partial.rename(kept)
+    shutil.copyfile(kept, path)
+
+
+def contents(args: argparse.Namespace) -> dict[str, Files]:
+    programs = build_files(BUILD, "build", ["bin/zinc", *(f"tests/sched/{x}" for x in TEST_TOOLS)])
+    if args.baseline:
+        programs |= build_files(args.baseline, "baseline", ["bin/zinc"])
+    binaries = [path for path in programs.values() if isinstance(path, Path)]
+    checks: Files = {
+        name: REPO / name
+        for name in repository_files()
+        if name.startswith("tests/models/golden/")
+        or (name.startswith(("tests/", "bench/")) and name.endswith(".py"))
+        and not name.startswith("tests/gpu/")
+    }
+    checks |= {"pyproject.toml": REPO / "pyproject.toml", "bench/engine/bars.toml": args.bars}
+    return {
+        "libraries.tar.xz": library_files(binaries, args.loaders) | dict(python_files()),
+        "programs.tar.xz": programs,
+        "checks.tar.xz": checks,
+        "model.tar.gz": trained_file(),  # xz makes it no smaller
+    }
+
+
+def version_of(build: Path) -> str:
+    name, commit, *_ = output_of(build / "bin/zinc", "version").splitlines()
+    return f"{name} ({commit.removeprefix('commit: ')})"
+
+
+def check_size(folder: Path) -> None:
+    packed = sum(path.stat().st_size for path in folder.iterdir() if path.is_file())
+    tree = sum((REPO / name).stat().st_size for name in repository_files())
+    sizes = f"{folder} holds {packed / MIB:.1f} MiB, and the repository's files {tree / MIB:.1f}"
+    if packed + tree >= LIMIT:
+        (folder / MANIFEST).unlink()
+        sys.exit(f"{sizes}; together they must stay under {LIMIT // MIB} MiB, so pack less")
+    print(f"{sizes}, which leaves {(LIMIT - packed - tree) / MIB:.1f} of {LIMIT // MIB}.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev gpu", description=__doc__.splitlines()[0])
+    add = parser.add_argument
+    add("--baseline", type=Path, metavar="BUILD", help="another build folder, to time beside ours")
+    add("--bars", type=Path, default=REPO / "bench/engine/bars.toml", help="other rows to time")
+    add("--loaders", type=Path, required=True, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.baseline and not (args.baseline / "bin/zinc").exists():
+        parser.error(f"{args.baseline} is not a build folder: it has no bin/zinc")
+
+    folder = REPO / "build-gpu"
+    for needed in (folder, CACHE):
+        needed.mkdir(parents=True, exist_ok=True)
+    (folder / MANIFEST).unlink(missing_ok=True)  # so that a half-made pack does not run
+    archives = contents(args)
+    with ThreadPoolExecutor() as pool:
+        writes = [pool.submit(write_archive, folder / x, files) for x, files in archives.items()]
+        listed = [*shards.test_shards(), *shards.speed_shards(args.bars, bool(args.baseline))]
+        for write in writes:
+            write.result()
+    for name in RUNNER:
+        shutil.copy(Path(__file__).with_name(name), folder)
+
+    digest = hashlib.sha256("".join(sha256(folder / x) for x in archives).encode()).hexdigest()[:16]
+    title = version_of(BUILD) + (f" against {version_of(args.baseline)}" if args.baseline else "")
+    Manifest(digest, title, list(archives), GPU_NODES, listed).write(folder)
+    check_size(folder)
+    print(f"Pack {digest}: {title}. Copy it to the GPU machine, and run there:\n")
+    print("    python3 build-gpu/run.py --out FOLDER")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""What pack.py writes and run.py reads. It needs only Python's standard library."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+VERSION = 1
+MANIFEST = "pack.json"
+STATE = "state.json"
+TRAINED_MODEL = "smollm2-13-layers.gguf"
+
+
+@dataclass
+class Shard:
+    """A command that runs in the unpacked tree, with {python}, {jobs}, {models} and {scratch}
+    filled in. One that names a model is timed, and has the machine to itself."""
+
+    name: str
+    backend: str  # empty for a shard that takes every GPU backend at once
+    seconds: float
+    command: list[str]
+    scratch_bytes: int = 0
+    model: str = ""  # a preset of synth_gguf.py
+    model_bytes: int = 0
+
+
+@dataclass
+class Manifest:
+    digest: str  # of the archives, so of everything that a result depends on
+    title: str
+    archives: list[str]
+    device_nodes: dict[str, list[str]]  # the files in /dev that show each backend's hardware
+    shards: list[Shard]
+
+    def write(self, folder: Path) -> None:
+        (folder / MANIFEST).write_text(json.dumps({"version": VERSION, **asdict(self)}, indent=1))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        fields = json.loads((folder / MANIFEST).read_text())
+        if fields.pop("version") != VERSION:
+            raise ValueError("another version of ./dev gpu made it")
+        return cls(**fields | {"shards": [Shard(**shard) for shard in fields["shards"]]})

@@ -1,0 +1,101 @@
+"""Divides the GPU checks into shards of under three minutes. pack.py stores the list in the pack.
+
+The seconds are estimates for an H100 with 16 cores and an empty kernel cache. They only decide
+whether a shard still fits into a run's time budget.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import table
+from rates import Test, by_load
+
+import synth_gguf as synth
+from hardware import GPU_NODES
+from harness import REPO
+from pack_format import TRAINED_MODEL, Shard
+
+GB = 10**9
+CONFORMANCE = "tests/ops/test_gpu_conformance.py"
+TRAINED = ["tests/models/test_trained.py", "tests/models/test_kv_cache.py"]
+PYTEST = ["{python}", "-m", "pytest", "-q", "-raP", "--tb=short", "--durations=5"]
+PYTEST += ["-p", "xdist", "-n", "{jobs}", "--dist=worksteal", "--basetemp={scratch}"]
+
+
+def collect(mark: str) -> list[str]:
+    """The ids of the tests with that mark, as a machine with every GPU would run them."""
+    env = {"ZINC_TEST_BACKENDS": ",".join(GPU_NODES), "ZINC_TEST_TRAINED_GGUF": TRAINED_MODEL}
+    command = [sys.executable, "-m", "pytest", "--collect-only", "-q", "-m", mark]
+    done = subprocess.run(command, cwd=REPO, env=os.environ | env, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"the tests cannot be listed:\n{done.stdout}{done.stderr}")
+    return [line for line in done.stdout.splitlines() if "::" in line]
+
+
+def files_of(ids: list[str]) -> list[str]:
+    return sorted({test.split("::")[0] for test in ids})
+
+
+def test_shards() -> Iterator[Shard]:
+    command = [*PYTEST, "-m", "all_gpus", *files_of(collect("all_gpus"))]
+    yield Shard("models/full-width", "", 100, command, scratch_bytes=32 * GB)
+
+    ids = collect("on_backend")
+    pytest = [*PYTEST, "-m", "on_backend"]
+    others = [file for file in files_of(ids) if file not in (CONFORMANCE, *TRAINED)]
+    for backend in ("cpu", *GPU_NODES):
+        yield Shard(f"models/{backend}", backend, 80, [*pytest, *others], scratch_bytes=4 * GB)
+        yield Shard(f"trained/{backend}", backend, 40, [*pytest, *TRAINED])
+
+    modes = defaultdict(list)
+    for test in ids:
+        if found := re.search(r"::test_conformance\[(\w+)-(.+)-\d+\]", test):
+            modes[found[1], found[2]].append(test)
+    for (backend, mode), shares in modes.items():
+        yield Shard(f"conformance/{backend}/{mode}", backend, 60, [*pytest, *shares])
+
+
+def model_bytes(preset: str) -> int:
+    shape = synth.PRESETS[preset]
+    synth.assign_types(shape, plan := list(synth.tensors(shape)), "q4_k_m")
+    return sum(tensor.size for tensor in plan)
+
+
+def timing_seconds(preset: str, tests: list[Test], with_baseline: bool) -> float:
+    """Each command loads the model, and each build compiles its kernels once."""
+    once = sum(3 + model_bytes(preset) / GB / 6 + 4 * bool(own[0].depth) for own in by_load(tests))
+    return 4 * once + 20 if with_baseline else once + 10
+
+
+def speed_shards(bars: Path, with_baseline: bool) -> Iterator[Shard]:
+    """The README's rows come first, and the rest are ordered by model."""
+    readme: list[Shard] = []
+    rest: list[Shard] = []
+    for group in tomllib.loads(bars.read_text())["group"]:
+        backend, preset, tests = group["backend"], group["model"], list(table.rows_of(group))
+        command = ["{python}", "bench/engine/table.py", "--bars", "bench/engine/bars.toml"]
+        command += ["--backends", backend, "--models", "{models}"]
+        command += ["--baseline", "baseline/bin/zinc"] * with_baseline
+        name = f"{backend}/{preset}" + "/portable" * group.get("portable", False)
+
+        headline = [test for test in tests if table.is_headline(group, test)]
+        others = [test for test in tests if test not in headline]
+        parts: list[tuple[list[Shard], str, Sequence[Test | str], float]] = [
+            (readme, "readme", headline, timing_seconds(preset, headline, with_baseline)),
+            (rest, "speed", others, timing_seconds(preset, others, with_baseline)),
+            (rest, "start-up", ["start-up"] * group.get("footprint", False), 50),
+        ]
+        for shards, kind, rows, seconds in parts:
+            if not rows:
+                continue
+            only = "|".join(f"^{re.escape(table.row_name(group, row))}$" for row in rows)
+            shard = Shard(f"{kind}/{name}", backend, round(seconds), [*command, "--only", only])
+            shard.model, shard.model_bytes = preset, model_bytes(preset)
+            shards.append(shard)
+    yield from readme + rest

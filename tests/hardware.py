@@ -1,0 +1,27 @@
+"""Which backends this machine can test. conftest.py deselects the tests of the others."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+GPU_NODES = {"cuda": ["nvidiactl", "dxg"], "hip": ["kfd"], "vulkan": ["nvidiactl", "dri/renderD*"]}
+
+
+def has_gpu(backend: str) -> bool:
+    # Only the hardware decides: a module that fails on a machine with a GPU must fail the tests.
+    return any(any(Path("/dev").glob(node)) for node in GPU_NODES[backend])
+
+
+GIVEN = os.environ.get("ZINC_TEST_BACKENDS")
+BACKENDS = GIVEN.split(",") if GIVEN else ["cpu", *filter(has_gpu, GPU_NODES)]
+GPU_BACKENDS = [name for name in BACKENDS if name != "cpu"]
+
+
+def on_backends(*names: str, args: Sequence[object] | None = None) -> list[Any]:
+    """Parameters that are a backend's name, or pairs of that and each of `args`."""
+    rests = [()] if args is None else [(arg,) for arg in args]
+    mark = pytest.mark.on_backend
+    return [pytest.param(name, *rest, marks=mark(name=name)) for name in names for rest in rests]
