@@ -20,7 +20,7 @@ from pathlib import Path
 
 import pytest
 
-from hardware import BACKENDS, GPU_BACKENDS, GPU_NODES, on_backends
+from hardware import BACKENDS, GPU_BACKENDS, GPU_NODES, has_gpu, on_backends
 from harness import EXHAUSTIVE, GOLDEN, REPO, Zinc
 from mock_hub import Hub
 from trained import download_smollm2, sha256
@@ -28,10 +28,11 @@ from trained import download_smollm2, sha256
 
 def applies_here(item):
     """Whether this machine has the test's hardware, and this run asks for the test."""
-    on = item.get_closest_marker("on_backend")
+    on, without = map(item.get_closest_marker, ("on_backend", "without_gpu"))
     given_model = "ZINC_TEST_TRAINED_GGUF" in os.environ and "ZINC_TEST_SMOLLM2" not in os.environ
     return not (
         (on and on.kwargs["name"] not in BACKENDS)
+        or (without and has_gpu(without.kwargs["name"]))
         or (item.get_closest_marker("all_gpus") and not GPU_BACKENDS)
         or (item.get_closest_marker("exhaustive") and not EXHAUSTIVE)
         or (given_model and "smollm2_folder" in item.fixturenames)

@@ -1,4 +1,4 @@
-"""Which backends this machine can test. conftest.py deselects the tests of the others."""
+"""Marks for parameters that need hardware or an exhaustive run. conftest.py deselects by them."""
 
 import os
 from collections.abc import Sequence
@@ -25,3 +25,8 @@ def on_backends(*names: str, args: Sequence[object] | None = None) -> list[Any]:
     rests = [()] if args is None else [(arg,) for arg in args]
     mark = pytest.mark.on_backend
     return [pytest.param(name, *rest, marks=mark(name=name)) for name in names for rest in rests]
+
+
+def sampled(in_sample: bool, *values: object) -> Any:
+    """A parameter that is left to exhaustive runs, unless it is in the usual sample."""
+    return pytest.param(*values, marks=[] if in_sample else [pytest.mark.exhaustive])

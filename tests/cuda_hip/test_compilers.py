@@ -10,13 +10,14 @@ import pytest
 
 import synth_gguf as synth
 from emulation import Emulated, module_of, toolkit_file
+from hardware import sampled
 from harness import EXHAUSTIVE, REPO
 from limits import TYPE_LIMITS
 from variants import Variant
 
 COMPILED = re.compile(r"compiled for \w+: ((\w+).*); \d+ registers, (\d+) bytes spilled")
 ALLOWED_SPILL = {"cuda": 128, "hip": 0}
-SLOW = "slow, and a near relation is compiled; ZINC_TEST_EXHAUSTIVE=1 runs it"
+CHIPS = ["sm_80", "sm_89", "sm_90", "sm_120", "gfx1100", "gfx1151", "gfx1201"]
 FULL_SIZE = [name for name in synth.PRESETS if not name.startswith("tiny-")]
 
 
@@ -73,12 +74,8 @@ def assert_matrix_instructions(zinc):
     assert set(found) == {"gemm", "attention_prefill", "matvec"}
 
 
-@pytest.mark.parametrize(
-    "chip", ["sm_80", "sm_89", "sm_90", "sm_120", "gfx1100", "gfx1151", "gfx1201"]
-)
+@pytest.mark.parametrize("chip", [sampled(x in ("sm_120", "gfx1100"), x) for x in CHIPS])
 def test_every_kernel_compiles_without_spilling(zinc, wide_models, chip):
-    if chip not in ("sm_120", "gfx1100") and not EXHAUSTIVE:
-        pytest.skip(SLOW)
     models = wide_models if EXHAUSTIVE else wide_models[:1]
     names = set().union(*(compile_kernels(zinc, chip, model, "--pp", 512) for model in models))
     assert names == {path.stem for path in (REPO / "kernels/cuda_hip").glob("*.cu")}
@@ -91,9 +88,7 @@ def test_half_sums_compile_without_spilling(zinc, wide_models):
     assert "gemm" in compile_kernels(zinc, "sm_89", wide_models[1], *flags)
 
 
-@pytest.mark.skipif(
-    not EXHAUSTIVE, reason="takes a quarter of an hour; ZINC_TEST_EXHAUSTIVE=1 runs it"
-)
+@pytest.mark.exhaustive  # it takes a quarter of an hour
 @pytest.mark.parametrize("preset", FULL_SIZE)
 def test_hiprtc_compiles_the_full_size_presets(zinc, tmp_path, preset):
     """Kernels know nothing of layers, so one layer of each kind has them all."""

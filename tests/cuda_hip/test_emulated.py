@@ -5,12 +5,12 @@ import re
 import pytest
 
 from emulation import Emulated
-from harness import EXHAUSTIVE, GOLDEN
+from hardware import sampled
+from harness import GOLDEN
 from limits import ARCHITECTURES, F16_KV_LIMIT
 from variants import read_logits, worst_row
 
 CHIPS = ["sm_89", "gfx1100", "gfx1201"]
-SLOW = "slow under emulation; ZINC_TEST_EXHAUSTIVE=1 runs it"
 
 
 def conform(machine, cases, *flags, status=0):
@@ -33,7 +33,7 @@ def test_half_sums_conform_and_survive_an_overflow(session_zinc):
     assert "2 passed, 0 failed, 0 skipped" in out
 
 
-@pytest.mark.skipif(not EXHAUSTIVE, reason=SLOW)
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("share", range(1, 9))
 @pytest.mark.parametrize("chip", CHIPS)
 def test_whole_conformance(session_zinc, chip, share):
@@ -41,12 +41,12 @@ def test_whole_conformance(session_zinc, chip, share):
     assert re.search(r"^[1-9]\d* passed, 0 failed", out, re.MULTILINE)
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize(
+    ("chip", "architecture"),
+    [sampled(x == CHIPS[i % 3], x, name) for x in CHIPS for i, name in enumerate(ARCHITECTURES)],
+)
 def test_tiny_model(session_zinc, tiny_model, tokens, tmp_path, chip, architecture):
     """A prompt that is long enough for every matrix kernel, and then one token."""
-    if CHIPS[ARCHITECTURES.index(architecture) % 3] != chip and not EXHAUSTIVE:
-        pytest.skip(f"another chip runs this model. It is {SLOW}")
     machine, out = Emulated(session_zinc, chip), tmp_path / "logits.f32"
     flags = ["--tokens", tokens(18), "--out", out, "--chunk", 17, *machine.flags]
     assert "to the CPU" not in machine("logits", "-m", tiny_model(architecture), *flags).stderr

@@ -100,7 +100,7 @@ def test_hip_times_its_launches_without_graphs(zinc, small_model):
     assert sum(row["ms"] for name, row in table.items() if "gemm" in name) > 0
 
 
-@pytest.mark.skipif(Path("/dev/kfd").exists(), reason="this machine has an AMD GPU")
+@pytest.mark.without_gpu(name="hip")
 def test_real_rocm_with_no_card_is_reported_and_passed_over(zinc, small_model):
     zinc.env["ROCM_PATH"] = str(toolkit_file("hip", REAL_COMPILERS["hip"]).parents[1])
     assert "ROCm finds no GPU" in zinc("backend", "list").stdout

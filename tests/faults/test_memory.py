@@ -27,7 +27,7 @@ CLEAR = re.compile(r"(memory|cannot start .*thread).*; \w+ \w+", re.IGNORECASE)
 pytestmark = pytest.mark.skipif(
     not LIBRARY.exists(), reason="refusing memory needs glibc 2.35, and a build with no sanitizer"
 )
-slow = pytest.mark.skipif(not EXHAUSTIVE, reason="slow; set ZINC_TEST_EXHAUSTIVE=1")
+slow = pytest.mark.exhaustive
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, EXHAUSTIVE, REPO
+from harness import BUILD, REPO
 
 HERE = Path(__file__).parent
 MODULE = REPO / "backends/metal"
@@ -87,9 +87,8 @@ def test_linux_installs_none_of_it():
     assert not list((BUILD / "backends").glob("libzinc_metal*"))
 
 
+@pytest.mark.exhaustive  # it installs zig and builds everything again
 def test_it_builds_for_macos(kernels):
-    if not EXHAUSTIVE:
-        pytest.skip("it installs zig and builds everything again; ZINC_TEST_EXHAUSTIVE=1 runs it")
     if "ZINC_TEST_ZIG" not in os.environ and not shutil.which("micromamba"):
         pytest.skip("zig is missing: set ZINC_TEST_ZIG, or install micromamba")
     folder = BUILD / "macos"

@@ -19,11 +19,6 @@ MODELS = [(name, "f32", F16_KV_LIMIT) for name in ARCHITECTURES]
 MODELS += [("qwen3", quant, limit) for quant, limit in TYPE_LIMITS.items()]
 
 
-def only_if_exhaustive():
-    if not EXHAUSTIVE:
-        pytest.skip("its kernels are slow to compile; ZINC_TEST_EXHAUSTIVE=1 runs it")
-
-
 def conform(zinc, cases, *flags):
     done = zinc("backend", "test", "metal", "--filter", cases, "-o", "backend.probe=0", *flags)
     assert re.search(r"^[1-9]\d* passed, 0 failed", done.stdout, re.MULTILINE)
@@ -37,6 +32,7 @@ def test_conformance(mac, cases):
     conform(mac(), cases)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("tune", "cases"),
     [
@@ -47,7 +43,6 @@ def test_conformance(mac, cases):
     ids=["tensors in pieces", "several command buffers", "the widest blocks"],
 )
 def test_tuning(mac, tune, cases):
-    only_if_exhaustive()
     conform(mac(), cases, "-o", f"metal.tune={tune}")
 
 
@@ -81,9 +76,9 @@ def test_a_model_is_read_in_place(mac, tiny_model, tmp_path):
     assert all(row["us/call"] > 0 for row in rows.values())
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("architecture", "quant", "limit"), MODELS)
 def test_model(mac, tiny_model, tmp_path, architecture, quant, limit):
-    only_if_exhaustive()
     got, _ = run_model(mac(), tiny_model(architecture, quant), tmp_path, 41, 40)
     want = read_logits(GOLDEN / f"tiny-{architecture}.{quant}.logits", 96)[:41]
     assert worst_row(got, want) < limit

@@ -9,6 +9,7 @@ import shutil
 
 import pytest
 
+from hardware import sampled
 from harness import BUILD, EXHAUSTIVE, GOLDEN, REPO, Zinc, read_profile
 from limits import ARCHITECTURES, F16_KV_LIMIT, TYPE_LIMITS
 from variants import read_logits, worst_row
@@ -92,10 +93,10 @@ def test_tuning(validated, compact, name):
     assert_conforms(validated(QUICKEST, "backend", "test", "vulkan", *flags))
 
 
-@pytest.mark.parametrize(("architecture", "quant", "limit"), MODELS)
+@pytest.mark.parametrize(
+    ("architecture", "quant", "limit"), [sampled(x[:2] in SAMPLED_MODELS, *x) for x in MODELS]
+)
 def test_model(validated, compact, tiny_model, tmp_path, architecture, quant, limit):
-    if (architecture, quant) not in SAMPLED_MODELS and not EXHAUSTIVE:
-        pytest.skip("slow on lavapipe; ZINC_TEST_EXHAUSTIVE=1 runs it")
     index = ELSEWHERE.get((architecture, quant), QUICKEST)
     want, out = read_logits(GOLDEN / f"tiny-{architecture}.{quant}.logits", 96), tmp_path / "out"
     command = ["logits", tiny_model(architecture, quant), "--tokens", GOLDEN / "tokens.txt"]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, EXHAUSTIVE
+from harness import BUILD
 from variants import Variant
 
 QUICK = ["backend", "test", "vulkan", "-o", "backend.probe=0", "--filter"]
@@ -77,7 +77,7 @@ def test_device_lost_in_the_middle_of_an_answer(disguised, bench, tmp_path):
         assert "the Vulkan device was lost" in disguised(loss=loss).error(*command)
 
 
-@pytest.mark.skipif(not EXHAUSTIVE, reason="slow; set ZINC_TEST_EXHAUSTIVE=1")
+@pytest.mark.exhaustive
 def test_each_allocation_may_be_refused(disguised, bench):
     flags = [*bench, "--backend", "vulkan", "-o", "backend.probe=0"]
     for number in itertools.count(1):
