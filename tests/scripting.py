@@ -151,10 +151,9 @@ class Stage:
         self.formats = {name: model[0] for name, model in models.items()}
         self.ids = {name: write_model(folder / name, *model) for name, model in models.items()}
         flags = (*(f"-o=model.{name}.path={folder / name}" for name in models), *flags)
-        module = ["--backend", mock_module("script"), "-o", f"script.file={self.file}"]
-        self.server = start(
-            *module, "-o", "backend.probe=0", "-o", "speculation.lookup=0", "-c", 32768, *flags
-        )
+        self.flags = ["--backend", mock_module("script"), "-o", f"script.file={self.file}"]
+        self.flags += ["-o", "backend.probe=0", "-o", "speculation.lookup=0", "-c", 32768]
+        self.server = start(*self.flags, *flags)
         self.openai = self.server.client
         self.anthropic = anthropic.Anthropic(
             base_url=self.server.url.removesuffix("/v1"),
@@ -175,6 +174,10 @@ class Stage:
         pieces = self.pieces(model, pieces) if isinstance(pieces, str) else pieces
         np.array([self.ids[model][piece] for piece in pieces], np.int32).tofile(self.file)
         return len(pieces)
+
+    def last_prompt(self) -> list[int]:
+        """The ids that the model was last given, by the server or by any zinc run with `flags`."""
+        return list(map(int, np.fromfile(f"{self.file}.prompt", np.int32)))
 
     def say(self, model: str, text: str = "", *calls: Call, reasoning: str = "") -> int:
         return self.play(model, self.formats[model].write(reasoning, text, calls))

@@ -61,6 +61,14 @@ char *zn_json_dumped(const json_t *value, size_t flags) {
 
 /* ---- Builders ---- */
 
+json_t *zn_json_copy(const json_t *value) {
+    watch = WATCHED;
+    json_t *copy = json_copy((json_t *)value);
+    if (!end_watch()) return copy;
+    json_decref(copy);
+    return NULL;
+}
+
 json_t *zn_json_with(json_t *object, const char *key, json_t *value) {
     if (json_object_set_new(object, key, value) == 0) return object;
     json_decref(object);

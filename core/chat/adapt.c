@@ -2,6 +2,7 @@
 
 #include "grammar/tool_schema.h"
 #include "zinc_error.h"
+#include "zinc_json.h"
 
 /* ---- Sources ---- */
 
@@ -101,7 +102,7 @@ static json_t *with_short_ids(const json_t *given) {
 static json_t *single_call(const zn_markup *markup, const json_t *message, size_t index) {
     json_t *call = json_array_get(json_object_get(message, "tool_calls"), index);
     json_t *single = index > 0 ? json_pack("{sO}", "role", json_object_get(message, "role"))
-                               : json_copy((json_t *)message);
+                               : zn_json_copy(message);
     int failed = 0;
     if (index > 0 || json_object_get(message, markup->reasoning_key))
         failed |= json_object_set_new(single, "content", json_string(""));

@@ -1,21 +1,16 @@
+/* Loads a model's chat template, probes it for its traits, and renders conversations with it. */
 #include "chat/template.h"
 
 #include <ctype.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "chat/adapt.h"
 #include "zinc_error.h"
 
 #define TEMPLATE_KEY "tokenizer.chat_template"
-#define PROBE_ANSWER "zinc-probe-answer"
+#define PROBE_TEXT "zinc-probe-text"
 
-struct zn_chat {
-    const zn_vocab *vocab;
-    zn_jinja *plain, *with_tools; /* the second may be NULL */
-    int32_t turn_end, calls_end;
-    zn_chat_traits traits;
-};
+/* ---- Rendering ---- */
 
 /* A date that moved on at midnight would void every cached prompt. It is the process's, since a
  * server opens a model's file many times. */
@@ -45,29 +40,31 @@ static bool set_borrowed(json_t *variables, const char *name, const json_t *valu
     return json_object_set(variables, name, value ? (json_t *)value : json_null()) == 0;
 }
 
-zn_status zn_chat_render(const zn_chat *chat, const zn_chat_request *request, zn_jinja_output *out,
-                         zn_error *err) {
-    const zn_vocab *vocab = chat->vocab;
-    json_t *trusted = json_pack("{sb}", "add_generation_prompt", request->add_generation_prompt);
+zn_status zn_chat_template_render(const zn_chat_template *t, const zn_template_input *input,
+                                  zn_jinja_output *out, zn_error *err) {
+    const zn_vocab *vocab = t->codec->vocab;
+    json_t *trusted = json_pack("{sb}", "add_generation_prompt", input->add_generation_prompt);
     json_t *untrusted = json_pack("{sn}", "documents");
     bool built =
         set_token(trusted, "bos_token", vocab, zn_vocab_bos(vocab)) &&
         set_token(trusted, "eos_token", vocab, zn_vocab_eos(vocab)) && trusted &&
-        (!request->variables || json_object_update(untrusted, (json_t *)request->variables) == 0) &&
-        set_borrowed(untrusted, "messages", request->messages) &&
-        set_borrowed(untrusted, "tools", request->tools);
-    const zn_jinja *jinja = request->tools && chat->with_tools ? chat->with_tools : chat->plain;
-    zn_jinja_input input = {.trusted = trusted,
-                            .untrusted = untrusted,
-                            .now = &first_loaded,
-                            .vouch = is_standard_role};
-    zn_status st = built ? zn_jinja_render(jinja, &input, out, err) : zn_out_of_memory(err);
-    if (st == ZN_OK && !zn_adapt_output(chat->traits.format, request->add_generation_prompt, out))
+        (!input->variables || json_object_update(untrusted, (json_t *)input->variables) == 0) &&
+        set_borrowed(untrusted, "messages", input->messages) &&
+        set_borrowed(untrusted, "tools", input->tools);
+    const zn_jinja *jinja = input->tools && t->with_tools ? t->with_tools : t->plain;
+    const zn_jinja_input variables = {.trusted = trusted,
+                                      .untrusted = untrusted,
+                                      .now = &first_loaded,
+                                      .vouch = is_standard_role};
+    zn_status st = built ? zn_jinja_render(jinja, &variables, out, err) : zn_out_of_memory(err);
+    if (st == ZN_OK && !zn_adapt_output(t->format, input->add_generation_prompt, out))
         st = zn_out_of_memory(err);
     json_decref(trusted);
     json_decref(untrusted);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "the model's chat template");
 }
+
+/* ---- Probing ---- */
 
 /* A first word such as <|im_end|> that is one token, of whatever type: fine-tunes mislabel it. */
 static int32_t leading_marker(const zn_vocab *vocab, const char *text) {
@@ -77,57 +74,73 @@ static int32_t leading_marker(const zn_vocab *vocab, const char *text) {
 }
 
 /* A template may refuse a probe, and then has no such trait. Only memory can fail it. */
-static zn_status probe(const zn_chat *chat, const zn_chat_request *request, zn_jinja_output *out,
-                       zn_error *err) {
-    bool ran = request->messages && zn_chat_render(chat, request, out, NULL) != ZN_NO_MEMORY;
+static zn_status probe(const zn_chat_template *t, const zn_template_input *input,
+                       zn_jinja_output *out, zn_error *err) {
+    bool ran = input->messages && zn_chat_template_render(t, input, out, NULL) != ZN_NO_MEMORY;
     return ran ? ZN_OK : zn_out_of_memory(err);
 }
 
 /* Renders one finished exchange to see what follows the answer. */
-static zn_status find_turn_end(zn_chat *chat, zn_error *err) {
+static zn_status find_turn_end(zn_chat_template *t, zn_error *err) {
     json_t *messages = json_pack("[{ssss}{ssss}]", "role", "user", "content", "Hello", "role",
-                                 "assistant", "content", PROBE_ANSWER);
+                                 "assistant", "content", PROBE_TEXT);
     zn_jinja_output output = {0};
-    zn_status st = probe(chat, &(zn_chat_request){.messages = messages}, &output, err);
-    const char *answer = strstr(zn_buffer_str(&output.text).data, PROBE_ANSWER);
-    chat->turn_end =
-        answer ? leading_marker(chat->vocab, answer + strlen(PROBE_ANSWER)) : ZN_NO_TOKEN;
+    zn_status st = probe(t, &(zn_template_input){.messages = messages}, &output, err);
+    const char *answer = strstr(zn_buffer_str(&output.text).data, PROBE_TEXT);
+    t->turn_end =
+        answer ? leading_marker(t->codec->vocab, answer + strlen(PROBE_TEXT)) : ZN_NO_TOKEN;
+    zn_jinja_output_free(&output);
+    json_decref(messages);
+    return st;
+}
+
+/* Mistral Nemo's template prints the system message only if a user's is the last. */
+static zn_status find_lost_system(zn_chat_template *t, zn_error *err) {
+    json_t *messages =
+        json_pack("[{ssss}{ssss}{ssss}]", "role", "system", "content", PROBE_TEXT, "role", "user",
+                  "content", "Hello", "role", "assistant", "content", "Hi");
+    zn_jinja_output output = {0};
+    zn_status st = probe(t, &(zn_template_input){.messages = messages}, &output, err);
+    t->history_loses_system =
+        output.text.size > 0 && !zn_str_find(zn_buffer_str(&output.text), PROBE_TEXT);
     zn_jinja_output_free(&output);
     json_decref(messages);
     return st;
 }
 
 /* Some templates print calls in history, and never the tools. */
-static zn_status shows_tools(const zn_chat *chat, bool *shown, zn_error *err) {
+static zn_status shows_tools(const zn_chat_template *t, bool *shown, zn_error *err) {
     json_t *messages = json_pack("[{ssss}]", "role", "user", "content", "Hello");
     json_t *tools =
-        json_pack("[{ss s{ss ss s{ss s{}}}}]", "type", "function", "function", "name", PROBE_ANSWER,
+        json_pack("[{ss s{ss ss s{ss s{}}}}]", "type", "function", "function", "name", PROBE_TEXT,
                   "description", "", "parameters", "type", "object", "properties");
     zn_jinja_output output = {0};
-    const zn_chat_request request = {messages, tools, .add_generation_prompt = true};
-    zn_status st = tools ? probe(chat, &request, &output, err) : zn_out_of_memory(err);
-    *shown = zn_str_find(zn_buffer_str(&output.text), PROBE_ANSWER);
+    const zn_template_input input = {messages, tools, .add_generation_prompt = true};
+    zn_status st = tools ? probe(t, &input, &output, err) : zn_out_of_memory(err);
+    *shown = zn_str_find(zn_buffer_str(&output.text), PROBE_TEXT);
     zn_jinja_output_free(&output);
     json_decref(messages);
     json_decref(tools);
     return st;
 }
 
-static zn_status find_traits(zn_chat *chat, const zn_gguf *file, zn_error *err) {
-    zn_chat_traits *traits = &chat->traits;
+static zn_status find_traits(zn_chat_template *t, const zn_gguf *file, zn_error *err) {
     zn_str source = zn_str_of("");
     zn_gguf_get_string(file, TEMPLATE_KEY, ZN_GGUF_OPTIONAL, &source, NULL);
-    traits->markup = zn_markup_of(source);
-    traits->knows_reasoning = zn_str_find(source, traits->markup->sign);
-    traits->switches_thinking = zn_str_find(source, "enable_thinking");
+    t->markup = zn_markup_of(source);
+    t->knows_reasoning = zn_str_find(source, t->markup->sign);
+    t->switches_thinking = zn_str_find(source, "enable_thinking");
     zn_gguf_get_string(file, TEMPLATE_KEY ".tool_use", ZN_GGUF_OPTIONAL, &source, NULL);
     bool has_tools;
-    zn_status st = shows_tools(chat, &has_tools, err);
-    if (has_tools) traits->format = zn_call_format_of(source);
-    const char *calls_end = traits->format ? traits->format->turn_end : NULL;
-    chat->calls_end = calls_end ? zn_vocab_find(chat->vocab, zn_str_of(calls_end)) : ZN_NO_TOKEN;
-    return st == ZN_OK ? find_turn_end(chat, err) : st;
+    zn_status st = shows_tools(t, &has_tools, err);
+    if (has_tools) t->format = zn_call_format_of(source);
+    const char *calls_end = t->format ? t->format->turn_end : NULL;
+    t->calls_end = calls_end ? zn_vocab_find(t->codec->vocab, zn_str_of(calls_end)) : ZN_NO_TOKEN;
+    if (st == ZN_OK) st = find_turn_end(t, err);
+    return st == ZN_OK ? find_lost_system(t, err) : st;
 }
+
+/* ---- Loading ---- */
 
 /* Leaves *out NULL if the file has no such template. */
 static zn_status parse_template(const zn_gguf *file, const char *key, zn_jinja **out,
@@ -142,56 +155,76 @@ static zn_status parse_template(const zn_gguf *file, const char *key, zn_jinja *
     return st == ZN_OK ? ZN_OK : zn_error_prefix(err, st, "the model's chat template");
 }
 
-zn_status zn_chat_load(const zn_gguf *file, const zn_vocab *vocab, zn_chat **out, zn_error *err) {
-    *out = NULL;
-    zn_chat *chat = calloc(1, sizeof *chat);
-    if (!chat) return zn_out_of_memory(err);
-    chat->vocab = vocab;
-    zn_status st = parse_template(file, TEMPLATE_KEY, &chat->plain, err);
-    if (st == ZN_OK) st = parse_template(file, TEMPLATE_KEY ".tool_use", &chat->with_tools, err);
-    if (st == ZN_OK && !chat->plain)
+static zn_status load(zn_chat_template *t, zn_error *err) {
+    const zn_gguf *file = t->codec->file;
+    zn_status st = parse_template(file, TEMPLATE_KEY, &t->plain, err);
+    if (st == ZN_OK) st = parse_template(file, TEMPLATE_KEY ".tool_use", &t->with_tools, err);
+    if (st == ZN_OK && !t->plain)
         st = zn_fail(err, ZN_NOT_FOUND,
                      "the model has no chat template; continue text with --raw, or use the "
                      "model's instruct version");
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, read_clock);
-    if (st == ZN_OK) st = find_traits(chat, file, err);
-    if (st != ZN_OK) {
-        zn_chat_free(chat);
-        return st;
+    return st == ZN_OK ? find_traits(t, file, err) : st;
+}
+
+zn_status zn_chat_template_open(const zn_codec *codec, zn_chat_template **out, zn_error *err) {
+    *out = NULL;
+    zn_chat_template *t = malloc(sizeof *t);
+    if (!t) return zn_out_of_memory(err);
+    *t = (zn_chat_template){.codec = codec,
+                            .markup = zn_markup_of(zn_str_of("")),
+                            .turn_end = ZN_NO_TOKEN,
+                            .calls_end = ZN_NO_TOKEN,
+                            .index_lock = PTHREAD_MUTEX_INITIALIZER};
+    t->status = load(t, &t->error);
+    if (t->status == ZN_NO_MEMORY) { /* That may pass, so it is not remembered. */
+        zn_chat_template_close(t);
+        return zn_out_of_memory(err);
     }
-    *out = chat;
+    *out = t;
     return ZN_OK;
 }
 
-void zn_chat_free(zn_chat *chat) {
-    if (!chat) return;
-    zn_jinja_free(chat->plain);
-    zn_jinja_free(chat->with_tools);
-    free(chat);
+void zn_chat_template_close(zn_chat_template *t) {
+    if (!t) return;
+    zn_token_index_destroy(t->index);
+    zn_jinja_free(t->plain);
+    zn_jinja_free(t->with_tools);
+    free(t);
 }
 
-zn_status zn_chat_tokenize(const zn_chat *chat, const zn_jinja_output *prompt, zn_token_list *out,
-                           zn_error *err) {
-    return zn_vocab_encode_guarded(chat->vocab, zn_buffer_str(&prompt->text),
-                                   (const uint8_t *)prompt->untrusted.data,
+zn_chat_abilities zn_chat_template_abilities(const zn_chat_template *t) {
+    return (zn_chat_abilities){.has_template = t->status != ZN_NOT_FOUND,
+                               .switches_thinking = t->switches_thinking,
+                               .calls_tools = t->format != NULL};
+}
+
+/* ---- Tokens ---- */
+
+zn_status zn_chat_template_tokenize(const zn_chat_template *t, const zn_jinja_output *rendered,
+                                    zn_token_list *out, zn_error *err) {
+    return zn_vocab_encode_guarded(t->codec->vocab, zn_buffer_str(&rendered->text),
+                                   (const uint8_t *)rendered->untrusted.data,
                                    ZN_ENCODE_BOS | ZN_ENCODE_CONTROL, out, err);
 }
 
-zn_status zn_chat_encode(const zn_chat *chat, const zn_chat_request *request, zn_token_list *out,
-                         zn_error *err) {
-    zn_jinja_output prompt = {0};
-    zn_status st = zn_chat_render(chat, request, &prompt, err);
-    if (st == ZN_OK) st = zn_chat_tokenize(chat, &prompt, out, err);
-    zn_jinja_output_free(&prompt);
+bool zn_chat_template_is_end(const zn_chat_template *t, int32_t token) {
+    return zn_vocab_is_end(t->codec->vocab, token) ||
+           (token != ZN_NO_TOKEN && (token == t->turn_end || token == t->calls_end));
+}
+
+static bool ends_turn(const void *template, int32_t token) {
+    return zn_chat_template_is_end(template, token);
+}
+
+zn_status zn_chat_template_index(const zn_chat_template *template, const zn_token_index **out,
+                                 zn_error *err) {
+    zn_chat_template *t = (zn_chat_template *)template; /* The index changes under its lock. */
+    pthread_mutex_lock(&t->index_lock);
+    const zn_mask_vocab tokens = {t->codec->vocab, t->codec->n_logits, ends_turn, t};
+    zn_status st = t->index ? ZN_OK : zn_token_index_create(&tokens, &t->index, err);
+    *out = t->index;
+    pthread_mutex_unlock(&t->index_lock);
     return st;
-}
-
-const zn_chat_traits *zn_chat_describe(const zn_chat *chat) {
-    return &chat->traits;
-}
-
-bool zn_chat_is_end(const zn_chat *chat, int32_t id) {
-    return zn_vocab_is_end(chat->vocab, id) ||
-           (id != ZN_NO_TOKEN && (id == chat->turn_end || id == chat->calls_end));
 }

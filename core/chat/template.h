@@ -1,56 +1,56 @@
-/* template.h: turns a conversation into token ids through the model's own template. Text from the
- * request never becomes a control token.
- * Threads: a loaded template never changes, so any number may use it at once. */
+/* template.h: the inside of zn_chat_template. It renders a conversation through the model's Jinja
+ * chat template, and text from the request never becomes a control token.
+ * Threads: only the token index changes once a template is open, and that has a lock. */
 #ifndef ZN_CHAT_TEMPLATE_H
 #define ZN_CHAT_TEMPLATE_H
 
 #include <jansson.h>
+#include <pthread.h>
 
 #include "chat/markup.h"
+#include "text/codec.h"
 #include "text/jinja.h"
-#include "text/vocab.h"
 
-typedef struct zn_chat zn_chat;
+struct zn_chat_template {
+    const zn_codec *codec;
+    /* A template that cannot be loaded matters only to those who chat. ZN_NOT_FOUND means that the
+     * file has none. */
+    zn_status status;
+    zn_error error;
+    zn_jinja *plain, *with_tools; /* the second may be NULL */
 
-/* vocab outlives *out. The caller owns *out, which is NULL on failure. ZN_NOT_FOUND means that the
- * file has no template, as a base model may not: it can still continue raw text. */
-zn_status zn_chat_load(const zn_gguf *file, const zn_vocab *vocab, zn_chat **out, zn_error *err);
-/* Accepts NULL. */
-void zn_chat_free(zn_chat *chat);
-
-/* Borrowed for the length of a call. */
-typedef struct zn_chat_request {
-    const json_t *messages;  /* [{"role": ..., "content": ...}, ...] */
-    const json_t *tools;     /* an array, or NULL */
-    const json_t *variables; /* an object of further variables, such as enable_thinking, or NULL */
-    bool add_generation_prompt;
-} zn_chat_request;
-
-/* Appends the prompt's ids, with BOS where the model wants it. ZN_BAD_ARGUMENT means that the
- * template refused the conversation. */
-zn_status zn_chat_encode(const zn_chat *chat, const zn_chat_request *request, zn_token_list *out,
-                         zn_error *err);
-
-/* Its two halves. The caller frees the rendering. */
-zn_status zn_chat_render(const zn_chat *chat, const zn_chat_request *request, zn_jinja_output *out,
-                         zn_error *err);
-zn_status zn_chat_tokenize(const zn_chat *chat, const zn_jinja_output *prompt, zn_token_list *out,
-                           zn_error *err);
-
-/* See zn_codec_prompt. */
-zn_status zn_chat_prompt(const zn_chat *chat, const zn_conversation *conversation, zn_prompt *out,
-                         zn_error *err);
-
-/* What the template's source, and a few trial renderings, say of it. */
-typedef struct zn_chat_traits {
+    /* The template's source and a few trial renderings give these. */
     const zn_markup *markup;
     const zn_call_format *format; /* NULL if it has no use for tools, or writes calls another way */
     bool knows_reasoning, switches_thinking;
-} zn_chat_traits;
+    bool history_loses_system; /* it prints no system message when the last one is an answer */
+    int32_t turn_end, calls_end;
 
-const zn_chat_traits *zn_chat_describe(const zn_chat *chat);
+    pthread_mutex_t index_lock;
+    zn_token_index *index;
+};
 
-/* zn_vocab_is_end, or the token with which the template closes an assistant's turn or calls. */
-bool zn_chat_is_end(const zn_chat *chat, int32_t id);
+/* A rendering borrows these for the length of the call. */
+typedef struct zn_template_input {
+    const json_t *messages;  /* [{"role": ..., "content": ...}, ...], where both are strings */
+    const json_t *tools;     /* an array, or NULL */
+    const json_t *variables; /* an object of further variables, such as enable_thinking, or NULL */
+    bool add_generation_prompt;
+} zn_template_input;
+
+/* The template's status must be ZN_OK. The caller frees *out. ZN_BAD_ARGUMENT means that the
+ * template refused the conversation. */
+zn_status zn_chat_template_render(const zn_chat_template *template, const zn_template_input *input,
+                                  zn_jinja_output *out, zn_error *err);
+/* Appends a rendering's ids, with BOS where the model wants it. */
+zn_status zn_chat_template_tokenize(const zn_chat_template *template,
+                                    const zn_jinja_output *rendered, zn_token_list *out,
+                                    zn_error *err);
+
+/* This is zn_vocab_is_end, or the token with which the template closes a turn or its tool calls. */
+bool zn_chat_template_is_end(const zn_chat_template *template, int32_t token);
+/* The first call, from any thread, builds the index, and the template keeps it. */
+zn_status zn_chat_template_index(const zn_chat_template *template, const zn_token_index **out,
+                                 zn_error *err);
 
 #endif

@@ -1,38 +1,101 @@
-/* zinc_chat.h: a conversation on its way to a model, and the reply on its way back.
- * Threads: any number may share a codec; a reply belongs to one thread at a time. */
+/* zinc_chat.h: the chat object, which takes a conversation to a model and brings the reply back:
+ * conversation repair, the chat template, the reasoning parser, the tool-call parser, constrained
+ * decoding and stop sequences. Every frontend generates text through it:
+ *
+ *     zn_chat_open(template, &conversation, &options, &chat, err);   the prompt
+ *     zn_chat_listen(chat, listener, err);                           the grammar, if there is one
+ *     zn_chat_attach(chat, &request);                                then zn_engine_start
+ *     zn_chat_finish(chat, result->finish, &summary, err);           once the request has ended
+ *
+ * Threads: any number may share a template. A chat belongs to one thread at a time, though any may
+ * read its prompt. */
 #ifndef ZINC_CHAT_H
 #define ZINC_CHAT_H
 
 #include "zinc_text.h"
 
-/* ---- Tokens ---- */
+struct json_t;
 
-/* zn_codec_encode, with a choice. Unless `enough` is 0, it stops at so many tokens. */
-zn_status zn_codec_tokenize(const zn_codec *codec, const char *text, size_t size,
-                            zn_tokenize_options options, uint32_t enough, zn_tokens *out,
-                            zn_error *err);
-/* The bytes that a token stands for, perhaps part of a character; a control token's are its name.
- * They last as long as the codec. */
-const char *zn_codec_spell(const zn_codec *codec, int32_t token, size_t *size);
-/* Valid UTF-8, with control tokens by name. The caller frees *text, which is NULL on failure. */
-zn_status zn_codec_detokenize(const zn_codec *codec, const int32_t *ids, size_t count, char **text,
-                              size_t *size, zn_error *err);
+/* ---- Chat templates ---- */
 
-/* ---- Prompts ---- */
+/* It holds a model's chat template, and what was learned from that about the model's markup. */
+typedef struct zn_chat_template zn_chat_template;
 
-/* Borrowed for the length of a call. Calls have an "id" and a "function" whose "arguments" are an
- * object, and their results follow them in the same order. */
+/* This succeeds for a model whose template is absent or broken, which can still continue text; only
+ * zn_chat_open then fails. The codec must outlive *out, which the caller owns and which is NULL on
+ * failure. */
+zn_status zn_chat_template_open(const zn_codec *codec, zn_chat_template **out, zn_error *err);
+/* Its chats must have been closed. Accepts NULL. */
+void zn_chat_template_close(zn_chat_template *template);
+
+typedef struct zn_chat_abilities {
+    bool has_template;      /* a base model has none */
+    bool switches_thinking; /* the template reads enable_thinking */
+    bool calls_tools;       /* the template shows tools, and the model's calls can be parsed */
+} zn_chat_abilities;
+
+zn_chat_abilities zn_chat_template_abilities(const zn_chat_template *template);
+
+/* ---- What is asked ---- */
+
+/* Messages and tools have the shape of OpenAI's chat API. A message's content is a string or a list
+ * of parts. If the last message is the assistant's, the reply goes on from its text (prefill). */
 typedef struct zn_conversation {
-    const struct json_t *messages;  /* at least one, each with strings "role" and "content" */
+    const struct json_t *messages;
     const struct json_t *variables; /* for the template, such as enable_thinking; or NULL */
-    const struct json_t *tools;     /* as OpenAI's chat API has them; or NULL */
-    bool continue_last;             /* the reply goes on from the last message's text */
+    const struct json_t *tools;     /* for the template to show; or NULL */
     uint32_t enough; /* unless it is 0, tokenizing stops at so many: the prompt is then of no use */
 } zn_conversation;
 
-/* Where a prompt leaves the model. */
+typedef struct zn_tool {
+    const char *name;
+    const struct json_t *parameters; /* a JSON Schema, or NULL */
+    bool strict;                     /* its arguments are held to that schema */
+} zn_tool;
+
+/* Tells whether every format can spell it: 1 to 256 bytes, with no space, quote or bracket. */
+bool zn_is_tool_name(const char *name);
+
+typedef enum { ZN_TOOLS_AUTO, ZN_TOOLS_NONE, ZN_TOOLS_REQUIRED, ZN_TOOLS_NAMED } zn_tool_choice;
+
+/* {0} asks for a free reply. A chat copies this, but what it points to must outlive the chat. */
+typedef struct zn_reply_options {
+    const char *const *stops; /* the text ends before the first of these; none is empty */
+    size_t n_stops;
+    bool ignore_end;      /* the reply goes on past the token that ends a text or a turn */
+    const zn_tool *tools; /* with none, calls are not looked for */
+    size_t n_tools;
+    zn_tool_choice tool_choice;
+    size_t named_tool;
+    bool one_call; /* the reply ends after its first call */
+    /* The answer is a JSON object or, if there is a schema, a value that it admits. */
+    bool json;
+    const struct json_t *schema;
+    bool limits_reasoning;
+    uint32_t reasoning_budget; /* in tokens */
+} zn_reply_options;
+
+/* ---- Chats ---- */
+
+/* A chat is one prompt and the reply to it. */
+typedef struct zn_chat zn_chat;
+
+/* Repairs the conversation, which it borrows only for the call, and renders and tokenizes its
+ * prompt. The messages cannot spell control tokens. ZN_BAD_ARGUMENT means a message that cannot be
+ * repaired, or the template's own refusal. The template must outlive *out, which the caller owns
+ * and which is NULL on failure. */
+zn_status zn_chat_open(const zn_chat_template *template, const zn_conversation *conversation,
+                       const zn_reply_options *options, zn_chat **out, zn_error *err);
+/* Opens a text completion, in whose reply no markup is looked for. It takes over the tokens,
+ * whatever the result. */
+zn_status zn_chat_open_raw(const zn_chat_template *template, zn_tokens tokens,
+                           const zn_reply_options *options, zn_chat **out, zn_error *err);
+/* Its request must have ended. Accepts NULL. */
+void zn_chat_close(zn_chat *chat);
+
+/* A prompt leaves the model at one of these points. */
 typedef enum {
-    ZN_REPLY_RAW, /* not in a chat: no markup is looked for */
+    ZN_REPLY_RAW, /* in a text completion */
     ZN_REPLY_AT_START,
     ZN_REPLY_IN_REASONING,
     ZN_REPLY_IN_TEXT,
@@ -40,30 +103,19 @@ typedef enum {
 
 #define ZN_MAX_BOUNDARIES 3
 
-/* The owner frees tokens.ids. */
 typedef struct zn_prompt {
     zn_tokens tokens;
-    /* Rising lengths that a later prompt is likely to share, even if the template rewrites history:
-     * up to the first turn, to the end of the last user message, and to the reply's opening. */
+    /* A later prompt is likely to share these rising lengths, even if the template rewrites
+     * history. They become the request's checkpoints. */
     uint32_t boundaries[ZN_MAX_BOUNDARIES], n_boundaries;
     zn_reply_start start;
     bool may_reason; /* the template knows of reasoning, and has not just closed it */
 } zn_prompt;
 
-/* The messages cannot spell control tokens. ZN_BAD_ARGUMENT is the template's own refusal. */
-zn_status zn_codec_prompt(const zn_codec *codec, const zn_conversation *conversation,
-                          zn_prompt *out, zn_error *err);
-/* The key of a message under which the template looks for earlier reasoning. */
-const char *zn_codec_reasoning_key(const zn_codec *codec);
-/* Whether the template reads enable_thinking. */
-bool zn_codec_can_switch_thinking(const zn_codec *codec);
-/* Whether the template shows tools to the model, and its calls can be read. */
-bool zn_codec_can_call_tools(const zn_codec *codec);
+/* The prompt lasts as long as the chat, and never changes. */
+const zn_prompt *zn_chat_prompt(const zn_chat *chat);
 
-/* ---- Replies ---- */
-
-/* Splits generated tokens into their parts, the same wherever the tokens' edges fall. */
-typedef struct zn_reply zn_reply;
+/* ---- The reply ---- */
 
 typedef enum {
     ZN_PART_REASONING,
@@ -72,59 +124,45 @@ typedef enum {
     ZN_PART_ARGUMENTS, /* of the last call; joined, they are a JSON object */
 } zn_part;
 
-typedef struct zn_tool {
-    const char *name;
-    const struct json_t *parameters; /* a JSON Schema, or NULL */
-    bool strict;                     /* its arguments are held to that */
-} zn_tool;
+typedef struct zn_token_logprobs {
+    zn_logprob chosen, top[ZN_MAX_TOP_LOGPROBS];
+    uint32_t n_top;
+} zn_token_logprobs;
 
-/* Whether every format can spell it: 1 to 256 bytes, with no space, quote or bracket. */
-bool zn_is_tool_name(const char *name);
-
-typedef enum { ZN_TOOLS_AUTO, ZN_TOOLS_NONE, ZN_TOOLS_REQUIRED, ZN_TOOLS_NAMED } zn_tool_choice;
-
-/* Everything here must outlive the reply. */
-typedef struct zn_reply_options {
-    zn_reply_start start; /* these two are the prompt's */
-    bool may_reason;
-    const char *const *stops; /* the text ends before the first of these; none is empty */
-    size_t n_stops;
-    const zn_tool *tools; /* with none, calls are not looked for */
-    size_t n_tools;
-    zn_tool_choice tool_choice;
-    size_t named_tool;
-    bool one_call; /* the reply ends after it */
-    /* The answer is a JSON object or, if there is a schema, a value that it admits. */
-    bool json;
-    const struct json_t *schema;
-    bool limits_reasoning;
-    uint32_t reasoning_budget; /* in tokens */
-    /* Gets valid UTF-8, never empty, with no markers. */
-    void (*on_part)(void *user, zn_part part, const char *text, size_t size);
+/* The callbacks run on the engine's thread, or in zn_chat_finish. Returning false ends the reply.
+ */
+typedef struct zn_chat_listener {
+    /* It gets valid UTF-8, never empty, with no markers. Joined, the parts are the same wherever
+     * the tokens' edges fall, since what may begin a marker, a stop or a character is held back. */
+    bool (*on_part)(void *user, zn_part part, const char *text, size_t size);
+    /* It is optional, and comes before the parts of each token of the reply. */
+    bool (*on_logprobs)(void *user, const zn_token_logprobs *logprobs);
     void *user;
-} zn_reply_options;
+} zn_chat_listener;
 
-/* The codec must outlive *out, which the caller owns and which is NULL on failure. ZN_BAD_ARGUMENT
- * is a schema that cannot be enforced. Compiling schemas can take a while. */
-zn_status zn_reply_create(const zn_codec *codec, const zn_reply_options *options, zn_reply **out,
-                          zn_error *err);
-/* Accepts NULL. */
-void zn_reply_destroy(zn_reply *reply);
-/* The tokens that may come next, as a request's on_mask gives them. */
-const uint32_t *zn_reply_mask(zn_reply *reply);
-/* What may be the start of a marker, a stop or a character is held back. False if the reply is
- * over. */
-bool zn_reply_push(zn_reply *reply, int32_t token);
+/* Makes the chat ready for its reply, once. This compiles its schemas, which can take a while, and
+ * ZN_BAD_ARGUMENT means one that cannot be enforced. */
+zn_status zn_chat_listen(zn_chat *chat, zn_chat_listener listener, zn_error *err);
+/* Sets the request's prompt, checkpoints and callbacks, so that the engine calls the chat for each
+ * token and mask. The other fields are the caller's. */
+void zn_chat_attach(zn_chat *chat, zn_request *request);
+
+typedef enum {
+    ZN_END_OF_TURN,
+    ZN_END_WITH_CALLS,
+    ZN_END_AT_STOP,
+    ZN_END_AT_LIMIT, /* or by cancellation */
+} zn_finish_reason;
 
 typedef struct zn_reply_summary {
-    const char *stop;     /* that ended the text, or NULL */
-    uint32_t n_reasoning; /* tokens that were reasoning or its markers */
-    uint32_t n_calls;
-    bool cut_in_call; /* the last call's arguments are not closed */
+    zn_finish_reason reason;
+    const char *stop;     /* the stop sequence that ended the text, or NULL */
+    uint32_t n_tokens;    /* without the one that ended the turn */
+    uint32_t n_reasoning; /* of those, the ones that were reasoning or its markers */
+    bool cut_in_call;     /* the last call's arguments are not closed */
 } zn_reply_summary;
 
-/* After the last token: gives out what was held back, which may itself hold a stop. cut_off means
- * that a limit ended the reply, not the model. */
-zn_status zn_reply_finish(zn_reply *reply, bool cut_off, zn_reply_summary *out, zn_error *err);
+/* Gives out what was held back, which may itself hold a stop. `finish` is the request's. */
+zn_status zn_chat_finish(zn_chat *chat, zn_finish finish, zn_reply_summary *out, zn_error *err);
 
 #endif

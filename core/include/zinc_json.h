@@ -43,6 +43,9 @@ static inline bool zn_json_is(const json_t *object, const char *key, const char 
            strcmp(json_string_value(value), text) == 0;
 }
 
+/* This is json_copy, a shallow copy, but it gives NULL where jansson would leave out a member. */
+json_t *zn_json_copy(const json_t *value);
+
 typedef struct zn_json_field {
     const char *key;
     json_t *value;

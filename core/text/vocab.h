@@ -40,7 +40,7 @@ uint32_t zn_vocab_size(const zn_vocab *vocab);
 /* ZN_NO_TOKEN when the file names none. */
 int32_t zn_vocab_bos(const zn_vocab *vocab);
 int32_t zn_vocab_eos(const zn_vocab *vocab);
-/* Whether generation ends at this token. For chat, ask zn_chat_is_end. */
+/* Whether generation ends at this token. For chat, ask zn_chat_template_is_end. */
 bool zn_vocab_is_end(const zn_vocab *vocab, int32_t id);
 
 /* An id outside the vocabulary, which a padded output matrix can give, is unused and empty. */

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static zn_status read_stream(FILE *stream, const char *name, cli_text *text, zn_error *err) {
     for (size_t capacity = 1 << 16;; capacity *= 2) {
@@ -44,4 +45,16 @@ zn_status cli_step(zn_engine *engine, uint32_t n_slots, zn_error *err) {
             st = zn_fail(err, ZN_FAILED, "%s", result->error.message);
     }
     return st;
+}
+
+static bool is_on(const char *variable) {
+    const char *value = getenv(variable);
+    return value && *value && strcmp(value, "0") != 0;
+}
+
+bool cli_wants_colour(int descriptor) {
+    const char *never = getenv("NO_COLOR"), *terminal = getenv("TERM");
+    if (never && *never) return false;
+    if (is_on("FORCE_COLOR") || is_on("CLICOLOR_FORCE")) return true;
+    return isatty(descriptor) && !(terminal && strcmp(terminal, "dumb") == 0);
 }

@@ -31,4 +31,7 @@ zn_status cli_print_json(json_t *object, zn_error *err);
 /* One step, which fails if the request in one of the first n_slots has. */
 zn_status cli_step(zn_engine *engine, uint32_t n_slots, zn_error *err);
 
+/* Tells whether to colour what goes to a descriptor, by its kind and by NO_COLOR and its like. */
+bool cli_wants_colour(int descriptor);
+
 #endif

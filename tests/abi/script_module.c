@@ -4,20 +4,24 @@
  * The file that script.file names holds token ids. It is read whenever a prompt is, so it serves
  * one request at a time, with no drafts. Where a mask does not allow the script's next token, or
  * the script has ended, the draw's uniform number picks one of those that are allowed, and the
- * script waits. */
+ * script waits.
+ *
+ * Each prompt's ids, cached ones included, are written to that file's name with ".prompt" added. */
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "zinc_module.h"
 
-enum { MAX_SCRIPT = 1 << 20 };
+enum { MAX_SCRIPT = 1 << 20, MAX_CONTEXT = 1 << 20 };
+enum { POSITIONS = 1 };                          /* of ROPE's inputs */
 enum { CONTROLS = 1, MASK_ROWS = 5, MASKS = 6 }; /* of SAMPLE's inputs */
 
 struct zn_device {
     char path[4096];
     int32_t script[MAX_SCRIPT];
     size_t length, next;
+    int32_t context[MAX_CONTEXT], last_sampled;
     zn_ticket ticket;
 };
 
@@ -91,6 +95,24 @@ static void read_script(zn_device *device) {
     if (file) fclose(file);
 }
 
+/* A generated token is fed by reference, and a prompt's by its id. */
+static void take_tokens(zn_device *device, const int32_t *fed, const int32_t *positions,
+                        uint32_t n_rows) {
+    size_t length = 0;
+    for (uint32_t i = 0; i < n_rows && positions[i] < MAX_CONTEXT; i++) {
+        device->context[positions[i]] = fed[i] >= 0 ? fed[i] : device->last_sampled;
+        length = (size_t)positions[i] + 1;
+    }
+    if (*fed < 0) return;
+    read_script(device);
+    char path[sizeof device->path + sizeof ".prompt"];
+    snprintf(path, sizeof path, "%s.prompt", device->path);
+    FILE *file = fopen(path, "wb");
+    if (!file) return;
+    fwrite(device->context, sizeof *device->context, length, file);
+    fclose(file);
+}
+
 static bool allows(const uint32_t *mask, uint32_t token) {
     return !mask || (mask[token / 32] >> token % 32 & 1);
 }
@@ -115,6 +137,7 @@ static void sample(const zn_program *program, const zn_segment *segment, const z
     if (!controls) return;
     int32_t token = draw(program->device, row && *row >= 0 ? masks : NULL, logits->columns,
                          controls[ZN_SAMPLE_UNIFORM]);
+    program->device->last_sampled = token;
     for (uint32_t i = 0; i < segment->n_outputs; i++)
         if (segment->outputs[i] == node->outputs[0] && run->outputs[i])
             *(int32_t *)run->outputs[i] = token;
@@ -129,11 +152,15 @@ static zn_status submit(zn_program *program, const zn_run *run, zn_ticket *ticke
         if (run->outputs[i])
             memset(run->outputs[i], 0, sizeof(float) * run->dims[value->dim] * value->columns);
     }
+    const int32_t *fed = NULL;
     for (uint32_t i = 0; i < segment->n_nodes; i++) {
         const zn_node *node = graph->nodes[segment->nodes[i]];
-        /* A generated token is fed by reference, and a prompt's by its id. */
-        const int32_t *fed = node->op == ZN_OP_FEED ? input_of(segment, run, node, 0) : NULL;
-        if (fed && *fed >= 0) read_script(program->device);
+        if (node->op == ZN_OP_FEED) fed = input_of(segment, run, node, 0);
+        if (node->op == ZN_OP_ROPE && fed) {
+            uint32_t n_rows = run->dims[graph->values[node->outputs[0]]->dim];
+            take_tokens(program->device, fed, input_of(segment, run, node, POSITIONS), n_rows);
+            fed = NULL;
+        }
         if (node->op == ZN_OP_SAMPLE) sample(program, segment, run, node);
     }
     *ticket = ++program->device->ticket;

@@ -1,7 +1,6 @@
 /* The input is a template. It must print the same whether its variables are trusted or not, and
  * never pass off a request's text as its own. One that reads `messages` is used for a chat too. */
-#include "chat/reply/reply.h"
-#include "chat/template.h"
+#include "chat/prompt.h"
 #include "gguf/writer.h"
 #include "support.h"
 
@@ -47,20 +46,22 @@ static zn_gguf *file_with(zn_str source) {
 
 static void chat_with(zn_str source) {
     const zn_conversation conversation = {.messages = json_object_get(variables(), "messages"),
-                                          .tools = json_object_get(variables(), "tools"),
-                                          .continue_last = source.size % 2};
-    const zn_vocab *vocab = zn_codec_vocab(fuzz_model_at(source.size / 2)->codec);
+                                          .tools = json_object_get(variables(), "tools")};
     zn_gguf *file = file_with(source);
-    zn_chat *chat;
+    zn_codec codec = *fuzz_model_at(source.size / 2)->codec;
+    codec.file = file;
+    zn_chat_template *template;
     zn_prompt prompt = {0};
     zn_error err = {0};
-    if (fuzz_succeeds(zn_chat_load(file, vocab, &chat, &err), &err))
-        fuzz_succeeds(zn_chat_prompt(chat, &conversation, &prompt, &err), &err);
+    REQUIRE(zn_chat_template_open(&codec, &template, NULL) == ZN_OK);
+    if (fuzz_succeeds(template->status, &template->error))
+        fuzz_succeeds(zn_prompt_build(template, &conversation, source.size % 2, &prompt, &err),
+                      &err);
     for (uint32_t i = 0; i < prompt.n_boundaries; i++)
         REQUIRE(prompt.boundaries[i] > (i ? prompt.boundaries[i - 1] : 0) &&
                 prompt.boundaries[i] < prompt.tokens.count);
     free(prompt.tokens.ids);
-    zn_chat_free(chat);
+    zn_chat_template_close(template);
     zn_gguf_close(file);
 }
 

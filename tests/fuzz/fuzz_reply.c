@@ -36,31 +36,28 @@ static void take_part(void *user, zn_part part, const char *text, size_t size) {
     r->last = part;
 }
 
-static zn_reply_options options_for(uint8_t flags, record *r) {
+static zn_reply_options options_for(uint8_t flags) {
     static const char *const stops[] = {"STOP", "\n\né", "<tool_x"};
     static zn_tool tools[] = {{.name = "f"}, {.name = "g.h"}};
     if (!tools[0].parameters) tools[0].parameters = json_load_file(fuzz_path("f.json"), 0, NULL);
     REQUIRE(tools[0].parameters);
-    return (zn_reply_options){.start = flags & START_BITS,
-                              .stops = stops,
+    return (zn_reply_options){.stops = stops,
                               .n_stops = flags & HAS_STOPS ? ZN_COUNT(stops) : 0,
                               .tools = tools,
                               .n_tools = flags & NO_TOOLS ? 0 : ZN_COUNT(tools),
                               .one_call = flags & ONE_CALL,
-                              .json = flags & WANTS_JSON,
-                              .on_part = take_part,
-                              .user = r};
+                              .json = flags & WANTS_JSON};
 }
 
-static zn_buffer split(zn_str sign, uint8_t flags, zn_str text, uint32_t longest_piece) {
+static zn_buffer split(zn_str sign, uint8_t flags, zn_str text, uint32_t longest_chunk) {
     record r = {.last = -1};
-    const zn_reply_options options = options_for(flags, &r);
+    const zn_reply_options options = options_for(flags);
     zn_splitter s;
-    zn_splitter_init(&s, zn_markup_of(sign), zn_call_format_of(sign),
-                     (zn_listener){.options = &options});
+    zn_splitter_init(&s, zn_markup_of(sign), zn_call_format_of(sign), flags & START_BITS,
+                     (zn_listener){&options, take_part, .user = &r});
     uint64_t state = text.size;
     for (size_t at = 0, size; at < text.size && !s.is_over; at += size) {
-        size = 1 + fuzz_draw(&state, longest_piece);
+        size = 1 + fuzz_draw(&state, longest_chunk);
         if (size > text.size - at) size = text.size - at;
         zn_splitter_push(&s, (zn_str){text.data + at, size});
     }

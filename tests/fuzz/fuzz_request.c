@@ -52,8 +52,9 @@ zn_status zn_engine_start(zn_engine *engine, uint32_t slot, const zn_request *r,
             result.finish = ZN_FINISH_LENGTH;
             break;
         }
-        uint32_t wanted = i < script.count ? script.ids[i] : zn_random(script.count, i);
-        zn_logprob top[ZN_MAX_TOP_LOGPROBS] = {{first_allowed(r->on_mask(r->user), wanted), -1}};
+        uint32_t wanted = i < script.count ? (uint32_t)script.ids[i] : zn_random(script.count, i);
+        const uint32_t *mask = r->on_mask ? r->on_mask(r->user) : NULL;
+        zn_logprob top[ZN_MAX_TOP_LOGPROBS] = {{first_allowed(mask, wanted), -1}};
         if (r->on_logprobs) r->on_logprobs(r->user, top[0], top, r->n_top_logprobs);
         goes_on = r->on_token(r->user, top[0].token);
     }
@@ -146,8 +147,8 @@ static bool handle(json_t *body, srv_fault *fault) {
     REQUIRE(settings || zn_settings_create(&settings, NULL) == ZN_OK);
     uint64_t route = json_integer_value(json_object_get(body, "route"));
     const fuzz_model *chosen = fuzz_model_at(json_integer_value(json_object_get(body, "format")));
-    model =
-        (srv_model){"m", NULL, settings, route & 64 ? 16 : CONTEXT, chosen->model, chosen->codec};
+    model = (srv_model){"m",           NULL,          settings,        route & 64 ? 16 : CONTEXT,
+                        chosen->model, chosen->codec, chosen->template};
     said = json_object_get(body, "said");
     srv_server server = {.options = &(zn_server_options){.settings = settings}};
     srv_exchange x = {.server = &server, .body = body, .socket = -1};

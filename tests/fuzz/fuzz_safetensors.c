@@ -31,13 +31,16 @@ static void load(const char *path) {
     zn_model *model;
     zn_model_graph *graph = NULL;
     zn_codec *codec = NULL;
+    zn_chat_template *template = NULL;
     zn_error err = {0};
     zn_status st = zn_model_open(path, &model, &err);
     if (st == ZN_OK)
         st = zn_model_build_graph(model, (zn_kv_types){ZN_F16, ZN_F16}, true, &graph, &err);
     if (st == ZN_OK) st = zn_codec_open(model, &codec, &err);
+    if (st == ZN_OK) st = zn_chat_template_open(codec, &template, &err);
     if (st != ZN_OK && st != ZN_UNSUPPORTED) fprintf(stderr, "%s\n", err.message);
     REQUIRE(st == ZN_OK || st == ZN_UNSUPPORTED);
+    zn_chat_template_close(template);
     zn_codec_close(codec);
     zn_graph_destroy(graph);
     zn_model_close(model);

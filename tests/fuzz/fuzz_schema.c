@@ -1,7 +1,7 @@
 /* The input is a JSON Schema, in which "fuzz" picks the syntax and the options. A random answer is
  * drawn under its masks: none may be empty, they must agree with the matcher, and the answer in the
  * end must parse. */
-#include "chat/reply/reply.h"
+#include "chat/template.h"
 #include "grammar/tool_schema.h"
 #include "support.h"
 
@@ -38,7 +38,7 @@ static void walk(const fuzz_model *m, zn_matcher *matcher, zn_schema_options opt
         if (!(mask[(uint8_t)byte / 32] >> (uint8_t)byte % 32 & 1))
             REQUIRE(!zn_matcher_push(matcher, &byte, 1));
         int32_t token = choose(m, mask, &state);
-        if (zn_codec_is_end(m->codec, token, true)) {
+        if (zn_chat_template_is_end(m->template, token)) {
             REQUIRE(zn_matcher_can_end(matcher));
             break;
         }
@@ -55,7 +55,7 @@ static void enforce(const json_t *schema, zn_schema_options options, uint64_t se
     const zn_token_index *index;
     const fuzz_model *m = fuzz_model_at(2); /* it has Gemma's quote */
     REQUIRE(zn_model_vocab_size(m->model) <= N_WORDS * 32);
-    REQUIRE(zn_codec_token_index(m->codec, &index, NULL) == ZN_OK);
+    REQUIRE(zn_chat_template_index(m->template, &index, NULL) == ZN_OK);
     zn_grammar *grammar;
     zn_matcher *matcher;
     zn_error err = {0};

@@ -53,6 +53,7 @@ const fuzz_model *fuzz_model_at(uint64_t number) {
     snprintf(name, sizeof name, "format-%d.gguf", (int)(number % N_MODELS));
     REQUIRE(zn_model_open(fuzz_path(name), &m->model, NULL) == ZN_OK);
     REQUIRE(zn_codec_open(m->model, &m->codec, NULL) == ZN_OK);
+    REQUIRE(zn_chat_template_open(m->codec, &m->template, NULL) == ZN_OK);
     return m;
 }
 

@@ -31,6 +31,7 @@ uint32_t fuzz_draw(uint64_t *state, uint32_t n);
 typedef struct fuzz_model {
     zn_model *model;
     zn_codec *codec;
+    zn_chat_template *template;
 } fuzz_model;
 
 const fuzz_model *fuzz_model_at(uint64_t number);

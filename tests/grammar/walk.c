@@ -12,7 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "chat/reply/reply.h"
+#include "chat/template.h"
 #include "grammar/grammar.h"
 #include "text/vocab.h"
 #include "zinc_buffer.h"
@@ -22,6 +22,7 @@ enum { MAX_STEPS = 600 };
 
 typedef struct {
     zn_codec *codec;
+    zn_chat_template *template;
     const zn_token_index *index;
     int32_t n_tokens, *allowed;
     uint32_t *mask;
@@ -73,9 +74,9 @@ static void check_mask(walker *w, zn_str text) {
     zn_matcher *m = matcher_after(w, text);
     for (int32_t token = 0; token < w->n_tokens; token++) {
         zn_str bytes = spell(w, token);
-        bool is_end = zn_codec_is_end(w->codec, token, true);
+        bool is_end = zn_chat_template_is_end(w->template, token);
         bool fits = is_end ? zn_matcher_can_end(m) : zn_matcher_push(m, bytes.data, bytes.size);
-        bool is_control = zn_vocab_type(zn_codec_vocab(w->codec), token) == ZN_TOKEN_CONTROL;
+        bool is_control = zn_vocab_type(w->codec->vocab, token) == ZN_TOKEN_CONTROL;
         if (allows(w, token) != fits && (is_end || !is_control || !fits))
             require(w, zn_fail(&w->err, ZN_OK, "the mask is wrong about token %d", token),
                     text.data);
@@ -109,7 +110,7 @@ static json_t *walk(walker *w, uint32_t checks) {
         if (checks && draw(w, checks) == 0) check_mask(w, so_far);
         int32_t token = choose(w, list_allowed(w));
         zn_str bytes = spell(w, token);
-        bool is_end = zn_codec_is_end(w->codec, token, true);
+        bool is_end = zn_chat_template_is_end(w->template, token);
         zn_error_set(&w->err, "token %d should not have been allowed", token);
         require(w, is_end || !zn_matcher_is_done(m), so_far.data);
         if (is_end) result = json_stringn(so_far.data, so_far.size); /* NULL unless it is UTF-8 */
@@ -173,7 +174,8 @@ int main(int argc, char **argv) {
     if (argc != 2) return 2;
     require(&w, zn_model_open(argv[1], &model, &w.err) == ZN_OK, "");
     require(&w, zn_codec_open(model, &w.codec, &w.err) == ZN_OK, "");
-    require(&w, zn_codec_token_index(w.codec, &w.index, &w.err) == ZN_OK, "");
+    require(&w, zn_chat_template_open(w.codec, &w.template, &w.err) == ZN_OK, "");
+    require(&w, zn_chat_template_index(w.template, &w.index, &w.err) == ZN_OK, "");
     w.n_tokens = (int32_t)zn_model_vocab_size(model);
     w.mask = calloc((w.n_tokens + 31) / 32, sizeof *w.mask);
     w.allowed = calloc(w.n_tokens, sizeof *w.allowed);
@@ -190,6 +192,7 @@ int main(int argc, char **argv) {
     }
     free(w.mask);
     free(w.allowed);
+    zn_chat_template_close(w.template);
     zn_codec_close(w.codec);
     zn_model_close(model);
     return 0;

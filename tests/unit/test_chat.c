@@ -20,7 +20,8 @@ static const char *algorithm = "llama";
 typedef struct model {
     zn_gguf *file;
     zn_vocab *vocab;
-    zn_chat *chat;
+    zn_codec *codec;
+    zn_chat_template *template;
 } model;
 
 static void put_vocabulary(zn_gguf_writer *writer) {
@@ -59,12 +60,16 @@ static model open_model(const char *source) {
     assert_int_equal(zn_gguf_open(path, &m.file, NULL), ZN_OK);
     unlink(path);
     assert_int_equal(zn_vocab_load(m.file, &m.vocab, NULL), ZN_OK);
-    assert_int_equal(zn_chat_load(m.file, m.vocab, &m.chat, NULL), source ? ZN_OK : ZN_NOT_FOUND);
+    m.codec = test_malloc(sizeof *m.codec);
+    *m.codec = (zn_codec){m.file, m.vocab, N_TOKENS};
+    assert_int_equal(zn_chat_template_open(m.codec, &m.template, NULL), ZN_OK);
+    assert_int_equal(m.template->status, source ? ZN_OK : ZN_NOT_FOUND);
     return m;
 }
 
 static void close_model(model m) {
-    zn_chat_free(m.chat);
+    zn_chat_template_close(m.template);
+    test_free(m.codec);
     zn_vocab_free(m.vocab);
     zn_gguf_close(m.file);
 }
@@ -75,10 +80,14 @@ static zn_buffer spell_prompt(const char *source, const char *role, const char *
     json_t *messages = json_pack("[{ssss}]", "role", role, "content", content);
     json_t *tools = json_pack("[{si}]", content, 1);
     json_t *variables = json_pack("{ssss}", "extra", content, "eos_token", "replaced");
-    zn_chat_request request = {.messages = messages, .tools = tools, .variables = variables};
+    zn_template_input input = {.messages = messages, .tools = tools, .variables = variables};
     zn_token_list list = {0};
     zn_error err;
-    if (zn_chat_encode(m.chat, &request, &list, &err) != ZN_OK) fail_msg("%s", err.message);
+    zn_jinja_output rendered;
+    if (zn_chat_template_render(m.template, &input, &rendered, &err) != ZN_OK)
+        fail_msg("%s", err.message);
+    assert_int_equal(zn_chat_template_tokenize(m.template, &rendered, &list, NULL), ZN_OK);
+    zn_jinja_output_free(&rendered);
     zn_buffer spelt = {0};
     for (size_t i = 0; i < list.count; i++) {
         zn_token_type type = zn_vocab_type(m.vocab, list.ids[i]);
@@ -149,7 +158,8 @@ static void test_ends_of_generation(void **state) {
     model m = open_model("{% for m in messages %}<|user|>{{ m.content }} <done>\n{% endfor %}");
     for (int32_t id = ZN_NO_TOKEN; id <= N_TOKENS; id++) {
         assert_int_equal(zn_vocab_is_end(m.vocab, id), id == 2 || id == IM_END);
-        assert_int_equal(zn_chat_is_end(m.chat, id), id == 2 || id == IM_END || id == DONE);
+        assert_int_equal(zn_chat_template_is_end(m.template, id),
+                         id == 2 || id == IM_END || id == DONE);
     }
     close_model(m);
 }

@@ -169,11 +169,11 @@ static zn_tool tool = {.name = "f"};
 static zn_buffer split(const char *source, zn_str text, size_t first, size_t step,
                        zn_ending ending) {
     record r = {.last = -1};
-    const zn_reply_options options = {
-        .start = ZN_REPLY_AT_START, .tools = &tool, .n_tools = 1, .on_part = take_part, .user = &r};
+    const zn_reply_options options = {.tools = &tool, .n_tools = 1};
     zn_splitter splitter;
     zn_splitter_init(&splitter, zn_markup_of(zn_str_of(source)),
-                     zn_call_format_of(zn_str_of(source)), (zn_listener){.options = &options});
+                     zn_call_format_of(zn_str_of(source)), ZN_REPLY_AT_START,
+                     (zn_listener){&options, take_part, .user = &r});
     for (size_t at = 0, size = first; at < text.size; at += size, size = step) {
         if (size > text.size - at) size = text.size - at;
         zn_splitter_push(&splitter, (zn_str){text.data + at, size});

@@ -40,8 +40,7 @@ void zn_call_begin(zn_call *call, const zn_call_format *format, const zn_listene
 }
 
 static void give(const zn_call *call, zn_part part, const char *text, size_t size) {
-    const zn_reply_options *options = call->listener->options;
-    if (!call->silent && size > 0) options->on_part(options->user, part, text, size);
+    if (!call->silent && size > 0) call->listener->on_part(call->listener->user, part, text, size);
 }
 
 /* ---- The name ---- */

@@ -22,7 +22,8 @@ typedef enum {
 } zn_turn;
 
 typedef struct zn_listener {
-    const zn_reply_options *options; /* the tools, and on_part */
+    const zn_reply_options *options;
+    void (*on_part)(void *user, zn_part part, const char *text, size_t size);
     /* Optional. `rest` is the text after that point; false means that it may not be there. */
     bool (*on_turn)(void *user, zn_turn turn, size_t tool, zn_str rest);
     void *user;

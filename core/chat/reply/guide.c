@@ -5,8 +5,9 @@
 #include "zinc_error.h"
 
 struct zn_guide {
-    const zn_speaker *speaker;
+    const zn_chat_template *template;
     const zn_reply_options *options;
+    bool may_reason;
     bool binds; /* the whole answer; otherwise a matcher lasts for one strict call */
 
     zn_grammar *grammar;
@@ -27,7 +28,7 @@ struct zn_guide {
 };
 
 static bool may_call(const zn_guide *g) {
-    return g->speaker->format && g->options->n_tools > 0 &&
+    return g->template->format && g->options->n_tools > 0 &&
            g->options->tool_choice != ZN_TOOLS_NONE;
 }
 
@@ -51,7 +52,7 @@ static zn_rule after(zn_grammar *grammar, const char *text, zn_rule rule) {
 
 /* One call, less its opener. Returns false when out of memory. */
 static bool add_tools(zn_guide *g) {
-    const zn_call_format *format = g->speaker->format;
+    const zn_call_format *format = g->template->format;
     const zn_reply_options *options = g->options;
     zn_grammar *grammar = g->grammar;
     const zn_schema_options how = {format->syntax, .lenient = true, .object_only = true};
@@ -80,7 +81,7 @@ static bool add_tools(zn_guide *g) {
 }
 
 static zn_rule calls_rule(const zn_guide *g) {
-    const zn_call_format *format = g->speaker->format;
+    const zn_call_format *format = g->template->format;
     zn_rule call = after(g->grammar, format->opener, g->after_opener);
     if (!format->separator || g->options->one_call || g->options->tool_choice == ZN_TOOLS_NAMED)
         return call;
@@ -89,7 +90,7 @@ static zn_rule calls_rule(const zn_guide *g) {
 }
 
 static void add_answer(zn_guide *g) {
-    const zn_markup *markup = g->speaker->markup;
+    const zn_markup *markup = g->template->markup;
     const zn_reply_options *options = g->options;
     zn_grammar *grammar = g->grammar;
     zn_rule answer = may_call(g) ? calls_rule(g) : 0;
@@ -100,7 +101,7 @@ static void add_answer(zn_guide *g) {
         answer = may_call(g) ? either(grammar, answer, json) : json;
     }
     g->at_start = answer;
-    if (options->may_reason)
+    if (g->may_reason)
         g->at_start = either(grammar, answer, zn_rule_literal(grammar, markup->opening));
     if (markup->padded)
         answer =
@@ -116,7 +117,7 @@ static zn_status build_grammar(zn_guide *g, zn_error *err) {
     st = zn_grammar_check(g->grammar, err);
     if (st == ZN_OK && zn_grammar_loosened(g->grammar))
         zn_log(ZN_LOG_WARNING, "tools", "%s", zn_grammar_loosened(g->grammar));
-    return st == ZN_OK ? zn_codec_token_index(g->speaker->codec, &g->index, err) : st;
+    return st == ZN_OK ? zn_chat_template_index(g->template, &g->index, err) : st;
 }
 
 /* ---- Matchers ---- */
@@ -159,7 +160,7 @@ void zn_guide_push(zn_guide *g, int32_t token) {
     if (g->n_forced < g->forced.count) g->n_forced++;
     if (!g->matcher) return;
     size_t size;
-    const char *bytes = zn_codec_spell(g->speaker->codec, token, &size);
+    const char *bytes = zn_codec_spell(g->template->codec, token, &size);
     zn_matcher_push(g->matcher, bytes, size);
     if (!g->binds && zn_matcher_is_done(g->matcher)) release(g);
 }
@@ -168,14 +169,14 @@ void zn_guide_push(zn_guide *g, int32_t token) {
 
 static void force(zn_guide *g, const char *text) {
     if (text && g->status == ZN_OK)
-        g->status = zn_vocab_encode(g->speaker->vocab, zn_str_of(text), ZN_ENCODE_CONTROL,
+        g->status = zn_vocab_encode(g->template->codec->vocab, zn_str_of(text), ZN_ENCODE_CONTROL,
                                     &g->forced, &g->error);
 }
 
 /* After Harmony's closing the model chooses between a call, the answer and more reasoning. It gets
  * that choice once, and only if there are tools. */
 static void close_reasoning(zn_guide *g) {
-    const zn_markup *markup = g->speaker->markup;
+    const zn_markup *markup = g->template->markup;
     g->forced.count = g->n_forced = 0;
     force(g, markup->closing);
     if (!g->binds && (!may_call(g) || g->has_forced)) {
@@ -212,42 +213,42 @@ static bool ban(zn_guide *g, int32_t token) {
 }
 
 /* The opener's token, if no call may come out. */
-static int32_t banned_opener(const zn_speaker *speaker, const zn_reply_options *options) {
-    if (!speaker->format || options->n_tools == 0 || options->tool_choice != ZN_TOOLS_NONE)
+static int32_t banned_opener(const zn_chat_template *template, const zn_reply_options *options) {
+    if (!template->format || options->n_tools == 0 || options->tool_choice != ZN_TOOLS_NONE)
         return ZN_NO_TOKEN;
-    const char *opener = speaker->format->opener;
-    return *opener ? zn_vocab_find(speaker->vocab, zn_str_of(opener)) : ZN_NO_TOKEN;
+    const char *opener = template->format->opener;
+    return *opener ? zn_vocab_find(template->codec->vocab, zn_str_of(opener)) : ZN_NO_TOKEN;
 }
 
 static bool prepare_masks(zn_guide *g) {
-    const zn_speaker *speaker = g->speaker;
-    g->n_words = (speaker->n_logits + 31) / 32;
+    const zn_chat_template *template = g->template;
+    g->n_words = (template->codec->n_logits + 31) / 32;
     g->mask = calloc(g->n_words, sizeof *g->mask);
-    int32_t opener = banned_opener(speaker, g->options);
+    int32_t opener = banned_opener(template, g->options);
     bool done = g->mask && (opener == ZN_NO_TOKEN || ban(g, opener));
     /* The turn must not end within reasoning, before the answer that is owed. */
-    for (uint32_t token = 0; done && g->binds && token < speaker->n_logits; token++)
-        if (zn_codec_is_end(speaker->codec, (int32_t)token, true)) done = ban(g, (int32_t)token);
+    for (uint32_t token = 0; done && g->binds && token < template->codec->n_logits; token++)
+        if (zn_chat_template_is_end(template, (int32_t)token)) done = ban(g, (int32_t)token);
     return done;
 }
 
-zn_status zn_guide_create(const zn_speaker *speaker, const zn_reply_options *options,
-                          zn_guide **out, zn_error *err) {
+zn_status zn_guide_create(const zn_chat_template *template, const zn_prompt *prompt,
+                          const zn_reply_options *options, zn_guide **out, zn_error *err) {
     *out = NULL;
-    zn_guide wanted = {.speaker = speaker, .options = options};
+    zn_guide wanted = {.template = template, .options = options, .may_reason = prompt->may_reason};
     wanted.binds = options->json || must_call(&wanted);
     bool has_grammar = wanted.binds;
     for (size_t i = 0; may_call(&wanted) && i < options->n_tools; i++)
         has_grammar |= options->tools[i].strict;
     if (!has_grammar && !options->limits_reasoning &&
-        banned_opener(speaker, options) == ZN_NO_TOKEN)
+        banned_opener(template, options) == ZN_NO_TOKEN)
         return ZN_OK;
     zn_guide *g = malloc(sizeof *g);
     if (!g) return zn_out_of_memory(err);
     *g = wanted;
     zn_status st = prepare_masks(g) ? ZN_OK : zn_out_of_memory(err);
     if (st == ZN_OK && has_grammar) st = build_grammar(g, err);
-    if (st == ZN_OK && g->binds && options->start != ZN_REPLY_IN_REASONING) match(g, g->at_start);
+    if (st == ZN_OK && g->binds && prompt->start != ZN_REPLY_IN_REASONING) match(g, g->at_start);
     if (st == ZN_OK) st = zn_guide_check(g, err);
     if (st != ZN_OK) zn_guide_destroy(g);
     *out = st == ZN_OK ? g : NULL;

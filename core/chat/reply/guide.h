@@ -3,22 +3,22 @@
 #ifndef ZN_CHAT_REPLY_GUIDE_H
 #define ZN_CHAT_REPLY_GUIDE_H
 
-#include "chat/reply/reply.h"
 #include "chat/reply/splitter.h"
+#include "chat/template.h"
 
 typedef struct zn_guide zn_guide;
 
 /* Leaves *out NULL if the options ask for nothing that needs one, which the calls below accept.
- * The model and the options must outlive it. */
-zn_status zn_guide_create(const zn_speaker *speaker, const zn_reply_options *options,
-                          zn_guide **out, zn_error *err);
+ * The template and the options must outlive it. */
+zn_status zn_guide_create(const zn_chat_template *template, const zn_prompt *prompt,
+                          const zn_reply_options *options, zn_guide **out, zn_error *err);
 void zn_guide_destroy(zn_guide *guide);
 
 /* Each token, before the splitter sees it. */
 void zn_guide_push(zn_guide *guide, int32_t token);
 /* See zn_listener. `unfinished` is the part of a character that follows `rest`. */
 bool zn_guide_turn(zn_guide *guide, zn_turn turn, size_t tool, zn_str rest, zn_str unfinished);
-/* See zn_reply_mask. */
+/* Returns the tokens that may come next, as a request's on_mask gives them. */
 const uint32_t *zn_guide_mask(zn_guide *guide, const zn_splitter *splitter, uint32_t n_reasoning);
 /* Its first failure since it was created. */
 zn_status zn_guide_check(const zn_guide *guide, zn_error *err);

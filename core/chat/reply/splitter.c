@@ -25,10 +25,10 @@ static void add_call_markers(zn_splitter *s) {
 }
 
 void zn_splitter_init(zn_splitter *s, const zn_markup *markup, const zn_call_format *format,
-                      zn_listener listener) {
+                      zn_reply_start start, zn_listener listener) {
     static const zn_markup none = {.first = ZN_IN_VERBATIM};
     const zn_reply_options *options = listener.options;
-    if (options->start == ZN_REPLY_RAW) markup = &none;
+    if (start == ZN_REPLY_RAW) markup = &none;
     *s = (zn_splitter){.markup = markup, .listener = listener, .section = markup->first};
     for (; s->n_markers < ZN_MAX_MARKERS && markup->markers[s->n_markers].text; s->n_markers++)
         s->markers[s->n_markers] = markup->markers[s->n_markers];
@@ -36,9 +36,9 @@ void zn_splitter_init(zn_splitter *s, const zn_markup *markup, const zn_call_for
         s->format = format;
         add_call_markers(s);
     }
-    if (options->start == ZN_REPLY_IN_TEXT) s->section = ZN_IN_TEXT;
-    if (options->start == ZN_REPLY_IN_REASONING) s->section = ZN_IN_REASONING;
-    s->skip_newlines = options->start == ZN_REPLY_IN_REASONING;
+    if (start == ZN_REPLY_IN_TEXT) s->section = ZN_IN_TEXT;
+    if (start == ZN_REPLY_IN_REASONING) s->section = ZN_IN_REASONING;
+    s->skip_newlines = start == ZN_REPLY_IN_REASONING;
 }
 
 void zn_splitter_free(zn_splitter *s) {
@@ -60,9 +60,8 @@ static void drop(zn_splitter *s, size_t size) {
 }
 
 static void give(zn_splitter *s, zn_part part, size_t size) {
-    const zn_reply_options *options = s->listener.options;
     if (size == 0) return;
-    options->on_part(options->user, part, s->held.data, size);
+    s->listener.on_part(s->listener.user, part, s->held.data, size);
     s->after_call = false;
     drop(s, size);
 }

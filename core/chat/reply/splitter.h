@@ -33,7 +33,7 @@ typedef struct zn_splitter {
 
 /* Neither markup nor format is read for a raw reply, and format may be NULL. */
 void zn_splitter_init(zn_splitter *splitter, const zn_markup *markup, const zn_call_format *format,
-                      zn_listener listener);
+                      zn_reply_start start, zn_listener listener);
 void zn_splitter_free(zn_splitter *splitter);
 /* Any bytes. */
 void zn_splitter_push(zn_splitter *splitter, zn_str bytes);

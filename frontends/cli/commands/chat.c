@@ -95,12 +95,15 @@ static zn_status read_message(editor *e, cli_text *text, bool *ended, zn_error *
 /* ---- Answering ---- */
 
 /* Forgets the oldest exchanges until the answer has some room. n_fixed messages are never lost. */
-static zn_status encode_to_fit(const cli_speaker *speaker, json_t *messages, size_t n_fixed,
-                               zn_tokens *prompt, zn_error *err) {
+static zn_status open_to_fit(const cli_speaker *speaker, json_t *messages, size_t n_fixed,
+                             zn_chat **chat, zn_error *err) {
     uint32_t context = zn_engine_describe(speaker->engine).context;
+    const zn_conversation conversation = {.messages = messages};
     for (size_t n_dropped = 0;; n_dropped++) {
-        zn_status st = zn_codec_encode_chat(speaker->codec, messages, prompt, err);
+        zn_status st =
+            zn_chat_open(speaker->template, &conversation, &(zn_reply_options){0}, chat, err);
         if (st != ZN_OK) return st;
+        const zn_tokens *prompt = &zn_chat_prompt(*chat)->tokens;
         /* Once the KV is lost anyway, make room for several turns rather than for one. */
         uint32_t room = n_dropped == 0 ? context / 8 : context / 2;
         if (prompt->count + room <= context || json_array_size(messages) == n_fixed + 1) {
@@ -110,7 +113,7 @@ static zn_status encode_to_fit(const cli_speaker *speaker, json_t *messages, siz
                        n_dropped == 1 ? "" : "s");
             return ZN_OK;
         }
-        free(prompt->ids);
+        zn_chat_close(*chat);
         json_array_remove(messages, n_fixed);
         json_array_remove(messages, n_fixed);
     }
@@ -119,18 +122,18 @@ static zn_status encode_to_fit(const cli_speaker *speaker, json_t *messages, siz
 /* A turn that fails leaves the conversation as it was. */
 static zn_status take_turn(const cli_speaker *speaker, json_t *messages, size_t n_fixed,
                            const cli_text *text, zn_error *err) {
-    json_t *draft = json_copy(messages);
-    zn_tokens prompt = {0};
+    json_t *draft = zn_json_copy(messages);
+    zn_chat *chat = NULL;
     catch_interrupt(SA_RESTART);
     zn_status st = cli_add_message(draft, "user", text->data, text->size, err);
-    if (st == ZN_OK) st = encode_to_fit(speaker, draft, n_fixed, &prompt, err);
-    if (st == ZN_OK) st = cli_answer(speaker, &prompt, draft, err);
+    if (st == ZN_OK) st = open_to_fit(speaker, draft, n_fixed, &chat, err);
+    if (st == ZN_OK) st = cli_answer(speaker, chat, draft, err);
     if (st == ZN_OK) {
         json_array_clear(messages);
         if (json_array_extend(messages, draft) != 0) st = zn_out_of_memory(err);
     }
     json_decref(draft);
-    free(prompt.ids);
+    zn_chat_close(chat);
     if (st == ZN_OK || st == ZN_DEVICE_LOST || st == ZN_NO_MEMORY) return st;
     zn_log(ZN_LOG_ERROR, "chat", "%s", err->message);
     return ZN_OK;

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include "commands.h"
 #include "commands/check_drivers.h"
@@ -169,7 +170,7 @@ static zn_status print_document(const checkup *c, zn_error *err) {
 static zn_status examine(checkup *c, const cli_args *args, zn_error *err) {
     cli_findings *f = &c->findings;
     *f = (cli_findings){.checks = cli_has(args, "--json") ? json_array() : NULL,
-                        .coloured = cli_wants_colour()};
+                        .coloured = cli_wants_colour(STDOUT_FILENO)};
     if (cli_has(args, "--json") && !f->checks) return zn_out_of_memory(err);
     c->args = *args;
     zn_status st = enter_section(c, err);

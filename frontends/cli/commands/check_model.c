@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "model_choice.h"
-#include "zinc_text.h"
+#include "zinc_chat.h"
 
 #define LEAST_HEADROOM (UINT64_C(1) << 30)
 #define SIZE(bytes) (zn_format_size(bytes).text)
@@ -115,17 +115,20 @@ static void describe_file(cli_findings *f, const cli_model_trial *t) {
 
 static void check_tokenizer(cli_findings *f, const zn_model *model) {
     zn_codec *codec;
+    zn_chat_template *template = NULL;
     zn_error err = {0};
     zn_status st = zn_codec_open(model, &codec, &err);
+    if (st == ZN_OK) st = zn_chat_template_open(codec, &template, &err);
     if (st != ZN_OK)
         cli_record_failure(f, error_name(st), "Tokenizer", "%s", err.message);
-    else if (zn_codec_has_template(codec))
+    else if (zn_chat_template_abilities(template).has_template)
         cli_record(f, CLI_OK, "Tokenizer", "%u tokens, and a chat template",
                    zn_model_vocab_size(model));
     else
         cli_record(f, CLI_WARN, "Tokenizer",
                    "%u tokens, but no chat template; for chats, use an instruction-tuned model",
                    zn_model_vocab_size(model));
+    zn_chat_template_close(template);
     zn_codec_close(codec);
 }
 

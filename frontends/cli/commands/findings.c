@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "zinc_json.h"
 
@@ -14,18 +13,6 @@ static const struct {
     const char *text, *json, *colour;
 } grades[CLI_GRADES] = {
     {"OK", "ok", "32"}, {"WARN", "warn", "33"}, {"FAIL", "fail", "31"}, {"SKIP", "skip", "36"}};
-
-static bool is_on(const char *variable) {
-    const char *value = getenv(variable);
-    return value && *value && strcmp(value, "0") != 0;
-}
-
-bool cli_wants_colour(void) {
-    const char *never = getenv("NO_COLOR"), *terminal = getenv("TERM");
-    if (never && *never) return false;
-    if (is_on("FORCE_COLOR") || is_on("CLICOLOR_FORCE")) return true;
-    return isatty(STDOUT_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
-}
 
 /* Starts a colour, or for "0" ends it. */
 static void paint(const cli_findings *f, const char *colour) {

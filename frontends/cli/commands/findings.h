@@ -17,9 +17,6 @@ typedef struct {
     const char *error; /* names the first failure, or NULL */
 } cli_findings;
 
-/* Whether standard output should have colours, by the environment and by what it is. */
-bool cli_wants_colour(void);
-
 void cli_begin_step(cli_findings *f, const char *title);
 ZN_PRINTF(4, 5)
 void cli_record(cli_findings *f, cli_grade grade, const char *label, const char *format, ...);

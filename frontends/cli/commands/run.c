@@ -19,8 +19,9 @@ typedef struct {
     cli_text piped;
     zn_model *model;
     zn_codec *codec;
+    zn_chat_template *template;
     json_t *messages;
-    zn_tokens prompt;
+    zn_chat *chat; /* for the one prompt, unless it is interactive */
     cli_speaker speaker;
 } session;
 
@@ -51,9 +52,13 @@ static zn_status read_options(session *s, const cli_args *args, zn_error *err) {
     return ZN_OK;
 }
 
+static bool has_template(const session *s) {
+    return zn_chat_template_abilities(s->template).has_template;
+}
+
 /* The original ZINC's --prompt gives Gemma 4 its template unasked, unless the text has turns. */
 static bool implies_template(const session *s, const cli_args *args) {
-    return args->implied && !cli_has(args, "--raw") && zn_codec_has_template(s->codec) &&
+    return args->implied && !cli_has(args, "--raw") && has_template(s) &&
            strcmp(zn_model_architecture(s->model), "gemma4") == 0 && !strstr(s->given, "<|turn>") &&
            !strstr(s->given, "<start_of_turn>");
 }
@@ -61,7 +66,7 @@ static bool implies_template(const session *s, const cli_args *args) {
 /* A base model can still continue a prompt, unless a chat is what was asked for. */
 static zn_status settle_template(session *s, const cli_args *args, zn_error *err) {
     if (implies_template(s, args)) s->raw = false;
-    if (s->raw || zn_codec_has_template(s->codec)) return ZN_OK;
+    if (s->raw || has_template(s)) return ZN_OK;
     if (s->interactive || cli_has(args, "--chat") || cli_has(args, "--system-prompt"))
         return zn_fail(err, ZN_UNSUPPORTED,
                        "this model has no chat template; give it a prompt to continue with --raw");
@@ -70,7 +75,14 @@ static zn_status settle_template(session *s, const cli_args *args, zn_error *err
     return ZN_OK;
 }
 
-static zn_status encode_prompt(session *s, zn_error *err) {
+static zn_status open_raw(session *s, const char *text, size_t size, zn_error *err) {
+    zn_tokens tokens;
+    zn_status st = zn_codec_encode(s->codec, text, size, &tokens, err);
+    if (st != ZN_OK) return st;
+    return zn_chat_open_raw(s->template, tokens, &(zn_reply_options){0}, &s->chat, err);
+}
+
+static zn_status open_chat(session *s, zn_error *err) {
     zn_status st = s->given ? ZN_OK : cli_read_file("-", &s->piped, err);
     if (st != ZN_OK) return st;
     const char *text = s->given ? s->given : s->piped.data;
@@ -80,10 +92,11 @@ static zn_status encode_prompt(session *s, zn_error *err) {
     if (size == 0)
         return zn_fail(err, ZN_BAD_ARGUMENT,
                        "the prompt is empty; give one as an argument, or pipe one in");
-    if (s->raw) return zn_codec_encode(s->codec, text, size, &s->prompt, err);
+    if (s->raw) return open_raw(s, text, size, err);
     st = cli_add_message(s->messages, "user", text, size, err);
     if (st != ZN_OK) return st;
-    st = zn_codec_encode_chat(s->codec, s->messages, &s->prompt, err);
+    const zn_conversation conversation = {.messages = s->messages};
+    st = zn_chat_open(s->template, &conversation, &(zn_reply_options){0}, &s->chat, err);
     if (st != ZN_OK) zn_log(ZN_LOG_INFO, "zinc", "--raw runs the model without its chat template");
     return st;
 }
@@ -95,16 +108,16 @@ static zn_status open_speaker(session *s, const cli_args *args, zn_error *err) {
     if (args->implied && !zn_settings_given(settings, ZN_SET_MAX_TOKENS))
         max_tokens = IMPLIED_MAX_TOKENS;
     if (args->implied && !zn_settings_given(settings, ZN_SET_TEMPERATURE)) sampling.temperature = 0;
-    s->speaker = (cli_speaker){.codec = s->codec,
+    s->speaker = (cli_speaker){.template = s->template,
                                .sampling = sampling,
                                .max_tokens = max_tokens < 0 ? UINT32_MAX : max_tokens,
-                               .in_chat = !s->raw,
                                .logs_text = args->implied && !isatty(STDERR_FILENO)};
 
+    uint32_t n_prompt = s->chat ? zn_chat_prompt(s->chat)->tokens.count : 0;
     zn_engine_options options = {
-        .min_context = s->prompt.count, .checkpoints = s->interactive, .speculates = true};
+        .min_context = n_prompt, .checkpoints = s->interactive, .speculates = true};
     if (!s->interactive) {
-        options.context = s->prompt.count + (max_tokens < 0 ? ANSWER_ROOM : max_tokens);
+        options.context = n_prompt + (max_tokens < 0 ? ANSWER_ROOM : max_tokens);
         if (max_tokens < 0 && options.context < ZN_DEFAULT_CONTEXT)
             options.context = ZN_DEFAULT_CONTEXT;
     }
@@ -118,25 +131,27 @@ static zn_status converse(session *s, const cli_args *args, zn_error *err) {
     if (st == ZN_OK) st = cli_locate_draft(args->settings, err);
     if (st == ZN_OK && s->only_exports) return cli_export_graph(args, s->model, NULL, err);
     if (st == ZN_OK) st = zn_codec_open(s->model, &s->codec, err);
+    if (st == ZN_OK) st = zn_chat_template_open(s->codec, &s->template, err);
     if (st == ZN_OK) st = settle_template(s, args, err);
     if (st == ZN_OK && system)
         st = cli_add_message(s->messages, "system", system, strlen(system), err);
-    if (st == ZN_OK && !s->interactive) st = encode_prompt(s, err);
+    if (st == ZN_OK && !s->interactive) st = open_chat(s, err);
     if (st == ZN_OK) st = open_speaker(s, args, err);
     if (st == ZN_OK) st = cli_export_graph(args, s->model, s->speaker.engine, err);
     if (st != ZN_OK) return st;
     if (s->interactive) return cli_chat(s->speaker, s->messages, err);
-    return cli_answer(&s->speaker, &s->prompt, NULL, err);
+    return cli_answer(&s->speaker, s->chat, NULL, err);
 }
 
 static zn_status run_run(const cli_args *args, zn_error *err) {
     session s = {.messages = json_array()};
     zn_status st = s.messages ? converse(&s, args, err) : zn_out_of_memory(err);
     zn_engine_close(s.speaker.engine);
+    zn_chat_close(s.chat);
+    zn_chat_template_close(s.template);
     zn_codec_close(s.codec);
     zn_model_close(s.model);
     json_decref(s.messages);
-    free(s.prompt.ids);
     free(s.piped.data);
     return st;
 }

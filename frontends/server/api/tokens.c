@@ -30,7 +30,7 @@ bool srv_tokenize(srv_exchange *x, srv_fault *fault) {
     srv_task task = {0};
     srv_task_init(&task, model);
     bool done = encode(x->body, &task, fault) && srv_task_is_counted(&task, fault) &&
-                srv_respond_json(x, 200, describe(&task.prompt.tokens), fault);
+                srv_respond_json(x, 200, describe(&zn_chat_prompt(task.chat)->tokens), fault);
     srv_task_free(&task);
     return done;
 }

@@ -1,4 +1,5 @@
-/* generation.h: one task in the engine, its tokens turned into events. Threads: the worker's. */
+/* generation.h: runs one task's chat in the engine, and queues the parts of its reply as events.
+ * Threads: the worker's. */
 #ifndef SRV_GENERATION_H
 #define SRV_GENERATION_H
 
@@ -6,9 +7,7 @@
 
 typedef struct srv_generation {
     const srv_task *task;
-    zn_reply *reply;
     srv_events events; /* for the owner to take */
-    srv_logprobs logprobs;
     bool has_mtp, out_of_memory;
 } srv_generation;
 

@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 
 #include "zinc_catalog.h"
-#include "zinc_chat.h"
 #include "zinc_platform.h"
 
 typedef struct record {
@@ -119,8 +118,10 @@ static uint32_t largest_context(const srv_model *model) {
 }
 
 static void close_files(srv_model *model) {
+    zn_chat_template_close(model->template);
     zn_codec_close(model->codec);
     zn_model_close(model->model);
+    model->template = NULL;
     model->codec = NULL;
     model->model = NULL;
 }
@@ -143,10 +144,13 @@ static void examine(record *r, bool must_open) {
     if (known && !must_open) return;
     if (facts.status == ZN_OK) facts.status = zn_model_open(path, &m->model, &facts.error);
     if (facts.status == ZN_OK) facts.status = zn_codec_open(m->model, &m->codec, &facts.error);
+    if (facts.status == ZN_OK)
+        facts.status = zn_chat_template_open(m->codec, &m->template, &facts.error);
     if (facts.status == ZN_OK) {
+        const zn_chat_abilities abilities = zn_chat_template_abilities(m->template);
         facts.trained_context = zn_model_context(m->model);
-        facts.switches_thinking = zn_codec_can_switch_thinking(m->codec);
-        facts.calls_tools = zn_codec_can_call_tools(m->codec);
+        facts.switches_thinking = abilities.switches_thinking;
+        facts.calls_tools = abilities.calls_tools;
         if (!known || !m->context) m->context = largest_context(m);
     }
     facts.size_bytes = file.st_size;

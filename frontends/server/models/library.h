@@ -6,8 +6,8 @@
 
 #include <stdatomic.h>
 
+#include "zinc_chat.h"
 #include "zinc_server.h"
-#include "zinc_text.h"
 
 typedef struct srv_model {
     const char *name;       /* as clients spell it */
@@ -17,6 +17,7 @@ typedef struct srv_model {
     /* Only for those who hold it. */
     zn_model *model;
     zn_codec *codec;
+    zn_chat_template *template;
 } srv_model;
 
 typedef struct srv_library srv_library;

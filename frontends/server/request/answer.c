@@ -121,7 +121,7 @@ static bool send_whole(srv_answer *answer, srv_fault *fault) {
 }
 
 bool srv_answer_send(srv_answer *answer, bool valid, srv_fault *fault) {
-    const zn_prompt *prompt = &answer->task.prompt;
+    const zn_prompt *prompt = valid ? zn_chat_prompt(answer->task.chat) : NULL;
     valid = valid && srv_read_bool(answer->x->body, "stream", &answer->streamed, fault);
     if (valid && prompt->tokens.count == 0)
         valid = srv_refuse(fault, prompt->start == ZN_REPLY_RAW ? "prompt" : "messages",

@@ -65,12 +65,16 @@ bool srv_read_tokens(const json_t *array, const char *key, const zn_model *model
     if (!json_is_array(array))
         return srv_refuse(fault, key, "'%s' must be a list of token ids", key);
     uint32_t last = zn_model_vocab_size(model) - 1;
-    *out = (zn_tokens){.ids = calloc(json_array_size(array) + 1, sizeof *out->ids)};
-    if (!out->ids) return srv_out_of_memory(fault);
-    for (int64_t id; out->count < json_array_size(array); out->ids[out->count++] = (int32_t)id)
-        if (!is_whole(json_array_get(array, out->count), 0, last, &id))
-            return srv_refuse(fault, key, "%s[%u] must be a token id from 0 to %u", key, out->count,
-                              last);
+    zn_tokens tokens = {.ids = calloc(json_array_size(array) + 1, sizeof *tokens.ids)};
+    if (!tokens.ids) return srv_out_of_memory(fault);
+    for (int64_t id; tokens.count < json_array_size(array);
+         tokens.ids[tokens.count++] = (int32_t)id) {
+        if (is_whole(json_array_get(array, tokens.count), 0, last, &id)) continue;
+        free(tokens.ids);
+        return srv_refuse(fault, key, "%s[%u] must be a token id from 0 to %u", key, tokens.count,
+                          last);
+    }
+    *out = tokens;
     return true;
 }
 

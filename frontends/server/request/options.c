@@ -148,5 +148,5 @@ bool srv_read_options(const json_t *body, bool chat, srv_task *task, srv_fault *
            read_sampling(body, &task->sampling, fault) && read_stops(body, task, fault) &&
            read_biases(body, task, fault) && read_logprobs(body, chat, task, fault) &&
            read_mtp(body, task, fault) && read_format(body, &task->reply, fault) &&
-           srv_read_bool(body, "ignore_eos", &task->ignore_end, fault);
+           srv_read_bool(body, "ignore_eos", &task->reply.ignore_end, fault);
 }

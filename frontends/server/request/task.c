@@ -31,8 +31,8 @@ void srv_task_init(srv_task *task, srv_model *model) {
 }
 
 void srv_task_free(srv_task *task) {
+    zn_chat_close(task->chat);
     json_decref(task->translation);
-    free(task->prompt.tokens.ids);
     free(task->tools);
 }
 
@@ -42,16 +42,23 @@ const char *srv_why_no_mtp(const zn_model *model, const zn_settings *settings) {
     return *zn_settings_text(settings, ZN_SET_DRAFT_MODEL) ? "a draft model replaces it" : NULL;
 }
 
+bool srv_task_continue(srv_task *task, zn_tokens tokens, srv_fault *fault) {
+    return srv_check(
+        zn_chat_open_raw(task->model->template, tokens, &task->reply, &task->chat, &fault->error),
+        NULL, fault);
+}
+
 bool srv_task_tokenize(srv_task *task, const json_t *text, zn_tokenize_options options,
                        const char *param, srv_fault *fault) {
-    return srv_check(zn_codec_tokenize(task->model->codec, json_string_value(text),
-                                       json_string_length(text), options, task->enough,
-                                       &task->prompt.tokens, &fault->error),
-                     param, fault);
+    zn_tokens tokens;
+    zn_status st =
+        zn_codec_tokenize(task->model->codec, json_string_value(text), json_string_length(text),
+                          options, task->enough, &tokens, &fault->error);
+    return srv_check(st, param, fault) && srv_task_continue(task, tokens, fault);
 }
 
 bool srv_task_is_counted(const srv_task *task, srv_fault *fault) {
-    return task->prompt.tokens.count < task->enough ||
+    return zn_chat_prompt(task->chat)->tokens.count < task->enough ||
            srv_refuse(fault, NULL,
                       "the text has over %u tokens, which is %d more than the context; count it "
                       "in parts",
@@ -60,15 +67,15 @@ bool srv_task_is_counted(const srv_task *task, srv_fault *fault) {
 
 /* Coding agents know this wording, and compact their history when they see it. */
 bool srv_task_fits(const srv_task *task, uint32_t context, srv_fault *fault) {
-    bool is_whole = task->prompt.tokens.count < task->enough;
-    if (is_whole && task->prompt.tokens.count <= context) return true;
-    fault->n_tokens = task->prompt.tokens.count;
+    const zn_prompt *prompt = zn_chat_prompt(task->chat);
+    bool is_whole = prompt->tokens.count < task->enough;
+    if (is_whole && prompt->tokens.count <= context) return true;
+    fault->n_tokens = prompt->tokens.count;
     fault->context = context;
-    return srv_fail(fault, 400, SRV_TOO_LONG,
-                    task->prompt.start == ZN_REPLY_RAW ? "prompt" : "messages",
+    return srv_fail(fault, 400, SRV_TOO_LONG, prompt->start == ZN_REPLY_RAW ? "prompt" : "messages",
                     "This model's maximum context length is %u tokens. However, your messages "
                     "resulted in %u tokens%s. Please reduce the length of the messages.",
-                    context, task->prompt.tokens.count, is_whole ? "" : " or more");
+                    context, prompt->tokens.count, is_whole ? "" : " or more");
 }
 
 bool srv_events_add(srv_events *list, srv_event_kind kind, const void *data, size_t size) {

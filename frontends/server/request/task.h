@@ -48,16 +48,15 @@ bool srv_is_too_long(const srv_fault *fault);
 typedef struct srv_task {
     json_t *translation; /* of another API's request to a chat completion's; or NULL */
     srv_model *model;    /* which the exchange holds */
-    zn_prompt prompt;
+    zn_chat *chat;   /* the prompt and its reply; only this changes once the task is submitted */
     uint32_t enough; /* where tokenizing stops: a prompt of so many tokens is not whole */
     uint32_t max_tokens;
     zn_sampling sampling;
     zn_logit_bias biases[ZN_MAX_LOGIT_BIASES];
     uint32_t n_biases;
-    zn_reply_options reply; /* less what the prompt says, and the callback */
+    zn_reply_options reply; /* the chat copies these when it opens */
     const char *stops[SRV_MAX_STOPS];
     zn_tool *tools;
-    bool ignore_end; /* go on past the end-of-text token */
     enum { SRV_MTP_UNSAID, SRV_MTP_ON, SRV_MTP_OFF } mtp;
     bool logprobs;
     uint32_t n_top_logprobs;
@@ -69,7 +68,9 @@ void srv_task_free(srv_task *task);
 #define SRV_MTP_UNUSABLE "the MTP layer could not be loaded"
 /* Why the model would not draft with an MTP layer, or NULL if it would. */
 const char *srv_why_no_mtp(const zn_model *model, const zn_settings *settings);
-/* Tokenizes a string as the task's prompt. */
+/* Makes the task a text completion of these tokens, which it takes over. */
+bool srv_task_continue(srv_task *task, zn_tokens tokens, srv_fault *fault);
+/* Does the same for a string. */
 bool srv_task_tokenize(srv_task *task, const json_t *text, zn_tokenize_options options,
                        const char *param, srv_fault *fault);
 /* For a route that only counts: whether the whole prompt was. */
@@ -90,28 +91,19 @@ typedef enum {
     SRV_EVENT_FAULT,     /* or this */
 } srv_event_kind;
 
-typedef enum { SRV_END_OF_TURN, SRV_END_WITH_CALLS, SRV_END_AT_STOP, SRV_END_AT_LIMIT } srv_ending;
-
 typedef struct srv_outcome {
-    srv_ending ending;
-    const char *stop; /* the task's, with SRV_END_AT_STOP */
-    bool cut_in_call; /* the last call's arguments are not closed */
-    uint32_t n_prompt, n_cached, n_generated, n_reasoning;
+    zn_reply_summary reply;
+    uint32_t n_prompt, n_cached, n_generated;
     bool has_mtp; /* the engine has */
     zn_draft_counts drafts[ZN_DRAFTER_COUNT];
 } srv_outcome;
-
-typedef struct srv_logprobs {
-    zn_logprob chosen, top[ZN_MAX_TOP_LOGPROBS];
-    uint32_t n_top;
-} srv_logprobs;
 
 typedef struct srv_event {
     struct srv_event *next;
     srv_event_kind kind;
     union {
         const char *text; /* valid UTF-8 of `size` bytes */
-        const srv_logprobs *logprobs;
+        const zn_token_logprobs *logprobs;
         const srv_outcome *outcome;
         const srv_fault *fault;
         const void *data;

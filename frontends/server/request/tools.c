@@ -68,7 +68,8 @@ bool srv_read_tools(const json_t *body, json_t *shown, srv_task *task, srv_fault
         !srv_read_bool(body, "parallel_tool_calls", &parallel, fault))
         return false;
     reply->one_call = !parallel;
-    if (reply->n_tools == 0 || zn_codec_can_call_tools(task->model->codec)) return true;
+    if (reply->n_tools == 0 || zn_chat_template_abilities(task->model->template).calls_tools)
+        return true;
     json_array_clear(shown);
     return reply->tool_choice == ZN_TOOLS_NONE ||
            srv_fail(

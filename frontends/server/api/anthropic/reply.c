@@ -37,20 +37,20 @@ static json_t *usage(const srv_outcome *o) {
 
 /* The outcome may be NULL. */
 static json_t *with_ending(json_t *object, const srv_outcome *outcome) {
-    static const char *const reasons[] = {[SRV_END_OF_TURN] = "end_turn",
-                                          [SRV_END_WITH_CALLS] = "tool_use",
-                                          [SRV_END_AT_STOP] = "stop_sequence",
-                                          [SRV_END_AT_LIMIT] = "max_tokens"};
-    bool stopped = outcome && outcome->ending == SRV_END_AT_STOP;
+    static const char *const reasons[] = {[ZN_END_OF_TURN] = "end_turn",
+                                          [ZN_END_WITH_CALLS] = "tool_use",
+                                          [ZN_END_AT_STOP] = "stop_sequence",
+                                          [ZN_END_AT_LIMIT] = "max_tokens"};
+    bool stopped = outcome && outcome->reply.reason == ZN_END_AT_STOP;
     object = zn_json_with(object, "stop_reason",
-                          outcome ? json_string(reasons[outcome->ending]) : json_null());
+                          outcome ? json_string(reasons[outcome->reply.reason]) : json_null());
     return zn_json_with(object, "stop_sequence",
-                        stopped ? json_string(outcome->stop) : json_null());
+                        stopped ? json_string(outcome->reply.stop) : json_null());
 }
 
 /* Without its content. */
 static json_t *message_of(const srv_answer *a, const srv_outcome *outcome) {
-    const srv_outcome so_far = {.n_prompt = a->task.prompt.tokens.count};
+    const srv_outcome so_far = {.n_prompt = zn_chat_prompt(a->task.chat)->tokens.count};
     return with_ending(json_pack("{ss+ ss ss so so}", "id", "msg_", a->id, "type", "message",
                                  "role", "assistant", "model",
                                  zn_json_lossy_text(a->task.model->name), "usage",
@@ -159,7 +159,7 @@ static bool whole(srv_answer *a, const srv_event *first, const srv_outcome *outc
     bool written = write_up_to(message_of(a, outcome), "content", out) && fputc('[', out) != EOF;
     for (size_t i = 0; written && i < count; i++)
         written = fputs(i ? "," : "", out) >= 0 &&
-                  write_block(a, i, outcome->cut_in_call && i + 1 == count, out);
+                  write_block(a, i, outcome->reply.cut_in_call && i + 1 == count, out);
     return written && fputs("]}", out) >= 0;
 }
 

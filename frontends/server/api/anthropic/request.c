@@ -138,9 +138,11 @@ bool srv_count_tokens(srv_exchange *x, srv_fault *fault) {
     if (!srv_choose_model(x, &model, fault)) return false;
     srv_task task = {0};
     srv_task_init(&task, model);
-    bool done = read_request(x->body, &task, fault) && srv_task_is_counted(&task, fault) &&
-                srv_respond_json(
-                    x, 200, json_pack("{si}", "input_tokens", task.prompt.tokens.count), fault);
+    bool done =
+        read_request(x->body, &task, fault) && srv_task_is_counted(&task, fault) &&
+        srv_respond_json(x, 200,
+                         json_pack("{si}", "input_tokens", zn_chat_prompt(task.chat)->tokens.count),
+                         fault);
     srv_task_free(&task);
     return done;
 }

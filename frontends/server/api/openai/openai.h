@@ -11,7 +11,7 @@ typedef struct srv_openai_answer {
     bool inline_reasoning; /* inside the content, in <think>, as the original ZINC has it */
 
     bool in_think;
-    const srv_logprobs *logprobs; /* waiting for the chunk that has their token's text */
+    const zn_token_logprobs *logprobs; /* waiting for the chunk that has their token's text */
     json_int_t text_offset;
 } srv_openai_answer;
 

@@ -45,7 +45,7 @@ static json_t *chat_logprob(const zn_codec *codec, zn_logprob p) {
                      "bytes", numbers);
 }
 
-static bool add_chat_logprobs(const zn_codec *codec, json_t *all, const srv_logprobs *l) {
+static bool add_chat_logprobs(const zn_codec *codec, json_t *all, const zn_token_logprobs *l) {
     json_t *top = json_array();
     for (uint32_t i = 0; i < l->n_top; i++)
         top = zn_json_appended(top, chat_logprob(codec, l->top[i]));
@@ -53,7 +53,7 @@ static bool add_chat_logprobs(const zn_codec *codec, json_t *all, const srv_logp
     return json_array_append_new(json_object_get(all, "content"), entry) == 0;
 }
 
-static bool add_text_logprobs(srv_openai_answer *a, json_t *all, const srv_logprobs *l) {
+static bool add_text_logprobs(srv_openai_answer *a, json_t *all, const zn_token_logprobs *l) {
     const zn_codec *codec = a->base.task.model->codec;
     json_t *top = json_object();
     for (uint32_t i = 0; i < l->n_top; i++) {
@@ -78,7 +78,7 @@ static json_t *empty_logprobs(const srv_openai_answer *a) {
 }
 
 /* Takes over `all`, and returns it or NULL. */
-static json_t *add_logprobs(srv_openai_answer *a, json_t *all, const srv_logprobs *l) {
+static json_t *add_logprobs(srv_openai_answer *a, json_t *all, const zn_token_logprobs *l) {
     if (a->chat ? add_chat_logprobs(a->base.task.model->codec, all, l)
                 : add_text_logprobs(a, all, l))
         return all;
@@ -114,12 +114,12 @@ static json_t *with_mtp(const srv_openai_answer *a, json_t *body, const srv_outc
 /* `said` is a chat's delta or message, or a completion's text. The outcome may be NULL. */
 static json_t *reply(const srv_openai_answer *a, json_t *said, json_t *logprobs,
                      const srv_outcome *outcome) {
-    static const char *const reasons[] = {[SRV_END_OF_TURN] = "stop",
-                                          [SRV_END_WITH_CALLS] = "tool_calls",
-                                          [SRV_END_AT_STOP] = "stop",
-                                          [SRV_END_AT_LIMIT] = "length"};
+    static const char *const reasons[] = {[ZN_END_OF_TURN] = "stop",
+                                          [ZN_END_WITH_CALLS] = "tool_calls",
+                                          [ZN_END_AT_STOP] = "stop",
+                                          [ZN_END_AT_LIMIT] = "length"};
     const char *key = a->base.streamed ? "delta" : "message";
-    const char *reason = outcome ? reasons[outcome->ending] : NULL;
+    const char *reason = outcome ? reasons[outcome->reply.reason] : NULL;
     json_t *choices = json_pack("[{si so so ss?}]", "index", 0, a->chat ? key : "text", said,
                                 "logprobs", logprobs, "finish_reason", reason);
     return with_mtp(a, envelope(a, choices), outcome);
@@ -134,9 +134,9 @@ static json_t *usage(const srv_outcome *o) {
     return json_pack("{si si si s{si} s{si sI sI}}", "prompt_tokens", o->n_prompt,
                      "completion_tokens", o->n_generated, "total_tokens",
                      o->n_prompt + o->n_generated, "prompt_tokens_details", "cached_tokens",
-                     o->n_cached, "completion_tokens_details", "reasoning_tokens", o->n_reasoning,
-                     "accepted_prediction_tokens", accepted, "rejected_prediction_tokens",
-                     rejected);
+                     o->n_cached, "completion_tokens_details", "reasoning_tokens",
+                     o->reply.n_reasoning, "accepted_prediction_tokens", accepted,
+                     "rejected_prediction_tokens", rejected);
 }
 
 static bool is_content(const srv_openai_answer *a, const srv_event *event) {

@@ -11,8 +11,10 @@ static bool read_text_prompt(const json_t *body, srv_task *task, srv_fault *faul
                               "several prompts are not supported; send a request for each");
         prompt = first;
     }
+    zn_tokens tokens;
     if (json_is_array(prompt))
-        return srv_read_tokens(prompt, "prompt", task->model->model, &task->prompt.tokens, fault);
+        return srv_read_tokens(prompt, "prompt", task->model->model, &tokens, fault) &&
+               srv_task_continue(task, tokens, fault);
     if (!json_is_string(prompt))
         return srv_refuse(fault, "prompt", "'prompt' must be a string or a list of token ids");
     const zn_tokenize_options options = {.add_bos = true, .match_control = true};

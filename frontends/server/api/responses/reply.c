@@ -130,8 +130,9 @@ static json_t *item_at(const srv_responses_answer *a, size_t index, status state
 
 static status last_status(const srv_responses_answer *a, const srv_outcome *outcome) {
     bool is_call = block_at(a, a->base.transcript.count - 1)->kind == SRV_EVENT_CALL;
-    return (is_call ? outcome->cut_in_call : outcome->ending == SRV_END_AT_LIMIT) ? INCOMPLETE
-                                                                                  : COMPLETED;
+    return (is_call ? outcome->reply.cut_in_call : outcome->reply.reason == ZN_END_AT_LIMIT)
+               ? INCOMPLETE
+               : COMPLETED;
 }
 
 /* ---- Responses ---- */
@@ -162,7 +163,7 @@ static json_t *final_response(const srv_responses_answer *a, const srv_outcome *
     for (size_t i = 0; i < count; i++)
         output =
             zn_json_appended(output, item_at(a, i, i + 1 < count ? COMPLETED : last_status(a, o)));
-    bool is_cut = o->ending == SRV_END_AT_LIMIT;
+    bool is_cut = o->reply.reason == ZN_END_AT_LIMIT;
     json_t *response =
         zn_json_with(response_of(a, is_cut ? INCOMPLETE : COMPLETED), "output", output);
     if (is_cut)
@@ -172,7 +173,7 @@ static json_t *final_response(const srv_responses_answer *a, const srv_outcome *
                         json_pack("{si s{si si} si s{si} si}", "input_tokens", o->n_prompt,
                                   "input_tokens_details", "cached_tokens", o->n_cached,
                                   "cache_write_tokens", 0, "output_tokens", o->n_generated,
-                                  "output_tokens_details", "reasoning_tokens", o->n_reasoning,
+                                  "output_tokens_details", "reasoning_tokens", o->reply.n_reasoning,
                                   "total_tokens", o->n_prompt + o->n_generated));
 }
 
@@ -261,7 +262,7 @@ static bool send_more(srv_responses_answer *a, const srv_event *event, FILE *out
 static bool send_end(srv_responses_answer *a, const srv_outcome *outcome, FILE *out) {
     size_t count = a->base.transcript.count;
     return (count == 0 || close_item(a, count - 1, last_status(a, outcome), out)) &&
-           send_response(a, outcome->ending == SRV_END_AT_LIMIT ? "incomplete" : "completed",
+           send_response(a, outcome->reply.reason == ZN_END_AT_LIMIT ? "incomplete" : "completed",
                          final_response(a, outcome), out);
 }
 

@@ -1,10 +1,9 @@
-#include "request/calls.h"
+/* Conversation repair for tool use: it parses earlier calls' arguments, and pairs calls with
+ * results. */
+#include "chat/repair/calls.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-#include "request/fields.h"
 #include "zinc_buffer.h"
+#include "zinc_error.h"
 
 /* ---- Calls ---- */
 
@@ -22,27 +21,34 @@ static json_t *arguments_object(json_t *given, size_t *values_left) {
     return st == ZN_BAD_ARGUMENT ? json_pack("{sO}", "_raw", given) : parsed;
 }
 
-/* Templates test for the key, not its value. */
-bool srv_settle_calls(json_t *message, size_t index, size_t *values_left, srv_fault *fault) {
-    const json_t *calls = json_object_get(message, "tool_calls");
-    if (json_array_size(calls) == 0) {
-        json_object_del(message, "tool_calls");
-        return true;
+/* Returns a copy, or NULL when out of memory. */
+static json_t *settled_call(const json_t *given, size_t index, size_t place, size_t *values_left) {
+    const json_t *function = json_object_get(given, "function");
+    json_t *arguments = arguments_object(zn_json_get(function, "arguments"), values_left);
+    json_t *settled = zn_json_with(zn_json_copy(function), "arguments", arguments);
+    json_t *call = zn_json_with(zn_json_copy(given), "function", settled);
+    if (json_string_length(json_object_get(given, "id")) > 0) return call;
+    return zn_json_with(call, "id", json_sprintf("call_%zu_%zu", index, place));
+}
+
+zn_status zn_settle_calls(json_t *message, size_t index, size_t *values_left, zn_error *err) {
+    const json_t *given = json_object_get(message, "tool_calls");
+    if (json_array_size(given) == 0) {
+        json_object_del(message, "tool_calls"); /* Templates test for the key, not its value. */
+        return ZN_OK;
     }
-    for (size_t i = 0; i < json_array_size(calls); i++) {
-        json_t *call = json_array_get(calls, i), *function = json_object_get(call, "function");
-        if (!json_is_string(json_object_get(function, "name")))
-            return srv_refuse(fault, "messages",
-                              "messages[%zu].tool_calls[%zu] must have a function with a name",
-                              index, i);
-        int failed =
-            json_object_set_new(function, "arguments",
-                                arguments_object(zn_json_get(function, "arguments"), values_left));
-        if (json_string_length(json_object_get(call, "id")) == 0)
-            failed |= json_object_set_new(call, "id", json_sprintf("call_%zu_%zu", index, i));
-        if (failed) return srv_out_of_memory(fault);
+    json_t *calls = json_array();
+    for (size_t i = 0; i < json_array_size(given); i++) {
+        const json_t *call = json_array_get(given, i);
+        if (!json_is_string(json_object_get(json_object_get(call, "function"), "name"))) {
+            json_decref(calls);
+            return zn_fail(err, ZN_BAD_ARGUMENT,
+                           "messages[%zu].tool_calls[%zu] must have a function with a name", index,
+                           i);
+        }
+        calls = zn_json_appended(calls, settled_call(call, index, i, values_left));
     }
-    return true;
+    return json_object_set_new(message, "tool_calls", calls) == 0 ? ZN_OK : zn_out_of_memory(err);
 }
 
 /* ---- Results ---- */
@@ -82,7 +88,7 @@ static bool group_results(const json_t *messages, json_t *groups) {
     return !failed;
 }
 
-bool srv_gather_results(json_t *messages) {
+bool zn_gather_results(json_t *messages) {
     json_t *groups = json_array();
     bool done = group_results(messages, groups) && json_array_clear(messages) == 0;
     for (size_t i = 0; done && i < json_array_size(groups); i++)
@@ -97,8 +103,8 @@ static bool answer(json_t *result, const json_t *call) {
            json_object_set(result, "name", name) == 0;
 }
 
-json_t *srv_stand_in_result(const json_t *message, const char *text) {
-    json_t *result = json_pack("{ssss}", "role", "tool", "content", text);
+json_t *zn_stand_in_result(const json_t *message, const char *text) {
+    json_t *result = json_pack("{sss[s]}", "role", "tool", "content", text);
     if (answer(result, json_array_get(json_object_get(message, "tool_calls"), 0))) return result;
     json_decref(result);
     return NULL;
@@ -157,7 +163,7 @@ static bool link_run(json_t *messages, size_t *at) {
     return done;
 }
 
-bool srv_link_results(json_t *messages) {
+bool zn_link_results(json_t *messages) {
     for (size_t at = 0; at < json_array_size(messages);) {
         if (!is_result(json_array_get(messages, at)))
             at++;

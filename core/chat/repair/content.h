@@ -1,0 +1,28 @@
+/* content.h: a message's content as a list of parts, which it stays until the template needs text.
+ *
+ * The list is a JSON array. An item is a text, as a string that is never empty, or an attachment
+ * such as an image, as the object that the client sent. The line breaks between parts are texts
+ * too. Threads: any. */
+#ifndef ZN_CHAT_REPAIR_CONTENT_H
+#define ZN_CHAT_REPAIR_CONTENT_H
+
+#include "zinc_buffer.h"
+#include "zinc_json.h"
+
+/* Reads a string, a part, a list of them or NULL, and joins neighbouring texts. The caller owns
+ * *out, which is NULL on failure. ZN_BAD_ARGUMENT means a value of another shape; the caller words
+ * the error. */
+zn_status zn_content_read(const json_t *given, json_t **out);
+
+/* Returns the text before the first attachment, of content that nothing was appended to. */
+zn_str zn_content_lead(const json_t *content);
+/* Removes so many bytes from the start of that text. It returns false when out of memory. */
+bool zn_content_skip(json_t *content, size_t size);
+/* Adds other content after an empty line. It returns false when out of memory. */
+bool zn_content_append(json_t *content, json_t *more);
+
+/* Returns a string that the caller owns, with a note in place of each attachment, or NULL when out
+ * of memory. */
+json_t *zn_content_text(const json_t *content);
+
+#endif

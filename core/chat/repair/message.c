@@ -1,0 +1,128 @@
+/* Conversation repair within one message: role aliases, content parts and earlier reasoning. */
+#include "chat/repair/message.h"
+
+#include <stdlib.h>
+
+#include "chat/repair/calls.h"
+#include "zinc_error.h"
+
+#define BILLING_LINE "x-anthropic-billing-header:" /* It changes with every request. */
+
+/* ---- Content ---- */
+
+static zn_status read_content(json_t *message, const char *key, size_t index, zn_error *err) {
+    json_t *content;
+    zn_status st = zn_content_read(zn_json_get(message, key), &content);
+    if (st == ZN_BAD_ARGUMENT)
+        return zn_fail(err, st,
+                       "messages[%zu].%s must be a string, or a list of parts such as "
+                       "{\"type\": \"text\", \"text\": \"...\"}",
+                       index, key);
+    return json_object_set_new(message, key, content) == 0 ? ZN_OK : zn_out_of_memory(err);
+}
+
+/* A list is judged by its first item. */
+static bool is_data(const json_t *content) {
+    const json_t *first = json_is_array(content) ? json_array_get(content, 0) : content;
+    return first && !json_is_string(first) && !zn_json_get(first, "type") &&
+           !zn_json_get(first, "text");
+}
+
+/* Some clients send what a function returned as it is. */
+static bool spell_data(json_t *result) {
+    if (!is_data(zn_json_get(result, "content"))) return true;
+    char *text = zn_json_dumped(zn_content_of(result), JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    bool done = json_object_set_new(result, "content", json_string_nocheck(text)) == 0;
+    free(text);
+    return done;
+}
+
+static bool drop_billing_line(json_t *content) {
+    const zn_str text = zn_content_lead(content);
+    if (!zn_str_starts_with(text, BILLING_LINE)) return true;
+    size_t length = strcspn(text.data, "\n");
+    return zn_content_skip(content, length + strspn(text.data + length, "\n"));
+}
+
+/* ---- Reasoning ---- */
+
+static zn_status flatten_reasoning(json_t *message, size_t index, zn_error *err) {
+    static const char key[] = "reasoning_content";
+    if (!json_is_array(json_object_get(message, key))) return ZN_OK;
+    zn_status st = read_content(message, key, index, err);
+    if (st != ZN_OK) return st;
+    json_t *text = zn_content_text(json_object_get(message, key));
+    return json_object_set_new(message, key, text) == 0 ? ZN_OK : zn_out_of_memory(err);
+}
+
+/* Returns the text after a leading <think>, or NULL. */
+static const char *inside_think_block(const char *text) {
+    text += strspn(text, " \n");
+    if (strncmp(text, "<think>", strlen("<think>")) != 0) return NULL;
+    text += strlen("<think>");
+    return text + strspn(text, "\n");
+}
+
+/* Removes a leading <think> block, whose text becomes *reasoning if that is still NULL. */
+static bool lift_think_block(json_t *content, json_t **reasoning) {
+    const char *text = zn_content_lead(content).data, *open = inside_think_block(text);
+    const char *close = open ? strstr(open, "</think>") : NULL;
+    if (!close) return true;
+    const char *rest = close + strlen("</think>");
+    rest += strspn(rest, "\n");
+    while (close > open && close[-1] == '\n') close--;
+    if (!*reasoning) *reasoning = json_stringn_nocheck(open, close - open);
+    return *reasoning && zn_content_skip(content, rest - text);
+}
+
+bool zn_lift_open_block(json_t *message, const char *reasoning_key) {
+    json_t *content = zn_content_of(message);
+    const char *text = zn_content_lead(content).data, *open = inside_think_block(text);
+    if (!open) return true;
+    json_t *earlier = json_object_get(message, reasoning_key);
+    return zn_content_skip(content, open - text) &&
+           (!earlier || json_array_insert(content, 0, earlier) == 0) &&
+           json_object_set_new(message, reasoning_key, zn_content_text(content)) == 0 &&
+           json_array_clear(content) == 0;
+}
+
+static bool settle_reasoning(json_t *message, const char *reasoning_key) {
+    static const char *const keys[] = {"reasoning_content", "reasoning", "thinking"};
+    json_t *reasoning = NULL;
+    for (size_t i = 0; i < ZN_COUNT(keys); i++) {
+        json_t *given = json_object_get(message, keys[i]);
+        if (!reasoning && json_string_length(given) > 0) reasoning = json_incref(given);
+        json_object_del(message, keys[i]);
+    }
+    bool done = lift_think_block(zn_content_of(message), &reasoning) &&
+                (json_string_length(reasoning) == 0 ||
+                 json_object_set(message, reasoning_key, reasoning) == 0);
+    json_decref(reasoning);
+    return done;
+}
+
+/* ---- The message ---- */
+
+zn_status zn_repair_message(json_t *message, size_t index, const char *reasoning_key,
+                            size_t *values_left, zn_error *err) {
+    bool is_system = zn_has_role(message, "system") || zn_has_role(message, "developer");
+    bool is_tool = zn_has_role(message, "tool") || zn_has_role(message, "function");
+    bool is_assistant = zn_has_role(message, "assistant");
+    if (!is_system && !is_tool && !is_assistant && !zn_has_role(message, "user"))
+        return zn_fail(err, ZN_BAD_ARGUMENT,
+                       "messages[%zu].role must be system, developer, user, assistant or tool",
+                       index);
+    if (is_tool && !spell_data(message)) return zn_out_of_memory(err);
+    if (!is_assistant) json_object_del(message, "tool_calls");
+    if (!is_tool) json_object_del(message, "tool_call_id");
+    zn_status st = read_content(message, "content", index, err);
+    if (st == ZN_OK) st = flatten_reasoning(message, index, err);
+    if (st == ZN_OK) st = zn_settle_calls(message, index, values_left, err);
+    if (st != ZN_OK) return st;
+    bool done = true;
+    if (is_system)
+        done = zn_set_role(message, "system") && drop_billing_line(zn_content_of(message));
+    if (is_tool) done = zn_set_role(message, "tool");
+    if (is_assistant) done = settle_reasoning(message, reasoning_key);
+    return done ? ZN_OK : zn_out_of_memory(err);
+}
