@@ -1,15 +1,11 @@
+/* The graph builder's frame. Dimensions, ports and stages are declared by their first use. */
 #include <assert.h>
-#include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "graph/builder_state.h"
-#include "quant/quant.h"
 #include "zinc_error.h"
 
-enum { NAME_SIZE = 96, MAX_SIZE = 1 << 24 };
-
-static zn_value keep(zn_builder *b, const zn_value_desc *value, bool copy_data) {
+zn_value zn_builder_keep(zn_builder *b, const zn_value_desc *value, bool copy_data) {
     if (b->status != ZN_OK) return ZN_NONE;
     zn_value id = zn_graph_add_value(b->graph, value, copy_data);
     if (id == ZN_NONE) b->status = zn_out_of_memory(b->err);
@@ -17,10 +13,10 @@ static zn_value keep(zn_builder *b, const zn_value_desc *value, bool copy_data) 
 }
 
 zn_value zn_builder_value(zn_builder *b, zn_value_desc value) {
-    char name[NAME_SIZE];
+    char name[ZN_NAME_SIZE];
     snprintf(name, sizeof name, "%s%s", b->prefix, value.name);
     value.name = name;
-    return keep(b, &value, false);
+    return zn_builder_keep(b, &value, false);
 }
 
 void zn_builder_node(zn_builder *b, const zn_node *node) {
@@ -28,303 +24,74 @@ void zn_builder_node(zn_builder *b, const zn_node *node) {
         b->status = zn_out_of_memory(b->err);
 }
 
-void zn_set_layer_count(zn_builder *b, uint32_t n_layers) {
-    b->graph->n_layers = n_layers;
+/* ---- Stages and ports ---- */
+
+void zn_stage_begin(zn_builder *b, const char *name) {
+    zn_model_graph *graph = b->graph;
+    assert(graph->n_stages < ZN_MAX_STAGES && zn_graph_stage(graph, name) == ZN_NONE);
+    graph->stages[graph->n_stages++] = (zn_stage){name, graph->abi.n_nodes, graph->abi.n_nodes};
 }
 
-bool zn_layer_begin(zn_builder *b, uint32_t layer) {
-    snprintf(b->prefix, sizeof b->prefix, "blk.%u.", layer);
-    b->graph->layer = layer;
-    return b->status == ZN_OK;
+static uint32_t declare_dim(zn_model_graph *graph, const char *name) {
+    uint32_t dim = zn_graph_dim(graph, name);
+    if (dim != ZN_NONE) return dim;
+    assert(graph->abi.n_dims < ZN_MAX_DIMS);
+    graph->dim_names[graph->abi.n_dims] = name;
+    return graph->abi.n_dims++;
 }
 
-void zn_layer_end(zn_builder *b) {
-    b->prefix[0] = '\0';
-    b->graph->layer++;
+void zn_output(zn_builder *b, const char *name, zn_value x) {
+    if (b->status != ZN_OK) return;
+    zn_model_graph *graph = b->graph;
+    assert(graph->n_ports < ZN_MAX_PORTS && zn_graph_port(graph, name) == ZN_NONE &&
+           zn_graph_port_of(graph, x) == ZN_NONE);
+    graph->ports[graph->n_ports++] = (zn_port){.name = name, .value = x};
 }
 
-/* ---- Weights ---- */
-
-typedef struct {
-    char text[NAME_SIZE];
-} tensor_name;
-
-static tensor_name name_of(const zn_builder *b, const char *name, const char *ending) {
-    tensor_name full;
-    snprintf(full.text, sizeof full.text, "%s%s%s%s", b->prefix, name, *ending ? "." : "", ending);
-    return full;
-}
-
-static const zn_gguf_tensor *find(const zn_builder *b, const char *name, const char *ending) {
-    tensor_name full = name_of(b, name, ending);
-    return zn_gguf_find_tensor(b->file, full.text);
-}
-
-bool zn_has_weight(const zn_builder *b, const char *name) {
-    return find(b, name, "weight") != NULL;
-}
-
-uint32_t zn_weight_size(const zn_builder *b, const char *name, uint32_t axis) {
-    const zn_gguf_tensor *tensor = find(b, name, "weight");
-    return tensor && tensor->dims[axis] <= MAX_SIZE ? tensor->dims[axis] : 1;
-}
-
-static zn_used_tensor *count_as_used(zn_builder *b, const zn_gguf_tensor *tensor) {
-    zn_used_tensor *used = &b->used[tensor - zn_gguf_tensor_at(b->file, 0)];
-    if (!used->tensor) *used = (zn_used_tensor){tensor, ZN_NONE};
-    return used;
-}
-
-void zn_ignore(zn_builder *b, const char *start) {
-    tensor_name full = name_of(b, start, "");
-    for (size_t i = 0; i < zn_gguf_tensor_count(b->file); i++) {
-        const zn_gguf_tensor *tensor = zn_gguf_tensor_at(b->file, i);
-        if (strncmp(tensor->name, full.text, strlen(full.text)) == 0) count_as_used(b, tensor);
+zn_value zn_input(zn_builder *b, const char *name, uint32_t type, const char *dim,
+                  uint32_t columns) {
+    if (b->status != ZN_OK) return ZN_NONE;
+    const zn_value_desc desc = {.kind = ZN_VALUE_ACTIVATION,
+                                .type = type,
+                                .dim = declare_dim(b->graph, dim),
+                                .rows = 1,
+                                .columns = columns,
+                                .group = ZN_NONE,
+                                .name = name};
+    uint32_t port = zn_graph_port(b->graph, name);
+    if (port == ZN_NONE) {
+        zn_value x = zn_builder_keep(b, &desc, false);
+        zn_output(b, name, x); /* it is an input for as long as no node produces it */
+        return x;
     }
-}
-
-static zn_status check_tensor(const zn_gguf_tensor *t, zn_matrix_part want, zn_error *err) {
-    if (t->dims[0] != want.columns || t->dims[1] != want.rows || t->dims[2] != want.depth ||
-        t->dims[3] != 1) {
-        char has[32] = "", wants[32] = "";
-        if (t->rank > 2)
-            snprintf(has, sizeof has, " x %" PRIu64 "%s", t->dims[2], t->rank > 3 ? " x ..." : "");
-        if (want.depth > 1) snprintf(wants, sizeof wants, " x %u", want.depth);
-        return zn_fail(err, ZN_BAD_FILE,
-                       "tensor '%s' is %" PRIu64 " x %" PRIu64 "%s, but the model's keys call for "
-                       "%u x %u%s; download or convert the model again",
-                       t->name, t->dims[0], t->dims[1], has, want.columns, want.rows, wants);
-    }
-    if ((uint64_t)want.rows * want.depth > INT32_MAX)
-        return zn_fail(err, ZN_UNSUPPORTED, "tensor '%s' has over %d rows; use another model",
-                       t->name, INT32_MAX);
-    zn_status st = zn_type_check_supported(t->type, err);
-    return st == ZN_OK ? st : zn_error_prefix(err, st, "tensor '%s'", t->name);
-}
-
-/* Finds and checks a tensor, and counts it as explained. NULL on error. */
-static zn_used_tensor *use(zn_builder *b, const char *name, const char *ending,
-                           zn_matrix_part want) {
-    if (b->status != ZN_OK) return NULL;
-    const zn_gguf_tensor *tensor = find(b, name, ending);
-    if (!tensor) {
-        tensor_name full = name_of(b, name, ending);
-        b->status =
-            zn_fail(b->err, ZN_BAD_FILE,
-                    "tensor '%s' is missing; download or convert the model again", full.text);
-        return NULL;
-    }
-    b->status = check_tensor(tensor, want, b->err);
-    return b->status == ZN_OK ? count_as_used(b, tensor) : NULL;
-}
-
-static zn_value_desc weight(const char *name, uint32_t type, uint32_t rows, uint32_t columns,
-                            const void *data) {
-    return (zn_value_desc){.kind = ZN_VALUE_WEIGHT,
-                           .type = type,
-                           .dim = ZN_NONE,
-                           .rows = rows,
-                           .columns = columns,
-                           .group = ZN_NONE,
-                           .name = name,
-                           .data = data,
-                           .row_bytes = zn_type_bytes(type, columns)};
-}
-
-static bool halve_columns(zn_builder *b, const zn_gguf_tensor *t, uint32_t half,
-                          zn_value_desc *desc) {
-    desc->columns /= 2;
-    desc->data = (const char *)desc->data + (half - 1) * t->row_bytes / 2;
-    if (2 * zn_type_bytes(t->type, desc->columns) == t->row_bytes) return true;
-    b->status =
-        zn_fail(b->err, ZN_UNSUPPORTED,
-                "half a row of tensor '%s' is not whole blocks; use another quantisation", t->name);
-    return false;
-}
-
-/* So that a part which two nodes use is one weight. */
-static zn_value find_part(const zn_builder *b, const zn_value_desc *part) {
-    for (zn_value v = 0; v < b->graph->abi.n_values; v++) {
-        const zn_value_desc *other = b->graph->values[v];
-        if (other->data == part->data && other->rows == part->rows &&
-            other->columns == part->columns && other->type == part->type &&
-            other->row_bytes == part->row_bytes && other->band_rows == part->band_rows)
-            return v;
-    }
-    return ZN_NONE;
-}
-
-zn_value zn_builder_matrix(zn_builder *b, const char *name, zn_matrix_part part) {
-    zn_used_tensor *used = use(b, name, "weight", part);
-    if (!used) return ZN_NONE;
-    bool whole = part.count == part.rows * part.depth && !part.column_half;
-    if (whole && used->whole != ZN_NONE) return used->whole;
-    const zn_gguf_tensor *t = used->tensor;
-    zn_value_desc desc = weight(t->name, t->type, part.count, part.columns,
-                                (const char *)t->data + part.first * t->row_bytes);
-    desc.band_rows = part.band;
-    desc.band_bytes = 2 * t->row_bytes * part.band;
-    if (part.column_half && !halve_columns(b, t, part.column_half, &desc)) return ZN_NONE;
-    zn_value value = whole ? ZN_NONE : find_part(b, &desc);
-    if (value == ZN_NONE) value = keep(b, &desc, false);
-    if (whole) used->whole = value;
-    return value;
-}
-
-zn_value zn_constant(zn_builder *b, const char *name, const float *data, uint32_t length) {
-    zn_value_desc desc = weight(name, ZN_F32, 1, length, data);
-    return keep(b, &desc, true);
-}
-
-float *zn_builder_decode(zn_builder *b, const char *name, const char *ending, uint32_t rows,
-                         uint32_t columns) {
-    const zn_used_tensor *used =
-        use(b, name, ending, (zn_matrix_part){.columns = columns, .rows = rows, .depth = 1});
-    if (!used) return NULL;
-    size_t count = (size_t)rows * columns;
-    float *decoded = malloc(count * sizeof *decoded);
-    if (decoded)
-        zn_dequantize(used->tensor->type, used->tensor->data, decoded, count);
-    else
-        b->status = zn_out_of_memory(b->err);
-    return decoded;
-}
-
-bool zn_read_vector(zn_builder *b, const char *name, uint32_t length, float *out) {
-    float *decoded = zn_builder_decode(b, name, "weight", 1, length);
-    if (!decoded) return false;
-    memcpy(out, decoded, length * sizeof *out);
-    free(decoded);
-    return true;
-}
-
-zn_value zn_vector(zn_builder *b, const char *name, const char *ending, uint32_t length,
-                   float factor) {
-    float *decoded = zn_builder_decode(b, name, ending, 1, length);
-    if (!decoded) return ZN_NONE;
-    for (uint32_t i = 0; i < length; i++) decoded[i] *= factor;
-    tensor_name full = name_of(b, name, ending);
-    zn_value value = zn_constant(b, full.text, decoded, length);
-    free(decoded);
-    return value;
-}
-
-zn_value zn_builder_bias(zn_builder *b, const char *name, zn_matrix_part part) {
-    if (part.band || !find(b, name, "bias")) return ZN_NONE;
-    float *decoded = zn_builder_decode(b, name, "bias", part.depth, part.rows);
-    if (!decoded) return ZN_NONE;
-    tensor_name full = name_of(b, name, "bias");
-    zn_value value = zn_constant(b, full.text, decoded + part.first, part.count);
-    free(decoded);
-    return value;
+    const zn_value_desc *known = b->graph->values[b->graph->ports[port].value];
+    assert(known->type == type && known->dim == desc.dim && known->columns == columns);
+    return b->graph->ports[port].value;
 }
 
 /* ---- Whole graphs ---- */
 
-static void add_input_ports(zn_builder *b) {
-    static const struct {
-        const char *name;
-        uint32_t type, dim, columns;
-    } ports[ZN_PORT_COUNT] = {
-        [ZN_PORT_TOKENS] = {"tokens", ZN_I32, ZN_DIM_TOKENS, 1},
-        [ZN_PORT_POSITIONS] = {"positions", ZN_I32, ZN_DIM_TOKENS, 1},
-        [ZN_PORT_SLOTS] = {"slots", ZN_I32, ZN_DIM_TOKENS, 1},
-        [ZN_PORT_SPANS] = {"spans", ZN_I32, ZN_DIM_SPANS, ZN_SPAN_COLUMNS},
-        [ZN_PORT_PAGES] = {"pages", ZN_I32, ZN_DIM_PAGES, 1},
-        [ZN_PORT_WINDOW_SLOTS] = {"window_slots", ZN_I32, ZN_DIM_TOKENS, 1},
-        [ZN_PORT_WINDOW_PAGES] = {"window_pages", ZN_I32, ZN_DIM_PAGES, 1},
-        [ZN_PORT_STATE_IN] = {"slots_in", ZN_I32, ZN_DIM_SPANS, 1},
-        [ZN_PORT_STATE_OUT] = {"slots_out", ZN_I32, ZN_DIM_TOKENS, 1},
-        [ZN_PORT_NO_STATE] = {"no_slots", ZN_I32, ZN_DIM_TOKENS, 1},
-        [ZN_PORT_OUTPUT_ROWS] = {"output_rows", ZN_I32, ZN_DIM_OUTPUTS, 1},
-        [ZN_PORT_CONTROLS] = {"controls", ZN_F32, ZN_DIM_OUTPUTS, ZN_SAMPLE_COLUMNS},
-        [ZN_PORT_EDIT_ENDS] = {"edit_ends", ZN_I32, ZN_DIM_OUTPUTS, 1},
-        [ZN_PORT_EDIT_IDS] = {"edit_ids", ZN_I32, ZN_DIM_EDITS, 1},
-        [ZN_PORT_EDITS] = {"edits", ZN_F32, ZN_DIM_EDITS, 2},
-        [ZN_PORT_MASK_ROWS] = {"mask_rows", ZN_I32, ZN_DIM_OUTPUTS, 1},
-        /* Its width follows from that of the logits. */
-        [ZN_PORT_MASKS] = {"masks", ZN_I32, ZN_DIM_MASKS, 1},
-        /* The last node writes it, but the first one reads it. */
-        [ZN_PORT_SAMPLED] = {"sampled", ZN_I32, ZN_DIM_OUTPUTS, 1},
-        /* A stand-in, unless the model drafts. */
-        [ZN_PORT_DRAFT_LOGITS] = {"draft_logits", ZN_F32, ZN_DIM_OUTPUTS, 1},
-        [ZN_PORT_DRAFTED] = {"drafted", ZN_I32, ZN_DIM_OUTPUTS, 1},
-    };
-    for (zn_port port = 0; port < ZN_PORT_COUNT; port++) {
-        if (port == ZN_PORT_LOGITS) continue;
-        b->graph->ports[port] = zn_builder_value(b, (zn_value_desc){.kind = ZN_VALUE_ACTIVATION,
-                                                                    .type = ports[port].type,
-                                                                    .dim = ports[port].dim,
-                                                                    .rows = 1,
-                                                                    .columns = ports[port].columns,
-                                                                    .group = ZN_NONE,
-                                                                    .name = ports[port].name});
+static bool attach_files(zn_builder *b, const zn_gguf *const *files) {
+    for (size_t i = 0; i < ZN_MAX_WEIGHT_FILES && files[i]; i++) {
+        b->files[i].file = files[i];
+        b->files[i].used = calloc(zn_gguf_tensor_count(files[i]) + 1, sizeof(zn_used_tensor));
+        if (!b->files[i].used) return false;
     }
+    return true;
 }
 
-static void add_sampling(zn_builder *b, zn_value logits, zn_port result) {
-    const uint32_t *ports = b->graph->ports;
-    assert(b->graph->values[logits]->dim == ZN_DIM_OUTPUTS);
-    const uint32_t inputs[] = {logits,
-                               ports[ZN_PORT_CONTROLS],
-                               ports[ZN_PORT_EDIT_ENDS],
-                               ports[ZN_PORT_EDIT_IDS],
-                               ports[ZN_PORT_EDITS],
-                               ports[ZN_PORT_MASK_ROWS],
-                               ports[ZN_PORT_MASKS]};
-    zn_builder_node(b, &(zn_node){.op = ZN_OP_SAMPLE,
-                                  .n_inputs = ZN_COUNT(inputs),
-                                  .n_outputs = 1,
-                                  .inputs = inputs,
-                                  .outputs = &ports[result]});
-}
-
-void zn_logits(zn_builder *b, zn_value logits) {
-    if (b->status != ZN_OK) return;
-    zn_model_graph *graph = b->graph;
-    graph->ports[ZN_PORT_LOGITS] = logits;
-    graph->values[graph->ports[ZN_PORT_MASKS]]->columns =
-        (graph->values[logits]->columns + 31) / 32;
-    graph->stage_end[ZN_STAGE_FORWARD] = graph->abi.n_nodes;
-    add_sampling(b, logits, ZN_PORT_SAMPLED);
-    graph->stage_end[ZN_STAGE_SAMPLE] = graph->stage_end[ZN_STAGE_DRAFT] = graph->abi.n_nodes;
-    b->ids = graph->ports[ZN_PORT_TOKENS]; /* the host knows each token that is drafted from */
-}
-
-void zn_draft_logits(zn_builder *b, zn_value logits) {
-    if (b->status != ZN_OK) return;
-    b->graph->ports[ZN_PORT_DRAFT_LOGITS] = logits;
-    add_sampling(b, logits, ZN_PORT_DRAFTED);
-    b->graph->stage_end[ZN_STAGE_DRAFT] = b->graph->abi.n_nodes;
-}
-
-/* Ignoring a tensor would run another model than the file holds, and say nothing. */
-static zn_status check_all_used(const zn_builder *b) {
-    for (size_t i = 0; i < zn_gguf_tensor_count(b->file); i++) {
-        const zn_gguf_tensor *tensor = zn_gguf_tensor_at(b->file, i);
-        if (!b->used[i].tensor)
-            return zn_fail(b->err, ZN_UNSUPPORTED,
-                           "tensor '%s' has no place in this architecture as zinc knows it; the "
-                           "model is a variant that needs a newer zinc",
-                           tensor->name);
-    }
-    return ZN_OK;
-}
-
-zn_status zn_graph_build(const zn_gguf *file, zn_kv_types kv_types,
-                         void (*describe)(zn_builder *b, const void *context), const void *context,
-                         zn_model_graph **out, zn_error *err) {
+zn_status zn_graph_build(const zn_graph_recipe *recipe, zn_model_graph **out, zn_error *err) {
     zn_builder b = {
-        .file = file, .graph = zn_graph_create(), .kv_types = kv_types, .ids = ZN_NONE, .err = err};
-    b.used = calloc(zn_gguf_tensor_count(file) + 1, sizeof *b.used);
-    if (b.graph && b.used) {
-        add_input_ports(&b);
-        describe(&b, context);
-        if (b.status == ZN_OK) b.status = check_all_used(&b);
+        .graph = zn_graph_create(), .kv_types = recipe->kv_types, .fed_ids = ZN_NONE, .err = err};
+    if (b.graph && attach_files(&b, recipe->files)) {
+        zn_weights_from(&b, 0, "");
+        zn_stage_begin(&b, "forward");
+        recipe->describe(&b, recipe->context);
+        if (b.status == ZN_OK) b.status = zn_builder_check_all_used(&b);
     } else {
         b.status = zn_out_of_memory(err);
     }
-    free(b.used);
+    for (size_t i = 0; i < ZN_MAX_WEIGHT_FILES; i++) free(b.files[i].used);
     if (b.status != ZN_OK) zn_graph_destroy(b.graph);
     *out = b.status == ZN_OK ? b.graph : NULL;
     return b.status;

@@ -1,4 +1,4 @@
-/* builder.h: the calls with which an architecture describes its forward pass.
+/* builder.h: the graph builder, with which an architecture describes its forward pass.
  *
  * The builder checks every tensor's shape and type and keeps its first error; later calls do
  * nothing and return ZN_NONE. Nest at most one call in an argument list: C leaves argument order
@@ -8,90 +8,118 @@
 
 #include "gguf/gguf.h"
 #include "graph/graph.h"
+#include "graph/lm.h"
 
 typedef struct zn_builder zn_builder;
 typedef uint32_t zn_value;
 
-/* Calls describe, adds sampling, and refuses a file with a tensor that was not used. The file must
- * outlive *out, which the caller owns and which is NULL on failure. */
-zn_status zn_graph_build(const zn_gguf *file, zn_kv_types kv_types,
-                         void (*describe)(zn_builder *b, const void *context), const void *context,
-                         zn_model_graph **out, zn_error *err);
+#define ZN_MAX_WEIGHT_FILES 8
 
-/* Until zn_layer_end, names resolve under "blk.<layer>.". False once there is an error. */
-bool zn_layer_begin(zn_builder *b, uint32_t layer);
-void zn_layer_end(zn_builder *b);
-/* Placement moves these layers one by one; any later ones stay with the output head. */
-void zn_set_layer_count(zn_builder *b, uint32_t n_layers);
+typedef struct zn_graph_recipe {
+    const zn_gguf *files[ZN_MAX_WEIGHT_FILES]; /* NULL after the last */
+    zn_kv_types kv_types;
+    void (*describe)(zn_builder *b, const void *context);
+    const void *context;
+} zn_graph_recipe;
+
+/* Calls describe, and refuses a file with a tensor that was not used. The files must outlive *out,
+ * which the caller owns and which is NULL on failure. */
+zn_status zn_graph_build(const zn_graph_recipe *recipe, zn_model_graph **out, zn_error *err);
+
+/* ---- Stages and ports. Their names, and those of dimensions, must be string literals. ---- */
+
+/* Ends a stage and begins another. The builder begins the main stage itself. */
+void zn_stage_begin(zn_builder *b, const char *name);
+/* Returns the port of that name, whose first use declares it and its dimension. The host writes it.
+ */
+zn_value zn_input(zn_builder *b, const char *name, uint32_t type, const char *dim,
+                  uint32_t columns);
+/* Lets the host read a value under that name. */
+void zn_output(zn_builder *b, const char *name, zn_value x);
 
 /* ---- Tensors. A name leaves off its ending, which is ".weight" unless one is given. ---- */
 
+/* From now on names resolve in that file of the recipe, after the prefix, such as "v." or "". The
+ * builder starts in file 0 with no prefix. */
+void zn_weights_from(zn_builder *b, uint32_t file, const char *prefix);
+/* Until zn_layer_end, names resolve under "blk.<layer>.". Returns false once there is an error. */
+bool zn_layer_begin(zn_builder *b, uint32_t layer);
+void zn_layer_end(zn_builder *b);
+/* Placement moves these layers one by one; any later ones stay with the LM head. */
+void zn_set_layer_count(zn_builder *b, uint32_t n_layers);
+
 bool zn_has_weight(const zn_builder *b, const char *name);
-/* The length of an axis, for sizes that no key gives. It is 1 if the tensor is missing or absurd,
- * which its use then reports. */
+/* Returns the length of an axis, for sizes that no key gives. It is 1 if the tensor is missing or
+ * absurd, which its use then reports. */
 uint32_t zn_weight_size(const zn_builder *b, const char *name, uint32_t axis);
 /* Lets the file hold unused tensors whose names start with this, under the current layer. */
 void zn_ignore(zn_builder *b, const char *start);
-/* Decodes a vector that the architecture folds into a constant. False on error. */
+/* Decodes a vector that the architecture folds into a constant. Returns false on error. */
 bool zn_read_vector(zn_builder *b, const char *name, uint32_t length, float *out);
-/* A vector of the file's, times a factor. `ending` has no dot, and may be empty. */
+/* Returns a vector of the file's, times a factor. `ending` has no dot, and may be empty. */
 zn_value zn_vector(zn_builder *b, const char *name, const char *ending, uint32_t length,
                    float factor);
-/* A vector that the graph keeps a copy of. */
+/* Returns a vector that the graph keeps a copy of. */
 zn_value zn_constant(zn_builder *b, const char *name, const float *data, uint32_t length);
 
-/* ---- A model's ends ---- */
+/* ---- A language model's ends ---- */
 
-/* The step's tokens, embedded and scaled. */
-zn_value zn_embed(zn_builder *b, const char *name, uint32_t vocab_size, uint32_t width,
-                  float scale);
-/* The rows whose logits are wanted. */
+/* Returns the token ids as the host gives them. */
+zn_value zn_host_ids(zn_builder *b);
+/* Returns those ids, or the ones that the last step sampled if the host has yet to see them. The
+ * graph must then sample to ZN_PORT_SAMPLED. */
+zn_value zn_fed_ids(zn_builder *b);
+/* Looks up the ids in an embedding table, and scales the rows. */
+zn_value zn_embed(zn_builder *b, zn_value ids, const char *name, uint32_t vocab_size,
+                  uint32_t width, float scale);
+/* Gathers the rows whose logits are wanted. */
 zn_value zn_output_rows(zn_builder *b, zn_value x);
-/* Ends the forward pass. Any nodes after it are the draft stage, */
-void zn_logits(zn_builder *b, zn_value logits);
-/* which this ends. */
-void zn_draft_logits(zn_builder *b, zn_value logits);
+/* Samples a token from each row on the device, into the port of that name. */
+void zn_sample(zn_builder *b, zn_value logits, const char *port);
 
 /* ---- Rows ---- */
 
 zn_value zn_add(zn_builder *b, zn_value x, zn_value y);
-/* (x + y) * scale. */
+/* Returns (x + y) * scale. */
 zn_value zn_add_scaled(zn_builder *b, zn_value x, zn_value y, float scale);
 zn_value zn_glu(zn_builder *b, uint32_t activation, zn_value gate, zn_value up);
 zn_value zn_slice(zn_builder *b, zn_value x, uint32_t first, uint32_t count);
 zn_value zn_softcap(zn_builder *b, zn_value x, float limit);
-/* Over each run of `width` columns: the whole row, or a head. */
+/* RMSNorm acts on each run of `width` columns: the whole row, or a head. */
 zn_value zn_rms_norm(zn_builder *b, zn_value x, const char *name, uint32_t width, float epsilon);
-/* The same with any vector for a weight, or with ZN_NONE. */
+/* This RMSNorm takes any vector as its weight, or ZN_NONE. */
 zn_value zn_rms_norm_by(zn_builder *b, zn_value x, zn_value weight, uint32_t width, float epsilon);
 
-/* ---- Products. Each adds NAME.bias if the file has it. ---- */
+/* ---- Matmuls. Each adds NAME.bias if the file has it. ---- */
 
 zn_value zn_linear(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs);
-/* Outputs [first, first + count) of a matrix that has n_outputs. */
+/* Computes outputs [first, first + count) of a matrix that has n_outputs. */
 zn_value zn_linear_part(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs,
                         uint32_t first, uint32_t count);
-/* The first (0) or second (1) of two products of n_outputs each, whose rows take turns in bands.
- * It has no bias. */
+/* Computes the first (0) or second (1) of two matmuls of n_outputs each, whose rows take turns in
+ * bands. It has no bias. */
 zn_value zn_linear_half(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs,
                         uint32_t band, uint32_t which);
-/* The product of x and y side by side, which are equally wide. It has no bias. */
+/* Multiplies the concatenation of x and y, which are equally wide. It has no bias. */
 zn_value zn_linear_of_pair(zn_builder *b, zn_value x, zn_value y, const char *name,
                            uint32_t n_outputs);
-/* With a bias that has another name. */
+/* This matmul takes a bias that has another name. */
 zn_value zn_linear_plus(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs,
                         zn_value bias);
-/* With no rounding below f32, for a router. */
+/* This matmul rounds nothing below f32, as a router needs. */
 zn_value zn_precise_linear(zn_builder *b, zn_value x, const char *name, uint32_t n_outputs);
 
 /* ---- Attention ---- */
 
 typedef struct {
-    zn_value frequencies;
+    zn_value positions, frequencies;
     uint32_t head_dim, pairing;
     float scale;
 } zn_rope_table;
 
+/* Returns the port that gives a language model's rows their positions for rotary embedding (RoPE).
+ */
+zn_value zn_rope_positions(zn_builder *b);
 zn_value zn_rope(zn_builder *b, zn_value x, const zn_rope_table *rope);
 
 typedef struct {
@@ -101,25 +129,27 @@ typedef struct {
 
 /* Stores the step's rows in a new cache, which holds only its window unless that is 0. */
 zn_kv zn_kv_write(zn_builder *b, zn_value k, zn_value v, uint32_t head_dim, uint32_t window);
-/* Stores them in that cache. */
+/* Stores the step's rows in an existing cache. */
 void zn_kv_write_to(zn_builder *b, zn_value k, zn_value v, zn_kv cache);
-/* `sinks` has one number for each head, or is ZN_NONE. */
+/* This is causal, paged, grouped-query attention (GQA). `sinks` has one number for each head, or is
+ * ZN_NONE. */
 zn_value zn_attention(zn_builder *b, zn_value q, zn_kv cache, float scale, zn_value sinks);
 
-/* ---- Experts ---- */
+/* ---- Mixture of experts (MoE) ---- */
 
 typedef struct {
     zn_value ids, shares;
     uint32_t n_experts, n_used;
 } zn_routing;
 
-/* `scales` has one number for each expert, or is ZN_NONE. */
+/* The router takes the top n_used. `scales` has one number for each expert, or is ZN_NONE. */
 zn_routing zn_route(zn_builder *b, zn_value logits, uint32_t n_used, zn_value scales);
 /* x is one input of n_inputs for all the chosen experts, or one for each. Adds NAME.bias if the
  * file has it. */
 zn_value zn_expert_linear(zn_builder *b, zn_value x, const zn_routing *routing, const char *name,
                           uint32_t n_inputs, uint32_t n_outputs);
-/* The first (0) or second (1) half of each expert's 2 n_outputs rows, with one input for all. */
+/* Computes the first (0) or second (1) half of each expert's 2 n_outputs rows, with one input for
+ * all. */
 zn_value zn_expert_linear_half(zn_builder *b, zn_value x, const zn_routing *routing,
                                const char *name, uint32_t n_outputs, uint32_t which);
 /* `shared` is the output of an expert that every token uses and `gate` its logit, or both are
@@ -129,8 +159,9 @@ zn_value zn_combine(zn_builder *b, zn_value x, const zn_routing *routing, zn_val
 
 /* ---- Recurrences. Each has a new state. ---- */
 
-/* With SiLU. The tensor has a row of n_taps for each channel. */
+/* This depthwise convolution ends in SiLU. The tensor has a row of n_taps for each channel. */
 zn_value zn_causal_conv(zn_builder *b, zn_value x, const char *name, uint32_t n_taps);
+/* This is the linear attention of Gated DeltaNet. */
 zn_value zn_delta_rule(zn_builder *b, zn_value qkv, zn_value alpha, zn_value beta, zn_value rates,
                        uint32_t head_dim, float epsilon);
 

@@ -1,43 +1,56 @@
-/* builder_state.h: what builder.c, which finds weights, shares with ops.c, which adds nodes. */
+/* builder_state.h: what the graph builder's files share: builder.c has stages and ports, weights.c
+ * finds tensors, and ops.c adds nodes. */
 #ifndef ZN_GRAPH_BUILDER_STATE_H
 #define ZN_GRAPH_BUILDER_STATE_H
 
 #include "graph/builder.h"
+
+enum { ZN_NAME_SIZE = 96 };
 
 typedef struct {
     const zn_gguf_tensor *tensor;
     zn_value whole; /* ZN_NONE while only parts of it are in the graph */
 } zn_used_tensor;
 
-struct zn_builder {
+typedef struct {
     const zn_gguf *file;
+    zn_used_tensor *used; /* one for each tensor; {0} until it is used */
+} zn_weight_file;
+
+struct zn_builder {
     zn_model_graph *graph;
     zn_kv_types kv_types;
-    zn_value ids; /* the step's tokens, once something has embedded them */
-    char prefix[24];
-    zn_used_tensor *used; /* for each of the file's tensors; {0} until it is used */
+    zn_weight_file files[ZN_MAX_WEIGHT_FILES];
+    const zn_weight_file *source; /* names resolve in this file */
+    const char *file_prefix;
+    char prefix[40];  /* the file's prefix, and then the layer's */
+    zn_value fed_ids; /* ZN_NONE until they are first needed */
     zn_status status;
     zn_error *err;
 };
 
-/* Names the value under the current layer. */
+/* Adds a value under exactly its own name. */
+zn_value zn_builder_keep(zn_builder *b, const zn_value_desc *value, bool copy_data);
+/* Adds a value, and names it under the current layer. */
 zn_value zn_builder_value(zn_builder *b, zn_value_desc value);
 void zn_builder_node(zn_builder *b, const zn_node *node);
 
-/* Some rows of a tensor that is `depth` matrices of [rows, columns]: `count` from `first` on or,
- * with a band, every other band of that many from there. */
+/* A part is some rows of a tensor that is `depth` matrices of [rows, columns]: `count` from `first`
+ * on or, with a band, every other band of that many from there. */
 typedef struct {
     uint32_t columns, rows, depth;
     uint32_t first, count, band;
     uint32_t column_half; /* 0 for whole rows, else 1 or 2 */
 } zn_matrix_part;
 
-/* Of NAME.weight. */
+/* Returns that part of NAME.weight. */
 zn_value zn_builder_matrix(zn_builder *b, const char *name, zn_matrix_part part);
-/* A whole tensor as F32, which the caller frees; NULL on error. */
+/* Returns a whole tensor as F32, which the caller frees; NULL on error. */
 float *zn_builder_decode(zn_builder *b, const char *name, const char *ending, uint32_t rows,
                          uint32_t columns);
-/* The part of NAME.bias that goes with those rows, or ZN_NONE if the file has none. */
+/* Returns the part of NAME.bias that goes with those rows, or ZN_NONE if the file has none. */
 zn_value zn_builder_bias(zn_builder *b, const char *name, zn_matrix_part part);
+/* Fails if a file has a tensor that was neither used nor ignored. */
+zn_status zn_builder_check_all_used(const zn_builder *b);
 
 #endif

@@ -1,10 +1,11 @@
+/* Counts the bytes and FLOPs of nodes, for the profile and the graph export. */
 #include "graph/cost.h"
 
 #include <math.h>
 
 #include "quant/quant.h"
 
-/* For each element of its state: a decay, two products with a vector, and an update. */
+/* Each element of the state takes a decay, two multiply-adds with a vector, and an update. */
 #define DELTA_FLOPS 7
 
 zn_matrix_shape zn_matrix_of(const zn_model_graph *graph, const zn_node *node) {
@@ -19,23 +20,29 @@ zn_matrix_shape zn_matrix_of(const zn_model_graph *graph, const zn_node *node) {
     return shape;
 }
 
-static uint64_t rows_of(const zn_model_graph *graph, const zn_step_shape *step,
-                        const zn_node *node) {
-    uint32_t value = node->op == ZN_OP_KV_WRITE ? node->inputs[0] : node->outputs[0];
+static uint64_t rows_in(const zn_model_graph *graph, const zn_step_shape *step, uint32_t value) {
     return step->dims[graph->values[value]->dim];
 }
 
-/* The positions that some row attends to, and the pairs of a row and a position. */
+static uint64_t rows_of(const zn_model_graph *graph, const zn_step_shape *step,
+                        const zn_node *node) {
+    return rows_in(graph, step, node->op == ZN_OP_KV_WRITE ? node->inputs[0] : node->outputs[0]);
+}
+
+/* These count the positions that some row attends to, and the pairs of a row and a position. */
 typedef struct {
     uint64_t positions, pairs;
 } reach;
 
-static reach reach_of(const zn_step_shape *step, const zn_node *attention) {
+static reach reach_of(const zn_model_graph *graph, const zn_step_shape *step,
+                      const zn_node *attention) {
+    const int32_t *positions = step->ports[zn_graph_port_of(graph, attention->inputs[3])];
+    const int32_t *spans = step->ports[zn_graph_port_of(graph, attention->inputs[4])];
     uint64_t window = (uint64_t)zn_node_attr(attention, ZN_ATTR_WINDOW, UINT32_MAX);
     reach sum = {0};
-    for (uint32_t s = 0; s < step->dims[ZN_DIM_SPANS]; s++) {
-        const int32_t *span = step->spans + s * ZN_SPAN_COLUMNS;
-        uint64_t first = step->positions[span[ZN_SPAN_FIRST_ROW]], n_rows = span[ZN_SPAN_ROWS];
+    for (uint32_t s = 0; s < rows_in(graph, step, attention->inputs[4]); s++) {
+        const int32_t *span = spans + s * ZN_SPAN_COLUMNS;
+        uint64_t first = positions[span[ZN_SPAN_FIRST_ROW]], n_rows = span[ZN_SPAN_ROWS];
         sum.positions += (first < window ? first : window - 1) + n_rows;
         for (uint64_t seen = first + 1; seen <= first + n_rows; seen++)
             sum.pairs += seen < window ? seen : window;
@@ -49,7 +56,7 @@ static uint64_t flops_of(const zn_model_graph *graph, const zn_step_shape *step,
     switch (node->op) {
     case ZN_OP_MATMUL:
     case ZN_OP_MOE_MATMUL: return 2 * rows * width * graph->values[node->inputs[1]]->columns;
-    case ZN_OP_ATTENTION: return 4 * reach_of(step, node).pairs * width;
+    case ZN_OP_ATTENTION: return 4 * reach_of(graph, step, node).pairs * width;
     case ZN_OP_CAUSAL_CONV: return 2 * rows * graph->values[node->inputs[1]]->columns;
     case ZN_OP_DELTA_RULE:
         return DELTA_FLOPS * rows * width * graph->values[node->inputs[2]]->columns;
@@ -62,8 +69,10 @@ static uint64_t operand_bytes(const zn_model_graph *graph, const zn_step_shape *
     const zn_value_desc *v = graph->values[value];
     uint64_t row = zn_type_bytes(v->type, v->columns), rows = rows_of(graph, step, node);
     if (v->kind == ZN_VALUE_STATE) {
-        if (node->op == ZN_OP_ATTENTION) return reach_of(step, node).positions * v->rows * row;
-        return (node->op == ZN_OP_KV_WRITE ? rows : step->dims[ZN_DIM_SPANS]) * v->rows * row;
+        if (node->op == ZN_OP_ATTENTION)
+            return reach_of(graph, step, node).positions * v->rows * row;
+        if (node->op == ZN_OP_KV_WRITE) return rows * v->rows * row;
+        return rows_in(graph, step, node->inputs[3]) * v->rows * row; /* one for each span */
     }
     if ((node->op == ZN_OP_EMBED || node->op == ZN_OP_GATHER_ROWS) && value == node->inputs[0])
         return rows * row;

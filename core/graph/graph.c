@@ -1,12 +1,11 @@
+/* Stores a compute graph in the form that the module ABI gives to a backend. */
 #include "graph/graph.h"
 
 #include <assert.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "zinc_error.h"
-#include "zinc_kv.h"
 
 /* Each record is one allocation that starts with the struct a module sees. */
 typedef struct {
@@ -26,14 +25,13 @@ typedef struct {
 zn_model_graph *zn_graph_create(void) {
     zn_model_graph *graph = calloc(1, sizeof *graph);
     if (!graph) return NULL;
-    for (uint32_t i = 0; i < ZN_DIM_COUNT; i++) graph->dim_max[i] = 1;
+    for (uint32_t i = 0; i < ZN_MAX_DIMS; i++) graph->dim_max[i] = 1;
     for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
         uint32_t kind = g == ZN_GROUP_RECURRENT ? ZN_STATE_RECURRENT : ZN_STATE_PAGED;
         graph->groups[g] = (zn_state_group){ZN_STATE_GROUP_SIZE, kind, .page_length = 1};
         graph->group_list[g] = &graph->groups[g];
     }
     graph->abi = (zn_graph){.size = ZN_GRAPH_SIZE,
-                            .n_dims = ZN_DIM_COUNT,
                             .n_groups = ZN_GROUP_COUNT,
                             .dim_max = graph->dim_max,
                             .groups = graph->group_list};
@@ -78,7 +76,7 @@ uint32_t zn_graph_add_value(zn_model_graph *graph, const zn_value_desc *value, b
 
 uint32_t zn_graph_add_node(zn_model_graph *graph, const zn_node *node) {
     assert(node->n_inputs <= ZN_MAX_NODE_INPUTS && node->n_outputs <= ZN_MAX_NODE_OUTPUTS &&
-           node->n_attrs <= ZN_MAX_NODE_ATTRS);
+           node->n_attrs <= ZN_MAX_NODE_ATTRS && graph->n_stages > 0);
     zn_node **nodes = with_room(graph->nodes, graph->abi.n_nodes, &graph->node_capacity);
     if (!nodes) return ZN_NONE;
     graph->nodes = nodes;
@@ -96,6 +94,7 @@ uint32_t zn_graph_add_node(zn_model_graph *graph, const zn_node *node) {
     record->node.outputs = record->outputs;
     record->node.attrs = record->attrs;
     nodes[graph->abi.n_nodes] = &record->node;
+    graph->stages[graph->n_stages - 1].end = graph->abi.n_nodes + 1;
     return graph->abi.n_nodes++;
 }
 
@@ -104,44 +103,50 @@ uint32_t zn_graph_layer_of(const zn_model_graph *graph, uint32_t node) {
     return layer < graph->n_layers ? layer : graph->n_layers;
 }
 
-void zn_graph_set_limits(zn_model_graph *graph, const uint32_t dim_max[ZN_DIM_COUNT],
-                         uint32_t page_length) {
-    memcpy(graph->dim_max, dim_max, sizeof graph->dim_max);
-    graph->groups[ZN_GROUP_FULL].page_length = page_length;
-    graph->groups[ZN_GROUP_WINDOW].page_length = page_length;
+uint32_t zn_graph_row_dim(const zn_model_graph *graph, uint32_t node) {
+    const zn_node *n = graph->nodes[node];
+    const zn_value_desc *output = graph->values[n->outputs[0]];
+    return output->kind == ZN_VALUE_ACTIVATION ? output->dim : graph->values[n->inputs[0]]->dim;
+}
+
+uint32_t zn_graph_dim(const zn_model_graph *graph, const char *name) {
+    for (uint32_t i = 0; i < graph->abi.n_dims; i++)
+        if (strcmp(graph->dim_names[i], name) == 0) return i;
+    return ZN_NONE;
+}
+
+uint32_t zn_graph_port(const zn_model_graph *graph, const char *name) {
+    for (uint32_t i = 0; i < graph->n_ports; i++)
+        if (strcmp(graph->ports[i].name, name) == 0) return i;
+    return ZN_NONE;
+}
+
+uint32_t zn_graph_stage(const zn_model_graph *graph, const char *name) {
+    for (uint32_t i = 0; i < graph->n_stages; i++)
+        if (strcmp(graph->stages[i].name, name) == 0) return i;
+    return ZN_NONE;
+}
+
+uint32_t zn_graph_port_of(const zn_model_graph *graph, uint32_t value) {
+    for (uint32_t i = 0; i < graph->n_ports; i++)
+        if (graph->ports[i].value == value) return i;
+    return ZN_NONE;
+}
+
+void zn_graph_set_limits(zn_model_graph *graph, const zn_dim_limit *limits, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        uint32_t dim = zn_graph_dim(graph, limits[i].name);
+        if (dim != ZN_NONE) graph->dim_max[dim] = limits[i].max;
+    }
     for (uint32_t i = 0; i < graph->abi.n_values; i++) {
         zn_value_desc *value = graph->values[i];
-        if (value->kind == ZN_VALUE_ACTIVATION) value->rows = dim_max[value->dim];
+        if (value->kind == ZN_VALUE_ACTIVATION) value->rows = graph->dim_max[value->dim];
     }
 }
 
-zn_traffic zn_graph_traffic(const zn_model_graph *graph, zn_stage stage) {
-    zn_traffic t = {.window = graph->window};
-    for (uint32_t n = stage ? graph->stage_end[stage - 1] : 0; n < graph->stage_end[stage]; n++) {
-        const zn_node *node = graph->nodes[n];
-        if (node->op == ZN_OP_EMBED) continue;
-        if (node->op == ZN_OP_MOE_ROUTE)
-            t.expert_share = (double)graph->values[node->outputs[0]]->columns /
-                             graph->values[node->inputs[0]]->columns;
-        for (uint32_t i = 0; i < node->n_inputs; i++) {
-            if (node->inputs[i] == ZN_NONE) continue;
-            const zn_value_desc *v = graph->values[node->inputs[i]];
-            if (v->kind == ZN_VALUE_WEIGHT)
-                *(node->op == ZN_OP_MOE_MATMUL ? &t.experts : &t.weights) += v->rows * v->row_bytes;
-            if (v->kind == ZN_VALUE_STATE)
-                t.state[v->group] += v->rows * zn_state_row_bytes(v->type, v->columns);
-        }
-    }
-    return t;
-}
-
-uint64_t zn_traffic_of_weights(const zn_traffic *t, uint32_t n_rows) {
-    return t->weights + (uint64_t)((double)t->experts * (1 - pow(1 - t->expert_share, n_rows)));
-}
-
-uint64_t zn_traffic_of_state(const zn_traffic *t, uint32_t length) {
-    return t->state[ZN_GROUP_FULL] * length + t->state[ZN_GROUP_RECURRENT] +
-           t->state[ZN_GROUP_WINDOW] * (length < t->window ? length : t->window);
+void zn_graph_set_page_length(zn_model_graph *graph, uint32_t page_length) {
+    graph->groups[ZN_GROUP_FULL].page_length = page_length;
+    graph->groups[ZN_GROUP_WINDOW].page_length = page_length;
 }
 
 const char *zn_graph_op_name(uint32_t op) {

@@ -1,4 +1,5 @@
-/* graph.h: a model's graph, and the values through which the scheduler drives it.
+/* graph.h: a compute graph, with named dimensions, ports and stages through which the host drives
+ * it. It knows of no kind of model: lm.h has the names that a causal language model uses.
  * Threads: one thread builds it; it is read-only once a program has been made from it. */
 #ifndef ZN_GRAPH_GRAPH_H
 #define ZN_GRAPH_GRAPH_H
@@ -7,70 +8,58 @@
 
 #include "zinc_module.h"
 
-/* The state types of every KV cache in a graph. */
+#define ZN_MAX_DIMS 16
+#define ZN_MAX_PORTS 64 /* a zn_port_set has a bit for each */
+#define ZN_MAX_STAGES 8
+#define ZN_MAX_NODE_INPUTS 12
+#define ZN_MAX_NODE_OUTPUTS 2
+#define ZN_MAX_NODE_ATTRS 8
+
+/* Every KV cache in a graph has these types. */
 typedef struct zn_kv_types {
     uint32_t keys, values;
 } zn_kv_types;
 
-/* T, S, P, O, E and M of ops.md. */
-enum {
-    ZN_DIM_TOKENS,
-    ZN_DIM_SPANS,
-    ZN_DIM_PAGES,
-    ZN_DIM_OUTPUTS,
-    ZN_DIM_EDITS,
-    ZN_DIM_MASKS,
-    ZN_DIM_COUNT,
-};
-
-/* The host writes the ports before ZN_PORT_LOGITS and reads the others. */
-typedef enum {
-    ZN_PORT_TOKENS,
-    ZN_PORT_POSITIONS,
-    ZN_PORT_SLOTS,
-    ZN_PORT_SPANS,
-    ZN_PORT_PAGES,
-    ZN_PORT_WINDOW_SLOTS,
-    ZN_PORT_WINDOW_PAGES,
-    ZN_PORT_STATE_IN,
-    ZN_PORT_STATE_OUT,
-    ZN_PORT_NO_STATE, /* -1 in each row */
-    ZN_PORT_OUTPUT_ROWS,
-    ZN_PORT_CONTROLS,
-    ZN_PORT_EDIT_ENDS,
-    ZN_PORT_EDIT_IDS,
-    ZN_PORT_EDITS,
-    ZN_PORT_MASK_ROWS,
-    ZN_PORT_MASKS,
-    ZN_PORT_LOGITS,
-    ZN_PORT_SAMPLED,
-    ZN_PORT_DRAFT_LOGITS,
-    ZN_PORT_DRAFTED,
-    ZN_PORT_COUNT,
-} zn_port;
-
-/* Every graph has these state groups, though no value may be in some of them. */
+/* Every graph has these state groups, though any of them may be empty. */
 enum { ZN_GROUP_FULL, ZN_GROUP_WINDOW, ZN_GROUP_RECURRENT, ZN_GROUP_COUNT };
 
-/* A step runs the first two in turn, and the host may work between them. The third is empty unless
- * the model has a layer that drafts, and runs before the step, once for each token. */
-typedef enum { ZN_STAGE_FORWARD, ZN_STAGE_SAMPLE, ZN_STAGE_DRAFT, ZN_STAGE_COUNT } zn_stage;
+/* A port is an activation that the host writes or, if a node produces it, may read. */
+typedef struct zn_port {
+    const char *name;
+    uint32_t value;
+    bool is_feedback; /* a later run reads it on the device, before it is produced again */
+} zn_port;
 
-#define ZN_MAX_NODE_INPUTS 8
-#define ZN_MAX_NODE_OUTPUTS 2
-#define ZN_MAX_NODE_ATTRS 3
+typedef uint64_t zn_port_set;
 
-/* It points into itself, so it is never copied. */
+/* The set is empty for ZN_NONE. */
+static inline zn_port_set zn_port_bit(uint32_t port) {
+    return port == ZN_NONE ? 0 : UINT64_C(1) << port;
+}
+
+/* A stage is the nodes from `first` up to `end`, which the host submits as one. */
+typedef struct zn_stage {
+    const char *name;
+    uint32_t first, end;
+} zn_stage;
+
+/* A graph's first stage holds the layers, and is the one whose experts can be streamed. */
+#define ZN_MAIN_STAGE 0
+
+/* A graph points into itself, so it is never copied. The names of its dimensions, ports and stages
+ * are string literals. */
 typedef struct zn_model_graph {
     zn_graph abi;
-    uint32_t ports[ZN_PORT_COUNT];
-    uint32_t stage_end[ZN_STAGE_COUNT]; /* one past each stage's last node */
-    uint32_t window; /* the widest that a windowed layer sees; 0 if there is none */
-    bool recurrent;  /* some layer is */
+    const char *dim_names[ZN_MAX_DIMS];
+    zn_port ports[ZN_MAX_PORTS];
+    zn_stage stages[ZN_MAX_STAGES];
+    uint32_t n_ports, n_stages;
+    uint32_t window; /* the widest sliding window; 0 if no layer has one */
+    bool recurrent;  /* some layer has recurrent state */
     uint32_t n_layers;
-    uint32_t layer; /* of the nodes that are added next */
+    uint32_t layer; /* the nodes that are added next belong to it */
 
-    uint32_t dim_max[ZN_DIM_COUNT];
+    uint32_t dim_max[ZN_MAX_DIMS];
     zn_state_group groups[ZN_GROUP_COUNT];
     const zn_state_group *group_list[ZN_GROUP_COUNT];
     zn_value_desc **values;
@@ -78,42 +67,39 @@ typedef struct zn_model_graph {
     uint32_t value_capacity, node_capacity;
 } zn_model_graph;
 
-static inline bool zn_graph_has_draft_layer(const zn_model_graph *graph) {
-    return graph->stage_end[ZN_STAGE_DRAFT] > graph->stage_end[ZN_STAGE_SAMPLE];
-}
-
-/* An empty graph whose limits are all 1, or NULL when out of memory. */
+/* Returns an empty graph, or NULL when out of memory. */
 zn_model_graph *zn_graph_create(void);
 /* Accepts NULL. */
 void zn_graph_destroy(zn_model_graph *graph);
 
 /* These copy their argument, with its name or operands, and return its index: ZN_NONE when out of
- * memory. A weight's bytes are borrowed unless copy_data is set. */
+ * memory. A weight's bytes are borrowed unless copy_data is set. A node joins the last stage. */
 uint32_t zn_graph_add_value(zn_model_graph *graph, const zn_value_desc *value, bool copy_data);
 uint32_t zn_graph_add_node(zn_model_graph *graph, const zn_node *node);
 
-/* n_layers for all that follows the layers: the output head, sampling and drafting. */
+/* Each of these returns an index, or ZN_NONE if the graph has no such thing. */
+uint32_t zn_graph_dim(const zn_model_graph *graph, const char *name);
+uint32_t zn_graph_port(const zn_model_graph *graph, const char *name);
+uint32_t zn_graph_stage(const zn_model_graph *graph, const char *name);
+uint32_t zn_graph_port_of(const zn_model_graph *graph, uint32_t value);
+
+/* Returns n_layers for all that follows the layers: the LM head, sampling and drafting. */
 uint32_t zn_graph_layer_of(const zn_model_graph *graph, uint32_t node);
+/* Returns the dimension that counts the rows which a node works on. */
+uint32_t zn_graph_row_dim(const zn_model_graph *graph, uint32_t node);
 
-/* The limits depend on the device, which is chosen after the graph is built. */
-void zn_graph_set_limits(zn_model_graph *graph, const uint32_t dim_max[ZN_DIM_COUNT],
-                         uint32_t page_length);
+/* The most rows that a dimension may have in one run. */
+typedef struct zn_dim_limit {
+    const char *name;
+    uint32_t max;
+} zn_dim_limit;
 
-/* What a stage must read, in bytes. Of an embedding table, that is nothing. */
-typedef struct zn_traffic {
-    uint64_t weights, experts;
-    double expert_share;            /* of the experts, that one token chooses */
-    uint64_t state[ZN_GROUP_COUNT]; /* for each position attended to, or each recurrent slot */
-    uint32_t window;
-} zn_traffic;
+/* Limits start at 1, and are set once the device is known. A name that the graph lacks is passed
+ * over, since a dimension exists only if some node uses it. */
+void zn_graph_set_limits(zn_model_graph *graph, const zn_dim_limit *limits, size_t count);
+void zn_graph_set_page_length(zn_model_graph *graph, uint32_t page_length);
 
-zn_traffic zn_graph_traffic(const zn_model_graph *graph, zn_stage stage);
-/* For a step of that many rows, if each chooses its experts at random. */
-uint64_t zn_traffic_of_weights(const zn_traffic *traffic, uint32_t n_rows);
-/* For a sequence that has reached that length. */
-uint64_t zn_traffic_of_state(const zn_traffic *traffic, uint32_t length);
-
-/* As ops.md spells it. */
+/* Returns the name as ops.md spells it. */
 const char *zn_graph_op_name(uint32_t op);
 
 #endif

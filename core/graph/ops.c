@@ -1,5 +1,6 @@
-/* One call for each op, with the shape rules of ops.md. A tensor's shape is checked as it is found.
- * The rules here relate activations, whose widths come from the file's keys. */
+/* The graph builder's call for each op, with the shape rules of ops.md. A tensor's shape is checked
+ * as it is found. The rules here relate activations, whose widths come from the file's keys. */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "graph/builder_state.h"
@@ -12,17 +13,23 @@ typedef struct {
 
 /* The ABI omits an attribute that has its default. */
 static void set_attr(attr_list *attrs, uint32_t key, double value, double initial) {
+    assert(attrs->count < ZN_MAX_NODE_ATTRS);
     if (value != initial) attrs->items[attrs->count++] = (zn_attr){.key = key, .value = value};
 }
 
-/* After an error, a harmless stand-in. */
+/* After an error it returns a harmless stand-in. */
 static const zn_value_desc *desc_of(const zn_builder *b, zn_value x) {
     static const zn_value_desc stand_in = {.rows = 1, .columns = 1};
     return b->status == ZN_OK ? b->graph->values[x] : &stand_in;
 }
 
-static zn_value port(const zn_builder *b, zn_port which) {
-    return b->graph->ports[which];
+/* Returns an input port that has one integer in each row. */
+static zn_value indices(zn_builder *b, const char *port, const char *dim) {
+    return zn_input(b, port, ZN_I32, dim, 1);
+}
+
+static zn_value spans_port(zn_builder *b) {
+    return zn_input(b, ZN_PORT_SPANS, ZN_I32, ZN_DIM_SPANS, ZN_SPAN_COLUMNS);
 }
 
 static void require(zn_builder *b, bool holds, uint32_t op, const char *rule) {
@@ -90,23 +97,47 @@ static zn_matrix_part whole(uint32_t columns, uint32_t rows, uint32_t depth) {
         .columns = columns, .rows = rows, .depth = depth, .count = rows * depth};
 }
 
-/* ---- A model's ends ---- */
+/* ---- A language model's ends ---- */
 
-zn_value zn_embed(zn_builder *b, const char *name, uint32_t vocab_size, uint32_t width,
-                  float scale) {
-    if (b->ids == ZN_NONE)
-        b->ids = emit(b, ZN_OP_FEED, OPERANDS(port(b, ZN_PORT_TOKENS), port(b, ZN_PORT_SAMPLED)),
-                      NULL, activation(b, "ids", ZN_I32, ZN_DIM_TOKENS, 1));
+zn_value zn_host_ids(zn_builder *b) {
+    return indices(b, ZN_PORT_TOKENS, ZN_DIM_TOKENS);
+}
+
+zn_value zn_fed_ids(zn_builder *b) {
+    if (b->fed_ids != ZN_NONE) return b->fed_ids;
+    zn_value ids = zn_host_ids(b), sampled = indices(b, ZN_PORT_SAMPLED, ZN_DIM_OUTPUTS);
+    if (b->status != ZN_OK) return ZN_NONE;
+    b->graph->ports[zn_graph_port_of(b->graph, sampled)].is_feedback = true;
+    return b->fed_ids = emit(b, ZN_OP_FEED, OPERANDS(ids, sampled), NULL,
+                             activation(b, "ids", ZN_I32, desc_of(b, ids)->dim, 1));
+}
+
+zn_value zn_embed(zn_builder *b, zn_value ids, const char *name, uint32_t vocab_size,
+                  uint32_t width, float scale) {
     attr_list attrs = {0};
     set_attr(&attrs, ZN_ATTR_SCALE, scale, 1);
     zn_value table = zn_builder_matrix(b, name, whole(width, vocab_size, 1));
-    return emit(b, ZN_OP_EMBED, OPERANDS(table, b->ids), &attrs,
-                activation(b, name, ZN_F32, ZN_DIM_TOKENS, width));
+    return emit(b, ZN_OP_EMBED, OPERANDS(table, ids), &attrs,
+                activation(b, name, ZN_F32, desc_of(b, ids)->dim, width));
 }
 
 zn_value zn_output_rows(zn_builder *b, zn_value x) {
-    return emit(b, ZN_OP_GATHER_ROWS, OPERANDS(x, port(b, ZN_PORT_OUTPUT_ROWS)), NULL,
-                activation(b, "outputs", ZN_F32, ZN_DIM_OUTPUTS, desc_of(b, x)->columns));
+    zn_value rows = indices(b, ZN_PORT_OUTPUT_ROWS, ZN_DIM_OUTPUTS);
+    return emit(b, ZN_OP_GATHER_ROWS, OPERANDS(x, rows), NULL,
+                activation(b, "outputs", ZN_F32, desc_of(b, rows)->dim, desc_of(b, x)->columns));
+}
+
+void zn_sample(zn_builder *b, zn_value logits, const char *port) {
+    zn_value controls = zn_input(b, ZN_PORT_CONTROLS, ZN_F32, ZN_DIM_OUTPUTS, ZN_SAMPLE_COLUMNS);
+    zn_value edit_ends = indices(b, ZN_PORT_EDIT_ENDS, ZN_DIM_OUTPUTS);
+    zn_value edit_ids = indices(b, ZN_PORT_EDIT_IDS, ZN_DIM_EDITS);
+    zn_value edits = zn_input(b, ZN_PORT_EDITS, ZN_F32, ZN_DIM_EDITS, 2);
+    zn_value mask_rows = indices(b, ZN_PORT_MASK_ROWS, ZN_DIM_OUTPUTS);
+    uint32_t n_words = (desc_of(b, logits)->columns + 31) / 32;
+    zn_value masks = zn_input(b, ZN_PORT_MASKS, ZN_I32, ZN_DIM_MASKS, n_words);
+    assert(desc_of(b, logits)->dim == desc_of(b, controls)->dim);
+    emit(b, ZN_OP_SAMPLE, OPERANDS(logits, controls, edit_ends, edit_ids, edits, mask_rows, masks),
+         NULL, indices(b, port, ZN_DIM_OUTPUTS));
 }
 
 /* ---- Rows ---- */
@@ -162,7 +193,7 @@ zn_value zn_rms_norm_by(zn_builder *b, zn_value x, zn_value weight, uint32_t wid
     return norm(b, "norm", x, weight, width, epsilon);
 }
 
-/* ---- Products ---- */
+/* ---- Matmuls ---- */
 
 /* A bias of ZN_NONE is the matrix's own, if it has one. */
 static zn_value linear(zn_builder *b, zn_value x, const char *name, zn_matrix_part part,
@@ -216,6 +247,10 @@ zn_value zn_linear_of_pair(zn_builder *b, zn_value x, zn_value y, const char *na
 
 /* ---- Attention ---- */
 
+zn_value zn_rope_positions(zn_builder *b) {
+    return indices(b, ZN_PORT_POSITIONS, ZN_DIM_TOKENS);
+}
+
 zn_value zn_rope(zn_builder *b, zn_value x, const zn_rope_table *rope) {
     uint32_t columns = desc_of(b, x)->columns;
     require(b, columns % rope->head_dim == 0, ZN_OP_ROPE, "a row must be a whole number of heads");
@@ -225,13 +260,13 @@ zn_value zn_rope(zn_builder *b, zn_value x, const zn_rope_table *rope) {
     set_attr(&attrs, ZN_ATTR_HEAD_DIM, rope->head_dim, columns);
     set_attr(&attrs, ZN_ATTR_PAIRING, rope->pairing, ZN_PAIR_HALVES);
     set_attr(&attrs, ZN_ATTR_SCALE, rope->scale, 1);
-    return emit(b, ZN_OP_ROPE, OPERANDS(x, port(b, ZN_PORT_POSITIONS), rope->frequencies), &attrs,
+    return emit(b, ZN_OP_ROPE, OPERANDS(x, rope->positions, rope->frequencies), &attrs,
                 like(b, "rope", x));
 }
 
 void zn_kv_write_to(zn_builder *b, zn_value k, zn_value v, zn_kv cache) {
-    zn_value slots = port(b, cache.window ? ZN_PORT_WINDOW_SLOTS : ZN_PORT_SLOTS);
-    emit_all(b, ZN_OP_KV_WRITE, OPERANDS(k, v, slots), NULL, OPERANDS(cache.k, cache.v));
+    zn_value cells = indices(b, cache.window ? ZN_PORT_WINDOW_CELLS : ZN_PORT_CELLS, ZN_DIM_TOKENS);
+    emit_all(b, ZN_OP_KV_WRITE, OPERANDS(k, v, cells), NULL, OPERANDS(cache.k, cache.v));
 }
 
 zn_kv zn_kv_write(zn_builder *b, zn_value k, zn_value v, uint32_t head_dim, uint32_t window) {
@@ -254,10 +289,9 @@ zn_value zn_attention(zn_builder *b, zn_value q, zn_kv cache, float scale, zn_va
     attr_list attrs = {0};
     set_attr(&attrs, ZN_ATTR_SCALE, scale, 1);
     set_attr(&attrs, ZN_ATTR_WINDOW, cache.window, 0);
-    zn_value pages = port(b, cache.window ? ZN_PORT_WINDOW_PAGES : ZN_PORT_PAGES);
-    return emit(b, ZN_OP_ATTENTION,
-                OPERANDS(q, cache.k, cache.v, port(b, ZN_PORT_POSITIONS), port(b, ZN_PORT_SPANS),
-                         pages, sinks),
+    zn_value positions = indices(b, ZN_PORT_POSITIONS, ZN_DIM_TOKENS), spans = spans_port(b);
+    zn_value pages = indices(b, cache.window ? ZN_PORT_WINDOW_PAGES : ZN_PORT_PAGES, ZN_DIM_PAGES);
+    return emit(b, ZN_OP_ATTENTION, OPERANDS(q, cache.k, cache.v, positions, spans, pages, sinks),
                 &attrs, like(b, "attention", q));
 }
 
@@ -326,8 +360,17 @@ static zn_value read_taps(zn_builder *b, const char *name, uint32_t n_taps, uint
     return value;
 }
 
-#define RECURRENT_PORTS(b) \
-    port(b, ZN_PORT_SPANS), port(b, ZN_PORT_STATE_IN), port(b, ZN_PORT_STATE_OUT)
+typedef struct {
+    zn_value spans, in, out;
+} recurrent_ports;
+
+static recurrent_ports declare_recurrence(zn_builder *b, const char *out) {
+    b->graph->recurrent = true;
+    recurrent_ports ports = {.spans = spans_port(b)};
+    ports.in = indices(b, ZN_PORT_STATE_IN, ZN_DIM_SPANS);
+    ports.out = indices(b, out, ZN_DIM_TOKENS);
+    return ports;
+}
 
 zn_value zn_causal_conv(zn_builder *b, zn_value x, const char *name, uint32_t n_taps) {
     require(b, n_taps >= 2, ZN_OP_CAUSAL_CONV, "there must be at least two taps");
@@ -335,8 +378,8 @@ zn_value zn_causal_conv(zn_builder *b, zn_value x, const char *name, uint32_t n_
     zn_value taps = read_taps(b, name, n_taps, channels);
     zn_value recent = state(b, "conv_state", ZN_GROUP_RECURRENT, ZN_F32, n_taps - 1, channels);
     zn_value y = like(b, name, x);
-    b->graph->recurrent = true;
-    return emit_all(b, ZN_OP_CAUSAL_CONV, OPERANDS(x, taps, recent, RECURRENT_PORTS(b)), NULL,
+    recurrent_ports p = declare_recurrence(b, ZN_PORT_STATE_OUT);
+    return emit_all(b, ZN_OP_CAUSAL_CONV, OPERANDS(x, taps, recent, p.spans, p.in, p.out), NULL,
                     OPERANDS(y, recent));
 }
 
@@ -350,13 +393,13 @@ zn_value zn_delta_rule(zn_builder *b, zn_value qkv, zn_value alpha, zn_value bet
     zn_value memory =
         state(b, "delta_state", ZN_GROUP_RECURRENT, ZN_F32, heads * head_dim, head_dim);
     zn_value y = activation(b, "delta", ZN_F32, desc_of(b, qkv)->dim, heads * head_dim);
-    b->graph->recurrent = true;
+    recurrent_ports p = declare_recurrence(b, ZN_PORT_STATE_OUT);
     return emit_all(b, ZN_OP_DELTA_RULE,
-                    OPERANDS(qkv, rates, memory, RECURRENT_PORTS(b), alpha, beta), &attrs,
+                    OPERANDS(qkv, rates, memory, p.spans, p.in, p.out, alpha, beta), &attrs,
                     OPERANDS(y, memory));
 }
 
-/* A convolution whose two taps are 1 and 0. */
+/* This is a convolution whose two taps are 1 and 0. */
 zn_value zn_previous_rows(zn_builder *b, zn_value x, zn_value *kept, bool stores) {
     uint32_t channels = desc_of(b, x)->columns;
     float *numbers = calloc(2 * (size_t)channels, sizeof *numbers);
@@ -368,9 +411,7 @@ zn_value zn_previous_rows(zn_builder *b, zn_value x, zn_value *kept, bool stores
     attr_list attrs = {0};
     set_attr(&attrs, ZN_ATTR_LINEAR, 1, 0);
     zn_value y = like(b, "previous", x);
-    b->graph->recurrent = true;
-    return emit_all(b, ZN_OP_CAUSAL_CONV,
-                    OPERANDS(x, taps, *kept, port(b, ZN_PORT_SPANS), port(b, ZN_PORT_STATE_IN),
-                             port(b, stores ? ZN_PORT_STATE_OUT : ZN_PORT_NO_STATE)),
-                    &attrs, OPERANDS(y, *kept));
+    recurrent_ports p = declare_recurrence(b, stores ? ZN_PORT_STATE_OUT : ZN_PORT_NO_STATE);
+    return emit_all(b, ZN_OP_CAUSAL_CONV, OPERANDS(x, taps, *kept, p.spans, p.in, p.out), &attrs,
+                    OPERANDS(y, *kept));
 }

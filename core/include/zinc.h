@@ -4,6 +4,7 @@
 #ifndef ZINC_H
 #define ZINC_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -52,6 +53,17 @@ zn_sampling zn_model_sampling(const zn_model *model, const zn_settings *settings
 /* Number `index` of the stream of random bits that the seed names. */
 uint64_t zn_random(uint64_t seed, uint64_t index);
 
+/* ---- Memory ---- */
+
+/* The memory ledger records what each tenant, such as a loaded model, holds of every device and of
+ * the host. Engines that share one stay within --vram-limit together. Threads: any. */
+typedef struct zn_ledger zn_ledger;
+
+/* The caller owns *out, which is NULL on failure. */
+zn_status zn_ledger_create(zn_ledger **out, zn_error *err);
+/* Its engines must be closed first. Accepts NULL. */
+void zn_ledger_destroy(zn_ledger *ledger);
+
 /* ---- Engines ---- */
 
 /* A model on a device, with numbered slots that each run one request. A slot is only a handle: the
@@ -69,9 +81,12 @@ typedef struct zn_engine_options {
     /* The scheduler's settings size the pool, the checkpoints and the cache, and the pool may hold
      * as little as one context. Otherwise it holds one for each slot, and nothing spills to RAM. */
     bool serving;
-    bool one_context;    /* the pool holds one in all, for which the slots take turns */
-    bool speculates;     /* as the settings say; not with `all_logits` */
-    uint32_t draft_rows; /* to have room for in a step, if it does not; see forced_drafts */
+    bool speculates; /* as the settings say; not with `all_logits` */
+    uint32_t
+        draft_rows;    /* to have room for in a step, if it does not; see zn_engine_force_drafts */
+    zn_ledger *ledger; /* it must outlive the engine; NULL gives the engine one of its own */
+    /* NULL, or a flag that any thread may set to end the loading with ZN_CANCELLED. */
+    const atomic_bool *cancel;
 } zn_engine_options;
 
 #define ZN_DEFAULT_CONTEXT 8192
@@ -91,7 +106,8 @@ static inline zn_engine_options zn_serving_options(uint32_t n_slots) {
 typedef struct zn_memory {
     uint64_t weight_bytes, kv_bytes, recurrent_bytes, scratch_bytes;
     uint64_t budget_bytes; /* that were free before any of those */
-    uint64_t draft_bytes;  /* all that a draft model had taken there by then */
+    uint64_t
+        others_bytes; /* that the ledger's other tenants, such as a draft model, held by then */
 } zn_memory;
 
 /* The strings last as long as the engine. */
@@ -121,11 +137,31 @@ typedef struct zn_logprob {
     float logprob;
 } zn_logprob;
 
+/* A SHA-256 digest, or any other 32 bytes that name something. */
+typedef struct zn_content_hash {
+    uint8_t bytes[32];
+} zn_content_hash;
+
+/* These rows, such as an image's, take the place of the embeddings of some of a prompt's tokens. */
+typedef struct zn_embedding_span {
+    uint32_t position, n_rows;
+    const float *rows; /* each as wide as the model's hidden state */
+    /* RoPE turns row i by rope_offsets[i] more than it would have the span's first token, and the
+     * token after the span by rope_length more. With NULL, rows count as tokens do. */
+    const uint32_t *rope_offsets;
+    uint32_t rope_length;
+    zn_content_hash hash; /* it must differ whenever the rows or their RoPE positions do */
+} zn_embedding_span;
+
 /* The callbacks are optional and must not call the engine. */
 typedef struct zn_request {
     const int32_t *tokens; /* the whole prompt; copied */
     uint32_t n_tokens;
-    uint32_t max_tokens; /* to generate; 0 only reads the prompt */
+    /* These are in order and do not overlap. They are borrowed until the request ends. */
+    const zn_embedding_span *embeddings;
+    uint32_t n_embeddings;
+    zn_content_hash salt; /* requests share cached prefixes only if their salts are equal */
+    uint32_t max_tokens;  /* to generate; 0 only reads the prompt */
     /* Lengths of the prompt that a later request may share, in any order; copied. A model with
      * windows or recurrent layers can resume only where a request ended or at a checkpoint. For
      * those a step ends at each, and it costs a window of KV or one recurrent state, so name few:
@@ -134,15 +170,8 @@ typedef struct zn_request {
     const uint32_t *checkpoints;
     uint32_t n_checkpoints; /* at most ZN_MAX_CHECKPOINTS */
     bool transient;         /* it may read the prefix cache, but leaves nothing there */
-    bool forgets_answer;    /* it leaves only its prompt there */
     zn_sampling sampling;
-    uint32_t first_draw; /* the place of its first token in the seed's stream */
     bool without_mtp;
-    /* For benchmarks and tests: so many drafts in each step, whether they pay or not. Where nothing
-     * makes any, they are random. */
-    uint32_t forced_drafts;
-    /* A draft of the MTP layer, for the token after that position, and its logits. */
-    void (*on_draft)(void *user, uint32_t position, int32_t token, const float *logits);
     const zn_logit_bias *biases; /* in any order; copied */
     uint32_t n_biases;           /* at most ZN_MAX_LOGIT_BIASES */
     uint32_t n_top_logprobs;     /* at most ZN_MAX_TOP_LOGPROBS */
@@ -150,9 +179,9 @@ typedef struct zn_request {
     void (*on_logprobs)(void *user, zn_logprob chosen, const zn_logprob *top, uint32_t n_top);
     /* Returning false ends the request. The engine knows no end-of-text token. */
     bool (*on_token)(void *user, int32_t token);
-    /* Before each draw, after on_token for the token before it. Returns NULL to allow every token,
-     * or (vocab size + 31) / 32 words, bit t % 32 of word t / 32 set for each allowed token, valid
-     * until the request's next callback. */
+    /* Before each token is sampled, after on_token for the token before it. Returns NULL to allow
+     * every token, or (vocab size + 31) / 32 words, bit t % 32 of word t / 32 set for each allowed
+     * token, valid until the request's next callback. */
     const uint32_t *(*on_mask)(void *user);
     /* Every position's logits, in order, valid during the call. */
     void (*on_logits)(void *user, uint32_t position, uint32_t n_rows, const float *logits);
@@ -193,7 +222,8 @@ typedef struct zn_result {
 
 /* Starts a request in a slot that is not running one. It waits there, in order of arrival, until
  * the pool has room for its prompt, and then reuses the longest prefix that the cache can serve,
- * unless it has on_logits. It may be paused for older requests, but never fails for their size. */
+ * unless it has on_logits. It may be preempted by older requests, but never fails for their size.
+ */
 zn_status zn_engine_start(zn_engine *engine, uint32_t slot, const zn_request *request,
                           zn_error *err);
 /* Ends the request at once, and caches what it computed. Does nothing to an idle slot. */

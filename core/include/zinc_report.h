@@ -54,4 +54,8 @@ zn_status zn_model_graph_report(const zn_model *model, const zn_settings *settin
  * leaves steps out until it is undone. */
 void zn_engine_pause_profile(zn_engine *engine, bool paused);
 
+/* For benchmarks: from now on the slot's requests get so many drafts in each step, whether they pay
+ * or not. Where nothing makes any, they are random. 0 leaves it to the planner again. */
+void zn_engine_force_drafts(zn_engine *engine, uint32_t slot, uint32_t n_drafts);
+
 #endif

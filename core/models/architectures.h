@@ -1,31 +1,25 @@
-/* architectures.h: the functions for each general.architecture, listed in model.c's table. */
+/* architectures.h: the registry of model architectures. Each has a file in arch/. Threads: any. */
 #ifndef ZN_MODELS_ARCHITECTURES_H
 #define ZN_MODELS_ARCHITECTURES_H
 
 #include "graph/builder.h"
 #include "models/hparams.h"
 
-typedef struct {
-    const char *name;
-    /* Reads the keys that are its own, after the common ones; may be NULL. */
+typedef struct zn_architecture {
+    const char *names[2]; /* its values of general.architecture; the second may be NULL */
+    size_t own_size;      /* of its own hyperparameters, which hp->own points to */
+    /* Reads its own keys, after the common ones. It may be NULL. */
     void (*read)(zn_keys *r, zn_hparams *hp);
     void (*build)(zn_builder *b, const zn_hparams *hp);
+    /* Builds the graph with a ZN_STAGE_MTP too. It is called only if hp->n_mtp_layers is not 0. */
+    void (*build_with_mtp)(zn_builder *b, const zn_hparams *hp);
 } zn_architecture;
 
-void zn_build_llama(zn_builder *b, const zn_hparams *hp);
-void zn_build_qwen2(zn_builder *b, const zn_hparams *hp);
-void zn_build_qwen3(zn_builder *b, const zn_hparams *hp);
+extern const zn_architecture zn_llama, zn_qwen2, zn_qwen3, zn_qwen35, zn_gemma3, zn_gemma4,
+    zn_gpt_oss;
 
-void zn_read_qwen35(zn_keys *r, zn_hparams *hp);
-void zn_build_qwen35(zn_builder *b, const zn_hparams *hp);
-
-void zn_read_gemma3(zn_keys *r, zn_hparams *hp);
-void zn_build_gemma3(zn_builder *b, const zn_hparams *hp);
-
-void zn_read_gemma4(zn_keys *r, zn_hparams *hp);
-void zn_build_gemma4(zn_builder *b, const zn_hparams *hp);
-
-void zn_read_gpt_oss(zn_keys *r, zn_hparams *hp);
-void zn_build_gpt_oss(zn_builder *b, const zn_hparams *hp);
+/* Sets *canonical to the static copy of the name. ZN_UNSUPPORTED lists the names that are known. */
+zn_status zn_architecture_find(zn_str name, const zn_architecture **out, const char **canonical,
+                               zn_error *err);
 
 #endif

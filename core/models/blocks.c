@@ -1,14 +1,16 @@
+/* Transformer blocks: RoPE with linear and YaRN scaling, GQA, gated FFNs (SwiGLU, GeGLU) and MoE.
+ */
 #include "models/blocks.h"
 
 #include <math.h>
 
-/* The pair that turns this many times in the original context, as a fraction. */
+/* Returns the pair that turns this many times in the original context, as a fraction. */
 static double pair_turning(const zn_rope_params *rope, double turns) {
     return rope->width * log(rope->original_context / (2 * M_PI * turns)) /
            (2 * log((double)rope->base));
 }
 
-/* How much of the scaling a pair takes: YaRN spares those that turn fast. */
+/* Returns how much of the scaling a pair takes: YaRN spares those that turn fast. */
 static double scaled_share(const zn_rope_params *rope, uint32_t pair) {
     if (rope->scaling != ZN_ROPE_YARN) return rope->scaling == ZN_ROPE_LINEAR;
     double low = fmax(0, floor(pair_turning(rope, 32)));
@@ -30,8 +32,12 @@ zn_rope_table zn_make_rope(zn_builder *b, const zn_attention_params *params, uin
     }
     float scale = rope->attention_factor;
     if (rope->scaling == ZN_ROPE_YARN) scale *= 1 + 0.1f * logf(rope->factor);
-    return (zn_rope_table){zn_constant(b, "rope_frequencies", table, n_pairs), params->head_dim,
-                           pairing, scale};
+    zn_value frequencies = zn_constant(b, "rope_frequencies", table, n_pairs);
+    return (zn_rope_table){zn_rope_positions(b), frequencies, params->head_dim, pairing, scale};
+}
+
+zn_value zn_embed_prompt(zn_builder *b, const zn_hparams *hp, float scale) {
+    return zn_embed(b, zn_fed_ids(b), "token_embd", hp->vocab_size, hp->width, scale);
 }
 
 zn_value zn_hidden_rms_norm(zn_builder *b, const zn_hparams *hp, zn_value x, const char *name) {
@@ -112,8 +118,11 @@ const char *zn_output_matrix(const zn_builder *b) {
     return zn_has_weight(b, "output") ? "output" : "token_embd";
 }
 
-void zn_output_head(zn_builder *b, const zn_hparams *hp, zn_value x) {
+void zn_lm_head(zn_builder *b, const zn_hparams *hp, zn_value x) {
     x = zn_hidden_rms_norm(b, hp, zn_output_rows(b, x), "output_norm");
     x = zn_linear(b, x, zn_output_matrix(b), hp->vocab_size);
-    zn_logits(b, hp->softcap > 0 ? zn_softcap(b, x, hp->softcap) : x);
+    if (hp->softcap > 0) x = zn_softcap(b, x, hp->softcap);
+    zn_output(b, ZN_PORT_LOGITS, x);
+    zn_stage_begin(b, ZN_STAGE_SAMPLE);
+    zn_sample(b, x, ZN_PORT_SAMPLED);
 }

@@ -1,3 +1,4 @@
+/* Reads the common hyperparameters: sizes, GQA heads, experts, and RoPE with its scaling. */
 #include "models/hparams.h"
 
 #define MAX_EXPERTS 4096

@@ -1,4 +1,5 @@
-/* hparams.h: a model's sizes and constants, read from its file and checked. Threads: any. */
+/* hparams.h: the hyperparameters that architectures share, read from its file and checked. Threads:
+ * any. */
 #ifndef ZN_MODELS_HPARAMS_H
 #define ZN_MODELS_HPARAMS_H
 
@@ -9,7 +10,8 @@
 #define ZN_MAX_WIDTH (1u << 24)
 #define ZN_MAX_HEADS 4096
 #define ZN_MAX_HEAD_DIM 4096
-#define ZN_MAX_TAPS 16 /* of a delta net, as is the next */
+/* These two bound a Gated DeltaNet layer. */
+#define ZN_MAX_TAPS 16
 #define ZN_MAX_STATE_SIZE 1024
 
 typedef enum { ZN_ROPE_NONE, ZN_ROPE_LINEAR, ZN_ROPE_YARN } zn_rope_scaling;
@@ -22,7 +24,7 @@ typedef struct {
     uint32_t original_context;
 } zn_rope_params;
 
-/* How one kind of layer attends. */
+/* These say how one kind of layer attends. */
 typedef struct {
     uint32_t head_dim;
     uint32_t window; /* 0 for the whole context */
@@ -39,19 +41,14 @@ typedef struct {
     /* The rest is 0 unless the architecture reads it. */
     float softcap;
     zn_attention_params local;
-    bool is_local[ZN_MAX_LAYERS], is_recurrent[ZN_MAX_LAYERS];
-    struct {
-        uint32_t n_taps, head_dim, n_key_heads, n_heads;
-    } delta;
-    uint32_t n_draft_layers;     /* they follow the others */
-    bool drafts;                 /* the first of those is run; not a key, but the engine's choice */
-    uint32_t n_shared_kv_layers; /* the last ones, which read an earlier layer's cache */
-    uint32_t layer_input_width;  /* of the embedding that each layer gets */
+    bool is_local[ZN_MAX_LAYERS];
+    uint32_t n_mtp_layers; /* they follow the others */
+    void *own;             /* what no other architecture has; see zn_architecture */
 } zn_hparams;
 
 /* Reads the keys that all architectures have. */
 void zn_hparams_read(zn_keys *r, zn_hparams *hp);
-/* The keys NAME + ending that give a head's width, and the width and base of its rope. */
+/* Reads the keys NAME + ending that give a head's width, and the width and base of its rope. */
 void zn_hparams_read_heads(zn_keys *r, const char *ending, zn_attention_params *params);
 
 static inline const zn_attention_params *zn_attention_of(const zn_hparams *hp, uint32_t layer) {

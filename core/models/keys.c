@@ -1,3 +1,4 @@
+/* Reads hyperparameters from GGUF metadata, and checks their ranges. */
 #include "models/keys.h"
 
 #include <math.h>

@@ -17,17 +17,17 @@ typedef struct zn_keys {
 /* Unless `holds`, fails with "key 'LATEST' RULE". */
 void zn_keys_require(zn_keys *r, bool holds, const char *rule);
 
-/* From 1 to max. */
+/* A size is from 1 to max. */
 void zn_keys_size(zn_keys *r, const char *name, zn_gguf_need need, uint32_t max, uint32_t *out);
-/* Optional, and from 0 to max. */
+/* A count is optional, and from 0 to max. */
 void zn_keys_count(zn_keys *r, const char *name, uint32_t max, uint32_t *out);
 void zn_keys_real(zn_keys *r, const char *name, zn_gguf_need need, float min, float *out);
-/* Optional. */
+/* A text is optional. */
 void zn_keys_text(zn_keys *r, const char *name, zn_str *out);
-/* One size for all layers, or an array. An absent optional key leaves `out` alone. */
+/* The key holds one size for all layers, or an array. An absent optional key leaves `out` alone. */
 void zn_keys_per_layer(zn_keys *r, const char *name, zn_gguf_need need, uint32_t max,
                        uint32_t n_layers, uint32_t *out);
-/* A flag for each layer: an array of them, or a period P, which sets all but every P-th. An absent
+/* Reads a flag for each layer: an array, or a period P, which sets all but every P-th. An absent
  * key means `period`, and is an error if that is 0. */
 void zn_keys_pattern(zn_keys *r, const char *name, uint32_t period, uint32_t n_layers, bool *out);
 

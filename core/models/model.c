@@ -1,3 +1,4 @@
+/* Opens a GGUF model: its architecture, hyperparameters and sampling defaults. */
 #include "models/model.h"
 
 #include <stdlib.h>
@@ -10,36 +11,9 @@
 
 #define MAX_BANNED 65536
 
-static const zn_architecture architectures[] = {
-    {"llama", NULL, zn_build_llama},
-    {"qwen2", NULL, zn_build_qwen2},
-    {"qwen3", NULL, zn_build_qwen3},
-    {"qwen3moe", NULL, zn_build_qwen3},
-    {"qwen35", zn_read_qwen35, zn_build_qwen35},
-    {"qwen35moe", zn_read_qwen35, zn_build_qwen35},
-    {"gemma3", zn_read_gemma3, zn_build_gemma3},
-    {"gemma4", zn_read_gemma4, zn_build_gemma4},
-    {"gpt-oss", zn_read_gpt_oss, zn_build_gpt_oss},
-};
-
-static zn_status look_up(zn_str name, const zn_architecture **out, zn_error *err) {
-    *out = NULL;
-    for (size_t i = 0; i < ZN_COUNT(architectures); i++)
-        if (zn_str_is(name, architectures[i].name)) *out = &architectures[i];
-    if (*out) return ZN_OK;
-
-    zn_buffer known = {0};
-    for (size_t i = 0; i < ZN_COUNT(architectures); i++)
-        zn_buffer_printf(&known, "%s%s", i ? ", " : "", architectures[i].name);
-    zn_error_set(err, "architecture '%.*s' is not supported; use a model that is one of %s",
-                 ZN_STR_ARG(name), zn_buffer_str(&known).data);
-    zn_buffer_free(&known);
-    return ZN_UNSUPPORTED;
-}
-
 zn_status zn_model_check_architecture(const char *name, zn_error *err) {
     const zn_architecture *found;
-    return look_up(zn_str_of(name), &found, err);
+    return zn_architecture_find(zn_str_of(name), &found, &name, err);
 }
 
 zn_status zn_model_check_weight_type(const char *name, zn_error *err) {
@@ -51,13 +25,17 @@ static zn_status find_architecture(zn_model *model, zn_error *err) {
     zn_str name;
     zn_status st =
         zn_gguf_get_string(model->file, "general.architecture", ZN_GGUF_REQUIRED, &name, err);
-    return st == ZN_OK ? look_up(name, &model->architecture, err) : st;
+    return st == ZN_OK
+               ? zn_architecture_find(name, &model->architecture, &model->architecture_name, err)
+               : st;
 }
 
 static zn_status read_keys(zn_model *model, zn_error *err) {
     const zn_architecture *architecture = model->architecture;
-    zn_keys keys = {.file = model->file, .architecture = architecture->name, .err = err};
+    zn_keys keys = {.file = model->file, .architecture = model->architecture_name, .err = err};
     zn_hparams_read(&keys, &model->hparams);
+    if (architecture->own_size && !(model->hparams.own = calloc(1, architecture->own_size)))
+        return zn_out_of_memory(err);
     if (keys.status == ZN_OK && architecture->read) architecture->read(&keys, &model->hparams);
     return keys.status;
 }
@@ -70,7 +48,7 @@ static zn_status read_banned(zn_model *model, zn_error *err) {
                        key->name, MAX_BANNED);
     uint32_t vocab_size = model->hparams.vocab_size;
     zn_banned *banned = &model->banned;
-    banned->ids = calloc(vocab_size, sizeof *banned->ids); /* first as a flag for each token */
+    banned->ids = calloc(vocab_size, sizeof *banned->ids); /* at first, a flag for each token */
     if (!banned->ids) return zn_out_of_memory(err);
     for (uint64_t i = 0; i < key->count; i++) {
         int64_t id = -1;
@@ -111,13 +89,14 @@ zn_status zn_model_open(const char *path, zn_model **out, zn_error *err) {
 void zn_model_close(zn_model *model) {
     if (!model) return;
     zn_gguf_close(model->file);
+    free(model->hparams.own);
     free(model->banned.ids);
     free(model->path);
     free(model);
 }
 
 const char *zn_model_architecture(const zn_model *model) {
-    return model->architecture->name;
+    return model->architecture_name;
 }
 
 uint32_t zn_model_vocab_size(const zn_model *model) {
@@ -125,7 +104,7 @@ uint32_t zn_model_vocab_size(const zn_model *model) {
 }
 
 bool zn_model_has_mtp(const zn_model *model) {
-    return model->hparams.n_draft_layers > 0;
+    return model->hparams.n_mtp_layers > 0;
 }
 
 uint32_t zn_model_context(const zn_model *model) {
@@ -134,7 +113,7 @@ uint32_t zn_model_context(const zn_model *model) {
 
 zn_model_facts zn_model_describe(const zn_model *model) {
     const zn_hparams *hp = &model->hparams;
-    zn_model_facts facts = {.architecture = model->architecture->name,
+    zn_model_facts facts = {.architecture = model->architecture_name,
                             .version = zn_gguf_version(model->file),
                             .n_keys = zn_gguf_key_count(model->file),
                             .n_tensors = zn_gguf_tensor_count(model->file),
@@ -152,28 +131,28 @@ zn_model_facts zn_model_describe(const zn_model *model) {
 }
 
 typedef struct {
-    const zn_architecture *architecture;
-    zn_hparams hparams;
+    const zn_model *model;
+    zn_graph_options options;
 } description;
 
 static void describe(zn_builder *b, const void *context) {
     const description *d = context;
-    zn_set_layer_count(b, d->hparams.n_layers);
-    d->architecture->build(b, &d->hparams);
+    const zn_architecture *architecture = d->model->architecture;
+    const zn_hparams *hp = &d->model->hparams;
+    zn_set_layer_count(b, hp->n_layers);
+    (d->options.mtp ? architecture->build_with_mtp : architecture->build)(b, hp);
 }
 
-zn_status zn_model_build_graph(const zn_model *model, zn_kv_types kv_types, bool drafts,
+zn_status zn_model_build_graph(const zn_model *model, zn_graph_options options,
                                zn_model_graph **out, zn_error *err) {
-    description d = {model->architecture, model->hparams};
-    d.hparams.drafts = drafts && d.hparams.n_draft_layers > 0;
+    bool tries_mtp = options.mtp && zn_model_has_mtp(model);
+    description d = {model, options};
+    const zn_graph_recipe recipe = {{model->file}, options.kv_types, describe, &d};
     zn_error cause;
-    if (d.hparams.drafts &&
-        zn_graph_build(model->file, kv_types, describe, &d, out, &cause) == ZN_OK)
-        return ZN_OK;
-    bool has_failed = d.hparams.drafts;
-    d.hparams.drafts = false;
-    zn_status st = zn_graph_build(model->file, kv_types, describe, &d, out, err);
-    if (st == ZN_OK && has_failed)
+    if (tries_mtp && zn_graph_build(&recipe, out, &cause) == ZN_OK) return ZN_OK;
+    d.options.mtp = false;
+    zn_status st = zn_graph_build(&recipe, out, err);
+    if (st == ZN_OK && tries_mtp)
         zn_log(ZN_LOG_WARNING, "model", "its MTP layer is not used: %s", cause.message);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", model->path);
 }

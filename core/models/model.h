@@ -9,13 +9,18 @@ struct zn_model {
     char *path;
     zn_gguf *file;
     const zn_architecture *architecture;
+    const char *architecture_name; /* static */
     zn_hparams hparams;
     zn_banned banned;
 };
 
-/* With `drafts`, the graph has the model's draft layer, if there is one that can be run. The model
- * must outlive *out, which the caller owns and which is NULL on failure. */
-zn_status zn_model_build_graph(const zn_model *model, zn_kv_types kv_types, bool drafts,
+typedef struct zn_graph_options {
+    zn_kv_types kv_types;
+    bool mtp; /* the graph has the model's MTP layer, if there is one that can be run */
+} zn_graph_options;
+
+/* The model must outlive *out, which the caller owns and which is NULL on failure. */
+zn_status zn_model_build_graph(const zn_model *model, zn_graph_options options,
                                zn_model_graph **out, zn_error *err);
 
 #endif

@@ -1,3 +1,4 @@
+/* The host table of the plugin ABI: logging, progress, the kernel cache and dequantization. */
 #include "modules/host.h"
 
 #include <pthread.h>
@@ -35,9 +36,16 @@ static void log_line(uint32_t level, const char *text) {
     zn_log(level, "module", "%s", text);
 }
 
+/* The ABI's progress call names no load, and each thread has at most one under way. */
+static _Thread_local const atomic_bool *cancel_flag;
+
+void zn_host_cancel_when(const atomic_bool *flag) {
+    cancel_flag = flag;
+}
+
 static int32_t progress(const char *stage, uint64_t done, uint64_t total) {
     zn_progress(stage, done, total);
-    return 1;
+    return !cancel_flag || !*cancel_flag;
 }
 
 static int32_t dequantize(uint32_t type, const void *src, float *dst, uint64_t n) {

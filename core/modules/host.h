@@ -2,6 +2,8 @@
 #ifndef ZN_MODULES_HOST_H
 #define ZN_MODULES_HOST_H
 
+#include <stdatomic.h>
+
 #include "gguf/gguf.h"
 #include "zinc_module.h"
 
@@ -17,5 +19,9 @@ typedef struct zn_watched_file {
 void zn_host_watch(zn_watched_file *entry);
 /* Accepts an entry that is not watched. */
 void zn_host_unwatch(const zn_watched_file *entry);
+
+/* While *flag is true, modules that report progress on the calling thread are told to stop loading.
+ * NULL ends that. */
+void zn_host_cancel_when(const atomic_bool *flag);
 
 #endif

@@ -1,3 +1,4 @@
+/* Deploys a graph on a backend, with CPU fallback for the nodes that the backend declines. */
 #include "placement/deploy.h"
 
 #include <stdlib.h>
@@ -59,7 +60,7 @@ zn_status zn_deploy_plan(zn_deployment *d, zn_model_graph *graph, const zn_modul
     if (!d->verdicts || !d->places || !d->declined) return zn_out_of_memory(err);
     int64_t devices[ZN_MAX_LIST];
     uint32_t n_devices = zn_settings_list(settings, ZN_SET_DEVICE, devices);
-    d->placement.n_devices = demand->is_draft ? 1 : n_devices;
+    d->placement.n_devices = demand->is_auxiliary ? 1 : n_devices;
     zn_status st = ZN_OK;
     for (uint32_t p = 0; p < d->placement.n_devices && st == ZN_OK; p++) {
         st = zn_backend_open(module, devices[p], settings, &d->backends[p], err);
@@ -151,13 +152,26 @@ void zn_deployment_describe_placement(const zn_deployment *d, const zn_model_gra
     zn_buffer_free(&text);
 }
 
-/* ---- Loading ---- */
+/* ---- Fitting and loading ---- */
+
+zn_status zn_deploy_fit(zn_deployment *d, zn_model_graph *graph, const zn_settings *settings,
+                        const zn_demand *demand, zn_error *err) {
+    zn_ledger_lock(demand->ledger);
+    zn_status st = zn_fit_with_offload(d, graph, settings, demand, err);
+    for (uint32_t p = 0; p < ZN_PLACE_COUNT && st == ZN_OK; p++)
+        d->tenant.holdings[p] = (zn_holding){d->backends[p].module, d->backends[p].index,
+                                             zn_deployment_bytes_at(d, p), d->driver_bytes[p]};
+    if (st == ZN_OK) zn_ledger_enter(demand->ledger, &d->tenant);
+    zn_ledger_unlock(demand->ledger);
+    return st;
+}
 
 zn_status zn_deploy_load(zn_deployment *d, const zn_model_graph *graph, zn_error *err) {
     uint32_t counts[ZN_GROUP_COUNT];
     zn_store_counts(&d->shape, counts);
     zn_status st =
         zn_runner_create(graph, d->plan, d->backends, &d->page_sizes, counts, &d->runner, err);
+    if (st == ZN_OK) zn_tenant_mark_resident(&d->tenant);
     zn_progress_clear();
     return st;
 }
@@ -169,5 +183,6 @@ void zn_deployment_clear(zn_deployment *d) {
     free(d->places);
     free(d->declined);
     for (uint32_t p = 0; p < ZN_PLACE_COUNT; p++) zn_backend_close(&d->backends[p]);
+    zn_tenant_leave(&d->tenant);
     *d = (zn_deployment){0};
 }

@@ -2,12 +2,15 @@
 #ifndef ZN_PLACEMENT_DEPLOY_H
 #define ZN_PLACEMENT_DEPLOY_H
 
+#include "placement/ledger.h"
 #include "placement/placement.h"
 #include "runtime/runner.h"
 #include "state/store.h"
 #include "zinc_report.h"
 
+/* A demand says what a graph must have room for. */
 typedef struct {
+    zn_ledger *ledger;
     uint32_t n_slots;
     uint32_t step_tokens;          /* 0 suits the device */
     uint32_t min_context, context; /* the least that will do, and the most that is wanted */
@@ -18,13 +21,16 @@ typedef struct {
     uint32_t n_checkpoints; /* in all */
     uint32_t n_draft_rows;  /* in one step */
     uint64_t ram_bytes;
-    uint32_t n_banned; /* tokens that every draw excludes */
+    uint32_t n_banned; /* tokens that sampling always excludes */
     bool all_logits;
-    bool is_draft;                      /* so it takes one device, and offloads only what it must */
-    const struct zn_deployment *beside; /* NULL, or one that is loaded first, or would be */
+    const zn_dim_limit *limits; /* for the dimensions that are not a language model's */
+    size_t n_limits;
+    /* It serves another model, whose settings for devices and offload are not meant for it. So it
+     * takes the first device alone, and offloads only what it must. */
+    bool is_auxiliary;
 } zn_demand;
 
-/* {0} is empty. It is pointed into, so is never moved. */
+/* A deployment is a graph on its devices. {0} is empty. It is pointed into, so is never moved. */
 typedef struct zn_deployment {
     zn_backend backends[ZN_PLACE_COUNT];
     zn_verdict *verdicts;
@@ -36,40 +42,42 @@ typedef struct zn_deployment {
     uint32_t context, n_pages;
     zn_page_sizes page_sizes;
     zn_program_sizes sizes[ZN_PLACE_COUNT]; /* of size 0 until measured */
-    uint64_t free_bytes[ZN_PLACE_COUNT];    /* before anything was loaded */
-    uint64_t beside_bytes[ZN_PLACE_COUNT];  /* that the demand's `beside` takes */
+    uint64_t free_bytes[ZN_PLACE_COUNT];    /* before any of this was loaded */
+    uint64_t others_bytes[ZN_PLACE_COUNT];  /* that the ledger's other tenants held then */
     uint64_t driver_bytes[ZN_PLACE_COUNT];  /* 0 until needed */
     bool limited[ZN_PLACE_COUNT];           /* the user's limit, not the device, set free_bytes */
     zn_store_shape shape;                   /* of the state that the runner has */
+    zn_tenant tenant;
 } zn_deployment;
 
-/* The first step: opens the devices, sets the graph's limits to suit them, and plans for all that
- * they claim to be on the first. */
+/* Planning comes first: it opens the devices, sets the graph's limits to suit them, and plans for
+ * all that they claim to be on the first. */
 zn_status zn_deploy_plan(zn_deployment *d, zn_model_graph *graph, const zn_module *module,
                          const zn_settings *settings, const zn_demand *demand, zn_error *err);
-/* The second: chooses the placement, the context and the pool that the free memory holds. It
- * allocates none. */
+/* Fitting comes second: it chooses the placement, the context and the pool that the free memory
+ * holds. It reserves that memory in the ledger, and allocates none. */
 zn_status zn_deploy_fit(zn_deployment *d, zn_model_graph *graph, const zn_settings *settings,
                         const zn_demand *demand, zn_error *err);
-/* The third: creates the runner. */
+/* Loading comes third: it creates the runner. */
 zn_status zn_deploy_load(zn_deployment *d, const zn_model_graph *graph, zn_error *err);
-/* After any, whatever its result. Leaves it empty. */
+/* Leaves it empty, after any of those and whatever its result. */
 void zn_deployment_clear(zn_deployment *d);
 
-/* After the second step: of all its devices, or the total at one place. */
+/* Once it is fitted, these give the memory of all its devices, or the total at one place. */
 zn_memory zn_deployment_memory(const zn_deployment *d);
 uint64_t zn_deployment_bytes_at(const zn_deployment *d, uint32_t place);
-/* Likewise, what went where; empty if nothing was moved from the chosen device. */
+/* Says what went where in a fitted one; the text is empty if nothing was moved from the chosen
+ * device. */
 void zn_deployment_describe_placement(const zn_deployment *d, const zn_model_graph *graph,
                                       char *out, size_t size);
-/* After the second step, or after it has found that the model does not fit. Fills in all but the
+/* Describes a fitted one, or one that was found not to fit. It fills in all but the
  * backend's name and what was passed over. It may take a second. */
 void zn_deployment_describe_fit(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
                                 zn_fit *fit);
 
-/* Whether the CPU computes any of the model. */
+/* Says whether the CPU computes any of the model. */
 bool zn_deployment_uses_cpu(const zn_deployment *d);
-/* The nodes that a device declined, and those that had to follow them. */
+/* Counts the nodes that a device declined, and those that had to follow them. */
 uint32_t zn_deployment_count_fallbacks(const zn_deployment *d, const zn_model_graph *graph);
 const char *zn_deployment_fallback_reason(const zn_deployment *d, uint32_t node);
 /* Logs each kind of node that runs on the CPU instead, with the reason. */

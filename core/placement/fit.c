@@ -1,15 +1,16 @@
-/* Sizes the context and the pool to the memory of every place. */
+/* Memory planning: sizes the context and the KV pool to the memory of every place, by dry runs. */
 #include "placement/fit.h"
 
 #include <string.h>
 
+#include "graph/lm.h"
 #include "state/page_pool.h"
 #include "zinc_error.h"
 
 #define MIN_PAGE_LENGTH 64
 #define GPU_STEP_TOKENS 2048
 #define CPU_STEP_TOKENS 512
-/* Left for what no measure counts: compiled code, recorded graphs, the driver's own needs. */
+/* This is left for what no measure counts: compiled code, CUDA graphs, the driver's own needs. */
 #define RESERVE_BYTES (UINT64_C(256) << 20)
 
 static uint32_t larger(uint32_t a, uint32_t b) {
@@ -28,16 +29,23 @@ void zn_fit_limits(const zn_deployment *d, zn_model_graph *graph, const zn_deman
     uint64_t all_positions = (uint64_t)demand->n_slots * context;
     if (tokens > all_positions) tokens = all_positions;
     if (tokens < demand->n_slots) tokens = demand->n_slots;
-    uint32_t draws = demand->n_slots + demand->n_draft_rows;
-    const uint32_t limits[ZN_DIM_COUNT] = {
-        [ZN_DIM_TOKENS] = tokens,
-        [ZN_DIM_SPANS] = demand->n_slots,
-        [ZN_DIM_PAGES] = demand->n_slots * zn_pages_for(context, page_length),
-        [ZN_DIM_OUTPUTS] = demand->all_logits ? tokens : draws,
-        [ZN_DIM_EDITS] = draws * (ZN_MAX_PENALTY_WINDOW + ZN_MAX_LOGIT_BIASES + demand->n_banned),
-        [ZN_DIM_MASKS] = demand->n_slots,
+    uint32_t n_samples = demand->n_slots + demand->n_draft_rows;
+    const zn_dim_limit limits[] = {
+        {ZN_DIM_TOKENS, tokens},
+        {ZN_DIM_SPANS, demand->n_slots},
+        {ZN_DIM_PAGES, demand->n_slots * zn_pages_for(context, page_length)},
+        {ZN_DIM_OUTPUTS, demand->all_logits ? tokens : n_samples},
+        {ZN_DIM_EDITS,
+         n_samples * (ZN_MAX_PENALTY_WINDOW + ZN_MAX_LOGIT_BIASES + demand->n_banned)},
+        {ZN_DIM_MASKS, demand->n_slots},
     };
-    zn_graph_set_limits(graph, limits, page_length);
+    zn_graph_set_limits(graph, limits, ZN_COUNT(limits));
+    zn_graph_set_limits(graph, demand->limits, demand->n_limits);
+    zn_graph_set_page_length(graph, page_length);
+}
+
+uint32_t zn_fit_step_rows(const zn_model_graph *graph) {
+    return graph->dim_max[zn_graph_row_dim(graph, 0)];
 }
 
 static double mib(double bytes) {
@@ -48,7 +56,7 @@ static uint32_t page_length_of(const zn_model_graph *graph) {
     return graph->groups[ZN_GROUP_FULL].page_length;
 }
 
-/* The pages with which no request ever waits. A checkpoint may need a last page of its own. */
+/* Returns the pages with which no request waits. A checkpoint may need a last page of its own. */
 static uint64_t ample_pages(const zn_model_graph *graph, const zn_demand *demand,
                             uint32_t context) {
     return (uint64_t)demand->n_slots * zn_pages_for(context, page_length_of(graph)) +
@@ -65,7 +73,7 @@ static zn_store_shape shape_for(const zn_model_graph *graph, const zn_demand *de
                                 uint32_t context, uint32_t n_pages) {
     return (zn_store_shape){.n_sequences = demand->n_slots,
                             .context = context,
-                            .step_tokens = graph->dim_max[ZN_DIM_TOKENS],
+                            .step_tokens = zn_fit_step_rows(graph),
                             .page_length = page_length_of(graph),
                             .window = graph->window,
                             .recurrent = graph->recurrent,
@@ -76,7 +84,7 @@ static zn_store_shape shape_for(const zn_model_graph *graph, const zn_demand *de
                             .ram_bytes = demand->ram_bytes};
 }
 
-/* All that the program takes with a pool of that many pages. */
+/* Returns all that the program takes with a pool of that many pages. */
 static double bytes_for(const zn_model_graph *graph, const zn_demand *demand,
                         const zn_program_sizes *sizes, uint64_t n_pages) {
     zn_store_shape shape = shape_for(graph, demand, 0, n_pages < UINT32_MAX ? n_pages : UINT32_MAX);
@@ -90,16 +98,19 @@ static double bytes_for(const zn_model_graph *graph, const zn_demand *demand,
 
 static uint32_t pages_within(const zn_model_graph *graph, const zn_demand *demand,
                              const zn_program_sizes *sizes, double bytes) {
-    /* Bisects: `pages` fit, and `beyond` do not. KV slots are I32. */
+    /* Bisects: `pages` fit, and `beyond` do not. KV cells are I32. */
     uint32_t pages = 0, beyond = INT32_MAX / page_length_of(graph) + 1;
     while (pages + 1 < beyond) {
         uint32_t middle = pages + (beyond - pages) / 2;
-        *(bytes_for(graph, demand, sizes, middle) <= bytes ? &pages : &beyond) = middle;
+        if (bytes_for(graph, demand, sizes, middle) <= bytes)
+            pages = middle;
+        else
+            beyond = middle;
     }
     return pages;
 }
 
-/* The longest context that a pool of that many pages allows. */
+/* Returns the longest context that a pool of that many pages allows. */
 static uint32_t context_within(const zn_model_graph *graph, const zn_demand *demand,
                                uint32_t pages) {
     if (pages < least_pages(graph, demand, 1)) return 0;
@@ -184,15 +195,6 @@ static zn_status fit(zn_deployment *d, const zn_model_graph *graph, uint32_t pla
     return ZN_OK;
 }
 
-/* The place where the deployment beside this one has that device; ZN_NONE if it has not. */
-static uint32_t place_beside(const zn_demand *demand, const zn_backend *backend) {
-    for (uint32_t p = 0; demand->beside && p < ZN_PLACE_COUNT; p++) {
-        const zn_backend *other = &demand->beside->backends[p];
-        if (other->module == backend->module && other->index == backend->index) return p;
-    }
-    return ZN_NONE;
-}
-
 static zn_memory memory_of(const zn_deployment *d, const zn_store_shape *shape, uint32_t first,
                            uint32_t end) {
     zn_memory m = {0};
@@ -206,7 +208,7 @@ static zn_memory memory_of(const zn_deployment *d, const zn_store_shape *shape, 
         m.recurrent_bytes += page[ZN_GROUP_RECURRENT] * n[ZN_GROUP_RECURRENT];
         m.scratch_bytes += d->sizes[p].scratch_bytes;
         m.budget_bytes += d->free_bytes[p];
-        m.draft_bytes += d->beside_bytes[p];
+        m.others_bytes += d->others_bytes[p];
     }
     return m;
 }
@@ -216,21 +218,11 @@ uint64_t zn_deployment_bytes_at(const zn_deployment *d, uint32_t place) {
     return m.weight_bytes + m.kv_bytes + m.recurrent_bytes + m.scratch_bytes;
 }
 
-/* What the deployment beside this one takes of that device, or would. */
-static uint64_t bytes_beside(const zn_demand *demand, const zn_backend *backend) {
-    uint32_t place = place_beside(demand, backend);
-    return place == ZN_NONE ? 0 : zn_deployment_bytes_at(demand->beside, place);
-}
-
 static uint64_t less(uint64_t bytes, uint64_t taken) {
     return bytes > taken ? bytes - taken : 0;
 }
 
-/* Once the other deployment is loaded, a driver may count its memory as its own. */
-static uint64_t driver_bytes(zn_deployment *d, const zn_demand *demand, uint32_t place) {
-    uint32_t other = place_beside(demand, &d->backends[place]);
-    if (!d->driver_bytes[place] && demand->beside && other != ZN_NONE)
-        d->driver_bytes[place] = demand->beside->driver_bytes[other];
+static uint64_t driver_bytes(zn_deployment *d, uint32_t place) {
     if (!d->driver_bytes[place])
         d->driver_bytes[place] = zn_backend_driver_memory(&d->backends[place]);
     return d->driver_bytes[place];
@@ -239,13 +231,15 @@ static uint64_t driver_bytes(zn_deployment *d, const zn_demand *demand, uint32_t
 zn_status zn_fit_read_memory(zn_deployment *d, const zn_demand *demand, uint32_t place,
                              uint64_t limit, zn_error *err) {
     const zn_backend *backend = &d->backends[place];
-    uint64_t *bytes = &d->free_bytes[place], taken = bytes_beside(demand, backend);
-    d->beside_bytes[place] = taken;
+    const zn_account others = zn_ledger_account(demand->ledger, backend);
+    d->others_bytes[place] = others.bytes;
+    d->driver_bytes[place] = others.driver_bytes;
+    uint64_t *bytes = &d->free_bytes[place];
     zn_status st = zn_backend_free_memory(backend, bytes, err);
     if (st != ZN_OK) return st;
-    if (demand->beside && !demand->beside->runner) *bytes = less(*bytes, taken);
+    *bytes = less(*bytes, others.reserved_bytes);
     if (!limit || backend->info.device_class == ZN_DEVICE_CPU) return ZN_OK;
-    uint64_t allowed = less(limit, taken + driver_bytes(d, demand, place));
+    uint64_t allowed = less(limit, others.bytes + driver_bytes(d, place));
     d->limited[place] = allowed < *bytes;
     if (d->limited[place]) *bytes = allowed;
     return ZN_OK;
@@ -329,7 +323,7 @@ void zn_deployment_describe_fit(zn_deployment *d, zn_model_graph *graph, const z
     fit->least_kv_bytes = memory_for(d, &least).kv_bytes;
     for (uint32_t p = 0; p < d->placement.n_devices; p++) {
         fit->spare_bytes += d->sizes[p].spare_bytes + RESERVE_BYTES;
-        fit->driver_bytes += driver_bytes(d, demand, p);
+        fit->driver_bytes += driver_bytes(d, p);
     }
     if (fits) {
         zn_deployment_describe_placement(d, graph, fit->placement, sizeof fit->placement);

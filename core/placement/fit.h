@@ -1,4 +1,4 @@
-/* fit.h: the parts of zn_deploy_fit that concern one placement. Threads: one. */
+/* fit.h: memory planning, in the parts that make up zn_deploy_fit. Threads: one. */
 #ifndef ZN_PLACEMENT_FIT_H
 #define ZN_PLACEMENT_FIT_H
 
@@ -7,22 +7,29 @@
 /* Sets the graph's limits. Scratch memory follows them, so each is as small as it can be. */
 void zn_fit_limits(const zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
                    uint32_t context);
-/* Sets the free bytes of an open place. A limit of 0 is none. */
+/* Returns the most rows that those limits allow in a run of the main stage. */
+uint32_t zn_fit_step_rows(const zn_model_graph *graph);
+/* Sets the free bytes of an open place, with the ledger locked. A limit of 0 is none. */
 zn_status zn_fit_read_memory(zn_deployment *d, const zn_demand *demand, uint32_t place,
                              uint64_t limit, zn_error *err);
-/* The pages of each group that such a context needs. */
+/* Counts the pages of each group that such a context needs. */
 void zn_fit_least_pages(const zn_model_graph *graph, const zn_demand *demand, uint32_t context,
                         uint32_t pages[ZN_GROUP_COUNT]);
-/* Roughly what a device has for weights and state, going by the last measure. */
+/* Returns roughly what a device has for weights and state, going by the last measure. */
 double zn_fit_room(const zn_deployment *d, uint32_t place);
 /* Measures the plan, and says whether the devices hold it with that context. */
 zn_status zn_fit_try(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
                      uint32_t context, bool *fits, zn_error *err);
-/* After that: sets the context, the pool and the shape to the most that every place holds. */
+/* Sets a measured plan's context, pool and shape to the most that every place holds. */
 zn_status zn_fit_context(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
                          zn_error *err);
 
-/* In deploy.c. Opens the CPU, unless it is open. */
+/* offload.c has this search over placements, which is all of zn_deploy_fit but the ledger's part.
+ */
+zn_status zn_fit_with_offload(zn_deployment *d, zn_model_graph *graph, const zn_settings *settings,
+                              const zn_demand *demand, zn_error *err);
+
+/* deploy.c has these two. The first opens the CPU, unless it is open. */
 zn_status zn_deploy_open_host(zn_deployment *d, const zn_settings *settings, zn_error *err);
 /* Replaces the places and the plan by those for d->placement. */
 zn_status zn_deploy_place(zn_deployment *d, zn_model_graph *graph, zn_error *err);

@@ -1,21 +1,22 @@
-/* Chooses how much of a model goes to the host: the least that leaves room for a useful context.
+/* CPU offload: chooses the least of a model to move to the host that leaves a useful context.
  * Level 0 moves nothing; then come the embedding, each layer's experts, and each whole layer. */
 #include <math.h>
 
+#include "graph/traffic.h"
 #include "placement/fit.h"
 #include "zinc_error.h"
 #include "zinc_profile.h"
 
-/* The contexts for whose sake experts move, which costs little speed, and layers, which costs much.
- */
+/* Experts move for the sake of the first context, as that costs little speed. Layers, which cost
+ * much, move only for the second. */
 #define CONTEXT_WORTH_EXPERTS 32768
 #define CONTEXT_WORTH_LAYERS 16384
 
-/* Estimates: what a PCIe 4.0 x16 link carries, and the products that a CPU thread makes with
+/* These estimate what a PCIe 4.0 x16 link carries, and the multiply-adds of a CPU thread with
  * experts' weights, the activations' journeys included. */
 #define STREAMED_BYTES_A_SECOND 20e9
-#define THREAD_PRODUCTS_A_SECOND 20e9
-/* Of host memory, beyond both copies of the streamed weights. */
+#define THREAD_MACS_A_SECOND 20e9
+/* This much host memory must be free beyond both copies of the streamed weights. */
 #define STREAMING_HEADROOM (UINT64_C(1) << 30)
 
 typedef struct {
@@ -36,9 +37,9 @@ static void build_ladder(ladder *l) {
     const zn_device_info *device = &l->d->backends[ZN_PLACE_CHOSEN].info;
     if (device->device_class == ZN_DEVICE_CPU) return;
     int64_t experts =
-        l->demand->is_draft ? -1 : zn_settings_integer(l->settings, ZN_SET_HOST_EXPERTS);
+        l->demand->is_auxiliary ? -1 : zn_settings_integer(l->settings, ZN_SET_HOST_EXPERTS);
     int64_t layers =
-        l->demand->is_draft ? -1 : zn_settings_integer(l->settings, ZN_SET_HOST_LAYERS);
+        l->demand->is_auxiliary ? -1 : zn_settings_integer(l->settings, ZN_SET_HOST_LAYERS);
     uint32_t n_expert_layers = zn_count_expert_layers(l->graph);
     l->set_experts = experts < 0 ? 0 : smaller(experts, n_expert_layers);
     l->set_layers = layers < 0 ? 0 : smaller(layers, l->graph->n_layers);
@@ -55,15 +56,15 @@ static uint32_t estimate_stream_tokens(const ladder *l) {
     const zn_backend *cpu = &l->d->backends[ZN_PLACE_FALLBACK];
     zn_hardware hardware = {.size = ZN_HARDWARE_SIZE};
     zn_module_profiler(cpu->module)->hardware(cpu->device, &hardware);
-    const zn_traffic traffic = zn_graph_traffic(l->graph, ZN_STAGE_FORWARD);
-    double products = 0;
-    for (uint32_t n = 0; n < l->graph->stage_end[ZN_STAGE_FORWARD]; n++) {
+    const zn_traffic traffic = zn_graph_traffic(l->graph, ZN_MAIN_STAGE);
+    double macs = 0;
+    for (uint32_t n = 0; n < l->graph->stages[ZN_MAIN_STAGE].end; n++) {
         const zn_node *node = l->graph->nodes[n];
         if (node->op != ZN_OP_MOE_MATMUL) continue;
         const zn_value_desc *weight = l->graph->values[node->inputs[1]];
-        products += (double)weight->rows * weight->columns * traffic.expert_share;
+        macs += (double)weight->rows * weight->columns * traffic.expert_share;
     }
-    double token_seconds = products / (THREAD_PRODUCTS_A_SECOND * hardware.processors);
+    double token_seconds = macs / (THREAD_MACS_A_SECOND * hardware.processors);
     return (uint32_t)ceil((double)traffic.experts / STREAMED_BYTES_A_SECOND / token_seconds);
 }
 
@@ -77,7 +78,7 @@ static uint32_t choose_stream_tokens(const ladder *l) {
     uint64_t needed = 2 * zn_host_weight_bytes(l->graph, d->places) + STREAMING_HEADROOM;
     if (tokens < 0)
         tokens = needed <= d->free_bytes[ZN_PLACE_FALLBACK] ? estimate_stream_tokens(l) : 0;
-    return tokens <= l->graph->dim_max[ZN_DIM_TOKENS] ? tokens : 0;
+    return tokens <= zn_fit_step_rows(l->graph) ? tokens : 0;
 }
 
 static zn_status open_host(const ladder *l, zn_error *err) {
@@ -129,7 +130,10 @@ static zn_status search(ladder *l, uint32_t low, uint32_t high, uint32_t context
         uint32_t middle = low + (high - low) / 2;
         bool holds;
         st = try_level(l, middle, context, &holds, err);
-        *(holds ? &high : &low) = middle;
+        if (holds)
+            high = middle;
+        else
+            low = middle;
     }
     return st == ZN_OK && l->tried != high ? try_level(l, high, context, fits, err) : st;
 }
@@ -139,8 +143,8 @@ static uint32_t floor_of(const zn_demand *demand, uint32_t worth) {
     return context > demand->min_context ? context : demand->min_context;
 }
 
-zn_status zn_deploy_fit(zn_deployment *d, zn_model_graph *graph, const zn_settings *settings,
-                        const zn_demand *demand, zn_error *err) {
+zn_status zn_fit_with_offload(zn_deployment *d, zn_model_graph *graph, const zn_settings *settings,
+                              const zn_demand *demand, zn_error *err) {
     zn_status st = ZN_OK;
     for (uint32_t p = 0; p < d->placement.n_devices && st == ZN_OK; p++)
         st =

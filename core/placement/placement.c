@@ -1,3 +1,4 @@
+/* Device placement: CPU offload of experts and layers, and the layer split over several GPUs. */
 #include "placement/placement.h"
 
 #include <stdlib.h>
@@ -7,7 +8,7 @@
 
 /* ---- Experts ---- */
 
-/* Of the nodes before `end`. */
+/* Counts the MoE layers among the nodes before `end`. */
 static uint32_t expert_layers_before(const zn_model_graph *graph, uint32_t end) {
     uint32_t count = 0, last = ZN_NONE;
     for (uint32_t n = 0; n < end; n++) {
@@ -23,7 +24,7 @@ uint32_t zn_count_expert_layers(const zn_model_graph *graph) {
 }
 
 /* The layers that move are spread evenly, so that the CPU's threads never wait long enough to
- * sleep, and can copy ahead while the device computes. A drafting layer, which comes after, moves
+ * sleep, and can copy ahead while the device computes. An MTP layer, which comes after, moves
  * last. */
 static bool moves(uint32_t index, uint32_t n_forward, uint32_t n_moved) {
     return index < n_forward ? index * n_moved % n_forward < n_moved : index < n_moved;
@@ -35,10 +36,10 @@ static bool joins_experts(const zn_model_graph *graph, uint32_t n) {
            (node->inputs[0] == before->outputs[0] || node->inputs[1] == before->outputs[0]);
 }
 
-/* Those of the nodes from `first` on. */
+/* Moves experts to the host, among the nodes from `first` on. */
 static void move_experts(const zn_model_graph *graph, uint32_t n_moved, uint32_t first,
                          uint8_t *places) {
-    uint32_t n_forward = expert_layers_before(graph, graph->stage_end[ZN_STAGE_FORWARD]);
+    uint32_t n_forward = expert_layers_before(graph, graph->stages[ZN_MAIN_STAGE].end);
     uint32_t seen = 0, last = ZN_NONE;
     for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
         if (graph->nodes[n]->op != ZN_OP_MOE_MATMUL && !joins_experts(graph, n)) continue;
@@ -71,14 +72,16 @@ static uint8_t home_of(const zn_model_graph *graph, const zn_placement *placemen
     return place;
 }
 
-/* A node's inputs, then its outputs. */
+/* The index runs over a node's inputs, then its outputs. */
 static uint32_t operand(const zn_node *node, uint32_t i) {
     return i < node->n_inputs ? node->inputs[i] : node->outputs[i - node->n_inputs];
 }
 
 static bool outlives_step(const zn_model_graph *graph, uint32_t value) {
     if (value == ZN_NONE) return false;
-    return graph->values[value]->kind == ZN_VALUE_STATE || value == graph->ports[ZN_PORT_SAMPLED];
+    if (graph->values[value]->kind == ZN_VALUE_STATE) return true;
+    uint32_t port = zn_graph_port_of(graph, value);
+    return port != ZN_NONE && graph->ports[port].is_feedback;
 }
 
 /* Gives a node and its lasting values the last of their places. Returns true if any moved. */
@@ -103,7 +106,7 @@ zn_status zn_place_nodes(const zn_model_graph *graph, const zn_verdict *verdicts
     for (uint32_t n = 0; n < graph->abi.n_nodes; n++)
         places[n] = verdicts[n].claimed ? home_of(graph, placement, n) : ZN_PLACE_FALLBACK;
     move_experts(graph, placement->n_expert_layers,
-                 streaming ? graph->stage_end[ZN_STAGE_FORWARD] : 0, places);
+                 streaming ? graph->stages[ZN_MAIN_STAGE].end : 0, places);
     for (bool moved = true; moved;) {
         moved = false;
         for (uint32_t n = 0; n < graph->abi.n_nodes; n++)
@@ -136,7 +139,7 @@ static double value_bytes(const zn_model_graph *graph, const zn_value_desc *v,
            graph->groups[v->group].page_length * pages[v->group];
 }
 
-/* What each layer puts on a device, and after them the head. */
+/* Totals what each layer puts on a device, and after them the LM head. */
 static void weigh_layers(const zn_model_graph *graph, const uint8_t *places, const uint32_t *pages,
                          bool *counted, double *bytes) {
     for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
@@ -173,7 +176,10 @@ zn_status zn_share_layers(const zn_model_graph *graph, const uint8_t *places, co
         double low = 0, high = 1024;
         for (int round = 0; round < ROUNDS; round++) {
             double middle = (low + high) / 2;
-            *(deal(bytes, graph->n_layers, room, middle, placement) ? &high : &low) = middle;
+            if (deal(bytes, graph->n_layers, room, middle, placement))
+                high = middle;
+            else
+                low = middle;
         }
         deal(bytes, graph->n_layers, room, high, placement);
     }

@@ -1,11 +1,12 @@
-/* placement.h: which place runs each node, given what goes to the host and how the devices share
- * the rest. It calls no module. Threads: any one at a time. */
+/* placement.h: device placement. It says which place runs each node, given what is offloaded to the
+ * host and how the devices split the other layers. It calls no module. Threads: any one at a time.
+ */
 #ifndef ZN_PLACEMENT_PLACEMENT_H
 #define ZN_PLACEMENT_PLACEMENT_H
 
 #include "runtime/plan.h"
 
-/* The output head, and all else that is in no layer, stays on the chosen device. */
+/* The LM head, and all else that is in no layer, stays on the chosen device. */
 typedef struct {
     bool host_embedding;      /* any table that is not also the output matrix */
     uint32_t n_expert_layers; /* whose experts are on the host */
@@ -15,7 +16,7 @@ typedef struct {
     uint32_t n_devices;
 } zn_placement;
 
-/* A drafting layer is one more. */
+/* An MTP layer counts as one more. */
 uint32_t zn_count_expert_layers(const zn_model_graph *graph);
 
 /* Fills places[node], for the steps that stream or for the others. A declined node goes to the
@@ -30,7 +31,7 @@ zn_status zn_place_nodes(const zn_model_graph *graph, const zn_verdict *verdicts
 zn_status zn_share_layers(const zn_model_graph *graph, const uint8_t *places, const uint32_t *pages,
                           const double *room, zn_placement *placement, zn_error *err);
 
-/* The bytes of the weights that the host's nodes read. */
+/* Returns the bytes of the weights that the host's nodes read. */
 uint64_t zn_host_weight_bytes(const zn_model_graph *graph, const uint8_t *places);
 
 #endif

@@ -1,3 +1,4 @@
+/* Backend selection: ranks the modules, and deploys on the best one that passes its self-test. */
 #include "placement/select.h"
 
 #include <stdio.h>
@@ -42,7 +43,7 @@ static bool outranks(const zn_backend_report *a, const zn_backend_report *b, con
     return preference(order, a->name) < preference(order, b->name);
 }
 
-/* The best that has not failed; the earliest found among equals. */
+/* Returns the best that has not failed, and the earliest found among equals. */
 static zn_backend_report *best_left(const zn_backend_list *list, const char *order) {
     zn_backend_report *best = NULL;
     for (zn_backend_report *r = list->items; r < list->items + list->count; r++)
@@ -62,7 +63,7 @@ static zn_status plan_on(selection *s, const zn_backend_report *report, zn_error
     return zn_deploy_plan(s->deployment, s->graph, module, s->settings, s->demand, err);
 }
 
-/* Asked before the fit, so that offload is not taken for poor coverage. */
+/* This is asked before the fit, so that offload is not taken for poor coverage. */
 static uint32_t fallback_segments(const selection *s) {
     return s->deployment->plan->programs[ZN_PLACE_FALLBACK].n_segments;
 }
@@ -171,7 +172,7 @@ static zn_status give_up(const zn_backend_report *report, zn_error *err) {
 
 /* A wrong setting is the user's to fix: hiding it behind a slower backend would not help. */
 static bool is_final(const selection *s, const zn_backend_report *report) {
-    return !s->automatic || report->status == ZN_BAD_ARGUMENT;
+    return !s->automatic || report->status == ZN_BAD_ARGUMENT || report->status == ZN_CANCELLED;
 }
 
 static zn_status choose(selection *s, const zn_backend_list *list, zn_error *err) {

@@ -1,7 +1,9 @@
+/* Analyses one decode step: each node's roofline cost, its kernel, and the critical path. */
 #include "report/analysis.h"
 
 #include <stdlib.h>
 
+#include "graph/lm.h"
 #include "zinc_error.h"
 
 static void add_dependency(zn_analysis *a, zn_node_analysis *node, uint32_t producer) {
@@ -71,14 +73,15 @@ static void take_launch(void *user, const zn_launch_report *launch) {
 static zn_status find_launches(zn_analysis *a, const uint32_t *dims, zn_error *err) {
     const zn_plan *plan = a->deployment->plan;
     zn_status st = ZN_OK;
-    for (uint32_t p = 0; p < plan->stage_end[ZN_STAGE_SAMPLE] && st == ZN_OK; p++) {
-        const zn_placed_segment *piece = &plan->pieces[p];
-        const zn_backend *backend = &a->deployment->backends[piece->place];
+    for (uint32_t p = 0;
+         p < plan->routes[zn_graph_stage(a->graph, ZN_STAGE_SAMPLE)].end && st == ZN_OK; p++) {
+        const zn_placed_segment *placed = &plan->placed[p];
+        const zn_backend *backend = &a->deployment->backends[placed->place];
         const zn_profile_extension *profiler = zn_module_profiler(backend->module);
-        const zn_run run = {.size = ZN_RUN_SIZE, .segment = piece->number, .dims = dims};
+        const zn_run run = {.size = ZN_RUN_SIZE, .segment = placed->number, .dims = dims};
         a->all_launches &= profiler != NULL;
         if (profiler)
-            st = profiler->list(backend->device, &plan->programs[piece->place], &run,
+            st = profiler->list(backend->device, &plan->programs[placed->place], &run,
                                 &(zn_launch_sink){take_launch, a}, err);
     }
     return st;
@@ -89,7 +92,7 @@ zn_status zn_analyse(const zn_model_graph *graph, const zn_deployment *d, zn_ana
     *a = (zn_analysis){.graph = graph,
                        .deployment = d,
                        .hardware = {.size = ZN_HARDWARE_SIZE},
-                       .n_nodes = graph->stage_end[ZN_STAGE_SAMPLE],
+                       .n_nodes = graph->stages[zn_graph_stage(graph, ZN_STAGE_SAMPLE)].end,
                        .all_launches = true};
     a->nodes = calloc(a->n_nodes, sizeof *a->nodes);
     if (!a->nodes) return zn_out_of_memory(err);
@@ -97,14 +100,17 @@ zn_status zn_analyse(const zn_model_graph *graph, const zn_deployment *d, zn_ana
     const zn_profile_extension *profiler = zn_module_profiler(chosen->module);
     if (profiler) profiler->hardware(chosen->device, &a->hardware);
 
-    const uint32_t dims[ZN_DIM_COUNT] = {[ZN_DIM_TOKENS] = 1,
-                                         [ZN_DIM_SPANS] = 1,
-                                         [ZN_DIM_PAGES] =
-                                             zn_pages_for(d->context, d->shape.page_length),
-                                         [ZN_DIM_OUTPUTS] = 1};
-    const int32_t span[ZN_SPAN_COLUMNS] = {[ZN_SPAN_ROWS] = 1}, position = (int32_t)d->context - 1;
+    uint32_t dims[ZN_MAX_DIMS] = {0};
+    dims[zn_graph_dim(graph, ZN_DIM_TOKENS)] = dims[zn_graph_dim(graph, ZN_DIM_SPANS)] = 1;
+    dims[zn_graph_dim(graph, ZN_DIM_OUTPUTS)] = 1;
+    int32_t span[ZN_SPAN_COLUMNS] = {[ZN_SPAN_ROWS] = 1}, position = (int32_t)d->context - 1;
+    void *ports[ZN_MAX_PORTS] = {0};
+    ports[zn_graph_port(graph, ZN_PORT_SPANS)] = span;
+    ports[zn_graph_port(graph, ZN_PORT_POSITIONS)] = &position;
+    uint32_t pages = zn_graph_dim(graph, ZN_DIM_PAGES); /* a model may have no attention */
+    if (pages != ZN_NONE) dims[pages] = zn_pages_for(d->context, d->shape.page_length);
     for (uint32_t n = 0; n < a->n_nodes; n++) {
-        zn_cost cost = zn_cost_of(graph, &(zn_step_shape){dims, span, &position}, &n, 1);
+        zn_cost cost = zn_cost_of(graph, &(zn_step_shape){dims, ports}, &n, 1);
         a->nodes[n] = (zn_node_analysis){
             .cost = cost, .syncs = graph->nodes[n]->op == ZN_OP_SAMPLE, .launch = ZN_NONE};
         a->total.read_bytes += cost.read_bytes;

@@ -1,3 +1,4 @@
+/* Partitions a graph into segments, and finds the values that cross between devices. */
 #include "runtime/plan.h"
 
 #include <stdlib.h>
@@ -7,33 +8,32 @@
 typedef struct {
     uint32_t producer; /* a node, or ZN_NONE */
     bool leaves;       /* the host or another device reads it */
-} value_route;
+} value_flow;
 
-static void find_routes(const zn_model_graph *graph, const uint8_t *places, value_route *routes) {
-    for (uint32_t v = 0; v < graph->abi.n_values; v++) routes[v] = (value_route){ZN_NONE, false};
+static void find_flows(const zn_model_graph *graph, const uint8_t *places, value_flow *flows) {
+    for (uint32_t v = 0; v < graph->abi.n_values; v++) flows[v] = (value_flow){ZN_NONE, false};
     for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
         const zn_node *node = graph->nodes[n];
         for (uint32_t i = 0; i < node->n_inputs; i++) {
             if (node->inputs[i] == ZN_NONE) continue;
-            value_route *route = &routes[node->inputs[i]];
-            if (route->producer != ZN_NONE && places[route->producer] != places[n])
-                route->leaves = true;
+            value_flow *flow = &flows[node->inputs[i]];
+            if (flow->producer != ZN_NONE && places[flow->producer] != places[n])
+                flow->leaves = true;
         }
-        for (uint32_t i = 0; i < node->n_outputs; i++) routes[node->outputs[i]].producer = n;
+        for (uint32_t i = 0; i < node->n_outputs; i++) flows[node->outputs[i]].producer = n;
     }
-    for (zn_port port = ZN_PORT_LOGITS; port < ZN_PORT_COUNT; port++)
-        routes[graph->ports[port]].leaves = true;
+    for (uint32_t p = 0; p < graph->n_ports; p++) flows[graph->ports[p].value].leaves = true;
 }
 
 static uint32_t list_inputs(const zn_model_graph *graph, const uint8_t *places,
-                            const value_route *routes, const zn_segment *segment, uint32_t *list) {
+                            const value_flow *flows, const zn_segment *segment, uint32_t *list) {
     uint32_t count = 0;
     for (uint32_t n = 0; n < segment->n_nodes; n++) {
         const zn_node *node = graph->nodes[segment->nodes[n]];
         for (uint32_t i = 0; i < node->n_inputs; i++) {
             uint32_t value = node->inputs[i];
             if (value == ZN_NONE || graph->values[value]->kind != ZN_VALUE_ACTIVATION) continue;
-            uint32_t producer = routes[value].producer;
+            uint32_t producer = flows[value].producer;
             if (producer != ZN_NONE && places[producer] == places[segment->nodes[n]]) continue;
             uint32_t at = 0;
             while (at < count && list[at] != value) at++;
@@ -43,13 +43,13 @@ static uint32_t list_inputs(const zn_model_graph *graph, const uint8_t *places,
     return count;
 }
 
-static uint32_t list_outputs(const zn_model_graph *graph, const value_route *routes,
+static uint32_t list_outputs(const zn_model_graph *graph, const value_flow *flows,
                              const zn_segment *segment, uint32_t *list) {
     uint32_t count = 0;
     for (uint32_t n = 0; n < segment->n_nodes; n++) {
         const zn_node *node = graph->nodes[segment->nodes[n]];
         for (uint32_t i = 0; i < node->n_outputs; i++)
-            if (routes[node->outputs[i]].leaves) list[count++] = node->outputs[i];
+            if (flows[node->outputs[i]].leaves) list[count++] = node->outputs[i];
     }
     return count;
 }
@@ -71,32 +71,35 @@ static uint32_t segment_end(const zn_model_graph *graph, const uint8_t *places, 
     return node;
 }
 
-/* Adds the stage's pieces, whose lists go from `next` on, and returns the end of those. */
-static uint32_t *cut(zn_plan *plan, const zn_model_graph *graph, const uint8_t *places,
-                     const value_route *routes, zn_stage stage, uint32_t *next) {
-    for (uint32_t node = stage ? graph->stage_end[stage - 1] : 0; node < graph->stage_end[stage];) {
-        zn_placed_segment *piece = &plan->pieces[plan->n_pieces++];
-        zn_segment *segment = &piece->segment;
-        piece->place = places[node];
-        *segment = (zn_segment){.size = ZN_SEGMENT_SIZE, .nodes = next};
-        for (uint32_t end = segment_end(graph, places, node, graph->stage_end[stage]); node < end;)
+/* Adds a route through the stage. Its segments' lists are stored at *storage, which moves on. */
+static zn_route_range cut(zn_plan *plan, const zn_model_graph *graph, const uint8_t *places,
+                          const value_flow *flows, uint32_t stage, uint32_t **storage) {
+    uint32_t first = plan->n_placed, *next = *storage;
+    for (uint32_t node = graph->stages[stage].first; node < graph->stages[stage].end;) {
+        zn_placed_segment *placed = &plan->placed[plan->n_placed++];
+        *placed = (zn_placed_segment){.stage = stage,
+                                      .place = places[node],
+                                      .segment = {.size = ZN_SEGMENT_SIZE, .nodes = next}};
+        zn_segment *segment = &placed->segment;
+        for (uint32_t end = segment_end(graph, places, node, graph->stages[stage].end); node < end;)
             next[segment->n_nodes++] = node++;
         segment->inputs = next += segment->n_nodes;
-        segment->n_inputs = list_inputs(graph, places, routes, segment, next);
+        segment->n_inputs = list_inputs(graph, places, flows, segment, next);
         segment->outputs = next += segment->n_inputs;
-        segment->n_outputs = list_outputs(graph, routes, segment, next);
+        segment->n_outputs = list_outputs(graph, flows, segment, next);
         next += segment->n_outputs;
     }
-    return next;
+    *storage = next;
+    return (zn_route_range){first, plan->n_placed};
 }
 
-static zn_stage stage_of(const zn_model_graph *graph, uint32_t node) {
-    zn_stage stage = 0;
-    while (node >= graph->stage_end[stage]) stage++;
+static uint32_t stage_of(const zn_model_graph *graph, uint32_t node) {
+    uint32_t stage = 0;
+    while (node >= graph->stages[stage].end) stage++;
     return stage;
 }
 
-static void set_flags(zn_model_graph *graph, const value_route *routes, const uint8_t *places,
+static void set_flags(zn_model_graph *graph, const value_flow *flows, const uint8_t *places,
                       const uint8_t *streaming_places) {
     for (uint32_t v = 0; v < graph->abi.n_values; v++)
         graph->values[v]->flags =
@@ -107,7 +110,7 @@ static void set_flags(zn_model_graph *graph, const value_route *routes, const ui
             graph->values[node->inputs[1]]->flags = ZN_VALUE_STREAMED;
         for (uint32_t i = 0; i < node->n_inputs; i++) {
             uint32_t producer =
-                node->inputs[i] == ZN_NONE ? ZN_NONE : routes[node->inputs[i]].producer;
+                node->inputs[i] == ZN_NONE ? ZN_NONE : flows[node->inputs[i]].producer;
             if (producer != ZN_NONE &&
                 (producer > n || stage_of(graph, producer) != stage_of(graph, n)))
                 graph->values[node->inputs[i]]->flags = 0;
@@ -120,10 +123,10 @@ static void describe_programs(zn_plan *plan, const zn_model_graph *graph) {
     for (uint32_t place = 0; place < ZN_PLACE_COUNT; place++) {
         zn_program_desc *program = &plan->programs[place];
         *program = (zn_program_desc){ZN_PROGRAM_DESC_SIZE, 0, &graph->abi, next};
-        for (uint32_t i = 0; i < plan->n_pieces; i++) {
-            if (plan->pieces[i].place != place) continue;
-            plan->pieces[i].number = program->n_segments++;
-            *next++ = &plan->pieces[i].segment;
+        for (uint32_t i = 0; i < plan->n_placed; i++) {
+            if (plan->placed[i].place != place) continue;
+            plan->placed[i].number = program->n_segments++;
+            *next++ = &plan->placed[i].segment;
         }
     }
 }
@@ -133,38 +136,36 @@ zn_status zn_plan_create(zn_model_graph *graph, const uint8_t *places,
                          zn_error *err) {
     zn_plan *plan = *out = calloc(1, sizeof *plan);
     if (!plan) return zn_out_of_memory(err);
-    size_t n_nodes = graph->abi.n_nodes + (stream_tokens ? graph->stage_end[ZN_STAGE_FORWARD] : 0);
-    plan->pieces = calloc(n_nodes, sizeof *plan->pieces);
+    size_t n_nodes = graph->abi.n_nodes + (stream_tokens ? graph->stages[ZN_MAIN_STAGE].end : 0);
+    plan->placed = calloc(n_nodes, sizeof *plan->placed);
     plan->segments = calloc(n_nodes, sizeof(const zn_segment *));
     plan->indices =
         calloc(n_nodes * (1 + ZN_MAX_NODE_INPUTS + ZN_MAX_NODE_OUTPUTS), sizeof *plan->indices);
-    value_route *routes = calloc(graph->abi.n_values, sizeof *routes);
-    if (!plan->pieces || !plan->segments || !plan->indices || !routes) {
-        free(routes);
+    value_flow *flows = calloc(graph->abi.n_values, sizeof *flows);
+    if (!plan->placed || !plan->segments || !plan->indices || !flows) {
+        free(flows);
         zn_plan_destroy(plan);
         *out = NULL;
         return zn_out_of_memory(err);
     }
-    find_routes(graph, places, routes);
-    set_flags(graph, routes, places, stream_tokens ? streaming_places : places);
+    find_flows(graph, places, flows);
+    set_flags(graph, flows, places, stream_tokens ? streaming_places : places);
     uint32_t *next = plan->indices;
-    for (zn_stage stage = 0; stage < ZN_STAGE_COUNT; stage++) {
-        next = cut(plan, graph, places, routes, stage, next);
-        plan->stage_end[stage] = plan->n_pieces;
-    }
+    for (uint32_t stage = 0; stage < graph->n_stages; stage++)
+        plan->routes[stage] = cut(plan, graph, places, flows, stage, &next);
     plan->stream_tokens = stream_tokens;
     if (stream_tokens) {
-        find_routes(graph, streaming_places, routes);
-        cut(plan, graph, streaming_places, routes, ZN_STAGE_FORWARD, next);
+        find_flows(graph, streaming_places, flows);
+        plan->streaming_route = cut(plan, graph, streaming_places, flows, ZN_MAIN_STAGE, &next);
     }
     describe_programs(plan, graph);
-    free(routes);
+    free(flows);
     return ZN_OK;
 }
 
 void zn_plan_destroy(zn_plan *plan) {
     if (!plan) return;
-    free(plan->pieces);
+    free(plan->placed);
     free(plan->segments);
     free(plan->indices);
     free(plan);

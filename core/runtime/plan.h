@@ -1,28 +1,34 @@
-/* plan.h: cuts the graph into segments, to match the place where each node runs. It calls no
- * module. Threads: any one at a time. */
+/* plan.h: graph partitioning. It cuts each stage into segments, to match the place where each node
+ * runs, and calls no module. Threads: any one at a time. */
 #ifndef ZN_RUNTIME_PLAN_H
 #define ZN_RUNTIME_PLAN_H
 
 #include "graph/graph.h"
 #include "zinc_settings.h"
 
-/* The chosen device, any others of its module, and the built-in CPU for what they decline or have
- * no room for. */
+/* The places are the chosen device, any others of its module, and the built-in CPU for what they
+ * decline or have no room for. */
 enum { ZN_PLACE_CHOSEN, ZN_PLACE_FALLBACK = ZN_MAX_LIST, ZN_PLACE_COUNT };
 
-/* Consecutive nodes of one stage on one device. */
+/* These are consecutive nodes of one stage on one device. */
 typedef struct {
-    uint32_t place;
+    uint32_t stage, place;
     uint32_t number; /* among that device's segments */
     zn_segment segment;
 } zn_placed_segment;
 
+/* A route through a stage is the plan's segments from `first` up to `end`. */
+typedef struct {
+    uint32_t first, end;
+} zn_route_range;
+
 typedef struct zn_plan {
-    zn_placed_segment *pieces; /* in the order that they run */
-    uint32_t n_pieces;
-    uint32_t stage_end[ZN_STAGE_COUNT]; /* one past each stage's last piece */
-    /* Any pieces after the last stage's are a second route through the forward stage, for steps of
-     * at least this many tokens; else it is 0. */
+    zn_placed_segment *placed;
+    uint32_t n_placed;
+    zn_route_range routes[ZN_MAX_STAGES];
+    /* Runs of at least stream_tokens rows take this route through the main stage, which streams
+     * offloaded experts to the device. With no such route, stream_tokens is 0. */
+    zn_route_range streaming_route;
     uint32_t stream_tokens;
     zn_program_desc programs[ZN_PLACE_COUNT];
 
@@ -39,9 +45,9 @@ zn_status zn_plan_create(zn_model_graph *graph, const uint8_t *places,
 /* Accepts NULL. */
 void zn_plan_destroy(zn_plan *plan);
 
-/* Whether a step runs in any place but the chosen one. */
+/* Says whether any node runs outside the chosen place. */
 static inline bool zn_plan_is_split(const zn_plan *plan) {
-    return plan->programs[ZN_PLACE_CHOSEN].n_segments < plan->n_pieces;
+    return plan->programs[ZN_PLACE_CHOSEN].n_segments < plan->n_placed;
 }
 
 #endif

@@ -1,15 +1,18 @@
+/* The kernel profile: time, bandwidth and FLOPs by kernel, in a table for each kind of step. */
 #include "runtime/profile.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "graph/lm.h"
 #include "zinc_buffer.h"
 #include "zinc_error.h"
 #include "zinc_profile.h"
 
-/* Steps are told apart by their phase, and by the power of two that holds their tokens. */
-enum { PREFILL, DECODE, DRAFT, N_PHASES, N_SIZES = 33 };
+/* Steps are told apart by their phase, and by the power of two that holds their tokens. The
+ * main stage has two phases, sampling counts with it, and any other stage is a phase of its own. */
+enum { PREFILL, DECODE, N_PHASES = DECODE + ZN_MAX_STAGES, N_SIZES = 33 };
 
 typedef struct {
     char *name;
@@ -31,7 +34,7 @@ struct zn_profile {
     zn_buffer name;
     bool incomplete; /* for lack of memory */
 
-    /* Of the run in progress. */
+    /* These describe the run in progress. */
     const zn_step_shape *step;
     uint32_t place;
     table *table;
@@ -101,25 +104,21 @@ static void name_launch(zn_profile *p, const zn_launch_report *launch) {
         zn_buffer_printf(name, " grid %ux%ux%u", launch->grid[0], launch->grid[1], launch->grid[2]);
 }
 
-/* ---- Sums ---- */
+/* ---- Totals ---- */
 
 /* A step that checks drafts samples every row, and is still decoding. One that only has room for
  * every row's logits is not. */
-static size_t phase_of(const zn_model_graph *graph, const zn_placed_segment *piece,
-                       const uint32_t *dims) {
-    if (piece->segment.nodes[0] >= graph->stage_end[ZN_STAGE_SAMPLE]) return DRAFT;
-    bool checks = dims[ZN_DIM_TOKENS] == dims[ZN_DIM_OUTPUTS] &&
-                  graph->dim_max[ZN_DIM_TOKENS] != graph->dim_max[ZN_DIM_OUTPUTS];
-    return checks || dims[ZN_DIM_TOKENS] == dims[ZN_DIM_SPANS] ? DECODE : PREFILL;
+static size_t phase_of(const zn_model_graph *graph, uint32_t stage, const uint32_t *dims) {
+    if (stage != ZN_MAIN_STAGE) return DECODE + stage;
+    uint32_t tokens = zn_graph_row_dim(graph, 0), outputs = zn_graph_dim(graph, ZN_DIM_OUTPUTS);
+    uint32_t spans = zn_graph_dim(graph, ZN_DIM_SPANS);
+    if (spans == ZN_NONE || outputs == ZN_NONE) return PREFILL;
+    bool checks =
+        dims[tokens] == dims[outputs] && graph->dim_max[tokens] != graph->dim_max[outputs];
+    return checks || dims[tokens] == dims[spans] ? DECODE : PREFILL;
 }
 
-static table *table_for(zn_profile *p, const zn_placed_segment *piece, const uint32_t *dims) {
-    uint32_t size = 0;
-    while (UINT64_C(1) << size < dims[ZN_DIM_TOKENS]) size++;
-    return &p->tables[phase_of(p->graph, piece, dims)][size];
-}
-
-/* NULL when out of memory. */
+/* Returns NULL when out of memory. */
 static row *row_for(table *t, const char *name) {
     for (size_t i = 0; i < t->n_rows; i++)
         if (strcmp(t->rows[i].name, name) == 0) return &t->rows[i];
@@ -150,26 +149,29 @@ static zn_status submit_timed(zn_profile *p, zn_program *program, const zn_run *
     return profiler->submit_timed(program, run, ticket, &(zn_launch_sink){take_launch, p}, err);
 }
 
-zn_status zn_profile_submit(zn_profile *p, const zn_placed_segment *piece, zn_program *program,
+zn_status zn_profile_submit(zn_profile *p, const zn_placed_segment *placed, zn_program *program,
                             const zn_run *run, const zn_step_shape *step, zn_ticket *ticket,
                             zn_error *err) {
-    const zn_module *module = p->backends[piece->place].module;
+    const zn_module *module = p->backends[placed->place].module;
     p->step = step;
-    p->place = piece->place;
-    p->table = table_for(p, piece, step->dims);
-    uint32_t first = piece->segment.nodes[0];
-    if (first == 0 || first == p->graph->stage_end[ZN_STAGE_SAMPLE]) {
+    p->place = placed->place;
+    bool samples = placed->stage == zn_graph_stage(p->graph, ZN_STAGE_SAMPLE);
+    uint32_t stage = samples ? ZN_MAIN_STAGE : placed->stage, first = p->graph->stages[stage].first;
+    uint32_t n_rows = step->dims[zn_graph_row_dim(p->graph, first)], size = 0;
+    while (UINT64_C(1) << size < n_rows) size++;
+    p->table = &p->tables[phase_of(p->graph, stage, step->dims)][size];
+    if (placed->segment.nodes[0] == first) {
         p->table->n_steps++;
-        p->table->n_tokens += step->dims[ZN_DIM_TOKENS];
+        p->table->n_tokens += n_rows;
     }
-    if (!p->untimed[piece->place]) {
+    if (!p->untimed[placed->place]) {
         zn_status st = submit_timed(p, program, run, ticket, err);
         if (st != ZN_UNSUPPORTED) return st;
         zn_log(ZN_LOG_WARNING, "profile",
                "backend %s cannot time its kernels, since %s; update it, or profile another "
                "--backend",
                module->name, err->message);
-        p->untimed[piece->place] = true;
+        p->untimed[placed->place] = true;
     }
     return module->submit(program, run, ticket, err);
 }
@@ -217,7 +219,8 @@ static void print_table(FILE *stream, const char *phase, table *t) {
 }
 
 void zn_profile_print(zn_profile *p, FILE *stream) {
-    static const char *const phases[N_PHASES] = {"prefill", "decode", "MTP drafting"};
+    const char *phases[N_PHASES] = {[PREFILL] = "prefill", [DECODE] = "decode"};
+    for (uint32_t s = 1; s < p->graph->n_stages; s++) phases[DECODE + s] = p->graph->stages[s].name;
     for (size_t i = 0; i < N_PHASES * N_SIZES; i++) {
         table *t = &p->tables[i / N_SIZES][i % N_SIZES];
         if (t->n_rows > 0) print_table(stream, phases[i / N_SIZES], t);

@@ -1,4 +1,5 @@
-/* profile.h: sums the times that modules give for their kernels. Threads: the engine's. */
+/* profile.h: the kernel profiler. It totals the times that modules give for their kernels. Threads:
+ * the engine's. */
 #ifndef ZN_RUNTIME_PROFILE_H
 #define ZN_RUNTIME_PROFILE_H
 
@@ -16,11 +17,11 @@ zn_status zn_profile_create(const zn_model_graph *graph, const zn_backend *backe
 void zn_profile_destroy(zn_profile *profile);
 
 /* Stands in for the module's submit. A module that cannot time its kernels gets one warning. */
-zn_status zn_profile_submit(zn_profile *profile, const zn_placed_segment *piece,
+zn_status zn_profile_submit(zn_profile *profile, const zn_placed_segment *placed,
                             zn_program *program, const zn_run *run, const zn_step_shape *step,
                             zn_ticket *ticket, zn_error *err);
 
-/* A table for each phase and size of step. */
+/* Prints a table for each phase and size of step. */
 void zn_profile_print(zn_profile *profile, FILE *stream);
 
 #endif

@@ -1,15 +1,18 @@
+/* Executes a partitioned graph: queues each segment once the ones that it depends on are done. */
 #include "runtime/runner.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "runtime/step_clock.h"
 #include "zinc_error.h"
 
-/* Host memory for one port, or for crossing values that are never alive together. */
+/* A buffer is host memory for one port, or for crossing values that are never alive together. */
 typedef struct {
-    void *data;
     size_t bytes;
     uint32_t busy_until; /* a node: its present value is not read from there on */
+    uint32_t place;      /* the last run to write it was queued there, */
+    zn_ticket ticket;    /* under this ticket; 0 if none was */
 } buffer;
 
 struct zn_runner {
@@ -18,18 +21,18 @@ struct zn_runner {
     const zn_backend *backends;
     zn_program *programs[ZN_PLACE_COUNT];
 
-    buffer *buffers;
+    buffer *buffers; /* the ports come first, in their own order */
+    void **data;     /* by buffer */
     uint32_t n_buffers;
-    uint32_t *buffer_of; /* by value; meaningful for those that pass through the host */
-    bool logits_cross;
-    void *other_logits;
+    uint32_t *buffer_of;        /* by value; meaningful for those that pass through the host */
+    void *spare[ZN_MAX_PORTS];  /* the other buffer of each output port */
+    zn_port_set crossing_ports; /* some segment reads these from the host */
 
     zn_page_sizes page_sizes;
-    zn_ticket last_save[ZN_PLACE_COUNT];
+    zn_fence queued, completed, last_save;
 
     const void **inputs; /* scratch for one run's pointers */
     void **outputs;
-    zn_fence latest;
     zn_profile *profile;
     zn_step_clock clock;
 };
@@ -39,12 +42,12 @@ static size_t value_bytes(const zn_runner *r, uint32_t value) {
     return (size_t)desc->rows * desc->columns * sizeof(float); /* I32 is as wide */
 }
 
-/* The node after the last piece that takes this value from the host; 0 if none does. Nodes order
- * the pieces of both routes alike. */
+/* Returns the node after the last segment that takes this value from the host; 0 if none does.
+ * Nodes order the segments of both routes alike. */
 static uint32_t end_of_reading(const zn_plan *plan, uint32_t value) {
     uint32_t end = 0;
-    for (uint32_t p = 0; p < plan->n_pieces; p++) {
-        const zn_segment *segment = &plan->pieces[p].segment;
+    for (uint32_t p = 0; p < plan->n_placed; p++) {
+        const zn_segment *segment = &plan->placed[p].segment;
         for (uint32_t i = 0; i < segment->n_inputs; i++)
             if (segment->inputs[i] == value && end < segment->nodes[0] + segment->n_nodes)
                 end = segment->nodes[0] + segment->n_nodes;
@@ -52,46 +55,59 @@ static uint32_t end_of_reading(const zn_plan *plan, uint32_t value) {
     return end;
 }
 
-/* Gives each output a buffer which neither this piece nor a later one still needs. */
-static void assign_crossings(zn_runner *r, const zn_segment *segment) {
+/* Gives each output a buffer which neither this segment nor a later one still needs. Stages may run
+ * in any order and any number of times, so a value that leaves its stage shares with no other. */
+static void assign_crossings(zn_runner *r, const zn_placed_segment *placed) {
+    const zn_segment *segment = &placed->segment;
     for (uint32_t i = 0; i < segment->n_outputs; i++) {
-        uint32_t value = segment->outputs[i], b = ZN_PORT_COUNT;
+        uint32_t value = segment->outputs[i];
         if (r->buffer_of[value] != ZN_NONE) continue;
+        uint32_t end = end_of_reading(r->plan, value);
+        bool leaves_stage = end > r->graph->stages[placed->stage].end;
+        uint32_t b = leaves_stage ? r->n_buffers : r->graph->n_ports;
         while (b < r->n_buffers && r->buffers[b].busy_until > segment->nodes[0]) b++;
         if (b == r->n_buffers) r->n_buffers++;
         if (r->buffers[b].bytes < value_bytes(r, value))
             r->buffers[b].bytes = value_bytes(r, value);
-        r->buffers[b].busy_until = end_of_reading(r->plan, value);
+        r->buffers[b].busy_until = leaves_stage ? UINT32_MAX : end;
         r->buffer_of[value] = b;
     }
+}
+
+static bool allocate_spares(zn_runner *r) {
+    for (uint32_t p = 0; p < r->plan->n_placed; p++) {
+        const zn_segment *segment = &r->plan->placed[p].segment;
+        for (uint32_t i = 0; i < segment->n_outputs; i++) {
+            uint32_t port = zn_graph_port_of(r->graph, segment->outputs[i]);
+            if (port != ZN_NONE && !(r->spare[port] = malloc(r->buffers[port].bytes))) return false;
+        }
+    }
+    return true;
 }
 
 static zn_status allocate_buffers(zn_runner *r, zn_error *err) {
     uint32_t n_values = r->graph->abi.n_values;
     r->buffers = calloc(n_values, sizeof *r->buffers);
+    r->data = calloc(n_values, sizeof *r->data);
     r->buffer_of = calloc(n_values, sizeof *r->buffer_of);
     r->inputs = calloc(n_values, sizeof *r->inputs);
     r->outputs = calloc(n_values, sizeof *r->outputs);
-    if (!r->buffers || !r->buffer_of || !r->inputs || !r->outputs) return zn_out_of_memory(err);
+    if (!r->buffers || !r->data || !r->buffer_of || !r->inputs || !r->outputs)
+        return zn_out_of_memory(err);
 
     for (uint32_t v = 0; v < n_values; v++) r->buffer_of[v] = ZN_NONE;
-    for (zn_port port = 0; port < ZN_PORT_COUNT; port++) {
-        r->buffers[port].bytes = value_bytes(r, r->graph->ports[port]);
-        r->buffer_of[r->graph->ports[port]] = r->n_buffers++;
+    for (uint32_t port = 0; port < r->graph->n_ports; port++) {
+        uint32_t value = r->graph->ports[port].value;
+        r->buffers[port].bytes = value_bytes(r, value);
+        r->buffer_of[value] = r->n_buffers++;
+        if (end_of_reading(r->plan, value) > 0) r->crossing_ports |= zn_port_bit(port);
     }
     for (uint32_t n = 0; n < r->graph->abi.n_nodes; n++)
-        for (const zn_placed_segment *p = r->plan->pieces; p < r->plan->pieces + r->plan->n_pieces;
-             p++)
-            if (p->segment.nodes[0] == n) assign_crossings(r, &p->segment);
-    for (uint32_t b = 0; b < r->n_buffers; b++) {
-        r->buffers[b].data = malloc(r->buffers[b].bytes);
-        if (!r->buffers[b].data) return zn_out_of_memory(err);
-    }
-    r->other_logits = malloc(value_bytes(r, r->graph->ports[ZN_PORT_LOGITS]));
-    if (!r->other_logits) return zn_out_of_memory(err);
-    r->logits_cross = end_of_reading(r->plan, r->graph->ports[ZN_PORT_LOGITS]) > 0 ||
-                      end_of_reading(r->plan, r->graph->ports[ZN_PORT_DRAFT_LOGITS]) > 0;
-    return ZN_OK;
+        for (uint32_t p = 0; p < r->plan->n_placed; p++)
+            if (r->plan->placed[p].segment.nodes[0] == n) assign_crossings(r, &r->plan->placed[p]);
+    for (uint32_t b = 0; b < r->n_buffers; b++)
+        if (!(r->data[b] = malloc(r->buffers[b].bytes))) return zn_out_of_memory(err);
+    return zn_plan_is_split(r->plan) || allocate_spares(r) ? ZN_OK : zn_out_of_memory(err);
 }
 
 static zn_status create_program(zn_runner *r, uint32_t place, const uint32_t *page_counts,
@@ -133,8 +149,9 @@ void zn_runner_destroy(zn_runner *r) {
     zn_step_clock_flush(&r->clock);
     for (uint32_t place = 0; place < ZN_PLACE_COUNT; place++)
         if (r->programs[place]) r->backends[place].module->program_destroy(r->programs[place]);
-    for (uint32_t b = 0; b < r->n_buffers; b++) free(r->buffers[b].data);
-    free(r->other_logits);
+    for (uint32_t b = 0; b < r->n_buffers; b++) free(r->data[b]);
+    for (uint32_t port = 0; port < r->graph->n_ports; port++) free(r->spare[port]);
+    free(r->data);
     free(r->buffers);
     free(r->buffer_of);
     free(r->inputs);
@@ -146,73 +163,102 @@ void zn_runner_set_profile(zn_runner *r, zn_profile *profile) {
     r->profile = profile;
 }
 
-void *zn_runner_port(const zn_runner *r, zn_port port) {
-    return r->buffers[port].data;
+void *zn_runner_port(const zn_runner *r, uint32_t port) {
+    return port == ZN_NONE ? NULL : r->data[port];
 }
 
-void zn_runner_swap_logits(zn_runner *r) {
-    void *present = r->buffers[ZN_PORT_LOGITS].data;
-    r->buffers[ZN_PORT_LOGITS].data = r->other_logits;
-    r->other_logits = present;
+void zn_runner_swap(zn_runner *r, uint32_t port) {
+    assert(r->spare[port]);
+    void *present = r->data[port];
+    r->data[port] = r->spare[port];
+    r->spare[port] = present;
 }
 
-static void *host_rows(const zn_runner *r, uint32_t value, const uint32_t *dims) {
-    return dims[r->graph->values[value]->dim] > 0 ? r->buffers[r->buffer_of[value]].data : NULL;
-}
+/* ---- Running ---- */
 
-static zn_status submit_piece(zn_runner *r, const zn_placed_segment *piece, const uint32_t *dims,
-                              bool want_logits, zn_error *err) {
-    if (piece->place != r->latest.place) {
-        zn_status st = zn_runner_wait(r, r->latest, err);
-        zn_step_clock_mark(&r->clock, ZN_TIME_WAITING);
-        if (st != ZN_OK) return st;
-    }
-    const zn_segment *segment = &piece->segment;
-    for (uint32_t i = 0; i < segment->n_inputs; i++)
-        r->inputs[i] = host_rows(r, segment->inputs[i], dims);
-    for (uint32_t i = 0; i < segment->n_outputs; i++) {
-        bool wanted = want_logits || (segment->outputs[i] != r->graph->ports[ZN_PORT_LOGITS] &&
-                                      segment->outputs[i] != r->graph->ports[ZN_PORT_DRAFT_LOGITS]);
-        r->outputs[i] = wanted ? host_rows(r, segment->outputs[i], dims) : NULL;
-    }
-    const zn_module *module = r->backends[piece->place].module;
-    zn_run run = {ZN_RUN_SIZE, piece->number, dims, r->inputs, r->outputs};
-    zn_ticket ticket;
-    zn_program *program = r->programs[piece->place];
-    zn_step_shape step = {dims, r->buffers[ZN_PORT_SPANS].data, r->buffers[ZN_PORT_POSITIONS].data};
-    zn_status st = r->profile
-                       ? zn_profile_submit(r->profile, piece, program, &run, &step, &ticket, err)
-                       : module->submit(program, &run, &ticket, err);
-    if (st != ZN_OK) return zn_error_prefix(err, st, "backend %s", module->name);
-    r->latest = (zn_fence){piece->place, ticket};
-    zn_step_clock_mark(&r->clock,
-                       piece->place == ZN_PLACE_FALLBACK ? ZN_TIME_CPU : ZN_TIME_QUEUEING);
+static zn_status wait_at(zn_runner *r, uint32_t place, zn_ticket ticket, zn_error *err) {
+    if (ticket <= r->completed.tickets[place]) return ZN_OK;
+    const zn_backend *backend = &r->backends[place];
+    /* With no deadline, any failure leaves the queue in an unknown state. */
+    if (backend->module->wait(backend->device, ticket, ZN_WAIT_FOREVER, err) != ZN_OK)
+        return zn_error_prefix(err, ZN_DEVICE_LOST, "backend %s", backend->module->name);
+    r->completed.tickets[place] = ticket;
     return ZN_OK;
 }
 
-zn_status zn_runner_submit(zn_runner *r, zn_stage stage, const uint32_t dims[ZN_DIM_COUNT],
-                           bool want_logits, zn_fence *fence, zn_error *err) {
+zn_status zn_runner_wait(zn_runner *r, const zn_fence *fence, zn_error *err) {
     zn_status st = ZN_OK;
-    const zn_plan *plan = r->plan;
-    uint32_t first = stage == 0 ? 0 : plan->stage_end[stage - 1], end = plan->stage_end[stage];
-    bool streams = stage == ZN_STAGE_FORWARD && plan->stream_tokens &&
-                   dims[ZN_DIM_TOKENS] >= plan->stream_tokens;
-    if (streams) first = plan->stage_end[ZN_STAGE_COUNT - 1], end = plan->n_pieces;
-    if (stage == ZN_STAGE_FORWARD) zn_step_clock_begin(&r->clock, dims[ZN_DIM_TOKENS], streams);
-    zn_step_clock_mark(&r->clock, ZN_TIME_ELSEWHERE);
-    for (uint32_t p = first; p < end && st == ZN_OK; p++)
-        st = submit_piece(r, &r->plan->pieces[p], dims, want_logits || r->logits_cross, err);
-    *fence = r->latest;
+    for (uint32_t place = 0; place < ZN_PLACE_COUNT && st == ZN_OK; place++)
+        st = wait_at(r, place, fence->tickets[place], err);
     return st;
 }
 
-zn_status zn_runner_wait(zn_runner *r, zn_fence fence, zn_error *err) {
-    if (fence.ticket == 0) return ZN_OK;
-    const zn_backend *backend = &r->backends[fence.place];
-    if (backend->module->wait(backend->device, fence.ticket, ZN_WAIT_FOREVER, err) == ZN_OK)
-        return ZN_OK;
-    /* With no deadline, any failure leaves the queue in an unknown state. */
-    return zn_error_prefix(err, ZN_DEVICE_LOST, "backend %s", backend->module->name);
+/* A segment may neither read nor write a buffer that another device is still writing. Its own
+ * device's queue is in order, and a module has read its inputs by the time that submit returns. */
+static zn_status wait_for_writers(zn_runner *r, const zn_placed_segment *placed, zn_error *err) {
+    const zn_segment *segment = &placed->segment;
+    zn_status st = ZN_OK;
+    for (uint32_t i = 0; i < segment->n_inputs + segment->n_outputs && st == ZN_OK; i++) {
+        uint32_t value =
+            i < segment->n_inputs ? segment->inputs[i] : segment->outputs[i - segment->n_inputs];
+        const buffer *b = &r->buffers[r->buffer_of[value]];
+        if (b->place != placed->place) st = wait_at(r, b->place, b->ticket, err);
+    }
+    zn_step_clock_mark(&r->clock, ZN_TIME_WAITING);
+    return st;
+}
+
+static void *host_rows(const zn_runner *r, uint32_t value, const uint32_t *dims) {
+    return dims[r->graph->values[value]->dim] > 0 ? r->data[r->buffer_of[value]] : NULL;
+}
+
+static zn_status submit_segment(zn_runner *r, const zn_placed_segment *placed, const uint32_t *dims,
+                                zn_port_set wanted, zn_error *err) {
+    zn_status st = wait_for_writers(r, placed, err);
+    if (st != ZN_OK) return st;
+    const zn_segment *segment = &placed->segment;
+    for (uint32_t i = 0; i < segment->n_inputs; i++)
+        r->inputs[i] = host_rows(r, segment->inputs[i], dims);
+    for (uint32_t i = 0; i < segment->n_outputs; i++) {
+        uint32_t b = r->buffer_of[segment->outputs[i]];
+        bool is_needed = b >= r->graph->n_ports || wanted & zn_port_bit(b);
+        r->outputs[i] = is_needed ? host_rows(r, segment->outputs[i], dims) : NULL;
+    }
+    const zn_module *module = r->backends[placed->place].module;
+    zn_run run = {ZN_RUN_SIZE, placed->number, dims, r->inputs, r->outputs};
+    zn_ticket ticket;
+    zn_program *program = r->programs[placed->place];
+    const zn_step_shape step = {dims, r->data};
+    st = r->profile ? zn_profile_submit(r->profile, placed, program, &run, &step, &ticket, err)
+                    : module->submit(program, &run, &ticket, err);
+    if (st != ZN_OK) return zn_error_prefix(err, st, "backend %s", module->name);
+    r->queued.tickets[placed->place] = ticket;
+    for (uint32_t i = 0; i < segment->n_outputs; i++) {
+        buffer *b = &r->buffers[r->buffer_of[segment->outputs[i]]];
+        b->place = placed->place;
+        b->ticket = ticket;
+    }
+    zn_step_clock_mark(&r->clock,
+                       placed->place == ZN_PLACE_FALLBACK ? ZN_TIME_CPU : ZN_TIME_QUEUEING);
+    return ZN_OK;
+}
+
+zn_status zn_runner_submit(zn_runner *r, uint32_t stage, const uint32_t *dims, zn_port_set wanted,
+                           zn_fence *fence, zn_error *err) {
+    const zn_plan *plan = r->plan;
+    zn_route_range route = plan->routes[stage];
+    if (stage == ZN_MAIN_STAGE) {
+        uint32_t n_rows = dims[zn_graph_row_dim(r->graph, 0)];
+        bool streams = plan->stream_tokens && n_rows >= plan->stream_tokens;
+        if (streams) route = plan->streaming_route;
+        zn_step_clock_begin(&r->clock, n_rows, streams);
+    }
+    zn_step_clock_mark(&r->clock, ZN_TIME_ELSEWHERE);
+    zn_status st = ZN_OK;
+    for (uint32_t p = route.first; p < route.end && st == ZN_OK; p++)
+        st = submit_segment(r, &plan->placed[p], dims, wanted | r->crossing_ports, err);
+    *fence = r->queued;
+    return st;
 }
 
 /* ---- State. Each place holds the part of a page that its own layers use. ---- */
@@ -240,7 +286,7 @@ static zn_status save_page(void *user, uint32_t group, uint32_t page, void *dst)
         zn_status st = r->backends[place].module->state_save(r->programs[place], group, page, part,
                                                              &ticket, &err);
         if (st != ZN_OK) return st;
-        r->last_save[place] = ticket;
+        r->last_save.tickets[place] = ticket;
         part += r->page_sizes.bytes[place][group];
     }
     return ZN_OK;
@@ -266,7 +312,7 @@ static void settle_saves(void *user) {
     zn_runner *r = user;
     zn_error err = {0};
     for (uint32_t place = 0; place < ZN_PLACE_COUNT; place++)
-        zn_runner_wait(r, (zn_fence){place, r->last_save[place]}, &err);
+        wait_at(r, place, r->last_save.tickets[place], &err);
 }
 
 zn_state_device zn_runner_state_device(zn_runner *r) {

@@ -1,5 +1,5 @@
-/* runner.h: owns a plan's programs and runs its pieces, passing values between devices through
- * host memory. Threads: one at a time. */
+/* runner.h: the graph executor. It owns a plan's programs and runs their segments, passing values
+ * between devices through host memory. Threads: one at a time. */
 #ifndef ZN_RUNTIME_RUNNER_H
 #define ZN_RUNTIME_RUNNER_H
 
@@ -10,12 +10,12 @@
 
 typedef struct zn_runner zn_runner;
 
+/* A fence is a point in the queue of every place. */
 typedef struct {
-    uint32_t place;
-    zn_ticket ticket;
+    zn_ticket tickets[ZN_PLACE_COUNT];
 } zn_fence;
 
-/* As program_measure gave them. */
+/* These sizes are as program_measure gave them. */
 typedef struct {
     uint64_t bytes[ZN_PLACE_COUNT][ZN_GROUP_COUNT];
 } zn_page_sizes;
@@ -32,21 +32,23 @@ void zn_runner_destroy(zn_runner *runner);
 /* From now on every run is timed into this profile, which it borrows; NULL stops that. */
 void zn_runner_set_profile(zn_runner *runner, zn_profile *profile);
 
-/* The host's copy of a port, with room for its most rows. An input may be rewritten as soon as
- * submit returns; an output is valid from its fence until its stage is submitted again. */
-void *zn_runner_port(const zn_runner *runner, zn_port port);
+/* Returns the host's copy of a port, with room for its most rows; NULL for ZN_NONE. An input may be
+ * rewritten as soon as submit returns; an output is valid from its fence until its stage is
+ * submitted again. */
+void *zn_runner_port(const zn_runner *runner, uint32_t port);
 
-/* Gives the logits port its other buffer, so that one step's can be read while the next is queued.
- * Only with every piece on one device. */
-void zn_runner_swap_logits(zn_runner *runner);
+/* Double buffering: gives an output port its other buffer, so that one run's result can be read
+ * while the next is queued. The plan must not be split. */
+void zn_runner_swap(zn_runner *runner, uint32_t port);
 
-/* Queues a stage. It waits only where the next piece is on another device. Whatever the result,
- * *fence then covers all that was queued. */
-zn_status zn_runner_submit(zn_runner *runner, zn_stage stage, const uint32_t dims[ZN_DIM_COUNT],
-                           bool want_logits, zn_fence *fence, zn_error *err);
-zn_status zn_runner_wait(zn_runner *runner, zn_fence fence, zn_error *err);
+/* Queues a stage. `dims` has a count for each of the graph's dimensions, and only the output ports
+ * in `wanted` need come to the host. Before each segment it waits only for those on other devices
+ * that produce its inputs. Whatever the result, *fence then covers all that was queued. */
+zn_status zn_runner_submit(zn_runner *runner, uint32_t stage, const uint32_t *dims,
+                           zn_port_set wanted, zn_fence *fence, zn_error *err);
+zn_status zn_runner_wait(zn_runner *runner, const zn_fence *fence, zn_error *err);
 
-/* The programs' state as one device, which borrows the runner. */
+/* Returns the programs' state as one device, which borrows the runner. */
 zn_state_device zn_runner_state_device(zn_runner *runner);
 
 #endif

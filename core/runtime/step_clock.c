@@ -1,3 +1,4 @@
+/* Times the host's part of steps that use CPU offload or several GPUs, for the debug log. */
 #include "runtime/step_clock.h"
 
 #include "zinc_log.h"

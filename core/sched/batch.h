@@ -1,14 +1,13 @@
-/* batch.h: one step's rows, and how they are written into the graph's inputs.
+/* batch.h: one step's ragged batch, and how it is written into the graph's inputs.
  * Threads: the scheduler's only. */
 #ifndef ZN_SCHED_BATCH_H
 #define ZN_SCHED_BATCH_H
 
-#include "runtime/runner.h"
-#include "sample/sampler.h"
+#include "sched/lm_io.h"
 #include "sched/sequence.h"
 #include "state/store.h"
 
-/* One sequence's consecutive rows. Its outputs are those of its last n_outputs rows. */
+/* A span is one sequence's consecutive rows. Its outputs are those of its last n_outputs rows. */
 typedef struct {
     zn_sequence *sequence; /* NULL once that request has ended, or has had its results */
     uint32_t position, n_rows;
@@ -16,14 +15,14 @@ typedef struct {
     uint32_t first_output, n_outputs;
     uint32_t n_accepted; /* of the drafts, so far */
     bool samples, masked;
-    bool feeds;               /* its first token is still on the device */
-    zn_block_table placement; /* until the store is trimmed */
+    bool feeds;           /* its first token is still on the device */
+    zn_block_table table; /* until the store is trimmed */
 } zn_span;
 
 typedef struct {
     zn_span *spans;
     uint32_t n_spans; /* none while the batch is not in use */
-    uint32_t dims[ZN_DIM_COUNT];
+    zn_lm_dims counts;
     bool samples, wants_logits, has_drafts;
     const float *logits; /* where they arrive, if wanted */
     zn_fence fence;
@@ -31,20 +30,22 @@ typedef struct {
 
 void zn_batch_clear(zn_batch *batch);
 
-/* Appends the sequence's next n_rows positions, so placed, and counts them as queued. */
+/* Appends the sequence's next n_rows positions, stored as the table says, and counts them as
+ * queued. */
 void zn_batch_add(zn_batch *batch, zn_sequence *sequence, uint32_t n_rows, uint32_t n_drafts,
-                  const zn_block_table *placement);
-/* Writes the inputs of the forward stage, or of the draft stage. */
-void zn_batch_write(zn_batch *batch, uint32_t page_length, zn_runner *runner);
+                  const zn_block_table *table);
+/* Writes the inputs of the main stage, or of the MTP stage. */
+void zn_batch_write(zn_batch *batch, const zn_lm_io *io);
 
 /* Writes the sample stage's inputs, with no masks. Penalties need every earlier token, so this
  * comes later. */
-void zn_batch_prepare_sampling(zn_batch *batch, const zn_banned *banned, zn_runner *runner);
-/* Asks the span's request for the mask of its next draw, and adds it. False if there is none. */
-bool zn_batch_add_mask(zn_batch *batch, zn_span *span, uint32_t vocab_size, zn_runner *runner);
-void zn_batch_clear_masks(zn_batch *batch, zn_runner *runner);
+void zn_batch_prepare_sampling(zn_batch *batch, const zn_banned *banned, const zn_lm_io *io);
+/* Asks the span's request for the mask of its next token, and adds it. Returns false if there is
+ * none. */
+bool zn_batch_add_mask(zn_batch *batch, zn_span *span, const zn_lm_io *io);
+void zn_batch_clear_masks(zn_batch *batch, const zn_lm_io *io);
 
-/* The output from which the span's next token is drawn. */
+/* Returns the output from which the span's next token is sampled. */
 static inline uint32_t zn_span_next_output(const zn_span *span) {
     return span->first_output + span->n_outputs - 1 - span->n_drafts + span->n_accepted;
 }

@@ -1,32 +1,34 @@
+/* The continuous-batching scheduler: admission, preemption, chunked prefill, and the verification
+ * of speculative drafts. */
 #include "sched/scheduler.h"
 
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "graph/traffic.h"
 #include "sample/logprobs.h"
-#include "sched/batch.h"
 #include "zinc_error.h"
 
 struct zn_scheduler {
-    zn_runner *runner;
+    const zn_lm_io *io;
     zn_store *store;
     zn_prefix_cache *cache;
-    zn_drafter *drafter; /* or NULL */
+    zn_speculator *speculator; /* or NULL */
     zn_store_shape shape;
     const zn_banned *banned;
-    uint32_t budget, max_outputs, vocab_size;
+    uint32_t budget, max_outputs;
     bool run_ahead;
 
     zn_sequence *slots;
     uint32_t n_slots;
     zn_sequence **queue; /* those that have a request, oldest first */
     uint32_t n_requests;
-    uint32_t n_running;     /* the first so many, which hold pages; the rest wait or are paused */
+    uint32_t n_running; /* the first so many, which hold pages; the rest wait or are preempted */
     zn_sequence **decoding; /* scratch: those that want one row of a step */
     bool pool_full;         /* so nothing more can begin until a request ends */
 
-    zn_batch current; /* its forward stage is queued, if it has spans */
+    zn_batch current; /* its main stage is queued, if it has spans */
     zn_batch next;    /* in use only inside a step */
 
     bool lost;
@@ -56,25 +58,24 @@ static zn_status allocate(zn_scheduler *s, uint32_t n_slots, zn_error *err) {
     return ZN_OK;
 }
 
-zn_status zn_scheduler_create(const zn_model_graph *graph, zn_runner *runner,
-                              const zn_store_shape *shape, const zn_banned *banned, bool run_ahead,
-                              const zn_drafting *drafting, zn_scheduler **out, zn_error *err) {
+zn_status zn_scheduler_create(const zn_lm_io *io, const zn_store_shape *shape,
+                              const zn_banned *banned, bool run_ahead, zn_speculator *speculator,
+                              zn_scheduler **out, zn_error *err) {
     *out = NULL;
     zn_scheduler *s = calloc(1, sizeof *s);
     if (!s) return zn_out_of_memory(err);
-    s->runner = runner;
+    const zn_model_graph *graph = io->graph;
+    s->io = io;
+    s->speculator = speculator;
     s->banned = banned;
     s->shape = *shape;
-    s->budget = graph->dim_max[ZN_DIM_TOKENS];
-    s->max_outputs = graph->dim_max[ZN_DIM_OUTPUTS];
-    s->vocab_size = graph->values[graph->ports[ZN_PORT_LOGITS]]->columns;
+    s->budget = graph->dim_max[io->index.tokens];
+    s->max_outputs = graph->dim_max[io->index.outputs];
     s->run_ahead = run_ahead;
-    s->traffic = zn_graph_traffic(graph, ZN_STAGE_FORWARD);
-    zn_status st = allocate(s, graph->dim_max[ZN_DIM_SPANS], err);
-    const zn_state_device device = zn_runner_state_device(runner);
+    s->traffic = zn_graph_traffic(graph, ZN_MAIN_STAGE);
+    zn_status st = allocate(s, graph->dim_max[io->index.spans], err);
+    const zn_state_device device = zn_runner_state_device(io->runner);
     if (st == ZN_OK) st = zn_store_create(shape, &device, &s->store, err);
-    if (st == ZN_OK && shape->n_draft_rows > 0)
-        st = zn_drafter_create(graph, runner, shape, drafting, &s->drafter, err);
     if (st != ZN_OK) {
         zn_scheduler_destroy(s);
         return st;
@@ -90,7 +91,6 @@ void zn_scheduler_destroy(zn_scheduler *s) {
         free(s->slots[i].tokens);
         free(s->slots[i].biases);
     }
-    zn_drafter_destroy(s->drafter);
     zn_store_destroy(s->store);
     free(s->slots);
     free(s->queue);
@@ -103,8 +103,9 @@ void zn_scheduler_destroy(zn_scheduler *s) {
 /* ---- The pool ---- */
 
 static void cache_prefix(zn_scheduler *s, const zn_sequence *q, uint32_t length) {
-    if (q->request.transient || (q->request.forgets_answer && length > q->result.n_prompt)) return;
-    zn_prefix_cache_add(s->cache, zn_store_state(s->store, q->slot), q->tokens, length, q->serial);
+    if (q->request.transient || (q->forgets_answer && length > q->result.n_prompt)) return;
+    const zn_prefix_key key = zn_sequence_key(q);
+    zn_prefix_cache_add(s->cache, zn_store_state(s->store, q->slot), &key, length, q->serial);
 }
 
 static void release(zn_scheduler *s, zn_sequence *q) {
@@ -112,7 +113,7 @@ static void release(zn_scheduler *s, zn_sequence *q) {
     q->n_queued = 0;
 }
 
-/* The pages that it has yet to take, to reach its next token. */
+/* Returns the pages that a sequence has yet to take, to reach its next token. */
 static uint32_t pages_owed(const zn_scheduler *s, const zn_sequence *q) {
     uint32_t goal = q->n_tokens < s->shape.context ? q->n_tokens + 1 : s->shape.context;
     return zn_pages_for(goal, s->shape.page_length) -
@@ -133,9 +134,10 @@ static void count_first_run(zn_scheduler *s, zn_sequence *q, uint32_t n_matched)
  * since most are far shorter than their limit. */
 static bool admit_one(zn_scheduler *s) {
     zn_sequence *q = s->queue[s->n_running];
+    const zn_prefix_key key = zn_sequence_key(q);
     /* The last token always runs again, since its logits were not kept. */
     zn_prefix_hit hit =
-        zn_prefix_cache_find(s->cache, q->tokens, q->request.on_logits ? 0 : q->n_tokens - 1);
+        zn_prefix_cache_find(s->cache, &key, q->request.on_logits ? 0 : q->n_tokens - 1);
     zn_store_attach(s->store, q->slot, hit);
     q->n_queued = hit.length;
     uint64_t needed = zn_store_usage(s->store)->n_used[ZN_GROUP_FULL];
@@ -155,14 +157,14 @@ static bool admit_one(zn_scheduler *s) {
     return true;
 }
 
-/* Only between steps, when no paused request has a token on its way. */
+/* It is called only between steps, when no preempted request has a token on its way. */
 static void admit(zn_scheduler *s) {
     while (!s->pool_full && s->n_running < s->n_requests) s->pool_full = !admit_one(s);
 }
 
-/* Its state goes to the cache, and it later computes again whatever the cache has lost. A token
- * that is being sampled for it still arrives. */
-static void pause_youngest(zn_scheduler *s) {
+/* Preemption: the request's state goes to the cache, and it later recomputes whatever the cache has
+ * lost. A token that is being sampled for it still arrives. */
+static void preempt_youngest(zn_scheduler *s) {
     zn_sequence *q = s->queue[--s->n_running];
     cache_prefix(s, q, q->n_queued);
     release(s, q);
@@ -170,14 +172,14 @@ static void pause_youngest(zn_scheduler *s) {
     s->totals.preemptions++;
 }
 
-/* False if the request at that place must sit this step out. The oldest never does. */
+/* Returns false if the request at that place must sit this step out. The oldest never does. */
 static bool make_room(zn_scheduler *s, uint32_t place, uint32_t n_rows) {
     for (;;) {
         uint32_t short_group = zn_store_make_room(s->store, s->queue[place]->slot, n_rows, 0);
         if (short_group == ZN_GROUP_COUNT) return true;
-        /* Each request has a slot to itself once the step is laid out. */
+        /* Each request has a recurrent page to itself once the step is laid out. */
         if (short_group == ZN_GROUP_RECURRENT || place + 1 == s->n_running) return false;
-        pause_youngest(s);
+        preempt_youngest(s);
     }
 }
 
@@ -216,10 +218,11 @@ static void finish(zn_scheduler *s, zn_sequence *q, zn_finish reason) {
     } else if (!q->request.transient) {
         settle(s, q);
         uint32_t length = q->n_queued;
-        bool cuts = q->request.forgets_answer && zn_cuts_anywhere(&s->shape);
+        bool cuts = q->forgets_answer && zn_cuts_anywhere(&s->shape);
         if (cuts && length > q->result.n_prompt) length = q->result.n_prompt;
         cache_prefix(s, q, length);
-        zn_prefix_cache_supersede(s->cache, q->tokens, length, q->result.n_reused, q->checkpoints,
+        const zn_prefix_key key = zn_sequence_key(q);
+        zn_prefix_cache_supersede(s->cache, &key, length, q->result.n_reused, q->checkpoints,
                                   q->n_checkpoints);
     }
     release(s, q);
@@ -231,7 +234,7 @@ static void fail(zn_scheduler *s, zn_sequence *q, const zn_error *cause) {
     finish(s, q, ZN_FINISH_FAILED);
 }
 
-/* What the requests that meet a failure are told. */
+/* Returns what the requests that meet a failure are told. */
 static const zn_error *explain(zn_scheduler *s, zn_status st, const zn_error *cause) {
     if (st != ZN_DEVICE_LOST) return cause;
     if (!s->lost)
@@ -241,30 +244,55 @@ static const zn_error *explain(zn_scheduler *s, zn_status st, const zn_error *ca
     return &s->lost_error;
 }
 
-/* After explain. A lost device fails every other request too. */
+/* A lost device fails every other request too, with the message that explain() has stored. */
 static void check_for_loss(zn_scheduler *s, zn_status st) {
     if (st != ZN_DEVICE_LOST || s->lost) return;
     s->lost = true;
     while (s->n_requests > 0) fail(s, s->queue[0], &s->lost_error);
 }
 
-zn_status zn_scheduler_start(zn_scheduler *s, uint32_t slot, const zn_request *request,
-                             zn_error *err) {
+/* Copies the request into its slot, but does not queue it. */
+static zn_status begin(zn_scheduler *s, uint32_t slot, const zn_request *request, zn_error *err) {
     assert(slot < s->n_slots && s->slots[slot].result.finish != ZN_FINISH_NOT_YET);
     assert(!request->on_logits || (s->max_outputs == s->budget && !s->run_ahead));
     if (s->lost) return zn_fail(err, ZN_DEVICE_LOST, "%s", s->lost_error.message);
-    zn_status st = zn_request_check(request, s->shape.context, s->vocab_size, err);
-    if (st != ZN_OK) return st;
+    zn_status st = zn_request_check(request, s->shape.context, s->io->vocab_size, false, err);
+    if (st == ZN_OK) zn_sequence_begin(&s->slots[slot], request, ++s->n_started);
+    return st;
+}
 
-    zn_sequence *q = &s->slots[slot];
-    zn_sequence_begin(q, request, ++s->n_started);
+static void enqueue(zn_scheduler *s, zn_sequence *q, const zn_request *request) {
     if (zn_cuts_anywhere(&s->shape))
         zn_sequence_plan_sharing(q, s->shape.page_length);
     else if (s->shape.caches && s->shape.n_checkpoints > 0 && !request->transient)
         zn_sequence_plan_checkpoints(q, request);
-    if (s->drafter) zn_drafter_begin(s->drafter, q);
+    if (s->speculator) s->speculator->begin(s->speculator, q);
     s->queue[s->n_requests++] = q;
     admit(s);
+}
+
+zn_status zn_scheduler_start(zn_scheduler *s, uint32_t slot, const zn_request *request,
+                             zn_error *err) {
+    zn_status st = begin(s, slot, request, err);
+    if (st == ZN_OK) enqueue(s, &s->slots[slot], request);
+    return st;
+}
+
+zn_status zn_scheduler_start_drafts(zn_scheduler *s, const zn_sequence *target, uint32_t n_drafts,
+                                    zn_error *err) {
+    const zn_request request = {.tokens = target->tokens,
+                                .n_tokens = target->n_tokens,
+                                .salt = target->request.salt,
+                                .max_tokens = n_drafts,
+                                .checkpoints = &target->n_tokens,
+                                .n_checkpoints = 1,
+                                .sampling = target->request.sampling};
+    zn_status st = begin(s, target->slot, &request, err);
+    if (st != ZN_OK) return st;
+    zn_sequence *q = &s->slots[target->slot];
+    q->first_sample = zn_next_sample(target);
+    q->forgets_answer = true;
+    enqueue(s, q, &request);
     return ZN_OK;
 }
 
@@ -294,7 +322,7 @@ static uint32_t rows_wanted(const zn_scheduler *s, const zn_sequence *q) {
     return q->result.n_generated + 1 < q->request.max_tokens && q->n_queued < s->shape.context;
 }
 
-/* False if the request failed, and so left the queue. */
+/* Returns false if the request failed, and so left the queue. */
 static bool add_rows(zn_scheduler *s, zn_batch *batch, zn_sequence *q, uint32_t n_rows) {
     /* Drafts take pages from the cache, but not from another request. */
     uint32_t n_drafts = q->n_drafts;
@@ -302,16 +330,16 @@ static bool add_rows(zn_scheduler *s, zn_batch *batch, zn_sequence *q, uint32_t 
         zn_store_make_room(s->store, q->slot, n_rows + n_drafts, n_drafts) != ZN_GROUP_COUNT)
         n_drafts = 0;
     n_rows += n_drafts;
-    zn_block_table placement;
+    zn_block_table table;
     zn_error err;
     err.message[0] = '\0';
-    zn_status st = zn_store_extend(s->store, q->slot, n_rows, n_drafts, &placement, &err);
+    zn_status st = zn_store_extend(s->store, q->slot, n_rows, n_drafts, &table, &err);
     if (st != ZN_OK) {
         fail(s, q, explain(s, st, &err));
         check_for_loss(s, st);
         return false;
     }
-    zn_batch_add(batch, q, n_rows, n_drafts, &placement);
+    zn_batch_add(batch, q, n_rows, n_drafts, &table);
     s->bytes_read += zn_traffic_of_state(&s->traffic, q->n_queued);
     return true;
 }
@@ -323,7 +351,7 @@ static uint32_t share_of(uint32_t wanted, uint32_t spare, uint64_t wanted_by_you
 }
 
 /* Each sequence that wants one row is served, so a long prompt never stalls an answer. The others
- * share what is left. Older ones come first, so one that is paused is not in the batch yet. */
+ * share what is left. Older ones come first, so one that is preempted is not in the batch yet. */
 static void fill_batch(zn_scheduler *s, zn_batch *batch) {
     uint32_t spare = s->budget;
     uint64_t prompt_rows = 0;
@@ -336,8 +364,8 @@ static void fill_batch(zn_scheduler *s, zn_batch *batch) {
         s->queue[i]->n_drafts = 0;
     }
     /* Where a prompt fills the step, there is nothing to gain. */
-    if (s->drafter && prompt_rows == 0 && spare < s->budget &&
-        !zn_drafter_plan(s->drafter, s->decoding, s->budget - spare, spare))
+    if (s->speculator && prompt_rows == 0 && spare < s->budget &&
+        !s->speculator->plan(s->speculator, s->decoding, s->budget - spare, spare))
         return;
     for (uint32_t i = 0; i < s->n_running;) {
         zn_sequence *q = s->queue[i];
@@ -349,8 +377,8 @@ static void fill_batch(zn_scheduler *s, zn_batch *batch) {
         }
         if (n_rows == 0 || !make_room(s, i, n_rows) || add_rows(s, batch, q, n_rows)) i++;
     }
-    if (batch->has_drafts) zn_drafter_write(s->drafter, batch);
-    zn_batch_write(batch, s->shape.page_length, s->runner);
+    if (batch->has_drafts) s->speculator->write(s->speculator, batch);
+    zn_batch_write(batch, s->io);
     for (uint32_t i = 0; i < s->n_running; i++) zn_store_trim(s->store, s->queue[i]->slot);
 }
 
@@ -366,32 +394,35 @@ static void fail_batch(zn_scheduler *s, zn_batch *batch, zn_status st, const zn_
     check_for_loss(s, st);
 }
 
-static void submit(zn_scheduler *s, zn_batch *batch, zn_stage stage) {
+static void submit(zn_scheduler *s, zn_batch *batch, uint32_t stage) {
     zn_error err;
     err.message[0] = '\0';
-    zn_status st =
-        zn_runner_submit(s->runner, stage, batch->dims, batch->wants_logits, &batch->fence, &err);
+    zn_port_set wanted = zn_port_bit(s->io->sampled);
+    if (batch->wants_logits) wanted |= zn_port_bit(s->io->logits);
+    zn_status st = zn_lm_submit(s->io, stage, &batch->counts, wanted, &batch->fence, &err);
     if (st != ZN_OK) fail_batch(s, batch, st, &err);
 }
 
 static void queue_forward(zn_scheduler *s, zn_batch *batch) {
     fill_batch(s, batch);
-    if (batch->dims[ZN_DIM_SPANS] == 0) {
+    if (batch->counts.spans == 0) {
         zn_batch_clear(batch);
         return;
     }
-    s->bytes_read += zn_traffic_of_weights(&s->traffic, batch->dims[ZN_DIM_TOKENS]);
+    s->bytes_read += zn_traffic_of_weights(&s->traffic, batch->counts.tokens);
     s->totals.steps++;
-    if (batch->wants_logits && s->run_ahead) zn_runner_swap_logits(s->runner);
-    batch->logits = zn_runner_port(s->runner, ZN_PORT_LOGITS);
-    submit(s, batch, ZN_STAGE_FORWARD);
+    if (batch->wants_logits && s->run_ahead) zn_runner_swap(s->io->runner, s->io->logits);
+    batch->logits = zn_runner_port(s->io->runner, s->io->logits);
+    submit(s, batch, ZN_MAIN_STAGE);
 }
 
 static void report_logprobs(const zn_scheduler *s, const zn_request *request, int32_t token,
                             const float *logits) {
     zn_logprob top[ZN_MAX_TOP_LOGPROBS];
-    uint32_t n = request->n_top_logprobs < s->vocab_size ? request->n_top_logprobs : s->vocab_size;
-    request->on_logprobs(request->user, zn_logprobs(logits, s->vocab_size, token, top, n), top, n);
+    uint32_t n =
+        request->n_top_logprobs < s->io->vocab_size ? request->n_top_logprobs : s->io->vocab_size;
+    request->on_logprobs(request->user, zn_logprobs(logits, s->io->vocab_size, token, top, n), top,
+                         n);
 }
 
 static void count_drafts(zn_scheduler *s, zn_sequence *q, zn_draft_counts more) {
@@ -404,7 +435,8 @@ static void count_drafts(zn_scheduler *s, zn_sequence *q, zn_draft_counts more) 
     }
 }
 
-/* A draft is right if it is the token that was drawn anyway, so drafts never change the answer. */
+/* A draft is right if it is the token that was sampled anyway, so drafts never change the answer.
+ */
 static bool verify(zn_scheduler *s, zn_span *span, int32_t token) {
     zn_sequence *q = span->sequence;
     bool is_first = span->n_accepted == 0;
@@ -413,7 +445,7 @@ static bool verify(zn_scheduler *s, zn_span *span, int32_t token) {
     span->n_accepted += right;
     if (right) return true;
     settle(s, q);
-    zn_drafter_learn(s->drafter, span, span->n_accepted);
+    s->speculator->learn(s->speculator, span, span->n_accepted);
     return false;
 }
 
@@ -425,7 +457,7 @@ static void accept_token(zn_scheduler *s, const zn_span *span, int32_t token, co
         "no token that the answer's format allows has a finite logit; remove any logit bias that "
         "bans them, or try --kv-type f32 or another backend"};
     zn_sequence *q = span->sequence;
-    if ((uint32_t)token >= s->vocab_size) {
+    if ((uint32_t)token >= s->io->vocab_size) {
         fail(s, q, span->masked ? &none_left : &not_finite);
         return;
     }
@@ -441,15 +473,16 @@ static void accept_token(zn_scheduler *s, const zn_span *span, int32_t token, co
         finish(s, q, ZN_FINISH_CONTEXT);
 }
 
-/* False if the draw after an accepted draft turns out to have a mask, and must be made again. */
+/* Returns false if the token after an accepted draft turns out to have a mask, and must be sampled
+ * again. */
 static bool deliver_tokens(zn_scheduler *s, zn_batch *batch, zn_span *span) {
-    const int32_t *sampled = zn_runner_port(s->runner, ZN_PORT_SAMPLED);
+    const int32_t *sampled = zn_runner_port(s->io->runner, s->io->sampled);
     for (;;) {
         size_t row = zn_span_next_output(span);
         bool goes_on = span->n_drafts > 0 && verify(s, span, sampled[row]);
-        accept_token(s, span, sampled[row], batch->logits + row * s->vocab_size);
+        accept_token(s, span, sampled[row], batch->logits + row * s->io->vocab_size);
         if (!goes_on || !span->sequence) return true;
-        if (zn_batch_add_mask(batch, span, s->vocab_size, s->runner)) return false;
+        if (zn_batch_add_mask(batch, span, s->io)) return false;
     }
 }
 
@@ -459,7 +492,7 @@ static void deliver(zn_scheduler *s, zn_batch *batch, zn_span *span) {
     if (q->result.n_generated == 0 && q->result.n_read < end) q->result.n_read = end;
     if (q->request.on_logits)
         q->request.on_logits(q->request.user, span->position, span->n_rows,
-                             batch->logits + (size_t)span->first_output * s->vocab_size);
+                             batch->logits + (size_t)span->first_output * s->io->vocab_size);
     if (span->samples && !deliver_tokens(s, batch, span)) return;
     if (!span->samples && end == q->n_tokens) finish(s, q, ZN_FINISH_LENGTH);
     span->sequence = NULL;
@@ -469,17 +502,17 @@ static void complete(zn_scheduler *s, zn_batch *batch) {
     for (;;) {
         zn_error err;
         err.message[0] = '\0';
-        zn_status st = zn_runner_wait(s->runner, batch->fence, &err);
+        zn_status st = zn_runner_wait(s->io->runner, &batch->fence, &err);
         if (st != ZN_OK) {
             fail_batch(s, batch, st, &err);
             /* Requests that have ended may have left rows of this step. */
             zn_prefix_cache_clear(s->cache);
         }
-        zn_batch_clear_masks(batch, s->runner);
+        zn_batch_clear_masks(batch, s->io);
         for (uint32_t i = 0; i < batch->n_spans; i++)
             if (batch->spans[i].sequence) deliver(s, batch, &batch->spans[i]);
-        if (batch->dims[ZN_DIM_MASKS] == 0) break;
-        submit(s, batch, ZN_STAGE_SAMPLE);
+        if (batch->counts.masks == 0) break;
+        submit(s, batch, s->io->sample_stage);
     }
     zn_batch_clear(batch);
 }
@@ -491,11 +524,10 @@ zn_status zn_scheduler_step(zn_scheduler *s, zn_error *err) {
     admit(s);
     if (!in_use(&s->current)) queue_forward(s, &s->current);
     if (s->current.samples && !s->lost) {
-        zn_batch_prepare_sampling(&s->current, s->banned, s->runner);
+        zn_batch_prepare_sampling(&s->current, s->banned, s->io);
         for (zn_span *span = s->current.spans; span < s->current.spans + s->current.n_spans; span++)
-            if (span->sequence && span->samples)
-                zn_batch_add_mask(&s->current, span, s->vocab_size, s->runner);
-        submit(s, &s->current, ZN_STAGE_SAMPLE);
+            if (span->sequence && span->samples) zn_batch_add_mask(&s->current, span, s->io);
+        submit(s, &s->current, s->io->sample_stage);
     }
     if (s->run_ahead && !s->current.has_drafts) queue_forward(s, &s->next);
     complete(s, &s->current);

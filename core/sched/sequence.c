@@ -1,3 +1,4 @@
+/* Validates a request, and plans the checkpoints at which its state enters the prefix cache. */
 #include "sched/sequence.h"
 
 #include <math.h>
@@ -26,8 +27,25 @@ static zn_status check_bias(zn_logit_bias b, uint32_t vocab_size, zn_error *err)
                    b.token, b.bias);
 }
 
+static zn_status check_embeddings(const zn_request *r, bool takes_embeddings, zn_error *err) {
+    if (r->n_embeddings > 0 && !takes_embeddings)
+        return zn_fail(err, ZN_BAD_ARGUMENT,
+                       "the prompt has embeddings, but the model was loaded for text alone");
+    uint32_t end = 0;
+    for (uint32_t i = 0; i < r->n_embeddings; i++) {
+        const zn_embedding_span *e = &r->embeddings[i];
+        if (e->position < end || (uint64_t)e->position + e->n_rows > r->n_tokens)
+            return zn_fail(err, ZN_BAD_ARGUMENT,
+                           "embedding span %u must lie after the one before it, and within the "
+                           "prompt's %u tokens",
+                           i, r->n_tokens);
+        end = e->position + e->n_rows;
+    }
+    return ZN_OK;
+}
+
 zn_status zn_request_check(const zn_request *r, uint32_t context, uint32_t vocab_size,
-                           zn_error *err) {
+                           bool takes_embeddings, zn_error *err) {
     if (r->n_tokens == 0)
         return zn_fail(err, ZN_BAD_ARGUMENT, "the prompt has no tokens; give some text");
     if (r->n_tokens > context)
@@ -37,6 +55,7 @@ zn_status zn_request_check(const zn_request *r, uint32_t context, uint32_t vocab
     zn_status st = check_count(r->n_checkpoints, ZN_MAX_CHECKPOINTS, "checkpoints", err);
     if (st == ZN_OK) st = check_count(r->n_biases, ZN_MAX_LOGIT_BIASES, "logit biases", err);
     if (st == ZN_OK) st = check_count(r->n_top_logprobs, ZN_MAX_TOP_LOGPROBS, "top logprobs", err);
+    if (st == ZN_OK) st = check_embeddings(r, takes_embeddings, err);
     for (uint32_t i = 0; i < r->n_tokens && st == ZN_OK; i++)
         st = check_token(r->tokens[i], vocab_size, err);
     for (uint32_t i = 0; i < r->n_biases && st == ZN_OK; i++)
@@ -73,8 +92,7 @@ static void add_checkpoint(zn_sequence *q, uint32_t length) {
 void zn_sequence_plan_checkpoints(zn_sequence *q, const zn_request *request) {
     for (uint32_t i = 0; i < request->n_checkpoints; i++)
         add_checkpoint(q, request->checkpoints[i]);
-    if (request->max_tokens == 0 || request->forgets_answer || q->n_tokens <= UNSETTLED_TOKENS)
-        return;
+    if (request->max_tokens == 0 || q->forgets_answer || q->n_tokens <= UNSETTLED_TOKENS) return;
     uint32_t settled = q->n_tokens - UNSETTLED_TOKENS;
     for (uint32_t i = 0; i < q->n_checkpoints; i++)
         if (q->checkpoints[i] >= settled && q->checkpoints[i] < q->n_tokens) return;

@@ -2,7 +2,7 @@
 #ifndef ZN_SCHED_SEQUENCE_H
 #define ZN_SCHED_SEQUENCE_H
 
-#include "zinc.h"
+#include "state/prefix_key.h"
 
 /* A step may be queued for one token that is still being sampled, and for drafts. Those lie in
  * `tokens` too, at their positions beyond n_tokens. */
@@ -15,7 +15,9 @@ typedef struct zn_sequence {
     uint32_t n_drafts;       /* that the step being planned is to have */
     zn_drafter_kind drafter; /* of those, or of the ones that are queued */
 
-    zn_request request; /* without its arrays, which are copied to the fields here */
+    zn_request request;    /* without the arrays that are copied to the fields here */
+    uint32_t first_sample; /* the place of its first token in the seed's stream */
+    bool forgets_answer;   /* it leaves only its prompt in the prefix cache */
     uint32_t checkpoints[ZN_MAX_CHECKPOINTS + 1]; /* rising */
     uint32_t n_checkpoints;
     uint32_t next_checkpoint; /* the first that is not cached yet */
@@ -28,20 +30,26 @@ typedef struct zn_sequence {
     double started_at;
 } zn_sequence;
 
-/* The place of its next token in the seed's stream. */
-static inline uint32_t zn_next_draw(const zn_sequence *sequence) {
-    return sequence->request.first_draw + sequence->result.n_generated;
+/* Returns the place of its next token in the seed's stream. */
+static inline uint32_t zn_next_sample(const zn_sequence *sequence) {
+    return sequence->first_sample + sequence->result.n_generated;
+}
+
+static inline zn_prefix_key zn_sequence_key(const zn_sequence *sequence) {
+    const zn_request *request = &sequence->request;
+    return (zn_prefix_key){sequence->tokens, request->embeddings, request->n_embeddings,
+                           request->salt};
 }
 
 /* Refuses a request that no engine of this size could run. */
 zn_status zn_request_check(const zn_request *request, uint32_t context, uint32_t vocab_size,
-                           zn_error *err);
+                           bool takes_embeddings, zn_error *err);
 
 /* Copies a checked request, with no checkpoints. */
 void zn_sequence_begin(zn_sequence *sequence, const zn_request *request, uint64_t serial);
-/* For a model that can resume only at checkpoints: the request's, and one near the prompt's end. */
+/* A model that can resume only at checkpoints gets the request's, and one near the prompt's end. */
 void zn_sequence_plan_checkpoints(zn_sequence *sequence, const zn_request *request);
-/* For any other: one that lets others share the prompt's whole pages while this request runs. */
+/* Any other model gets one that lets others share the prompt's whole pages while this runs. */
 void zn_sequence_plan_sharing(zn_sequence *sequence, uint32_t page_length);
 
 #endif

@@ -1,3 +1,4 @@
+/* Reference-counted KV pages, with LRU swapping of idle ones to host memory. */
 #include "state/page_pool.h"
 
 #include <assert.h>

@@ -1,5 +1,5 @@
-/* page_pool.h: the pages of every state group, shared by count. The bytes live in a backend, or in
- * RAM once a page has spilled. A recurrent slot is a page too.
+/* page_pool.h: the block allocator of paged attention, with reference counts. The bytes live in a
+ * backend, or in RAM once a page has spilled (is swapped out). A recurrent state is a page too.
  *
  * A page may be released while a queued step still writes it: a device's queue is in order, so the
  * next owner's writes come later, and no sequence reads a position that it has not written.
@@ -9,7 +9,7 @@
 
 #include "graph/graph.h"
 
-/* What holds the bytes. Each call takes its turn in the device's queue. */
+/* This holds the bytes. Each call takes its turn in the device's queue. */
 typedef struct zn_state_device {
     void *user;
     uint64_t page_bytes[ZN_GROUP_COUNT];
@@ -44,12 +44,12 @@ typedef struct zn_page_pool zn_page_pool;
 /* The caller owns *out, which is NULL on failure. */
 zn_status zn_page_pool_create(const uint32_t counts[ZN_GROUP_COUNT], uint64_t max_ram_bytes,
                               const zn_state_device *device, zn_page_pool **out, zn_error *err);
-/* Once every page is free. Accepts NULL. */
+/* Every page must be free. Accepts NULL. */
 void zn_page_pool_destroy(zn_page_pool *pool);
 /* It stays current for the pool's life. */
 const zn_pool_usage *zn_page_pool_usage(const zn_page_pool *pool);
 
-/* A page with one user. One must be free. */
+/* Returns a page with one user. One must be free. */
 zn_page *zn_page_take(zn_page_pool *pool, uint32_t group);
 /* A page with neither users nor keepers is free. These accept NULL. */
 void zn_page_use(zn_page_pool *pool, zn_page *page);
@@ -57,10 +57,10 @@ void zn_page_unuse(zn_page_pool *pool, zn_page *page);
 void zn_page_keep(zn_page *page);
 void zn_page_unkeep(zn_page_pool *pool, zn_page *page);
 
-/* Gives a user of *page a copy of its own in its place. One must be free. */
+/* Copy-on-write: gives a user of *page a copy of its own in its place. One must be free. */
 zn_status zn_page_unshare(zn_page_pool *pool, zn_page **page, zn_error *err);
 
-/* Whether RAM, if it were empty, could take a page of the group. */
+/* Says whether RAM, if it were empty, could take a page of the group. */
 bool zn_page_pool_can_spill(const zn_page_pool *pool, uint32_t group);
 /* Frees the page that has been idle longest by moving it to RAM. False if it cannot. */
 bool zn_page_pool_spill(zn_page_pool *pool, uint32_t group);
@@ -71,7 +71,7 @@ static inline bool zn_page_is_shared(const zn_page *page) {
     return page && page->users + page->keepers > 1;
 }
 
-/* How many pages hold this many positions. */
+/* Returns how many pages hold this many positions. */
 static inline uint32_t zn_pages_for(uint32_t positions, uint32_t page_length) {
     return (positions + page_length - 1) / page_length;
 }

@@ -1,4 +1,4 @@
-/* prefix_cache.h: pasts that a later request may resume from, found by their tokens.
+/* prefix_cache.h: automatic prefix caching. It keeps states that a later request may resume from.
  *
  * An entry's worth is its length, the cost of computing it again, plus the worth of the last entry
  * evicted before its latest use. The length counts several times over if its request found at least
@@ -7,6 +7,7 @@
 #ifndef ZN_STATE_PREFIX_CACHE_H
 #define ZN_STATE_PREFIX_CACHE_H
 
+#include "state/prefix_key.h"
 #include "state/sequence_state.h"
 
 typedef struct zn_prefix_cache zn_prefix_cache;
@@ -19,23 +20,23 @@ void zn_prefix_cache_destroy(zn_prefix_cache *cache);
 uint32_t zn_prefix_cache_count(const zn_prefix_cache *cache);
 
 typedef struct zn_prefix_hit {
-    const zn_sequence_state *past; /* NULL for a miss; valid until the cache changes */
-    uint32_t length;               /* that it serves */
-    uint32_t matched;              /* the most tokens that any entry shares */
+    const zn_sequence_state *state; /* NULL for a miss; valid until the cache changes */
+    uint32_t length;                /* that it serves */
+    uint32_t matched;               /* the most tokens that any entry shares */
 } zn_prefix_hit;
 
-/* The longest prefix of tokens[0..most) that every group can serve. */
-zn_prefix_hit zn_prefix_cache_find(zn_prefix_cache *cache, const int32_t *tokens, uint32_t most);
+/* Finds the longest prefix of the key, up to `most`, that every group can serve. */
+zn_prefix_hit zn_prefix_cache_find(zn_prefix_cache *cache, const zn_prefix_key *key, uint32_t most);
 
-/* Keeps the first `length` positions of a past in use, which must serve that length. With no host
+/* Keeps the first `length` positions of a state in use, which must serve that length. With no host
  * memory it keeps nothing. `author` names the request. */
-void zn_prefix_cache_add(zn_prefix_cache *cache, const zn_sequence_state *past,
-                         const int32_t *tokens, uint32_t length, uint64_t author);
+void zn_prefix_cache_add(zn_prefix_cache *cache, const zn_sequence_state *state,
+                         const zn_prefix_key *key, uint32_t length, uint64_t author);
 
-/* Once tokens[0..length) are cached, their prefixes matter less. Those of at least `recent` tokens,
+/* Once a key is cached to `length`, its prefixes matter less. Those of at least `recent` tokens,
  * which is how many the request reused, or of a length in `named`, are renewed, and the others
  * become the first to go. */
-void zn_prefix_cache_supersede(zn_prefix_cache *cache, const int32_t *tokens, uint32_t length,
+void zn_prefix_cache_supersede(zn_prefix_cache *cache, const zn_prefix_key *key, uint32_t length,
                                uint32_t recent, const uint32_t *named, uint32_t n_named);
 
 /* Gives up some of the least worthy entry that stands in the way of a free page of the group, on

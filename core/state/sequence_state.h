@@ -1,5 +1,5 @@
-/* past.h: the pages that hold a sequence's state at one length, and which of them each group needs.
- * Threads: the scheduler's only. */
+/* sequence_state.h: the pages that hold a sequence's state at one length, and which of them each
+ * group of a hybrid KV cache needs. Threads: the scheduler's only. */
 #ifndef ZN_STATE_SEQUENCE_STATE_H
 #define ZN_STATE_SEQUENCE_STATE_H
 
@@ -22,20 +22,20 @@ typedef struct zn_sequence_state {
     zn_page **pages[ZN_GROUP_COUNT]; /* NULL for those that a window has left behind */
 } zn_sequence_state;
 
-/* One past the last page of that length. */
+/* Returns one past the last page of that length. */
 static inline uint32_t zn_end_page(const zn_store_shape *shape, uint32_t group, uint32_t length) {
     if (group == ZN_GROUP_RECURRENT) return shape->recurrent && length > 0;
     if (group == ZN_GROUP_WINDOW && !shape->window) return 0;
     return zn_pages_for(length, shape->page_length);
 }
 
-/* The first page that the row after that length sees. */
+/* Returns the first page that the row after that length sees. */
 static inline uint32_t zn_first_page(const zn_store_shape *shape, uint32_t group, uint32_t length) {
     if (group != ZN_GROUP_WINDOW || !shape->window || length < shape->window) return 0;
     return (length + 1 - shape->window) / shape->page_length;
 }
 
-/* Whether a past also serves every shorter length. */
+/* Says whether a state also serves every shorter length. */
 static inline bool zn_cuts_anywhere(const zn_store_shape *shape) {
     return !shape->window && !shape->recurrent;
 }

@@ -1,3 +1,4 @@
+/* The paged KV cache manager: block tables, copy-on-write, and the rollback of rejected drafts. */
 #include "state/store.h"
 
 #include <assert.h>
@@ -6,19 +7,19 @@
 #include "zinc_error.h"
 
 typedef struct {
-    zn_sequence_state past;
-    /* The shared slot that the step being laid out starts from. Holding it keeps any other span of
-     * that step from storing to it. */
-    zn_page *slot_read;
-    uint32_t n_drafts;                    /* at the end of the past */
+    zn_sequence_state state;
+    /* The step being laid out starts from this shared recurrent page. Holding it keeps any other
+     * span of that step from storing to it. */
+    zn_page *state_read;
+    uint32_t n_drafts;                    /* at the end of the state */
     zn_page *before_draft[ZN_MAX_DRAFTS]; /* the recurrent state before each */
-} sequence_state;
+} running_sequence;
 
 struct zn_store {
     zn_store_shape shape;
     zn_page_pool *pool;
     zn_prefix_cache *cache;
-    sequence_state sequences[];
+    running_sequence sequences[];
 };
 
 void zn_store_counts(const zn_store_shape *s, uint32_t counts[ZN_GROUP_COUNT]) {
@@ -36,10 +37,10 @@ void zn_store_counts(const zn_store_shape *s, uint32_t counts[ZN_GROUP_COUNT]) {
 static zn_status allocate(zn_store *store, const zn_state_device *device, zn_error *err) {
     const zn_store_shape *s = &store->shape;
     for (uint32_t i = 0; i < s->n_sequences; i++) {
-        zn_sequence_state *past = &store->sequences[i].past;
+        zn_sequence_state *state = &store->sequences[i].state;
         for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
-            past->pages[g] = calloc(zn_end_page(s, g, s->context) + 1, sizeof(zn_page *));
-            if (!past->pages[g]) return zn_out_of_memory(err);
+            state->pages[g] = calloc(zn_end_page(s, g, s->context) + 1, sizeof(zn_page *));
+            if (!state->pages[g]) return zn_out_of_memory(err);
         }
     }
     uint32_t counts[ZN_GROUP_COUNT];
@@ -52,7 +53,7 @@ zn_status zn_store_create(const zn_store_shape *shape, const zn_state_device *de
                           zn_store **out, zn_error *err) {
     assert(shape->n_pages >= zn_pages_for(shape->context, shape->page_length));
     *out = NULL;
-    zn_store *store = calloc(1, sizeof *store + shape->n_sequences * sizeof(sequence_state));
+    zn_store *store = calloc(1, sizeof *store + shape->n_sequences * sizeof(running_sequence));
     if (!store) return zn_out_of_memory(err);
     store->shape = *shape;
     zn_status st = allocate(store, device, err);
@@ -68,7 +69,7 @@ void zn_store_destroy(zn_store *store) {
     if (!store) return;
     for (uint32_t i = 0; i < store->shape.n_sequences; i++) {
         zn_store_release(store, i);
-        for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) free(store->sequences[i].past.pages[g]);
+        for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) free(store->sequences[i].state.pages[g]);
     }
     zn_prefix_cache_destroy(store->cache);
     zn_page_pool_destroy(store->pool);
@@ -84,7 +85,7 @@ const zn_pool_usage *zn_store_usage(const zn_store *store) {
 }
 
 const zn_sequence_state *zn_store_state(const zn_store *store, uint32_t sequence) {
-    return &store->sequences[sequence].past;
+    return &store->sequences[sequence].state;
 }
 
 static void let_go(zn_store *store, zn_page **page) {
@@ -92,44 +93,44 @@ static void let_go(zn_store *store, zn_page **page) {
     *page = NULL;
 }
 
-static void forget_drafts(zn_store *store, sequence_state *q) {
+static void forget_drafts(zn_store *store, running_sequence *q) {
     while (q->n_drafts > 0) let_go(store, &q->before_draft[--q->n_drafts]);
 }
 
-/* From the end, so that what others are least likely to share spills first. */
+/* It goes from the end, so that what others are least likely to share spills first. */
 void zn_store_release(zn_store *store, uint32_t sequence) {
-    sequence_state *q = &store->sequences[sequence];
+    running_sequence *q = &store->sequences[sequence];
     for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++)
-        for (uint32_t p = zn_end_page(&store->shape, g, q->past.length); p-- > 0;)
-            let_go(store, &q->past.pages[g][p]);
-    let_go(store, &q->slot_read);
+        for (uint32_t p = zn_end_page(&store->shape, g, q->state.length); p-- > 0;)
+            let_go(store, &q->state.pages[g][p]);
+    let_go(store, &q->state_read);
     forget_drafts(store, q);
-    q->past.length = 0;
+    q->state.length = 0;
 }
 
 void zn_store_trim(zn_store *store, uint32_t sequence) {
-    sequence_state *q = &store->sequences[sequence];
-    zn_page **pages = q->past.pages[ZN_GROUP_WINDOW];
-    uint32_t p = zn_first_page(&store->shape, ZN_GROUP_WINDOW, q->past.length - q->n_drafts);
+    running_sequence *q = &store->sequences[sequence];
+    zn_page **pages = q->state.pages[ZN_GROUP_WINDOW];
+    uint32_t p = zn_first_page(&store->shape, ZN_GROUP_WINDOW, q->state.length - q->n_drafts);
     while (p > 0 && pages[p - 1]) let_go(store, &pages[--p]);
-    let_go(store, &q->slot_read);
+    let_go(store, &q->state_read);
 }
 
 void zn_store_settle(zn_store *store, uint32_t sequence, uint32_t length) {
-    sequence_state *q = &store->sequences[sequence];
-    zn_sequence_state *past = &q->past;
-    assert(length <= past->length && past->length - length <= q->n_drafts);
-    if (length < past->length) {
-        zn_page **kept = &q->before_draft[q->n_drafts - (past->length - length)];
-        let_go(store, &past->pages[ZN_GROUP_RECURRENT][0]);
-        past->pages[ZN_GROUP_RECURRENT][0] = *kept;
+    running_sequence *q = &store->sequences[sequence];
+    zn_sequence_state *state = &q->state;
+    assert(length <= state->length && state->length - length <= q->n_drafts);
+    if (length < state->length) {
+        zn_page **kept = &q->before_draft[q->n_drafts - (state->length - length)];
+        let_go(store, &state->pages[ZN_GROUP_RECURRENT][0]);
+        state->pages[ZN_GROUP_RECURRENT][0] = *kept;
         *kept = NULL;
     }
     for (uint32_t g = ZN_GROUP_FULL; g <= ZN_GROUP_WINDOW; g++)
-        for (uint32_t p = zn_end_page(&store->shape, g, past->length);
+        for (uint32_t p = zn_end_page(&store->shape, g, state->length);
              p-- > zn_end_page(&store->shape, g, length);)
-            let_go(store, &past->pages[g][p]);
-    past->length = length;
+            let_go(store, &state->pages[g][p]);
+    state->length = length;
     forget_drafts(store, q);
     zn_store_trim(store, sequence);
 }
@@ -144,19 +145,19 @@ static void reclaim(zn_store *store, uint32_t group) {
     if (!zn_page_pool_spill(store->pool, group)) zn_prefix_cache_evict(store->cache, group);
 }
 
-/* The page that the next row would write to, if the past has it already. */
-static zn_page *open_page(const zn_store *store, const zn_sequence_state *past, uint32_t group) {
-    uint32_t end = zn_end_page(&store->shape, group, past->length);
-    bool open = group == ZN_GROUP_RECURRENT || past->length % store->shape.page_length != 0;
-    return end > 0 && open ? past->pages[group][end - 1] : NULL;
+/* Returns the page that the next row would write to, if the state has it already. */
+static zn_page *open_page(const zn_store *store, const zn_sequence_state *state, uint32_t group) {
+    uint32_t end = zn_end_page(&store->shape, group, state->length);
+    bool open = group == ZN_GROUP_RECURRENT || state->length % store->shape.page_length != 0;
+    return end > 0 && open ? state->pages[group][end - 1] : NULL;
 }
 
-static bool make_room_in(zn_store *store, const zn_sequence_state *past, uint32_t group,
+static bool make_room_in(zn_store *store, const zn_sequence_state *state, uint32_t group,
                          uint32_t n_rows, uint32_t n_drafts) {
-    uint32_t end = zn_end_page(&store->shape, group, past->length);
-    uint32_t n_new = zn_end_page(&store->shape, group, past->length + n_rows) - end;
+    uint32_t end = zn_end_page(&store->shape, group, state->length);
+    uint32_t n_new = zn_end_page(&store->shape, group, state->length + n_rows) - end;
     if (group == ZN_GROUP_RECURRENT && store->shape.recurrent) n_new += n_drafts;
-    const zn_page *open = open_page(store, past, group);
+    const zn_page *open = open_page(store, state, group);
     for (;;) {
         bool shared = zn_page_is_shared(open);
         if (zn_store_usage(store)->n_free[group] >= n_new + shared) return true;
@@ -178,56 +179,56 @@ uint32_t zn_store_make_room(zn_store *store, uint32_t sequence, uint32_t n_rows,
     return g;
 }
 
-static uint32_t slot_number(const zn_sequence_state *past) {
-    const zn_page *slot = past->pages[ZN_GROUP_RECURRENT][0];
-    return slot ? slot->number : ZN_NONE;
+static uint32_t recurrent_page(const zn_sequence_state *state) {
+    const zn_page *page = state->pages[ZN_GROUP_RECURRENT][0];
+    return page ? page->number : ZN_NONE;
 }
 
 zn_status zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows, uint32_t n_drafts,
                           zn_block_table *out, zn_error *err) {
-    sequence_state *q = &store->sequences[sequence];
-    zn_sequence_state *past = &q->past;
+    running_sequence *q = &store->sequences[sequence];
+    zn_sequence_state *state = &q->state;
     for (uint32_t g = ZN_GROUP_FULL; g <= ZN_GROUP_WINDOW; g++) {
-        if (!zn_page_is_shared(open_page(store, past, g))) continue;
-        uint32_t last = past->length / store->shape.page_length;
-        zn_status st = zn_page_unshare(store->pool, &past->pages[g][last], err);
+        if (!zn_page_is_shared(open_page(store, state, g))) continue;
+        uint32_t last = state->length / store->shape.page_length;
+        zn_status st = zn_page_unshare(store->pool, &state->pages[g][last], err);
         if (st != ZN_OK) return st;
     }
-    out->slot_in = slot_number(past);
-    if (zn_page_is_shared(past->pages[ZN_GROUP_RECURRENT][0])) {
-        q->slot_read = past->pages[ZN_GROUP_RECURRENT][0];
-        past->pages[ZN_GROUP_RECURRENT][0] = zn_page_take(store->pool, ZN_GROUP_RECURRENT);
+    out->state_in = recurrent_page(state);
+    if (zn_page_is_shared(state->pages[ZN_GROUP_RECURRENT][0])) {
+        q->state_read = state->pages[ZN_GROUP_RECURRENT][0];
+        state->pages[ZN_GROUP_RECURRENT][0] = zn_page_take(store->pool, ZN_GROUP_RECURRENT);
     }
     for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
-        uint32_t end = zn_end_page(&store->shape, g, past->length + n_rows);
-        for (uint32_t p = zn_end_page(&store->shape, g, past->length); p < end; p++)
-            past->pages[g][p] = zn_page_take(store->pool, g);
+        uint32_t end = zn_end_page(&store->shape, g, state->length + n_rows);
+        for (uint32_t p = zn_end_page(&store->shape, g, state->length); p < end; p++)
+            state->pages[g][p] = zn_page_take(store->pool, g);
     }
     for (; q->n_drafts < n_drafts; q->n_drafts++) {
-        zn_page *slot =
+        zn_page *page =
             store->shape.recurrent ? zn_page_take(store->pool, ZN_GROUP_RECURRENT) : NULL;
-        q->before_draft[q->n_drafts] = slot;
-        out->draft_slots[q->n_drafts] = slot ? slot->number : ZN_NONE;
+        q->before_draft[q->n_drafts] = page;
+        out->draft_states[q->n_drafts] = page ? page->number : ZN_NONE;
     }
-    past->length += n_rows;
-    out->pages = past->pages[ZN_GROUP_FULL];
-    out->window_pages = store->shape.window ? past->pages[ZN_GROUP_WINDOW] : NULL;
-    out->slot_out = slot_number(past);
+    state->length += n_rows;
+    out->pages = state->pages[ZN_GROUP_FULL];
+    out->window_pages = store->shape.window ? state->pages[ZN_GROUP_WINDOW] : NULL;
+    out->state_out = recurrent_page(state);
     return ZN_OK;
 }
 
 /* ---- Resuming ---- */
 
 void zn_store_attach(zn_store *store, uint32_t sequence, zn_prefix_hit hit) {
-    zn_sequence_state *past = &store->sequences[sequence].past;
-    assert(past->length == 0);
-    if (!hit.past) return;
-    past->length = hit.length;
+    zn_sequence_state *state = &store->sequences[sequence].state;
+    assert(state->length == 0);
+    if (!hit.state) return;
+    state->length = hit.length;
     for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
         uint32_t end = zn_end_page(&store->shape, g, hit.length);
         for (uint32_t p = zn_first_page(&store->shape, g, hit.length); p < end; p++) {
-            past->pages[g][p] = hit.past->pages[g][p];
-            zn_page_use(store->pool, past->pages[g][p]);
+            state->pages[g][p] = hit.state->pages[g][p];
+            zn_page_use(store->pool, state->pages[g][p]);
         }
     }
 }
@@ -240,8 +241,8 @@ static bool restore_page(zn_store *store, zn_page *page) {
 }
 
 void zn_store_restore(zn_store *store, uint32_t sequence) {
-    const zn_sequence_state *past = zn_store_state(store, sequence);
+    const zn_sequence_state *state = zn_store_state(store, sequence);
     for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++)
-        for (uint32_t p = 0; p < zn_end_page(&store->shape, g, past->length); p++)
-            if (!restore_page(store, past->pages[g][p])) zn_store_release(store, sequence);
+        for (uint32_t p = 0; p < zn_end_page(&store->shape, g, state->length); p++)
+            if (!restore_page(store, state->pages[g][p])) zn_store_release(store, sequence);
 }

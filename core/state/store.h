@@ -1,15 +1,15 @@
-/* store.h: gives each running sequence its pages, from one pool that it shares with the others and
- * with the prefix cache. The bytes live in a backend.
+/* store.h: the paged KV cache manager. It gives each running sequence its pages, from one pool that
+ * it shares with the others and with the prefix cache. The bytes live in a backend.
  *
- * A shared page is never written: a sequence that adds to one gets a copy first, and a recurrent
- * state is simply stored to another slot. Cached pages give way to sequences. Every call takes
+ * Shared pages are copy-on-write: a sequence that adds to one gets a copy first, and a recurrent
+ * state is simply stored to another page. Cached pages give way to sequences. Every call takes
  * effect in the order of the device's queue. Threads: the scheduler's only. */
 #ifndef ZN_STATE_STORE_H
 #define ZN_STATE_STORE_H
 
 #include "state/prefix_cache.h"
 
-/* The pages or slots of each group that the device must have. */
+/* Counts the pages of each group that the device must have. */
 void zn_store_counts(const zn_store_shape *shape, uint32_t counts[ZN_GROUP_COUNT]);
 
 typedef struct zn_store zn_store;
@@ -17,7 +17,7 @@ typedef struct zn_store zn_store;
 /* The caller owns *out, which is NULL on failure. */
 zn_status zn_store_create(const zn_store_shape *shape, const zn_state_device *device,
                           zn_store **out, zn_error *err);
-/* Before the device goes. Accepts NULL. */
+/* The device must still be there. Accepts NULL. */
 void zn_store_destroy(zn_store *store);
 
 /* These last as long as the store. */
@@ -27,7 +27,7 @@ const zn_sequence_state *zn_store_state(const zn_store *store, uint32_t sequence
 
 /* Gives an empty sequence the pages of a hit, some of which may still be in RAM. */
 void zn_store_attach(zn_store *store, uint32_t sequence, zn_prefix_hit hit);
-/* Then brings them to the device. If it cannot, the sequence is empty again. */
+/* Brings an attached sequence's pages to the device. If it cannot, the sequence is empty again. */
 void zn_store_restore(zn_store *store, uint32_t sequence);
 /* Empties the sequence. */
 void zn_store_release(zn_store *store, uint32_t sequence);
@@ -40,19 +40,20 @@ void zn_store_release(zn_store *store, uint32_t sequence);
  * own always has room. */
 uint32_t zn_store_make_room(zn_store *store, uint32_t sequence, uint32_t n_rows, uint32_t n_drafts);
 
-/* Where a step finds and leaves one sequence's state. Valid until the next call for it. */
+/* A block table says where a step finds and leaves one sequence's state. It is valid until the next
+ * call for that sequence. */
 typedef struct zn_block_table {
     zn_page *const *pages;
     zn_page *const *window_pages; /* NULL with no window, as is one that was given away */
-    uint32_t slot_in, slot_out;   /* ZN_NONE with no recurrence, as is slot_in at the start */
-    uint32_t draft_slots[ZN_MAX_DRAFTS]; /* for the state before each draft */
+    uint32_t state_in, state_out; /* ZN_NONE with no recurrence, as is state_in at the start */
+    uint32_t draft_states[ZN_MAX_DRAFTS]; /* for the state before each draft */
 } zn_block_table;
 
-/* Takes that room. After a failure, release the sequence. */
+/* Takes the room that was made. After a failure, release the sequence. */
 zn_status zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows, uint32_t n_drafts,
                           zn_block_table *out, zn_error *err);
-/* Once that step is laid out: gives away what only it still reads. Between two trims, all the
- * sequences together may take a step's rows. */
+/* Once a step is laid out, this gives away what only that step still reads. Between two trims, all
+ * the sequences together may take a step's rows. */
 void zn_store_trim(zn_store *store, uint32_t sequence);
 /* Takes back the drafts beyond that length, and keeps the others for good. Nothing is copied. */
 void zn_store_settle(zn_store *store, uint32_t sequence, uint32_t length);

@@ -3,6 +3,7 @@
  */
 #include <math.h>
 
+#include "graph/traffic.h"
 #include "models/model.h"
 #include "quant/quant.h"
 #include "support.h"
@@ -32,7 +33,7 @@ static void check_graph(const zn_model_graph *graph) {
         for (uint32_t k = 0; k < node->n_attrs; k++) REQUIRE(isfinite(node->attrs[k].value));
         REQUIRE(zn_graph_layer_of(graph, i) <= graph->n_layers);
     }
-    for (zn_stage stage = 0; stage < ZN_STAGE_COUNT; stage++) {
+    for (uint32_t stage = 0; stage < graph->n_stages; stage++) {
         zn_traffic traffic = zn_graph_traffic(graph, stage);
         REQUIRE(zn_traffic_of_weights(&traffic, 1) <= zn_traffic_of_weights(&traffic, 64));
     }
@@ -45,9 +46,10 @@ static void use(const zn_model *model) {
     REQUIRE(zn_model_describe(model).n_layers > 0);
     zn_model_graph *graph;
     zn_error err = {0};
-    const zn_kv_types types = {ZN_F16, ZN_F16};
-    if (!fuzz_succeeds(zn_model_build_graph(model, types, true, &graph, &err), &err)) return;
-    REQUIRE(graph->values[graph->ports[ZN_PORT_LOGITS]]->columns == zn_model_vocab_size(model));
+    const zn_graph_options options = {.kv_types = {ZN_F16, ZN_F16}, .mtp = true};
+    if (!fuzz_succeeds(zn_model_build_graph(model, options, &graph, &err), &err)) return;
+    uint32_t logits = graph->ports[zn_graph_port(graph, ZN_PORT_LOGITS)].value;
+    REQUIRE(graph->values[logits]->columns == zn_model_vocab_size(model));
     check_graph(graph);
     zn_graph_destroy(graph);
 }

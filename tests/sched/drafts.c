@@ -3,7 +3,7 @@
  * to OUT in that order, and one for each token. MODULES is the folder of backends. */
 #include <stdlib.h>
 
-#include "zinc.h"
+#include "engine/engine.h"
 #include "zinc_error.h"
 
 enum { N_SEQUENCES = 2, MAX_PROMPT = 70, ANSWER = 9, DRAFTS = 3 };
@@ -18,13 +18,14 @@ static bool print_token(void *user, int32_t token) {
     return true;
 }
 
-static void print_draft(void *user, uint32_t position, int32_t token, const float *logits) {
-    const sequence *s = user;
+static void print_draft(void *user, uint32_t slot, uint32_t position, int32_t token,
+                        const float *logits) {
+    const sequence *s = (sequence *)user + slot;
     printf("{\"slot\": %u, \"position\": %u, \"draft\": %d}\n", s->slot, position, token);
     fwrite(logits, sizeof *logits, s->vocab_size, s->out);
 }
 
-/* The second is so hot that its draws hardly depend on the logits, so its drafts are accepted. */
+/* The second is so hot that its tokens hardly depend on the logits, so its drafts are accepted. */
 static zn_status start(zn_engine *engine, sequence *s, zn_error *err) {
     int32_t prompt[MAX_PROMPT];
     uint32_t length = s->slot ? MAX_PROMPT - 10 : MAX_PROMPT;
@@ -37,10 +38,9 @@ static zn_status start(zn_engine *engine, sequence *s, zn_error *err) {
         .n_tokens = length,
         .max_tokens = ANSWER,
         .sampling = {.temperature = s->slot ? 1e4f : 0, .top_p = 1, .repeat_penalty = 1},
-        .forced_drafts = DRAFTS,
-        .on_draft = print_draft,
         .on_token = print_token,
         .user = s};
+    zn_engine_force_drafts(engine, s->slot, DRAFTS);
     return zn_engine_start(engine, s->slot, &request, err);
 }
 
@@ -49,6 +49,9 @@ static zn_status run(const zn_model *model, const zn_settings *settings, FILE *o
     sequence sequences[N_SEQUENCES];
     zn_engine *engine;
     zn_status st = zn_engine_open(model, settings, &options, &engine, err);
+    if (st == ZN_OK)
+        zn_mtp_drafter_watch(zn_planner_drafter(engine->speculation.planner, ZN_DRAFTER_MTP),
+                             print_draft, sequences);
     for (uint32_t i = 0; i < N_SEQUENCES && st == ZN_OK; i++) {
         sequences[i] = (sequence){i, zn_model_vocab_size(model), out};
         st = start(engine, &sequences[i], err);

@@ -81,7 +81,6 @@ zn_request request_for(job *j) {
                         .checkpoints = j->checkpoints,
                         .n_checkpoints = ZN_COUNT(j->checkpoints),
                         .sampling = j->sampling,
-                        .forced_drafts = j->forced_drafts,
                         .biases = biases,
                         .n_biases = j->narrow ? ZN_COUNT(biases) : 0,
                         .on_token = collect,
@@ -91,6 +90,7 @@ zn_request request_for(job *j) {
 
 zn_status try_start(zn_engine *engine, uint32_t slot, job *j, zn_error *err) {
     const zn_request request = request_for(j);
+    zn_engine_force_drafts(engine, slot, j->forced_drafts);
     return zn_engine_start(engine, slot, &request, err);
 }
 

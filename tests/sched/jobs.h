@@ -11,8 +11,8 @@
 #include <cmocka.h>
 
 #include "small_model.h"
-#include "zinc.h"
 #include "zinc_error.h"
+#include "zinc_report.h"
 
 enum { CONTEXT = 300, N_SLOTS = 4, BUDGET = 24, MOCK_PAGE = 128 };
 

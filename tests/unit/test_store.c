@@ -87,10 +87,10 @@ static void write_rows(world *w, uint32_t s, const zn_block_table *p, uint32_t n
     }
     if (!w->shape.recurrent) return;
     page *slots = w->pages[ZN_GROUP_RECURRENT];
-    assert_true(first ? slots[p->slot_in].cells[0] == w->hashes[s][first - 1]
-                      : p->slot_in == ZN_NONE);
-    assert_true(p->slot_out < w->counts[ZN_GROUP_RECURRENT]);
-    slots[p->slot_out].cells[0] = w->hashes[s][end - 1];
+    assert_true(first ? slots[p->state_in].cells[0] == w->hashes[s][first - 1]
+                      : p->state_in == ZN_NONE);
+    assert_true(p->state_out < w->counts[ZN_GROUP_RECURRENT]);
+    slots[p->state_out].cells[0] = w->hashes[s][end - 1];
 }
 
 static void read_rows(world *w, uint32_t s, const zn_block_table *p, uint32_t n_rows) {
@@ -104,8 +104,8 @@ static void read_rows(world *w, uint32_t s, const zn_block_table *p, uint32_t n_
 }
 
 static void cache(world *w, uint32_t s) {
-    zn_prefix_cache_add(zn_store_cache(w->store), zn_store_state(w->store, s), w->tokens[s],
-                        length_of(w, s), draw(w, 100));
+    zn_prefix_cache_add(zn_store_cache(w->store), zn_store_state(w->store, s),
+                        &(zn_prefix_key){.tokens = w->tokens[s]}, length_of(w, s), draw(w, 100));
 }
 
 /* Takes room from later sequences, as the scheduler does. Returns the rows that it placed. */
@@ -136,7 +136,7 @@ static void run_step(world *w) {
         if (rows[s]) write_rows(w, s, &placed[s], rows[s]);
         for (uint32_t other = 0; other < SEQUENCES && w->shape.recurrent; other++)
             if (other != s && rows[s] && rows[other])
-                assert_int_not_equal(placed[s].slot_out, placed[other].slot_in);
+                assert_int_not_equal(placed[s].state_out, placed[other].state_in);
     }
     for (uint32_t s = 0; s < SEQUENCES; s++) {
         if (rows[s]) read_rows(w, s, &placed[s], rows[s]);
@@ -148,7 +148,8 @@ static void run_step(world *w) {
 static void start_again(world *w, uint32_t s) {
     zn_prefix_cache *prefixes = zn_store_cache(w->store);
     cache(w, s);
-    zn_prefix_cache_supersede(prefixes, w->tokens[s], length_of(w, s), draw(w, CONTEXT), NULL, 0);
+    zn_prefix_cache_supersede(prefixes, &(zn_prefix_key){.tokens = w->tokens[s]}, length_of(w, s),
+                              draw(w, CONTEXT), NULL, 0);
     zn_prefix_cache_drop_author(prefixes, draw(w, 100));
     zn_store_release(w->store, s);
     uint32_t other = draw(w, SEQUENCES), n_kept = draw(w, CONTEXT + 1);
@@ -156,7 +157,9 @@ static void start_again(world *w, uint32_t s) {
         w->tokens[s][at] = at < n_kept ? w->tokens[other][at] : (int32_t)draw(w, 3);
         w->hashes[s][at] = zn_random(at ? w->hashes[s][at - 1] : 0, w->tokens[s][at]);
     }
-    zn_store_attach(w->store, s, zn_prefix_cache_find(prefixes, w->tokens[s], CONTEXT - 1));
+    zn_store_attach(
+        w->store, s,
+        zn_prefix_cache_find(prefixes, &(zn_prefix_key){.tokens = w->tokens[s]}, CONTEXT - 1));
     zn_store_restore(w->store, s);
     w->n_reused += length_of(w, s);
 }

@@ -1,10 +1,10 @@
-/* Gemma 3. */
+/* Gemma 3: sliding-window and global attention in turn, with sandwich norms and GeGLU. */
 #include <math.h>
 
 #include "models/architectures.h"
 #include "models/blocks.h"
 
-void zn_read_gemma3(zn_keys *r, zn_hparams *hp) {
+static void read_keys(zn_keys *r, zn_hparams *hp) {
     hp->local.head_dim = hp->global.head_dim;
     zn_hparams_read_heads(r, "_swa", &hp->local);
     zn_keys_count(r, "attention.sliding_window", INT32_MAX, &hp->local.window);
@@ -15,12 +15,12 @@ void zn_read_gemma3(zn_keys *r, zn_hparams *hp) {
                       hp->ffn_width);
 }
 
-void zn_build_gemma3(zn_builder *b, const zn_hparams *hp) {
+static void build(zn_builder *b, const zn_hparams *hp) {
     zn_rope_table global = zn_make_rope(b, &hp->global, ZN_PAIR_HALVES, NULL);
     zn_rope_table local = zn_make_rope(b, &hp->local, ZN_PAIR_HALVES, NULL);
     /* The 27B model scales its scores otherwise, and no key says so. */
     float scale = hp->n_layers == 62 ? sqrtf((float)hp->n_heads[0] / (float)hp->width) : 0;
-    zn_value x = zn_embed(b, "token_embd", hp->vocab_size, hp->width, sqrtf((float)hp->width));
+    zn_value x = zn_embed_prompt(b, hp, sqrtf((float)hp->width));
     for (uint32_t i = 0; i < hp->n_layers && zn_layer_begin(b, i); i++) {
         zn_qkv heads = zn_project_qkv(b, hp, i, zn_hidden_rms_norm(b, hp, x, "attn_norm"));
         heads = zn_norm_heads(b, hp, i, heads);
@@ -31,5 +31,7 @@ void zn_build_gemma3(zn_builder *b, const zn_hparams *hp) {
         x = zn_add(b, x, zn_hidden_rms_norm(b, hp, h, "post_ffw_norm"));
         zn_layer_end(b);
     }
-    zn_output_head(b, hp, x);
+    zn_lm_head(b, hp, x);
 }
+
+const zn_architecture zn_gemma3 = {.names = {"gemma3"}, .read = read_keys, .build = build};

@@ -1,29 +1,36 @@
-/* Qwen 3.5 and later, dense or with experts: gated delta nets, with gated attention in between. */
+/* Qwen 3.5 and later, dense or MoE: a hybrid of Gated DeltaNet and gated attention, with MTP. */
 #include <math.h>
 
 #include "models/architectures.h"
 #include "models/blocks.h"
 
-void zn_read_qwen35(zn_keys *r, zn_hparams *hp) {
+typedef struct {
+    bool is_recurrent[ZN_MAX_LAYERS];
+    uint32_t n_taps, head_dim, n_key_heads, n_heads; /* of a Gated DeltaNet layer */
+} own_hparams;
+
+static void read_keys(zn_keys *r, zn_hparams *hp) {
+    own_hparams *own = hp->own;
     uint32_t interval = 4;
     zn_keys_size(r, "full_attention_interval", ZN_GGUF_OPTIONAL, UINT32_MAX, &interval);
-    zn_keys_pattern(r, "attention.recurrent_layers", interval, hp->n_layers, hp->is_recurrent);
-    zn_keys_size(r, "ssm.conv_kernel", ZN_GGUF_REQUIRED, ZN_MAX_TAPS, &hp->delta.n_taps);
-    zn_keys_size(r, "ssm.state_size", ZN_GGUF_REQUIRED, ZN_MAX_STATE_SIZE, &hp->delta.head_dim);
-    zn_keys_size(r, "ssm.group_count", ZN_GGUF_REQUIRED, ZN_MAX_HEADS, &hp->delta.n_key_heads);
-    zn_keys_size(r, "ssm.time_step_rank", ZN_GGUF_REQUIRED, ZN_MAX_HEADS, &hp->delta.n_heads);
-    zn_keys_count(r, "nextn_predict_layers", hp->n_layers - 1, &hp->n_draft_layers);
-    hp->n_layers -= hp->n_draft_layers;
+    zn_keys_pattern(r, "attention.recurrent_layers", interval, hp->n_layers, own->is_recurrent);
+    zn_keys_size(r, "ssm.conv_kernel", ZN_GGUF_REQUIRED, ZN_MAX_TAPS, &own->n_taps);
+    zn_keys_size(r, "ssm.state_size", ZN_GGUF_REQUIRED, ZN_MAX_STATE_SIZE, &own->head_dim);
+    zn_keys_size(r, "ssm.group_count", ZN_GGUF_REQUIRED, ZN_MAX_HEADS, &own->n_key_heads);
+    zn_keys_size(r, "ssm.time_step_rank", ZN_GGUF_REQUIRED, ZN_MAX_HEADS, &own->n_heads);
+    zn_keys_count(r, "nextn_predict_layers", hp->n_layers - 1, &hp->n_mtp_layers);
+    hp->n_layers -= hp->n_mtp_layers;
 }
 
 static zn_value delta_net(zn_builder *b, const zn_hparams *hp, zn_value x) {
-    uint32_t d = hp->delta.head_dim, heads = hp->delta.n_heads;
-    zn_value qkv = zn_linear(b, x, "attn_qkv", (2 * hp->delta.n_key_heads + heads) * d);
+    const own_hparams *own = hp->own;
+    uint32_t d = own->head_dim, heads = own->n_heads;
+    zn_value qkv = zn_linear(b, x, "attn_qkv", (2 * own->n_key_heads + heads) * d);
     zn_value gate = zn_linear(b, x, "attn_gate", heads * d);
     zn_value alpha =
         zn_linear_plus(b, x, "ssm_alpha", heads, zn_vector(b, "ssm_dt", "bias", heads, 1));
     zn_value beta = zn_linear(b, x, "ssm_beta", heads);
-    qkv = zn_causal_conv(b, qkv, "ssm_conv1d", hp->delta.n_taps);
+    qkv = zn_causal_conv(b, qkv, "ssm_conv1d", own->n_taps);
     zn_value rates = zn_vector(b, "ssm_a", "", heads, 1);
     zn_value h = zn_delta_rule(b, qkv, alpha, beta, rates, d, hp->epsilon);
     h = zn_glu(b, ZN_ACT_SILU, gate, zn_rms_norm(b, h, "ssm_norm", d, hp->epsilon));
@@ -67,8 +74,9 @@ static zn_value add_ffn(zn_builder *b, const zn_hparams *hp, uint32_t layer, zn_
     return zn_add(b, x, hp->n_experts ? mixture(b, hp, h) : zn_dense(b, hp, layer, ZN_ACT_SILU, h));
 }
 
-/* ---- Multi-token prediction: a layer that guesses token p + 1 from token p and the hidden row of
- * p - 1. That row is kept as recurrent state, so it is cached and rolled back with the rest. ----
+/* ---- Multi-token prediction (MTP): a layer that guesses token p + 1 from token p and the hidden
+ * row of p - 1. That row is kept as recurrent state, so it is cached and rolled back with the rest.
+ * ----
  */
 
 typedef struct {
@@ -83,10 +91,10 @@ static const char *own_or(zn_builder *b, const char *own, const char *shared) {
     return shared;
 }
 
-static zn_value draft_embedding(zn_builder *b, const zn_hparams *hp) {
+static zn_value draft_embedding(zn_builder *b, const zn_hparams *hp, zn_value ids) {
     zn_layer_begin(b, hp->n_layers);
-    zn_value x =
-        zn_embed(b, own_or(b, "nextn.embed_tokens", "token_embd"), hp->vocab_size, hp->width, 1);
+    zn_value x = zn_embed(b, ids, own_or(b, "nextn.embed_tokens", "token_embd"), hp->vocab_size,
+                          hp->width, 1);
     zn_layer_begin(b, hp->n_layers);
     return zn_hidden_rms_norm(b, hp, x, "nextn.enorm");
 }
@@ -97,15 +105,15 @@ static zn_value draft_input(zn_builder *b, const zn_hparams *hp, zn_value embedd
                              "nextn.eh_proj", hp->width);
 }
 
-/* Part of the forward stage. Of the layer, only its keys and values are needed there. */
+/* The main stage needs only the layer's keys and values. */
 static draft_layer fill_draft_cache(zn_builder *b, const zn_hparams *hp, const zn_rope_table *rope,
                                     zn_value x) {
     draft_layer layer = {.hidden = ZN_NONE};
     uint32_t d = hp->global.head_dim, n_kv = hp->n_kv_heads[hp->n_layers] * d;
     zn_value previous =
         zn_previous_rows(b, zn_hidden_rms_norm(b, hp, x, "output_norm"), &layer.hidden, true);
-    x = zn_hidden_rms_norm(b, hp, draft_input(b, hp, draft_embedding(b, hp), previous),
-                           "attn_norm");
+    x = draft_embedding(b, hp, zn_fed_ids(b));
+    x = zn_hidden_rms_norm(b, hp, draft_input(b, hp, x, previous), "attn_norm");
     zn_value k = zn_linear(b, x, "attn_k", n_kv), v = zn_linear(b, x, "attn_v", n_kv);
     k = zn_rope(b, zn_rms_norm(b, k, "attn_k_norm", d, hp->epsilon), rope);
     layer.cache = zn_kv_write(b, k, v, d, 0);
@@ -117,7 +125,8 @@ static draft_layer fill_draft_cache(zn_builder *b, const zn_hparams *hp, const z
 static void build_draft_stage(zn_builder *b, const zn_hparams *hp, const zn_rope_table *rope,
                               draft_layer layer) {
     const char *output = zn_output_matrix(b);
-    zn_value x = draft_embedding(b, hp);
+    zn_stage_begin(b, ZN_STAGE_MTP);
+    zn_value x = draft_embedding(b, hp, zn_host_ids(b));
     x = draft_input(b, hp, x, zn_previous_rows(b, x, &layer.hidden, false));
     zn_value h = zn_hidden_rms_norm(b, hp, x, "attn_norm");
     h = gated_attention(b, hp, hp->n_layers, rope, &layer.cache, h);
@@ -126,27 +135,42 @@ static void build_draft_stage(zn_builder *b, const zn_hparams *hp, const zn_rope
     zn_layer_begin(b, hp->n_layers);
     zn_previous_rows(b, x, &layer.hidden, true);
     x = zn_output_rows(b, x);
-    zn_draft_logits(b,
-                    zn_linear(b, x, own_or(b, "nextn.shared_head_head", output), hp->vocab_size));
+    x = zn_linear(b, x, own_or(b, "nextn.shared_head_head", output), hp->vocab_size);
+    zn_output(b, ZN_PORT_DRAFT_LOGITS, x);
+    zn_sample(b, x, ZN_PORT_DRAFTED);
     zn_layer_end(b);
 }
 
-void zn_build_qwen35(zn_builder *b, const zn_hparams *hp) {
+static void build_stages(zn_builder *b, const zn_hparams *hp, bool mtp) {
+    const own_hparams *own = hp->own;
     /* The rope's sections turn by time, height and width, which for text are all the position. */
     zn_rope_table rope = zn_make_rope(b, &hp->global, ZN_PAIR_HALVES, NULL);
-    zn_value x = zn_embed(b, "token_embd", hp->vocab_size, hp->width, 1);
+    zn_value x = zn_embed_prompt(b, hp, 1);
     for (uint32_t i = 0; i < hp->n_layers && zn_layer_begin(b, i); i++) {
         zn_value h = zn_hidden_rms_norm(b, hp, x, "attn_norm");
-        h = hp->is_recurrent[i] ? delta_net(b, hp, h) : gated_attention(b, hp, i, &rope, NULL, h);
+        h = own->is_recurrent[i] ? delta_net(b, hp, h) : gated_attention(b, hp, i, &rope, NULL, h);
         x = add_ffn(b, hp, i, zn_add(b, x, h));
         zn_layer_end(b);
     }
-    for (uint32_t i = hp->drafts; i < hp->n_draft_layers && zn_layer_begin(b, hp->n_layers + i);
-         i++) {
+    for (uint32_t i = mtp; i < hp->n_mtp_layers && zn_layer_begin(b, hp->n_layers + i); i++) {
         zn_ignore(b, "");
         zn_layer_end(b);
     }
-    draft_layer layer = hp->drafts ? fill_draft_cache(b, hp, &rope, x) : (draft_layer){0};
-    zn_output_head(b, hp, x);
-    if (hp->drafts) build_draft_stage(b, hp, &rope, layer);
+    draft_layer layer = mtp ? fill_draft_cache(b, hp, &rope, x) : (draft_layer){0};
+    zn_lm_head(b, hp, x);
+    if (mtp) build_draft_stage(b, hp, &rope, layer);
 }
+
+static void build(zn_builder *b, const zn_hparams *hp) {
+    build_stages(b, hp, false);
+}
+
+static void build_with_mtp(zn_builder *b, const zn_hparams *hp) {
+    build_stages(b, hp, true);
+}
+
+const zn_architecture zn_qwen35 = {.names = {"qwen35", "qwen35moe"},
+                                   .own_size = sizeof(own_hparams),
+                                   .read = read_keys,
+                                   .build = build,
+                                   .build_with_mtp = build_with_mtp};

@@ -50,9 +50,9 @@ static zn_status start(bench *b, uint32_t slot, uint32_t depth, uint32_t n_more,
                           .n_tokens = depth + n_more,
                           .max_tokens = max_tokens,
                           .transient = max_tokens > 0,
-                          .sampling = b->sampling,
-                          .forced_drafts = b->verified - 1};
+                          .sampling = b->sampling};
     request.sampling.seed = next_seed(b);
+    zn_engine_force_drafts(b->engine, slot, b->verified - 1);
     return zn_engine_start(b->engine, slot, &request, err);
 }
 

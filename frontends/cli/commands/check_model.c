@@ -142,7 +142,7 @@ static void list_parts(cli_findings *f, const cli_model_trial *t, uint32_t n_slo
     if (m->recurrent_bytes)
         cli_record(f, CLI_OK, "Recurrent state", "%s", SIZE(m->recurrent_bytes));
     cli_record(f, CLI_OK, "Scratch", "%s", SIZE(m->scratch_bytes));
-    if (m->draft_bytes) cli_record(f, CLI_OK, "Draft model", "%s", SIZE(m->draft_bytes));
+    if (m->others_bytes) cli_record(f, CLI_OK, "Draft model", "%s", SIZE(m->others_bytes));
     if (fit->driver_bytes) cli_record(f, CLI_OK, "Driver", "%s", SIZE(fit->driver_bytes));
     cli_record(f, CLI_OK, "Total", "%s, with %s more kept free", SIZE(total),
                SIZE(fit->spare_bytes));
@@ -157,11 +157,11 @@ static json_t *check_fit(cli_findings *f, const cli_args *args, const cli_model_
                          const char *label) {
     const zn_fit *fit = &t->fit;
     const zn_memory *m = &fit->memory;
-    uint64_t runtime = m->scratch_bytes + fit->driver_bytes + m->draft_bytes;
+    uint64_t runtime = m->scratch_bytes + fit->driver_bytes + m->others_bytes;
     uint64_t total = m->weight_bytes + m->kv_bytes + m->recurrent_bytes + runtime;
     /* A pool grows into memory that is spare, so that part is no need. */
     uint64_t needed = total - m->kv_bytes + fit->least_kv_bytes;
-    uint64_t budget = m->budget_bytes + fit->driver_bytes + m->draft_bytes;
+    uint64_t budget = m->budget_bytes + fit->driver_bytes + m->others_bytes;
     if (*fit->passed_over.message)
         cli_record(f, CLI_WARN, "Passed over", "%s", fit->passed_over.message);
     if (fit->n_cpu_nodes)
@@ -192,7 +192,7 @@ static json_t *check_fit(cli_findings *f, const cli_args *args, const cli_model_
         "recurrent_bytes", number(m->recurrent_bytes), "runtime_reserve_bytes",
         number(fit->spare_bytes), "scratch_bytes", number(m->scratch_bytes), "driver_bytes",
         fit->driver_bytes ? number(fit->driver_bytes) : json_null(), "draft_bytes",
-        number(m->draft_bytes), "required_bytes", number(needed), "kv_tokens",
+        number(m->others_bytes), "required_bytes", number(needed), "kv_tokens",
         number(fit->kv_tokens), "max_context_length", fit->max_context, "host_bytes",
         number(fit->host_bytes), "host_expert_layers", fit->n_host_expert_layers, "host_layers",
         fit->n_host_layers);

@@ -23,7 +23,7 @@ static json_t *describe(const srv_server *server, const srv_worker_report *repor
 json_t *srv_describe_state(const srv_server *server, const srv_worker_report *report,
                            const char *prefix) {
     const zn_memory *m = &report->memory;
-    uint64_t runtime = m->kv_bytes + m->recurrent_bytes + m->scratch_bytes + m->draft_bytes;
+    uint64_t runtime = m->kv_bytes + m->recurrent_bytes + m->scratch_bytes + m->others_bytes;
     uint64_t used = report->engine.kv_tokens_used, capacity = report->engine.kv_tokens;
     const struct {
         const char *name;

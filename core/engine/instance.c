@@ -1,0 +1,50 @@
+/* Loads one model: joins its graph, a backend and a scheduler. */
+#include "engine/instance.h"
+
+#include "engine/demand.h"
+#include "placement/select.h"
+
+zn_status zn_instance_prepare(zn_instance *i, const zn_model *model, const zn_settings *settings,
+                              const zn_engine_options *options, bool mtp, zn_error *err) {
+    i->model = model;
+    i->watch.file = model->file;
+    zn_host_watch(&i->watch);
+    const zn_graph_options wanted = {.kv_types = zn_read_kv_types(settings), .mtp = mtp};
+    zn_status st = zn_model_build_graph(model, wanted, &i->graph, err);
+    return st == ZN_OK ? zn_read_demand(model, settings, options, &i->demand, err) : st;
+}
+
+zn_status zn_instance_deploy(zn_instance *i, const zn_settings *settings, zn_fit *fit,
+                             zn_error *err) {
+    zn_status st = zn_select_backend(&i->deployment, i->graph, settings, &i->demand, fit, err);
+    if (st != ZN_OK || fit) return st;
+    if (zn_settings_integer(settings, ZN_SET_PROFILE))
+        st = zn_profile_create(i->graph, i->deployment.backends, &i->profile, err);
+    zn_runner_set_profile(i->deployment.runner, i->profile);
+    i->io = zn_lm_bind(i->graph, i->deployment.runner);
+    return st;
+}
+
+/* The CPU works inside submit, so a step queued early would only delay this one's token; so
+ * would the waits between devices. And the host has room for one step's logits. */
+static bool can_run_ahead(const zn_deployment *d, const zn_demand *demand) {
+    return !zn_deployment_uses_cpu(d) && !zn_plan_is_split(d->plan) && !demand->all_logits;
+}
+
+zn_status zn_instance_schedule(zn_instance *i, const zn_settings *settings,
+                               zn_speculator *speculator, zn_error *err) {
+    bool run_ahead = zn_settings_integer(settings, ZN_SET_RUN_AHEAD) &&
+                     can_run_ahead(&i->deployment, &i->demand);
+    return zn_scheduler_create(&i->io, &i->deployment.shape, &i->model->banned, run_ahead,
+                               speculator, &i->scheduler, err);
+}
+
+void zn_instance_clear(zn_instance *i) {
+    if (i->profile) zn_profile_print(i->profile, stderr);
+    zn_profile_destroy(i->profile);
+    zn_scheduler_destroy(i->scheduler);
+    zn_deployment_clear(&i->deployment);
+    zn_graph_destroy(i->graph);
+    zn_host_unwatch(&i->watch);
+    *i = (zn_instance){0};
+}

@@ -1,0 +1,145 @@
+/* Assembles speculative decoding: n-gram, MTP or a draft model, under one planner. */
+#include "engine/speculation.h"
+
+#include "graph/traffic.h"
+#include "text/vocab.h"
+#include "zinc_error.h"
+
+/* Each draft of a recurrent model needs a state of its own, which is tens of MiB. */
+#define RECURRENT_DRAFT_ROWS 5
+/* A small model's KV cache can be as large as a big one's, so this bounds it unless -c is given. */
+#define DRAFT_CONTEXT 16384
+
+/* A row costs this much on a module that does not say. */
+#define USUAL_ROW_PERCENT 25
+/* A round of drafting costs this beyond its bytes, for launches and the wait for its token. */
+#define ROUND_COST 0.04
+
+/* ---- A draft model ---- */
+
+/* Models of one family differ in their padding, and in a few special tokens. */
+static bool same_tokens(const zn_vocab *a, const zn_vocab *b) {
+    for (int32_t id = 0; id < (int32_t)zn_vocab_size(a); id++)
+        if (zn_vocab_type(a, id) == ZN_TOKEN_NORMAL &&
+            !zn_str_equal(zn_vocab_text(a, id), zn_vocab_text(b, id)))
+            return false;
+    return true;
+}
+
+/* A draft model must give its tokens the same ids. */
+static zn_status check_draft_model(const zn_model *model, const zn_model *draft, zn_error *err) {
+    zn_vocab *own = NULL, *other = NULL;
+    zn_status st = zn_vocab_load(model->file, &own, err);
+    if (st == ZN_OK) st = zn_vocab_load(draft->file, &other, err);
+    bool same = st == ZN_OK ? same_tokens(own, other)
+                            : zn_model_vocab_size(model) == zn_model_vocab_size(draft);
+    zn_vocab_free(own);
+    zn_vocab_free(other);
+    if (st != ZN_OK && st != ZN_NOT_FOUND) return st;
+    if (same) return ZN_OK;
+    return zn_fail(err, ZN_BAD_ARGUMENT,
+                   "its tokens are not those of %s; use a smaller model of the same family",
+                   model->path);
+}
+
+/* Its pool holds one context in all, for which the slots take turns. */
+static zn_status open_draft(zn_speculation *s, const zn_instance *target,
+                            const zn_settings *settings, bool is_dry_run, zn_error *err) {
+    uint32_t context = target->demand.context + ZN_MAX_DRAFTS;
+    const zn_engine_options options = {.n_slots = target->demand.n_slots,
+                                       .context = context < DRAFT_CONTEXT ? context : DRAFT_CONTEXT,
+                                       .checkpoints = 2,
+                                       .ledger = target->demand.ledger};
+    zn_status st =
+        zn_model_open(zn_settings_text(settings, ZN_SET_DRAFT_MODEL), &s->draft_model, err);
+    if (st == ZN_OK) st = check_draft_model(target->model, s->draft_model, err);
+    if (st == ZN_OK)
+        st = zn_instance_prepare(&s->draft, s->draft_model, settings, &options, false, err);
+    s->draft.demand.is_auxiliary = s->draft.demand.shares_pool = true;
+    s->draft.demand.kv_tokens = s->draft.demand.context;
+    zn_fit fit = {0};
+    if (st == ZN_OK) st = zn_instance_deploy(&s->draft, settings, is_dry_run ? &fit : NULL, err);
+    if (st == ZN_OK && !is_dry_run) st = zn_instance_schedule(&s->draft, settings, NULL, err);
+    return st == ZN_OK ? st : zn_error_prefix(err, st, "the draft model");
+}
+
+/* ---- Before the target is loaded ---- */
+
+static bool names_draft_model(const zn_settings *settings) {
+    return *zn_settings_text(settings, ZN_SET_DRAFT_MODEL);
+}
+
+bool zn_speculation_wants_mtp(const zn_settings *settings) {
+    return !names_draft_model(settings) && zn_settings_integer(settings, ZN_SET_MTP);
+}
+
+bool zn_has_mtp_stage(const zn_instance *instance) {
+    return zn_graph_stage(instance->graph, ZN_STAGE_MTP) != ZN_NONE;
+}
+
+zn_status zn_speculation_prepare(zn_speculation *s, zn_instance *target,
+                                 const zn_settings *settings, bool is_dry_run, zn_error *err) {
+    s->ngram = zn_settings_integer(settings, ZN_SET_LOOKUP);
+    uint32_t rows = zn_settings_integer(settings, ZN_SET_DRAFT_ROWS);
+    if (!rows) rows = target->graph->recurrent ? RECURRENT_DRAFT_ROWS : ZN_MAX_DRAFTS;
+    if (s->ngram || zn_has_mtp_stage(target) || names_draft_model(settings))
+        target->demand.n_draft_rows = rows;
+    return names_draft_model(settings) ? open_draft(s, target, settings, is_dry_run, err) : ZN_OK;
+}
+
+/* ---- Once it is loaded ---- */
+
+/* A row costs what it does on the slowest device. One that only embeds rows does not count, nor one
+ * that the fit opened and then did not need. */
+static uint32_t row_percent(const zn_deployment *d, const zn_model_graph *graph) {
+    uint32_t most = 0;
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
+        const zn_device_info *device = &d->backends[d->places[n]].info;
+        uint32_t percent = device->row_percent ? device->row_percent : USUAL_ROW_PERCENT;
+        if (graph->nodes[n]->op != ZN_OP_EMBED && percent > most) most = percent;
+    }
+    return most;
+}
+
+static double bytes_of(const zn_model_graph *graph, uint32_t stage) {
+    const zn_traffic traffic = zn_graph_traffic(graph, stage);
+    return (double)zn_traffic_of_weights(&traffic, 1);
+}
+
+/* These are the terms of a drafter that runs that stage once for each draft. */
+static zn_drafter_terms terms_of(const zn_model_graph *graph, uint32_t stage,
+                                 const zn_instance *target, const zn_settings *settings) {
+    double share = bytes_of(graph, stage) / bytes_of(target->graph, ZN_MAIN_STAGE);
+    return (zn_drafter_terms){.max_drafts = zn_settings_integer(settings, ZN_SET_DRAFT_TOKENS),
+                              .round_cost = share + ROUND_COST};
+}
+
+zn_status zn_speculation_start(zn_speculation *s, const zn_instance *target,
+                               const zn_settings *settings, zn_error *err) {
+    const zn_store_shape *shape = &target->deployment.shape;
+    if (shape->n_draft_rows == 0) return ZN_OK;
+    double row_cost = row_percent(&target->deployment, target->graph) / 100.0;
+    zn_status st = zn_planner_create(&target->io, shape, row_cost, &s->planner, err);
+    if (st == ZN_OK && s->ngram)
+        st = zn_planner_add(s->planner, zn_ngram_drafter_create(shape), err);
+    if (st == ZN_OK && zn_has_mtp_stage(target)) {
+        uint32_t stage = zn_graph_stage(target->graph, ZN_STAGE_MTP);
+        zn_drafter_terms terms = terms_of(target->graph, stage, target, settings);
+        st = zn_planner_add(s->planner, zn_mtp_drafter_create(&target->io, shape, terms), err);
+    }
+    if (st == ZN_OK && s->draft_model) {
+        zn_drafter_terms terms = terms_of(s->draft.graph, ZN_MAIN_STAGE, target, settings);
+        zn_drafter *drafter = zn_model_drafter_create(
+            s->draft.scheduler, s->draft.deployment.context, target->io.vocab_size, terms);
+        st = zn_planner_add(s->planner, drafter, err);
+    }
+    return st;
+}
+
+void zn_speculation_clear(zn_speculation *s) {
+    zn_planner_destroy(s->planner);
+    if (s->draft.profile) fputs("\nThe draft model:\n", stderr);
+    zn_instance_clear(&s->draft);
+    zn_model_close(s->draft_model);
+    *s = (zn_speculation){0};
+}

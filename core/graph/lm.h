@@ -1,0 +1,48 @@
+/* lm.h: the names of the dimensions, ports and stages of a causal language model. The builder
+ * declares each when an op first needs it, so a graph has only some. Threads: as graph.h. */
+#ifndef ZN_GRAPH_LM_H
+#define ZN_GRAPH_LM_H
+
+/* These are T, S, P, O, E and M of ops.md. */
+#define ZN_DIM_TOKENS "tokens"
+#define ZN_DIM_SPANS "spans"
+#define ZN_DIM_PAGES "pages"
+#define ZN_DIM_OUTPUTS "outputs"
+#define ZN_DIM_EDITS "edits"
+#define ZN_DIM_MASKS "masks"
+
+#define ZN_PORT_TOKENS "tokens"
+#define ZN_PORT_POSITIONS "positions" /* each row's index in its sequence */
+#define ZN_PORT_SPANS "spans"
+#define ZN_PORT_OUTPUT_ROWS "output_rows"
+#define ZN_PORT_LOGITS "logits"
+
+/* Paged attention reads these: where each row is stored, and each sequence's block table. */
+#define ZN_PORT_CELLS "cells"
+#define ZN_PORT_PAGES "pages"
+#define ZN_PORT_WINDOW_CELLS "window_cells"
+#define ZN_PORT_WINDOW_PAGES "window_pages"
+
+/* These give the recurrent page that each span starts from, and the one that each row stores to. */
+#define ZN_PORT_STATE_IN "state_in"
+#define ZN_PORT_STATE_OUT "state_out"
+#define ZN_PORT_NO_STATE "no_state" /* -1 in each row */
+
+/* Sampling reads these, and writes the last. */
+#define ZN_PORT_CONTROLS "controls"
+#define ZN_PORT_EDIT_ENDS "edit_ends"
+#define ZN_PORT_EDIT_IDS "edit_ids"
+#define ZN_PORT_EDITS "edits"
+#define ZN_PORT_MASK_ROWS "mask_rows"
+#define ZN_PORT_MASKS "masks"
+#define ZN_PORT_SAMPLED "sampled"
+
+/* A step runs the main stage and then this one, and the host may work between them. */
+#define ZN_STAGE_SAMPLE "sample"
+
+/* A multi-token-prediction (MTP) layer runs before the step, once for each token that it drafts. */
+#define ZN_STAGE_MTP "MTP drafting"
+#define ZN_PORT_DRAFT_LOGITS "draft_logits"
+#define ZN_PORT_DRAFTED "drafted"
+
+#endif

@@ -1,0 +1,223 @@
+/* The graph builder's view of its GGUF files: it finds tensors by name, and checks their shapes. */
+#include <assert.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "graph/builder_state.h"
+#include "quant/quant.h"
+#include "zinc_error.h"
+
+enum { MAX_SIZE = 1 << 24 };
+
+/* ---- Names ---- */
+
+void zn_weights_from(zn_builder *b, uint32_t file, const char *prefix) {
+    assert(file < ZN_MAX_WEIGHT_FILES && b->files[file].file);
+    b->source = &b->files[file];
+    b->file_prefix = prefix;
+    snprintf(b->prefix, sizeof b->prefix, "%s", prefix);
+}
+
+void zn_set_layer_count(zn_builder *b, uint32_t n_layers) {
+    b->graph->n_layers = n_layers;
+}
+
+bool zn_layer_begin(zn_builder *b, uint32_t layer) {
+    snprintf(b->prefix, sizeof b->prefix, "%sblk.%u.", b->file_prefix, layer);
+    b->graph->layer = layer;
+    return b->status == ZN_OK;
+}
+
+void zn_layer_end(zn_builder *b) {
+    snprintf(b->prefix, sizeof b->prefix, "%s", b->file_prefix);
+    b->graph->layer++;
+}
+
+/* ---- Tensors ---- */
+
+typedef struct {
+    char text[ZN_NAME_SIZE];
+} tensor_name;
+
+static tensor_name name_of(const zn_builder *b, const char *name, const char *ending) {
+    tensor_name full;
+    snprintf(full.text, sizeof full.text, "%s%s%s%s", b->prefix, name, *ending ? "." : "", ending);
+    return full;
+}
+
+static const zn_gguf_tensor *find(const zn_builder *b, const char *name, const char *ending) {
+    tensor_name full = name_of(b, name, ending);
+    return zn_gguf_find_tensor(b->source->file, full.text);
+}
+
+bool zn_has_weight(const zn_builder *b, const char *name) {
+    return find(b, name, "weight") != NULL;
+}
+
+uint32_t zn_weight_size(const zn_builder *b, const char *name, uint32_t axis) {
+    const zn_gguf_tensor *tensor = find(b, name, "weight");
+    return tensor && tensor->dims[axis] <= MAX_SIZE ? tensor->dims[axis] : 1;
+}
+
+static zn_used_tensor *count_as_used(zn_builder *b, const zn_gguf_tensor *tensor) {
+    zn_used_tensor *used = &b->source->used[tensor - zn_gguf_tensor_at(b->source->file, 0)];
+    if (!used->tensor) *used = (zn_used_tensor){tensor, ZN_NONE};
+    return used;
+}
+
+void zn_ignore(zn_builder *b, const char *start) {
+    tensor_name full = name_of(b, start, "");
+    for (size_t i = 0; i < zn_gguf_tensor_count(b->source->file); i++) {
+        const zn_gguf_tensor *tensor = zn_gguf_tensor_at(b->source->file, i);
+        if (strncmp(tensor->name, full.text, strlen(full.text)) == 0) count_as_used(b, tensor);
+    }
+}
+
+static zn_status check_tensor(const zn_gguf_tensor *t, zn_matrix_part want, zn_error *err) {
+    if (t->dims[0] != want.columns || t->dims[1] != want.rows || t->dims[2] != want.depth ||
+        t->dims[3] != 1) {
+        char has[32] = "", wants[32] = "";
+        if (t->rank > 2)
+            snprintf(has, sizeof has, " x %" PRIu64 "%s", t->dims[2], t->rank > 3 ? " x ..." : "");
+        if (want.depth > 1) snprintf(wants, sizeof wants, " x %u", want.depth);
+        return zn_fail(err, ZN_BAD_FILE,
+                       "tensor '%s' is %" PRIu64 " x %" PRIu64 "%s, but the model's keys call for "
+                       "%u x %u%s; download or convert the model again",
+                       t->name, t->dims[0], t->dims[1], has, want.columns, want.rows, wants);
+    }
+    if ((uint64_t)want.rows * want.depth > INT32_MAX)
+        return zn_fail(err, ZN_UNSUPPORTED, "tensor '%s' has over %d rows; use another model",
+                       t->name, INT32_MAX);
+    zn_status st = zn_type_check_supported(t->type, err);
+    return st == ZN_OK ? st : zn_error_prefix(err, st, "tensor '%s'", t->name);
+}
+
+/* Finds and checks a tensor, and counts it as used. Returns NULL on error. */
+static zn_used_tensor *use(zn_builder *b, const char *name, const char *ending,
+                           zn_matrix_part want) {
+    if (b->status != ZN_OK) return NULL;
+    const zn_gguf_tensor *tensor = find(b, name, ending);
+    if (!tensor) {
+        tensor_name full = name_of(b, name, ending);
+        b->status =
+            zn_fail(b->err, ZN_BAD_FILE,
+                    "tensor '%s' is missing; download or convert the model again", full.text);
+        return NULL;
+    }
+    b->status = check_tensor(tensor, want, b->err);
+    return b->status == ZN_OK ? count_as_used(b, tensor) : NULL;
+}
+
+static zn_value_desc weight(const char *name, uint32_t type, uint32_t rows, uint32_t columns,
+                            const void *data) {
+    return (zn_value_desc){.kind = ZN_VALUE_WEIGHT,
+                           .type = type,
+                           .dim = ZN_NONE,
+                           .rows = rows,
+                           .columns = columns,
+                           .group = ZN_NONE,
+                           .name = name,
+                           .data = data,
+                           .row_bytes = zn_type_bytes(type, columns)};
+}
+
+static bool halve_columns(zn_builder *b, const zn_gguf_tensor *t, uint32_t half,
+                          zn_value_desc *desc) {
+    desc->columns /= 2;
+    desc->data = (const char *)desc->data + (half - 1) * t->row_bytes / 2;
+    if (2 * zn_type_bytes(t->type, desc->columns) == t->row_bytes) return true;
+    b->status =
+        zn_fail(b->err, ZN_UNSUPPORTED,
+                "half a row of tensor '%s' is not whole blocks; use another quantisation", t->name);
+    return false;
+}
+
+/* A part that two nodes use is one weight. */
+static zn_value find_part(const zn_builder *b, const zn_value_desc *part) {
+    for (zn_value v = 0; v < b->graph->abi.n_values; v++) {
+        const zn_value_desc *other = b->graph->values[v];
+        if (other->data == part->data && other->rows == part->rows &&
+            other->columns == part->columns && other->type == part->type &&
+            other->row_bytes == part->row_bytes && other->band_rows == part->band_rows)
+            return v;
+    }
+    return ZN_NONE;
+}
+
+zn_value zn_builder_matrix(zn_builder *b, const char *name, zn_matrix_part part) {
+    zn_used_tensor *used = use(b, name, "weight", part);
+    if (!used) return ZN_NONE;
+    bool whole = part.count == part.rows * part.depth && !part.column_half;
+    if (whole && used->whole != ZN_NONE) return used->whole;
+    const zn_gguf_tensor *t = used->tensor;
+    zn_value_desc desc = weight(t->name, t->type, part.count, part.columns,
+                                (const char *)t->data + part.first * t->row_bytes);
+    desc.band_rows = part.band;
+    desc.band_bytes = 2 * t->row_bytes * part.band;
+    if (part.column_half && !halve_columns(b, t, part.column_half, &desc)) return ZN_NONE;
+    zn_value value = whole ? ZN_NONE : find_part(b, &desc);
+    if (value == ZN_NONE) value = zn_builder_keep(b, &desc, false);
+    if (whole) used->whole = value;
+    return value;
+}
+
+zn_value zn_constant(zn_builder *b, const char *name, const float *data, uint32_t length) {
+    zn_value_desc desc = weight(name, ZN_F32, 1, length, data);
+    return zn_builder_keep(b, &desc, true);
+}
+
+float *zn_builder_decode(zn_builder *b, const char *name, const char *ending, uint32_t rows,
+                         uint32_t columns) {
+    const zn_used_tensor *used =
+        use(b, name, ending, (zn_matrix_part){.columns = columns, .rows = rows, .depth = 1});
+    if (!used) return NULL;
+    size_t count = (size_t)rows * columns;
+    float *decoded = malloc(count * sizeof *decoded);
+    if (decoded)
+        zn_dequantize(used->tensor->type, used->tensor->data, decoded, count);
+    else
+        b->status = zn_out_of_memory(b->err);
+    return decoded;
+}
+
+bool zn_read_vector(zn_builder *b, const char *name, uint32_t length, float *out) {
+    float *decoded = zn_builder_decode(b, name, "weight", 1, length);
+    if (!decoded) return false;
+    memcpy(out, decoded, length * sizeof *out);
+    free(decoded);
+    return true;
+}
+
+zn_value zn_vector(zn_builder *b, const char *name, const char *ending, uint32_t length,
+                   float factor) {
+    float *decoded = zn_builder_decode(b, name, ending, 1, length);
+    if (!decoded) return ZN_NONE;
+    for (uint32_t i = 0; i < length; i++) decoded[i] *= factor;
+    tensor_name full = name_of(b, name, ending);
+    zn_value value = zn_constant(b, full.text, decoded, length);
+    free(decoded);
+    return value;
+}
+
+zn_value zn_builder_bias(zn_builder *b, const char *name, zn_matrix_part part) {
+    if (part.band || !find(b, name, "bias")) return ZN_NONE;
+    float *decoded = zn_builder_decode(b, name, "bias", part.depth, part.rows);
+    if (!decoded) return ZN_NONE;
+    tensor_name full = name_of(b, name, "bias");
+    zn_value value = zn_constant(b, full.text, decoded + part.first, part.count);
+    free(decoded);
+    return value;
+}
+
+/* Ignoring a tensor would run another model than the file holds, and say nothing. */
+zn_status zn_builder_check_all_used(const zn_builder *b) {
+    for (const zn_weight_file *f = b->files; f < b->files + ZN_MAX_WEIGHT_FILES && f->file; f++)
+        for (size_t i = 0; i < zn_gguf_tensor_count(f->file); i++)
+            if (!f->used[i].tensor)
+                return zn_fail(b->err, ZN_UNSUPPORTED,
+                               "tensor '%s' has no place in this architecture as zinc knows it; "
+                               "the model is a variant that needs a newer zinc",
+                               zn_gguf_tensor_at(f->file, i)->name);
+    return ZN_OK;
+}

@@ -1,0 +1,24 @@
+/* The model registry: finds an architecture by the name that a GGUF file gives. */
+#include "models/architectures.h"
+
+#include "zinc_error.h"
+
+static const zn_architecture *const registry[] = {&zn_llama,  &zn_qwen2,  &zn_qwen3,  &zn_qwen35,
+                                                  &zn_gemma3, &zn_gemma4, &zn_gpt_oss};
+
+zn_status zn_architecture_find(zn_str name, const zn_architecture **out, const char **canonical,
+                               zn_error *err) {
+    char known[sizeof err->message] = "";
+    for (size_t i = 0; i < ZN_COUNT(registry); i++) {
+        for (size_t n = 0; n < ZN_COUNT(registry[i]->names) && registry[i]->names[n]; n++) {
+            *out = registry[i];
+            *canonical = registry[i]->names[n];
+            if (zn_str_is(name, *canonical)) return ZN_OK;
+            size_t end = strlen(known);
+            snprintf(known + end, sizeof known - end, "%s%s", end ? ", " : "", *canonical);
+        }
+    }
+    return zn_fail(err, ZN_UNSUPPORTED,
+                   "architecture '%.*s' is not supported; use a model that is one of %.800s",
+                   ZN_STR_ARG(name), known);
+}

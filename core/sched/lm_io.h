@@ -1,0 +1,40 @@
+/* lm_io.h: binds a language model's named dimensions and ports (graph/lm.h) once, so that a step
+ * looks nothing up. Threads: the scheduler's only. */
+#ifndef ZN_SCHED_LM_IO_H
+#define ZN_SCHED_LM_IO_H
+
+#include "runtime/runner.h"
+#include "sample/sampler.h"
+
+/* This holds a number for each of a language model's dimensions. */
+typedef struct zn_lm_dims {
+    uint32_t tokens, spans, pages, outputs, edits, masks;
+} zn_lm_dims;
+
+typedef struct zn_lm_io {
+    const zn_model_graph *graph;
+    zn_runner *runner;
+    zn_lm_dims index; /* of each in the graph, or ZN_NONE */
+    uint32_t vocab_size, page_length;
+    uint32_t logits, sampled, sample_stage; /* two ports and a stage */
+
+    /* Every language model has these inputs. */
+    int32_t *tokens;
+    uint32_t (*spans)[ZN_SPAN_COLUMNS];
+    uint32_t *output_rows;
+    float (*controls)[ZN_SAMPLE_COLUMNS];
+    uint32_t *edit_ends, *masks;
+    int32_t *edit_ids, *mask_rows;
+    zn_logit_edit *edits;
+
+    /* Each of these is NULL if no layer reads it. */
+    uint32_t *positions, *cells, *pages, *window_cells, *window_pages, *state_in, *state_out;
+} zn_lm_io;
+
+/* The result borrows the graph and its runner. */
+zn_lm_io zn_lm_bind(const zn_model_graph *graph, zn_runner *runner);
+/* Queues a stage with those counts of rows, as zn_runner_submit does. */
+zn_status zn_lm_submit(const zn_lm_io *io, uint32_t stage, const zn_lm_dims *counts,
+                       zn_port_set wanted, zn_fence *fence, zn_error *err);
+
+#endif
