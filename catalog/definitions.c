@@ -5,6 +5,7 @@
 #include <stddef.h>
 #include <strings.h>
 
+#include "companions.h"
 #include "names.h"
 #include "zinc_error.h"
 #include "zinc_file.h"
@@ -41,10 +42,24 @@ static bool is_sha256(const char *text) {
     return strlen(text) == 64 && strspn(text, "0123456789abcdefABCDEF") == 64;
 }
 
+static bool is_role(const char *text) {
+    return zn_role_named(text) != ZN_COMPANION_ROLES;
+}
+
+static bool is_whole_gguf(const char *text) {
+    size_t stem;
+    unsigned number;
+    return zn_is_remote_path(text) && zn_ends_with(text, ".gguf") &&
+           zn_split_count(text, &stem, &number) <= 1;
+}
+
 #define CAPACITY(name) sizeof((zn_catalog_entry *)0)->name
 #define MEMBER(name, of_kind) \
 #name, of_kind, CAPACITY(name), .offset = offsetof(zn_catalog_entry, name)
 #define ID_FORM "letters, digits and ._- only"
+#define REPOSITORY_FIELD MEMBER(repository, TEXT), is_repository, "OWNER/REPO"
+#define REVISION_FIELD MEMBER(revision, TEXT), zn_is_remote_path, "a commit, a branch or a tag"
+#define SHA256_FIELD MEMBER(sha256, TEXT), is_sha256, "64 hexadecimal digits"
 
 static const field model_fields[] = {
     {MEMBER(id, TEXT), zn_is_id, ID_FORM},
@@ -55,8 +70,8 @@ static const field model_fields[] = {
     {MEMBER(quantization, TEXT)},
     {MEMBER(status, TEXT), is_status, "supported, experimental, hidden or deprecated"},
     {MEMBER(notes, TEXT)},
-    {MEMBER(repository, TEXT), is_repository, "OWNER/REPO"},
-    {MEMBER(revision, TEXT), zn_is_remote_path, "a commit, a branch or a tag"},
+    {REPOSITORY_FIELD},
+    {REVISION_FIELD},
     {MEMBER(size_bytes, COUNT)},
     {MEMBER(active_bytes, COUNT)},
     {MEMBER(required_vram_bytes, COUNT)},
@@ -66,13 +81,25 @@ static const field model_fields[] = {
     {MEMBER(thinking_stable, SWITCH)},
     {"aliases", .kind = LIST},
     {"files", .kind = LIST},
+    {"companions", .kind = LIST},
     {0},
 };
 
 static const field file_fields[] = {
     {"name", TEXT, CAPACITY(file_name), .is_valid = zn_is_remote_path, "a path in the repository"},
     {"size_bytes", .kind = COUNT},
-    {"sha256", TEXT, CAPACITY(sha256), .is_valid = is_sha256, "64 hexadecimal digits"},
+    {SHA256_FIELD},
+    {0},
+};
+
+static const field companion_fields[] = {
+    {"role", TEXT, 16, .is_valid = is_role, "projector, drafter or adapter"},
+    {"name", TEXT, CAPACITY(file_name), .is_valid = is_whole_gguf,
+     "the path of a .gguf file that is not split"},
+    {"size_bytes", .kind = COUNT},
+    {SHA256_FIELD},
+    {REPOSITORY_FIELD},
+    {REVISION_FIELD},
     {0},
 };
 
@@ -147,16 +174,35 @@ static zn_status check_object(const field *fields, json_t *object, const char *r
     return zn_fail(err, ZN_BAD_FILE, "\"%s\" is missing; add it", required);
 }
 
+static zn_status check_file(const field *fields, json_t *file, zn_error *err) {
+    zn_status st = check_object(fields, file, "name", err);
+    if (st != ZN_OK) return st;
+    char digest[CAPACITY(sha256)]; /* PowerShell prints capitals */
+    ZN_COPY(digest, zn_text_at(file, "sha256"));
+    for (char *at = digest; *at; at++) *at = (char)tolower((unsigned char)*at);
+    if (*digest && json_string_set(json_object_get(file, "sha256"), digest) != 0)
+        return zn_out_of_memory(err);
+    return ZN_OK;
+}
+
 static zn_status check_files(const json_t *files, zn_error *err) {
     for (size_t i = 0; i < json_array_size(files); i++) {
-        json_t *file = json_array_get(files, i);
-        zn_status st = check_object(file_fields, file, "name", err);
+        zn_status st = check_file(file_fields, json_array_get(files, i), err);
         if (st != ZN_OK) return zn_error_prefix(err, st, "file %zu", i + 1);
-        char digest[CAPACITY(sha256)]; /* PowerShell prints capitals */
-        ZN_COPY(digest, zn_text_at(file, "sha256"));
-        for (char *at = digest; *at; at++) *at = (char)tolower((unsigned char)*at);
-        if (*digest && json_string_set(json_object_get(file, "sha256"), digest) != 0)
-            return zn_out_of_memory(err);
+    }
+    return ZN_OK;
+}
+
+static zn_status check_companions(const json_t *model, zn_error *err) {
+    const json_t *companions = json_object_get(model, "companions");
+    for (size_t i = 0; i < json_array_size(companions); i++) {
+        json_t *companion = json_array_get(companions, i);
+        zn_status st = check_file(companion_fields, companion, err);
+        const char *role = zn_text_at(companion, "role");
+        if (st == ZN_OK && !*role) st = zn_fail(err, ZN_BAD_FILE, "\"role\" is missing; add it");
+        if (st == ZN_OK && zn_companion_listed(model, zn_role_named(role)) != companion)
+            st = zn_fail(err, ZN_BAD_FILE, "the model has another %s; keep one", role);
+        if (st != ZN_OK) return zn_error_prefix(err, st, "companion %zu", i + 1);
     }
     return ZN_OK;
 }
@@ -176,20 +222,31 @@ static zn_status check_aliases(json_t *definitions, const json_t *own, const jso
 
 /* ---- Overlaying ---- */
 
+/* Forgets the sizes and digests of the files that come from the model's own revision. */
+static void unpin(const json_t *files) {
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        json_t *file = json_array_get(files, i);
+        if (json_object_get(file, "repository") || json_object_get(file, "revision")) continue;
+        json_object_del(file, "sha256");
+        json_object_del(file, "size_bytes");
+    }
+}
+
 /* What describes one published file must not outlive a change of source. False when out of
  * memory. */
 static bool overlay(json_t *base, json_t *model) {
     const char *repository = zn_text_at(model, "repository");
     const char *quantization = zn_text_at(model, "quantization");
     const char *revision = zn_text_at(model, "revision");
-    json_t *files = json_object_get(base, "files");
-    if (*revision && strcmp(revision, zn_text_at(base, "revision")) != 0)
-        for (size_t i = 0; i < json_array_size(files); i++) {
-            json_object_del(json_array_get(files, i), "sha256");
-            json_object_del(json_array_get(files, i), "size_bytes");
-        }
+    if (*revision && strcmp(revision, zn_text_at(base, "revision")) != 0) {
+        unpin(json_object_get(base, "files"));
+        unpin(json_object_get(base, "companions"));
+    }
     bool moved = *repository && strcmp(repository, zn_text_at(base, "repository")) != 0;
-    if (moved) json_object_del(base, "revision");
+    if (moved) {
+        json_object_del(base, "revision");
+        json_object_del(base, "companions");
+    }
     if (moved || (*quantization && strcasecmp(quantization, zn_text_at(base, "quantization")) != 0))
         json_object_del(base, "files");
     json_object_del(model, "id");
@@ -201,6 +258,7 @@ static zn_status add_model(json_t *definitions, json_t *seen, json_t *model, zn_
     if (st != ZN_OK) return st;
     json_t *base = zn_definitions_find(definitions, zn_text_at(model, "id"));
     st = check_files(json_object_get(model, "files"), err);
+    if (st == ZN_OK) st = check_companions(model, err);
     if (st == ZN_OK) st = check_aliases(definitions, base, json_object_get(model, "aliases"), err);
     if (st != ZN_OK) return st;
     const char *id = zn_text_at(base ? base : model, "id");

@@ -69,10 +69,10 @@ static zn_status verify(const zn_hub *hub, const char *path, const zn_repo_file 
 /* ---- What is at hand ---- */
 
 /* A hard link outlives the other cache; a symbolic one reaches another disk. */
-static zn_status borrow(const zn_repo *repo, const char *path, zn_wanted *wanted, zn_error *err) {
+static zn_status borrow(const char *path, zn_wanted *wanted, zn_error *err) {
     char copy[ZN_PATH_MAX];
-    if (!zn_hub_cache_find(repo, &wanted->file, copy)) return ZN_OK;
-    zn_status st = verify(repo->hub, copy, &wanted->file, &wanted->present, err);
+    if (!zn_hub_cache_find(wanted->repo, &wanted->file, copy)) return ZN_OK;
+    zn_status st = verify(wanted->repo->hub, copy, &wanted->file, &wanted->present, err);
     if (st == ZN_CANCELLED) return st;
     if (!wanted->present) {
         zn_log(ZN_LOG_WARNING, "catalog", "%s is damaged or unreadable, so it is not used", copy);
@@ -84,16 +84,15 @@ static zn_status borrow(const zn_repo *repo, const char *path, zn_wanted *wanted
     return ZN_OK;
 }
 
-zn_status zn_download_survey(const zn_repo *repo, const char *folder, zn_wanted *wanted,
-                             zn_error *err) {
+zn_status zn_download_survey(const char *folder, zn_wanted *wanted, zn_error *err) {
     char path[ZN_PATH_MAX], partial[ZN_PATH_MAX];
     zn_status st = zn_path_format(path, err, "%s/%s", folder, wanted->name);
     if (st == ZN_OK) st = zn_path_format(partial, err, "%s" ZN_PARTIAL_SUFFIX, path);
-    if (st == ZN_OK) st = verify(repo->hub, path, &wanted->file, &wanted->present, err);
+    if (st == ZN_OK) st = verify(wanted->repo->hub, path, &wanted->file, &wanted->present, err);
     if (st != ZN_OK) return st;
     if (!wanted->present) {
         unlink(path);
-        st = borrow(repo, path, wanted, err);
+        st = borrow(path, wanted, err);
     }
     if (size_of(partial) > wanted->file.size) unlink(partial);
     wanted->missing = wanted->present ? 0 : wanted->file.size - size_of(partial);
@@ -205,15 +204,15 @@ static zn_status attempt(void *user, zn_error *err) {
                    "and any proxy, then try again");
 }
 
-zn_status zn_download(const zn_repo *repo, const char *folder, zn_wanted *wanted, uint64_t before,
-                      uint64_t total, zn_error *err) {
-    download d = {.hub = repo->hub,
+zn_status zn_download(const char *folder, zn_wanted *wanted, uint64_t before, uint64_t total,
+                      zn_error *err) {
+    download d = {.hub = wanted->repo->hub,
                   .file = &wanted->file,
                   .before = before,
                   .total = total,
                   .furthest = wanted->file.size - wanted->missing};
     char path[ZN_PATH_MAX];
-    zn_repo_url(repo, wanted->file.path, &d.url);
+    zn_repo_url(wanted->repo, wanted->file.path, &d.url);
     zn_status st = d.url.failed ? zn_out_of_memory(err) : ZN_OK;
     if (st == ZN_OK) st = zn_path_format(path, err, "%s/%s", folder, wanted->name);
     if (st == ZN_OK) st = zn_path_format(d.partial, err, "%s" ZN_PARTIAL_SUFFIX, path);

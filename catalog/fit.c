@@ -47,8 +47,9 @@ zn_status zn_catalog_probe(const zn_settings *settings, zn_catalog_device *devic
 
 /* A token reads less than half of a model only if the rest is experts. */
 uint64_t zn_catalog_offloaded_bytes(const zn_catalog_entry *entry) {
-    bool has_experts = entry->active_bytes && entry->active_bytes < entry->size_bytes / 2;
-    uint64_t idle = has_experts ? entry->size_bytes - entry->active_bytes : 0;
+    uint64_t model_bytes = entry->size_bytes - entry->companion_bytes;
+    bool has_experts = entry->active_bytes && entry->active_bytes < model_bytes / 2;
+    uint64_t idle = has_experts ? model_bytes - entry->active_bytes : 0;
     return entry->required_vram_bytes - (idle < entry->required_vram_bytes ? idle : 0);
 }
 

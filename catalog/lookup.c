@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "companions.h"
 #include "definitions.h"
 #include "names.h"
 #include "row.h"
@@ -27,13 +28,16 @@ static zn_status open_view(view *v, zn_error *err) {
     return st;
 }
 
-static void finish(const view *v, zn_catalog_entry *entry) {
+/* The estimates of memory are the model's alone, so its companions are added last. */
+static zn_status finish(const view *v, const json_t *definition, zn_catalog_entry *entry,
+                        zn_error *err) {
     entry->active = strcmp(entry->id, v->active) == 0;
     if (!*entry->stored_as) ZN_COPY(entry->stored_as, entry->id);
     if (!*entry->display_name) ZN_COPY(entry->display_name, entry->id);
     if (!entry->active_bytes) entry->active_bytes = entry->size_bytes;
     if (!entry->required_vram_bytes && entry->size_bytes)
         entry->required_vram_bytes = zn_estimate_memory(entry->size_bytes);
+    return zn_companions_read(definition, entry, err);
 }
 
 /* The original ZINC may have installed it under what is now an alias. */
@@ -114,11 +118,9 @@ static bool has_remains(const char *id) {
            (zn_file_exists(at.folder) || zn_file_exists(at.work));
 }
 
-static zn_status find(const view *v, const char *name, zn_catalog_entry *entry, json_t **files,
-                      zn_error *err) {
-    const json_t *definition = zn_definitions_find(v->definitions, name);
+static zn_status find(const view *v, const char *name, const json_t *definition,
+                      zn_catalog_entry *entry, zn_error *err) {
     zn_repo_name parts;
-    *files = json_incref(json_object_get(definition, "files"));
     if (definition) return read_defined(definition, entry, err);
     if (zn_repo_name_parse(name, &parts)) return read_repository(name, &parts, entry, err);
     if (zn_is_id(name) && (has_remains(name) || strcmp(name, v->active) == 0))
@@ -126,20 +128,20 @@ static zn_status find(const view *v, const char *name, zn_catalog_entry *entry, 
     return unknown_name(v, name, err);
 }
 
-zn_status zn_lookup(const char *name, zn_catalog_entry *entry, json_t **files, zn_error *err) {
+zn_status zn_lookup(const char *name, zn_catalog_entry *entry, json_t **definition, zn_error *err) {
     view v;
-    *files = NULL;
     zn_status st = open_view(&v, err);
-    if (st == ZN_OK) st = find(&v, name, entry, files, err);
-    if (st == ZN_OK) finish(&v, entry);
+    *definition = json_incref(zn_definitions_find(v.definitions, name));
+    if (st == ZN_OK) st = find(&v, name, *definition, entry, err);
+    if (st == ZN_OK) st = finish(&v, *definition, entry, err);
     json_decref(v.definitions);
     return st;
 }
 
 zn_status zn_catalog_find(const char *name, zn_catalog_entry *entry, zn_error *err) {
-    json_t *files;
-    zn_status st = zn_lookup(name, entry, &files, err);
-    json_decref(files);
+    json_t *definition;
+    zn_status st = zn_lookup(name, entry, &definition, err);
+    json_decref(definition);
     return st;
 }
 
@@ -158,7 +160,7 @@ static void list_defined(const view *v, zn_buffer *list) {
     json_object_foreach(v->definitions, id, definition) {
         zn_catalog_entry entry;
         list->failed |= read_defined(definition, &entry, NULL) == ZN_NO_MEMORY;
-        finish(v, &entry);
+        list->failed |= finish(v, definition, &entry, NULL) == ZN_NO_MEMORY;
         zn_buffer_append(list, &entry, sizeof entry);
     }
 }
@@ -173,7 +175,7 @@ static void list_undefined(const view *v, zn_buffer *list) {
         if (!zn_is_id(item->d_name) || zn_definitions_find(v->definitions, item->d_name)) continue;
         zn_catalog_entry entry;
         list->failed |= read_undefined(item->d_name, &entry, NULL) == ZN_NO_MEMORY;
-        finish(v, &entry);
+        list->failed |= finish(v, NULL, &entry, NULL) == ZN_NO_MEMORY;
         if (entry.installed) zn_buffer_append(list, &entry, sizeof entry);
     }
     closedir(folder);

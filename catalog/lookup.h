@@ -6,8 +6,7 @@
 
 #include "zinc_catalog.h"
 
-/* zn_catalog_find, with the "files" of the definition. The caller owns *files, which may be NULL.
- */
-zn_status zn_lookup(const char *name, zn_catalog_entry *entry, json_t **files, zn_error *err);
+/* zn_catalog_find, with the entry's definition. The caller owns *definition, which may be NULL. */
+zn_status zn_lookup(const char *name, zn_catalog_entry *entry, json_t **definition, zn_error *err);
 
 #endif

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "choose.h"
+#include "companions.h"
 #include "definitions.h"
 #include "names.h"
 #include "store.h"
@@ -17,7 +18,7 @@ enum { MAX_DESCRIPTION_BYTES = 64 << 20 };
 
 static zn_status add(zn_repo *repo, const char *path, const char *name, zn_pull_plan *plan,
                      zn_error *err) {
-    zn_wanted wanted = {0};
+    zn_wanted wanted = {.repo = repo};
     if (!zn_is_plain_name(name) || !ZN_COPY(wanted.name, name) ||
         zn_pull_plan_count(plan) == ZN_MAX_PARTS)
         return zn_fail(
@@ -65,9 +66,9 @@ static zn_status read_now(zn_repo *repo, const char *name, const char *folder, z
     zn_wanted *wanted = zn_pull_plan_at(plan, zn_pull_plan_count(plan) - 1);
     if (wanted->file.size > MAX_DESCRIPTION_BYTES)
         return zn_fail(err, ZN_BAD_FILE, "its %s is far too large; use another repository", name);
-    st = zn_download_survey(repo, folder, wanted, err);
+    st = zn_download_survey(folder, wanted, err);
     if (st == ZN_OK && !wanted->present)
-        st = zn_download(repo, folder, wanted, 0, wanted->file.size, err);
+        st = zn_download(folder, wanted, 0, wanted->file.size, err);
     return st == ZN_OK ? zn_convert_read_json(folder, name, json, err) : st;
 }
 
@@ -139,18 +140,57 @@ static zn_status plan_unknown(zn_repo *repo, const char *tag, const char *folder
     return st == ZN_NOT_FOUND ? st : zn_fail(err, st, "%s", cause.message);
 }
 
-zn_status zn_pull_plan_make(zn_repo *repo, const zn_catalog_entry *entry, const json_t *defined,
+static void add_defined(zn_repo *repo, const json_t *file) {
+    zn_repo_add(repo, zn_text_at(file, "name"), zn_text_at(file, "sha256"),
+                zn_count_at(file, "size_bytes"));
+}
+
+static zn_status plan_model(zn_repo *repo, const zn_catalog_entry *entry, const json_t *defined,
                             const char *folder, zn_pull_plan *plan, zn_error *err) {
     if (json_array_size(defined) == 0)
         return plan_unknown(repo, entry->quantization, folder, plan, err);
-    for (size_t i = 0; i < json_array_size(defined); i++) {
-        const json_t *file = json_array_get(defined, i);
-        zn_repo_add(repo, zn_text_at(file, "name"), zn_text_at(file, "sha256"),
-                    zn_count_at(file, "size_bytes"));
-    }
+    for (size_t i = 0; i < json_array_size(defined); i++)
+        add_defined(repo, json_array_get(defined, i));
     if (repo->files.failed) return zn_out_of_memory(err);
     ZN_COPY(repo->architecture, entry->architecture);
     if (*entry->file_name) return plan_gguf(repo, entry->file_name, plan, err);
     repo->listed = true;
     return plan_conversion(repo, entry->quantization, folder, plan, err);
+}
+
+/* ---- The whole ---- */
+
+/* By default a companion comes from the same commit as the model. */
+static zn_status plan_companion(const zn_repo *home, const json_t *listed, zn_companion_role role,
+                                zn_pull_plan *plan, zn_error *err) {
+    zn_repo *repo = &plan->companion_repos[role];
+    *repo = (zn_repo){.hub = home->hub, .name = zn_companion_repository(listed, home->name)};
+    const char *revision = zn_text_at(listed, "revision");
+    if (!*revision) revision = strcasecmp(repo->name, home->name) == 0 ? home->revision : "main";
+    ZN_COPY(repo->revision, revision);
+    add_defined(repo, listed);
+    if (repo->files.failed) return zn_out_of_memory(err);
+    zn_status st = add(repo, zn_text_at(listed, "name"), zn_role_file(role), plan, err);
+    if (st == ZN_OK) return st;
+    return zn_error_prefix(err, st, "its %s in %s", zn_text_at(listed, "role"), repo->name);
+}
+
+zn_status zn_pull_plan_make(zn_repo *repo, const zn_catalog_entry *entry, const json_t *definition,
+                            const char *folder, zn_pull_plan *plan, zn_error *err) {
+    zn_status st = ZN_OK;
+    if (!entry->installed)
+        st = plan_model(repo, entry, json_object_get(definition, "files"), folder, plan, err);
+    plan->n_model_files = zn_pull_plan_count(plan);
+    for (zn_companion_role role = 0; st == ZN_OK && role < ZN_COMPANION_ROLES; role++) {
+        const json_t *listed = zn_companion_listed(definition, role);
+        if (listed && !*entry->companion_paths[role])
+            st = plan_companion(repo, listed, role, plan, err);
+    }
+    return st;
+}
+
+void zn_pull_plan_free(zn_pull_plan *plan) {
+    zn_buffer_free(&plan->files);
+    for (size_t i = 0; i < ZN_COMPANION_ROLES; i++) zn_buffer_free(&plan->companion_repos[i].files);
+    *plan = (zn_pull_plan){0};
 }

@@ -5,11 +5,14 @@
 
 #include "download.h"
 
-/* Starts as {0}; the owner frees `files`. */
+/* Starts as {0}, and must not move. */
 typedef struct zn_pull_plan {
-    zn_buffer files;          /* of zn_wanted */
-    const char *convert_to;   /* static; NULL if the files are a GGUF model's parts, in order */
+    zn_buffer files; /* of zn_wanted: the model's, then its companions */
+    size_t n_model_files;
+    const char
+        *convert_to; /* static; NULL if the model's files are a GGUF model's parts, in order */
     uint64_t converted_bytes; /* an estimate */
+    zn_repo companion_repos[ZN_COMPANION_ROLES];
 } zn_pull_plan;
 
 static inline size_t zn_pull_plan_count(const zn_pull_plan *plan) {
@@ -20,9 +23,12 @@ static inline zn_wanted *zn_pull_plan_at(const zn_pull_plan *plan, size_t index)
     return (zn_wanted *)plan->files.data + index;
 }
 
-/* `defined` is the "files" of the entry's definition, or NULL. For safetensors it downloads into
- * `folder` the small files that say what the rest are. */
-zn_status zn_pull_plan_make(zn_repo *repo, const zn_catalog_entry *entry, const json_t *defined,
+/* Plans the model unless it is installed, and each companion that is not. The definition may be
+ * NULL, and must outlive the plan. For safetensors it downloads into `folder` the small files that
+ * say what the rest are. */
+zn_status zn_pull_plan_make(zn_repo *repo, const zn_catalog_entry *entry, const json_t *definition,
                             const char *folder, zn_pull_plan *plan, zn_error *err);
+/* Leaves the plan as {0}. */
+void zn_pull_plan_free(zn_pull_plan *plan);
 
 #endif

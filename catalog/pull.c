@@ -1,10 +1,11 @@
-/* pull.c: installs a model. All work happens under downloads/, and the last step is one rename, so
- * a model that looks installed is whole. */
+/* pull.c: installs a model and its companions. All work happens under downloads/, and the last step
+ * is one rename, so a model that looks installed is whole. */
 #include <dirent.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "choose.h"
+#include "companions.h"
 #include "lookup.h"
 #include "names.h"
 #include "plan.h"
@@ -16,7 +17,7 @@
 
 typedef struct pull {
     zn_catalog_entry *entry;
-    json_t *defined_files;
+    json_t *definition;
     zn_places at;
     zn_hub hub;
     zn_repo repo;
@@ -49,7 +50,7 @@ static zn_status drop_strays(const pull *p, zn_error *err) {
 
 /* Takes back the parts that an interrupted install had moved, or the original ZINC's download. */
 static void reclaim(const pull *p) {
-    size_t count = zn_pull_plan_count(&p->plan);
+    size_t count = p->plan.n_model_files;
     for (size_t i = 0; !p->plan.convert_to && i < count; i++) {
         const char *name = zn_pull_plan_at(&p->plan, i)->name;
         char part[ZN_PATH_MAX], own[ZN_PATH_MAX];
@@ -90,7 +91,7 @@ static zn_status fetch(pull *p, zn_error *err) {
     zn_status st = ZN_OK;
     for (size_t i = 0; st == ZN_OK && i < count; i++) {
         zn_wanted *wanted = zn_pull_plan_at(&p->plan, i);
-        if (!wanted->present) st = zn_download_survey(&p->repo, p->at.work, wanted, err);
+        if (!wanted->present) st = zn_download_survey(p->at.work, wanted, err);
         missing += wanted->missing;
         if (!wanted->present) total += wanted->file.size;
     }
@@ -99,7 +100,9 @@ static zn_status fetch(pull *p, zn_error *err) {
     for (size_t i = 0; st == ZN_OK && i < count; i++) {
         zn_wanted *wanted = zn_pull_plan_at(&p->plan, i);
         if (wanted->present) continue;
-        st = zn_download(&p->repo, p->at.work, wanted, done, total, err);
+        st = zn_download(p->at.work, wanted, done, total, err);
+        if (st != ZN_OK && strcmp(wanted->repo->name, p->repo.name) != 0)
+            zn_error_prepend(err, "its companion in %s", wanted->repo->name);
         done += wanted->file.size;
     }
     return st;
@@ -125,9 +128,16 @@ static void describe(const pull *p) {
         zn_tag_of_file(type ? type : first->path, entry->quantization, sizeof entry->quantization);
 }
 
-static zn_status install(pull *p, zn_error *err) {
+static zn_status install_companions(const pull *p, zn_error *err) {
+    zn_status st = ZN_OK;
+    for (size_t i = p->plan.n_model_files; st == ZN_OK && i < zn_pull_plan_count(&p->plan); i++)
+        st = zn_companion_install(&p->at, zn_pull_plan_at(&p->plan, i), err);
+    return st;
+}
+
+static zn_status install_model(pull *p, zn_error *err) {
     const char *type = p->plan.convert_to;
-    unsigned n_parts = type ? 1 : zn_pull_plan_count(&p->plan);
+    unsigned n_parts = type ? 1 : p->plan.n_model_files;
     const zn_convert_options conversion = {
         .type = type, .name = p->entry->display_name, .progress = keep_converting, .user = &p->hub};
     char first[ZN_PATH_MAX];
@@ -145,18 +155,20 @@ static zn_status pull_locked(pull *p, zn_error *err) {
     p->repo = (zn_repo){.hub = &p->hub, .name = entry->repository};
     ZN_COPY(p->repo.revision, entry->revision);
     char old[ZN_PATH_MAX];
-    if (zn_path_format(old, NULL, "%s/model.gguf", p->at.folder) == ZN_OK && zn_file_exists(old))
+    if (!entry->installed && zn_path_format(old, NULL, "%s/model.gguf", p->at.folder) == ZN_OK &&
+        zn_file_exists(old))
         zn_log(ZN_LOG_WARNING, "catalog", "%s has changed size since it was installed", old);
     zn_status st = zn_make_dirs(p->at.work, err);
     if (st == ZN_OK)
-        st = zn_pull_plan_make(&p->repo, entry, p->defined_files, p->at.work, &p->plan, err);
+        st = zn_pull_plan_make(&p->repo, entry, p->definition, p->at.work, &p->plan, err);
     if (st == ZN_OK) st = drop_strays(p, err);
     if (st == ZN_OK) reclaim(p);
     if (st == ZN_OK) st = fetch(p, err);
-    if (st == ZN_OK) st = install(p, err);
+    if (st == ZN_OK) st = install_companions(p, err);
+    if (st == ZN_OK && !entry->installed) st = install_model(p, err);
     if (st == ZN_OK) zn_store_clear_work(&p->at);
     rmdir(p->at.work); /* if nothing came */
-    zn_buffer_free(&p->plan.files);
+    zn_pull_plan_free(&p->plan);
     zn_buffer_free(&p->repo.files);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", entry->repository);
 }
@@ -176,16 +188,19 @@ static zn_status wait_for_lock(const pull *p, int *lock, zn_error *err) {
 /* Whoever held the lock may have installed this model, or another that took its id. */
 static zn_status pull_once(pull *p, const char *name, zn_error *err) {
     char id[ZN_CATALOG_ID_MAX];
-    ZN_COPY(id, p->entry->id);
+    ZN_COPY(id, p->entry->stored_as);
     int lock;
     zn_status st = zn_store_places(id, &p->at, err);
     if (st == ZN_OK) st = wait_for_lock(p, &lock, err);
     if (st != ZN_OK) return st;
-    json_decref(p->defined_files);
-    st = zn_lookup(name, p->entry, &p->defined_files, err);
-    if (st == ZN_OK && !p->entry->installed && strcmp(id, p->entry->id) == 0) {
+    json_decref(p->definition);
+    st = zn_lookup(name, p->entry, &p->definition, err);
+    if (st == ZN_OK && !p->entry->complete && strcmp(id, p->entry->stored_as) == 0) {
         st = pull_locked(p, err);
         if (st == ZN_OK) st = zn_catalog_find_installed(name, p->entry, err);
+        if (st == ZN_OK && !p->entry->complete)
+            st = zn_fail(err, ZN_FAILED, "the companions of %s changed meanwhile; pull it again",
+                         id);
     }
     close(lock);
     return st;
@@ -195,14 +210,14 @@ zn_status zn_catalog_pull(const char *name, const zn_pull_options *options, zn_c
                           zn_error *err) {
     pull p = {.entry = entry};
     zn_status st = zn_catalog_find(name, entry, err);
-    if (st != ZN_OK || entry->installed) return st;
+    if (st != ZN_OK || entry->complete) return st;
     if (!*entry->repository)
         return zn_fail(err, ZN_NOT_FOUND,
                        "%s is not installed, and its source is unknown; pull it as "
                        "OWNER/REPO[:QUANT]",
                        name);
     st = zn_hub_open(&p.hub, options, err);
-    while (st == ZN_OK && !entry->installed) st = pull_once(&p, name, err);
-    json_decref(p.defined_files);
+    while (st == ZN_OK && !entry->complete) st = pull_once(&p, name, err);
+    json_decref(p.definition);
     return st;
 }

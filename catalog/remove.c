@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "active.h"
+#include "companions.h"
 #include "definitions.h"
 #include "http.h"
 #include "names.h"
@@ -38,7 +39,8 @@ zn_status zn_catalog_remove(const char *name, zn_removal *removal, zn_error *err
     if (st == ZN_OK) st = zn_store_places(entry.stored_as, &at, err);
     if (st == ZN_OK) st = zn_store_lock(&at, &lock, err);
     if (st != ZN_OK) return st;
-    st = zn_store_delete(&at, removal, err);
+    st = zn_companions_delete(&at, err);
+    if (st == ZN_OK) st = zn_store_delete(&at, removal, err);
     close(lock);
     if (st == ZN_OK && entry.active) st = zn_active_clear(err);
     if (st != ZN_OK) return st;

@@ -58,7 +58,7 @@ static bool measure(const char *folder, unsigned n_parts, uint64_t *bytes) {
     return true;
 }
 
-static bool is_link(const char *path) {
+bool zn_store_is_link(const char *path) {
     struct stat info;
     return lstat(path, &info) == 0 && S_ISLNK(info.st_mode);
 }
@@ -107,7 +107,7 @@ static zn_status read_folder(const zn_places *at, const json_t *manifest, zn_cat
     if (st != ZN_OK || !measure(at->folder, n_parts, &bytes)) return st;
     /* Only our own manifests are known to give the exact size. */
     uint64_t recorded = version ? zn_count_at(manifest, "size_bytes") : 0;
-    if (recorded && recorded != bytes && !is_link(path)) return ZN_OK;
+    if (recorded && recorded != bytes && !zn_store_is_link(path)) return ZN_OK;
     entry->installed = true;
     entry->size_bytes = bytes;
     ZN_COPY(entry->path, path);
@@ -115,18 +115,24 @@ static zn_status read_folder(const zn_places *at, const json_t *manifest, zn_cat
     return ZN_OK;
 }
 
+/* A model needs no manifest, but one that memory is too short for is not missing. */
+zn_status zn_store_manifest(const zn_places *at, json_t **manifest, zn_error *err) {
+    zn_buffer text = {0};
+    *manifest = NULL;
+    zn_status st = zn_file_read(at->manifest, &text, err);
+    if (st == ZN_OK)
+        st = zn_json_parse(zn_buffer_str(&text).data, text.size, 0, manifest, NULL, err);
+    zn_buffer_free(&text);
+    return st == ZN_NO_MEMORY ? st : ZN_OK;
+}
+
 zn_status zn_store_read(const char *id, zn_catalog_entry *entry, zn_error *err) {
     zn_places at;
     zn_status st = zn_store_places(id, &at, err);
     if (st != ZN_OK) return st;
-    /* A model needs no manifest, but one that memory is too short for is not missing. */
-    zn_buffer text = {0};
-    json_t *manifest = NULL;
-    st = zn_file_read(at.manifest, &text, err);
-    if (st == ZN_OK)
-        st = zn_json_parse(zn_buffer_str(&text).data, text.size, 0, &manifest, NULL, err);
-    zn_buffer_free(&text);
-    if (st != ZN_NO_MEMORY) st = read_folder(&at, manifest, entry, err);
+    json_t *manifest;
+    st = zn_store_manifest(&at, &manifest, err);
+    if (st == ZN_OK) st = read_folder(&at, manifest, entry, err);
     json_decref(manifest);
     if (entry->installed) ZN_COPY(entry->stored_as, id);
     return st;
@@ -143,6 +149,22 @@ zn_status zn_write_json(const char *path, json_t *object, zn_error *err) {
     return st;
 }
 
+/* A manifest that has no version gains none, since its size would then be taken as exact. */
+zn_status zn_store_amend(const zn_places *at, const char *key, json_t *value, zn_error *err) {
+    json_t *manifest = NULL;
+    zn_status st = zn_make_dirs(at->folder, err);
+    if (st == ZN_OK) st = zn_store_manifest(at, &manifest, err);
+    if (st != ZN_OK) {
+        json_decref(value);
+        return st;
+    }
+    if (!json_is_object(manifest)) {
+        json_decref(manifest);
+        manifest = json_pack("{si}", "format_version", FORMAT_VERSION);
+    }
+    return zn_write_json(at->manifest, zn_json_with(manifest, key, value), err);
+}
+
 /* The first part is what makes a model installed, so an old one goes first and the new one comes
  * last. */
 zn_status zn_store_install(const zn_places *at, const zn_catalog_entry *entry, unsigned n_parts,
@@ -150,8 +172,10 @@ zn_status zn_store_install(const zn_places *at, const zn_catalog_entry *entry, u
     char from[ZN_PATH_MAX], to[ZN_PATH_MAX];
     uint64_t bytes;
     if (!measure(at->work, n_parts, &bytes)) return zn_file_fail(err, "read", at->work);
+    json_t *old;
     zn_status st = zn_make_dirs(at->folder, err);
     if (st == ZN_OK) st = part_path(at->folder, 0, n_parts, to, err);
+    if (st == ZN_OK) st = zn_store_manifest(at, &old, err);
     if (st != ZN_OK) return st;
     unlink(to);
     uint64_t memory = entry->required_vram_bytes;
@@ -162,6 +186,9 @@ zn_status zn_store_install(const zn_places *at, const zn_catalog_entry *entry, u
                   (json_int_t)(memory ? memory : zn_estimate_memory(bytes)), "sha256",
                   entry->sha256, "download_url", zn_download_url(entry), "quantization",
                   entry->quantization, "parts", (int)n_parts, "converted_to", converted_to);
+    json_t *companions = json_object_get(old, "companions");
+    if (companions) manifest = zn_json_with(manifest, "companions", json_incref(companions));
+    json_decref(old);
     st = zn_write_json(at->manifest, manifest, err);
     for (unsigned i = n_parts; st == ZN_OK && i-- > 0;) {
         st = part_path(at->work, i, n_parts, from, err);
@@ -213,7 +240,7 @@ static bool is_part(const char *name) {
 /* Other files in the folder are the user's, as is whatever a link leads to. */
 zn_status zn_store_delete(const zn_places *at, zn_removal *removal, zn_error *err) {
     removal->deleted_download |= zn_store_clear_work(at);
-    if (is_link(at->folder)) {
+    if (zn_store_is_link(at->folder)) {
         if (unlink(at->folder) != 0) return zn_file_fail(err, "delete", at->folder);
         removal->deleted_model = removal->removed_dir = true;
         return ZN_OK;

@@ -26,13 +26,21 @@ typedef struct zn_part_name {
 } zn_part_name;
 zn_part_name zn_store_part_name(unsigned index, unsigned count);
 
+/* The caller owns *manifest, which is NULL if it is missing or damaged. Only a lack of memory is an
+ * error. */
+zn_status zn_store_manifest(const zn_places *at, json_t **manifest, zn_error *err);
+/* Replaces one member of the manifest, which is made if need be. It releases the value. */
+zn_status zn_store_amend(const zn_places *at, const char *key, json_t *value, zn_error *err);
+/* Whether the path is a symbolic link. The size of what one leads to is not checked. */
+bool zn_store_is_link(const char *path);
+
 /* Looks in the folder `id`. If a whole model is there, it marks the entry installed and completes
  * it from the manifest. One that the user put there, as a link or with no manifest, counts.
  * ZN_UNSUPPORTED for a manifest of a later format. */
 zn_status zn_store_read(const char *id, zn_catalog_entry *entry, zn_error *err);
 
-/* Moves the parts from the work folder and writes the manifest. The entry describes them, and
- * `converted_to` is NULL for a GGUF file as published. */
+/* Moves the parts from the work folder and writes the manifest, which keeps its companions. The
+ * entry describes them, and `converted_to` is NULL for a GGUF file as published. */
 zn_status zn_store_install(const zn_places *at, const zn_catalog_entry *entry, unsigned n_parts,
                            const char *converted_to, zn_error *err);
 zn_status zn_store_delete(const zn_places *at, zn_removal *removal, zn_error *err);

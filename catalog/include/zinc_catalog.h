@@ -16,22 +16,33 @@ struct json_t;
 
 #define ZN_CATALOG_ID_MAX 240
 
-/* A plain value. Its text is UTF-8, or for the path the system's bytes, and "" where unknown. */
+/* A companion is a second GGUF file that goes with a model, which has at most one in each role. */
+typedef enum {
+    ZN_COMPANION_PROJECTOR, /* a vision encoder (mmproj) */
+    ZN_COMPANION_DRAFTER,   /* for speculative decoding */
+    ZN_COMPANION_ADAPTER,   /* a LoRA */
+    ZN_COMPANION_ROLES
+} zn_companion_role;
+
+/* A plain value. Its text is UTF-8, or for paths the system's bytes, and "" where unknown. */
 typedef struct zn_catalog_entry {
     char id[ZN_CATALOG_ID_MAX], display_name[320];
     char family[32], release_date[16], architecture[32], quantization[128], status[16], notes[128];
     char repository[200], revision[128];
     char file_name[512], sha256[65]; /* in the repository: the GGUF file, or its first part */
-    uint64_t size_bytes;             /* as installed */
-    uint64_t active_bytes;           /* of those, read for each token */
+    uint64_t size_bytes;             /* as installed, with the companions */
+    uint64_t companion_bytes;        /* their part of that size */
+    uint64_t active_bytes;           /* the model's bytes that are read for each token */
     uint64_t required_vram_bytes;    /* an estimate, at the default context length */
     uint64_t default_context_length;
     uint64_t rank; /* a better model has a higher one; 0 is never suggested */
     bool recommended_for_chat, thinking_stable;
     bool in_catalog, installed;
+    bool complete;                     /* it is installed, and so is each of its companions */
     bool active;                       /* it is the saved default */
     char stored_as[ZN_CATALOG_ID_MAX]; /* its folder in the cache: the id, or an alias */
     char path[4096];                   /* of the GGUF file, once installed */
+    char companion_paths[ZN_COMPANION_ROLES][4096]; /* "" for one that is not installed */
 } zn_catalog_entry;
 
 /* The catalog and whatever else is installed, sorted by id. The caller frees *entries, which is
@@ -104,8 +115,9 @@ typedef struct zn_pull_options {
     void *user;
 } zn_pull_options;
 
-/* Downloads, checks and if need be converts the model, unless it is installed. A second pull of a
- * model waits for the first. On success *entry is installed. options may be NULL. */
+/* Downloads, checks and if need be converts the model and its companions, or whichever of them are
+ * not installed. A second pull of a model waits for the first. On success *entry is complete.
+ * options may be NULL. */
 zn_status zn_catalog_pull(const char *name, const zn_pull_options *options, zn_catalog_entry *entry,
                           zn_error *err);
 
@@ -117,9 +129,9 @@ typedef struct zn_removal {
     bool unloaded_from_gpu; /* for a server to set */
 } zn_removal;
 
-/* Deletes the model, any unfinished download of it, and the saved default if it is that. Programs
- * that have it open keep running. Only sets fields of *removal, so start from {0}. ZN_NOT_FOUND:
- * there was nothing to delete. ZN_TIMEOUT: it is being pulled. */
+/* Deletes the model, its companions, any unfinished download of it, and the saved default if it is
+ * that. Programs that have it open keep running. Only sets fields of *removal, so start from {0}.
+ * ZN_NOT_FOUND: there was nothing to delete. ZN_TIMEOUT: it is being pulled. */
 zn_status zn_catalog_remove(const char *name, zn_removal *removal, zn_error *err);
 /* The answer of POST /v1/models/remove. The caller owns it; NULL when out of memory. */
 struct json_t *zn_removal_json(const char *id, const zn_removal *removal);

@@ -1,2 +1,4 @@
-add_executable(pull_threads pull_threads.c)
-target_link_libraries(pull_threads PRIVATE zinc_catalog Threads::Threads)
+foreach(tool companion_paths pull_threads)
+  add_executable(${tool} ${tool}.c)
+  target_link_libraries(${tool} PRIVATE zinc_catalog Threads::Threads)
+endforeach()

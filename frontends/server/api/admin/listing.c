@@ -75,7 +75,7 @@ static json_t *entry_row(const view *v, const zn_catalog_entry *entry) {
                             "notes", zn_json_lossy_text(entry->notes));
     json_t *row = srv_merged(zn_catalog_row(entry, v->device), own);
     row = srv_merged(row, context_fields(entry->default_context_length, 0));
-    return srv_merged(row, download_fields(v, !entry->installed && is_pulled(v, entry->id)));
+    return srv_merged(row, download_fields(v, !entry->complete && is_pulled(v, entry->id)));
 }
 
 /* The catalog says nothing of a file of the user's own, but its row has the same fields. */

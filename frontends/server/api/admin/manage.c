@@ -56,12 +56,12 @@ bool srv_pull(srv_exchange *x, srv_fault *fault) {
     zn_catalog_entry entry;
     bool under_way = false;
     if (!find_entry(x, name, &entry, fault)) return false;
-    if (!entry.installed &&
+    if (!entry.complete &&
         !srv_download_start(&x->server->downloader, name, &entry, &under_way, fault))
         return false;
     json_t *answer = json_pack("{ss ss ss}", "object", "model.pull", "id", entry.id, "state",
-                               entry.installed ? "installed" : "downloading");
-    if (!entry.installed) {
+                               entry.complete ? "installed" : "downloading");
+    if (!entry.complete) {
         srv_download_report now;
         srv_download_look(&x->server->downloader, &now);
         answer = srv_merged(answer, json_pack("{sI sI}", "downloaded_bytes", (json_int_t)now.done,

@@ -1,0 +1,147 @@
+/* companions.c: finds, installs and deletes a model's projector, drafter and adapter files. */
+#include "companions.h"
+
+#include <errno.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "definitions.h"
+#include "names.h"
+#include "zinc_error.h"
+#include "zinc_file.h"
+
+static const struct {
+    const char *word, *file;
+} roles[ZN_COMPANION_ROLES] = {
+    [ZN_COMPANION_PROJECTOR] = {"projector", "projector.gguf"},
+    [ZN_COMPANION_DRAFTER] = {"drafter", "drafter.gguf"},
+    [ZN_COMPANION_ADAPTER] = {"adapter", "adapter.gguf"},
+};
+
+zn_companion_role zn_role_named(const char *word) {
+    zn_companion_role role = 0;
+    while (role < ZN_COMPANION_ROLES && strcmp(word, roles[role].word) != 0) role++;
+    return role;
+}
+
+const char *zn_role_file(zn_companion_role role) {
+    return roles[role].file;
+}
+
+const json_t *zn_companion_listed(const json_t *definition, zn_companion_role role) {
+    const json_t *companions = json_object_get(definition, "companions");
+    for (size_t i = 0; i < json_array_size(companions); i++) {
+        const json_t *companion = json_array_get(companions, i);
+        if (zn_role_named(zn_text_at(companion, "role")) == role) return companion;
+    }
+    return NULL;
+}
+
+const char *zn_companion_repository(const json_t *listed, const char *model_repository) {
+    const char *own = zn_text_at(listed, "repository");
+    return *own ? own : model_repository;
+}
+
+static const json_t *record_of(const json_t *manifest, zn_companion_role role) {
+    return json_object_get(json_object_get(manifest, "companions"), roles[role].word);
+}
+
+/* ---- Reading ---- */
+
+static bool is_same_file(const json_t *listed, const json_t *record, const char *model_repository) {
+    const char *repository = zn_companion_repository(listed, model_repository);
+    const char *digest = zn_text_at(listed, "sha256");
+    return strcasecmp(repository, zn_text_at(record, "repository")) == 0 &&
+           strcmp(zn_text_at(listed, "name"), zn_text_at(record, "name")) == 0 &&
+           (!*digest || strcmp(digest, zn_text_at(record, "sha256")) == 0);
+}
+
+/* A file with no record is the user's own, and counts as it is. */
+static bool measure(const char *path, const json_t *record, uint64_t *bytes) {
+    struct stat info;
+    if (stat(path, &info) != 0) return false;
+    *bytes = (uint64_t)info.st_size;
+    return !record || *bytes == zn_count_at(record, "size_bytes") || zn_store_is_link(path);
+}
+
+static void read_role(const zn_places *at, const json_t *listed, const json_t *record,
+                      zn_companion_role role, zn_catalog_entry *entry) {
+    char path[ZN_PATH_MAX];
+    uint64_t bytes;
+    bool outdated = listed && record && !is_same_file(listed, record, entry->repository);
+    if (!outdated && zn_path_format(path, NULL, "%s/%s", at->folder, roles[role].file) == ZN_OK &&
+        measure(path, record, &bytes)) {
+        ZN_COPY(entry->companion_paths[role], path);
+        entry->companion_bytes += bytes;
+    } else if (listed) {
+        entry->complete = false;
+        if (!entry->installed) entry->companion_bytes += zn_count_at(listed, "size_bytes");
+    }
+}
+
+zn_status zn_companions_read(const json_t *definition, zn_catalog_entry *entry, zn_error *err) {
+    entry->complete = entry->installed;
+    if (definition && !json_object_get(definition, "companions")) return ZN_OK;
+    zn_places at;
+    json_t *manifest;
+    zn_status st = zn_store_places(entry->stored_as, &at, err);
+    if (st == ZN_OK) st = zn_store_manifest(&at, &manifest, err);
+    if (st != ZN_OK) return st;
+    for (zn_companion_role role = 0; role < ZN_COMPANION_ROLES; role++) {
+        const json_t *listed = zn_companion_listed(definition, role);
+        const json_t *record = record_of(manifest, role);
+        if (definition ? listed : record) read_role(&at, listed, record, role, entry);
+    }
+    json_decref(manifest);
+    /* A size that is unknown stays so: the companions' alone would mislead. */
+    if (!entry->size_bytes) entry->companion_bytes = 0;
+    entry->size_bytes += entry->companion_bytes;
+    return ZN_OK;
+}
+
+/* ---- Changing ---- */
+
+static zn_status add_record(const zn_places *at, const zn_wanted *wanted, zn_error *err) {
+    zn_companion_role role = 0;
+    while (role + 1 < ZN_COMPANION_ROLES && strcmp(wanted->name, roles[role].file) != 0) role++;
+    json_t *manifest;
+    zn_status st = zn_store_manifest(at, &manifest, err);
+    if (st != ZN_OK) return st;
+    json_t *records = json_object_get(manifest, "companions");
+    records = json_is_object(records) ? json_incref(records) : json_object();
+    json_decref(manifest);
+    const zn_repo_file *file = &wanted->file;
+    json_t *record =
+        json_pack("{ss ss ss sI ss}", "repository", wanted->repo->name, "revision",
+                  wanted->repo->revision, "name", file->path, "size_bytes", (json_int_t)file->size,
+                  "sha256", zn_is_hex(file->digest, 64) ? file->digest : "");
+    return zn_store_amend(at, "companions", zn_json_with(records, roles[role].word, record), err);
+}
+
+/* The old file goes before its record is replaced, and the new one comes after, so that an
+ * interruption never leaves a file under another's record, or under none. */
+zn_status zn_companion_install(const zn_places *at, const zn_wanted *wanted, zn_error *err) {
+    char from[ZN_PATH_MAX], to[ZN_PATH_MAX];
+    zn_status st = zn_path_format(from, err, "%s/%s", at->work, wanted->name);
+    if (st == ZN_OK) st = zn_path_format(to, err, "%s/%s", at->folder, wanted->name);
+    if (st == ZN_OK && unlink(to) != 0 && errno != ENOENT) st = zn_file_fail(err, "replace", to);
+    if (st == ZN_OK) st = add_record(at, wanted, err);
+    if (st == ZN_OK && rename(from, to) != 0) st = zn_file_fail(err, "install", to);
+    return st;
+}
+
+zn_status zn_companions_delete(const zn_places *at, zn_error *err) {
+    if (zn_store_is_link(at->folder)) return ZN_OK; /* what a link leads to is the user's */
+    json_t *manifest;
+    zn_status st = zn_store_manifest(at, &manifest, err);
+    for (zn_companion_role role = 0; st == ZN_OK && role < ZN_COMPANION_ROLES; role++) {
+        if (!record_of(manifest, role)) continue;
+        char path[ZN_PATH_MAX];
+        st = zn_path_format(path, err, "%s/%s", at->folder, roles[role].file);
+        if (st == ZN_OK && unlink(path) != 0 && errno != ENOENT)
+            st = zn_file_fail(err, "delete", path);
+    }
+    json_decref(manifest);
+    return st;
+}
