@@ -21,9 +21,9 @@ bool srv_responses(srv_exchange *x, srv_fault *fault);
 bool srv_health(srv_exchange *x, srv_fault *fault);
 bool srv_capabilities(srv_exchange *x, srv_fault *fault);
 /* What /health and /v1/models both say, with that route's prefix before each figure's name. */
-json_t *srv_describe_state(const srv_server *server, const srv_worker_report *report,
+json_t *srv_describe_state(const srv_server *server, const srv_pool_report *report,
                            const char *prefix);
-json_t *srv_describe_mtp(const srv_worker_report *report);
+json_t *srv_describe_mtp(const srv_pool_report *report);
 
 /* listing.c */
 bool srv_models(srv_exchange *x, srv_fault *fault);

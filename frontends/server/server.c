@@ -1,4 +1,4 @@
-/* The server's life: listen, serve, drain. */
+/* The HTTP server's life cycle: it listens, serves, and drains for a graceful shutdown. */
 #include "server.h"
 
 #include <errno.h>
@@ -12,6 +12,8 @@
 #include "http/http.h"
 #include "zinc_platform.h"
 
+/* One model is loaded at a time, since its KV pool takes the rest of the device's memory. */
+#define N_WORKERS 1
 #define TICK_NS 50000000
 #define TIDY_SECONDS 1.0
 #define FAREWELL_SECONDS 2 /* for the last errors to reach their clients */
@@ -99,7 +101,7 @@ static bool wait_for_exchanges(srv_server *server, const sigset_t *signals, doub
     return false;
 }
 
-/* A thread that is loading a model or rendering a prompt cannot be interrupted, so while threads
+/* A thread that is compiling kernels or rendering a prompt cannot be interrupted, so while threads
  * are being joined a signal has its default effect. */
 static void release_signals(const sigset_t *signals) {
     signal(SIGTERM, SIG_DFL);
@@ -110,7 +112,7 @@ static void release_signals(const sigset_t *signals) {
 /* Connections' threads use many heaps, and each would stay as large as it has ever been. */
 static void wait_for_the_end(srv_server *server, const sigset_t *signals) {
     double tidied = zn_clock_seconds();
-    while (!tick(server, signals) && srv_worker_look(server->worker).phase != SRV_FAILED) {
+    while (!tick(server, signals) && srv_pool_look(server->pool).phase != SRV_FAILED) {
         if (server->n_exchanges > 0 || zn_clock_seconds() < tidied + TIDY_SECONDS) continue;
         if (atomic_exchange(&server->has_worked, false)) zn_return_free_memory();
         tidied = zn_clock_seconds();
@@ -127,7 +129,7 @@ static void serve(srv_server *server, const sigset_t *signals) {
                server->n_exchanges);
     bool urged = wait_for_exchanges(
         server, signals, zn_settings_real(server->options->settings, ZN_SET_DRAIN_TIMEOUT));
-    srv_worker_stop(server->worker);
+    srv_pool_stop(server->pool);
     urged |= wait_for_exchanges(server, signals, FAREWELL_SECONDS);
     release_signals(signals);
     if (urged && server->n_exchanges > 0) raise(SIGTERM);
@@ -150,7 +152,7 @@ static zn_status run(srv_server *server, srv_model **first, zn_error *err) {
     json_object_seed(0);
 
     srv_http *http = NULL;
-    st = srv_worker_start(options->settings, *first, &server->worker, err);
+    st = srv_pool_start(options->settings, N_WORKERS, *first, &server->pool, err);
     srv_model_release(*first);
     *first = NULL;
     if (st == ZN_OK) st = srv_http_start(server, listener, &http, err);
@@ -159,7 +161,7 @@ static zn_status run(srv_server *server, srv_model **first, zn_error *err) {
     if (st != ZN_OK) close(listener);
     srv_http_stop(http);
     srv_download_join(&server->downloader);
-    zn_status ended = srv_worker_destroy(server->worker, st == ZN_OK ? err : NULL);
+    zn_status ended = srv_pool_destroy(server->pool, st == ZN_OK ? err : NULL);
     return st == ZN_OK ? ended : st;
 }
 

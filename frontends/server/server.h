@@ -1,4 +1,4 @@
-/* server.h: what every request can reach. Threads: any. */
+/* server.h: the server's shared state, which every request can reach. Threads: any. */
 #ifndef SRV_SERVER_H
 #define SRV_SERVER_H
 
@@ -6,14 +6,14 @@
 
 #include "http/watchdog.h"
 #include "models/download.h"
-#include "models/worker.h"
+#include "models/pool.h"
 
 #define SRV_STATUS_LIMIT 600
 
 typedef struct srv_server {
     const zn_server_options *options;
     srv_library *library;
-    srv_worker *worker;
+    srv_pool *pool;
     srv_downloader downloader;
     bool serves_catalog; /* installed models, besides those of the options */
     bool manages;        /* clients may pull, activate, unload and remove */

@@ -1,5 +1,5 @@
 /* The input is a request's body, in which "route" and "format" pick the route and the model, and
- * "said" is what the model says as far as its masks allow. This file stands in for the worker, the
+ * "said" is what the model says as far as its masks allow. This file stands in for the pool, the
  * engine and HTTP. No request may fail with a 5xx, and every reply must be JSON. */
 #include "api/anthropic/anthropic.h"
 #include "api/openai/openai.h"
@@ -62,7 +62,7 @@ zn_status zn_engine_start(zn_engine *engine, uint32_t slot, const zn_request *r,
     return ZN_OK;
 }
 
-/* ---- The worker ---- */
+/* ---- The pool ---- */
 
 struct srv_job {
     srv_generation generation;
@@ -70,9 +70,9 @@ struct srv_job {
     srv_event last;
 };
 
-srv_job *srv_job_submit(srv_worker *worker, const srv_task *task, srv_fault *fault) {
+srv_job *srv_job_submit(srv_pool *pool, const srv_task *task, srv_fault *fault) {
     static srv_job job;
-    (void)worker;
+    (void)pool;
     if (!srv_task_fits(task, model.context, fault)) return NULL;
     if (!srv_generation_prepare(&job.generation, task, fault)) {
         srv_job_close(&job);

@@ -61,7 +61,7 @@ bool srv_find_model(srv_server *server, const char *name, srv_model **out, srv_f
         fault->code = "model_not_found";
         return false;
     }
-    *out = srv_worker_look(server->worker).chosen;
+    *out = srv_pool_look(server->pool).chosen;
     return *out || srv_fail(fault, 503, "service_unavailable", "model",
                             "no model is loaded; name one that /v1/models lists, or get one with "
                             "zinc model pull or on the chat page");

@@ -1,31 +1,22 @@
-/* The worker as other threads see it: its report, and the jobs that they queue. */
+/* The request queue as connections see it: they submit jobs, take their events, and cancel them. */
 #include <stdlib.h>
 
-#include "models/worker_state.h"
-
-srv_worker_report srv_worker_look(srv_worker *w) {
-    pthread_mutex_lock(&w->lock);
-    srv_worker_report report = w->report;
-    report.chosen = report.loading ? report.loading : w->latest;
-    for (const srv_job *job = w->queue; job; job = job->next) report.chosen = job->model;
-    pthread_mutex_unlock(&w->lock);
-    return report;
-}
+#include "models/pool_state.h"
 
 /* ---- Jobs ---- */
 
-static bool enqueue(srv_worker *w, srv_job *job, srv_fault *fault) {
-    if (w->stopping) return srv_shutting_down(fault);
-    if (w->report.n_active + w->report.n_queued >= w->max_jobs)
+static bool enqueue(srv_pool *pool, srv_job *job, srv_fault *fault) {
+    if (pool->stopping) return srv_shutting_down(fault);
+    if (pool->n_active + pool->n_queued >= pool->max_jobs)
         return srv_fail(fault, 429, "queue_full", NULL,
                         "%u requests are running or waiting; try again shortly, or raise "
                         "server.queue",
-                        w->max_jobs);
-    srv_job **link = &w->queue;
+                        pool->max_jobs);
+    srv_job **link = &pool->queue;
     while (*link) link = &(*link)->next;
     *link = job;
-    w->report.n_queued++;
-    pthread_cond_signal(&w->has_work);
+    pool->n_queued++;
+    srv_pool_reroute(pool);
     return true;
 }
 
@@ -36,7 +27,7 @@ static void free_job(srv_job *job) {
     free(job);
 }
 
-static srv_job *new_job(srv_worker *w, srv_model *model, srv_fault *fault) {
+static srv_job *new_job(srv_pool *pool, srv_model *model, srv_fault *fault) {
     srv_job *job = malloc(sizeof *job);
     zn_wakeup signal;
     if (!job || !zn_wakeup_open(&signal)) {
@@ -46,29 +37,29 @@ static srv_job *new_job(srv_worker *w, srv_model *model, srv_fault *fault) {
         return NULL;
     }
     *job =
-        (srv_job){.worker = w, .model = model, .signal = signal, .submitted = zn_clock_seconds()};
+        (srv_job){.pool = pool, .model = model, .signal = signal, .submitted = zn_clock_seconds()};
     return job;
 }
 
 /* Frees a job that is not ready or finds no room. */
 static srv_job *submit(srv_job *job, bool ready, srv_fault *fault) {
-    pthread_mutex_lock(&job->worker->lock);
-    bool queued = ready && enqueue(job->worker, job, fault);
-    pthread_mutex_unlock(&job->worker->lock);
+    pthread_mutex_lock(&job->pool->lock);
+    bool queued = ready && enqueue(job->pool, job, fault);
+    pthread_mutex_unlock(&job->pool->lock);
     if (!queued) free_job(job);
     return queued ? job : NULL;
 }
 
-srv_job *srv_job_submit(srv_worker *w, const srv_task *task, srv_fault *fault) {
+srv_job *srv_job_submit(srv_pool *pool, const srv_task *task, srv_fault *fault) {
     if (!srv_task_fits(task, task->model->context, fault)) return NULL;
-    srv_job *job = new_job(w, task->model, fault);
+    srv_job *job = new_job(pool, task->model, fault);
     if (!job) return NULL;
     job->task = task;
     return submit(job, srv_generation_prepare(&job->generation, task, fault), fault);
 }
 
-srv_job *srv_job_load(srv_worker *w, srv_model *model, srv_fault *fault) {
-    srv_job *job = new_job(w, model, fault);
+srv_job *srv_job_load(srv_pool *pool, srv_model *model, srv_fault *fault) {
+    srv_job *job = new_job(pool, model, fault);
     return job ? submit(job, true, fault) : NULL;
 }
 
@@ -78,21 +69,21 @@ zn_wakeup srv_job_signal(const srv_job *job) {
 
 const srv_event *srv_job_take(srv_job *job, srv_events *events) {
     zn_wakeup_lower(job->signal);
-    pthread_mutex_lock(&job->worker->lock);
+    pthread_mutex_lock(&job->pool->lock);
     srv_events_move(events, &job->events);
     bool ended = job->state == SRV_JOB_ENDED;
-    pthread_mutex_unlock(&job->worker->lock);
+    pthread_mutex_unlock(&job->pool->lock);
     return ended ? &job->last : NULL;
 }
 
 void srv_job_close(srv_job *job) {
     if (!job) return;
-    srv_worker *w = job->worker;
+    srv_pool *pool = job->pool;
     job->abandoned = true;
-    pthread_mutex_lock(&w->lock);
-    if (job->state == SRV_JOB_QUEUED) srv_worker_dequeue(w, job);
-    while (job->state == SRV_JOB_RUNNING) pthread_cond_wait(&w->job_ended, &w->lock);
-    pthread_mutex_unlock(&w->lock);
+    pthread_mutex_lock(&pool->lock);
+    if (job->state == SRV_JOB_QUEUED) srv_pool_dequeue(pool, job);
+    while (job->state == SRV_JOB_RUNNING) pthread_cond_wait(&pool->job_ended, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
     free_job(job);
 }
 
@@ -102,30 +93,43 @@ static bool is_meant(const srv_model *model, const char *name) {
     return name ? srv_model_is(model, name) : model != NULL;
 }
 
-/* With the lock held. */
-static bool may_unload(const srv_worker *w, const char *name, bool force, srv_fault *fault) {
-    const srv_model *loaded = is_meant(w->report.model, name) ? w->report.model : NULL;
-    if (loaded && !force)
-        return srv_fail(fault, 409, NULL, "model", "%s is loaded; unload it first", loaded->name);
-    const srv_model *busy = w->queue || w->report.n_active || w->report.loading ? loaded : NULL;
-    if (is_meant(w->report.loading, name)) busy = w->report.loading;
-    for (const srv_job *job = w->queue; job; job = job->next)
+/* It needs the lock, and returns NULL if no such model is loaded. */
+static srv_worker *holder_of(srv_pool *pool, const char *name) {
+    if (!name) return srv_pool_newest(pool);
+    for (srv_worker *w = pool->workers; w < pool->workers + pool->n_workers; w++)
+        if (srv_model_is(w->model, name)) return w;
+    return NULL;
+}
+
+/* It needs the lock. */
+static bool may_unload(const srv_pool *pool, srv_worker *holder, const char *name, bool force,
+                       srv_fault *fault) {
+    if (holder && !force)
+        return srv_fail(fault, 409, NULL, "model", "%s is loaded; unload it first",
+                        holder->model->name);
+    bool works = holder && (srv_pool_next_job(holder) || holder->n_active || holder->loading);
+    const srv_model *busy = works ? holder->model : NULL;
+    for (const srv_worker *w = pool->workers; w < pool->workers + pool->n_workers; w++)
+        if (is_meant(w->loading, name)) busy = w->loading;
+    for (const srv_job *job = pool->queue; job; job = job->next)
         if (is_meant(job->model, name)) busy = job->model;
     return !busy || srv_fail(fault, 409, "model_busy", "model",
                              "%s is in use; wait for the requests under way", busy->name);
 }
 
-bool srv_worker_unload(srv_worker *w, const char *name, bool force, bool *unloaded,
-                       srv_fault *fault) {
-    srv_job *job = new_job(w, NULL, fault);
+bool srv_pool_unload(srv_pool *pool, const char *name, bool force, bool *unloaded,
+                     srv_fault *fault) {
+    srv_job *job = new_job(pool, NULL, fault);
     if (!job) return false;
-    pthread_mutex_lock(&w->lock);
-    *unloaded = is_meant(w->report.model, name);
-    bool done = may_unload(w, name, force, fault) && (!*unloaded || enqueue(w, job, fault));
-    if (done && is_meant(w->latest, name)) w->latest = NULL;
+    pthread_mutex_lock(&pool->lock);
+    job->to_empty = holder_of(pool, name);
+    *unloaded = job->to_empty != NULL;
+    bool done = may_unload(pool, job->to_empty, name, force, fault) &&
+                (!*unloaded || enqueue(pool, job, fault));
+    if (done && is_meant(pool->latest, name)) pool->latest = NULL;
     while (done && *unloaded && job->state != SRV_JOB_ENDED)
-        pthread_cond_wait(&w->job_ended, &w->lock);
-    pthread_mutex_unlock(&w->lock);
+        pthread_cond_wait(&pool->job_ended, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
     free_job(job);
     return done;
 }

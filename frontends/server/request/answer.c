@@ -126,7 +126,7 @@ bool srv_answer_send(srv_answer *answer, bool valid, srv_fault *fault) {
     if (valid && prompt->tokens.count == 0)
         valid = srv_refuse(fault, prompt->start == ZN_REPLY_RAW ? "prompt" : "messages",
                            "the prompt is empty; give it some text");
-    if (valid) answer->job = srv_job_submit(answer->x->server->worker, &answer->task, fault);
+    if (valid) answer->job = srv_job_submit(answer->x->server->pool, &answer->task, fault);
     bool overflows =
         valid && !answer->job && answer->dialect->streams_overflow && srv_is_too_long(fault);
     if (overflows) answer->overflow = *fault;

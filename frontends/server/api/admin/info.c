@@ -4,7 +4,7 @@
 #include "request/fields.h"
 #include "routes.h"
 
-static json_t *describe(const srv_server *server, const srv_worker_report *report) {
+static json_t *describe(const srv_server *server, const srv_pool_report *report) {
     const srv_model *model = report->model;
     bool caches = zn_settings_integer(model ? model->settings : server->options->settings,
                                       ZN_SET_PREFIX_CACHE);
@@ -20,7 +20,7 @@ static json_t *describe(const srv_server *server, const srv_worker_report *repor
                      model ? json_integer(model->context) : json_null(), "capabilities", abilities);
 }
 
-json_t *srv_describe_state(const srv_server *server, const srv_worker_report *report,
+json_t *srv_describe_state(const srv_server *server, const srv_pool_report *report,
                            const char *prefix) {
     const zn_memory *m = &report->memory;
     uint64_t runtime = m->kv_bytes + m->recurrent_bytes + m->scratch_bytes + m->others_bytes;
@@ -49,14 +49,14 @@ json_t *srv_describe_state(const srv_server *server, const srv_worker_report *re
     return state;
 }
 
-json_t *srv_describe_mtp(const srv_worker_report *report) {
+json_t *srv_describe_mtp(const srv_pool_report *report) {
     const char *reason = report->model ? report->why_no_mtp : "no model is loaded";
     return json_pack("{sb sb sb ss?}", "supports_mtp", !reason, "mtp_default_enabled", !reason,
                      "mtp_request_control", true, "mtp_unavailable_reason", reason);
 }
 
 bool srv_capabilities(srv_exchange *x, srv_fault *fault) {
-    srv_worker_report report = srv_worker_look(x->server->worker);
+    srv_pool_report report = srv_pool_look(x->server->pool);
     return srv_respond_json(x, 200, describe(x->server, &report), fault);
 }
 
@@ -73,7 +73,7 @@ bool srv_health(srv_exchange *x, srv_fault *fault) {
     static const char *const names[] = {
         [SRV_LOADING] = "loading", [SRV_READY] = "ok", [SRV_FAILED] = "failed"};
     const srv_server *server = x->server;
-    srv_worker_report report = srv_worker_look(server->worker);
+    srv_pool_report report = srv_pool_look(server->pool);
     bool draining = server->draining && report.phase != SRV_FAILED;
     json_t *health = json_pack("{ss}", "status", draining ? "draining" : names[report.phase]);
     if (x->has_key) {

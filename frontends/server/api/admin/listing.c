@@ -11,7 +11,7 @@
 
 typedef struct {
     srv_server *server;
-    srv_worker_report worker;
+    srv_pool_report pool;
     srv_download_report download;
     const zn_catalog_device *device; /* NULL if unknown */
     zn_catalog_entry *entries;
@@ -22,9 +22,9 @@ typedef struct {
 
 /* The download first, so that one which has ended is seen as installed. */
 static void open_view(view *v, srv_server *server) {
-    *v = (view){.server = server, .worker = srv_worker_look(server->worker)};
+    *v = (view){.server = server, .pool = srv_pool_look(server->pool)};
     srv_download_look(&server->downloader, &v->download);
-    if (v->worker.knows_device) v->device = &v->worker.device;
+    if (v->pool.knows_device) v->device = &v->pool.device;
     zn_error error;
     if (zn_catalog_list(&v->entries, &v->n_entries, &error) != ZN_OK) v->catalog_error = error;
     v->suggested = zn_catalog_suggest(v->entries, v->n_entries, v->device);
@@ -87,8 +87,8 @@ static json_t *model_row(const view *v, srv_model *model) {
     json_t *own = json_pack(
         "{so ss? sb sb sb sb sb sb sb so}", "id", zn_json_lossy_text(model->name), "catalog_id",
         model->catalog_id, "managed", model->catalog_id != NULL, "installed", installed, "usable",
-        facts.status == ZN_OK, "active", model == v->worker.model, "loading",
-        model == v->worker.loading, "default", model == v->worker.chosen, "supports_tools",
+        facts.status == ZN_OK, "active", model == v->pool.model, "loading",
+        model == v->pool.loading, "default", model == v->pool.chosen, "supports_tools",
         facts.calls_tools, "open_error", zn_json_lossy_text(installed ? facts.error.message : ""));
     json_t *row = srv_merged(entry_row(v, entry ? entry : &unknown), own);
     if (!entry || strcmp(entry->id, model->name) != 0)
@@ -100,7 +100,7 @@ static json_t *model_row(const view *v, srv_model *model) {
     }
     if (!installed && is_pulled(v, model->catalog_id))
         row = srv_merged(row, download_fields(v, true));
-    if (model == v->worker.model) row = srv_merged(row, srv_describe_mtp(&v->worker));
+    if (model == v->pool.model) row = srv_merged(row, srv_describe_mtp(&v->pool));
     if (facts.status != ZN_OK) return row;
     row = zn_json_with(row, "supports_thinking_toggle", json_boolean(facts.switches_thinking));
     return srv_merged(row, context_fields(model->context, facts.trained_context));
@@ -150,7 +150,7 @@ static json_t *list_rows(const view *v, bool all) {
     /* The catalog does not list a repository until it is installed, nor once it is deleted. */
     if (v->download.state != SRV_NO_DOWNLOAD)
         rows = add_row(v, rows, catalog_row(v, &v->download.entry), all);
-    return v->worker.model ? add_row(v, rows, model_row(v, v->worker.model), all) : rows;
+    return v->pool.model ? add_row(v, rows, model_row(v, v->pool.model), all) : rows;
 }
 
 bool srv_models(srv_exchange *x, srv_fault *fault) {
@@ -160,10 +160,10 @@ bool srv_models(srv_exchange *x, srv_fault *fault) {
                zn_settings_integer(x->server->options->settings, ZN_SET_LIST_CATALOG);
     json_t *list = json_pack("{ss so ss so so}", "object", "list", "data", list_rows(&v, all),
                              "profile", v.device ? v.device->profile : "unknown", "device",
-                             zn_json_lossy_text(v.worker.device.name), "catalog_error",
+                             zn_json_lossy_text(v.pool.device.name), "catalog_error",
                              zn_json_lossy_text(v.catalog_error.message));
     free(v.entries);
-    list = srv_merged(list, srv_describe_state(x->server, &v.worker, "active"));
+    list = srv_merged(list, srv_describe_state(x->server, &v.pool, "active"));
     return srv_respond_json(x, 200, list, fault);
 }
 

@@ -73,8 +73,8 @@ bool srv_pull(srv_exchange *x, srv_fault *fault) {
 /* ---- Activating ---- */
 
 /* The estimate knows nothing of a section's own settings, and is no use once a model has loaded. */
-static bool check_fit(const srv_exchange *x, const srv_model *model,
-                      const srv_worker_report *report, srv_fault *fault) {
+static bool check_fit(const srv_exchange *x, const srv_model *model, const srv_pool_report *report,
+                      srv_fault *fault) {
     zn_catalog_entry entry;
     if (!model->catalog_id || model->settings != x->server->options->settings ||
         model == report->chosen || !report->knows_device ||
@@ -90,7 +90,7 @@ static bool check_fit(const srv_exchange *x, const srv_model *model,
 
 static bool load(srv_exchange *x, srv_model *model, srv_fault *fault) {
     srv_events none = {0};
-    srv_job *job = srv_job_load(x->server->worker, model, fault);
+    srv_job *job = srv_job_load(x->server->pool, model, fault);
     bool loaded = job && srv_await(x, job, &none, fault);
     srv_job_close(job);
     return loaded;
@@ -98,7 +98,7 @@ static bool load(srv_exchange *x, srv_model *model, srv_fault *fault) {
 
 /* After a failed load, unless some request has loaded a model meanwhile. */
 static void restore(srv_exchange *x, srv_model *previous) {
-    srv_worker_report now = srv_worker_look(x->server->worker);
+    srv_pool_report now = srv_pool_look(x->server->pool);
     srv_fault ignored;
     if (!previous || now.model || now.chosen != previous || srv_model_hold(previous, NULL) != ZN_OK)
         return;
@@ -110,7 +110,7 @@ bool srv_activate(srv_exchange *x, srv_fault *fault) {
     const char *name;
     bool force = false;
     srv_model *model;
-    srv_worker_report before = srv_worker_look(x->server->worker);
+    srv_pool_report before = srv_pool_look(x->server->pool);
     if (!read_name(x, &name, fault) || !srv_read_bool(x->body, "force", &force, fault) ||
         !srv_find_named(x->server, name, &model, fault) || !srv_take_model(x, model, fault) ||
         !(force || check_fit(x, model, &before, fault)))
@@ -136,13 +136,13 @@ bool srv_unload(srv_exchange *x, srv_fault *fault) {
     if (!srv_read_text(x->body, "model", &name, fault)) return false;
     srv_model *meant;
     if (*name && srv_find_named(x->server, name, &meant, fault)) name = meant->name;
-    const srv_model *loaded = srv_worker_look(x->server->worker).model;
+    const srv_model *loaded = srv_pool_look(x->server->pool).model;
     if (*name && loaded && !srv_model_is(loaded, name))
         return srv_fail(fault, 409, "model_changed", "model",
                         "the loaded model is %s, not %.200s; name that one, or none", loaded->name,
                         name);
     bool unloaded;
-    return srv_worker_unload(x->server->worker, *name ? name : NULL, true, &unloaded, fault) &&
+    return srv_pool_unload(x->server->pool, *name ? name : NULL, true, &unloaded, fault) &&
            srv_respond_json(x, 200,
                             json_pack("{ss sb sb sb}", "object", "model.unload",
                                       "unloaded_from_gpu", unloaded, "active", false,
@@ -169,7 +169,7 @@ bool srv_remove(srv_exchange *x, srv_fault *fault) {
     bool force = false, stopped = false;
     if (!srv_read_bool(x->body, "force", &force, fault) || !find_entry(x, name, &entry, fault))
         return false;
-    if (!srv_worker_unload(server->worker, entry.id, force, &removal.unloaded_from_gpu, fault) ||
+    if (!srv_pool_unload(server->pool, entry.id, force, &removal.unloaded_from_gpu, fault) ||
         !stop_download(server, entry.id, force, &stopped, fault))
         return false;
     zn_status st = zn_catalog_remove(name, &removal, &fault->error);

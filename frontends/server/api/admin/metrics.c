@@ -12,7 +12,7 @@ static void introduce(FILE *out, const char *name, const char *type, const char 
 
 typedef void number_visitor(void *user, const char *name, uint64_t value, const char *help);
 
-static void visit_numbers(const srv_worker_report *report, number_visitor *visit, void *user) {
+static void visit_numbers(const srv_pool_report *report, number_visitor *visit, void *user) {
     const zn_engine_stats *e = &report->engine;
     const struct {
         const char *name;
@@ -53,7 +53,7 @@ static void add_number(void *user, const char *name, uint64_t value, const char 
 }
 
 bool srv_stats(srv_exchange *x, srv_fault *fault) {
-    srv_worker_report report = srv_worker_look(x->server->worker);
+    srv_pool_report report = srv_pool_look(x->server->pool);
     json_t *stats = json_object();
     visit_numbers(&report, add_number, &stats);
     return srv_respond_json(x, 200, stats, fault);
@@ -87,7 +87,7 @@ static void write_histogram(FILE *out, const char *name, const srv_histogram *h,
 }
 
 bool srv_metrics(srv_exchange *x, srv_fault *fault) {
-    srv_worker_report report = srv_worker_look(x->server->worker);
+    srv_pool_report report = srv_pool_look(x->server->pool);
     char *text = NULL;
     size_t size;
     FILE *out = open_memstream(&text, &size);
