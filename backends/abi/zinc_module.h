@@ -80,6 +80,7 @@ enum {
     ZN_OP_MOE_COMBINE = 16,
     ZN_OP_CAUSAL_CONV = 17,
     ZN_OP_DELTA_RULE = 18,
+    ZN_OP_PLACE_ROWS = 19,
 };
 
 enum {

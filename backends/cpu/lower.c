@@ -5,6 +5,7 @@
 static zn_cpu_kernel *const reference_kernels[] = {
     [ZN_OP_EMBED] = zn_reference_embed,
     [ZN_OP_GATHER_ROWS] = zn_reference_gather_rows,
+    [ZN_OP_PLACE_ROWS] = zn_reference_place_rows,
     [ZN_OP_FEED] = zn_reference_feed,
     [ZN_OP_ADD] = zn_reference_add,
     [ZN_OP_GLU] = zn_reference_glu,

@@ -38,6 +38,27 @@ static void gather_rows(zn_trial *t) {
     zn_trial_end(t);
 }
 
+static void place_rows(zn_trial *t) {
+    if (!zn_trial_begin(t, "place_rows")) return;
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, 333);
+    uint32_t rows = zn_trial_input(t, ZN_F32, ZN_TRIAL_O, 333);
+    uint32_t sources = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_PLACE_ROWS, ZN_OPERANDS(x, rows, sources)));
+    zn_trial_start(t);
+    static const uint32_t counts[][2] = {{1, 1}, {300, 3}, {70, 0}, {9, 5}, {0, 0}};
+    for (size_t i = 0; i < ZN_COUNT(counts) && zn_trial_ok(t); i++) {
+        t->dims[ZN_TRIAL_T] = counts[i][0];
+        t->dims[ZN_TRIAL_O] = counts[i][1];
+        zn_trial_fill(t, x, 1);
+        zn_trial_fill(t, rows, 1);
+        zn_trial_fill_indices(t, sources, counts[i][1] + 1);
+        int32_t *source = t->values[sources].memory;
+        for (uint32_t row = 0; row < counts[i][0]; row++) source[row]--;
+        zn_trial_run(t, 0);
+    }
+    zn_trial_end(t);
+}
+
 static void feed(zn_trial *t) {
     if (!zn_trial_begin(t, "feed")) return;
     uint32_t tokens = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
@@ -176,6 +197,7 @@ void zn_conform_rowwise(zn_trial *t) {
     for (size_t i = 0; i < ZN_COUNT(usual); i++) embed(t, usual[i], false);
     for (size_t i = 0; i < zn_conform_n_types; i++) embed(t, zn_conform_types[i], true);
     gather_rows(t);
+    place_rows(t);
     feed(t);
     binary(t, "add", ZN_OP_ADD, 0, 0);
     binary(t, "add-scaled", ZN_OP_ADD, ZN_ATTR_SCALE, 0.75);

@@ -9,7 +9,9 @@ zn_status zn_instance_prepare(zn_instance *i, const zn_model *model, const zn_se
     i->model = model;
     i->watch.file = model->file;
     zn_host_watch(&i->watch);
-    const zn_graph_options wanted = {.kv_types = zn_read_kv_types(settings), .mtp = mtp};
+    const zn_graph_options wanted = {.kv_types = zn_read_kv_types(settings),
+                                     .mtp = mtp,
+                                     .embeddings = options->takes_embeddings};
     zn_status st = zn_model_build_graph(model, wanted, &i->graph, err);
     return st == ZN_OK ? zn_read_demand(model, settings, options, &i->demand, err) : st;
 }

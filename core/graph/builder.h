@@ -72,6 +72,11 @@ zn_value zn_fed_ids(zn_builder *b);
 /* Looks up the ids in an embedding table, and scales the rows. */
 zn_value zn_embed(zn_builder *b, zn_value ids, const char *name, uint32_t vocab_size,
                   uint32_t width, float scale);
+/* Declares the ports through which a prompt gives rows of that width in place of some tokens'. It
+ * must come before the calls that depend on it: zn_place_embeddings and zn_rope_positions. */
+void zn_accept_embeddings(zn_builder *b, uint32_t width);
+/* Puts the prompt's own embeddings among the tokens', if the graph accepts any. */
+zn_value zn_place_embeddings(zn_builder *b, zn_value x);
 /* Gathers the rows whose logits are wanted. */
 zn_value zn_output_rows(zn_builder *b, zn_value x);
 /* Samples a token from each row on the device, into the port of that name. */
@@ -118,7 +123,7 @@ typedef struct {
 } zn_rope_table;
 
 /* Returns the port that gives a language model's rows their positions for rotary embedding (RoPE).
- */
+ * For text alone it is attention's own, which lets a backend fuse the two. */
 zn_value zn_rope_positions(zn_builder *b);
 zn_value zn_rope(zn_builder *b, zn_value x, const zn_rope_table *rope);
 

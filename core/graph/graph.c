@@ -153,6 +153,7 @@ const char *zn_graph_op_name(uint32_t op) {
     static const char *const names[] = {
         [ZN_OP_EMBED] = "EMBED",
         [ZN_OP_GATHER_ROWS] = "GATHER_ROWS",
+        [ZN_OP_PLACE_ROWS] = "PLACE_ROWS",
         [ZN_OP_FEED] = "FEED",
         [ZN_OP_ADD] = "ADD",
         [ZN_OP_GLU] = "GLU",

@@ -3,19 +3,27 @@
 #ifndef ZN_GRAPH_LM_H
 #define ZN_GRAPH_LM_H
 
-/* These are T, S, P, O, E and M of ops.md. */
+/* These are T, S, P, O, E, M and I of ops.md. */
 #define ZN_DIM_TOKENS "tokens"
 #define ZN_DIM_SPANS "spans"
 #define ZN_DIM_PAGES "pages"
 #define ZN_DIM_OUTPUTS "outputs"
 #define ZN_DIM_EDITS "edits"
 #define ZN_DIM_MASKS "masks"
+#define ZN_DIM_EMBEDDINGS "embeddings"
 
 #define ZN_PORT_TOKENS "tokens"
 #define ZN_PORT_POSITIONS "positions" /* each row's index in its sequence */
 #define ZN_PORT_SPANS "spans"
 #define ZN_PORT_OUTPUT_ROWS "output_rows"
 #define ZN_PORT_LOGITS "logits"
+
+/* A graph that accepts embeddings has these. A row's source is its row in the embeddings, or -1 for
+ * a token. RoPE then has positions of its own, since an image may take up fewer than it has rows.
+ */
+#define ZN_PORT_EMBEDDINGS "embeddings"
+#define ZN_PORT_EMBEDDING_SOURCES "embedding_sources"
+#define ZN_PORT_ROPE_POSITIONS "rope_positions"
 
 /* Paged attention reads these: where each row is stored, and each sequence's block table. */
 #define ZN_PORT_CELLS "cells"

@@ -121,6 +121,22 @@ zn_value zn_embed(zn_builder *b, zn_value ids, const char *name, uint32_t vocab_
                 activation(b, name, ZN_F32, desc_of(b, ids)->dim, width));
 }
 
+void zn_accept_embeddings(zn_builder *b, uint32_t width) {
+    zn_input(b, ZN_PORT_EMBEDDINGS, ZN_F32, ZN_DIM_EMBEDDINGS, width);
+}
+
+static bool accepts_embeddings(const zn_builder *b) {
+    return zn_graph_port(b->graph, ZN_PORT_EMBEDDINGS) != ZN_NONE;
+}
+
+zn_value zn_place_embeddings(zn_builder *b, zn_value x) {
+    if (!accepts_embeddings(b)) return x;
+    zn_value rows =
+        zn_input(b, ZN_PORT_EMBEDDINGS, ZN_F32, ZN_DIM_EMBEDDINGS, desc_of(b, x)->columns);
+    zn_value sources = indices(b, ZN_PORT_EMBEDDING_SOURCES, ZN_DIM_TOKENS);
+    return emit(b, ZN_OP_PLACE_ROWS, OPERANDS(x, rows, sources), NULL, like(b, "prompt", x));
+}
+
 zn_value zn_output_rows(zn_builder *b, zn_value x) {
     zn_value rows = indices(b, ZN_PORT_OUTPUT_ROWS, ZN_DIM_OUTPUTS);
     return emit(b, ZN_OP_GATHER_ROWS, OPERANDS(x, rows), NULL,
@@ -248,7 +264,8 @@ zn_value zn_linear_of_pair(zn_builder *b, zn_value x, zn_value y, const char *na
 /* ---- Attention ---- */
 
 zn_value zn_rope_positions(zn_builder *b) {
-    return indices(b, ZN_PORT_POSITIONS, ZN_DIM_TOKENS);
+    return indices(b, accepts_embeddings(b) ? ZN_PORT_ROPE_POSITIONS : ZN_PORT_POSITIONS,
+                   ZN_DIM_TOKENS);
 }
 
 zn_value zn_rope(zn_builder *b, zn_value x, const zn_rope_table *rope) {

@@ -73,11 +73,12 @@ typedef struct zn_engine zn_engine;
 /* {0} is one slot that generates text. */
 typedef struct zn_engine_options {
     uint32_t n_slots;
-    uint32_t step_tokens; /* replaces the setting */
-    uint32_t min_context; /* a smaller context is of no use */
-    uint32_t context;     /* wanted, if it fits and the user set none; 0 is ZN_DEFAULT_CONTEXT */
-    uint32_t checkpoints; /* to have room for, with each slot; see zn_request */
-    bool all_logits;      /* requests may have on_logits; not with `serving` */
+    uint32_t step_tokens;  /* replaces the setting */
+    uint32_t min_context;  /* a smaller context is of no use */
+    uint32_t context;      /* wanted, if it fits and the user set none; 0 is ZN_DEFAULT_CONTEXT */
+    uint32_t checkpoints;  /* to have room for, with each slot; see zn_request */
+    bool all_logits;       /* requests may have on_logits; not with `serving` */
+    bool takes_embeddings; /* requests may have embedding spans */
     /* The scheduler's settings size the pool, the checkpoints and the cache, and the pool may hold
      * as little as one context. Otherwise it holds one for each slot, and nothing spills to RAM. */
     bool serving;

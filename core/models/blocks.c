@@ -37,7 +37,8 @@ zn_rope_table zn_make_rope(zn_builder *b, const zn_attention_params *params, uin
 }
 
 zn_value zn_embed_prompt(zn_builder *b, const zn_hparams *hp, float scale) {
-    return zn_embed(b, zn_fed_ids(b), "token_embd", hp->vocab_size, hp->width, scale);
+    zn_value x = zn_embed(b, zn_fed_ids(b), "token_embd", hp->vocab_size, hp->width, scale);
+    return zn_place_embeddings(b, x);
 }
 
 zn_value zn_hidden_rms_norm(zn_builder *b, const zn_hparams *hp, zn_value x, const char *name) {

@@ -10,7 +10,7 @@
 zn_rope_table zn_make_rope(zn_builder *b, const zn_attention_params *params, uint32_t pairing,
                            const char *divisors);
 
-/* Embeds the step's tokens through token_embd, and scales them. */
+/* Embeds the step's tokens through token_embd and scales them, then adds any embedding spans. */
 zn_value zn_embed_prompt(zn_builder *b, const zn_hparams *hp, float scale);
 
 /* This RMSNorm covers the model's whole width. */

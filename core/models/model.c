@@ -140,6 +140,7 @@ static void describe(zn_builder *b, const void *context) {
     const zn_architecture *architecture = d->model->architecture;
     const zn_hparams *hp = &d->model->hparams;
     zn_set_layer_count(b, hp->n_layers);
+    if (d->options.embeddings) zn_accept_embeddings(b, hp->width);
     (d->options.mtp ? architecture->build_with_mtp : architecture->build)(b, hp);
 }
 

@@ -38,6 +38,7 @@ void zn_fit_limits(const zn_deployment *d, zn_model_graph *graph, const zn_deman
         {ZN_DIM_EDITS,
          n_samples * (ZN_MAX_PENALTY_WINDOW + ZN_MAX_LOGIT_BIASES + demand->n_banned)},
         {ZN_DIM_MASKS, demand->n_slots},
+        {ZN_DIM_EMBEDDINGS, tokens},
     };
     zn_graph_set_limits(graph, limits, ZN_COUNT(limits));
     zn_graph_set_limits(graph, demand->limits, demand->n_limits);

@@ -35,6 +35,32 @@ static void write_rows(zn_batch *batch, const zn_span *span, const zn_lm_io *io)
     }
 }
 
+/* Returns the RoPE position of the token after an embedding span, counted from the span's start. */
+static uint32_t rope_length(const zn_embedding_span *e) {
+    return e->rope_offsets ? e->rope_length : e->n_rows;
+}
+
+/* Writes the embeddings and the RoPE positions of the rows that write_rows will add next. */
+static void write_embeddings(zn_batch *batch, const zn_span *span, const zn_lm_io *io) {
+    const zn_request *request = &span->sequence->request;
+    const zn_embedding_span *e = request->embeddings;
+    uint32_t n_left = request->n_embeddings;
+    uint32_t lag = 0; /* of RoPE behind the positions, from the embedding spans that are past */
+    for (uint32_t i = 0; i < span->n_rows; i++) {
+        uint32_t row = batch->counts.tokens + i, at = span->position + i;
+        for (; n_left > 0 && e->position + e->n_rows <= at; e++, n_left--)
+            lag += e->n_rows - rope_length(e);
+        io->embedding_sources[row] = ZN_NONE;
+        io->rope_positions[row] = at - lag;
+        if (n_left == 0 || at < e->position) continue;
+        size_t own = at - e->position, width = io->embedding_width;
+        if (e->rope_offsets) io->rope_positions[row] = e->position - lag + e->rope_offsets[own];
+        io->embedding_sources[row] = batch->counts.embeddings;
+        memcpy(io->embeddings + batch->counts.embeddings++ * width, e->rows + own * width,
+               width * sizeof *e->rows);
+    }
+}
+
 static void write_span(zn_batch *batch, const zn_span *span, const zn_lm_io *io) {
     const zn_block_table *table = &span->table;
     if (io->state_in) io->state_in[batch->counts.spans] = table->state_in;
@@ -78,6 +104,7 @@ void zn_batch_write(zn_batch *batch, const zn_lm_io *io) {
     for (zn_span *span = batch->spans; span < batch->spans + batch->n_spans; span++) {
         if (!span->sequence) continue;
         write_span(batch, span, io);
+        if (io->embeddings) write_embeddings(batch, span, io);
         write_rows(batch, span, io);
         span->first_output = batch->counts.outputs;
         for (uint32_t left = span->n_outputs; left > 0; left--)

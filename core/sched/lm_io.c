@@ -8,6 +8,10 @@ static void *input(const zn_lm_io *io, const char *name) {
     return zn_runner_port(io->runner, zn_graph_port(io->graph, name));
 }
 
+static uint32_t width_of(const zn_model_graph *graph, const char *port) {
+    return graph->values[graph->ports[zn_graph_port(graph, port)].value]->columns;
+}
+
 zn_lm_io zn_lm_bind(const zn_model_graph *graph, zn_runner *runner) {
     zn_lm_io io = {.graph = graph,
                    .runner = runner,
@@ -16,12 +20,13 @@ zn_lm_io zn_lm_bind(const zn_model_graph *graph, zn_runner *runner) {
                              .pages = zn_graph_dim(graph, ZN_DIM_PAGES),
                              .outputs = zn_graph_dim(graph, ZN_DIM_OUTPUTS),
                              .edits = zn_graph_dim(graph, ZN_DIM_EDITS),
-                             .masks = zn_graph_dim(graph, ZN_DIM_MASKS)},
+                             .masks = zn_graph_dim(graph, ZN_DIM_MASKS),
+                             .embeddings = zn_graph_dim(graph, ZN_DIM_EMBEDDINGS)},
                    .page_length = graph->groups[ZN_GROUP_FULL].page_length,
                    .logits = zn_graph_port(graph, ZN_PORT_LOGITS),
                    .sampled = zn_graph_port(graph, ZN_PORT_SAMPLED),
                    .sample_stage = zn_graph_stage(graph, ZN_STAGE_SAMPLE)};
-    io.vocab_size = graph->values[graph->ports[io.logits].value]->columns;
+    io.vocab_size = width_of(graph, ZN_PORT_LOGITS);
     io.tokens = input(&io, ZN_PORT_TOKENS);
     io.spans = input(&io, ZN_PORT_SPANS);
     io.output_rows = input(&io, ZN_PORT_OUTPUT_ROWS);
@@ -38,6 +43,10 @@ zn_lm_io zn_lm_bind(const zn_model_graph *graph, zn_runner *runner) {
     io.window_pages = input(&io, ZN_PORT_WINDOW_PAGES);
     io.state_in = input(&io, ZN_PORT_STATE_IN);
     io.state_out = input(&io, ZN_PORT_STATE_OUT);
+    io.embeddings = input(&io, ZN_PORT_EMBEDDINGS);
+    io.embedding_sources = input(&io, ZN_PORT_EMBEDDING_SOURCES);
+    io.rope_positions = input(&io, ZN_PORT_ROPE_POSITIONS);
+    if (io.embeddings) io.embedding_width = width_of(graph, ZN_PORT_EMBEDDINGS);
     return io;
 }
 
@@ -46,9 +55,10 @@ zn_status zn_lm_submit(const zn_lm_io *io, uint32_t stage, const zn_lm_dims *cou
     const struct {
         uint32_t index, count;
     } given[] = {
-        {io->index.tokens, counts->tokens}, {io->index.spans, counts->spans},
-        {io->index.pages, counts->pages},   {io->index.outputs, counts->outputs},
-        {io->index.edits, counts->edits},   {io->index.masks, counts->masks},
+        {io->index.tokens, counts->tokens},         {io->index.spans, counts->spans},
+        {io->index.pages, counts->pages},           {io->index.outputs, counts->outputs},
+        {io->index.edits, counts->edits},           {io->index.masks, counts->masks},
+        {io->index.embeddings, counts->embeddings},
     };
     uint32_t dims[ZN_MAX_DIMS] = {0};
     for (size_t i = 0; i < ZN_COUNT(given); i++)

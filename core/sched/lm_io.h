@@ -8,7 +8,7 @@
 
 /* This holds a number for each of a language model's dimensions. */
 typedef struct zn_lm_dims {
-    uint32_t tokens, spans, pages, outputs, edits, masks;
+    uint32_t tokens, spans, pages, outputs, edits, masks, embeddings;
 } zn_lm_dims;
 
 typedef struct zn_lm_io {
@@ -29,6 +29,11 @@ typedef struct zn_lm_io {
 
     /* Each of these is NULL if no layer reads it. */
     uint32_t *positions, *cells, *pages, *window_cells, *window_pages, *state_in, *state_out;
+
+    /* These are NULL, and the width 0, unless the graph accepts embeddings. */
+    float *embeddings;
+    uint32_t *embedding_sources, *rope_positions;
+    uint32_t embedding_width;
 } zn_lm_io;
 
 /* The result borrows the graph and its runner. */

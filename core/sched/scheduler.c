@@ -256,7 +256,8 @@ static zn_status begin(zn_scheduler *s, uint32_t slot, const zn_request *request
     assert(slot < s->n_slots && s->slots[slot].result.finish != ZN_FINISH_NOT_YET);
     assert(!request->on_logits || (s->max_outputs == s->budget && !s->run_ahead));
     if (s->lost) return zn_fail(err, ZN_DEVICE_LOST, "%s", s->lost_error.message);
-    zn_status st = zn_request_check(request, s->shape.context, s->io->vocab_size, false, err);
+    zn_status st = zn_request_check(request, s->shape.context, s->io->vocab_size,
+                                    s->io->embeddings != NULL, err);
     if (st == ZN_OK) zn_sequence_begin(&s->slots[slot], request, ++s->n_started);
     return st;
 }

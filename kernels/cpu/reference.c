@@ -57,6 +57,15 @@ void zn_reference_gather_rows(const zn_cpu_op *op, uint32_t begin, uint32_t end,
                op->out[0].columns * sizeof(float));
 }
 
+void zn_reference_place_rows(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    (void)scratch;
+    for (uint32_t t = begin; t < end; t++) {
+        int32_t source = *zn_ints(&op->in[2], t);
+        const void *row = source < 0 ? zn_row(&op->in[0], t) : zn_row(&op->in[1], source);
+        memcpy(zn_row(&op->out[0], t), row, op->out[0].columns * sizeof(float));
+    }
+}
+
 void zn_reference_feed(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
     (void)scratch;
     for (uint32_t t = begin; t < end; t++) {

@@ -7,6 +7,7 @@
 
 zn_cpu_kernel zn_reference_embed;
 zn_cpu_kernel zn_reference_gather_rows;
+zn_cpu_kernel zn_reference_place_rows;
 zn_cpu_kernel zn_reference_feed;
 zn_cpu_kernel zn_reference_add;
 zn_cpu_kernel zn_reference_glu;

@@ -11,28 +11,29 @@
 #include "zinc_gpu.h"
 
 enum {
-    ONLY_OP,     /* declines every other op */
-    DECLINE_OP,  /* declines this one */
-    FREE_MIB,    /* what device_memory reports */
-    FAIL_CREATE, /* for a model's program */
-    REFUSE_RUN,  /* submit refuses its Nth run */
-    LOSE_RUN,    /* the device is lost at its Nth run */
-    SPOIL_RUN,   /* the Nth run, a SAMPLE, gives -1 in its first row */
-    WRONG,       /* adds 1 to the first number of every F32 output */
-    WRONG_ALONE, /* this op's outputs have a wrong last number, in runs of one row */
-    WRONG_MANY,  /* likewise in runs of more */
-    CRASH,       /* aborts in any run */
-    DELAY_MS,    /* for each run */
-    TRACE,       /* logs each submit and wait */
-    FLAKY,       /* refuses every Nth run, copy, save or load */
-    NO_STREAMS,  /* the module claims not to stream, from then on */
-    LACKS,       /* claims as the GPU library does, with that one of `short_lists`, from 1 */
+    ONLY_OP,      /* declines every other op */
+    DECLINE_OP,   /* declines this one */
+    FREE_MIB,     /* what device_memory reports */
+    FAIL_CREATE,  /* for a model's program */
+    REFUSE_RUN,   /* submit refuses its Nth run */
+    LOSE_RUN,     /* the device is lost at its Nth run */
+    SPOIL_RUN,    /* the Nth run, a SAMPLE, gives -1 in its first row */
+    WRONG,        /* adds 1 to the first number of every F32 output */
+    WRONG_ALONE,  /* this op's outputs have a wrong last number, in runs of one row */
+    WRONG_MANY,   /* likewise in runs of more */
+    CRASH,        /* aborts in any run */
+    DELAY_MS,     /* for each run */
+    TRACE,        /* logs each submit and wait */
+    FLAKY,        /* refuses every Nth run, copy, save or load */
+    NO_STREAMS,   /* the module claims not to stream, from then on */
+    LACKS,        /* claims as the GPU library does, with that one of `short_lists`, from 1 */
+    ENDLESS_LOAD, /* a model loads until the host cancels it */
     N_OPTIONS,
 };
 static const char *const option_names[N_OPTIONS] = {
-    "only_op",   "decline_op", "free_mib",    "fail_create", "refuse_run", "lose_run",
-    "spoil_run", "wrong",      "wrong_alone", "wrong_many",  "crash",      "delay_ms",
-    "trace",     "flaky",      "no_streams",  "lacks"};
+    "only_op",   "decline_op", "free_mib",    "fail_create", "refuse_run",  "lose_run",
+    "spoil_run", "wrong",      "wrong_alone", "wrong_many",  "crash",       "delay_ms",
+    "trace",     "flaky",      "no_streams",  "lacks",       "endless_load"};
 
 enum { MAX_DIMS = 8, MAX_OPERANDS = 16, QUEUE_LENGTH = 256, N_DEVICES = 2 };
 
@@ -170,7 +171,12 @@ static zn_status program_create(zn_device *device, const zn_program_desc *desc, 
                                 zn_error *err) {
     if (device->options[FAIL_CREATE] && is_model(desc))
         return zn_fail(err, ZN_FAILED, "told to fail at creation");
-    host->progress("Uploading to the mock", 1, 2);
+    bool is_endless = device->options[ENDLESS_LOAD] && is_model(desc);
+    if (is_endless) host->log(ZN_LOG_INFO, "loading until cancelled");
+    do {
+        if (!host->progress("Uploading to the mock", 1, 2))
+            return zn_fail(err, ZN_CANCELLED, "loading was cancelled");
+    } while (is_endless && usleep(1000) == 0);
     zn_program *inner;
     zn_status st = cpu->program_create(device->inner, desc, &inner, err);
     if (st != ZN_OK) return st;

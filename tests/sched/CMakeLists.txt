@@ -1,4 +1,4 @@
-foreach(test test_scheduler test_pool test_speculation)
+foreach(test test_scheduler test_pool test_speculation test_prompts test_ledger test_graph)
   add_executable(${test} ${test}.c arrivals.c jobs.c small_model.c)
   target_include_directories(${test} PRIVATE ${PROJECT_SOURCE_DIR}/core)
   target_compile_definitions(${test} PRIVATE MOCK_MODULE="$<TARGET_FILE:zinc_mock>")

@@ -19,13 +19,19 @@ static void set_all(zn_settings *settings, const char *const *pairs) {
         check(zn_settings_set(settings, pairs[0], pairs[1], ZN_FROM_FLAG, &err), &err);
 }
 
-zn_status try_open(const char *backend, zn_engine_options options, const char *const *more,
-                   zn_engine **out, zn_error *err) {
+zn_settings *settings_for(const char *backend, const char *const *more) {
     zn_settings *settings;
-    check(zn_settings_create(&settings, err), err);
+    zn_error err;
+    check(zn_settings_create(&settings, &err), &err);
     set_all(settings, SETTINGS("backend.name", backend, "backend.probe", "0"));
     set_all(settings, SETTINGS("backend.threads", "1", "cpu.reference", "1"));
     set_all(settings, more);
+    return settings;
+}
+
+zn_status try_open(const char *backend, zn_engine_options options, const char *const *more,
+                   zn_engine **out, zn_error *err) {
+    zn_settings *settings = settings_for(backend, more);
     if (!options.context) options.context = CONTEXT;
     zn_status st = zn_engine_open(model, settings, &options, out, err);
     zn_settings_destroy(settings);
@@ -77,6 +83,9 @@ zn_request request_for(job *j) {
     j->n_masks = 0;
     return (zn_request){.tokens = j->tokens,
                         .n_tokens = j->n_prompt,
+                        .embeddings = j->embeddings,
+                        .n_embeddings = j->n_embeddings,
+                        .salt = j->salt,
                         .max_tokens = j->max_tokens,
                         .checkpoints = j->checkpoints,
                         .n_checkpoints = ZN_COUNT(j->checkpoints),

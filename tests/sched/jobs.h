@@ -25,6 +25,9 @@ typedef struct {
     uint32_t n_prompt, n_tokens;
     uint32_t max_tokens, stop_after; /* on_token says stop at this token; 0 never */
     uint32_t checkpoints[2];
+    const zn_embedding_span *embeddings;
+    uint32_t n_embeddings;
+    zn_content_hash salt;
     zn_sampling sampling;
     uint32_t forced_drafts;
     bool narrow; /* it draws only tokens 0 and 1, so that it repeats itself */
@@ -38,6 +41,8 @@ int run_on_each_kind(const struct CMUnitTest *tests, size_t count);
 void check(zn_status st, const zn_error *err);
 /* Further settings, as keys and values in turn. A NULL key ends them. */
 #define SETTINGS(...) ((const char *const[]){__VA_ARGS__, NULL})
+/* The caller owns the result, which chooses that backend and the CPU's scalar path. */
+zn_settings *settings_for(const char *backend, const char *const *more);
 zn_status try_open(const char *backend, zn_engine_options options, const char *const *more,
                    zn_engine **out, zn_error *err);
 zn_engine *open_engine(const char *backend, zn_engine_options options, const char *const *more);

@@ -6,7 +6,7 @@
 #include "zinc.h"
 #include "zinc_error.h"
 
-enum { WIDTH = 32, HEAD = 16, FFN = 32, WINDOW = 21, STATE = 8, CHANNELS = 4 * STATE };
+enum { WIDTH = SMALL_WIDTH, HEAD = 16, FFN = 32, WINDOW = 21, STATE = 8, CHANNELS = 4 * STATE };
 
 typedef struct {
     size_t count;
@@ -64,13 +64,21 @@ static void add_layer(tensor_list *list, small_kind kind, int layer) {
 }
 
 /* Weights this large make attention sharp, so one wrong position changes the answer. */
+static float random_weight(size_t tensor, size_t index) {
+    return (zn_random(tensor, index) >> 40) * 0x1p-24f - 0.5f;
+}
+
+void small_embedding(int32_t token, float row[SMALL_WIDTH]) {
+    for (size_t i = 0; i < WIDTH; i++) row[i] = random_weight(0, (size_t)token * WIDTH + i);
+}
+
 static zn_status write_tensor(zn_gguf_writer *writer, const tensor_list *list, size_t index,
                               zn_error *err) {
     float weights[WIDTH * SMALL_VOCAB];
     const uint64_t *dims = list->items[index].dims;
     float constant = strcmp(list->items[index].name, "blk.0.ssm_a") == 0 ? -0.02f : 1;
     for (size_t i = 0; i < dims[0] * dims[1]; i++)
-        weights[i] = dims[1] == 1 ? constant : (zn_random(index, i) >> 40) * 0x1p-24f - 0.5f;
+        weights[i] = dims[1] == 1 ? constant : random_weight(index, i);
     return zn_gguf_writer_write(writer, weights, dims[0] * dims[1] * sizeof *weights, err);
 }
 

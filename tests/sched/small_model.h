@@ -5,11 +5,14 @@
 #include "zinc_status.h"
 
 #define SMALL_VOCAB 96
+#define SMALL_WIDTH 32
 
 /* One layer of full attention, alone or after one of the other kind. The hybrid has an MTP layer
  * too. */
 typedef enum { SMALL_FULL, SMALL_WINDOWED, SMALL_HYBRID } small_kind;
 
 zn_status write_small_model(small_kind kind, const char *path, zn_error *err);
+/* Writes the token's row of the embedding table, before any scaling. */
+void small_embedding(int32_t token, float row[SMALL_WIDTH]);
 
 #endif

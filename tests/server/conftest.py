@@ -13,9 +13,11 @@ def starter(folder):
     numbers = itertools.count()
     with contextlib.ExitStack() as stack:
 
-        def start(*args, **options):
+        def start(*args, program=None, **options):
             log = folder / f"server-{next(numbers)}.log"
-            server = Server(Zinc.at_home(folder / "home"), log, *args, **options)
+            zinc = Zinc.at_home(folder / "home")
+            zinc.path = program or zinc.path
+            server = Server(zinc, log, *args, **options)
             stack.callback(server.close)
             return server
 

@@ -105,6 +105,17 @@ def test_while_the_model_loads(serve, model):
     server.kill()
 
 
+def test_a_signal_cancels_a_load(serve, model, tmp_path):
+    """The backend is chosen automatically, and the CPU must not be tried next."""
+    shutil.copy(mock_module("mock"), tmp_path)
+    flags = ["--backend", "auto", "-o", f"backend.backend_path={tmp_path}", "-o", "backend.probe=0"]
+    server = serve(model, *flags, "-o", "mock.endless_load=1", ready=False)
+    server.logged("loading until cancelled")
+    server.process.send_signal(signal.SIGTERM)
+    assert server.process.wait(PATIENCE) == 0
+    assert "is ready" not in server.log and "error" not in server.log
+
+
 def test_a_model_that_cannot_be_loaded(zinc, serve, model):
     failing = [*MOCK, "-o", "mock.fail_create=1"]
     assert "told to fail" in zinc.error("serve", model, "-p", 0, *failing)

@@ -69,7 +69,8 @@ def compact(tmp_path):
 def assert_conforms(done):
     assert re.search(r"^[1-9]\d* passed, 0 failed", done.stdout, re.MULTILINE)
     skipped = [line for line in done.stdout.splitlines() if line.startswith("skip")]
-    assert all(line.endswith(("f32 KV caches", "half-quantized KV caches")) for line in skipped)
+    cpu_only = ("f32 KV caches", "half-quantized KV caches", "op 19 is unknown")  # PLACE_ROWS
+    assert all(line.endswith(cpu_only) for line in skipped)
 
 
 @EVERY_CONFIGURATION

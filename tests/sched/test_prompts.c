@@ -1,0 +1,182 @@
+/* Typed prompts: tokens, embedding spans and a salt, in the model and in the prefix cache's key. */
+#include <math.h>
+#include <string.h>
+
+#include "jobs.h"
+
+enum { N_PROMPT = 150, FIRST = 40, N_ROWS = 50, N_ANSWER = 12, PLACEHOLDER = 7 };
+
+static const zn_engine_options typed = {.n_slots = N_SLOTS,
+                                        .step_tokens = BUDGET,
+                                        .takes_embeddings = true,
+                                        .serving = true,
+                                        .speculates = true};
+
+typedef struct {
+    zn_embedding_span span;
+    float rows[N_ROWS][SMALL_WIDTH];
+} picture;
+
+/* Replaces some of the job's tokens by placeholders, and by a span that has their embeddings. */
+static void embed(job *j, uint32_t first, picture *p) {
+    float scale = kind == SMALL_WINDOWED ? sqrtf(SMALL_WIDTH) : 1; /* as Gemma scales its table */
+    p->span = (zn_embedding_span){.position = first, .n_rows = N_ROWS, .rows = *p->rows};
+    for (uint32_t i = 0; i < N_ROWS; i++) {
+        small_embedding(j->tokens[first + i], p->rows[i]);
+        for (size_t c = 0; c < SMALL_WIDTH; c++) p->rows[i][c] *= scale;
+        p->span.hash.bytes[i % sizeof p->span.hash.bytes] += j->tokens[first + i];
+        j->tokens[first + i] = PLACEHOLDER;
+    }
+    j->embeddings = &p->span;
+    j->n_embeddings = 1;
+}
+
+/* A checkpoint lets every kind of model resume at the span's start and after its end. */
+static job text_job(void) {
+    job j = make_job(1, N_PROMPT, N_ANSWER);
+    j.checkpoints[0] = FIRST;
+    j.checkpoints[1] = N_PROMPT - 1;
+    return j;
+}
+
+static zn_result run(zn_engine *engine, job *j) {
+    start(engine, 0, j);
+    finish_all(engine);
+    assert_int_equal(finish_of(engine, 0), ZN_FINISH_LENGTH);
+    return *zn_engine_result(engine, 0);
+}
+
+static void test_equal_ids_with_different_salts_miss(void **state) {
+    (void)state;
+    static const struct {
+        uint8_t salt;
+        uint32_t n_reused;
+    } turns[] = {{0, 0}, {1, 0}, {0, N_PROMPT - 1}, {1, N_PROMPT - 1}, {2, 0}};
+    zn_engine *engine = open_engine(MOCK_MODULE, typed, NULL);
+    for (size_t i = 0; i < ZN_COUNT(turns); i++) {
+        job j = text_job();
+        j.salt.bytes[31] = turns[i].salt;
+        zn_result result = run(engine, &j);
+        if (result.n_reused != turns[i].n_reused || result.n_matched != turns[i].n_reused)
+            fail_msg("turn %zu reused %u and matched %u", i, result.n_reused, result.n_matched);
+        assert_as_alone(&j, result.finish);
+    }
+    close_with_no_leak(engine);
+}
+
+/* The prompts have the same ids. Each must get the answer of the text that its span stands for. */
+static void test_a_span_is_read_and_cached_by_its_content(void **state) {
+    (void)state;
+    static const struct {
+        int32_t change;    /* to each token that the span stands for */
+        bool is_text;      /* the prompt is the placeholders alone */
+        uint32_t n_reused; /* of the prompt */
+    } turns[] = {{0, false, 0},
+                 {1, false, FIRST},
+                 {0, false, N_PROMPT - 1},
+                 {0, true, FIRST},
+                 {1, false, N_PROMPT - 1}};
+    /* The second device declines PLACE_ROWS, as a GPU does. */
+    const char *const *devices[] = {NULL, SETTINGS("mock.decline_op", "19")};
+    for (size_t d = 0; d < ZN_COUNT(devices); d++) {
+        zn_engine *engine = open_engine(MOCK_MODULE, typed, devices[d]);
+        for (size_t i = 0; i < ZN_COUNT(turns); i++) {
+            job text = text_job();
+            for (uint32_t at = FIRST; at < FIRST + N_ROWS; at++)
+                text.tokens[at] = turns[i].is_text
+                                      ? PLACEHOLDER
+                                      : (text.tokens[at] + turns[i].change) % SMALL_VOCAB;
+            job j = text;
+            picture p;
+            if (!turns[i].is_text) embed(&j, FIRST, &p);
+            j.forced_drafts = 2;
+            uint32_t n_reused = run(engine, &j).n_reused;
+            if (n_reused != turns[i].n_reused) fail_msg("turn %zu reused %u", i, n_reused);
+            run(alone, &text);
+            assert_memory_equal(j.tokens + N_PROMPT, text.tokens + N_PROMPT,
+                                N_ANSWER * sizeof *j.tokens);
+        }
+        close_with_no_leak(engine);
+    }
+}
+
+static void keep_last_logits(void *user, uint32_t position, uint32_t n_rows, const float *logits) {
+    (void)position;
+    memcpy(user, logits + (size_t)(n_rows - 1) * SMALL_VOCAB, SMALL_VOCAB * sizeof *logits);
+}
+
+static void read_logits(zn_engine *engine, job *j, float logits[SMALL_VOCAB]) {
+    zn_request request = request_for(j);
+    request.max_tokens = 0;
+    request.on_logits = keep_last_logits;
+    request.user = logits;
+    zn_error err;
+    check(zn_engine_start(engine, 0, &request, &err), &err);
+    finish_all(engine);
+}
+
+/* RoPE depends only on distances, so moving every position alike must leave the logits alone. */
+static void test_rope_positions_follow_a_span(void **state) {
+    (void)state;
+    static const struct {
+        uint32_t first_offset, rope_length;
+        bool changes;
+    } cases[] = {
+        {0, N_ROWS, false}, {9, N_ROWS + 9, false}, {0, N_ROWS - 9, true}, {9, N_ROWS, true}};
+    zn_engine *engine = open_engine(
+        "cpu",
+        (zn_engine_options){.step_tokens = BUDGET, .all_logits = true, .takes_embeddings = true},
+        SETTINGS("model.kv_type", "f32"));
+    job j = make_job(1, N_ROWS + 5, 0);
+    float want[SMALL_VOCAB], got[SMALL_VOCAB];
+    read_logits(engine, &j, want);
+    picture p;
+    embed(&j, 0, &p);
+    for (size_t i = 0; i < ZN_COUNT(cases); i++) {
+        uint32_t offsets[N_ROWS];
+        for (uint32_t row = 0; row < N_ROWS; row++) offsets[row] = cases[i].first_offset + row;
+        p.span.rope_offsets = offsets;
+        p.span.rope_length = cases[i].rope_length;
+        read_logits(engine, &j, got);
+        float worst = 0;
+        for (size_t t = 0; t < SMALL_VOCAB; t++) worst = fmaxf(worst, fabsf(got[t] - want[t]));
+        if (cases[i].changes ? worst < 1e-2 : worst > 1e-3) fail_msg("row %zu: %g", i, worst);
+    }
+    zn_engine_close(engine);
+}
+
+static void test_spans_that_cannot_be_read_are_refused(void **state) {
+    (void)state;
+    static const struct {
+        zn_embedding_span spans[2];
+        uint32_t count;
+        bool text_only;
+        const char *says;
+    } cases[] = {
+        {{{.position = 0, .n_rows = 1}}, 1, true, "loaded for text alone"},
+        {{{.position = N_PROMPT - 1, .n_rows = 2}}, 1, false, "span 0 must lie"},
+        {{{.position = UINT32_MAX, .n_rows = 2}}, 1, false, "span 0 must lie"},
+        {{{.position = 3, .n_rows = 2}, {.position = 4, .n_rows = 2}}, 2, false, "span 1 must lie"},
+    };
+    zn_engine *engine = open_engine("cpu", typed, NULL);
+    for (size_t i = 0; i < ZN_COUNT(cases); i++) {
+        job j = text_job();
+        j.embeddings = cases[i].spans;
+        j.n_embeddings = cases[i].count;
+        zn_error err;
+        if (try_start(cases[i].text_only ? alone : engine, 0, &j, &err) != ZN_BAD_ARGUMENT ||
+            !strstr(err.message, cases[i].says))
+            fail_msg("row %zu", i);
+    }
+    zn_engine_close(engine);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_equal_ids_with_different_salts_miss),
+        cmocka_unit_test(test_a_span_is_read_and_cached_by_its_content),
+        cmocka_unit_test(test_rope_positions_follow_a_span),
+        cmocka_unit_test(test_spans_that_cannot_be_read_are_refused),
+    };
+    return run_on_each_kind(tests, ZN_COUNT(tests));
+}
