@@ -1,6 +1,10 @@
 # The script behind zinc_embed.
 foreach(path IN LISTS FILES)
   get_filename_component(name ${path} NAME)
+  string(FIND "${names}" "\"${name}\"" taken)
+  if(taken GREATER_EQUAL 0)
+    message(FATAL_ERROR "Two embedded files are called ${name}; rename ${path}")
+  endif()
   file(READ ${path} hex HEX)
   string(REGEX REPLACE "(..)" "\\\\x\\1" escaped "${hex}")
   file(SIZE ${path} size)

@@ -8,6 +8,18 @@ function(zinc_add_module name)
   install(TARGETS zinc_${name} LIBRARY DESTINATION lib/zinc/backends)
 endfunction()
 
+# zinc_kernel_sources(SOURCES FOLDERS NAME...): the files under kernels/NAME, and the folders that
+# hold them. Kernels include each other by file name alone, as NVRTC and hiprtc have no folders.
+function(zinc_kernel_sources sources_out folders_out)
+  list(TRANSFORM ARGN REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/kernels/\\1/*" OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+  list(FILTER sources INCLUDE REGEX "\\.(cu|cuh|comp|glsl|metal|def)$")
+  list(TRANSFORM sources REPLACE "/[^/]*$" "" OUTPUT_VARIABLE folders)
+  list(REMOVE_DUPLICATES folders)
+  set(${sources_out} ${sources} PARENT_SCOPE)
+  set(${folders_out} ${folders} PARENT_SCOPE)
+endfunction()
+
 # zinc_embed(TARGET PREFIX FILE...): compiles files into TARGET as PREFIX_names[], PREFIX_texts[],
 # PREFIX_sizes[] and PREFIX_count, with a digest of them all in PREFIX_digest.
 function(zinc_embed target prefix)

@@ -4,8 +4,7 @@ endif()
 
 add_library(zinc_cuda_hip OBJECT compiler.c driver.c geometry.c module.c runtime.c)
 target_link_libraries(zinc_cuda_hip PUBLIC zinc_gpu ${CMAKE_DL_LIBS})
-file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda_hip/*.cu*
-     ${PROJECT_SOURCE_DIR}/kernels/shared/*.def)
+zinc_kernel_sources(kernels folders cuda_hip shared)
 zinc_embed(zinc_cuda_hip zn_kernel_source ${kernels})
 
 foreach(name cuda hip)

@@ -31,6 +31,7 @@ uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint3
         *s = (zn_gpu_gemm_shape){.spec = {.id = ZN_GPU_GEMM,
                                           .threads = 32 * warp.down * across,
                                           .shared_bytes = stages * stage_bytes},
+                                 .input = ZN_GPU_INPUT_F16,
                                  .tiles = tiles,
                                  .tokens = groups * GROUP_TOKENS,
                                  .headroom = half_sums ? HALF_SUMS_HEADROOM : 0,

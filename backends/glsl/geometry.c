@@ -16,8 +16,9 @@ static uint32_t block_threads(const zn_gpu_target *t, uint32_t most) {
 static bool matvec_fits(const zn_gpu_target *t, uint32_t subgroup, uint32_t tokens,
                         uint32_t threads, uint32_t staged) {
     uint32_t summed_lanes = (uint32_t)zn_max(zn_min(subgroup, 32), 8);
-    return staged * ZN_GPU_ROUNDED_UNIT_BYTES + (tokens + 1) * threads / subgroup * 4 +
-               tokens * threads / summed_lanes * 128 + 128 <=
+    return staged * zn_gpu_input_unit_bytes(ZN_GPU_INPUT_INT8) +
+               (tokens + 1) * threads / subgroup * 4 + tokens * threads / summed_lanes * 128 +
+               128 <=
            t->block_shared_bytes;
 }
 
@@ -32,8 +33,9 @@ uint32_t zn_glsl_matvec(const zn_gpu_target *t, uint32_t subgroup, bool integer_
     if (p->tokens == 1 && !fits) integers = false;
     if (!integers && p->tokens > MAX_FLOAT_TOKENS) return 0;
     p->phases = 1;
-    p->packed = integers && p->tokens > 1 && (!fits || units > tuning->matvec_staged_units);
-    if (p->packed) {
+    bool packed = integers && p->tokens > 1 && (!fits || units > tuning->matvec_staged_units);
+    if (packed) {
+        p->input = ZN_GPU_INPUT_INT8;
         /* Blocks of another size share a processor's threads. */
         uint32_t resident = threads * blocks;
         threads = block_threads(t, tuning->matvec_packed_threads);
@@ -42,11 +44,11 @@ uint32_t zn_glsl_matvec(const zn_gpu_target *t, uint32_t subgroup, bool integer_
     }
     if (!matvec_fits(t, subgroup, p->tokens, threads, 0)) return 0;
     /* A packed input comes from memory too, and a second unit in flight only slows that down. */
-    uint32_t ring_bytes = p->packed ? 0 : tuning->matvec_ring_kib << 10;
+    uint32_t ring_bytes = packed ? 0 : tuning->matvec_ring_kib << 10;
     uint32_t depth = (uint32_t)(ring_bytes / zn_max(threads / 32, 1) / p->window);
     spec->threads = threads;
     zn_gpu_spec_add(spec, "INTEGER_DOT", integers);
-    zn_gpu_spec_add(spec, "PACKED", p->packed);
+    zn_gpu_spec_add(spec, "PACKED", packed);
     zn_gpu_spec_add(spec, "DEPTH",
                     zn_gpu_bucket((uint32_t)zn_min(zn_max(depth, 1), MAX_DEPTH) + 1) / 2);
     return t->processors * blocks;

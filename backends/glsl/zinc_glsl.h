@@ -3,11 +3,12 @@
 #ifndef ZINC_GLSL_H
 #define ZINC_GLSL_H
 
+#include "formats.def"
 #include "zinc_gpu.h"
 
-#define ZN_GLSL_TYPES                                                                       \
-    ZN_F32, ZN_F16, ZN_BF16, ZN_Q4_0, ZN_Q4_1, ZN_Q5_0, ZN_Q5_1, ZN_Q8_0, ZN_Q2_K, ZN_Q3_K, \
-        ZN_Q4_K, ZN_Q5_K, ZN_Q6_K, ZN_IQ4_NL, ZN_IQ4_XS, ZN_MXFP4
+/* These are the weight types that the kernels decode, as members for ZN_SET. */
+#define ZN_GLSL_TYPE(context, NAME, ...) ZN_##NAME,
+#define ZN_GLSL_TYPES ZN_GLSL_FORMATS(ZN_GLSL_TYPE, )
 
 /* The id of a constant in constants.def, or of LOCAL_SIZE. */
 uint32_t zn_glsl_constant_id(const char *name);

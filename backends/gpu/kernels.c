@@ -14,7 +14,7 @@ typedef struct zn_gpu_compiled {
 } compiled;
 
 const char *zn_gpu_kernel_name(zn_gpu_kernel_id id) {
-#define NAME(id, name) #name,
+#define NAME(id, name, extras) #name,
     static const char *const names[] = {ZN_GPU_KERNELS(NAME)};
 #undef NAME
     return names[id];
@@ -41,23 +41,8 @@ void zn_gpu_constant_add(zn_gpu_launch *launch, const char *name, uint32_t value
     zn_gpu_spec_add(&launch->spec, name, value);
 }
 
-static uint32_t bits_of(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
 void zn_gpu_float_constant(zn_gpu_launch *launch, const char *name, float value) {
-    zn_gpu_constant_add(launch, name, bits_of(value));
-}
-
-void zn_gpu_argument(zn_gpu_launch *launch, uint64_t value) {
-    assert(launch->n_arguments < ZN_GPU_MAX_ARGUMENTS);
-    launch->arguments[launch->n_arguments++] = value;
-}
-
-void zn_gpu_float_argument(zn_gpu_launch *launch, float value) {
-    zn_gpu_argument(launch, bits_of(value));
+    zn_gpu_constant_add(launch, name, zn_gpu_float_bits(value));
 }
 
 /* A kernel's constants always come in the same order, so their names need no comparing. */

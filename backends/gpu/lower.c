@@ -13,7 +13,7 @@ zn_gpu_launch *zn_gpu_emit(zn_gpu_lowering *l, const zn_gpu_op *op, const zn_gpu
     *launch = (zn_gpu_launch){
         .spec = *spec, .op = (uint32_t)(op - l->segment->ops), .may_overlap = l->n_launches > 0};
     l->n_launches++;
-    zn_gpu_argument(launch, zn_gpu_dim_address(l, op->dim));
+    zn_gpu_address_argument(launch, "n_rows", zn_gpu_dim_address(l, op->dim));
     return launch;
 }
 
@@ -35,13 +35,21 @@ zn_gpu_address zn_gpu_address_of(const zn_gpu_lowering *l, uint32_t value) {
     }
 }
 
-void zn_gpu_value_argument(const zn_gpu_lowering *l, zn_gpu_launch *launch, uint32_t value) {
-    zn_gpu_argument(launch, zn_gpu_address_of(l, value));
+void zn_gpu_value_argument(const zn_gpu_lowering *l, zn_gpu_launch *launch, const char *name,
+                           uint32_t value) {
+    zn_gpu_address_argument(launch, name, zn_gpu_address_of(l, value));
 }
 
-void zn_gpu_early_argument(const zn_gpu_lowering *l, zn_gpu_launch *launch, uint32_t value) {
+void zn_gpu_early_argument(const zn_gpu_lowering *l, zn_gpu_launch *launch, const char *name,
+                           uint32_t value) {
     if (value != ZN_NONE && l->segment->produces[value]) launch->may_overlap = false;
-    zn_gpu_value_argument(l, launch, value);
+    zn_gpu_value_argument(l, launch, name, value);
+}
+
+void zn_gpu_input_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch, const zn_node *node,
+                            const char *const *names) {
+    for (uint32_t i = 0; names[i]; i++)
+        zn_gpu_value_argument(l, launch, names[i], zn_node_input(node, i));
 }
 
 zn_gpu_address zn_gpu_workspace(zn_gpu_lowering *l, uint64_t bytes) {

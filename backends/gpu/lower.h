@@ -45,7 +45,7 @@ static inline const zn_value_desc *zn_gpu_value(const zn_gpu_lowering *l, uint32
 
 /* The most rows that a run of this size has in a dimension. */
 uint32_t zn_gpu_rows(const zn_gpu_lowering *l, uint32_t dim);
-/* Appends a launch whose first argument points at the op's true row count. */
+/* Appends a launch whose n_rows points at the op's true row count. */
 zn_gpu_launch *zn_gpu_emit(zn_gpu_lowering *l, const zn_gpu_op *op, const zn_gpu_spec *spec);
 /* The same for a kernel that has no geometry. */
 zn_gpu_launch *zn_gpu_emit_kernel(zn_gpu_lowering *l, const zn_gpu_op *op, zn_gpu_kernel_id id,
@@ -53,9 +53,16 @@ zn_gpu_launch *zn_gpu_emit_kernel(zn_gpu_lowering *l, const zn_gpu_op *op, zn_gp
 void zn_gpu_grid(zn_gpu_launch *launch, uint64_t x, uint64_t y, uint64_t z);
 /* Of anything but a matrix; null for ZN_NONE. */
 zn_gpu_address zn_gpu_address_of(const zn_gpu_lowering *l, uint32_t value);
-void zn_gpu_value_argument(const zn_gpu_lowering *l, zn_gpu_launch *launch, uint32_t value);
+void zn_gpu_value_argument(const zn_gpu_lowering *l, zn_gpu_launch *launch, const char *name,
+                           uint32_t value);
 /* The same for a value that the kernel reads before it waits for the previous one. */
-void zn_gpu_early_argument(const zn_gpu_lowering *l, zn_gpu_launch *launch, uint32_t value);
+void zn_gpu_early_argument(const zn_gpu_lowering *l, zn_gpu_launch *launch, const char *name,
+                           uint32_t value);
+/* Gives the node's inputs, in order, to the arguments that are named. */
+#define ZN_GPU_INPUT_ARGUMENTS(l, launch, node, ...) \
+    zn_gpu_input_arguments((l), (launch), (node), (const char *const[]){__VA_ARGS__, NULL})
+void zn_gpu_input_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch, const zn_node *node,
+                            const char *const *names);
 zn_gpu_address zn_gpu_dim_address(const zn_gpu_lowering *l, uint32_t dim);
 zn_gpu_address zn_gpu_workspace(zn_gpu_lowering *l, uint64_t bytes);
 zn_gpu_address zn_gpu_counters(const zn_gpu_lowering *l);

@@ -49,19 +49,19 @@ static void head_constants(const zn_gpu_lowering *l, zn_gpu_launch *launch, cons
 /* What all three kernels take first. */
 static void cache_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch,
                             const zn_gpu_attention *a, zn_gpu_address q) {
-    zn_gpu_argument(launch, q);
-    zn_gpu_early_argument(l, launch, a->positions);
-    zn_gpu_value_argument(l, launch, a->k_cache);
-    zn_gpu_value_argument(l, launch, a->v_cache);
+    zn_gpu_address_argument(launch, "q", q);
+    zn_gpu_early_argument(l, launch, "positions", a->positions);
+    zn_gpu_value_argument(l, launch, "k_cache", a->k_cache);
+    zn_gpu_value_argument(l, launch, "v_cache", a->v_cache);
 }
 
 static void transform_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch,
                                 const zn_gpu_attention *a) {
-    zn_gpu_value_argument(l, launch, a->k);
-    zn_gpu_value_argument(l, launch, a->v);
-    zn_gpu_value_argument(l, launch, a->q_norm.weight);
-    zn_gpu_value_argument(l, launch, a->k_norm.weight);
-    zn_gpu_value_argument(l, launch, a->frequencies);
+    zn_gpu_value_argument(l, launch, "k", a->k);
+    zn_gpu_value_argument(l, launch, "v", a->v);
+    zn_gpu_value_argument(l, launch, "q_norm", a->q_norm.weight);
+    zn_gpu_value_argument(l, launch, "k_norm", a->k_norm.weight);
+    zn_gpu_value_argument(l, launch, "frequencies", a->frequencies);
 }
 
 /* The workspace is the same for any rows and spans, since blocks share positions only while they do
@@ -73,13 +73,14 @@ static void attention_arguments(zn_gpu_lowering *l, zn_gpu_launch *launch, const
     zn_gpu_constant_add(launch, "VALUE_DIM", value_dim);
     zn_gpu_constant_add(launch, "WINDOW", a->window);
     zn_gpu_constant_add(launch, "SINKS", a->sinks != ZN_NONE);
-    zn_gpu_early_argument(l, launch, a->spans);
-    zn_gpu_early_argument(l, launch, a->pages);
-    zn_gpu_value_argument(l, launch, a->out);
-    zn_gpu_argument(launch,
-                    zn_gpu_workspace(l, p->blocks * queries * (value_dim + 8) * sizeof(float)));
-    zn_gpu_argument(launch, zn_gpu_counters(l));
-    zn_gpu_value_argument(l, launch, a->sinks);
+    zn_gpu_early_argument(l, launch, "spans", a->spans);
+    zn_gpu_early_argument(l, launch, "pages", a->pages);
+    zn_gpu_value_argument(l, launch, "result", a->out);
+    zn_gpu_address_argument(
+        launch, "partials",
+        zn_gpu_workspace(l, p->blocks * queries * (value_dim + 8) * sizeof(float)));
+    zn_gpu_address_argument(launch, "counters", zn_gpu_counters(l));
+    zn_gpu_value_argument(l, launch, "sinks", a->sinks);
     /* A recording serves contexts of any length, so take the longest. */
     const zn_graph *graph = l->program->graph;
     uint64_t positions = (uint64_t)zn_gpu_value(l, a->pages)->rows *
@@ -98,8 +99,8 @@ static void lower_heads(zn_gpu_lowering *l, problem p, zn_gpu_address q_out) {
     zn_gpu_constant_add(launch, "BATCH", HEADS_BATCH);
     cache_arguments(l, launch, a, zn_gpu_address_of(l, a->q));
     transform_arguments(l, launch, a);
-    zn_gpu_value_argument(l, launch, a->slots);
-    zn_gpu_argument(launch, q_out);
+    zn_gpu_value_argument(l, launch, "cells", a->slots);
+    zn_gpu_address_argument(launch, "q_out", q_out);
     uint64_t jobs = zn_ceil_div(p.q_heads, HEADS_BATCH) + 2 * zn_ceil_div(p.kv_heads, HEADS_BATCH);
     zn_gpu_grid(launch, p.rows, zn_ceil_div(jobs, HEADS_JOBS), 1);
 }
@@ -145,7 +146,7 @@ static bool lower_prefill(zn_gpu_lowering *l, const problem *p, uint32_t span_di
     zn_gpu_constant_add(launch, "SHARED_OUT", shares > 1);
     cache_arguments(l, launch, &p->op->attention, q);
     attention_arguments(l, launch, p, shape.queries, shape.value_dim);
-    zn_gpu_argument(launch, zn_gpu_dim_address(l, span_dim));
+    zn_gpu_address_argument(launch, "n_spans", zn_gpu_dim_address(l, span_dim));
     zn_gpu_grid(launch, slices, runs, shares);
     return true;
 }

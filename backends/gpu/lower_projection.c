@@ -5,8 +5,6 @@
 #include "lower.h"
 #include "type_sizes.h"
 
-enum { TOKEN_UNIT_BYTES = 2 * ZN_GPU_UNIT_COLUMNS };
-
 /* Rows of one of the op's matrices. */
 typedef struct part {
     uint32_t index; /* in the op */
@@ -60,77 +58,85 @@ static void input_constants(const zn_gpu_lowering *l, zn_gpu_launch *launch, con
 
 static void input_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p) {
     const zn_gpu_projection *op = &p->op->projection;
-    zn_gpu_value_argument(l, launch, op->x);
-    zn_gpu_value_argument(l, launch, op->norm.weight);
-    zn_gpu_float_argument(launch, op->norm.epsilon);
+    zn_gpu_value_argument(l, launch, "x", op->x);
+    zn_gpu_value_argument(l, launch, "norm_weight", op->norm.weight);
+    zn_gpu_float_argument(launch, "epsilon", op->norm.epsilon);
 }
 
 /* A value with an element for each of the matrix's outputs, from the piece's first on. */
-static void output_argument(const zn_gpu_lowering *l, zn_gpu_launch *launch,
+static void output_argument(const zn_gpu_lowering *l, zn_gpu_launch *launch, const char *name,
                             const zn_gpu_piece *piece, uint32_t value) {
     uint64_t skipped =
         piece->copy.experts ? 0 : piece->first_row / (piece->copy.partner == ZN_NONE ? 1 : 2);
-    zn_gpu_argument(launch,
-                    value == ZN_NONE ? 0 : zn_gpu_address_of(l, value) + skipped * sizeof(float));
+    zn_gpu_address_argument(
+        launch, name, value == ZN_NONE ? 0 : zn_gpu_address_of(l, value) + skipped * sizeof(float));
 }
 
-/* Experts are one part. The arguments of the other two say which expert a block takes, which the
- * piece has, and for the GEMM which row of the result each of its tokens is. */
-static void routing_arguments(zn_gpu_launch *launch, const part *only, zn_gpu_address table,
-                              zn_gpu_address order) {
+/* Experts are one part, and the launch has those of them that the part's rows hold. */
+static void expert_range_arguments(zn_gpu_launch *launch, const part *only) {
     uint32_t padded_rows = only->tiles * ZN_GPU_TILE_ROWS;
-    const uint64_t arguments[] = {
-        table, only->piece->first_row / padded_rows, only->piece->rows / padded_rows, order, 0, 0};
-    for (size_t i = 0; i < ZN_COUNT(arguments); i++) zn_gpu_argument(launch, arguments[i]);
+    zn_gpu_int_argument(launch, "first_expert", only->piece->first_row / padded_rows);
+    zn_gpu_int_argument(launch, "n_experts", only->piece->rows / padded_rows);
 }
 
-/* The constants and parameters that both kernels share. */
-static void describe_parts(const zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p,
-                           zn_gpu_address table, zn_gpu_address order) {
-    static const char *const names[ZN_GPU_MAX_PARTS][3] = {{"TYPE_0", "ROWS_0", "BLOCKS_0"},
-                                                           {"TYPE_1", "ROWS_1", "BLOCKS_1"},
-                                                           {"TYPE_2", "ROWS_2", "BLOCKS_2"}};
+/* Sets the constants and arguments that the matvec and the GEMM share. */
+static void describe_parts(const zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p) {
+    static const struct {
+        const char *type, *rows, *blocks, *weights, *bias, *result;
+    } names[ZN_GPU_MAX_PARTS] = {
+        {"TYPE_0", "ROWS_0", "BLOCKS_0", "weights_0", "bias_0", "result_0"},
+        {"TYPE_1", "ROWS_1", "BLOCKS_1", "weights_1", "bias_1", "result_1"},
+        {"TYPE_2", "ROWS_2", "BLOCKS_2", "weights_2", "bias_2", "result_2"},
+    };
     const zn_gpu_projection *op = &p->op->projection;
     bool bias = op->up_bias != ZN_NONE;
     for (uint32_t i = 0; i < ZN_GPU_MAX_PARTS; i++) {
-        bool present = i < p->n_parts;
-        const part *like = &p->parts[present ? i : 0]; /* an absent one has no blocks */
-        zn_gpu_constant_add(launch, names[i][0], like->type);
-        zn_gpu_constant_add(launch, names[i][1], present ? like->rows : 0);
-        zn_gpu_constant_add(launch, names[i][2], p->parts[i].blocks);
-        if (op->experts && !present) continue;
-        zn_gpu_argument(launch, zn_gpu_piece_address(&l->program->weights, like->piece));
-        output_argument(l, launch, like->piece, op->parts[like->index].bias);
-        output_argument(l, launch, like->piece, op->parts[like->index].out);
-        bias |= op->parts[like->index].bias != ZN_NONE;
+        const part *own = &p->parts[i]; /* An absent part has no rows and no blocks. */
+        zn_gpu_constant_add(launch, names[i].type, p->parts[i < p->n_parts ? i : 0].type);
+        zn_gpu_constant_add(launch, names[i].rows, own->rows);
+        zn_gpu_constant_add(launch, names[i].blocks, own->blocks);
+        if (i >= p->n_parts) continue;
+        zn_gpu_address_argument(launch, names[i].weights,
+                                zn_gpu_piece_address(&l->program->weights, own->piece));
+        output_argument(l, launch, names[i].bias, own->piece, op->parts[own->index].bias);
+        output_argument(l, launch, names[i].result, own->piece, op->parts[own->index].out);
+        bias |= op->parts[own->index].bias != ZN_NONE;
     }
-    if (op->experts) routing_arguments(launch, &p->parts[0], table, order);
+    if (op->experts) expert_range_arguments(launch, &p->parts[0]);
     const zn_gpu_piece *piece = p->parts[0].piece;
     zn_gpu_constant_add(launch, "WHOLE_ROWS",
                         !op->experts && piece->rows < piece->whole_rows ? piece->whole_rows : 0);
     zn_gpu_constant_add(launch, "BIAS", bias);
     zn_gpu_constant_add(launch, "GLU", op->up_weight == ZN_NONE ? 0 : 1 + op->activation);
     zn_gpu_constant_add(launch, "RESIDUAL", op->residual != ZN_NONE);
-    output_argument(l, launch, piece, op->up_bias);
-    output_argument(l, launch, piece, op->residual);
+    output_argument(l, launch, "up_bias", piece, op->up_bias);
+    output_argument(l, launch, "residual", piece, op->residual);
     for (uint32_t i = 0; i < p->n_parts; i++)
         launch->operations += 2 * (uint64_t)p->tokens * p->slots * p->columns * p->parts[i].rows;
 }
 
 /* An input as PACK leaves it, and for each token the factor that restores its products. */
 typedef struct packed_input {
+    zn_gpu_input_form form;
     zn_gpu_address values, factors;
 } packed_input;
 
-static packed_input reserve_packed(zn_gpu_lowering *l, const problem *p, uint64_t tokens) {
-    zn_gpu_address values = zn_gpu_workspace(l, tokens * p->units * TOKEN_UNIT_BYTES);
-    return (packed_input){values, zn_gpu_workspace(l, tokens * sizeof(float))};
+static packed_input reserve_packed(zn_gpu_lowering *l, const problem *p, zn_gpu_input_form form,
+                                   uint64_t tokens) {
+    zn_gpu_address values = zn_gpu_workspace(l, tokens * p->units * zn_gpu_input_unit_bytes(form));
+    return (packed_input){form, values, zn_gpu_workspace(l, tokens * sizeof(float))};
 }
 
-/* To f16, or to 8 bits for integer products. A thread takes 16 values or 8, in a block that is
- * large enough for that. */
-static void lower_pack(zn_gpu_lowering *l, const problem *p, packed_input to, bool integers,
-                       zn_gpu_address places, uint32_t headroom) {
+static void packed_arguments(zn_gpu_launch *launch, packed_input packed) {
+    zn_gpu_address_argument(launch, "packed_x", packed.values);
+    zn_gpu_address_argument(launch, "factors", packed.factors);
+}
+
+/* A thread takes 16 values for f16 or 8 for int8, in a block that is large enough for that. */
+static void lower_pack(zn_gpu_lowering *l, const problem *p, packed_input to, zn_gpu_address places,
+                       uint32_t headroom) {
+    assert(to.form != ZN_GPU_INPUT_F32);
+    bool integers = to.form == ZN_GPU_INPUT_INT8;
     uint32_t most =
         (uint32_t)zn_min(integers ? 1024 : 512, l->program->device->target->max_threads);
     uint32_t threads = zn_gpu_bucket((uint32_t)zn_ceil_div(p->columns, integers ? 8 : 16));
@@ -139,8 +145,10 @@ static void lower_pack(zn_gpu_lowering *l, const problem *p, packed_input to, bo
     input_constants(l, pack, p, true);
     zn_gpu_constant_add(pack, "INTEGER_DOT", integers);
     input_arguments(l, pack, p);
-    const uint64_t arguments[] = {to.values, to.factors, places, headroom};
-    for (size_t i = 0; i < ZN_COUNT(arguments); i++) zn_gpu_argument(pack, arguments[i]);
+    packed_arguments(pack, to);
+    zn_gpu_address_argument(pack, "places", places);
+    zn_gpu_int_argument(pack, "headroom", headroom);
+    pack->packs_to = to.form;
     zn_gpu_grid(pack, p->tokens, zn_gpu_value(l, p->op->projection.x)->columns / p->columns, 1);
 }
 
@@ -215,20 +223,20 @@ static bool lower_matvec(zn_gpu_lowering *l, problem *p) {
     if (blocks == 0) return false;
     share_blocks(p, blocks / products);
 
+    bool packs = asked.input != ZN_GPU_INPUT_F32;
     packed_input packed = {0};
-    if (asked.packed) {
-        packed = reserve_packed(l, p, asked.tokens);
-        lower_pack(l, p, packed, true, 0, 0);
+    if (packs) {
+        packed = reserve_packed(l, p, asked.input, asked.tokens);
+        lower_pack(l, p, packed, 0, 0);
     }
     zn_gpu_launch *launch = zn_gpu_emit(l, p->op, &spec);
-    describe_parts(l, launch, p, zn_gpu_address_of(l, op->ids), 0);
-    input_constants(l, launch, p, !asked.packed);
-    if (asked.packed) {
-        const uint64_t arguments[] = {packed.values, packed.factors, 0};
-        for (size_t i = 0; i < ZN_COUNT(arguments); i++) zn_gpu_argument(launch, arguments[i]);
-    } else {
+    describe_parts(l, launch, p);
+    zn_gpu_value_argument(l, launch, "expert_ids", op->ids);
+    input_constants(l, launch, p, !packs);
+    if (packs)
+        packed_arguments(launch, packed);
+    else
         input_arguments(l, launch, p);
-    }
     zn_gpu_constant_add(launch, "TOKENS", asked.tokens);
     zn_gpu_constant_add(launch, "SPLIT", choose_split(p, &asked, spec.threads / 32));
     zn_gpu_grid(launch, total_blocks(p), p->slots, op->experts ? p->tokens : 1);
@@ -306,10 +314,12 @@ static grouping group_by_expert(zn_gpu_lowering *l, const problem *p, const gemm
         zn_gpu_emit_kernel(l, p->op, ZN_GPU_GROUP_EXPERTS, l->program->device->target->max_threads);
     zn_gpu_constant_add(launch, "EXPERTS", op->experts);
     zn_gpu_constant_add(launch, "SLOTS", p->slots);
-    zn_gpu_value_argument(l, launch, op->ids);
-    const uint64_t arguments[] = {made.table, made.places, made.order, g->blocks_across,
-                                  g->shape.tokens};
-    for (size_t i = 0; i < ZN_COUNT(arguments); i++) zn_gpu_argument(launch, arguments[i]);
+    zn_gpu_value_argument(l, launch, "expert_ids", op->ids);
+    zn_gpu_address_argument(launch, "expert_table", made.table);
+    zn_gpu_address_argument(launch, "places", made.places);
+    zn_gpu_address_argument(launch, "order", made.order);
+    zn_gpu_int_argument(launch, "n_blocks", g->blocks_across);
+    zn_gpu_int_argument(launch, "block_tokens", g->shape.tokens);
     zn_gpu_grid(launch, 1, 1, 1);
     return made;
 }
@@ -319,22 +329,24 @@ static void lower_gemm(zn_gpu_lowering *l, problem *p) {
     gemm_plan g = choose_gemm(device, p);
     uint64_t sums = (uint64_t)g.blocks_across * g.shape.tokens * g.blocks_down * g.shape.tiles *
                     ZN_GPU_TILE_ROWS;
-    packed_input packed = reserve_packed(l, p, (uint64_t)g.blocks_across * g.shape.tokens);
+    packed_input packed =
+        reserve_packed(l, p, g.shape.input, (uint64_t)g.blocks_across * g.shape.tokens);
     zn_gpu_address partials = zn_gpu_workspace(l, g.split > 1 ? sums * g.split * sizeof(float) : 0);
 
     grouping groups = group_by_expert(l, p, &g);
-    lower_pack(l, p, packed, false, groups.places, g.shape.headroom);
+    lower_pack(l, p, packed, groups.places, g.shape.headroom);
 
     for (uint32_t i = 0; i < p->n_parts; i++)
         p->parts[i].blocks = (uint32_t)zn_ceil_div(p->parts[i].tiles, g.shape.tiles);
     zn_gpu_launch *gemm = zn_gpu_emit(l, p->op, &g.shape.spec);
-    describe_parts(l, gemm, p, groups.table, groups.order);
+    describe_parts(l, gemm, p);
     input_constants(l, gemm, p, false);
     zn_gpu_constant_add(gemm, "SHARED_OUT", g.split > 1);
-    zn_gpu_argument(gemm, packed.values);
-    zn_gpu_argument(gemm, packed.factors);
-    zn_gpu_argument(gemm, partials);
-    zn_gpu_argument(gemm, zn_gpu_counters(l));
+    packed_arguments(gemm, packed);
+    zn_gpu_address_argument(gemm, "expert_table", groups.table);
+    zn_gpu_address_argument(gemm, "order", groups.order);
+    zn_gpu_address_argument(gemm, "partials", partials);
+    zn_gpu_address_argument(gemm, "counters", zn_gpu_counters(l));
     zn_gpu_grid(gemm, g.blocks_across, g.blocks_down, g.split);
 }
 
@@ -355,9 +367,9 @@ static void lower_precise(zn_gpu_lowering *l, const problem *p) {
     zn_gpu_constant_add(launch, "TOKENS", side);
     zn_gpu_constant_add(launch, "SPLIT", split);
     input_arguments(l, launch, p);
-    zn_gpu_value_argument(l, launch, op->parts[0].weight);
-    zn_gpu_value_argument(l, launch, op->parts[0].bias);
-    zn_gpu_value_argument(l, launch, op->parts[0].out);
+    zn_gpu_value_argument(l, launch, "weights", op->parts[0].weight);
+    zn_gpu_value_argument(l, launch, "bias", op->parts[0].bias);
+    zn_gpu_value_argument(l, launch, "result", op->parts[0].out);
     zn_gpu_grid(launch, zn_ceil_div(rows, (uint64_t)side * THREADS / 32 / split),
                 zn_ceil_div(p->tokens, side), 1);
 }

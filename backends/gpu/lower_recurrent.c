@@ -3,14 +3,11 @@
 
 enum { THREADS = 128, DELTA_COLUMNS = THREADS / 4 };
 
-/* Both ops take their input, a weight, the state, the spans and the slots, in that order. */
 static zn_gpu_launch *emit(zn_gpu_lowering *l, const zn_gpu_op *op, zn_gpu_kernel_id id,
                            uint32_t span_dim) {
     zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, id, THREADS);
-    zn_gpu_argument(launch, zn_gpu_dim_address(l, span_dim));
-    for (uint32_t i = 0; i < op->node->n_inputs; i++)
-        zn_gpu_value_argument(l, launch, op->node->inputs[i]);
-    zn_gpu_value_argument(l, launch, op->node->outputs[0]);
+    zn_gpu_address_argument(launch, "n_spans", zn_gpu_dim_address(l, span_dim));
+    zn_gpu_value_argument(l, launch, "result", op->node->outputs[0]);
     return launch;
 }
 
@@ -24,6 +21,8 @@ void zn_gpu_lower_recurrent(zn_gpu_lowering *l, const zn_gpu_op *op) {
     if (node->op == ZN_OP_CAUSAL_CONV) {
         uint32_t run = single_rows ? 1 : ZN_MAX_STORING_ROWS;
         zn_gpu_launch *launch = emit(l, op, ZN_GPU_CAUSAL_CONV, span_dim);
+        ZN_GPU_INPUT_ARGUMENTS(l, launch, node, "x", "taps", "state", "spans", "pages_in",
+                               "pages_out");
         zn_gpu_constant_add(launch, "COLUMNS", x->columns);
         zn_gpu_constant_add(launch, "TAPS", state->rows + 1);
         zn_gpu_constant_add(launch, "LINEAR", zn_node_attr(node, ZN_ATTR_LINEAR, 0) != 0);
@@ -33,6 +32,8 @@ void zn_gpu_lower_recurrent(zn_gpu_lowering *l, const zn_gpu_op *op) {
     }
     uint32_t d = state->columns, heads = state->rows / d;
     zn_gpu_launch *launch = emit(l, op, ZN_GPU_DELTA_RULE, span_dim);
+    ZN_GPU_INPUT_ARGUMENTS(l, launch, node, "qkv", "rates", "state", "spans", "pages_in",
+                           "pages_out", "alpha", "beta");
     zn_gpu_constant_add(launch, "HEAD_DIM", d);
     zn_gpu_constant_add(launch, "KEY_HEADS", (x->columns / d - heads) / 2);
     zn_gpu_constant_add(launch, "HEADS", heads);

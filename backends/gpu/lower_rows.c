@@ -8,11 +8,6 @@ enum { SAMPLE_CHUNK = 128, SAMPLE_SUMMARY_BYTES = 16, SAMPLE_THREADS = 1024 };
 
 enum { NO_TAIL, ADD_TAIL, FIRST_GLU_TAIL }; /* a GLU's activation is added to the last */
 
-static void input_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch, const zn_node *node,
-                            uint32_t count) {
-    for (uint32_t i = 0; i < count; i++) zn_gpu_value_argument(l, launch, zn_node_input(node, i));
-}
-
 /* How a kernel finishes a value: it stores it, adds `other` to it, or gates it by `other`. */
 static void describe_tail(const zn_gpu_lowering *l, zn_gpu_launch *launch, const zn_node *last,
                           uint32_t other) {
@@ -21,9 +16,9 @@ static void describe_tail(const zn_gpu_lowering *l, zn_gpu_launch *launch, const
                         other == ZN_NONE        ? NO_TAIL
                         : last->op == ZN_OP_ADD ? ADD_TAIL
                                                 : glu);
-    zn_gpu_value_argument(l, launch, last->outputs[0]);
-    zn_gpu_value_argument(l, launch, other);
-    zn_gpu_float_argument(launch, (float)zn_node_attr(last, ZN_ATTR_SCALE, 1));
+    zn_gpu_value_argument(l, launch, "result", last->outputs[0]);
+    zn_gpu_value_argument(l, launch, "other", other);
+    zn_gpu_float_argument(launch, "scale", (float)zn_node_attr(last, ZN_ATTR_SCALE, 1));
 }
 
 static void describe_fused_tail(const zn_gpu_lowering *l, zn_gpu_launch *launch,
@@ -40,12 +35,12 @@ static void lower_embed(zn_gpu_lowering *l, const zn_gpu_op *op) {
         zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, ZN_GPU_EMBED, BLOCK_THREADS);
         zn_gpu_constant_add(launch, "TYPE", zn_gpu_value(l, table)->type);
         zn_gpu_constant_add(launch, "COLUMNS", columns);
-        zn_gpu_argument(launch, zn_gpu_piece_address(weights, piece));
-        zn_gpu_value_argument(l, launch, op->node->inputs[1]);
-        zn_gpu_value_argument(l, launch, op->node->outputs[0]);
-        zn_gpu_argument(launch, piece->first_row);
-        zn_gpu_argument(launch, piece->rows);
-        zn_gpu_float_argument(launch, (float)zn_node_attr(op->node, ZN_ATTR_SCALE, 1));
+        zn_gpu_address_argument(launch, "table", zn_gpu_piece_address(weights, piece));
+        zn_gpu_value_argument(l, launch, "ids", op->node->inputs[1]);
+        zn_gpu_value_argument(l, launch, "result", op->node->outputs[0]);
+        zn_gpu_int_argument(launch, "first_id", piece->first_row);
+        zn_gpu_int_argument(launch, "n_ids", piece->rows);
+        zn_gpu_float_argument(launch, "scale", (float)zn_node_attr(op->node, ZN_ATTR_SCALE, 1));
         zn_gpu_grid(launch, zn_gpu_rows(l, op->dim),
                     zn_ceil_div(columns, (uint64_t)ZN_GPU_UNIT_COLUMNS * BLOCK_WARPS), 1);
     }
@@ -53,8 +48,8 @@ static void lower_embed(zn_gpu_lowering *l, const zn_gpu_op *op) {
 
 static void lower_feed(zn_gpu_lowering *l, const zn_gpu_op *op) {
     zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, ZN_GPU_FEED, BLOCK_THREADS);
-    input_arguments(l, launch, op->node, 2);
-    zn_gpu_value_argument(l, launch, op->node->outputs[0]);
+    ZN_GPU_INPUT_ARGUMENTS(l, launch, op->node, "tokens", "sampled");
+    zn_gpu_value_argument(l, launch, "result", op->node->outputs[0]);
     zn_gpu_grid(launch, zn_ceil_div(zn_gpu_rows(l, op->dim), BLOCK_THREADS), 1, 1);
 }
 
@@ -67,11 +62,11 @@ static void lower_elementwise(zn_gpu_lowering *l, const zn_gpu_op *op) {
     zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, ZN_GPU_ELEMENTWISE, BLOCK_THREADS);
     zn_gpu_constant_add(launch, "IS_GATHER", gathers);
     zn_gpu_constant_add(launch, "IS_SOFTCAP", node->op == ZN_OP_SOFTCAP);
-    zn_gpu_argument(launch, zn_gpu_address_of(l, x) + skipped * sizeof(float));
-    zn_gpu_value_argument(l, launch, gathers ? node->inputs[1] : ZN_NONE);
-    zn_gpu_argument(launch, zn_gpu_value(l, x)->columns);
-    zn_gpu_argument(launch, columns);
-    zn_gpu_float_argument(launch, (float)zn_node_attr(node, ZN_ATTR_LIMIT, 1));
+    zn_gpu_address_argument(launch, "x", zn_gpu_address_of(l, x) + skipped * sizeof(float));
+    zn_gpu_value_argument(l, launch, "rows", gathers ? node->inputs[1] : ZN_NONE);
+    zn_gpu_int_argument(launch, "x_columns", zn_gpu_value(l, x)->columns);
+    zn_gpu_int_argument(launch, "columns", columns);
+    zn_gpu_float_argument(launch, "limit", (float)zn_node_attr(node, ZN_ATTR_LIMIT, 1));
     describe_tail(l, launch, node, pairs ? node->inputs[0] : ZN_NONE);
     zn_gpu_grid(launch, zn_gpu_rows(l, op->dim), zn_ceil_div(columns, (uint64_t)4 * BLOCK_THREADS),
                 1);
@@ -85,9 +80,9 @@ static void lower_route(zn_gpu_lowering *l, const zn_gpu_op *op) {
     zn_gpu_constant_add(launch, "EXPERTS", experts);
     zn_gpu_constant_add(launch, "SCALED", zn_node_input(node, 1) != ZN_NONE);
     zn_gpu_constant_add(launch, "SLOTS", zn_gpu_value(l, node->outputs[0])->columns);
-    input_arguments(l, launch, node, 2);
-    zn_gpu_value_argument(l, launch, node->outputs[0]);
-    zn_gpu_value_argument(l, launch, node->outputs[1]);
+    ZN_GPU_INPUT_ARGUMENTS(l, launch, node, "logits", "scales");
+    zn_gpu_value_argument(l, launch, "ids", node->outputs[0]);
+    zn_gpu_value_argument(l, launch, "shares", node->outputs[1]);
     zn_gpu_grid(launch, zn_gpu_rows(l, op->dim), 1, 1);
 }
 
@@ -97,7 +92,7 @@ static void lower_combine(zn_gpu_lowering *l, const zn_gpu_op *op) {
     zn_gpu_constant_add(launch, "COLUMNS", columns);
     zn_gpu_constant_add(launch, "SLOTS", zn_gpu_value(l, op->node->inputs[1])->columns);
     zn_gpu_constant_add(launch, "SHARED_EXPERT", zn_node_input(op->node, 2) != ZN_NONE);
-    input_arguments(l, launch, op->node, 4);
+    ZN_GPU_INPUT_ARGUMENTS(l, launch, op->node, "x", "shares", "shared_result", "gate");
     describe_fused_tail(l, launch, op);
     zn_gpu_grid(launch, zn_gpu_rows(l, op->dim), zn_ceil_div(columns, (uint64_t)4 * BLOCK_THREADS),
                 1);
@@ -114,8 +109,8 @@ static void lower_norm(zn_gpu_lowering *l, const zn_gpu_op *op) {
     zn_gpu_constant_add(launch, "COLUMNS", columns);
     zn_gpu_constant_add(launch, "HEAD_DIM", width);
     zn_gpu_constant_add(launch, "BATCH", runs);
-    input_arguments(l, launch, op->node, 2);
-    zn_gpu_float_argument(launch, (float)zn_node_attr(op->node, ZN_ATTR_EPSILON, 1e-6));
+    ZN_GPU_INPUT_ARGUMENTS(l, launch, op->node, "x", "norm_weight");
+    zn_gpu_float_argument(launch, "epsilon", (float)zn_node_attr(op->node, ZN_ATTR_EPSILON, 1e-6));
     describe_fused_tail(l, launch, op);
     zn_gpu_grid(launch, zn_gpu_rows(l, op->dim), zn_ceil_div(columns / width, runs), 1);
 }
@@ -134,19 +129,20 @@ static void lower_sample(zn_gpu_lowering *l, const zn_gpu_op *op) {
 
     zn_gpu_launch *scan = zn_gpu_emit_kernel(l, op, ZN_GPU_SAMPLE_SCAN, BLOCK_THREADS);
     zn_gpu_constant_add(scan, "VOCABULARY", vocabulary);
-    for (uint32_t i = 0; i < node->n_inputs; i++) zn_gpu_value_argument(l, scan, node->inputs[i]);
-    zn_gpu_argument(scan, edited);
-    zn_gpu_argument(scan, summaries);
+    ZN_GPU_INPUT_ARGUMENTS(l, scan, node, "logits", "controls", "edit_ends", "edit_ids", "edits",
+                           "mask_rows", "masks");
+    zn_gpu_address_argument(scan, "edited", edited);
+    zn_gpu_address_argument(scan, "summaries", summaries);
     zn_gpu_grid(scan, rows, zn_ceil_div(chunks, BLOCK_WARPS), 1);
 
     uint32_t threads = (uint32_t)zn_min(SAMPLE_THREADS, l->program->device->target->max_threads);
     zn_gpu_launch *draw = zn_gpu_emit_kernel(l, op, ZN_GPU_SAMPLE_DRAW, threads);
     draw->spec.shared_bytes = zn_gpu_sample_shared_bytes(vocabulary);
     zn_gpu_constant_add(draw, "VOCABULARY", vocabulary);
-    zn_gpu_value_argument(l, draw, node->inputs[1]);
-    zn_gpu_argument(draw, edited);
-    zn_gpu_argument(draw, summaries);
-    zn_gpu_value_argument(l, draw, node->outputs[0]);
+    zn_gpu_value_argument(l, draw, "controls", node->inputs[1]);
+    zn_gpu_address_argument(draw, "edited", edited);
+    zn_gpu_address_argument(draw, "summaries", summaries);
+    zn_gpu_value_argument(l, draw, "result", node->outputs[0]);
     zn_gpu_grid(draw, rows, 1, 1);
 }
 

@@ -54,9 +54,8 @@ static bool only_helps(const zn_gpu_launch *launch) {
 
 /* It reads f32 rows, and writes them for the launch that follows, once for each expert. */
 static uint64_t packing_bytes(const zn_graph *graph, const zn_gpu_op *op, const uint32_t *dims,
-                              const zn_gpu_launch *next) {
-    uint64_t unit_bytes =
-        next->spec.id == ZN_GPU_MATVEC ? ZN_GPU_ROUNDED_UNIT_BYTES : 2 * ZN_GPU_UNIT_COLUMNS;
+                              zn_gpu_input_form form) {
+    uint64_t unit_bytes = zn_gpu_input_unit_bytes(form);
     const zn_gpu_projection *p = &op->projection;
     uint64_t slots = p->experts ? graph->values[p->ids]->columns : 1;
     return dims[op->dim] *
@@ -85,7 +84,7 @@ static zn_launch_report describe(tracer *t, const zn_gpu_segment *s, const uint3
                                .threads = launch->spec.threads};
     memcpy(report.grid, launch->grid, sizeof report.grid);
     if (launch->spec.id == ZN_GPU_PACK)
-        report.own_bytes = packing_bytes(t->graph, op, dims, launch + 1);
+        report.own_bytes = packing_bytes(t->graph, op, dims, launch->packs_to);
     if (op->kind != ZN_GPU_OP_ATTENTION) {
         if (report.n_nodes > 0) report.share = share_of(launch, all, n);
     } else if (i + 1 < n && all[i + 1].op == launch->op) {

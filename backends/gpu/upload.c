@@ -106,10 +106,10 @@ static zn_status upload_chunk(uploader *u, chunk *c, const zn_gpu_launch *repack
     if (st == ZN_OK && repack) {
         zn_gpu_launch launch = *repack;
         launch.grid[1] = zn_ceil_div(c->rows, ZN_GPU_TILE_ROWS);
-        zn_gpu_argument(&launch, u->staging);
-        zn_gpu_argument(&launch, dst);
-        zn_gpu_argument(&launch, c->rows);
-        zn_gpu_argument(&launch, c->sources[0]->columns);
+        zn_gpu_address_argument(&launch, "source", u->staging);
+        zn_gpu_address_argument(&launch, "destination", dst);
+        zn_gpu_int_argument(&launch, "rows", c->rows);
+        zn_gpu_int_argument(&launch, "columns", c->sources[0]->columns);
         st = device->driver->launch(device->context, &launch, err);
     }
     return zn_gpu_submission_end(device, submission, st, &ticket, err);

@@ -11,12 +11,13 @@ endif()
 set(glsl ${PROJECT_SOURCE_DIR}/kernels/glsl)
 set(metal ${PROJECT_SOURCE_DIR}/kernels/metal)
 set(script ${PROJECT_SOURCE_DIR}/cmake/Msl.cmake)
-file(GLOB sources CONFIGURE_DEPENDS ${glsl}/* ${metal}/*)
+zinc_kernel_sources(sources folders glsl metal shared)
+list(TRANSFORM folders PREPEND -I)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/msl)
 foreach(name attention_decode attention_prefill causal_conv combine delta_rule elementwise embed
              feed gemm group_experts heads matvec norm_runs pack precise route sample_draw
              sample_scan)
-  set(source ${glsl}/${name}.comp)
+  file(GLOB source ${glsl}/*/${name}.comp)
   if(EXISTS ${metal}/${name}.comp)
     set(source ${metal}/${name}.comp)
   endif()
@@ -24,7 +25,7 @@ foreach(name attention_decode attention_prefill causal_conv combine delta_rule e
   # Not optimised, so that the functions keep their names.
   add_custom_command(
     OUTPUT ${stem}.metal
-    COMMAND ${glslc} --target-env=vulkan1.1 -Werror -DMETAL -DCOOPERATIVE=0 -I${glsl} -I${metal}
+    COMMAND ${glslc} --target-env=vulkan1.1 -Werror -DMETAL -DCOOPERATIVE=0 ${folders}
             ${source} -o ${stem}.spv
     COMMAND ${CMAKE_COMMAND} -DCROSS=${ZINC_SPIRV_CROSS} -DSPIRV=${stem}.spv -DOUTPUT=${stem}.metal
             -DPRELUDE=${metal}/prelude.metal -DBY_HAND=${metal}/${name}.metal -P ${script}

@@ -15,6 +15,7 @@ static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape 
     for (uint32_t tokens = 64; tokens >= 16; tokens /= 2, n++) {
         /* A core makes 128 products a cycle, and a weight takes about four operations to decode. */
         shapes[n] = (zn_gpu_gemm_shape){.spec = {.id = ZN_GPU_GEMM, .threads = THREADS},
+                                        .input = ZN_GPU_INPUT_F16,
                                         .tiles = GEMM_ROWS / ZN_GPU_TILE_ROWS,
                                         .tokens = tokens,
                                         .resident = RESIDENT,

@@ -2,7 +2,6 @@
  * again for each replay. macOS ends a command buffer that keeps the display waiting, so a replay is
  * cut between launches into several of bounded work. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "context.h"
 
@@ -10,6 +9,7 @@ typedef struct step {
     id pipeline;
     MTLSize grid, threads;
     bool independent;
+    uint32_t argument_bytes;
     uint64_t operations, arguments[ZN_GPU_MAX_ARGUMENTS];
     id timer; /* if the recording is timed, the command buffer that last ran this step alone */
 } step;
@@ -26,7 +26,8 @@ static step step_of(const zn_gpu_launch *launch) {
               .threads = {launch->spec.threads, 1, 1},
               .independent = launch->independent,
               .operations = launch->operations};
-    memcpy(s.arguments, launch->arguments, launch->n_arguments * sizeof *s.arguments);
+    s.argument_bytes =
+        zn_gpu_pack_arguments(launch, ZN_GPU_MAIN_ARGUMENTS | ZN_GPU_EXTRA_ARGUMENTS, s.arguments);
     return s;
 }
 
@@ -37,7 +38,7 @@ static zn_status encode(zn_gpu_context *c, const step *steps, size_t n, zn_error
         if (s > steps && !s->independent) ZN_SEND(encoder, barrier, MTLBarrierScopeBuffers);
         if (s->grid.width * s->grid.height * s->grid.depth == 0) continue;
         ZN_SEND(encoder, set_pipeline, s->pipeline);
-        ZN_SEND(encoder, set_bytes, s->arguments, sizeof s->arguments, 0);
+        ZN_SEND(encoder, set_bytes, s->arguments, s->argument_bytes, 0);
         ZN_SEND(encoder, dispatch, s->grid, s->threads);
     }
     ZN_SEND(encoder, end_encoding);

@@ -11,9 +11,11 @@ if(NOT glslc OR NOT spirv-opt OR NOT spirv-val OR NOT headers)
 endif()
 
 set(glsl ${PROJECT_SOURCE_DIR}/kernels/glsl)
-set(compile ${glslc} --target-env=vulkan1.3 -Werror)
-execute_process(COMMAND ${compile} -DCOOPERATIVE=1 ${glsl}/attention_prefill.comp -o /dev/null
-                ERROR_VARIABLE why)
+zinc_kernel_sources(sources folders glsl shared)
+list(TRANSFORM folders PREPEND -I)
+set(compile ${glslc} --target-env=vulkan1.3 -Werror ${folders})
+execute_process(COMMAND ${compile} -DCOOPERATIVE=1 ${glsl}/attention/attention_prefill.comp
+                        -o /dev/null ERROR_VARIABLE why)
 file(STRINGS ${headers}/vulkan/vulkan_core.h declared REGEX "#define VK_KHR_cooperative_matrix ")
 set(cooperative 1)
 if(why MATCHES "extension not supported" OR NOT declared)
@@ -22,15 +24,15 @@ if(why MATCHES "extension not supported" OR NOT declared)
                   "module will read prompts slowly. Point ZINC_VULKAN_PREFIX at newer ones.")
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS ${glsl}/*)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/spirv/unoptimised)
 # -O inlines every function. Without that, NVIDIA's driver reads prompts eight times slower.
 macro(add_kernel name suffix)
+  file(GLOB source ${glsl}/*/${name}.comp)
   set(spirv ${PROJECT_BINARY_DIR}/spirv/${name}${suffix}.spv)
   set(raw ${PROJECT_BINARY_DIR}/spirv/unoptimised/${name}${suffix}.spv)
   add_custom_command(
     OUTPUT ${spirv}
-    COMMAND ${compile} -DCOOPERATIVE=$<BOOL:${suffix}> ${glsl}/${name}.comp -o ${raw}
+    COMMAND ${compile} -DCOOPERATIVE=$<BOOL:${suffix}> ${source} -o ${raw}
     COMMAND ${spirv-opt} --target-env=vulkan1.3 -O --strip-debug ${raw} -o ${spirv}
     COMMAND ${spirv-val} --target-env vulkan1.3 ${spirv}
     DEPENDS ${sources}
@@ -47,7 +49,7 @@ if(cooperative)
   add_kernel(gemm _cooperative)
 endif()
 
-zinc_add_module(vk api.c chip.c commands.c geometry.c memory.c pipelines.c profiles.c
+zinc_add_module(vk api.c arguments.c chip.c commands.c geometry.c memory.c pipelines.c profiles.c
                 recording.c shaders.c statistics.c vulkan_module.c)
 target_compile_definitions(zinc_vk PRIVATE ZINC_COOPERATIVE_MATRIX=${cooperative})
 target_include_directories(zinc_vk SYSTEM PUBLIC ${headers})

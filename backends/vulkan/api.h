@@ -20,6 +20,7 @@
     X(CmdFillBuffer)                          \
     X(CmdPipelineBarrier)                     \
     X(CmdPushConstants)                       \
+    X(CmdUpdateBuffer)                        \
     X(CmdResetQueryPool)                      \
     X(CmdWriteTimestamp)                      \
     X(CreateBuffer)                           \

@@ -8,6 +8,9 @@
 
 enum { ZN_VK_MAX_BATCH = 8 };
 
+/* Vulkan guarantees this much room for push constants. */
+enum { ZN_VK_PUSH_BYTES = 128 };
+
 /* What kernels are shaped for. */
 typedef struct zn_vk_target {
     zn_gpu_target gpu;
@@ -37,6 +40,8 @@ struct zn_gpu_context {
     VkPipelineLayout layout;
     zn_vk_shader shaders[ZN_GPU_KERNEL_COUNT];
 
+    struct zn_vk_extras *extras;
+
     struct zn_vk_allocation *allocations;
     uint64_t heap_bytes[VK_MAX_MEMORY_HEAPS]; /* that we hold */
 
@@ -52,6 +57,18 @@ struct zn_gpu_context {
 
 extern const zn_gpu_geometry zn_vk_geometry;
 
+/* ---- arguments.c ---- */
+
+typedef struct zn_vk_push_constants {
+    uint32_t bytes;
+    uint64_t words[ZN_GPU_MAX_ARGUMENTS];
+} zn_vk_push_constants;
+
+/* Also queues a write of the launch's extra arguments to device memory, unless they are there. */
+zn_status zn_vk_prepare_arguments(zn_gpu_context *c, const zn_gpu_launch *launch,
+                                  zn_vk_push_constants *out, zn_error *err);
+void zn_vk_arguments_close(zn_gpu_context *c);
+
 /* ---- memory.c ---- */
 
 typedef struct zn_vk_region {
@@ -59,6 +76,8 @@ typedef struct zn_vk_region {
     VkDeviceSize offset;
 } zn_vk_region;
 
+zn_status zn_vk_allocate(zn_gpu_context *c, uint64_t bytes, zn_gpu_address *out, zn_error *err);
+void zn_vk_release(zn_gpu_context *c, zn_gpu_address address);
 zn_vk_region zn_vk_device_region(const zn_gpu_context *c, zn_gpu_address address);
 zn_vk_region zn_vk_host_region(const zn_gpu_context *c, const void *pointer);
 void zn_vk_fill_memory_functions(zn_gpu_driver *driver);

@@ -55,6 +55,7 @@ static bool fit_gemm(const zn_vk_target *t, const gemm_shape *s, uint32_t window
     uint32_t resident = (uint32_t)zn_max(1, zn_min(32768 / (threads * (registers + 48)) * 2, 4));
     *out = (zn_gpu_gemm_shape){
         .spec = {.id = ZN_GPU_GEMM, .threads = threads, .shared_bytes = shared_bytes},
+        .input = ZN_GPU_INPUT_F16,
         .tiles = s->rows / ZN_GPU_TILE_ROWS,
         .tokens = s->tokens,
         .resident = resident,

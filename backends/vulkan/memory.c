@@ -167,13 +167,13 @@ static void release_allocation(zn_gpu_context *c, allocation *a) {
     destroy(c, a);
 }
 
-static zn_status allocate(zn_gpu_context *c, uint64_t bytes, zn_gpu_address *out, zn_error *err) {
+zn_status zn_vk_allocate(zn_gpu_context *c, uint64_t bytes, zn_gpu_address *out, zn_error *err) {
     zn_status st = create(c, bytes, NULL, err);
     if (st == ZN_OK) *out = c->allocations->start;
     return st;
 }
 
-static void release(zn_gpu_context *c, zn_gpu_address address) {
+void zn_vk_release(zn_gpu_context *c, zn_gpu_address address) {
     release_allocation(c, find(c, false, address));
 }
 
@@ -184,8 +184,8 @@ static void release_host(zn_gpu_context *c, void *pointer) {
 void zn_vk_fill_memory_functions(zn_gpu_driver *driver) {
     driver->memory = memory;
     driver->own_memory = own_memory;
-    driver->allocate = allocate;
-    driver->release = release;
+    driver->allocate = zn_vk_allocate;
+    driver->release = zn_vk_release;
     driver->allocate_host = create;
     driver->release_host = release_host;
 }

@@ -13,10 +13,10 @@ struct zn_gpu_recording {
 
 /* Runs the blocks from `first` up to `end` along the axis that may be cut. */
 static void dispatch(const zn_gpu_context *c, VkCommandBuffer buffer, const zn_gpu_launch *launch,
-                     uint32_t first, uint32_t end) {
+                     const zn_vk_push_constants *arguments, uint32_t first, uint32_t end) {
     c->api.CmdBindPipeline(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, launch->kernel->pipeline);
-    c->api.CmdPushConstants(buffer, c->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                            launch->n_arguments * sizeof(uint64_t), launch->arguments);
+    c->api.CmdPushConstants(buffer, c->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, arguments->bytes,
+                            arguments->words);
     const uint32_t *grid = launch->grid;
     if (launch->cuts_along_z)
         c->api.CmdDispatchBase(buffer, 0, 0, first, grid[0], grid[1], end - first);
@@ -26,8 +26,11 @@ static void dispatch(const zn_gpu_context *c, VkCommandBuffer buffer, const zn_g
 
 static zn_status launch_once(zn_gpu_context *c, const zn_gpu_launch *launch, zn_error *err) {
     VkCommandBuffer buffer = VK_NULL_HANDLE;
-    zn_status st = zn_vk_next_command(c, &buffer, err);
-    if (st == ZN_OK) dispatch(c, buffer, launch, 0, launch->grid[1 + launch->cuts_along_z]);
+    zn_vk_push_constants arguments;
+    zn_status st = zn_vk_prepare_arguments(c, launch, &arguments, err);
+    if (st == ZN_OK) st = zn_vk_next_command(c, &buffer, err);
+    if (st == ZN_OK)
+        dispatch(c, buffer, launch, &arguments, 0, launch->grid[1 + launch->cuts_along_z]);
     return st;
 }
 
@@ -56,19 +59,22 @@ static zn_status begin_part(zn_gpu_context *c, zn_gpu_recording *r, zn_error *er
 /* *load is the work that the last part holds. */
 static zn_status add_launch(zn_gpu_context *c, zn_gpu_recording *r, const zn_gpu_launch *launch,
                             uint64_t *load, zn_error *err) {
+    zn_vk_push_constants arguments;
+    zn_status st = zn_vk_prepare_arguments(c, launch, &arguments, err);
+    if (st != ZN_OK) return st;
     const zn_gpu_target *t = &c->target.gpu;
     uint64_t budget = (uint64_t)t->tuning.submission_mflop * 1000000 * t->processors;
     uint32_t rows = launch->grid[1 + launch->cuts_along_z];
     uint64_t slices = zn_max(1, zn_min(zn_ceil_div(launch->operations, budget), rows));
     for (uint64_t i = 0; i < slices; i++) {
         if (*load > 0 && *load + launch->operations / slices > budget) {
-            zn_status st = end_part(c, r, err);
+            st = end_part(c, r, err);
             if (st == ZN_OK) st = begin_part(c, r, err);
             if (st != ZN_OK) return st;
             *load = 0;
         }
         *load += launch->operations / slices;
-        dispatch(c, r->parts[r->n_parts - 1], launch, (uint32_t)(rows * i / slices),
+        dispatch(c, r->parts[r->n_parts - 1], launch, &arguments, (uint32_t)(rows * i / slices),
                  (uint32_t)(rows * (i + 1) / slices));
     }
     return ZN_OK;

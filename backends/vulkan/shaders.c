@@ -127,8 +127,7 @@ zn_status zn_vk_shaders_open(zn_gpu_context *c, const char *folder, zn_error *er
     if (folder && (stat(folder, &file) != 0 || !S_ISDIR(file.st_mode)))
         return zn_fail(err, ZN_BAD_ARGUMENT, "%s is not a folder; correct vulkan.kernel_dir",
                        folder);
-    VkPushConstantRange arguments = {VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                                     ZN_GPU_MAX_ARGUMENTS * sizeof(uint64_t)};
+    VkPushConstantRange arguments = {VK_SHADER_STAGE_COMPUTE_BIT, 0, ZN_VK_PUSH_BYTES};
     VkPipelineLayoutCreateInfo layout = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                          .pushConstantRangeCount = 1,
                                          .pPushConstantRanges = &arguments};

@@ -179,6 +179,7 @@ static zn_status choose_target(const zn_vk_chip *chip, const settings *s, zn_vk_
 static void close_context(zn_gpu_context *c) {
     if (c->device) {
         zn_vk_finish(c);
+        zn_vk_arguments_close(c);
         zn_vk_commands_close(c);
         zn_vk_shaders_close(c);
         c->api.DestroyDevice(c->device, NULL);

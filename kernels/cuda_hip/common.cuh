@@ -1,7 +1,15 @@
 // common.cuh: reductions and small helpers that every kernel may use.
 #pragma once
+#include "arguments.def"
 #include "codebooks.def"
 #include "vendor.cuh"
+
+// PARAMETERS turns lists from arguments.def into a kernel's parameters.
+#define ADDRESS(type, name) , type *name
+#define INT(name) , int name
+#define FLOAT(name) , float name
+#define WITHOUT_FIRST(nothing, ...) __VA_ARGS__
+#define PARAMETERS(...) WITHOUT_FIRST(__VA_ARGS__)
 
 #define INFINITE __uint_as_float(0x7f800000u)
 

@@ -1,7 +1,8 @@
 // common.glsl: constants, memory access and reductions that every kernel may use.
-// Kernels reach memory through device addresses, so no binding limits a tensor's size. Every
-// argument is a 64-bit push constant. Nothing assumes more of a subgroup than that it has 4 lanes.
-// METAL is defined where the result is to be translated to MSL.
+// Kernels reach memory through device addresses, so no binding limits a tensor's size. Nothing
+// assumes more of a subgroup than that it has 4 lanes. A kernel first defines ARGUMENTS, and EXTRAS
+// if it has any, as its lists from arguments.def. METAL is defined where the result is to be
+// translated to MSL.
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_8bit_storage : require
@@ -55,6 +56,11 @@ VIEW(writeonly, OutFloats, float, 4);
 VIEW(writeonly, OutFloats2, vec2, 8);
 VIEW(writeonly, OutFloats4, vec4, 16);
 
+#include "arguments.def"
+#define ADDRESS(type, name) Address name;
+#define INT(name) uint name;
+#define FLOAT(name) float name;
+
 #ifdef METAL
 #include "metal.glsl"
 #else
@@ -71,10 +77,6 @@ uint thread_id() {
 
 uint count_at(Address dimension) {
     return Words(dimension).at[0];
-}
-
-float float_argument(uint64_t argument) {
-    return uintBitsToFloat(uint(argument));
 }
 
 Address row_at(Address first, uint row, uint row_bytes) {

@@ -1,6 +1,18 @@
 // vulkan.glsl: what Vulkan does one way and Metal, in kernels/metal/metal.glsl, another.
 layout(local_size_x_id = 0) in;
 
+// The extras lie in device memory, so EXTRA(name) costs a load.
+layout(push_constant) uniform Arguments {
+    ARGUMENTS
+#ifdef EXTRAS
+    Address extras;
+#endif
+};
+#ifdef EXTRAS
+layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer Extras{EXTRAS};
+#define EXTRA(name) Extras(extras).name
+#endif
+
 #define UNROLLED(i, count) [[unroll]] for (uint i = 0; i < (count); i++)
 
 // The nearest values of 11 bits. A driver may convert to f16 by truncation, as RADV does, which

@@ -1,10 +1,11 @@
 #version 460
-// The functions that attention_prefill.metal takes from the other kernels. Only what main calls is
-// translated, and main is then dropped.
+// The arguments and functions that attention_prefill.metal takes from the other kernels. Only what
+// main calls is translated, and main is then dropped.
+#define ARGUMENTS ATTENTION_PREFILL_ARGUMENTS
 #include "attention.glsl"
 
 void main() {
-    Address row = cache_row(0, span_at(0, 0).rows, 0, oldest_seen(0));
+    Address row = cache_row(k_cache, span_at(0, 0).rows, 0, oldest_seen(0));
     uvec2 codes = load_packed(coded_row(row, 0, 0, 0, 0).codes, 0, 0, 0);
     vec4 x = mix_four(flip(load_four(row, four_nibbles(codes, 0), 0), 0));
     store_result(row, 0, 0, normalise(x, level_at(0), score_scale(), sink_of(row, 0)));

@@ -5,11 +5,6 @@
 // softmax. A block is (KV head and slice, run of queries). A coded cache becomes f16 on its way to
 // threadgroup memory, and stays in the rotated space. Blocks never share a query's positions.
 
-struct Arguments {
-    ulong n_rows, q, positions, k_cache, v_cache, spans, pages, result, partials, counters, sinks;
-    ulong n_spans;
-};
-
 constant uint QUERIES = 32, LANE_POSITIONS = POSITIONS / 4;
 // In halves. The padding spreads the rows over the banks.
 constant uint KEY_STRIDE = PADDED_DIM + 8, VALUE_STRIDE = VALUE_DIM + 8;

@@ -5,26 +5,18 @@
 // since pack.comp leaves each 8 of them by 32 columns together. Blocks never share a product's
 // columns.
 
-struct PartArguments {
-    ulong weights, bias, result;
-};
-
-struct Arguments {
-    ulong n_rows;
-    PartArguments parts[3];
-    ulong up_bias, residual, halves, factors, partials, counters;
-};
+#define OF_PART(name) (part == 0 ? a.name##_0 : part == 1 ? a.name##_1 : a.name##_2)
 
 constant uint ROWS = 64, OWN_ROWS = 32, ROW_TILES = OWN_ROWS / 8;
 constant uint OWN_TOKENS = BLOCK_TOKENS / 2, TOKEN_TILES = OWN_TOKENS / 8;
 constant uint STRIDE = 72; // two strips, and padding that spreads the rows over the banks
 
 // Columns are in the order of pack.comp: 0, 2, 1, 3.
-INLINE void decode_strip(uint type, ulong row, uint strip, threadgroup half4 *out) {
-    Codes codes = row_codes(type, row, strip);
-    Affine affine = affine_of(type, pair_scales(type, row, row, strip), 0u);
+INLINE void decode_strip(uint format, ulong row, uint strip, threadgroup half4 *out) {
+    Codes codes = row_codes(format, row, strip);
+    Affine affine = affine_of(format, pair_scales(format, row, row, strip), 0u);
     UNROLL for (uint j = 0; j < 8; j++) {
-        float4 weights = four_weights(type, codes, affine, j);
+        float4 weights = four_weights(format, codes, affine, j);
         out[j] = half4(weights.xzyw);
     }
 }
@@ -43,15 +35,15 @@ INLINE void finish(constant Arguments &a, uint part, uint rows, uint expert, uin
     float factor = float_at(a.factors, token), x = products[0] * factor;
     uint pairing = GLU != 0 ? 2 : 1, width = (WHOLE_ROWS != 0 ? WHOLE_ROWS : rows) / pairing;
     uint column = row / pairing, bias_at = expert * width + column;
-    if (SLOTS != 0) token = word_of(a.parts[2].weights, token);
-    if (BIAS != 0 && a.parts[part].bias != 0) x += float_at(a.parts[part].bias, bias_at);
+    if (SLOTS != 0) token = word_of(a.order, token);
+    if (BIAS != 0 && OF_PART(bias) != 0) x += float_at(OF_PART(bias), bias_at);
     if (RESIDUAL != 0) x += float_at(a.residual + 4 * ulong(token) * width, column);
     if (GLU != 0) {
         float up = products[1] * factor;
         if (BIAS != 0 && a.up_bias != 0) up += float_at(a.up_bias, bias_at);
         x = glu(GLU - 1, x, up);
     }
-    reinterpret_cast<device float *>(a.parts[part].result)[ulong(token) * width + column] = x;
+    reinterpret_cast<device float *>(OF_PART(result))[ulong(token) * width + column] = x;
 }
 
 kernel void main0(constant Arguments &a [[buffer(0)]], uint3 place [[threadgroup_position_in_grid]],
@@ -71,16 +63,15 @@ kernel void main0(constant Arguments &a [[buffer(0)]], uint3 place [[threadgroup
         ROWS * (down - (part > 0 ? uint(BLOCKS_0) : 0) - (part > 1 ? uint(BLOCKS_1) : 0));
     uint first_token = across * BLOCK_TOKENS, tokens = 0, expert = 0, expert_in_piece = 0;
     if (SLOTS != 0) {
-        expert = word_of(a.parts[1].weights, 2 * across);
-        expert_in_piece = expert - uint(a.parts[1].bias);
-        if (expert_in_piece < uint(a.parts[1].result))
-            tokens = word_of(a.parts[1].weights, 2 * across + 1);
+        expert = word_of(a.expert_table, 2 * across);
+        expert_in_piece = expert - a.first_expert;
+        if (expert_in_piece < a.n_experts) tokens = word_of(a.expert_table, 2 * across + 1);
     } else {
         tokens = max(word_of(a.n_rows, 0), first_token) - first_token;
     }
     if (tokens == 0) return;
 
-    ulong description = a.parts[part].weights;
+    ulong description = OF_PART(weights);
     uint own_row = group * 16 + lane / 2;
     ulong source = row_in_place(expert_at(0u, open_weights(description), expert_in_piece, rows),
                                 first_row + own_row);
@@ -88,7 +79,7 @@ kernel void main0(constant Arguments &a [[buffer(0)]], uint3 place [[threadgroup
     const threadgroup half *own_weights =
         reinterpret_cast<const threadgroup half *>(&decoded[group / 2 * OWN_ROWS * STRIDE / 4]);
     uint own_token = group % 2 * OWN_TOKENS;
-    const device half *inputs = reinterpret_cast<const device half *>(a.halves) +
+    const device half *inputs = reinterpret_cast<const device half *>(a.packed_x) +
                                 ulong(first_token + own_token) * (32 * STRIPS);
 
     simdgroup_float8x8 sums[TOKEN_TILES * ROW_TILES];
@@ -97,11 +88,11 @@ kernel void main0(constant Arguments &a [[buffer(0)]], uint3 place [[threadgroup
     }
     for (uint strip = 0; strip < STRIPS; strip += 2) {
         if (part == 1 && TYPE_1 != TYPE_0)
-            decode_strip(TYPE_1, source, strip + lane % 2, out);
+            decode_strip(FORMAT_1, source, strip + lane % 2, out);
         else if (part == 2 && TYPE_2 != TYPE_0)
-            decode_strip(TYPE_2, source, strip + lane % 2, out);
+            decode_strip(FORMAT_2, source, strip + lane % 2, out);
         else
-            decode_strip(TYPE_0, source, strip + lane % 2, out);
+            decode_strip(FORMAT_0, source, strip + lane % 2, out);
         threadgroup_barrier(mem_flags::mem_threadgroup);
         for (uint k = 0; k < 8 && own_token < tokens; k++) {
             simdgroup_half8x8 weights[ROW_TILES];

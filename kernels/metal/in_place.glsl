@@ -1,6 +1,5 @@
 // in_place.glsl: the layout of formats.glsl for weights that stay where the file is mapped. A
 // matrix's argument is the address of a zn_gpu_rows_in_place, from backends/gpu/in_place.c.
-#include "blocks.glsl"
 
 VIEW(readonly, Longs, uint64_t, 8);
 
@@ -25,7 +24,7 @@ Weights open_weights(Address description) {
     return Weights(source_at(description, 0), source_at(description, 1), d.at[0], d.at[1], d.at[2]);
 }
 
-Weights expert_at(uint type, Weights w, uint expert, uint rows) {
+Weights expert_at(uint format, Weights w, uint expert, uint rows) {
     return Weights(w.even, w.odd, w.first + expert * rows, w.rows, w.shift);
 }
 
@@ -43,29 +42,29 @@ Address row_in_place(Weights w, uint row) {
 }
 
 // So do strips past the end, which meet zeros in the input.
-Address block_at(uint type, Address row, uint strip) {
-    return row + min(32 * strip, COLUMNS - 1) / block_columns(type) * block_bytes(type);
+Address block_at(uint format, Address row, uint strip) {
+    return row + min(32 * strip, COLUMNS - 1) / block_columns(format) * block_bytes(format);
 }
 
 // Word i of a strip of floats. They are aligned to their own size only.
-uint float_word(uint type, Address row, uint strip, uint i) {
-    uint column = 32 * strip + (type == F32 ? i : 2 * i);
+uint float_word(uint format, Address row, uint strip, uint i) {
+    uint column = 32 * strip + (format == F32 ? i : 2 * i);
     uint last = COLUMNS % 128 == 0 ? ~0u : COLUMNS - 1;
-    if (type == F32) return Words(row).at[min(column, last)];
+    if (format == F32) return Words(row).at[min(column, last)];
     return uint(Shorts(row).at[min(column, last)]) | uint(Shorts(row).at[min(column + 1, last)])
                                                          << 16;
 }
 
 // Codes of a block type are a byte each.
-Codes row_codes(uint type, Address row, uint strip) {
+Codes row_codes(uint format, Address row, uint strip) {
     Codes c;
     UNROLLED(i, 8) {
         uvec4 words = uvec4(0);
         UNROLLED(j, 4) {
-            if (is_float(type) && i < code_vectors(type))
-                words[j] = float_word(type, row, strip, 4 * i + j);
-            if (!is_float(type) && i < 2)
-                words[j] = source_codes(type, block_at(type, row, strip), strip % 8, 4 * i + j);
+            if (is_float(format) && i < code_vectors(format))
+                words[j] = float_word(format, row, strip, 4 * i + j);
+            if (!is_float(format) && i < 2)
+                words[j] = source_codes(format, block_at(format, row, strip), strip % 8, 4 * i + j);
         }
         c.low[i] = words;
     }
@@ -74,16 +73,16 @@ Codes row_codes(uint type, Address row, uint strip) {
     return c;
 }
 
-Scales pair_scales(uint type, Address even_row, Address odd_row, uint strip) {
-    if (is_float(type)) return Scales(uvec2(0), uvec4(0));
-    uvec3 even = source_scales(type, block_at(type, even_row, strip), strip % 8);
-    uvec3 odd = source_scales(type, block_at(type, odd_row, strip), strip % 8);
-    if (type == IQ4_XS) return Scales(uvec2(strip % 8, 0), uvec4(even.yz, odd.yz));
-    uint bytes = scale_bytes(type);
+Scales pair_scales(uint format, Address even_row, Address odd_row, uint strip) {
+    if (is_float(format)) return Scales(uvec2(0), uvec4(0));
+    uvec3 even = source_scales(format, block_at(format, even_row, strip), strip % 8);
+    uvec3 odd = source_scales(format, block_at(format, odd_row, strip), strip % 8);
+    if (has_indexed_scales(format)) return Scales(uvec2(strip % 8, 0), uvec4(even.yz, odd.yz));
+    uint bytes = scale_bytes(format);
     uvec2 bits =
         bytes == 8 ? uvec2(even.x, odd.x) : uvec2(even.x | odd.x << (4 * min(bytes, 4)), 0);
     return Scales(bits,
-                  uvec4(factor_bytes(type) == 4 ? even.y | odd.y << 16 : even.y, odd.y, 0, 0));
+                  uvec4(factor_bytes(format) == 4 ? even.y | odd.y << 16 : even.y, odd.y, 0, 0));
 }
 
 struct Tile {
@@ -91,21 +90,21 @@ struct Tile {
     uint first_row;
 };
 
-Tile tile_at(uint type, Weights weights, uint tile) {
+Tile tile_at(uint format, Weights weights, uint tile) {
     return Tile(weights, 16 * tile);
 }
 
-Codes load_codes(uint type, Tile tile, uint strip, uint slot) {
+Codes load_codes(uint format, Tile tile, uint strip, uint slot) {
     uint row = tile.first_row + slot % 8 * 2 + slot / 8;
-    return row_codes(type, row_in_place(tile.weights, row), strip);
+    return row_codes(format, row_in_place(tile.weights, row), strip);
 }
 
-Scales load_scales(uint type, Tile tile, uint strip, uint pair) {
+Scales load_scales(uint format, Tile tile, uint strip, uint pair) {
     uint row = tile.first_row + 2 * pair;
-    return pair_scales(type, row_in_place(tile.weights, row), row_in_place(tile.weights, row + 1),
+    return pair_scales(format, row_in_place(tile.weights, row), row_in_place(tile.weights, row + 1),
                        strip);
 }
 
-uint stored_codes(uint type, Codes c, uint j) {
+uint stored_codes(uint format, Codes c, uint j) {
     return c.low[j / 4][j % 4];
 }

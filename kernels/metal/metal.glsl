@@ -2,6 +2,14 @@
 // calls of the metal_ functions to those of prelude.metal, and marks the loops to unroll.
 layout(local_size_x = 1) in; // the launch gives the size
 
+// Metal has room for the extras among the other arguments.
+layout(push_constant) uniform Arguments{ARGUMENTS
+#ifdef EXTRAS
+                                            EXTRAS
+#endif
+};
+#define EXTRA(name) name
+
 layout(constant_id = 1000) const uint UNROLLED_FROM = 0;
 #define UNROLLED(i, count) for (uint i = UNROLLED_FROM; i < (count); i++)
 

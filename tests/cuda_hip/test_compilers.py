@@ -78,7 +78,7 @@ def assert_matrix_instructions(zinc):
 def test_every_kernel_compiles_without_spilling(zinc, wide_models, chip):
     models = wide_models if EXHAUSTIVE else wide_models[:1]
     names = set().union(*(compile_kernels(zinc, chip, model, "--pp", 512) for model in models))
-    assert names == {path.stem for path in (REPO / "kernels/cuda_hip").glob("*.cu")}
+    assert names == {path.stem for path in (REPO / "kernels/cuda_hip").glob("*/*.cu")}
     if module_of(chip) == "hip":
         assert_matrix_instructions(zinc)
 

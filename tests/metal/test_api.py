@@ -56,7 +56,7 @@ def lint(path):
 
 
 def test_all_the_msl_passes_the_lint(kernels):
-    names = re.findall(r"X\(\w+, (\w+)\)", (REPO / "backends/gpu/include/zinc_gpu.h").read_text())
+    names = re.findall(r"(\w+), \w+_EXTRAS", (REPO / "backends/gpu/include/zinc_gpu.h").read_text())
     assert sorted(path.stem for path in kernels.glob("*.metal")) == sorted({*names} - {"repack"})
     for path in kernels.glob("*.metal"):
         done = lint(path)

@@ -13,40 +13,52 @@
 /* A device address. 0 is null. */
 typedef uint64_t zn_gpu_address;
 
-/* The kernels that a driver supplies. Their sources say what their constants and arguments mean. */
-#define ZN_GPU_KERNELS(X)                   \
-    X(REPACK, repack)                       \
-    X(EMBED, embed)                         \
-    X(FEED, feed)                           \
-    X(ELEMENTWISE, elementwise)             \
-    X(NORM, norm_runs)                      \
-    X(PACK, pack)                           \
-    X(MATVEC, matvec)                       \
-    X(GEMM, gemm)                           \
-    X(PRECISE, precise)                     \
-    X(ROUTE, route)                         \
-    X(GROUP_EXPERTS, group_experts)         \
-    X(COMBINE, combine)                     \
-    X(CAUSAL_CONV, causal_conv)             \
-    X(DELTA_RULE, delta_rule)               \
-    X(HEADS, heads)                         \
-    X(ATTENTION_DECODE, attention_decode)   \
-    X(ATTENTION_PREFILL, attention_prefill) \
-    X(SAMPLE_SCAN, sample_scan)             \
-    X(SAMPLE_DRAW, sample_draw)
+/* These are the kernels that a driver supplies, as X(ID, name, extras). The lists ID_ARGUMENTS and
+ * `extras` are in kernels/shared/arguments.def. Each source says what its constants mean. */
+#define ZN_GPU_KERNELS(X)                              \
+    X(REPACK, repack, NO_EXTRAS)                       \
+    X(EMBED, embed, NO_EXTRAS)                         \
+    X(FEED, feed, NO_EXTRAS)                           \
+    X(ELEMENTWISE, elementwise, NO_EXTRAS)             \
+    X(NORM, norm_runs, NO_EXTRAS)                      \
+    X(PACK, pack, NO_EXTRAS)                           \
+    X(MATVEC, matvec, MATMUL_EXTRAS)                   \
+    X(GEMM, gemm, MATMUL_EXTRAS)                       \
+    X(PRECISE, precise, NO_EXTRAS)                     \
+    X(ROUTE, route, NO_EXTRAS)                         \
+    X(GROUP_EXPERTS, group_experts, NO_EXTRAS)         \
+    X(COMBINE, combine, NO_EXTRAS)                     \
+    X(CAUSAL_CONV, causal_conv, NO_EXTRAS)             \
+    X(DELTA_RULE, delta_rule, NO_EXTRAS)               \
+    X(HEADS, heads, NO_EXTRAS)                         \
+    X(ATTENTION_DECODE, attention_decode, NO_EXTRAS)   \
+    X(ATTENTION_PREFILL, attention_prefill, NO_EXTRAS) \
+    X(SAMPLE_SCAN, sample_scan, NO_EXTRAS)             \
+    X(SAMPLE_DRAW, sample_draw, NO_EXTRAS)
 
-#define ZN_GPU_KERNEL_ID(id, name) ZN_GPU_##id,
+#define ZN_GPU_KERNEL_ID(id, name, extras) ZN_GPU_##id,
 typedef enum zn_gpu_kernel_id {
     ZN_GPU_KERNELS(ZN_GPU_KERNEL_ID) ZN_GPU_KERNEL_COUNT
 } zn_gpu_kernel_id;
 
-enum { ZN_GPU_MAX_CONSTANTS = 28, ZN_GPU_MAX_ARGUMENTS = 16, ZN_GPU_MAX_GEMM_SHAPES = 16 };
+enum { ZN_GPU_MAX_CONSTANTS = 28, ZN_GPU_MAX_ARGUMENTS = 32, ZN_GPU_MAX_GEMM_SHAPES = 16 };
 
 /* Matrices lie in tiles of this many rows, each a series of units of this many columns. */
 enum { ZN_GPU_TILE_ROWS = 16, ZN_GPU_UNIT_COLUMNS = 128 };
 
-/* A token's unit in 8 bits, with its scales. */
-enum { ZN_GPU_ROUNDED_UNIT_BYTES = 160 };
+/* The form in which a matmul kernel takes its input. The pack kernel makes all but the first. */
+typedef enum zn_gpu_input_form {
+    ZN_GPU_INPUT_F32,  /* The rows are read as they are. */
+    ZN_GPU_INPUT_F16,  /* Each row is scaled into f16's range. */
+    ZN_GPU_INPUT_INT8, /* Each 32 values are quantized to 8 bits with one scale. */
+} zn_gpu_input_form;
+
+/* Returns the bytes that one token's unit takes in that form. */
+static inline uint32_t zn_gpu_input_unit_bytes(zn_gpu_input_form form) {
+    static const uint32_t bits[] = {
+        [ZN_GPU_INPUT_F32] = 32, [ZN_GPU_INPUT_F16] = 16, [ZN_GPU_INPUT_INT8] = 10};
+    return bits[form] * ZN_GPU_UNIT_COLUMNS / 8;
+}
 
 /* What a module reports as its page_multiple: attention reads this many positions at a time. */
 enum { ZN_GPU_PAGE_MULTIPLE = 64 };
@@ -79,10 +91,11 @@ typedef struct zn_gpu_launch {
     uint32_t grid[3];
     bool may_overlap; /* may start before the previous launch ends; it waits for that by itself */
     bool independent; /* needs no barrier: it conflicts with no launch since the last that did */
-    uint64_t operations; /* roughly, where they are many; for keeping submissions short */
-    bool cuts_along_z;   /* a long launch may be run in ranges of z; else of y */
-    uint32_t n_arguments;
-    uint64_t arguments[ZN_GPU_MAX_ARGUMENTS]; /* an address, or 32 bits in the low half */
+    uint64_t operations;        /* roughly, where they are many; for keeping submissions short */
+    bool cuts_along_z;          /* a long launch may be run in ranges of z; else of y */
+    zn_gpu_input_form packs_to; /* what a launch of the pack kernel writes */
+    /* In the order of the kernel's lists. Each is an address, or has 32 bits in its low half. */
+    uint64_t arguments[ZN_GPU_MAX_ARGUMENTS];
 } zn_gpu_launch;
 
 /* Choices that change speed and never results, rounding aside. */
@@ -133,11 +146,12 @@ typedef struct zn_gpu_matvec_problem {
     uint32_t phases;
     bool block_types;            /* no matrix is of a float type */
     const zn_gpu_spec *previous; /* the launch before, or NULL */
-    bool packed;                 /* the geometry sets it if PACK is to round the input first */
+    zn_gpu_input_form input;     /* the geometry changes it if the input is to be packed first */
 } zn_gpu_matvec_problem;
 
 typedef struct zn_gpu_gemm_shape {
-    zn_gpu_spec spec;
+    zn_gpu_spec spec; /* of any kernel that takes GEMM_ARGUMENTS */
+    zn_gpu_input_form input;
     uint32_t tiles, tokens; /* of a block */
     uint32_t resident;      /* blocks that share a processor */
     uint32_t unit_cycles;   /* roughly what each of them then takes for a unit */
@@ -240,6 +254,11 @@ enum { ZN_GPU_SPEC_TEXT = 1024 };
 /* Writes the kernel's name and its constants that are not 0, and returns `text`. */
 const char *zn_gpu_spec_text(const zn_gpu_spec *spec, char text[ZN_GPU_SPEC_TEXT]);
 void zn_gpu_spec_add(zn_gpu_spec *spec, const char *name, uint32_t value);
+
+enum { ZN_GPU_MAIN_ARGUMENTS = 1, ZN_GPU_EXTRA_ARGUMENTS = 2 };
+/* Lays out those of the launch's arguments as a struct, and returns its size, a multiple of 8. */
+uint32_t zn_gpu_pack_arguments(const zn_gpu_launch *launch, uint32_t lists,
+                               uint64_t packed[ZN_GPU_MAX_ARGUMENTS]);
 
 /* Monotonic. */
 static inline double zn_gpu_seconds(void) {

@@ -1,0 +1,296 @@
+// Attention for spans of many rows: an online softmax over POSITIONS at a time. A query is one
+// head of one row. A block takes QUERIES consecutive queries of one span and KV head, a warp TILES
+// tiles of 16. blockIdx is (KV head and slice, run of queries, share of the positions). Shares keep
+// the chip busy when a short span follows a long context; the last block to finish joins them in
+// order. Constants, besides heads.cuh's: TILES; SHARED_OUT if there is more than one share.
+#include "prefill_codes.cuh"
+
+constexpr int QUERIES = WARPS * TILES * 16, KEY_STEPS = PADDED_DIM / 16, STEPS = VALUE_DIM / 16;
+constexpr int STRIDE = PADDED_DIM + 8; // the padding spreads a fragment's rows over the banks
+constexpr int LEAST_SHARE = 256;       // a shorter one costs more to join than it saves
+
+struct Shared {
+    u16 q[QUERIES][STRIDE], k[POSITIONS][STRIDE], v[POSITIONS][VALUE_DIM + 8];
+};
+static_assert(sizeof(Shared) + CODED * sizeof(Staged) <= SHARED_BYTES, "the host's size is wrong");
+
+// A block's queries.
+struct Run {
+    Span span;
+    int first, count, span_position;
+
+    // False if there are fewer runs than that.
+    DEVICE bool find(int index, const Span *spans, int n_spans) {
+        for (int i = 0; i < n_spans; i++) {
+            span = spans[i];
+            first = index * QUERIES;
+            count = min(QUERIES, span.rows * GROUP - first);
+            if (count > 0) return true;
+            index -= ceil_div(span.rows * GROUP, QUERIES);
+        }
+        return false;
+    }
+    DEVICE int position(int query) const {
+        return span_position + (first + min(query, count - 1)) / GROUP;
+    }
+    DEVICE int head(int query) const {
+        return blockIdx.x / SLICES * GROUP + (first + min(query, count - 1)) % GROUP;
+    }
+    // Where a query lies in q and in the output.
+    DEVICE u64 at(int query) const {
+        int i = first + min(query, count - 1);
+        return ((u64)(span.first_row + i / GROUP) * Q_HEADS + head(query)) * HEAD_DIM;
+    }
+};
+
+DEVICE void load_queries(Shared &s, const Run &run, const float *q) {
+    constexpr int FOURS = PADDED_DIM / 4, EACH = QUERIES * FOURS / THREADS;
+    for (int first = 0; first < EACH; first += 8) {
+        float4 x[8];
+        UNROLL for (int i = 0; i < 8; i++) {
+            int item = (first + i) * THREADS + thread_id();
+            x[i] = load_four<HEAD_DIM>(q + run.at(item / FOURS), item % FOURS * 4);
+        }
+        UNROLL for (int i = 0; i < 8; i++) {
+            int item = (first + i) * THREADS + thread_id();
+            if (CODED) x[i] = rotate_four<false>(x[i], item % FOURS * 4);
+            *(uint2 *)&s.q[item / FOURS][item % FOURS * 4] =
+                make_uint2(h2_pack(x[i].x, x[i].y), h2_pack(x[i].z, x[i].w));
+        }
+    }
+}
+
+// Positions from `count` on become zeros: the cache may hold anything there.
+template <int WIDTH> DEVICE void fetch(u16 (&dst)[POSITIONS][WIDTH], const u16 *src, int count) {
+    constexpr int PIECES = WIDTH / 8 - 1;
+    UNROLL for (int i = 0; i < POSITIONS * PIECES / THREADS; i++) {
+        u32 item = i * THREADS + thread_id();
+        copy_async(&dst[item / PIECES][item % PIECES * 8],
+                   src + item / PIECES * PADDED_DIM + item % PIECES * 8,
+                   (int)(item / PIECES) < count);
+    }
+    copy_commit();
+}
+
+template <int N> DEVICE void settle_all(float (&sums)[TILES][N][4]) {
+    UNROLL for (int i = 0; i < TILES * N; i++) settle(sums[i / N][i % N]);
+}
+
+typedef float Scores[TILES][POSITIONS / 8][4];
+
+DEVICE void score(Scores &scores, const Shared &s) {
+    UNROLL for (int step = 0; step < KEY_STEPS; step++) {
+        Operand a[TILES];
+        UNROLL for (int m = 0; m < TILES; m++) {
+            a[m] = load_left(s.q + (warp_id() * TILES + m) * 16, 16 * step);
+        }
+        UNROLL for (int n = 0; n < POSITIONS / 8; n += 2) {
+            Operand b = load_right(s.k + 8 * n, 16 * step);
+            UNROLL for (int m = 0; m < TILES; m++)
+                mma_wide(scores[m][n], scores[m][n + 1], a[m], b);
+        }
+    }
+    settle_all(scores);
+}
+
+// The lane's query i is row g or g + 8 of tile i / 2.
+DEVICE int query_of(int i) {
+    return warp_id() * TILES * 16 + 8 * i + lane_id() / 4;
+}
+
+DEVICE void mask(Scores &scores, const Run &run, int start) {
+    UNROLL for (int i = 0; i < 2 * TILES; i++) {
+        int last = run.position(query_of(i)) - start - lane_id() % 4 * 2;
+        UNROLL for (int j = 0; j < POSITIONS / 4; j++) {
+            int position = j / 2 * 8 + j % 2;
+            if (position > last || (WINDOW && position <= last - WINDOW))
+                scores[i / 2][j / 2][i % 2 * 2 + j % 2] = -INFINITE;
+        }
+    }
+}
+
+// The lane has two elements of every 8 of the query's sums. The whole warp must call this.
+DEVICE void store_result(const Run &run, int query, float2 (&sums)[2 * STEPS], float inverse,
+                         float *out) {
+    int first = blockIdx.x % SLICES * VALUE_DIM + lane_id() % 4 * 2;
+    if (CODED) rotate_fragments_back(sums, first);
+    if (query >= run.count) return;
+    float *head = out + run.at(query);
+    UNROLL for (int n = 0; n < 2 * STEPS; n++) {
+        if (HEAD_DIM == PADDED_DIM || first + 8 * n < HEAD_DIM)
+            *(float2 *)(head + first + 8 * n) =
+                make_float2(sums[n].x * inverse, sums[n].y * inverse);
+    }
+}
+
+struct Softmax {
+    static constexpr int RECORD = 2 * STEPS * TILES + TILES; // float4s that a thread saves
+    float sums[TILES][2 * STEPS][4], largest[2 * TILES], total[2 * TILES];
+
+    DEVICE void clear() {
+        UNROLL for (int i = 0; i < 2 * TILES; i++) largest[i] = NO_SCORE, total[i] = 0;
+        UNROLL for (int i = 0; i < TILES * STEPS * 8; i++)
+            sums[i / 8 / STEPS][i / 4 % (2 * STEPS)][i % 4] = 0;
+    }
+
+    DEVICE void raise(int i, float candidate) {
+        float top = fmaxf(largest[i], candidate), keep = fast_exp2(largest[i] - top);
+        largest[i] = top;
+        total[i] *= keep;
+        UNROLL for (int n = 0; n < 2 * STEPS; n++) scale_row(sums[i / 2][n], i % 2, keep);
+    }
+
+    // scale is positive, so it can follow the maximum.
+    DEVICE void add(Scores &scores, const Shared &s, float scale) {
+        UNROLL for (int i = 0; i < 2 * TILES; i++) {
+            float top = -INFINITE;
+            UNROLL for (int j = 0; j < POSITIONS / 4; j++) {
+                top = fmaxf(top, scores[i / 2][j / 2][i % 2 * 2 + j % 2]);
+            }
+            raise(i, warp_reduce<1, 4>(top, Max()) * scale);
+            UNROLL for (int j = 0; j < POSITIONS / 4; j++) {
+                float &x = scores[i / 2][j / 2][i % 2 * 2 + j % 2];
+                x = fast_exp2(x * scale - largest[i]);
+                total[i] += x;
+            }
+        }
+        UNROLL for (int step = 0; step < POSITIONS / 16; step++) {
+            u32 a[TILES][4];
+            UNROLL for (int i = 0; i < 4 * TILES; i++) {
+                const float *p = &scores[i / 4][2 * step + i % 4 / 2][i % 2 * 2];
+                a[i / 4][i % 4] = h2_pack(p[0], p[1]);
+            }
+            Operand weights[TILES];
+            UNROLL for (int m = 0; m < TILES; m++) weights[m] = operand_of(a[m]);
+            UNROLL for (int n = 0; n < 2 * STEPS; n += 2) {
+                Operand b = load_right_transposed(s.v + 16 * step, 8 * n);
+                UNROLL for (int m = 0; m < TILES; m++) {
+                    mma_wide(sums[m][n], sums[m][n + 1], weights[m], b);
+                }
+            }
+        }
+    }
+
+    DEVICE void save(float4 *record) const {
+        UNROLL for (int m = 0; m < TILES; m++) {
+            record[m * THREADS] =
+                make_float4(largest[2 * m], largest[2 * m + 1], total[2 * m], total[2 * m + 1]);
+            UNROLL for (int n = 0; n < 2 * STEPS; n++) {
+                const float *c = sums[m][n];
+                record[(TILES + m * 2 * STEPS + n) * THREADS] = make_float4(c[0], c[1], c[2], c[3]);
+            }
+        }
+    }
+
+    DEVICE void store(const Run &run, const float *sinks, float *out) const {
+        UNROLL for (int i = 0; i < 2 * TILES; i++) {
+            float inverse = normaliser(sinks, run.head(query_of(i)), largest[i],
+                                       warp_reduce<1, 4>(total[i], Sum()));
+            float2 row[2 * STEPS];
+            UNROLL for (int n = 0; n < 2 * STEPS; n++) {
+                row[n] = make_float2(sums[i / 2][n][i % 2 * 2], sums[i / 2][n][i % 2 * 2 + 1]);
+            }
+            store_result(run, query_of(i), row, inverse, out);
+        }
+    }
+};
+
+// Joins what the shares saved, one query at a time, which keeps it within the registers.
+DEVICE void join(const Run &run, const float4 *records, int shares, const float *sinks,
+                 float *out) {
+    _Pragma("unroll 1") for (int i = 0; i < 2 * TILES; i++) {
+        float2 sums[2 * STEPS] = {};
+        float largest = NO_SCORE, total = 0;
+        _Pragma("unroll 1") for (int share = 0; share < shares; share++) {
+            const float4 *record = records + share * Softmax::RECORD * THREADS;
+            const float *tail = (const float *)(record + i / 2 * THREADS) + i % 2;
+            float other = load_fresh(tail), top = fmaxf(largest, other);
+            float keep = fast_exp2(largest - top), weight = fast_exp2(other - top);
+            largest = top;
+            total = total * keep + weight * load_fresh(tail + 2);
+            UNROLL for (int n = 0; n < 2 * STEPS; n++) {
+                float2 v = load_fresh(
+                    (const float2 *)(record + (TILES + i / 2 * 2 * STEPS + n) * THREADS) + i % 2);
+                sums[n] =
+                    make_float2(sums[n].x * keep + weight * v.x, sums[n].y * keep + weight * v.y);
+            }
+        }
+        float inverse =
+            normaliser(sinks, run.head(query_of(i)), largest, warp_reduce<1, 4>(total, Sum()));
+        store_result(run, query_of(i), sums, inverse, out);
+    }
+}
+
+KERNEL(1)
+attention_prefill(PARAMETERS(ATTENTION_PREFILL_ARGUMENTS)) {
+    begin_kernel();
+    Run run;
+    int index = gridDim.y - 1 - blockIdx.y; // later rows see more positions, so they start first
+    if (!run.find(index, spans, *n_spans)) return;
+    run.span_position = positions[run.span.first_row];
+    int length = run.position(QUERIES) + 1,
+        base = oldest_seen(run.position(0)) / POSITIONS * POSITIONS;
+    int tiles = ceil_div(length - base, POSITIONS);
+    int shares = !SHARED_OUT ? 1 : min((int)gridDim.z, ceil_div(length - base, LEAST_SHARE)),
+        share = blockIdx.z;
+    if (share >= shares) return;
+    int start = base + tiles * share / shares * POSITIONS,
+        end = base + tiles * (share + 1) / shares * POSITIONS;
+
+    Shared &s = *(Shared *)shared_memory();
+    Staged &staged = *(Staged *)(&s + 1);
+    const int *page_list = pages + run.span.first_page;
+    auto locate = [&](int position) {
+        return cache_row(page_list[position / PAGE_LENGTH], blockIdx.x / SLICES,
+                         position % PAGE_LENGTH);
+    };
+    u64 at = locate(start);
+    if (CODED)
+        staged.fetch(k_cache, v_cache, page_list[start / PAGE_LENGTH], blockIdx.x / SLICES,
+                     start % PAGE_LENGTH);
+    else
+        fetch(s.k, k_cache + at, length - start);
+    load_queries(s, run, q);
+
+    Softmax softmax;
+    softmax.clear();
+    bool has_queries = warp_id() * TILES * 16 < run.count;
+    for (; start < end; start += POSITIONS) {
+        int next = start + POSITIONS;
+        copy_wait<0>();
+        __syncthreads();
+        if (CODED) {
+            int page = next < end ? page_list[next / PAGE_LENGTH] : 0;
+            staged.k.expand(s.k, 0, length - start);
+            staged.v.expand(s.v, blockIdx.x % SLICES * VALUE_DIM, length - start);
+            __syncthreads();
+            if (next < end)
+                staged.fetch(k_cache, v_cache, page, blockIdx.x / SLICES, next % PAGE_LENGTH);
+        } else {
+            fetch(s.v, v_cache + at + blockIdx.x % SLICES * VALUE_DIM, length - start);
+            if (next < end) at = locate(next);
+        }
+        Scores scores = {};
+        if (has_queries) score(scores, s);
+        if (start + POSITIONS - 1 > run.position(0) || start < oldest_seen(length - 1))
+            mask(scores, run, start);
+        if (!CODED) {
+            copy_wait<0>();
+            __syncthreads();
+            if (next < end) fetch(s.k, k_cache + at, length - next);
+        }
+        if (has_queries) softmax.add(scores, s, score_scale());
+    }
+
+    settle_all(softmax.sums);
+    if (shares > 1) {
+        int job = index * gridDim.x + blockIdx.x;
+        float4 *records =
+            (float4 *)partials + (u64)job * gridDim.z * Softmax::RECORD * THREADS + thread_id();
+        if (has_queries) softmax.save(records + share * Softmax::RECORD * THREADS);
+        if (arrives_last(counters + job, shares) && has_queries)
+            join(run, records, shares, sinks, result);
+        return;
+    }
+    if (has_queries) softmax.store(run, sinks, result);
+}

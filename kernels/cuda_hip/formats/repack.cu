@@ -1,0 +1,22 @@
+// Rewrites GGUF rows as tiles. A warp takes one unit; blockIdx.y is the tile.
+// Constants: TYPE.
+#include "formats.cuh"
+
+typedef Format<TYPE> F;
+typedef Layout<F> L;
+
+KERNEL(1) repack(PARAMETERS(REPACK_ARGUMENTS)) {
+    int units = ceil_div(columns, UNIT), unit = blockIdx.x * WARPS + warp_id(), tile = blockIdx.y;
+    if (unit >= units) return;
+    int column = unit * UNIT + lane_id() % 4 * 32;
+    Source view;
+    view.first = column % F::BLOCK;
+    view.columns = columns - column;
+    UNROLL for (int i = 0; i < 2; i++) {
+        int row = tile * 16 + lane_id() / 4 * 2 + i;
+        u64 block = ((u64)row * columns + column) / F::BLOCK;
+        view.block[i] = row < rows && column < columns ? source + block * F::BLOCK_BYTES : nullptr;
+    }
+    u8 *window = destination + (u64)tile * L::tile_bytes(units) + L::window_at(unit);
+    F::repack(view, window + L::body_in_window(unit), window + L::head_in_window(unit));
+}

@@ -1,0 +1,32 @@
+// Prepares the GEMM's input: an optional norm, then f16 in groups of 8 tokens, with the factor that
+// restores each token's products. A block takes one token, or with SLOT_INPUTS one of its slots.
+// With SLOTS, each slot gets a copy in its place among the experts.
+#include "activations.cuh"
+
+constexpr int FOURS = ceil_div(UNITS * UNIT, 4 * THREADS);
+
+KERNEL(1)
+pack(PARAMETERS(PACK_ARGUMENTS)) {
+    begin_kernel();
+    int token = blockIdx.x;
+    if (token >= *n_rows) return;
+    Four four[FOURS];
+    UNROLL for (int i = 0; i < FOURS; i++) {
+        four[i].load(x + ((u64)token * gridDim.y + blockIdx.y) * COLUMNS, norm_weight,
+                     4 * (i * THREADS + thread_id()));
+    }
+    float squares = 0, largest = 0;
+    UNROLL for (int i = 0; i < FOURS; i++) largest = fmaxf(largest, four[i].weigh(squares));
+    Range range(block_reduce(largest, Max()), headroom);
+    float norm = NORM ? inverse_rms(block_reduce(squares, Sum()), COLUMNS, epsilon) : 1;
+    for (int copy = 0; copy < (SLOTS && !SLOT_INPUTS ? SLOTS : 1); copy++) {
+        int place = SLOTS ? load_fresh(places + token * SLOTS + blockIdx.y + copy) : token;
+        u8 *group = packed_x + (u64)(place / 8) * UNITS * 2048;
+        UNROLL for (int i = 0; i < FOURS; i++) {
+            int column = 4 * (i * THREADS + thread_id());
+            if (column < UNITS * UNIT)
+                *(uint2 *)(group + packed_at<8>(place % 8, column)) = four[i].halves(range.to_half);
+        }
+        if (thread_id() == 0) factors[place] = range.from_half * norm;
+    }
+}

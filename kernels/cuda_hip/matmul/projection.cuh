@@ -1,0 +1,97 @@
+// projection.cuh: what the matrix-vector and the matrix-matrix kernel share. One launch multiplies
+// the same input by up to three matrices, its parts, each with its own type and range of blocks.
+// Constants: TYPE_i, ROWS_i and BLOCKS_i for each part (0 blocks if absent); BIAS if any part has
+// one; RESIDUAL, to add a value to the only part's product; GLU, 1 plus an activation, if that
+// part's rows alternate between a gate and an up matrix; WHOLE_ROWS, if it is a piece of a matrix
+// with that many; SLOTS, if it is experts, of which a token takes that many; SLOT_INPUTS, if each
+// of those has an input of its own.
+#pragma once
+#include "activations.cuh"
+
+#define PART(i, block)                                                                        \
+    Part {                                                                                    \
+        weights_##i, bias_##i, up_bias, residual, result_##i, TYPE_##i, ROWS_##i, BLOCKS_##i, \
+            block                                                                             \
+    }
+
+// The part that a block works on.
+#define PART_OF(block)                                                            \
+    (BLOCKS_1 == 0 || (block) < BLOCKS_0              ? PART(0, (block))          \
+     : BLOCKS_2 == 0 || (block) < BLOCKS_0 + BLOCKS_1 ? PART(1, (block)-BLOCKS_0) \
+                                                      : PART(2, (block)-BLOCKS_0 - BLOCKS_1))
+
+// Calls function<Format>(part, ...), with one copy of its code for each distinct type.
+#define WITH_FORMAT(function, part, ...)                                                        \
+    if ((TYPE_1 == TYPE_0 && TYPE_2 == TYPE_0) || part.type == TYPE_0)                          \
+        function<Format<TYPE_0>>(part, __VA_ARGS__);                                            \
+    else if (TYPE_1 != TYPE_0 && (TYPE_2 == TYPE_0 || TYPE_2 == TYPE_1 || part.type == TYPE_1)) \
+        function<Format<TYPE_1>>(part, __VA_ARGS__);                                            \
+    else                                                                                        \
+        function<Format<TYPE_2>>(part, __VA_ARGS__)
+
+struct Part {
+    static constexpr bool EVEN = (ROWS_0 | ROWS_1 | ROWS_2 | WHOLE_ROWS) % 2 == 0;
+    const u8 *weights;
+    const float *bias, *up_bias, *residual;
+    float *result;
+    int type, rows, blocks, block;
+
+    DEVICE int tiles() const {
+        return ceil_div(rows, 16);
+    }
+
+    // False if another launch has that expert.
+    DEVICE bool select(u32 expert, u32 first_expert, u32 n_experts) {
+        weights +=
+            (u64)(expert - first_expert) * tiles() * Layout<Format<TYPE_0>>::tile_bytes(UNITS);
+        if (BIAS && bias) bias += expert * (GLU ? rows / 2 : rows);
+        if (BIAS && up_bias) up_bias += expert * (rows / 2);
+        return expert - first_expert < n_experts;
+    }
+
+    DEVICE u64 index(int token, int row) const {
+        return (u64)token * (WHOLE_ROWS ? WHOLE_ROWS : rows) + row;
+    }
+
+    DEVICE float2 load_pair(const float *p, int row) const {
+        if (EVEN) return load_fresh((const float2 *)p);
+        return make_float2(load_fresh(p), row + 1 < rows ? load_fresh(p + 1) : 0);
+    }
+
+    // What is added to the products of an even row and the next.
+    DEVICE float2 addend(int token, int row) const {
+        float2 v = make_float2(0, 0);
+        if (RESIDUAL) v = load_pair(residual + index(token, row), row);
+        if (BIAS && GLU) v = make_float2(bias ? bias[row / 2] : 0, up_bias ? up_bias[row / 2] : 0);
+        if (BIAS && !GLU && bias) {
+            v.x += bias[row];
+            if (EVEN || row + 1 < rows) v.y += bias[row + 1];
+        }
+        return v;
+    }
+
+    DEVICE void store(int token, int row, float2 product, float factor, float2 add) const {
+        float2 v = make_float2(product.x * factor + add.x, product.y * factor + add.y);
+        u64 at = index(token, row);
+        if (GLU) {
+            result[at / 2] = glu<GLU - 1>(v.x, v.y);
+        } else if (EVEN) {
+            *(float2 *)(result + at) = v;
+        } else {
+            result[at] = v.x;
+            if (row + 1 < rows) result[at + 1] = v.y;
+        }
+    }
+};
+
+// A warp starts copying BYTES, a multiple of 16, to shared memory.
+template <int BYTES, bool ONCE> DEVICE void warp_copy(u8 *dst, const u8 *src) {
+    dst += 16 * lane_id(), src += 16 * lane_id();
+    UNROLL for (int at = 0; at < BYTES; at += 512) {
+        if (at + 512 > BYTES && lane_id() >= (BYTES - at) / 16) continue;
+        if (ONCE)
+            copy_async_once(dst + at, src + at);
+        else
+            copy_async(dst + at, src + at);
+    }
+}

@@ -1,0 +1,218 @@
+// DELTA_RULE. blockIdx is (32 value columns, head, span). Four threads keep one column of the state
+// in registers for the whole span. A short span goes row by row, since any of its rows may store.
+//
+// A long one goes in chunks. With M the state before a chunk, D(i, j) the decay from row j to row
+// i, and w_j row j's update for its key as given:
+//     row i's state = D(i, start) M + sum over j <= i of D(i, j) k_j w_j'
+// So every product with M uses the same M, and a row waits only for the earlier rows' w.
+// Constants: HEAD_DIM, KEY_HEADS, HEADS, EPSILON_BITS; CHUNKED if a span may be long.
+#include "common.cuh"
+
+constexpr int VECTORS = ceil_div(HEAD_DIM, 16), WIDTH = (2 * KEY_HEADS + HEADS) * HEAD_DIM;
+constexpr int LONGEST_SHORT_SPAN = 16;
+constexpr int CHUNK = 15; // the most rows whose pairs are no more than the threads
+
+typedef float4 Column[VECTORS];
+
+struct Head {
+    const float *qkv, *alpha, *beta;
+    float *result;
+    float rate;
+
+    static DEVICE int column() {
+        return blockIdx.x * (THREADS / 4) + thread_id() / 4;
+    }
+    // `which` is 0 for the query and 1 for the key.
+    DEVICE float4 four(int row, int which, int index) const {
+        return load_four<HEAD_DIM>(qkv + (u64)row * WIDTH +
+                                       (which * KEY_HEADS + blockIdx.y % KEY_HEADS) * HEAD_DIM,
+                                   4 * index);
+    }
+    DEVICE float value(int row, int at) const {
+        return load_fresh(qkv + (u64)row * WIDTH + (2 * KEY_HEADS + blockIdx.y) * HEAD_DIM +
+                          min(at, HEAD_DIM - 1));
+    }
+    // The logarithm of the row's decay, to base 2, and its beta.
+    DEVICE float2 gates(int row) const {
+        float a = load_fresh(alpha + row * HEADS + blockIdx.y),
+              b = load_fresh(beta + row * HEADS + blockIdx.y);
+        return make_float2(rate * LOG2_E * (fmaxf(a, 0) + log1pf(fast_exp2(-LOG2_E * fabsf(a)))),
+                           sigmoid(b));
+    }
+    DEVICE void store(int row, float y) const {
+        if (thread_id() % 4 == 0 && column() < HEAD_DIM)
+            result[((u64)row * HEADS + blockIdx.y) * HEAD_DIM + column()] = y;
+    }
+};
+
+// A slot is [head][value column][key], with the keys padded to a multiple of 16.
+DEVICE float4 *column_in(float4 *state, int slot) {
+    return state + (((u64)slot * HEADS + blockIdx.y) * HEAD_DIM + Head::column()) * 4 * VECTORS +
+           thread_id() % 4;
+}
+
+DEVICE void store_state(const Column &m, float4 *state, int slot) {
+    if (slot < 0 || Head::column() >= HEAD_DIM) return;
+    UNROLL for (int i = 0; i < VECTORS; i++) column_in(state, slot)[4 * i] = m[i];
+}
+
+DEVICE float over_column(float x) {
+    return warp_reduce<1, 4>(x, Sum());
+}
+
+DEVICE float inverse_length(float squares) {
+    return 1 / fmaxf(sqrtf(squares), fmaxf(__uint_as_float(EPSILON_BITS), 1e-18f));
+}
+
+DEVICE void take_row(Column &m, const Head &head, int row) {
+    Column k;
+    float2 gates = head.gates(row);
+    float v = head.value(row, Head::column()), qq = 0, kk = 0, qk = 0, km = 0, qm = 0;
+    UNROLL for (int i = 0; i < VECTORS; i++) {
+        float4 q = head.four(row, 0, 4 * i + thread_id() % 4);
+        k[i] = head.four(row, 1, 4 * i + thread_id() % 4);
+        qq = dot(q, q, qq), kk = dot(k[i], k[i], kk), qk = dot(q, k[i], qk);
+        km = dot(k[i], m[i], km), qm = dot(q, m[i], qm);
+    }
+    float decay = fast_exp2(gates.x), key_scale = inverse_length(over_column(kk));
+    float w = key_scale * gates.y * (v - key_scale * decay * over_column(km));
+    UNROLL for (int i = 0; i < VECTORS; i++) m[i] = m[i] * decay + k[i] * w;
+    head.store(row, inverse_length(over_column(qq)) * rsqrtf(HEAD_DIM) *
+                        (decay * over_column(qm) + over_column(qk) * w));
+}
+
+struct Chunk {
+    float4 vectors[2][CHUNK][4 * VECTORS + 1]; // queries, then keys
+    // D(i, j) times row i's query or key by key j < i, at [i][j % 4][j / 4]. The rest stay zero.
+    float4 pairs[2][CHUNK][4];
+    float4 scales[CHUNK]; // of the query and of the key, their product, and beta
+    float2 decays[CHUNK]; // since the chunk's start, and until its end
+    float2 gates[CHUNK];
+    float values[CHUNK][THREADS / 4];
+};
+
+// A thread's share of the next chunk. Rows past the span's end are zeros, which change nothing.
+struct Loads {
+    static constexpr int FOURS = 2 * CHUNK * 4 * VECTORS, EACH = ceil_div(FOURS, THREADS),
+                         VALUES = ceil_div(CHUNK, 4);
+    float4 fours[EACH];
+    float values[VALUES];
+    float2 gates;
+
+    DEVICE void fetch(const Head &head, int first, int end) {
+        UNROLL for (int i = 0; i < EACH; i++) {
+            int item = i * THREADS + thread_id(), vector = item / (4 * VECTORS),
+                row = first + vector % CHUNK;
+            fours[i] = item < FOURS && row < end
+                           ? head.four(row, vector / CHUNK, item % (4 * VECTORS))
+                           : make_float4(0, 0, 0, 0);
+        }
+        UNROLL for (int i = 0; i < VALUES; i++) {
+            values[i] =
+                head.value(min(first + 4 * i + warp_id(), end - 1), blockIdx.x * 32 + lane_id());
+        }
+        gates = thread_id() < CHUNK && first + thread_id() < end ? head.gates(first + thread_id())
+                                                                 : make_float2(0, 0);
+    }
+
+    DEVICE void deposit(Chunk &c) const {
+        UNROLL for (int i = 0; i < EACH; i++) {
+            int item = i * THREADS + thread_id(), vector = item / (4 * VECTORS);
+            if (item < FOURS)
+                c.vectors[vector / CHUNK][vector % CHUNK][item % (4 * VECTORS)] = fours[i];
+        }
+        UNROLL for (int i = 0; i < VALUES; i++) {
+            if (4 * i + warp_id() < CHUNK) c.values[4 * i + warp_id()][lane_id()] = values[i];
+        }
+        if (thread_id() < CHUNK) c.gates[thread_id()] = gates;
+    }
+};
+
+// For rows j <= i.
+DEVICE void relate(Chunk &c, int i, int j) {
+    float qq = 0, kk = 0, qk = 0, before = 0, between = 0, after = 0;
+    _Pragma("unroll 8") for (int n = 0; n < 4 * VECTORS; n++) {
+        float4 q = c.vectors[0][i][n], k = c.vectors[1][j][n];
+        qq = dot(q, q, qq), qk = dot(q, k, qk), kk = dot(c.vectors[1][i][n], k, kk);
+    }
+    UNROLL for (int n = 0; n < CHUNK; n++) {
+        float g = c.gates[n].x;
+        before += n <= j ? g : 0, between += n > j && n <= i ? g : 0, after += n > i ? g : 0;
+    }
+    if (j < i) {
+        ((float *)&c.pairs[0][i][j % 4])[j / 4] = fast_exp2(between) * qk;
+        ((float *)&c.pairs[1][i][j % 4])[j / 4] = fast_exp2(between) * kk;
+    } else {
+        c.scales[i] = make_float4(inverse_length(qq) * rsqrtf(HEAD_DIM), inverse_length(kk), qk,
+                                  c.gates[i].y);
+        c.decays[i] = make_float2(fast_exp2(before), fast_exp2(after));
+    }
+}
+
+DEVICE void take_chunk(Column &m, const Chunk &c, const Head &head, int first, int end) {
+    Column next;
+    int part = thread_id() % 4;
+    float own[4] = {}; // the w of rows part, part + 4 and so on
+    UNROLL for (int n = 0; n < VECTORS; n++) next[n] = m[n] * c.decays[CHUNK - 1].x;
+#pragma unroll(AMD ? 1 : CHUNK) // AMD's compiler would keep every row's key
+    for (int i = 0; i < CHUNK; i++) {
+        Column k;
+        float km[2] = {}, qm[2] = {};
+        UNROLL for (int n = 0; n < VECTORS; n++) {
+            k[n] = c.vectors[1][i][4 * n + part];
+            km[n % 2] = dot(k[n], m[n], km[n % 2]),
+                   qm[n % 2] = dot(c.vectors[0][i][4 * n + part], m[n], qm[n % 2]);
+        }
+        float4 earlier = make_float4(own[0], own[1], own[2], own[3]), scales = c.scales[i];
+        float2 decays = c.decays[i];
+        float recalled = over_column(dot(c.pairs[1][i][part], earlier, decays.x * (km[0] + km[1])));
+        float read = over_column(dot(c.pairs[0][i][part], earlier, decays.x * (qm[0] + qm[1])));
+        float w = scales.y * scales.w * (c.values[i][thread_id() / 4] - scales.y * recalled);
+        UNROLL for (int j = 0; j < 4; j++) {
+            if (j == i / 4 && part == i % 4) own[j] = w;
+        }
+        UNROLL for (int n = 0; n < VECTORS; n++) next[n] = next[n] + k[n] * (w * decays.y);
+        if (first + i < end) head.store(first + i, scales.x * (read + scales.z * w));
+    }
+    UNROLL for (int n = 0; n < VECTORS; n++) m[n] = next[n];
+}
+
+DEVICE void take_chunks(Column &m, const Head &head, int first, int end) {
+    __shared__ Chunk c;
+    int i = 0, j = thread_id();
+    for (; j > i; i++) j -= i + 1;
+    if (thread_id() < 8 * CHUNK) (&c.pairs[0][0][0])[thread_id()] = make_float4(0, 0, 0, 0);
+    Loads loads;
+    loads.fetch(head, first, end);
+    for (; first < end; first += CHUNK) {
+        loads.deposit(c);
+        __syncthreads();
+        loads.fetch(head, first + CHUNK, end);
+        if (i < CHUNK) relate(c, i, j);
+        __syncthreads();
+        take_chunk(m, c, head, first, end);
+        __syncthreads();
+    }
+}
+
+KERNEL(1)
+delta_rule(PARAMETERS(DELTA_RULE_ARGUMENTS)) {
+    begin_kernel();
+    if (blockIdx.z >= *n_spans) return;
+    Head head = {qkv, alpha, beta, result, rates[blockIdx.y]};
+    int first = spans[blockIdx.z].first_row, end = first + spans[blockIdx.z].rows,
+        from = pages_in[blockIdx.z];
+    Column m = {};
+    if (from >= 0 && Head::column() < HEAD_DIM) {
+        UNROLL for (int i = 0; i < VECTORS; i++) m[i] = load_fresh(column_in(state, from) + 4 * i);
+    }
+    if (CHUNKED && end - first > LONGEST_SHORT_SPAN) {
+        take_chunks(m, head, first, end);
+        store_state(m, state, pages_out[end - 1]);
+        return;
+    }
+    for (int row = first; row < end; row++) {
+        take_row(m, head, row);
+        store_state(m, state, pages_out[row]);
+    }
+}

@@ -1,0 +1,201 @@
+// SAMPLE's second stage: a block finds one row's thresholds and draws its token. Sums are integers
+// or are made in a fixed order, so a seed repeats. THREADS is 1024.
+#include "sample.cuh"
+
+constexpr int EACH = ceil_div(CHUNKS, THREADS);
+constexpr float WHOLE_MASS = 2147483648.0f; // a probability of 1, in fixed point
+
+struct Shared {
+    float largest[CHUNKS], weight[CHUNKS];
+    u32 bins[THREADS], found_bin, found_above;
+};
+static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is wrong");
+
+// The reverse of key_of.
+DEVICE float float_of(u32 key) {
+    return __uint_as_float(key >> 31 ? key & 0x7fffffffu : ~key);
+}
+
+// The sum over the lanes before this one.
+template <class T> DEVICE T warp_prefix(T x) {
+    UNROLL for (int distance = 1; distance < 32; distance *= 2) {
+        T lower = shuffle_up(x, distance);
+        if (lane_id() >= distance) x += lower;
+    }
+    x = shuffle_up(x, 1);
+    return lane_id() ? x : 0;
+}
+
+template <class T> DEVICE T block_prefix(T x) {
+    __shared__ T of_warp[WARPS];
+    T before = warp_prefix(x);
+    __syncthreads();
+    if (lane_id() == 31) of_warp[warp_id()] = before + x;
+    __syncthreads();
+    return before + warp_reduce(lane_id() < warp_id() ? of_warp[lane_id()] : (T)0, Sum());
+}
+
+struct Row {
+    Shared &s;
+    const float4 *logits;
+    float largest;
+
+    DEVICE void load(float (&x)[4], int chunk) const {
+        float4 v = logits[chunk * 32 + lane_id()];
+        x[0] = v.x, x[1] = v.y, x[2] = v.z, x[3] = v.w;
+    }
+
+    // A warp calls visit(chunk, its four logits) for each chunk that reaches the floor.
+    template <class Visit> DEVICE void each_chunk(float floor, Visit visit) const {
+        for (int first = warp_id(); first < CHUNKS; first += THREADS) {
+            int mine = first + lane_id() * WARPS;
+            for (u32 live = warp_ballot(mine < CHUNKS && s.largest[mine] >= floor); live;
+                 live &= live - 1) {
+                int chunk = first + (__ffs(live) - 1) * WARPS;
+                float x[4];
+                load(x, chunk);
+                visit(chunk, x);
+            }
+        }
+    }
+
+    // The highest threshold at which the logits that reach it hold `needed` of `amount`, or the
+    // floor if none above that does. With `maxima`, only each chunk's largest logit counts. Each
+    // pass narrows the range of keys to one of 1024 bins.
+    template <class Amount>
+    DEVICE float threshold(float floor, u32 needed, bool maxima, Amount amount) const {
+        u32 low = key_of(floor), high = key_of(largest);
+        while (low < high) {
+            int shift = max(0, 22 - __clz(high - low));
+            s.bins[thread_id()] = 0;
+            __syncthreads();
+            if (thread_id() == 0) s.found_bin = ~0u;
+            auto count = [&](float x) {
+                u32 key = key_of(x);
+                if (key >= low && key <= high) atomicAdd(&s.bins[(high - key) >> shift], amount(x));
+            };
+            if (maxima) {
+                for (int chunk = thread_id(); chunk < CHUNKS; chunk += THREADS)
+                    count(s.largest[chunk]);
+            } else {
+                each_chunk(float_of(low), [&](int, const float(&x)[4]) {
+                    UNROLL for (int i = 0; i < 4; i++) count(x[i]);
+                });
+            }
+            __syncthreads();
+            u32 held = s.bins[thread_id()], above = block_prefix(held);
+            if (above < needed && above + held >= needed)
+                s.found_bin = thread_id(), s.found_above = above;
+            __syncthreads();
+            if (s.found_bin == ~0u) break;
+            needed -= s.found_above;
+            high -= s.found_bin << shift;
+            low = high - min(high - low, (1u << shift) - 1);
+        }
+        return float_of(low);
+    }
+
+    // Sets each chunk's weight from its logits that reach the floor, and returns their sum.
+    DEVICE float weigh(float floor, float sharpness, const ChunkSummary *summaries,
+                       bool tempered) const {
+        __syncthreads();
+        for (int chunk = thread_id(); chunk < CHUNKS; chunk += THREADS) {
+            float whole = tempered ? summaries[chunk].tempered_mass : summaries[chunk].mass;
+            s.weight[chunk] =
+                floor == -INFINITE ? whole * weight_of(s.largest[chunk], largest, sharpness) : 0;
+        }
+        __syncthreads();
+        if (floor > -INFINITE) {
+            each_chunk(floor, [&](int chunk, const float(&x)[4]) {
+                float sum = 0;
+                UNROLL for (int i = 0; i < 4; i++) sum +=
+                    x[i] >= floor ? weight_of(x[i], largest, sharpness) : 0;
+                sum = warp_reduce(sum, Sum());
+                if (lane_id() == 0) s.weight[chunk] = sum;
+            });
+            __syncthreads();
+        }
+        float sum = 0;
+        for (int chunk = thread_id(); chunk < CHUNKS; chunk += THREADS) sum += s.weight[chunk];
+        return block_reduce(sum, Sum());
+    }
+
+    // The lowest logit that top-k, top-p and min-p keep.
+    DEVICE float filter(const Controls &c, const ChunkSummary *summaries) const {
+        float floor = -INFINITE;
+        if (c.top_k >= 1 && c.top_k < VOCABULARY) {
+            auto one = [](float) { return 1u; };
+            floor = threshold(threshold(floor, c.top_k, true, one), c.top_k, false, one);
+        }
+        if (c.top_p < 1) {
+            float mass = weigh(floor, LOG2_E, summaries, false), unit = WHOLE_MASS / mass;
+            // All the tokens below this bound cannot together hold 1 - top_p.
+            float bound = largest + logf(0.5f * (1 - c.top_p) * mass / VOCABULARY);
+            floor = threshold(
+                fminf(fmaxf(floor, bound), largest), fmaxf(1, c.top_p * WHOLE_MASS), false,
+                [&](float x) { return (u32)rintf(weight_of(x, largest, LOG2_E) * unit); });
+        }
+        return c.min_p > 0 ? fmaxf(floor, largest + logf(fminf(c.min_p, 1))) : floor;
+    }
+
+    // Takes the last chunk, then the last token in it, that has weight and starts at or before the
+    // target. Unlike the first that ends after it, one exists however the sums were rounded.
+    DEVICE void draw(float floor, float sharpness, float target, int *result) const {
+        float mine = 0;
+        UNROLL for (int i = 0; i < EACH; i++) {
+            if (thread_id() * EACH + i < CHUNKS) mine += s.weight[thread_id() * EACH + i];
+        }
+        float before = block_prefix(mine), left = 0;
+        int candidate = -1;
+        UNROLL for (int i = 0; i < EACH; i++) {
+            int chunk = thread_id() * EACH + i;
+            if (chunk >= CHUNKS || s.weight[chunk] <= 0) continue;
+            if (before <= target) candidate = chunk, left = target - before;
+            before += s.weight[chunk];
+        }
+        int chunk = block_reduce(candidate, Max());
+        if (!warp_ballot(candidate == chunk)) return;
+        left = warp_reduce(candidate == chunk ? left : 0, Sum());
+
+        float x[4], sum = 0;
+        load(x, chunk);
+        UNROLL for (int i = 0; i < 4; i++) {
+            x[i] = x[i] >= floor ? weight_of(x[i], largest, sharpness) : 0;
+            sum += x[i];
+        }
+        before = warp_prefix(sum);
+        int token = -1;
+        UNROLL for (int i = 0; i < 4; i++) {
+            if (x[i] > 0 && before <= left) token = chunk * CHUNK + 4 * lane_id() + i;
+            before += x[i];
+        }
+        token = warp_reduce(token, Max());
+        if (lane_id() == 0) *result = token;
+    }
+};
+
+KERNEL(1)
+sample_draw(PARAMETERS(SAMPLE_DRAW_ARGUMENTS)) {
+    begin_kernel();
+    int row = blockIdx.x;
+    if (row >= *n_rows) return;
+    Shared &s = *(Shared *)shared_memory();
+    Controls c = controls[row];
+    summaries += (u64)row * CHUNKS;
+    float largest = -INFINITE;
+    for (int chunk = thread_id(); chunk < CHUNKS; chunk += THREADS) {
+        s.largest[chunk] = summaries[chunk].largest;
+        largest = fmaxf(largest, s.largest[chunk]);
+    }
+    Row r = {s, edited + (u64)row * CHUNKS * 32, block_reduce(largest, Max())};
+    if (fabsf(r.largest) == INFINITE) {
+        if (thread_id() == 0) result[row] = -1;
+        return;
+    }
+    // Greedy is a draw of zero among the largest.
+    bool greedy = c.temperature <= 0;
+    float floor = greedy ? r.largest : r.filter(c, summaries);
+    float sharpness = greedy ? 1 : LOG2_E / c.temperature;
+    float total = r.weigh(floor, sharpness, summaries, true);
+    r.draw(floor, sharpness, greedy ? 0 : c.uniform * total, result + row);
+}

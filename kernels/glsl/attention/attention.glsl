@@ -1,0 +1,66 @@
+// attention.glsl: what the two attention kernels share. Scores are kept in units of log2.
+// Constants, besides heads.glsl's: VALUE_DIM; WINDOW, or 0; SINKS.
+#include "heads.glsl"
+
+const uint GROUP = Q_HEADS / KV_HEADS, FOURS = VALUE_DIM / 4;
+// Blocks share a head's result in this many slices of VALUE_DIM, and each finds all the scores.
+const uint SLICES = PADDED_DIM / VALUE_DIM;
+
+// The running maximum starts far above a masked score, so masked positions weigh nothing even in a
+// range that has no others.
+const float NO_SCORE = -1e30, MASKED = -1e38;
+
+// The first position that a row sees.
+uint oldest_seen(uint position) {
+    return WINDOW != 0 ? max(position + 1, WINDOW) - WINDOW : 0;
+}
+
+// A head's sink as a score.
+float sink_of(Address sinks, uint head) {
+    return SINKS != 0 ? Floats(sinks).at[head] * LOG2_E : MASKED;
+}
+
+vec4 normalise(vec4 sums, float largest, float total, float sink) {
+    return sums / (SINKS != 0 ? total + exp2(min(sink - largest, 120)) : total);
+}
+
+float score_scale() {
+    return uintBitsToFloat(SCALE_BITS) * LOG2_E;
+}
+
+// Elements 4 * four and up of a slice of an output head.
+void store_result(Address result_head, uint slice, uint four, vec4 v) {
+    store_four(result_head, slice * VALUE_DIM + 4 * four, HEAD_DIM, v);
+}
+
+// What a block knows of one query when others have the rest of its positions: FOURS sums of
+// weighted values, then the score that they are relative to and the sum of the weights.
+const uint PARTIAL_BYTES = 16 * (FOURS + 1);
+
+void store_partial(Address partial, uint four, vec4 sums, float largest, float total) {
+    exchange_store(partial, four, sums);
+    if (four == 0) exchange_store(partial, FOURS, vec4(largest, total, 0, 0));
+}
+
+// Four output elements from `shares` partials that lie `apart` partials apart.
+vec4 join_partials(Address first, uint apart, uint shares, uint four, float sink) {
+    const uint AT_ONCE = 4;
+    vec4 sums = vec4(0);
+    float largest = NO_SCORE, total = 0;
+    for (uint share = 0; share < shares; share += AT_ONCE) {
+        vec4 parts[AT_ONCE], tails[AT_ONCE];
+        UNROLLED(i, AT_ONCE) {
+            Address partial = row_at(first, min(share + i, shares - 1) * apart, PARTIAL_BYTES);
+            parts[i] = exchange_load(partial, four);
+            tails[i] = exchange_load(partial, FOURS);
+        }
+        UNROLLED(i, AT_ONCE) {
+            float top = max(largest, tails[i].x), keep = exp2(largest - top);
+            float weight = share + i < shares ? exp2(tails[i].x - top) : 0;
+            sums = sums * keep + parts[i] * weight;
+            total = total * keep + tails[i].y * weight;
+            largest = top;
+        }
+    }
+    return normalise(sums, largest, total, sink);
+}

@@ -1,0 +1,83 @@
+#version 460
+// Rewrites GGUF rows as tiles. A team takes one unit of the tile that is the block's y, and a
+// thread one pair of rows in one strip. Constants: TYPE.
+#define ARGUMENTS REPACK_ARGUMENTS
+#include "formats.glsl"
+
+// `first` is the piece's first element in the source, and `count` how many it has.
+void copy_floats(Address tile, uint strip, uint slot, uint first, uint count) {
+    uint width = code_bits(FORMAT) / 16; // in shorts
+    for (uint i = 0; i < code_vectors(FORMAT); i++) {
+        uvec4 v = uvec4(0);
+        UNROLLED(k, 8) {
+            if (8 * i + k < count * width)
+                v[k / 2] |= uint(Shorts(source).at[first * width + 8 * i + k]) << (k % 2 * 16);
+        }
+        OutWords4(tile).at[(strip * code_vectors(FORMAT) + i) * 16 + slot] = v;
+    }
+}
+
+void store_codes(Address tile, Planes p, uint strip, uint slot, uvec4 first, uvec4 second) {
+    if (code_bits(FORMAT) == 8) {
+        OutWords4(tile).at[strip * 32 + slot] = first;
+        OutWords4(tile).at[strip * 32 + 16 + slot] = second;
+        return;
+    }
+    uint at = strip * 16 + slot, width = 4 * code_vectors(FORMAT);
+    if (width > 0) OutWords4(tile).at[at] = first & 0x0f0f0f0f | (second & 0x0f0f0f0f) << 4;
+    uvec2 two = uvec2(0), one = uvec2(0);
+    UNROLLED(j, 4) {
+        uvec2 codes = uvec2(first[j], second[j]);
+        two |= (codes >> width & 0x03030303) << (2 * j);
+        one |= (codes >> (has_two_bits(FORMAT) ? 2 : 4) & 0x01010101) << j;
+    }
+    if (has_two_bits(FORMAT)) OutWords2(tile + p.two).at[at] = two;
+    if (has_one_bit(FORMAT)) OutWords(tile + p.one).at[at] = one.x | one.y << 4;
+}
+
+void store_scales(Address tile, Planes p, uint strip, uint pair, uvec3 even, uvec3 odd) {
+    uint at = strip * 8 + pair, factors_at = strip / 8 * 8 + pair, bytes = scale_bytes(FORMAT);
+    uint both = even.x | odd.x << (4 * min(bytes, 4));
+    if (bytes == 2 || bytes == 3) OutShorts(tile + p.scales).at[at] = uint16_t(both);
+    if (bytes == 3) OutBytes(tile + p.third_bytes).at[at] = uint8_t(both >> 16);
+    if (bytes == 4) OutWords(tile + p.scales).at[at] = both;
+    if (bytes == 8) OutWords2(tile + p.scales).at[at] = uvec2(even.x, odd.x);
+    if (strip % 8 != 0) return;
+    if (factor_bytes(FORMAT) == 4) OutWords(tile + p.factors).at[factors_at] = even.y | odd.y << 16;
+    if (factor_bytes(FORMAT) == 8)
+        OutWords2(tile + p.factors).at[factors_at] = uvec2(even.y, odd.y);
+    if (factor_bytes(FORMAT) == 16)
+        OutWords4(tile + p.factors).at[factors_at] = uvec4(even.yz, odd.yz);
+}
+
+void main() {
+    uint strips = 4 * CEIL_DIV(columns, 128);
+    uint strip = gl_WorkGroupID.x * THREADS / 8 + thread_id() / 8, pair = thread_id() % 8;
+    if (strip >= strips) return;
+    Planes p = planes_of(FORMAT, strips);
+    Address tile = row_at(destination, gl_WorkGroupID.y, p.end);
+    uvec3 even = uvec3(0), odd = uvec3(0);
+    for (uint parity = 0; parity < 2; parity++) {
+        uint row = gl_WorkGroupID.y * 16 + 2 * pair + parity, first = row * columns + strip * 32;
+        uint count = row < rows ? columns - min(strip * 32, columns) : 0;
+        if (is_float(FORMAT)) {
+            copy_floats(tile, strip, slot_of(pair, parity), first, count);
+            continue;
+        }
+        uvec4 low = uvec4(0), high = uvec4(0);
+        if (count > 0) {
+            Address block = row_at(source, first / block_columns(FORMAT), block_bytes(FORMAT));
+            UNROLLED(j, 4) {
+                low[j] = source_codes(FORMAT, block, strip % 8, j);
+                high[j] = source_codes(FORMAT, block, strip % 8, 4 + j);
+            }
+            uvec3 scales = source_scales(FORMAT, block, strip % 8);
+            if (parity == 0)
+                even = scales;
+            else
+                odd = scales;
+        }
+        store_codes(tile, p, strip, slot_of(pair, parity), low, high);
+    }
+    if (!is_float(FORMAT)) store_scales(tile, p, strip, pair, even, odd);
+}

@@ -1,0 +1,65 @@
+// tiles.glsl: the layout that repack.comp writes. A tile has a plane for each field, strip after
+// strip: codes, their high bits, scales, then the factors of every 8 strips.
+#define Weights Address
+#define Tile Address
+#define open_weights(argument) (argument)
+#define expert_at(format, weights, expert, rows) \
+    tile_at(format, weights, (expert)*CEIL_DIV(rows, 16))
+
+// Where the planes start in a tile, and its size.
+struct Planes {
+    uint two, one, scales, third_bytes, factors, end;
+};
+
+Planes planes_of(uint format, uint strips) {
+    Planes p;
+    p.two = strips * 256 * code_vectors(format);
+    p.one = p.two + strips * (has_two_bits(format) ? 128 : 0);
+    p.scales = p.one + strips * (has_one_bit(format) ? 64 : 0);
+    p.third_bytes = p.scales + strips * 16;
+    p.factors = p.scales + strips * 8 * scale_bytes(format);
+    p.end = p.factors + strips * factor_bytes(format);
+    return p;
+}
+
+Address tile_at(uint format, Address weights, uint tile) {
+    return row_at(weights, tile, planes_of(format, STRIPS).end);
+}
+
+Codes load_codes(uint format, Address tile, uint strip, uint slot) {
+    Codes c;
+    UNROLLED(i, 8) {
+        c.low[i] = uvec4(0);
+        if (i < code_vectors(format))
+            c.low[i] = Words4(tile).at[(strip * code_vectors(format) + i) * 16 + slot];
+    }
+    Planes p = planes_of(format, STRIPS);
+    c.two = uvec2(0);
+    c.one = 0;
+    if (has_two_bits(format)) c.two = Words2(tile + p.two).at[strip * 16 + slot];
+    if (has_one_bit(format)) c.one = Words(tile + p.one).at[strip * 16 + slot];
+    return c;
+}
+
+Scales load_scales(uint format, Address tile, uint strip, uint pair) {
+    Planes p = planes_of(format, STRIPS);
+    Scales s = Scales(uvec2(0), uvec4(0));
+    uint at = strip * 8 + pair, factors_at = strip / 8 * 8 + pair, bytes = scale_bytes(format);
+    if (bytes == 2 || bytes == 3) s.bits.x = uint(Shorts(tile + p.scales).at[at]);
+    if (bytes == 3) s.bits.y = uint(Bytes(tile + p.third_bytes).at[at]);
+    if (bytes == 4) s.bits.x = Words(tile + p.scales).at[at];
+    if (bytes == 8) s.bits = Words2(tile + p.scales).at[at];
+    if (factor_bytes(format) == 4) s.factors.x = Words(tile + p.factors).at[factors_at];
+    if (factor_bytes(format) == 8) s.factors.xy = Words2(tile + p.factors).at[factors_at];
+    if (factor_bytes(format) == 16) s.factors = Words4(tile + p.factors).at[factors_at];
+    if (has_indexed_scales(format)) s.bits.x = strip % 8;
+    return s;
+}
+
+// A stored byte has columns c and c + 16.
+uint stored_codes(uint format, Codes c, uint j) {
+    uint codes = c.low[0][j % 4] >> (j / 4 * 4) & 0x0f0f0f0f, width = 4 * code_vectors(format);
+    if (has_two_bits(format)) codes |= (c.two[j / 4] >> (j % 4 * 2) & 0x03030303) << width;
+    if (has_one_bit(format)) codes |= (c.one >> j & 0x01010101) << (has_two_bits(format) ? 2 : 4);
+    return codes;
+}

@@ -1,0 +1,63 @@
+// gemm_cooperative.glsl: the GEMM's products as cooperative matrices of MMA_M tokens by MMA_N rows.
+#include "matrices.glsl"
+
+const uint OWN_TOKENS = BLOCK_TOKENS / ACROSS, OWN_ROWS = BLOCK_ROWS / MAX(SUBGROUPS / ACROSS, 1);
+const uint M_TILES = OWN_TOKENS / MMA_M, N_TILES = OWN_ROWS / MMA_N;
+
+Sums sums[M_TILES * N_TILES];
+
+// As four_halves of four_weights. A byte under the exponent of 1024 is the f16 1024 + byte.
+uvec2 weight_halves(uint format, Codes c, Affine a, uint j) {
+    if (is_float(format)) return four_halves(four_weights(format, c, a, j));
+    uint codes = four_codes(format, c, j);
+    if (has_signed_codes(format)) codes ^= 0x80808080;
+    float16_t zero = float16_t(1024 + zero_code(format) + (has_signed_codes(format) ? 128 : 0));
+    uvec2 result;
+    UNROLLED(i, 2) {
+        precise f16vec2 code = unpackFloat2x16(codes >> (8 * i) & 0x00ff00ff | 0x64006400) - zero;
+        f16vec2 scale = f16vec2(nearest_half(a.scale)[j / 4]);
+        f16vec2 offset = f16vec2(-nearest_half(a.minimum)[j / 4]);
+        result[i] = packFloat2x16(has_minimum(format) ? fma(code, scale, offset) : code * scale);
+    }
+    return result;
+}
+
+void clear_sums() {
+    UNROLLED(i, M_TILES * N_TILES) sums[i] = Sums(0);
+}
+
+void multiply(uint stage) {
+    uint rows = stage + gl_SubgroupID / ACROSS * OWN_ROWS * STRIDE;
+    uint inputs = stage + (BLOCK_ROWS + gl_SubgroupID % ACROSS * OWN_TOKENS) * STRIDE;
+    UNROLLED(k, 32 * STEP / MMA_K) {
+        Right weights[N_TILES];
+        UNROLLED(n, N_TILES) {
+            coopMatLoad(weights[n], staged, rows + n * MMA_N * STRIDE + k * MMA_K / 8, STRIDE,
+                        BY_COLUMN);
+        }
+        UNROLLED(m, M_TILES) {
+            Left x;
+            coopMatLoad(x, staged, inputs + m * MMA_M * STRIDE + k * MMA_K / 8, STRIDE, BY_ROW);
+            UNROLLED(n, N_TILES)
+                sums[m * N_TILES + n] = coopMatMulAdd(x, weights[n], sums[m * N_TILES + n]);
+        }
+    }
+}
+
+// Which lane holds which element is the driver's secret, so the sums pass through shared memory.
+void emit_sums() {
+    const uint FOURS = OWN_ROWS / 4, SUMS_STRIDE = FOURS + 1;
+    uint own = gl_SubgroupID * MMA_M * SUMS_STRIDE;
+    barrier();
+    UNROLLED(m, M_TILES) {
+        UNROLLED(n, N_TILES)
+            coopMatStore(sums[m * N_TILES + n], staged, own + n * MMA_N / 4, SUMS_STRIDE, BY_ROW);
+        subgroup_sync();
+        for (uint i = gl_SubgroupInvocationID; i < MMA_M * FOURS; i += SUBGROUP) {
+            emit(gl_SubgroupID % ACROSS * OWN_TOKENS + m * MMA_M + i / FOURS,
+                 gl_SubgroupID / ACROSS * OWN_ROWS + i % FOURS * 4,
+                 uintBitsToFloat(staged[own + i / FOURS * SUMS_STRIDE + i % FOURS]));
+        }
+        subgroup_sync();
+    }
+}

@@ -1,0 +1,181 @@
+#version 460
+// Matrices times a few tokens, where the time goes in reading the weights. A block takes a run of
+// one part's tiles, in rounds. SPLIT teams share a tile, unit by unit; in a unit a thread takes one
+// pair of rows in one strip. Each thread keeps DEPTH units in flight, and asks for the first of
+// them before it looks at the input. With INTEGER_DOT the input is rounded to 8 bits: by every
+// block, or with PACKED by pack.comp before. Without, products are f32. With experts, the block's y
+// and z are a slot and a token, whose product is made alone. Constants, besides those: TOKENS.
+#define ARGUMENTS MATVEC_ARGUMENTS
+#define EXTRAS MATMUL_EXTRAS
+#include "projection.glsl"
+
+#include "rounding.glsl"
+
+const uint ROUND_TILES = TEAMS / SPLIT, STEPS = CEIL_DIV(UNITS, SPLIT);
+const uint STAGED = INTEGER_DOT != 0 && PACKED == 0 ? TOKENS * STRIPS : 1;
+// A subgroup adds the strips that it holds; these many sums of each pair are left in a team.
+const uint SUMMED_LANES = MAX(TEAM_LANES, 8), LEFT = 32 / SUMMED_LANES;
+
+shared uvec4 input_codes[2 * STAGED];
+shared uvec2 input_scales[STAGED];
+shared float squares_of[TOKENS * SUBGROUPS];
+shared vec2 partials[2 * TOKENS * TEAMS * LEFT * 8];
+
+struct Cell {
+    Codes even, odd;
+    Scales scales;
+} ring[DEPTH];
+
+vec2 sums[TOKENS];
+uint tokens;
+Address inputs;
+
+Address input_row(uint token) {
+    return row_at(inputs, min(token, tokens - 1), 4 * COLUMNS);
+}
+
+void keep_rounded(uint token, uint at, Rounded piece) {
+    if (at % 2 == 0) input_codes[2 * token * STRIPS + at / 2] = piece.codes;
+    if (at % 4 == 0) input_scales[token * STRIPS + at / 4] = piece.scales;
+}
+
+void load_rounded(uint token, uint strip, out uvec4 first, out uvec4 second, out uvec2 scales) {
+    if (PACKED != 0) {
+        Words4 codes = Words4(packed_x + 32 * strip + uint64_t(token * ROUNDED_BYTES));
+        first = codes.at[0], second = codes.at[1];
+        scales =
+            Words2(packed_x + 8 * strip + uint64_t(token * ROUNDED_BYTES + ROUNDED_SCALES)).at[0];
+    } else {
+        uint at = token * STRIPS + strip;
+        first = input_codes[2 * at], second = input_codes[2 * at + 1];
+        scales = input_scales[at];
+    }
+}
+
+// Returns the factor for the products of token `mine`.
+float prepare_input(uint mine) {
+    if (PACKED != 0) return Floats(factors).at[mine];
+    if (INTEGER_DOT == 0 && NORM == 0) return 1;
+    for (uint token = 0; token < TOKENS; token++) {
+        float squares = scan_row(input_row(token), norm_weight, token);
+        if (NORM != 0) squares = subgroupAdd(squares);
+        if (NORM != 0 && subgroupElect()) squares_of[token * SUBGROUPS + gl_SubgroupID] = squares;
+    }
+    barrier();
+    if (NORM == 0) return 1;
+    float squares = 0;
+    for (uint i = 0; i < SUBGROUPS; i++) squares += squares_of[mine * SUBGROUPS + i];
+    return inverse_rms(squares, COLUMNS, epsilon);
+}
+
+float integer_product(uint format, Codes c, Affine a, uvec4 first, uvec4 second, vec2 code_sums) {
+    ivec2 dots = ivec2(0);
+    UNROLLED(j, 4) {
+        dots.x += signed_dot(four_codes(format, c, j), first[j], 0);
+        dots.y += signed_dot(four_codes(format, c, 4 + j), second[j], 0);
+    }
+    float zero = float(zero_code(format)), all = code_sums.x + code_sums.y;
+    float product = has_two_scales(format)   ? dot(a.scale, vec2(dots) - zero * code_sums)
+                    : zero_code(format) != 0 ? a.scale.x * (float(dots.x + dots.y) - zero * all)
+                                             : a.scale.x * float(dots.x + dots.y);
+    if (!has_minimum(format)) return product;
+    return product - (has_two_scales(format) ? dot(a.minimum, code_sums) : a.minimum.x * all);
+}
+
+void multiply(uint format, Cell cell, uint strip) {
+    Affine even = affine_of(format, cell.scales, 0), odd = affine_of(format, cell.scales, 1);
+    UNROLLED(token, TOKENS) {
+        if (INTEGER_DOT != 0) {
+            uvec4 first, second;
+            uvec2 scales;
+            load_rounded(token, strip, first, second, scales);
+            vec2 code_sums = unpackHalf2x16(scales.y);
+            sums[token] += uintBitsToFloat(scales.x) *
+                           vec2(integer_product(format, cell.even, even, first, second, code_sums),
+                                integer_product(format, cell.odd, odd, first, second, code_sums));
+        } else {
+            UNROLLED(j, 8) {
+                float unused = 0;
+                vec4 v = load_input(input_row(token), norm_weight, 32 * strip + 4 * j, unused);
+                sums[token] += vec2(dot(v, four_weights(format, cell.even, even, j)),
+                                    dot(v, four_weights(format, cell.odd, odd, j)));
+            }
+        }
+    }
+}
+
+// The thread's strip in its team's unit number `step` of a tile.
+uint strip_of(uint step) {
+    return 4 * (step * SPLIT + thread_id() / 32 % SPLIT) + thread_id() % 32 / 8;
+}
+
+Cell load_cell(uint format, uint tile, uint strip) {
+    Tile at = tile_at(format, part.weights, tile);
+    uint pair = thread_id() % 8;
+    return Cell(load_codes(format, at, strip, slot_of(pair, 0)),
+                load_codes(format, at, strip, slot_of(pair, 1)),
+                load_scales(format, at, strip, pair));
+}
+
+// Leaves the team's sums in one half of `partials`.
+void share_sums(uint side) {
+    UNROLLED(token, TOKENS) {
+        vec2 sum = sums[token];
+        [[unroll]] for (uint mask = 8; mask < SUMMED_LANES; mask *= 2) sum +=
+            subgroupShuffleXor(sum, mask);
+        uint at = (side * TOKENS + token) * TEAMS * LEFT + thread_id() / SUMMED_LANES;
+        if (thread_id() % SUMMED_LANES < 8) partials[at * 8 + thread_id() % 8] = sum;
+    }
+    barrier();
+}
+
+void run(uint format) {
+    uint tiles = CEIL_DIV(part.rows, 16), team_tile = thread_id() / 32 / SPLIT;
+    uint first = part.block * tiles / part.blocks, end = (part.block + 1) * tiles / part.blocks;
+    UNROLLED(d, DEPTH) {
+        if (first + team_tile < end && strip_of(d) < STRIPS)
+            ring[d] = load_cell(format, first + team_tile, strip_of(d));
+    }
+    // After a round, the first threads each finish one pair of rows for one token.
+    uint out_tile = thread_id() / 8 % ROUND_TILES, out_token = thread_id() / 8 / ROUND_TILES;
+    tokens = TOKENS == 1 ? 1 : count_at(n_rows);
+    float factor = prepare_input(min(out_token, TOKENS - 1));
+
+    for (uint side = 0; first < end; first += ROUND_TILES, side ^= 1) {
+        uint row = 16 * (first + out_tile) + thread_id() % 8 * 2, tile = first + team_tile;
+        bool finishes = out_token < tokens && first + out_tile < end && row < part.rows;
+        vec2 added = vec2(0);
+        if (finishes) added = addend(out_token, row);
+        UNROLLED(token, TOKENS) sums[token] = vec2(0);
+        [[dont_unroll]] for (uint step = 0; step < STEPS; step += DEPTH) {
+            bool wraps = step + DEPTH >= STEPS;
+            uint next_tile = wraps ? tile + ROUND_TILES : tile,
+                 next_step = wraps ? 0 : step + DEPTH;
+            UNROLLED(d, DEPTH) {
+                if (tile < end && strip_of(step + d) < STRIPS)
+                    multiply(format, ring[d], strip_of(step + d));
+                if (next_tile < end && strip_of(next_step + d) < STRIPS)
+                    ring[d] = load_cell(format, next_tile, strip_of(next_step + d));
+            }
+        }
+        share_sums(side);
+        if (finishes) {
+            uint at = ((side * TOKENS + out_token) * TEAMS + out_tile * SPLIT) * LEFT;
+            vec2 sum = vec2(0);
+            for (uint i = 0; i < SPLIT * LEFT; i++) sum += partials[(at + i) * 8 + thread_id() % 8];
+            store_pair(out_token, row, sum * factor + added);
+        }
+    }
+}
+
+void main() {
+    find_part(gl_WorkGroupID.x);
+    inputs = x;
+    if (SLOTS != 0) {
+        uint token = gl_WorkGroupID.z, slot = token * SLOTS + gl_WorkGroupID.y;
+        if (token >= count_at(n_rows) || !select_expert(Words(expert_ids).at[slot])) return;
+        part.result = output_row(part.result, slot);
+        inputs = row_at(x, SLOT_INPUTS != 0 ? slot : token, 4 * COLUMNS);
+    }
+    WITH_FORMAT(run);
+}

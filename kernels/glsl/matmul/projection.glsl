@@ -1,0 +1,97 @@
+// projection.glsl: what the matrix-vector and the matrix-matrix kernel share. One launch multiplies
+// the same input by up to three matrices, its parts, each with its own type and range of blocks.
+// Constants: TYPE_i, ROWS_i and BLOCKS_i for each part (0 blocks if absent); BIAS if any part has
+// one; RESIDUAL, to add a value to the only part's product; GLU, 1 plus an activation, if that
+// part's rows alternate between a gate and an up matrix; WHOLE_ROWS, if it is a piece of a matrix
+// with that many; SLOTS, if it is experts, of which a token takes that many; SLOT_INPUTS, if each
+// of those has an input of its own.
+#include "activations.glsl"
+
+// Its low bits tell how every output row is aligned.
+const uint ALL_ROWS = ROWS_0 | ROWS_1 | ROWS_2 | WHOLE_ROWS;
+
+// What this block works on.
+struct Part {
+    Weights weights;
+    Address bias, up_bias, result;
+    uint type, rows, blocks, block;
+} part;
+
+#define BIAS_OF(name) (BIAS != 0 ? EXTRA(name) : 0ul)
+
+void find_part(uint block) {
+    Address bias_of_up = GLU != 0 ? BIAS_OF(up_bias) : 0ul;
+    if (BLOCKS_1 == 0 || block < BLOCKS_0)
+        part = Part(open_weights(weights_0), BIAS_OF(bias_0), bias_of_up, result_0, TYPE_0, ROWS_0,
+                    BLOCKS_0, block);
+    else if (BLOCKS_2 == 0 || block < BLOCKS_0 + BLOCKS_1)
+        part = Part(open_weights(weights_1), BIAS_OF(bias_1), bias_of_up, result_1, TYPE_1, ROWS_1,
+                    BLOCKS_1, block - BLOCKS_0);
+    else
+        part = Part(open_weights(weights_2), BIAS_OF(bias_2), bias_of_up, result_2, TYPE_2, ROWS_2,
+                    BLOCKS_2, block - BLOCKS_0 - BLOCKS_1);
+}
+
+// False if another launch has that expert.
+bool select_expert(uint expert) {
+    part.weights = expert_at(FORMAT_0, part.weights, expert - first_expert, ROWS_0);
+    if (BIAS != 0 && part.bias != 0)
+        part.bias = row_at(part.bias, expert, ROWS_0 * (GLU != 0 ? 2 : 4));
+    if (BIAS != 0 && part.up_bias != 0) part.up_bias = row_at(part.up_bias, expert, 2 * ROWS_0);
+    return expert - first_expert < n_experts;
+}
+
+// Calls function(format) with the part's format as a constant, keeping one copy for each distinct
+// type.
+#define WITH_FORMAT(function)                                                                   \
+    if ((TYPE_1 == TYPE_0 && TYPE_2 == TYPE_0) || part.type == TYPE_0)                          \
+        function(FORMAT_0);                                                                     \
+    else if (TYPE_1 != TYPE_0 && (TYPE_2 == TYPE_0 || TYPE_2 == TYPE_1 || part.type == TYPE_1)) \
+        function(FORMAT_1);                                                                     \
+    else                                                                                        \
+        function(FORMAT_2)
+
+Address output_row(Address first, uint token) {
+    return row_at(first, token, (WHOLE_ROWS != 0 ? WHOLE_ROWS : part.rows) * (GLU != 0 ? 2 : 4));
+}
+
+vec2 load_pair(Address values, uint row) {
+    if (ALL_ROWS % 2 == 0) return Floats2(values).at[row / 2];
+    vec2 v = vec2(Floats(values).at[row], 0);
+    if (row + 1 < part.rows) v.y = Floats(values).at[row + 1];
+    return v;
+}
+
+// What is added to the products of an even row and the next.
+vec2 addend(uint token, uint row) {
+    vec2 v = vec2(0);
+    if (RESIDUAL != 0) v = load_pair(output_row(residual, token), row);
+    if (BIAS != 0 && GLU == 0 && part.bias != 0) v += load_pair(part.bias, row);
+    if (BIAS != 0 && GLU != 0 && part.bias != 0) v.x = Floats(part.bias).at[row / 2];
+    if (BIAS != 0 && GLU != 0 && part.up_bias != 0) v.y = Floats(part.up_bias).at[row / 2];
+    return v;
+}
+
+void store_pair(uint token, uint row, vec2 v) {
+    Address result = output_row(part.result, token);
+    if (GLU != 0) {
+        OutFloats(result).at[row / 2] = glu(GLU - 1, v.x, v.y);
+    } else if (ALL_ROWS % 2 == 0) {
+        OutFloats2(result).at[row / 2] = v;
+    } else {
+        OutFloats(result).at[row] = v.x;
+        if (row + 1 < part.rows) OutFloats(result).at[row + 1] = v.y;
+    }
+}
+
+// Finishes the products of four rows from a multiple of 4 on.
+void finish_four(uint token, uint row, vec4 v) {
+    if (ALL_ROWS % 4 != 0 || GLU != 0) {
+        store_pair(token, row, v.xy + addend(token, row));
+        if (row + 2 < part.rows) store_pair(token, row + 2, v.zw + addend(token, row + 2));
+        return;
+    }
+    if (RESIDUAL != 0) v += Floats4(output_row(residual, token)).at[row / 4];
+    if (BIAS != 0 && part.bias != 0) v += Floats4(part.bias).at[row / 4];
+    OutFloats4(output_row(part.result, token)).at[row / 4] = v;
+}

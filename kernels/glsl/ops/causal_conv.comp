@@ -1,0 +1,61 @@
+#version 460
+// CAUSAL_CONV. A thread takes one channel through a run of up to TOKENS rows of one span; the
+// block's x is the run. Only a span's first run touches the state, so storing in place needs no
+// ordering. Constants: COLUMNS, TAPS, LINEAR; TOKENS, which is 1 if every span has one row, and
+// else 16.
+#define ARGUMENTS CAUSAL_CONV_ARGUMENTS
+#include "common.glsl"
+
+VIEW(, Kept, float, 4);
+
+const uint KEPT = TAPS - 1, STRIDE = CEIL_DIV(COLUMNS, 16) * 16;
+
+uint channel;
+
+float input_at(uint row) {
+    return Floats(row_at(x, row, 4 * COLUMNS)).at[channel];
+}
+
+Kept kept_in(int slot) {
+    return Kept(row_at(state, slot, 4 * KEPT * STRIDE) + 4 * channel);
+}
+
+void main() {
+    channel = gl_WorkGroupID.y * THREADS + thread_id();
+    uint s = TOKENS == 1 ? gl_WorkGroupID.x : 0, run = gl_WorkGroupID.x - s;
+    for (; TOKENS > 1 && s < count_at(n_spans); s++) {
+        uint runs = CEIL_DIV(span_at(spans, s).rows, TOKENS);
+        if (run < runs) break;
+        run -= runs;
+    }
+    if (s >= count_at(n_spans) || channel >= COLUMNS) return;
+    Span span = span_at(spans, s);
+    uint first = span.first_row + run * TOKENS, count = min(TOKENS, span.rows - run * TOKENS);
+    int from = Ints(pages_in).at[s];
+
+    float v[KEPT + TOKENS], w[TAPS];
+    UNROLLED(j, KEPT) {
+        v[j] = 0;
+        if (run > 0)
+            v[j] = input_at(first - KEPT + j);
+        else if (from >= 0)
+            v[j] = kept_in(from).at[j * STRIDE];
+    }
+    UNROLLED(i, TOKENS) v[KEPT + i] = input_at(first + min(i, count - 1));
+    UNROLLED(j, TAPS) w[j] = Floats(taps).at[j * COLUMNS + channel];
+    UNROLLED(i, TOKENS) {
+        if (i < count) {
+            float sum = 0;
+            UNROLLED(j, TAPS) sum += w[j] * v[i + j];
+            OutFloats(row_at(result, first + i, 4 * COLUMNS)).at[channel] =
+                LINEAR != 0 ? sum : sum * sigmoid(sum);
+            int to = span.rows <= TOKENS ? Ints(pages_out).at[first + i] : -1;
+            if (to >= 0)
+                UNROLLED(j, KEPT) kept_in(to).at[j * STRIDE] = v[i + 1 + j];
+        }
+    }
+    uint end = span.first_row + span.rows;
+    int to = span.rows > TOKENS && run == 0 ? Ints(pages_out).at[end - 1] : -1;
+    for (uint j = 0; to >= 0 && j < KEPT; j++)
+        kept_in(to).at[j * STRIDE] = input_at(end - KEPT + j);
+}

@@ -1,0 +1,227 @@
+#version 460
+// DELTA_RULE. A block is (32 value columns, head, span). Four threads keep one column of the state
+// in registers for the whole span. A short span goes row by row, since any of its rows may store.
+//
+// A long one goes in chunks. With M the state before a chunk, D(i, j) the decay from row j to row
+// i, and w_j row j's update for its key as given:
+//     row i's state = D(i, start) M + sum over j <= i of D(i, j) k_j w_j'
+// So every product with M uses the same M, and a row waits only for the earlier rows' w.
+// Constants: HEAD_DIM, KEY_HEADS, HEADS, EPSILON_BITS; CHUNKED if a span may be long.
+#define ARGUMENTS DELTA_RULE_ARGUMENTS
+#include "common.glsl"
+
+VIEW(, Column, vec4, 16);
+
+const uint VECTORS = CEIL_DIV(HEAD_DIM, 16), ALL_HEADS = 2 * KEY_HEADS + HEADS;
+const uint LONGEST_SHORT_SPAN = 16;
+const uint CHUNK = 15; // the most rows whose pairs are no more than the threads
+const uint STRIDE = 4 * VECTORS + 1, FOURS = 2 * CHUNK * 4 * VECTORS,
+           EACH = CEIL_DIV(FOURS, THREADS);
+
+shared vec4 vectors[CHUNKED != 0 ? 2 * CHUNK * STRIDE : 1]; // the queries, then the keys
+// D(i, j) times row i's query, then its key, by key j < i, at [i][j % 4][j / 4]. The rest stay
+// zero.
+shared float pairs[2 * CHUNK * 16];
+shared vec4 scales_of[CHUNK]; // of the query and of the key, their product, and beta
+shared vec2 decays_of[CHUNK]; // since the chunk's start, and until its end
+shared vec2 gates_of[CHUNK];
+shared float values[16 * 32];
+
+vec4 m[VECTORS];
+uint column, part;
+
+// A thread's share of the next chunk.
+vec4 next_fours[EACH], next_values;
+vec2 next_gates;
+
+// `which` is 0 for the query and 1 for the key.
+vec4 four_of(uint row, uint which, uint index) {
+    uint head = row * ALL_HEADS + which * KEY_HEADS + gl_WorkGroupID.y % KEY_HEADS;
+    return load_four(row_at(qkv, head, 4 * HEAD_DIM), 4 * index, HEAD_DIM);
+}
+
+float value_of(uint row, uint at) {
+    uint head = row * ALL_HEADS + 2 * KEY_HEADS + gl_WorkGroupID.y;
+    return Floats(row_at(qkv, head, 4 * HEAD_DIM)).at[min(at, HEAD_DIM - 1)];
+}
+
+// The built-in logarithm is too coarse near 1 for a slow decay.
+float softplus(float x) {
+    float e = exp2(-LOG2_E * abs(x)), z = e / (2 + e), s = z * z;
+    return max(x, 0) +
+           2 * z * (1 + s * (1. / 3 + s * (1. / 5 + s * (1. / 7 + s * (1. / 9 + s / 11)))));
+}
+
+// The logarithm of the row's decay, to base 2, and its beta.
+vec2 gates_at(uint row) {
+    uint at = row * HEADS + gl_WorkGroupID.y;
+    return vec2(Floats(rates).at[gl_WorkGroupID.y] * LOG2_E * softplus(Floats(alpha).at[at]),
+                sigmoid(Floats(beta).at[at]));
+}
+
+void store_result(uint row, float y) {
+    if (part == 0 && column < HEAD_DIM)
+        OutFloats(row_at(result, row * HEADS + gl_WorkGroupID.y, 4 * HEAD_DIM)).at[column] = y;
+}
+
+// A slot is [head][value column][key], with the keys padded to a multiple of 16.
+Column column_in(int slot) {
+    return Column(
+        row_at(state, (slot * HEADS + gl_WorkGroupID.y) * HEAD_DIM + column, 64 * VECTORS));
+}
+
+void store_state(uint row) {
+    int slot = Ints(pages_out).at[row];
+    if (slot >= 0 && column < HEAD_DIM)
+        UNROLLED(i, VECTORS) column_in(slot).at[4 * i + part] = m[i];
+}
+
+float over_column(float x) {
+    x += subgroupShuffleXor(x, 1);
+    return x + subgroupShuffleXor(x, 2);
+}
+
+float inverse_length(float squares) {
+    return 1 / max(sqrt(squares), max(uintBitsToFloat(EPSILON_BITS), 1e-18));
+}
+
+float query_scale(float squares) {
+    return inverse_length(squares) * inversesqrt(float(HEAD_DIM));
+}
+
+void take_row(uint row) {
+    vec4 k[VECTORS];
+    vec2 gates = gates_at(row);
+    float v = value_of(row, column), qq = 0, kk = 0, qk = 0, km = 0, qm = 0;
+    UNROLLED(i, VECTORS) {
+        vec4 q = four_of(row, 0, 4 * i + part);
+        k[i] = four_of(row, 1, 4 * i + part);
+        qq += dot(q, q);
+        kk += dot(k[i], k[i]);
+        qk += dot(q, k[i]);
+        km += dot(k[i], m[i]);
+        qm += dot(q, m[i]);
+    }
+    float decay = exp2(gates.x), key_scale = inverse_length(over_column(kk));
+    float w = key_scale * gates.y * (v - key_scale * decay * over_column(km));
+    UNROLLED(i, VECTORS) m[i] = m[i] * decay + k[i] * w;
+    store_result(row,
+                 query_scale(over_column(qq)) * (decay * over_column(qm) + over_column(qk) * w));
+}
+
+// Rows past the span's end are zeros, which change nothing.
+void fetch(uint first, uint end) {
+    UNROLLED(i, EACH) {
+        uint item = i * THREADS + thread_id(), vector = item / (4 * VECTORS),
+             row = first + vector % CHUNK;
+        next_fours[i] = vec4(0);
+        if (item < FOURS && row < end)
+            next_fours[i] = four_of(row, vector / CHUNK, item % (4 * VECTORS));
+    }
+    UNROLLED(i, 4) {
+        uint row = min(first + 4 * i + thread_id() / 32, end - 1);
+        next_values[i] = value_of(row, gl_WorkGroupID.x * 32 + thread_id() % 32);
+    }
+    next_gates = vec2(0);
+    if (thread_id() < CHUNK && first + thread_id() < end)
+        next_gates = gates_at(first + thread_id());
+}
+
+void deposit() {
+    UNROLLED(i, EACH) {
+        uint item = i * THREADS + thread_id();
+        if (item < FOURS)
+            vectors[item / (4 * VECTORS) * STRIDE + item % (4 * VECTORS)] = next_fours[i];
+    }
+    UNROLLED(i, 4) values[i * THREADS + thread_id()] = next_values[i];
+    if (thread_id() < CHUNK) gates_of[thread_id()] = next_gates;
+}
+
+// For rows j <= i.
+void relate(uint i, uint j) {
+    float qq = 0, kk = 0, qk = 0, before = 0, between = 0, after = 0;
+    for (uint first = 0; first < 4 * VECTORS; first += 4) {
+        UNROLLED(n, 4) {
+            vec4 q = vectors[i * STRIDE + first + n], k = vectors[(CHUNK + j) * STRIDE + first + n];
+            qq += dot(q, q);
+            qk += dot(q, k);
+            kk += dot(vectors[(CHUNK + i) * STRIDE + first + n], k);
+        }
+    }
+    UNROLLED(n, CHUNK) {
+        float g = gates_of[n].x;
+        before += n <= j ? g : 0;
+        between += n > j && n <= i ? g : 0;
+        after += n > i ? g : 0;
+    }
+    if (j < i) {
+        pairs[i * 16 + j % 4 * 4 + j / 4] = exp2(between) * qk;
+        pairs[(CHUNK + i) * 16 + j % 4 * 4 + j / 4] = exp2(between) * kk;
+    } else {
+        scales_of[i] = vec4(query_scale(qq), inverse_length(kk), qk, gates_of[i].y);
+        decays_of[i] = exp2(vec2(before, after));
+    }
+}
+
+vec4 own_pairs(uint row) {
+    uint at = row * 16 + part * 4;
+    return vec4(pairs[at], pairs[at + 1], pairs[at + 2], pairs[at + 3]);
+}
+
+void take_chunk(uint first, uint count) {
+    vec4 next[VECTORS], earlier = vec4(0); // the w of rows part, part + 4 and so on
+    UNROLLED(n, VECTORS) next[n] = m[n] * decays_of[CHUNK - 1].x;
+    [[dont_unroll]] for (uint i = 0; i < count; i++) {
+        vec4 k[VECTORS], km = vec4(0), qm = vec4(0), scales = scales_of[i];
+        UNROLLED(n, VECTORS) {
+            k[n] = vectors[(CHUNK + i) * STRIDE + 4 * n + part];
+            km += k[n] * m[n];
+            qm += vectors[i * STRIDE + 4 * n + part] * m[n];
+        }
+        vec2 decays = decays_of[i];
+        float recalled = over_column(dot(km, decays.xxxx) + dot(own_pairs(CHUNK + i), earlier));
+        float read = over_column(dot(qm, decays.xxxx) + dot(own_pairs(i), earlier));
+        float w = scales.y * scales.w * (values[i * 32 + thread_id() / 4] - scales.y * recalled);
+        earlier = mix(earlier, vec4(w), equal(part + uvec4(0, 4, 8, 12), uvec4(i)));
+        UNROLLED(n, VECTORS) next[n] += k[n] * (w * decays.y);
+        store_result(first + i, scales.x * (read + scales.z * w));
+    }
+    UNROLLED(n, VECTORS) m[n] = next[n];
+}
+
+void take_chunks(uint first, uint end) {
+    uint i = 0, j = thread_id();
+    for (; j > i; i++) j -= i + 1;
+    for (uint at = thread_id(); at < 2 * CHUNK * 16; at += THREADS) pairs[at] = 0;
+    fetch(first, end);
+    for (; first < end; first += CHUNK) {
+        deposit();
+        barrier();
+        fetch(first + CHUNK, end);
+        if (i < CHUNK) relate(i, j);
+        barrier();
+        take_chunk(first, min(CHUNK, end - first));
+        barrier();
+    }
+}
+
+void main() {
+    if (gl_WorkGroupID.z >= count_at(n_spans)) return;
+    column = gl_WorkGroupID.x * 32 + thread_id() / 4;
+    part = thread_id() % 4;
+    Span span = span_at(spans, gl_WorkGroupID.z);
+    uint end = span.first_row + span.rows;
+    int from = Ints(pages_in).at[gl_WorkGroupID.z];
+    UNROLLED(i, VECTORS) m[i] = vec4(0);
+    if (from >= 0 && column < HEAD_DIM)
+        UNROLLED(i, VECTORS) m[i] = column_in(from).at[4 * i + part];
+    if (CHUNKED != 0 && span.rows > LONGEST_SHORT_SPAN) {
+        take_chunks(span.first_row, end);
+        store_state(end - 1);
+        return;
+    }
+    for (uint row = span.first_row; row < end; row++) {
+        take_row(row);
+        store_state(row);
+    }
+}

@@ -1,0 +1,30 @@
+#version 460
+// GATHER_ROWS, SLICE and SOFTCAP, and ADD and GLU as a bare tail. A thread takes four values of the
+// row that is the block's x. Constants: IS_GATHER, IS_SOFTCAP.
+#define ARGUMENTS ELEMENTWISE_ARGUMENTS
+#include "tail.glsl"
+
+// The built-in one may lose small values, or overflow on large ones.
+float careful_tanh(float v) {
+    float square = v * v;
+    if (abs(v) < 0.25) return v * (1 - square * (1. / 3 - square * (2. / 15 - square * 17 / 315)));
+    return 2 * sigmoid(2 * v) - 1;
+}
+
+void main() {
+    uint row = gl_WorkGroupID.x, first = gl_WorkGroupID.y * 4 * THREADS + thread_id();
+    if (row >= count_at(n_rows)) return;
+    Floats source = Floats(row_at(x, IS_GATHER != 0 ? Words(rows).at[row] : row, 4 * x_columns));
+    vec4 v, with = vec4(0);
+    UNROLLED(i, 4) {
+        uint column = min(first + i * THREADS, columns - 1);
+        v[i] = source.at[column];
+        if (TAIL != 0) with[i] = Floats(row_at(other, row, 4 * columns)).at[column];
+    }
+    UNROLLED(i, 4) {
+        if (IS_SOFTCAP != 0) v[i] = limit * careful_tanh(v[i] / limit);
+        if (first + i * THREADS < columns)
+            OutFloats(row_at(result, row, 4 * columns)).at[first + i * THREADS] =
+                finish(v[i], with[i]);
+    }
+}
