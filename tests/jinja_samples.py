@@ -58,6 +58,8 @@ range(3) | list, range(5, 0, -2) | list, range(2, 2) | list, dict(a=1), strftime
 """
 
 STATEMENTS = [
+    "{% macro m(x) %}<{{ x + x }}>{% endmacro %}{{ 'a' + m('b') + (m(m('c')) + 'd') }}{{ m(1) }}"
+    "{{ [1] + [2] + xs }}{{ 1 + 2 + n }}{{ ('e' + m('f')) | length }}{{ m('g') + m('h')[1:] }}",
     "a\n  {% if n %}\n  b\n  {% endif %}\n  {# c #}\n  {{ n }}\n\n",
     " a \n {%- if n -%} \n b {{- n -}} c {#- x -#} d\n  {%+ endif +%}\ne\r\nf",
     "  {% if n %}  {% endif %}x {% if n %}y{% endif %} {{ n }}  {% if n %}z{% endif %}",

@@ -1,5 +1,7 @@
-/* A conversation's prompt, with the places where a later one is likely to part from it. They are
- * found by rendering shorter conversations, so no template needs to be understood. */
+/* Builds a conversation's prompt (apply_chat_template, with assistant prefill), and finds the
+ * message boundaries at which the prefix cache wants checkpoints. The prompt is rendered and
+ * tokenized once: the bytes of three messages are traced through the template, so no template need
+ * be understood. */
 #include "chat/prompt.h"
 
 #include "chat/adapt.h"
@@ -23,57 +25,74 @@ static json_t *shortened(const json_t *messages, size_t count, json_t *last) {
     return failed ? NULL : copy;
 }
 
-static zn_template_input input_for(const zn_conversation *c, const json_t *messages, bool answer) {
-    return (zn_template_input){messages, c->tools, c->variables, .add_generation_prompt = answer};
+/* ---- Message boundaries ---- */
+
+enum { FIRST_QUESTION, LAST_QUESTION, LAST_MESSAGE };
+
+static const json_t *content_at(const json_t *messages, size_t index) {
+    return json_object_get(json_array_get(messages, index), "content");
 }
 
-/* Takes over the messages. A template that refuses them costs only the boundary. */
-static void add_boundary(const zn_chat_template *t, const zn_conversation *c, json_t *messages,
-                         zn_prompt *prompt) {
-    const zn_template_input input = input_for(c, messages, false);
-    zn_token_list other = {.enough = prompt->tokens.count};
-    uint32_t shared = 0;
-    zn_jinja_output rendered = {0};
-    if (messages && zn_chat_template_render(t, &input, &rendered, NULL) == ZN_OK &&
-        zn_chat_template_tokenize(t, &rendered, &other, NULL) == ZN_OK)
-        while (shared < other.count && shared < prompt->tokens.count &&
-               other.ids[shared] == prompt->tokens.ids[shared])
-            shared++;
-    uint32_t latest = prompt->n_boundaries ? prompt->boundaries[prompt->n_boundaries - 1] : 0;
-    if (shared > latest && shared < prompt->tokens.count)
-        prompt->boundaries[prompt->n_boundaries++] = shared;
-    zn_jinja_output_free(&rendered);
-    zn_token_list_free(&other);
-    json_decref(messages);
+/* Only the first `count` messages are finished. */
+static void choose_traced(zn_template_input *input, size_t count) {
+    const json_t *messages = input->messages;
+    bool has_preamble = input->tools || has_role(messages, 0, "system");
+    for (size_t i = 0; i < count; i++) {
+        if (!has_role(messages, i, "user")) continue;
+        if (has_preamble && !input->traced[FIRST_QUESTION])
+            input->traced[FIRST_QUESTION] = content_at(messages, i);
+        input->traced[LAST_QUESTION] = content_at(messages, i);
+    }
+    if (count > 0) input->traced[LAST_MESSAGE] = content_at(messages, count - 1);
 }
 
-static void find_boundaries(const zn_chat_template *t, const zn_conversation *c, bool continue_last,
-                            zn_prompt *prompt) {
-    size_t count = json_array_size(c->messages) - continue_last, to_last_user = count;
-    while (to_last_user > 0 && !has_role(c->messages, to_last_user - 1, "user")) to_last_user--;
-    /* Some templates refuse a conversation without a user. */
-    bool has_system = has_role(c->messages, 0, "system");
-    if (has_system || c->tools)
-        add_boundary(t, c,
-                     shortened(c->messages, has_system,
-                               json_pack("{ssss}", "role", "user", "content", "\a")),
-                     prompt);
-    if (to_last_user > 0 && to_last_user < count)
-        add_boundary(t, c, shortened(c->messages, to_last_user, NULL), prompt);
-    add_boundary(t, c, shortened(c->messages, count, NULL), prompt);
+/* Both return 0 if the template printed none of that message. */
+static size_t start_of(const zn_jinja_output *rendered, int traced) {
+    for (size_t at = 0; at < rendered->text.size; at++)
+        if (rendered->untrusted.data[at] & ZN_TRACED(traced)) return at;
+    return 0;
 }
+
+static size_t end_of(const zn_jinja_output *rendered, int traced) {
+    size_t end = rendered->text.size;
+    while (end > 0 && !(rendered->untrusted.data[end - 1] & ZN_TRACED(traced))) end--;
+    return end;
+}
+
+/* Another conversation may share all before the first question. A later turn of this one shares all
+ * up to the end of the last question, where templates start to rewrite history, and a retry or the
+ * next tool result all up to the end of the last message. */
+static zn_status tokenize(const zn_chat_template *t, const zn_jinja_output *rendered,
+                          uint32_t enough, zn_prompt *out, zn_error *err) {
+    zn_text_place places[ZN_MAX_BOUNDARIES] = {{.offset = start_of(rendered, FIRST_QUESTION)},
+                                               {.offset = end_of(rendered, LAST_QUESTION)},
+                                               {.offset = end_of(rendered, LAST_MESSAGE)}};
+    zn_token_list list = {.enough = enough, .places = places, .n_places = ZN_COUNT(places)};
+    zn_status st = zn_chat_template_tokenize(t, rendered, &list, err);
+    if (st != ZN_OK) zn_token_list_free(&list);
+    out->tokens = (zn_tokens){list.ids, list.count};
+    for (size_t i = 0, latest = 0; i < ZN_COUNT(places); i++) {
+        if (places[i].n_tokens <= latest || places[i].n_tokens >= list.count) continue;
+        latest = places[i].n_tokens;
+        out->boundaries[out->n_boundaries++] = latest;
+    }
+    return st;
+}
+
+/* ---- Assistant prefill ---- */
 
 /* Renders the last message as history, and cuts off what closes it. */
-static zn_status render_as_history(const zn_chat_template *t, const zn_conversation *c,
+static zn_status render_as_history(const zn_chat_template *t, zn_template_input input,
                                    zn_jinja_output *out, zn_error *err) {
-    size_t count = json_array_size(c->messages);
-    json_t *last = zn_json_copy(json_array_get(c->messages, count - 1));
+    size_t count = json_array_size(input.messages);
+    json_t *last = zn_json_copy(json_array_get(input.messages, count - 1));
     const json_t *content = json_object_get(last, "content");
     json_t *marked =
         json_pack("s%+", json_string_value(content), json_string_length(content), END_OF_TEXT);
     bool built = json_object_set_new(last, "content", marked) == 0;
-    json_t *messages = shortened(c->messages, count - 1, last);
-    const zn_template_input input = input_for(c, messages, false);
+    json_t *messages = shortened(input.messages, count - 1, last);
+    input.messages = messages;
+    input.add_generation_prompt = false;
     zn_status st =
         built && messages ? zn_chat_template_render(t, &input, out, err) : zn_out_of_memory(err);
     json_decref(messages);
@@ -89,10 +108,10 @@ static zn_status render_as_history(const zn_chat_template *t, const zn_conversat
 }
 
 /* Renders all but the last message, up to where an answer would start. */
-static zn_status render_question(const zn_chat_template *t, const zn_conversation *c,
+static zn_status render_question(const zn_chat_template *t, zn_template_input input,
                                  zn_jinja_output *out, zn_error *err) {
-    json_t *messages = shortened(c->messages, json_array_size(c->messages) - 1, NULL);
-    const zn_template_input input = input_for(c, messages, true);
+    json_t *messages = shortened(input.messages, json_array_size(input.messages) - 1, NULL);
+    input.messages = messages;
     zn_status st = messages ? zn_chat_template_render(t, &input, out, err) : zn_out_of_memory(err);
     json_decref(messages);
     return st;
@@ -113,62 +132,59 @@ static zn_str last_text(const json_t *messages, const char *key) {
 }
 
 /* A template would close the reasoning, or leave it out. */
-static zn_status render_open_reasoning(const zn_chat_template *t, const zn_conversation *c,
+static zn_status render_open_reasoning(const zn_chat_template *t, zn_template_input input,
                                        zn_str reasoning, zn_jinja_output *out, zn_error *err) {
-    const zn_markup *markup = t->markup;
-    json_t *variables = c->variables ? json_deep_copy(c->variables) : json_object();
-    zn_conversation thinking = *c;
-    thinking.variables = variables;
-    zn_status st = json_object_set_new(variables, "enable_thinking", json_true()) == 0
-                       ? render_question(t, &thinking, out, err)
-                       : zn_out_of_memory(err);
+    json_t *variables = input.variables ? zn_json_copy(input.variables) : json_object();
+    variables = zn_json_with(variables, "enable_thinking", json_true());
+    input.variables = variables;
+    zn_status st = variables ? render_question(t, input, out, err) : zn_out_of_memory(err);
     json_decref(variables);
-    if (st == ZN_OK && !zn_markup_opens(markup, zn_buffer_str(&out->text)))
-        st = append(out, zn_str_of(markup->opening), false, err);
+    if (st == ZN_OK && !zn_markup_opens(t->markup, zn_buffer_str(&out->text)))
+        st = append(out, zn_str_of(t->markup->opening), false, err);
     return st == ZN_OK ? append(out, reasoning, true, err) : st;
 }
 
-static zn_status render_unfinished(const zn_chat_template *t, const zn_conversation *c,
+static zn_status render_unfinished(const zn_chat_template *t, zn_template_input input,
                                    zn_jinja_output *out, zn_reply_start *start, zn_error *err) {
-    zn_str text = last_text(c->messages, "content");
-    zn_str reasoning = last_text(c->messages, t->markup->reasoning_key);
+    zn_str text = last_text(input.messages, "content");
+    zn_str reasoning = last_text(input.messages, t->markup->reasoning_key);
     *start = reasoning.data && text.size == 0 ? ZN_REPLY_IN_REASONING : ZN_REPLY_IN_TEXT;
-    if (*start == ZN_REPLY_IN_REASONING) return render_open_reasoning(t, c, reasoning, out, err);
-    if (!t->history_loses_system || !has_role(c->messages, 0, "system"))
-        return render_as_history(t, c, out, err);
-    zn_status st = render_question(t, c, out, err);
+    if (*start == ZN_REPLY_IN_REASONING)
+        return render_open_reasoning(t, input, reasoning, out, err);
+    /* Only the history shows whether the template refuses the order of the turns. */
+    zn_status st = render_as_history(t, input, out, err);
+    if (st != ZN_OK || !t->history_loses_system || !has_role(input.messages, 0, "system"))
+        return st;
+    zn_jinja_output_free(out);
+    st = render_question(t, input, out, err);
     return st == ZN_OK ? append(out, text, true, err) : st;
 }
 
-static zn_status build(const zn_chat_template *t, const zn_conversation *c, bool continue_last,
-                       zn_prompt *out, zn_error *err) {
-    const zn_template_input input = input_for(c, c->messages, true);
+/* ---- The prompt ---- */
+
+static zn_status build(const zn_chat_template *t, zn_template_input input, bool continue_last,
+                       uint32_t enough, zn_prompt *out, zn_error *err) {
+    choose_traced(&input, json_array_size(input.messages) - continue_last);
     zn_jinja_output rendered = {0};
-    zn_token_list list = {.enough = c->enough};
-    zn_reply_start start = ZN_REPLY_AT_START;
-    zn_status st = continue_last ? render_unfinished(t, c, &rendered, &start, err)
+    zn_status st = continue_last ? render_unfinished(t, input, &rendered, &out->start, err)
                                  : zn_chat_template_render(t, &input, &rendered, err);
-    if (st == ZN_OK) st = zn_chat_template_tokenize(t, &rendered, &list, err);
-    if (st != ZN_OK) zn_token_list_free(&list);
-    *out = (zn_prompt){.tokens = {list.ids, list.count}, .start = start};
+    if (st == ZN_OK) st = tokenize(t, &rendered, enough, out, err);
     const zn_str text = zn_buffer_str(&rendered.text);
     if (!continue_last && zn_markup_opens(t->markup, text)) out->start = ZN_REPLY_IN_REASONING;
     out->may_reason = t->knows_reasoning && !zn_markup_closes(t->markup, text);
     zn_jinja_output_free(&rendered);
-    if (list.count > 0 && list.count != c->enough) find_boundaries(t, c, continue_last, out);
     return st;
 }
 
 zn_status zn_prompt_build(const zn_chat_template *t, const zn_conversation *c, bool continue_last,
                           zn_prompt *out, zn_error *err) {
+    *out = (zn_prompt){.start = ZN_REPLY_AT_START};
     json_t *messages = zn_adapt_messages(t->markup, t->format, c->messages);
     json_t *tools = c->tools ? zn_adapt_tools(t->format, c->tools) : NULL;
-    *out = (zn_prompt){0};
-    zn_conversation adapted = *c;
-    adapted.messages = messages;
-    adapted.tools = tools;
-    zn_status st = messages && (tools || !c->tools) ? build(t, &adapted, continue_last, out, err)
-                                                    : zn_out_of_memory(err);
+    const zn_template_input input = {messages, tools, c->variables, .add_generation_prompt = true};
+    zn_status st = messages && (tools || !c->tools)
+                       ? build(t, input, continue_last, c->enough, out, err)
+                       : zn_out_of_memory(err);
     json_decref(messages);
     json_decref(tools);
     return st;

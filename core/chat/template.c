@@ -29,6 +29,15 @@ static bool is_standard_role(const char *key, zn_str value) {
     return false;
 }
 
+static uint8_t mark_of(const void *user, const char *key, zn_str value) {
+    const zn_template_input *input = user;
+    if (is_standard_role(key, value)) return 0;
+    uint8_t mark = 1;
+    for (size_t i = 0; i < ZN_COUNT(input->traced); i++)
+        if (value.data == json_string_value(input->traced[i])) mark |= ZN_TRACED(i);
+    return mark;
+}
+
 static bool set_token(json_t *variables, const char *name, const zn_vocab *vocab, int32_t id) {
     zn_str text = zn_vocab_text(vocab, id);
     return id == ZN_NO_TOKEN ||
@@ -55,7 +64,8 @@ zn_status zn_chat_template_render(const zn_chat_template *t, const zn_template_i
     const zn_jinja_input variables = {.trusted = trusted,
                                       .untrusted = untrusted,
                                       .now = &first_loaded,
-                                      .vouch = is_standard_role};
+                                      .mark = mark_of,
+                                      .user = input};
     zn_status st = built ? zn_jinja_render(jinja, &variables, out, err) : zn_out_of_memory(err);
     if (st == ZN_OK && !zn_adapt_output(t->format, input->add_generation_prompt, out))
         st = zn_out_of_memory(err);

@@ -30,12 +30,17 @@ struct zn_chat_template {
     zn_token_index *index;
 };
 
+#define ZN_TRACED(i) (2u << (i))
+
 /* A rendering borrows these for the length of the call. */
 typedef struct zn_template_input {
     const json_t *messages;  /* [{"role": ..., "content": ...}, ...], where both are strings */
     const json_t *tools;     /* an array, or NULL */
     const json_t *variables; /* an object of further variables, such as enable_thinking, or NULL */
     bool add_generation_prompt;
+    /* Each is a string within the messages, or NULL. What the template prints of string i has the
+     * bit ZN_TRACED(i) in its marks. */
+    const json_t *traced[ZN_MAX_BOUNDARIES];
 } zn_template_input;
 
 /* The template's status must be ZN_OK. The caller frees *out. ZN_BAD_ARGUMENT means that the

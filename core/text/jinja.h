@@ -22,11 +22,14 @@ typedef struct zn_jinja_input {
     const json_t *trusted;   /* from the model or the program */
     const json_t *untrusted; /* from the request: its strings and keys are followed to the output */
     const struct tm *now;    /* for strftime_now; NULL is the local time */
-    /* Optional: whether a string under this key, at any depth of the request, is harmless. */
-    bool (*vouch)(const char *key, zn_str value);
+    /* This is optional, and gives the mark of a string under a key at any depth of the request. A
+     * mark of 0 vouches that the string is harmless. Any other text of the request is marked 1. */
+    uint8_t (*mark)(const void *user, const char *key, zn_str value);
+    const void *user;
 } zn_jinja_input;
 
-/* untrusted has a byte for each byte of text: 1 where it came from the request, else 0. */
+/* `untrusted` has a mark for each byte of text: that of the request's string from which it came, or
+ * else 0. */
 typedef struct zn_jinja_output {
     zn_buffer text, untrusted;
 } zn_jinja_output;

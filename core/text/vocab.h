@@ -7,11 +7,21 @@
 
 #define ZN_NO_TOKEN (-1)
 
-/* Growable; {0} is empty. */
+/* Encoding turns a place in a text into a place among its tokens (offset mapping). */
+typedef struct zn_text_place {
+    size_t offset; /* in bytes; 0 is passed over */
+    /* So many tokens of the list end at or before it. Where tokens spell fewer bytes than they
+     * took, the count may be lower. */
+    size_t n_tokens;
+} zn_text_place;
+
+/* The list grows as needed, and {0} is empty. */
 typedef struct zn_token_list {
     int32_t *ids;
     size_t count, capacity;
-    size_t enough; /* unless it is 0, encoding stops once the list has so many */
+    size_t enough;         /* unless it is 0, encoding stops once the list has so many */
+    zn_text_place *places; /* borrowed; encoding fills in their n_tokens */
+    size_t n_places;
 } zn_token_list;
 
 /* False when out of memory. */

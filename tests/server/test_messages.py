@@ -182,6 +182,8 @@ def test_a_continued_answer_keeps_the_system_message(templates):
     assert templates.prompt(messages, model="mistral") == "[s u]a<|im_end|>"
     tokens = templates("/tokenize", {"model": "mistral", "messages": messages}).json["tokens"]
     assert 511 not in tokens
+    without_user = [messages[0], m("assistant", "a")]
+    assert templates.prompt(without_user, model="mistral") == f"[{messages[0]['content']} ...]a"
 
 
 def test_a_templates_refusal_is_the_clients_error(templates):

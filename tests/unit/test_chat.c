@@ -74,6 +74,16 @@ static void close_model(model m) {
     zn_gguf_close(m.file);
 }
 
+/* Appends a token's text, in « » if it is special. */
+static void spell(const zn_vocab *vocab, int32_t id, zn_buffer *out) {
+    zn_token_type type = zn_vocab_type(vocab, id);
+    zn_str piece = zn_vocab_piece(vocab, id);
+    if (type == ZN_TOKEN_BYTE || type == ZN_TOKEN_NORMAL)
+        zn_buffer_append(out, piece.data, piece.size);
+    else
+        zn_buffer_printf(out, "«%.*s»", ZN_STR_ARG(zn_vocab_text(vocab, id)));
+}
+
 /* The prompt, with each special token in « ». `content` is also a tool's key and a variable. */
 static zn_buffer spell_prompt(const char *source, const char *role, const char *content) {
     model m = open_model(source);
@@ -89,13 +99,7 @@ static zn_buffer spell_prompt(const char *source, const char *role, const char *
     assert_int_equal(zn_chat_template_tokenize(m.template, &rendered, &list, NULL), ZN_OK);
     zn_jinja_output_free(&rendered);
     zn_buffer spelt = {0};
-    for (size_t i = 0; i < list.count; i++) {
-        zn_token_type type = zn_vocab_type(m.vocab, list.ids[i]);
-        if (type == ZN_TOKEN_BYTE || type == ZN_TOKEN_NORMAL)
-            zn_vocab_decode(m.vocab, &list.ids[i], 1, &spelt);
-        else
-            zn_buffer_printf(&spelt, "«%.*s»", ZN_STR_ARG(zn_vocab_text(m.vocab, list.ids[i])));
-    }
+    for (size_t i = 0; i < list.count; i++) spell(m.vocab, list.ids[i], &spelt);
     zn_token_list_free(&list);
     json_decref(messages);
     json_decref(tools);
@@ -153,6 +157,82 @@ static void test_only_a_standard_role_may_complete_a_control_token(void **state)
     zn_buffer_free(&other);
 }
 
+#define TURNS "{% for m in messages %}<|user|>{{ m.content }}<|im_end|>{% endfor %}"
+
+/* Each letter of `roles` is a message, whose text is that letter and its place. */
+static json_t *messages_of(const char *roles) {
+    json_t *messages = json_array();
+    for (int i = 0; roles[i]; i++) {
+        const char *role = roles[i] == 's'   ? "system"
+                           : roles[i] == 'u' ? "user"
+                           : roles[i] == 'a' ? "assistant"
+                                             : "tool";
+        json_array_append_new(messages, json_pack("{ssso}", "role", role, "content",
+                                                  json_sprintf("%c%d\n", roles[i], i)));
+    }
+    return messages;
+}
+
+static void test_boundaries_lie_at_the_edges_of_messages(void **state) {
+    (void)state;
+    static const struct {
+        const char *name, *source, *roles, *want; /* after the one BOS, with ^ at each boundary */
+    } cases[] = {
+        {"one question", TURNS, "u", "«<|user|>»u0\n^«<|im_end|>»"},
+        {"a preamble", TURNS, "su", "«<|user|>»s0\n«<|im_end|>»«<|user|>»^u1\n^«<|im_end|>»"},
+        {"no special tokens", "{% for m in messages %}[{{ m.content }}]{% endfor %}", "suauat",
+         "[s0\n][^u1\n][a2\n][u3\n^][a4\n][t5\n^]"},
+        {"through filters", "{% for m in messages %}{{ m.content | upper | tojson }}{% endfor %}",
+         "su", "\"S0\\n\"\"^U1\\n^\""},
+        {"gathered in a variable",
+         "{% set ns = namespace(all='') %}{% for m in messages %}"
+         "{% set ns.all = ns.all + m.content | trim + ';' %}{% endfor %}{{ ns.all }}",
+         "suat", "s0;^u1^;a2;t3^;"},
+        {"a continued answer", "{% for m in messages %}[{{ m.content }}]{% endfor %}", "ua",
+         "[u0\n^][a1\n"},
+        {"nothing follows the text", "{{ messages[0].content }}", "u", "u0\n"},
+        {"a message that is left out", "{{ messages[0].content }}.", "su", "s0\n."},
+    };
+    for (size_t i = 0; i < ZN_COUNT(cases); i++) {
+        model m = open_model(cases[i].source);
+        json_t *messages = messages_of(cases[i].roles);
+        zn_chat *chat;
+        const zn_conversation conversation = {.messages = messages};
+        assert_int_equal(
+            zn_chat_open(m.template, &conversation, &(zn_reply_options){0}, &chat, NULL), ZN_OK);
+        const zn_prompt *prompt = zn_chat_prompt(chat);
+        zn_buffer got = {0};
+        for (uint32_t at = 1; at < prompt->tokens.count; at++) {
+            for (uint32_t k = 0; k < prompt->n_boundaries; k++)
+                if (prompt->boundaries[k] == at) zn_buffer_putc(&got, '^');
+            spell(m.vocab, prompt->tokens.ids[at], &got);
+        }
+        if (!zn_str_is(zn_buffer_str(&got), cases[i].want))
+            fail_msg("%s: got %s", cases[i].name, got.data);
+        zn_buffer_free(&got);
+        zn_chat_close(chat);
+        json_decref(messages);
+        close_model(m);
+    }
+}
+
+static void test_places_allow_for_the_space_that_sentencepiece_adds(void **state) {
+    (void)state;
+    /* The tokens are <s> ▁ a b <think> ▁ c ▁ d, where the first two ▁ stand for no byte. */
+    const zn_str text = zn_str_of("ab<think>c d");
+    static const size_t want[] = {0, 3, 4, 4, 4, 4, 4, 4, 4, 5, 7, 8, 9};
+    model m = open_model(NULL);
+    for (size_t offset = 0; offset <= text.size; offset++) {
+        zn_text_place place = {.offset = offset};
+        zn_token_list list = {.places = &place, .n_places = 1};
+        assert_int_equal(zn_vocab_encode(m.vocab, text, ZN_ENCODE_BOS, &list, NULL), ZN_OK);
+        if (place.n_tokens != want[offset])
+            fail_msg("offset %zu: %zu tokens", offset, place.n_tokens);
+        zn_token_list_free(&list);
+    }
+    close_model(m);
+}
+
 static void test_ends_of_generation(void **state) {
     (void)state;
     model m = open_model("{% for m in messages %}<|user|>{{ m.content }} <done>\n{% endfor %}");
@@ -199,6 +279,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_request_text_is_never_a_control_token),
         cmocka_unit_test(test_only_a_standard_role_may_complete_a_control_token),
+        cmocka_unit_test(test_boundaries_lie_at_the_edges_of_messages),
+        cmocka_unit_test(test_places_allow_for_the_space_that_sentencepiece_adds),
         cmocka_unit_test(test_ends_of_generation),
         cmocka_unit_test(test_gemma4_markup_is_guarded_though_user_defined),
         cmocka_unit_test(test_decoding_undoes_encoding),

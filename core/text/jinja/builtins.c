@@ -104,7 +104,9 @@ static jj_value global_strftime_now(jj_context *cx, jj_value self, const jj_args
     snprintf(format, sizeof format, "%.*s", (int)given.size, given.data);
     zn_str date = {text, strftime(text, sizeof text, format, cx->now)};
     jj_builder out = {0};
-    jj_append_as(cx, &out, date, given.untrusted && memchr(given.untrusted, 1, given.size));
+    bool untrusted = false;
+    for (size_t at = 0; at < given.size; at++) untrusted |= jj_mark_at(given, at) != 0;
+    jj_append_as(cx, &out, date, untrusted);
     return jj_str(jj_finish(cx, &out));
 }
 

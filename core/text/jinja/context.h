@@ -31,6 +31,7 @@ typedef struct jj_context {
         struct jj_value *items;
         size_t count;
     } rising, falling; /* from 0 and down to 0, for ranges to share */
+    zn_str ones;       /* marks of 1, for the strings of the request to share */
     locale_t unicode;  /* opened when first needed */
 } jj_context;
 

@@ -2,6 +2,11 @@
 #include "text/jinja/builtins.h"
 #include "text/jinja/machine.h"
 
+/* With `prints`, the caller is about to print the value. A macro or a sum of strings then writes
+ * its own text to the output, rather than copy a long message once for each level of the template.
+ */
+static jj_value evaluate(jj_machine *m, const jj_node *expression, bool prints);
+
 static jj_list evaluate_all(jj_machine *m, const jj_node *items) {
     jj_list list = {0};
     for (; items; items = items->next) jj_push(m->cx, &list, jj_evaluate(m, items));
@@ -26,7 +31,7 @@ static void evaluate_args(jj_machine *m, const jj_node *items, jj_args *args) {
     }
 }
 
-static jj_value call_macro(jj_machine *m, jj_value macro, const jj_args *args) {
+static jj_value call_macro(jj_machine *m, jj_value macro, const jj_args *args, bool prints) {
     const jj_node *definition = macro.macro.node;
     jj_scope scope;
     jj_push_scope(m, &scope, jj_find_scope(m, macro.macro.scope));
@@ -44,7 +49,8 @@ static jj_value call_macro(jj_machine *m, jj_value macro, const jj_args *args) {
     if (used != args->count)
         jj_report(m->cx, "the macro '%.*s' does not take these arguments",
                   ZN_STR_ARG(definition->name));
-    jj_value text = jj_capture(m, definition->body);
+    if (prints) jj_execute(m, definition->body);
+    jj_value text = prints ? jj_text("") : jj_capture(m, definition->body);
     jj_pop_scope(m);
     return text;
 }
@@ -61,13 +67,13 @@ static jj_value evaluate_callee(jj_machine *m, const jj_node *node, jj_value *se
                    jj_type_name(*self));
 }
 
-static jj_value evaluate_call(jj_machine *m, const jj_node *node) {
+static jj_value evaluate_call(jj_machine *m, const jj_node *node, bool prints) {
     jj_value self = jj_undefined();
     jj_value callee = evaluate_callee(m, node->subject, &self);
     jj_args args;
     evaluate_args(m, node->items, &args);
     if (!jj_ok(m->cx)) return jj_undefined();
-    if (callee.kind == JJ_MACRO) return call_macro(m, callee, &args);
+    if (callee.kind == JJ_MACRO) return call_macro(m, callee, &args, prints);
     if (callee.kind != JJ_FUNCTION) return jj_cannot(m->cx, "call", callee);
     return callee.function.call(m->cx, callee.function.self ? *callee.function.self : self, &args);
 }
@@ -107,14 +113,23 @@ static jj_value apply(jj_machine *m, const jj_node *node, jj_value subject) {
     }
 }
 
-static jj_value evaluate(jj_machine *m, const jj_node *node) {
+/* Prints the left side of a sum of strings, and gives what is left to print. */
+static jj_value print_sum(jj_machine *m, const jj_node *node) {
+    jj_value left = evaluate(m, node->subject, true);
+    if (left.kind != JJ_STRING) return apply(m, node, left);
+    jj_print(m->cx, m->out, left);
+    return jj_operate(m->cx, JJ_ADD, jj_text(""), evaluate(m, node->operand, true));
+}
+
+static jj_value evaluate_kind(jj_machine *m, const jj_node *node, bool prints) {
+    if (prints && node->kind == JJ_NODE_BINARY && node->op == JJ_ADD) return print_sum(m, node);
     switch (node->kind) {
     case JJ_NODE_LITERAL: return node->literal;
     case JJ_NODE_NAME: return jj_look_up(m, node->name);
     case JJ_NODE_LIST: return jj_sequence(JJ_LIST, evaluate_all(m, node->items));
     case JJ_NODE_TUPLE: return jj_sequence(JJ_TUPLE, evaluate_all(m, node->items));
     case JJ_NODE_DICT: return evaluate_dict(m, node);
-    case JJ_NODE_CALL: return evaluate_call(m, node);
+    case JJ_NODE_CALL: return evaluate_call(m, node, prints);
     case JJ_NODE_CAPTURE: return evaluate_capture(m, node);
     case JJ_NODE_CHOICE: {
         bool chosen = jj_truth(jj_evaluate(m, node->condition));
@@ -124,10 +139,18 @@ static jj_value evaluate(jj_machine *m, const jj_node *node) {
     }
 }
 
-jj_value jj_evaluate(jj_machine *m, const jj_node *expression) {
+static jj_value evaluate(jj_machine *m, const jj_node *expression, bool prints) {
     m->cx->line = expression->line;
     if (!jj_enter(m->cx)) return jj_undefined();
-    jj_value value = evaluate(m, expression);
+    jj_value value = evaluate_kind(m, expression, prints);
     jj_leave(m->cx);
     return jj_ok(m->cx) ? value : jj_undefined();
+}
+
+jj_value jj_evaluate(jj_machine *m, const jj_node *expression) {
+    return evaluate(m, expression, false);
+}
+
+void jj_print_expression(jj_machine *m, const jj_node *expression) {
+    jj_print(m->cx, m->out, evaluate(m, expression, true));
 }

@@ -79,7 +79,7 @@ static flow run(jj_machine *m, const jj_node *node) {
     case JJ_NODE_MACRO:
         jj_bind(m, node->name, (jj_value){.kind = JJ_MACRO, .macro = {node, m->scope->serial}});
         return GO_ON;
-    default: jj_print(m->cx, m->out, jj_evaluate(m, node->subject)); return GO_ON;
+    default: jj_print_expression(m, node->subject); return GO_ON;
     }
 }
 
@@ -90,6 +90,10 @@ static flow run_all(jj_machine *m, const jj_node *statements) {
         next = run(m, statements);
     jj_leave(m->cx);
     return next;
+}
+
+void jj_execute(jj_machine *m, const jj_node *statements) {
+    run_all(m, statements);
 }
 
 jj_value jj_capture(jj_machine *m, const jj_node *statements) {

@@ -41,8 +41,9 @@ typedef struct importer {
 static jj_value import(const importer *in, const char *key, const json_t *json);
 
 static jj_value import_string(const importer *in, const char *key, zn_str text) {
-    bool vouched = key && in->input->vouch && in->input->vouch(key, text);
-    return jj_str(in->untrusted && !vouched ? jj_untrusted(in->cx, text) : jj_trusted(text));
+    uint8_t mark = in->untrusted;
+    if (mark && key && in->input->mark) mark = in->input->mark(in->input->user, key, text);
+    return jj_str(mark ? jj_untrusted(in->cx, text, mark) : jj_trusted(text));
 }
 
 static void import_members(const importer *in, const json_t *json, jj_list *pairs) {
@@ -56,7 +57,9 @@ static void import_members(const importer *in, const json_t *json, jj_list *pair
 
 static jj_value import_container(const importer *in, const json_t *json) {
     if (!jj_enter(in->cx)) return jj_undefined();
-    jj_list list = {0};
+    size_t count = 2 * json_object_size(json) + json_array_size(json);
+    jj_list list = {.items = jj_alloc(in->cx, count * sizeof(jj_value))};
+    if (list.items) list.capacity = count;
     import_members(in, json, &list);
     for (size_t i = 0; i < json_array_size(json); i++)
         jj_push(in->cx, &list, import(in, NULL, json_array_get(json, i)));

@@ -31,7 +31,10 @@ void jj_bind(jj_machine *m, zn_str name, jj_value value);
 jj_value jj_look_up(jj_machine *m, zn_str name);
 
 jj_value jj_evaluate(jj_machine *m, const jj_node *expression);
-/* Runs statements in the current scope and gives what they print. */
+void jj_print_expression(jj_machine *m, const jj_node *expression);
+/* Runs statements in the current scope. */
+void jj_execute(jj_machine *m, const jj_node *statements);
+/* Does the same, but gives what they print as a string. */
 jj_value jj_capture(jj_machine *m, const jj_node *statements);
 
 #endif

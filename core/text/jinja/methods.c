@@ -26,7 +26,7 @@ static jj_value change_case(jj_context *cx, jj_value self, case_rule rule) {
         char bytes[4];
         zn_str text = jj_bytes(character);
         if (changed != code) text = (zn_str){bytes, zn_utf8_encode(changed, bytes)};
-        jj_append_as(cx, &out, text, jj_is_untrusted(character, 0));
+        jj_append_as(cx, &out, text, jj_mark_at(character, 0));
         bool ends_word = jj_is_space(code) || (code && code < 0x80 && strchr("-({[<", (int)code));
         upper = rule == RAISE_ALL || (rule == RAISE_WORDS && ends_word);
         at += character.size;

@@ -42,7 +42,7 @@ typedef void (*escaper)(uint32_t code, int option, char escape[ESCAPE_SIZE]);
 
 static bool short_escape(uint32_t code, const char *codes, const char *letters, char *escape) {
     const char *found = code && code < 0x80 ? strchr(codes, (int)code) : NULL;
-    if (found) snprintf(escape, ESCAPE_SIZE, "\\%c", letters[found - codes]);
+    if (found) memcpy(escape, (char[]){'\\', letters[found - codes], '\0'}, 3);
     return found != NULL;
 }
 
@@ -72,18 +72,25 @@ static void escape_json(uint32_t code, int ascii, char escape[ESCAPE_SIZE]) {
         snprintf(escape, ESCAPE_SIZE, "\\u%04x", code);
 }
 
+/* No style escapes these, and they are nearly all of a long text. */
+static bool is_plain(char byte) {
+    return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\'' && byte != '\\';
+}
+
 static void print_quoted(jj_context *cx, jj_builder *out, jj_string string, const char *quote,
                          escaper escape_of, int option) {
     jj_append_text(cx, out, quote);
     size_t written = 0;
     for (size_t at = 0, length; at < string.size && jj_ok(cx); at += length) {
+        length = 1;
+        if (is_plain(string.data[at])) continue;
         uint32_t code;
         length = jj_char_at(string, at, &code).size;
         char escape[ESCAPE_SIZE] = "";
         escape_of(code, option, escape);
         if (!*escape) continue;
         jj_append(cx, out, jj_substring(string, written, at));
-        jj_append_as(cx, out, zn_str_of(escape), jj_is_untrusted(string, at));
+        jj_append_as(cx, out, zn_str_of(escape), jj_mark_at(string, at));
         written = at + length;
     }
     jj_append(cx, out, jj_substring(string, written, string.size));

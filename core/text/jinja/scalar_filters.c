@@ -95,7 +95,7 @@ static jj_value filter_escape(jj_context *cx, jj_value self, const jj_args *args
     for (size_t at = 0; at < text.size && jj_ok(cx); at++) {
         const char *entity = entity_of(text.data[at]);
         zn_str bytes = entity ? zn_str_of(entity) : (zn_str){text.data + at, 1};
-        jj_append_as(cx, &out, bytes, jj_is_untrusted(text, at));
+        jj_append_as(cx, &out, bytes, jj_mark_at(text, at));
     }
     return jj_str(jj_finish(cx, &out));
 }

@@ -12,11 +12,15 @@ struct jj_store {
 
 static const jj_string empty = {.data = ""};
 
-jj_string jj_untrusted(jj_context *cx, zn_str text) {
-    uint8_t *marks = jj_alloc(cx, text.size);
-    if (!marks) return empty;
-    return (jj_string){
-        .data = text.data, .size = text.size, .untrusted = memset(marks, 1, text.size)};
+jj_string jj_untrusted(jj_context *cx, zn_str text, uint8_t mark) {
+    const void *marks = cx->ones.data;
+    if (mark != 1 || text.size > cx->ones.size) {
+        void *own = jj_alloc(cx, text.size);
+        if (!own) return empty;
+        marks = memset(own, mark, text.size);
+        if (mark == 1) cx->ones = (zn_str){marks, text.size};
+    }
+    return (jj_string){.data = text.data, .size = text.size, .untrusted = marks};
 }
 
 jj_string jj_substring(jj_string string, size_t start, size_t end) {
@@ -135,13 +139,13 @@ void jj_append(jj_context *cx, jj_builder *out, jj_string string) {
     if (marks) copy_marks(marks, string);
 }
 
-void jj_append_as(jj_context *cx, jj_builder *out, zn_str text, bool untrusted) {
+void jj_append_as(jj_context *cx, jj_builder *out, zn_str text, uint8_t mark) {
     void *marks = extend(cx, out, text);
-    if (marks) memset(marks, untrusted, text.size);
+    if (marks) memset(marks, mark, text.size);
 }
 
 void jj_append_text(jj_context *cx, jj_builder *out, const char *text) {
-    jj_append_as(cx, out, zn_str_of(text), false);
+    jj_append_as(cx, out, zn_str_of(text), 0);
 }
 
 jj_string jj_finish(jj_context *cx, jj_builder *builder) {

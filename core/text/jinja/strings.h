@@ -10,7 +10,7 @@
 typedef struct jj_string {
     const char *data;
     size_t size;
-    const uint8_t *untrusted; /* one for each byte, or NULL when none is */
+    const uint8_t *untrusted; /* a mark for each byte, or NULL when all are 0 */
     struct jj_store *store;   /* where concatenation may continue in place, or NULL */
 } jj_string;
 
@@ -22,12 +22,12 @@ static inline zn_str jj_bytes(jj_string string) {
     return (zn_str){string.data, string.size};
 }
 
-static inline bool jj_is_untrusted(jj_string string, size_t at) {
-    return string.untrusted && string.untrusted[at];
+static inline uint8_t jj_mark_at(jj_string string, size_t at) {
+    return string.untrusted ? string.untrusted[at] : 0;
 }
 
 /* Borrows the text. */
-jj_string jj_untrusted(jj_context *cx, zn_str text);
+jj_string jj_untrusted(jj_context *cx, zn_str text, uint8_t mark);
 
 /* Offsets are in bytes. */
 jj_string jj_substring(jj_string string, size_t start, size_t end);
@@ -47,7 +47,7 @@ jj_string jj_strip(jj_context *cx, jj_string string, const jj_string *set, int s
 typedef zn_jinja_output jj_builder;
 
 void jj_append(jj_context *cx, jj_builder *out, jj_string string);
-void jj_append_as(jj_context *cx, jj_builder *out, zn_str text, bool untrusted);
+void jj_append_as(jj_context *cx, jj_builder *out, zn_str text, uint8_t mark);
 /* Trusted. */
 void jj_append_text(jj_context *cx, jj_builder *out, const char *text);
 jj_string jj_finish(jj_context *cx, jj_builder *builder);

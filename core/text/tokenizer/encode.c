@@ -59,11 +59,29 @@ static size_t skip_spaces(zn_str text, size_t at) {
     return at;
 }
 
+/* The tokens from `first` on have taken the text up to `end`. This counts back from there, since
+ * SentencePiece's first token may spell a space that the text lacks. */
+static void find_places(zn_encoder *encoder, size_t first, size_t end) {
+    const zn_token_list *out = encoder->out;
+    for (size_t i = 0; i < out->n_places; i++) {
+        zn_text_place *place = &out->places[i];
+        if (place->offset <= encoder->n_encoded || place->offset > end) continue;
+        size_t count = out->count, spelt = 0;
+        while (count > first && spelt < end - place->offset)
+            spelt += zn_vocab_piece(encoder->vocab, out->ids[--count]).size;
+        place->n_tokens = count;
+    }
+    encoder->n_encoded = end;
+}
+
 static zn_status encode_stretch(zn_encoder *encoder, zn_str text, size_t start, size_t end,
                                 zn_error *err) {
     if (start == end || !zn_encoder_wants_more(encoder)) return ZN_OK;
-    return encoder->vocab->algorithm->encode(encoder, (zn_str){text.data + start, end - start},
-                                             err);
+    size_t first = encoder->out->count;
+    const zn_str stretch = {text.data + start, end - start};
+    zn_status st = encoder->vocab->algorithm->encode(encoder, stretch, err);
+    find_places(encoder, first, end);
+    return st;
 }
 
 static zn_status encode_all(zn_encoder *encoder, zn_str text, const uint8_t *untrusted,
@@ -78,9 +96,11 @@ static zn_status encode_all(zn_encoder *encoder, zn_str text, const uint8_t *unt
         }
         zn_status st = encode_stretch(encoder, text, start, at, err);
         if (st != ZN_OK) return st;
+        size_t first = encoder->out->count;
         zn_encoder_emit(encoder, id);
         at += vocab->texts[id].size;
         if (swallows_space(vocab, id)) at = skip_spaces(text, at);
+        find_places(encoder, first, at);
         start = at;
     }
     return encode_stretch(encoder, text, start, text.size, err);

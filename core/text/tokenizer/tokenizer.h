@@ -19,6 +19,7 @@ typedef struct zn_encoder {
     zn_token_list *out;
     zn_buffer spelling, symbols; /* these and the pairs are scratch, kept from word to word */
     zn_pair_queue pairs;
+    size_t n_encoded; /* bytes of the text */
     bool failed;
 } zn_encoder;
 
