@@ -1,3 +1,4 @@
+/* active.c: reads and writes active-model.json, which names the default model. */
 #include "active.h"
 
 #include <time.h>
@@ -45,7 +46,7 @@ zn_status zn_catalog_active(char id[ZN_CATALOG_ID_MAX], zn_error *err) {
 zn_status zn_catalog_set_active(const char *id, zn_error *err) {
     char path[ZN_PATH_MAX], old[ZN_CATALOG_ID_MAX];
     zn_status st = zn_catalog_active(old, err);
-    if (st == ZN_UNSUPPORTED || st == ZN_NO_MEMORY) return st; /* a damaged file may go */
+    if (st == ZN_UNSUPPORTED || st == ZN_NO_MEMORY) return st; /* a damaged file may be replaced */
     st = zn_user_path(ZN_DIR_CONFIG, "", path, err);
     if (st == ZN_OK) st = zn_make_dirs(path, err);
     if (st == ZN_OK) st = zn_user_path(ZN_DIR_CONFIG, FILE_NAME, path, err);

@@ -1,3 +1,4 @@
+/* choose.c: picks a repository's GGUF file by its quantization tag, as in OWNER/REPO:Q4_K_M. */
 #include "choose.h"
 
 #include <ctype.h>
@@ -6,7 +7,8 @@
 #include "names.h"
 #include "zinc_error.h"
 
-/* With no tag. The first two are the ones tried on a server with no listing. */
+/* With no tag, these are tried in order. Only the first two are tried on a server with no
+ * listing. */
 static const char *const usual_tags[] = {"Q4_K_M", "Q8_0",   "Q4_K_XL", "Q4_K_S", "Q5_K_M", "Q4_0",
                                          "IQ4_XS", "IQ4_NL", "MXFP4",   "Q5_K_S", "Q6_K",   "Q5_0",
                                          "Q3_K_M", "BF16",   "F16",     "F32"};
@@ -16,7 +18,8 @@ static const char *base_name(const char *path) {
     return slash ? slash + 1 : path;
 }
 
-/* Not a later part, and not a projector, an importance matrix or a draft model. */
+/* A model's file is not a later part, a projector (mmproj), an importance matrix or a draft
+ * model. */
 static bool is_model(const char *path) {
     static const char *const drafts[] = {"mtp-", "dflash-", "dspark-"};
     const char *name = base_name(path);
@@ -31,7 +34,7 @@ static bool is_model(const char *path) {
     return true;
 }
 
-/* As a whole word, so that F16 is not BF16 and Q6_K is not Q6_K_L. */
+/* The tag must be a whole word, so that F16 is not BF16 and Q6_K is not Q6_K_L. */
 static bool has_tag(const char *path, const char *tag) {
     for (const char *at = strcasestr(path, tag); at; at = strcasestr(at + 1, tag))
         if ((at == path || strchr("-._/", at[-1])) && strchr("-./", at[strlen(tag)])) return true;

@@ -1,15 +1,15 @@
-/* choose.h: which of a repository's GGUF files a quantisation's name means. Private.
+/* choose.h: finds which of a repository's GGUF files a quantization's name means. Private.
  * Threads: as for the repository. */
 #ifndef ZN_CATALOG_CHOOSE_H
 #define ZN_CATALOG_CHOOSE_H
 
 #include "repository.h"
 
-/* The file, or the first part, for a tag such as Q4_K_M, for a file's own name, or with "" the
- * usual one. Where there is no listing it asks for the customary names. ZN_NOT_FOUND says what
+/* Finds the file, or its first part, for a tag such as Q4_K_M, for a file's own name, or with ""
+ * the usual one. Where there is no listing it asks for the customary names. ZN_NOT_FOUND says what
  * there is instead. */
 zn_status zn_choose_gguf(zn_repo *repo, const char *tag, zn_repo_file *file, zn_error *err);
-/* The quantisation that a file's name gives, or "". */
+/* Writes the quantization that a file's name gives, or "". */
 void zn_tag_of_file(const char *path, char *tag, size_t capacity);
 
 #endif

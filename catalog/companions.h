@@ -9,7 +9,7 @@
 
 /* Returns ZN_COMPANION_ROLES for a word that names no role. */
 zn_companion_role zn_role_named(const char *word);
-/* The file's name in a model's folder. It is static. */
+/* Returns the file's name in a model's folder. The text is static. */
 const char *zn_role_file(zn_companion_role role);
 
 /* Borrows the definition's companion in that role, or returns NULL. Accepts a NULL definition. */

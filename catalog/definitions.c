@@ -1,3 +1,5 @@
+/* definitions.c: parses and checks catalog.json, and overlays the user's file on the built-in
+ * one. */
 #include "definitions.h"
 
 #include <ctype.h>
@@ -22,7 +24,7 @@ typedef enum { TEXT, COUNT, SWITCH, LIST } kind;
 typedef struct field {
     const char *key; /* NULL ends a table */
     kind kind;
-    size_t capacity, offset;        /* in zn_catalog_entry */
+    size_t capacity, offset;        /* the member's size and place in zn_catalog_entry */
     bool (*is_valid)(const char *); /* for text; optional */
     const char *form;               /* what is_valid wants */
 } field;
@@ -232,7 +234,7 @@ static void unpin(const json_t *files) {
     }
 }
 
-/* What describes one published file must not outlive a change of source. False when out of
+/* What describes one published file must not outlive a change of source. Returns false when out of
  * memory. */
 static bool overlay(json_t *base, json_t *model) {
     const char *repository = zn_text_at(model, "repository");
@@ -291,7 +293,7 @@ static zn_status add_models(json_t *definitions, json_t *top, zn_error *err) {
 
 static zn_status add_text(json_t *definitions, zn_str text, const char *path, zn_error *err) {
     if (strspn(text.data, " \t\r\n") == text.size) return ZN_OK;
-    if (text.data[text.size - 1] == '\x1a') text.size--; /* as DOS ends a file */
+    if (text.data[text.size - 1] == '\x1a') text.size--; /* DOS ends a file so */
     json_error_t error;
     json_t *top;
     zn_status st = zn_json_parse(text.data, text.size, JSON_REJECT_DUPLICATES, &top, &error, err);

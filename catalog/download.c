@@ -1,3 +1,4 @@
+/* download.c: resumable downloads by HTTP range requests, verified by their checksums. */
 #include "download.h"
 
 #include <errno.h>
@@ -109,7 +110,7 @@ typedef struct download {
     uint64_t before, total, furthest;
     bool started_over;
 
-    /* Of the current attempt. */
+    /* These fields describe the current attempt. */
     int fd, write_errno;
     uint64_t resumed_at, have;
     bool receiving, misfit;
@@ -126,7 +127,7 @@ static bool append(download *d, zn_str bytes) {
     return true;
 }
 
-/* Such as a hotel network's page, which must not cost what has been downloaded. */
+/* Another file, such as a hotel network's login page, must not cost what has been downloaded. */
 static bool is_another_file(const download *d, const zn_http_reply *reply) {
     return reply->status == 200 && reply->length >= 0 && (uint64_t)reply->length != d->file->size;
 }
@@ -173,7 +174,8 @@ static zn_status receive(download *d, zn_error *err) {
                        "; check HF_ENDPOINT and any proxy",
                        reply->length, d->file->size);
     if (st != ZN_OK || d->have == d->file->size) return st;
-    /* It was a shorter range than was asked for, or else a whole answer that is not the file. */
+    /* The answer was a shorter range than was asked for, or else a whole one that is not the
+     * file. */
     d->misfit = reply->status != 206;
     if (d->misfit) return ZN_OK;
     reply->transient = true;
@@ -188,7 +190,8 @@ static zn_status attempt(void *user, zn_error *err) {
     d->fd = open(d->partial, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (d->fd < 0) return zn_file_fail(err, "write", d->partial);
     zn_status st = d->have < d->file->size ? receive(d, err) : ZN_OK;
-    /* Or a power cut could leave the final name on bytes that never reached the disk. */
+    /* Without a sync, a power cut could leave the final name on bytes that never reached the
+     * disk. */
     if (st == ZN_OK && fsync(d->fd) != 0) st = zn_file_fail(err, "write", d->partial);
     close(d->fd);
     bool good = false;

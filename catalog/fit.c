@@ -1,4 +1,5 @@
-/* fit.c: which models suit this machine, judged from the catalog's figures alone. */
+/* fit.c: estimates which models fit this machine's VRAM or RAM, from the catalog's figures
+ * alone. */
 #include <string.h>
 #include <unistd.h>
 

@@ -1,3 +1,5 @@
+/* http.c: the HTTP client, on libcurl. It follows redirects itself, to keep the token on its own
+ * host. */
 #include "http.h"
 
 #include <ctype.h>
@@ -43,7 +45,7 @@ static int64_t number_in(const char *text) {
     return isdigit((unsigned char)*text) ? strtoll(text, NULL, 10) : -1;
 }
 
-/* Takes off W/ and the quotes. */
+/* Takes W/ and the quotes off an ETag. */
 static const char *bare_tag(char *value) {
     if (strncmp(value, "W/", 2) == 0) value += 2;
     value += *value == '"';
@@ -51,7 +53,7 @@ static const char *bare_tag(char *value) {
     return value;
 }
 
-/* <ADDRESS>; rel="prev", <ADDRESS>; rel="next" */
+/* Reads a Link header: <ADDRESS>; rel="prev", <ADDRESS>; rel="next" */
 static void read_links(char *value, zn_http_reply *reply) {
     for (char *link = strchr(value, '<'), *following; link; link = following) {
         char *end = strchr(link, '>');
@@ -125,7 +127,7 @@ static void configure(CURL *curl, exchange *x) {
     char range[32];
     snprintf(range, sizeof range, "%" PRIu64 "-", request->from);
     if (request->from) curl_easy_setopt(curl, CURLOPT_RANGE, range);
-    if (request->head) curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+    if (request->is_head_request) curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
     if (request->post) {
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->post);
         curl_easy_setopt(curl, CURLOPT_PROXY, "");
@@ -144,7 +146,7 @@ static void configure(CURL *curl, exchange *x) {
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, x);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-    /* The curl program honours these, but the library does not. */
+    /* The curl program honours these variables, but the library does not. */
     const char *bundle = getenv("CURL_CA_BUNDLE");
     if (!bundle || !*bundle) bundle = getenv("SSL_CERT_FILE");
     if (bundle && *bundle) curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
@@ -235,7 +237,8 @@ static zn_status follow(CURL *curl, exchange *x, zn_error *err) {
         CURLcode result = curl_easy_setopt(curl, CURLOPT_URL, url);
         st = judge(x, result == CURLE_OK ? perform(curl, x) : result, err);
         if (st != ZN_OK || request->post) return st;
-        if (request->head && *x->reply->linked_etag && x->reply->linked_size >= 0) return st;
+        if (request->is_head_request && *x->reply->linked_etag && x->reply->linked_size >= 0)
+            return st;
         curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &url);
         if (!url) return st;
     }

@@ -5,7 +5,8 @@
 
 #include "zinc_buffer.h"
 
-/* Of the last response. Text is printable, and "" for a header that is absent or too long. */
+/* A reply describes the last response. Its text is printable, and "" for a header that is absent or
+ * too long. */
 typedef struct zn_http_reply {
     long status;    /* 0 if there was no response */
     bool at_home;   /* it came from the request's `home` */
@@ -19,12 +20,12 @@ typedef struct zn_http_reply {
 typedef struct zn_http_request {
     const char *url;
     const char *home, *token; /* the token, unless "", goes only to home's scheme, host and port */
-    bool head;                /* this stops at a redirect that describes the file */
+    bool is_head_request;     /* a HEAD request stops at a redirect that describes the file */
     const char *post;         /* JSON for a local server: it takes no proxy and no redirect */
     uint64_t from;            /* the first byte wanted */
     zn_buffer *body;          /* optional: gets the last response's body, whatever its status */
-    /* Optional, and each ends the request with ZN_CANCELLED by returning false. on_body gets only
-     * a successful response's. */
+    /* These callbacks are optional, and each ends the request with ZN_CANCELLED by returning false.
+     * on_body gets only a successful response's body. */
     bool (*on_body)(void *user, const zn_http_reply *reply, zn_str bytes);
     bool (*keep_going)(void *user);
     void *user;

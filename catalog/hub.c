@@ -1,3 +1,5 @@
+/* hub.c: the Hugging Face Hub client: its token, its errors, and retries with exponential
+ * backoff. */
 #include "hub.h"
 
 #include <stdlib.h>
@@ -11,8 +13,8 @@
 #include "zinc_log.h"
 
 enum {
-    /* In a row that get no further. A download that was under way outlasts half a minute's outage.
-     */
+    /* These count attempts in a row that get no further. A download that was under way outlasts
+     * half a minute's outage. */
     ATTEMPTS = 4,
     ATTEMPTS_UNDER_WAY = 8,
     FIRST_PAUSE_MS = 250,
@@ -144,7 +146,7 @@ zn_status zn_hub_send(zn_hub *hub, zn_http_request request, zn_error *err) {
     long status = reply->status;
     hub->unreachable = st == ZN_IO && status == 0;
     if (st != ZN_OK || status / 100 == 2) return st;
-    if (request.head && status / 100 == 3 && *reply->linked_etag) return ZN_OK;
+    if (request.is_head_request && status / 100 == 3 && *reply->linked_etag) return ZN_OK;
     /* Away from the Hub, 403 may only mean that a signed address has expired. */
     reply->transient =
         status == 408 || status == 429 || status >= 500 || (status == 403 && !reply->at_home);
@@ -193,8 +195,11 @@ static zn_status ask_once(void *user, zn_error *err) {
 
 zn_status zn_hub_ask(zn_hub *hub, const zn_buffer *url, zn_buffer *body, zn_error *err) {
     if (url->failed) return zn_out_of_memory(err);
-    question q = {
-        hub,
-        {.url = url->data, .head = !body, .body = body, .keep_going = keep_asking, .user = hub}};
+    question q = {hub,
+                  {.url = url->data,
+                   .is_head_request = !body,
+                   .body = body,
+                   .keep_going = keep_asking,
+                   .user = hub}};
     return zn_hub_persist(hub, ask_once, &q, err);
 }

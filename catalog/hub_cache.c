@@ -1,3 +1,4 @@
+/* hub_cache.c: finds snapshots and blobs in the Hugging Face cache (HF_HUB_CACHE). */
 #include "hub_cache.h"
 
 #include <dirent.h>

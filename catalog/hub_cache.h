@@ -5,10 +5,11 @@
 
 #include "repository.h"
 
-/* Replaces the repository's files with those of the cached snapshot of its revision. False, with
- * nothing changed, if there is none. */
+/* Replaces the repository's files with those of the cached snapshot of its revision. Returns false,
+ * with nothing changed, if there is none. */
 bool zn_hub_cache_list(zn_repo *repo);
-/* The real path of a file of that size which should be this one. The caller checks the digest. */
+/* Finds the real path of a file of that size which should be this one. The caller checks the
+ * digest. */
 bool zn_hub_cache_find(const zn_repo *repo, const zn_repo_file *file, char out[ZN_PATH_MAX]);
 
 #endif

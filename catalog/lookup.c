@@ -1,3 +1,5 @@
+/* lookup.c: resolves a model's name, and lists models, by joining the catalog with the model
+ * cache. */
 #include "lookup.h"
 
 #include <dirent.h>
@@ -40,7 +42,7 @@ static zn_status finish(const view *v, const json_t *definition, zn_catalog_entr
     return zn_companions_read(definition, entry, err);
 }
 
-/* The original ZINC may have installed it under what is now an alias. */
+/* The original ZINC may have installed the model under what is now an alias. */
 static zn_status read_defined(const json_t *definition, zn_catalog_entry *entry, zn_error *err) {
     zn_definition_read(definition, entry);
     zn_status st = zn_store_read(entry->id, entry, err);
@@ -82,7 +84,8 @@ static zn_status read_repository(const char *text, const zn_repo_name *name,
     return ZN_OK;
 }
 
-/* NULL if none is like it. An id that starts with the name is nearer than any misspelling. */
+/* Returns NULL if no id is like the name. An id that starts with the name is nearer than any
+ * misspelling. */
 static const char *nearest_id(const view *v, const char *name) {
     const char *id, *nearest = NULL;
     uint32_t least = UINT32_MAX;

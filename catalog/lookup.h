@@ -6,7 +6,8 @@
 
 #include "zinc_catalog.h"
 
-/* zn_catalog_find, with the entry's definition. The caller owns *definition, which may be NULL. */
+/* This is zn_catalog_find, which also gives the entry's definition. The caller owns *definition,
+ * which may be NULL. */
 zn_status zn_lookup(const char *name, zn_catalog_entry *entry, json_t **definition, zn_error *err);
 
 #endif

@@ -1,3 +1,4 @@
+/* names.c: checks ids, repository names and remote paths, against path traversal. */
 #include "names.h"
 
 #include <ctype.h>
@@ -41,11 +42,11 @@ bool zn_is_id(const char *text) {
 bool zn_is_remote_path(const char *path) {
     for (const char *at = path; *at; at++)
         if (iscntrl((unsigned char)*at) || *at == '\\') return false;
-    for (const char *step = path;; step++) {
-        size_t size = strcspn(step, "/");
-        if (size <= 2 && strspn(step, ".") == size) return false;
-        step += size;
-        if (!*step) return true;
+    for (const char *component = path;; component++) {
+        size_t size = strcspn(component, "/");
+        if (size <= 2 && strspn(component, ".") == size) return false;
+        component += size;
+        if (!*component) return true;
     }
 }
 

@@ -1,3 +1,5 @@
+/* plan.c: lists what a pull downloads: a GGUF model's parts or its safetensors, and its
+ * companions. */
 #include "plan.h"
 
 #include <strings.h>

@@ -5,7 +5,7 @@
 
 #include "download.h"
 
-/* Starts as {0}, and must not move. */
+/* A plan starts as {0}, and must not move. */
 typedef struct zn_pull_plan {
     zn_buffer files; /* of zn_wanted: the model's, then its companions */
     size_t n_model_files;

@@ -167,7 +167,7 @@ static zn_status pull_locked(pull *p, zn_error *err) {
     if (st == ZN_OK) st = install_companions(p, err);
     if (st == ZN_OK && !entry->installed) st = install_model(p, err);
     if (st == ZN_OK) zn_store_clear_work(&p->at);
-    rmdir(p->at.work); /* if nothing came */
+    rmdir(p->at.work); /* this succeeds only if nothing came */
     zn_pull_plan_free(&p->plan);
     zn_buffer_free(&p->repo.files);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", entry->repository);

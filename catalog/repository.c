@@ -1,3 +1,5 @@
+/* repository.c: learns a Hugging Face repository's files from the Hub's tree API, or from HEAD
+ * requests. */
 #include "repository.h"
 
 #include "definitions.h"
@@ -23,7 +25,8 @@ void zn_repo_url(const zn_repo *repo, const char *path, zn_buffer *url) {
     zn_http_escape(url, path, "/");
 }
 
-/* So that every file comes from one commit, though the branch moves meanwhile. */
+/* Pins the revision, so that every file comes from one commit, though the branch moves
+ * meanwhile. */
 static void pin(zn_repo *repo, const char *commit) {
     if (zn_is_hex(commit, 40) && !zn_is_hex(repo->revision, 40)) ZN_COPY(repo->revision, commit);
 }
@@ -68,7 +71,7 @@ static zn_status read_summary(zn_repo *repo, zn_error *err) {
     return st;
 }
 
-/* The outer oid of a large file is that of Git's pointer to it. */
+/* The outer oid of a large file is that of its Git LFS pointer. */
 static void add_page(zn_repo *repo, const json_t *page) {
     for (size_t i = 0; i < json_array_size(page); i++) {
         const json_t *item = json_array_get(page, i), *large = json_object_get(item, "lfs");
@@ -131,7 +134,7 @@ static zn_status ask_about(zn_repo *repo, zn_repo_file *file, zn_error *err) {
                    "put them in catalog.json");
 }
 
-/* The latest to be added has the most that is known. */
+/* The file's latest record holds the most that is known of it. */
 static bool look_up(const zn_repo *repo, const char *path, zn_repo_file *file) {
     for (size_t i = zn_repo_count(repo); i-- > 0;) {
         if (strcmp(zn_repo_at(repo, i)->path, path) != 0) continue;

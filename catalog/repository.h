@@ -19,7 +19,7 @@ typedef struct zn_repo {
     zn_hub *hub;
     const char *name;
     char revision[128];    /* becomes the commit, once that is known */
-    char architecture[64]; /* that the Hub gives for its GGUF files, or "" */
+    char architecture[64]; /* what the Hub gives for its GGUF files, or "" */
     zn_buffer files;       /* of zn_repo_file; a digest or a size may still be missing */
     bool listed;           /* no other file exists */
     bool local;            /* they are those of a snapshot in the Hugging Face cache */

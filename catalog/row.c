@@ -1,3 +1,4 @@
+/* row.c: makes a model's JSON row for `model list --json` and /v1/models, and formats sizes. */
 #include "row.h"
 
 #include <string.h>
@@ -6,7 +7,7 @@
 #include "zinc_error.h"
 #include "zinc_json.h"
 
-/* A tenth and half a GiB for KV and scratch, which is near the catalog's own figures. */
+/* KV and scratch get a tenth and half a GiB, which is near the catalog's own figures. */
 uint64_t zn_estimate_memory(uint64_t size_bytes) {
     return size_bytes + size_bytes / 10 + (512 << 20);
 }

@@ -6,9 +6,10 @@
 
 #include "zinc_catalog.h"
 
-/* For a model of which only the size is known. */
+/* Estimates the memory of a model of which only the size is known. */
 uint64_t zn_estimate_memory(uint64_t size_bytes);
-/* A string that the caller owns. It is the publisher's address: a mirror's may hold a password. */
+/* Returns the publisher's address, as a string that the caller owns. A mirror's may hold a
+ * password. */
 json_t *zn_download_url(const zn_catalog_entry *entry);
 
 #endif

@@ -1,3 +1,5 @@
+/* store.c: the model cache on disk: it reads and writes manifest.json, and installs, locks and
+ * deletes models. */
 #include "store.h"
 
 #include <dirent.h>
@@ -45,7 +47,7 @@ static zn_status part_path(const char *folder, unsigned index, unsigned count,
     return zn_path_format(out, err, "%s/%s", folder, zn_store_part_name(index, count).text);
 }
 
-/* False unless every part is there. */
+/* Adds up the parts' sizes, and returns false unless every part is there. */
 static bool measure(const char *folder, unsigned n_parts, uint64_t *bytes) {
     *bytes = 0;
     for (unsigned i = 0; i < n_parts; i++) {
@@ -65,8 +67,8 @@ bool zn_store_is_link(const char *path) {
 
 /* ---- Reading ---- */
 
-/* Both programs record ADDRESS/OWNER/REPO/resolve/REVISION/FILE; a conversion, .../tree/REVISION.
- */
+/* zinc and the original ZINC record ADDRESS/OWNER/REPO/resolve/REVISION/FILE, or for a conversion
+ * .../tree/REVISION. */
 static void read_source(const char *url, zn_catalog_entry *entry) {
     char owner[100], name[100], revision[128] = "", file[512] = "";
     if (sscanf(url, ZN_HUB_ADDRESS "/%99[^/]/%99[^/]/%*[^/]/%127[^/]/%511[^?]", owner, name,

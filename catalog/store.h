@@ -12,15 +12,16 @@
 
 typedef struct zn_places {
     char folder[ZN_PATH_MAX], manifest[ZN_PATH_MAX];
-    char work[ZN_PATH_MAX], lock[ZN_PATH_MAX]; /* of a pull */
+    char work[ZN_PATH_MAX], lock[ZN_PATH_MAX]; /* a pull's folder and its lock file */
     char original_partial[ZN_PATH_MAX];        /* a download that the original ZINC left */
 } zn_places;
 
-/* The folder that has a folder for each model. */
+/* Gives the folder that has a folder for each model. */
 zn_status zn_store_root(char out[ZN_PATH_MAX], zn_error *err);
 zn_status zn_store_places(const char *id, zn_places *at, zn_error *err);
 
-/* model.gguf, or for several parts model-00001-of-00002.gguf and so on. `index` starts at 0. */
+/* A part is named model.gguf, or among several model-00001-of-00002.gguf and so on. `index` starts
+ * at 0. */
 typedef struct zn_part_name {
     char text[40];
 } zn_part_name;
@@ -31,12 +32,12 @@ zn_part_name zn_store_part_name(unsigned index, unsigned count);
 zn_status zn_store_manifest(const zn_places *at, json_t **manifest, zn_error *err);
 /* Replaces one member of the manifest, which is made if need be. It releases the value. */
 zn_status zn_store_amend(const zn_places *at, const char *key, json_t *value, zn_error *err);
-/* Whether the path is a symbolic link. The size of what one leads to is not checked. */
+/* Tells whether the path is a symbolic link. The size of what one leads to is not checked. */
 bool zn_store_is_link(const char *path);
 
 /* Looks in the folder `id`. If a whole model is there, it marks the entry installed and completes
- * it from the manifest. One that the user put there, as a link or with no manifest, counts.
- * ZN_UNSUPPORTED for a manifest of a later format. */
+ * it from the manifest. One that the user put there, as a link or with no manifest, counts. A
+ * manifest of a later format is ZN_UNSUPPORTED. */
 zn_status zn_store_read(const char *id, zn_catalog_entry *entry, zn_error *err);
 
 /* Moves the parts from the work folder and writes the manifest, which keeps its companions. The
@@ -47,7 +48,7 @@ zn_status zn_store_delete(const zn_places *at, zn_removal *removal, zn_error *er
 /* Deletes the work folder and its files. Returns whether it had any. */
 bool zn_store_clear_work(const zn_places *at);
 
-/* Closing *fd unlocks. ZN_TIMEOUT if another has the lock. */
+/* Takes the model's lock, which closing *fd releases. Returns ZN_TIMEOUT if another has it. */
 zn_status zn_store_lock(const zn_places *at, int *fd, zn_error *err);
 
 /* Replaces the file whole, and releases the object. Accepts NULL, from a failed json_pack. */

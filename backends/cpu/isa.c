@@ -1,3 +1,4 @@
+/* isa.c: runtime dispatch: detects AVX2, AVX-512, VNNI or NEON, and chooses that set's kernels. */
 #include "isa.h"
 
 #include <string.h>
@@ -29,7 +30,7 @@ static bool always(void) {
     return true;
 }
 
-/* Fastest first. */
+/* The fastest set comes first. */
 static const zn_cpu_isa isas[] = {
 #if defined(__x86_64__)
     {"avx512vnni", &zn_kernels_avx512vnni, has_avx512vnni, ""},

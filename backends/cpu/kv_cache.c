@@ -1,3 +1,5 @@
+/* kv_cache.c: writes keys and values into the paged KV cache, and quantizes them if its type
+ * asks. */
 #include "kv_cache.h"
 
 #include <string.h>
@@ -63,9 +65,9 @@ void zn_cpu_kv_write(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *sc
         const zn_cpu_matrix *state = &op->out[side];
         for (size_t head = 0; head < state->rows; head++) {
             for (uint32_t t = begin; t < end; t++) {
-                uint32_t slot = *zn_ints(&op->in[2], t), lane = slot % BLOCK;
-                uint8_t *block = zn_cpu_kv_block(state, slot / state->page_length,
-                                                 slot % state->page_length, head);
+                uint32_t cell = *zn_ints(&op->in[2], t), lane = cell % BLOCK;
+                uint8_t *block = zn_cpu_kv_block(state, cell / state->page_length,
+                                                 cell % state->page_length, head);
                 const float *x = zn_floats(&op->in[side], t) + head * state->columns;
                 const void *stored = convert(op->kernels, state, x, block, lane, scratch);
                 (side ? store_value : store_key)(state, block, lane, stored);

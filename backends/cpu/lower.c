@@ -1,5 +1,6 @@
-/* Turns segments into steps: chooses each node's kernel, and fuses matrix products. */
-#include "product.h"
+/* lower.c: lowers segments to launches: it chooses each node's kernel, and fuses matmuls with their
+ * epilogues. */
+#include "matmul.h"
 #include "reference.h"
 
 static zn_cpu_kernel *const reference_kernels[] = {
@@ -24,14 +25,14 @@ static zn_cpu_kernel *const reference_kernels[] = {
     [ZN_OP_DELTA_RULE] = zn_reference_delta_rule,
 };
 
-/* The nodes of one segment that are still to be lowered. */
+/* A cursor holds the nodes of one segment that are still to be lowered. */
 typedef struct cursor {
     zn_program *program;
     const zn_segment *segment;
-    uint32_t next, first_step;
+    uint32_t next, first_launch;
 } cursor;
 
-/* NULL at the end. */
+/* Returns the next node, or NULL at the end. */
 static const zn_node *peek(const cursor *c) {
     if (c->next == c->segment->n_nodes) return NULL;
     return c->program->graph->nodes[c->segment->nodes[c->next]];
@@ -41,12 +42,13 @@ static const zn_value_desc *input_of(const zn_program *program, const zn_node *n
     return program->graph->values[node->inputs[i]];
 }
 
-static zn_cpu_step *add_step(zn_program *program, const zn_node *node, zn_cpu_step_runner *run,
-                             zn_cpu_kernel *kernel, size_t scratch_bytes) {
+static zn_cpu_launch *add_launch(zn_program *program, const zn_node *node,
+                                 zn_cpu_launch_runner *run, zn_cpu_kernel *kernel,
+                                 size_t scratch_bytes) {
     program->thread_scratch_bytes = zn_max(program->thread_scratch_bytes, scratch_bytes);
-    zn_cpu_step *step = &program->steps[program->n_steps++];
-    *step = (zn_cpu_step){run, kernel, 1, {node}, ZN_NONE};
-    return step;
+    zn_cpu_launch *launch = &program->launches[program->n_launches++];
+    *launch = (zn_cpu_launch){run, kernel, 1, {node}, ZN_NONE};
+    return launch;
 }
 
 static uint32_t add_temporary(zn_program *program, uint64_t bytes) {
@@ -55,11 +57,12 @@ static uint32_t add_temporary(zn_program *program, uint64_t bytes) {
 }
 
 static void lower_reference(zn_program *program, const zn_node *node) {
-    add_step(program, node, zn_cpu_run_reference, reference_kernels[node->op],
-             zn_reference_scratch(program->graph, node));
+    add_launch(program, node, zn_cpu_run_reference, reference_kernels[node->op],
+               zn_reference_scratch(program->graph, node));
 }
 
-/* Whether the node is a product of that op which the fast path can do, with its weight packed. */
+/* Tells whether the node is a matmul of that op which the fast path can do, with its weight
+ * packed. */
 static bool is_fast(const zn_program *program, const zn_node *node, uint32_t op) {
     if (!node || node->op != op || !program->device->kernels) return false;
     const zn_block_format *format = zn_format_of(input_of(program, node, 1)->type);
@@ -69,65 +72,68 @@ static bool is_fast(const zn_program *program, const zn_node *node, uint32_t op)
     return format->weights == 1 || !zn_node_attr(node, ZN_ATTR_PRECISE, 0);
 }
 
-/* Whether `node` reads the product of `matmul`, and nothing else does. */
+/* Tells whether `node` reads the output of `matmul`, and nothing else does. */
 static bool alone_reads(const zn_program *program, const zn_node *node, const zn_node *matmul) {
-    uint32_t product = matmul->outputs[0];
-    return program->values[product].n_reads == 1 &&
-           (node->inputs[0] == product || node->inputs[1] == product);
+    uint32_t output = matmul->outputs[0];
+    return program->values[output].n_reads == 1 &&
+           (node->inputs[0] == output || node->inputs[1] == output);
 }
 
-static bool can_finish(const zn_program *program, const zn_cpu_step *step, const zn_node *node) {
+static bool can_finish(const zn_program *program, const zn_cpu_launch *launch,
+                       const zn_node *node) {
     if (!node || (node->op != ZN_OP_ADD && node->op != ZN_OP_GLU)) return false;
     if (zn_node_attr(node, ZN_ATTR_SCALE, 1) != 1) return false;
-    if (step->n_nodes != (node->op == ZN_OP_ADD ? 1 : 2)) return false;
-    for (uint32_t n = 0; n < step->n_nodes; n++)
-        if (!alone_reads(program, node, step->nodes[n])) return false;
+    if (launch->n_nodes != (node->op == ZN_OP_ADD ? 1 : 2)) return false;
+    for (uint32_t n = 0; n < launch->n_nodes; n++)
+        if (!alone_reads(program, node, launch->nodes[n])) return false;
     return true;
 }
 
-/* Takes the next node into the step, whose products then exist only inside it. */
-static void finish(cursor *c, zn_cpu_step *step) {
-    for (uint32_t n = 0; n < step->n_nodes; n++)
-        c->program->values[step->nodes[n]->outputs[0]].fused = true;
-    step->nodes[step->n_nodes++] = peek(c);
+/* Takes the next node into the launch as its epilogue. The matmuls' outputs then exist only inside
+ * the launch. */
+static void finish(cursor *c, zn_cpu_launch *launch) {
+    for (uint32_t n = 0; n < launch->n_nodes; n++)
+        c->program->values[launch->nodes[n]->outputs[0]].fused = true;
+    launch->nodes[launch->n_nodes++] = peek(c);
     c->next++;
 }
 
 static void lower_matmuls(cursor *c, const zn_node *first) {
     zn_program *program = c->program;
-    zn_cpu_step *step = add_step(program, first, zn_cpu_run_matmul, NULL, ZN_PRODUCT_SCRATCH);
-    for (const zn_node *node = peek(c); step->n_nodes < ZN_CPU_STEP_NODES; node = peek(c)) {
+    zn_cpu_launch *launch = add_launch(program, first, zn_cpu_run_matmul, NULL, ZN_MATMUL_SCRATCH);
+    for (const zn_node *node = peek(c); launch->n_nodes < ZN_CPU_LAUNCH_NODES; node = peek(c)) {
         if (!is_fast(program, node, ZN_OP_MATMUL) || node->inputs[0] != first->inputs[0]) break;
-        step->nodes[step->n_nodes++] = node;
+        launch->nodes[launch->n_nodes++] = node;
         c->next++;
     }
     bool rounds = false;
-    for (uint32_t n = 0; n < step->n_nodes; n++)
-        rounds = rounds || zn_format_of(input_of(program, step->nodes[n], 1)->type)->weights > 1;
+    for (uint32_t n = 0; n < launch->n_nodes; n++)
+        rounds = rounds || zn_format_of(input_of(program, launch->nodes[n], 1)->type)->weights > 1;
     if (rounds)
-        step->temporary =
+        launch->temporary =
             add_temporary(program, zn_cpu_matmul_temporary_bytes(input_of(program, first, 0)));
-    if (can_finish(program, step, peek(c))) finish(c, step);
+    if (can_finish(program, launch, peek(c))) finish(c, launch);
 }
 
-/* Joins a second product only if a GLU then takes both. */
+/* A second MOE_MATMUL joins the first only if a GLU then takes both. */
 static void lower_experts(cursor *c, const zn_node *first) {
     zn_program *program = c->program;
-    zn_cpu_step *step = add_step(program, first, zn_cpu_run_experts, NULL, ZN_PRODUCT_SCRATCH);
+    zn_cpu_launch *launch = add_launch(program, first, zn_cpu_run_experts, NULL, ZN_MATMUL_SCRATCH);
     const zn_node *second = peek(c);
     if (is_fast(program, second, ZN_OP_MOE_MATMUL) && second->inputs[0] == first->inputs[0] &&
         second->inputs[2] == first->inputs[2] &&
         input_of(program, second, 1)->columns == input_of(program, first, 1)->columns) {
-        step->nodes[step->n_nodes++] = second;
+        launch->nodes[launch->n_nodes++] = second;
         c->next++;
-        if (can_finish(program, step, peek(c))) {
-            finish(c, step);
+        if (can_finish(program, launch, peek(c))) {
+            finish(c, launch);
         } else {
-            step->n_nodes--;
+            launch->n_nodes--;
             c->next--;
         }
     }
-    step->temporary = add_temporary(program, zn_cpu_experts_temporary_bytes(program->graph, step));
+    launch->temporary =
+        add_temporary(program, zn_cpu_experts_temporary_bytes(program->graph, launch));
 }
 
 static bool same_angles(const zn_node *a, const zn_node *b) {
@@ -141,26 +147,26 @@ static bool same_angles(const zn_node *a, const zn_node *b) {
 static void lower_rope(const cursor *c, const zn_node *node) {
     zn_program *program = c->program;
     uint32_t angles = ZN_NONE;
-    for (uint32_t s = c->first_step; s < program->n_steps && angles == ZN_NONE; s++) {
-        const zn_cpu_step *step = &program->steps[s];
-        if (step->run == zn_cpu_run_angles && same_angles(step->nodes[0], node))
-            angles = step->temporary;
+    for (uint32_t s = c->first_launch; s < program->n_launches && angles == ZN_NONE; s++) {
+        const zn_cpu_launch *launch = &program->launches[s];
+        if (launch->run == zn_cpu_run_angles && same_angles(launch->nodes[0], node))
+            angles = launch->temporary;
     }
     if (angles == ZN_NONE || program->carried[node->inputs[1]]) {
         angles = add_temporary(program, zn_cpu_angles_bytes(program->graph, node));
-        add_step(program, node, zn_cpu_run_angles, NULL, 0)->temporary = angles;
+        add_launch(program, node, zn_cpu_run_angles, NULL, 0)->temporary = angles;
     }
-    add_step(program, node, zn_cpu_run_rope, NULL, 0)->temporary = angles;
+    add_launch(program, node, zn_cpu_run_rope, NULL, 0)->temporary = angles;
 }
 
-/* False for a node that the reference serves as well. */
+/* Returns false for a node that the reference serves as well. */
 static bool lower_fast(cursor *c, const zn_node *node) {
     zn_program *program = c->program;
     const zn_value_desc *first = input_of(program, node, 0);
     switch (node->op) {
     case ZN_OP_EMBED:
         if (!program->values[node->inputs[0]].packed) return false;
-        add_step(program, node, zn_cpu_run_packed_embed, NULL, first->row_bytes);
+        add_launch(program, node, zn_cpu_run_packed_embed, NULL, first->row_bytes);
         return true;
     case ZN_OP_MATMUL:
         if (!is_fast(program, node, ZN_OP_MATMUL)) return false;
@@ -171,31 +177,31 @@ static bool lower_fast(cursor *c, const zn_node *node) {
         lower_experts(c, node);
         return true;
     case ZN_OP_MOE_COMBINE:
-        add_step(program, node, zn_cpu_run_rows, zn_cpu_moe_combine, 0);
+        add_launch(program, node, zn_cpu_run_rows, zn_cpu_moe_combine, 0);
         return true;
-    case ZN_OP_SOFTCAP: add_step(program, node, zn_cpu_run_rows, zn_cpu_softcap, 0); return true;
-    case ZN_OP_CAUSAL_CONV: add_step(program, node, zn_cpu_run_causal_conv, NULL, 0); return true;
+    case ZN_OP_SOFTCAP: add_launch(program, node, zn_cpu_run_rows, zn_cpu_softcap, 0); return true;
+    case ZN_OP_CAUSAL_CONV: add_launch(program, node, zn_cpu_run_causal_conv, NULL, 0); return true;
     case ZN_OP_DELTA_RULE:
-        add_step(program, node, zn_cpu_run_delta_rule, NULL,
-                 zn_cpu_delta_scratch(input_of(program, node, ZN_IN_STATE)));
+        add_launch(program, node, zn_cpu_run_delta_rule, NULL,
+                   zn_cpu_delta_scratch(input_of(program, node, ZN_IN_STATE)));
         return true;
-    case ZN_OP_ADD: add_step(program, node, zn_cpu_run_rows, zn_cpu_add, 0); return true;
-    case ZN_OP_GLU: add_step(program, node, zn_cpu_run_rows, zn_cpu_glu, 0); return true;
-    case ZN_OP_NORM: add_step(program, node, zn_cpu_run_rows, zn_cpu_norm, 0); return true;
+    case ZN_OP_ADD: add_launch(program, node, zn_cpu_run_rows, zn_cpu_add, 0); return true;
+    case ZN_OP_GLU: add_launch(program, node, zn_cpu_run_rows, zn_cpu_glu, 0); return true;
+    case ZN_OP_NORM: add_launch(program, node, zn_cpu_run_rows, zn_cpu_norm, 0); return true;
     case ZN_OP_ROPE: lower_rope(c, node); return true;
     case ZN_OP_KV_WRITE:
-        add_step(program, node, zn_cpu_run_rows, zn_cpu_kv_write,
-                 first->columns * (sizeof(float) + 1));
+        add_launch(program, node, zn_cpu_run_rows, zn_cpu_kv_write,
+                   first->columns * (sizeof(float) + 1));
         return true;
     case ZN_OP_ATTENTION:
-        add_step(program, node, zn_cpu_run_attention, NULL,
-                 zn_cpu_attention_scratch(input_of(program, node, 1)))
+        add_launch(program, node, zn_cpu_run_attention, NULL,
+                   zn_cpu_attention_scratch(input_of(program, node, 1)))
             ->temporary =
             add_temporary(program, zn_cpu_attention_temporary_bytes(program->graph, node));
         return true;
     case ZN_OP_SAMPLE:
-        add_step(program, node, zn_cpu_run_rows, zn_cpu_sample,
-                 zn_cpu_sample_scratch(first->columns));
+        add_launch(program, node, zn_cpu_run_rows, zn_cpu_sample,
+                   zn_cpu_sample_scratch(first->columns));
         return true;
     default: return false;
     }
@@ -218,11 +224,11 @@ void zn_cpu_lower(zn_program *program) {
     const zn_program_desc *desc = program->desc;
     for (uint32_t s = 0; s < desc->n_segments; s++) survey(program, desc->segments[s]);
     for (uint32_t s = 0; s < desc->n_segments; s++) {
-        cursor c = {program, desc->segments[s], 0, program->n_steps};
+        cursor c = {program, desc->segments[s], 0, program->n_launches};
         for (const zn_node *node = peek(&c); node; node = peek(&c)) {
             c.next++;
             if (!program->device->kernels || !lower_fast(&c, node)) lower_reference(program, node);
         }
-        program->first_step[s + 1] = program->n_steps;
+        program->first_launch[s + 1] = program->n_launches;
     }
 }

@@ -1,3 +1,5 @@
+/* machine_linux.c: reads the cores and the memory from /proc and /sys, within the limits of cgroups
+ * v1 and v2. */
 #include "machine.h"
 
 #include <ctype.h>
@@ -32,7 +34,7 @@ static bool read_after(const char *folder, const char *name, const char *marker,
     return true;
 }
 
-/* False for a missing file, and for "max" and "-1", which mean no limit. */
+/* Returns false for a missing file, and for "max" and "-1", which mean no limit. */
 static bool read_number(const char *folder, const char *name, const char *marker, uint64_t *out) {
     char text[LINE], *end = NULL;
     if (!read_after(folder, name, marker, text)) return false;

@@ -1,4 +1,5 @@
-/* machine_macos.c: this compiles and links for macOS, and has never run there. */
+/* machine_macos.c: reads the cores and the memory from sysctl and Mach. It compiles and links for
+ * macOS, and has never run there. */
 #include <mach/mach.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -10,7 +11,7 @@ static bool ask(const char *name, void *value, size_t size) {
     return sysctlbyname(name, value, &size, NULL, 0) == 0;
 }
 
-/* Level 0 has the fastest cores. A thread on one of the others would hold up every step. */
+/* Level 0 has the fastest cores. A thread on one of the others would hold up every launch. */
 uint32_t zn_machine_cores(const char *root) {
     (void)root;
     uint32_t cores = 0;

@@ -1,12 +1,13 @@
-/* The module's table, and the calls that concern the device as a whole. */
+/* module.c: the CPU backend's table of ABI functions, and the calls that concern the device as a
+ * whole. */
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "backend_common.h"
 #include "isa.h"
+#include "launches.h"
 #include "machine.h"
-#include "steps.h"
 #include "zinc_cpu.h"
 
 enum { MAX_THREADS = 1024 };

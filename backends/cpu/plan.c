@@ -1,20 +1,20 @@
-/* Gives every value of a program its place in memory. */
+/* plan.c: memory planning: gives every value of a program its place in an arena. */
 #include <stdlib.h>
 
+#include "launches.h"
 #include "reference.h"
-#include "steps.h"
 
-static void keep_alive(zn_program *program, uint32_t buffer, uint32_t step) {
+static void keep_alive(zn_program *program, uint32_t buffer, uint32_t launch) {
     zn_arena_item *item = &program->buffers[buffer];
-    if (step < item->first_step) item->first_step = step;
-    if (step > item->last_step) item->last_step = step;
+    if (launch < item->first_step) item->first_step = launch;
+    if (launch > item->last_step) item->last_step = launch;
 }
 
-static void use_values(zn_program *program, const uint32_t *values, uint32_t n, uint32_t step) {
+static void use_values(zn_program *program, const uint32_t *values, uint32_t n, uint32_t launch) {
     for (uint32_t i = 0; i < n; i++) {
         if (values[i] == ZN_NONE) continue;
         program->values[values[i]].used = true;
-        keep_alive(program, values[i], step);
+        keep_alive(program, values[i], launch);
     }
 }
 
@@ -22,21 +22,21 @@ static void find_lifetimes(zn_program *program) {
     for (uint32_t b = 0; b < program->n_buffers; b++) program->buffers[b].first_step = UINT32_MAX;
     for (uint32_t s = 0; s < program->desc->n_segments; s++) {
         const zn_segment *segment = program->desc->segments[s];
-        use_values(program, segment->inputs, segment->n_inputs, program->first_step[s]);
-        use_values(program, segment->outputs, segment->n_outputs, program->first_step[s + 1]);
+        use_values(program, segment->inputs, segment->n_inputs, program->first_launch[s]);
+        use_values(program, segment->outputs, segment->n_outputs, program->first_launch[s + 1]);
     }
-    for (uint32_t s = 0; s < program->n_steps; s++) {
-        const zn_cpu_step *step = &program->steps[s];
-        if (step->temporary != ZN_NONE) keep_alive(program, step->temporary, s);
-        for (uint32_t n = 0; n < step->n_nodes; n++) {
-            use_values(program, step->nodes[n]->inputs, step->nodes[n]->n_inputs, s);
-            use_values(program, step->nodes[n]->outputs, step->nodes[n]->n_outputs, s);
+    for (uint32_t s = 0; s < program->n_launches; s++) {
+        const zn_cpu_launch *launch = &program->launches[s];
+        if (launch->temporary != ZN_NONE) keep_alive(program, launch->temporary, s);
+        for (uint32_t n = 0; n < launch->n_nodes; n++) {
+            use_values(program, launch->nodes[n]->inputs, launch->nodes[n]->n_inputs, s);
+            use_values(program, launch->nodes[n]->outputs, launch->nodes[n]->n_outputs, s);
         }
     }
     for (uint32_t v = 0; v < program->graph->n_values; v++) {
         if (!program->carried[v]) continue;
         keep_alive(program, v, 0);
-        keep_alive(program, v, program->n_steps);
+        keep_alive(program, v, program->n_launches);
     }
 }
 
@@ -73,15 +73,15 @@ static zn_status allocate_tables(zn_program *program, zn_error *err) {
     size_t n_nodes = 0, n_values = program->graph->n_values;
     for (uint32_t s = 0; s < program->desc->n_segments; s++)
         n_nodes += program->desc->segments[s]->n_nodes;
-    /* A node needs at most one step to prepare for it, and one temporary. */
-    program->steps = calloc(2 * n_nodes + 1, sizeof *program->steps);
+    /* A node needs at most one launch to prepare for it, and one temporary. */
+    program->launches = calloc(2 * n_nodes + 1, sizeof *program->launches);
     program->buffers = calloc(n_values + n_nodes + 1, sizeof *program->buffers);
     program->n_buffers = n_values;
-    program->first_step = calloc(program->desc->n_segments + 1, sizeof *program->first_step);
+    program->first_launch = calloc(program->desc->n_segments + 1, sizeof *program->first_launch);
     program->values = calloc(n_values + 1, sizeof *program->values);
     program->carried = calloc(n_values + 1, sizeof *program->carried);
     program->groups = calloc(program->graph->n_groups + 1, sizeof *program->groups);
-    if (program->steps && program->buffers && program->first_step && program->values &&
+    if (program->launches && program->buffers && program->first_launch && program->values &&
         program->carried && program->groups)
         return ZN_OK;
     return zn_module_out_of_memory(err);

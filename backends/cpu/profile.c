@@ -1,11 +1,11 @@
-/* The ABI's profile extension: each step is one launch. */
+/* profile.c: the ABI's profile extension, which times each launch. */
 #include <time.h>
 
-#include "steps.h"
+#include "launches.h"
 
-static const char *kernel_name(const zn_cpu_step *step) {
+static const char *kernel_name(const zn_cpu_launch *launch) {
     static const struct {
-        zn_cpu_step_runner *run;
+        zn_cpu_launch_runner *run;
         const char *name;
     } names[] = {
         {zn_cpu_run_reference, "reference"},     {zn_cpu_run_matmul, "matmul"},
@@ -15,7 +15,7 @@ static const char *kernel_name(const zn_cpu_step *step) {
         {zn_cpu_run_packed_embed, "embed"},
     };
     for (size_t i = 0; i < ZN_COUNT(names); i++)
-        if (names[i].run == step->run) return names[i].name;
+        if (names[i].run == launch->run) return names[i].name;
     return "rows";
 }
 
@@ -23,7 +23,7 @@ typedef struct reporter {
     const zn_segment *segment;
     const zn_launch_sink *sink;
     bool runs;
-    uint32_t place; /* in the segment, whose nodes the steps take in order */
+    uint32_t place; /* the place in the segment, whose nodes the launches take in order */
 } reporter;
 
 static uint64_t now_ns(void) {
@@ -32,18 +32,18 @@ static uint64_t now_ns(void) {
     return (uint64_t)t.tv_sec * 1000000000 + (uint64_t)t.tv_nsec;
 }
 
-static void report_step(const zn_program *program, const zn_cpu_step *step, void *user) {
+static void report_launch(const zn_program *program, const zn_cpu_launch *launch, void *user) {
     reporter *r = user;
-    while (program->graph->nodes[r->segment->nodes[r->place]] != step->nodes[0]) r->place++;
+    while (program->graph->nodes[r->segment->nodes[r->place]] != launch->nodes[0]) r->place++;
     zn_launch_report report = {.size = ZN_LAUNCH_REPORT_SIZE,
-                               .n_nodes = step->run == zn_cpu_run_angles ? 0 : step->n_nodes,
+                               .n_nodes = launch->run == zn_cpu_run_angles ? 0 : launch->n_nodes,
                                .nodes = r->segment->nodes + r->place,
-                               .kernel = kernel_name(step),
+                               .kernel = kernel_name(launch),
                                .variant = "",
                                .share = 1};
     if (r->runs) {
         uint64_t start = now_ns();
-        step->run(program, step);
+        launch->run(program, launch);
         report.nanoseconds = now_ns() - start;
     }
     r->sink->take(r->sink->user, &report);
@@ -58,7 +58,7 @@ static zn_status list(zn_device *device, const zn_program_desc *desc, const zn_r
     zn_program *program = NULL;
     zn_status status = zn_cpu_program_plan(device, desc, &program, err);
     reporter r = {.segment = desc->segments[run->segment], .sink = sink};
-    if (status == ZN_OK) zn_cpu_visit_steps(program, run, report_step, &r);
+    if (status == ZN_OK) zn_cpu_visit_launches(program, run, report_launch, &r);
     zn_cpu_program_destroy(program);
     return status;
 }
@@ -67,7 +67,7 @@ static zn_status submit_timed(zn_program *program, const zn_run *run, zn_ticket 
                               const zn_launch_sink *sink, zn_error *err) {
     (void)err;
     reporter r = {.segment = program->desc->segments[run->segment], .sink = sink, .runs = true};
-    *ticket = zn_cpu_run(program, run, report_step, &r);
+    *ticket = zn_cpu_run(program, run, report_launch, &r);
     return ZN_OK;
 }
 

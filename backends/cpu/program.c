@@ -1,12 +1,12 @@
-/* A program's life: its memory and its state. */
+/* program.c: creates and destroys a program, and manages its memory and its pages of state. */
 #include "program.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "launches.h"
 #include "machine.h"
-#include "steps.h"
 
 void zn_cpu_program_destroy(zn_program *program) {
     if (!program) return;
@@ -20,8 +20,8 @@ void zn_cpu_program_destroy(zn_program *program) {
     free(program->values);
     free(program->carried);
     free(program->groups);
-    free(program->steps);
-    free(program->first_step);
+    free(program->launches);
+    free(program->first_launch);
     free(program->buffers);
     free(program);
 }

@@ -1,5 +1,5 @@
-/* program.h: a program on the CPU is a list of steps over one arena.
- * Threads: the device's caller only; steps hand their loops to the device's pool. */
+/* program.h: a program on the CPU is a list of launches over one arena.
+ * Threads: the device's caller only; launches hand their loops to the device's thread pool. */
 #ifndef ZN_CPU_PROGRAM_H
 #define ZN_CPU_PROGRAM_H
 
@@ -10,24 +10,24 @@
 #include "op.h"
 #include "zinc_profile.h"
 
-enum { ZN_CPU_ALIGNMENT = 64, ZN_CPU_STEP_NODES = 4 };
+enum { ZN_CPU_ALIGNMENT = 64, ZN_CPU_LAUNCH_NODES = 4 };
 
-typedef struct zn_cpu_step zn_cpu_step;
-typedef void zn_cpu_step_runner(const zn_program *program, const zn_cpu_step *step);
+typedef struct zn_cpu_launch zn_cpu_launch;
+typedef void zn_cpu_launch_runner(const zn_program *program, const zn_cpu_launch *launch);
 
-/* One node, or several that run as one. */
-struct zn_cpu_step {
-    zn_cpu_step_runner *run;
+/* A launch runs one node, or several that are fused. */
+struct zn_cpu_launch {
+    zn_cpu_launch_runner *run;
     zn_cpu_kernel *kernel; /* for runners that serve several kernels */
     uint32_t n_nodes;
-    const zn_node *nodes[ZN_CPU_STEP_NODES];
+    const zn_node *nodes[ZN_CPU_LAUNCH_NODES];
     uint32_t temporary; /* a buffer that is no value of the graph, or ZN_NONE */
 };
 
 typedef struct zn_cpu_value {
     uint32_t n_reads;
     bool used;
-    bool fused;      /* an activation that exists only inside one step */
+    bool fused;      /* an activation that exists only inside one launch */
     bool packed;     /* a weight that the program holds in its own layout */
     uint64_t offset; /* packed: among the packed weights. State: within a page of its group */
 } zn_cpu_value;
@@ -52,19 +52,19 @@ struct zn_program {
     bool *carried;
     zn_cpu_group *groups;
 
-    zn_cpu_step *steps;
-    uint32_t n_steps;
-    uint32_t *first_step; /* of each segment, and then n_steps */
+    zn_cpu_launch *launches;
+    uint32_t n_launches;
+    uint32_t *first_launch; /* each segment's first, and then n_launches */
 
     zn_arena_item *buffers; /* one for each of the graph's values, then the temporaries */
     uint32_t n_buffers;
     uint64_t thread_scratch_bytes;
     zn_cpu_region arena, scratch, weights;
 
-    const uint32_t *dims; /* of the run in progress */
+    const uint32_t *dims; /* the dimensions of the run in progress */
 };
 
-/* The module's entries of the same names. */
+/* These are the module's entries of the same names. */
 zn_status zn_cpu_program_measure(zn_device *device, const zn_program_desc *desc,
                                  zn_program_sizes *sizes, zn_error *err);
 zn_status zn_cpu_program_create(zn_device *device, const zn_program_desc *desc, zn_program **out,
@@ -81,41 +81,44 @@ zn_status zn_cpu_state_load(zn_program *program, uint32_t group, uint32_t page, 
 
 extern const zn_profile_extension zn_cpu_profiler;
 
-/* A program with no memory. The caller destroys *out, even on failure. */
+/* Plans a program, and gives it no memory. The caller destroys *out, even on failure. */
 zn_status zn_cpu_program_plan(zn_device *device, const zn_program_desc *desc, zn_program **out,
                               zn_error *err);
 
-typedef void zn_cpu_visitor(const zn_program *program, const zn_cpu_step *step, void *user);
+typedef void zn_cpu_visitor(const zn_program *program, const zn_cpu_launch *launch, void *user);
 
-/* Visits the steps that have rows in this run. */
-void zn_cpu_visit_steps(zn_program *program, const zn_run *run, zn_cpu_visitor *visit, void *user);
-/* The same between the run's inputs and outputs, for a visitor that runs each step. */
+/* Visits the launches that have rows in this run. */
+void zn_cpu_visit_launches(zn_program *program, const zn_run *run, zn_cpu_visitor *visit,
+                           void *user);
+/* Visits those launches between taking the run's inputs and giving its outputs. The visitor runs
+ * each. */
 zn_ticket zn_cpu_run(zn_program *program, const zn_run *run, zn_cpu_visitor *visit, void *user);
 
-/* Fills in a program that has only its device and description: the steps, and the size and place
+/* Fills in a program that has only its device and description: the launches, and the size and place
  * of everything. Maps no memory. */
 zn_status zn_cpu_plan(zn_program *program, zn_error *err);
 
-/* The first part of that: the steps and their temporaries. */
+/* Makes the launches and their temporaries, which is the first part of zn_cpu_plan. */
 void zn_cpu_lower(zn_program *program);
 
-/* ---- For steps, during a run ---- */
+/* ---- For launches, during a run ---- */
 
 zn_cpu_op zn_cpu_bind(const zn_program *program, const zn_node *node);
 
-/* The fewest items worth handing to another core, if each reads about `item_cost` numbers. */
+/* Returns the fewest items worth handing to another core, if each reads about `item_cost`
+ * numbers. */
 uint32_t zn_cpu_grain(size_t item_cost);
 
 /* Shares a kernel's items among the threads. */
 void zn_cpu_parallel(const zn_program *program, zn_cpu_kernel *kernel, const zn_cpu_op *op,
                      uint32_t n_items, size_t item_cost);
 
-/* Runs step->kernel over the rows of the step's one node. */
-zn_cpu_step_runner zn_cpu_run_rows;
-/* The same over the items that reference.h gives the node's op. */
-zn_cpu_step_runner zn_cpu_run_reference;
+/* Runs launch->kernel over the rows of the launch's one node. */
+zn_cpu_launch_runner zn_cpu_run_rows;
+/* Runs launch->kernel over the items that reference.h gives the node's op. */
+zn_cpu_launch_runner zn_cpu_run_reference;
 
-/* The N of a MOE_MATMUL. */
+/* Returns the N of a MOE_MATMUL. */
 static inline uint32_t zn_cpu_expert_rows(const zn_graph *graph, const zn_node *node) {
     return graph->values[node->outputs[0]]->columns / graph->values[node->inputs[2]]->columns;
 }

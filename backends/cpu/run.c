@@ -1,4 +1,4 @@
-/* Runs a segment's steps, and binds nodes to memory for them. */
+/* run.c: runs a segment's launches on the thread pool, and binds nodes to memory for them. */
 #include <string.h>
 
 #include "program.h"
@@ -64,13 +64,13 @@ static uint32_t node_rows(const zn_program *program, const zn_node *node) {
     return program->dims[value->dim];
 }
 
-void zn_cpu_run_rows(const zn_program *program, const zn_cpu_step *step) {
-    zn_cpu_op op = zn_cpu_bind(program, step->nodes[0]);
-    zn_cpu_parallel(program, step->kernel, &op, node_rows(program, op.node), op.in[0].columns);
+void zn_cpu_run_rows(const zn_program *program, const zn_cpu_launch *launch) {
+    zn_cpu_op op = zn_cpu_bind(program, launch->nodes[0]);
+    zn_cpu_parallel(program, launch->kernel, &op, node_rows(program, op.node), op.in[0].columns);
 }
 
-void zn_cpu_run_reference(const zn_program *program, const zn_cpu_step *step) {
-    zn_cpu_op op = zn_cpu_bind(program, step->nodes[0]);
+void zn_cpu_run_reference(const zn_program *program, const zn_cpu_launch *launch) {
+    zn_cpu_op op = zn_cpu_bind(program, launch->nodes[0]);
     size_t items = node_rows(program, op.node), cost = MIN_SHARED_COST;
     switch (op.node->op) {
     case ZN_OP_MATMUL:
@@ -85,15 +85,16 @@ void zn_cpu_run_reference(const zn_program *program, const zn_cpu_step *step) {
     case ZN_OP_ATTENTION: break;
     default: cost = op.in[0].columns; break;
     }
-    zn_cpu_parallel(program, step->kernel, &op, items, cost);
+    zn_cpu_parallel(program, launch->kernel, &op, items, cost);
 }
 
-void zn_cpu_visit_steps(zn_program *program, const zn_run *run, zn_cpu_visitor *visit, void *user) {
+void zn_cpu_visit_launches(zn_program *program, const zn_run *run, zn_cpu_visitor *visit,
+                           void *user) {
     program->dims = run->dims;
-    for (uint32_t s = program->first_step[run->segment]; s < program->first_step[run->segment + 1];
-         s++) {
-        const zn_cpu_step *step = &program->steps[s];
-        if (node_rows(program, step->nodes[0])) visit(program, step, user);
+    for (uint32_t s = program->first_launch[run->segment];
+         s < program->first_launch[run->segment + 1]; s++) {
+        const zn_cpu_launch *launch = &program->launches[s];
+        if (node_rows(program, launch->nodes[0])) visit(program, launch, user);
     }
 }
 
@@ -104,7 +105,7 @@ zn_ticket zn_cpu_run(zn_program *program, const zn_run *run, zn_cpu_visitor *vis
         zn_cpu_matrix input = bind_value(program, segment->inputs[i]);
         if (input.rows && input.data) memcpy(input.data, run->inputs[i], input.rows * input.stride);
     }
-    zn_cpu_visit_steps(program, run, visit, user);
+    zn_cpu_visit_launches(program, run, visit, user);
     for (uint32_t i = 0; i < segment->n_outputs; i++) {
         zn_cpu_matrix output = bind_value(program, segment->outputs[i]);
         if (run->outputs[i] && output.data)
@@ -114,13 +115,13 @@ zn_ticket zn_cpu_run(zn_program *program, const zn_run *run, zn_cpu_visitor *vis
     return ++program->device->last_ticket;
 }
 
-static void run_step(const zn_program *program, const zn_cpu_step *step, void *user) {
+static void run_launch(const zn_program *program, const zn_cpu_launch *launch, void *user) {
     (void)user;
-    step->run(program, step);
+    launch->run(program, launch);
 }
 
 zn_status zn_cpu_submit(zn_program *program, const zn_run *run, zn_ticket *ticket, zn_error *err) {
     (void)err;
-    *ticket = zn_cpu_run(program, run, run_step, NULL);
+    *ticket = zn_cpu_run(program, run, run_launch, NULL);
     return ZN_OK;
 }

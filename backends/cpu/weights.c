@@ -1,5 +1,6 @@
-/* Packs weight matrices at load, and reads rows of them back. */
-#include "steps.h"
+/* weights.c: repacks weight matrices at load into layout.h's interleaved order, and reads rows of
+ * them back. */
+#include "launches.h"
 
 /* The file's pages are given up after each slab, so that the two copies never add up. */
 enum { SLAB_BYTES = 8 << 20 };
@@ -76,8 +77,8 @@ static void embed_rows(const void *context, uint32_t begin, uint32_t end, uint32
     }
 }
 
-void zn_cpu_run_packed_embed(const zn_program *program, const zn_cpu_step *step) {
-    const zn_node *node = step->nodes[0];
+void zn_cpu_run_packed_embed(const zn_program *program, const zn_cpu_launch *launch) {
+    const zn_node *node = launch->nodes[0];
     embedding e = {program, zn_cpu_bind(program, node),
                    zn_cpu_packed_weight(program, node->inputs[0])};
     zn_pool_run(program->device->pool, e.op.out[0].rows, zn_cpu_grain(e.op.in[0].columns),

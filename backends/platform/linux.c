@@ -1,3 +1,4 @@
+/* linux.c: zinc_platform.h for Linux, through /proc, eventfd, madvise and sigtimedwait. */
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>

@@ -1,4 +1,5 @@
-/* macos.c: this compiles and links for macOS, and has never run there. */
+/* macos.c: zinc_platform.h for macOS, through sysctl, pipes and kqueue. It compiles and links for
+ * macOS, and has never run there. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -43,12 +44,12 @@ void zn_prefer_huge_pages(void *memory, size_t bytes) {
     (void)memory, (void)bytes;
 }
 
-/* Its allocator does so when the system runs short. */
+/* The allocator of macOS returns freed memory by itself when the system runs short. */
 void zn_return_free_memory(void) {}
 
 /* ---- Threads ---- */
 
-/* False if the deadline has passed. */
+/* Works out the time that is left, and returns false if the deadline has passed. */
 static bool time_until(const struct timespec *deadline, struct timespec *left) {
     clock_gettime(CLOCK_MONOTONIC, left);
     *left = (struct timespec){deadline->tv_sec - left->tv_sec, deadline->tv_nsec - left->tv_nsec};
@@ -67,7 +68,8 @@ int zn_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock,
     return pthread_cond_timedwait_relative_np(condition, lock, &left);
 }
 
-/* There is no sigtimedwait. A signal that every thread blocks is left pending on the first. */
+/* macOS has no sigtimedwait. A signal that every thread blocks is left pending on the first
+ * thread. */
 bool zn_take_signal(const sigset_t *signals, long nanoseconds) {
     sigset_t pending;
     int number = 0;
@@ -124,8 +126,8 @@ static zn_wait_result wait_in(int queue, int socket, const struct timespec *dead
     }
 }
 
-/* There is no POLLRDHUP. EV_CLEAR reports the peer's unread bytes once, and its end when it comes.
- */
+/* macOS has no POLLRDHUP. EV_CLEAR reports the peer's unread bytes once, and its end when it
+ * comes. */
 zn_wait_result zn_wakeup_wait(zn_wakeup wakeup, int socket, int timeout_ms) {
     struct timespec deadline;
     clock_gettime(CLOCK_MONOTONIC, &deadline);

@@ -1,4 +1,4 @@
-/* posix.c: the part of zinc_platform.h that is the same on both systems. */
+/* posix.c: the part of zinc_platform.h that is the same on Linux and macOS. */
 #include <stdint.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -28,7 +28,7 @@ int zn_thread_start(pthread_t *thread, void *(*run)(void *), void *argument) {
     return failure;
 }
 
-/* A wakeup is an eventfd or a pipe, and does not block. If it is full, it is up. */
+/* A wakeup is an eventfd or a pipe, and does not block. One that is full is already raised. */
 
 void zn_wakeup_raise(zn_wakeup wakeup) {
     const uint64_t one = 1;

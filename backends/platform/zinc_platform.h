@@ -1,5 +1,6 @@
-/* zinc_platform.h: what Linux and macOS do differently, but for the CPU backend's machine.h.
- * Functions that fail set errno, unless they return its value. Threads: any. */
+/* zinc_platform.h: the portability layer, for what Linux and macOS do differently. The CPU
+ * backend's machine.h has the rest. Functions that fail set errno, unless they return its value.
+ * Threads: any. */
 #ifndef ZINC_PLATFORM_H
 #define ZINC_PLATFORM_H
 
@@ -31,45 +32,46 @@ extern char **environ;
 
 /* ---- The process and its machine ---- */
 
-/* With links resolved. `capacity` is at least PATH_MAX. */
+/* Gives the running executable's path, with links resolved. `capacity` is at least PATH_MAX. */
 bool zn_own_executable(char *path, size_t capacity);
-/* Text that differs after each restart of the machine. */
+/* Gives a text that differs after each restart of the machine. */
 bool zn_boot_id(char *id, size_t capacity);
-/* The hardware threads that the process may use; 0 if that is not known. */
+/* Returns how many hardware threads the process may use, or 0 if that is not known. */
 size_t zn_allowed_cpus(void);
-/* Whether this is an Arm processor with the dot product instructions. */
+/* Tells whether this is an Arm processor with the dot product instructions. */
 bool zn_has_arm_dot_product(void);
 /* Zeroes memory, even if it is freed next. */
 void zn_wipe(void *memory, size_t bytes);
-/* Only a hint. */
+/* Asks for transparent huge pages. The system may ignore it. */
 void zn_prefer_huge_pages(void *memory, size_t bytes);
 /* Hands freed memory back to the system, where the allocator would otherwise keep it. */
 void zn_return_free_memory(void);
 
 /* ---- Threads ---- */
 
-/* The usual size on Linux. macOS would give a thread a sixteenth of it. */
+/* This is the usual size of a stack on Linux. macOS would give a thread a sixteenth of it. */
 enum { ZN_THREAD_STACK_BYTES = 8 << 20 };
 
-/* As pthread_create, with that stack. */
+/* This is pthread_create, with a stack of ZN_THREAD_STACK_BYTES. */
 int zn_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
-/* For a condition whose deadlines are on CLOCK_MONOTONIC. */
+/* Makes a condition variable whose deadlines are on CLOCK_MONOTONIC. */
 void zn_condition_init(pthread_cond_t *condition);
-/* As pthread_cond_timedwait. */
+/* This is pthread_cond_timedwait, for a condition from zn_condition_init. */
 int zn_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock,
                             const struct timespec *deadline);
-/* For the main thread, while every thread blocks `signals`. Waits under a second for one. */
+/* Waits under a second for one of `signals`. Only the main thread may call it, while every thread
+ * blocks them. */
 bool zn_take_signal(const sigset_t *signals, long nanoseconds);
 
 /* ---- Descriptors. None passes to a child. ---- */
 
-/* Lets the process open at least a thousand, if it may. macOS starts it with 256. */
+/* Lets the process open at least a thousand files, if it may. macOS starts it with 256. */
 void zn_allow_many_files(void);
 bool zn_open_pipe(int ends[2]);
-/* It does not block. -1 on failure. */
+/* Returns a non-blocking socket, or -1 on failure. */
 int zn_open_stream_socket(int family);
 
-/* A flag for one thread to raise and another to wait for. */
+/* A wakeup is a flag for one thread to raise and another to wait for. */
 typedef struct zn_wakeup {
     int read_end, write_end;
 } zn_wakeup;
@@ -81,8 +83,8 @@ void zn_wakeup_lower(zn_wakeup wakeup);
 
 typedef enum { ZN_WOKEN, ZN_SILENT, ZN_HUNG_UP } zn_wait_result;
 
-/* Waits until the flag is up or the socket's peer has stopped sending, whatever it has left unread.
- * A negative timeout is none. A failure counts as hanging up. */
+/* Waits until the flag is raised or the socket's peer has stopped sending, whatever it has left
+ * unread. A negative timeout waits for ever. A failure counts as hanging up. */
 zn_wait_result zn_wakeup_wait(zn_wakeup wakeup, int socket, int timeout_ms);
 
 #endif

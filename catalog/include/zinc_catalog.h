@@ -24,7 +24,8 @@ typedef enum {
     ZN_COMPANION_ROLES
 } zn_companion_role;
 
-/* A plain value. Its text is UTF-8, or for paths the system's bytes, and "" where unknown. */
+/* An entry is a plain value. Its text is UTF-8, or for paths the system's bytes, and "" where
+ * unknown. */
 typedef struct zn_catalog_entry {
     char id[ZN_CATALOG_ID_MAX], display_name[320];
     char family[32], release_date[16], architecture[32], quantization[128], status[16], notes[128];
@@ -41,25 +42,27 @@ typedef struct zn_catalog_entry {
     bool complete;                     /* it is installed, and so is each of its companions */
     bool active;                       /* it is the saved default */
     char stored_as[ZN_CATALOG_ID_MAX]; /* its folder in the cache: the id, or an alias */
-    char path[4096];                   /* of the GGUF file, once installed */
+    char path[4096];                   /* the GGUF file's path, once it is installed */
     char companion_paths[ZN_COMPANION_ROLES][4096]; /* "" for one that is not installed */
 } zn_catalog_entry;
 
-/* The catalog and whatever else is installed, sorted by id. The caller frees *entries, which is
- * NULL on failure. */
+/* Lists the catalog and whatever else is installed, sorted by id. The caller frees *entries, which
+ * is NULL on failure. */
 zn_status zn_catalog_list(zn_catalog_entry **entries, size_t *count, zn_error *err);
-/* Installed or not, and with no use of the network. ZN_NOT_FOUND suggests the nearest id. */
+/* Finds a model, installed or not, with no use of the network. ZN_NOT_FOUND suggests the nearest
+ * id. */
 zn_status zn_catalog_find(const char *name, zn_catalog_entry *entry, zn_error *err);
-/* The same, but ZN_NOT_FOUND too unless it is installed, so that entry->path can be opened. */
+/* Finds a model whose entry->path can be opened. One that is not installed is ZN_NOT_FOUND too. */
 zn_status zn_catalog_find_installed(const char *name, zn_catalog_entry *entry, zn_error *err);
-/* Whether the text has the form OWNER/REPO[:QUANT]. */
+/* Tells whether the text has the form OWNER/REPO[:QUANT]. */
 bool zn_catalog_is_repository(const char *name);
-/* As copied from a browser. The calls above refuse it, and say what to give instead. */
+/* Tells whether the text is a web address, as copied from a browser. zn_catalog_find refuses one,
+ * and says what to give instead. */
 bool zn_catalog_is_address(const char *name);
 
-/* The saved default's id, or "". */
+/* Gives the saved default's id, or "". */
 zn_status zn_catalog_active(char id[ZN_CATALOG_ID_MAX], zn_error *err);
-/* Takes an entry's id. */
+/* Saves an entry's id as the default. */
 zn_status zn_catalog_set_active(const char *id, zn_error *err);
 
 /* ---- What fits ---- */
@@ -67,29 +70,32 @@ zn_status zn_catalog_set_active(const char *id, zn_error *err);
 typedef struct zn_catalog_device {
     char name[128];
     const char *profile;   /* the original ZINC's word for such a GPU, or "cpu"; static */
-    uint64_t memory_bytes; /* of all that are chosen, within the user's limit */
+    uint64_t memory_bytes; /* the memory of all chosen devices, within the user's limit */
     uint64_t host_bytes;
     bool is_gpu, is_discrete;
 } zn_catalog_device;
 
-/* The device that a model would be tried on first. It may probe backends, so keep the answer. */
+/* Describes the device that a model would be tried on first. It may probe backends, so keep the
+ * answer. */
 zn_status zn_catalog_probe(const zn_settings *settings, zn_catalog_device *device, zn_error *err);
 
 typedef enum { ZN_FIT_UNKNOWN, ZN_FIT_NO, ZN_FIT_OFFLOAD, ZN_FIT_YES } zn_catalog_fit;
 
-/* The device memory that it needs with its experts, if it has any, in host memory. */
+/* Returns the device memory that a model needs once its experts, if it has any, are offloaded to
+ * host memory. */
 uint64_t zn_catalog_offloaded_bytes(const zn_catalog_entry *entry);
-/* Here and below, a NULL device is an unknown one. */
+/* Wherever this header takes a device, NULL is an unknown one. */
 zn_catalog_fit zn_catalog_fits(const zn_catalog_entry *entry, const zn_catalog_device *device);
-/* The best of the entries to chat with on this device, or NULL. */
+/* Returns the best of the entries to chat with on this device, or NULL. */
 const zn_catalog_entry *zn_catalog_suggest(const zn_catalog_entry *entries, size_t count,
                                            const zn_catalog_device *device);
 
-/* The original ZINC's fields for `model list --json` and for /v1/models, less those that only a
- * server knows. The caller owns it; NULL when out of memory. */
+/* Makes the original ZINC's fields for `model list --json` and for /v1/models, less those that only
+ * a server knows. The caller owns the object, which is NULL when out of memory. */
 struct json_t *zn_catalog_row(const zn_catalog_entry *entry, const zn_catalog_device *device);
 
-/* "5.29 GiB". Returned by value, so that .text may be an argument of printf. */
+/* A size's text, such as "5.29 GiB", is returned by value, so that .text may be an argument of
+ * printf. */
 typedef struct zn_size_text {
     char text[24];
 } zn_size_text;
@@ -108,9 +114,11 @@ typedef enum {
 /* The callbacks are optional, run on the caller's thread, and end the pull with ZN_CANCELLED by
  * returning false. What was downloaded is kept for the next pull. */
 typedef struct zn_pull_options {
-    /* At least once a second. Counts bytes; total is 0 in a phase with nothing to count. */
+    /* This is called at least once a second. It counts bytes; total is 0 in a phase with nothing to
+     * count. */
     bool (*progress)(void *user, zn_pull_phase phase, uint64_t done, uint64_t total);
-    /* Once, before the weights are downloaded, with the bytes that are still to come. */
+    /* This is called once, before the weights are downloaded, with the bytes that are still to
+     * come. */
     bool (*confirm)(void *user, const zn_catalog_entry *entry, uint64_t bytes);
     void *user;
 } zn_pull_options;
@@ -133,7 +141,7 @@ typedef struct zn_removal {
  * that. Programs that have it open keep running. Only sets fields of *removal, so start from {0}.
  * ZN_NOT_FOUND: there was nothing to delete. ZN_TIMEOUT: it is being pulled. */
 zn_status zn_catalog_remove(const char *name, zn_removal *removal, zn_error *err);
-/* The answer of POST /v1/models/remove. The caller owns it; NULL when out of memory. */
+/* Makes the answer of POST /v1/models/remove. The caller owns it; it is NULL when out of memory. */
 struct json_t *zn_removal_json(const char *id, const zn_removal *removal);
 /* Asks a server on the loopback interface, at the settings' port and with their first API key, to
  * do the removal. *answered is false if no zinc server is there; it is an error if one refuses. */

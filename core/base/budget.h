@@ -1,5 +1,4 @@
-/* budget.h: the fuzzers build with a part of some budgets, so that a small input can use them up.
- */
+/* budget.h: scales down resource limits in fuzzing builds, so that a small input can reach them. */
 #ifndef ZN_BASE_BUDGET_H
 #define ZN_BASE_BUDGET_H
 

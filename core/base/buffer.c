@@ -1,3 +1,4 @@
+/* buffer.c: a growable byte buffer that remembers a failed allocation, and string views. */
 #include "zinc_buffer.h"
 
 #include <assert.h>

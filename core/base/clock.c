@@ -1,3 +1,4 @@
+/* clock.c: reads the monotonic clock. */
 #include <time.h>
 
 #include "zinc_log.h"

@@ -1,3 +1,4 @@
+/* digest.c: computes SHA-256 digests with OpenSSL. */
 #include "base/digest.h"
 
 #include <openssl/evp.h>

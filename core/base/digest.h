@@ -6,7 +6,7 @@
 
 #include "zinc_status.h"
 
-#define ZN_SHA256_HEX 65 /* with its NUL */
+#define ZN_SHA256_HEX 65 /* the size includes the NUL */
 
 zn_status zn_sha256(const void *data, size_t size, char hex[ZN_SHA256_HEX], zn_error *err);
 

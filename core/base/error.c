@@ -1,3 +1,4 @@
+/* error.c: adds context to an error message. */
 #include "zinc_error.h"
 
 void zn_error_prepend(zn_error *err, const char *format, ...) {

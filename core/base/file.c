@@ -1,3 +1,4 @@
+/* file.c: reads files, maps them into memory (mmap), and replaces them atomically by renaming. */
 #include "zinc_file.h"
 
 #include <errno.h>
@@ -38,7 +39,7 @@ bool zn_file_exists(const char *path) {
     return access(path, F_OK) == 0;
 }
 
-/* Stops soon after `enough` bytes. */
+/* Reads a file, and stops soon after `enough` bytes. */
 static zn_status read_until(const char *path, size_t enough, zn_buffer *out, zn_error *err) {
     FILE *stream = fopen(path, "rbe");
     if (!stream) return zn_file_fail(err, "read", path);
@@ -74,7 +75,8 @@ static void decode_utf16(zn_str raw, bool big_endian, zn_buffer *text) {
     }
 }
 
-/* UTF-16 shows by its mark or by the zero half of its first character. Other bytes are kept. */
+/* UTF-16 shows by its byte order mark, or by the zero half of its first character. Other bytes are
+ * kept. */
 static void decode(zn_str raw, zn_buffer *text) {
     uint32_t first = raw.size >= 2 ? utf16_unit(raw.data, true) : 0x2020;
     bool big_endian = first == 0xfeff || first >> 8 == 0;
@@ -144,7 +146,7 @@ void zn_file_unmap(zn_mapping *mapping) {
 }
 
 void zn_mapping_evict(const zn_mapping *mapping, const void *data, uint64_t size) {
-    /* Wraps to a huge offset for an address below the mapping. */
+    /* The offset wraps to a huge number for an address below the mapping. */
     uint64_t offset = (uintptr_t)data - (uintptr_t)mapping->data;
     if (offset >= mapping->size) return;
     if (size > mapping->size - offset) size = mapping->size - offset;

@@ -1,5 +1,6 @@
-/* hash.h: for tables whose keys come from a file or a request. Each process hashes differently, so
- * that nobody can choose keys that collide. Threads: any. */
+/* hash.h: seeded hashing against hash flooding, for tables whose keys come from a file or a
+ * request. Each process hashes differently, so that nobody can choose keys that collide.
+ * Threads: any. */
 #ifndef ZN_BASE_HASH_H
 #define ZN_BASE_HASH_H
 
@@ -7,7 +8,7 @@
 
 #include "zinc_buffer.h"
 
-/* Set before main. */
+/* The seed is set before main runs. */
 extern uint64_t zn_hash_secret;
 
 static inline uint64_t zn_hash_fold(uint64_t value) {

@@ -1,3 +1,5 @@
+/* json.c: wraps jansson's parser, printer and builders so that running out of memory is an
+ * error. */
 #include "zinc_json.h"
 
 #include <stdlib.h>

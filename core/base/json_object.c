@@ -1,4 +1,5 @@
-/* Reads a JSON object that a client sent, within limits on its nesting and its number of values. */
+/* json_object.c: reads a JSON object that a client sent, within limits on its nesting and its
+ * number of values. */
 #include <ctype.h>
 
 #include "zinc_error.h"
@@ -20,8 +21,8 @@ typedef struct {
     size_t depth, values;
 } extent;
 
-/* On the way, half a surrogate pair becomes U+FFFD: JavaScript leaves one where it cuts a string,
- * and the client would send it again with every turn. */
+/* While the text is measured, half a surrogate pair becomes U+FFFD: JavaScript leaves one where it
+ * cuts a string, and the client would send it again with every turn. */
 static extent measure_and_mend(char *text, const char *end) {
     extent found = {.values = 1};
     size_t depth = 0;

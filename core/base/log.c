@@ -1,3 +1,4 @@
+/* log.c: writes log lines to stderr, filtered by level. */
 #include "zinc_log.h"
 
 static uint32_t threshold = ZN_LOG_INFO;

@@ -1,3 +1,4 @@
+/* paths.c: formats paths, and finds the user's folders by the XDG Base Directory specification. */
 #include "zinc_paths.h"
 
 #include <stdlib.h>
@@ -30,7 +31,7 @@ zn_status zn_user_path(zn_user_dir dir, const char *relative, char out[ZN_PATH_M
                        zn_error *err) {
     const char *slash = *relative ? "/" : "";
     const char *root = getenv(user_dirs[dir].variable);
-    /* The XDG specification has relative paths ignored. */
+    /* The XDG specification says to ignore a relative path. */
     if (root && *root == '/') return zn_path_format(out, err, "%s/zinc%s%s", root, slash, relative);
     const char *home = getenv("HOME");
     if (!home || !*home)

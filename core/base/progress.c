@@ -1,23 +1,24 @@
+/* progress.c: shows a progress bar on a terminal's stderr. */
 #include <stdbool.h>
 #include <unistd.h>
 
 #include "zinc_log.h"
 
 #define ERASE_LINE "\r\033[K"
-#define REDRAW_SECONDS 0.05
+#define REFRESH_SECONDS 0.05
 
-/* Guarded by stderr's lock. ThreadSanitizer cannot see that one, so they are atomic too. */
-static _Atomic bool drawn;
-static _Atomic double drawn_at;
+/* The lock of stderr guards these. ThreadSanitizer cannot see that lock, so they are atomic too. */
+static _Atomic bool shown;
+static _Atomic double shown_at;
 
 void zn_progress_clear(void) {
     flockfile(stderr);
-    if (drawn) fputs(ERASE_LINE, stderr);
-    drawn = false;
+    if (shown) fputs(ERASE_LINE, stderr);
+    shown = false;
     funlockfile(stderr);
 }
 
-static void draw(const char *stage, uint64_t done, uint64_t total, const char *note) {
+static void show_bar(const char *stage, uint64_t done, uint64_t total, const char *note) {
     static const char full[] = "########################";
     const int width = sizeof full - 1;
     if (total == 0) {
@@ -40,10 +41,10 @@ void zn_progress_noted(const char *stage, uint64_t done, uint64_t total, const c
     }
     double now = zn_clock_seconds();
     flockfile(stderr);
-    if (now - drawn_at >= REDRAW_SECONDS && zn_log_level() >= ZN_LOG_INFO) {
-        drawn_at = now;
-        drawn = isatty(STDERR_FILENO);
-        if (drawn) draw(stage, done, total, note);
+    if (now - shown_at >= REFRESH_SECONDS && zn_log_level() >= ZN_LOG_INFO) {
+        shown_at = now;
+        shown = isatty(STDERR_FILENO);
+        if (shown) show_bar(stage, done, total, note);
     }
     funlockfile(stderr);
 }

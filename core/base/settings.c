@@ -1,3 +1,5 @@
+/* settings.c: stores the configuration, layered from defaults, the ini file, the environment and
+ * flags. */
 #include "base/settings.h"
 
 #include <ctype.h>
@@ -60,7 +62,7 @@ zn_status zn_settings_unknown_key(const char *key, zn_error *err) {
     uint32_t best = UINT32_MAX;
     for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) {
         const char *valid = zn_setting_describe(id)->key;
-        /* The name counts again alone, so the right name in the wrong section is found. */
+        /* The name counts again by itself, so that the right name in the wrong section is found. */
         uint32_t distance =
             zn_edit_distance(key, valid) + 2 * zn_edit_distance(name_of(key), name_of(valid));
         if (distance >= best) continue;
@@ -185,7 +187,7 @@ static bool is_key_character(char c) {
     return isalnum((unsigned char)c) || c == '_';
 }
 
-/* Where the key first stands as a whole word, or NULL. */
+/* Returns where the key first stands as a whole word, or NULL. */
 static const char *mention(const char *message, const char *key) {
     for (const char *at = message; (at = strstr(at, key)); at++)
         if ((at == message || !is_key_character(at[-1])) && !is_key_character(at[strlen(key)]))

@@ -1,4 +1,5 @@
-/* settings.h: the sections that pass through to modules. zinc_settings.h has the rest. */
+/* settings.h: the settings' private interface, with the sections that pass through to modules.
+ * zinc_settings.h has the rest. */
 #ifndef ZN_BASE_SETTINGS_H
 #define ZN_BASE_SETTINGS_H
 
@@ -19,13 +20,14 @@ zn_status zn_settings_note_place(zn_settings *settings, const char *key, const c
 /* Fails, naming the nearest key of the table. */
 zn_status zn_settings_unknown_key(const char *key, zn_error *err);
 
-/* The original ZINC's environment variables that are not just another name for a setting's own. */
+/* Reads those of the original ZINC's environment variables that are more than another name for a
+ * setting's own. */
 zn_status zn_settings_read_original_variables(zn_settings *settings, zn_error *err);
 
 /* Checks a value, and gives the number that it stands for, or 0. */
 zn_status zn_parse_setting(const zn_setting_info *info, const char *value, double *number,
                            zn_error *err);
-/* Returns how many numbers there are; 0 if it is no such list. */
+/* Returns how many numbers the list has, or 0 if the text is no valid list. */
 uint32_t zn_parse_list(const zn_setting_info *info, const char *value, int64_t items[ZN_MAX_LIST]);
 
 #endif

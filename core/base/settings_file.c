@@ -1,5 +1,5 @@
-/* The ini file. inih finds sections and keys. It cuts long lines and knows no quotes, so it is
- * shown the start of each line, and the value is taken from the whole one. */
+/* settings_file.c: reads zinc.ini. inih finds sections and keys. It cuts long lines and knows no
+ * quotes, so it is shown the start of each line, and the value is taken from the whole one. */
 #include <ctype.h>
 #include <ini.h>
 #include <stdlib.h>
@@ -12,13 +12,13 @@
 
 #define SYSTEM_FILE "/etc/zinc/zinc.ini"
 #define FILE_VERSION "1"
-#define MAX_SECTION 48 /* inih cuts longer names without a word */
+#define MAX_SECTION 48 /* inih silently cuts longer names */
 #define SYNTAX "expected [section], key = value, or a comment after ; or #"
 
 typedef struct {
     zn_settings *settings;
     const char *path;
-    char *rest, *line; /* in the decoded text, which is cut up as it is read */
+    char *rest, *line; /* these point into the decoded text, which is cut up as it is read */
     int line_number;
     bool after_secret; /* the section's latest key was the API key, whose value may have wrapped */
     zn_status status;
@@ -101,7 +101,7 @@ static zn_status bare_value(char *text, char **value, zn_error *err) {
     return ZN_OK;
 }
 
-/* "section.name" in lower case, but for a model's own name. */
+/* Writes "section.name" in lower case. Only a model's own name keeps its capitals. */
 static void spell_key(const char *section, const char *name, char *key, size_t capacity) {
     char section_copy[MAX_SECTION + 1], name_copy[128];
     snprintf(section_copy, sizeof section_copy, "%s", section);
@@ -112,7 +112,8 @@ static void spell_key(const char *section, const char *name, char *key, size_t c
     snprintf(key, capacity, "%s%s%s", section, *section ? "." : "", trim(name_copy));
 }
 
-/* An unknown section is a module's, and is checked later, unless it is all but one of ours. */
+/* An unknown section is a module's, and is checked later, unless its name is very nearly one of
+ * ours. */
 static bool misspells_a_section(const char *key) {
     char typed[MAX_SECTION + 1], valid[MAX_SECTION + 1];
     snprintf(typed, sizeof typed, "%.*s", (int)strcspn(key, "."), key);
@@ -127,7 +128,7 @@ static bool misspells_a_section(const char *key) {
 
 /* ---- Paths. No shell expands the tilde, and a service does not run in the file's folder. ---- */
 
-/* In its own section or in a model's. */
+/* Tells whether the key names that setting, in its own section or in a model's. */
 static bool is_key_of(const char *key, zn_setting id) {
     const char *full = zn_setting_describe(id)->key;
     if (strncmp(key, "model.", 6) != 0) return strcmp(key, full) == 0;
@@ -222,7 +223,7 @@ static zn_status settle_full_key(const char *section, const char *name, char *ke
                    full);
 }
 
-/* A file that gives none is of version 1. */
+/* A file that gives no version is of version 1. */
 static zn_status check_version(const char *value, zn_error *err) {
     if (strcmp(value, FILE_VERSION) == 0) return ZN_OK;
     return zn_fail(err, ZN_BAD_ARGUMENT,

@@ -1,4 +1,5 @@
-/* The original ZINC's environment variables, each of which served one of its backends. */
+/* settings_original.c: turns the original ZINC's environment variables, each of which served one of
+ * its backends, into settings. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,4 +1,5 @@
-/* The settings. After a change, regenerate the reference: zinc help settings > docs/settings.md */
+/* settings_table.c: the table of every setting, with its flag, default and help. After a change,
+ * regenerate the reference: zinc help settings > docs/settings.md */
 #include "zinc_settings.h"
 
 #define MAX_POSITIONS (1 << 24)

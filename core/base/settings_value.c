@@ -1,4 +1,4 @@
-/* Reads a setting's value from its text. */
+/* settings_value.c: parses and checks a setting's value. */
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>

@@ -1,8 +1,9 @@
+/* utf8.c: decodes and encodes UTF-8, and validates it incrementally for streamed text. */
 #include "base/utf8.h"
 
 static const char replacement[] = "\xEF\xBF\xBD";
 
-/* The length that a first byte announces, or 0 if it starts no character. */
+/* Returns the length that a first byte announces, or 0 if it starts no character. */
 static size_t announced_length(uint8_t first) {
     if (first < 0x80) return 1;
     if (first < 0xC2) return 0;
@@ -49,12 +50,12 @@ bool zn_unicode_is_space(uint32_t code) {
            code == 0x2028 || code == 0x2029 || code == 0x202F || code == 0x205F || code == 0x3000;
 }
 
-void zn_utf8_stream_push(zn_utf8_stream *stream, zn_str piece, zn_buffer *out) {
-    for (size_t i = 0; i < piece.size; i++) {
+void zn_utf8_stream_push(zn_utf8_stream *stream, zn_str chunk, zn_buffer *out) {
+    for (size_t i = 0; i < chunk.size; i++) {
         if (stream->n_held &&
-            !may_follow((uint8_t)stream->held[0], stream->n_held, (uint8_t)piece.data[i]))
+            !may_follow((uint8_t)stream->held[0], stream->n_held, (uint8_t)chunk.data[i]))
             zn_utf8_stream_flush(stream, out);
-        stream->held[stream->n_held++] = piece.data[i];
+        stream->held[stream->n_held++] = chunk.data[i];
         size_t length = announced_length((uint8_t)stream->held[0]);
         if (length == 0) {
             zn_utf8_stream_flush(stream, out);

@@ -1,4 +1,4 @@
-/* Builds a trial's graph, and works out each value's tolerance. */
+/* build.c: builds a trial's graph, and works out each value's tolerance. */
 #include <assert.h>
 #include <math.h>
 #include <string.h>
@@ -68,7 +68,7 @@ uint32_t zn_trial_state(zn_trial *t, uint32_t type, uint32_t rows, uint32_t colu
     return index;
 }
 
-/* The bytes get no more alignment than the ABI promises. Returns them, or NULL. */
+/* Returns a new weight's bytes, or NULL. They get no more alignment than the ABI promises. */
 static void *add_weight(zn_trial *t, uint32_t type, uint32_t rows, uint32_t columns, uint32_t gap,
                         uint32_t *index) {
     *index = add_value(t, ZN_VALUE_WEIGHT, type, rows, columns);

@@ -1,4 +1,6 @@
-/* KV_WRITE and ATTENTION: alone, after the ops that usually come first, and in a whole layer. */
+/* cases_attention.c: the cases of paged attention (KV_WRITE and ATTENTION), with GQA, sliding
+ * windows, attention sinks and quantized KV caches: alone, after the ops that usually come first,
+ * and in a whole layer. */
 #include "conform/paged.h"
 #include "quant/quant.h"
 
@@ -48,7 +50,7 @@ static void attention(zn_trial *t, const attention_case *c) {
     uint32_t k = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, c->kv_heads * c->head_dim);
     uint32_t v = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, c->kv_heads * c->head_dim);
     zn_trial_output(t, attend(t, c, &paged, q, k, v));
-    /* A second reader of the same cache, with the default scale and so with peaked scores. */
+    /* A second node reads the same cache, with the default scale and so with peaked scores. */
     if (c->exposed) {
         uint32_t small_q = zn_trial_op(
             t, ZN_OP_NORM, ZN_OPERANDS(q, zn_trial_vector(t, c->heads * c->head_dim, 0.3F, 0)));
@@ -59,7 +61,7 @@ static void attention(zn_trial *t, const attention_case *c) {
     zn_paged_sweep(t, &paged, c->deep);
 }
 
-/* What later architectures add to attention, and coded caches. */
+/* A feature case covers what later architectures add to attention, or a quantized KV cache. */
 typedef struct feature_case {
     const char *name;
     zn_paged shape;
@@ -95,7 +97,7 @@ static void feature(zn_trial *t, const feature_case *c) {
 typedef struct layer_case {
     attention_case attention;
     uint32_t width, hidden;
-    uint32_t type, rich_type; /* the second for the value and down matrices */
+    uint32_t type, rich_type; /* the value and down matrices get rich_type */
     bool bias;
 } layer_case;
 
@@ -146,35 +148,38 @@ void zn_conform_attention(zn_trial *t) {
         {"gated/d256-2to1", {SHAPE(2, 1, 256)}, GATED, false},
         {"values-from-keys/d512-8to1-large", {SHAPE(8, 1, 512)}, VALUES_FROM_KEYS, true},
     };
-#define CODED(h, g, d, v) \
+#define QUANTIZED(h, g, d, v) \
     .heads = (h), .kv_heads = (g), .head_dim = (d), .state_type = ZN_KV8, .value_type = (v)
-    static const feature_case coded[] = {
-        {"kv8/d64-3to1-small-values", {CODED(3, 1, 64, ZN_KV8), .value_size = 1e-3F}, BARE, false},
-        {"kv4/d96-2to1-window", {CODED(2, 1, 96, ZN_KV4), .window = 24}, GATED, false},
-        {"kv3/d64-1to1-sinks-window",
-         {CODED(2, 2, 64, ZN_KV3), .window = 40, .sinks = true},
+    static const feature_case quantized[] = {
+        {"kv8/d64-3to1-small-values",
+         {QUANTIZED(3, 1, 64, ZN_KV8), .value_size = 1e-3F},
          BARE,
          false},
-        {"kv2/d70-2to1-window", {CODED(2, 1, 70, ZN_KV2), .window = 9}, BARE, false},
+        {"kv4/d96-2to1-window", {QUANTIZED(2, 1, 96, ZN_KV4), .window = 24}, GATED, false},
+        {"kv3/d64-1to1-sinks-window",
+         {QUANTIZED(2, 2, 64, ZN_KV3), .window = 40, .sinks = true},
+         BARE,
+         false},
+        {"kv2/d70-2to1-window", {QUANTIZED(2, 1, 70, ZN_KV2), .window = 9}, BARE, false},
         {"kv4/f16-keys-window", {SHAPE(1, 1, 32), .value_type = ZN_KV4, .window = 9}, BARE, false},
-        {"kv8/d128-4to1-large", {CODED(8, 2, 128, ZN_KV8)}, GATED, true},
-        {"kv8/d64-16to1-sinks-large", {CODED(16, 1, 64, ZN_KV8), .sinks = true}, BARE, true},
+        {"kv8/d128-4to1-large", {QUANTIZED(8, 2, 128, ZN_KV8)}, GATED, true},
+        {"kv8/d64-16to1-sinks-large", {QUANTIZED(16, 1, 64, ZN_KV8), .sinks = true}, BARE, true},
         {"kv8/d80-7to1-huge-values-large",
-         {CODED(7, 1, 80, ZN_KV8), .value_size = 3e3F},
+         {QUANTIZED(7, 1, 80, ZN_KV8), .value_size = 3e3F},
          BARE,
          false},
         {"kv8/d256-2to1-window-large",
-         {CODED(4, 2, 256, ZN_KV8), .window = 1021},
+         {QUANTIZED(4, 2, 256, ZN_KV8), .window = 1021},
          VALUES_FROM_KEYS,
          true},
-        {"kv8/d512-4to1-large", {CODED(4, 1, 512, ZN_KV8)}, VALUES_FROM_KEYS, false},
-        {"kv4/d128-4to1-large", {CODED(4, 1, 128, ZN_KV4)}, GATED, true},
-        {"kv4/d512-2to1-large", {CODED(2, 1, 512, ZN_KV4)}, VALUES_FROM_KEYS, false},
-        {"kv3/d128-2to1-large", {CODED(2, 1, 128, ZN_KV3)}, GATED, false},
-        {"kv3/d384-2to1-large", {CODED(2, 1, 384, ZN_KV3)}, BARE, false},
-        {"kv2/d256-2to1-large", {CODED(2, 1, 256, ZN_KV2)}, GATED, false},
+        {"kv8/d512-4to1-large", {QUANTIZED(4, 1, 512, ZN_KV8)}, VALUES_FROM_KEYS, false},
+        {"kv4/d128-4to1-large", {QUANTIZED(4, 1, 128, ZN_KV4)}, GATED, true},
+        {"kv4/d512-2to1-large", {QUANTIZED(2, 1, 512, ZN_KV4)}, VALUES_FROM_KEYS, false},
+        {"kv3/d128-2to1-large", {QUANTIZED(2, 1, 128, ZN_KV3)}, GATED, false},
+        {"kv3/d384-2to1-large", {QUANTIZED(2, 1, 384, ZN_KV3)}, BARE, false},
+        {"kv2/d256-2to1-large", {QUANTIZED(2, 1, 256, ZN_KV2)}, GATED, false},
     };
-#undef CODED
+#undef QUANTIZED
 #undef SHAPE
     static const layer_case layers[] = {
         {{"plain", 4, 2, 32, ZN_F32, 32, ADJACENT, false, false, false},
@@ -204,6 +209,6 @@ void zn_conform_attention(zn_trial *t) {
     };
     for (size_t i = 0; i < ZN_COUNT(attentions); i++) attention(t, &attentions[i]);
     for (size_t i = 0; i < ZN_COUNT(features); i++) feature(t, &features[i]);
-    for (size_t i = 0; i < ZN_COUNT(coded); i++) feature(t, &coded[i]);
+    for (size_t i = 0; i < ZN_COUNT(quantized); i++) feature(t, &quantized[i]);
     for (size_t i = 0; i < ZN_COUNT(layers); i++) layer(t, &layers[i]);
 }

@@ -1,5 +1,6 @@
-/* The runs of nodes around MATMUL that modules fuse, and the same runs where fusing would be wrong
- * because something else needs a value from the middle. */
+/* cases_chains.c: the cases of kernel fusion: the runs of nodes around MATMUL that modules fuse,
+ * and the same runs where fusing would be wrong because something else needs a value from the
+ * middle. */
 #include "conform/trial.h"
 #include "quant/quant.h"
 
@@ -11,13 +12,13 @@ typedef enum exposure {
 
 static const char *const exposure_names[] = {"", "/output", "/reread"};
 
-/* Called once the chain is built, so that nothing comes between its nodes. */
+/* Call this once the chain is built, so that nothing comes between its nodes. */
 static void expose(zn_trial *t, exposure how, uint32_t value) {
     if (how == AS_INPUT) value = zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(value, value));
     if (how != HIDDEN) zn_trial_output(t, value);
 }
 
-/* Every row count; odd rows of x are huge, as a residual's can be. */
+/* Runs every row count. The odd rows of x are huge, as a residual's can be. */
 static void sweep_residual(zn_trial *t, uint32_t x) {
     size_t columns = t->values[x].desc.columns;
     zn_trial_start(t);
@@ -90,7 +91,7 @@ static void gated(zn_trial *t) {
 static void residuals(zn_trial *t) {
     static const struct {
         uint32_t k, n, type;
-        bool bias, product_first;
+        bool bias, matmul_first;
         exposure how;
     } cases[] = {
         {1280, 256, ZN_Q4_K, false, false, HIDDEN}, {352, 99, ZN_Q5_0, true, true, HIDDEN},
@@ -103,18 +104,18 @@ static void residuals(zn_trial *t) {
             continue;
         uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, cases[i].k);
         uint32_t residual = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, cases[i].n);
-        uint32_t product = zn_trial_linear(t, x, cases[i].type, cases[i].n, cases[i].bias);
-        zn_trial_output(t, cases[i].product_first
-                               ? zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(product, residual))
-                               : zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(residual, product)));
-        expose(t, cases[i].how, product);
+        uint32_t matmul = zn_trial_linear(t, x, cases[i].type, cases[i].n, cases[i].bias);
+        zn_trial_output(t, cases[i].matmul_first
+                               ? zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(matmul, residual))
+                               : zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(residual, matmul)));
+        expose(t, cases[i].how, matmul);
         zn_trial_sweep(t);
     }
 }
 
-/* Sums that look like a residual's but are not: of the matrix's own input, of two products, and of
- * one product with itself. */
-static void odd_sums(zn_trial *t) {
+/* These additions look like a residual's but are not: they add the matrix's own input, two matmuls,
+ * and one matmul to itself. */
+static void odd_additions(zn_trial *t) {
     if (!zn_trial_begin(t, "chain/odd-sums")) return;
     uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, 96);
     uint32_t a = zn_trial_linear(t, x, ZN_F16, 96, false);
@@ -127,7 +128,8 @@ static void odd_sums(zn_trial *t) {
     zn_trial_sweep(t);
 }
 
-/* Gemma's feed-forward block. The down matrix takes in and gives out far more than f16 holds. */
+/* This is Gemma's feed-forward block. The down matrix takes in and gives out far more than f16
+ * holds. */
 static void sandwich(zn_trial *t, uint32_t type) {
     if (!zn_trial_begin(t, "chain/sandwich/%s", zn_type_name(type))) return;
     enum { WIDTH = 256, HIDDEN_WIDTH = 512 };
@@ -141,17 +143,19 @@ static void sandwich(zn_trial *t, uint32_t type) {
     sweep_residual(t, x);
 }
 
-/* A sum that a module may not finish a product with as it does a plain one. */
+/* This addition is scaled, so a module must not fuse it into a matmul's epilogue as it does a plain
+ * one. */
 static void scaled_residual(zn_trial *t) {
     if (!zn_trial_begin(t, "chain/scaled-sum")) return;
     uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, 96);
-    uint32_t product = zn_trial_linear(t, x, ZN_F16, 96, false);
-    zn_trial_output(t, zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(x, product)));
+    uint32_t matmul = zn_trial_linear(t, x, ZN_F16, 96, false);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(x, matmul)));
     zn_trial_attr(t, ZN_ATTR_SCALE, 0.5);
     zn_trial_sweep(t);
 }
 
-/* A model's two ends: one table is both gathered and multiplied, for some of the rows. */
+/* With tied embeddings, one table is both gathered from and, for some of the rows, used as the LM
+ * head. */
 static void tied_table(zn_trial *t, uint32_t type) {
     if (!zn_trial_begin(t, "chain/tied/%s", zn_type_name(type))) return;
     enum { VOCABULARY = 301 };
@@ -177,7 +181,7 @@ void zn_conform_chains(zn_trial *t) {
     projections(t);
     gated(t);
     residuals(t);
-    odd_sums(t);
+    odd_additions(t);
     scaled_residual(t);
     sandwich(t, ZN_F16);
     sandwich(t, ZN_Q4_K);

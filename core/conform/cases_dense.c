@@ -1,6 +1,6 @@
-/* The self-test of what every model runs. It is one program of parts that do not depend on each
- * other, so each keeps its own tolerance, and those that the module declines are left out. Every
- * kernel here costs a new user some compiling. */
+/* cases_dense.c: the self-test of what every model runs. It is one program of parts that do not
+ * depend on each other, so each keeps its own tolerance, and those that the module declines are
+ * left out. Every kernel here costs a new user some compiling. */
 #include <stdlib.h>
 
 #include "conform/paged.h"
@@ -57,16 +57,16 @@ static void add_gated(zn_trial *t, parts *p, uint32_t type) {
     zn_trial_output(t, zn_trial_glu(t, ZN_ACT_SILU, gate, up));
 }
 
-static uint32_t product(zn_trial *t, parts *p, uint32_t type) {
+static uint32_t matmul(zn_trial *t, parts *p, uint32_t type) {
     return zn_trial_linear(t, row_input(t, p, ZN_F32, HIDDEN_WIDTH), type, OUTPUTS, false);
 }
 
-static void add_product(zn_trial *t, parts *p, uint32_t type) {
-    zn_trial_output(t, product(t, p, type));
+static void add_matmul(zn_trial *t, parts *p, uint32_t type) {
+    zn_trial_output(t, matmul(t, p, type));
 }
 
 static void add_residual(zn_trial *t, parts *p, uint32_t type) {
-    uint32_t x = row_input(t, p, ZN_F32, OUTPUTS), y = product(t, p, type);
+    uint32_t x = row_input(t, p, ZN_F32, OUTPUTS), y = matmul(t, p, type);
     zn_trial_output(t, zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(x, y)));
 }
 
@@ -102,16 +102,16 @@ static bool offer(zn_trial *t, parts *p, void (*add)(zn_trial *, parts *, uint32
 }
 
 static void run_parts(zn_trial *t, parts *p) {
-    enum { DRAWS = 14 };
+    enum { SAMPLES = 14 };
     t->dims[ZN_TRIAL_T] = ZN_TRIAL_BRIEF_ROWS;
     if (p->ids != ZN_NONE) zn_trial_fill_indices(t, p->ids, OUTPUTS);
-    /* First, since a program with state runs nothing until that has pages. */
+    /* Attention runs first, since a program with state runs nothing until that state has pages. */
     if (p->attention_segment != ZN_NONE) zn_paged_run_briefly(t, &p->paged);
     if (p->row_segment != ZN_NONE)
         zn_trial_run_both_sizes(t, p->row_segment,
                                 (const char *const[]){"matrices", "matrix by vector"});
-    for (int i = 0; p->sample_segment != ZN_NONE && i < DRAWS && zn_trial_ok(t); i++)
-        zn_sampler_draw(t, &p->sampler, p->sample_segment, p->sampler.logits, 1);
+    for (int i = 0; p->sample_segment != ZN_NONE && i < SAMPLES && zn_trial_ok(t); i++)
+        zn_sampler_run(t, &p->sampler, p->sample_segment, p->sampler.logits, 1);
 }
 
 void zn_conform_brief_dense(zn_trial *t) {
@@ -122,16 +122,16 @@ void zn_conform_brief_dense(zn_trial *t) {
                .row_segment = ZN_NONE,
                .sample_segment = ZN_NONE};
     if (!offer(t, &p, add_attention, true)) offer(t, &p, add_attention, false);
-    if (!offer(t, &p, add_gated, ZN_Q4_K)) offer(t, &p, add_product, ZN_Q4_K);
-    if (!offer(t, &p, add_residual, ZN_Q6_K) && !offer(t, &p, add_product, ZN_Q6_K)) {
-        offer(t, &p, add_product, ZN_Q8_0);
-        offer(t, &p, add_product, ZN_F16);
-        offer(t, &p, add_product, ZN_F32);
+    if (!offer(t, &p, add_gated, ZN_Q4_K)) offer(t, &p, add_matmul, ZN_Q4_K);
+    if (!offer(t, &p, add_residual, ZN_Q6_K) && !offer(t, &p, add_matmul, ZN_Q6_K)) {
+        offer(t, &p, add_matmul, ZN_Q8_0);
+        offer(t, &p, add_matmul, ZN_F16);
+        offer(t, &p, add_matmul, ZN_F32);
     }
     offer(t, &p, add_embedding, ZN_Q4_K);
     offer(t, &p, add_sampler, VOCABULARY);
-    /* With nothing claimed, this gets the module's reason reported. */
-    if (t->graph.n_nodes == 0) add_product(t, &p, ZN_F32);
+    /* If the module claimed nothing, this node gets its reason reported. */
+    if (t->graph.n_nodes == 0) add_matmul(t, &p, ZN_F32);
     if (zn_trial_start(t)) run_parts(t, &p);
     zn_trial_end(t);
 }

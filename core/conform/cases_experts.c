@@ -1,4 +1,5 @@
-/* The three ops of a mixture of experts: each alone, and as models chain them. */
+/* cases_experts.c: the cases of a mixture of experts (MoE). Its three ops run alone, and as models
+ * chain them. */
 #include <assert.h>
 #include <math.h>
 
@@ -97,7 +98,7 @@ static void fill_ids(zn_trial *t, uint32_t ids, const shape *s, bool skewed) {
     }
 }
 
-static void product(zn_trial *t, const char *name, uint32_t type, shape s, bool own_inputs) {
+static void matmul(zn_trial *t, const char *name, uint32_t type, shape s, bool own_inputs) {
     if (!zn_trial_begin(t, "moe_matmul/%s/%s", zn_type_name(type), name)) return;
     uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, own_inputs ? s.used * s.k : s.k);
     uint32_t ids = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, s.used);
@@ -125,7 +126,7 @@ static void combination(zn_trial *t, uint32_t used, bool with_shared) {
 
 typedef struct block_case {
     const char *name;
-    shape up; /* and the gate */
+    shape up; /* the gate has this shape too */
     uint32_t gate_type, up_type, down_type, activation;
     enum { PLAIN, SHARED_EXPERT, SCALED, UP_FIRST, EXPOSED } kind;
 } block_case;
@@ -164,7 +165,8 @@ static void block(zn_trial *t, const block_case *c) {
     zn_trial_sweep(t);
 }
 
-/* The segments have different weights, and one place on the device for them. */
+/* In expert streaming, the segments have different weights, and one buffer on the device for
+ * them. */
 static void streamed(zn_trial *t, const char *name, uint32_t type, shape s) {
     if (!zn_trial_begin(t, "moe_streamed/%s", name)) return;
     enum { SEGMENTS = 2 };
@@ -200,12 +202,12 @@ void zn_conform_experts(zn_trial *t) {
     for (size_t i = 0; i < zn_conform_n_types; i++) {
         uint32_t type = zn_conform_types[i],
                  k = zn_type_lookup(type)->block_weights > 32 ? 256 : 96;
-        product(t, "few", type, (shape){5, 2, 96, k, i % 3 == 0, i % 4 == 0}, i % 2);
+        matmul(t, "few", type, (shape){5, 2, 96, k, i % 3 == 0, i % 4 == 0}, i % 2);
     }
-    product(t, "ragged", ZN_F16, (shape){7, 3, 45, 75, true, true}, true);
-    product(t, "ragged", ZN_Q8_0, (shape){3, 1, 77, 160, true, false}, false);
-    product(t, "large", ZN_Q4_K, (shape){256, 8, 64, 2048, false, false}, false);
-    product(t, "large", ZN_MXFP4, (shape){8, 4, 320, 2880, true, false}, true);
+    matmul(t, "ragged", ZN_F16, (shape){7, 3, 45, 75, true, true}, true);
+    matmul(t, "ragged", ZN_Q8_0, (shape){3, 1, 77, 160, true, false}, false);
+    matmul(t, "large", ZN_Q4_K, (shape){256, 8, 64, 2048, false, false}, false);
+    matmul(t, "large", ZN_MXFP4, (shape){8, 4, 320, 2880, true, false}, true);
     streamed(t, "banded", ZN_Q4_K, (shape){16, 4, 96, 256, true, true});
     combination(t, 1, false);
     combination(t, 8, false);

@@ -1,13 +1,13 @@
-/* MATMUL alone, for every weight type. */
+/* cases_matmul.c: the cases of MATMUL alone, as a matvec and as a GEMM, for every weight type. */
 #include "conform/trial.h"
 #include "quant/quant.h"
 
-/* Odd, so that no tile is full, and enough columns for a row's error to be steady. */
+/* The width is odd, so that no tile is full, and large enough for a row's error to be steady. */
 static uint32_t odd_width(zn_trial *t) {
     return 2 * zn_random_int(&t->random, 66, 100) + 1;
 }
 
-/* An odd number of blocks, and at least three. */
+/* The depth is an odd number of blocks, and at least three. */
 static uint32_t odd_depth(zn_trial *t, uint32_t type) {
     uint32_t block = zn_type_lookup(type)->block_weights;
     return block * (2 * zn_random_int(&t->random, 1 + 64 / block, 1 + 255 / block) + 1);
@@ -44,7 +44,7 @@ static void odd_shape(zn_trial *t, uint32_t type) {
         zn_trial_fill(t, x, 1);
         zn_trial_run(t, 0);
         t->label = "extreme inputs";
-        /* Too few rows to hold every kind take turns. */
+        /* Where there are too few rows to hold every kind, the kinds take turns. */
         for (uint32_t kind = 0; kind < (zn_trial_row_counts[i] < 5 ? 5 : 1); kind++) {
             make_extreme(t, x, kind);
             zn_trial_run(t, 0);
@@ -77,7 +77,7 @@ static void banded_rows(zn_trial *t, uint32_t type, uint32_t band_rows) {
     zn_trial_sweep(t);
 }
 
-/* Weights so large that a few products overflow a sum in f16. */
+/* The weights are so large that a few terms overflow an f16 accumulator. */
 static void heavy_weights(zn_trial *t) {
     enum { ROWS = 48, COLUMNS = 256 };
     if (!zn_trial_begin(t, "matmul/f32/heavy")) return;

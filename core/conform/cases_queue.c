@@ -1,9 +1,11 @@
-/* The queue: values carried between runs and segments, and several runs before one wait. */
+/* cases_queue.c: the cases of asynchronous submission: values carried between runs and segments,
+ * and several runs before one wait. */
 #include "conform/trial.h"
 
 enum { VOCABULARY = 257 };
 
-/* A table whose row i holds the logits after token i: one stands clear of any rounding. */
+/* Row i of the table holds the logits after token i, and one of them stands clear of any
+ * rounding. */
 static uint32_t successor_table(zn_trial *t) {
     uint32_t table = zn_trial_weight(t, ZN_F32, VOCABULARY, VOCABULARY);
     float *logits = (float *)t->values[table].desc.data;
@@ -12,7 +14,7 @@ static uint32_t successor_table(zn_trial *t) {
     return table;
 }
 
-/* Generation a step ahead: each run's tokens are rows that the run before it sampled. */
+/* Generation runs a step ahead: each run's tokens are rows that the run before it sampled. */
 static void run_ahead(zn_trial *t, const char *name, bool two_segments) {
     if (!zn_trial_begin(t, "queue/%s", name)) return;
     uint32_t sampled = zn_trial_activation(t, ZN_I32, ZN_TRIAL_O, 1);
@@ -23,7 +25,8 @@ static void run_ahead(zn_trial *t, const char *name, bool two_segments) {
     uint32_t x = zn_trial_op(t, ZN_OP_EMBED, ZN_OPERANDS(table, ids));
     uint32_t logits = zn_trial_output(t, zn_trial_op(t, ZN_OP_GATHER_ROWS, ZN_OPERANDS(x, rows)));
     if (two_segments) zn_trial_new_segment(t);
-    uint32_t controls = zn_trial_input(t, ZN_F32, ZN_TRIAL_O, ZN_SAMPLE_COLUMNS); /* 0: greedy */
+    /* Zeros mean greedy. */
+    uint32_t controls = zn_trial_input(t, ZN_F32, ZN_TRIAL_O, ZN_SAMPLE_COLUMNS);
     uint32_t edit_ends = zn_trial_input(t, ZN_I32, ZN_TRIAL_O, 1);
     uint32_t edit_ids = zn_trial_input(t, ZN_I32, ZN_TRIAL_E, 1);
     uint32_t edits = zn_trial_input(t, ZN_F32, ZN_TRIAL_E, 2);
@@ -60,17 +63,17 @@ static void run_ahead(zn_trial *t, const char *name, bool two_segments) {
 
 /* A value that a module could fuse away is read by another segment, twice, with other work between
  * that could reuse its memory. */
-static void carried_product(zn_trial *t) {
+static void carried_matmul(zn_trial *t) {
     if (!zn_trial_begin(t, "queue/carried")) return;
     enum { WIDTH = 96 };
     uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, WIDTH);
-    uint32_t product = zn_trial_linear(t, x, ZN_F16, WIDTH, false);
-    zn_trial_output(t, zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(x, product)));
+    uint32_t matmul = zn_trial_linear(t, x, ZN_F16, WIDTH, false);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(x, matmul)));
     zn_trial_new_segment(t);
     uint32_t other = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, WIDTH);
     zn_trial_output(t, zn_trial_norm(t, zn_trial_norm(t, other, 0), 0));
     zn_trial_new_segment(t);
-    zn_trial_output(t, zn_trial_norm(t, zn_trial_norm(t, product, 0), 0));
+    zn_trial_output(t, zn_trial_norm(t, zn_trial_norm(t, matmul, 0), 0));
     zn_trial_start(t);
     static const uint32_t counts[] = {70, 1}, order[] = {0, 1, 2, 1, 2};
     for (size_t i = 0; i < ZN_COUNT(counts); i++) {
@@ -87,5 +90,5 @@ static void carried_product(zn_trial *t) {
 void zn_conform_queue(zn_trial *t) {
     run_ahead(t, "ahead-one-segment", false);
     run_ahead(t, "ahead-two-segments", true);
-    carried_product(t);
+    carried_matmul(t);
 }

@@ -1,15 +1,17 @@
-/* CAUSAL_CONV and DELTA_RULE: alone, and in a whole layer. The batches are ragged, and their spans
- * start from zeros, go on in place, fork, and store inner rows. Unwritten slots hold NaN. */
+/* cases_recurrent.c: the cases of linear attention (the gated delta net's CAUSAL_CONV and
+ * DELTA_RULE): alone, and in a whole layer. The batches are ragged, and their spans start from
+ * zeros, go on in place, fork, and store inner rows. Unwritten pages of recurrent state hold
+ * NaN. */
 #include <math.h>
 
 #include "conform/trial.h"
 #include "quant/quant.h"
 
-enum { SLOTS = 40, FORKED_SLOTS = 2, MAX_SPANS = 12 };
+enum { PAGES = 40, FORKED_PAGES = 2, MAX_SPANS = 12 };
 
 typedef struct batch {
-    uint32_t spans, slots_in, slots_out; /* values */
-    bool written[SLOTS];
+    uint32_t spans, pages_in, pages_out; /* these are values of the graph */
+    bool written[PAGES];
 } batch;
 
 static batch begin_batch(zn_trial *t, uint32_t most_spans) {
@@ -17,8 +19,8 @@ static batch begin_batch(zn_trial *t, uint32_t most_spans) {
     t->group = (zn_state_group){ZN_STATE_GROUP_SIZE, ZN_STATE_RECURRENT, 1};
     batch b = {0};
     b.spans = zn_trial_input(t, ZN_I32, ZN_TRIAL_S, ZN_SPAN_COLUMNS);
-    b.slots_in = zn_trial_input(t, ZN_I32, ZN_TRIAL_S, 1);
-    b.slots_out = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
+    b.pages_in = zn_trial_input(t, ZN_I32, ZN_TRIAL_S, 1);
+    b.pages_out = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
     return b;
 }
 
@@ -26,31 +28,32 @@ static void clear_spans(zn_trial *t) {
     t->dims[ZN_TRIAL_T] = t->dims[ZN_TRIAL_S] = 0;
 }
 
-/* It starts from zeros if nothing was written to `from`. Returns its rows' slots, which are -1. */
+/* Adds a span, which starts from zeros if nothing was written to the page `from`. Returns its rows'
+ * output pages, which are -1. */
 static int32_t *add_span(zn_trial *t, const batch *b, uint32_t rows, int32_t from) {
     size_t s = t->dims[ZN_TRIAL_S]++, first = t->dims[ZN_TRIAL_T];
     int32_t *span = (int32_t *)t->values[b->spans].memory + s * ZN_SPAN_COLUMNS;
     span[ZN_SPAN_FIRST_ROW] = (int32_t)first;
     span[ZN_SPAN_ROWS] = (int32_t)rows;
-    ((int32_t *)t->values[b->slots_in].memory)[s] = from >= 0 && b->written[from] ? from : -1;
+    ((int32_t *)t->values[b->pages_in].memory)[s] = from >= 0 && b->written[from] ? from : -1;
     t->dims[ZN_TRIAL_T] += rows;
-    int32_t *slots = (int32_t *)t->values[b->slots_out].memory + first;
-    for (uint32_t i = 0; i < rows; i++) slots[i] = -1;
-    return slots;
+    int32_t *pages = (int32_t *)t->values[b->pages_out].memory + first;
+    for (uint32_t i = 0; i < rows; i++) pages[i] = -1;
+    return pages;
 }
 
 static void run_spans(zn_trial *t, batch *b) {
     zn_trial_fill_segment(t, 0);
     zn_trial_run(t, 0);
-    const int32_t *slots = t->values[b->slots_out].memory;
+    const int32_t *pages = t->values[b->pages_out].memory;
     for (uint32_t i = 0; i < t->dims[ZN_TRIAL_T]; i++)
-        if (slots[i] >= 0) b->written[slots[i]] = true;
+        if (pages[i] >= 0) b->written[pages[i]] = true;
 }
 
-static void spoil_slots(zn_trial *t, const batch *b) {
+static void spoil_pages(zn_trial *t, const batch *b) {
     const zn_trial_segment *segment = &t->segments[0];
     clear_spans(t);
-    for (int32_t slot = 0; slot < SLOTS; slot++) add_span(t, b, 4, -1)[3] = slot;
+    for (int32_t page = 0; page < PAGES; page++) add_span(t, b, 4, -1)[3] = page;
     for (uint32_t i = 0; i < segment->inputs.n; i++)
         if (t->values[segment->inputs.items[i]].desc.type == ZN_F32)
             zn_trial_fill(t, segment->inputs.items[i], NAN);
@@ -59,29 +62,29 @@ static void spoil_slots(zn_trial *t, const batch *b) {
     t->values[segment->outputs.items[0]].unwanted = false;
 }
 
-/* `rows` ends with 0. The spans take turns at each use of slots. */
+/* `rows` ends with 0. The spans take turns at each way of using pages. */
 static void run_batch(zn_trial *t, batch *b, const uint32_t *rows, uint32_t first_use) {
     enum { IN_PLACE, FORK, INNER_ROWS, RESTART, FORK_UNSTORED, USES };
-    int32_t order[SLOTS], *unused = order + FORKED_SLOTS;
-    for (int32_t slot = 0; slot < SLOTS; slot++) order[slot] = slot;
-    zn_random_shuffle(&t->random, order, SLOTS);
+    int32_t order[PAGES], *unused = order + FORKED_PAGES;
+    for (int32_t page = 0; page < PAGES; page++) order[page] = page;
+    zn_random_shuffle(&t->random, order, PAGES);
     clear_spans(t);
     for (uint32_t s = 0; rows[s]; s++) {
         uint32_t use = (first_use + s) % USES;
         int32_t own = *unused++, from = use == RESTART ? -1 : own;
         if (use == FORK || use == FORK_UNSTORED) from = order[s / 8];
-        int32_t *slots = add_span(t, b, rows[s], from);
-        if (use != FORK_UNSTORED) slots[rows[s] - 1] = own;
+        int32_t *pages = add_span(t, b, rows[s], from);
+        if (use != FORK_UNSTORED) pages[rows[s] - 1] = own;
         if (use != INNER_ROWS || rows[s] > ZN_MAX_STORING_ROWS) continue;
-        for (uint32_t i = 0; i + 1 < rows[s]; i += i < 3 ? 1 : 11) slots[i] = *unused++;
+        for (uint32_t i = 0; i + 1 < rows[s]; i += i < 3 ? 1 : 11) pages[i] = *unused++;
     }
     run_spans(t, b);
 }
 
-/* One row from each slot, which shows what it holds. */
-static void read_slots(zn_trial *t, batch *b, bool storing) {
+/* Runs one row from each page, which shows what the page holds. */
+static void read_pages(zn_trial *t, batch *b, bool storing) {
     clear_spans(t);
-    for (int32_t slot = 0; slot < SLOTS; slot++) add_span(t, b, 1, slot)[0] = storing ? slot : -1;
+    for (int32_t page = 0; page < PAGES; page++) add_span(t, b, 1, page)[0] = storing ? page : -1;
     run_spans(t, b);
 }
 
@@ -100,15 +103,15 @@ static void sweep(zn_trial *t, batch *b) {
         {"draft", {4}},
         {"later chunk", {65}},
     };
-    if (zn_trial_start(t) && zn_trial_resize(t, SLOTS)) spoil_slots(t, b);
+    if (zn_trial_start(t) && zn_trial_resize(t, PAGES)) spoil_pages(t, b);
     for (size_t i = 0; i < 2 * ZN_COUNT(batches) && zn_trial_ok(t); i++) {
         t->label = batches[i % ZN_COUNT(batches)].label;
         run_batch(t, b, batches[i % ZN_COUNT(batches)].rows, i);
-        read_slots(t, b, i == 3); /* from then on, every span has a history to start from */
+        read_pages(t, b, i == 3); /* from then on, every span has a history to start from */
     }
-    t->label = "copied, saved and loaded slots";
+    t->label = "copied, saved and loaded pages";
     zn_trial_relay_page(t, 1, 5);
-    if (zn_trial_copy_pages(t, (const uint32_t[]){0, SLOTS - 1, 7, 3}, 2)) read_slots(t, b, false);
+    if (zn_trial_copy_pages(t, (const uint32_t[]){0, PAGES - 1, 7, 3}, 2)) read_pages(t, b, false);
     zn_trial_end(t);
 }
 
@@ -118,7 +121,7 @@ static uint32_t convolve(zn_trial *t, const batch *b, uint32_t x, uint32_t n_tap
     uint32_t state = zn_trial_state(t, ZN_F32, n_taps - 1, channels);
     uint32_t y = zn_trial_activation(t, ZN_F32, ZN_TRIAL_T, channels);
     zn_trial_node_into(t, ZN_OP_CAUSAL_CONV,
-                       ZN_OPERANDS(x, taps, state, b->spans, b->slots_in, b->slots_out),
+                       ZN_OPERANDS(x, taps, state, b->spans, b->pages_in, b->pages_out),
                        ZN_OPERANDS(y, state));
     return y;
 }
@@ -126,7 +129,7 @@ static uint32_t convolve(zn_trial *t, const batch *b, uint32_t x, uint32_t n_tap
 static void convolution(zn_trial *t, uint32_t n_taps, uint32_t channels, bool linear) {
     if (!zn_trial_begin(t, "causal_conv/%ux%u%s", n_taps, channels, linear ? "-linear" : ""))
         return;
-    batch b = begin_batch(t, SLOTS);
+    batch b = begin_batch(t, PAGES);
     zn_trial_output(t, convolve(t, &b, zn_trial_input(t, ZN_F32, ZN_TRIAL_T, channels), n_taps));
     if (linear) zn_trial_attr(t, ZN_ATTR_LINEAR, 1);
     sweep(t, &b);
@@ -152,7 +155,7 @@ static uint32_t recur(zn_trial *t, const batch *b, delta_shape s, uint32_t qkv, 
     uint32_t y = zn_trial_activation(t, ZN_F32, ZN_TRIAL_T, s.heads * s.d);
     zn_trial_node_into(
         t, ZN_OP_DELTA_RULE,
-        ZN_OPERANDS(qkv, rates, state, b->spans, b->slots_in, b->slots_out, alpha, beta),
+        ZN_OPERANDS(qkv, rates, state, b->spans, b->pages_in, b->pages_out, alpha, beta),
         ZN_OPERANDS(y, state));
     return y;
 }
@@ -160,7 +163,7 @@ static uint32_t recur(zn_trial *t, const batch *b, delta_shape s, uint32_t qkv, 
 /* An epsilon of 0 is the default. */
 static void delta_rule(zn_trial *t, const char *name, delta_shape s, double epsilon) {
     if (!zn_trial_begin(t, "delta_rule/%s", name)) return;
-    batch b = begin_batch(t, SLOTS);
+    batch b = begin_batch(t, PAGES);
     uint32_t qkv = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, channels_of(s));
     uint32_t alpha = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, s.heads);
     uint32_t beta = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, s.heads);
@@ -172,7 +175,7 @@ static void delta_rule(zn_trial *t, const char *name, delta_shape s, double epsi
 static void layer(zn_trial *t, const char *name, delta_shape s, uint32_t type) {
     if (!zn_trial_begin(t, "delta_layer/%s", name)) return;
     enum { WIDTH = 256 };
-    batch b = begin_batch(t, SLOTS);
+    batch b = begin_batch(t, PAGES);
     uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, WIDTH), h = zn_trial_norm(t, x, 0);
     uint32_t qkv = zn_trial_linear(t, h, type, channels_of(s), false);
     uint32_t gate = zn_trial_linear(t, h, type, s.heads * s.d, false);
@@ -190,7 +193,7 @@ void zn_conform_recurrent(zn_trial *t) {
     convolution(t, 2, 64, true);
     convolution(t, 7, 100, false);
     delta_rule(t, "d32-3to1", (delta_shape){2, 6, 32}, 0);
-    /* An epsilon about as long as the keys, so that it holds some of them back. */
+    /* The epsilon is about as large as the keys' length, so that it holds some of them back. */
     delta_rule(t, "d43-epsilon", (delta_shape){3, 3, 43}, 6.5);
     delta_rule(t, "d128-2to1-large", (delta_shape){2, 4, 128}, 0);
     layer(t, "d32", (delta_shape){2, 4, 32}, ZN_F16);
@@ -208,7 +211,7 @@ void zn_conform_brief_recurrent(zn_trial *t) {
     uint32_t qkv = zn_trial_output(t, convolve(t, &b, x, 4));
     zn_trial_output(t, recur(t, &b, s, qkv, alpha, beta));
     if (zn_trial_start(t)) zn_trial_resize(t, 2);
-    /* Each run goes on from the one before, in the same slot or the other. */
+    /* Each run goes on from the one before, in the same page or the other. */
     static const uint32_t counts[] = {ZN_TRIAL_BRIEF_ROWS, 1, 1, ZN_TRIAL_BRIEF_ROWS};
     for (int32_t i = 0; i < (int32_t)ZN_COUNT(counts) && zn_trial_ok(t); i++) {
         clear_spans(t);

@@ -1,4 +1,5 @@
-/* The ops that work a row at a time, each alone. */
+/* cases_rowwise.c: the cases of the ops that work a row at a time, such as RMSNorm, RoPE and
+ * SwiGLU, each alone. */
 #include "conform/trial.h"
 #include "quant/quant.h"
 
@@ -80,7 +81,7 @@ static void feed(zn_trial *t) {
     zn_trial_end(t);
 }
 
-/* Every row count, with the rows of x cycling through sizes far apart. */
+/* Runs every row count, with the rows of x cycling through sizes far apart. */
 static void sweep_magnitudes(zn_trial *t, uint32_t x, const float deviations[3]) {
     uint32_t columns = t->values[x].desc.columns;
     zn_trial_start(t);

@@ -1,4 +1,5 @@
-/* SAMPLE: each setting of the controls against each shape of logits. */
+/* cases_sample.c: the cases of sampling (SAMPLE): each setting of temperature, top-k, top-p and
+ * min-p against each shape of logits. */
 #include "conform/sampler.h"
 
 /* With `kept`, a node makes the logits and they are an output, which the edits must not reach. */
@@ -12,7 +13,7 @@ static void sample(zn_trial *t, const char *name, uint32_t vocabulary, uint32_t 
     zn_trial_start(t);
     static const uint32_t counts[] = {1, 33, 1, 0, 4, 1, 4, 1, 1};
     for (size_t i = 0; i < rounds * ZN_COUNT(counts) && zn_trial_ok(t); i++)
-        zn_sampler_draw(t, &s, 0, given, counts[i % ZN_COUNT(counts)]);
+        zn_sampler_run(t, &s, 0, given, counts[i % ZN_COUNT(counts)]);
     zn_trial_end(t);
 }
 

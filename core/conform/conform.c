@@ -1,4 +1,4 @@
-/* Chooses the cases, and keeps and reports each one's result. */
+/* conform.c: chooses the conformance suite's cases, and keeps and reports each one's result. */
 #include <stdlib.h>
 #include <string.h>
 

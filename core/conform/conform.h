@@ -8,13 +8,14 @@
 
 #include "zinc_module.h"
 
-/* The self-test's cases. Each is one small program, so that its kernels compile side by side. */
+/* The names of the self-test's cases start with this. Each is one small program, so that its
+ * kernels compile side by side. */
 #define ZN_SELF_TEST "self-test/"
 #define ZN_SELF_TEST_DENSE ZN_SELF_TEST "dense"
 #define ZN_SELF_TEST_EXPERTS ZN_SELF_TEST "experts"
 #define ZN_SELF_TEST_RECURRENT ZN_SELF_TEST "recurrent"
 
-/* Open, and the caller's to close. */
+/* The device must be open, and the caller closes it. */
 typedef struct zn_conform_device {
     const zn_module *module;
     zn_device *device;
@@ -31,23 +32,23 @@ typedef enum zn_conform_outcome {
 typedef struct zn_conform_result {
     const char *name; /* "matmul/q4_k/odd" */
     zn_conform_outcome outcome;
-    /* The relative error that came nearest its tolerance, or passed it. Both are 0 where results
-     * must be exact. */
+    /* This is the relative error that came nearest its tolerance, or passed it. Both are 0 where
+     * results must be exact. */
     double error, tolerance;
     const char *detail; /* one line: what failed, or the module's reason; empty for a pass */
-    zn_status status;   /* of the module's call, if that is what failed */
+    zn_status status;   /* the status of the module's call, if that is what failed */
 } zn_conform_result;
 
 typedef struct zn_conform_options {
     zn_conform_device target;
     zn_conform_device reference; /* the CPU module, opened with reference=1 */
-    /* Comma-separated words. A case runs if its name contains one of them, and none of those that
-     * start with '-': "matmul,layer,-large". The word K/N keeps the K-th of every N. NULL runs all.
-     */
+    /* The filter is comma-separated words. A case runs if its name contains one of them, and none
+     * of those that start with '-': "matmul,layer,-large". The word K/N keeps the K-th of every N.
+     * NULL runs all. */
     const char *filter;
     /* A case's shapes and data depend on the seed and its own name alone. */
     uint64_t seed;
-    /* Called after each case. Returning false stops the suite with ZN_CANCELLED. */
+    /* This is called after each case. Returning false stops the suite with ZN_CANCELLED. */
     bool (*report)(void *context, const zn_conform_result *result);
     void *context;
 } zn_conform_options;

@@ -1,3 +1,4 @@
+/* paged.c: makes ragged batches, block tables and histories for the cases of paged attention. */
 #include "conform/paged.h"
 
 #include <assert.h>
@@ -11,10 +12,11 @@ enum {
     MAIN_SEGMENT = 1,
     MAX_SEQUENCES = 40,
     MAX_PAGES = 1024,
-    FOLLOWING_STEPS = 2, /* of one row each, which read back what a batch wrote */
+    FOLLOWING_STEPS = 2, /* steps of one row each, which read back what a batch wrote */
 };
 
-/* Sequences of `rows` new rows after `depth` earlier positions. The i-th copy is 13 i deeper. */
+/* These sequences have `rows` new rows after `depth` earlier positions. The i-th copy is 13 i
+ * deeper. */
 typedef struct sequences {
     uint32_t copies, depth, rows;
 } sequences;
@@ -51,7 +53,7 @@ typedef struct sequence {
 typedef struct batch {
     uint32_t n_sequences, n_listed;
     sequence sequences[MAX_SEQUENCES];
-    int32_t pages[MAX_PAGES]; /* shuffled: the sequences' lists, then free pages */
+    int32_t pages[MAX_PAGES]; /* shuffled: the block tables, then free pages */
 } batch;
 
 void zn_paged_begin(zn_trial *t, zn_paged *paged) {
@@ -64,20 +66,20 @@ void zn_paged_begin(zn_trial *t, zn_paged *paged) {
     paged->values = zn_trial_state(t, paged->value_type, paged->kv_heads, paged->head_dim);
     paged->history_keys = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, width);
     paged->history_values = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, width);
-    paged->history_slots = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
+    paged->history_cells = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
     zn_trial_node_into(
         t, ZN_OP_KV_WRITE,
-        ZN_OPERANDS(paged->history_keys, paged->history_values, paged->history_slots),
+        ZN_OPERANDS(paged->history_keys, paged->history_values, paged->history_cells),
         ZN_OPERANDS(paged->keys, paged->values));
     zn_trial_new_segment(t);
     paged->positions = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
-    paged->slots = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
+    paged->cells = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
     paged->spans = zn_trial_input(t, ZN_I32, ZN_TRIAL_S, ZN_SPAN_COLUMNS);
     paged->pages = zn_trial_input(t, ZN_I32, ZN_TRIAL_P, 1);
 }
 
 uint32_t zn_paged_attend(zn_trial *t, const zn_paged *paged, uint32_t q, uint32_t k, uint32_t v) {
-    zn_trial_node_into(t, ZN_OP_KV_WRITE, ZN_OPERANDS(k, v, paged->slots),
+    zn_trial_node_into(t, ZN_OP_KV_WRITE, ZN_OPERANDS(k, v, paged->cells),
                        ZN_OPERANDS(paged->keys, paged->values));
     uint32_t inputs[7] = {q,           paged->keys, paged->values, paged->positions, paged->spans,
                           paged->pages};
@@ -104,17 +106,18 @@ static void lay_out(const zn_trial *t, const scenario *from, batch *b) {
     }
 }
 
-/* Beyond the batch's own pages: one to copy to, and room to pad a run of the history. */
+/* A batch needs spare pages beyond its own: one to copy to, and room to pad a run of the
+ * history. */
 static uint32_t spare_pages(const zn_trial *t) {
     return 1 + pages_for(t, t->dim_max[ZN_TRIAL_T]);
 }
 
-static int32_t slot_of(const zn_trial *t, const int32_t *pages, uint32_t position) {
+static int32_t cell_of(const zn_trial *t, const int32_t *pages, uint32_t position) {
     uint32_t length = t->group.page_length;
     return (int32_t)(pages[position / length] * length + position % length);
 }
 
-static bool is_coded(const zn_paged *paged) {
+static bool is_quantized(const zn_paged *paged) {
     return zn_kv_bits(paged->state_type) || zn_kv_bits(paged->value_type);
 }
 
@@ -129,7 +132,7 @@ static void vary_heads(zn_trial *t, const zn_paged *paged, float *row, float siz
 
 /* Keys that pass through ROPE afterwards may still meet a threshold, but one 8-bit step in a key
  * is well within the tolerance. */
-static void prepare_for_coding(zn_trial *t, const zn_paged *paged, float *key, float *value) {
+static void prepare_for_quantizing(zn_trial *t, const zn_paged *paged, float *key, float *value) {
     if (key != value) {
         vary_heads(t, paged, key, 1);
         zn_settle_heads(paged->state_type, key, paged->kv_heads, paged->head_dim);
@@ -139,14 +142,14 @@ static void prepare_for_coding(zn_trial *t, const zn_paged *paged, float *key, f
 }
 
 /* Adds a row to the history's next run, and submits the run once it is full. */
-static void write_slot(zn_trial *t, const zn_paged *paged, int32_t slot, bool valid) {
+static void write_cell(zn_trial *t, const zn_paged *paged, int32_t cell, bool valid) {
     size_t row = t->dims[ZN_TRIAL_T]++, width = (size_t)paged->kv_heads * paged->head_dim;
     float *key = (float *)t->values[paged->history_keys].memory + row * width;
     float *value = (float *)t->values[paged->history_values].memory + row * width;
     zn_random_fill(&t->random, key, width, valid ? 1 : NAN);
     zn_random_fill(&t->random, value, width, valid ? 1 : NAN);
-    if (valid && is_coded(paged)) prepare_for_coding(t, paged, key, value);
-    ((int32_t *)t->values[paged->history_slots].memory)[row] = slot;
+    if (valid && is_quantized(paged)) prepare_for_quantizing(t, paged, key, value);
+    ((int32_t *)t->values[paged->history_cells].memory)[row] = cell;
     if (t->dims[ZN_TRIAL_T] < t->dim_max[ZN_TRIAL_T]) return;
     zn_trial_submit(t, HISTORY_SEGMENT);
     t->dims[ZN_TRIAL_T] = 0;
@@ -157,21 +160,21 @@ static void write_history(zn_trial *t, const zn_paged *paged, const batch *b) {
     t->dims[ZN_TRIAL_T] = t->dims[ZN_TRIAL_S] = t->dims[ZN_TRIAL_P] = 0;
     for (uint32_t s = 0; s < b->n_sequences; s++) {
         const sequence *one = &b->sequences[s];
-        uint32_t start = 0; /* of the first page that the window still reaches */
+        uint32_t start = 0; /* the start of the first page that the window still reaches */
         if (paged->window && one->length >= paged->window) start = one->length + 1 - paged->window;
         start -= start % t->group.page_length;
         for (uint32_t j = 0; j < one->n_pages * t->group.page_length; j++)
-            write_slot(t, paged, slot_of(t, b->pages + one->first_page, j),
+            write_cell(t, paged, cell_of(t, b->pages + one->first_page, j),
                        j >= start && j < one->length);
     }
     for (uint32_t j = 0; t->dims[ZN_TRIAL_T]; j++)
-        write_slot(t, paged, slot_of(t, b->pages + b->n_listed, j), false);
+        write_cell(t, paged, cell_of(t, b->pages + b->n_listed, j), false);
 }
 
 /* Runs each sequence's rows, and leaves it ready for a step of one row. */
 static void step(zn_trial *t, const zn_paged *paged, batch *b) {
     int32_t *positions = t->values[paged->positions].memory,
-            *slots = t->values[paged->slots].memory;
+            *cells = t->values[paged->cells].memory;
     int32_t *spans = t->values[paged->spans].memory, *pages = t->values[paged->pages].memory;
     uint32_t row = 0, n_pages = 0;
     for (size_t s = 0; s < b->n_sequences; s++) {
@@ -182,7 +185,7 @@ static void step(zn_trial *t, const zn_paged *paged, batch *b) {
         spans[s * ZN_SPAN_COLUMNS + ZN_SPAN_FIRST_PAGE] = (int32_t)n_pages;
         for (uint32_t i = 0; i < one->rows; i++, row++) {
             positions[row] = (int32_t)one->length;
-            slots[row] = slot_of(t, list, one->length++);
+            cells[row] = cell_of(t, list, one->length++);
         }
         for (uint32_t p = 0; p < pages_for(t, one->length); p++) pages[n_pages++] = list[p];
         one->rows = 1;
@@ -192,14 +195,14 @@ static void step(zn_trial *t, const zn_paged *paged, batch *b) {
     t->dims[ZN_TRIAL_P] = n_pages;
     zn_trial_fill_segment(t, MAIN_SEGMENT);
     size_t width = (size_t)paged->kv_heads * paged->head_dim;
-    for (size_t at = 0; is_coded(paged) && at < row * width; at += width)
-        prepare_for_coding(t, paged, (float *)t->values[paged->key_input].memory + at,
-                           (float *)t->values[paged->value_input].memory + at);
+    for (size_t at = 0; is_quantized(paged) && at < row * width; at += width)
+        prepare_for_quantizing(t, paged, (float *)t->values[paged->key_input].memory + at,
+                               (float *)t->values[paged->value_input].memory + at);
     zn_trial_submit(t, MAIN_SEGMENT);
 }
 
-/* Moves the first sequence's newest page, as when a shared page is forked, and then its first,
- * as when a cached one comes back from RAM. */
+/* Moves the first sequence's newest page, as in a copy-on-write of a shared page, and then its
+ * first, as when a cached one comes back from RAM. */
 static void move_page(zn_trial *t, batch *b) {
     if (!b->n_sequences) return;
     int32_t *newest = &b->pages[pages_for(t, b->sequences[0].length) - 1];

@@ -1,3 +1,4 @@
+/* random.c: generates seeded test data, and random blocks of each quantized weight type. */
 #include "conform/random.h"
 
 #include <assert.h>
@@ -15,7 +16,7 @@ const size_t zn_conform_n_types = ZN_COUNT(zn_conform_types);
 typedef struct block_recipe {
     uint32_t type;
     uint32_t scale_at; /* the offset of the block's scale: an f16, or MXFP4's exponent */
-    float deviation;   /* of random blocks whose scale is 1 */
+    float deviation;   /* the deviation of random blocks whose scale is 1 */
     float minimum;     /* if not 0, the f16 after the scale is this multiple of it */
 } block_recipe;
 
@@ -27,7 +28,7 @@ static const block_recipe recipes[] = {
     {ZN_MXFP4, 0, 5.9F, 0},
 };
 
-/* SplitMix64. */
+/* The generator is SplitMix64. */
 static uint64_t next_word(zn_random *random) {
     uint64_t z = random->state += 0x9e3779b97f4a7c15;
     z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;

@@ -1,4 +1,4 @@
-/* Runs a trial's program on both devices and compares what they give. */
+/* run.c: runs a trial's program on the target and on the reference, and compares what they give. */
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
@@ -58,7 +58,7 @@ static void link_graph(zn_trial *t) {
     t->desc.segments = t->segment_list;
 }
 
-/* The first verdict that declines; else one that claims. */
+/* Returns the first verdict that declines, or else one that claims. */
 static zn_verdict ask(zn_trial *t) {
     const zn_conform_device *target = &t->options->target;
     zn_verdict verdicts[ZN_TRIAL_NODES] = {0};
@@ -231,7 +231,8 @@ static double as_number(uint32_t type, uint32_t word) {
     return type == ZN_I32 ? (double)(int32_t)word : number;
 }
 
-/* The relative L2 error, infinite for an unexpected NaN, and the column that is furthest off. */
+/* Returns the relative L2 error, which is infinite for an unexpected NaN, and finds the column that
+ * is furthest off. */
 static double row_error(const zn_trial_value *value, const uint32_t *got, const uint32_t *want,
                         uint32_t *worst_column) {
     const zn_value_desc *desc = &value->desc;

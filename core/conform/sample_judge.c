@@ -1,3 +1,5 @@
+/* sample_judge.c: checks a sampled token against top-k, top-p (nucleus) and min-p, with room for
+ * rounding. */
 #include "conform/sample_judge.h"
 
 #include <math.h>
@@ -5,7 +7,7 @@
 
 #include "zinc_module.h"
 
-static const double slack = 1e-4; /* of u and of top-p */
+static const double slack = 1e-4; /* the error allowed in u and in top-p */
 
 static int by_rank(const void *left, const void *right) {
     const zn_ranked_logit *a = left, *b = right;
@@ -18,7 +20,7 @@ static uint32_t count_at_least(const zn_ranked_logit *ranked, uint32_t n, double
     return count;
 }
 
-/* How many of the first n ranks top-p keeps. */
+/* Returns how many of the first n ranks top-p keeps. */
 static uint32_t nucleus(const zn_ranked_logit *ranked, uint32_t n, double top_p) {
     double total = 0, mass = 0;
     for (uint32_t i = 0; i < n; i++) total += exp((double)ranked[i].logit - ranked[0].logit);
@@ -30,8 +32,8 @@ static uint32_t nucleus(const zn_ranked_logit *ranked, uint32_t n, double top_p)
 }
 
 /* Tries each kept set of `fewest` to `most` ranks that does not part equal logits. */
-static bool draw_allows(const zn_ranked_logit *ranked, uint32_t fewest, uint32_t most,
-                        const float *controls, int32_t token) {
+static bool kept_set_allows(const zn_ranked_logit *ranked, uint32_t fewest, uint32_t most,
+                            const float *controls, int32_t token) {
     double u = controls[ZN_SAMPLE_UNIFORM], before = 0, own = 0, total = 0;
     bool kept = false;
     for (uint32_t i = 0; i < most; i++) {
@@ -71,5 +73,5 @@ bool zn_sample_allows(const float *logits, uint32_t n, const float *controls, in
         fewest = count_at_least(ranked, fewest, threshold + rounding);
         most = count_at_least(ranked, most, threshold - rounding);
     }
-    return draw_allows(ranked, fewest, most, controls, token);
+    return kept_set_allows(ranked, fewest, most, controls, token);
 }

@@ -11,7 +11,7 @@ typedef struct zn_ranked_logit {
     int32_t id;
 } zn_ranked_logit;
 
-/* `logits` has had its edits. `ranked` is room for n entries. */
+/* `logits` must have had its edits. `ranked` is room for n entries. */
 bool zn_sample_allows(const float *logits, uint32_t n, const float *controls, int32_t token,
                       zn_ranked_logit *ranked);
 

@@ -1,3 +1,5 @@
+/* sampler.c: makes the logits, logit biases and grammar masks of SAMPLE's cases, and judges the
+ * sampled tokens. */
 #include "conform/sampler.h"
 
 #include <math.h>
@@ -8,7 +10,7 @@
 
 enum { EDITS_PER_ROW = 600 };
 
-/* Temperature, top-k, top-p and min-p. */
+/* Each row is a temperature, top-k, top-p and min-p. */
 static const float settings[][4] = {
     {0, 0, 1, 0},        {1, 0, 1, 0},       {0.8F, 40, 0.95F, 0.05F},
     {1, 0, 0.9F, 0},     {1.5F, 5, 1, 0},    {0.7F, 0, 1, 0.1F},
@@ -60,8 +62,8 @@ static void add_edits(zn_trial *t, const zn_sampler *s, const float *logits) {
     }
 }
 
-/* One token, a few, half, all but the best, or none. Rows may share a mask, and the bits past the
- * vocabulary are set. Returns its row. */
+/* Adds a mask that allows one token, a few, half, all but the best, or none, and returns its row.
+ * Rows may share a mask, and the bits past the vocabulary are set. */
 static int32_t add_mask(zn_trial *t, const zn_sampler *s, const float *logits) {
     enum { ONE, FEW, HALF, NOT_BEST, NONE, SHARED };
     uint32_t kind = zn_random_int(&t->random, ONE, SHARED), best = 0;
@@ -83,7 +85,7 @@ static int32_t add_mask(zn_trial *t, const zn_sampler *s, const float *logits) {
 
 /* The counts of settings and shapes share no factor, so every pair comes up in turn. */
 static void make_row(zn_trial *t, zn_sampler *s, uint32_t row, float *logits) {
-    uint32_t turn = s->n_drawn++;
+    uint32_t turn = s->n_sampled++;
     s->shapes[row] = turn % N_SHAPES;
     make_logits(&t->random, (shape)s->shapes[row], logits, t->values[s->logits].desc.columns);
     float *controls = row_of(t, s->controls, row);
@@ -141,7 +143,7 @@ zn_sampler zn_sampler_add(zn_trial *t, uint32_t logits) {
     return s;
 }
 
-void zn_sampler_draw(zn_trial *t, zn_sampler *s, uint32_t segment, uint32_t given, uint32_t rows) {
+void zn_sampler_run(zn_trial *t, zn_sampler *s, uint32_t segment, uint32_t given, uint32_t rows) {
     zn_ranked_logit *ranked = zn_trial_allocate(t, s->vocabulary * sizeof *ranked);
     t->dims[ZN_TRIAL_O] = rows;
     t->dims[ZN_TRIAL_E] = t->dims[ZN_TRIAL_M] = 0;

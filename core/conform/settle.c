@@ -1,3 +1,4 @@
+/* settle.c: moves test inputs away from the rounding thresholds of a quantized KV cache. */
 #include "conform/settle.h"
 
 #include <stdbool.h>

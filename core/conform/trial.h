@@ -9,16 +9,16 @@
 #include "conform/random.h"
 #include "zinc_error.h"
 
-/* The dimensions, as ops.md names them. */
+/* These are the dimensions, as ops.md names them. */
 enum { ZN_TRIAL_T, ZN_TRIAL_S, ZN_TRIAL_P, ZN_TRIAL_O, ZN_TRIAL_E, ZN_TRIAL_M, ZN_TRIAL_DIMS };
 
 enum {
     ZN_TRIAL_MAX_ROWS = 300,  /* every dimension's maximum, unless the case sets another */
-    ZN_TRIAL_BRIEF_ROWS = 37, /* a prompt's, in the self-test */
+    ZN_TRIAL_BRIEF_ROWS = 37, /* the rows of a prompt in the self-test */
     ZN_TRIAL_VALUES = 128,
     ZN_TRIAL_NODES = 64,
     ZN_TRIAL_SEGMENTS = 4,
-    ZN_TRIAL_OPERANDS = 16, /* of a node or a segment */
+    ZN_TRIAL_OPERANDS = 16, /* the most that a node or a segment has */
     ZN_TRIAL_QUEUED = 64,   /* outputs not yet checked */
 };
 
@@ -56,7 +56,7 @@ typedef struct zn_trial_queued {
 } zn_trial_queued;
 
 typedef struct zn_trial {
-    /* For the whole suite. */
+    /* These fields last for the whole suite. */
     const zn_conform_options *options;
     zn_conform_totals *totals;
     uint32_t considered; /* cases so far, before a share of them is taken */
@@ -64,10 +64,10 @@ typedef struct zn_trial {
     zn_error *err;
     uint32_t page_multiple;
 
-    /* For the case to use and set. */
+    /* The case may use and set these fields. */
     zn_random random;
     uint32_t dim_max[ZN_TRIAL_DIMS];
-    uint32_t dims[ZN_TRIAL_DIMS]; /* of the next run */
+    uint32_t dims[ZN_TRIAL_DIMS]; /* the dimensions of the next run */
     zn_state_group group;
     const char *label; /* a literal that names the next runs in a failure, or NULL */
     zn_trial_value values[ZN_TRIAL_VALUES];
@@ -85,7 +85,7 @@ typedef struct zn_trial {
     const zn_segment *segment_list[ZN_TRIAL_SEGMENTS];
     const zn_state_group *group_list[1];
 
-    uint64_t page_bytes; /* on the target */
+    uint64_t page_bytes; /* a page's size on the target */
     zn_program *programs[ZN_SIDES];
     zn_ticket tickets[ZN_SIDES];
     zn_trial_queued queued[ZN_TRIAL_QUEUED];
@@ -94,11 +94,11 @@ typedef struct zn_trial {
 
 /* ---- A case's life (conform.c) ---- */
 
-/* False if the case is not to run. */
+/* Begins a case, and returns false if it is not to run. */
 ZN_PRINTF(2, 3) bool zn_trial_begin(zn_trial *t, const char *name_format, ...);
 /* Reports the case and frees what it holds. */
 void zn_trial_end(zn_trial *t);
-/* Whether all is well so far. */
+/* Tells whether all is well so far. */
 bool zn_trial_ok(const zn_trial *t);
 ZN_PRINTF(2, 3) void zn_trial_fail(zn_trial *t, const char *format, ...);
 /* The caller frees the result. NULL stops the suite. */
@@ -110,18 +110,18 @@ void zn_trial_new_segment(zn_trial *t);
 uint32_t zn_trial_input(zn_trial *t, uint32_t type, uint32_t dim, uint32_t columns);
 /* Makes the value an output of the newest segment. */
 uint32_t zn_trial_output(zn_trial *t, uint32_t value);
-/* Random, and scaled so that a product is about as large as its input. */
+/* The weights are random, and scaled so that a matmul's output is about as large as its input. */
 uint32_t zn_trial_weight(zn_trial *t, uint32_t type, uint32_t rows, uint32_t columns);
-/* The same, with unused bytes after each row. */
+/* This is zn_trial_weight, with unused bytes after each row. */
 uint32_t zn_trial_spaced_weight(zn_trial *t, uint32_t type, uint32_t rows, uint32_t columns,
                                 uint32_t gap);
-/* The same, as the second of two matrices whose bands of rows take turns. */
+/* This is zn_trial_weight, as the second of two matrices whose bands of rows are interleaved. */
 uint32_t zn_trial_banded_weight(zn_trial *t, uint32_t type, uint32_t rows, uint32_t columns,
                                 uint32_t band_rows);
 uint32_t zn_trial_vector(zn_trial *t, uint32_t n, float mean, float deviation);
 uint32_t zn_trial_frequencies(zn_trial *t, uint32_t pairs);
 uint32_t zn_trial_state(zn_trial *t, uint32_t type, uint32_t rows, uint32_t columns);
-/* An activation that a later node will produce. */
+/* Adds an activation that a later node will produce. */
 uint32_t zn_trial_activation(zn_trial *t, uint32_t type, uint32_t dim, uint32_t columns);
 
 #define ZN_OPERANDS(...) \
@@ -129,21 +129,21 @@ uint32_t zn_trial_activation(zn_trial *t, uint32_t type, uint32_t dim, uint32_t 
 
 void zn_trial_node_into(zn_trial *t, uint32_t op, const uint32_t *inputs, uint32_t n_inputs,
                         const uint32_t *outputs, uint32_t n_outputs);
-/* A node with one output, whose shape follows from its inputs. */
+/* Adds a node with one output, whose shape follows from its inputs. */
 uint32_t zn_trial_op(zn_trial *t, uint32_t op, const uint32_t *inputs, uint32_t n_inputs);
-/* Adds to the newest node. */
+/* Adds an attribute to the newest node. */
 void zn_trial_attr(zn_trial *t, uint32_t key, double value);
 
-/* With new random weights. A head_dim of 0 is the whole row. */
+/* These add a node with new random weights. A head_dim of 0 is the whole row. */
 uint32_t zn_trial_norm(zn_trial *t, uint32_t x, uint32_t head_dim);
 uint32_t zn_trial_linear(zn_trial *t, uint32_t x, uint32_t type, uint32_t n, bool bias);
-/* The same with ZN_ATTR_PRECISE. */
+/* This is zn_trial_linear with ZN_ATTR_PRECISE. */
 uint32_t zn_trial_precise_linear(zn_trial *t, uint32_t x, uint32_t type, uint32_t n, bool bias);
 uint32_t zn_trial_glu(zn_trial *t, uint32_t activation, uint32_t gate, uint32_t up);
 
 /* ---- Running (run.c). Each returns zn_trial_ok. ---- */
 
-/* Whether the target would claim every node so far. If not, the case goes on. */
+/* Tells whether the target would claim every node so far. The case goes on either way. */
 bool zn_trial_is_claimed(zn_trial *t);
 /* Claims the graph and creates both programs. */
 bool zn_trial_start(zn_trial *t);
@@ -166,8 +166,8 @@ void zn_trial_fill_segment(zn_trial *t, uint32_t segment);
 /* Fills an I32 input with numbers below `limit`, the first and last of them included. */
 void zn_trial_fill_indices(zn_trial *t, uint32_t input, uint32_t limit);
 
-/* Row counts that meet each size of kernel a module is likely to have, large and small mixed so
- * that a run finds the leavings of a larger one. */
+/* These row counts meet each size of kernel that a module is likely to have. Large and small are
+ * mixed, so that a run finds what a larger one left behind. */
 enum { ZN_TRIAL_ROW_COUNTS = 13 };
 extern const uint32_t zn_trial_row_counts[ZN_TRIAL_ROW_COUNTS];
 
@@ -188,7 +188,7 @@ void zn_conform_experts(zn_trial *t);
 void zn_conform_recurrent(zn_trial *t);
 void zn_conform_queue(zn_trial *t);
 
-/* The self-test's. */
+/* These are the self-test's cases. */
 void zn_conform_brief_dense(zn_trial *t);
 void zn_conform_brief_experts(zn_trial *t);
 void zn_conform_brief_recurrent(zn_trial *t);

@@ -1,3 +1,5 @@
+/* config.c: reads a model's hyperparameters from Hugging Face's config.json, and writes them as
+ * GGUF metadata. */
 #include "convert/config.h"
 
 #include <float.h>
@@ -68,7 +70,7 @@ static zn_status read_sizes(const json_t *json, zn_source_config *c, zn_error *e
     return st;
 }
 
-/* Options that would change the model's output and that its GGUF cannot express. */
+/* Refuses options that would change the model's output and that its GGUF cannot express. */
 static zn_status check_features(const json_t *json, zn_error *err) {
     if (zn_json_member(json, "quantization_config"))
         return zn_fail(err, ZN_UNSUPPORTED,
@@ -85,7 +87,7 @@ static zn_status read_yarn(const json_t *rope, zn_source_config *config, zn_erro
     if (zn_json_number(rope, "beta_fast", 32) != 32 || zn_json_number(rope, "beta_slow", 1) != 1 ||
         json_is_false(json_object_get(rope, "truncate")) || zn_json_member(rope, "mscale"))
         return unsupported(err, "a non-standard ramp or mscale in rope scaling", "yarn");
-    /* A reader multiplies by the standard magnitude itself. */
+    /* Whoever loads the GGUF file applies YaRN's standard magnitude by itself. */
     double standard = 1 + 0.1 * log(config->rope_factor);
     config->rope_magnitude = zn_json_number(rope, "attention_factor", standard) / standard;
     return ZN_OK;
@@ -145,7 +147,8 @@ static zn_status read_interval(const json_t *json, zn_source_config *c, zn_error
     return ZN_OK;
 }
 
-/* Text gives every section the same position, but a pair outside all three would not turn. */
+/* In M-RoPE, text gives every section the same position, but a pair outside all three sections
+ * would not turn. */
 static zn_status read_sections(const json_t *json, zn_source_config *c, zn_error *err) {
     const json_t *given = zn_json_member(rope_of(json), "mrope_section");
     for (uint32_t i = 0; i < 3; i++) {
@@ -175,7 +178,7 @@ static zn_status read_hybrid(const json_t *json, zn_source_config *c, zn_error *
     return c->delta.heads % c->delta.key_heads ? invalid(err, "linear_num_value_heads") : ZN_OK;
 }
 
-/* The ranges that the file's reader allows, so that no conversion is in vain. */
+/* Checks the ranges that the model loader allows, so that no conversion is in vain. */
 static zn_status check_ranges(const zn_source_config *c, zn_error *err) {
     bool hybrid = c->architecture->hybrid, scaled = c->rope != ZN_SOURCE_ROPE_PLAIN;
     const struct {

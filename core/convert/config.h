@@ -1,4 +1,5 @@
-/* config.h: what config.json says about a model, and the GGUF keys that say the same. Private. */
+/* config.h: a model's hyperparameters in config.json, and the GGUF keys that say the same.
+ * Private. */
 #ifndef ZN_CONVERT_CONFIG_H
 #define ZN_CONVERT_CONFIG_H
 
@@ -22,14 +23,14 @@ typedef enum {
 typedef struct zn_source_config {
     const zn_source_architecture *architecture;
     uint32_t layers, width, ffn_width, context, heads, kv_heads, head_dim, vocab_size;
-    uint32_t rotated;      /* of a head's width */
-    uint32_t draft_layers; /* after the others, for multi-token prediction */
+    uint32_t rotated;      /* how much of a head's width RoPE turns */
+    uint32_t draft_layers; /* these follow the others, for multi-token prediction (MTP) */
     struct {
         uint32_t interval; /* the last layer of every so many has attention instead */
         uint32_t taps, head_dim, key_heads, heads;
         int32_t rope_sections[4];
     } delta;
-    bool tied, untied; /* neither, when the file does not say */
+    bool tied, untied; /* both are false when the file does not say */
     double epsilon, rope_base;
     zn_source_rope rope;
     uint32_t rope_context;
@@ -40,7 +41,8 @@ typedef struct zn_source_config {
 const json_t *zn_source_text_config(const json_t *json);
 zn_status zn_source_config_read(const json_t *json, zn_source_config *config, zn_error *err);
 void zn_source_config_put(const zn_source_config *config, zn_gguf_writer *writer);
-/* Llama 3 slows its long wavelengths: what the frequency of one pair is divided by. */
+/* Returns what Llama 3's RoPE scaling divides one pair's frequency by, which slows the long
+ * wavelengths. */
 float zn_llama3_rope_divisor(const zn_source_config *config, uint32_t pair);
 
 #endif

@@ -1,4 +1,5 @@
-/* convert.c: checks everything that can be checked, then streams the tensors in batches of rows. */
+/* convert.c: converts safetensors to GGUF. It checks everything that can be checked, and then
+ * streams the tensors in batches of rows. */
 #include "zinc_convert.h"
 
 #include <stdlib.h>
@@ -9,7 +10,7 @@
 #include "quant/quant.h"
 #include "zinc_error.h"
 
-enum { BATCH_WEIGHTS = 1 << 22 }; /* between reports of progress */
+enum { BATCH_WEIGHTS = 1 << 22 }; /* progress is reported after each batch */
 
 typedef struct conversion {
     const zn_convert_options *options;
@@ -19,7 +20,7 @@ typedef struct conversion {
     zn_safetensors files;
     zn_buffer plan;
     zn_gguf_writer writer;
-    zn_buffer encoded; /* for one batch */
+    zn_buffer encoded; /* one batch's output */
     uint64_t done, total;
 } conversion;
 

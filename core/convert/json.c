@@ -1,3 +1,4 @@
+/* json.c: reads the JSON files of a Hugging Face folder, within a limit on memory. */
 #include "convert/json.h"
 
 #include <math.h>

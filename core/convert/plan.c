@@ -1,3 +1,5 @@
+/* plan.c: maps Hugging Face tensor names to GGUF's, with the permutations that RoPE and the gated
+ * delta net need. */
 #include "convert/plan.h"
 
 #include <inttypes.h>
@@ -7,18 +9,18 @@
 
 #define DRAFT_MARK "mtp.fc.weight"
 
-/* Keeps its first failure; later calls do nothing. */
+/* A planner keeps its first failure, and later calls do nothing. */
 typedef struct planner {
     const zn_source_config *config;
     zn_safetensors *files;
     zn_buffer *plan;
-    const char *root; /* of the language model's names */
+    const char *root; /* the prefix of the language model's names */
     char source_prefix[64], prefix[24];
     zn_status status;
     zn_error *err;
 } planner;
 
-/* A tensor, or a weight and its bias. A vector has no inputs. */
+/* A module is a tensor, or a weight and its bias. A vector has no inputs. */
 typedef struct module {
     const char *source_name, *name;
     uint64_t outputs, inputs;
@@ -79,7 +81,7 @@ static void add_attention(planner *p) {
     uint64_t q_width = (uint64_t)c->heads * c->head_dim;
     uint64_t kv_width = (uint64_t)c->kv_heads * c->head_dim;
     uint64_t with_gates = c->architecture->hybrid ? 2 * q_width : q_width;
-    /* The two halves of each head take turns. */
+    /* The rows of each head's two halves are interleaved. */
     const zn_reorder pairs = {0, 1, c->head_dim, c->architecture->adjacent_pairs ? 2 : 0};
     add_linear(p, ordered(plain("self_attn.q_proj", "attn_q", with_gates, c->width), pairs));
     add_linear(p, ordered(plain("self_attn.k_proj", "attn_k", kv_width, c->width), pairs));
@@ -91,7 +93,7 @@ static void add_attention(planner *p) {
     add_linear(p, plain("self_attn.o_proj", "attn_output", c->width, q_width));
 }
 
-/* In the source, the value heads of one key head lie together. In GGUF they take turns. */
+/* In the source, the value heads of one key head lie together. In GGUF they are interleaved. */
 static void add_delta_net(planner *p) {
     const zn_source_config *c = p->config;
     uint32_t d = c->delta.head_dim, heads = c->delta.heads, key_heads = c->delta.key_heads;
@@ -116,7 +118,7 @@ static void add_delta_net(planner *p) {
     add_weight(p, out);
 }
 
-/* Under the present prefixes. */
+/* Adds one layer's tensors, under the planner's present prefixes. */
 static void add_layer(planner *p, bool recurrent) {
     const zn_source_config *c = p->config;
     add_norm(p, "input_layernorm", "attn_norm", c->width);
@@ -145,7 +147,7 @@ static void leave_layers(planner *p, const char *source_prefix) {
     p->prefix[0] = '\0';
 }
 
-/* What follows the prefix, or NULL. */
+/* Returns what follows the prefix, or NULL. */
 static const char *after(const char *name, const char *prefix) {
     return name && strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
 }

@@ -1,4 +1,5 @@
-/* plan.h: which source tensor becomes which GGUF tensor, and how. Private. */
+/* plan.h: the tensor name mapping: which source tensor becomes which GGUF tensor, and how.
+ * Private. */
 #ifndef ZN_CONVERT_PLAN_H
 #define ZN_CONVERT_PLAN_H
 
@@ -17,12 +18,13 @@ typedef enum { ZN_AS_IT_IS, ZN_PLUS_ONE, ZN_MINUS_EXP } zn_value_change;
 typedef struct zn_planned_tensor {
     char name[64];
     zn_source_tensor source;
-    uint32_t type; /* which recipe.h sets */
+    uint32_t type; /* zn_recipe_apply sets it */
     zn_reorder rows, columns;
     zn_value_change change;
 } zn_planned_tensor;
 
-/* Whether the files hold the layer for multi-token prediction, which fine-tunes often drop. */
+/* Tells whether the files hold the layer for multi-token prediction (MTP), which fine-tunes often
+ * drop. */
 bool zn_plan_has_draft_layer(const zn_safetensors *files);
 
 /* Appends to `plan` a zn_planned_tensor for everything in config's layers, checking each shape.

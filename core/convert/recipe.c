@@ -1,3 +1,5 @@
+/* recipe.c: chooses each tensor's quantization type, with the mixed precision of llama.cpp's
+ * Q4_K_M. */
 #include "convert/recipe.h"
 
 #include <strings.h>
@@ -14,7 +16,7 @@ const zn_recipe *zn_recipe_named(const char *name) {
     return NULL;
 }
 
-/* The matrices to which Q4_K_M gives more bits. */
+/* A role marks the matrices to which Q4_K_M may give more bits. */
 typedef enum { ORDINARY, EMBEDDING, OUTPUT, VALUES, DOWN, ROLES } role;
 
 static role role_of(const zn_planned_tensor *tensor) {
@@ -26,7 +28,8 @@ static role role_of(const zn_planned_tensor *tensor) {
     return strstr(name, ".ffn_down.") ? DOWN : ORDINARY;
 }
 
-/* Of n such matrices: the first and last eighths, and every third between. */
+/* Among n matrices of one role, the first and last eighths are favoured, and every third
+ * between. */
 static bool is_favoured(size_t index, size_t n) {
     return index < n / 8 || index >= 7 * n / 8 || (index - n / 8) % 3 == 2;
 }
@@ -36,13 +39,13 @@ static uint32_t mixed_type(const zn_source_config *config, role r, size_t index,
     if (r == ORDINARY) return ZN_Q4_K;
     if (r == OUTPUT || r == EMBEDDING) return r == OUTPUT || !totals[OUTPUT] ? ZN_Q6_K : ZN_Q4_K;
     if (is_favoured(index, totals[r])) return ZN_Q6_K;
-    /* In a 70B model eight heads share each value head, so more bits there cost little. */
+    /* In a 70B model eight query heads share each KV head (GQA), so more bits there cost little. */
     return r == VALUES && config->layers == 80 && config->kv_heads < config->heads ? ZN_Q5_K
                                                                                    : ZN_Q4_K;
 }
 
-/* For rows that are no whole number of the type's blocks: one with smaller blocks and no fewer
- * bits. */
+/* A row that is no whole number of the type's blocks falls back to a type with smaller blocks and
+ * no fewer bits. */
 static uint32_t fit_to_row(uint32_t type, uint64_t columns) {
     while (columns % zn_type_lookup(type)->block_weights)
         type = type == ZN_Q4_K ? ZN_Q5_0 : type == ZN_Q5_K || type == ZN_Q6_K ? ZN_Q8_0 : ZN_F16;

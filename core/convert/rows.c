@@ -1,3 +1,4 @@
+/* rows.c: permutes and quantizes a tensor's rows, on several threads. */
 #include "convert/rows.h"
 
 #include <float.h>
@@ -41,7 +42,7 @@ static void read_row(const zn_planned_tensor *tensor, uint64_t row, float *out) 
         out[i] = tensor->change == ZN_PLUS_ONE ? out[i] + 1 : -expf(out[i]);
 }
 
-/* Beyond it a weight, or its block's f16 scale, may overflow. */
+/* Returns the magnitude beyond which a weight, or its block's f16 scale, may overflow. */
 static float largest_of(uint32_t type) {
     switch (type) {
     case ZN_F32: return FLT_MAX;

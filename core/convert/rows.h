@@ -1,5 +1,5 @@
-/* rows.h: reads, reorders, checks and encodes a planned tensor's rows, on several threads. Private.
- */
+/* rows.h: reads, permutes, checks and quantizes a planned tensor's rows, on several threads.
+ * Private. */
 #ifndef ZN_CONVERT_ROWS_H
 #define ZN_CONVERT_ROWS_H
 

@@ -1,5 +1,5 @@
-/* safetensors.c: a file is the length of a JSON header in 8 bytes, the header, and then the data
- * that the header's offsets count from. */
+/* safetensors.c: parses safetensors files. One is the length of a JSON header in 8 bytes, the
+ * header, and then the data that the header's offsets count from. */
 #include "convert/safetensors.h"
 
 #include <stdlib.h>

@@ -5,14 +5,14 @@
 #include "convert/json.h"
 #include "zinc_file.h"
 
-/* Start from {0}, and close whatever open returned. */
+/* Start from {0}, and call zn_safetensors_close whatever zn_safetensors_open returned. */
 typedef struct zn_safetensors {
     zn_mapping *shards;
     size_t n_shards;
     json_t *remaining; /* by name: each header entry not yet taken, with its "shard" added */
 } zn_safetensors;
 
-/* A vector has one row. Valid until zn_safetensors_close. */
+/* A tensor is valid until zn_safetensors_close. A vector has one row. */
 typedef struct zn_source_tensor {
     uint32_t type, rank;
     uint64_t rows, columns;

@@ -1,3 +1,5 @@
+/* tokenizer.c: writes a tokenizer.json's vocabulary, BPE merges, special tokens and chat templates
+ * as GGUF metadata. */
 #include "convert/tokenizer.h"
 
 #include <stdlib.h>
@@ -10,7 +12,7 @@
 
 enum { PAD_NAME_SIZE = 16 };
 
-/* Texts point into the JSON values or pad_names. */
+/* A source's texts point into its JSON values or its pad_names. */
 typedef struct source {
     json_t *tokenizer, *settings;
     const json_t *model;
@@ -58,7 +60,7 @@ static zn_status read_vocab(source *src, zn_error *err) {
     return ZN_OK;
 }
 
-/* Transformers adds those of tokenizer_config.json to those of tokenizer.json. */
+/* Transformers adds the tokens of tokenizer_config.json to those of tokenizer.json. */
 static zn_status read_added_tokens(source *src, zn_error *err) {
     const json_t *added = json_object_get(src->tokenizer, "added_tokens");
     zn_status st = ZN_OK;
@@ -178,7 +180,7 @@ static zn_status put_scores(const source *src, const json_t *merges, zn_gguf_wri
     const json_t *vocab = json_object_get(src->model, "vocab");
     zn_buffer joined = {0};
     zn_status st = ZN_OK;
-    /* Backwards, so that a token's first merge has the last word. */
+    /* The merges are read backwards, so that a token's first merge decides its score. */
     for (size_t rank = json_array_size(merges); st == ZN_OK && rank-- > 0;) {
         zn_buffer_truncate(&joined, 0);
         st = append_merge(json_array_get(merges, rank), "", &joined, err);
@@ -212,7 +214,7 @@ static zn_status put_one_template(const char *key, zn_str text, zn_gguf_writer *
     return ZN_OK;
 }
 
-/* One template, or a list of named ones, in which the last of a name counts. */
+/* The config has one template, or a list of named ones in which the last of a name counts. */
 static zn_status put_embedded_templates(const json_t *given, zn_gguf_writer *writer,
                                         zn_error *err) {
     if (json_is_string(given))

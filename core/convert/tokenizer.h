@@ -9,7 +9,7 @@
 zn_status zn_convert_tokenizer(const char *folder, const json_t *config, uint32_t vocab_size,
                                zn_gguf_writer *writer, zn_error *err);
 
-/* What GGUF can say about the steps of a tokenizer.json. */
+/* A kind is what GGUF can say about the steps of a tokenizer.json. */
 typedef struct zn_tokenizer_kind {
     const char *pre;   /* NULL for SentencePiece */
     bool space_prefix; /* SentencePiece only */

@@ -1,5 +1,5 @@
-/* tokenizer_kind.c: recognises the steps of a tokenizer.json. A wrong guess would silently make the
- * model worse, so anything unfamiliar is refused. */
+/* tokenizer_kind.c: recognises the normalizer and pre-tokenizer of a tokenizer.json. A wrong guess
+ * would silently make the model worse, so anything unfamiliar is refused. */
 #include "convert/tokenizer.h"
 #include "text/tokenizer/split.h"
 #include "zinc_error.h"
@@ -14,7 +14,8 @@ static bool is_set(const json_t *object, const char *key) {
     return json_is_true(json_object_get(object, key));
 }
 
-/* A stage is absent, one step, or a Sequence of them under `list`. NULL past the last. */
+/* A stage is absent, one step, or a Sequence of them under `list`. Returns NULL past the last
+ * step. */
 static const json_t *step_at(const json_t *tokenizer, const char *stage, const char *list,
                              size_t index) {
     const json_t *step = zn_json_member(tokenizer, stage);
@@ -38,7 +39,7 @@ static zn_status refuse(zn_error *err, const char *what, const char *name) {
                    what, name);
 }
 
-/* NULL if the step is not one that cuts by a pattern and keeps every piece. */
+/* Returns the step's pattern, or NULL unless the step splits by one and keeps all of the text. */
 static const char *pattern_of(const json_t *step) {
     if (has_text(step, "type", "ByteLevel")) return ZN_PATTERN_GPT2;
     if (has_text(step, "type", "Digits") && is_set(step, "individual_digits"))

@@ -1,4 +1,5 @@
-/* gguf.c: joins a model's parts into one file and finds its keys and tensors by name. */
+/* gguf.c: joins the parts of a split (sharded) GGUF model, and finds its metadata keys and tensors
+ * by name. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -15,7 +16,7 @@ typedef struct named {
 struct zn_gguf {
     zn_gguf_part *parts;
     size_t n_parts;
-    zn_gguf_tensor *tensors; /* of all parts, which own the names */
+    zn_gguf_tensor *tensors; /* every part's tensors; the parts own the names */
     size_t n_tensors;
     named *keys_by_name, *tensors_by_name;
 };
@@ -101,7 +102,7 @@ static zn_status open_split(zn_gguf *file, const char *path, int64_t given, zn_e
 /* Takes over *part on success. */
 static zn_status adopt_part(zn_gguf *file, zn_gguf_part *part, const char *path, zn_error *err) {
     int64_t count = zn_gguf_part_int(part, "split.count", 1);
-    if (count == 0) count = 1; /* as a merged file has it */
+    if (count == 0) count = 1; /* a merged file has a count of 0 */
     int64_t index = count > 1 ? zn_gguf_part_int(part, "split.no", -1) : 0;
     if (count > UINT16_MAX)
         return zn_fail(err, ZN_BAD_FILE, "%.700s claims over %d parts; download the file again",

@@ -22,10 +22,10 @@ typedef enum zn_gguf_type {
     ZN_GGUF_F64 = 12,
 } zn_gguf_type;
 
-/* A key and its value. A scalar reads as an array of one. */
+/* A metadata key has a name and a value. A scalar reads as an array of one. */
 typedef struct zn_gguf_key {
     const char *name;
-    zn_gguf_type type; /* of each element */
+    zn_gguf_type type; /* the type of each element */
     bool is_array;
     uint64_t count;
     const uint8_t *data; /* as in the file, unaligned: read it through the calls below */
@@ -33,8 +33,8 @@ typedef struct zn_gguf_key {
 
 #define ZN_GGUF_MAX_RANK 4
 
-/* Its type's size is known and its bytes are inside the file, but zinc may be unable to decode it:
- * see zn_type_check_supported. */
+/* A tensor's type has a known size and its bytes are inside the file, but zinc may be unable to
+ * decode it: see zn_type_check_supported. */
 typedef struct zn_gguf_tensor {
     const char *name;
     uint32_t type;
@@ -53,14 +53,14 @@ zn_status zn_gguf_open(const char *path, zn_gguf **out, zn_error *err);
 void zn_gguf_close(zn_gguf *file);
 uint32_t zn_gguf_version(const zn_gguf *file);
 
-/* In file order. A split model has its first part's keys and every part's tensors. The
- * tensors are one array. */
+/* Keys and tensors are in file order. A split model has its first part's keys and every part's
+ * tensors. The tensors are one array. */
 size_t zn_gguf_key_count(const zn_gguf *file);
 const zn_gguf_key *zn_gguf_key_at(const zn_gguf *file, size_t index);
 size_t zn_gguf_tensor_count(const zn_gguf *file);
 const zn_gguf_tensor *zn_gguf_tensor_at(const zn_gguf *file, size_t index);
 
-/* NULL when absent. */
+/* These return NULL for a name that the file lacks. */
 const zn_gguf_key *zn_gguf_find_key(const zn_gguf *file, const char *name);
 const zn_gguf_tensor *zn_gguf_find_tensor(const zn_gguf *file, const char *name);
 
@@ -70,11 +70,11 @@ void zn_gguf_evict(const zn_gguf *file, const void *data, uint64_t size);
 
 /* ---- Values ---- */
 
-/* "u32", "string" and so on. */
+/* Returns "u32", "string" and so on. */
 const char *zn_gguf_type_name(zn_gguf_type type);
 
-/* Element `index`. False if there is none or it is of another kind. Any integer type or bool reads
- * as an integer, if it fits; any number reads as a real. */
+/* These read element `index`, and return false if there is none or it is of another kind. Any
+ * integer type or bool reads as an integer, if it fits; any number reads as a real. */
 bool zn_gguf_int_at(const zn_gguf_key *key, uint64_t index, int64_t *out);
 bool zn_gguf_real_at(const zn_gguf_key *key, uint64_t index, double *out);
 /* Walks a key of type ZN_GGUF_STRING: start with *cursor = key->data; call key->count times. */
@@ -82,8 +82,8 @@ zn_str zn_gguf_next_string(const uint8_t **cursor);
 
 typedef enum zn_gguf_need { ZN_GGUF_OPTIONAL, ZN_GGUF_REQUIRED } zn_gguf_need;
 
-/* Scalars. An absent optional key leaves *out alone, so set it to the default first. An absent
- * required key, another kind of value or one out of range is ZN_BAD_FILE. */
+/* These read scalars. An absent optional key leaves *out alone, so set it to the default first. An
+ * absent required key, another kind of value or one out of range is ZN_BAD_FILE. */
 zn_status zn_gguf_get_u32(const zn_gguf *file, const char *name, zn_gguf_need need, uint32_t *out,
                           zn_error *err);
 zn_status zn_gguf_get_f32(const zn_gguf *file, const char *name, zn_gguf_need need, float *out,

@@ -1,4 +1,5 @@
-/* part.c: parses one file. Every length and count is checked against the bytes that are left. */
+/* part.c: parses one GGUF file. Every length and count is checked against the bytes that are
+ * left. */
 #include "gguf/part.h"
 
 #include <inttypes.h>
@@ -119,7 +120,7 @@ static zn_status take_tensor(reader *in, zn_gguf_tensor *tensor, uint64_t *offse
     return in->ended ? ends_early(err, "tensor", tensor->name) : size_tensor(tensor, err);
 }
 
-/* `in` is at the end of the records. */
+/* Finds each tensor's data. `in` must be at the end of the tensor records. */
 static zn_status place_tensors(reader *in, zn_gguf_part *part, const uint64_t *offsets,
                                zn_error *err) {
     int64_t stated = zn_gguf_part_int(part, "general.alignment", ZN_GGUF_DEFAULT_ALIGNMENT);
@@ -144,7 +145,8 @@ static zn_status place_tensors(reader *in, zn_gguf_part *part, const uint64_t *o
             return zn_fail(err, ZN_BAD_FILE,
                            "tensor '%.80s' is at the misaligned offset %" PRIu64 DAMAGED,
                            tensor->name, offsets[i]);
-        /* Or a small file could ask for any amount of memory. */
+        /* Without this check, a small file whose tensors overlap could ask for any amount of
+         * memory. */
         if (tensor->bytes > unclaimed)
             return zn_fail(err, ZN_BAD_FILE, "its tensors overlap" DAMAGED);
         unclaimed -= tensor->bytes;

@@ -7,7 +7,7 @@
 
 enum { ZN_GGUF_DEFAULT_ALIGNMENT = 32 };
 
-/* Owns its mapping, its arrays and the names in them. */
+/* A part owns its mapping, its arrays and the names in them. */
 typedef struct zn_gguf_part {
     zn_mapping mapping;
     uint32_t version;
@@ -16,14 +16,14 @@ typedef struct zn_gguf_part {
     size_t n_keys, n_tensors;
 } zn_gguf_part;
 
-/* Names may still repeat. Close the part whatever the result. */
+/* Opens one file, without checking whether names repeat. Close the part whatever the result. */
 zn_status zn_gguf_part_open(const char *path, zn_gguf_part *part, zn_error *err);
 void zn_gguf_part_close(zn_gguf_part *part);
-/* An integer key by linear search, for the few that describe the container. -1 if it holds
- * something else. */
+/* Finds an integer key by linear search, for the few that describe the container. Returns -1 if the
+ * key holds something else. */
 int64_t zn_gguf_part_int(const zn_gguf_part *part, const char *name, int64_t fallback);
 
-/* The size of one element; for a string, of its length field. */
+/* Returns the size of one element, or for a string that of its length field. */
 size_t zn_gguf_type_size(zn_gguf_type type);
 
 #endif

@@ -1,4 +1,5 @@
-/* value.c: reads the values of keys. Like the rest of zinc, it assumes a little-endian machine. */
+/* value.c: reads the values of GGUF metadata keys. Like the rest of zinc, it assumes a
+ * little-endian machine. */
 #include "gguf/part.h"
 
 static const struct {

@@ -1,3 +1,5 @@
+/* writer.c: writes a GGUF file: the metadata and tensor records first, then the tensors as a
+ * stream. */
 #include "gguf/writer.h"
 
 #include <assert.h>

@@ -20,7 +20,7 @@ void zn_gguf_put_u32(zn_gguf_writer *writer, const char *name, uint32_t value);
 void zn_gguf_put_f32(zn_gguf_writer *writer, const char *name, float value);
 void zn_gguf_put_bool(zn_gguf_writer *writer, const char *name, bool value);
 void zn_gguf_put_string(zn_gguf_writer *writer, const char *name, zn_str value);
-/* values are zn_str for ZN_GGUF_STRING, else the C type of that name. */
+/* `values` are zn_str for ZN_GGUF_STRING, and otherwise the C type of that name. */
 void zn_gguf_put_array(zn_gguf_writer *writer, const char *name, zn_gguf_type type,
                        const void *values, size_t count);
 /* The name has at most 63 bytes, no dimension is 0, and dims[0] is a whole number of blocks. */
@@ -28,10 +28,10 @@ void zn_gguf_put_tensor(zn_gguf_writer *writer, const char *name, uint32_t type,
                         const uint64_t *dims, uint32_t rank);
 
 zn_status zn_gguf_writer_begin(zn_gguf_writer *writer, const char *path, zn_error *err);
-/* The next bytes of the current tensor; a call does not span two. */
+/* Writes the next bytes of the current tensor. One call must not span two tensors. */
 zn_status zn_gguf_writer_write(zn_gguf_writer *writer, const void *data, size_t size,
                                zn_error *err);
-/* Only now does the file appear under its name. */
+/* Completes the file, which only then appears under its name. */
 zn_status zn_gguf_writer_finish(zn_gguf_writer *writer, zn_error *err);
 /* Removes an unfinished file. */
 void zn_gguf_writer_free(zn_gguf_writer *writer);

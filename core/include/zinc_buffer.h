@@ -1,4 +1,4 @@
-/* zinc_buffer.h: a growable run of bytes, and a view of someone else's.
+/* zinc_buffer.h: a growable byte buffer, and a string view.
  * Threads: no shared state; a buffer belongs to one thread at a time. */
 #ifndef ZINC_BUFFER_H
 #define ZINC_BUFFER_H
@@ -9,13 +9,13 @@
 
 #include "zinc_status.h"
 
-/* Borrowed bytes. They may hold NUL and need not end in one. */
+/* A string view borrows its bytes. They may hold NUL and need not end in one. */
 typedef struct zn_str {
     const char *data;
     size_t size;
 } zn_str;
 
-/* The arguments of "%.*s", cut so that a name from a file cannot fill a message. */
+/* This gives the arguments of "%.*s", cut so that a name from a file cannot fill a message. */
 #define ZN_STR_ARG(str) (int)((str).size < 80 ? (str).size : 80), (str).data
 
 static inline zn_str zn_str_of(const char *text) {
@@ -39,12 +39,12 @@ static inline bool zn_str_ends_with(zn_str str, const char *text) {
     return size <= str.size && memcmp(str.data + str.size - size, text, size) == 0;
 }
 
-/* Where the text first is, or NULL. */
+/* Returns where the text first occurs, or NULL. */
 static inline const char *zn_str_find(zn_str str, const char *text) {
     return str.data ? memmem(str.data, str.size, text, strlen(text)) : NULL;
 }
 
-/* Byte order; a prefix comes first. */
+/* Compares by bytes. A prefix comes first. */
 int zn_str_compare(zn_str a, zn_str b);
 
 /* {0} is empty. Once data is not NULL, a NUL follows its last byte. A failed allocation sets
@@ -63,10 +63,10 @@ void zn_buffer_putc(zn_buffer *buffer, char byte);
 ZN_PRINTF(2, 3) void zn_buffer_printf(zn_buffer *buffer, const char *format, ...);
 /* Shortens to `size` bytes and keeps the memory. */
 void zn_buffer_truncate(zn_buffer *buffer, size_t size);
-/* Leaves it empty and usable. */
+/* Frees the memory, and leaves the buffer empty and usable. */
 void zn_buffer_free(zn_buffer *buffer);
 
-/* NUL-terminated, and valid until the buffer next changes. */
+/* The view ends in a NUL, and is valid until the buffer next changes. */
 static inline zn_str zn_buffer_str(const zn_buffer *buffer) {
     return (zn_str){buffer->data ? buffer->data : "", buffer->size};
 }

@@ -9,7 +9,7 @@
 /* Turns the message into "PREFIX: message". Accepts a NULL err. */
 ZN_PRINTF(2, 3) void zn_error_prepend(zn_error *err, const char *format, ...);
 
-/* The same, evaluating to status. */
+/* This is zn_error_prepend as an expression, whose value is `status`. */
 #define zn_error_prefix(err, status, ...) (zn_error_prepend((err), __VA_ARGS__), (status))
 
 #endif

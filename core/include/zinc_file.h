@@ -10,13 +10,13 @@
 bool zn_file_exists(const char *path);
 /* Appends the whole file, which may be a pipe. A missing one is ZN_NOT_FOUND. */
 zn_status zn_file_read(const char *path, zn_buffer *out, zn_error *err);
-/* The same for a file that a person saved, which is small: UTF-16 becomes UTF-8, and a byte order
- * mark goes. */
+/* Appends a small text file that a person saved. UTF-16 becomes UTF-8, and a byte order mark is
+ * dropped. */
 zn_status zn_file_read_text(const char *path, zn_buffer *out, zn_error *err);
 /* Creates the folder and any missing parents. */
 zn_status zn_make_dirs(const char *path, zn_error *err);
 
-/* A read-only view of a whole regular file. An empty file has NULL data. */
+/* A mapping is a read-only view (mmap) of a whole regular file. An empty file has NULL data. */
 typedef struct zn_mapping {
     const uint8_t *data;
     uint64_t size;
@@ -34,7 +34,7 @@ static inline zn_str zn_mapping_str(const zn_mapping *mapping) {
  * They stay readable. */
 void zn_mapping_evict(const zn_mapping *mapping, const void *data, uint64_t size);
 
-/* A file that appears under its name complete or not at all. Write to `stream`. */
+/* An atomic file appears under its name complete or not at all. Write to `stream`. */
 typedef struct zn_atomic_file {
     FILE *stream;
     char path[ZN_PATH_MAX], temporary[ZN_PATH_MAX];
@@ -48,7 +48,7 @@ zn_status zn_atomic_file_commit(zn_atomic_file *file, zn_error *err);
 /* Does nothing to {0} or to a closed file. */
 void zn_atomic_file_discard(zn_atomic_file *file);
 
-/* Open, write and commit in one call. */
+/* Opens, writes and commits an atomic file in one call. */
 zn_status zn_file_write(const char *path, const void *data, size_t size, zn_error *err);
 
 #endif

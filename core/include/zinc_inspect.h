@@ -11,12 +11,13 @@
 
 struct json_t;
 
-/* {"version", "metadata": {KEY: value}, "tensors": [{"name", "shape", "type", "bytes"}]}. An
- * array's value is {"type", "count", "first"}. The caller owns *out, which is NULL on failure. */
+/* Describes a file as {"version", "metadata": {KEY: value}, "tensors": [{"name", "shape", "type",
+ * "bytes"}]}. An array's value is {"type", "count", "first"}. The caller owns *out, which is NULL
+ * on failure. */
 zn_status zn_inspect_file(const char *path, struct json_t **out, zn_error *err);
 
 typedef struct zn_tokenize_options {
-    bool add_bos;       /* if the model wants it */
+    bool add_bos;       /* adds BOS, if the model wants it */
     bool match_control; /* text that spells a control token becomes that token */
 } zn_tokenize_options;
 

@@ -14,20 +14,20 @@ uint32_t zn_log_level(void);
 /* Writes "level(scope): text" and a newline. */
 ZN_PRINTF(3, 4) void zn_log(uint32_t level, const char *scope, const char *format, ...);
 
-/* Draws a bar if stderr is a terminal. It goes when done reaches total, or at the next log line.
- * A total of 0 is unknown. Cheap enough to call often. */
+/* Shows a progress bar if stderr is a terminal. The bar goes when done reaches total, or at the
+ * next log line. A total of 0 is unknown. This is cheap enough to call often. */
 void zn_progress(const char *stage, uint64_t done, uint64_t total);
-/* The same, with a few words after the bar. */
+/* This is zn_progress, with a few words after the bar. */
 void zn_progress_noted(const char *stage, uint64_t done, uint64_t total, const char *note);
 void zn_progress_clear(void);
 
-/* Sets *err to "cannot ACTION PATH", with errno's cause and its remedy. Never ZN_OK. */
+/* Sets *err to "cannot ACTION PATH", with errno's cause and its remedy. It never returns ZN_OK. */
 zn_status zn_file_fail(zn_error *err, const char *action, const char *path);
 
 #define zn_out_of_memory(err) \
     zn_fail((err), ZN_NO_MEMORY, "out of host memory; close other programs or use a smaller model")
 
-/* Monotonic. */
+/* Reads the monotonic clock. */
 double zn_clock_seconds(void);
 
 #endif

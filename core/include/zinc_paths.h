@@ -13,8 +13,9 @@ zn_status zn_path_format(char out[ZN_PATH_MAX], zn_error *err, const char *forma
 
 typedef enum zn_user_dir { ZN_DIR_CACHE, ZN_DIR_DATA, ZN_DIR_CONFIG } zn_user_dir;
 
-/* `relative` ("" for the folder itself) under zinc's folder of that kind: $XDG_CACHE_HOME/zinc and
- * its like, else the platform's place under $HOME. ZN_NOT_FOUND when neither is set. */
+/* Gives the path of `relative` ("" for the folder itself) under zinc's folder of that kind:
+ * $XDG_CACHE_HOME/zinc and its like, else the platform's place under $HOME. Returns ZN_NOT_FOUND
+ * when neither is set. */
 zn_status zn_user_path(zn_user_dir dir, const char *relative, char out[ZN_PATH_MAX], zn_error *err);
 
 #endif

@@ -101,7 +101,8 @@ typedef struct zn_settings zn_settings;
 
 const zn_setting_info *zn_setting_describe(zn_setting id);
 
-/* The defaults, overlaid with the environment. The caller owns *out, which is NULL on failure. */
+/* Makes the defaults, overlaid with the environment. The caller owns *out, which is NULL on
+ * failure. */
 zn_status zn_settings_create(zn_settings **out, zn_error *err);
 /* Accepts NULL. */
 void zn_settings_destroy(zn_settings *settings);
@@ -119,26 +120,27 @@ zn_status zn_settings_read(zn_settings *settings, const char *path, zn_error *er
  * this puts the file and the line before it. */
 void zn_settings_locate(const zn_settings *settings, zn_error *err);
 
-/* The names of the [model.NAME] sections in order, then NULL. */
+/* Returns the name of the index-th [model.NAME] section, or NULL past the last. */
 const char *zn_settings_model_name(const zn_settings *settings, uint32_t index);
-/* A copy in which that section's values replace the rest of the file's, and which has no model but
- * the section's. The caller owns *out, which is NULL on failure. */
+/* Makes a copy in which that section's values replace the rest of the file's, and which has no
+ * model but the section's. The caller owns *out, which is NULL on failure. */
 zn_status zn_settings_for_model(const zn_settings *settings, uint32_t index, zn_settings **out,
                                 zn_error *err);
 
-/* Valid until the setting changes; never NULL. */
+/* The text is never NULL, and is valid until the setting changes. */
 const char *zn_settings_text(const zn_settings *settings, zn_setting id);
-/* An integer, a size in bytes, a list's first number, or a switch as 0 or 1. */
+/* Returns an integer, a size in bytes, a list's first number, or a switch as 0 or 1. */
 int64_t zn_settings_integer(const zn_settings *settings, zn_setting id);
 /* Returns how many numbers the list has. */
 uint32_t zn_settings_list(const zn_settings *settings, zn_setting id, int64_t items[ZN_MAX_LIST]);
 double zn_settings_real(const zn_settings *settings, zn_setting id);
-/* False while the setting has its default. */
+/* Returns false while the setting has its default. */
 bool zn_settings_given(const zn_settings *settings, zn_setting id);
 
 zn_setting_source zn_settings_source(const zn_settings *settings, zn_setting id);
 
-/* How many single-character edits turn a into b: for suggesting the word that was meant. */
+/* Counts the single-character edits that turn a into b (the Levenshtein distance), for suggesting
+ * the word that was meant. */
 uint32_t zn_edit_distance(const char *a, const char *b);
 
 #endif

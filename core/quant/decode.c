@@ -1,5 +1,6 @@
-/* decode.c: the reference decoders, written to be checked by eye. Scales are multiplied together
- * before they meet a code, which fixes the rounding. */
+/* decode.c: the reference dequantization of GGUF's block types (Q4_0, the K-quants, IQ4, MXFP4),
+ * written to be checked by eye. Scales are multiplied together before they meet a code, which fixes
+ * the rounding. */
 #include <math.h>
 #include <string.h>
 
@@ -49,7 +50,7 @@ static void decode_q5_1(const uint8_t *block, float *out) {
     }
 }
 
-/* 32 weights whose nibbles each choose one of 16 levels. */
+/* Decodes 32 weights whose nibbles each choose one of a codebook's 16 levels. */
 static void decode_levels(const uint8_t *nibbles, const float *levels, float scale, float *out) {
     for (int i = 0; i < 32; i++) out[i] = scale * levels[nibble_of_32(nibbles, i)];
 }
@@ -93,7 +94,7 @@ static void group_scales(const uint8_t *block, int group, float *scale, float *m
     *minimum = f16_at(block + 2) * (float)m;
 }
 
-/* fifths is NULL for Q4_K. Two neighbouring groups share 32 bytes of nibbles. */
+/* `fifths` is NULL for Q4_K. Two neighbouring groups share 32 bytes of nibbles. */
 static void decode_groups(const uint8_t *block, const uint8_t *nibbles, const uint8_t *fifths,
                           float *out) {
     for (int group = 0; group < 8; group++) {

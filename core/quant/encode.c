@@ -1,5 +1,5 @@
-/* encode.c: rounds weights to the nearest code. In Q4_0 and Q8_0 a block's scale spans its largest
- * weight; the other types search for the scale with the least error. */
+/* encode.c: quantizes weights by rounding to the nearest code (RTN). In Q4_0 and Q8_0 a block's
+ * scale spans its largest weight; the K-quants search for the scale with the least error. */
 #include <math.h>
 #include <string.h>
 
@@ -13,7 +13,7 @@ static void put_u16(uint8_t *bytes, uint16_t value) {
     bytes[1] = (uint8_t)(value >> 8);
 }
 
-/* The weight furthest from zero, with its sign. */
+/* Returns the weight furthest from zero, with its sign. */
 static float extreme(const float *weights) {
     float found = 0;
     for (int i = 0; i < BLOCK; i++)
@@ -27,7 +27,7 @@ static float put_scale(uint8_t *block, float scale) {
     return scale != 0 ? 1 / scale : 0;
 }
 
-/* Written so that NaN, whose conversion is undefined, becomes 0. */
+/* The comparison is written so that NaN, whose conversion is undefined, becomes 0. */
 static int truncate_within(float value, int highest) {
     if (value >= (float)highest) return highest;
     return value > 0 ? (int)value : 0;
@@ -69,14 +69,14 @@ static void encode_q5_0(const float *weights, uint8_t *block) {
     }
 }
 
-/* The multiple of `unit` nearest to a group's scale, moved by `nudge` and kept in range. */
+/* Returns the multiple of `unit` nearest to a group's scale, moved by `nudge` and kept in range. */
 static int multiple_of(float scale, float unit, int nudge, int lowest, int highest) {
     float multiple = unit != 0 ? roundf(scale / unit) + (float)nudge : 0;
     return lowest + truncate_within(multiple - (float)lowest, highest - lowest);
 }
 
-/* Q4_K and Q5_K: eight groups, whose scales and minimums are 6-bit multiples of the block's two.
- * Rounding those moves the codes, so the neighbouring multiples are tried too. */
+/* Q4_K and Q5_K have eight groups, whose scales and minimums are 6-bit multiples of the block's
+ * two. Rounding those moves the codes, so the neighbouring multiples are tried too. */
 static void encode_groups(const float *weights, int highest, uint8_t *block, uint8_t *codes) {
     zn_scale fits[8], largest = {0, 0};
     for (int g = 0; g < 8; g++) {
@@ -131,7 +131,7 @@ static void encode_q5_k(const float *weights, uint8_t *block) {
     }
 }
 
-/* Sixteen groups, whose scales are 8-bit multiples of the block's. */
+/* Q6_K has sixteen groups, whose scales are 8-bit multiples of the block's. */
 static void encode_q6_k(const float *weights, uint8_t *block) {
     enum { GROUP = 16 };
     float scales[16], furthest = 0;

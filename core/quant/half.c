@@ -1,4 +1,4 @@
-/* half.c: the two 16-bit floats, in integer arithmetic so that every machine agrees. */
+/* half.c: converts to and from f16 and bf16, in integer arithmetic so that every machine agrees. */
 #include <string.h>
 
 #include "quant/quant.h"

@@ -1,5 +1,5 @@
-/* quant.h: GGUF's element types, with reference decoders and encoders. Types are GGUF's numbers
- * (ZN_F32 and so on). Encoded bytes need no alignment. Threads: any. */
+/* quant.h: GGUF's element types, with the reference quantization and dequantization. Types are
+ * GGUF's numbers (ZN_F32 and so on). Quantized bytes need no alignment. Threads: any. */
 #ifndef ZN_QUANT_QUANT_H
 #define ZN_QUANT_QUANT_H
 
@@ -13,15 +13,16 @@ typedef struct zn_type_info {
     uint32_t block_bytes;
 } zn_type_info;
 
-/* NULL for a number that GGUF has not assigned. */
+/* Returns NULL for a number that GGUF has not assigned. */
 const zn_type_info *zn_type_lookup(uint32_t type);
-/* "unknown" for such a number. */
+/* Returns "unknown" for a number that GGUF has not assigned. */
 const char *zn_type_name(uint32_t type);
-/* Ignores case. */
+/* Ignores letter case. */
 bool zn_type_from_name(const char *name, uint32_t *type);
-/* The size of n weights, a whole number of blocks, of a type whose size is known. */
+/* Returns the size of n weights, a whole number of blocks, of a type whose size is known. */
 uint64_t zn_type_bytes(uint32_t type, uint64_t n);
-/* ZN_OK for a type that zinc can run; else ZN_UNSUPPORTED, naming it and one to use instead. */
+/* Returns ZN_OK for a type that zinc can run, and otherwise ZN_UNSUPPORTED, naming it and one to
+ * use instead. */
 zn_status zn_type_check_supported(uint32_t type, zn_error *err);
 
 /* Both take n weights, a whole number of blocks, and return false for a type that they lack;

@@ -1,13 +1,14 @@
-/* scale.c: a scale that just spans the weights is seldom the best one. Scales near it are tried,
- * each is refitted to the codes that it gives by least squares, and the least error wins. */
+/* scale.c: the K-quants' search for a scale. One that just spans the weights is seldom the best.
+ * Scales near it are tried, each is refitted to the codes that it gives by least squares, and the
+ * least error wins. */
 #include "quant/scale.h"
 
 #include <math.h>
 
-/* Independent sums, which the compiler can keep in one vector. */
+/* The accumulators are independent, so that the compiler can keep them in one vector. */
 enum { LANES = 4 };
 
-/* Written so that NaN becomes the lowest code. */
+/* The comparisons are written so that NaN becomes the lowest code. */
 static inline float nearest(float value, float lowest, float highest) {
     value = value > lowest ? value : lowest;
     value = value < highest ? value : highest;
@@ -22,7 +23,7 @@ static float total(const float *lanes) {
     return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]);
 }
 
-/* Sums over a group of its codes, their squares, and their products with the weights. */
+/* These are a group's sums of its codes, of their squares, and of each code times its weight. */
 typedef struct {
     float codes, squares, products;
 } moments;
@@ -59,7 +60,7 @@ float zn_scale_centred(const float *weights, int n, int half) {
 }
 
 zn_scale zn_scale_shifted(const float *weights, int n, int highest) {
-    /* How many steps a try moves each end of the range inwards. */
+    /* Each try moves the ends of the range inwards by one of these numbers of steps. */
     static const float cuts[] = {-0.3f, 0, 0.25f, 0.5f, 0.8f};
     enum { CUTS = sizeof cuts / sizeof *cuts };
     float low = 0, high = weights[0], sum = 0, count = (float)n, best_gain = -1;

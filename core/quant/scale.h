@@ -9,14 +9,14 @@ typedef struct zn_scale {
     float scale, minimum;
 } zn_scale;
 
-/* For codes from -half to half - 1, and no minimum. The scale may be negative. */
+/* Fits codes from -half to half - 1, with no minimum. The scale may be negative. */
 float zn_scale_centred(const float *weights, int n, int half);
-/* For codes from 0 to highest. Neither number is negative. */
+/* Fits codes from 0 to highest. Neither the scale nor the minimum is negative. */
 zn_scale zn_scale_shifted(const float *weights, int n, int highest);
 
-/* Of rounding each weight to its nearest code. */
+/* Returns the squared error of rounding each weight to its nearest code. */
 float zn_scale_error(const float *weights, int n, zn_scale fit, int lowest, int highest);
-/* Those codes, less `lowest`. */
+/* Writes each weight's nearest code, less `lowest`. */
 void zn_scale_codes(const float *weights, int n, zn_scale fit, int lowest, int highest,
                     uint8_t *codes);
 

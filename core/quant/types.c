@@ -30,7 +30,7 @@ uint64_t zn_type_bytes(uint32_t type, uint64_t n) {
     return n / types[type].block_weights * types[type].block_bytes;
 }
 
-/* The commonly published file that is nearest in size. */
+/* Returns the commonly published quantization that is nearest in size. */
 static const char *nearest_recipe(const zn_type_info *info) {
     uint32_t bits = info && info->block_weights ? 8 * info->block_bytes / info->block_weights : 4;
     if (bits >= 8) return "Q8_0";

@@ -1,4 +1,4 @@
-/* half.h: IEEE half precision in portable C. */
+/* half.h: converts IEEE half precision (f16) in portable C. */
 #ifndef ZN_CPU_HALF_H
 #define ZN_CPU_HALF_H
 

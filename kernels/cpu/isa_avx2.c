@@ -1,3 +1,4 @@
+/* isa_avx2.c: builds the CPU kernels for AVX2. */
 #include "kernels.h"
 
 #if defined(__x86_64__)

@@ -1,3 +1,4 @@
+/* isa_avx512.c: builds the CPU kernels for AVX-512. */
 #include "kernels.h"
 
 #if defined(__x86_64__)

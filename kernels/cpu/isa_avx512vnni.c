@@ -1,3 +1,4 @@
+/* isa_avx512vnni.c: builds the CPU kernels for AVX-512 with VNNI. */
 #include "kernels.h"
 
 #if defined(__x86_64__)

@@ -1,3 +1,4 @@
+/* isa_neon.c: builds the CPU kernels for Arm NEON. */
 #include "kernels.h"
 
 #if defined(__aarch64__)

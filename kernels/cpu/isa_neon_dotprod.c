@@ -1,3 +1,4 @@
+/* isa_neon_dotprod.c: builds the CPU kernels for Arm NEON with the dot product instructions. */
 #include "kernels.h"
 
 #if defined(__aarch64__)

@@ -1,3 +1,4 @@
+/* isa_scalar.c: builds the CPU kernels with no intrinsics, for any processor. */
 #include "simd/portable.h"
 #include "vector/table.h"
 

@@ -1,5 +1,5 @@
-/* kernels.h: the loops of the fast path, built once for each instruction set from the same source.
- * They work on plain arrays, and need no alignment. Threads: any. */
+/* kernels.h: the SIMD kernels of the fast path, built once for each instruction set from the same
+ * source. They work on plain arrays, and need no alignment. Threads: any. */
 #ifndef ZN_CPU_KERNELS_H
 #define ZN_CPU_KERNELS_H
 
@@ -9,21 +9,21 @@
 
 enum { ZN_INT8_BLOCK = 32 };
 
-/* 32 activations, each about scale * code. */
+/* A block is 32 activations quantized to int8, each about scale * code. */
 typedef struct zn_int8_block {
     int8_t codes[ZN_INT8_BLOCK];
     float scale;
-    float sum;          /* of all 32, as rounded */
-    float half_sums[2]; /* of each 16 */
+    float sum;          /* the sum of all 32, as rounded */
+    float half_sums[2]; /* the sum of each 16 */
 } zn_int8_block;
 
-/* sums[t][r] += x[t] . weights[r], for the rows of one tile (layout.h). `weights` is n_blocks of
- * the type's blocks; `x` is [32 columns of them][token]. */
+/* Computes acc[t][r] += x[t] . weights[r], for the rows of one tile (layout.h). `weights` is
+ * n_blocks of the type's blocks; `x` is [32 columns of them][token]. */
 typedef void zn_block_kernel(const uint8_t *weights, size_t n_blocks, const zn_int8_block *x,
-                             size_t n_tokens, float *sums, size_t sums_stride);
+                             size_t n_tokens, float *acc, size_t acc_stride);
 
-/* c[rows][n] += a[rows][k] . b[k][n]. Strides count floats. */
-typedef struct zn_float_product {
+/* This describes the GEMM c[rows][n] += a[rows][k] . b[k][n]. Strides count floats. */
+typedef struct zn_float_gemm {
     const float *a;
     const void *b;
     const void *upcoming; /* as many bytes as b has are prefetched from here; any address will do */
@@ -32,16 +32,17 @@ typedef struct zn_float_product {
     size_t rows, k;
     size_t n; /* a multiple of twice the lanes */
     size_t a_stride, c_stride;
-} zn_float_product;
+} zn_float_gemm;
 
-/* A tile of a coded KV cache is this many rows of this many codes. In a row of 4 bits, byte i holds
- * codes i and i + 16. Rows of 2 bits are in order, from each byte's low bits up; rows of 3 bits are
- * the same, followed by every code's top bit. */
+/* A tile of a quantized KV cache is this many rows of this many codes. In a row of 4 bits, byte i
+ * holds codes i and i + 16. Rows of 2 bits are in order, from each byte's low bits up; rows of 3
+ * bits are the same, followed by every code's top bit. */
 enum { ZN_CODE_TILE = 32 };
 
 enum { ZN_DELTA_COLUMNS = 32 };
 
-/* One token's step of the delta rule, on ZN_DELTA_COLUMNS value columns of a head. */
+/* This describes one token's update by the delta rule, on ZN_DELTA_COLUMNS value columns of a
+ * head. */
 typedef struct zn_delta_step {
     const float *from;  /* [d][those columns] */
     float *to;          /* may be `from` */
@@ -56,17 +57,17 @@ typedef struct zn_delta_step {
 typedef struct zn_cpu_kernels {
     uint32_t lanes; /* floats in a vector: 4, 8 or 16 */
 
-    /* NULL for a type that has no decoder. */
+    /* Returns NULL for a type that has no decoder. */
     zn_block_kernel *(*block_kernel)(uint32_t type);
-    void (*multiply_floats)(const zn_float_product *product);
+    void (*multiply_floats)(const zn_float_gemm *gemm);
     /* Block i goes to out[i * out_stride]. */
     void (*quantize)(const float *x, size_t n_blocks, zn_int8_block *out, size_t out_stride);
 
     void (*add)(const float *a, const float *b, float *y, size_t n);
     void (*scale)(const float *x, float factor, float *y, size_t n);
-    /* y += x factor, and y += a b. */
+    /* These compute y += x factor, and y += a b. */
     void (*add_scaled)(const float *x, float factor, float *y, size_t n);
-    void (*add_product)(const float *a, const float *b, float *y, size_t n);
+    void (*multiply_add)(const float *a, const float *b, float *y, size_t n);
     /* Takes a ZN_ACT_* value. */
     void (*glu)(uint32_t activation, const float *gate, const float *up, float *y, size_t n);
     void (*softcap)(const float *x, float limit, float *y, size_t n);
@@ -78,21 +79,23 @@ typedef struct zn_cpu_kernels {
                    float *y, size_t n);
     void (*to_half)(const float *x, uint16_t *y, size_t n);
 
-    /* The rotation of coded KV types, or its inverse. */
+    /* Applies the Hadamard rotation of the quantized KV types, or its inverse. */
     void (*rotate_head)(float *x, size_t d, bool back);
-    /* The levels of one tile. As many bytes as it has are prefetched from `upcoming`. */
+    /* Expands one tile's codes to their levels. As many bytes as it has are prefetched from
+     * `upcoming`. */
     void (*expand_codes)(uint32_t bits, const uint8_t *codes, const uint8_t *upcoming, float *y);
 
     void (*delta_step)(const zn_delta_step *step);
 
-    /* NaN if any element is. */
+    /* Returns NaN if any element is NaN. */
     float (*largest)(const float *x, size_t n);
     /* y = e^((x - largest) * factor), or 0 where x < floor. Returns the sum. */
     float (*exponentials)(const float *x, float largest, float factor, float floor, float *y,
                           size_t n);
 } zn_cpu_kernels;
 
-/* Each exists only on its own architecture, and may be called only where the processor has it. */
+/* Each table exists only on its own architecture, and may be called only where the processor has
+ * that instruction set. */
 extern const zn_cpu_kernels zn_kernels_scalar;
 extern const zn_cpu_kernels zn_kernels_avx2, zn_kernels_avx512, zn_kernels_avx512vnni;
 extern const zn_cpu_kernels zn_kernels_neon, zn_kernels_neon_dotprod;

@@ -1,3 +1,4 @@
+/* layout.c: repacks a weight matrix's rows into layout.h's interleaved order, and back. */
 #include "layout.h"
 
 #include <stdbool.h>
@@ -67,7 +68,7 @@ static void transpose_fifth_bits(uint8_t *first, size_t step, size_t n, bool pac
     }
 }
 
-/* The offset of that word in a block, or 0 if there is none. */
+/* Returns the offset of the word of fifth bits in a block, or 0 if there is none. */
 static size_t fifth_bits_at(const zn_block_format *format) {
     if (format->type != ZN_Q5_0 && format->type != ZN_Q5_1) return 0;
     return (size_t)format->n_scales * format->scale_bytes;

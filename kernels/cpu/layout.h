@@ -1,4 +1,4 @@
-/* layout.h: how the fast path stores a weight matrix: the file's bits, in another order.
+/* layout.h: weight repacking. The fast path stores the file's bits with the rows interleaved.
  *
  * Rows are grouped in tiles, and a tile holds its rows' first blocks, then their second blocks, and
  * so on. Within such a set of blocks come first the scale fields and then every 4-byte word of the
@@ -20,7 +20,7 @@ typedef struct zn_block_format {
     uint32_t scales_at, n_scales, scale_bytes; /* the fields that are not whole words */
 } zn_block_format;
 
-/* NULL for a type that the fast path lacks. Inline, so that kernels see constants. */
+/* Returns NULL for a type that the fast path lacks. It is inline, so that kernels see constants. */
 static inline const zn_block_format *zn_format_of(uint32_t type) {
 #define ZN_FORMAT(NAME, ...) \
     [ZN_##NAME] = { ZN_##NAME, ZN_##NAME##_BLOCK_WEIGHTS, ZN_##NAME##_BLOCK_BYTES, __VA_ARGS__ }
@@ -44,12 +44,12 @@ typedef struct zn_layout {
 
 zn_layout zn_layout_of(uint32_t type, uint32_t columns, uint32_t lanes);
 
-/* Where a tile's `block`-th blocks start. `row` is the tile's first. */
+/* Returns where a tile's `block`-th blocks start. `row` is the tile's first. */
 static inline uint64_t zn_layout_offset(const zn_layout *layout, uint64_t row, uint64_t block) {
     return (row * layout->row_blocks + block * layout->tile_rows) * layout->format->bytes;
 }
 
-/* Between row `row` of the packed matrix and that row's bytes as the file has them. */
+/* These copy between row `row` of the packed matrix and that row's bytes as the file has them. */
 void zn_layout_pack_row(const zn_layout *layout, uint8_t *packed, uint32_t row,
                         const uint8_t *from);
 void zn_layout_unpack_row(const zn_layout *layout, const uint8_t *packed, uint32_t row,

@@ -45,12 +45,12 @@ static inline int32_t *zn_ints(const zn_cpu_matrix *matrix, size_t row) {
     return zn_row(matrix, row);
 }
 
-/* The width of a head in NORM and ROPE. */
+/* Returns the width of a head in NORM and ROPE. */
 static inline uint32_t zn_head_dim(const zn_cpu_op *op) {
     return (uint32_t)zn_node_attr(op->node, ZN_ATTR_HEAD_DIM, op->in[0].columns);
 }
 
-/* The row of `spans` that holds the given row of the batch. */
+/* Returns the row of `spans` that holds the given row of the batch. */
 static inline const int32_t *zn_span_of_row(const zn_cpu_matrix *spans, uint32_t row) {
     uint32_t low = 0, high = spans->rows;
     while (high - low > 1) {
@@ -63,26 +63,26 @@ static inline const int32_t *zn_span_of_row(const zn_cpu_matrix *spans, uint32_t
     return zn_ints(spans, low);
 }
 
-/* The first position that a row of ATTENTION sees. */
+/* Returns the first position that a row of ATTENTION sees. */
 static inline uint32_t zn_window_start(const zn_node *attention, uint32_t position) {
     double window = zn_node_attr(attention, ZN_ATTR_WINDOW, INFINITY);
     return position < window ? 0 : position + 1 - (uint32_t)window;
 }
 
-/* The inputs that CAUSAL_CONV and DELTA_RULE share, after their rows and a weight. */
-enum { ZN_IN_STATE = 2, ZN_IN_SPANS, ZN_IN_SLOTS_IN, ZN_IN_SLOTS_OUT };
+/* CAUSAL_CONV and DELTA_RULE share these inputs, after their rows and a weight. */
+enum { ZN_IN_STATE = 2, ZN_IN_SPANS, ZN_IN_PAGES_IN, ZN_IN_PAGES_OUT };
 
-/* The state that a row of either list of slots names, or NULL. */
-static inline float *zn_slot(const zn_cpu_op *op, uint32_t list, size_t row) {
-    int32_t slot = *zn_ints(&op->in[list], row);
-    return slot < 0 ? NULL : zn_floats(&op->in[ZN_IN_STATE], slot);
+/* Returns the page of recurrent state that a row of either list names, or NULL. */
+static inline float *zn_state_page(const zn_cpu_op *op, uint32_t list, size_t row) {
+    int32_t page = *zn_ints(&op->in[list], row);
+    return page < 0 ? NULL : zn_floats(&op->in[ZN_IN_STATE], page);
 }
 
 static inline float zn_sigmoid(float x) {
     return 1 / (1 + expf(-x));
 }
 
-/* Past 20 the two differ by less than f32 holds. */
+/* Past 20, softplus(x) and x differ by less than f32 holds. */
 static inline float zn_softplus(float x) {
     return x > 20 ? x : log1pf(expf(x));
 }

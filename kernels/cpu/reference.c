@@ -1,9 +1,12 @@
+/* reference.c: the scalar f32 reference of the ops that keep no state. It is the oracle for every
+ * backend. */
 #include "reference.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* Weight rows decoded at a time, so that a row of x is used several times while it is in cache. */
+/* This many weight rows are decoded at a time, so that a row of x is used several times while it is
+ * in cache. */
 enum { MATMUL_ROWS = 8 };
 
 size_t zn_reference_scratch(const zn_graph *graph, const zn_node *node) {
@@ -23,18 +26,18 @@ size_t zn_reference_scratch(const zn_graph *graph, const zn_node *node) {
     }
 }
 
-/* Several running sums round less than one, and need not wait for each other. */
+/* Several accumulators round less than one, and need not wait for each other. */
 float zn_reference_dot(const float *a, const float *b, size_t n) {
-    enum { SUMS = 16 };
-    float sums[SUMS] = {0}, total = 0;
+    enum { ACCUMULATORS = 16 };
+    float acc[ACCUMULATORS] = {0}, total = 0;
     size_t i = 0;
-    for (; i + SUMS <= n; i += SUMS) {
+    for (; i + ACCUMULATORS <= n; i += ACCUMULATORS) {
 #pragma GCC unroll 16
-        for (size_t j = 0; j < SUMS; j++) sums[j] += a[i + j] * b[i + j];
+        for (size_t j = 0; j < ACCUMULATORS; j++) acc[j] += a[i + j] * b[i + j];
     }
     for (; i < n; i++) total += a[i] * b[i];
 #pragma GCC unroll 4
-    for (size_t j = 0; j < 4; j++) total += (sums[j] + sums[j + 4]) + (sums[j + 8] + sums[j + 12]);
+    for (size_t j = 0; j < 4; j++) total += (acc[j] + acc[j + 4]) + (acc[j + 8] + acc[j + 12]);
     return total;
 }
 
@@ -102,7 +105,7 @@ void zn_reference_softcap(const zn_cpu_op *op, uint32_t begin, uint32_t end, voi
     }
 }
 
-/* Comparisons, where fminf would turn a NaN into a number. */
+/* This uses comparisons, since fminf would turn a NaN into a number. */
 static float clamp(float x, float low, float high) {
     return x < low ? low : x > high ? high : x;
 }
@@ -186,7 +189,7 @@ void zn_reference_matmul(const zn_cpu_op *op, uint32_t begin, uint32_t end, void
     }
 }
 
-/* Whether expert a comes before expert b. A NaN counts as the lowest logit. */
+/* Tells whether expert a comes before expert b. A NaN counts as the lowest logit. */
 static bool ranks_before(const float *logits, int32_t a, int32_t b) {
     float x = isnan(logits[a]) ? -INFINITY : logits[a],
           y = isnan(logits[b]) ? -INFINITY : logits[b];
@@ -200,7 +203,7 @@ void zn_reference_moe_route(const zn_cpu_op *op, uint32_t begin, uint32_t end, v
     for (uint32_t t = begin; t < end; t++) {
         const float *logits = zn_floats(&op->in[0], t);
         int32_t *ids = zn_ints(&op->out[0], t);
-        /* An insertion sort that keeps only the first U. */
+        /* This insertion sort keeps only the first U, which are the router's top-k. */
         for (int32_t e = 0; e < (int32_t)op->in[0].columns; e++) {
             size_t at = zn_min(e, used);
             for (; at > 0 && ranks_before(logits, e, ids[at - 1]); at--)
@@ -214,7 +217,7 @@ void zn_reference_moe_route(const zn_cpu_op *op, uint32_t begin, uint32_t end, v
     }
 }
 
-/* Outputs [first, first + count) of one expert, for every token that chose it. */
+/* Computes outputs [first, first + count) of one expert, for every token that chose it. */
 static void multiply_expert(const zn_cpu_op *op, uint32_t expert, size_t first, size_t count,
                             float *decoded) {
     const zn_cpu_matrix *x = &op->in[0], *w = &op->in[1], *ids = &op->in[2];
@@ -276,7 +279,7 @@ static int descending(const void *left, const void *right) {
     return (a < b) - (a > b);
 }
 
-/* The smallest logit that top-k, top-p and min-p all keep. */
+/* Returns the smallest logit that top-k, top-p and min-p all keep. */
 static float filter_threshold(const float *sorted, uint32_t n, const float *controls) {
     float top_k = controls[ZN_SAMPLE_TOP_K], top_p = controls[ZN_SAMPLE_TOP_P];
     float min_p = controls[ZN_SAMPLE_MIN_P], threshold = -INFINITY;

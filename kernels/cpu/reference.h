@@ -25,15 +25,16 @@ zn_cpu_kernel zn_reference_moe_combine;
 zn_cpu_kernel zn_reference_causal_conv; /* its items are spans */
 zn_cpu_kernel zn_reference_delta_rule;  /* its items are each span's value heads */
 
-/* The scratch bytes that a thread needs for this node. */
+/* Returns the scratch bytes that a thread needs for this node. */
 size_t zn_reference_scratch(const zn_graph *graph, const zn_node *node);
 
-/* What a row of state takes in a page. */
+/* Returns the bytes that a row of state takes in a page. */
 size_t zn_reference_row_bytes(uint32_t type, size_t columns);
 
 float zn_reference_dot(const float *a, const float *b, size_t n);
 
-/* The first step of SAMPLE: copies a row of logits to `edited` and applies its edits and mask. */
+/* Does the first part of SAMPLE: it copies a row of logits to `edited` and applies its edits and
+ * mask. */
 void zn_reference_edit_logits(const zn_cpu_op *op, uint32_t row, float *edited);
 
 #endif

@@ -1,5 +1,6 @@
-/* The reference's KV cache. A coded head is a byte for each code, whatever its bits, and a scale.
- * It is decoded whole and rotated back, so attention here knows nothing of the rotated space. */
+/* reference_attention.c: the reference of paged attention and its KV cache. A quantized head is a
+ * byte for each code, whatever its bits, and a scale. It is decoded whole and rotated back, so
+ * attention here knows nothing of the rotated space. */
 #include "half.h"
 #include "reference.h"
 #include "zinc_kv.h"
@@ -44,10 +45,10 @@ static void load_head(const zn_cpu_matrix *state, const void *head, float *x) {
 
 void zn_reference_kv_write(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
     for (uint32_t t = begin; t < end; t++) {
-        uint32_t slot = *zn_ints(&op->in[2], t);
+        uint32_t cell = *zn_ints(&op->in[2], t);
         for (size_t side = 0; side < 2; side++) {
             const zn_cpu_matrix *state = &op->out[side];
-            uint32_t page = slot / state->page_length, offset = slot % state->page_length;
+            uint32_t page = cell / state->page_length, offset = cell % state->page_length;
             for (uint32_t head = 0; head < state->rows; head++)
                 store_head(state, head_at(state, page, offset, head),
                            zn_floats(&op->in[side], t) + (size_t)head * state->columns, scratch);
@@ -55,8 +56,8 @@ void zn_reference_kv_write(const zn_cpu_op *op, uint32_t begin, uint32_t end, vo
     }
 }
 
-/* The query heads that share a KV head, in one pass: each one's sums are kept relative to its
- * largest score so far. */
+/* Runs the query heads that share a KV head (GQA) in one pass, with an online softmax: each one's
+ * accumulators are kept relative to its largest score so far. */
 static void attend(const zn_cpu_op *op, uint32_t t, uint32_t kv_head, void *scratch) {
     const zn_cpu_matrix *keys = &op->in[1], *values = &op->in[2];
     const int32_t *pages = zn_ints(&op->in[5], zn_span_of_row(&op->in[4], t)[ZN_SPAN_FIRST_PAGE]);
@@ -64,9 +65,9 @@ static void attend(const zn_cpu_op *op, uint32_t t, uint32_t kv_head, void *scra
     uint32_t position = *zn_ints(&op->in[3], t);
     const float *q = zn_floats(&op->in[0], t) + first * d, *sinks = zn_floats(&op->in[6], 0);
     double scale = zn_node_attr(op->node, ZN_ATTR_SCALE, 1);
-    double *sums = scratch, *largest = sums + group * d, *total = largest + group;
+    double *acc = scratch, *largest = acc + group * d, *total = largest + group;
     float *key = (float *)(total + group), *value = key + d;
-    memset(sums, 0, group * d * sizeof *sums);
+    memset(acc, 0, group * d * sizeof *acc);
     for (size_t h = 0; h < group; h++) {
         largest[h] = sinks ? sinks[first + h] : -INFINITY;
         total[h] = sinks ? 1 : 0;
@@ -76,7 +77,7 @@ static void attend(const zn_cpu_op *op, uint32_t t, uint32_t kv_head, void *scra
         load_head(keys, head_at(keys, page, offset, kv_head), key);
         load_head(values, head_at(values, page, offset, kv_head), value);
         for (size_t h = 0; h < group; h++) {
-            double score = scale * zn_reference_dot(q + h * d, key, d), *sum = sums + h * d;
+            double score = scale * zn_reference_dot(q + h * d, key, d), *sum = acc + h * d;
             if (score > largest[h]) {
                 double shrink = exp(largest[h] - score);
                 for (size_t i = 0; i < d; i++) sum[i] *= shrink;
@@ -89,7 +90,7 @@ static void attend(const zn_cpu_op *op, uint32_t t, uint32_t kv_head, void *scra
         }
     }
     float *y = zn_floats(&op->out[0], t) + first * d;
-    for (size_t i = 0; i < group * d; i++) y[i] = (float)(sums[i] / total[i / d]);
+    for (size_t i = 0; i < group * d; i++) y[i] = (float)(acc[i] / total[i / d]);
 }
 
 void zn_reference_attention(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {

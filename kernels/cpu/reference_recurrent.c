@@ -1,18 +1,19 @@
-/* The reference of the ops that carry state from row to row. */
+/* reference_recurrent.c: the reference of the gated delta net's ops, a causal convolution and the
+ * delta rule, which carry state from row to row. */
 #include <string.h>
 
 #include "reference.h"
 
-/* n floats from `offset` of the state that a span starts from. */
+/* Loads n floats from `offset` of the state that a span starts from. */
 static void load_state(const zn_cpu_op *op, size_t span, size_t offset, float *to, size_t n) {
-    const float *slot = zn_slot(op, ZN_IN_SLOTS_IN, span);
-    for (size_t i = 0; i < n; i++) to[i] = slot ? slot[offset + i] : 0;
+    const float *page = zn_state_page(op, ZN_IN_PAGES_IN, span);
+    for (size_t i = 0; i < n; i++) to[i] = page ? page[offset + i] : 0;
 }
 
 static void store_state(const zn_cpu_op *op, size_t row, size_t offset, const float *from,
                         size_t n) {
-    float *slot = zn_slot(op, ZN_IN_SLOTS_OUT, row);
-    if (slot) memcpy(slot + offset, from, n * sizeof *from);
+    float *page = zn_state_page(op, ZN_IN_PAGES_OUT, row);
+    if (page) memcpy(page + offset, from, n * sizeof *from);
 }
 
 void zn_reference_causal_conv(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
@@ -45,7 +46,7 @@ static void set_length(const float *x, size_t d, double epsilon, double length, 
     for (size_t i = 0; i < d; i++) y[i] = (float)(x[i] / fmax(sqrt(squares), epsilon) * length);
 }
 
-/* y = M^T x. */
+/* Computes y = M^T x. */
 static void read_memory(const float *m, const float *x, size_t d, float *y) {
     memset(y, 0, d * sizeof *y);
     for (size_t i = 0; i < d; i++)

@@ -17,9 +17,9 @@ target_link_libraries(conform_cpu PRIVATE zinc_test_host)
 
 # SAMPLE is judged apart from the reference, so this checks the reference too.
 add_test(NAME conform_reference COMMAND conform_cpu reference sample,-large)
-# The reference is slow on coded caches, and their large cases mostly tell GPU kernels apart.
+# The reference is slow on quantized KV caches, and their large cases mostly tell GPU kernels apart.
 add_test(NAME conform_large COMMAND conform_cpu auto large,-attention/kv)
-add_test(NAME conform_large_coded COMMAND conform_cpu auto attention/kv4/d128)
+add_test(NAME conform_large_quantized_kv COMMAND conform_cpu auto attention/kv4/d128)
 add_test(NAME conform_scalar COMMAND conform_cpu scalar -large)
 
 # An instruction set gets a test only where the processor lists its flag.

@@ -123,7 +123,7 @@ static void test_packing_loses_no_bit(void **state) {
 }
 
 /* Sums one tile whose bytes are all ones, against 256 copies of x. */
-static float product_of_ones(const zn_cpu_kernels *kernels, uint32_t type, float x, float *want) {
+static float dot_with_ones(const zn_cpu_kernels *kernels, uint32_t type, float x, float *want) {
     enum { COLUMNS = 256 };
     static uint8_t packed[ZN_STRIP_ROWS * COLUMNS * 2];
     const zn_layout layout = zn_layout_of(type, COLUMNS, kernels->lanes);
@@ -155,7 +155,7 @@ static void test_largest_codes_and_nans(void **state) {
         for (size_t t = 0; t < zn_conform_n_types; t++) {
             uint32_t type = zn_conform_types[t];
             for (size_t i = 0; i < ZN_COUNT(inputs) && isa->kernels->block_kernel(type); i++) {
-                float want = 0, got = product_of_ones(isa->kernels, type, inputs[i], &want);
+                float want = 0, got = dot_with_ones(isa->kernels, type, inputs[i], &want);
                 if (isfinite(want) ? !(fabsf(got / want - 1) < 1e-5F) : !isnan(got))
                     fail_msg("%s, %s: %g, not %g", names[n], zn_type_name(type), got, want);
             }

@@ -4,9 +4,9 @@
 
 #include "zinc_module.h"
 
-/* NULL for an ABI version it cannot serve. A device uses the host given last before it was opened.
- * Options: `threads` (0, the default, is one for each core), `reference` (1 runs the scalar f32
- * reference of every op) and `isa` (auto, or the name of an instruction set). */
+/* Returns NULL for an ABI version that it cannot serve. A device uses the host given last before it
+ * was opened. The options are `threads` (0, the default, is one for each core), `reference` (1 runs
+ * the scalar f32 reference of every op) and `isa` (auto, or the name of an instruction set). */
 const zn_module *zn_cpu_module(const zn_host *host);
 
 #endif

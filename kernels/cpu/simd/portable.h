@@ -33,7 +33,7 @@ INLINE vf vf_load_bfloat(const void *from) {
     return (vf)((vu){halves[0], halves[1], halves[2], halves[3]} << 16);
 }
 
-/* zn_float_from_half, on every lane at once. */
+/* This is zn_float_from_half, on every lane at once. */
 INLINE vf vf_load_half(const void *from) {
     vu bits = (vu)vf_load_bfloat(from);
     vi rest = (vi)((bits >> 16) & 0x7fff);

@@ -1,7 +1,7 @@
 /* types.h: vectors of LANES 32-bit elements, which the including file has defined. Arithmetic,
  * shifts and comparisons are the compiler's own. Each instruction set's header adds:
  *
- *   FLOAT_ROWS      rows of a float product whose sums, two vectors each, fit the registers
+ *   FLOAT_ROWS      rows of a float GEMM whose accumulators, two vectors each, fit the registers
  *   SIGNED_CODES    1 if dot_codes takes 8-bit codes as signed, 0 if as unsigned
  *   vf_max(a, b)    NaN if b is
  *   vf_fma, vf_sum, vf_swap_pairs, vf_load_half, vf_store_half, vf_load_bfloat
@@ -15,7 +15,7 @@
 #include <stdint.h>
 #include <string.h>
 
-/* For code that is only fast once its constant arguments are known. */
+/* This marks code that is only fast once its constant arguments are known. */
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 
@@ -50,7 +50,7 @@ INLINE vf vf_select(vi mask, vf if_set, vf if_clear) {
     return (vf)(((vi)if_set & mask) | ((vi)if_clear & ~mask));
 }
 
-/* The first n elements, or a whole vector if there are that many; other lanes hold `fill`. */
+/* Loads the first n elements, or a whole vector if there are that many; other lanes hold `fill`. */
 INLINE vf vf_load_some(const float *from, size_t n, float fill) {
     if (n >= LANES) return vf_load(from);
     float lanes[LANES];

@@ -1,4 +1,5 @@
-/* decoders.h: each block type as 8-bit codes with a scale and an offset, a row to a lane.
+/* decoders.h: SIMD dequantization of each block type to 8-bit codes with a scale and an offset, a
+ * row to a lane.
  *
  * To add a type: give it a format in layout.h, a decoder here and a line in BLOCK_TYPES. A decoder
  * is the type's GGUF formula applied to whole words, and so to four weights of each row at once. */
@@ -7,7 +8,8 @@
 
 #include "codebooks.def"
 
-/* Type, decoder, the largest code, and how many scales 32 weights have (1 or 2). */
+/* Each line has a type, its decoder, the largest code, and how many scales 32 weights have (1 or
+ * 2). */
 #define BLOCK_TYPES(X)                  \
     X(ZN_Q4_0, decode_q4_0, 15, 1)      \
     X(ZN_Q4_1, decode_q4_1, 15, 1)      \
@@ -23,7 +25,7 @@
     X(ZN_Q6_K, decode_q6_k, 63, 2)      \
     X(ZN_IQ4_XS, decode_iq4_xs, 255, 1)
 
-enum { RUNS = 8 }; /* of four weights, in 32 */
+enum { RUNS = 8 }; /* 32 weights are this many runs of four */
 
 /* weight = scale * code + offset. With two scales, the second serves runs 4 to 7. */
 typedef struct decoded {
@@ -43,7 +45,7 @@ INLINE vf half_at(const uint8_t *block, int at) {
     return vf_load_half(block + (size_t)at * LANES);
 }
 
-/* In each byte, the n bits from bit `from`, moved to bit `to`. */
+/* Takes, in each byte, the n bits from bit `from`, and moves them to bit `to`. */
 INLINE vu byte_bits(vu word, int from, int n, int to) {
     vu moved = from >= to ? word >> (from - to) : word << (to - from);
     return moved & ((((1U << n) - 1) << to) * 0x01010101U);
@@ -62,13 +64,13 @@ INLINE void set_scale(decoded *out, int half, vf scale, float zero_code) {
     out->offset[half] = scale * -zero_code;
 }
 
-/* For codes that use all 8 bits, in the form that dot_codes takes. */
+/* Turns codes that use all 8 bits into the form that dot_codes takes. */
 INLINE void set_signed_codes(decoded *out, vf scale) {
     UNROLL for (int run = 0; run < RUNS; run++) out->codes[run] ^= SIGNED_CODES ? 0 : 0x80808080U;
     set_scale(out, 0, scale, SIGNED_CODES ? 0 : 128);
 }
 
-/* 16 bytes that hold weights 0 to 15 in their low nibbles and the rest in their high ones. */
+/* Reads 16 bytes that hold weights 0 to 15 in their low nibbles and the rest in their high ones. */
 INLINE void set_nibbles(decoded *out, const uint8_t *block, int at) {
     UNROLL for (int run = 0; run < RUNS; run++) {
         out->codes[run] = byte_bits(word_at(block, at + 4 * (run % 4)), 4 * (run / 4), 4, 0);
@@ -88,7 +90,7 @@ INLINE void decode_q4_1(const uint8_t *block, int part, decoded *out) {
     out->offset[0] = half_at(block, 2);
 }
 
-/* A word of fifth bits, transposed when packed, and then the nibbles. */
+/* Reads a word of fifth bits, which was transposed when packed, and then the nibbles. */
 INLINE void set_five_bits(decoded *out, const uint8_t *block, int at) {
     set_nibbles(out, block, at + 4);
     vu fifth_bits = word_at(block, at);
@@ -108,7 +110,7 @@ INLINE void decode_q5_1(const uint8_t *block, int part, decoded *out) {
     out->offset[0] = half_at(block, 2);
 }
 
-/* Nibbles that each choose one of 16 levels, which are raised by `zero_code`. */
+/* Reads nibbles that each choose one of a codebook's 16 levels, which are raised by `zero_code`. */
 INLINE void set_levels(decoded *out, const uint8_t *block, int at, const int8_t *levels,
                        int zero_code, vf scale) {
     uint8_t table[16];
@@ -150,7 +152,7 @@ INLINE void decode_q8_0(const uint8_t *block, int part, decoded *out) {
     set_signed_codes(out, half_at(block, 0));
 }
 
-/* 64 bytes that each hold the two bits of weights 32 apart. */
+/* Reads 64 bytes that each hold the two bits of weights 32 apart. */
 INLINE void set_two_bits(decoded *out, const uint8_t *block, int part, int at) {
     UNROLL for (int run = 0; run < RUNS; run++) {
         vu word = word_at(block, at + 32 * (part / 4) + 4 * run);
@@ -183,7 +185,7 @@ INLINE void decode_q3_k(const uint8_t *block, int part, decoded *out) {
     }
 }
 
-/* What Q4_K and Q5_K share: 6-bit scales and minimums, and nibbles from offset `at`. */
+/* Decodes what Q4_K and Q5_K share: 6-bit scales and minimums, and nibbles from offset `at`. */
 INLINE void decode_k_nibbles(const uint8_t *block, int part, int at, decoded *out) {
     vu first = word_at(block, 4), second = word_at(block, 8), third = word_at(block, 12);
     vu scales = part < 4 ? byte_bits(first, 0, 6, 0)

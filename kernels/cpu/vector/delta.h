@@ -1,5 +1,6 @@
-/* delta.h: the gated delta rule's step. Its share of the state stays in the first-level cache from
- * one token to the next, so the plain recurrence serves prompts too. */
+/* delta.h: one token's update by the gated delta rule (linear attention). Its share of the state
+ * stays in the first-level cache from one token to the next, so the plain recurrence serves prompts
+ * too. */
 #ifndef ZN_CPU_VECTOR_DELTA_H
 #define ZN_CPU_VECTOR_DELTA_H
 

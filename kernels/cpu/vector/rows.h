@@ -1,15 +1,15 @@
-/* rows.h: loops over one row of floats. */
+/* rows.h: SIMD loops over one row of floats: RMSNorm, RoPE, GLU and the parts of a softmax. */
 #ifndef ZN_CPU_VECTOR_ROWS_H
 #define ZN_CPU_VECTOR_ROWS_H
 
-/* e^x to about 2e-7, as 2^n e^r with |r| <= ln(2) / 2. It is 0 below -60, which keeps slow
+/* Computes e^x to about 2e-7, as 2^n e^r with |r| <= ln(2) / 2. It is 0 below -60, which keeps slow
  * subnormal numbers out of later sums, and stops growing at 87. NaN stays NaN. */
 INLINE vf vf_exp(vf x) {
     static const float taylor[] = {1.0F / 120, 1.0F / 24, 1.0F / 6, 1.0F / 2, 1, 1};
     vi vanishes = x < -60;
     x = -vf_max(vf_all(-87), -vf_max(vf_all(-60), x));
     vf shifted = vf_fma(x, vf_all(1.44269504F), vf_all(rounder)), n = shifted - rounder;
-    /* ln(2) in two parts, the first so short that its product is exact. */
+    /* ln(2) is split in two parts, the first so short that its product with n is exact. */
     vf r = vf_fma(n, vf_all(-0x1.7f7d1cp-20F), vf_fma(n, vf_all(-0x1.62e4p-1F), x));
     vf series = vf_all(1.0F / 720);
     UNROLL for (size_t i = 0; i < 6; i++) series = vf_fma(series, r, vf_all(taylor[i]));
@@ -34,14 +34,14 @@ static void add_scaled(const float *x, float factor, float *y, size_t n) {
             vf_fma(vf_load_some(x + i, n - i, 0), vf_all(factor), vf_load_some(y + i, n - i, 0)));
 }
 
-static void add_product(const float *a, const float *b, float *y, size_t n) {
+static void multiply_add(const float *a, const float *b, float *y, size_t n) {
     for (size_t i = 0; i < n; i += LANES)
         vf_store_some(y + i, n - i,
                       vf_fma(vf_load_some(a + i, n - i, 0), vf_load_some(b + i, n - i, 0),
                              vf_load_some(y + i, n - i, 0)));
 }
 
-/* NaN if x is. */
+/* Returns NaN if x is NaN. */
 INLINE vf vf_at_most(float limit, vf x) {
     return -vf_max(vf_all(-limit), -x);
 }

@@ -6,17 +6,17 @@
 #include "kernels.h"
 #include "layout.h"
 
-#include "vector/block_product.h"
+#include "vector/block_matmul.h"
 #include "vector/delta.h"
-#include "vector/float_product.h"
-#include "vector/kv_codes.h"
+#include "vector/float_matmul.h"
+#include "vector/kv_quant.h"
 #include "vector/rows.h"
 
 #define KERNEL_TABLE                                                                            \
     {                                                                                           \
         .lanes = LANES, .block_kernel = block_kernel, .multiply_floats = multiply_floats,       \
         .quantize = quantize, .add = add, .scale = scale, .add_scaled = add_scaled,             \
-        .add_product = add_product, .glu = glu, .softcap = softcap,                             \
+        .multiply_add = multiply_add, .glu = glu, .softcap = softcap,                           \
         .sum_of_squares = sum_of_squares, .delta_step = delta_step, .norm = norm,               \
         .rotate = rotate, .to_half = to_half, .largest = largest, .exponentials = exponentials, \
         .rotate_head = rotate_head, .expand_codes = expand_codes,                               \

@@ -1,16 +1,17 @@
-/* Products with the chosen experts. A choice is one token's u-th expert. Choices are sorted by
- * expert and cut into groups of at most a block of tokens, so each expert's weights are decoded
- * once for all the tokens that chose it. Threads take strips of a group's output columns. */
+/* launch_experts.c: the grouped GEMM of a mixture of experts (MoE). A choice is one token's u-th
+ * expert. Choices are sorted by expert and cut into groups of at most a block of tokens, so each
+ * expert's weights are decoded once for all the tokens that chose it. Threads take strips of a
+ * group's output columns. */
 #include <string.h>
 
-#include "product.h"
+#include "matmul.h"
 
 typedef struct group {
     uint32_t expert;
     uint32_t first, count; /* among the sorted choices */
 } group;
 
-/* Offsets in the temporary. */
+/* These are offsets in the launch's temporary. */
 typedef struct parts {
     uint64_t groups, cursors, sorted, rounded, floats, end;
 } parts;
@@ -26,7 +27,8 @@ typedef struct job {
     group *groups;
     size_t n_groups;
     uint32_t *sorted; /* choices, each as token * U + u */
-    /* Their inputs, a group after another; NULL where no matrix needs that form. */
+    /* These hold the choices' inputs, a group after another. Each is NULL where no matrix needs
+     * that form. */
     zn_int8_block *rounded;
     float *floats;
 } job;
@@ -35,14 +37,14 @@ static uint64_t after(uint64_t offset, uint64_t bytes) {
     return offset + zn_round_up(bytes, ZN_CPU_ALIGNMENT);
 }
 
-static parts parts_of(const zn_graph *graph, const zn_cpu_step *step) {
-    const zn_node *node = step->nodes[0];
+static parts parts_of(const zn_graph *graph, const zn_cpu_launch *launch) {
+    const zn_node *node = launch->nodes[0];
     const zn_value_desc *w = graph->values[node->inputs[1]], *ids = graph->values[node->inputs[2]];
     uint64_t choices = (uint64_t)ids->rows * ids->columns;
     uint64_t experts = w->rows / zn_cpu_expert_rows(graph, node);
     bool blocks = false, floats = false;
-    for (uint32_t i = 0; i < step->n_nodes && step->nodes[i]->op == ZN_OP_MOE_MATMUL; i++) {
-        uint32_t type = graph->values[step->nodes[i]->inputs[1]]->type;
+    for (uint32_t i = 0; i < launch->n_nodes && launch->nodes[i]->op == ZN_OP_MOE_MATMUL; i++) {
+        uint32_t type = graph->values[launch->nodes[i]->inputs[1]]->type;
         *(zn_format_of(type)->weights > 1 ? &blocks : &floats) = true;
     }
     parts p = {0};
@@ -55,8 +57,8 @@ static parts parts_of(const zn_graph *graph, const zn_cpu_step *step) {
     return p;
 }
 
-uint64_t zn_cpu_experts_temporary_bytes(const zn_graph *graph, const zn_cpu_step *step) {
-    return parts_of(graph, step).end;
+uint64_t zn_cpu_experts_temporary_bytes(const zn_graph *graph, const zn_cpu_launch *launch) {
+    return parts_of(graph, launch).end;
 }
 
 static void sort_choices(job *j, uint32_t *cursors, uint32_t n_experts) {
@@ -90,7 +92,7 @@ static void gather_inputs(const void *context, uint32_t begin, uint32_t end, uin
     }
 }
 
-static void compute_patch(const job *j, const group *g, size_t column, size_t width, float *sums) {
+static void compute_patch(const job *j, const group *g, size_t column, size_t width, float *acc) {
     const zn_cpu_patch patch = {
         .floats = j->floats ? j->floats + g->first * j->k : NULL,
         .rounded = j->rounded ? j->rounded + g->first * (j->k / ZN_INT8_BLOCK) : NULL,
@@ -99,13 +101,13 @@ static void compute_patch(const job *j, const group *g, size_t column, size_t wi
         .row = g->expert * j->n + column,
         .n_rows = width,
     };
-    zn_cpu_multiply_patch(&j->factors[0], &patch, sums);
-    if (j->glu) zn_cpu_multiply_patch(&j->factors[1], &patch, sums + ZN_PATCH_SUMS);
+    zn_cpu_multiply_patch(&j->factors[0], &patch, acc);
+    if (j->glu) zn_cpu_multiply_patch(&j->factors[1], &patch, acc + ZN_PATCH_ACC);
     for (size_t i = 0; i < g->count; i++) {
-        const float *row = sums + i * ZN_SUMS_STRIDE;
+        const float *row = acc + i * ZN_ACC_STRIDE;
         float *y = zn_floats(&j->result, 0) + j->sorted[g->first + i] * j->n + column;
         if (j->glu)
-            j->kernels->glu(zn_cpu_activation(j->glu), row, row + ZN_PATCH_SUMS, y, width);
+            j->kernels->glu(zn_cpu_activation(j->glu), row, row + ZN_PATCH_ACC, y, width);
         else
             memcpy(y, row, width * sizeof *y);
     }
@@ -123,10 +125,10 @@ static void compute_strips(const void *context, uint32_t begin, uint32_t end, ui
     }
 }
 
-void zn_cpu_run_experts(const zn_program *program, const zn_cpu_step *step) {
-    zn_cpu_op op = zn_cpu_bind(program, step->nodes[0]);
-    parts p = parts_of(program->graph, step);
-    uint8_t *temporary = zn_cpu_buffer(program, step->temporary);
+void zn_cpu_run_experts(const zn_program *program, const zn_cpu_launch *launch) {
+    zn_cpu_op op = zn_cpu_bind(program, launch->nodes[0]);
+    parts p = parts_of(program->graph, launch);
+    uint8_t *temporary = zn_cpu_buffer(program, launch->temporary);
     job j = {
         .program = program,
         .kernels = op.kernels,
@@ -141,9 +143,9 @@ void zn_cpu_run_experts(const zn_program *program, const zn_cpu_step *step) {
         .rounded = p.floats > p.rounded ? (zn_int8_block *)(temporary + p.rounded) : NULL,
         .floats = p.end > p.floats ? (float *)(temporary + p.floats) : NULL,
     };
-    if (step->n_nodes > 1) {
-        zn_cpu_op second = zn_cpu_bind(program, step->nodes[1]);
-        j.glu = step->nodes[2];
+    if (launch->n_nodes > 1) {
+        zn_cpu_op second = zn_cpu_bind(program, launch->nodes[1]);
+        j.glu = launch->nodes[2];
         j.result = zn_cpu_bind(program, j.glu).out[0];
         j.factors[1] = j.factors[0];
         bool gate_first = j.glu->inputs[0] == op.node->outputs[0];

@@ -1,12 +1,12 @@
-/* steps.h: the fast path's steps, and the memory that each needs. */
-#ifndef ZN_CPU_STEPS_H
-#define ZN_CPU_STEPS_H
+/* launches.h: the fast path's launches, and the memory that each needs. */
+#ifndef ZN_CPU_LAUNCHES_H
+#define ZN_CPU_LAUNCHES_H
 
 #include "kv_cache.h"
 #include "layout.h"
 #include "program.h"
 
-/* ---- step_rows.c ---- */
+/* ---- launch_rows.c ---- */
 
 zn_cpu_kernel zn_cpu_add, zn_cpu_glu, zn_cpu_norm, zn_cpu_softcap, zn_cpu_moe_combine;
 
@@ -14,38 +14,38 @@ static inline uint32_t zn_cpu_activation(const zn_node *glu) {
     return (uint32_t)zn_node_attr(glu, ZN_ATTR_ACTIVATION, ZN_ACT_SILU);
 }
 
-/* Fills the step's temporary with the sines and cosines that its ROPE node needs. */
-zn_cpu_step_runner zn_cpu_run_angles;
-zn_cpu_step_runner zn_cpu_run_rope;
+/* Fills the launch's temporary with the sines and cosines that its ROPE node needs. */
+zn_cpu_launch_runner zn_cpu_run_angles;
+zn_cpu_launch_runner zn_cpu_run_rope;
 uint64_t zn_cpu_angles_bytes(const zn_graph *graph, const zn_node *rope);
 
-/* ---- step_matmul.c ---- */
+/* ---- launch_matmul.c ---- */
 
-/* MATMULs of one input. One may be followed by an ADD of its product, or two by a GLU of theirs.
- * The temporary holds the input in 8 bits. */
-zn_cpu_step_runner zn_cpu_run_matmul;
+/* Runs MATMULs of one input. One may be followed by an ADD of its output, or two by a GLU of
+ * theirs. The temporary holds the input in 8 bits. */
+zn_cpu_launch_runner zn_cpu_run_matmul;
 uint64_t zn_cpu_matmul_temporary_bytes(const zn_value_desc *input);
 
-/* ---- step_experts.c ---- */
+/* ---- launch_experts.c ---- */
 
-/* MOE_MATMULs of one input and one routing: one, or two followed by a GLU of their products.
+/* Runs MOE_MATMULs of one input and one routing: one, or two followed by a GLU of their outputs.
  * The temporary holds the inputs, sorted by expert. */
-zn_cpu_step_runner zn_cpu_run_experts;
-uint64_t zn_cpu_experts_temporary_bytes(const zn_graph *graph, const zn_cpu_step *step);
+zn_cpu_launch_runner zn_cpu_run_experts;
+uint64_t zn_cpu_experts_temporary_bytes(const zn_graph *graph, const zn_cpu_launch *launch);
 
-/* ---- step_recurrent.c ---- */
+/* ---- launch_recurrent.c ---- */
 
-zn_cpu_step_runner zn_cpu_run_causal_conv, zn_cpu_run_delta_rule;
+zn_cpu_launch_runner zn_cpu_run_causal_conv, zn_cpu_run_delta_rule;
 size_t zn_cpu_delta_scratch(const zn_value_desc *state);
 
-/* ---- step_attention.c ---- */
+/* ---- launch_attention.c ---- */
 
 /* The temporary holds partial results when sequences are split among threads. */
-zn_cpu_step_runner zn_cpu_run_attention;
+zn_cpu_launch_runner zn_cpu_run_attention;
 uint64_t zn_cpu_attention_temporary_bytes(const zn_graph *graph, const zn_node *attention);
 size_t zn_cpu_attention_scratch(const zn_value_desc *state);
 
-/* ---- step_sample.c ---- */
+/* ---- launch_sample.c ---- */
 
 zn_cpu_kernel zn_cpu_sample;
 size_t zn_cpu_sample_scratch(size_t vocabulary);
@@ -62,6 +62,6 @@ zn_cpu_packed zn_cpu_packed_weight(const zn_program *program, uint32_t value);
 /* Copies every weight that is to be packed into program->weights, reporting progress. */
 zn_status zn_cpu_pack_weights(const zn_program *program, zn_error *err);
 /* Reads a packed table, so that the file's copy need not stay in memory. Its scratch is a row. */
-zn_cpu_step_runner zn_cpu_run_packed_embed;
+zn_cpu_launch_runner zn_cpu_run_packed_embed;
 
 #endif

@@ -1,19 +1,20 @@
-/* The ops that carry state from row to row. Channels and value columns are independent, so threads
- * take runs of them, each through all of a span's rows. */
+/* launch_recurrent.c: the gated delta net's ops, a causal convolution and the delta rule, which
+ * carry state from row to row. Channels and value columns are independent, so threads take runs of
+ * them, each through all of a span's rows. */
 #include <string.h>
 
-#include "steps.h"
+#include "launches.h"
 
 enum { CONV_CHANNELS = 512 };
 
-/* A run of channels of one span. Its state is [row][channel]. */
+/* A task is a run of channels of one span. Its state is [row][channel]. */
 typedef struct conv_task {
     const zn_cpu_op *op;
     const float *state; /* NULL for zeros */
     size_t first_row, channel, kept, stride;
 } conv_task;
 
-/* Row i of the state followed by the span's rows; NULL for zeros. */
+/* Returns row i of the state followed by the span's rows, or NULL for zeros. */
 static const float *conv_input(const conv_task *c, size_t i) {
     if (i >= c->kept) return zn_floats(&c->op->in[0], c->first_row + i - c->kept) + c->channel;
     return c->state ? c->state + i * c->stride + c->channel : NULL;
@@ -25,16 +26,17 @@ static void convolve_row(const conv_task *c, size_t i, size_t n) {
     memset(y, 0, n * sizeof *y);
     for (size_t j = 0; j <= c->kept; j++) {
         const float *taps = zn_floats(&op->in[1], 0) + j * op->in[0].columns + c->channel;
-        if (conv_input(c, i + j)) op->kernels->add_product(conv_input(c, i + j), taps, y, n);
+        if (conv_input(c, i + j)) op->kernels->multiply_add(conv_input(c, i + j), taps, y, n);
     }
     if (zn_node_attr(op->node, ZN_ATTR_LINEAR, 0) == 0)
         op->kernels->glu(ZN_ACT_SIGMOID, y, y, y, n);
 
-    /* In place too: a row is read before it is overwritten, as each moves towards the start. */
-    float *slot = zn_slot(op, ZN_IN_SLOTS_OUT, c->first_row + i);
-    for (size_t j = 0; slot && j < c->kept; j++) {
+    /* This works in place too: a row is read before it is overwritten, as each moves towards the
+     * start. */
+    float *page = zn_state_page(op, ZN_IN_PAGES_OUT, c->first_row + i);
+    for (size_t j = 0; page && j < c->kept; j++) {
         const float *from = conv_input(c, i + 1 + j);
-        float *to = slot + j * c->stride + c->channel;
+        float *to = page + j * c->stride + c->channel;
         if (from)
             memcpy(to, from, n * sizeof *to);
         else
@@ -49,7 +51,7 @@ static void convolve(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *sc
         const int32_t *span = zn_ints(&op->in[ZN_IN_SPANS], item / runs);
         const conv_task c = {
             .op = op,
-            .state = zn_slot(op, ZN_IN_SLOTS_IN, item / runs),
+            .state = zn_state_page(op, ZN_IN_PAGES_IN, item / runs),
             .first_row = span[ZN_SPAN_FIRST_ROW],
             .channel = item % runs * CONV_CHANNELS,
             .kept = op->in[ZN_IN_STATE].rows,
@@ -60,8 +62,8 @@ static void convolve(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *sc
     }
 }
 
-void zn_cpu_run_causal_conv(const zn_program *program, const zn_cpu_step *step) {
-    zn_cpu_op op = zn_cpu_bind(program, step->nodes[0]);
+void zn_cpu_run_causal_conv(const zn_program *program, const zn_cpu_launch *launch) {
+    zn_cpu_op op = zn_cpu_bind(program, launch->nodes[0]);
     size_t spans = op.in[ZN_IN_SPANS].rows, taps = op.in[ZN_IN_STATE].rows + 1;
     zn_cpu_parallel(program, convolve, &op, spans * zn_ceil_div(op.in[0].columns, CONV_CHANNELS),
                     zn_ceil_div(op.in[0].rows, spans) * taps * CONV_CHANNELS);
@@ -84,29 +86,29 @@ static void delta_run(const zn_cpu_op *op, size_t s, size_t head, size_t column,
            key_heads = (op->in[0].columns / d - op->in[1].columns) / 2;
     size_t offset = (head * zn_cpu_state_columns(d) + column) * d;
     float *q = scratch + d * ZN_DELTA_COLUMNS, *k = q + d, rate = zn_floats(&op->in[1], 0)[head];
-    const float *start = zn_slot(op, ZN_IN_SLOTS_IN, s);
+    const float *start = zn_state_page(op, ZN_IN_PAGES_IN, s);
     if (!start) memset(scratch, 0, d * ZN_DELTA_COLUMNS * sizeof *scratch);
-    zn_delta_step step = {.from = start ? start + offset : scratch,
-                          .q = q,
-                          .k = k,
-                          .d = d,
-                          .n_columns = zn_min(ZN_DELTA_COLUMNS, d - column)};
+    zn_delta_step update = {.from = start ? start + offset : scratch,
+                            .q = q,
+                            .k = k,
+                            .d = d,
+                            .n_columns = zn_min(ZN_DELTA_COLUMNS, d - column)};
     const int32_t *span = zn_ints(&op->in[ZN_IN_SPANS], s);
     for (int32_t i = 0; i < span[ZN_SPAN_ROWS]; i++) {
         size_t t = span[ZN_SPAN_FIRST_ROW] + i;
         const float *row = zn_floats(&op->in[0], t);
-        float *slot = zn_slot(op, ZN_IN_SLOTS_OUT, t);
+        float *page = zn_state_page(op, ZN_IN_PAGES_OUT, t);
         set_length(op, row + head % key_heads * d, d, 1 / sqrtf((float)d), q);
         set_length(op, row + (key_heads + head % key_heads) * d, d, 1, k);
-        step.to = slot ? slot + offset : scratch;
-        step.v = row + (2 * key_heads + head) * d + column;
-        step.y = zn_floats(&op->out[0], t) + head * d + column;
+        update.to = page ? page + offset : scratch;
+        update.v = row + (2 * key_heads + head) * d + column;
+        update.y = zn_floats(&op->out[0], t) + head * d + column;
         /* Forgetting outright keeps slow subnormal numbers out of the state. */
         float log_decay = rate * zn_softplus(zn_floats(&op->in[6], t)[head]);
-        step.decay = log_decay < -40 ? 0 : expf(log_decay);
-        step.beta = zn_sigmoid(zn_floats(&op->in[7], t)[head]);
-        op->kernels->delta_step(&step);
-        step.from = step.to;
+        update.decay = log_decay < -40 ? 0 : expf(log_decay);
+        update.beta = zn_sigmoid(zn_floats(&op->in[7], t)[head]);
+        op->kernels->delta_step(&update);
+        update.from = update.to;
     }
 }
 
@@ -121,8 +123,8 @@ static void delta_runs(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *
                   scratch);
 }
 
-void zn_cpu_run_delta_rule(const zn_program *program, const zn_cpu_step *step) {
-    zn_cpu_op op = zn_cpu_bind(program, step->nodes[0]);
+void zn_cpu_run_delta_rule(const zn_program *program, const zn_cpu_launch *launch) {
+    zn_cpu_op op = zn_cpu_bind(program, launch->nodes[0]);
     size_t spans = op.in[ZN_IN_SPANS].rows, d = op.in[ZN_IN_STATE].columns;
     zn_cpu_parallel(program, delta_runs, &op, spans * op.in[1].columns * runs_of(&op),
                     zn_ceil_div(op.in[0].rows, spans) * d * ZN_DELTA_COLUMNS);

@@ -1,14 +1,13 @@
-/* Matrix products: several matrices of one input in one parallel loop, with what follows them.
- *
- * Threads take strips of output columns, and work through a panel of them for a block of tokens at
- * a time. */
+/* launch_matmul.c: fused matmuls. Several matrices of one input, such as Q, K and V, run in one
+ * parallel loop with their epilogue. Threads take strips of output columns, and work through a
+ * panel of them for a block of tokens at a time. */
 #include <string.h>
 
-#include "product.h"
+#include "matmul.h"
 
 typedef struct matrix {
     zn_cpu_factor factor;
-    zn_cpu_matrix product;
+    zn_cpu_matrix output;
 } matrix;
 
 typedef struct job {
@@ -17,7 +16,7 @@ typedef struct job {
     zn_cpu_matrix x;
     zn_int8_block *rounded; /* x again, as [token block][32 columns][token] */
     uint32_t n_matrices;
-    matrix matrices[ZN_CPU_STEP_NODES];
+    matrix matrices[ZN_CPU_LAUNCH_NODES];
     uint32_t finish; /* ZN_OP_ADD, ZN_OP_GLU or 0 */
     uint32_t activation;
     zn_cpu_matrix addend, result;
@@ -43,17 +42,17 @@ static void round_rows(const void *context, uint32_t begin, uint32_t end, uint32
 }
 
 static void compute_patch(const job *j, const matrix *m, size_t token, zn_cpu_patch *p,
-                          float *sums) {
+                          float *acc) {
     p->n_tokens = zn_min(ZN_TOKEN_BLOCK, j->x.rows - token);
     p->floats = zn_floats(&j->x, token);
     p->rounded = j->rounded ? rounded_block(j, token) : NULL;
-    zn_cpu_multiply_patch(&m->factor, p, sums);
-    if (j->finish == ZN_OP_GLU) zn_cpu_multiply_patch(&m[1].factor, p, sums + ZN_PATCH_SUMS);
+    zn_cpu_multiply_patch(&m->factor, p, acc);
+    if (j->finish == ZN_OP_GLU) zn_cpu_multiply_patch(&m[1].factor, p, acc + ZN_PATCH_ACC);
     for (size_t t = 0; t < p->n_tokens; t++) {
-        const float *row = sums + t * ZN_SUMS_STRIDE;
-        float *y = zn_floats(j->finish ? &j->result : &m->product, token + t) + p->row;
+        const float *row = acc + t * ZN_ACC_STRIDE;
+        float *y = zn_floats(j->finish ? &j->result : &m->output, token + t) + p->row;
         if (j->finish == ZN_OP_GLU)
-            j->kernels->glu(j->activation, row, row + ZN_PATCH_SUMS, y, p->n_rows);
+            j->kernels->glu(j->activation, row, row + ZN_PATCH_ACC, y, p->n_rows);
         else if (j->finish == ZN_OP_ADD)
             j->kernels->add(row, zn_floats(&j->addend, token + t) + p->row, y, p->n_rows);
         else
@@ -62,22 +61,22 @@ static void compute_patch(const job *j, const matrix *m, size_t token, zn_cpu_pa
 }
 
 static size_t strips_of(const matrix *m) {
-    return zn_ceil_div(m->product.columns, ZN_STRIP_ROWS);
+    return zn_ceil_div(m->output.columns, ZN_STRIP_ROWS);
 }
 
 /* Strips are numbered through all the matrices. */
 static void compute_strips(const void *context, uint32_t begin, uint32_t end, uint32_t thread) {
     const job *j = context;
-    float *sums = zn_cpu_scratch(j->program, thread);
+    float *acc = zn_cpu_scratch(j->program, thread);
     const matrix *m = j->matrices;
     size_t first = 0; /* m's first strip */
     while (begin < end) {
         while (begin >= first + strips_of(m)) first += strips_of(m++);
         size_t strips = zn_min(zn_min(end, first + strips_of(m)) - begin, ZN_PANEL_STRIPS);
         zn_cpu_patch p = {.n_columns = j->x.columns, .row = (begin - first) * ZN_STRIP_ROWS};
-        p.n_rows = zn_min(strips * ZN_STRIP_ROWS, m->product.columns - p.row);
+        p.n_rows = zn_min(strips * ZN_STRIP_ROWS, m->output.columns - p.row);
         for (size_t token = 0; token < j->x.rows; token += ZN_TOKEN_BLOCK)
-            compute_patch(j, m, token, &p, sums);
+            compute_patch(j, m, token, &p, acc);
         begin += strips;
     }
 }
@@ -88,8 +87,8 @@ static void add_matrix(job *j, const zn_cpu_op *op) {
         (matrix){zn_cpu_factor_of(j->program, op->node, &op->in[2]), op->out[0]};
 }
 
-static void add_finish(job *j, const zn_cpu_op *op, uint32_t first_product) {
-    bool in_order = op->node->inputs[0] == first_product;
+static void add_finish(job *j, const zn_cpu_op *op, uint32_t first_output) {
+    bool in_order = op->node->inputs[0] == first_output;
     j->finish = op->node->op;
     j->activation = zn_cpu_activation(op->node);
     j->result = op->out[0];
@@ -100,18 +99,18 @@ static void add_finish(job *j, const zn_cpu_op *op, uint32_t first_product) {
     j->matrices[1] = up;
 }
 
-void zn_cpu_run_matmul(const zn_program *program, const zn_cpu_step *step) {
+void zn_cpu_run_matmul(const zn_program *program, const zn_cpu_launch *launch) {
     job j = {.program = program, .kernels = program->device->kernels};
-    for (uint32_t n = 0; n < step->n_nodes; n++) {
-        zn_cpu_op op = zn_cpu_bind(program, step->nodes[n]);
+    for (uint32_t n = 0; n < launch->n_nodes; n++) {
+        zn_cpu_op op = zn_cpu_bind(program, launch->nodes[n]);
         if (op.node->op == ZN_OP_MATMUL)
             add_matrix(&j, &op);
         else
-            add_finish(&j, &op, step->nodes[0]->outputs[0]);
+            add_finish(&j, &op, launch->nodes[0]->outputs[0]);
     }
     zn_pool *pool = program->device->pool;
-    if (step->temporary != ZN_NONE) {
-        j.rounded = zn_cpu_buffer(program, step->temporary);
+    if (launch->temporary != ZN_NONE) {
+        j.rounded = zn_cpu_buffer(program, launch->temporary);
         zn_pool_run(pool, j.x.rows, zn_cpu_grain(j.x.columns), round_rows, &j);
     }
     size_t strips = 0;

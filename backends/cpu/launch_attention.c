@@ -1,12 +1,14 @@
-/* Attention over the cache of kv_cache.h. All the query heads that share a KV head, for several
- * tokens, are the rows of its products. With a coded type those products are taken in the rotated
- * space, and each position's scale goes onto its score or its weight. */
+/* launch_attention.c: flash attention over the paged KV cache of kv_cache.h, with an online
+ * softmax. A long sequence is split among threads, as in flash-decoding. All the query heads that
+ * share a KV head (GQA), for several tokens, are the rows of its matmuls. With a quantized KV cache
+ * those matmuls are taken in the rotated space, and each position's scale goes onto its score or
+ * its weight. */
 #include <assert.h>
 #include <float.h>
 #include <math.h>
 #include <string.h>
 
-#include "steps.h"
+#include "launches.h"
 
 enum {
     BLOCK = ZN_CPU_KV_BLOCK,
@@ -21,16 +23,17 @@ typedef struct job {
     zn_cpu_op op;
     size_t d, heads, kv_heads, group; /* group: query heads for each KV head */
     size_t task_tokens, n_token_runs, n_parts;
-    float *partials; /* [token][head][part]: the largest score, the total, and d sums */
+    float *partials; /* [token][head][part]: the largest score, the total, and d accumulators */
 } job;
 
-/* Up to TILE_ROWS of one span's (token, head of the group) pairs, and their running softmax. */
+/* A tile is up to TILE_ROWS of one span's (token, head of the group) pairs, and their running
+ * softmax. */
 typedef struct tile {
     const int32_t *pages;
     size_t kv_head, part;
     size_t first, n_rows; /* first counts pairs from the batch's first token */
-    size_t end;           /* of the positions that this part covers */
-    float *queries, *scores, *sums;
+    size_t end;           /* the end of the positions that this part covers */
+    float *queries, *scores, *acc;
     float *levels; /* one tile of codes, expanded */
     float largest[TILE_ROWS], total[TILE_ROWS];
 } tile;
@@ -68,19 +71,19 @@ static const uint8_t *block_at(const zn_cpu_matrix *state, const tile *t, uint32
                            position % state->page_length, t->kv_head);
 }
 
-/* Runs a product whose b is one tile of a coded state. */
-static void multiply_codes(const job *j, const tile *t, zn_float_product product) {
-    j->op.kernels->expand_codes(zn_kv_bits(product.b_type), product.b, product.upcoming, t->levels);
-    product.b = product.upcoming = t->levels;
-    product.b_type = ZN_F32;
-    j->op.kernels->multiply_floats(&product);
+/* Runs a matmul whose b is one tile of a quantized KV cache. */
+static void multiply_codes(const job *j, const tile *t, zn_float_gemm gemm) {
+    j->op.kernels->expand_codes(zn_kv_bits(gemm.b_type), gemm.b, gemm.upcoming, t->levels);
+    gemm.b = gemm.upcoming = t->levels;
+    gemm.b_type = ZN_F32;
+    j->op.kernels->multiply_floats(&gemm);
 }
 
 static void multiply_row(float *restrict row, const float *restrict factors) {
     for (size_t i = 0; i < BLOCK; i++) row[i] *= factors[i];
 }
 
-/* Multiplies the scores or weights from `at` on by a coded block's scales. */
+/* Multiplies the scores or weights from `at` on by a quantized block's scales. */
 static void apply_scales(const tile *t, const zn_cpu_matrix *state, const uint8_t *block,
                          const uint8_t *next, size_t at) {
     size_t offset = zn_cpu_kv_scales(state);
@@ -90,15 +93,15 @@ static void apply_scales(const tile *t, const zn_cpu_matrix *state, const uint8_
         multiply_row(t->scores + r * SCORES_STRIDE + at, (const float *)(block + offset));
 }
 
-static void score_codes(const job *j, const tile *t, zn_float_product product, size_t at) {
+static void score_codes(const job *j, const tile *t, zn_float_gemm gemm, size_t at) {
     const zn_cpu_matrix *keys = &j->op.in[1];
-    const uint8_t *block = product.b, *next = product.upcoming;
+    const uint8_t *block = gemm.b, *next = gemm.upcoming;
     for (size_t column = 0; column < j->d; column += BLOCK) {
-        product.a = t->queries + column;
-        product.b = block + zn_cpu_kv_tile(keys, column);
-        product.upcoming = next + zn_cpu_kv_tile(keys, column);
-        product.k = zn_min(BLOCK, j->d - column);
-        multiply_codes(j, t, product);
+        gemm.a = t->queries + column;
+        gemm.b = block + zn_cpu_kv_tile(keys, column);
+        gemm.upcoming = next + zn_cpu_kv_tile(keys, column);
+        gemm.k = zn_min(BLOCK, j->d - column);
+        multiply_codes(j, t, gemm);
     }
     apply_scales(t, keys, block, next, at);
 }
@@ -106,7 +109,7 @@ static void score_codes(const job *j, const tile *t, zn_float_product product, s
 static void score_chunk(const job *j, const tile *t, size_t start, size_t count) {
     for (size_t r = 0; r < t->n_rows; r++)
         memset(t->scores + r * SCORES_STRIDE, 0, zn_round_up(count, BLOCK) * sizeof(float));
-    zn_float_product product = {
+    zn_float_gemm gemm = {
         .a = t->queries,
         .b_type = j->op.in[1].type,
         .rows = t->n_rows,
@@ -116,14 +119,14 @@ static void score_chunk(const job *j, const tile *t, size_t start, size_t count)
         .c_stride = SCORES_STRIDE,
     };
     for (size_t at = 0; at < count; at += BLOCK) {
-        product.b = block_at(&j->op.in[1], t, start + at);
-        product.upcoming = at + BLOCK < count ? block_at(&j->op.in[1], t, start + at + BLOCK)
-                                              : block_at(&j->op.in[2], t, start);
-        product.c = t->scores + at;
-        if (zn_kv_bits(product.b_type))
-            score_codes(j, t, product, at);
+        gemm.b = block_at(&j->op.in[1], t, start + at);
+        gemm.upcoming = at + BLOCK < count ? block_at(&j->op.in[1], t, start + at + BLOCK)
+                                           : block_at(&j->op.in[2], t, start);
+        gemm.c = t->scores + at;
+        if (zn_kv_bits(gemm.b_type))
+            score_codes(j, t, gemm, at);
         else
-            j->op.kernels->multiply_floats(&product);
+            j->op.kernels->multiply_floats(&gemm);
     }
 }
 
@@ -132,7 +135,7 @@ static void weigh_chunk(const job *j, tile *t, size_t start, size_t count) {
     const zn_cpu_kernels *kernels = j->op.kernels;
     size_t padded = zn_round_up(count, BLOCK), width = zn_cpu_state_columns(j->d);
     for (size_t r = 0; r < t->n_rows; r++) {
-        float *scores = t->scores + r * SCORES_STRIDE, *sums = t->sums + r * width;
+        float *scores = t->scores + r * SCORES_STRIDE, *acc = t->acc + r * width;
         size_t reach = reach_of(j, t, r);
         for (size_t i = reach > start ? reach - start : 0; i < padded; i++) scores[i] = -INFINITY;
         size_t hidden = zn_min(start_of(j, t, r), start + padded);
@@ -141,7 +144,7 @@ static void weigh_chunk(const job *j, tile *t, size_t start, size_t count) {
         if (largest > t->largest[r]) {
             if (t->total[r] != 0) {
                 float shrink = expf(t->largest[r] - largest);
-                kernels->scale(sums, shrink, sums, width);
+                kernels->scale(acc, shrink, acc, width);
                 t->total[r] *= shrink;
             }
             t->largest[r] = largest;
@@ -152,8 +155,8 @@ static void weigh_chunk(const job *j, tile *t, size_t start, size_t count) {
 
 static void sum_chunk(const job *j, const tile *t, size_t start, size_t count) {
     const zn_cpu_matrix *values = &j->op.in[2];
-    bool coded = zn_kv_bits(values->type);
-    zn_float_product product = {
+    bool quantized = zn_kv_bits(values->type);
+    zn_float_gemm gemm = {
         .b_type = values->type,
         .rows = t->n_rows,
         .n = BLOCK,
@@ -165,18 +168,18 @@ static void sum_chunk(const job *j, const tile *t, size_t start, size_t count) {
         const uint8_t *next = at + BLOCK < count       ? block_at(values, t, start + at + BLOCK)
                               : start + count < t->end ? block_at(&j->op.in[1], t, start + count)
                                                        : block;
-        if (coded) apply_scales(t, values, block, next, at);
-        product.a = t->scores + at;
-        product.k = zn_min(BLOCK, count - at);
+        if (quantized) apply_scales(t, values, block, next, at);
+        gemm.a = t->scores + at;
+        gemm.k = zn_min(BLOCK, count - at);
         for (size_t column = 0; column < j->d; column += BLOCK) {
             size_t offset = zn_cpu_kv_tile(values, column);
-            product.b = block + offset;
-            product.upcoming = next + offset;
-            product.c = t->sums + column;
-            if (coded)
-                multiply_codes(j, t, product);
+            gemm.b = block + offset;
+            gemm.upcoming = next + offset;
+            gemm.c = t->acc + column;
+            if (quantized)
+                multiply_codes(j, t, gemm);
             else
-                j->op.kernels->multiply_floats(&product);
+                j->op.kernels->multiply_floats(&gemm);
         }
     }
 }
@@ -187,17 +190,17 @@ static float *partial_of(const job *j, size_t token, size_t head, size_t part) {
 
 static void store_row(const job *j, const tile *t, size_t r) {
     size_t token = token_of(j, t, r), head = head_of(j, t, r);
-    float *sums = t->sums + r * zn_cpu_state_columns(j->d);
-    if (zn_kv_bits(j->op.in[2].type)) j->op.kernels->rotate_head(sums, j->d, true);
+    float *acc = t->acc + r * zn_cpu_state_columns(j->d);
+    if (zn_kv_bits(j->op.in[2].type)) j->op.kernels->rotate_head(acc, j->d, true);
     if (j->n_parts == 1) {
         float *y = zn_floats(&j->op.out[0], token) + head * j->d;
-        j->op.kernels->scale(sums, 1 / t->total[r], y, j->d);
+        j->op.kernels->scale(acc, 1 / t->total[r], y, j->d);
         return;
     }
     float *partial = partial_of(j, token, head, t->part);
     partial[0] = t->largest[r];
     partial[1] = t->total[r];
-    memcpy(partial + 2, sums, j->d * sizeof *sums);
+    memcpy(partial + 2, acc, j->d * sizeof *acc);
 }
 
 static void attend_tile(const job *j, tile *t) {
@@ -213,7 +216,7 @@ static void attend_tile(const job *j, tile *t) {
         t->largest[r] = zn_floats(&j->op.in[6], 0)[head_of(j, t, r)]; /* the sink */
         t->total[r] = 1;
     }
-    memset(t->sums, 0, t->n_rows * zn_cpu_state_columns(j->d) * sizeof(float));
+    memset(t->acc, 0, t->n_rows * zn_cpu_state_columns(j->d) * sizeof(float));
     size_t reach = reach_of(j, t, t->n_rows - 1);
     size_t first = start_of(j, t, 0) / BLOCK * BLOCK;
     size_t share = zn_round_up(zn_ceil_div(reach - first, j->n_parts), BLOCK);
@@ -233,8 +236,8 @@ static void attend_tasks(const void *context, uint32_t begin, uint32_t end, uint
     const job *j = context;
     tile t = {.levels = zn_cpu_scratch(j->program, thread)};
     t.scores = t.levels + (size_t)BLOCK * BLOCK;
-    t.sums = t.scores + (size_t)TILE_ROWS * SCORES_STRIDE;
-    t.queries = t.sums + TILE_ROWS * zn_cpu_state_columns(j->d);
+    t.acc = t.scores + (size_t)TILE_ROWS * SCORES_STRIDE;
+    t.queries = t.acc + TILE_ROWS * zn_cpu_state_columns(j->d);
     for (size_t task = begin; task < end; task++) {
         t.part = task % j->n_parts;
         t.kv_head = task / j->n_parts / j->n_token_runs;
@@ -283,11 +286,11 @@ static size_t choose_parts(const job *j) {
     return zn_min(zn_min(wanted, MAX_PARTIALS / tokens), zn_ceil_div(reach, CHUNK));
 }
 
-void zn_cpu_run_attention(const zn_program *program, const zn_cpu_step *step) {
+void zn_cpu_run_attention(const zn_program *program, const zn_cpu_launch *launch) {
     job j = {
         .program = program,
-        .op = zn_cpu_bind(program, step->nodes[0]),
-        .partials = zn_cpu_buffer(program, step->temporary),
+        .op = zn_cpu_bind(program, launch->nodes[0]),
+        .partials = zn_cpu_buffer(program, launch->temporary),
     };
     size_t tokens = j.op.in[0].rows, spans = j.op.in[4].rows;
     j.d = j.op.in[1].columns;

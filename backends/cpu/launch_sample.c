@@ -1,10 +1,11 @@
-/* SAMPLE without sorting. One pass finds the largest logit of each chunk of the vocabulary; the
- * filters and the draw then visit only the chunks that reach their threshold. */
+/* launch_sample.c: top-k, top-p and min-p sampling without sorting. One pass finds the largest
+ * logit of each chunk of the vocabulary; the filters and the sampling then visit only the chunks
+ * that reach their threshold. */
 #include <float.h>
 #include <math.h>
 
+#include "launches.h"
 #include "reference.h"
-#include "steps.h"
 
 enum { CHUNK = 256 };
 
@@ -25,7 +26,7 @@ static size_t chunk_size(const row *r, size_t chunk) {
     return zn_min(CHUNK, r->n - chunk * CHUNK);
 }
 
-/* False if there is a NaN. */
+/* Finds each chunk's largest logit, and returns false if there is a NaN. */
 static bool find_largest(row *r) {
     r->largest = -INFINITY;
     for (size_t c = 0; c < r->n_chunks; c++) {
@@ -58,8 +59,8 @@ static size_t collect(const row *r, float floor) {
     return count;
 }
 
-/* The largest threshold such that the candidates that reach it weigh `wanted`, or else the smallest
- * candidate. This is quickselect, written without branches that the data would decide. */
+/* Returns the largest threshold such that the candidates that reach it weigh `wanted`, or else the
+ * smallest candidate. This is quickselect, written without branches that the data would decide. */
 static float select_threshold(const row *r, size_t n, double wanted) {
     float *values = r->candidates, *weights = r->weights, pivot = r->largest;
     for (uint32_t pick = 1; n > 0;) {
@@ -123,7 +124,8 @@ static float top_p_threshold(const row *r, double top_p, float floor) {
     return select_threshold(r, n, top_p * total);
 }
 
-/* Rounding may leave the sums just short of the target, which then falls to the last weight. */
+/* Rounding may leave the running total just short of the target, which then falls to the last
+ * weight. */
 static size_t find_share(const float *weights, size_t n, double *target) {
     size_t last = 0;
     for (size_t i = 0; i < n; i++) {

@@ -1,6 +1,7 @@
-/* kv_codes.h: the loops of a coded KV cache. kernels.h has the layout of a row of codes. */
-#ifndef ZN_CPU_VECTOR_KV_CODES_H
-#define ZN_CPU_VECTOR_KV_CODES_H
+/* kv_quant.h: the loops of a quantized KV cache: dequantization, and the fast Walsh-Hadamard
+ * transform. kernels.h has the layout of a row of codes. */
+#ifndef ZN_CPU_VECTOR_KV_QUANT_H
+#define ZN_CPU_VECTOR_KV_QUANT_H
 
 #include "zinc_kv.h"
 
@@ -48,7 +49,7 @@ static void expand_codes(uint32_t bits, const uint8_t *codes, const uint8_t *upc
     }
 }
 
-/* Stages narrower than a vector exchange lanes, and wider ones whole vectors. */
+/* Butterflies narrower than a vector exchange lanes, and wider ones whole vectors. */
 static void rotate_head(float *x, size_t d, bool back) {
     size_t block = zn_kv_block(d);
     if (block < LANES) {

@@ -1,14 +1,16 @@
-/* float_product.h: f32 products with a matrix of any float type, for weights and for attention. */
-#ifndef ZN_CPU_VECTOR_FLOAT_PRODUCT_H
-#define ZN_CPU_VECTOR_FLOAT_PRODUCT_H
+/* float_matmul.h: the f32 GEMM micro-kernel, with a matrix of any float type, for weights and for
+ * attention. */
+#ifndef ZN_CPU_VECTOR_FLOAT_MATMUL_H
+#define ZN_CPU_VECTOR_FLOAT_MATMUL_H
 
 INLINE vf load_floats(uint32_t type, const uint8_t *from) {
     if (type == ZN_F16) return vf_load_half(from);
     return type == ZN_BF16 ? vf_load_bfloat(from) : vf_load(from);
 }
 
-/* `rows` rows from `row` by two vectors from `column`, with the sums in registers. */
-INLINE void multiply_patch(const zn_float_product *p, uint32_t type, size_t rows, size_t row,
+/* Computes `rows` rows from `row` by two vectors from `column`, with the accumulators in
+ * registers. */
+INLINE void multiply_patch(const zn_float_gemm *p, uint32_t type, size_t rows, size_t row,
                            size_t column) {
     const size_t element = zn_format_of(type)->bytes, a_stride = p->a_stride;
     const size_t b_stride = p->n * element, depth = p->k;
@@ -38,7 +40,7 @@ INLINE void multiply_patch(const zn_float_product *p, uint32_t type, size_t rows
     }
 }
 
-INLINE void multiply_typed(const zn_float_product *p, uint32_t type) {
+INLINE void multiply_typed(const zn_float_gemm *p, uint32_t type) {
     for (size_t column = 0; column < p->n; column += (size_t)2 * LANES) {
         size_t row = 0;
         for (; row + FLOAT_ROWS <= p->rows; row += FLOAT_ROWS)
@@ -51,8 +53,8 @@ INLINE void multiply_typed(const zn_float_product *p, uint32_t type) {
     }
 }
 
-static void multiply_floats(const zn_float_product *product) {
-    const zn_float_product p = *product; /* a copy, which no store can change */
+static void multiply_floats(const zn_float_gemm *gemm) {
+    const zn_float_gemm p = *gemm; /* a copy, which no store can change */
     switch (p.b_type) {
     case ZN_F16: multiply_typed(&p, ZN_F16); break;
     case ZN_BF16: multiply_typed(&p, ZN_BF16); break;

@@ -1,6 +1,6 @@
-/* A patch is worked in stretches of the input short enough to stay in cache while the panel uses
- * them. */
-#include "product.h"
+/* matmul.c: the cache blocking of a matmul. A patch is worked in stretches of the input short
+ * enough to stay in cache while the panel uses them. */
+#include "matmul.h"
 
 #include <string.h>
 
@@ -18,37 +18,37 @@ zn_cpu_factor zn_cpu_factor_of(const zn_program *program, const zn_node *node,
                            (const float *)bias->data};
 }
 
-/* Adds the part of the patch's sums that comes from input columns [k, k + depth). */
+/* Adds to the patch's accumulators the part that comes from input columns [k, k + depth). */
 static void multiply_stretch(const zn_cpu_factor *f, const zn_cpu_patch *p, size_t k, size_t depth,
-                             float *sums) {
+                             float *acc) {
     const zn_layout *layout = &f->weights.layout;
     size_t first_block = k / layout->format->weights, n_blocks = depth / layout->format->weights;
     for (size_t at = 0; at < p->n_rows; at += layout->tile_rows) {
         const uint8_t *tile = f->weights.data + zn_layout_offset(layout, p->row + at, first_block);
         if (f->kernel) {
             f->kernel(tile, n_blocks, p->rounded + k / ZN_INT8_BLOCK * p->n_tokens, p->n_tokens,
-                      sums + at, ZN_SUMS_STRIDE);
+                      acc + at, ZN_ACC_STRIDE);
             continue;
         }
-        f->kernels->multiply_floats(&(zn_float_product){
+        f->kernels->multiply_floats(&(zn_float_gemm){
             .a = p->floats + k,
             .b = tile,
             .upcoming = tile + FLOAT_PREFETCH_BYTES,
-            .c = sums + at,
+            .c = acc + at,
             .b_type = layout->format->type,
             .rows = p->n_tokens,
             .k = depth,
             .n = layout->tile_rows,
             .a_stride = p->n_columns,
-            .c_stride = ZN_SUMS_STRIDE,
+            .c_stride = ZN_ACC_STRIDE,
         });
     }
 }
 
-void zn_cpu_multiply_patch(const zn_cpu_factor *f, const zn_cpu_patch *p, float *sums) {
+void zn_cpu_multiply_patch(const zn_cpu_factor *f, const zn_cpu_patch *p, float *acc) {
     assert(p->n_tokens > 0);
     for (size_t t = 0; t < p->n_tokens; t++) {
-        float *row = sums + t * ZN_SUMS_STRIDE;
+        float *row = acc + t * ZN_ACC_STRIDE;
         memset(row, 0, zn_round_up(p->n_rows, ZN_STRIP_ROWS) * sizeof *row);
         if (f->bias) memcpy(row, f->bias + p->row, p->n_rows * sizeof *row);
     }
@@ -56,5 +56,5 @@ void zn_cpu_multiply_patch(const zn_cpu_factor *f, const zn_cpu_patch *p, float 
     size_t blocks = STRETCH_BYTES / block_bytes / p->n_tokens;
     size_t stretch = zn_round_up(blocks * ZN_INT8_BLOCK, STRETCH_MULTIPLE);
     for (size_t k = 0; k < p->n_columns; k += stretch)
-        multiply_stretch(f, p, k, zn_min(stretch, p->n_columns - k), sums);
+        multiply_stretch(f, p, k, zn_min(stretch, p->n_columns - k), acc);
 }

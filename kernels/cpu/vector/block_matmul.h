@@ -1,10 +1,11 @@
-/* block_product.h: block-type weights times 8-bit activations.
+/* block_matmul.h: the quantized matmul: block-type weights times int8 activations.
  *
  * 32 weights of a tile are decoded into registers once, and every token then passes by them with
- * its sums in the first-level cache. One loop thus serves any number of tokens, and adds in the
- * same order for all, so a token's result does not depend on the rest of its batch. */
-#ifndef ZN_CPU_VECTOR_BLOCK_PRODUCT_H
-#define ZN_CPU_VECTOR_BLOCK_PRODUCT_H
+ * its accumulators in the first-level cache. One loop thus serves any number of tokens, and adds in
+ * the same order for all, so a token's result does not depend on the rest of its batch (batch
+ * invariance). */
+#ifndef ZN_CPU_VECTOR_BLOCK_MATMUL_H
+#define ZN_CPU_VECTOR_BLOCK_MATMUL_H
 
 #include "vector/decoders.h"
 
@@ -23,7 +24,7 @@ static void quantize(const float *x, size_t n_blocks, zn_int8_block *out, size_t
             vi_store_bytes(out->codes + v * LANES, (vi)((vu)shifted - (vu)vf_all(rounder)));
             sums[v / (VECTORS / 2)] += shifted - rounder;
         }
-        /* A NaN or an infinity makes the sums NaN, and through them every product. */
+        /* A NaN or an infinity makes the block's sums NaN, and through them every output. */
         out->scale = largest * (1.0F / 127);
         out->half_sums[0] = out->scale * vf_sum(sums[0]);
         out->half_sums[1] = out->scale * vf_sum(sums[1]);
@@ -45,45 +46,45 @@ INLINE vf accumulate(vf sum, const decoded *w, const zn_int8_block *x, int max_c
     return vf_fma(dot, vf_all(x->scale), sum);
 }
 
-/* Asks for the weights a window beyond these. One stream leaves a core short of the memory's speed,
- * and the processor follows one stream for each 4 KiB page, so the window's lines are asked for a
- * page at a time in turn. A prefetch past the end is harmless. */
-INLINE void prefetch_next_window(const uint8_t *weights, size_t bytes) {
-    enum { PAGE = 4096, PAGES = 4, WINDOW = PAGE * PAGES };
+/* Prefetches the weights one stretch beyond these. One stream leaves a core short of the memory's
+ * speed, and the processor follows one stream for each 4 KiB page, so the stretch's lines are asked
+ * for a page at a time in turn. A prefetch past the end is harmless. */
+INLINE void prefetch_next_stretch(const uint8_t *weights, size_t bytes) {
+    enum { PAGE = 4096, PAGES = 4, STRETCH = PAGE * PAGES };
     UNROLL for (size_t at = 0; at < bytes; at += CACHE_LINE) {
-        size_t offset = (uintptr_t)(weights + at) % WINDOW, line = offset / CACHE_LINE;
-        const uint8_t *window = weights + at - offset + WINDOW;
-        __builtin_prefetch(window + line % PAGES * PAGE + line / PAGES * CACHE_LINE);
+        size_t offset = (uintptr_t)(weights + at) % STRETCH, line = offset / CACHE_LINE;
+        const uint8_t *stretch = weights + at - offset + STRETCH;
+        __builtin_prefetch(stretch + line % PAGES * PAGE + line / PAGES * CACHE_LINE);
     }
 }
 
 INLINE void multiply_tile(uint32_t type, decoder *decode, int max_code, int n_scales,
                           const uint8_t *weights, size_t n_blocks, const zn_int8_block *x,
-                          size_t n_tokens, float *restrict sums, size_t sums_stride) {
+                          size_t n_tokens, float *restrict acc, size_t acc_stride) {
     const size_t block_bytes = (size_t)zn_format_of(type)->bytes * LANES;
     const int parts = (int)zn_format_of(type)->weights / ZN_INT8_BLOCK;
     const size_t part_bytes = zn_ceil_div(block_bytes, parts);
     for (size_t b = 0; b < n_blocks; b++, weights += block_bytes) {
         UNROLL for (int part = 0; part < parts; part++) {
-            prefetch_next_window(weights + part * part_bytes, part_bytes);
+            prefetch_next_stretch(weights + part * part_bytes, part_bytes);
             decoded w;
             decode(weights, part, &w);
-            float *sum = sums;
-            for (size_t t = 0; t < n_tokens; t++, x++, sum += sums_stride)
+            float *sum = acc;
+            for (size_t t = 0; t < n_tokens; t++, x++, sum += acc_stride)
                 vf_store(sum, accumulate(vf_load(sum), &w, x, max_code, n_scales));
         }
     }
 }
 
-/* The copy for one token keeps its sum in a register. */
-#define DEFINE_BLOCK_KERNEL(type, decode, max_code, n_scales)                                     \
-    static void multiply_##type(const uint8_t *weights, size_t n_blocks, const zn_int8_block *x,  \
-                                size_t n_tokens, float *sums, size_t sums_stride) {               \
-        if (n_tokens == 1)                                                                        \
-            multiply_tile(type, decode, max_code, n_scales, weights, n_blocks, x, 1, sums, 0);    \
-        else                                                                                      \
-            multiply_tile(type, decode, max_code, n_scales, weights, n_blocks, x, n_tokens, sums, \
-                          sums_stride);                                                           \
+/* The copy for one token (a matvec) keeps its accumulator in a register. */
+#define DEFINE_BLOCK_KERNEL(type, decode, max_code, n_scales)                                    \
+    static void multiply_##type(const uint8_t *weights, size_t n_blocks, const zn_int8_block *x, \
+                                size_t n_tokens, float *acc, size_t acc_stride) {                \
+        if (n_tokens == 1)                                                                       \
+            multiply_tile(type, decode, max_code, n_scales, weights, n_blocks, x, 1, acc, 0);    \
+        else                                                                                     \
+            multiply_tile(type, decode, max_code, n_scales, weights, n_blocks, x, n_tokens, acc, \
+                          acc_stride);                                                           \
     }
 BLOCK_TYPES(DEFINE_BLOCK_KERNEL)
 

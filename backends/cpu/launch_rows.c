@@ -1,8 +1,9 @@
-/* The fast path of the ops that work a row at a time. */
+/* launch_rows.c: the fast path of the ops that work a row at a time, such as RMSNorm, RoPE and
+ * GLU. */
 #include <math.h>
 #include <string.h>
 
-#include "steps.h"
+#include "launches.h"
 
 void zn_cpu_add(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
     (void)scratch;
@@ -59,9 +60,9 @@ uint64_t zn_cpu_angles_bytes(const zn_graph *graph, const zn_node *rope) {
 
 enum { ANGLES = 3 }; /* the spare input that a ROPE's angles are bound to */
 
-static zn_cpu_op bind_with_angles(const zn_program *program, const zn_cpu_step *step) {
-    zn_cpu_op op = zn_cpu_bind(program, step->nodes[0]);
-    op.in[ANGLES] = (zn_cpu_matrix){.data = zn_cpu_buffer(program, step->temporary),
+static zn_cpu_op bind_with_angles(const zn_program *program, const zn_cpu_launch *launch) {
+    zn_cpu_op op = zn_cpu_bind(program, launch->nodes[0]);
+    op.in[ANGLES] = (zn_cpu_matrix){.data = zn_cpu_buffer(program, launch->temporary),
                                     .stride = 4 * sizeof(float) * op.in[2].columns};
     return op;
 }
@@ -87,9 +88,9 @@ static void fill_angles(const zn_cpu_op *op, uint32_t begin, uint32_t end, void 
     }
 }
 
-void zn_cpu_run_angles(const zn_program *program, const zn_cpu_step *step) {
+void zn_cpu_run_angles(const zn_program *program, const zn_cpu_launch *launch) {
     enum { COST_OF_AN_ANGLE = 32 };
-    zn_cpu_op op = bind_with_angles(program, step);
+    zn_cpu_op op = bind_with_angles(program, launch);
     zn_cpu_parallel(program, fill_angles, &op, op.in[0].rows,
                     (size_t)op.in[2].columns * COST_OF_AN_ANGLE);
 }
@@ -107,7 +108,7 @@ static void rotate_rows(const zn_cpu_op *op, uint32_t begin, uint32_t end, void 
     }
 }
 
-void zn_cpu_run_rope(const zn_program *program, const zn_cpu_step *step) {
-    zn_cpu_op op = bind_with_angles(program, step);
+void zn_cpu_run_rope(const zn_program *program, const zn_cpu_launch *launch) {
+    zn_cpu_op op = bind_with_angles(program, launch);
     zn_cpu_parallel(program, rotate_rows, &op, op.in[0].rows, op.in[0].columns);
 }
