@@ -33,7 +33,6 @@ CACHE = BUILD / "gpu"
 RUNNER = ["run.py", "machine.py", "results.py", "pack_format.py"]
 PYTHON_PACKAGES = ["pytest", "pytest-xdist", "execnet", "iniconfig", "packaging", "pluggy"]
 PYTHON_PACKAGES += ["pygments"]
-TEST_TOOLS = ["together", "turns", "drafts"]
 # The other machine's own C library must be used, since its GPU driver is linked to that.
 C_LIBRARY = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|resolv))\.so.*")
 # Only zinc sees the packed libraries: they would shadow those of the machine's Python.
@@ -64,6 +63,14 @@ def build_files(build: Path, folder: str, programs: list[str]) -> Files:
         files[f"{folder}/{program}"] = LAUNCHER.format(libraries=libraries)
         files[f"{folder}/{program}.real"] = build / program
     return files
+
+
+def sched_tools() -> Iterator[str]:
+    """The programs that run_sched_tool may run. Those named test_* are CTest's."""
+    for source in (REPO / "tests/sched").glob("*.c"):
+        program = f"tests/sched/{source.stem}"
+        if (BUILD / program).is_file() and not source.stem.startswith("test_"):
+            yield program
 
 
 def library_files(binaries: list[Path], loaders: Path) -> Files:
@@ -118,7 +125,7 @@ def write_archive(path: Path, files: Files) -> None:
 
 
 def contents(args: argparse.Namespace) -> dict[str, Files]:
-    programs = build_files(BUILD, "build", ["bin/zinc", *(f"tests/sched/{x}" for x in TEST_TOOLS)])
+    programs = build_files(BUILD, "build", ["bin/zinc", *sched_tools()])
     if args.baseline:
         programs |= build_files(args.baseline, "baseline", ["bin/zinc"])
     binaries = [path for path in programs.values() if isinstance(path, Path)]
