@@ -1,3 +1,5 @@
+/* Patches publishers' chat templates: their source, the messages and tools that they get, and their
+ * output. */
 #include "chat/adapt.h"
 
 #include "grammar/tool_schema.h"
@@ -14,22 +16,24 @@ static const struct correction {
     {"{%- if key not in standard_keys -%}",
      "{%- if key not in standard_keys or value is mapping -%}",
      {0}},
-    /* At each message it searches both ways, and goes on to the end when it has found its mark. */
+    /* At each message Gemma 4's template searches both ways, and goes on to the end when it has
+     * found its mark. */
     {"{%- set prev_nt.found = true -%}",
      "{%- set prev_nt.found = true -%}{%- break -%}",
      {"{%- if not prev_nt.found -%}"}},
     {"{%- set ns_tool_scan.stopped = true -%}",
      "{%- set ns_tool_scan.stopped = true -%}{%- break -%}",
      {"{%- if ns_tool_scan.stopped -%}"}},
-    /* For each result it searches the calls for a name, which the result has. That takes the square
-     * of their number, and finds the wrong name if they share an id. */
+    /* For each result that template searches the calls for a name, which the result has. That takes
+     * the square of their number, and finds the wrong name if they share an id. */
     {"{%- for tc in message['tool_calls'] -%}",
      "{%- for tc in ([] if follow.get('name') else message['tool_calls']) -%}",
      {"set ns_tname = namespace(name=follow.get('name')",
       "if tc.get('id') == follow.get('tool_call_id')"}},
     /* gpt-oss refuses an answer that quotes its markup, which here stays plain text. */
     {"raise_exception(\"You have passed a message containing <|channel|>", "\"\" and (\"", {0}},
-    /* At each call it searches the rest for an answer. Only the last answer need be looked at. */
+    /* At each call its template searches the rest for an answer. Only the last answer need be
+     * looked at. */
     {"{%- for future_message in loop_messages[loop.index:] %}",
      "{%- if last_tool_call.answer is undefined %}{%- set last_tool_call.answer = 0 %}"
      "{%- for m in loop_messages %}{%- if m.role == 'assistant' and 'tool_calls' not in m %}"
@@ -71,7 +75,7 @@ void zn_adapt_source(zn_str source, zn_buffer *out) {
 
 /* ---- Messages ---- */
 
-/* Nine letters and digits, always the same for one id. */
+/* Returns nine letters and digits, always the same for one id. */
 static bool shorten_id(json_t *object, const char *key) {
     static const char alphabet[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
     const char *id = json_string_value(json_object_get(object, key));
@@ -98,7 +102,7 @@ static json_t *with_short_ids(const json_t *given) {
     return done ? messages : NULL;
 }
 
-/* Call `index` of a message, alone. The first keeps the reasoning, or else the text. */
+/* Returns call `index` of a message, alone. The first keeps the reasoning, or else the text. */
 static json_t *single_call(const zn_markup *markup, const json_t *message, size_t index) {
     json_t *call = json_array_get(json_object_get(message, "tool_calls"), index);
     json_t *single = index > 0 ? json_pack("{sO}", "role", json_object_get(message, "role"))
@@ -111,8 +115,8 @@ static json_t *single_call(const zn_markup *markup, const json_t *message, size_
     return failed ? NULL : single;
 }
 
-/* Each call in a message of its own, followed by its result. Results are in their calls' order, and
- * calls may share an id. */
+/* Returns each call in a message of its own, followed by its result. Results are in their calls'
+ * order, and calls may share an id. */
 static json_t *with_calls_apart(const zn_markup *markup, const json_t *given) {
     json_t *messages = json_array();
     int failed = 0;
@@ -177,8 +181,9 @@ static bool template_wrote(const zn_jinja_output *output, size_t at, const char 
            !output->untrusted.data[at];
 }
 
-/* What Gemma 4's template leaves out after the marker at *at, which this moves past; or NULL. It
- * opens no turn after a call that also had text, and closes none between a result and a user. */
+/* Returns what Gemma 4's template leaves out after the marker at *at, which this moves past; or
+ * NULL. It opens no turn after a call that also had text, and closes none between a result and a
+ * user. */
 static const char *missing_after(const zn_jinja_output *output, size_t *at, bool wants_answer) {
     if (template_wrote(output, *at, TURN_END)) {
         *at += strlen(TURN_END);

@@ -11,7 +11,7 @@ void zn_adapt_source(zn_str source, zn_buffer *out);
 json_t *zn_adapt_messages(const zn_markup *markup, const zn_call_format *format,
                           const json_t *messages);
 json_t *zn_adapt_tools(const zn_call_format *format, const json_t *tools);
-/* Mends what the template printed. False when out of memory. */
+/* Mends what the template printed. It returns false when out of memory. */
 bool zn_adapt_output(const zn_call_format *format, bool wants_answer, zn_jinja_output *output);
 
 #endif

@@ -1,3 +1,5 @@
+/* The tables of reasoning formats and tool-call formats, and their detection from a chat
+ * template. */
 #include "chat/markup.h"
 
 #include <ctype.h>
@@ -34,7 +36,8 @@ static const zn_markup markups[] = {
      .padded = true,
      .markers = {{ZN_IN_OPENING, "[THINK]", ZN_IN_REASONING, false},
                  {ZN_IN_REASONING, "[/THINK]", ZN_IN_TEXT, false}}},
-    /* Any other template too: fine-tunes think without their template knowing. */
+    /* Any other template gets this row too, since fine-tunes think without their template
+     * knowing. */
     {.sign = "think>",
      .reasoning_key = "reasoning_content",
      .opening = "<think>\n",
@@ -45,7 +48,7 @@ static const zn_markup markups[] = {
                  {ZN_IN_REASONING, "</think>", ZN_IN_TEXT, false}}},
 };
 
-/* The first whose sign matches is taken. */
+/* These are the tool-call formats. The first whose sign matches is taken. */
 static const zn_call_format formats[] = {
     /* gpt-oss */
     {.sign = "<|call|>",

@@ -1,4 +1,5 @@
-/* markup.h: how each family of models sets reasoning and tool calls apart, as tables.
+/* markup.h: tables of how each family of models marks reasoning and tool calls (Hermes, Harmony,
+ * Qwen's XML and others), which drive the reasoning parser and the tool-call parser.
  * Threads: no state. */
 #ifndef ZN_CHAT_MARKUP_H
 #define ZN_CHAT_MARKUP_H
@@ -38,11 +39,11 @@ typedef struct zn_markup {
     zn_marker markers[ZN_MAX_MARKERS];
 } zn_markup;
 
-/* Judges by a chat template's source. Never NULL. */
+/* Chooses the markup by a chat template's source. It never returns NULL. */
 const zn_markup *zn_markup_of(zn_str source);
-/* Some templates open the reasoning themselves. */
+/* Tells whether the prompt ends in open reasoning, as some templates' do. */
 bool zn_markup_opens(const zn_markup *markup, zn_str prompt);
-/* And some open and close it. */
+/* Tells whether it ends in reasoning that the template has closed. */
 bool zn_markup_closes(const zn_markup *markup, zn_str prompt);
 
 /* ---- Tool calls ---- */
@@ -64,11 +65,11 @@ typedef struct zn_call_format {
     } place;
     bool padded; /* the newlines before a call are layout */
 
-    /* What the templates need. */
+    /* These say how the format's templates need messages and tools to be adapted. */
     bool one_to_a_message, short_ids, prints_types;
 } zn_call_format;
 
-/* Judges by a chat template's source. NULL if it has no format that is known. */
+/* Chooses the format by a chat template's source, or returns NULL if it knows none. */
 const zn_call_format *zn_call_format_of(zn_str source);
 
 #endif

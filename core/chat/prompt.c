@@ -14,7 +14,7 @@ static bool has_role(const json_t *messages, size_t index, const char *role) {
     return zn_json_is(json_array_get(messages, index), "role", role);
 }
 
-/* The first `count` messages and then `last`, which is taken over and may be NULL. */
+/* Returns the first `count` messages and then `last`, which is taken over and may be NULL. */
 static json_t *shortened(const json_t *messages, size_t count, json_t *last) {
     json_t *copy = json_array();
     int failed = 0;

@@ -76,7 +76,8 @@ zn_status zn_chat_template_render(const zn_chat_template *t, const zn_template_i
 
 /* ---- Probing ---- */
 
-/* A first word such as <|im_end|> that is one token, of whatever type: fine-tunes mislabel it. */
+/* Returns a first word such as <|im_end|> that is one token, of whatever type: fine-tunes mislabel
+ * it. */
 static int32_t leading_marker(const zn_vocab *vocab, const char *text) {
     while (isspace((uint8_t)*text)) text++;
     const char *end = *text == '<' ? strchr(text, '>') : NULL;

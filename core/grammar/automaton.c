@@ -1,3 +1,5 @@
+/* The lazy DFA of constrained decoding: it builds a grammar's states and transitions on first
+ * use. */
 #include "grammar/automaton.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* automaton.h: a grammar as a deterministic automaton over bytes, made as it is used.
+/* automaton.h: a grammar as a lazy deterministic automaton (DFA) over bytes, made as it is used.
  *
  * A frame is a place in one rule, with the set of frames that go on when that rule ends. A state is
  * the set of frames that can take the next byte. Equal sets have one number, so a step that was
@@ -27,7 +27,8 @@ typedef struct zn_frame {
 
 /* State 0 is dead. This bit of a step's result says that the state holds a ZN_JUDGE frame. */
 #define ZN_TO_JUDGE 0x80000000U
-/* For `keys`: some were not recorded, so no further free key can be told from them. */
+/* In `keys` this means that some were not recorded, so no further free key can be told from
+ * them. */
 #define ZN_UNKNOWN_KEYS UINT32_MAX
 
 typedef struct zn_automaton {
@@ -48,7 +49,7 @@ size_t zn_automaton_memory(const zn_automaton *a);
 /* Forgets all but this state, and returns its new number. */
 uint32_t zn_automaton_shrink(zn_automaton *a, uint32_t state);
 
-/* Valid until a new state is made. */
+/* The frames are valid until a new state is made. */
 static inline const zn_frame *zn_frames_of(const zn_pool *pool, uint32_t set, size_t *n) {
     *n = zn_pool_size(pool, set) / sizeof(zn_frame);
     return zn_pool_data(pool, set);
@@ -56,7 +57,7 @@ static inline const zn_frame *zn_frames_of(const zn_pool *pool, uint32_t set, si
 
 uint32_t zn_automaton_learn(zn_automaton *a, uint32_t state, uint8_t byte);
 
-/* From a state that is not dead. */
+/* The state must not be dead. */
 static inline uint32_t zn_automaton_step(zn_automaton *a, uint32_t state, uint8_t byte) {
     uint32_t known = ZN_ITEMS(uint32_t, a->tables)[a->states.records[state].note + byte];
     return known ? known - 1 : zn_automaton_learn(a, state, byte);
@@ -74,21 +75,22 @@ static inline void zn_automaton_add(zn_automaton *a, zn_frame frame) {
 
 /* Starts `rule`, after which `then` resumes. */
 void zn_automaton_call(zn_automaton *a, zn_rule rule, zn_frame then);
-/* The frame's rule may end here. */
+/* Notes that the frame's rule may end here. */
 void zn_automaton_return(zn_automaton *a, const zn_frame *frame);
-/* The result that the added frames lead to. */
+/* Returns the result that the added frames lead to. */
 uint32_t zn_automaton_close(zn_automaton *a);
 
-/* Keeps the frame's words that have this byte next. False if there are none. */
+/* Keeps the frame's words that have this byte next. It returns false if there are none. */
 bool zn_words_narrow(const zn_rule_node *node, zn_frame *frame, uint8_t byte);
 
-/* text.c */
+/* text.c defines these. */
 void zn_text_enter(zn_automaton *a, zn_frame frame);
 void zn_text_read(zn_automaton *a, zn_frame frame, uint8_t byte);
-/* If the frame takes any run of plain characters up to some length, that length; else 0. */
+/* If the frame takes any run of plain characters up to some length, this returns that length, and
+ * otherwise 0. */
 uint32_t zn_text_plain_room(const zn_grammar *grammar, const zn_frame *frame);
 
-/* members.c */
+/* members.c defines these. */
 void zn_members_expand(zn_automaton *a, zn_frame frame);
 void zn_members_read(zn_automaton *a, zn_frame frame, uint8_t byte);
 void zn_members_judge(zn_automaton *a, zn_frame frame, zn_str text, bool record);

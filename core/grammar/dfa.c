@@ -1,3 +1,4 @@
+/* Builds DFAs over code points, and measures their distances to acceptance. */
 #include "grammar/dfa.h"
 
 #include <assert.h>
@@ -69,7 +70,7 @@ static bool make_classes(zn_grammar *g, const zn_dfa_source *source, zn_dfa *dfa
     return true;
 }
 
-/* Appends each state's row of `next`. False if there are too many. */
+/* Appends each state's row of `next`. It returns false if there are too many. */
 static bool visit_states(zn_grammar *g, const zn_dfa_source *source, const zn_dfa *dfa,
                          zn_pool *states, zn_buffer *table) {
     zn_buffer target = {0};

@@ -1,5 +1,5 @@
-/* The formats of JSON Schema that are enforced. Each pattern admits only valid strings, and leaves
- * out rare ones such as leap seconds and quoted mailboxes. */
+/* The string formats of JSON Schema that are enforced, as regular expressions. Each pattern admits
+ * only valid strings, and leaves out rare ones such as leap seconds and quoted mailboxes. */
 #include "grammar/dfa.h"
 #include "zinc_error.h"
 

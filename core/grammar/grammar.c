@@ -1,4 +1,5 @@
-/* A grammar's life, and the resources that its rules are made from. */
+/* Creates and destroys grammars for constrained decoding, and budgets what their rules are made
+ * from. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-/* grammar.h: what an answer may be, and which tokens keep it so. docs/structured-output.md
- * lists what a schema may hold.
+/* grammar.h: grammars for constrained decoding (structured output): what an answer may be, and
+ * which tokens keep it so. docs/structured-output.md lists what a schema may hold.
  * Threads: one thread builds a grammar, which any may then read. Any number may share a token
  * index. A matcher belongs to one thread at a time. */
 #ifndef ZINC_GRAMMAR_GRAMMAR_H
@@ -11,22 +11,23 @@ struct json_t;
 
 /* ---- Grammars ---- */
 
-/* A set of rules. It keeps its first error, and later calls do nothing. */
+/* This is a set of rules. It keeps its first error, and later calls do nothing. */
 typedef struct zn_grammar zn_grammar;
-/* A set of texts, which means something only to the grammar that gave it. */
+/* This is a set of texts, which means something only to the grammar that gave it. */
 typedef uint32_t zn_rule;
 
 /* The caller owns *out, which is NULL on failure. */
 zn_status zn_grammar_create(zn_grammar **out, zn_error *err);
-/* After its matchers. Accepts NULL. */
+/* Its matchers must have been destroyed. Accepts NULL. */
 void zn_grammar_destroy(zn_grammar *grammar);
-/* The first error so far. ZN_BAD_ARGUMENT is a schema's fault, or the grammar's size. */
+/* Returns the first error so far. ZN_BAD_ARGUMENT is a schema's fault, or the grammar's size. */
 zn_status zn_grammar_check(const zn_grammar *grammar, zn_error *err);
-/* NULL, or one line that names what lenient schemas ask for and is not enforced. */
+/* Returns NULL, or one line that names what lenient schemas ask for and is not enforced. */
 const char *zn_grammar_loosened(const zn_grammar *grammar);
 
-/* Valid UTF-8, perhaps empty; copied. A control token is allowed where its whole name lies in one
- * literal. Only bytes are matched, so ordinary tokens may spell that name too. */
+/* Copies the text, which is valid UTF-8 and may be empty. A control token is allowed where its
+ * whole name lies in one literal. Only bytes are matched, so ordinary tokens may spell that name
+ * too. */
 zn_rule zn_rule_literal(zn_grammar *grammar, const char *text);
 zn_rule zn_rule_sequence(zn_grammar *grammar, const zn_rule *parts, size_t n);
 /* n is at least 1. */
@@ -48,15 +49,15 @@ typedef struct zn_schema_options {
     bool object_only; /* at the top level */
 } zn_schema_options;
 
-/* The values that a JSON Schema admits; NULL admits any. The schema is not kept. */
+/* Returns the values that a JSON Schema admits; NULL admits any. The schema is not kept. */
 zn_rule zn_rule_schema(zn_grammar *grammar, const struct json_t *schema, zn_schema_options options);
 
 /* ---- Matching ---- */
 
-/* A vocabulary, arranged for building masks. */
+/* This is a vocabulary, arranged for building masks. */
 typedef struct zn_token_index zn_token_index;
 
-/* What a mask needs to know of the tokens. */
+/* This says what a mask needs to know of the tokens. */
 typedef struct zn_mask_vocab {
     const zn_vocab *vocab;
     uint32_t n_logits; /* the width of a mask in bits, which may exceed the vocabulary's size */
@@ -66,10 +67,10 @@ typedef struct zn_mask_vocab {
 
 /* The vocabulary and its user must outlive *out, which the caller owns and is NULL on failure. */
 zn_status zn_token_index_create(const zn_mask_vocab *tokens, zn_token_index **out, zn_error *err);
-/* After its matchers. Accepts NULL. */
+/* Its matchers must have been destroyed. Accepts NULL. */
 void zn_token_index_destroy(zn_token_index *index);
 
-/* A place in a rule's text. */
+/* This is a place in a rule's text. */
 typedef struct zn_matcher zn_matcher;
 
 /* Starts before the first byte. The first matcher of an index builds its tables, which takes tens
@@ -79,12 +80,12 @@ zn_status zn_matcher_create(const zn_grammar *grammar, zn_rule root, const zn_to
                             zn_matcher **out, zn_error *err);
 /* Accepts NULL. */
 void zn_matcher_destroy(zn_matcher *matcher);
-/* Goes on by a token's zn_vocab_spell bytes, or any others. False, and no change, if they do not
- * fit. */
+/* Goes on by a token's zn_vocab_spell bytes, or any others. It returns false, and changes nothing,
+ * if they do not fit. */
 bool zn_matcher_push(zn_matcher *matcher, const char *bytes, size_t size);
-/* The text so far is a whole one. */
+/* Tells whether the text so far is a whole one. */
 bool zn_matcher_can_end(const zn_matcher *matcher);
-/* And nothing more can follow. */
+/* Tells whether it is whole, and nothing more can follow. */
 bool zn_matcher_is_done(const zn_matcher *matcher);
 /* Writes (vocab size + 31) / 32 words, as on_mask gives them: the tokens that may come next. Those
  * that end a turn are among them exactly when the text can end. */

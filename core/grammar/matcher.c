@@ -1,4 +1,5 @@
-/* Follows an answer through a grammar, and finds each mask by walking the vocabulary's tries. */
+/* The grammar matcher. It follows an answer through a grammar, and finds each token mask by walking
+ * the vocabulary's tries. */
 #include <stdlib.h>
 
 #include "base/budget.h"
@@ -147,7 +148,7 @@ static void add_controls(const zn_matcher *m, uint32_t *mask) {
     }
 }
 
-/* True if the mask is worth keeping. */
+/* Returns true if the mask is worth keeping. */
 static bool build_mask(zn_matcher *m, uint32_t *mask) {
     size_t text_size = m->text.size;
     walk w = {.mask = mask, .token = zn_buffer_extend(&m->text, ZN_MAX_TOKEN_BYTES)};
@@ -169,7 +170,7 @@ zn_status zn_matcher_mask(zn_matcher *m, uint32_t *mask, zn_error *err) {
     }
     bool keep = build_mask(m, mask);
     if (!m->state || m->text.failed || zn_automaton_failed(&m->automaton))
-        /* Not ZN_NO_MEMORY, for which a server says to try again. */
+        /* This is not ZN_NO_MEMORY, for which a server says to try again. */
         return zn_fail(err, ZN_FAILED,
                        "following the schema takes too much memory; use fewer alternatives or "
                        "simpler patterns");

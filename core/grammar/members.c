@@ -1,11 +1,11 @@
-/* Reads an object's members in any order, each once. A member is begun only if the required ones
- * would still fit under the maximum. */
+/* Matches a JSON object's members in any order, each once. A member is begun only if the required
+ * ones would still fit under the maximum. */
 #include "grammar/automaton.h"
 
-/* Of a frame that resumes. */
+/* A frame that resumes is in one of these phases. */
 enum { AFTER_SEPARATOR, AFTER_FREE_KEY, AFTER_VALUE };
 
-/* A frame's `seen`. */
+/* This is a frame's `seen`. */
 typedef struct {
     uint32_t n_required, n_others;
     uint8_t declared[]; /* a bit for each */
@@ -96,7 +96,7 @@ static bool key_starts_at(zn_syntax syntax, const char *text, size_t at) {
     return text[at] == '"' && text[at - 1] != '\\';
 }
 
-/* The key in which the text ends, with its punctuation. */
+/* Returns the key in which the text ends, with its punctuation. */
 static zn_str last_key(zn_syntax syntax, zn_str text) {
     size_t at = text.size - 2;
     while (at > 0 && !key_starts_at(syntax, text.data, at)) at--;

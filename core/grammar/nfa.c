@@ -1,5 +1,5 @@
-/* Each part of a pattern is built onward from a fork that leads nowhere yet, and gives the fork in
- * which it ends. */
+/* Parses a regular expression into an NFA (Thompson's construction). Each part of a pattern is
+ * built onward from a fork that leads nowhere yet, and gives the fork in which it ends. */
 #include "grammar/nfa.h"
 
 #include <ctype.h>
@@ -87,7 +87,7 @@ static void invert_spans(parser *p, uint32_t first) {
     add_span(p, covered, ZN_LAST_CODE + 1);
 }
 
-/* \d, \w, \s, their opposites, or a dot. */
+/* Adds \d, \w, \s, one of their opposites, or a dot. */
 static void add_named_set(parser *p, int name) {
     static const struct {
         char name;
@@ -115,7 +115,7 @@ static uint32_t take_hex(parser *p, int n_digits) {
     return code >= 0xD800 && code <= 0xDFFF ? refuse(p, "it names a surrogate") : code;
 }
 
-/* One character, or NOT_ONE after adding the spans of a named set. */
+/* Returns one character, or NOT_ONE after adding the spans of a named set. */
 static uint32_t take_member(parser *p) {
     if (!take(p, '\\')) return take_character(p);
     uint32_t code = take_character(p);

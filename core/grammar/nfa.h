@@ -1,4 +1,4 @@
-/* nfa.h: a regular expression, parsed into a nondeterministic automaton.
+/* nfa.h: a regular expression, parsed into a nondeterministic automaton (NFA).
  * Threads: no shared state. */
 #ifndef ZN_GRAMMAR_NFA_H
 #define ZN_GRAMMAR_NFA_H

@@ -1,4 +1,4 @@
-/* Numbers in a range, as an automaton that compares digits with those of the two ends. Reading a
+/* JSON Schema's numeric bounds, as a DFA that compares digits with those of the two ends. Reading a
  * decimal keeps order, so one between the ends' own decimals is read as a double between them. */
 #include <float.h>
 #include <math.h>
@@ -17,7 +17,7 @@ typedef struct {
     uint32_t n_whole, n_digits;
 } decimal;
 
-/* The magnitudes that go with one sign. */
+/* This holds the magnitudes that go with one sign. */
 typedef struct {
     bool exists;
     bool may_shrink, may_grow; /* by an exponent, which then cannot leave the range */

@@ -1,4 +1,5 @@
-/* From a pattern to a deterministic automaton, whose states are sets of its parsed states. */
+/* Turns a regular expression into a DFA by subset construction: each state is a set of the
+ * NFA's. */
 #include <stdlib.h>
 
 #include "grammar/dfa.h"
@@ -27,7 +28,7 @@ static void reach(subsets *s, uint32_t state) {
     s->found[s->n_found++] = state;
 }
 
-/* Goes as far as it can without a character. True if that is to a match. */
+/* Goes as far as it can without a character. It returns true if that is to a match. */
 static bool spread(subsets *s, bool at_start, bool at_end) {
     for (uint32_t i = 0; i < s->n_found; i++) {
         const zn_nfa_state *state = &s->states[s->found[i]];

@@ -1,4 +1,4 @@
-/* pool.h: numbers runs of bytes, so that equal runs get one number.
+/* pool.h: interning (hash consing). It numbers runs of bytes, so that equal runs get one number.
  * Threads: a pool belongs to one thread at a time. */
 #ifndef ZN_GRAMMAR_POOL_H
 #define ZN_GRAMMAR_POOL_H
@@ -16,8 +16,8 @@ typedef struct zn_record {
 typedef struct zn_pool {
     zn_buffer bytes;
     zn_record *records;
-    uint32_t *slots;
-    uint32_t count, capacity; /* of records; there are twice as many slots */
+    uint32_t *buckets;
+    uint32_t count, capacity; /* of records; there are twice as many buckets */
     bool failed;
 } zn_pool;
 
@@ -26,7 +26,7 @@ uint32_t zn_pool_add(zn_pool *pool, const void *data, size_t size);
 /* Leaves it empty and usable. */
 void zn_pool_free(zn_pool *pool);
 
-/* Aligned for pointers, and valid until the next zn_pool_add. */
+/* The data is aligned for pointers, and valid until the next zn_pool_add. */
 static inline const void *zn_pool_data(const zn_pool *pool, uint32_t id) {
     return id ? pool->bytes.data + pool->records[id].offset : "";
 }
@@ -39,7 +39,7 @@ static inline size_t zn_pool_memory(const zn_pool *pool) {
     return pool->bytes.size + pool->count * (sizeof(zn_record) + 2 * sizeof(uint32_t));
 }
 
-/* A zn_buffer as an array. */
+/* These treat a zn_buffer as an array. */
 #define ZN_ITEMS(type, buffer) ((type *)(void *)(buffer).data)
 #define ZN_LENGTH(type, buffer) ((uint32_t)((buffer).size / sizeof(type)))
 

@@ -1,3 +1,4 @@
+/* Builds a grammar's rules: literals, sequences, alternatives, repetitions and strings. */
 #include "grammar/rules.h"
 
 #include <assert.h>

@@ -5,7 +5,7 @@
 
 #include "grammar/dfa.h"
 
-/* The rules that every grammar starts with: no text at all, and the empty text. */
+/* Every grammar starts with these rules: no text at all, and the empty text. */
 enum { ZN_NEVER, ZN_EMPTY };
 enum { ZN_MAX_OPTIONS = 1024 };
 #define ZN_NO_LIMIT UINT32_MAX
@@ -25,7 +25,7 @@ typedef enum {
     ZN_ESCAPE_KEY, /* JSON with one spelling for each string, so that keys compare as bytes */
 } zn_escapes;
 
-/* A fixed text, or a member's key with its punctuation. No key starts another. */
+/* This is a fixed text, or a member's key with its punctuation. No key starts another. */
 typedef struct zn_word {
     zn_str text;
     zn_rule value;
@@ -76,7 +76,7 @@ static inline const zn_rule_node *zn_rule_at(const zn_grammar *g, zn_rule rule) 
 /* ---- Resources. After an error, or once the work is spent, these fail and rules are ZN_NEVER. */
 
 bool zn_grammar_spend(zn_grammar *g, size_t work);
-/* Zeroed, and freed with the grammar. */
+/* The memory is zeroed, and is freed with the grammar. */
 void *zn_grammar_allocate(zn_grammar *g, size_t size);
 void *zn_grammar_copy(zn_grammar *g, const void *data, size_t size);
 ZN_PRINTF(2, 3) void zn_grammar_refuse(zn_grammar *g, const char *format, ...);
@@ -92,7 +92,7 @@ typedef enum {
     ZN_MEMO_TEXT
 } zn_memo;
 
-/* What was made from the same key before, or NULL. */
+/* Returns what was made from the same key before, or NULL. */
 const void *zn_grammar_recall(zn_grammar *g, zn_memo kind, const void *key, size_t size);
 void zn_grammar_remember(zn_grammar *g, zn_memo kind, const void *key, size_t size,
                          const void *value);
@@ -106,14 +106,16 @@ void zn_grammar_remember(zn_grammar *g, zn_memo kind, const void *key, size_t si
 zn_rule zn_rule_words(zn_grammar *g, const zn_word *words, size_t n);
 zn_rule zn_rule_members(zn_grammar *g, const zn_word *declared, size_t n, zn_members members,
                         uint32_t min, uint32_t max);
-/* From min to max characters. */
+/* The rule takes from min to max characters. */
 zn_rule zn_rule_text(zn_grammar *g, const zn_dfa *dfa, uint32_t min, uint32_t max,
                      zn_escapes escapes);
 
-/* A choice whose options come later, so that it may be inside them, though not at their start. */
+/* Declares a choice whose options come later, so that it may be inside them, though not at their
+ * start. */
 zn_rule zn_rule_declare(zn_grammar *g);
 void zn_rule_define(zn_grammar *g, zn_rule declared, const zn_rule *options, size_t n);
-/* Works out `live` and `nullable` again from those of its parts. True if either changed. */
+/* Works out `live` and `nullable` again from those of its parts. It returns true if either
+ * changed. */
 bool zn_rule_settle(zn_grammar *g, zn_rule rule);
 
 #endif

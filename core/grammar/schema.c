@@ -1,4 +1,5 @@
-/* Compiles a schema from a queue of jobs, so that neither its depth nor its loops matter. */
+/* The JSON Schema to grammar compiler. It works from a queue of jobs, so that neither its depth nor
+ * its loops matter. */
 #include "grammar/schema.h"
 
 /* So much work is kept from schemas, for the rules around them and for lenient ones' fallback. */
@@ -21,7 +22,7 @@ zn_rule zn_schema_rule(zn_compiler *c, uint32_t list, zn_form form) {
     return id ? c->jobs.records[id].note : ZN_NEVER;
 }
 
-/* The types that a parameter's text would be read as, though it might not then be valid. */
+/* Returns the types that a parameter's text would be read as, though it might not then be valid. */
 static unsigned rivals_of_strings(zn_compiler *c, const zn_buffer *cases) {
     unsigned admitted = 0, wholly = 0;
     for (uint32_t i = 0; i < ZN_LENGTH(uint32_t, *cases); i++) {
@@ -67,7 +68,7 @@ static void settle(zn_compiler *c, const zn_rule *ends, uint32_t n_jobs) {
     }
 }
 
-/* A part that the rule needs and that has no text, or ZN_NEVER. */
+/* Returns a part that the rule needs and that has no text, or ZN_NEVER. */
 static zn_rule empty_part(const zn_grammar *g, zn_rule rule) {
     const zn_rule_node *node = zn_rule_at(g, rule);
     for (uint32_t i = 0; i < node->count; i++) {
@@ -78,7 +79,7 @@ static zn_rule empty_part(const zn_grammar *g, zn_rule rule) {
     return ZN_NEVER;
 }
 
-/* The innermost schema to blame for an empty rule. Jobs' rules rise with their numbers. */
+/* Returns the innermost schema to blame for an empty rule. Jobs' rules rise with their numbers. */
 static const json_t *blame(const zn_compiler *c, zn_rule rule) {
     const json_t *schema = c->root;
     uint32_t id = 1;

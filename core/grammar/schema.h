@@ -12,7 +12,7 @@
 #include "grammar/rules.h"
 #include "grammar/tool_schema.h"
 
-/* How a value is written. */
+/* This says how a value is written. */
 typedef enum {
     ZN_AS_JSON,
     ZN_AS_GEMMA,
@@ -37,7 +37,7 @@ typedef struct zn_counts {
     uint32_t min, max;
 } zn_counts;
 
-/* What one case demands of a value, apart from its strings' patterns and its parts. */
+/* This says what one case demands of a value, apart from its strings' patterns and its parts. */
 typedef struct zn_facts {
     uint32_t list, n_schemas;
     const json_t *const *schemas;
@@ -50,7 +50,7 @@ typedef struct zn_facts {
 
 /* ---- schema.c ---- */
 
-/* The rule for a list's values, which is defined later. */
+/* Returns the rule for a list's values, which is defined later. */
 zn_rule zn_schema_rule(zn_compiler *c, uint32_t list, zn_form form);
 /* Keeps a new value until the compiler ends. Accepts NULL, which means no memory. */
 json_t *zn_schema_own(zn_compiler *c, json_t *value);
@@ -59,43 +59,47 @@ json_t *zn_schema_own(zn_compiler *c, json_t *value);
 
 /* Refuses the schema, or notes the keyword if it is lenient. The caller goes on without it. */
 void zn_schema_fault(zn_compiler *c, const json_t *schema, const char *keyword, const char *why);
-/* The same for a schema that admits no value, and for a whole one that took too much work. */
+/* These do the same for a schema that admits no value, and for a whole one that took too much
+ * work. */
 void zn_schema_fault_empty(zn_compiler *c, const json_t *schema);
 void zn_schema_fault_large(zn_compiler *c);
 
 /* ---- schema_cases.c ---- */
 
-/* The list with one more schema. NULL adds nothing. */
+/* Returns the list with one more schema. NULL adds nothing. */
 uint32_t zn_list_with(zn_compiler *c, uint32_t list, const json_t *schema);
 /* Fills an empty buffer with the cases' lists. */
 void zn_list_cases(zn_compiler *c, uint32_t list, zn_buffer *cases);
 
 /* ---- schema_facts.c ---- */
 
-/* They last as long as the grammar. */
+/* The facts last as long as the grammar. */
 const zn_facts *zn_facts_of(zn_compiler *c, uint32_t list);
 /* Reports the keywords that are malformed or cannot be enforced. */
 void zn_facts_check(zn_compiler *c, const zn_facts *facts);
-/* The lists for its parts. A NULL key is any that is not declared, and an index may be any. */
+/* These return the lists for a value's parts. A NULL key is any that is not declared, and an index
+ * may be any. */
 uint32_t zn_facts_member(zn_compiler *c, const zn_facts *facts, const char *key);
 uint32_t zn_facts_item(zn_compiler *c, const zn_facts *facts, size_t index);
-/* An array, or NULL. */
+/* Returns an array, or NULL. */
 const json_t *zn_schema_first_items(const json_t *schema);
 unsigned zn_type_of_value(const json_t *value);
 long double zn_number_of(const json_t *value);
-/* As JSON Schema compares them, except that numbers inside arrays and objects keep their kind. */
+/* Compares values as JSON Schema does, except that numbers inside arrays and objects keep their
+ * kind. */
 bool zn_same_value(zn_compiler *c, const json_t *a, const json_t *b);
 
 /* ---- schema_disjoint.c ---- */
 
-/* True only if no value fits both cases. */
+/* Returns true only if no value fits both cases. */
 bool zn_cases_are_disjoint(zn_compiler *c, uint32_t a, uint32_t b);
 
 /* ---- schema_scalars.c and schema_containers.c ---- */
 
-/* The strings that a form can hold. A raw parameter must not read as one of the `rival` types. */
+/* Returns the strings that a form can hold. A raw parameter must not read as one of the `rival`
+ * types. */
 const zn_dfa *zn_strings_of_form(zn_grammar *g, zn_form form, unsigned rivals);
-/* A value's JSON text, which lasts as long as the grammar. */
+/* Returns a value's JSON text, which lasts as long as the grammar. */
 zn_str zn_spell_scalar(zn_compiler *c, const json_t *value);
 /* These append a rule for each kind of value that the facts admit. */
 void zn_emit_scalars(zn_compiler *c, const zn_facts *facts, zn_form form, unsigned rivals,

@@ -1,4 +1,5 @@
-/* Follows $ref, allOf, anyOf, oneOf and nullable, which say nothing of a value's parts. */
+/* Follows JSON Schema's $ref, allOf, anyOf, oneOf and nullable, which say nothing of a value's
+ * parts. */
 #include <stdlib.h>
 
 #include "base/json_pointer.h"
@@ -6,7 +7,7 @@
 
 enum { MAX_DEPTH = 32, MAX_LIST = 128 };
 
-/* The schemas that are being followed, innermost first. */
+/* A trail lists the schemas that are being followed, innermost first. */
 typedef struct trail {
     const json_t *schema;
     const struct trail *outer;
@@ -54,7 +55,7 @@ static void follow(zn_compiler *c, zn_buffer *cases, const json_t *schema, const
         narrow(c, cases, schema, t);
 }
 
-/* Whether each case from `first` on excludes each before it. */
+/* Tells whether each case from `first` on excludes each before it. */
 static bool are_disjoint(zn_compiler *c, const zn_buffer *cases, uint32_t first) {
     const uint32_t *lists = ZN_ITEMS(uint32_t, *cases);
     for (uint32_t i = first; i < ZN_LENGTH(uint32_t, *cases); i++)

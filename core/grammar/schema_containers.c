@@ -1,7 +1,7 @@
-/* The rules for arrays and objects. */
+/* Compiles JSON Schema's arrays and objects to grammar rules. */
 #include "grammar/schema.h"
 
-/* Enough for any usual layout, and too little to run on in. */
+/* The rule allows enough white space for any usual layout, and too little to run on in. */
 static zn_rule space_rule(zn_grammar *g, zn_form form) {
     if (form == ZN_AS_GEMMA) return ZN_EMPTY;
     return zn_rule_text(g, zn_dfa_of(g, "^( |\\n( {0,64}|\\t{0,16}))?$"), 0, ZN_NO_LIMIT,
@@ -93,7 +93,7 @@ static void declare(const object *o, const json_t *schema, const char *key, bool
         zn_grammar_out_of_memory(g);
 }
 
-/* True if members that are not declared may be written too. */
+/* Returns true if members that are not declared may be written too. */
 static bool declare_all(const object *o) {
     bool has_properties = false, invited = false;
     for (uint32_t i = 0; i < o->facts->n_schemas && zn_grammar_spend(o->c->g, 0); i++) {
@@ -178,7 +178,8 @@ static zn_rule object_rule(zn_compiler *c, const zn_facts *facts, zn_form form) 
 
 /* ---- Listed values ---- */
 
-/* A schema for just that array or object, which then has any layout and meets other keywords. */
+/* Builds a schema for just that array or object, which then has any layout and meets other
+ * keywords. */
 static const json_t *schema_of_value(zn_compiler *c, json_t *value) {
     json_t *parts = zn_schema_own(c, json_is_array(value) ? json_array() : json_object());
     json_t *names = zn_schema_own(c, json_array()), *part;

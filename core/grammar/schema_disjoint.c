@@ -25,7 +25,7 @@ static bool members_differ(zn_compiler *c, const zn_facts *a, const zn_facts *b,
     return differ;
 }
 
-/* By a member that `a` requires. */
+/* Tells whether they differ in a member that `a` requires. */
 static bool objects_differ(zn_compiler *c, const zn_facts *a, const zn_facts *b, int depth) {
     for (uint32_t i = 0; depth < MAX_DEPTH && i < a->n_schemas; i++) {
         const json_t *required = json_object_get(a->schemas[i], "required");
@@ -37,7 +37,7 @@ static bool objects_differ(zn_compiler *c, const zn_facts *a, const zn_facts *b,
     return false;
 }
 
-/* The types in which two lists of values may meet. */
+/* Returns the types in which two lists of values may meet. */
 static unsigned types_in_common(zn_compiler *c, const json_t *a, const json_t *b) {
     unsigned types = ZN_IS_ARRAY | ZN_IS_OBJECT;
     for (size_t i = 0; i < json_array_size(a); i++)

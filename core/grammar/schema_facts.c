@@ -1,4 +1,4 @@
-/* Reads the keywords that a schema applies to a value itself, and merges those of a case. */
+/* Reads the keywords that a JSON Schema applies to a value itself, and merges those of a case. */
 #include <float.h>
 #include <math.h>
 
@@ -72,7 +72,7 @@ bool zn_same_value(zn_compiler *c, const json_t *a, const json_t *b) {
     return json_equal(a, b);
 }
 
-/* 0 if "type" is malformed. */
+/* Returns 0 if "type" is malformed. */
 static unsigned types_of(zn_compiler *c, const json_t *schema) {
     const json_t *type = json_object_get(schema, "type");
     unsigned types = type ? zn_schema_type_named(type, false) : ZN_IS_ANY;
@@ -100,7 +100,7 @@ static void keep_values(zn_compiler *c, zn_facts *facts, const json_t *allowed) 
     facts->values = kept ? kept : allowed;
 }
 
-/* The least number that passes a lower bound. `sign` turns an upper bound into one. */
+/* Returns the least number that passes a lower bound. `sign` turns an upper bound into one. */
 static long double least_passing(const json_t *bound, int sign, bool exclusive) {
     if (!json_is_number(bound)) return -INFINITY;
     long double x = sign * zn_number_of(bound);

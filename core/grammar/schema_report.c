@@ -1,9 +1,9 @@
-/* Says what is wrong with a schema, and where. */
+/* Says what is wrong with a JSON Schema, and where. */
 #include "grammar/schema.h"
 
 enum { MAX_POINTER_DEPTH = 64, MAX_NAME = 60, MAX_NOTES = 400, MAX_KEYWORDS = 8 };
 
-/* One line of valid UTF-8, cut if it is long. */
+/* Appends one line of valid UTF-8, cut if it is long. */
 static void append_name(zn_buffer *out, const char *name) {
     size_t i = 0;
     for (; name[i] && (i < MAX_NAME || (name[i] & 0xC0) == 0x80); i++) {

@@ -1,4 +1,4 @@
-/* The rules for null, booleans, numbers and strings. */
+/* Compiles JSON Schema's null, booleans, numbers and strings to grammar rules. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>

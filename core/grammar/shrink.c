@@ -1,10 +1,11 @@
-/* Copies what one state needs into a fresh automaton. A record refers only to older ones, so one
- * pass from the newest marks them all, and one from the oldest copies them. */
+/* Garbage collection for the lazy DFA: it copies what one state needs into a fresh automaton. A
+ * record refers only to older ones, so one pass from the newest marks them all, and one from the
+ * oldest copies them. */
 #include <stdlib.h>
 
 #include "grammar/automaton.h"
 
-/* For each old record: 0 if it is not needed, else at first 1 and then its new number. */
+/* For each old record this holds 0 if it is not needed, else at first 1 and then its new number. */
 typedef struct {
     uint32_t *parents, *seen, *keys;
 } renaming;

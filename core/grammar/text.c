@@ -1,6 +1,6 @@
-/* Reads a text rule's characters, in UTF-8 or as JSON escapes. A frame's `low` is its state in the
- * rule's automaton, and `at` counts characters. Part of a character stands for a range of them that
- * starts at `high`, and it is taken only if one of those leads on. */
+/* Matches a string rule's characters, in UTF-8 or as JSON escapes. A frame's `low` is its state in
+ * the rule's automaton, and `at` counts characters. Part of a character stands for a range of them
+ * that starts at `high`, and it is taken only if one of those leads on. */
 #include <ctype.h>
 
 #include "grammar/automaton.h"
@@ -29,7 +29,8 @@ static uint32_t larger(uint32_t a, uint32_t b) {
     return a > b ? a : b;
 }
 
-/* The state after one more character of that class, or 0 if no length in bounds could follow. */
+/* Returns the state after one more character of that class, or 0 if no length in bounds could
+ * follow. */
 static uint32_t after_class(const zn_rule_node *node, const zn_frame *frame, uint32_t class) {
     if (frame->at >= node->max) return 0;
     uint32_t state = node->dfa->next[frame->low * node->dfa->n_classes + class];

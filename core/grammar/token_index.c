@@ -1,3 +1,4 @@
+/* Builds the token tries, and the precomputed masks, for constrained decoding. */
 #include "grammar/token_index.h"
 
 #include <pthread.h>
@@ -20,7 +21,7 @@ struct zn_token_index {
 
 typedef struct {
     zn_str text;
-    uint32_t head; /* its first bytes, which settle most comparisons */
+    uint32_t prefix; /* its first bytes, which settle most comparisons */
     int32_t token;
 } spelling;
 
@@ -58,7 +59,7 @@ void zn_token_index_destroy(zn_token_index *index) {
 
 static int compare_spellings(const void *a, const void *b) {
     const spelling *x = a, *y = b;
-    if (x->head != y->head) return x->head < y->head ? -1 : 1;
+    if (x->prefix != y->prefix) return x->prefix < y->prefix ? -1 : 1;
     return zn_str_compare(x->text, y->text);
 }
 
@@ -92,7 +93,7 @@ static bool build_trie(zn_buffer *list, zn_buffer *trie, zn_buffer *twins) {
     return made;
 }
 
-/* In characters, or 0 if it is not plain. */
+/* Returns the length in characters, or 0 if the text is not plain. */
 static uint32_t plain_length(zn_str text) {
     uint32_t length = 0, code;
     for (size_t at = 0; at < text.size; length++) {
@@ -130,8 +131,8 @@ static bool build(const zn_token_index *index, zn_token_tables *t) {
         if (type == ZN_TOKEN_UNKNOWN || type == ZN_TOKEN_UNUSED || s.text.size == 0 ||
             s.text.size > ZN_MAX_TOKEN_BYTES)
             continue;
-        for (size_t i = 0; i < sizeof s.head; i++)
-            s.head = s.head << 8 | (i < s.text.size ? (uint8_t)s.text.data[i] : 0);
+        for (size_t i = 0; i < sizeof s.prefix; i++)
+            s.prefix = s.prefix << 8 | (i < s.text.size ? (uint8_t)s.text.data[i] : 0);
         uint32_t length = type == ZN_TOKEN_CONTROL ? 0 : plain_length(s.text);
         if (length) add_plain(t, token, length);
         zn_buffer_append(length                     ? &plain

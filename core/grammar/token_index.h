@@ -1,4 +1,5 @@
-/* token_index.h: the inside of grammar.h's zn_token_index.
+/* token_index.h: the inside of grammar.h's zn_token_index, the token tries from which masks are
+ * built.
  * Threads: any; the tables are built under a lock, and then never change. */
 #ifndef ZN_GRAMMAR_TOKEN_INDEX_H
 #define ZN_GRAMMAR_TOKEN_INDEX_H
@@ -19,7 +20,8 @@ typedef struct zn_trie_node {
 
 typedef struct zn_token_tables {
     uint32_t n_words; /* in a mask */
-    /* Tries. Plain tokens are whole plain characters: inside a string only their length matters. */
+    /* These are tries. Plain tokens are whole plain characters: inside a string only their length
+     * matters. */
     zn_buffer plain, other, control;
     zn_buffer short_masks; /* of the plain tokens with at most 1, 2, ... characters, then of all */
     zn_buffer long_tokens; /* the plain ones that are longer than that */
@@ -27,7 +29,7 @@ typedef struct zn_token_tables {
     zn_buffer ends;
 } zn_token_tables;
 
-/* Builds them if no one has. NULL when out of memory. */
+/* Builds the tables if no one has. It returns NULL when out of memory. */
 const zn_token_tables *zn_token_index_tables(const zn_token_index *index);
 
 static inline void zn_mask_set(uint32_t *mask, int32_t token) {

@@ -1,3 +1,5 @@
+/* Reads the types of a tool's parameters from its JSON Schema, and simplifies schemas for chat
+ * templates. */
 #include "grammar/tool_schema.h"
 
 #include <stdlib.h>
@@ -59,7 +61,8 @@ static unsigned own_types(const json_t *schema) {
     return named ? named : listed;
 }
 
-/* Of the schema, or of its member if key is not NULL. 0 where it says nothing. */
+/* Returns the types of the schema, or of its member if key is not NULL. It returns 0 where the
+ * schema says nothing. */
 static unsigned types_of(walk *w, const json_t *schema, const zn_str *key, unsigned depth) {
     if (!json_is_object(schema) || depth > MAX_DEPTH || ++w->visits > MAX_VISITS) return 0;
     unsigned types = key ? 0 : own_types(schema);
@@ -106,7 +109,8 @@ static bool is_null_type(const json_t *item) {
     return (json_is_object(item) ? own_types(item) : named_type(item)) == ZN_IS_NULL;
 }
 
-/* The first of a list of types or schemas that is not null, and how many of those there are. */
+/* Returns the first of a list of types or schemas that is not null, and how many of those there
+ * are. */
 static json_t *first_real(const json_t *list, size_t *count) {
     json_t *first = NULL;
     *count = 0;
@@ -127,7 +131,7 @@ static bool take_members(json_t *schema, const json_t *from) {
     return !json_is_object(from) || json_object_update_missing(schema, (json_t *)from) == 0;
 }
 
-/* The reference's target, unless too much has been unfolded. */
+/* Returns the reference's target, unless too much has been unfolded. */
 static const json_t *afford_target(walk *w, const json_t *schema) {
     const json_t *target = w->visits < MAX_VISITS && *w->room ? target_of(w, schema) : NULL;
     if (!target) return NULL;

@@ -1,4 +1,4 @@
-/* The tokenizer and the detokenizer, as frontends call them. */
+/* The codec: the tokenizer and the detokenizer, as frontends call them. */
 #include "text/codec.h"
 
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* jinja.h: the part of Jinja that chat templates use, set up as Hugging Face Transformers does.
+/* jinja.h: an interpreter for the part of Jinja that chat templates use, set up as Hugging Face
+ * Transformers does.
  * Threads: a parsed template never changes, so any number may render it at once. */
 #ifndef ZN_TEXT_JINJA_H
 #define ZN_TEXT_JINJA_H

@@ -24,7 +24,7 @@ typedef struct zn_token_list {
     size_t n_places;
 } zn_token_list;
 
-/* False when out of memory. */
+/* Returns false when out of memory. */
 bool zn_token_list_push(zn_token_list *list, int32_t id);
 /* Leaves it empty and usable. */
 void zn_token_list_free(zn_token_list *list);
@@ -47,20 +47,20 @@ zn_status zn_vocab_load(const zn_gguf *file, zn_vocab **out, zn_error *err);
 void zn_vocab_free(zn_vocab *vocab);
 
 uint32_t zn_vocab_size(const zn_vocab *vocab);
-/* ZN_NO_TOKEN when the file names none. */
+/* These return ZN_NO_TOKEN when the file names none. */
 int32_t zn_vocab_bos(const zn_vocab *vocab);
 int32_t zn_vocab_eos(const zn_vocab *vocab);
-/* Whether generation ends at this token. For chat, ask zn_chat_template_is_end. */
+/* Tells whether generation ends at this token. For chat, ask zn_chat_template_is_end. */
 bool zn_vocab_is_end(const zn_vocab *vocab, int32_t id);
 
-/* An id outside the vocabulary, which a padded output matrix can give, is unused and empty. */
+/* An id outside the vocabulary, which a padded LM head can give, is unused and empty. */
 zn_token_type zn_vocab_type(const zn_vocab *vocab, int32_t id);
-/* The token as the file spells it: "<|im_end|>", "Ġthe", "<0x0A>". */
+/* Returns the token as the file spells it: "<|im_end|>", "Ġthe", "<0x0A>". */
 zn_str zn_vocab_text(const zn_vocab *vocab, int32_t id);
-/* The reverse, or ZN_NO_TOKEN. Byte tokens and unused ones are not found. */
+/* Returns the token with this text, or ZN_NO_TOKEN. Byte tokens and unused ones are not found. */
 int32_t zn_vocab_find(const zn_vocab *vocab, zn_str text);
-/* The bytes that it adds to generated text: none for a control token, and perhaps only part of a
- * character (see zn_utf8_stream). */
+/* Returns the bytes that it adds to generated text: none for a control token, and perhaps only part
+ * of a character (see zn_utf8_stream). */
 zn_str zn_vocab_piece(const zn_vocab *vocab, int32_t id);
 /* This is the token's piece, or the name of a control token. */
 static inline zn_str zn_vocab_spell(const zn_vocab *vocab, int32_t id) {
@@ -77,8 +77,8 @@ enum {
  * the ids near a cut may differ from the publisher's, though they spell the same text. */
 zn_status zn_vocab_encode(const zn_vocab *vocab, zn_str text, unsigned flags, zn_token_list *out,
                           zn_error *err);
-/* The same, but no control token, or marker of Gemma 4's, may cover a byte i for which
- * untrusted[i] is set. */
+/* Does as zn_vocab_encode, but no control token, or marker of Gemma 4's, may cover a byte i for
+ * which untrusted[i] is set. */
 zn_status zn_vocab_encode_guarded(const zn_vocab *vocab, zn_str text, const uint8_t *untrusted,
                                   unsigned flags, zn_token_list *out, zn_error *err);
 /* Appends a whole text, undoing the space that SentencePiece puts before it. */

@@ -9,7 +9,7 @@
 #include "common.h"
 #include "zinc_chat.h"
 
-/* Borrows everything. */
+/* A speaker borrows everything that it points to. */
 typedef struct {
     const zn_chat_template *template;
     zn_engine *engine;
@@ -26,7 +26,7 @@ zn_status cli_add_message(json_t *messages, const char *role, const char *conten
 /* Runs the chat and logs its timings. Unless messages is NULL, it appends the reply to them. */
 zn_status cli_answer(const cli_speaker *speaker, zn_chat *chat, json_t *messages, zn_error *err);
 
-/* The terminal chat, until its end of input. It goes on from `messages`, which it changes. */
+/* Runs the terminal chat, until its end of input. It goes on from `messages`, which it changes. */
 zn_status cli_chat(cli_speaker speaker, json_t *messages, zn_error *err);
 
 #endif

@@ -1,3 +1,4 @@
+/* Parses the command line: the command's words, its flags, and the flags of settings. */
 #include "args.h"
 
 #include <ctype.h>
@@ -183,7 +184,7 @@ zn_status cli_parse(int argc, char **argv, cli_args *args, zn_error *err) {
     args->implied = !args->command && (cli_has(args, "--prompt") || cli_wants_graph(args));
     if (args->implied) args->command = cli_find_command("run");
     if (args->help) return ZN_OK;
-    /* As the original ZINC does. */
+    /* The original ZINC has the same defaults. */
     if (!args->command) args->command = cli_find_command("serve");
     return check_usage(args, err);
 }

@@ -8,7 +8,7 @@
 
 typedef struct cli_args cli_args;
 
-/* A flag of one command. Flags for settings work with every command and are not listed. */
+/* This is a flag of one command. Flags for settings work with every command and are not listed. */
 typedef struct {
     const char *flag;
     const char *value_name; /* NULL if it takes no value; the same for a flag in every command */
@@ -25,10 +25,10 @@ typedef struct {
     zn_status (*run)(const cli_args *args, zn_error *err);
 } cli_command;
 
-/* Every command, ending with NULL. */
+/* This lists every command, and ends with NULL. */
 extern const cli_command *const cli_commands[];
 
-/* The flags that every command takes, besides those of settings. */
+/* Every command takes these flags, besides those of settings. */
 extern const cli_option cli_general_options[];
 
 #define CLI_MAX_WORDS 16
@@ -51,18 +51,18 @@ struct cli_args {
 
 /* Applies flags for settings to args->settings, which the caller made. */
 zn_status cli_parse(int argc, char **argv, cli_args *args, zn_error *err);
-/* NULL if there is none of this name. */
+/* Returns NULL if no command has this name. */
 const cli_command *cli_find_command(const char *name);
 
-/* Whether it is the first word of some two-word commands. */
+/* Tells whether it is the first word of some two-word commands. */
 bool cli_is_command_group(const char *word);
 
 bool cli_has(const cli_args *args, const char *flag);
-/* The flag's last value, or NULL. */
+/* Returns the flag's last value, or NULL. */
 const char *cli_value(const cli_args *args, const char *flag);
-/* The same, but its absence is an error. */
+/* Does as cli_value, but the flag's absence is an error. */
 zn_status cli_require(const cli_args *args, const char *flag, const char **value, zn_error *err);
-/* A whole number in [min, max]. Leaves *number alone if the flag is absent. */
+/* Reads a whole number in [min, max]. It leaves *number alone if the flag is absent. */
 zn_status cli_number(const cli_args *args, const char *flag, uint32_t min, uint32_t max,
                      uint32_t *number, zn_error *err);
 
@@ -72,7 +72,7 @@ typedef struct {
     size_t n;
 } cli_list;
 
-/* The same for numbers separated by commas. */
+/* Does as cli_number for numbers that commas separate. */
 zn_status cli_numbers(const cli_args *args, const char *flag, uint32_t min, uint32_t max,
                       cli_list *list, zn_error *err);
 

@@ -1,3 +1,4 @@
+/* Opens the chat page through $BROWSER, xdg-open or open. */
 #include "browser.h"
 
 #include <fcntl.h>

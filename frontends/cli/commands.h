@@ -32,7 +32,7 @@ extern const cli_command cli_help;
 
 /* Prints one command's help, or with NULL the program's. */
 void cli_print_help(const cli_command *command);
-/* The version, commit and target. The caller owns it; NULL when out of memory. */
+/* Returns the version, commit and target, which the caller owns, or NULL when out of memory. */
 json_t *cli_describe_build(const zn_backend_report *backends, size_t n_backends);
 
 #endif

@@ -1,3 +1,5 @@
+/* What several commands share: reading files, printing JSON, stepping the engine and choosing
+ * colour. */
 #include "common.h"
 
 #include <stdlib.h>

@@ -10,7 +10,7 @@
 #include "zinc_json.h"
 #include "zinc_text.h"
 
-/* For the commands that keep every position's logits, a step's worth of which is large. */
+/* These limit the commands that keep every position's logits, a step's worth of which is large. */
 #define CLI_DEFAULT_CHUNK 512
 #define CLI_MAX_CHUNK 65536
 #define CLI_CHUNK_OPTION \
@@ -28,7 +28,7 @@ zn_status cli_read_file(const char *path, cli_text *text, zn_error *err);
 /* Prints one line, and releases the object. Accepts NULL, from a builder that failed. */
 zn_status cli_print_json(json_t *object, zn_error *err);
 
-/* One step, which fails if the request in one of the first n_slots has. */
+/* Runs one step, which fails if the request in one of the first n_slots has. */
 zn_status cli_step(zn_engine *engine, uint32_t n_slots, zn_error *err);
 
 /* Tells whether to colour what goes to a descriptor, by its kind and by NO_COLOR and its like. */

@@ -1,3 +1,4 @@
+/* Exports the compute graph as JSON, or as DOT for Graphviz. */
 #include "graph_export.h"
 
 #include <stdlib.h>
@@ -52,7 +53,7 @@ static void write_dot(FILE *file, const json_t *report) {
     fputs("}\n", file);
 }
 
-/* Accepts NULL, from a failed fopen. */
+/* Accepts NULL, which a failed fopen gives. */
 static zn_status close_file(FILE *file, const char *path, zn_error *err) {
     bool failed = !file || ferror(file);
     if (file && fclose(file) != 0) failed = true;

@@ -1,3 +1,4 @@
+/* The program's entry: it lists the commands, runs one, and turns its status into the exit code. */
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -8,7 +9,7 @@
 #include "manual.h"
 #include "zinc.h"
 
-/* In the order that --help lists them. */
+/* The commands are in the order in which --help lists them. */
 const cli_command *const cli_commands[] = {
     &cli_run,          //
     &cli_chat_page,    //

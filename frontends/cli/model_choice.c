@@ -1,3 +1,4 @@
+/* Resolves a path, a catalog id or a Hugging Face repository to a model's file. */
 #include "model_choice.h"
 
 #include <stdlib.h>

@@ -6,21 +6,22 @@
 #include "zinc.h"
 #include "zinc_catalog.h"
 
-/* True if -m, --model-id or -hf names the model, so that no operand does. */
+/* Returns true if -m, --model-id or -hf names the model, so that no operand does. */
 bool cli_model_is_set(const cli_args *args);
-/* False too for the only operand of `run`, if that can only be a prompt. */
+/* Tells whether the first operand names the model. The only operand of `run` does not, if it can
+ * only be a prompt. */
 bool cli_operand_is_model(const cli_args *args);
 
-/* What a flag, else the first operand, else the ini file calls the model; or "". *setting, which
- * may be NULL, is the one that gave it, or ZN_SETTING_COUNT for an operand. */
+/* Returns what a flag, else the first operand, else the ini file calls the model; or "". *setting,
+ * which may be NULL, is the one that gave it, or ZN_SETTING_COUNT for an operand. */
 const char *cli_model_name(const cli_args *args, zn_setting *setting);
-/* The file of that model, else of the saved default. It is pulled if need be. The caller frees
- * *path, which is NULL on failure. */
+/* Finds the file of that model, else of the saved default. It is pulled if need be. The caller
+ * frees *path, which is NULL on failure. */
 zn_status cli_model_path(const cli_args *args, char **path, zn_error *err);
-/* The same, opened. */
+/* Finds the model as cli_model_path does, and opens it. */
 zn_status cli_open_model(const cli_args *args, zn_model **model, zn_error *err);
-/* The same model, with no download, so it may not be installed. A file's entry has only its path,
- * and counts as installed. With no model at all the entry is empty. */
+/* Looks up the same model, with no download, so it may not be installed. A file's entry has only
+ * its path, and counts as installed. With no model at all the entry is empty. */
 zn_status cli_look_up_model(const cli_args *args, zn_catalog_entry *entry, zn_error *err);
 
 typedef struct {
@@ -30,8 +31,8 @@ typedef struct {
 
 zn_status cli_locate_model(const cli_args *args, cli_model_place *place, zn_error *err);
 
-/* For the commands that speculate. An engine takes a draft model by its file, so this puts that in
- * the setting, after a pull if need be. */
+/* The commands that speculate call this. An engine takes a draft model by its file, so this puts
+ * that in the setting, after a pull if need be. */
 zn_status cli_locate_draft(zn_settings *settings, zn_error *err);
 
 #endif

@@ -1,4 +1,4 @@
-/* Where a request goes: to which handler. */
+/* The route table, which leads from a method and a path to a handler. */
 #include "routes.h"
 
 #include <string.h>

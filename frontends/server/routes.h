@@ -4,49 +4,50 @@
 
 #include "http/http.h"
 
-/* openai_request.c */
+/* api/openai/request.c has these. */
 bool srv_chat_completions(srv_exchange *x, srv_fault *fault);
 bool srv_completions(srv_exchange *x, srv_fault *fault);
-/* The same, but it streams unless told not to. */
+/* This is a text completion that streams unless told not to. */
 bool srv_generate(srv_exchange *x, srv_fault *fault);
 
-/* anthropic_request.c */
+/* api/anthropic/request.c has these. */
 bool srv_messages(srv_exchange *x, srv_fault *fault);
 bool srv_count_tokens(srv_exchange *x, srv_fault *fault);
 
-/* responses_request.c */
+/* api/responses/request.c has this. */
 bool srv_responses(srv_exchange *x, srv_fault *fault);
 
-/* info.c */
+/* api/admin/info.c has these. */
 bool srv_health(srv_exchange *x, srv_fault *fault);
 bool srv_capabilities(srv_exchange *x, srv_fault *fault);
-/* What /health and /v1/models both say, with that route's prefix before each figure's name. */
+/* Returns what /health and /v1/models both say, with that route's prefix before each figure's
+ * name. */
 json_t *srv_describe_state(const srv_server *server, const srv_pool_report *report,
                            const char *prefix);
 json_t *srv_describe_mtp(const srv_pool_report *report);
 
-/* listing.c */
+/* api/admin/listing.c has these. */
 bool srv_models(srv_exchange *x, srv_fault *fault);
 #define SRV_MODEL_PATH "/v1/models/" /* and the name */
 bool srv_one_model(srv_exchange *x, srv_fault *fault);
 
-/* manage.c */
+/* api/admin/manage.c has these. */
 bool srv_pull(srv_exchange *x, srv_fault *fault);
 bool srv_activate(srv_exchange *x, srv_fault *fault);
 bool srv_unload(srv_exchange *x, srv_fault *fault);
 bool srv_remove(srv_exchange *x, srv_fault *fault);
 json_t *srv_management_fault(const srv_fault *fault);
 
-/* page.c */
+/* page.c has these. */
 bool srv_page(srv_exchange *x, srv_fault *fault);
 #define SRV_PAGE_PATH "/page/" /* and a file's name */
 bool srv_page_file(srv_exchange *x, srv_fault *fault);
 
-/* tokens.c */
+/* api/tokens.c has these. */
 bool srv_tokenize(srv_exchange *x, srv_fault *fault);
 bool srv_detokenize(srv_exchange *x, srv_fault *fault);
 
-/* metrics.c */
+/* api/admin/metrics.c has these. */
 bool srv_metrics(srv_exchange *x, srv_fault *fault);
 bool srv_stats(srv_exchange *x, srv_fault *fault);
 

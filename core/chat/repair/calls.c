@@ -144,7 +144,7 @@ static bool pair_up(const json_t *calls, json_t *results, json_t *answers) {
     return !failed;
 }
 
-/* The results from messages[*at] on, which this moves past. */
+/* Links the run of results from messages[*at] on, and moves *at past it. */
 static bool link_run(json_t *messages, size_t *at) {
     const json_t *calls = json_object_get(json_array_get(messages, *at - 1), "tool_calls");
     json_t *results = json_array(), *ordered = json_array();

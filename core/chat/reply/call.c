@@ -1,3 +1,4 @@
+/* The streaming tool-call parser, as a state machine over a call's name and arguments. */
 #include "chat/reply/call.h"
 #include "zinc_json.h"
 
@@ -45,7 +46,7 @@ static void give(const zn_call *call, zn_part part, const char *text, size_t siz
 
 /* ---- The name ---- */
 
-/* False if it cannot be a call's. */
+/* Returns false if the name cannot be a call's. */
 static bool set_name(zn_call *call, zn_str name) {
     if (name.size == 0 || name.size > ZN_MAX_NAME) return false;
     call->tool = zn_find_tool(call->listener->options, name);
@@ -139,8 +140,8 @@ static bool look_for_name(zn_call *call, zn_ahead rest) {
     return usable;
 }
 
-/* An envelope that could not stream: its name came last, or its arguments are a string or absent.
- */
+/* Reads an envelope that could not stream: its name came last, or its arguments are a string or
+ * absent. */
 static bool read_whole_envelope(zn_call *call) {
     json_t *envelope = parse(zn_buffer_str(&call->json), JSON_REJECT_DUPLICATES);
     const json_t *given = json_object_get(envelope, "arguments");
@@ -201,7 +202,7 @@ static size_t read_envelope_end(zn_call *call, zn_ahead text) {
 
 /* ---- The arguments ---- */
 
-/* Whether the model has left the call. */
+/* Tells whether the model has left the call. */
 static zn_verdict_so_far leaves(const zn_call *call, zn_ahead text) {
     if (text.size == 0) return text.ending == ZN_TURN_OVER ? ZN_YES : ZN_MAYBE;
     return zn_look(text, 0, call->format->closer);

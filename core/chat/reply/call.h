@@ -1,5 +1,6 @@
-/* call.h: reads one tool call, from just after its opener, and gives out its name and its arguments
- * as JSON while they arrive. Threads: one at a time.
+/* call.h: the streaming tool-call parser. It reads one tool call, from just after its opener, and
+ * gives out its name and its arguments as JSON while they arrive.
+ * Threads: one at a time.
  *
  * Until the name is out, the text may turn out to be no call, and the owner then returns it as
  * text. After that, a call that cannot be read is withdrawn: what was sent is closed, each argument
@@ -13,7 +14,7 @@
 
 #define ZN_MAX_NAME 256
 
-/* Where a reply goes that matters to a constraint. */
+/* A reply can turn to these places, which matter to a constraint. */
 typedef enum {
     ZN_TURNS_TO_REASONING,
     ZN_TURNS_TO_ANSWER,
@@ -24,7 +25,8 @@ typedef enum {
 typedef struct zn_listener {
     const zn_reply_options *options;
     void (*on_part)(void *user, zn_part part, const char *text, size_t size);
-    /* Optional. `rest` is the text after that point; false means that it may not be there. */
+    /* This is optional. `rest` is the text after that point, and false means that it may not be
+     * there. */
     bool (*on_turn)(void *user, zn_turn turn, size_t tool, zn_str rest);
     void *user;
 } zn_listener;
@@ -44,7 +46,7 @@ typedef enum {
     ZN_CALL_IS_NONE,
 } zn_call_state;
 
-/* The value of a <parameter=...>. */
+/* This holds the value of a <parameter=...>. */
 typedef struct zn_parameter {
     zn_buffer key, text;
     unsigned types;
@@ -77,7 +79,7 @@ typedef struct zn_call {
 /* *call is {0} or an earlier one. A silent call tells the listener nothing. */
 void zn_call_begin(zn_call *call, const zn_call_format *format, const zn_listener *listener,
                    bool silent);
-/* For a call whose name came before it. */
+/* Starts a call whose name came before it. */
 void zn_call_take_name(zn_call *call, zn_str name, zn_ahead rest);
 /* Returns how much it took. If the text has ended, so has the call. */
 size_t zn_call_read(zn_call *call, zn_ahead text);
@@ -89,7 +91,7 @@ const zn_tool *zn_find_tool(const zn_reply_options *options, zn_str name);
 /* ---- Between call.c and parameters.c ---- */
 
 size_t zn_parameters_step(zn_call *call, zn_ahead text);
-/* Whether the value under way is still held back, since it may have to be written again. */
+/* Tells whether the value under way is still held back, since it may have to be written again. */
 bool zn_parameters_hold(const zn_call *call);
 /* Gives out the value under way, as far as it goes. */
 void zn_parameters_cut(zn_call *call, zn_ahead rest);

@@ -1,3 +1,5 @@
+/* Constrained decoding for a reply: it builds the grammar for tool_choice and response_format,
+ * gives each token mask, and forces the tokens that end reasoning at the thinking budget. */
 #include "chat/reply/guide.h"
 
 #include <stdlib.h>
@@ -20,7 +22,7 @@ struct zn_guide {
     uint32_t *usual; /* where no matcher is at work, or NULL for every token */
 
     zn_token_list forced;
-    size_t n_forced; /* that have been drawn */
+    size_t n_forced; /* that have been sampled */
     bool has_forced;
 
     zn_status status;
@@ -50,7 +52,7 @@ static zn_rule after(zn_grammar *grammar, const char *text, zn_rule rule) {
     return text && *text ? both(grammar, zn_rule_literal(grammar, text), rule) : rule;
 }
 
-/* One call, less its opener. Returns false when out of memory. */
+/* Adds the rule for one call, less its opener. It returns false when out of memory. */
 static bool add_tools(zn_guide *g) {
     const zn_call_format *format = g->template->format;
     const zn_reply_options *options = g->options;
@@ -212,7 +214,7 @@ static bool ban(zn_guide *g, int32_t token) {
     return g->usual != NULL;
 }
 
-/* The opener's token, if no call may come out. */
+/* Returns the opener's token, if no call may come out. */
 static int32_t banned_opener(const zn_chat_template *template, const zn_reply_options *options) {
     if (!template->format || options->n_tools == 0 || options->tool_choice != ZN_TOOLS_NONE)
         return ZN_NO_TOKEN;

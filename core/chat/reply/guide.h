@@ -1,5 +1,7 @@
-/* guide.h: decides which tokens may come next, so that a reply makes the call or has the shape that
- * was asked for, and ends its reasoning within the budget. Threads: one at a time. */
+/* guide.h: constrained decoding (guided decoding) for one reply. It decides which tokens may come
+ * next, so that a reply makes the call or has the shape that was asked for, and ends its reasoning
+ * within the budget.
+ * Threads: one at a time. */
 #ifndef ZN_CHAT_REPLY_GUIDE_H
 #define ZN_CHAT_REPLY_GUIDE_H
 
@@ -14,13 +16,13 @@ zn_status zn_guide_create(const zn_chat_template *template, const zn_prompt *pro
                           const zn_reply_options *options, zn_guide **out, zn_error *err);
 void zn_guide_destroy(zn_guide *guide);
 
-/* Each token, before the splitter sees it. */
+/* Takes each token, before the splitter sees it. */
 void zn_guide_push(zn_guide *guide, int32_t token);
-/* See zn_listener. `unfinished` is the part of a character that follows `rest`. */
+/* This is zn_listener's on_turn. `unfinished` is the part of a character that follows `rest`. */
 bool zn_guide_turn(zn_guide *guide, zn_turn turn, size_t tool, zn_str rest, zn_str unfinished);
 /* Returns the tokens that may come next, as a request's on_mask gives them. */
 const uint32_t *zn_guide_mask(zn_guide *guide, const zn_splitter *splitter, uint32_t n_reasoning);
-/* Its first failure since it was created. */
+/* Returns its first failure since it was created. */
 zn_status zn_guide_check(const zn_guide *guide, zn_error *err);
 
 #endif

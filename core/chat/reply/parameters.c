@@ -1,6 +1,7 @@
-/* Arguments written as <parameter=KEY>\nVALUE\n</parameter>. A value has no quotes and no escapes,
- * so its type comes from the tool's schema: it is read as JSON where the schema admits more than a
- * string, and is a string if that fails. */
+/* The tool-call parser for Qwen's XML format, whose arguments are written as
+ * <parameter=KEY>\nVALUE\n</parameter>. A value has no quotes and no escapes, so its type comes
+ * from the tool's schema: it is read as JSON where the schema admits more than a string, and is a
+ * string if that fails. */
 #include "chat/reply/call.h"
 #include "grammar/tool_schema.h"
 
@@ -35,7 +36,7 @@ static void become_string(zn_call *call) {
     zn_json_escape(zn_buffer_str(&p->text), &call->json);
 }
 
-/* Of the JSON that starts so. */
+/* Returns the type of the JSON that starts so. */
 static unsigned type_of(const char *text) {
     switch (*text) {
     case '{': return ZN_IS_OBJECT;
@@ -50,7 +51,7 @@ static unsigned type_of(const char *text) {
     }
 }
 
-/* Whether the value may still be JSON or, if it has ended, is. */
+/* Tells whether the value may still be JSON or, if it has ended, is. */
 static bool scan(zn_call *call, zn_ending ending) {
     zn_parameter *p = &call->parameter;
     const zn_str value = zn_buffer_str(&p->text);
@@ -73,7 +74,8 @@ static bool scan(zn_call *call, zn_ending ending) {
 static void add_to_value(zn_call *call, zn_str more) {
     zn_parameter *p = &call->parameter;
     size_t i = 0;
-    /* A byte at a time, so that where it turns into a string is the same for any tokens. */
+    /* This goes a byte at a time, so that the value turns into a string at one place for any
+     * tokens. */
     for (; i < more.size && !p->is_string; i++) {
         zn_buffer_putc(&p->text, more.data[i]);
         if (!scan(call, ZN_MORE_TO_COME)) become_string(call);
@@ -88,7 +90,7 @@ void zn_parameters_cut(zn_call *call, zn_ahead rest) {
     if (!call->parameter.is_string && !scan(call, ZN_CUT_OFF)) become_string(call);
 }
 
-/* Whether nothing but these tags, either of which may be missing, is left of the turn. */
+/* Tells whether nothing but these tags, either of which may be missing, is left of the turn. */
 static zn_verdict_so_far only_closers(const zn_call *call, zn_ahead text, size_t at) {
     const char *const tags[] = {CLOSE_FUNCTION, call->format->closer};
     for (size_t i = 0; i < 2; i++) {
@@ -101,7 +103,7 @@ static zn_verdict_so_far only_closers(const zn_call *call, zn_ahead text, size_t
     return text.ending == ZN_TURN_OVER ? ZN_YES : ZN_MAYBE;
 }
 
-/* Whether the value ends here, and then where its closing tag does. */
+/* Tells whether the value ends here, and then where its closing tag does. */
 static zn_verdict_so_far ends_here(const zn_call *call, zn_ahead text, size_t *end) {
     size_t at = *end = *text.data == '\n';
     zn_verdict_so_far seen = zn_look(text, at, CLOSE_PARAMETER);

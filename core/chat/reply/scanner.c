@@ -1,3 +1,4 @@
+/* A lenient streaming JSON parser, which repairs a tool call's arguments as they arrive. */
 #include "chat/reply/scanner.h"
 
 #include <ctype.h>
@@ -114,7 +115,7 @@ static size_t read_bare_key(zn_scanner *s, zn_ahead text, zn_buffer *out) {
 
 /* ---- Words ---- */
 
-/* The size of the longest beginning of a number, and whether that is a whole one. */
+/* Returns the size of the longest beginning of a number, and whether that is a whole one. */
 static size_t measure_number(const char *text, bool *whole) {
     const char *at = text + (*text == '-');
     size_t digits = *at == '0' ? 1 : strspn(at, DIGITS);

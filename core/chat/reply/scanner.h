@@ -1,6 +1,7 @@
-/* scanner.h: reads one value as a model writes it, and writes it as JSON while it arrives. Valid
- * JSON passes byte for byte. It also takes Gemma 4's syntax, and slips that have one meaning: raw
- * newlines in strings, unknown escapes, a last comma, and Python's True, False and None.
+/* scanner.h: a lenient streaming JSON parser for tool calls' arguments. It reads one value as a
+ * model writes it, and writes it as JSON while it arrives. Valid JSON passes byte for byte. It also
+ * takes Gemma 4's syntax, and slips that have one meaning: raw newlines in strings, unknown
+ * escapes, a last comma, and Python's True, False and None.
  * Threads: one at a time. */
 #ifndef ZN_CHAT_REPLY_SCANNER_H
 #define ZN_CHAT_REPLY_SCANNER_H
@@ -26,10 +27,10 @@ typedef struct zn_scanner {
     size_t key_start, key_end; /* of the last key's text, in the output */
 } zn_scanner;
 
-/* Takes one piece of text, which is not empty. Returns its size, ZN_WAITS or ZN_BREAKS. Where the
- * text is cut off, the output is the beginning of valid JSON. */
+/* Takes the next bytes of a text that is not empty. It returns how many it took, ZN_WAITS or
+ * ZN_BREAKS. Where the text is cut off, the output is the beginning of valid JSON. */
 size_t zn_scanner_step(zn_scanner *scanner, zn_ahead text, zn_buffer *out);
-/* Whether a value has just ended at this depth. */
+/* Tells whether a value has just ended at this depth. */
 bool zn_scanner_is_after(const zn_scanner *scanner, uint32_t depth);
 /* Writes whatever ends the value under way at this depth. */
 void zn_scanner_close(zn_scanner *scanner, uint32_t depth, zn_buffer *out);

@@ -1,3 +1,5 @@
+/* The streaming reasoning parser. It follows markers such as <think> and Harmony's channels, hands
+ * calls to the tool-call parser, and matches stop sequences. */
 #include "chat/reply/splitter.h"
 
 #include "zinc_error.h"
@@ -106,7 +108,7 @@ static bool read_call(zn_splitter *s, zn_ending ending) {
     return true;
 }
 
-/* Where reasoning ends in the held text, or SIZE_MAX. */
+/* Returns where reasoning ends in the held text, or SIZE_MAX. */
 static size_t find_closing(zn_splitter *s) {
     const char *closing = s->markup->closing + (*s->markup->closing == '\n');
     size_t from = s->n_searched > strlen(closing) ? s->n_searched - strlen(closing) : 0;
@@ -136,8 +138,8 @@ static bool read_possible_calls(zn_splitter *s, zn_ending ending) {
 
 /* ---- Harmony's headers ---- */
 
-/* The tool that a header addresses, or an empty name. gpt-oss also calls those that it was trained
- * with, such as container.exec; as calls they get an answer from which it can recover. */
+/* Returns the tool that a header addresses, or an empty name. gpt-oss also calls those that it was
+ * trained with, such as container.exec; as calls they get an answer from which it can recover. */
 static zn_str recipient(const zn_splitter *s, zn_str header) {
     const char *to = s->format ? zn_str_find(header, "to=") : NULL;
     if (!to) return zn_str_of("");
@@ -177,7 +179,8 @@ static void leave_unfinished_header(zn_splitter *s, zn_ending ending) {
 
 /* ---- Reasoning and text ---- */
 
-/* The first place in the held text where a marker or a stop is, or may yet turn out to be. */
+/* This is the first place in the held text where a marker or a stop is, or may yet turn out to
+ * be. */
 typedef struct {
     size_t at;
     const zn_marker *marker;
@@ -226,12 +229,12 @@ static void follow(zn_splitter *s, const zn_marker *marker, size_t at, zn_ending
     drop(s, end);
     s->skip_newlines = s->markup->padded && marker->from != marker->to;
     if (marker->to == ZN_IN_REASONING) turn(s, ZN_TURNS_TO_REASONING, 0);
-    /* The token that closed the reasoning was drawn before a constraint could apply. */
+    /* The token that closed the reasoning was sampled before a constraint could apply. */
     if (marker->from == ZN_IN_REASONING && !turn(s, ZN_TURNS_TO_ANSWER, 0))
         give(s, ZN_PART_REASONING, s->held.size);
 }
 
-/* Whether newlines just before the match are layout, or may turn out to be. */
+/* Tells whether newlines just before the match are layout, or may turn out to be. */
 static bool is_padding(const zn_splitter *s, match m, zn_ending ending) {
     if (s->section == ZN_IN_REASONING) return s->markup->padded;
     if (s->section != ZN_IN_TEXT || !s->format || !s->format->padded) return false;
@@ -266,7 +269,7 @@ static bool read_prose(zn_splitter *s, zn_ending ending) {
 /* ---- Reading ---- */
 
 static void advance(zn_splitter *s, zn_ending ending) {
-    /* Each returns whether the section changed, so that the held text needs another look. */
+    /* Each reader returns whether the section changed, so that the held text needs another look. */
     for (bool changed = true; changed && !s->is_over && !s->held.failed;) {
         if (s->section == ZN_IN_CALL)
             changed = read_call(s, ending);

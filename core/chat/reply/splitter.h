@@ -1,5 +1,7 @@
-/* splitter.h: splits a model's text into reasoning, text and calls while it arrives. The parts are
- * the same however the text is divided. Threads: one at a time. */
+/* splitter.h: the streaming reasoning parser, which also finds tool calls and stop sequences. It
+ * splits a model's text into reasoning, text and calls while it arrives. The parts are the same
+ * however the text is divided.
+ * Threads: one at a time. */
 #ifndef ZN_CHAT_REPLY_SPLITTER_H
 #define ZN_CHAT_REPLY_SPLITTER_H
 
@@ -20,7 +22,7 @@ typedef struct zn_splitter {
     bool skip_newlines;
     bool after_call; /* and no text since */
 
-    /* Offsets in the held text. */
+    /* The next three are offsets in the held text. */
     size_t no_call_before;
     size_t opener_at, n_read; /* of the call under way */
     size_t n_searched;        /* for the end of reasoning, among possible calls */
@@ -35,10 +37,10 @@ typedef struct zn_splitter {
 void zn_splitter_init(zn_splitter *splitter, const zn_markup *markup, const zn_call_format *format,
                       zn_reply_start start, zn_listener listener);
 void zn_splitter_free(zn_splitter *splitter);
-/* Any bytes. */
+/* Takes any bytes, valid UTF-8 or not. */
 void zn_splitter_push(zn_splitter *splitter, zn_str bytes);
 void zn_splitter_finish(zn_splitter *splitter, zn_ending ending);
-/* Whether a control token of this name is part of the text here. Others have no text. */
+/* Tells whether a control token of this name is part of the text here. Others have no text. */
 bool zn_splitter_reads(const zn_splitter *splitter, zn_str name);
 
 static inline bool zn_splitter_is_reasoning(const zn_splitter *splitter) {

@@ -1,4 +1,5 @@
-/* access.c: a.b prefers a method and a['b'] an item, but each falls back on the other. */
+/* Jinja's attributes, items and slices. a.b prefers a method and a['b'] an item, but each falls
+ * back on the other. */
 #include "text/jinja/builtins.h"
 
 static jj_value missing(zn_str name) {
@@ -36,7 +37,7 @@ jj_value jj_attribute(jj_context *cx, jj_value object, zn_str name) {
     return found ? *found : missing(name);
 }
 
-/* The offset that lies `count` characters past `at`. */
+/* Returns the offset that lies `count` characters past `at`. */
 static size_t skip_chars(jj_string string, size_t at, int64_t count) {
     for (; count > 0; count--) at += jj_char_at(string, at, NULL).size;
     return at;

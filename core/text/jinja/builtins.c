@@ -1,4 +1,4 @@
-/* builtins.c: lookup by name, and the global functions. */
+/* Looks up Jinja's builtins by name, and defines its global functions. */
 #include "text/jinja/builtins.h"
 
 jj_function jj_find_builtin(const jj_builtin *table, zn_str name) {
@@ -59,7 +59,7 @@ static jj_value global_range(jj_context *cx, jj_value self, const jj_args *args)
                                        : progression(cx, at, step, count));
 }
 
-/* From an optional dict and then the keyword arguments. */
+/* Collects the pairs of an optional dict, and then the keyword arguments. */
 static jj_list collect_pairs(jj_context *cx, const jj_args *args) {
     jj_list pairs = {0};
     for (size_t i = 0; i < args->count; i++) {

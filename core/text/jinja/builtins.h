@@ -1,4 +1,4 @@
-/* builtins.h: filters, tests, methods and global functions, by name. Private. */
+/* builtins.h: Jinja's filters, tests, methods and global functions, by name. Private. */
 #ifndef ZN_JINJA_BUILTINS_H
 #define ZN_JINJA_BUILTINS_H
 
@@ -21,7 +21,7 @@ jj_function jj_find_method(jj_value object, zn_str name);
 jj_value jj_call_builtin(jj_context *cx, jj_function call, const char *kind, zn_str name,
                          jj_value self, const jj_args *args);
 
-/* Methods that are filters too. They turn self into a string first. */
+/* These methods are filters too. They turn self into a string first. */
 jj_value jj_upper(jj_context *cx, jj_value self, const jj_args *args);
 jj_value jj_lower(jj_context *cx, jj_value self, const jj_args *args);
 jj_value jj_title(jj_context *cx, jj_value self, const jj_args *args);
@@ -29,15 +29,15 @@ jj_value jj_capitalize(jj_context *cx, jj_value self, const jj_args *args);
 jj_value jj_trim(jj_context *cx, jj_value self, const jj_args *args);
 jj_value jj_replace(jj_context *cx, jj_value self, const jj_args *args);
 
-/* A dict's items as tuples; none for undefined. */
+/* Returns a dict's items as tuples; none for undefined. */
 jj_value jj_items(jj_context *cx, jj_value self, const jj_args *args);
-/* The same in order of their keys, with case. */
+/* Returns a dict's items in the order of their keys, with case. */
 jj_list jj_sorted_items(jj_context *cx, jj_value dict);
 jj_value jj_join(jj_context *cx, jj_list list, jj_string separator);
-/* Without their line ends. */
+/* Returns a string's lines, without their line ends. */
 jj_list jj_lines(jj_context *cx, jj_string string);
 
-/* str.format, and the % operator. */
+/* These are str.format and the % operator. */
 jj_value jj_format_braces(jj_context *cx, jj_value self, const jj_args *args);
 jj_value jj_format_percent(jj_context *cx, jj_string format, const jj_value *values, size_t count);
 

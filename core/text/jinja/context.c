@@ -1,3 +1,4 @@
+/* The Jinja interpreter's arena allocator, and its limits on steps, depth and memory. */
 #include "text/jinja/context.h"
 
 #include <stdalign.h>
@@ -54,7 +55,7 @@ static struct jj_block *add_block(jj_context *cx, size_t size) {
     if (!is_large) size = BLOCK_SIZE;
     struct jj_block *block = malloc(sizeof *block + size);
     if (!block) return NULL;
-    /* A large piece has a block to itself, behind the one that is still being filled. */
+    /* A large allocation has a block to itself, behind the one that is still being filled. */
     struct jj_block **link = is_large && cx->blocks ? &cx->blocks->next : &cx->blocks;
     *block = (struct jj_block){.next = *link, .size = size};
     *link = block;

@@ -1,5 +1,5 @@
-/* context.h: the memory, limits and first error of one parse or one render. Private.
- * After a failure every call still returns something harmless, so only loops need to check. */
+/* context.h: the arena, limits and first error of one parse or one render. Private. After a failure
+ * every call still returns something harmless, so only loops need to check. */
 #ifndef ZN_JINJA_CONTEXT_H
 #define ZN_JINJA_CONTEXT_H
 
@@ -53,7 +53,7 @@ static inline void jj_leave(jj_context *cx) {
     cx->depth--;
 }
 
-/* Uninitialised, and valid until jj_context_free. NULL on failure. */
+/* Returns uninitialised memory that is valid until jj_context_free, or NULL on failure. */
 void *jj_alloc(jj_context *cx, size_t size);
 void jj_context_free(jj_context *cx);
 

@@ -1,4 +1,4 @@
-/* evaluate.c: expressions, from left to right. */
+/* Evaluates Jinja's expressions, from left to right (a tree-walking interpreter). */
 #include "text/jinja/builtins.h"
 #include "text/jinja/machine.h"
 
@@ -99,7 +99,7 @@ static jj_value evaluate_capture(jj_machine *m, const jj_node *node) {
     return text;
 }
 
-/* The kinds that start by evaluating their subject. */
+/* Evaluates the kinds of node that start by evaluating their subject. */
 static jj_value apply(jj_machine *m, const jj_node *node, jj_value subject) {
     switch (node->kind) {
     case JJ_NODE_ATTRIBUTE: return jj_attribute(m->cx, subject, node->name);

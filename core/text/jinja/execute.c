@@ -1,4 +1,4 @@
-/* execute.c: statements. */
+/* Executes Jinja's statements: conditions, loops, assignments and macros' definitions. */
 #include "text/jinja/machine.h"
 
 typedef enum { GO_ON, BREAK, CONTINUE } flow;
@@ -59,7 +59,7 @@ static flow run_pass(jj_machine *m, const jj_node *node, const jj_loop *loop) {
 static flow run_for(jj_machine *m, const jj_node *node) {
     jj_list list = loop_items(m, node);
     if (list.count == 0) return run_pass(m, node, NULL);
-    /* Not on the stack, since a namespace may keep it. */
+    /* The loop is not on the stack, since a namespace may keep it. */
     jj_loop *loop = jj_alloc(m->cx, sizeof *loop);
     for (size_t i = 0; loop && i < list.count && jj_ok(m->cx); i++) {
         *loop = (jj_loop){list, i};

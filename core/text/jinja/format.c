@@ -1,4 +1,4 @@
-/* format.c: Python's two kinds of format string, without widths or precisions. */
+/* Python's two kinds of format string for Jinja, without widths or precisions. */
 #include <ctype.h>
 
 #include "text/jinja/builtins.h"

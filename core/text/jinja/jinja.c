@@ -1,4 +1,4 @@
-/* jinja.c: the public calls, and the way in for JSON. */
+/* The Jinja interpreter's public calls, and its import of JSON variables. */
 #include <stdlib.h>
 
 #include "text/jinja/syntax.h"

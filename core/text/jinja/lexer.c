@@ -1,4 +1,4 @@
-/* lexer.c: follows Jinja with trim_blocks and lstrip_blocks on. */
+/* The Jinja lexer, with trim_blocks and lstrip_blocks on. */
 #include "text/jinja/lexer.h"
 
 #include <ctype.h>
@@ -61,7 +61,8 @@ static void emit_text(lexer *lx, const char *tag) {
     advance_to(lx, tag);
 }
 
-/* Past the closer at `at`, which may start with a sign, and the whitespace that it removes. */
+/* Returns the place past the closer at `at`, which may start with a sign, and the whitespace that
+ * it removes. */
 static const char *after_closer(const lexer *lx, const char *at) {
     if (*at == '-') return after_spaces(lx, at + 3);
     if (*at == '+') return at + 3;
@@ -189,7 +190,7 @@ static const char *next_tag(const lexer *lx, const char *at) {
     return at;
 }
 
-/* The closer of a tag that holds only this word, or NULL. */
+/* Returns the closer of a tag that holds only this word, or NULL. */
 static const char *bare_tag(const lexer *lx, const char *tag, const char *word) {
     if (tag[1] != '%') return NULL;
     const char *at = after_spaces(lx, tag + 2 + is_sign(tag[2]));

@@ -1,4 +1,4 @@
-/* lexer.h: cuts a template into tokens, applying all whitespace control. Private. */
+/* lexer.h: cuts a Jinja template into tokens, applying all whitespace control. Private. */
 #ifndef ZN_JINJA_LEXER_H
 #define ZN_JINJA_LEXER_H
 

@@ -1,9 +1,9 @@
-/* list_filters.c: the filters of sequences. Where Jinja gives a generator, these give a list. */
+/* Jinja's filters of sequences. Where Jinja gives a generator, these give a list. */
 #include <ctype.h>
 
 #include "text/jinja/builtins.h"
 
-/* A path such as "function.name" or "calls.0"; none is the item itself. */
+/* Follows a path such as "function.name" or "calls.0". A path of none is the item itself. */
 static jj_value follow(jj_context *cx, jj_value item, jj_value path) {
     if (path.kind == JJ_NONE) return item;
     if (path.kind != JJ_STRING) return jj_item(cx, item, path);
@@ -23,7 +23,7 @@ static jj_list follow_all(jj_context *cx, jj_list list, jj_value path) {
     return found;
 }
 
-/* What the items are compared by. After a failure there may be fewer keys than items. */
+/* Returns what the items are compared by. After a failure there may be fewer keys than items. */
 static jj_list keys_of(jj_context *cx, jj_list list, jj_value path, bool with_case) {
     jj_list keys = follow_all(cx, list, path);
     for (size_t i = 0; !with_case && i < keys.count; i++)
@@ -41,7 +41,7 @@ static jj_list keys_from_args(jj_context *cx, jj_list list, const jj_args *args,
                    flag(args, position, "case_sensitive"));
 }
 
-/* A merge sort of indices, since Python's is stable. */
+/* This is a merge sort of indices, since Python's is stable. */
 static void sort_indices(jj_context *cx, const jj_value *keys, int direction, size_t *order,
                          size_t *scratch, size_t count) {
     if (count < 2 || !jj_spend_steps(cx, count)) return;
@@ -151,7 +151,7 @@ static jj_value filter_join(jj_context *cx, jj_value self, const jj_args *args) 
     return jj_join(cx, parts, jj_to_string(cx, jj_arg(args, 0, "d", jj_text(""))));
 }
 
-/* The arguments that a filter passes on: all but its own first `own` positional ones. */
+/* Returns the arguments that a filter passes on: all but its own first `own` positional ones. */
 static jj_args passed_on(const jj_args *args, size_t own) {
     jj_args rest = {.count = args->count - own, .n_positional = args->n_positional - own};
     memcpy(rest.values, args->values + own, rest.count * sizeof *rest.values);

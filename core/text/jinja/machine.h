@@ -1,11 +1,11 @@
-/* machine.h: the state of one render, shared by expressions and statements. Private. */
+/* machine.h: the state of one Jinja render, shared by expressions and statements. Private. */
 #ifndef ZN_JINJA_MACHINE_H
 #define ZN_JINJA_MACHINE_H
 
 #include "text/jinja/syntax.h"
 
-/* A run of the machine's bindings. Only the innermost scope gains any, so they form a stack, and
- * the passes of a loop allocate nothing. */
+/* This is a run of the machine's bindings. Only the innermost scope gains any, so they form a
+ * stack, and the passes of a loop allocate nothing. */
 typedef struct jj_scope {
     const struct jj_scope *parent; /* where names are looked for next */
     struct jj_scope *caller;       /* what becomes current again */
@@ -25,7 +25,7 @@ typedef struct jj_machine {
 /* `scope` is the caller's, until it pops. */
 void jj_push_scope(jj_machine *m, jj_scope *scope, const jj_scope *parent);
 void jj_pop_scope(jj_machine *m);
-/* The open scope with this serial number, or else the outermost. */
+/* Returns the open scope with this serial number, or else the outermost. */
 const jj_scope *jj_find_scope(const jj_machine *m, uint64_t serial);
 void jj_bind(jj_machine *m, zn_str name, jj_value value);
 jj_value jj_look_up(jj_machine *m, zn_str name);

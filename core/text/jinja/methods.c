@@ -1,4 +1,4 @@
-/* methods.c: the methods of strings and dicts. Nothing here changes its object. */
+/* The methods of strings and dicts in Jinja. Nothing here changes its object. */
 #include <ctype.h>
 #include <wctype.h>
 
@@ -74,7 +74,7 @@ static jj_value method_rstrip(jj_context *cx, jj_value self, const jj_args *args
     return strip(cx, self, args, JJ_RIGHT);
 }
 
-/* At most `limit` cuts, or any number if it is negative. An empty separator cuts before each
+/* Makes at most `limit` cuts, or any number if it is negative. An empty separator cuts before each
  * character and at the end. */
 static jj_list split_at(jj_context *cx, jj_string string, zn_str separator, int64_t limit) {
     jj_list parts = {0};

@@ -1,4 +1,4 @@
-/* operators.c: Python's binary operators, with 64-bit integers that fail rather than wrap. */
+/* Python's binary operators for Jinja, with 64-bit integers that fail rather than wrap. */
 #include <math.h>
 
 #include "text/jinja/builtins.h"

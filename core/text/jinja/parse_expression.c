@@ -1,4 +1,4 @@
-/* parse_expression.c: recursive descent, with the tightest binding first in the file. */
+/* Parses Jinja's expressions by recursive descent, with the tightest binding first in the file. */
 #include "text/jinja/builtins.h"
 #include "text/jinja/parser.h"
 
@@ -73,7 +73,7 @@ static jj_node *parse_primary(jj_parser *p) {
     return node;
 }
 
-/* After the opening parenthesis. */
+/* This starts after the opening parenthesis. */
 static jj_node *parse_arguments(jj_parser *p) {
     jj_node *first = NULL, **link = &first;
     zn_str keyword = {0};
@@ -98,7 +98,7 @@ static jj_node *parse_bound(jj_parser *p) {
     return jj_parse_expression(p);
 }
 
-/* After the opening bracket. */
+/* This starts after the opening bracket. */
 static jj_node *parse_subscript(jj_parser *p, jj_node *subject) {
     jj_node *first = jj_token_is(p->token, ":") ? parse_bound(p) : jj_parse_expression(p);
     jj_node *node = jj_new_node(p, jj_accept(p, ":") ? JJ_NODE_SLICE : JJ_NODE_ITEM, subject);
@@ -114,7 +114,7 @@ static jj_node *parse_subscript(jj_parser *p, jj_node *subject) {
     return node;
 }
 
-/* After the dot. */
+/* This starts after the dot. */
 static jj_node *parse_attribute(jj_parser *p, jj_node *subject) {
     bool is_index = p->token->kind == JJ_TOKEN_LITERAL && p->token->literal.kind == JJ_INT;
     jj_node *node = jj_new_node(p, is_index ? JJ_NODE_ITEM : JJ_NODE_ATTRIBUTE, subject);

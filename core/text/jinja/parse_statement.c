@@ -1,4 +1,4 @@
-/* parse_statement.c: the tags. Blocks that capture text become expressions. */
+/* Parses Jinja's tags. Blocks that capture text become expressions. */
 #include "text/jinja/parser.h"
 
 static jj_node *parse_body(jj_parser *p);
@@ -14,7 +14,7 @@ static void expect_end(jj_parser *p, const char *word) {
     jj_expect(p, word);
 }
 
-/* The end of an opening tag, and the statements after it. */
+/* Parses the end of an opening tag, and the statements after it. */
 static jj_node *parse_block(jj_parser *p, bool in_loop) {
     jj_expect(p, "%}");
     bool outer = p->in_loop;
@@ -37,7 +37,7 @@ static jj_node *parse_if(jj_parser *p) {
     return first;
 }
 
-/* What is assigned to: a name, a namespace's attribute, or a tuple of targets. */
+/* Parses what is assigned to: a name, a namespace's attribute, or a tuple of targets. */
 static jj_node *parse_target(jj_parser *p) {
     if (jj_accept(p, "(")) {
         jj_node *tuple = jj_parse_tuple(p, parse_target);
@@ -64,7 +64,7 @@ static jj_node *parse_for(jj_parser *p) {
     return node;
 }
 
-/* A block's text, through the filters of its opening tag. */
+/* Parses a block's text, through the filters of its opening tag. */
 static jj_node *parse_capture(jj_parser *p, bool starts_with_filter, const char *end) {
     jj_node *capture = jj_new_node(p, JJ_NODE_CAPTURE, NULL);
     jj_node *node = starts_with_filter ? jj_parse_filter(p, capture) : capture;
@@ -102,7 +102,7 @@ static jj_node *parse_jump(jj_parser *p, jj_node_kind kind) {
     return jj_new_node(p, kind, NULL);
 }
 
-/* From after the first {% to before the last %}. */
+/* Parses from after the first {% to before the last %}. */
 static jj_node *parse_tag(jj_parser *p) {
     if (jj_accept(p, "if")) return parse_if(p);
     if (jj_accept(p, "for")) return parse_for(p);

@@ -1,3 +1,4 @@
+/* The Jinja parser's cursor over tokens, and its constructors of nodes. */
 #include "text/jinja/parser.h"
 
 bool jj_token_is(const jj_token *token, const char *text) {

@@ -1,5 +1,5 @@
-/* parser.h: what the parsers of expressions and of statements share. Private.
- * After a failure nothing is accepted any more, and nodes are still never NULL. */
+/* parser.h: what the Jinja parsers of expressions and of statements share. Private. After a failure
+ * nothing is accepted any more, and nodes are still never NULL. */
 #ifndef ZN_JINJA_PARSER_H
 #define ZN_JINJA_PARSER_H
 
@@ -22,15 +22,15 @@ zn_str jj_expect_name(jj_parser *p);
 void jj_unexpected(jj_parser *p, const char *wanted);
 jj_node *jj_new_node(jj_parser *p, jj_node_kind kind, jj_node *subject);
 jj_node *jj_new_literal(jj_parser *p, jj_value value);
-/* Whether a list that ends with `closer` has another item; takes the comma or the closer. */
+/* Tells whether a list that ends with `closer` has another item; takes the comma or the closer. */
 bool jj_more_items(jj_parser *p, bool is_first, const char *closer);
 
 jj_node *jj_parse_expression(jj_parser *p);
-/* One without `a if b else c`, for where an `if` may follow. */
+/* Parses an expression without `a if b else c`, for where an `if` may follow. */
 jj_node *jj_parse_or(jj_parser *p);
-/* One of `parse`, or several with commas as a tuple. */
+/* Parses one item by `parse`, or several with commas as a tuple. */
 jj_node *jj_parse_tuple(jj_parser *p, jj_node *(*parse)(jj_parser *));
-/* What follows a |. */
+/* Parses what follows a |. */
 jj_node *jj_parse_filter(jj_parser *p, jj_node *subject);
 
 #endif

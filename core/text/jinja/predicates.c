@@ -1,4 +1,4 @@
-/* predicates.c: what Jinja calls tests, as in `x is defined`. */
+/* Jinja's tests, as in `x is defined`. */
 #include "text/jinja/builtins.h"
 
 #define PROPERTY(name, condition)                                              \
@@ -17,7 +17,7 @@ static jj_value operand(jj_context *cx, const jj_args *args) {
     return args->count == 1 ? args->values[0] : jj_fail(cx, "this test takes one argument");
 }
 
-/* In Jinja that is true of undefined as well. */
+/* In Jinja an undefined value has items too. */
 static bool has_items(jj_value value) {
     return jj_is_list(value) || value.kind == JJ_STRING || value.kind == JJ_DICT ||
            value.kind == JJ_UNDEFINED;

@@ -1,5 +1,5 @@
-/* print.c: values as text, byte for byte as Python writes them, since models were trained on that.
- */
+/* Prints Jinja's values (str, repr and tojson) byte for byte as Python does, since models were
+ * trained on that. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 
 enum { ESCAPE_SIZE = 16 };
 
-/* The fewest digits that read back as the same number. */
+/* Prints the fewest digits that read back as the same number. */
 static void print_finite(jj_context *cx, jj_builder *out, double real) {
     char text[48];
     int decimals = -1;
@@ -46,7 +46,7 @@ static bool short_escape(uint32_t code, const char *codes, const char *letters, 
     return found != NULL;
 }
 
-/* Controls, separators, and the common format and private characters. */
+/* These are controls, separators, and the common format and private characters. */
 static bool is_unprintable(uint32_t code) {
     return code < ' ' || (code >= 0x7F && code <= 0xA0) || code == 0xAD ||
            (code != ' ' && zn_unicode_is_space(code)) || (code >= 0x200B && code <= 0x200F) ||

@@ -1,4 +1,4 @@
-/* scalar_filters.c: the filters of single values, numbers and text. */
+/* Jinja's filters of single values, numbers and text. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -16,7 +16,7 @@ static jj_value filter_string(jj_context *cx, jj_value self, const jj_args *args
     return jj_str(jj_to_string(cx, self));
 }
 
-/* A number as it is, a string that spells one as that number, and anything else as none. */
+/* Returns a number as it is, a string that spells one as that number, and anything else as none. */
 static jj_value as_number(jj_context *cx, jj_value value) {
     if (jj_is_number(value)) return value;
     if (value.kind == JJ_UNDEFINED) return jj_cannot(cx, "make a number of", value);
@@ -55,7 +55,7 @@ static jj_value filter_format(jj_context *cx, jj_value self, const jj_args *args
     return jj_format_percent(cx, jj_to_string(cx, self), args->values, args->count);
 }
 
-/* A string, or a number of spaces. */
+/* Reads an indentation that is given as a string or as a number of spaces. */
 static jj_string indentation(jj_context *cx, jj_value width) {
     if (width.kind == JJ_STRING) return width.string;
     return jj_expect_string(cx, jj_operate(cx, JJ_MULTIPLY, jj_text(" "), width));

@@ -1,3 +1,4 @@
+/* Jinja's variable scopes, as one stack of bindings. */
 #include "text/jinja/builtins.h"
 #include "text/jinja/machine.h"
 
@@ -40,13 +41,13 @@ static binding *find_in(jj_machine *m, const jj_scope *scope, zn_str name) {
 }
 
 void jj_bind(jj_machine *m, zn_str name, jj_value value) {
-    binding *slot = find_in(m, m->scope, name);
-    if (!slot) {
-        slot = zn_buffer_extend(&m->bindings, sizeof *slot);
-        m->scope->count += slot != NULL;
+    binding *found = find_in(m, m->scope, name);
+    if (!found) {
+        found = zn_buffer_extend(&m->bindings, sizeof *found);
+        m->scope->count += found != NULL;
     }
-    if (slot)
-        *slot = (binding){name, value};
+    if (found)
+        *found = (binding){name, value};
     else
         jj_out_of_memory(m->cx);
 }

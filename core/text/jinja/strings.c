@@ -1,10 +1,12 @@
+/* Jinja's strings, which carry a mark for each byte that came from the request (taint tracking). */
 #include "text/jinja/strings.h"
 
 #include "base/utf8.h"
 
 enum { BYTES_PER_STEP = 32 };
 
-/* Room for `capacity` bytes and then as many marks. Strings only ever look at the used part. */
+/* A store has room for `capacity` bytes and then as many marks. Strings only ever look at the used
+ * part. */
 struct jj_store {
     size_t used, capacity;
     char bytes[];
@@ -50,7 +52,7 @@ static void store_append(struct jj_store *store, jj_string string) {
     store->used += string.size;
 }
 
-/* A copy with room to grow to `capacity`. */
+/* Returns a copy with room to grow to `capacity`. */
 static jj_string stored(jj_context *cx, jj_string string, size_t capacity) {
     struct jj_store *store = jj_alloc(cx, sizeof *store + 2 * capacity);
     if (!store) return empty;
@@ -87,7 +89,7 @@ jj_string jj_char_at(jj_string string, size_t at, uint32_t *code) {
     return jj_substring(string, at, at + length);
 }
 
-/* The offset of the character that ends at `end`, which is above 0. */
+/* Returns the offset of the character that ends at `end`, which is above 0. */
 static size_t char_before(jj_string string, size_t end) {
     size_t at = end - 1;
     while (at > 0 && end - at < 4 && (string.data[at] & 0xC0) == 0x80) at--;

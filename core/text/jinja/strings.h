@@ -1,5 +1,6 @@
-/* strings.h: immutable strings that know which of their bytes came from the request. Private.
- * Every string operation is built from these, so none can lose that knowledge. */
+/* strings.h: immutable strings that know which of their bytes came from the request (taint
+ * tracking). Private. Every string operation is built from these, so none can lose that
+ * knowledge. */
 #ifndef ZN_JINJA_STRINGS_H
 #define ZN_JINJA_STRINGS_H
 
@@ -33,22 +34,23 @@ jj_string jj_untrusted(jj_context *cx, zn_str text, uint8_t mark);
 jj_string jj_substring(jj_string string, size_t start, size_t end);
 jj_string jj_concat(jj_context *cx, jj_string left, jj_string right);
 size_t jj_find(jj_context *cx, jj_string string, size_t from, zn_str needle);
-/* The character at an offset before the end. code may be NULL. */
+/* Returns the character at an offset before the end. code may be NULL. */
 jj_string jj_char_at(jj_string string, size_t at, uint32_t *code);
 size_t jj_char_count(jj_context *cx, jj_string string);
-/* As Python's str.isspace. */
+/* This is Python's str.isspace. */
 bool jj_is_space(uint32_t code);
 
 enum { JJ_LEFT = 1, JJ_RIGHT = 2 };
 /* Removes the characters of `set`, or with NULL whitespace, from the given sides. */
 jj_string jj_strip(jj_context *cx, jj_string string, const jj_string *set, int sides);
 
-/* A string being written. Start from {0}; end with jj_finish or zn_jinja_output_free. */
+/* A builder is a string being written. Start from {0}; end with jj_finish or
+ * zn_jinja_output_free. */
 typedef zn_jinja_output jj_builder;
 
 void jj_append(jj_context *cx, jj_builder *out, jj_string string);
 void jj_append_as(jj_context *cx, jj_builder *out, zn_str text, uint8_t mark);
-/* Trusted. */
+/* Appends trusted text. */
 void jj_append_text(jj_context *cx, jj_builder *out, const char *text);
 jj_string jj_finish(jj_context *cx, jj_builder *builder);
 

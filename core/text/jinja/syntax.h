@@ -1,4 +1,4 @@
-/* syntax.h: a parsed template. Private. */
+/* syntax.h: the syntax tree of a Jinja template. Private. */
 #ifndef ZN_JINJA_SYNTAX_H
 #define ZN_JINJA_SYNTAX_H
 
@@ -46,7 +46,8 @@ typedef struct jj_node {
     struct jj_node *next;
 } jj_node;
 
-/* The first statement. The nodes are the context's, and are not to be used if it has failed. */
+/* Returns the first statement. The nodes are the context's, and are not to be used if it has
+ * failed. */
 const jj_node *jj_parse(jj_context *cx, zn_str source);
 
 /* `variables` has names and values by turns; a later one wins. */

@@ -1,3 +1,4 @@
+/* Jinja's values: truth, equality, order and iteration, as in Python. */
 #include "text/jinja/value.h"
 
 const char *jj_type_name(jj_value value) {
@@ -70,7 +71,7 @@ bool jj_truth(jj_value value) {
     }
 }
 
-/* The index of the first items that differ, or the shorter length. */
+/* Returns the index of the first items that differ, or the shorter length. */
 static size_t first_difference(jj_context *cx, jj_list a, jj_list b) {
     size_t i = 0;
     if (!jj_enter(cx)) return 0;

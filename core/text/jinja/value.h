@@ -1,5 +1,5 @@
-/* value.h: a template's values, which behave as Python's do. Private.
- * They are passed by copy, and what they point to lives as long as their context. */
+/* value.h: a Jinja template's values, which behave as Python's do. Private. They are passed by
+ * copy, and what they point to lives as long as their context. */
 #ifndef ZN_JINJA_VALUE_H
 #define ZN_JINJA_VALUE_H
 
@@ -24,7 +24,7 @@ typedef enum jj_kind {
 typedef struct jj_value jj_value;
 typedef struct jj_args jj_args;
 
-/* A filter, test or method of `self`, or a global function. */
+/* This is a filter, test or method of `self`, or a global function. */
 typedef jj_value (*jj_function)(jj_context *cx, jj_value self, const jj_args *args);
 
 /* {0} is empty. */
@@ -59,7 +59,7 @@ struct jj_value {
     };
 };
 
-/* Positional ones first, with empty names. */
+/* Positional arguments come first, with empty names. */
 struct jj_args {
     jj_value values[JJ_MAX_ARGS];
     zn_str names[JJ_MAX_ARGS];
@@ -110,7 +110,7 @@ static inline bool jj_is_list(jj_value value) {
     return value.kind == JJ_LIST || value.kind == JJ_TUPLE;
 }
 
-/* Of a number. */
+/* The value must be a number. */
 static inline double jj_real(jj_value value) {
     return value.kind == JJ_FLOAT ? value.real : (double)value.integer;
 }
@@ -120,7 +120,7 @@ static inline double jj_real(jj_value value) {
 
 /* ---- value.c ---- */
 
-/* Python's name for its type. */
+/* Returns Python's name for its type. */
 const char *jj_type_name(jj_value value);
 /* Fails with "cannot ACTION TYPE", or by naming what is undefined. */
 jj_value jj_cannot(jj_context *cx, const char *action, jj_value value);
@@ -128,18 +128,19 @@ jj_value jj_cannot(jj_context *cx, const char *action, jj_value value);
 void jj_push(jj_context *cx, jj_list *list, jj_value item);
 /* kind is JJ_DICT or JJ_NAMESPACE. */
 jj_value jj_mapping(jj_context *cx, jj_kind kind, jj_list pairs);
-/* The key's value, or NULL. */
+/* Returns the key's value, or NULL. */
 jj_value *jj_pairs_find(jj_context *cx, const jj_list *pairs, jj_value key);
 void jj_pairs_set(jj_context *cx, jj_list *pairs, jj_value key, jj_value value);
 
 bool jj_truth(jj_value value);
 bool jj_equal(jj_context *cx, jj_value a, jj_value b);
-/* Negative, zero or positive. Fails for values that Python cannot order. */
+/* Returns a negative number, zero or a positive one. It fails for values that Python cannot
+ * order. */
 int jj_order(jj_context *cx, jj_value a, jj_value b);
-/* What a loop over it visits. The items may be shared: copy them before any change. */
+/* Returns what a loop over it visits. The items may be shared: copy them before any change. */
 jj_list jj_iterate(jj_context *cx, jj_value value);
 
-/* By position or name; NULL when it was not given. */
+/* Finds an argument by position or name, and returns NULL when it was not given. */
 const jj_value *jj_find_arg(const jj_args *args, size_t position, zn_str name);
 jj_value jj_arg(const jj_args *args, size_t position, const char *name, jj_value fallback);
 /* These fail on another type. The integer's fallback also stands for none. */
@@ -155,7 +156,7 @@ jj_value jj_slice(jj_context *cx, jj_value object, jj_value start, jj_value stop
 
 /* ---- print.c ---- */
 
-/* Python's str, repr and json.dumps. */
+/* These are Python's str, repr and json.dumps. */
 void jj_print(jj_context *cx, jj_builder *out, jj_value value);
 void jj_print_repr(jj_context *cx, jj_builder *out, jj_value value);
 jj_string jj_to_string(jj_context *cx, jj_value value);

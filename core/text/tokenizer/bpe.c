@@ -1,5 +1,6 @@
-/* bpe.c: byte-level BPE. Tokens are spelt in an alphabet with a printable character for each byte:
- * printable Latin-1 stands for itself, and the other 68 bytes, in order, are U+0100 onwards. */
+/* The byte-level BPE tokenizer (GPT-2's). Tokens are spelt in an alphabet with a printable
+ * character for each byte: printable Latin-1 stands for itself, and the other 68 bytes, in order,
+ * are U+0100 onwards. */
 #include "base/utf8.h"
 #include "text/tokenizer/tokenizer.h"
 #include "zinc_error.h"
@@ -11,7 +12,7 @@ static uint32_t letter_of(uint8_t byte) {
     return byte == 0xAD ? 0x143 : byte;
 }
 
-/* -1 for a character outside the alphabet. */
+/* Returns -1 for a character outside the alphabet. */
 static int byte_of(uint32_t letter) {
     if (letter < 0x100) return letter_of((uint8_t)letter) == letter ? (int)letter : -1;
     if (letter <= 0x120) return (int)(letter - 0x100);

@@ -1,4 +1,5 @@
-/* encode.c: cuts a text at its special tokens and hands what lies between to the algorithm. */
+/* The tokenizer's entry: it cuts a text at its special tokens, hands what lies between to the
+ * algorithm, and maps offsets to token counts. */
 #include <stdlib.h>
 
 #include "base/utf8.h"
@@ -25,7 +26,7 @@ void zn_token_list_free(zn_token_list *list) {
     *list = (zn_token_list){0};
 }
 
-/* The longest special token that may start at `at`. */
+/* Returns the longest special token that may start at `at`. */
 static int32_t special_at(const zn_vocab *vocab, zn_str text, size_t at, const uint8_t *untrusted,
                           bool allow_control) {
     int32_t longest = ZN_NO_TOKEN;

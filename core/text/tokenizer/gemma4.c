@@ -1,4 +1,4 @@
-/* gemma4.c: ranked merges over raw characters, with the text cut only around runs of newlines. */
+/* Gemma 4's tokenizer: BPE over raw characters, with the text cut only around runs of newlines. */
 #include "text/tokenizer/tokenizer.h"
 #include "zinc_error.h"
 
@@ -13,7 +13,7 @@ bool zn_gemma4_is_markup(const zn_vocab *vocab, int32_t id) {
 }
 
 static zn_status load(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
-    zn_pieces_load_alphabet(vocab);
+    zn_spm_load_alphabet(vocab);
     /* After its tool calls the model opens the response, which is the caller's to give. */
     int32_t response = zn_vocab_find(vocab, zn_str_of("<|tool_response>"));
     if (response != ZN_NO_TOKEN) vocab->is_end[response] = true;
@@ -31,9 +31,9 @@ static zn_status encode(zn_encoder *encoder, zn_str text, zn_error *err) {
         if (whole != ZN_NO_TOKEN)
             zn_encoder_emit(encoder, whole);
         else
-            st = zn_pieces_encode(encoder, run, err);
+            st = zn_spm_encode(encoder, run, err);
     }
     return st;
 }
 
-const zn_algorithm zn_gemma4_bpe = {"gemma4", load, zn_pieces_unspell, encode, zn_bpe_pair};
+const zn_algorithm zn_gemma4_bpe = {"gemma4", load, zn_spm_unspell, encode, zn_bpe_pair};

@@ -1,5 +1,5 @@
-/* merge.c: the merging loop of every algorithm. Symbols are linked and candidate pairs wait in a
- * queue, so a merge touches only its neighbours. */
+/* The BPE merge loop, which every tokenizer shares. Symbols are linked and candidate pairs wait in
+ * a queue, so a merge touches only its neighbours. */
 #include "text/tokenizer/tokenizer.h"
 
 #define NO_SYMBOL UINT32_MAX

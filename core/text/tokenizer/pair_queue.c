@@ -1,15 +1,16 @@
+/* BPE's priority queue of candidate merges: a binary heap over chains of pairs. */
 #include "text/tokenizer/pair_queue.h"
 
-/* In a chain, or else in the list of free links with a size of 0. */
+/* A link is in a chain, or else in the list of free links with a size of 0. */
 typedef struct chain_link {
     zn_pair pair;
     uint32_t next;
 } chain_link;
 
-typedef struct head {
+typedef struct front {
     uint64_t order;
     uint32_t link;
-} head;
+} front;
 
 static uint64_t order_of(zn_pair pair) {
     return (uint64_t)pair.rank << 32 | pair.left;
@@ -19,16 +20,16 @@ static chain_link *link_at(const zn_pair_queue *queue, uint32_t number) {
     return (chain_link *)queue->links.data + (number - 1);
 }
 
-static void heap_push(zn_buffer *heap, head item) {
+static void heap_push(zn_buffer *heap, front item) {
     size_t at = heap->size / sizeof item;
     if (!zn_buffer_extend(heap, sizeof item)) return;
-    head *items = (head *)heap->data;
+    front *items = (front *)heap->data;
     for (; at > 0 && items[(at - 1) / 2].order > item.order; at = (at - 1) / 2)
         items[at] = items[(at - 1) / 2];
     items[at] = item;
 }
 
-static void replace_top(head *items, size_t count, head item) {
+static void replace_top(front *items, size_t count, front item) {
     size_t at = 0;
     for (size_t child = 1; child < count; child = 2 * at + 1) {
         child += child + 1 < count && items[child + 1].order < items[child].order;
@@ -39,7 +40,7 @@ static void replace_top(head *items, size_t count, head item) {
     items[at] = item;
 }
 
-/* 0 when out of memory. */
+/* Returns 0 when out of memory. */
 static uint32_t take_link(zn_pair_queue *queue) {
     uint32_t number = queue->first_free;
     if (number)
@@ -60,12 +61,12 @@ void zn_pair_queue_push(zn_pair_queue *queue, zn_pair pair) {
     if (tail && tail->pair.size && !tail->next && order_of(tail->pair) < order_of(pair))
         tail->next = number;
     else
-        heap_push(&queue->heap, (head){order_of(pair), number});
+        heap_push(&queue->heap, (front){order_of(pair), number});
     *latest = number;
 }
 
 bool zn_pair_queue_pop(zn_pair_queue *queue, zn_pair *best) {
-    head *items = (head *)queue->heap.data;
+    front *items = (front *)queue->heap.data;
     size_t count = queue->heap.size / sizeof *items;
     if (count == 0) return false;
     uint32_t number = items[0].link;
@@ -73,7 +74,7 @@ bool zn_pair_queue_pop(zn_pair_queue *queue, zn_pair *best) {
     *link_at(queue, number) = (chain_link){.next = queue->first_free};
     queue->first_free = number;
     if (first.next) {
-        replace_top(items, count, (head){order_of(link_at(queue, first.next)->pair), first.next});
+        replace_top(items, count, (front){order_of(link_at(queue, first.next)->pair), first.next});
     } else {
         replace_top(items, count - 1, items[count - 1]);
         zn_buffer_truncate(&queue->heap, (count - 1) * sizeof *items);

@@ -1,6 +1,6 @@
-/* pair_queue.h: the pairs of a word that may merge, best first. Private.
+/* pair_queue.h: BPE's priority queue, of the pairs of a word that may merge, best first. Private.
  * Pairs of one rank mostly arrive from left to right, so they wait in chains, and a heap orders
- * only the chains' heads. A run of one character then costs n, and any word at most n log n. */
+ * only the chains' fronts. A run of one character then costs n, and any word at most n log n. */
 #ifndef ZN_TEXT_PAIR_QUEUE_H
 #define ZN_TEXT_PAIR_QUEUE_H
 
@@ -22,9 +22,9 @@ typedef struct zn_pair_queue {
 } zn_pair_queue;
 
 void zn_pair_queue_push(zn_pair_queue *queue, zn_pair pair);
-/* False if it is empty. */
+/* Returns false if the queue is empty. */
 bool zn_pair_queue_pop(zn_pair_queue *queue, zn_pair *best);
-/* Whether memory ran out, so that a pair was lost. */
+/* Tells whether memory ran out, so that a pair was lost. */
 bool zn_pair_queue_failed(const zn_pair_queue *queue);
 void zn_pair_queue_free(zn_pair_queue *queue);
 

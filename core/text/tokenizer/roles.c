@@ -1,4 +1,5 @@
-/* roles.c: which tokens begin a text and which end generation. */
+/* Finds the special tokens that begin a text (BOS) and those that end generation (EOS, EOT,
+ * EOG). */
 #include "text/tokenizer/tokenizer.h"
 #include "zinc_error.h"
 

@@ -1,5 +1,5 @@
-/* sentencepiece.c: merges characters by the score of the token that they make, and falls back on
- * bytes. A space is spelt U+2581. */
+/* The SentencePiece (SPM) tokenizer. It merges characters by the score of the token that they make,
+ * and falls back on bytes. A space is spelt U+2581. */
 #include <stdlib.h>
 
 #include "base/utf8.h"
@@ -23,7 +23,7 @@ static bool spans_words(zn_str text) {
     return false;
 }
 
-void zn_pieces_unspell(zn_str text, zn_buffer *out) {
+void zn_spm_unspell(zn_str text, zn_buffer *out) {
     for (size_t at = 0; at < text.size;) {
         bool space = mark_at(text, at);
         zn_buffer_putc(out, space ? ' ' : text.data[at]);
@@ -31,7 +31,7 @@ void zn_pieces_unspell(zn_str text, zn_buffer *out) {
     }
 }
 
-/* An integer that falls as the score rises. */
+/* Returns an integer that falls as the score rises. */
 static uint32_t rank_of(float score) {
     uint32_t bits;
     memcpy(&bits, &score, sizeof bits);
@@ -43,7 +43,7 @@ static int32_t default_id(const zn_vocab *vocab, int32_t id) {
     return (uint32_t)id < vocab->size ? id : ZN_NO_TOKEN;
 }
 
-void zn_pieces_load_alphabet(zn_vocab *vocab) {
+void zn_spm_load_alphabet(zn_vocab *vocab) {
     for (int byte = 0; byte < 256; byte++) vocab->byte_tokens[byte] = ZN_NO_TOKEN;
     for (uint32_t id = 0; id < vocab->size; id++) {
         int byte = zn_byte_token_value(vocab->texts[id]);
@@ -64,7 +64,7 @@ static zn_status load(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
     if (st != ZN_OK) return st;
     vocab->ranks = calloc(vocab->size, sizeof *vocab->ranks);
     if (!vocab->ranks) return zn_out_of_memory(err);
-    zn_pieces_load_alphabet(vocab);
+    zn_spm_load_alphabet(vocab);
     for (uint32_t id = 0; id < vocab->size; id++) {
         double score = 0;
         if (scores) zn_gguf_real_at(scores, id, &score);
@@ -97,7 +97,7 @@ static void add_character(zn_encoder *encoder, zn_str character) {
     zn_buffer_append(&encoder->spelling, character.data, character.size);
 }
 
-zn_status zn_pieces_encode(zn_encoder *encoder, zn_str text, zn_error *err) {
+zn_status zn_spm_encode(zn_encoder *encoder, zn_str text, zn_error *err) {
     (void)err;
     if (encoder->vocab->add_space_prefix) add_character(encoder, zn_str_of(" "));
     for (size_t at = 0, length; at < text.size && zn_encoder_wants_more(encoder); at += length) {
@@ -118,4 +118,4 @@ static bool pair(const zn_vocab *vocab, const char *word, const zn_symbol *left,
     return true;
 }
 
-const zn_algorithm zn_sentencepiece = {"llama", load, zn_pieces_unspell, zn_pieces_encode, pair};
+const zn_algorithm zn_sentencepiece = {"llama", load, zn_spm_unspell, zn_spm_encode, pair};

@@ -1,4 +1,4 @@
-/* split.c: runs the patterns through PCRE2. They repeat single characters only, which takes no
+/* The regex pre-tokenizer, on PCRE2. Its patterns repeat single characters only, which takes no
  * stack, and a run that is backtracked over is then consumed, so the work is linear. */
 #include "text/tokenizer/split.h"
 

@@ -7,14 +7,15 @@
 
 #define ZN_MAX_SPLIT_PATTERNS 4
 
-/* What Hugging Face's ByteLevel and Digits steps stand for. */
+/* These patterns are what Hugging Face's ByteLevel and Digits steps stand for. */
 #define ZN_PATTERN_GPT2 \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 #define ZN_PATTERN_DIGIT "\\p{N}"
 
 typedef struct zn_split_rule {
     const char *names[5]; /* values of tokenizer.ggml.pre, the usual one first */
-    /* Spelt as in the publisher's tokenizer.json. Each cuts the pieces of the one before. */
+    /* These are spelt as in the publisher's tokenizer.json. Each cuts the parts that the one before
+     * left. */
     const char *patterns[ZN_MAX_SPLIT_PATTERNS];
     bool whole_words; /* a word that is itself a token skips merging */
     bool add_bos;     /* when the file does not say */

@@ -1,4 +1,4 @@
-/* split_rules.c: each model family's pre-tokenizer, as data. */
+/* Each model family's pre-tokenizer (tokenizer.ggml.pre), as data. */
 #include "text/tokenizer/split.h"
 #include "zinc_error.h"
 

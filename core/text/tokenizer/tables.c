@@ -1,4 +1,5 @@
-/* tables.c: both hash tables probe linearly and mark an empty slot with ZN_NO_TOKEN. */
+/* A vocabulary's hash tables and its trie of special tokens. Both tables probe linearly, and mark
+ * an empty bucket with ZN_NO_TOKEN. */
 #include "text/tokenizer/tables.h"
 
 #include <stdlib.h>
@@ -6,37 +7,37 @@
 #include "base/hash.h"
 
 /* The hash is kept so that a probe rarely has to touch the text. */
-struct zn_id_slot {
+struct zn_id_bucket {
     uint32_t hash;
     int32_t id;
 };
 
-/* All bytes 0xFF, which makes every id ZN_NO_TOKEN. At least a third stays empty. */
-static void *allocate_slots(size_t capacity, size_t slot_size, size_t *mask) {
+/* Sets all bytes to 0xFF, which makes every id ZN_NO_TOKEN. At least a third stays empty. */
+static void *allocate_buckets(size_t capacity, size_t bucket_size, size_t *mask) {
     size_t count = 16;
     while (count < capacity + capacity / 2) count *= 2;
     *mask = count - 1;
-    void *slots = malloc(count * slot_size);
-    return slots ? memset(slots, 0xFF, count * slot_size) : NULL;
+    void *buckets = malloc(count * bucket_size);
+    return buckets ? memset(buckets, 0xFF, count * bucket_size) : NULL;
 }
 
 bool zn_id_table_init(zn_id_table *table, const zn_str *texts, size_t capacity) {
     table->texts = texts;
-    table->slots = allocate_slots(capacity, sizeof *table->slots, &table->mask);
-    return table->slots != NULL;
+    table->buckets = allocate_buckets(capacity, sizeof *table->buckets, &table->mask);
+    return table->buckets != NULL;
 }
 
-static struct zn_id_slot *id_slot(const zn_id_table *table, zn_str text, uint32_t hash) {
+static struct zn_id_bucket *id_bucket(const zn_id_table *table, zn_str text, uint32_t hash) {
     for (size_t at = hash;; at++) {
-        struct zn_id_slot *slot = &table->slots[at & table->mask];
-        if (slot->id == ZN_NO_TOKEN) return slot;
-        if (slot->hash == hash && zn_str_equal(table->texts[slot->id], text)) return slot;
+        struct zn_id_bucket *bucket = &table->buckets[at & table->mask];
+        if (bucket->id == ZN_NO_TOKEN) return bucket;
+        if (bucket->hash == hash && zn_str_equal(table->texts[bucket->id], text)) return bucket;
     }
 }
 
 static uint32_t hash_and_prefetch(const zn_id_table *table, zn_str text) {
     uint32_t hash = zn_hash(text);
-    __builtin_prefetch(&table->slots[hash & table->mask]);
+    __builtin_prefetch(&table->buckets[hash & table->mask]);
     return hash;
 }
 
@@ -44,14 +45,15 @@ void zn_id_table_add(zn_id_table *table, const int32_t *ids, size_t count) {
     uint32_t hashes[ZN_TABLE_BATCH];
     for (size_t i = 0; i < count; i++) hashes[i] = hash_and_prefetch(table, table->texts[ids[i]]);
     for (size_t i = 0; i < count; i++)
-        *id_slot(table, table->texts[ids[i]], hashes[i]) = (struct zn_id_slot){hashes[i], ids[i]};
+        *id_bucket(table, table->texts[ids[i]], hashes[i]) =
+            (struct zn_id_bucket){hashes[i], ids[i]};
 }
 
-/* The first id with this hash, whose text is still to be compared. */
+/* Returns the first id with this hash, whose text is still to be compared. */
 static int32_t likely_id(const zn_id_table *table, uint32_t hash) {
     for (size_t at = hash;; at++) {
-        const struct zn_id_slot *slot = &table->slots[at & table->mask];
-        if (slot->id == ZN_NO_TOKEN || slot->hash == hash) return slot->id;
+        const struct zn_id_bucket *bucket = &table->buckets[at & table->mask];
+        if (bucket->id == ZN_NO_TOKEN || bucket->hash == hash) return bucket->id;
     }
 }
 
@@ -65,50 +67,51 @@ void zn_id_table_find_batch(const zn_id_table *table, const zn_str *texts, size_
     }
     for (size_t i = 0; i < count; i++)
         if (ids[i] != ZN_NO_TOKEN) __builtin_prefetch(table->texts[ids[i]].data);
-    for (size_t i = 0; i < count; i++) ids[i] = id_slot(table, texts[i], hashes[i])->id;
+    for (size_t i = 0; i < count; i++) ids[i] = id_bucket(table, texts[i], hashes[i])->id;
 }
 
 int32_t zn_id_table_find(const zn_id_table *table, zn_str text) {
-    return id_slot(table, text, zn_hash(text))->id;
+    return id_bucket(table, text, zn_hash(text))->id;
 }
 
 void zn_id_table_free(zn_id_table *table) {
-    free(table->slots);
+    free(table->buckets);
 }
 
 bool zn_merge_table_init(zn_merge_table *table, size_t capacity) {
-    table->slots = allocate_slots(capacity, sizeof *table->slots, &table->mask);
-    return table->slots != NULL;
+    table->buckets = allocate_buckets(capacity, sizeof *table->buckets, &table->mask);
+    return table->buckets != NULL;
 }
 
 static size_t hash_pair(int32_t left, int32_t right) {
     return zn_hash_word((uint64_t)left << 32 | (uint32_t)right);
 }
 
-static zn_merge *merge_slot(const zn_merge_table *table, int32_t left, int32_t right) {
+static zn_merge *merge_bucket(const zn_merge_table *table, int32_t left, int32_t right) {
     for (size_t at = hash_pair(left, right);; at++) {
-        zn_merge *slot = &table->slots[at & table->mask];
-        if (slot->joined == ZN_NO_TOKEN || (slot->left == left && slot->right == right))
-            return slot;
+        zn_merge *bucket = &table->buckets[at & table->mask];
+        if (bucket->joined == ZN_NO_TOKEN || (bucket->left == left && bucket->right == right))
+            return bucket;
     }
 }
 
 void zn_merge_table_add(zn_merge_table *table, const zn_merge *merges, size_t count) {
     for (size_t i = 0; i < count; i++)
-        __builtin_prefetch(&table->slots[hash_pair(merges[i].left, merges[i].right) & table->mask]);
+        __builtin_prefetch(
+            &table->buckets[hash_pair(merges[i].left, merges[i].right) & table->mask]);
     for (size_t i = 0; i < count; i++) {
-        zn_merge *slot = merge_slot(table, merges[i].left, merges[i].right);
-        if (slot->joined == ZN_NO_TOKEN) *slot = merges[i];
+        zn_merge *bucket = merge_bucket(table, merges[i].left, merges[i].right);
+        if (bucket->joined == ZN_NO_TOKEN) *bucket = merges[i];
     }
 }
 
 const zn_merge *zn_merge_table_find(const zn_merge_table *table, int32_t left, int32_t right) {
-    const zn_merge *slot = merge_slot(table, left, right);
-    return slot->joined == ZN_NO_TOKEN ? NULL : slot;
+    const zn_merge *bucket = merge_bucket(table, left, right);
+    return bucket->joined == ZN_NO_TOKEN ? NULL : bucket;
 }
 
 void zn_merge_table_free(zn_merge_table *table) {
-    free(table->slots);
+    free(table->buckets);
 }
 
 typedef struct trie_node {

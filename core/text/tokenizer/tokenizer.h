@@ -1,4 +1,4 @@
-/* tokenizer.h: what the files behind vocab.h share. Private. */
+/* tokenizer.h: what the BPE and SentencePiece tokenizers behind vocab.h share. Private. */
 #ifndef ZN_TEXT_TOKENIZER_H
 #define ZN_TEXT_TOKENIZER_H
 
@@ -7,13 +7,13 @@
 #include "text/tokenizer/split.h"
 #include "text/tokenizer/tables.h"
 
-/* The remedy for a tokenizer whose keys contradict each other. */
+/* This is the remedy for a tokenizer whose keys contradict each other. */
 #define ZN_BAD_TOKENIZER "; use another conversion of this model"
 
 /* Merging takes about 50 bytes for each of a word's, so a longer one is merged in parts. */
 enum { ZN_MAX_WORD = ZN_BUDGET(1 << 20) };
 
-/* One call of zn_vocab_encode. Running out of memory sets `failed`. */
+/* An encoder is the state of one call of zn_vocab_encode. Running out of memory sets `failed`. */
 typedef struct zn_encoder {
     const zn_vocab *vocab;
     zn_token_list *out;
@@ -28,7 +28,7 @@ static inline bool zn_encoder_wants_more(const zn_encoder *encoder) {
     return !encoder->failed && (!out->enough || out->count < out->enough);
 }
 
-/* A run of a word's bytes that is, or may become part of, a token. */
+/* This is a run of a word's bytes that is, or may become part of, a token. */
 typedef struct zn_symbol {
     int32_t id;
     uint32_t start, size; /* size is 0 once merged into the symbol before */
@@ -55,10 +55,10 @@ zn_status zn_bpe_load_merges(zn_vocab *vocab, const zn_gguf *file, zn_error *err
 bool zn_bpe_pair(const zn_vocab *vocab, const char *word, const zn_symbol *left,
                  const zn_symbol *right, zn_merge *merge);
 /* ...and its alphabet from SentencePiece: characters, a mark for a space, and tokens for bytes. */
-void zn_pieces_load_alphabet(zn_vocab *vocab);
-void zn_pieces_unspell(zn_str text, zn_buffer *out);
-zn_status zn_pieces_encode(zn_encoder *encoder, zn_str text, zn_error *err);
-/* Whether the token is user-defined, but is markup that a request's text must not spell. */
+void zn_spm_load_alphabet(zn_vocab *vocab);
+void zn_spm_unspell(zn_str text, zn_buffer *out);
+zn_status zn_spm_encode(zn_encoder *encoder, zn_str text, zn_error *err);
+/* Tells whether the token is user-defined, but is markup that a request's text must not spell. */
 bool zn_gemma4_is_markup(const zn_vocab *vocab, int32_t id);
 
 struct zn_vocab {
@@ -76,25 +76,25 @@ struct zn_vocab {
     bool add_bos, add_space_prefix;
     bool specials_swallow_space;
 
-    /* Byte-level BPE. */
+    /* Byte-level BPE uses these. */
     const zn_split_rule *rule;
     zn_pretokenizer *pretokenizer;
     zn_merge_table merges; /* Gemma 4's too */
 
-    /* SentencePiece. */
+    /* SentencePiece uses these. */
     uint32_t *ranks;
     bool tokens_span_words; /* likewise */
 };
 
-/* The byte of a token spelt <0xHH>, or -1. */
+/* Returns the byte of a token spelt <0xHH>, or -1. */
 int zn_byte_token_value(zn_str text);
-/* An array key with this kind of element, or NULL if it is absent and optional. `count` is the
- * length that it must have, or 0 for any. Any numeric `type` accepts any other. */
+/* Returns an array key with this kind of element, or NULL if it is absent and optional. `count` is
+ * the length that it must have, or 0 for any. Any numeric `type` accepts any other. */
 zn_status zn_vocab_array(const zn_gguf *file, const char *name, zn_gguf_need need,
                          zn_gguf_type type, uint64_t count, const zn_gguf_key **out, zn_error *err);
 /* Reads the ids with a role, and marks those that end generation. */
 zn_status zn_vocab_load_roles(zn_vocab *vocab, const zn_gguf *file, zn_error *err);
-/* Whether a token of this name ends a turn in some model family. */
+/* Tells whether a token of this name ends a turn in some model family. */
 bool zn_is_end_marker(zn_str text);
 
 void zn_encoder_emit(zn_encoder *encoder, int32_t id);

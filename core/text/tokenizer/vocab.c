@@ -1,4 +1,5 @@
-/* vocab.c: loads the tokens and answers questions about them. Texts stay in the file's mapping. */
+/* Loads a GGUF file's vocabulary, detokenizes, and answers questions about them. Texts stay in the
+ * file's mapping. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>

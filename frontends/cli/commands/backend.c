@@ -1,3 +1,4 @@
+/* zinc backend: lists the backends, and runs the conformance suite on one. */
 #include <stdlib.h>
 
 #include "commands.h"

@@ -1,3 +1,4 @@
+/* zinc bench: times prefill (pp) and decode (tg), as llama-bench does. */
 #include <stdlib.h>
 
 #include "commands.h"

@@ -1,4 +1,5 @@
-/* The terminal chat. Each turn sends the whole conversation; the engine skips what it has seen. */
+/* The terminal chat (REPL), on libedit. Each turn sends the whole conversation, and the prefix
+ * cache skips what the engine has seen. */
 #include <histedit.h>
 #include <langinfo.h>
 #include <locale.h>

@@ -1,3 +1,4 @@
+/* zinc check: diagnoses the drivers, the devices and a model's fit. */
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -25,7 +26,7 @@ static bool is_automatic(const checkup *c) {
     return strcmp(zn_settings_text(c->args.settings, ZN_SET_BACKEND), "auto") == 0;
 }
 
-/* The [model.NAME] that a server would load first, if any. */
+/* Enters the [model.NAME] that a server would load first, if any. */
 static zn_status enter_section(checkup *c, zn_error *err) {
     const char *given = cli_model_name(&c->args, NULL), *name;
     for (uint32_t i = 0; (name = zn_settings_model_name(c->args.settings, i)); i++) {

@@ -1,3 +1,5 @@
+/* Finds the GPUs on the PCI bus that no backend can use, and names the missing driver or
+ * permission. */
 #include "commands/check_drivers.h"
 
 #include <glob.h>
@@ -7,7 +9,7 @@
 #include <unistd.h>
 
 enum { DISPLAY_CLASS = 0x03, AMD = 0x1002, INTEL = 0x8086, PATH_BYTES = 4096 };
-/* The first Mesa whose RADV runs RDNA4. */
+/* This is the first Mesa whose RADV runs RDNA4. */
 enum { ADVISED_MESA = 25 };
 
 typedef struct {
@@ -26,7 +28,7 @@ static const vendor vendors[] = {
      "install mesa-vulkan-drivers and libvulkan1"},
 };
 
-/* The number in a file of sysfs, or the fallback. */
+/* Returns the number in a file of sysfs, or the fallback. */
 static long read_number(const char *folder, const char *name, long fallback) {
     char path[PATH_BYTES], line[32];
     snprintf(path, sizeof path, "%s/%s", folder, name);
@@ -70,7 +72,7 @@ static cards find_cards(const glob_t *bus, const vendor *v) {
     return found;
 }
 
-/* A GPU that some backend can use: of that vendor, or for NULL any discrete one. */
+/* Returns a GPU that some backend can use: of that vendor, or for NULL any discrete one. */
 static const zn_device_info *find_usable(const zn_backend_report *backends, size_t n,
                                          const vendor *v) {
     for (const zn_backend_report *b = backends; b < backends + n; b++) {
@@ -83,7 +85,7 @@ static const zn_device_info *find_usable(const zn_backend_report *backends, size
     return NULL;
 }
 
-/* NULL if a render node can be opened. */
+/* Returns NULL if a render node can be opened. */
 static const char *render_node_fault(const char *root) {
     glob_t nodes = find_paths(root, "/dev/dri/renderD*");
     const char *fault = nodes.gl_pathc ? "this user cannot open /dev/dri/renderD*; join the group "

@@ -1,3 +1,4 @@
+/* The part of zinc check that estimates a model's memory, by a dry run or from the catalog. */
 #include "commands/check_model.h"
 
 #include <inttypes.h>

@@ -8,7 +8,7 @@
 #include "zinc_catalog.h"
 #include "zinc_report.h"
 
-/* It is made before it is reported, since it decides which device is tested. */
+/* A trial is made before it is reported, since it decides which device is tested. */
 typedef struct {
     char name[4096];        /* empty if there is no model to check */
     zn_catalog_entry entry; /* of a file: only the path, and that it is installed */
@@ -21,7 +21,7 @@ typedef struct {
 /* Starts from {0}. Fails only for bad usage. */
 zn_status cli_try_model(const cli_args *args, cli_model_trial *trial, zn_error *err);
 
-/* Where a model that is not installed would go. */
+/* This says where a model that is not installed would go. */
 typedef struct {
     const zn_device_info *device; /* NULL if nothing is usable */
     const zn_device_info *cpu;    /* NULL unless a model too large for that would run here */

@@ -1,4 +1,5 @@
-/* Each shell's script only asks the program, so the logic is written once, and models are known. */
+/* Shell completion. Each shell's script only asks the program, so the logic is written once, and
+ * models are known. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,7 +42,7 @@ static const char *value_name_in(const cli_option *options, const char *flag) {
     return NULL;
 }
 
-/* NULL unless the word is a flag that takes a value. */
+/* Returns NULL unless the word is a flag that takes a value. */
 static const char *value_name_of(const char *word) {
     for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) {
         const zn_setting_info *info = zn_setting_describe(id);
@@ -63,7 +64,7 @@ static void offer_flags(const char *typed, const cli_command *command) {
         offer_word(typed, o->flag, o->help);
 }
 
-/* From what the usage calls it. */
+/* Offers values by what the usage calls them. */
 static void offer_values(const char *typed, const char *name) {
     if (strstr(name, "MODEL") || strncmp(name, "ID", 2) == 0) offer_models(typed);
     if (strchr(name, '|') && !isupper((unsigned char)*name) && *name != '[')
@@ -80,7 +81,7 @@ static void offer_values(const char *typed, const char *name) {
 
 /* ---- Commands ---- */
 
-/* The next word of each command that starts with `begun`, once. */
+/* Offers the next word of each command that starts with `begun`, once. */
 static void offer_commands(const char *typed, const char *begun) {
     const char *last = "";
     for (size_t i = 0; cli_commands[i]; i++) {

@@ -1,3 +1,4 @@
+/* zinc convert: turns a Hugging Face safetensors model into a GGUF file, and quantizes it. */
 #include <signal.h>
 
 #include "commands.h"

@@ -1,3 +1,4 @@
+/* Prints the graded lines of zinc check, or gathers them as JSON. */
 #include "commands/findings.h"
 
 #include <stdlib.h>

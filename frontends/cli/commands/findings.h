@@ -20,14 +20,14 @@ typedef struct {
 void cli_begin_step(cli_findings *f, const char *title);
 ZN_PRINTF(4, 5)
 void cli_record(cli_findings *f, cli_grade grade, const char *label, const char *format, ...);
-/* The same with CLI_FAIL. `error` is a literal, for programs. */
+/* Does as cli_record with CLI_FAIL. `error` is a literal, for programs. */
 ZN_PRINTF(4, 5)
 void cli_record_failure(cli_findings *f, const char *error, const char *label, const char *format,
                         ...);
 
-/* CLI_OK, CLI_WARN or CLI_FAIL. */
+/* Returns CLI_OK, CLI_WARN or CLI_FAIL. */
 cli_grade cli_worst(const cli_findings *f);
-/* The last two lines of the text. */
+/* Prints the last two lines of the text. */
 void cli_print_verdict(const cli_findings *f);
 
 #endif

@@ -1,3 +1,4 @@
+/* zinc help, and --help: describes the commands and the settings. */
 #include <string.h>
 
 #include "commands.h"

@@ -1,3 +1,4 @@
+/* zinc logits: dumps every position's logits, for comparison with another engine. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>

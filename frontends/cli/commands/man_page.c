@@ -1,3 +1,4 @@
+/* Prints the man page, in roff, from the tables of commands and settings. */
 #include "commands.h"
 #include "manual.h"
 

@@ -1,3 +1,4 @@
+/* zinc model info: dumps a GGUF file's metadata and tensors. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,7 +7,8 @@
 
 enum { VALUE_BYTES = 96 };
 
-/* As JSON, so that a file cannot send control codes to the terminal, and cut to one line. */
+/* Prints a value as JSON, so that a file cannot send control codes to the terminal, and cut to one
+ * line. */
 static zn_status print_abridged(const json_t *value, zn_error *err) {
     char *text;
     zn_status st = zn_json_dump(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(7), &text, err);

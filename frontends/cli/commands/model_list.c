@@ -1,3 +1,4 @@
+/* zinc model list: shows the catalog's models and the installed ones. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,3 +1,4 @@
+/* zinc model pull: downloads a model from the Hugging Face Hub, with a progress bar. */
 #include "commands/model_pull.h"
 
 #include <string.h>

@@ -4,7 +4,8 @@
 
 #include "zinc_catalog.h"
 
-/* zn_catalog_pull with a progress bar. With may_ask, a person at a terminal is asked first. */
+/* This is zn_catalog_pull with a progress bar. With may_ask, a person at a terminal is asked
+ * first. */
 zn_status cli_pull(const zn_settings *settings, const char *name, bool may_ask,
                    zn_catalog_entry *entry, zn_error *err);
 

@@ -1,3 +1,4 @@
+/* zinc model rm: deletes an installed model. */
 #include "commands.h"
 #include "zinc_catalog.h"
 

@@ -1,4 +1,4 @@
-/* The saved default: model use and model active. */
+/* zinc model use and zinc model active, which set and print the saved default. */
 #include "commands.h"
 #include "zinc_catalog.h"
 

@@ -1,3 +1,4 @@
+/* zinc perplexity: measures perplexity on a text, and the KL divergence from the reference. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,8 +12,8 @@ typedef struct {
     uint32_t vocab_size;
     zn_tokens text, opening; /* the opening is BOS, or nothing */
 
-    int32_t *window; /* the tokens being scored */
-    uint32_t n_window;
+    int32_t *passage; /* the tokens being scored */
+    uint32_t n_passage;
     float *kept; /* the reference's latest step, until the engine has caught up with it */
     uint32_t kept_from, kept_until; /* positions */
 
@@ -35,7 +36,7 @@ static double log_sum_exp(const float *row, uint32_t n) {
     return max + log(sum);
 }
 
-/* KL(p || q), from logits. */
+/* Returns the KL divergence KL(p || q), from logits. */
 static double divergence(const float *p, const float *q, uint32_t n) {
     double p_total = log_sum_exp(p, n), q_total = log_sum_exp(q, n), sum = 0;
     for (uint32_t i = 0; i < n; i++)
@@ -51,8 +52,8 @@ static void keep_rows(void *user, uint32_t position, uint32_t n_rows, const floa
 }
 
 static void score_row(meter *m, uint32_t position, const float *row) {
-    if (position + 1 < m->n_window) {
-        m->surprise += log_sum_exp(row, m->vocab_size) - row[m->window[position + 1]];
+    if (position + 1 < m->n_passage) {
+        m->surprise += log_sum_exp(row, m->vocab_size) - row[m->passage[position + 1]];
         m->n_scored++;
     }
     if (!m->reference) return;
@@ -71,9 +72,9 @@ static void score_rows(void *user, uint32_t position, uint32_t n_rows, const flo
 /* ---- Running ---- */
 
 /* A step of the reference covers whole steps of the engine, so one is all that needs keeping. */
-static zn_status score_window(meter *m, zn_error *err) {
+static zn_status score_passage(meter *m, zn_error *err) {
     zn_request request = {
-        .tokens = m->window, .n_tokens = m->n_window, .on_logits = score_rows, .user = m};
+        .tokens = m->passage, .n_tokens = m->n_passage, .on_logits = score_rows, .user = m};
     zn_status st = zn_engine_start(m->engine, 0, &request, err);
     request.on_logits = keep_rows;
     m->kept_until = 0;
@@ -86,18 +87,18 @@ static zn_status score_window(meter *m, zn_error *err) {
     return st;
 }
 
-/* A text longer than the context is cut into windows, each of which opens as the text does. */
+/* A text longer than the context is cut into passages, each of which opens as the text does. */
 static zn_status score_text(meter *m, zn_error *err) {
     uint32_t context = zn_engine_describe(m->engine).context;
-    m->window = malloc(context * sizeof *m->window);
-    if (!m->window) return zn_out_of_memory(err);
+    m->passage = malloc(context * sizeof *m->passage);
+    if (!m->passage) return zn_out_of_memory(err);
     zn_status st = ZN_OK;
     for (uint32_t next = m->opening.count; next < m->text.count && st == ZN_OK;) {
-        for (m->n_window = 0; m->n_window < m->opening.count; m->n_window++)
-            m->window[m->n_window] = m->opening.ids[m->n_window];
-        while (m->n_window < context && next < m->text.count)
-            m->window[m->n_window++] = m->text.ids[next++];
-        st = score_window(m, err);
+        for (m->n_passage = 0; m->n_passage < m->opening.count; m->n_passage++)
+            m->passage[m->n_passage] = m->opening.ids[m->n_passage];
+        while (m->n_passage < context && next < m->text.count)
+            m->passage[m->n_passage++] = m->text.ids[next++];
+        st = score_passage(m, err);
     }
     zn_progress_clear();
     return st;
@@ -192,7 +193,7 @@ static zn_status run_perplexity(const cli_args *args, zn_error *err) {
     zn_model_close(m.model);
     free(m.text.ids);
     free(m.opening.ids);
-    free(m.window);
+    free(m.passage);
     free(m.kept);
     return st;
 }

@@ -1,3 +1,5 @@
+/* zinc run: answers one prompt through the chat template, continues a raw text, or opens the
+ * terminal chat. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -9,7 +11,7 @@
 /* Without the command word, --prompt has the original ZINC's defaults: raw, greedy and this long.
  */
 #define IMPLIED_MAX_TOKENS 256
-/* The room to leave after a long prompt, when nothing limits the answer. */
+/* This is the room to leave after a long prompt, when nothing limits the answer. */
 #define ANSWER_ROOM 4096
 
 typedef struct {

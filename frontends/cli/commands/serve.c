@@ -1,3 +1,4 @@
+/* zinc serve and zinc chat: find the models to serve, and start the HTTP server. */
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -7,7 +8,7 @@
 #include "common.h"
 #include "zinc_server.h"
 
-/* What a zn_server_model borrows. */
+/* This holds what a zn_server_model borrows. */
 typedef struct {
     zn_settings *settings;
     cli_model_place place;
@@ -115,7 +116,7 @@ static zn_status serve(const cli_args *args, const model_list *list, zn_error *e
 static zn_status run_serve(const cli_args *args, zn_error *err) {
     model_list list = {0};
     zn_status st = find_models(&list, args, err);
-    /* Also with no model, since a client may activate one. */
+    /* This is done even with no model, since a client may activate one. */
     if (st == ZN_OK) st = cli_locate_draft(args->settings, err);
     if (st == ZN_OK) st = serve(args, &list, err);
     free_models(&list);

@@ -1,3 +1,4 @@
+/* zinc template: renders a Jinja chat template with given variables. */
 #include <stdlib.h>
 
 #include "commands.h"

@@ -1,3 +1,4 @@
+/* zinc tokenize: prints the token ids of a text. */
 #include <inttypes.h>
 #include <stdlib.h>
 

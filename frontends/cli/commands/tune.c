@@ -1,3 +1,4 @@
+/* zinc tune: runs the autotuning of a GPU's kernels. */
 #include "commands.h"
 #include "common.h"
 

@@ -1,3 +1,4 @@
+/* zinc version: prints the build and the installed backends. */
 #include <stdlib.h>
 #include <string.h>
 

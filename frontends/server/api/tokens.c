@@ -1,4 +1,4 @@
-/* Text to token ids and back, with no device and no queue. */
+/* /tokenize and /detokenize, which need no device and no queue. */
 #include <stdlib.h>
 
 #include "models/choice.h"

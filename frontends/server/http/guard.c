@@ -1,3 +1,4 @@
+/* Checks a request's API key, its Origin (CORS) and its Host (DNS rebinding). */
 #include "http/guard.h"
 
 #include <arpa/inet.h>
@@ -48,7 +49,8 @@ bool srv_is_loopback(const char *name) {
            (strncmp(name, "127.", 4) == 0 && is_address(name));
 }
 
-/* Whether no page sent the request, or the server's own did, or one that the user has listed. */
+/* Tells whether no page sent the request, or the server's own did, or one that the user has
+ * listed. */
 static bool is_trusted(const zn_settings *settings, const char *origin, const char *host) {
     if (!origin || is_listed(zn_settings_text(settings, ZN_SET_ALLOWED_ORIGINS), origin))
         return true;

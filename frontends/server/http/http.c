@@ -1,3 +1,5 @@
+/* The HTTP layer, on libmicrohttpd with a thread for each connection: bodies, responses and SSE
+ * streams. */
 #include "http/http.h"
 
 #include <microhttpd.h>
@@ -215,8 +217,8 @@ static request *begin(srv_server *server, struct MHD_Connection *connection) {
     return r;
 }
 
-/* Called for the headers, for each part of the body, and at its end. A refused body is still read,
- * since most clients look for no answer until they have sent it. */
+/* The library calls this for the headers, for each part of the body, and at its end. A refused body
+ * is still read, since most clients look for no answer until they have sent it. */
 static enum MHD_Result on_data(void *user, struct MHD_Connection *connection, const char *path,
                                const char *method, const char *version, const char *data,
                                size_t *size, void **state) {

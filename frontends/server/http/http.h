@@ -1,4 +1,4 @@
-/* http.h: requests and responses, over libmicrohttpd.
+/* http.h: HTTP requests, responses and SSE streams, over libmicrohttpd.
  * Threads: each connection has its own, on which its handler and its stream may block. */
 #ifndef SRV_HTTP_H
 #define SRV_HTTP_H
@@ -12,7 +12,7 @@ zn_status srv_http_start(srv_server *server, int listener, srv_http **out, zn_er
 /* Closes every connection and waits for its thread. Accepts NULL. */
 void srv_http_stop(srv_http *http);
 
-/* A request that has passed the guards. */
+/* This is a request that has passed the guards. */
 typedef struct srv_exchange {
     srv_server *server;
     const char *path;
@@ -22,7 +22,7 @@ typedef struct srv_exchange {
     bool has_key; /* false only on an open route */
 } srv_exchange;
 
-/* Whether the address ends in ?NAME or ?NAME=VALUE, with a value other than 0 or false. */
+/* Tells whether the address ends in ?NAME or ?NAME=VALUE, with a value other than 0 or false. */
 bool srv_query_switch(const srv_exchange *x, const char *name);
 
 typedef struct srv_route {
@@ -34,14 +34,15 @@ typedef struct srv_route {
     bool manages; /* changes what is loaded or installed, so it is guarded more closely */
 } srv_route;
 
-/* Never NULL: if no route matches, it is one that has no handler, and the fault says why. */
+/* This never returns NULL: if no route matches, it returns one that has no handler, and the fault
+ * says why. */
 const srv_route *srv_route_find(const char *method, const char *path, srv_fault *fault);
 
 /* Each takes over its content, whatever the result, and takes NULL for a failed allocation. */
 bool srv_respond_json(srv_exchange *x, unsigned status, json_t *content, srv_fault *fault);
 bool srv_respond_text(srv_exchange *x, const char *type, char *content, srv_fault *fault);
 
-/* A file that is compiled into the program. */
+/* This is a file that is compiled into the program. */
 typedef struct srv_file {
     const char *type, *bytes;
     size_t size;
@@ -61,7 +62,7 @@ typedef struct srv_stream {
     void *user;
 } srv_stream;
 
-/* As server-sent events. */
+/* Responds with server-sent events (SSE). */
 bool srv_respond_stream(srv_exchange *x, srv_stream stream, srv_fault *fault);
 
 #endif

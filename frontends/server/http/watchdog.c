@@ -1,3 +1,4 @@
+/* Gives each connection a deadline, against slow clients (slowloris). */
 #include "http/watchdog.h"
 
 #include <math.h>

@@ -1,5 +1,6 @@
-/* watchdog.h: cuts off clients that take too long. The HTTP library's own timeout counts silence,
- * so it spares a client that trickles and kills one that waits for a long prompt. Threads: any. */
+/* watchdog.h: cuts off clients that take too long (slowloris). The HTTP library's own timeout
+ * counts silence, so it spares a client that trickles and kills one that waits for a long prompt.
+ * Threads: any. */
 #ifndef SRV_WATCHDOG_H
 #define SRV_WATCHDOG_H
 
@@ -13,8 +14,8 @@ typedef struct srv_watchdog {
     srv_watch *first;
 } srv_watchdog;
 
-/* Starts with its clock running. NULL when out of memory, which cuts the client off; the calls
- * below accept that. Remove it before the socket is closed. */
+/* A watch starts with its clock running. This returns NULL when out of memory, which cuts the
+ * client off; the calls below accept that. Remove it before the socket is closed. */
 srv_watch *srv_watch_add(srv_watchdog *dog, int socket);
 void srv_watch_remove(srv_watch *watch);
 /* It is the client's turn: the clock starts afresh. */

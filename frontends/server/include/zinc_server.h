@@ -17,8 +17,9 @@ typedef struct zn_server_options {
     const zn_server_model *models; /* the first is loaded at once */
     size_t n_models;               /* may be 0; installed models are served too */
     struct json_t *build;          /* what /health says of this program */
-    /* May be NULL. Called once requests are answered, with "http://ADDRESS:PORT" as this machine
-     * reaches the server. SIGTERM and SIGINT are blocked, and a new thread must leave them so. */
+    /* This may be NULL. It is called once requests are answered, with "http://ADDRESS:PORT" as this
+     * machine reaches the server. SIGTERM and SIGINT are blocked, and a new thread must leave them
+     * so. */
     void (*on_listening)(const char *origin);
 } zn_server_options;
 

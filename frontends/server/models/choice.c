@@ -1,3 +1,4 @@
+/* Routes a request to a model by its "model" field. */
 #include "models/choice.h"
 
 #include <assert.h>

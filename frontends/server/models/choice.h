@@ -4,10 +4,11 @@
 
 #include "http/http.h"
 
-/* The model that has this very name or id, which is not held. If the catalog knows it but it is not
- * installed, the fault is 404; if nothing knows it, 400. */
+/* Finds the model that has this very name or id, which is not held. If the catalog knows it but it
+ * is not installed, the fault is 404; if nothing knows it, 400. */
 bool srv_find_named(srv_server *server, const char *name, srv_model **out, srv_fault *fault);
-/* The model that answers to the name, which may be a client's own or "". It is not held either. */
+/* Finds the model that answers to the name, which may be a client's own or "". It is not held
+ * either. */
 bool srv_find_model(srv_server *server, const char *name, srv_model **out, srv_fault *fault);
 
 /* Makes it the exchange's model, which it can do once. */

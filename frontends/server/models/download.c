@@ -1,3 +1,4 @@
+/* Pulls a model in the background, and reports its progress. */
 #include "models/download.h"
 
 #include <string.h>

@@ -7,12 +7,12 @@
 #include "request/task.h"
 #include "zinc_catalog.h"
 
-/* Any longer one has no id. */
+/* A longer name has no id. */
 #define SRV_PULL_NAME_MAX (2 * ZN_CATALOG_ID_MAX)
 
 typedef enum { SRV_NO_DOWNLOAD, SRV_DOWNLOADING, SRV_DOWNLOAD_FAILED } srv_download_state;
 
-/* Of the latest pull. One that succeeded or was cancelled is forgotten. */
+/* The report is of the latest pull. One that succeeded or was cancelled is forgotten. */
 typedef struct srv_download_report {
     srv_download_state state;
     char name[SRV_PULL_NAME_MAX]; /* as it was given, which a repository's id does not tell */

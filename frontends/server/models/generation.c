@@ -1,3 +1,4 @@
+/* Starts a task's chat as an engine request, and turns the parts of its reply into events. */
 #include "models/generation.h"
 
 #include <string.h>

@@ -11,11 +11,11 @@ typedef struct srv_generation {
     bool has_mtp, out_of_memory;
 } srv_generation;
 
-/* On any thread, since it compiles the task's schemas. *g must stay where it is until it is freed,
- * which it needs whatever the result. */
+/* Any thread may call this, since it compiles the task's schemas. *g must stay where it is until it
+ * is freed, which it needs whatever the result. */
 bool srv_generation_prepare(srv_generation *g, const srv_task *task, srv_fault *fault);
 bool srv_generation_start(srv_generation *g, zn_engine *engine, uint32_t slot, srv_fault *fault);
-/* Once the engine has ended the request: adds the last text, and logs a line. */
+/* Adds the last text and logs a line, once the engine has ended the request. */
 bool srv_generation_finish(srv_generation *g, const zn_result *result, srv_outcome *outcome,
                            srv_fault *fault);
 void srv_generation_free(srv_generation *g);

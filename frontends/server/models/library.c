@@ -1,3 +1,5 @@
+/* The model registry: it opens a model's file, tokenizer and chat template, and counts references
+ * to them. */
 #include "models/library.h"
 
 #include <pthread.h>

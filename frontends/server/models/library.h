@@ -14,7 +14,7 @@ typedef struct srv_model {
     const char *catalog_id; /* or NULL */
     const zn_settings *settings;
     atomic_uint context; /* that a request may fill; until it has been loaded, the most */
-    /* Only for those who hold it. */
+    /* Only those who hold the model may use these. */
     zn_model *model;
     zn_codec *codec;
     zn_chat_template *template;
@@ -24,22 +24,24 @@ typedef struct srv_library srv_library;
 
 /* Opens no file. The options must outlive *out, which the caller owns and is NULL on failure. */
 zn_status srv_library_create(const zn_server_options *options, srv_library **out, zn_error *err);
-/* Once nothing is held. Accepts NULL. */
+/* No model may still be held. Accepts NULL. */
 void srv_library_destroy(srv_library *library);
 
-/* That of options->models[index]. */
+/* Returns the record of options->models[index]. */
 srv_model *srv_library_given(srv_library *library, size_t index);
-/* The given model that has this name or catalog id, else an installed one that is held; or NULL. */
+/* Returns the given model that has this name or catalog id, else an installed one that is held; or
+ * NULL. */
 srv_model *srv_library_find(srv_library *library, const char *name);
-/* The record for a catalog id. NULL when out of memory. */
+/* Returns the record for a catalog id. It returns NULL when out of memory. */
 srv_model *srv_library_installed(srv_library *library, const char *id);
 
-/* Whether that is its name or its catalog id, in any letter case. A NULL model has neither. */
+/* Tells whether that is its name or its catalog id, in any letter case. A NULL model has
+ * neither. */
 bool srv_model_is(const srv_model *model, const char *name);
 
-/* Opens its files unless they are open. ZN_NOT_FOUND: it is not installed. */
+/* Opens its files unless they are open. ZN_NOT_FOUND means that it is not installed. */
 zn_status srv_model_hold(srv_model *model, zn_error *err);
-/* For a model that stays held during the call. Never waits for the disk. Both accept NULL. */
+/* The model must stay held during the call, which never waits for the disk. Both accept NULL. */
 void srv_model_hold_again(srv_model *model);
 void srv_model_release(srv_model *model);
 

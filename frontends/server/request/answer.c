@@ -1,3 +1,4 @@
+/* Submits a task, and sends its reply whole or as server-sent events (SSE) with heartbeats. */
 #include "request/answer.h"
 
 #include <stdlib.h>
@@ -83,7 +84,7 @@ static srv_stream_state fill_stream(void *user, FILE *out) {
     return last ? SRV_STREAM_ENDED : SRV_STREAM_GOES_ON;
 }
 
-/* NULL when out of memory. */
+/* Returns NULL when out of memory. */
 static char *whole_text(srv_answer *answer, const srv_event *first, const srv_outcome *outcome) {
     char *text = NULL;
     size_t size = 0;

@@ -1,4 +1,5 @@
-/* answer.h: runs a task and sends its events to the client, in the words of one API.
+/* answer.h: runs a task and sends its events to the client, in the words of one API, whole or as
+ * server-sent events (SSE).
  * Threads: the connection's. */
 #ifndef SRV_ANSWER_H
 #define SRV_ANSWER_H
@@ -9,10 +10,10 @@
 typedef struct srv_answer srv_answer;
 
 typedef struct srv_dialect {
-    /* One event of a stream. It, and those that it links to, last until the last of those has been
-     * written. The transcript already has it. False when out of memory. */
+    /* Writes one event of a stream. It, and those that it links to, last until the last of those
+     * has been written. The transcript already has it. It returns false when out of memory. */
     bool (*write)(srv_answer *answer, const srv_event *event, FILE *out);
-    /* The reply that is not streamed. False when out of memory. */
+    /* Writes the reply that is not streamed. It returns false when out of memory. */
     bool (*whole)(srv_answer *answer, const srv_event *first, const srv_outcome *outcome,
                   FILE *out);
     void (*free)(srv_answer *answer); /* what it added; optional */
@@ -34,21 +35,22 @@ struct srv_answer {
     srv_fault overflow; /* where there is no job */
 };
 
-/* Allocates `size` zeroed bytes, with the task's model and defaults. NULL on failure. */
+/* Allocates `size` zeroed bytes, with the task's model and defaults. It returns NULL on failure. */
 srv_answer *srv_answer_create(srv_exchange *x, const srv_dialect *dialect, size_t size,
                               srv_fault *fault);
 /* Responds, or fills the fault; that is already filled if the task is not valid. Takes over the
  * answer, whatever the result. */
 bool srv_answer_send(srv_answer *answer, bool valid, srv_fault *fault);
 
-/* An id of a block of the transcript, which no other answer has. The prefix is short. */
+/* Returns an id of a block of the transcript, which no other answer has. The prefix is short. */
 json_t *srv_block_id(const srv_answer *answer, const char *prefix, size_t block);
 /* Each takes over the value, and takes NULL for a failed allocation. */
 bool srv_write_json(json_t *value, FILE *out);
-/* As a server-sent event, which is named if the value has a "type". */
+/* Writes the value as a server-sent event, which is named if the value has a "type". */
 bool srv_write_event(json_t *value, FILE *out);
 
-/* Gathers a job's events until it ends or the client leaves. NULL unless it succeeded. */
+/* Gathers a job's events until it ends or the client leaves. It returns NULL unless the job
+ * succeeded. */
 const srv_outcome *srv_await(const srv_exchange *x, srv_job *job, srv_events *events,
                              srv_fault *fault);
 

@@ -1,3 +1,4 @@
+/* Validates the typed fields of a request's JSON body. */
 #include "request/fields.h"
 
 #include <inttypes.h>

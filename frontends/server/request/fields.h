@@ -20,9 +20,9 @@ bool srv_read_real(const json_t *object, const char *key, double min, double max
 bool srv_read_tokens(const json_t *array, const char *key, const zn_model *model, zn_tokens *out,
                      srv_fault *fault);
 
-/* As zn_json_with, for all the members of another object. */
+/* Does as zn_json_with, for all the members of another object. */
 json_t *srv_merged(json_t *object, json_t *more);
-/* As zn_json_with, but it borrows the value, and NULL adds nothing. */
+/* Does as zn_json_with, but it borrows the value, and NULL adds nothing. */
 json_t *srv_with_any(json_t *object, const char *key, const json_t *value);
 
 #endif

@@ -1,4 +1,4 @@
-/* The fields that say how to generate, whatever the prompt. */
+/* Reads a request's sampling parameters, limits, stop sequences, logprobs and response_format. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

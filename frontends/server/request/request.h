@@ -5,9 +5,10 @@
 
 #include "request/task.h"
 
-/* Limits, sampling, stops and the output's format. */
+/* Reads the limits, the sampling parameters, the stops and the output's format. */
 bool srv_read_options(const json_t *body, bool chat, srv_task *task, srv_fault *fault);
-/* Messages, tools and thinking, to the task's prompt. After the options, if those are read. */
+/* Reads messages, tools and thinking, and opens the task's chat. The options, if any, must have
+ * been read. */
 bool srv_read_chat(const json_t *body, srv_task *task, srv_fault *fault);
 
 /* ---- The parts of srv_read_chat ---- */

@@ -1,3 +1,4 @@
+/* A task's defaults, its check against the context length, and the list of its events. */
 #include "request/task.h"
 
 #include <stdlib.h>

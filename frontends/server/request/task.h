@@ -12,7 +12,7 @@
 
 /* ---- Faults ---- */
 
-/* Why a request was refused or has failed. */
+/* This says why a request was refused or has failed. */
 typedef struct srv_fault {
     unsigned status;          /* HTTP's */
     const char *code, *param; /* literals, or NULL */
@@ -34,7 +34,7 @@ typedef struct srv_fault {
     srv_fail(fault, 503, "shutting_down", NULL, \
              "the server is shutting down; send the request again")
 
-/* For the status of a call that only the request's own content can make fail. */
+/* Checks the status of a call that only the request's own content can make fail. */
 bool srv_check(zn_status st, const char *param, srv_fault *fault);
 bool srv_unsupported(const char *param, const char *remedy, srv_fault *fault);
 bool srv_is_too_long(const srv_fault *fault);
@@ -66,14 +66,14 @@ typedef struct srv_task {
 void srv_task_init(srv_task *task, srv_model *model);
 void srv_task_free(srv_task *task);
 #define SRV_MTP_UNUSABLE "the MTP layer could not be loaded"
-/* Why the model would not draft with an MTP layer, or NULL if it would. */
+/* Returns why the model would not draft with an MTP layer, or NULL if it would. */
 const char *srv_why_no_mtp(const zn_model *model, const zn_settings *settings);
 /* Makes the task a text completion of these tokens, which it takes over. */
 bool srv_task_continue(srv_task *task, zn_tokens tokens, srv_fault *fault);
 /* Does the same for a string. */
 bool srv_task_tokenize(srv_task *task, const json_t *text, zn_tokenize_options options,
                        const char *param, srv_fault *fault);
-/* For a route that only counts: whether the whole prompt was. */
+/* Refuses a prompt that was not tokenized whole, for a route that only counts tokens. */
 bool srv_task_is_counted(const srv_task *task, srv_fault *fault);
 bool srv_task_fits(const srv_task *task, uint32_t context, srv_fault *fault);
 
@@ -116,7 +116,7 @@ typedef struct srv_events {
     srv_event *first, *last;
 } srv_events;
 
-/* Copies the data. False when out of memory. */
+/* Copies the data. It returns false when out of memory. */
 bool srv_events_add(srv_events *list, srv_event_kind kind, const void *data, size_t size);
 /* Leaves `from` empty. */
 void srv_events_move(srv_events *to, srv_events *from);

@@ -1,4 +1,5 @@
-/* The thinking switch and its budget, under each of the names that clients give them. */
+/* Reads the thinking switch, the reasoning effort and the thinking budget, under each of the names
+ * that clients give them. */
 #include "request/fields.h"
 #include "request/request.h"
 

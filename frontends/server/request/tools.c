@@ -1,4 +1,4 @@
-/* The tools that a request offers, and what it says about calling them. */
+/* Reads a request's tools, tool_choice and parallel_tool_calls (function calling). */
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,3 +1,4 @@
+/* Gathers a reply's streamed deltas into content blocks. */
 #include "request/transcript.h"
 
 #include <stdlib.h>

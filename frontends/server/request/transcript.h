@@ -19,10 +19,10 @@ typedef struct srv_transcript {
     bool just_opened; /* the last event began the last block */
 } srv_transcript;
 
-/* Passes over events that have no text. False when out of memory. */
+/* Passes over events that have no text. It returns false when out of memory. */
 bool srv_transcript_add(srv_transcript *transcript, const srv_event *event);
 void srv_transcript_free(srv_transcript *transcript);
-/* As a JSON string. */
+/* Returns the block's text as a JSON string. */
 json_t *srv_block_text(const srv_block *block);
 
 #endif

@@ -1,3 +1,4 @@
+/* Builds the chat completion request to which other APIs translate theirs. */
 #include "request/translation.h"
 
 #include "request/fields.h"

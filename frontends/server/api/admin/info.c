@@ -1,4 +1,4 @@
-/* The routes that describe the server. None waits for the device. */
+/* The routes that describe the server, such as the health check. None waits for the device. */
 #include <string.h>
 
 #include "request/fields.h"

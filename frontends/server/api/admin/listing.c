@@ -20,7 +20,7 @@ typedef struct {
     const zn_catalog_entry *suggested;
 } view;
 
-/* The download first, so that one which has ended is seen as installed. */
+/* The download is read first, so that one which has ended is seen as installed. */
 static void open_view(view *v, srv_server *server) {
     *v = (view){.server = server, .pool = srv_pool_look(server->pool)};
     srv_download_look(&server->downloader, &v->download);
@@ -66,7 +66,7 @@ static json_t *context_fields(uint64_t context, uint32_t trained) {
                      (json_int_t)trained);
 }
 
-/* As for a model that is not installed. */
+/* Returns the row of a model that is not installed. */
 static json_t *entry_row(const view *v, const zn_catalog_entry *entry) {
     json_t *own = json_pack("{ss sI ss sb sb sb sb sb sb ss so}", "object", "model", "created",
                             (json_int_t)v->server->started, "owned_by", "zinc", "usable", false,

@@ -6,7 +6,8 @@
 #include "request/fields.h"
 #include "routes.h"
 
-/* In the original's form, where the type names the cause and the code repeats the status. */
+/* Returns a fault in the original's form, where the type names the cause and the code repeats the
+ * status. */
 json_t *srv_management_fault(const srv_fault *fault) {
     const char *type = fault->code ? fault->code : "invalid_request_error";
     if (fault->status == 500) type = "internal_error";
@@ -21,7 +22,7 @@ static bool read_name(const srv_exchange *x, const char **name, srv_fault *fault
            (**name || srv_refuse(fault, "model", "send 'model', an id from /v1/models?all"));
 }
 
-/* For a status from the catalog, whose message is in the fault. */
+/* Checks a status from the catalog, whose message is in the fault. */
 static bool check(zn_status st, unsigned if_not_found, srv_fault *fault) {
     if (st == ZN_OK) return true;
     fault->status = st == ZN_TIMEOUT ? 409 : 500;
@@ -96,7 +97,7 @@ static bool load(srv_exchange *x, srv_model *model, srv_fault *fault) {
     return loaded;
 }
 
-/* After a failed load, unless some request has loaded a model meanwhile. */
+/* This undoes a failed load, unless some request has loaded a model meanwhile. */
 static void restore(srv_exchange *x, srv_model *previous) {
     srv_pool_report now = srv_pool_look(x->server->pool);
     srv_fault ignored;

@@ -38,7 +38,7 @@ static void visit_numbers(const srv_pool_report *report, number_visitor *visit, 
         {"cached_tokens_total", e->reused_tokens, "Tokens of prompts that came from the cache."},
         {"generated_tokens_total", e->generated_tokens, "Tokens generated."},
         {"steps_total", e->steps, "Batches run."},
-        {"pauses_total", e->preemptions, "Times that a request was paused."},
+        {"pauses_total", e->preemptions, "Times that a request was preempted."},
         {"cache_spilled_bytes_total", e->spilled_bytes, "State moved from the pool to RAM."},
         {"cache_restored_bytes_total", e->restored_bytes, "State moved back."},
     };

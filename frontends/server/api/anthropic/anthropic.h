@@ -1,4 +1,4 @@
-/* anthropic.h: Anthropic's messages. anthropic_request.c reads, anthropic_reply.c writes.
+/* anthropic.h: Anthropic's Messages API. request.c reads it, and reply.c writes it.
  * Threads: the connection's. */
 #ifndef SRV_ANTHROPIC_H
 #define SRV_ANTHROPIC_H

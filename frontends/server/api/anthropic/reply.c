@@ -1,3 +1,4 @@
+/* Writes the replies of Anthropic's Messages API, whole or as SSE events. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -48,7 +49,7 @@ static json_t *with_ending(json_t *object, const srv_outcome *outcome) {
                         stopped ? json_string(outcome->reply.stop) : json_null());
 }
 
-/* Without its content. */
+/* Returns the message without its content. */
 static json_t *message_of(const srv_answer *a, const srv_outcome *outcome) {
     const srv_outcome so_far = {.n_prompt = zn_chat_prompt(a->task.chat)->tokens.count};
     return with_ending(json_pack("{ss+ ss ss so so}", "id", "msg_", a->id, "type", "message",
@@ -58,7 +59,7 @@ static json_t *message_of(const srv_answer *a, const srv_outcome *outcome) {
                        outcome);
 }
 
-/* A call is without its input. */
+/* A call's block lacks its input. */
 static json_t *block_of(const srv_answer *a, size_t index, bool filled) {
     const srv_block *block = &a->transcript.blocks[index];
     if (block->kind == SRV_EVENT_CALL)

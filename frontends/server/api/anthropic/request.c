@@ -1,3 +1,4 @@
+/* Translates a request of Anthropic's Messages API to a chat completion's. */
 #include "api/anthropic/anthropic.h"
 #include "models/choice.h"
 #include "request/fields.h"

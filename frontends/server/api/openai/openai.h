@@ -1,4 +1,5 @@
-/* openai.h: OpenAI's chat and text completions. openai_request.c reads, openai_reply.c writes.
+/* openai.h: OpenAI's Chat Completions and Completions APIs. request.c reads them, and reply.c
+ * writes them.
  * Threads: the connection's. */
 #ifndef SRV_OPENAI_H
 #define SRV_OPENAI_H

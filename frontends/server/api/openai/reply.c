@@ -1,3 +1,4 @@
+/* Writes OpenAI's chat completions and text completions, whole or as SSE chunks. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -96,7 +97,7 @@ static json_t *envelope(const srv_openai_answer *a, json_t *choices) {
                      zn_json_lossy_text(a->base.task.model->name), "choices", choices);
 }
 
-/* As the original ZINC reports it, to a request that has enable_mtp. */
+/* Adds the MTP figures as the original ZINC reports them, for a request that has enable_mtp. */
 static json_t *with_mtp(const srv_openai_answer *a, json_t *body, const srv_outcome *o) {
     if (!o || a->base.task.mtp == SRV_MTP_UNSAID) return body;
     const zn_draft_counts *counts = &o->drafts[ZN_DRAFTER_MTP];
@@ -227,7 +228,7 @@ static bool write_event(srv_answer *answer, const srv_event *event, FILE *out) {
 
 /* ---- Whole replies ---- */
 
-/* The content, or the reasoning that is not part of it. */
+/* Joins the content, or the reasoning that is not part of it. */
 static json_t *join_text(srv_openai_answer *a, const srv_event *first, bool content) {
     char *text = NULL;
     size_t size = 0;

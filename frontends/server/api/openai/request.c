@@ -1,3 +1,4 @@
+/* The handlers of /v1/chat/completions and /v1/completions. */
 #include "request/request.h"
 #include "api/openai/openai.h"
 #include "request/fields.h"

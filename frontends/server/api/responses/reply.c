@@ -1,3 +1,4 @@
+/* Writes the replies of OpenAI's Responses API, whole or as SSE events. */
 #include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
@@ -38,14 +39,14 @@ static item_kind kind_at(const srv_responses_answer *a, size_t index) {
 
 /* ---- A custom call's input ---- */
 
-/* Where the input's string begins in the arguments, or 0. */
+/* Returns where the input's string begins in the arguments, or 0. */
 static size_t input_start(const srv_block *block) {
     int start = 0;
     sscanf(block->text, " { \"input\" : \"%n", &start);
     return start;
 }
 
-/* The text of the string from *at on, as far as it has come, which this moves past. */
+/* Returns the text of the string from *at on, as far as it has come, and moves *at past it. */
 static json_t *decode_input(const srv_block *block, size_t *at) {
     const char *text = block->text;
     size_t start = *at;
@@ -205,7 +206,7 @@ static bool send_item(srv_responses_answer *a, size_t index, status state, FILE 
         out);
 }
 
-/* The fields of an event about an item's content. */
+/* Returns the fields of an event about an item's content. */
 static json_t *about(const srv_responses_answer *a, size_t index, const char *key, json_t *value) {
     json_t *fields = json_pack("{so sI so}", "item_id", id_at(a, index), "output_index",
                                (json_int_t)index, key, value);

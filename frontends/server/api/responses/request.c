@@ -1,3 +1,4 @@
+/* Translates a request of OpenAI's Responses API to a chat completion's. */
 #include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,8 +17,8 @@ static const char *text_of(const json_t *object, const char *key) {
 
 enum { MAX_NAMESAKES = 16 };
 
-/* The name that the model sees. A tool of a namespace gets a longer one, which no other has; or, if
- * that is hard to find, one that will be refused. */
+/* Returns the name that the model sees. A tool of a namespace gets a longer one, which no other
+ * has; or, if that is hard to find, one that will be refused. */
 static json_t *flat_name(const json_t *tools, const char *space, const char *name) {
     size_t length = strlen(space);
     const char *joint = length == 0 || space[length - 1] == '_' ? "" : "__";
@@ -35,7 +36,7 @@ static json_t *flat_name(const json_t *tools, const char *space, const char *nam
     return flat;
 }
 
-/* It takes free text, so it is offered as a function of one string. */
+/* A custom tool takes free text, so it is offered as a function of one string. */
 static void translate_custom(srv_translation *t, const json_t *tool, const json_t *name) {
     const char *grammar = text_of(zn_json_get(tool, "format"), "definition");
     if (*grammar)
@@ -50,7 +51,7 @@ static void translate_custom(srv_translation *t, const json_t *tool, const json_
     json_decref(parameters);
 }
 
-/* False if the model could not spell its name. */
+/* Returns false if the model could not spell its name. */
 static bool translate_tool(srv_translation *t, json_t *tools, const json_t *tool,
                            const char *space) {
     bool is_custom = zn_json_is(tool, "type", "custom");
@@ -100,7 +101,7 @@ static bool translate_tools(srv_translation *t, json_t *tools, const json_t *bod
 
 /* ---- Input ---- */
 
-/* NULL if it is not ours. */
+/* Returns NULL if zinc did not seal it. */
 static json_t *unseal(const char *sealed) {
     if (strncmp(sealed, SRV_SEALED, strlen(SRV_SEALED)) != 0) return NULL;
     sealed += strlen(SRV_SEALED);

@@ -1,4 +1,4 @@
-/* responses.h: OpenAI's responses. responses_request.c reads, responses_reply.c writes.
+/* responses.h: OpenAI's Responses API. request.c reads it, and reply.c writes it.
  * Threads: the connection's. */
 #ifndef SRV_RESPONSES_H
 #define SRV_RESPONSES_H
@@ -11,8 +11,8 @@
 
 typedef struct srv_responses_answer {
     srv_answer base;
-    /* For each name that the model sees: the tool's own "name", its "namespace" if it has one, and
-     * whether it is "custom". */
+    /* For each name that the model sees, this holds the tool's own "name", its "namespace" if it
+     * has one, and whether it is "custom". */
     json_t *tools;
     json_int_t n_events;
     size_t input_sent; /* how far a custom call's input has gone out, in its arguments */
