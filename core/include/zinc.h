@@ -20,20 +20,20 @@ typedef struct zn_model zn_model;
 /* Maps a GGUF file and reads its hyperparameters. The caller owns *out, which is NULL on failure.
  */
 zn_status zn_model_open(const char *path, zn_model **out, zn_error *err);
-/* After its engines and codecs. Accepts NULL. */
+/* Its engines and codecs must be closed first. Accepts NULL. */
 void zn_model_close(zn_model *model);
-/* Its general.architecture. */
+/* Returns its general.architecture. */
 const char *zn_model_architecture(const zn_model *model);
-/* The width of a row of logits. */
+/* Returns the width of a row of logits. */
 uint32_t zn_model_vocab_size(const zn_model *model);
-/* The context that it was trained for. */
+/* Returns the context that it was trained for. */
 uint32_t zn_model_context(const zn_model *model);
-/* For a value of general.architecture. ZN_UNSUPPORTED lists those that run. */
+/* Checks a value of general.architecture. ZN_UNSUPPORTED lists those that run. */
 zn_status zn_model_check_architecture(const char *name, zn_error *err);
 /* ZN_UNSUPPORTED means that the name is a GGUF weight type which zinc cannot run. */
 zn_status zn_model_check_weight_type(const char *name, zn_error *err);
 
-/* Whether the file has a multi-token-prediction layer. */
+/* Says whether the file has a multi-token-prediction (MTP) layer. */
 bool zn_model_has_mtp(const zn_model *model);
 
 /* ---- Sampling ---- */
@@ -50,7 +50,7 @@ typedef struct zn_sampling {
 /* Each field is the user's setting, else the model file's advice, else the default. */
 zn_sampling zn_model_sampling(const zn_model *model, const zn_settings *settings);
 
-/* Number `index` of the stream of random bits that the seed names. */
+/* Returns number `index` of the stream of random bits that the seed names. */
 uint64_t zn_random(uint64_t seed, uint64_t index);
 
 /* ---- Memory ---- */
@@ -66,8 +66,9 @@ void zn_ledger_destroy(zn_ledger *ledger);
 
 /* ---- Engines ---- */
 
-/* A model on a device, with numbered slots that each run one request. A slot is only a handle: the
- * KV pool and the prefix cache belong to the engine, so any idle slot is as good as another. */
+/* An engine is a model on a device, with numbered slots that each run one request. A slot is only a
+ * handle: the KV pool and the prefix cache belong to the engine, so any idle slot is as good as
+ * another. */
 typedef struct zn_engine zn_engine;
 
 /* {0} is one slot that generates text. */
@@ -97,13 +98,13 @@ typedef struct zn_engine_options {
 #define ZN_MAX_LOGIT_BIASES 1024
 #define ZN_MAX_TOP_LOGPROBS 20
 
-/* A server's, which a check of the fit must share. */
+/* Returns a server's options, which a check of the fit must share. */
 static inline zn_engine_options zn_serving_options(uint32_t n_slots) {
     return (zn_engine_options){
         .n_slots = n_slots, .context = ZN_SERVING_CONTEXT, .serving = true, .speculates = true};
 }
 
-/* What an engine allocates on its devices. Nodes that are left to the CPU are not counted. */
+/* An engine allocates this on its devices. Nodes that are left to the CPU are not counted. */
 typedef struct zn_memory {
     uint64_t weight_bytes, kv_bytes, recurrent_bytes, scratch_bytes;
     uint64_t budget_bytes; /* that were free before any of those */
@@ -132,13 +133,14 @@ typedef struct zn_logit_bias {
     float bias; /* added to its logit; -INFINITY bans it */
 } zn_logit_bias;
 
-/* From the model's own logits, before biases, penalties, filters and the temperature. */
+/* A logprob comes from the model's own logits, before biases, penalties, filters and the
+ * temperature. */
 typedef struct zn_logprob {
     int32_t token;
     float logprob;
 } zn_logprob;
 
-/* A SHA-256 digest, or any other 32 bytes that name something. */
+/* This is a SHA-256 digest, or any other 32 bytes that name something. */
 typedef struct zn_content_hash {
     uint8_t bytes[32];
 } zn_content_hash;
@@ -163,11 +165,11 @@ typedef struct zn_request {
     uint32_t n_embeddings;
     zn_content_hash salt; /* requests share cached prefixes only if their salts are equal */
     uint32_t max_tokens;  /* to generate; 0 only reads the prompt */
-    /* Lengths of the prompt that a later request may share, in any order; copied. A model with
-     * windows or recurrent layers can resume only where a request ended or at a checkpoint. For
-     * those a step ends at each, and it costs a window of KV or one recurrent state, so name few:
-     * the end of the system message, of the last user message, and of the last message. The engine
-     * adds one just before the prompt's end if none is there. */
+    /* A later request may share these lengths of the prompt. They are copied, in any order. A model
+     * with windows or recurrent layers can resume only where a request ended or at a checkpoint.
+     * For those a step ends at each, and it costs a window of KV or one recurrent state, so name
+     * few: the end of the system message, of the last user message, and of the last message. The
+     * engine adds one just before the prompt's end if none is there. */
     const uint32_t *checkpoints;
     uint32_t n_checkpoints; /* at most ZN_MAX_CHECKPOINTS */
     bool transient;         /* it may read the prefix cache, but leaves nothing there */
@@ -176,15 +178,15 @@ typedef struct zn_request {
     const zn_logit_bias *biases; /* in any order; copied */
     uint32_t n_biases;           /* at most ZN_MAX_LOGIT_BIASES */
     uint32_t n_top_logprobs;     /* at most ZN_MAX_TOP_LOGPROBS */
-    /* Just before each on_token: that token, and the likeliest ones, best first. */
+    /* This comes just before each on_token, with that token and the likeliest ones, best first. */
     void (*on_logprobs)(void *user, zn_logprob chosen, const zn_logprob *top, uint32_t n_top);
     /* Returning false ends the request. The engine knows no end-of-text token. */
     bool (*on_token)(void *user, int32_t token);
-    /* Before each token is sampled, after on_token for the token before it. Returns NULL to allow
-     * every token, or (vocab size + 31) / 32 words, bit t % 32 of word t / 32 set for each allowed
-     * token, valid until the request's next callback. */
+    /* This comes before each token is sampled, after on_token for the token before it. Returns NULL
+     * to allow every token, or (vocab size + 31) / 32 words, bit t % 32 of word t / 32 set for each
+     * allowed token, valid until the request's next callback. */
     const uint32_t *(*on_mask)(void *user);
-    /* Every position's logits, in order, valid during the call. */
+    /* This gets every position's logits, in order, valid during the call. */
     void (*on_logits)(void *user, uint32_t position, uint32_t n_rows, const float *logits);
     void *user;
 } zn_request;
@@ -231,19 +233,20 @@ zn_status zn_engine_start(zn_engine *engine, uint32_t slot, const zn_request *re
 void zn_engine_cancel(zn_engine *engine, uint32_t slot);
 /* Empties the prefix cache. */
 void zn_engine_forget(zn_engine *engine);
-/* True while a request is running. */
+/* Returns true while a request is running. */
 bool zn_engine_busy(const zn_engine *engine);
 /* Completes one step and runs its callbacks. A request's own failure goes in its result; the only
  * error here is ZN_DEVICE_LOST, which has failed every request and is permanent. */
 zn_status zn_engine_step(zn_engine *engine, zn_error *err);
-/* Valid until the slot's next request. */
+/* The result is valid until the slot's next request. */
 const zn_result *zn_engine_result(const zn_engine *engine, uint32_t slot);
-/* The weights and state that the steps so far had to read, each counted once a step. The host never
- * sees which experts were chosen, so of those it is the mean for a random choice. */
+/* Returns the bytes of weights and state that the steps so far had to read, each counted once a
+ * step. The host never sees which experts were chosen, so of those it is the mean for a random
+ * choice. */
 uint64_t zn_engine_bytes_read(const zn_engine *engine);
 
 typedef struct zn_engine_stats {
-    /* Now. */
+    /* These describe the present. */
     uint32_t n_running, n_waiting, n_preempted; /* requests; each is in one of these */
     uint32_t n_cache_entries;
     uint64_t kv_tokens;             /* that the pool holds */
@@ -252,7 +255,7 @@ typedef struct zn_engine_stats {
     uint64_t window_tokens_used;    /* as kv_tokens_used, in the pool of windowed layers */
     uint64_t recurrent_states_used; /* by running requests and their drafts */
     uint64_t cache_ram_bytes;
-    /* Since the engine opened. */
+    /* These count from when the engine opened. */
     uint64_t steps, preemptions;
     uint64_t requests, cache_hits; /* that began to run, and those of them that reused a prefix */
     uint64_t prompt_tokens, reused_tokens, generated_tokens;
@@ -284,16 +287,16 @@ zn_status zn_backend_find(const zn_settings *settings, zn_backend_report **repor
                           zn_error *err);
 /* Fills in the rest of a report, by trying the module now. */
 void zn_backend_probe(const zn_settings *settings, zn_backend_report *report);
-/* The usable backend that an engine would try first, and the index of its device. */
+/* Finds the usable backend that an engine would try first, and the index of its device. */
 zn_status zn_backend_best(const zn_settings *settings, zn_backend_report *report, uint32_t *device,
                           zn_error *err);
-/* The same among reports that have been probed; NULL if none is usable. */
+/* Finds that backend among reports that have been probed; NULL if none is usable. */
 const zn_backend_report *zn_backend_rank(const zn_settings *settings, zn_backend_report *reports,
                                          size_t count, uint32_t *device);
-/* Of a usable backend: the whole memory of the devices that the settings choose, within the user's
- * limit for each. */
+/* Returns the whole memory of a usable backend's devices that the settings choose, within the
+ * user's limit for each. */
 uint64_t zn_backend_capacity(const zn_settings *settings, const zn_backend_report *report);
-/* For a warning, wherever several devices are chosen. */
+/* This warning is given wherever several devices are chosen. */
 #define ZN_SPLIT_CAVEAT \
     "splitting layers has never run on two real GPUs; compare its answers with one device's"
 /* Fails unless compiled kernels can be kept in the folder, which it names and creates. */
@@ -304,7 +307,8 @@ typedef enum { ZN_TEST_PASSED, ZN_TEST_FAILED, ZN_TEST_SKIPPED, ZN_TEST_OUTCOMES
 typedef struct zn_backend_test_options {
     const char *filter; /* words separated by commas, one of which a case's name has; or NULL */
     uint64_t seed;
-    /* After each case, with one line of detail. Returning false ends with ZN_CANCELLED. */
+    /* This is called after each case, with one line of detail. Returning false ends with
+     * ZN_CANCELLED. */
     bool (*report)(void *user, const char *name, zn_test_outcome outcome, const char *detail);
     void *user;
 } zn_backend_test_options;
@@ -316,7 +320,7 @@ zn_status zn_backend_test(const zn_settings *settings, const char *backend,
 
 /* `choices` is empty if the defaults are best. */
 typedef void zn_tuned_report(const char *backend, const char *device, const char *choices);
-/* The long timing of the settings' backend, or for "auto" of every GPU's. Later runs use its
+/* Runs the long timing of the settings' backend, or for "auto" of every GPU's. Later runs use its
  * choices. */
 zn_status zn_backend_tune(const zn_settings *settings, zn_tuned_report *tell, zn_error *err);
 

@@ -18,7 +18,8 @@ zn_model_facts zn_model_describe(const zn_model *model);
 
 #define ZN_PLACEMENT_TEXT 640
 
-/* What opening an engine would do. The sizes are sums over its devices, without the host. */
+/* A fit says what opening an engine would do. The sizes are totals over its devices, without the
+ * host. */
 typedef struct zn_fit {
     bool measured; /* else the rest is 0 */
     char backend[64];
@@ -37,15 +38,15 @@ typedef struct zn_fit {
     zn_error passed_over;              /* why not the first backend that was tried; or empty */
 } zn_fit;
 
-/* All of zn_engine_open but the loading: it allocates nothing on the device, and fails as that
+/* Does all of zn_engine_open but the loading: it allocates nothing on the device, and fails as that
  * would. If the model does not fit, *fit has the last backend's sizes for the least context. */
 zn_status zn_engine_fit(const zn_model *model, const zn_settings *settings,
                         const zn_engine_options *options, zn_fit *fit, zn_error *err);
 
-/* A report on the step that decodes the last token of the context. The caller owns *out, which is
+/* Reports on the step that decodes the last token of the context. The caller owns *out, which is
  * NULL on failure. */
 zn_status zn_engine_graph(const zn_engine *engine, struct json_t **out, zn_error *err);
-/* The same for an engine that would be opened so, without loading it. */
+/* Makes that report for an engine that would be opened so, without loading it. */
 zn_status zn_model_graph_report(const zn_model *model, const zn_settings *settings,
                                 const zn_engine_options *options, struct json_t **out,
                                 zn_error *err);
@@ -54,8 +55,8 @@ zn_status zn_model_graph_report(const zn_model *model, const zn_settings *settin
  * leaves steps out until it is undone. */
 void zn_engine_pause_profile(zn_engine *engine, bool paused);
 
-/* For benchmarks: from now on the slot's requests get so many drafts in each step, whether they pay
- * or not. Where nothing makes any, they are random. 0 leaves it to the planner again. */
+/* This serves benchmarks. From now on the slot's requests get so many drafts in each step, whether
+ * they pay or not. Where nothing makes any, they are random. 0 leaves it to the planner again. */
 void zn_engine_force_drafts(zn_engine *engine, uint32_t slot, uint32_t n_drafts);
 
 #endif

@@ -1,3 +1,4 @@
+/* Loads a backend plugin with dlopen, checks its ABI table, and opens its devices. */
 #include "modules/backend.h"
 
 #include <dlfcn.h>
@@ -121,7 +122,7 @@ zn_status zn_module_list_devices(const zn_module *module, const zn_settings *set
     int64_t wanted[ZN_MAX_LIST];
     uint32_t index = 0;
     zn_status st = zn_list_devices(module, report->devices, &report->n_devices, err);
-    /* Backwards, so that it ends on the first. */
+    /* The loop runs backwards, so that it ends on the first. */
     for (uint32_t i = zn_settings_list(settings, ZN_SET_DEVICE, wanted); i > 0 && st == ZN_OK; i--)
         st = zn_choose_device(report->devices, report->n_devices, wanted[i - 1], &index, err);
     if (st == ZN_OK) report->device_class = report->devices[index].device_class;

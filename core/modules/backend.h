@@ -20,7 +20,7 @@ zn_status zn_module_load(const char *path, const zn_module **out, zn_error *err)
 /* Fills from 1 to ZN_MAX_DEVICES. */
 zn_status zn_list_devices(const zn_module *module, zn_device_info *devices, uint32_t *count,
                           zn_error *err);
-/* Device `wanted` of those listed, or for -1 the best one. */
+/* Chooses device `wanted` of those listed, or for -1 the best one. */
 zn_status zn_choose_device(const zn_device_info *devices, uint32_t count, int64_t wanted,
                            uint32_t *index, zn_error *err);
 /* Fills the report's build id and devices. */
@@ -35,9 +35,9 @@ zn_status zn_backend_open_reference(zn_backend *reference, zn_error *err);
 /* Accepts a closed one. */
 void zn_backend_close(zn_backend *backend);
 
-/* What the device can still allocate. */
+/* Gives the bytes that the device can still allocate. */
 zn_status zn_backend_free_memory(const zn_backend *backend, uint64_t *bytes, zn_error *err);
-/* What its driver took for opening it; 0 if that is unknown. It may take a second. */
+/* Returns what its driver took for opening it; 0 if that is unknown. It may take a second. */
 uint64_t zn_backend_driver_memory(const zn_backend *backend);
 
 #endif

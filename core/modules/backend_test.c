@@ -1,4 +1,4 @@
-/* Opens a backend and the reference for the conformance suite. */
+/* Opens a backend and the CPU reference for the conformance suite of op tests. */
 #include <stdlib.h>
 
 #include "conform/conform.h"

@@ -1,3 +1,4 @@
+/* Plugin discovery: finds backend modules on the search path. */
 #include "modules/discover.h"
 
 #include <dirent.h>

@@ -1,5 +1,4 @@
-/* An entry is named by its key's digest and holds a header line, "MAGIC DIGEST\n", then the bytes.
- * Another version's entries miss, and are overwritten. */
+/* The on-disk cache of JIT-compiled kernels and autotuning results, with checksums. */
 #include "modules/kernel_cache.h"
 
 #include <sys/stat.h>

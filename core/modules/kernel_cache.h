@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-/* As cache_get and cache_put of zn_host. */
+/* These are cache_get and cache_put of zn_host. */
 int32_t zn_cache_get(const char *key, void *dst, uint64_t capacity, uint64_t *size);
 void zn_cache_put(const char *key, const void *src, uint64_t size);
 

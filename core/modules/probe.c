@@ -1,3 +1,4 @@
+/* Probes a backend in a child process with a deadline, and remembers a success. */
 #include "modules/probe.h"
 
 #include <errno.h>
@@ -64,7 +65,7 @@ static zn_status spawn(const command_line *line, int report_fd, pid_t *child, zn
                    executable, strerror(code));
 }
 
-/* ZN_TIMEOUT, or ZN_FAILED if the child closed the pipe early. */
+/* It fails with ZN_TIMEOUT, or with ZN_FAILED if the child closed the pipe early. */
 static zn_status read_report(int fd, double deadline, zn_backend_report *report) {
     for (size_t have = 0; have < sizeof *report;) {
         double left = deadline - zn_clock_seconds();

@@ -10,14 +10,14 @@
  * this descriptor. */
 #define ZN_PROBE_FD 3
 
-/* How many times backend.probe_timeout a child with cases may take, since it compiles kernels. */
+/* A child with cases may take this many times backend.probe_timeout, since it compiles kernels. */
 #define ZN_SELF_TEST_PATIENCE 5
 
 /* Fills in a report that has its name and path. A success is remembered until the module's file
  * changes or the machine restarts; `afresh` ignores that memory. */
 void zn_probe(const zn_settings *settings, bool afresh, zn_backend_report *report);
 
-/* zn_self_test_here, in a child. Nothing is remembered. */
+/* Runs zn_self_test_here in a child. Nothing is remembered. */
 zn_status zn_probe_cases(const zn_settings *settings, const char *path, uint32_t device,
                          const char *cases, uint32_t *n_passed, zn_error *err);
 

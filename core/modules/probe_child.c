@@ -1,4 +1,4 @@
-/* The probe's other half: loads the module and opens its device, and may test its kernels. */
+/* The probe's child process: it loads the module and opens its device, and may test its kernels. */
 #include <unistd.h>
 
 #include "modules/backend.h"

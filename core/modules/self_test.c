@@ -1,3 +1,4 @@
+/* The start-up self-test: checks a backend's main kernels against the CPU, once for each driver. */
 #include "modules/self_test.h"
 
 #include <sys/utsname.h>
@@ -10,7 +11,7 @@
 #include "zinc_error.h"
 #include "zinc_file.h"
 
-/* Starts each record's key. Raise it when the cases change within one version of zinc. */
+/* This starts each record's key. Raise it when the cases change within one version of zinc. */
 #define RECORD_VERSION "zinc-self-test-1"
 
 /* A case runs for graphs that have its op; 0 stands for every graph. */
@@ -23,7 +24,7 @@ static const struct {
     {ZN_SELF_TEST_RECURRENT, ZN_OP_CAUSAL_CONV},
 };
 
-/* What is tested. */
+/* This describes what is tested. */
 typedef struct {
     const zn_settings *settings;
     const zn_module *module;
@@ -69,7 +70,7 @@ zn_status zn_self_test_here(const zn_backend *target, const char *cases, uint32_
 
 /* ---- The report of a failure ---- */
 
-/* So that a shell takes it for one word. */
+/* Quotes the text, so that a shell takes it for one word. */
 static void put_word(zn_buffer *command, const char *word) {
     bool plain = *word && !strpbrk(word, " \t\n!\"#$&'()*;<>?[\\]`{|}~");
     if (!plain) zn_buffer_putc(command, '\'');
@@ -147,7 +148,7 @@ static zn_status read_digest(subject *s, zn_error *err) {
     return st;
 }
 
-/* The caller frees it. A record holds its own key, for whoever looks into the cache. */
+/* The caller frees the key. A record holds its own key, for whoever looks into the cache. */
 static zn_buffer record_key(const subject *s, size_t part) {
     zn_buffer key = {0};
     zn_buffer_printf(&key, RECORD_VERSION "\n" ZINC_VERSION "\n%s\n%s\n%s\n%s\n%s\n",

@@ -1,3 +1,4 @@
+/* Kernel autotuning: has a module time its kernels, briefly at first use or fully for zinc tune. */
 #include "modules/tuning.h"
 
 #include <stdlib.h>

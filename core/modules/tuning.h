@@ -7,7 +7,7 @@
 
 /* Applies what the module remembers. */
 void zn_tuning_recall(const zn_backend *backend, const zn_settings *settings);
-/* The short timing, if it is due. Only losing the device or being cancelled is a failure. Any
+/* Runs the short timing, if it is due. Only losing the device or being cancelled is a failure. Any
  * choices in force are added to `choices`. */
 zn_status zn_tuning_once(const zn_backend *backend, const zn_settings *settings, zn_buffer *choices,
                          zn_error *err);

@@ -14,7 +14,7 @@ typedef struct zn_node_analysis {
     bool critical;  /* on the one longest path that is reported */
     bool syncs;     /* the host waits for its result */
 
-    /* Of the first launch that computes it; ZN_NONE if its module does not say. */
+    /* These describe the first launch that computes it; ZN_NONE if its module does not say. */
     uint32_t launch;
     uint32_t n_fused; /* nodes in that launch */
     char kernel[32];
@@ -32,8 +32,8 @@ typedef struct zn_analysis {
     zn_cost total;
 } zn_analysis;
 
-/* For one sequence, at the last position of the context. The deployment need not have a runner. The
- * caller frees a->nodes, after a failure too. */
+/* Analyses one sequence, at the last position of the context. The deployment need not have a
+ * runner. The caller frees a->nodes, after a failure too. */
 zn_status zn_analyse(const zn_model_graph *graph, const zn_deployment *deployment, zn_analysis *a,
                      zn_error *err);
 

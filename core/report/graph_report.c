@@ -1,3 +1,4 @@
+/* Exports a decode step's graph as JSON, with a roofline estimate for each node. */
 #include "report/graph_report.h"
 
 #include <jansson.h>
@@ -34,7 +35,7 @@ static json_t *microseconds(const zn_analysis *a, zn_cost cost) {
 
 /* ---- Nodes ---- */
 
-/* The original's word, where it has one. */
+/* Returns the original ZINC's word for the op, where it has one. */
 static const char *op_name(const zn_node *node) {
     static const char *const gates[] = {[ZN_ACT_SILU] = "swiglu",
                                         [ZN_ACT_GELU] = "geglu",
@@ -75,7 +76,7 @@ typedef struct {
     const char *name, *reason;
 } bottleneck;
 
-/* From the shapes alone. Only the ops that count flops stream weights or state. */
+/* It judges from the shapes alone. Only the ops that count flops stream weights or state. */
 static bottleneck judge(const zn_analysis *a, const zn_node_analysis *node) {
     if (node->syncs) return (bottleneck){"host_sync", "the host waits for its result"};
     if (!node->cost.flops)
@@ -150,7 +151,7 @@ static json_t *describe_node(const zn_analysis *a, uint32_t id) {
 
 /* ---- Lists ---- */
 
-/* Some of a node's fields; `keys` ends with NULL. */
+/* Returns some of a node's fields; `keys` ends with NULL. */
 static json_t *excerpt(const json_t *nodes, uint32_t id, const char *const *keys) {
     zn_json_field fields[16];
     size_t n = 0;
@@ -208,7 +209,7 @@ static uint32_t width_at(const zn_analysis *a, uint32_t depth) {
     return width;
 }
 
-/* In the order in which they first run. */
+/* The ops come in the order in which they first run. */
 static json_t *list_op_counts(const zn_analysis *a) {
     json_t *list = json_array();
     for (uint32_t id = 0; id < a->n_nodes; id++) {

@@ -1,4 +1,4 @@
-/* file.c: a GGUF file's keys and tensors as JSON. The helpers give NULL when out of memory. */
+/* Dumps a GGUF file's metadata and tensors as JSON. The helpers give NULL when out of memory. */
 #include <jansson.h>
 #include <math.h>
 

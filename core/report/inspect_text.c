@@ -1,4 +1,4 @@
-/* text.c: the tokenizer and the template engine, each on its own. */
+/* Runs a tokenizer or a Jinja chat template on its own, with no model loaded. */
 #include "text/jinja.h"
 #include "text/vocab.h"
 #include "zinc_error.h"

@@ -14,7 +14,7 @@ typedef enum {
     ZN_TIME_COUNT,
 } zn_time_use;
 
-/* Starts zeroed, and does nothing until it is on. */
+/* A clock starts zeroed, and does nothing until it is on. */
 typedef struct {
     bool on, streams;
     uint32_t n_steps, tokens; /* since the last line, each of that many tokens */

@@ -1,3 +1,4 @@
+/* Computes log-softmax and the top logprobs of one row of logits. */
 #include "sample/logprobs.h"
 
 #include <math.h>

@@ -1,3 +1,4 @@
+/* Prepares sampling: a counter-based RNG, repetition penalties, logit bias and banned tokens. */
 #include "sample/sampler.h"
 
 #include <assert.h>
@@ -5,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* SplitMix64's finaliser. */
+/* This is SplitMix64's finaliser. */
 static uint64_t mix(uint64_t x) {
     x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
     x = (x ^ x >> 27) * 0x94d049bb133111eb;

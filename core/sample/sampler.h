@@ -25,13 +25,14 @@ uint32_t zn_sampler_sort_biases(const zn_logit_bias *biases, uint32_t n, zn_logi
 uint32_t zn_sampler_bias(const zn_logit_bias *biases, uint32_t n_biases, int32_t *ids,
                          zn_logit_edit *edits, uint32_t n);
 
-/* Tokens that are never to be sampled, with rising ids. */
+/* These tokens are never to be sampled. Their ids rise. */
 typedef struct {
     int32_t *ids;
     uint32_t count;
 } zn_banned;
 
-/* Merges them into the n edits, which have room for them all, and returns the new number. */
+/* Merges the banned tokens into the n edits, which have room for them all, and returns the new
+ * number. */
 uint32_t zn_sampler_ban(const zn_banned *banned, int32_t *ids, zn_logit_edit *edits, uint32_t n);
 
 #endif
