@@ -1,4 +1,4 @@
-"""The manual's links."""
+"""The manual's links, and its map of the source."""
 
 import re
 
@@ -30,3 +30,14 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_leads_to_every_page():
     assert set(PAGES[1:]) <= {to for to, _ in links(PAGES[0])}
+
+
+def test_the_map_matches_the_folders():
+    text = (REPO / "docs/architecture.md").read_text().split("## The map")[1].split("\n## ")[0]
+    mapped = set()
+    for cell in re.findall(r"^\| (`.*?) \|", text, re.MULTILINE):
+        first, *siblings = re.findall(r"`(.*?)`", cell)
+        mapped |= {REPO / first, *((REPO / first).with_name(name) for name in siblings)}
+    parents = [REPO / name for name in ("core", "backends", "kernels", "frontends")]
+    folders = {path for parent in parents for path in parent.iterdir() if path.is_dir()}
+    assert mapped == {path for path in folders if any(path.iterdir())} | {REPO / "catalog"}

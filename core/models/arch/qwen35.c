@@ -74,11 +74,10 @@ static zn_value add_ffn(zn_builder *b, const zn_hparams *hp, uint32_t layer, zn_
     return zn_add(b, x, hp->n_experts ? mixture(b, hp, h) : zn_dense(b, hp, layer, ZN_ACT_SILU, h));
 }
 
-/* ---- Multi-token prediction (MTP): a layer that guesses token p + 1 from token p and the hidden
- * row of p - 1. That row is kept as recurrent state, so it is cached and rolled back with the rest.
- * ----
- */
+/* ---- Multi-token prediction (MTP) ---- */
 
+/* The layer guesses token p + 1 from token p and the hidden row of p - 1. That row is kept as
+ * recurrent state, so it is cached and rolled back with the rest. */
 typedef struct {
     zn_value hidden; /* the state */
     zn_kv cache;
