@@ -15,7 +15,7 @@ foreach(call zn_file_map zn_file_unmap zn_mapping_evict fsync getentropy)
   add_link_options(LINKER:--wrap=${call})
 endforeach()
 include_directories(${root}/core ${root}/core/include ${root}/backends/abi ${root}/catalog/include
-                    ${root}/frontends/server ${root}/frontends/server/include)
+                    ${root}/frontends/server ${root}/frontends/server/include ${root}/kernels/shared)
 add_subdirectory(${root}/backends/platform platform)
 link_libraries(zinc_platform PkgConfig::LIBRARIES m)
 
