@@ -29,9 +29,10 @@ def test_later_turns_read_only_what_is_new(chat):
 
 
 @pytest.mark.parametrize("architecture", ["qwen35", "gptoss"])
-def test_an_answer_that_reads_back_differently_costs_only_itself(chat, architecture):
+@pytest.mark.parametrize("system", [[], ["--system-prompt", "0" * 50]], ids=["bare", "system"])
+def test_an_answer_that_reads_back_differently_costs_only_itself(chat, architecture, system):
     """A random model's answer is spelt by other tokens once it is history."""
-    terminal = chat("-n", 100, architecture=architecture)
+    terminal = chat("-n", 100, *system, architecture=architecture)
     assert terminal.say("1" * 600)[0] > 600
     assert 50 < terminal.say("2")[0] < 300
 
