@@ -16,7 +16,8 @@ from emulation import Emulated
 from harness import BUILD, EXHAUSTIVE, Zinc, mock_module
 from hf_folder import Folder
 from mock_hub import EMPTY_GGUF
-from serving import CHAT, HELLO, MOCK, PATIENCE, receive
+from scripting import FORMATS
+from serving import CHAT, HELLO, MOCK, PATIENCE, receive, small_model
 from soak import essence, write_model
 from text_samples import byte_level
 from variants import Variant
@@ -305,3 +306,27 @@ def test_a_server_on_the_host(zinc, sweep, model):
     attempt = serving([*flags, *MOCK], requests)
     attempt(zinc)
     assert sweep(zinc, attempt) > 100
+
+
+def test_a_conversation_is_repaired_whole_or_not_at_all(zinc, sweep, tmp_path):
+    """The template prints all that it gets, and refuses two users in a row."""
+    strict = (
+        "{% for m in messages %}{% if m.role == 'user' and loop.nextitem and "
+        "loop.nextitem.role == 'user' %}{{ raise_exception('alternate') }}{% endif %}{% endfor %}"
+    )
+    model = small_model(tmp_path / "model.gguf", strict + FORMATS["hermes"].template())
+    call = {"function": {"name": "look", "arguments": '{"at": "it"}'}}
+    messages = [
+        {"role": "developer", "content": "x-anthropic-billing-header: 1\nBe brief."},
+        {"role": "user", "content": [{"type": "text", "text": "See"}, {"type": "image_url"}]},
+        {"role": "user", "content": "Well?"},
+        {"role": "assistant", "content": "<think>Hm.</think>Wait.", "tool_calls": [call, call]},
+        {"role": "system", "content": "Hurry."},
+        {"role": "tool", "content": {"seen": True}},
+        {"role": "assistant", "reasoning_content": ["So"], "content": "<think> then"},
+    ]
+    tools = [{"type": "function", "function": {"name": "look"}}]
+    request = {"messages": messages, "tools": tools, "temperature": 0, "max_tokens": 2}
+    attempt = serving([model, *MOCK, "-c", 1024], [request])
+    attempt(zinc)
+    assert sweep(zinc, attempt, 2) > 200
