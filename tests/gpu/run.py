@@ -90,8 +90,10 @@ class Run:
         needed = {x for shard in shards if self.fitting([shard]) for x in self.backends_of(shard)}
         for backend in sorted(needed):
             self.warm_up(backend)
-        list(pool.map(self.run_shard, [shard for shard in shards if not shard.model]))
+        untimed = [shard for shard in shards if not shard.model]
         timed = [shard for shard in shards if shard.model and shard.backend in self.devices]
+        for done, _ in enumerate(pool.map(self.run_shard, untimed), 1):
+            self.machine.generate_ahead(untimed[done:] + self.fitting(timed))  # in the freed room
         for i, shard in enumerate(timed):
             if shard.seconds <= self.seconds_left():
                 self.machine.generate_ahead([shard, *self.fitting(timed[i:])])
