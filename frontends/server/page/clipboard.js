@@ -1,3 +1,4 @@
+// Copying text to the clipboard.
 import { notify } from "./dialogs.js";
 import { el } from "./dom.js";
 import { icon } from "./icons.js";

@@ -23,16 +23,16 @@ const opensBlock = (line) => [FENCE, HEADING, RULE, QUOTE, ITEM].some((kind) => 
 
 // A browser lays out a whole block again when its text grows, so long code is cut into several.
 function inPieces(nodes) {
-  const pieces = [[]];
+  const groups = [[]];
   let lines = 0;
   for (const node of nodes) {
     for (const part of typeof node === "string" ? node.split(/(?<=\n)/) : [node]) {
-      pieces.at(-1).push(part);
+      groups.at(-1).push(part);
       if (typeof part === "string" && part.endsWith("\n") && ++lines % PIECE_LINES === 0)
-        pieces.push([]);
+        groups.push([]);
     }
   }
-  return pieces.map((piece) => ["span", { class: "lines" }, piece]);
+  return groups.map((group) => ["span", { class: "lines" }, group]);
 }
 
 function codeBlock(code, language) {

@@ -54,15 +54,15 @@ function requestFields() {
 function collector(message) {
   let first;
   let seconds = 0;
-  let pieces = 0;
+  let deltas = 0;
   return ({ model, choices, usage }) => {
     const { delta, finish_reason: finish } = choices?.[0] ?? {};
     if (delta?.content || delta?.reasoning_content) {
       first ??= performance.now();
-      pieces++;
+      deltas++;
       message.content += delta.content ?? "";
     }
-    if (pieces && !usage) seconds = (performance.now() - first) / 1000;
+    if (deltas && !usage) seconds = (performance.now() - first) / 1000;
     if (delta?.reasoning_content) {
       message.reasoning_content = (message.reasoning_content ?? "") + delta.reasoning_content;
       message.reasoning_seconds = seconds;
@@ -72,7 +72,7 @@ function collector(message) {
     if (usage)
       Object.assign(message, { tokens: usage.completion_tokens, context_used: usage.total_tokens });
     if (seconds >= MIN_TIMED_SECONDS)
-      message.tokens_per_second = ((message.tokens ?? pieces) - 1) / seconds;
+      message.tokens_per_second = ((message.tokens ?? deltas) - 1) / seconds;
   };
 }
 
