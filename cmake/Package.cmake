@@ -36,7 +36,10 @@ endif()
 set(system macos)
 if(NOT APPLE)
   set(system linux)
-  set_target_properties(zinc PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/zinc")
+  # CMake would otherwise pad the build's search path with empty entries, to make room for this one,
+  # and the loader takes an empty entry for the working directory.
+  set_target_properties(zinc PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/zinc"
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
   target_link_options(zinc PRIVATE LINKER:--disable-new-dtags)
   install(CODE "set(program \"$<TARGET_FILE:zinc>\")
     include(\"${PROJECT_SOURCE_DIR}/cmake/Bundle.cmake\")" COMPONENT libraries EXCLUDE_FROM_ALL)

@@ -82,3 +82,9 @@ def test_the_environment_sets_a_value_and_a_flag_beats_it(zinc, tiny_model):
 
 def test_help_on_a_first_word_lists_the_commands(zinc):
     assert zinc("model", "--help").stdout == zinc("help", "backend").stdout == zinc("-h").stdout
+
+
+def test_no_library_is_loaded_from_the_working_directory(zinc, tmp_path, monkeypatch):
+    (tmp_path / "libjansson.so.4").write_text("a file of some project's that only has the name")
+    monkeypatch.chdir(tmp_path)
+    assert zinc("--version").stdout.startswith("zinc ")
