@@ -6,18 +6,18 @@ enum {
     LEAST_RING = 32 << 10, /* of a block of the matrix-vector kernel, to keep the memory busy */
 };
 
-/* Tries fewer warps until each has a ring of two windows, and the block `least_ring` bytes. */
+/* Tries fewer warps until each has a ring of two footprints, and the block `least_ring` bytes. */
 static bool fit_phases(const zn_gpu_tuning *tuning, const zn_gpu_matvec_problem *p, uint32_t phases,
                        uint32_t budget, uint32_t least_ring, zn_gpu_spec *spec) {
     for (uint32_t warps = zn_gpu_bucket(tuning->matvec_threads) / 32; warps >= 4; warps /= 2) {
         uint32_t fixed = zn_matvec_fixed_bytes(p, phases, warps);
         if (fixed + least_ring > budget || warps > MAX_MATVEC_WARPS) continue;
-        uint32_t windows =
-            (uint32_t)zn_min(budget - fixed, tuning->matvec_ring_kib << 10) / warps / p->window;
-        if (windows < 2) continue;
+        uint32_t footprints =
+            (uint32_t)zn_min(budget - fixed, tuning->matvec_ring_kib << 10) / warps / p->footprint;
+        if (footprints < 2) continue;
         spec->threads = 32 * warps;
-        spec->shared_bytes = fixed + warps * windows * p->window;
-        zn_gpu_spec_add(spec, "RING_BYTES", windows * p->window);
+        spec->shared_bytes = fixed + warps * footprints * p->footprint;
+        zn_gpu_spec_add(spec, "RING_BYTES", footprints * p->footprint);
         zn_gpu_spec_add(spec, "PHASES", phases);
         return true;
     }
@@ -49,7 +49,7 @@ static uint32_t matvec(const zn_gpu_target *t, zn_gpu_matvec_problem *p, zn_gpu_
     return blocks;
 }
 
-static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape *fitting) {
+static uint32_t gemm(const zn_gpu_target *t, uint32_t footprint, zn_gpu_gemm_shape *fitting) {
     static const zn_warp_shape shapes[] = {
         {2, 16, 8, 1}, {4, 8, 4, 2}, {2, 8, 4, 2}, {2, 8, 8, 1}, {2, 4, 4, 2}, {1, 8, 8, 1},
         {1, 4, 8, 1},  {1, 2, 8, 1}, {1, 1, 8, 1}, {1, 4, 4, 2}, {1, 2, 4, 2}, {1, 1, 4, 1},
@@ -58,10 +58,10 @@ static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape 
                                           ZN_COUNT(shapes),
                                           .stages = 8,
                                           .resident = 1,
-                                          .product_cycles = 14,
+                                          .mma_cycles = 14,
                                           .weight_cycles = 24,
-                                          .has_half_sums = true};
-    return zn_fit_gemm(t, &family, window, fitting);
+                                          .can_accumulate_f16 = true};
+    return zn_fit_gemm(t, &family, footprint, fitting);
 }
 
 static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,

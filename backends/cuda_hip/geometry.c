@@ -3,27 +3,27 @@
 enum { STATIC_SHARED_BYTES = 128, DECODE_WARPS = 8, PREFILL_WARPS = 4 };
 
 /* Inputs stay under 2^8, so a short sum overflows only if its weights add up to more than that. */
-enum { HALF_SUMS_HEADROOM = 7 };
+enum { F16_ACCUMULATE_HEADROOM = 7 };
 
 uint32_t zn_matvec_fixed_bytes(const zn_gpu_matvec_problem *p, uint32_t phases, uint32_t warps) {
     return p->tokens * (p->units / phases * (TOKEN_UNIT_BYTES + 4) + warps * (2 * 64 + 4)) + 16;
 }
 
-uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint32_t window,
+uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint32_t footprint,
                      zn_gpu_gemm_shape *shapes) {
-    bool half_sums = family->has_half_sums && t->tuning.gemm_half_sums;
+    bool accumulates_f16 = family->can_accumulate_f16 && t->tuning.gemm_half_sums;
     uint32_t n = 0;
     for (size_t i = 0; i < family->n_shapes; i++) {
         zn_warp_shape warp = family->shapes[i];
         uint32_t across = warp.across, tiles = warp.tiles * warp.down;
         uint32_t groups = warp.groups * across;
-        uint32_t stage_bytes = groups * GROUP_TOKENS * TOKEN_UNIT_BYTES + tiles * window;
+        uint32_t stage_bytes = groups * GROUP_TOKENS * TOKEN_UNIT_BYTES + tiles * footprint;
         uint32_t stages =
             (uint32_t)zn_min((t->block_shared_bytes - STATIC_SHARED_BYTES) / stage_bytes,
                              zn_max(zn_min(t->tuning.gemm_stages, family->stages), 2));
         /* Half sums keep four steps of weights. */
-        uint32_t registers =
-            warp.tiles * (4 * warp.groups + (half_sums ? 16 : 0)) + (half_sums ? 16 : 48);
+        uint32_t registers = warp.tiles * (4 * warp.groups + (accumulates_f16 ? 16 : 0)) +
+                             (accumulates_f16 ? 16 : 48);
         if (stages < 2 || (registers > t->tuning.gemm_registers && i + 1 < family->n_shapes))
             continue;
         zn_gpu_gemm_shape *s = &shapes[n++];
@@ -34,10 +34,10 @@ uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint3
                                  .input = ZN_GPU_INPUT_F16,
                                  .tiles = tiles,
                                  .tokens = groups * GROUP_TOKENS,
-                                 .headroom = half_sums ? HALF_SUMS_HEADROOM : 0,
+                                 .headroom = accumulates_f16 ? F16_ACCUMULATE_HEADROOM : 0,
                                  .resident = family->resident,
                                  .unit_cycles =
-                                     (uint32_t)zn_max(tiles * (groups * family->product_cycles +
+                                     (uint32_t)zn_max(tiles * (groups * family->mma_cycles +
                                                                across * family->weight_cycles),
                                                       stage_bytes / 24) *
                                          family->resident +
@@ -46,8 +46,8 @@ uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint3
         zn_gpu_spec_add(&s->spec, "GROUPS", warp.groups);
         zn_gpu_spec_add(&s->spec, "WARPS_ACROSS", across);
         zn_gpu_spec_add(&s->spec, "STAGES", stages);
-        zn_gpu_spec_add(&s->spec, "WINDOW_BYTES", window);
-        zn_gpu_spec_add(&s->spec, "HALF_SUMS", half_sums);
+        zn_gpu_spec_add(&s->spec, "FOOTPRINT_BYTES", footprint);
+        zn_gpu_spec_add(&s->spec, "F16_ACCUMULATE", accumulates_f16);
     }
     return n;
 }

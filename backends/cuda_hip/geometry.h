@@ -21,8 +21,8 @@ typedef struct zn_gemm_family {
     size_t n_shapes;
     uint32_t stages, resident; /* the most of each */
     /* What a processor takes for a unit of a tile: to multiply it by a group, and to decode it. */
-    uint32_t product_cycles, weight_cycles;
-    bool has_half_sums;
+    uint32_t mma_cycles, weight_cycles;
+    bool can_accumulate_f16;
 } zn_gemm_family;
 
 /* The shared memory of the matrix-vector kernel, without any rings. */
@@ -30,7 +30,7 @@ uint32_t zn_matvec_fixed_bytes(const zn_gpu_matvec_problem *p, uint32_t phases, 
 
 /* These are as in zn_gpu_geometry. In the last, a warp takes `tiles` tiles of queries, and makes at
  * most `value_dim` of their results. */
-uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint32_t window,
+uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint32_t footprint,
                      zn_gpu_gemm_shape *shapes);
 uint32_t zn_fit_decode(const zn_gpu_target *t, uint32_t group, zn_gpu_cache_shape cache,
                        zn_gpu_spec *spec);

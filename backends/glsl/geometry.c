@@ -45,7 +45,7 @@ uint32_t zn_glsl_matvec(const zn_gpu_target *t, uint32_t subgroup, bool integer_
     if (!matvec_fits(t, subgroup, p->tokens, threads, 0)) return 0;
     /* A packed input comes from memory too, and a second unit in flight only slows that down. */
     uint32_t ring_bytes = packed ? 0 : tuning->matvec_ring_kib << 10;
-    uint32_t depth = (uint32_t)(ring_bytes / zn_max(threads / 32, 1) / p->window);
+    uint32_t depth = (uint32_t)(ring_bytes / zn_max(threads / 32, 1) / p->footprint);
     spec->threads = threads;
     zn_gpu_spec_add(spec, "INTEGER_DOT", integers);
     zn_gpu_spec_add(spec, "PACKED", packed);

@@ -7,7 +7,7 @@
 /* A kernel holds a head in registers, and rows are numbered by a 16-bit grid axis. */
 enum { MAX_HEAD_DIM = 512, MAX_DELTA_DIM = 192, MAX_ROWS = 32768, MAX_COLUMNS = 1 << 18 };
 /* Routing works in shared memory, and a convolution sees no further back than one run of rows. */
-enum { MAX_EXPERTS = 1024, MAX_SLOTS = 64, MAX_TAPS = ZN_MAX_STORING_ROWS + 1 };
+enum { MAX_EXPERTS = 1024, MAX_CHOICES = 64, MAX_TAPS = ZN_MAX_STORING_ROWS + 1 };
 
 enum { SAMPLE_STATIC_BYTES = 4096 }; /* for its reductions */
 
@@ -38,10 +38,10 @@ static bool claim_rows(const zn_graph *graph, const zn_node *node, zn_verdict *v
     return zn_decline(verdict, "a step has more than %d rows", MAX_ROWS);
 }
 
-static bool claim_routing(uint32_t experts, uint32_t slots, zn_verdict *verdict) {
-    if (experts <= MAX_EXPERTS && slots <= MAX_SLOTS) return true;
+static bool claim_routing(uint32_t experts, uint32_t choices, zn_verdict *verdict) {
+    if (experts <= MAX_EXPERTS && choices <= MAX_CHOICES) return true;
     return zn_decline(verdict, "there are more than %d experts, or %d for a token", MAX_EXPERTS,
-                      MAX_SLOTS);
+                      MAX_CHOICES);
 }
 
 bool zn_gpu_claim_node(const zn_capabilities *capabilities, const zn_gpu_target *target,
@@ -70,10 +70,10 @@ bool zn_gpu_claim_node(const zn_capabilities *capabilities, const zn_gpu_target 
         return zn_decline(verdict, "the scale is not positive");
     case ZN_OP_MOE_ROUTE: return claim_routing(columns, results, verdict);
     case ZN_OP_MOE_MATMUL: {
-        uint32_t slots = graph->values[node->inputs[2]]->columns;
+        uint32_t choices = graph->values[node->inputs[2]]->columns;
         const zn_value_desc *experts = graph->values[node->inputs[1]];
         return claim_columns(experts, verdict) &&
-               claim_routing(experts->rows / (results / slots), slots, verdict);
+               claim_routing(experts->rows / (results / choices), choices, verdict);
     }
     case ZN_OP_CAUSAL_CONV:
         return graph->values[node->inputs[2]]->rows < MAX_TAPS ||

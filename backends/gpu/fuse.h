@@ -36,7 +36,7 @@ typedef struct zn_gpu_attention {
     zn_gpu_norm q_norm, k_norm, v_norm; /* with one epsilon; the last has no weight */
     uint32_t frequencies, positions, pairing;
     float magnitude;
-    uint32_t slots, k_cache, v_cache;
+    uint32_t cells, k_cache, v_cache;
     uint32_t spans, pages; /* without an ATTENTION there are none, and `out` is the rotated q */
     float scale;
     uint32_t window, sinks, out;

@@ -6,7 +6,7 @@ static void take_write(fuser *f, uint32_t place, zn_gpu_attention *a) {
     f->taken[place] = true;
     a->k = node->inputs[0];
     a->v = node->inputs[1];
-    a->slots = node->inputs[2];
+    a->cells = node->inputs[2];
     a->k_cache = node->outputs[0];
     a->v_cache = node->outputs[1];
     a->head_dim = value_of(f, a->k_cache)->columns;
@@ -102,7 +102,7 @@ void zn_gpu_fuse_heads(fuser *f, uint32_t place) {
                           .sinks = ZN_NONE,
                           .frequencies = ZN_NONE,
                           .positions = ZN_NONE,
-                          .slots = ZN_NONE,
+                          .cells = ZN_NONE,
                           .k_cache = ZN_NONE,
                           .v_cache = ZN_NONE,
                           .spans = ZN_NONE,

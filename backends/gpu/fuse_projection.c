@@ -43,12 +43,12 @@ static bool take_glu(fuser *f, uint32_t place, zn_gpu_projection *p) {
 
 /* Moves *place to the ADD's, since its other operand may come later than the MATMUL. */
 static bool take_residual(fuser *f, uint32_t *place, zn_gpu_projection *p) {
-    uint32_t product = node_at(f, *place)->outputs[0], add = only_reader(f, product, ZN_OP_ADD);
+    uint32_t result = node_at(f, *place)->outputs[0], add = only_reader(f, result, ZN_OP_ADD);
     if (add == ZN_NONE || zn_node_attr(node_at(f, add), ZN_ATTR_SCALE, 1) != 1) return false;
     const zn_node *node = node_at(f, add);
     take_part(f, *place, p);
     f->taken[add] = true;
-    p->residual = node->inputs[node->inputs[0] == product];
+    p->residual = node->inputs[node->inputs[0] == result];
     p->parts[0].out = node->outputs[0];
     *place = add;
     return true;
@@ -74,10 +74,10 @@ static uint32_t find_input_norm(const fuser *f, uint32_t value) {
     const zn_node *norm = node_at(f, u->producer);
     if (norm->op != ZN_OP_NORM || head_dim_of(f, norm) != value_of(f, value)->columns)
         return ZN_NONE;
-    uint32_t products = 0;
+    uint32_t n_matmuls = 0;
     for (uint32_t i = u->producer + 1; i <= u->last_reader; i++)
-        products += multiplies_whole_rows(f, node_at(f, i), value) && movable(f, i);
-    return products == u->n_readers ? u->producer : ZN_NONE;
+        n_matmuls += multiplies_whole_rows(f, node_at(f, i), value) && movable(f, i);
+    return n_matmuls == u->n_readers ? u->producer : ZN_NONE;
 }
 
 void zn_gpu_fuse_projection(fuser *f, uint32_t place) {

@@ -19,34 +19,34 @@ static uint64_t end_of(const loan *l) {
     return start_of(l) + l->bytes;
 }
 
-static const zn_value_desc *source_of(const zn_graph *graph, const zn_gpu_piece *piece,
+static const zn_value_desc *source_of(const zn_graph *graph, const zn_gpu_slab *slab,
                                       uint32_t parity) {
-    bool second = parity && piece->copy.partner != ZN_NONE;
-    return graph->values[second ? piece->copy.partner : piece->copy.value];
+    bool second = parity && slab->copy.partner != ZN_NONE;
+    return graph->values[second ? slab->copy.partner : slab->copy.value];
 }
 
-/* Numbers the piece's rows without the padding of experts. Returns how many it has. */
-static uint32_t number_rows(const zn_graph *graph, const zn_gpu_piece *piece,
+/* Numbers the slab's rows without the padding of experts. Returns how many it has. */
+static uint32_t number_rows(const zn_graph *graph, const zn_gpu_slab *slab,
                             zn_gpu_rows_in_place *out) {
     *out = (zn_gpu_rows_in_place){
-        .first = piece->first_row, .rows = piece->rows, .shift = piece->copy.partner != ZN_NONE};
-    if (!piece->copy.experts) return piece->rows;
-    uint32_t padded = piece->whole_rows / piece->copy.experts;
-    out->rows = zn_gpu_copy_rows(graph, piece->copy);
-    out->first = piece->first_row / padded * out->rows;
-    return piece->rows / padded * out->rows;
+        .first = slab->first_row, .rows = slab->rows, .shift = slab->copy.partner != ZN_NONE};
+    if (!slab->copy.experts) return slab->rows;
+    uint32_t padded = slab->whole_rows / slab->copy.experts;
+    out->rows = zn_gpu_copy_rows(graph, slab->copy);
+    out->first = slab->first_row / padded * out->rows;
+    return slab->rows / padded * out->rows;
 }
 
-/* The bytes that the piece has of one of its sources. */
-static loan extent_of(const zn_graph *graph, const zn_gpu_piece *piece, uint32_t parity) {
+/* The bytes that the slab has of one of its sources. */
+static loan extent_of(const zn_graph *graph, const zn_gpu_slab *slab, uint32_t parity) {
     zn_gpu_rows_in_place numbers;
-    uint32_t count = number_rows(graph, piece, &numbers);
-    const zn_value_desc *v = source_of(graph, piece, parity);
+    uint32_t count = number_rows(graph, slab, &numbers);
+    const zn_value_desc *v = source_of(graph, slab, parity);
     const uint8_t *first = zn_weight_row(v, numbers.first >> numbers.shift);
     const uint8_t *last = zn_weight_row(v, (numbers.first + count - 1) >> numbers.shift);
     return (loan){.data = first,
                   .bytes = (uint64_t)(last - first) + zn_gpu_row_bytes(v, true),
-                  .needed = piece->in_place};
+                  .needed = slab->in_place};
 }
 
 static int by_start(const void *a, const void *b) {
@@ -60,7 +60,7 @@ zn_status zn_gpu_plan_loans(zn_program *p, zn_error *err) {
     if (!loans) return zn_module_out_of_memory(err);
     /* The vectors are copied, but are counted in here since they fill the gaps in a file. */
     for (size_t i = 0; i < 2 * w->count; i++)
-        loans[i] = extent_of(p->graph, &w->pieces[i / 2], i % 2);
+        loans[i] = extent_of(p->graph, &w->slabs[i / 2], i % 2);
     qsort(loans, 2 * w->count, sizeof *loans, by_start);
 
     /* No whole page lies in a smaller gap, so it is mapped. */
@@ -86,12 +86,12 @@ uint64_t zn_gpu_loan_bytes(const zn_gpu_weights *weights) {
     return bytes;
 }
 
-static zn_gpu_rows_in_place describe(const zn_program *p, const zn_gpu_piece *piece) {
+static zn_gpu_rows_in_place describe(const zn_program *p, const zn_gpu_slab *slab) {
     zn_gpu_rows_in_place d;
-    number_rows(p->graph, piece, &d);
+    number_rows(p->graph, slab, &d);
     for (uint32_t parity = 0; parity < 2; parity++) {
-        const zn_value_desc *v = source_of(p->graph, piece, parity);
-        loan rows = extent_of(p->graph, piece, parity);
+        const zn_value_desc *v = source_of(p->graph, slab, parity);
+        loan rows = extent_of(p->graph, slab, parity);
         const loan *l = p->weights.loans;
         while (start_of(l) > start_of(&rows) || end_of(l) < end_of(&rows)) l++;
         /* Row 0 may lie before the loan, and is then never read. */
@@ -116,10 +116,10 @@ zn_status zn_gpu_borrow_weights(zn_program *p, zn_error *err) {
                                      &submission, err);
     if (st != ZN_OK) return st;
     for (size_t i = 0; st == ZN_OK && i < w->count; i++) {
-        if (!w->pieces[i].in_place) continue;
-        zn_gpu_rows_in_place d = describe(p, &w->pieces[i]);
+        if (!w->slabs[i].in_place) continue;
+        zn_gpu_rows_in_place d = describe(p, &w->slabs[i]);
         uint8_t *staged = memcpy(submission->staging + i * sizeof d, &d, sizeof d);
-        st = device->driver->upload(device->context, zn_gpu_piece_address(w, &w->pieces[i]), staged,
+        st = device->driver->upload(device->context, zn_gpu_slab_address(w, &w->slabs[i]), staged,
                                     sizeof d, err);
     }
     zn_ticket ticket = 0;

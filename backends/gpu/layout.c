@@ -116,10 +116,10 @@ static zn_status lay_out_segment(zn_program *p, zn_gpu_segment *s, const bool *c
     if (st == ZN_OK)
         st = zn_gpu_fuse(graph, s->desc, carried, p->device->target->tuning.fuse, s->ops, &s->n_ops,
                          err);
-    s->first_piece = p->weights.count;
+    s->first_slab = p->weights.count;
     for (uint32_t i = 0; st == ZN_OK && i < s->n_ops; i++)
         st = place_operands(p, &s->ops[i], i, lives, err);
-    s->end_piece = p->weights.count;
+    s->end_slab = p->weights.count;
     s->streams = p->weights.pending.count > 0;
     if (st == ZN_OK) st = zn_gpu_weights_end_segment(&p->weights, p->device, err);
     if (st == ZN_OK) st = place_activations(p, s, carried, lives, err);

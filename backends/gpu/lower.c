@@ -28,7 +28,7 @@ zn_gpu_address zn_gpu_address_of(const zn_gpu_lowering *l, uint32_t value) {
     const zn_program *p = l->program;
     switch (zn_gpu_value(l, value)->kind) {
     case ZN_VALUE_WEIGHT:
-        return zn_gpu_piece_address(
+        return zn_gpu_slab_address(
             &p->weights, zn_gpu_weights_find(&p->weights, zn_gpu_simple_copy(value, false)));
     case ZN_VALUE_STATE: return zn_gpu_heap_address(&p->state_heap, p->states[value].place);
     default: return l->program->scratch + l->segment->offsets[value];

@@ -9,8 +9,8 @@ enum {
     HEADS_BATCH = 4,
     DECODE_ROWS = 4,     /* above this, rows of one span should share their reads of the cache */
     DECODE_SLOWNESS = 8, /* an operation of that kernel, against one in a matrix product */
-    MAX_DECODE_SHARES = 32,
-    MAX_PREFILL_SHARES = 16,
+    MAX_DECODE_SPLITS = 32,
+    MAX_PREFILL_SPLITS = 16,
 };
 
 typedef struct problem {
@@ -99,13 +99,13 @@ static void lower_heads(zn_gpu_lowering *l, problem p, zn_gpu_address q_out) {
     zn_gpu_constant_add(launch, "BATCH", HEADS_BATCH);
     cache_arguments(l, launch, a, zn_gpu_address_of(l, a->q));
     transform_arguments(l, launch, a);
-    zn_gpu_value_argument(l, launch, "cells", a->slots);
+    zn_gpu_value_argument(l, launch, "cells", a->cells);
     zn_gpu_address_argument(launch, "q_out", q_out);
     uint64_t jobs = zn_ceil_div(p.q_heads, HEADS_BATCH) + 2 * zn_ceil_div(p.kv_heads, HEADS_BATCH);
     zn_gpu_grid(launch, p.rows, zn_ceil_div(jobs, HEADS_JOBS), 1);
 }
 
-static uint32_t choose_shares(const problem *p, uint64_t jobs, uint32_t most) {
+static uint32_t choose_splits(const problem *p, uint64_t jobs, uint32_t most) {
     return (uint32_t)zn_max(1, zn_min(p->blocks / jobs, most));
 }
 
@@ -125,7 +125,7 @@ static void lower_decode(zn_gpu_lowering *l, const problem *p, bool fused, zn_gp
     attention_arguments(l, launch, p, heads, value_dim);
     launch->cuts_along_z = true;
     if (!fused) launch->operations *= DECODE_SLOWNESS;
-    zn_gpu_grid(launch, choose_shares(p, jobs_a_row * p->rows, MAX_DECODE_SHARES), jobs_a_row,
+    zn_gpu_grid(launch, choose_splits(p, jobs_a_row * p->rows, MAX_DECODE_SPLITS), jobs_a_row,
                 p->rows);
 }
 
@@ -140,14 +140,14 @@ static bool lower_prefill(zn_gpu_lowering *l, const problem *p, uint32_t span_di
     uint64_t runs =
         (queries + (uint64_t)zn_gpu_rows(l, span_dim) * (shape.queries - 1)) / shape.queries;
     uint32_t slices = p->kv_heads * (p->cache.padded / shape.value_dim);
-    uint32_t shares = choose_shares(p, runs * slices, shape.can_share ? MAX_PREFILL_SHARES : 1);
+    uint32_t splits = choose_splits(p, runs * slices, shape.can_split ? MAX_PREFILL_SPLITS : 1);
     zn_gpu_launch *launch = zn_gpu_emit(l, p->op, &spec);
     head_constants(l, launch, p, false);
-    zn_gpu_constant_add(launch, "SHARED_OUT", shares > 1);
+    zn_gpu_constant_add(launch, "SPLIT_KV", splits > 1);
     cache_arguments(l, launch, &p->op->attention, q);
     attention_arguments(l, launch, p, shape.queries, shape.value_dim);
     zn_gpu_address_argument(launch, "n_spans", zn_gpu_dim_address(l, span_dim));
-    zn_gpu_grid(launch, slices, runs, shares);
+    zn_gpu_grid(launch, slices, runs, splits);
     return true;
 }
 

@@ -8,37 +8,37 @@
 /* Rows of one of the op's matrices. */
 typedef struct part {
     uint32_t index; /* in the op */
-    const zn_gpu_piece *piece;
-    uint32_t type, rows, tiles, window, blocks; /* of one expert, if it has them */
+    const zn_gpu_slab *slab;
+    uint32_t type, rows, tiles, footprint, blocks; /* of one expert, if it has them */
 } part;
 
 /* What one launch multiplies. */
 typedef struct problem {
     const zn_gpu_op *op;
     uint32_t tokens, columns, units, n_parts;
-    uint32_t slots;  /* the experts that a token goes through, or 1 */
-    uint32_t window; /* the largest of the parts' */
+    uint32_t choices;   /* the experts that a token goes through, or 1 */
+    uint32_t footprint; /* the largest of the parts' */
     part parts[ZN_GPU_MAX_PARTS];
 } problem;
 
-static const zn_gpu_piece *first_piece(const zn_gpu_lowering *l, const zn_gpu_projection *op,
-                                       uint32_t index) {
+static const zn_gpu_slab *first_slab(const zn_gpu_lowering *l, const zn_gpu_projection *op,
+                                     uint32_t index) {
     return zn_gpu_weights_find(&l->program->weights, zn_gpu_part_copy(op, index));
 }
 
 static void add_part(const zn_gpu_lowering *l, problem *p, uint32_t index,
-                     const zn_gpu_piece *piece) {
-    uint32_t type = zn_gpu_value(l, piece->copy.value)->type;
+                     const zn_gpu_slab *slab) {
+    uint32_t type = zn_gpu_value(l, slab->copy.value)->type;
     uint32_t rows =
-        piece->copy.experts ? zn_gpu_copy_rows(l->program->graph, piece->copy) : piece->rows;
+        slab->copy.experts ? zn_gpu_copy_rows(l->program->graph, slab->copy) : slab->rows;
     part *added = &p->parts[p->n_parts++];
     *added = (part){.index = index,
-                    .piece = piece,
+                    .slab = slab,
                     .type = type,
                     .rows = rows,
                     .tiles = (uint32_t)zn_ceil_div(rows, ZN_GPU_TILE_ROWS),
-                    .window = zn_gpu_unit_load_bytes(type)};
-    p->window = (uint32_t)zn_max(p->window, added->window);
+                    .footprint = zn_gpu_unit_footprint(type)};
+    p->footprint = (uint32_t)zn_max(p->footprint, added->footprint);
 }
 
 static uint32_t total_blocks(const problem *p) {
@@ -49,8 +49,8 @@ static void input_constants(const zn_gpu_lowering *l, zn_gpu_launch *launch, con
                             bool normalises) {
     const zn_gpu_projection *op = &p->op->projection;
     const zn_gpu_norm *norm = &op->norm;
-    zn_gpu_constant_add(launch, "SLOTS", op->experts ? p->slots : 0);
-    zn_gpu_constant_add(launch, "SLOT_INPUTS", zn_gpu_value(l, op->x)->columns != p->columns);
+    zn_gpu_constant_add(launch, "CHOICES", op->experts ? p->choices : 0);
+    zn_gpu_constant_add(launch, "CHOICE_INPUTS", zn_gpu_value(l, op->x)->columns != p->columns);
     zn_gpu_constant_add(launch, "COLUMNS", p->columns);
     zn_gpu_constant_add(launch, "NORM", normalises && norm->present);
     zn_gpu_constant_add(launch, "NORM_WEIGHT", normalises && norm->weight != ZN_NONE);
@@ -63,11 +63,11 @@ static void input_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch, con
     zn_gpu_float_argument(launch, "epsilon", op->norm.epsilon);
 }
 
-/* A value with an element for each of the matrix's outputs, from the piece's first on. */
+/* A value with an element for each of the matrix's outputs, from the slab's first on. */
 static void output_argument(const zn_gpu_lowering *l, zn_gpu_launch *launch, const char *name,
-                            const zn_gpu_piece *piece, uint32_t value) {
+                            const zn_gpu_slab *slab, uint32_t value) {
     uint64_t skipped =
-        piece->copy.experts ? 0 : piece->first_row / (piece->copy.partner == ZN_NONE ? 1 : 2);
+        slab->copy.experts ? 0 : slab->first_row / (slab->copy.partner == ZN_NONE ? 1 : 2);
     zn_gpu_address_argument(
         launch, name, value == ZN_NONE ? 0 : zn_gpu_address_of(l, value) + skipped * sizeof(float));
 }
@@ -75,8 +75,8 @@ static void output_argument(const zn_gpu_lowering *l, zn_gpu_launch *launch, con
 /* Experts are one part, and the launch has those of them that the part's rows hold. */
 static void expert_range_arguments(zn_gpu_launch *launch, const part *only) {
     uint32_t padded_rows = only->tiles * ZN_GPU_TILE_ROWS;
-    zn_gpu_int_argument(launch, "first_expert", only->piece->first_row / padded_rows);
-    zn_gpu_int_argument(launch, "n_experts", only->piece->rows / padded_rows);
+    zn_gpu_int_argument(launch, "first_expert", only->slab->first_row / padded_rows);
+    zn_gpu_int_argument(launch, "n_experts", only->slab->rows / padded_rows);
 }
 
 /* Sets the constants and arguments that the matvec and the GEMM share. */
@@ -97,22 +97,22 @@ static void describe_parts(const zn_gpu_lowering *l, zn_gpu_launch *launch, cons
         zn_gpu_constant_add(launch, names[i].blocks, own->blocks);
         if (i >= p->n_parts) continue;
         zn_gpu_address_argument(launch, names[i].weights,
-                                zn_gpu_piece_address(&l->program->weights, own->piece));
-        output_argument(l, launch, names[i].bias, own->piece, op->parts[own->index].bias);
-        output_argument(l, launch, names[i].result, own->piece, op->parts[own->index].out);
+                                zn_gpu_slab_address(&l->program->weights, own->slab));
+        output_argument(l, launch, names[i].bias, own->slab, op->parts[own->index].bias);
+        output_argument(l, launch, names[i].result, own->slab, op->parts[own->index].out);
         bias |= op->parts[own->index].bias != ZN_NONE;
     }
     if (op->experts) expert_range_arguments(launch, &p->parts[0]);
-    const zn_gpu_piece *piece = p->parts[0].piece;
+    const zn_gpu_slab *slab = p->parts[0].slab;
     zn_gpu_constant_add(launch, "WHOLE_ROWS",
-                        !op->experts && piece->rows < piece->whole_rows ? piece->whole_rows : 0);
+                        !op->experts && slab->rows < slab->whole_rows ? slab->whole_rows : 0);
     zn_gpu_constant_add(launch, "BIAS", bias);
     zn_gpu_constant_add(launch, "GLU", op->up_weight == ZN_NONE ? 0 : 1 + op->activation);
     zn_gpu_constant_add(launch, "RESIDUAL", op->residual != ZN_NONE);
-    output_argument(l, launch, "up_bias", piece, op->up_bias);
-    output_argument(l, launch, "residual", piece, op->residual);
+    output_argument(l, launch, "up_bias", slab, op->up_bias);
+    output_argument(l, launch, "residual", slab, op->residual);
     for (uint32_t i = 0; i < p->n_parts; i++)
-        launch->operations += 2 * (uint64_t)p->tokens * p->slots * p->columns * p->parts[i].rows;
+        launch->operations += 2 * (uint64_t)p->tokens * p->choices * p->columns * p->parts[i].rows;
 }
 
 /* An input as PACK leaves it, and for each token the factor that restores its products. */
@@ -155,7 +155,7 @@ static void lower_pack(zn_gpu_lowering *l, const problem *p, packed_input to, zn
 /* ---- The matrix-vector kernel ---- */
 
 static uint64_t busiest_block_bytes(const part *p) {
-    return zn_ceil_div(p->tiles, p->blocks) * p->window;
+    return zn_ceil_div(p->tiles, p->blocks) * p->footprint;
 }
 
 /* Gives each block to the part whose blocks have the most to read. */
@@ -199,18 +199,18 @@ static uint32_t most_phases(const zn_gpu_target *target, const problem *p) {
     return phases;
 }
 
-/* With experts, each slot of each token is a product of its own, while few would share an expert.
+/* With experts, each choice of each token is a product of its own, while few would share an expert.
  */
 static bool lower_matvec(zn_gpu_lowering *l, problem *p) {
     const zn_device *device = l->program->device;
     const zn_gpu_projection *op = &p->op->projection;
     uint32_t most = device->target->tuning.matvec_tokens,
-             products = op->experts ? p->tokens * p->slots : 1;
-    if (most && op->experts) most = (uint32_t)zn_max(zn_min(most, 4), op->experts / p->slots);
+             n_matmuls = op->experts ? p->tokens * p->choices : 1;
+    if (most && op->experts) most = (uint32_t)zn_max(zn_min(most, 4), op->experts / p->choices);
     if (p->tokens > most) return false;
     zn_gpu_matvec_problem asked = {.tokens = op->experts ? 1 : zn_gpu_bucket(p->tokens),
                                    .units = p->units,
-                                   .window = p->window,
+                                   .footprint = p->footprint,
                                    .phases = most_phases(device->target, p),
                                    .block_types = true,
                                    .previous =
@@ -221,7 +221,7 @@ static bool lower_matvec(zn_gpu_lowering *l, problem *p) {
     zn_gpu_spec spec = {.id = ZN_GPU_MATVEC};
     uint32_t blocks = device->driver->geometry->matvec(device->target, &asked, &spec);
     if (blocks == 0) return false;
-    share_blocks(p, blocks / products);
+    share_blocks(p, blocks / n_matmuls);
 
     bool packs = asked.input != ZN_GPU_INPUT_F32;
     packed_input packed = {0};
@@ -239,7 +239,7 @@ static bool lower_matvec(zn_gpu_lowering *l, problem *p) {
         input_arguments(l, launch, p);
     zn_gpu_constant_add(launch, "TOKENS", asked.tokens);
     zn_gpu_constant_add(launch, "SPLIT", choose_split(p, &asked, spec.threads / 32));
-    zn_gpu_grid(launch, total_blocks(p), p->slots, op->experts ? p->tokens : 1);
+    zn_gpu_grid(launch, total_blocks(p), p->choices, op->experts ? p->tokens : 1);
     return true;
 }
 
@@ -263,7 +263,8 @@ static uint64_t estimate(const problem *p, const gemm_plan *g, uint32_t processo
 /* Each expert's tokens are padded to whole blocks: by half a block on average, and at worst by all
  * but one token. */
 static uint32_t blocks_across(const problem *p, uint32_t block_tokens, bool at_worst) {
-    uint64_t rows = (uint64_t)p->tokens * p->slots, busy = zn_min(p->op->projection.experts, rows);
+    uint64_t rows = (uint64_t)p->tokens * p->choices,
+             busy = zn_min(p->op->projection.experts, rows);
     if (busy == 0) return (uint32_t)zn_ceil_div(rows, block_tokens);
     return (uint32_t)(at_worst ? (rows + busy * (block_tokens - 1)) / block_tokens
                                : zn_max(busy, rows / block_tokens + busy / 2));
@@ -272,7 +273,7 @@ static uint32_t blocks_across(const problem *p, uint32_t block_tokens, bool at_w
 static gemm_plan choose_gemm(const zn_device *device, const problem *p) {
     const zn_gpu_target *target = device->target;
     zn_gpu_gemm_shape shapes[ZN_GPU_MAX_GEMM_SHAPES];
-    uint32_t n = device->driver->geometry->gemm(target, p->window, shapes);
+    uint32_t n = device->driver->geometry->gemm(target, p->footprint, shapes);
     uint32_t forced = target->tuning.gemm_shape <= n ? target->tuning.gemm_shape : 0;
     gemm_plan best = {.cost = UINT64_MAX};
     for (uint32_t i = forced ? forced - 1 : 0; i < (forced ? forced : n); i++) {
@@ -298,7 +299,7 @@ static gemm_plan choose_gemm(const zn_device *device, const problem *p) {
 /* Where the GEMM's tokens come from, once they are grouped by expert. All null without experts. */
 typedef struct grouping {
     zn_gpu_address table;  /* for each block across: its expert, and how many tokens it has */
-    zn_gpu_address places; /* for each slot of each token: its place among the GEMM's tokens */
+    zn_gpu_address places; /* for each choice of each token: its place among the GEMM's tokens */
     zn_gpu_address order;  /* the reverse */
 } grouping;
 
@@ -307,13 +308,13 @@ static grouping group_by_expert(zn_gpu_lowering *l, const problem *p, const gemm
     grouping made = {0};
     if (!op->experts) return made;
     made.table = zn_gpu_workspace(l, (uint64_t)g->blocks_across * 2 * sizeof(int32_t));
-    made.places = zn_gpu_workspace(l, (uint64_t)p->tokens * p->slots * sizeof(int32_t));
+    made.places = zn_gpu_workspace(l, (uint64_t)p->tokens * p->choices * sizeof(int32_t));
     made.order =
         zn_gpu_workspace(l, (uint64_t)g->blocks_across * g->shape.tokens * sizeof(int32_t));
     zn_gpu_launch *launch =
         zn_gpu_emit_kernel(l, p->op, ZN_GPU_GROUP_EXPERTS, l->program->device->target->max_threads);
     zn_gpu_constant_add(launch, "EXPERTS", op->experts);
-    zn_gpu_constant_add(launch, "SLOTS", p->slots);
+    zn_gpu_constant_add(launch, "CHOICES", p->choices);
     zn_gpu_value_argument(l, launch, "expert_ids", op->ids);
     zn_gpu_address_argument(launch, "expert_table", made.table);
     zn_gpu_address_argument(launch, "places", made.places);
@@ -327,11 +328,12 @@ static grouping group_by_expert(zn_gpu_lowering *l, const problem *p, const gemm
 static void lower_gemm(zn_gpu_lowering *l, problem *p) {
     const zn_device *device = l->program->device;
     gemm_plan g = choose_gemm(device, p);
-    uint64_t sums = (uint64_t)g.blocks_across * g.shape.tokens * g.blocks_down * g.shape.tiles *
-                    ZN_GPU_TILE_ROWS;
+    uint64_t n_results = (uint64_t)g.blocks_across * g.shape.tokens * g.blocks_down *
+                         g.shape.tiles * ZN_GPU_TILE_ROWS;
     packed_input packed =
         reserve_packed(l, p, g.shape.input, (uint64_t)g.blocks_across * g.shape.tokens);
-    zn_gpu_address partials = zn_gpu_workspace(l, g.split > 1 ? sums * g.split * sizeof(float) : 0);
+    zn_gpu_address partials =
+        zn_gpu_workspace(l, g.split > 1 ? n_results * g.split * sizeof(float) : 0);
 
     grouping groups = group_by_expert(l, p, &g);
     lower_pack(l, p, packed, groups.places, g.shape.headroom);
@@ -341,7 +343,7 @@ static void lower_gemm(zn_gpu_lowering *l, problem *p) {
     zn_gpu_launch *gemm = zn_gpu_emit(l, p->op, &g.shape.spec);
     describe_parts(l, gemm, p);
     input_constants(l, gemm, p, false);
-    zn_gpu_constant_add(gemm, "SHARED_OUT", g.split > 1);
+    zn_gpu_constant_add(gemm, "SPLIT_K", g.split > 1);
     packed_arguments(gemm, packed);
     zn_gpu_address_argument(gemm, "expert_table", groups.table);
     zn_gpu_address_argument(gemm, "order", groups.order);
@@ -383,24 +385,24 @@ void zn_gpu_lower_projection(zn_gpu_lowering *l, const zn_gpu_op *op) {
     const zn_gpu_projection *projection = &op->projection;
     problem empty = {.op = op,
                      .tokens = zn_gpu_rows(l, op->dim),
-                     .slots = projection->experts ? zn_gpu_value(l, projection->ids)->columns : 1,
+                     .choices = projection->experts ? zn_gpu_value(l, projection->ids)->columns : 1,
                      .columns = zn_gpu_value(l, projection->parts[0].weight)->columns};
     empty.units = (uint32_t)zn_ceil_div(empty.columns, ZN_GPU_UNIT_COLUMNS);
     if (projection->precise) {
         lower_precise(l, &empty);
         return;
     }
-    /* Whole matrices share a launch. One that is in pieces takes a launch for each. */
+    /* Whole matrices share a launch. One that is in slabs takes a launch for each. */
     problem together = empty;
     for (uint32_t i = 0; i < projection->n_parts; i++) {
-        const zn_gpu_piece *piece = first_piece(l, projection, i);
-        if (piece->rows == piece->whole_rows) {
-            add_part(l, &together, i, piece);
+        const zn_gpu_slab *slab = first_slab(l, projection, i);
+        if (slab->rows == slab->whole_rows) {
+            add_part(l, &together, i, slab);
             continue;
         }
-        for (; piece; piece = zn_gpu_next_piece(piece)) {
+        for (; slab; slab = zn_gpu_next_slab(slab)) {
             problem alone = empty;
-            add_part(l, &alone, i, piece);
+            add_part(l, &alone, i, slab);
             lower_problem(l, &alone);
         }
     }

@@ -30,16 +30,16 @@ static void describe_fused_tail(const zn_gpu_lowering *l, zn_gpu_launch *launch,
 static void lower_embed(zn_gpu_lowering *l, const zn_gpu_op *op) {
     uint32_t table = op->node->inputs[0], columns = zn_gpu_value(l, table)->columns;
     const zn_gpu_weights *weights = &l->program->weights;
-    for (const zn_gpu_piece *piece = zn_gpu_weights_find(weights, zn_gpu_simple_copy(table, true));
-         piece; piece = zn_gpu_next_piece(piece)) {
+    for (const zn_gpu_slab *slab = zn_gpu_weights_find(weights, zn_gpu_simple_copy(table, true));
+         slab; slab = zn_gpu_next_slab(slab)) {
         zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, ZN_GPU_EMBED, BLOCK_THREADS);
         zn_gpu_constant_add(launch, "TYPE", zn_gpu_value(l, table)->type);
         zn_gpu_constant_add(launch, "COLUMNS", columns);
-        zn_gpu_address_argument(launch, "table", zn_gpu_piece_address(weights, piece));
+        zn_gpu_address_argument(launch, "table", zn_gpu_slab_address(weights, slab));
         zn_gpu_value_argument(l, launch, "ids", op->node->inputs[1]);
         zn_gpu_value_argument(l, launch, "result", op->node->outputs[0]);
-        zn_gpu_int_argument(launch, "first_id", piece->first_row);
-        zn_gpu_int_argument(launch, "n_ids", piece->rows);
+        zn_gpu_int_argument(launch, "first_id", slab->first_row);
+        zn_gpu_int_argument(launch, "n_ids", slab->rows);
         zn_gpu_float_argument(launch, "scale", (float)zn_node_attr(op->node, ZN_ATTR_SCALE, 1));
         zn_gpu_grid(launch, zn_gpu_rows(l, op->dim),
                     zn_ceil_div(columns, (uint64_t)ZN_GPU_UNIT_COLUMNS * BLOCK_WARPS), 1);
@@ -79,7 +79,7 @@ static void lower_route(zn_gpu_lowering *l, const zn_gpu_op *op) {
         zn_gpu_emit_kernel(l, op, ZN_GPU_ROUTE, experts > BLOCK_THREADS ? 256 : BLOCK_THREADS);
     zn_gpu_constant_add(launch, "EXPERTS", experts);
     zn_gpu_constant_add(launch, "SCALED", zn_node_input(node, 1) != ZN_NONE);
-    zn_gpu_constant_add(launch, "SLOTS", zn_gpu_value(l, node->outputs[0])->columns);
+    zn_gpu_constant_add(launch, "CHOICES", zn_gpu_value(l, node->outputs[0])->columns);
     ZN_GPU_INPUT_ARGUMENTS(l, launch, node, "logits", "scales");
     zn_gpu_value_argument(l, launch, "ids", node->outputs[0]);
     zn_gpu_value_argument(l, launch, "shares", node->outputs[1]);
@@ -90,7 +90,7 @@ static void lower_combine(zn_gpu_lowering *l, const zn_gpu_op *op) {
     uint32_t columns = zn_gpu_value(l, op->node->outputs[0])->columns;
     zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, ZN_GPU_COMBINE, BLOCK_THREADS);
     zn_gpu_constant_add(launch, "COLUMNS", columns);
-    zn_gpu_constant_add(launch, "SLOTS", zn_gpu_value(l, op->node->inputs[1])->columns);
+    zn_gpu_constant_add(launch, "CHOICES", zn_gpu_value(l, op->node->inputs[1])->columns);
     zn_gpu_constant_add(launch, "SHARED_EXPERT", zn_node_input(op->node, 2) != ZN_NONE);
     ZN_GPU_INPUT_ARGUMENTS(l, launch, op->node, "x", "shares", "shared_result", "gate");
     describe_fused_tail(l, launch, op);
@@ -136,14 +136,14 @@ static void lower_sample(zn_gpu_lowering *l, const zn_gpu_op *op) {
     zn_gpu_grid(scan, rows, zn_ceil_div(chunks, BLOCK_WARPS), 1);
 
     uint32_t threads = (uint32_t)zn_min(SAMPLE_THREADS, l->program->device->target->max_threads);
-    zn_gpu_launch *draw = zn_gpu_emit_kernel(l, op, ZN_GPU_SAMPLE_DRAW, threads);
-    draw->spec.shared_bytes = zn_gpu_sample_shared_bytes(vocabulary);
-    zn_gpu_constant_add(draw, "VOCABULARY", vocabulary);
-    zn_gpu_value_argument(l, draw, "controls", node->inputs[1]);
-    zn_gpu_address_argument(draw, "edited", edited);
-    zn_gpu_address_argument(draw, "summaries", summaries);
-    zn_gpu_value_argument(l, draw, "result", node->outputs[0]);
-    zn_gpu_grid(draw, rows, 1, 1);
+    zn_gpu_launch *sampler = zn_gpu_emit_kernel(l, op, ZN_GPU_SAMPLE_DRAW, threads);
+    sampler->spec.shared_bytes = zn_gpu_sample_shared_bytes(vocabulary);
+    zn_gpu_constant_add(sampler, "VOCABULARY", vocabulary);
+    zn_gpu_value_argument(l, sampler, "controls", node->inputs[1]);
+    zn_gpu_address_argument(sampler, "edited", edited);
+    zn_gpu_address_argument(sampler, "summaries", summaries);
+    zn_gpu_value_argument(l, sampler, "result", node->outputs[0]);
+    zn_gpu_grid(sampler, rows, 1, 1);
 }
 
 void zn_gpu_lower_rows(zn_gpu_lowering *l, const zn_gpu_op *op) {

@@ -6,9 +6,9 @@
 
 #include "lower.h"
 
-/* An op takes at most three launches, or three for each piece of its matrices. */
+/* An op takes at most three launches, or three for each slab of its matrices. */
 static zn_gpu_launch *allocate_launches(const zn_program *p, size_t n_ops) {
-    size_t each = p->weights.most_pieces > 1 ? 3 * ZN_GPU_MAX_PARTS * p->weights.most_pieces : 3;
+    size_t each = p->weights.most_slabs > 1 ? 3 * ZN_GPU_MAX_PARTS * p->weights.most_slabs : 3;
     return malloc((n_ops * each + 1) * sizeof(zn_gpu_launch));
 }
 

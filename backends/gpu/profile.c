@@ -57,13 +57,13 @@ static uint64_t packing_bytes(const zn_graph *graph, const zn_gpu_op *op, const 
                               zn_gpu_input_form form) {
     uint64_t unit_bytes = zn_gpu_input_unit_bytes(form);
     const zn_gpu_projection *p = &op->projection;
-    uint64_t slots = p->experts ? graph->values[p->ids]->columns : 1;
-    return dims[op->dim] *
-           (graph->values[p->x]->columns * sizeof(float) +
-            slots * graph->values[p->parts[0].weight]->columns * unit_bytes / ZN_GPU_UNIT_COLUMNS);
+    uint64_t choices = p->experts ? graph->values[p->ids]->columns : 1;
+    return dims[op->dim] * (graph->values[p->x]->columns * sizeof(float) +
+                            choices * graph->values[p->parts[0].weight]->columns * unit_bytes /
+                                ZN_GPU_UNIT_COLUMNS);
 }
 
-/* The launches of a matrix that is in pieces share its nodes by their arithmetic. */
+/* The launches of a matrix that is in slabs share its nodes by their arithmetic. */
 static double share_of(const zn_gpu_launch *launch, const zn_gpu_launch *all, size_t n) {
     uint64_t total = 0;
     for (size_t i = 0; i < n; i++)

@@ -22,9 +22,9 @@ typedef struct zn_gpu_segment {
     /* For each dimension: ZN_NONE if launches do not depend on it; else a dimension, perhaps
      * itself, whose equality to it they depend on too. */
     uint32_t *keyed_with;
-    size_t first_piece, end_piece; /* of the weights: those that no earlier segment has */
-    bool streams;                  /* some of them */
-    struct zn_gpu_plan *plans;     /* the most recently used first */
+    size_t first_slab, end_slab; /* of the weights: those that no earlier segment has */
+    bool streams;                /* some of them */
+    struct zn_gpu_plan *plans;   /* the most recently used first */
 } zn_gpu_segment;
 
 /* A state value's pages lie together. */

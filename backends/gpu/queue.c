@@ -21,7 +21,7 @@ static zn_status lose(zn_gpu_queue *queue, const zn_error *cause) {
 
 static zn_gpu_submission *find(zn_gpu_queue *queue, zn_ticket ticket) {
     for (size_t i = 0; i < ZN_GPU_MAX_IN_FLIGHT; i++)
-        if (queue->slots[i].ticket == ticket) return &queue->slots[i];
+        if (queue->submissions[i].ticket == ticket) return &queue->submissions[i];
     return NULL;
 }
 
@@ -112,7 +112,7 @@ zn_status zn_gpu_queue_diagnose(zn_device *device, zn_status status, zn_error *e
 
 void zn_gpu_queue_release(zn_device *device) {
     for (size_t i = 0; i < ZN_GPU_MAX_IN_FLIGHT; i++) {
-        zn_gpu_submission *s = &device->queue.slots[i];
+        zn_gpu_submission *s = &device->queue.submissions[i];
         if (s->fence) device->driver->release_fence(device->context, s->fence);
         if (s->staging) device->driver->release_host(device->context, s->staging);
         free(s->deliveries);

@@ -22,7 +22,7 @@ typedef struct zn_gpu_submission {
 } zn_gpu_submission;
 
 typedef struct zn_gpu_queue {
-    zn_gpu_submission slots[ZN_GPU_MAX_IN_FLIGHT];
+    zn_gpu_submission submissions[ZN_GPU_MAX_IN_FLIGHT];
     zn_ticket issued, completed;
     bool lost;
     zn_error loss;

@@ -12,21 +12,21 @@
 enum { LOAD_CHUNK_BYTES = 32 << 20, LOAD_CHUNKS = 2, THREAD_BYTES = 128 << 10 };
 enum { MAX_CHUNK_TILES = 65535, REPACK_WARPS = 4 };
 
-static uint64_t chunk_rows(const zn_program *p, const zn_gpu_piece *piece) {
-    uint64_t bytes = piece->streamed ? (uint64_t)p->device->target->tuning.stream_chunk_kib << 10
-                                     : LOAD_CHUNK_BYTES;
-    uint64_t row_bytes = zn_gpu_row_bytes(p->graph->values[piece->copy.value], piece->copy.tiled);
+static uint64_t chunk_rows(const zn_program *p, const zn_gpu_slab *slab) {
+    uint64_t bytes = slab->streamed ? (uint64_t)p->device->target->tuning.stream_chunk_kib << 10
+                                    : LOAD_CHUNK_BYTES;
+    uint64_t row_bytes = zn_gpu_row_bytes(p->graph->values[slab->copy.value], slab->copy.tiled);
     uint64_t tiles = zn_max(1, zn_min(bytes / (ZN_GPU_TILE_ROWS * row_bytes), MAX_CHUNK_TILES));
-    return zn_min(piece->rows, ZN_GPU_TILE_ROWS * tiles);
+    return zn_min(slab->rows, ZN_GPU_TILE_ROWS * tiles);
 }
 
 uint64_t zn_gpu_staging_bytes(const zn_program *p, bool streamed) {
     uint64_t bytes = 0;
     for (size_t i = 0; i < p->weights.count; i++) {
-        const zn_gpu_piece *piece = &p->weights.pieces[i];
-        const zn_value_desc *v = p->graph->values[piece->copy.value];
-        if (piece->streamed == streamed && !piece->in_place)
-            bytes = zn_max(bytes, chunk_rows(p, piece) * zn_gpu_row_bytes(v, piece->copy.tiled));
+        const zn_gpu_slab *slab = &p->weights.slabs[i];
+        const zn_value_desc *v = p->graph->values[slab->copy.value];
+        if (slab->streamed == streamed && !slab->in_place)
+            bytes = zn_max(bytes, chunk_rows(p, slab) * zn_gpu_row_bytes(v, slab->copy.tiled));
     }
     return zn_round_up(bytes, ZN_GPU_ALIGNMENT);
 }
@@ -115,34 +115,34 @@ static zn_status upload_chunk(uploader *u, chunk *c, const zn_gpu_launch *repack
     return zn_gpu_submission_end(device, submission, st, &ticket, err);
 }
 
-static zn_status upload_piece(uploader *u, const zn_gpu_piece *piece, zn_error *err) {
+static zn_status upload_slab(uploader *u, const zn_gpu_slab *slab, zn_error *err) {
     const zn_program *p = u->program;
     const zn_host *host = p->device->host;
-    const zn_value_desc *v = p->graph->values[piece->copy.value];
+    const zn_value_desc *v = p->graph->values[slab->copy.value];
     chunk c = {.host = host,
                .sources = {v},
-               .tiled = piece->copy.tiled,
+               .tiled = slab->copy.tiled,
                .n_sources = 1,
-               .expert_rows = zn_gpu_copy_rows(p->graph, piece->copy),
-               .row_bytes = zn_gpu_row_bytes(v, piece->copy.tiled)};
+               .expert_rows = zn_gpu_copy_rows(p->graph, slab->copy),
+               .row_bytes = zn_gpu_row_bytes(v, slab->copy.tiled)};
     c.padded_rows = (uint32_t)zn_round_up(c.expert_rows, ZN_GPU_TILE_ROWS);
-    if (piece->copy.partner != ZN_NONE)
-        c.sources[c.n_sources++] = p->graph->values[piece->copy.partner];
+    if (slab->copy.partner != ZN_NONE)
+        c.sources[c.n_sources++] = p->graph->values[slab->copy.partner];
     zn_gpu_launch repack = repack_launch(v);
     zn_status st = c.tiled ? zn_gpu_kernels_resolve(p->device, &repack, 1, err) : ZN_OK;
 
-    for (uint32_t row = 0; st == ZN_OK && row < piece->rows; row += c.rows) {
-        if (!piece->streamed &&
+    for (uint32_t row = 0; st == ZN_OK && row < slab->rows; row += c.rows) {
+        if (!slab->streamed &&
             !host->progress("loading weights", u->done_bytes, p->weights.heap.bytes))
             return zn_fail(err, ZN_CANCELLED, "loading was cancelled");
-        c.first_row = piece->first_row + row;
-        c.rows = (uint32_t)zn_min(piece->rows - row, chunk_rows(p, piece));
+        c.first_row = slab->first_row + row;
+        c.rows = (uint32_t)zn_min(slab->rows - row, chunk_rows(p, slab));
         zn_gpu_address dst =
-            zn_gpu_piece_address(&p->weights, piece) + zn_gpu_device_bytes(v, c.tiled, row);
+            zn_gpu_slab_address(&p->weights, slab) + zn_gpu_device_bytes(v, c.tiled, row);
         st = upload_chunk(u, &c, c.tiled ? &repack : NULL, dst, err);
         u->done_bytes += zn_gpu_device_bytes(v, c.tiled, c.rows);
     }
-    if (st != ZN_OK || piece->streamed || zn_gpu_next_piece(piece)) return st;
+    if (st != ZN_OK || slab->streamed || zn_gpu_next_slab(slab)) return st;
     for (uint32_t i = 0; i < c.n_sources; i++) {
         const uint8_t *first = c.sources[i]->data, *last = zn_weight_row(c.sources[i], v->rows - 1);
         host->weights_copied(first, (uint64_t)(last - first) + zn_gpu_row_bytes(v, true));
@@ -151,8 +151,8 @@ static zn_status upload_piece(uploader *u, const zn_gpu_piece *piece, zn_error *
 }
 
 /* So that no run waits for the compiler. */
-static zn_status prepare_to_stream(const zn_program *p, const zn_gpu_piece *piece, zn_error *err) {
-    zn_gpu_launch repack = repack_launch(p->graph->values[piece->copy.value]);
+static zn_status prepare_to_stream(const zn_program *p, const zn_gpu_slab *slab, zn_error *err) {
+    zn_gpu_launch repack = repack_launch(p->graph->values[slab->copy.value]);
     return zn_gpu_kernels_resolve(p->device, &repack, 1, err);
 }
 
@@ -166,9 +166,9 @@ zn_status zn_gpu_upload_weights(zn_program *p, zn_error *err) {
     if (st == ZN_OK) st = zn_gpu_heap_allocate(&weights->region, p->device, err);
     if (st == ZN_OK) st = zn_gpu_borrow_weights(p, err);
     for (size_t i = 0; st == ZN_OK && i < weights->count; i++) {
-        const zn_gpu_piece *piece = &weights->pieces[i];
-        if (piece->in_place) continue;
-        st = piece->streamed ? prepare_to_stream(p, piece, err) : upload_piece(&u, piece, err);
+        const zn_gpu_slab *slab = &weights->slabs[i];
+        if (slab->in_place) continue;
+        st = slab->streamed ? prepare_to_stream(p, slab, err) : upload_slab(&u, slab, err);
     }
     if (st == ZN_OK) st = zn_gpu_queue_drain(p->device, err);
     if (st == ZN_OK)
@@ -186,8 +186,8 @@ zn_status zn_gpu_stream_weights(zn_program *p, const zn_gpu_segment *s, zn_error
                   .in_flight = p->device->target->tuning.stream_chunks};
     double start = zn_gpu_seconds();
     zn_status st = ZN_OK;
-    for (size_t i = s->first_piece; st == ZN_OK && i < s->end_piece; i++)
-        if (p->weights.pieces[i].streamed) st = upload_piece(&u, &p->weights.pieces[i], err);
+    for (size_t i = s->first_slab; st == ZN_OK && i < s->end_slab; i++)
+        if (p->weights.slabs[i].streamed) st = upload_slab(&u, &p->weights.slabs[i], err);
     char line[120];
     double seconds = zn_gpu_seconds() - start, gb = (double)u.done_bytes / 1e9;
     snprintf(line, sizeof line,

@@ -15,7 +15,7 @@ static uint32_t unit_bytes(uint32_t type) {
     return (uint32_t)bytes_of(type, (uint64_t)ZN_GPU_TILE_ROWS * ZN_GPU_UNIT_COLUMNS);
 }
 
-uint32_t zn_gpu_unit_load_bytes(uint32_t type) {
+uint32_t zn_gpu_unit_footprint(uint32_t type) {
     return unit_bytes(type) + ZN_GPU_TILE_ROWS * zn_type_size_of(type)->super_block_bytes / 2;
 }
 
@@ -37,22 +37,22 @@ uint32_t zn_gpu_copy_rows(const zn_graph *graph, zn_gpu_copy copy) {
            (copy.partner == ZN_NONE ? 1 : 2);
 }
 
-const zn_gpu_piece *zn_gpu_weights_find(const zn_gpu_weights *weights, zn_gpu_copy copy) {
+const zn_gpu_slab *zn_gpu_weights_find(const zn_gpu_weights *weights, zn_gpu_copy copy) {
     for (size_t i = 0; i < weights->count; i++) {
-        const zn_gpu_copy *c = &weights->pieces[i].copy;
+        const zn_gpu_copy *c = &weights->slabs[i].copy;
         if (c->value == copy.value && c->partner == copy.partner && c->experts == copy.experts &&
             c->tiled == copy.tiled)
-            return &weights->pieces[i];
+            return &weights->slabs[i];
     }
     return NULL;
 }
 
-const zn_gpu_piece *zn_gpu_next_piece(const zn_gpu_piece *piece) {
-    return piece->first_row + piece->rows < piece->whole_rows ? piece + 1 : NULL;
+const zn_gpu_slab *zn_gpu_next_slab(const zn_gpu_slab *slab) {
+    return slab->first_row + slab->rows < slab->whole_rows ? slab + 1 : NULL;
 }
 
-zn_gpu_address zn_gpu_piece_address(const zn_gpu_weights *weights, const zn_gpu_piece *piece) {
-    return zn_gpu_heap_address(piece->streamed ? &weights->region : &weights->heap, piece->place);
+zn_gpu_address zn_gpu_slab_address(const zn_gpu_weights *weights, const zn_gpu_slab *slab) {
+    return zn_gpu_heap_address(slab->streamed ? &weights->region : &weights->heap, slab->place);
 }
 
 zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_device *device,
@@ -63,17 +63,17 @@ zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_device *device,
     uint32_t grain = !copy.tiled    ? rows
                      : copy.experts ? (uint32_t)zn_round_up(rows, ZN_GPU_TILE_ROWS)
                                     : ZN_GPU_TILE_ROWS;
-    zn_gpu_piece p = {.copy = copy, .whole_rows = copy.experts ? copy.experts * grain : rows};
+    zn_gpu_slab p = {.copy = copy, .whole_rows = copy.experts ? copy.experts * grain : rows};
     p.in_place = copy.tiled && device->driver->borrow;
     p.streamed = !p.in_place && copy.experts && zn_value_has(v, ZN_VALUE_STREAMED);
     uint64_t most_rows = grain * zn_max(1, zn_min(zn_gpu_largest_allocation(device) /
                                                       zn_gpu_device_bytes(v, copy.tiled, grain),
                                                   UINT32_MAX));
     uint64_t n = zn_ceil_div(p.whole_rows, most_rows);
-    zn_gpu_piece *grown = realloc(weights->pieces, (weights->count + n) * sizeof *grown);
+    zn_gpu_slab *grown = realloc(weights->slabs, (weights->count + n) * sizeof *grown);
     if (!grown) return zn_module_out_of_memory(err);
-    weights->pieces = grown;
-    weights->most_pieces = (uint32_t)zn_max(weights->most_pieces, n);
+    weights->slabs = grown;
+    weights->most_slabs = (uint32_t)zn_max(weights->most_slabs, n);
     zn_status st = ZN_OK;
     for (; st == ZN_OK && p.first_row < p.whole_rows; p.first_row += p.rows) {
         p.rows = (uint32_t)zn_min(p.whole_rows - p.first_row, most_rows);
@@ -97,5 +97,5 @@ void zn_gpu_weights_release(zn_gpu_weights *weights, zn_device *device) {
     zn_gpu_heap_release(&weights->region, device);
     zn_gpu_heap_release(&weights->pending, device);
     zn_gpu_return_loans(weights, device);
-    free(weights->pieces);
+    free(weights->slabs);
 }

@@ -8,7 +8,7 @@
 
 /* Returns the bytes that a kernel loads to decode one unit of a tile: the unit's own, and all the
  * super-block scales that it shares with its neighbour. */
-uint32_t zn_gpu_unit_load_bytes(uint32_t type);
+uint32_t zn_gpu_unit_footprint(uint32_t type);
 
 /* One way in which a weight is stored. */
 typedef struct zn_gpu_copy {
@@ -26,20 +26,20 @@ static inline zn_gpu_copy zn_gpu_simple_copy(uint32_t value, bool tiled) {
 uint32_t zn_gpu_copy_rows(const zn_graph *graph, zn_gpu_copy copy);
 
 /* Rows of a copy: all of them, unless they exceed an allocation. No expert is cut. */
-typedef struct zn_gpu_piece {
+typedef struct zn_gpu_slab {
     zn_gpu_copy copy;
     uint32_t first_row, rows, whole_rows;
     bool streamed, in_place;
     zn_gpu_place place; /* in the region if it is streamed, else in the heap */
-} zn_gpu_piece;
+} zn_gpu_slab;
 
 /* Starts zeroed. */
 typedef struct zn_gpu_weights {
-    zn_gpu_piece *pieces;
+    zn_gpu_slab *slabs;
     size_t count;
-    uint32_t most_pieces; /* of one weight */
+    uint32_t most_slabs; /* of one weight */
     zn_gpu_heap heap;
-    zn_gpu_heap region;  /* which each segment's streamed pieces have in turn */
+    zn_gpu_heap region;  /* which each segment's streamed slabs have in turn */
     zn_gpu_heap pending; /* the part of it for the segment being laid out; never allocated */
     struct zn_gpu_loan *loans;
     size_t n_loans;
@@ -50,11 +50,11 @@ zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_device *device,
                              const zn_graph *graph, zn_gpu_copy copy, zn_error *err);
 /* Lets the streamed copies that are added from now on reuse the region. */
 zn_status zn_gpu_weights_end_segment(zn_gpu_weights *weights, zn_device *device, zn_error *err);
-/* The first piece of a copy, or NULL. Plain rows have only one. */
-const zn_gpu_piece *zn_gpu_weights_find(const zn_gpu_weights *weights, zn_gpu_copy copy);
+/* The first slab of a copy, or NULL. Plain rows have only one. */
+const zn_gpu_slab *zn_gpu_weights_find(const zn_gpu_weights *weights, zn_gpu_copy copy);
 /* NULL after the last. */
-const zn_gpu_piece *zn_gpu_next_piece(const zn_gpu_piece *piece);
-zn_gpu_address zn_gpu_piece_address(const zn_gpu_weights *weights, const zn_gpu_piece *piece);
+const zn_gpu_slab *zn_gpu_next_slab(const zn_gpu_slab *slab);
+zn_gpu_address zn_gpu_slab_address(const zn_gpu_weights *weights, const zn_gpu_slab *slab);
 /* A row's bytes as it is sent. Tiles keep the file's bits a weight. */
 uint64_t zn_gpu_row_bytes(const zn_value_desc *v, bool tiled);
 /* What that many rows take on the device. */

@@ -64,7 +64,7 @@ static uint32_t add_node(zn_gpu_workload *w, uint32_t op, uint32_t a, uint32_t b
     return operands[2];
 }
 
-static uint32_t add_product(zn_gpu_workload *w, uint32_t x, uint32_t rows) {
+static uint32_t add_matmul(zn_gpu_workload *w, uint32_t x, uint32_t rows) {
     uint32_t columns = w->values[x].columns;
     uint32_t weight =
         add_value(w, (zn_value_desc){.kind = ZN_VALUE_WEIGHT,
@@ -87,10 +87,10 @@ static void build(zn_gpu_workload *w) {
     w->input = add_activation(w, width);
     uint32_t x = add_node(w, ZN_OP_ADD, w->input, w->input, width);
     for (int layer = 0; layer < LAYERS; layer++) {
-        x = add_node(w, ZN_OP_ADD, x, add_product(w, x, width), width);
-        uint32_t h = add_node(w, ZN_OP_NORM, x, ZN_NONE, width), gate = add_product(w, h, wide);
-        h = add_node(w, ZN_OP_GLU, gate, add_product(w, h, wide), wide);
-        x = add_node(w, ZN_OP_ADD, x, add_product(w, h, width), width);
+        x = add_node(w, ZN_OP_ADD, x, add_matmul(w, x, width), width);
+        uint32_t h = add_node(w, ZN_OP_NORM, x, ZN_NONE, width), gate = add_matmul(w, h, wide);
+        h = add_node(w, ZN_OP_GLU, gate, add_matmul(w, h, wide), wide);
+        x = add_node(w, ZN_OP_ADD, x, add_matmul(w, h, width), width);
     }
     w->output = x;
     w->segments[LOAD] = (zn_segment){ZN_SEGMENT_SIZE, .n_nodes = 1, .n_inputs = 1,

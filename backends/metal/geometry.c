@@ -8,8 +8,8 @@ static uint32_t matvec(const zn_gpu_target *t, zn_gpu_matvec_problem *p, zn_gpu_
     return zn_glsl_matvec(t, ZN_MTL_LANES, false, p, spec);
 }
 
-static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape *shapes) {
-    (void)t, (void)window;
+static uint32_t gemm(const zn_gpu_target *t, uint32_t footprint, zn_gpu_gemm_shape *shapes) {
+    (void)t, (void)footprint;
     enum { RESIDENT = 2 };
     uint32_t n = 0;
     for (uint32_t tokens = 64; tokens >= 16; tokens /= 2, n++) {

@@ -24,9 +24,9 @@ typedef struct features {
     X(v13, shaderIntegerDotProduct)  \
     X(v13, subgroupSizeControl)
 
-/* Puts `item` second in the chain that starts at `head`. */
-static void link_in(void *head, void *item, VkStructureType type) {
-    char *first = head, *added = item;
+/* Puts `item` second in the chain that starts at `chain`. */
+static void link_in(void *chain, void *item, VkStructureType type) {
+    char *first = chain, *added = item;
     const size_t next = offsetof(VkBaseOutStructure, pNext);
     memcpy(added, &type, sizeof type);
     memcpy(added + next, first + next, sizeof item);
@@ -207,7 +207,7 @@ zn_status zn_vk_list_chips(const zn_vk_api *api, zn_vk_chip chips[ZN_VK_MAX_CHIP
 
 bool zn_vk_uses_heap(const zn_vk_chip *chip, uint32_t heap) {
     if (chip->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU) return true;
-    /* A discrete card may list its window for the host as a second, small heap. */
+    /* A discrete card may list the part that the host can map (its BAR) as a second, small heap. */
     const VkMemoryHeap *heaps = chip->memory.memoryHeaps;
     for (uint32_t i = 0; i < chip->memory.memoryHeapCount; i++)
         if (heaps[i].flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT && heaps[i].size > heaps[heap].size)

@@ -38,16 +38,16 @@ static const gemm_shape scalar_shapes[] = {
 };
 
 /* False if it does not fit, though *out is filled. */
-static bool fit_gemm(const zn_vk_target *t, const gemm_shape *s, uint32_t window,
+static bool fit_gemm(const zn_vk_target *t, const gemm_shape *s, uint32_t footprint,
                      zn_gpu_gemm_shape *out) {
     uint32_t threads = s->across * (s->down ? s->down * t->subgroup : s->rows / 4);
     uint32_t stage_bytes = (s->rows + s->tokens) * (4 * s->step + 1) * 16;
     uint32_t stages = (uint32_t)zn_min((t->gpu.block_shared_bytes - REDUCTION_BYTES) / stage_bytes,
                                        zn_min(t->gpu.tuning.gemm_stages, 2));
-    uint32_t sums_bytes = s->across * t->matrix.m * (s->rows + 4 * s->down) * 4;
-    uint32_t shared_bytes = (uint32_t)zn_max(stages * stage_bytes, sums_bytes);
+    uint32_t accumulator_bytes = s->across * t->matrix.m * (s->rows + 4 * s->down) * 4;
+    uint32_t shared_bytes = (uint32_t)zn_max(stages * stage_bytes, accumulator_bytes);
     uint64_t registers = s->rows * s->tokens / threads +
-                         zn_ceil_div(s->rows * s->step, threads) * zn_ceil_div(window, 192) +
+                         zn_ceil_div(s->rows * s->step, threads) * zn_ceil_div(footprint, 192) +
                          zn_ceil_div(4 * s->tokens * s->step, threads) * 4;
     /* A unit's cycles go to products, to operands read from shared memory and to filling it. */
     uint32_t products = s->rows * s->tokens / (s->down ? 9 : 1);
@@ -70,13 +70,14 @@ static bool fit_gemm(const zn_vk_target *t, const gemm_shape *s, uint32_t window
            threads <= t->gpu.max_threads && registers <= t->gpu.tuning.gemm_registers;
 }
 
-static uint32_t gemm(const zn_gpu_target *t, uint32_t window, zn_gpu_gemm_shape *shapes) {
+static uint32_t gemm(const zn_gpu_target *t, uint32_t footprint, zn_gpu_gemm_shape *shapes) {
     bool cooperative = own(t)->matrix.m > 0;
     const gemm_shape *table = cooperative ? cooperative_shapes : scalar_shapes;
     size_t count = cooperative ? ZN_COUNT(cooperative_shapes) : ZN_COUNT(scalar_shapes);
     uint32_t n = 0;
     for (const gemm_shape *s = table; s < table + count; s++)
-        if (s->tokens / s->across >= own(t)->matrix.m) n += fit_gemm(own(t), s, window, &shapes[n]);
+        if (s->tokens / s->across >= own(t)->matrix.m)
+            n += fit_gemm(own(t), s, footprint, &shapes[n]);
     return n ? n : 1;
 }
 

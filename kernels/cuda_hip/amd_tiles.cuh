@@ -68,16 +68,16 @@ DEVICE Operand operand_of(const u32 (&a)[4]) {
     return x;
 }
 
-DEVICE void put_piece(Operand &x, int index, uint4 piece) {
+DEVICE void put_vector(Operand &x, int index, uint4 vector) {
     u32 *r = x.r + 4 * index;
-    r[0] = piece.x, r[1] = piece.y, r[2] = piece.z, r[3] = piece.w;
+    r[0] = vector.x, r[1] = vector.y, r[2] = vector.z, r[3] = vector.w;
 }
 
 // The columns keep their order, so this suits load_right alone.
 template <int STRIDE> DEVICE Operand load_left(const u16 (*rows)[STRIDE], int column) {
     Operand x;
-    const uint4 *pieces = (const uint4 *)&rows[own_row()][column + 2 * first_word()];
-    UNROLL for (int i = 0; i < OPERAND_WORDS / 4; i++) put_piece(x, i, pieces[i]);
+    const uint4 *vectors = (const uint4 *)&rows[own_row()][column + 2 * first_word()];
+    UNROLL for (int i = 0; i < OPERAND_WORDS / 4; i++) put_vector(x, i, vectors[i]);
     return x;
 }
 
@@ -98,9 +98,9 @@ template <int STRIDE> DEVICE Operand load_right_transposed(const u16 (*rows)[STR
 
 DEVICE void mma_wide(float (&left)[4], float (&right)[4], const Operand &a, const Operand &b) {
     typedef _Float16 Row __attribute__((vector_size(sizeof(Operand))));
-    typedef float Sums __attribute__((vector_size(32)));
+    typedef float Accumulators __attribute__((vector_size(32)));
     Row x = __builtin_bit_cast(Row, a), y = __builtin_bit_cast(Row, b);
-    Sums c = {left[0], right[0], left[1], right[1], left[2], right[2], left[3], right[3]};
+    Accumulators c = {left[0], right[0], left[1], right[1], left[2], right[2], left[3], right[3]};
 #if AMD == 11
     c = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(y, x, c);
 #else
@@ -110,12 +110,12 @@ DEVICE void mma_wide(float (&left)[4], float (&right)[4], const Operand &a, cons
 }
 
 // ---- Two steps of weights by two groups of 8 packed tokens ----
-// An instruction takes both steps of two values of t, so that its tokens are whole pieces.
+// An instruction takes both steps of two values of t, so that its tokens are whole vectors.
 
 constexpr int STEP_GROUPS = 2;
 
-// The pieces that a wave reads together lie in different banks.
-template <int GROUP> DEVICE int piece_of(int token, int t) {
+// The vectors that a wave reads together lie in different banks.
+template <int GROUP> DEVICE int vector_of(int token, int t) {
     return t * GROUP + token;
 }
 
@@ -140,13 +140,13 @@ DEVICE WeightSteps weight_steps(const u32 (&first)[4], const u32 (&second)[4]) {
     return x;
 }
 
-template <int BYTES> DEVICE TokenSteps token_steps(const u8 (*groups)[BYTES], int first_piece) {
-    const uint4 *pieces = (const uint4 *)groups[own_row() / 8] + first_piece;
+template <int BYTES> DEVICE TokenSteps token_steps(const u8 (*groups)[BYTES], int first_vector) {
+    const uint4 *vectors = (const uint4 *)groups[own_row() / 8] + first_vector;
     TokenSteps x;
     UNROLL for (int step = 0; step < 2; step++) {
         UNROLL for (int i = 0; i < OPERAND_WORDS / 4; i++) {
             int t = AMD == 11 ? 2 * step + i : 2 * own_half() + step;
-            put_piece(x.step[step], i, pieces[piece_of<8>(own_row() % 8, t)]);
+            put_vector(x.step[step], i, vectors[vector_of<8>(own_row() % 8, t)]);
         }
     }
     return x;

@@ -48,8 +48,8 @@ DEVICE void mma_wide(float (&left)[4], float (&right)[4], const Operand &a, cons
 
 constexpr int STEP_GROUPS = 1;
 
-// The order of the 16-byte pieces that hold two steps of GROUP tokens.
-template <int GROUP> DEVICE int piece_of(int token, int t) {
+// The order of the 16-byte vectors that hold two steps of GROUP tokens.
+template <int GROUP> DEVICE int vector_of(int token, int t) {
     return token * 4 + t;
 }
 
@@ -62,8 +62,8 @@ DEVICE WeightSteps weight_steps(const u32 (&first)[4], const u32 (&second)[4]) {
     return {{operand_of(first), operand_of(second)}};
 }
 
-template <int BYTES> DEVICE TokenSteps token_steps(const u8 (*groups)[BYTES], int first_piece) {
-    return ((const uint4 *)groups[0])[first_piece + thread_id() % 32];
+template <int BYTES> DEVICE TokenSteps token_steps(const u8 (*groups)[BYTES], int first_vector) {
+    return ((const uint4 *)groups[0])[first_vector + thread_id() % 32];
 }
 
 // One half of the product. `c` has the sums of each group.

@@ -2,8 +2,8 @@
 // kernels/glsl/attention_prefill.comp. It follows the translation of the file of that name here.
 // It is an online softmax over POSITIONS at a time. A query is one head of one row, and each of
 // four SIMD-groups takes 8 consecutive ones of a span and KV head; four lanes share a query's
-// softmax. A block is (KV head and slice, run of queries). A coded cache becomes f16 on its way to
-// threadgroup memory, and stays in the rotated space. Blocks never share a query's positions.
+// softmax. A block is (KV head and slice, run of queries). A quantized cache becomes f16 on its way
+// to threadgroup memory, and stays in the rotated space. Blocks never share a query's positions.
 
 constant uint QUERIES = 32, LANE_POSITIONS = POSITIONS / 4;
 // In halves. The padding spreads the rows over the banks.
@@ -70,9 +70,9 @@ INLINE float4 mix_lanes(float4 x, uint lane) {
 
 // Four elements of a position in a page. Codes have `bits`, or the cache is f16.
 INLINE half4 cached_four(ulong cache, uint bits, uint page, uint head, uint offset, uint four) {
-    if (!CODED)
+    if (!QUANTIZED)
         return reinterpret_cast<const device half4 *>(cache_row(cache, page, head, offset))[four];
-    CodedRow row = coded_row(cache, bits, page, head, offset);
+    QuantizedRow row = quantized_row(cache, bits, page, head, offset);
     uint2 codes = load_packed(row.codes, bits, 0u, four);
     float4 levels = float4((uint4(codes.x) >> uint4(0u, 16u, 8u, 24u)) & uint4(255u)) - 128.0f;
     if (bits < 8) {
@@ -110,7 +110,7 @@ INLINE void load_queries(constant Arguments &a, Run run, uint first, uint lane,
         uint at = slice * VALUE_DIM + 4 * lane;
         for (uint i = 0; i < 8; i++) {
             float4 x = load_four(head_of(run, a.q, first + i), at, uint(HEAD_DIM));
-            if (CODED) x = mix_lanes(flip(x, at), lane);
+            if (QUANTIZED) x = mix_lanes(flip(x, at), lane);
             if (lane < FOURS) staged[i * FOURS + lane] = half4(x);
         }
         simdgroup_barrier(mem_flags::mem_threadgroup);
@@ -126,13 +126,13 @@ INLINE void load_queries(constant Arguments &a, Run run, uint first, uint lane,
 INLINE void find_scores(thread simdgroup_half8x8 *queries, const threadgroup half *keys,
                         threadgroup float *scores) {
     UNROLL for (uint n = 0; n < POSITIONS / 8; n++) {
-        simdgroup_float8x8 sums = make_filled_simdgroup_matrix<float, 8, 8>(0.0f);
+        simdgroup_float8x8 acc = make_filled_simdgroup_matrix<float, 8, 8>(0.0f);
         UNROLL for (uint k = 0; k < PADDED_DIM / 8; k++) {
             simdgroup_half8x8 key;
             simdgroup_load(key, keys + 8 * n * KEY_STRIDE + 8 * k, KEY_STRIDE, ulong2(0, 0), true);
-            simdgroup_multiply_accumulate(sums, queries[k], key, sums);
+            simdgroup_multiply_accumulate(acc, queries[k], key, acc);
         }
-        simdgroup_store(sums, scores + 8 * n, POSITIONS);
+        simdgroup_store(acc, scores + 8 * n, POSITIONS);
     }
     simdgroup_barrier(mem_flags::mem_threadgroup);
 }
@@ -170,31 +170,31 @@ INLINE float find_weights(thread Softmax &softmax, uint age, const threadgroup f
 
 // Multiplies each query's sums by its factor, which is to multiply by a diagonal matrix.
 INLINE void rescale(float keep, uint lane, threadgroup float *diagonal,
-                    thread simdgroup_float8x8 *sums) {
+                    thread simdgroup_float8x8 *acc) {
     for (uint i = 2 * lane; i < 2 * lane + 2; i++) diagonal[i] = i % 9 == 0 ? keep : 0.0f;
     simdgroup_barrier(mem_flags::mem_threadgroup);
     simdgroup_float8x8 factors;
     simdgroup_load(factors, diagonal, 8);
-    UNROLL for (uint n = 0; n < VALUE_DIM / 8; n++) simdgroup_multiply(sums[n], factors, sums[n]);
+    UNROLL for (uint n = 0; n < VALUE_DIM / 8; n++) simdgroup_multiply(acc[n], factors, acc[n]);
 }
 
 INLINE void weigh_values(const threadgroup half *weights, const threadgroup half *values,
-                         thread simdgroup_float8x8 *sums) {
+                         thread simdgroup_float8x8 *acc) {
     UNROLL for (uint k = 0; k < POSITIONS / 8; k++) {
         simdgroup_half8x8 weight;
         simdgroup_load(weight, weights + 8 * k, POSITIONS);
         UNROLL for (uint n = 0; n < VALUE_DIM / 8; n++) {
             simdgroup_half8x8 value;
             simdgroup_load(value, values + 8 * k * VALUE_STRIDE + 8 * n, VALUE_STRIDE);
-            simdgroup_multiply_accumulate(sums[n], weight, value, sums[n]);
+            simdgroup_multiply_accumulate(acc[n], weight, value, acc[n]);
         }
     }
 }
 
 INLINE void store_results(constant Arguments &a, Run run, uint first, uint lane, Softmax softmax,
-                          threadgroup float4 *staged, thread simdgroup_float8x8 *sums) {
+                          threadgroup float4 *staged, thread simdgroup_float8x8 *acc) {
     UNROLL for (uint n = 0; n < VALUE_DIM / 8; n++) {
-        simdgroup_store(sums[n], reinterpret_cast<threadgroup float *>(staged) + 8 * n, VALUE_DIM);
+        simdgroup_store(acc[n], reinterpret_cast<threadgroup float *>(staged) + 8 * n, VALUE_DIM);
     }
     simdgroup_barrier(mem_flags::mem_threadgroup);
     softmax.total += simd_shuffle_xor(softmax.total, ushort(1));
@@ -202,7 +202,7 @@ INLINE void store_results(constant Arguments &a, Run run, uint first, uint lane,
     ulong sinks = a.sinks;
     for (uint i = 0; i < 8 && first + i < run.n_queries; i++) {
         float4 sum = staged[i * FOURS + lane % FOURS];
-        if (CODED) sum = flip(mix_lanes(sum, lane), run.slice * VALUE_DIM + 4 * lane);
+        if (QUANTIZED) sum = flip(mix_lanes(sum, lane), run.slice * VALUE_DIM + 4 * lane);
         float largest = simd_shuffle(softmax.largest, ushort(4 * i));
         float total = simd_shuffle(softmax.total, ushort(4 * i));
         sum = normalise(sum, largest, total, sink_of(sinks, head_number(run, first + i)));
@@ -230,9 +230,9 @@ kernel void main0(constant Arguments &a [[buffer(0)]], uint3 place [[threadgroup
 
     simdgroup_half8x8 queries[PADDED_DIM / 8];
     load_queries(a, run, first, lane, reinterpret_cast<threadgroup half4 *>(staged), queries);
-    simdgroup_float8x8 sums[VALUE_DIM / 8];
+    simdgroup_float8x8 acc[VALUE_DIM / 8];
     UNROLL for (uint n = 0; n < VALUE_DIM / 8; n++) {
-        sums[n] = make_filled_simdgroup_matrix<float, 8, 8>(0.0f);
+        acc[n] = make_filled_simdgroup_matrix<float, 8, 8>(0.0f);
     }
     Softmax softmax = {NO_SCORE, 0.0f};
     threadgroup_barrier(mem_flags::mem_threadgroup);
@@ -246,10 +246,10 @@ kernel void main0(constant Arguments &a [[buffer(0)]], uint3 place [[threadgroup
             uint age = position_of(run, first + lane / 4) - start - lane % 4 * LANE_POSITIONS;
             float keep = find_weights(softmax, age, own_scores + lane * LANE_POSITIONS,
                                       own_weights + lane * LANE_POSITIONS);
-            if (simd_any(keep != 1.0f)) rescale(keep, lane, own_scores, sums);
-            weigh_values(own_weights, reinterpret_cast<threadgroup half *>(values), sums);
+            if (simd_any(keep != 1.0f)) rescale(keep, lane, own_scores, acc);
+            weigh_values(own_weights, reinterpret_cast<threadgroup half *>(values), acc);
         }
         threadgroup_barrier(mem_flags::mem_threadgroup);
     }
-    store_results(a, run, first, lane, softmax, staged, sums);
+    store_results(a, run, first, lane, softmax, staged, acc);
 }

@@ -35,7 +35,7 @@ INLINE void finish(constant Arguments &a, uint part, uint rows, uint expert, uin
     float factor = float_at(a.factors, token), x = products[0] * factor;
     uint pairing = GLU != 0 ? 2 : 1, width = (WHOLE_ROWS != 0 ? WHOLE_ROWS : rows) / pairing;
     uint column = row / pairing, bias_at = expert * width + column;
-    if (SLOTS != 0) token = word_of(a.order, token);
+    if (CHOICES != 0) token = word_of(a.order, token);
     if (BIAS != 0 && OF_PART(bias) != 0) x += float_at(OF_PART(bias), bias_at);
     if (RESIDUAL != 0) x += float_at(a.residual + 4 * ulong(token) * width, column);
     if (GLU != 0) {
@@ -55,17 +55,17 @@ kernel void main0(constant Arguments &a [[buffer(0)]], uint3 place [[threadgroup
 
     // Blocks that run together share their weights, or with experts their tokens.
     uint job = place.y * grid.x + place.x;
-    uint across = SLOTS != 0 ? job / BLOCKS_0 : place.x,
-         down = SLOTS != 0 ? job % BLOCKS_0 : place.y;
+    uint across = CHOICES != 0 ? job / BLOCKS_0 : place.x,
+         down = CHOICES != 0 ? job % BLOCKS_0 : place.y;
     uint part = down < BLOCKS_0 ? 0 : down < BLOCKS_0 + BLOCKS_1 ? 1 : 2;
     uint rows = part == 0 ? uint(ROWS_0) : part == 1 ? uint(ROWS_1) : uint(ROWS_2);
     uint first_row =
         ROWS * (down - (part > 0 ? uint(BLOCKS_0) : 0) - (part > 1 ? uint(BLOCKS_1) : 0));
-    uint first_token = across * BLOCK_TOKENS, tokens = 0, expert = 0, expert_in_piece = 0;
-    if (SLOTS != 0) {
+    uint first_token = across * BLOCK_TOKENS, tokens = 0, expert = 0, expert_in_slab = 0;
+    if (CHOICES != 0) {
         expert = word_of(a.expert_table, 2 * across);
-        expert_in_piece = expert - a.first_expert;
-        if (expert_in_piece < a.n_experts) tokens = word_of(a.expert_table, 2 * across + 1);
+        expert_in_slab = expert - a.first_expert;
+        if (expert_in_slab < a.n_experts) tokens = word_of(a.expert_table, 2 * across + 1);
     } else {
         tokens = max(word_of(a.n_rows, 0), first_token) - first_token;
     }
@@ -73,7 +73,7 @@ kernel void main0(constant Arguments &a [[buffer(0)]], uint3 place [[threadgroup
 
     ulong description = OF_PART(weights);
     uint own_row = group * 16 + lane / 2;
-    ulong source = row_in_place(expert_at(0u, open_weights(description), expert_in_piece, rows),
+    ulong source = row_in_place(expert_at(0u, open_weights(description), expert_in_slab, rows),
                                 first_row + own_row);
     threadgroup half4 *out = decoded + (own_row * STRIDE + lane % 2 * 32) / 4;
     const threadgroup half *own_weights =
@@ -82,9 +82,9 @@ kernel void main0(constant Arguments &a [[buffer(0)]], uint3 place [[threadgroup
     const device half *inputs = reinterpret_cast<const device half *>(a.packed_x) +
                                 ulong(first_token + own_token) * (32 * STRIPS);
 
-    simdgroup_float8x8 sums[TOKEN_TILES * ROW_TILES];
+    simdgroup_float8x8 acc[TOKEN_TILES * ROW_TILES];
     UNROLL for (uint i = 0; i < TOKEN_TILES * ROW_TILES; i++) {
-        sums[i] = make_filled_simdgroup_matrix<float, 8, 8>(0.0f);
+        acc[i] = make_filled_simdgroup_matrix<float, 8, 8>(0.0f);
     }
     for (uint strip = 0; strip < STRIPS; strip += 2) {
         if (part == 1 && TYPE_1 != TYPE_0)
@@ -105,7 +105,7 @@ kernel void main0(constant Arguments &a [[buffer(0)]], uint3 place [[threadgroup
                 simdgroup_load(x, inputs + (m * STRIPS + strip + k / 4) * 256 + k % 4 * 8, 32);
                 UNROLL for (uint n = 0; n < ROW_TILES; n++) {
                     uint i = m * ROW_TILES + n;
-                    simdgroup_multiply_accumulate(sums[i], x, weights[n], sums[i]);
+                    simdgroup_multiply_accumulate(acc[i], x, weights[n], acc[i]);
                 }
             }
         }
@@ -118,7 +118,7 @@ kernel void main0(constant Arguments &a [[buffer(0)]], uint3 place [[threadgroup
     bool finishes = row < rows && (GLU == 0 || lane % 2 == 0);
     UNROLL for (uint m = 0; m < TOKEN_TILES; m++) {
         UNROLL for (uint n = 0; n < ROW_TILES; n++) {
-            simdgroup_store(sums[m * ROW_TILES + n], own_products + 8 * n, OWN_ROWS);
+            simdgroup_store(acc[m * ROW_TILES + n], own_products + 8 * n, OWN_ROWS);
         }
         simdgroup_barrier(mem_flags::mem_threadgroup);
         for (uint i = 0, token = own_token + 8 * m; finishes && i < 8 && token < tokens;

@@ -94,8 +94,8 @@ Tile tile_at(uint format, Weights weights, uint tile) {
     return Tile(weights, 16 * tile);
 }
 
-Codes load_codes(uint format, Tile tile, uint strip, uint slot) {
-    uint row = tile.first_row + slot % 8 * 2 + slot / 8;
+Codes load_codes(uint format, Tile tile, uint strip, uint stored_row) {
+    uint row = tile.first_row + stored_row % 8 * 2 + stored_row / 8;
     return row_codes(format, row_in_place(tile.weights, row), strip);
 }
 

@@ -22,7 +22,7 @@ def test_the_first_use_times_a_few_kernels_and_rejects_a_wrong_one(zinc, small_m
     assert 2 <= len(outcomes) <= 3 and all(" us against " in text for text in outcomes.values())
     assert log.count("ran self-test/dense") == 1 + ("; taken" in log)
     again = machine(*command).stderr
-    assert not TRIED.search(again) and "HALF_SUMS" not in again and "self-test" not in again
+    assert not TRIED.search(again) and "F16_ACCUMULATE" not in again and "self-test" not in again
 
 
 def test_a_slow_gpu_is_timed_only_when_asked(session_zinc, small_model):

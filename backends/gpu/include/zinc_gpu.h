@@ -140,7 +140,7 @@ typedef struct zn_gpu_target {
 
 typedef struct zn_gpu_matvec_problem {
     uint32_t tokens, units;
-    uint32_t window; /* the most bytes that a unit of a tile takes */
+    uint32_t footprint; /* the most bytes that a unit of a tile takes */
     /* The input may pass through shared memory in as many equal parts: 1, 2 or 4. The geometry
      * leaves the number that it uses here. */
     uint32_t phases;
@@ -166,7 +166,7 @@ typedef struct zn_gpu_cache_shape {
 typedef struct zn_gpu_prefill_shape {
     uint32_t queries;   /* of a block; 0 if there is no such kernel, and rows go one at a time */
     uint32_t value_dim; /* how much of a padded head's result a block makes */
-    bool can_share;     /* blocks can share a query's positions */
+    bool can_split;     /* blocks can share a query's positions */
 } zn_gpu_prefill_shape;
 
 /* The block shapes of one language's kernels. Each sets a spec's threads and shared bytes, and adds
@@ -175,7 +175,7 @@ typedef struct zn_gpu_geometry {
     /* Returns how many blocks fill the chip, or 0 if the problem does not fit the kernel. */
     uint32_t (*matvec)(const zn_gpu_target *, zn_gpu_matvec_problem *, zn_gpu_spec *);
     /* Lists the shapes that fit, at least one, and returns how many. */
-    uint32_t (*gemm)(const zn_gpu_target *, uint32_t window, zn_gpu_gemm_shape *);
+    uint32_t (*gemm)(const zn_gpu_target *, uint32_t footprint, zn_gpu_gemm_shape *);
     /* Returns how many of a KV head's `group` query heads a block takes. */
     uint32_t (*decode)(const zn_gpu_target *, uint32_t group, zn_gpu_cache_shape, zn_gpu_spec *);
     zn_gpu_prefill_shape (*prefill)(const zn_gpu_target *, zn_gpu_cache_shape, zn_gpu_spec *);

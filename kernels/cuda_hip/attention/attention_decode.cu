@@ -11,7 +11,7 @@ constexpr int BATCHES = ceil_div(GROUP, HEADS), RANGE = 16 * WARPS;
 
 // Sums of weighted values, relative to the largest score.
 struct Partial {
-    float sums[VALUE_DIM], largest, total;
+    float acc[VALUE_DIM], largest, total;
     float padding[2];
 };
 
@@ -19,23 +19,24 @@ struct Shared {
     Partial of_warp[WARPS][HEADS];
     u16 head[HEADS + 2][PADDED_DIM + 32]; // the queries, then the new k and v
 };
-static_assert(sizeof(Shared) + CODED * WARPS * PADDED_DIM * 4 <= SHARED_BYTES,
+static_assert(sizeof(Shared) + QUANTIZED * WARPS * PADDED_DIM * 4 <= SHARED_BYTES,
               "the host's size is wrong");
 
-// With a coded cache, each warp has room for a head on its way into the rotated space or out of it.
+// With a quantized cache, each warp has room for a head on its way into the rotated space or out of
+// it.
 DEVICE float *staged_head(int warp) {
     return (float *)(shared_memory() + sizeof(Shared)) + warp * PADDED_DIM;
 }
 
 // Lane 4g + t has heads 2t and 2t + 1, and the elements of the tile's values.
 struct Softmax {
-    float sums[4 * V_PIECES][4] = {}, largest[2] = {NO_SCORE, NO_SCORE}, total[2] = {};
+    float acc[4 * V_VECTORS][4] = {}, largest[2] = {NO_SCORE, NO_SCORE}, total[2] = {};
 
     // The row sees the tile's positions from `first` up to `count`.
     DEVICE void add(const Tile &tile, const Shared &s, float scale, int first, int count) {
         int g = lane_id() / 4;
         float score[4] = {}, other[4] = {};
-        UNROLL for (int i = 0; i < K_PIECES; i++) {
+        UNROLL for (int i = 0; i < K_VECTORS; i++) {
             uint4 q = *(const uint4 *)&s.head[min(g, HEADS - 1)][Tile::key_element(i)];
             uint4 upper = tile.key(0, i, count), lower = tile.key(1, i, count);
             mma(score, {upper.x, lower.x, upper.y, lower.y}, q.x, q.y);
@@ -49,27 +50,26 @@ struct Softmax {
         }
         // A value's scale joins its weight, so it is their product that must suit f16.
         float lift[2] = {};
-        UNROLL for (int half = 0; CODED && half < 2; half++) lift[half] =
+        UNROLL for (int half = 0; QUANTIZED && half < 2; half++) lift[half] =
             fast_log2(fmaxf(tile.value_scale(half), 1e-20f));
         UNROLL for (int h = 0; h < 2; h++) {
-            float own = CODED ? fmaxf(score[h] + lift[0], score[2 + h] + lift[1])
-                              : fmaxf(score[h], score[2 + h]);
+            float own = QUANTIZED ? fmaxf(score[h] + lift[0], score[2 + h] + lift[1])
+                                  : fmaxf(score[h], score[2 + h]);
             float top = fmaxf(largest[h], warp_reduce<4>(own, Max()));
             float keep = fast_exp2(largest[h] - top);
             largest[h] = top;
             score[h] = fast_exp2(score[h] - top);
             score[2 + h] = fast_exp2(score[2 + h] - top);
             total[h] = total[h] * keep + score[h] + score[2 + h];
-            UNROLL for (int i = 0; i < 4 * V_PIECES; i++) sums[i][h] *= keep,
-                sums[i][2 + h] *= keep;
+            UNROLL for (int i = 0; i < 4 * V_VECTORS; i++) acc[i][h] *= keep, acc[i][2 + h] *= keep;
         }
         UNROLL for (int i = 0; i < 4; i++) score[i] *= tile.value_scale(i / 2);
         u32 p0 = transpose_fragment(h2_pack(score[0], score[1]));
         u32 p1 = transpose_fragment(h2_pack(score[2], score[3]));
-        UNROLL for (int i = 0; i < 4 * V_PIECES; i++) {
+        UNROLL for (int i = 0; i < 4 * V_VECTORS; i++) {
             u32 a[4];
             tile.values(a, i);
-            mma(sums[i], a, p0, p1);
+            mma(acc[i], a, p0, p1);
         }
     }
 
@@ -79,9 +79,9 @@ struct Softmax {
             float sum = warp_reduce<4>(total[h], Sum());
             if (2 * t + h >= HEADS) continue;
             Partial &p = of_head[2 * t + h];
-            UNROLL for (int i = 0; i < 4 * V_PIECES; i += 2) {
-                *(float4 *)&p.sums[Tile::value_element(i / 4) + i % 4 * 2] =
-                    make_float4(sums[i][h], sums[i][2 + h], sums[i + 1][h], sums[i + 1][2 + h]);
+            UNROLL for (int i = 0; i < 4 * V_VECTORS; i += 2) {
+                *(float4 *)&p.acc[Tile::value_element(i / 4) + i % 4 * 2] =
+                    make_float4(acc[i][h], acc[i][2 + h], acc[i + 1][h], acc[i + 1][2 + h]);
             }
             if (g == 0) p.largest = largest[h], p.total = sum;
         }
@@ -89,8 +89,8 @@ struct Softmax {
 };
 
 // Two elements of one head, joined over warps or blocks.
-struct Joined {
-    float2 sums = {0, 0};
+struct Merged {
+    float2 acc = {0, 0};
     float largest = NO_SCORE, total = 0;
 
     // Takes up to N partials, HEADS apart, with every load issued before the first use.
@@ -99,24 +99,24 @@ struct Joined {
         float top = largest;
         UNROLL for (int i = 0; i < N; i++) {
             const Partial &p = first[min(i, count - 1) * HEADS];
-            const float2 *sum = (const float2 *)&p.sums[at], *tail = (const float2 *)&p.largest;
+            const float2 *sum = (const float2 *)&p.acc[at], *tail = (const float2 *)&p.largest;
             part[i] = GLOBAL ? load_fresh(sum) : *sum;
             weight[i] = GLOBAL ? load_fresh(tail) : *tail;
         }
         UNROLL for (int i = 0; i < N; i++) top = fmaxf(top, weight[i].x);
         float keep = fast_exp2(largest - top);
-        sums.x *= keep, sums.y *= keep, total *= keep, largest = top;
+        acc.x *= keep, acc.y *= keep, total *= keep, largest = top;
         UNROLL for (int i = 0; i < N; i++) {
             float w = i < count ? fast_exp2(weight[i].x - top) : 0;
-            sums.x += w * part[i].x, sums.y += w * part[i].y, total += w * weight[i].y;
+            acc.x += w * part[i].x, acc.y += w * part[i].y, total += w * weight[i].y;
         }
     }
 
     DEVICE void finish(float *row, const float *sinks, int first_head, int head, int at) const {
         float inverse = normaliser(sinks, first_head + head, largest, total);
-        float2 result = make_float2(sums.x * inverse, sums.y * inverse);
+        float2 result = make_float2(acc.x * inverse, acc.y * inverse);
         int element = blockIdx.y % SLICES * VALUE_DIM + at;
-        if (CODED)
+        if (QUANTIZED)
             *(float2 *)(staged_head(head) + at) = result;
         else if (element < HEAD_DIM)
             *(float2 *)(row + (first_head + head) * HEAD_DIM + element) = result;
@@ -124,28 +124,28 @@ struct Joined {
 };
 
 // `out` is the block's row, and `partials` its first share. True in the block that finishes.
-DEVICE bool join(const Shared &s, int first_head, int n_heads, int shares, float *out,
-                 const float *sinks, Partial *partials, u32 *counter) {
+DEVICE bool merge(const Shared &s, int first_head, int n_heads, int splits, float *out,
+                  const float *sinks, Partial *partials, u32 *counter) {
     constexpr int PAIRS = VALUE_DIM / 2;
     for (int i = thread_id(); i < n_heads * PAIRS; i += THREADS) {
         int head = i / PAIRS, at = i % PAIRS * 2;
-        Joined j;
+        Merged j;
         j.add<WARPS, false>(&s.of_warp[0][head], WARPS, at);
-        if (shares == 1) {
+        if (splits == 1) {
             j.finish(out, sinks, first_head, head, at);
             continue;
         }
         Partial &p = partials[blockIdx.x * HEADS + head];
-        *(float2 *)&p.sums[at] = j.sums;
+        *(float2 *)&p.acc[at] = j.acc;
         if (at == 0) p.largest = j.largest, p.total = j.total;
     }
-    if (shares == 1) return true;
-    if (!arrives_last(counter, shares)) return false;
+    if (splits == 1) return true;
+    if (!arrives_last(counter, splits)) return false;
     for (int i = thread_id(); i < n_heads * PAIRS; i += THREADS) {
         int head = i / PAIRS, at = i % PAIRS * 2;
-        Joined j;
-        for (int first = 0; first < shares; first += 16)
-            j.add<16, true>(partials + first * HEADS + head, shares - first, at);
+        Merged j;
+        for (int first = 0; first < splits; first += 16)
+            j.add<16, true>(partials + first * HEADS + head, splits - first, at);
         j.finish(out, sinks, first_head, head, at);
     }
     return true;
@@ -173,8 +173,8 @@ DEVICE void keep_query(const WarpHead<PADDED_DIM> &head, u16 *space) {
 
 template <int BITS>
 DEVICE void keep_codes(const WarpHead<PADDED_DIM> &head, u16 *space, bool writes,
-                       CodedCache<BITS> to) {
-    CodedCache<BITS> kept = CodedTile::waiting<BITS>(space);
+                       QuantizedCache<BITS> to) {
+    QuantizedCache<BITS> kept = QuantizedTile::waiting<BITS>(space);
     head.encode(kept);
     if (!writes) return;
     warp_sync();
@@ -226,16 +226,16 @@ attention_decode(PARAMETERS(ATTENTION_DECODE_ARGUMENTS)) {
         await_previous();
         float2 x[HeadTransform::PAIRS];
         HeadTransform::load(x, src);
-        if constexpr (CODED) {
+        if constexpr (QUANTIZED) {
             WarpHead<PADDED_DIM> head = transform.apply_and_rotate(x, norm, staged_head(warp_id()));
             if (is_q)
                 keep_query(head, s.head[job]);
             else if (is_v)
                 keep_codes(head, s.head[job], writes,
-                           CodedCache<V_BITS>::at(v_cache, own_page, kv_head, offset));
+                           QuantizedCache<V_BITS>::at(v_cache, own_page, kv_head, offset));
             else
                 keep_codes(head, s.head[job], writes,
-                           CodedCache<8>::at(k_cache, own_page, kv_head, offset));
+                           QuantizedCache<8>::at(k_cache, own_page, kv_head, offset));
         } else {
             transform.apply(x, norm, [&](int at, float value) {
                 s.head[job][at] = half_bits(value);
@@ -260,7 +260,7 @@ attention_decode(PARAMETERS(ATTENTION_DECODE_ARGUMENTS)) {
 
     int job = row * gridDim.y + blockIdx.y;
     result += (u64)row * Q_HEADS * HEAD_DIM;
-    bool finishes = join(s, first_head, n_heads, min(ranges, (int)gridDim.x), result, sinks,
-                         (Partial *)partials + (u64)job * gridDim.x * HEADS, counters + job);
-    if (CODED && finishes) store_rotated_back(result + first_head * HEAD_DIM, n_heads);
+    bool finishes = merge(s, first_head, n_heads, min(ranges, (int)gridDim.x), result, sinks,
+                          (Partial *)partials + (u64)job * gridDim.x * HEADS, counters + job);
+    if (QUANTIZED && finishes) store_rotated_back(result + first_head * HEAD_DIM, n_heads);
 }

@@ -2,17 +2,18 @@
 // head of one row. A block takes QUERIES consecutive queries of one span and KV head, a warp TILES
 // tiles of 16. blockIdx is (KV head and slice, run of queries, share of the positions). Shares keep
 // the chip busy when a short span follows a long context; the last block to finish joins them in
-// order. Constants, besides heads.cuh's: TILES; SHARED_OUT if there is more than one share.
+// order. Constants, besides heads.cuh's: TILES; SPLIT_KV if there is more than one share.
 #include "prefill_codes.cuh"
 
 constexpr int QUERIES = WARPS * TILES * 16, KEY_STEPS = PADDED_DIM / 16, STEPS = VALUE_DIM / 16;
 constexpr int STRIDE = PADDED_DIM + 8; // the padding spreads a fragment's rows over the banks
-constexpr int LEAST_SHARE = 256;       // a shorter one costs more to join than it saves
+constexpr int LEAST_SPLIT = 256;       // a shorter one costs more to join than it saves
 
 struct Shared {
     u16 q[QUERIES][STRIDE], k[POSITIONS][STRIDE], v[POSITIONS][VALUE_DIM + 8];
 };
-static_assert(sizeof(Shared) + CODED * sizeof(Staged) <= SHARED_BYTES, "the host's size is wrong");
+static_assert(sizeof(Shared) + QUANTIZED * sizeof(Staged) <= SHARED_BYTES,
+              "the host's size is wrong");
 
 // A block's queries.
 struct Run {
@@ -53,7 +54,7 @@ DEVICE void load_queries(Shared &s, const Run &run, const float *q) {
         }
         UNROLL for (int i = 0; i < 8; i++) {
             int item = (first + i) * THREADS + thread_id();
-            if (CODED) x[i] = rotate_four<false>(x[i], item % FOURS * 4);
+            if (QUANTIZED) x[i] = rotate_four<false>(x[i], item % FOURS * 4);
             *(uint2 *)&s.q[item / FOURS][item % FOURS * 4] =
                 make_uint2(h2_pack(x[i].x, x[i].y), h2_pack(x[i].z, x[i].w));
         }
@@ -62,18 +63,18 @@ DEVICE void load_queries(Shared &s, const Run &run, const float *q) {
 
 // Positions from `count` on become zeros: the cache may hold anything there.
 template <int WIDTH> DEVICE void fetch(u16 (&dst)[POSITIONS][WIDTH], const u16 *src, int count) {
-    constexpr int PIECES = WIDTH / 8 - 1;
-    UNROLL for (int i = 0; i < POSITIONS * PIECES / THREADS; i++) {
+    constexpr int VECTORS = WIDTH / 8 - 1;
+    UNROLL for (int i = 0; i < POSITIONS * VECTORS / THREADS; i++) {
         u32 item = i * THREADS + thread_id();
-        copy_async(&dst[item / PIECES][item % PIECES * 8],
-                   src + item / PIECES * PADDED_DIM + item % PIECES * 8,
-                   (int)(item / PIECES) < count);
+        copy_async(&dst[item / VECTORS][item % VECTORS * 8],
+                   src + item / VECTORS * PADDED_DIM + item % VECTORS * 8,
+                   (int)(item / VECTORS) < count);
     }
     copy_commit();
 }
 
-template <int N> DEVICE void settle_all(float (&sums)[TILES][N][4]) {
-    UNROLL for (int i = 0; i < TILES * N; i++) settle(sums[i / N][i % N]);
+template <int N> DEVICE void settle_all(float (&acc)[TILES][N][4]) {
+    UNROLL for (int i = 0; i < TILES * N; i++) settle(acc[i / N][i % N]);
 }
 
 typedef float Scores[TILES][POSITIONS / 8][4];
@@ -110,34 +111,33 @@ DEVICE void mask(Scores &scores, const Run &run, int start) {
 }
 
 // The lane has two elements of every 8 of the query's sums. The whole warp must call this.
-DEVICE void store_result(const Run &run, int query, float2 (&sums)[2 * STEPS], float inverse,
+DEVICE void store_result(const Run &run, int query, float2 (&acc)[2 * STEPS], float inverse,
                          float *out) {
     int first = blockIdx.x % SLICES * VALUE_DIM + lane_id() % 4 * 2;
-    if (CODED) rotate_fragments_back(sums, first);
+    if (QUANTIZED) rotate_fragments_back(acc, first);
     if (query >= run.count) return;
     float *head = out + run.at(query);
     UNROLL for (int n = 0; n < 2 * STEPS; n++) {
         if (HEAD_DIM == PADDED_DIM || first + 8 * n < HEAD_DIM)
-            *(float2 *)(head + first + 8 * n) =
-                make_float2(sums[n].x * inverse, sums[n].y * inverse);
+            *(float2 *)(head + first + 8 * n) = make_float2(acc[n].x * inverse, acc[n].y * inverse);
     }
 }
 
 struct Softmax {
     static constexpr int RECORD = 2 * STEPS * TILES + TILES; // float4s that a thread saves
-    float sums[TILES][2 * STEPS][4], largest[2 * TILES], total[2 * TILES];
+    float acc[TILES][2 * STEPS][4], largest[2 * TILES], total[2 * TILES];
 
     DEVICE void clear() {
         UNROLL for (int i = 0; i < 2 * TILES; i++) largest[i] = NO_SCORE, total[i] = 0;
         UNROLL for (int i = 0; i < TILES * STEPS * 8; i++)
-            sums[i / 8 / STEPS][i / 4 % (2 * STEPS)][i % 4] = 0;
+            acc[i / 8 / STEPS][i / 4 % (2 * STEPS)][i % 4] = 0;
     }
 
     DEVICE void raise(int i, float candidate) {
         float top = fmaxf(largest[i], candidate), keep = fast_exp2(largest[i] - top);
         largest[i] = top;
         total[i] *= keep;
-        UNROLL for (int n = 0; n < 2 * STEPS; n++) scale_row(sums[i / 2][n], i % 2, keep);
+        UNROLL for (int n = 0; n < 2 * STEPS; n++) scale_row(acc[i / 2][n], i % 2, keep);
     }
 
     // scale is positive, so it can follow the maximum.
@@ -165,7 +165,7 @@ struct Softmax {
             UNROLL for (int n = 0; n < 2 * STEPS; n += 2) {
                 Operand b = load_right_transposed(s.v + 16 * step, 8 * n);
                 UNROLL for (int m = 0; m < TILES; m++) {
-                    mma_wide(sums[m][n], sums[m][n + 1], weights[m], b);
+                    mma_wide(acc[m][n], acc[m][n + 1], weights[m], b);
                 }
             }
         }
@@ -176,7 +176,7 @@ struct Softmax {
             record[m * THREADS] =
                 make_float4(largest[2 * m], largest[2 * m + 1], total[2 * m], total[2 * m + 1]);
             UNROLL for (int n = 0; n < 2 * STEPS; n++) {
-                const float *c = sums[m][n];
+                const float *c = acc[m][n];
                 record[(TILES + m * 2 * STEPS + n) * THREADS] = make_float4(c[0], c[1], c[2], c[3]);
             }
         }
@@ -188,7 +188,7 @@ struct Softmax {
                                        warp_reduce<1, 4>(total[i], Sum()));
             float2 row[2 * STEPS];
             UNROLL for (int n = 0; n < 2 * STEPS; n++) {
-                row[n] = make_float2(sums[i / 2][n][i % 2 * 2], sums[i / 2][n][i % 2 * 2 + 1]);
+                row[n] = make_float2(acc[i / 2][n][i % 2 * 2], acc[i / 2][n][i % 2 * 2 + 1]);
             }
             store_result(run, query_of(i), row, inverse, out);
         }
@@ -196,13 +196,13 @@ struct Softmax {
 };
 
 // Joins what the shares saved, one query at a time, which keeps it within the registers.
-DEVICE void join(const Run &run, const float4 *records, int shares, const float *sinks,
-                 float *out) {
+DEVICE void merge(const Run &run, const float4 *records, int splits, const float *sinks,
+                  float *out) {
     _Pragma("unroll 1") for (int i = 0; i < 2 * TILES; i++) {
-        float2 sums[2 * STEPS] = {};
+        float2 acc[2 * STEPS] = {};
         float largest = NO_SCORE, total = 0;
-        _Pragma("unroll 1") for (int share = 0; share < shares; share++) {
-            const float4 *record = records + share * Softmax::RECORD * THREADS;
+        _Pragma("unroll 1") for (int split = 0; split < splits; split++) {
+            const float4 *record = records + split * Softmax::RECORD * THREADS;
             const float *tail = (const float *)(record + i / 2 * THREADS) + i % 2;
             float other = load_fresh(tail), top = fmaxf(largest, other);
             float keep = fast_exp2(largest - top), weight = fast_exp2(other - top);
@@ -211,13 +211,13 @@ DEVICE void join(const Run &run, const float4 *records, int shares, const float 
             UNROLL for (int n = 0; n < 2 * STEPS; n++) {
                 float2 v = load_fresh(
                     (const float2 *)(record + (TILES + i / 2 * 2 * STEPS + n) * THREADS) + i % 2);
-                sums[n] =
-                    make_float2(sums[n].x * keep + weight * v.x, sums[n].y * keep + weight * v.y);
+                acc[n] =
+                    make_float2(acc[n].x * keep + weight * v.x, acc[n].y * keep + weight * v.y);
             }
         }
         float inverse =
             normaliser(sinks, run.head(query_of(i)), largest, warp_reduce<1, 4>(total, Sum()));
-        store_result(run, query_of(i), sums, inverse, out);
+        store_result(run, query_of(i), acc, inverse, out);
     }
 }
 
@@ -231,11 +231,11 @@ attention_prefill(PARAMETERS(ATTENTION_PREFILL_ARGUMENTS)) {
     int length = run.position(QUERIES) + 1,
         base = oldest_seen(run.position(0)) / POSITIONS * POSITIONS;
     int tiles = ceil_div(length - base, POSITIONS);
-    int shares = !SHARED_OUT ? 1 : min((int)gridDim.z, ceil_div(length - base, LEAST_SHARE)),
-        share = blockIdx.z;
-    if (share >= shares) return;
-    int start = base + tiles * share / shares * POSITIONS,
-        end = base + tiles * (share + 1) / shares * POSITIONS;
+    int splits = !SPLIT_KV ? 1 : min((int)gridDim.z, ceil_div(length - base, LEAST_SPLIT)),
+        split = blockIdx.z;
+    if (split >= splits) return;
+    int start = base + tiles * split / splits * POSITIONS,
+        end = base + tiles * (split + 1) / splits * POSITIONS;
 
     Shared &s = *(Shared *)shared_memory();
     Staged &staged = *(Staged *)(&s + 1);
@@ -245,7 +245,7 @@ attention_prefill(PARAMETERS(ATTENTION_PREFILL_ARGUMENTS)) {
                          position % PAGE_LENGTH);
     };
     u64 at = locate(start);
-    if (CODED)
+    if (QUANTIZED)
         staged.fetch(k_cache, v_cache, page_list[start / PAGE_LENGTH], blockIdx.x / SLICES,
                      start % PAGE_LENGTH);
     else
@@ -259,7 +259,7 @@ attention_prefill(PARAMETERS(ATTENTION_PREFILL_ARGUMENTS)) {
         int next = start + POSITIONS;
         copy_wait<0>();
         __syncthreads();
-        if (CODED) {
+        if (QUANTIZED) {
             int page = next < end ? page_list[next / PAGE_LENGTH] : 0;
             staged.k.expand(s.k, 0, length - start);
             staged.v.expand(s.v, blockIdx.x % SLICES * VALUE_DIM, length - start);
@@ -274,7 +274,7 @@ attention_prefill(PARAMETERS(ATTENTION_PREFILL_ARGUMENTS)) {
         if (has_queries) score(scores, s);
         if (start + POSITIONS - 1 > run.position(0) || start < oldest_seen(length - 1))
             mask(scores, run, start);
-        if (!CODED) {
+        if (!QUANTIZED) {
             copy_wait<0>();
             __syncthreads();
             if (next < end) fetch(s.k, k_cache + at, length - next);
@@ -282,14 +282,14 @@ attention_prefill(PARAMETERS(ATTENTION_PREFILL_ARGUMENTS)) {
         if (has_queries) softmax.add(scores, s, score_scale());
     }
 
-    settle_all(softmax.sums);
-    if (shares > 1) {
+    settle_all(softmax.acc);
+    if (splits > 1) {
         int job = index * gridDim.x + blockIdx.x;
         float4 *records =
             (float4 *)partials + (u64)job * gridDim.z * Softmax::RECORD * THREADS + thread_id();
-        if (has_queries) softmax.save(records + share * Softmax::RECORD * THREADS);
-        if (arrives_last(counters + job, shares) && has_queries)
-            join(run, records, shares, sinks, result);
+        if (has_queries) softmax.save(records + split * Softmax::RECORD * THREADS);
+        if (arrives_last(counters + job, splits) && has_queries)
+            merge(run, records, splits, sinks, result);
         return;
     }
     if (has_queries) softmax.store(run, sinks, result);

@@ -33,15 +33,15 @@ heads(PARAMETERS(HEADS_ARGUMENTS)) {
             transform.apply(x[i], Q_NORM, [&](int at, float value) {
                 if (at < HEAD_DIM) q_out[row + head * HEAD_DIM + at] = value;
             });
-        } else if constexpr (CODED) {
+        } else if constexpr (QUANTIZED) {
             __shared__ float4 staged[WARPS][PADDED_DIM / 4];
             WarpHead<PADDED_DIM> rotated = transform.apply_and_rotate(x[i], is_v ? V_NORM : K_NORM,
                                                                       (float *)staged[warp_id()]);
             int page = cell / PAGE_LENGTH, offset = cell % PAGE_LENGTH;
             if (is_v)
-                rotated.encode(CodedCache<V_BITS>::at(v_cache, page, head, offset));
+                rotated.encode(QuantizedCache<V_BITS>::at(v_cache, page, head, offset));
             else
-                rotated.encode(CodedCache<8>::at(k_cache, page, head, offset));
+                rotated.encode(QuantizedCache<8>::at(k_cache, page, head, offset));
         } else {
             u16 *dst = (is_v ? v_cache : k_cache) +
                        cache_row(cell / PAGE_LENGTH, head, cell % PAGE_LENGTH);

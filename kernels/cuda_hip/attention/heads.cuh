@@ -71,7 +71,7 @@ struct HeadTransform {
         }
     }
 
-    // For a coded cache. `staged` is the warp's own shared memory, for one head.
+    // For a quantized cache. `staged` is the warp's own shared memory, for one head.
     DEVICE WarpHead<PADDED_DIM> apply_and_rotate(const float2 (&x)[PAIRS], bool norm,
                                                  float *staged) const {
         apply(x, norm, [&](int at, float value) { staged[at] = value; });

@@ -1,10 +1,10 @@
-// kv_codes.cuh: the coded KV types of ops.md. VALUE_BITS is that of V's codes, and K's have 8; or
-// it is 0, and both caches are f16.
+// kv_codes.cuh: the quantized KV types of ops.md. VALUE_BITS is that of V's codes, and K's have 8;
+// or it is 0, and both caches are f16.
 #pragma once
 #include "common.cuh"
 
-constexpr bool CODED = VALUE_BITS != 0;
-constexpr int V_BITS = CODED ? VALUE_BITS : 8;
+constexpr bool QUANTIZED = VALUE_BITS != 0;
+constexpr int V_BITS = QUANTIZED ? VALUE_BITS : 8;
 
 // Builds a whole codebook from its positive half, from the middle outwards.
 template <class Inner, int... LEFT> struct Mirrored { typedef Inner Whole; };
@@ -66,12 +66,12 @@ template <int N> DEVICE void rotate_fragments_back(float2 (&x)[N], int at) {
 // ---- Codes ----
 
 // A head's part of a page is a row of codes for each position, and then their scales.
-template <int BITS> struct CodedCache {
+template <int BITS> struct QuantizedCache {
     static constexpr int ROW_BYTES = PADDED_DIM * BITS / 8;
     u8 *row;
     float *scale;
 
-    static DEVICE CodedCache at(void *cache, int page, int head, int offset) {
+    static DEVICE QuantizedCache at(void *cache, int page, int head, int offset) {
         u8 *first = (u8 *)cache + ((u64)page * KV_HEADS + head) * (PAGE_LENGTH * (ROW_BYTES + 4));
         return {first + offset * ROW_BYTES, (float *)(first + PAGE_LENGTH * ROW_BYTES) + offset};
     }
@@ -153,7 +153,7 @@ template <int WIDTH> struct WarpHead {
         warp_sync();
     }
 
-    template <int BITS> DEVICE void encode(CodedCache<BITS> to) const {
+    template <int BITS> DEVICE void encode(QuantizedCache<BITS> to) const {
         float squares = 0, largest = 0, level_squares = 0;
         UNROLL for (int c = 0; c < CHUNKS; c++) {
             squares = dot(z[c], z[c], squares);

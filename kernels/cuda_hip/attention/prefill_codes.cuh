@@ -1,13 +1,14 @@
-// prefill_codes.cuh: POSITIONS of a coded cache on their way to f16, for attention_prefill.cu. They
-// are copied to shared memory as they are, and expanded there once for all of a block's queries.
+// prefill_codes.cuh: POSITIONS of a quantized cache on their way to f16, for attention_prefill.cu.
+// They are copied to shared memory as they are, and expanded there once for all of a block's
+// queries.
 #pragma once
 #include "attention.cuh"
 
 template <int BITS> struct alignas(16) StagedCodes {
-    u8 rows[POSITIONS][CodedCache<BITS>::ROW_BYTES];
+    u8 rows[POSITIONS][QuantizedCache<BITS>::ROW_BYTES];
     float scales[POSITIONS];
 
-    DEVICE void fetch(CodedCache<BITS> from) {
+    DEVICE void fetch(QuantizedCache<BITS> from) {
         constexpr int COPIES = sizeof rows / 16;
         UNROLL for (int i = 0; i < ceil_div(COPIES, THREADS); i++) {
             u32 item = i * THREADS + thread_id();
@@ -47,8 +48,8 @@ struct Staged {
     StagedCodes<V_BITS> v;
 
     DEVICE void fetch(u16 *k_cache, u16 *v_cache, int page, int head, int offset) {
-        k.fetch(CodedCache<8>::at(k_cache, page, head, offset));
-        v.fetch(CodedCache<V_BITS>::at(v_cache, page, head, offset));
+        k.fetch(QuantizedCache<8>::at(k_cache, page, head, offset));
+        v.fetch(QuantizedCache<V_BITS>::at(v_cache, page, head, offset));
         copy_commit();
     }
 };

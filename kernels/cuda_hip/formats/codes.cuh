@@ -10,10 +10,10 @@ enum { ZN_GGUF_TYPES(TYPE_NUMBER) };
 
 // A type's sizes: those of a GGUF block, and those of a unit's body and of its super-block scales.
 template <int TYPE_ID> struct Sizes;
-#define TYPE_SIZES(id, NAME, name, weights, bytes, super_bytes)                             \
-    template <> struct Sizes<id> {                                                          \
-        static constexpr int BLOCK = weights, BLOCK_BYTES = bytes, HEAD = 16 * super_bytes; \
-        static constexpr int BODY = 16 * UNIT * bytes / (weights ? weights : 1) - HEAD / 2; \
+#define TYPE_SIZES(id, NAME, name, weights, bytes, super_bytes)                              \
+    template <> struct Sizes<id> {                                                           \
+        static constexpr int BLOCK = weights, BLOCK_BYTES = bytes, SUPER = 16 * super_bytes; \
+        static constexpr int BODY = 16 * UNIT * bytes / (weights ? weights : 1) - SUPER / 2; \
     };
 ZN_GGUF_TYPES(TYPE_SIZES)
 
@@ -37,24 +37,25 @@ struct Source {
     }
 };
 
-// A plane of WORDS words a lane, in pieces of up to 16 bytes so that a warp reads contiguously.
+// A plane of WORDS words a lane, in vectors of up to 16 bytes so that a warp reads contiguously.
 template <int WORDS> struct Plane {
-    static constexpr int BYTES = 128 * WORDS, PIECE = WORDS < 4 ? WORDS : 4;
-    struct alignas(4 * PIECE) Piece {
-        u32 word[PIECE];
+    static constexpr int BYTES = 128 * WORDS, VECTOR_WORDS = WORDS < 4 ? WORDS : 4;
+    struct alignas(4 * VECTOR_WORDS) Vector {
+        u32 word[VECTOR_WORDS];
     };
-    Piece piece[WORDS / PIECE];
+    Vector vector[WORDS / VECTOR_WORDS];
 
     DEVICE u32 &operator[](int i) {
-        return piece[i / PIECE].word[i % PIECE];
+        return vector[i / VECTOR_WORDS].word[i % VECTOR_WORDS];
     }
     DEVICE void load(const u8 *at) {
-        UNROLL for (int i = 0; i < WORDS / PIECE; i++) {
-            piece[i] = ((const Piece *)at)[32 * i + lane_id()];
+        UNROLL for (int i = 0; i < WORDS / VECTOR_WORDS; i++) {
+            vector[i] = ((const Vector *)at)[32 * i + lane_id()];
         }
     }
     DEVICE void store(u8 *at) const {
-        UNROLL for (int i = 0; i < WORDS / PIECE; i++)((Piece *)at)[32 * i + lane_id()] = piece[i];
+        UNROLL for (int i = 0; i < WORDS / VECTOR_WORDS; i++)((Vector *)at)[32 * i + lane_id()] =
+            vector[i];
     }
 };
 

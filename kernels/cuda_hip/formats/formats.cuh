@@ -5,9 +5,10 @@
 // of each. Its step j, of 8, is a 16 x 16 fragment that holds columns 32t + 4j to 32t + 4j + 3.
 // Activations get the same order, so the permutation never shows.
 //
-// A unit's body is a series of planes, each with one piece for every lane. Types with blocks of 256
-// put the block scales in a head between the bodies of the two units that share it, so a body and
-// its head are always one run of bytes. Every type keeps the bits, and so the size, of the file.
+// A unit's body is a series of planes, each with one vector for every lane. Types with blocks of
+// 256 put the block scales in a head between the bodies of the two units that share it, so a body
+// and its head are always one run of bytes. Every type keeps the bits, and so the size, of the
+// file.
 //
 // To add a type, give it a Format here and list it in backends/cuda_hip/driver.c.
 #pragma once
@@ -62,15 +63,15 @@ struct IQ4_XS : Sizes<ZN_IQ4_XS> {
     Lookup<Codebook<ZN_IQ4_LEVELS>> values;
     u32 scale;
 
-    static DEVICE void repack(const Source &s, u8 *body, u8 *head) {
+    static DEVICE void repack(const Source &s, u8 *body, u8 *super) {
         decltype(values)::repack(s, body, 8 + s.first / 2);
         if (s.first == 0)
-            ((uint4 *)head)[lane_id() / 4] = {s.halves(0), s.halves(2), s.halves(4), s.halves(6)};
+            ((uint4 *)super)[lane_id() / 4] = {s.halves(0), s.halves(2), s.halves(4), s.halves(6)};
     }
-    DEVICE void load(const u8 *body, const u8 *head) {
+    DEVICE void load(const u8 *body, const u8 *super) {
         values.codes.load(body);
-        uint4 h = ((const uint4 *)head)[lane_id() / 4];
-        bool second = head < body;
+        uint4 h = ((const uint4 *)super)[lane_id() / 4];
+        bool second = super < body;
         int t = lane_id() % 4;
         u32 s = and_or((second ? h.w : h.z) >> 4 * t, 0x000f000fu, h2_integer(10));
         s |= (h.y >> (8 * second + 2 * t) & 0x00030003u) << 4;
@@ -106,17 +107,17 @@ struct Q2_K : Sizes<ZN_Q2_K> {
     SmallCodes<2> codes;
     u32 scale[2], offset[2];
 
-    static DEVICE void repack(const Source &s, u8 *body, u8 *head) {
+    static DEVICE void repack(const Source &s, u8 *body, u8 *super) {
         SmallCodes<2>::repack(body, [&](int row, int i) {
             return s.bits(row, 16 + s.first / 128 * 32 + i, s.first / 32 % 4 * 2, 2);
         });
         ((u32 *)(body + 512))[lane_id()] = s.halves(s.first / 16);
-        if (s.first == 0) ((uint2 *)head)[lane_id() / 4] = make_uint2(s.halves(80), s.halves(82));
+        if (s.first == 0) ((uint2 *)super)[lane_id() / 4] = make_uint2(s.halves(80), s.halves(82));
     }
-    DEVICE void load(const u8 *body, const u8 *head) {
+    DEVICE void load(const u8 *body, const u8 *super) {
         constexpr u32 BASE = h2_integer(10);
         codes.load(body);
-        uint2 d = ((const uint2 *)head)[lane_id() / 4];
+        uint2 d = ((const uint2 *)super)[lane_id() / 4];
         u32 s = ((const u32 *)(body + 512))[lane_id()];
         UNROLL for (int i = 0; i < 2; i++) {
             scale[i] = h2_mul(h2_sub(and_or(s >> 8 * i, 0x000f000fu, BASE), BASE), d.x);
@@ -134,7 +135,7 @@ struct Q3_K : Sizes<ZN_Q3_K> {
     SmallCodes<3> codes;
     u32 scale[2];
 
-    static DEVICE void repack(const Source &s, u8 *body, u8 *head) {
+    static DEVICE void repack(const Source &s, u8 *body, u8 *super) {
         SmallCodes<3>::repack(body, [&](int row, int i) {
             return s.bits(row, 32 + s.first / 128 * 32 + i, s.first / 32 % 4 * 2, 2) |
                    s.bits(row, i, s.first / 32, 1) << 2;
@@ -148,11 +149,11 @@ struct Q3_K : Sizes<ZN_Q3_K> {
         }
         ((u16 *)(body + 768))[lane_id()] = fields;
         body[768 + 64 + lane_id()] = fields >> 16;
-        if (s.first == 0) ((u32 *)head)[lane_id() / 4] = s.halves(108);
+        if (s.first == 0) ((u32 *)super)[lane_id() / 4] = s.halves(108);
     }
-    DEVICE void load(const u8 *body, const u8 *head) {
+    DEVICE void load(const u8 *body, const u8 *super) {
         codes.load(body);
-        u32 d = ((const u32 *)head)[lane_id() / 4];
+        u32 d = ((const u32 *)super)[lane_id() / 4];
         u32 fields = ((const u16 *)(body + 768))[lane_id()] | body[768 + 64 + lane_id()] << 16;
         u32 by_row = (fields & 0xfff) | fields >> 12 << 16;
         UNROLL for (int i = 0; i < 2; i++) {
@@ -196,7 +197,7 @@ template <int TYPE_ID, int BITS> struct Affine : Sizes<TYPE_ID> {
     Codes<BITS> codes;
     u32 scale, offset;
 
-    static DEVICE void repack(const Source &s, u8 *body, u8 *head) {
+    static DEVICE void repack(const Source &s, u8 *body, u8 *super) {
         int j = s.first / 32;
         Codes<BITS>::repack(body, [&](int row, int i) {
             u32 top = BITS == 5 ? s.bits(row, 16 + i, j, 1) : 0;
@@ -214,12 +215,12 @@ template <int TYPE_ID, int BITS> struct Affine : Sizes<TYPE_ID> {
         }
         ((u16 *)(body + SCALES))[lane_id()] = upper;
         body[SCALES + 64 + lane_id()] = nibbles;
-        if (j == 0) ((uint2 *)head)[lane_id() / 4] = make_uint2(s.halves(0), s.halves(2));
+        if (j == 0) ((uint2 *)super)[lane_id() / 4] = make_uint2(s.halves(0), s.halves(2));
     }
-    DEVICE void load(const u8 *body, const u8 *head) {
+    DEVICE void load(const u8 *body, const u8 *super) {
         constexpr u32 BASE = h2_integer(10);
         codes.load(body);
-        uint2 d = ((const uint2 *)head)[lane_id() / 4];
+        uint2 d = ((const uint2 *)super)[lane_id() / 4];
         u32 upper = pick_bytes(((const u16 *)(body + SCALES))[lane_id()], 0, 0x4140);
         u32 nibbles = body[SCALES + 64 + lane_id()] * 0x1001u;
         u32 m = and_or(upper >> 2, 0x00300030u, and_or(nibbles, 0x000f000fu, BASE));
@@ -236,7 +237,7 @@ struct Q6_K : Sizes<ZN_Q6_K> {
     Codes<6> codes;
     u32 scale[2];
 
-    static DEVICE void repack(const Source &s, u8 *body, u8 *head) {
+    static DEVICE void repack(const Source &s, u8 *body, u8 *super) {
         Codes<6>::repack(body, [&](int row, int column) {
             int i = s.first + column;
             return s.bits(row, i / 128 * 64 + i % 64, i / 64 % 2 * 4, 4) |
@@ -244,11 +245,11 @@ struct Q6_K : Sizes<ZN_Q6_K> {
         });
         u32 by_row = s.halves(192 + s.first / 16);
         ((u32 *)(body + 1536))[lane_id()] = pick_bytes(by_row, 0, 0x3120) ^ 0x80808080u;
-        if (s.first == 0) ((u32 *)head)[lane_id() / 4] = s.halves(208);
+        if (s.first == 0) ((u32 *)super)[lane_id() / 4] = s.halves(208);
     }
-    DEVICE void load(const u8 *body, const u8 *head) {
+    DEVICE void load(const u8 *body, const u8 *super) {
         codes.load(body);
-        u32 d = ((const u32 *)head)[lane_id() / 4], s = ((const u32 *)(body + 1536))[lane_id()];
+        u32 d = ((const u32 *)super)[lane_id() / 4], s = ((const u32 *)(body + 1536))[lane_id()];
         UNROLL for (int i = 0; i < 2; i++) scale[i] = h2_mul(h2_from_bytes(s, i), d);
     }
     DEVICE u32 get(int step, int r) {
@@ -305,26 +306,26 @@ template <> struct Format<ZN_IQ4_NL> : IQ4_NL {};
 template <> struct Format<ZN_IQ4_XS> : IQ4_XS {};
 template <> struct Format<ZN_MXFP4> : MXFP4 {};
 
-// A unit's window is its body with its head.
+// A unit's footprint is its body with its head.
 template <class F> struct Layout {
-    static constexpr int WINDOW = F::BODY + F::HEAD;
+    static constexpr int FOOTPRINT = F::BODY + F::SUPER;
 
     static DEVICE constexpr int tile_bytes(int units) {
-        return units * (F::BODY + F::HEAD / 2);
+        return units * (F::BODY + F::SUPER / 2);
     }
-    static DEVICE u32 window_at(u32 unit) {
-        return unit * F::BODY + unit / 2 * F::HEAD;
+    static DEVICE u32 footprint_at(u32 unit) {
+        return unit * F::BODY + unit / 2 * F::SUPER;
     }
-    static DEVICE u32 body_in_window(u32 unit) {
-        return unit % 2 * F::HEAD;
+    static DEVICE u32 body_in_footprint(u32 unit) {
+        return unit % 2 * F::SUPER;
     }
-    static DEVICE u32 head_in_window(u32 unit) {
-        return F::HEAD && unit % 2 ? 0 : F::BODY;
+    static DEVICE u32 super_in_footprint(u32 unit) {
+        return F::SUPER && unit % 2 ? 0 : F::BODY;
     }
 
-    static DEVICE F load(const u8 *window, u32 unit) {
+    static DEVICE F load(const u8 *footprint, u32 unit) {
         F f;
-        f.load(window + body_in_window(unit), window + head_in_window(unit));
+        f.load(footprint + body_in_footprint(unit), footprint + super_in_footprint(unit));
         return f;
     }
 };

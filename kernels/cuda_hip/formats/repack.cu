@@ -17,6 +17,7 @@ KERNEL(1) repack(PARAMETERS(REPACK_ARGUMENTS)) {
         u64 block = ((u64)row * columns + column) / F::BLOCK;
         view.block[i] = row < rows && column < columns ? source + block * F::BLOCK_BYTES : nullptr;
     }
-    u8 *window = destination + (u64)tile * L::tile_bytes(units) + L::window_at(unit);
-    F::repack(view, window + L::body_in_window(unit), window + L::head_in_window(unit));
+    u8 *footprint = destination + (u64)tile * L::tile_bytes(units) + L::footprint_at(unit);
+    F::repack(view, footprint + L::body_in_footprint(unit),
+              footprint + L::super_in_footprint(unit));
 }

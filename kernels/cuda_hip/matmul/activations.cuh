@@ -41,5 +41,5 @@ struct Four {
 // quarters, each with 16 bytes for every token and t: the operands of two steps.
 template <int GROUP> DEVICE int packed_at(int token, int column) {
     int quarter = column / UNIT * 4 + column / 8 % 4;
-    return (quarter * GROUP * 4 + piece_of<GROUP>(token, column / 32 % 4)) * 16 + column % 8 * 2;
+    return (quarter * GROUP * 4 + vector_of<GROUP>(token, column / 32 % 4)) * 16 + column % 8 * 2;
 }

@@ -2,29 +2,29 @@
 // pass through STAGES buffers in shared memory, a unit at a time, and weights are dequantised in
 // registers. blockIdx is (tokens, rows, share of the columns).
 // Constants, besides projection.cuh's: a warp takes TILES tiles by GROUPS groups of 8 tokens, and
-// WARPS_ACROSS warps take the same tiles; STAGES; WINDOW_BYTES, the largest of the parts';
-// SHARED_OUT if several blocks share the columns, of which the last to finish adds their sums in a
-// fixed order; HALF_SUMS, to add up each 64 columns in f16 first.
+// WARPS_ACROSS warps take the same tiles; STAGES; FOOTPRINT_BYTES, the largest of the parts';
+// SPLIT_K if several blocks share the columns, of which the last to finish adds their sums in a
+// fixed order; F16_ACCUMULATE, to add up each 64 columns in f16 first.
 #include "projection.cuh"
 
 constexpr int BLOCK_TILES = WARPS / WARPS_ACROSS * TILES, BLOCK_GROUPS = WARPS_ACROSS * GROUPS;
 
 struct Stage {
     u8 x[BLOCK_GROUPS][2048];
-    u8 weights[BLOCK_TILES][WINDOW_BYTES];
+    u8 weights[BLOCK_TILES][FOOTPRINT_BYTES];
 };
 static_assert(STAGES * sizeof(Stage) <= SHARED_BYTES, "the host's size is wrong");
 static_assert(GROUPS % STEP_GROUPS == 0, "the host's shape does not suit the instruction");
 
-typedef float Sums[TILES][GROUPS][4];
+typedef float Accumulators[TILES][GROUPS][4];
 
 // Blocks that run together share their weights, or with experts their tokens.
 DEVICE int block_across() {
-    return SLOTS ? (blockIdx.y * gridDim.x + blockIdx.x) / BLOCKS_0 : blockIdx.x;
+    return CHOICES ? (blockIdx.y * gridDim.x + blockIdx.x) / BLOCKS_0 : blockIdx.x;
 }
 
 DEVICE int block_down() {
-    return SLOTS ? (blockIdx.y * gridDim.x + blockIdx.x) % BLOCKS_0 : blockIdx.y;
+    return CHOICES ? (blockIdx.y * gridDim.x + blockIdx.x) % BLOCKS_0 : blockIdx.y;
 }
 
 template <class F> DEVICE void fetch_weights(Stage &stage, const Part &part, int unit) {
@@ -32,8 +32,8 @@ template <class F> DEVICE void fetch_weights(Stage &stage, const Part &part, int
     UNROLL for (int first = 0; first < BLOCK_TILES; first += WARPS) {
         int i = first + warp_id(), tile = min(part.block * BLOCK_TILES + i, part.tiles() - 1);
         if (BLOCK_TILES % WARPS && i >= BLOCK_TILES) continue;
-        const u8 *src = part.weights + (u64)tile * L::tile_bytes(UNITS) + L::window_at(unit);
-        warp_copy<L::WINDOW, false>(stage.weights[i], src);
+        const u8 *src = part.weights + (u64)tile * L::tile_bytes(UNITS) + L::footprint_at(unit);
+        warp_copy<L::FOOTPRINT, false>(stage.weights[i], src);
     }
 }
 
@@ -49,7 +49,8 @@ DEVICE void fetch_tokens(Stage &stage, const u8 *packed_x, int unit) {
 #if !AMD
 // Two quarters of a unit.
 template <class F>
-DEVICE void multiply_in_halves(Sums &sums, F (&weights)[TILES], const u8 (*x)[2048], int quarter) {
+DEVICE void multiply_in_halves(Accumulators &acc, F (&weights)[TILES], const u8 (*x)[2048],
+                               int quarter) {
     u32 a[4][TILES][4];
     UNROLL for (int i = 0; i < 4 * TILES; i++) {
         weight_fragment(a[i / TILES][i % TILES], weights[i % TILES], 2 * quarter + i / TILES);
@@ -63,7 +64,7 @@ DEVICE void multiply_in_halves(Sums &sums, F (&weights)[TILES], const u8 (*x)[20
         }
         UNROLL for (int i = 0; i < 2 * TILES; i++) {
             float2 pair = h2_unpack(c[i / 2][i % 2]);
-            sums[i / 2][n][i % 2 * 2] += pair.x, sums[i / 2][n][i % 2 * 2 + 1] += pair.y;
+            acc[i / 2][n][i % 2 * 2] += pair.x, acc[i / 2][n][i % 2 * 2 + 1] += pair.y;
         }
     }
 }
@@ -71,7 +72,7 @@ DEVICE void multiply_in_halves(Sums &sums, F (&weights)[TILES], const u8 (*x)[20
 
 // `meanwhile` runs once the first products are under way, so that it delays none.
 template <class F, bool HALVES, class Work>
-DEVICE void multiply_unit(Sums &sums, const Stage &stage, int unit, Work meanwhile) {
+DEVICE void multiply_unit(Accumulators &acc, const Stage &stage, int unit, Work meanwhile) {
     int first_tile = warp_id() / WARPS_ACROSS * TILES,
         first_group = warp_id() % WARPS_ACROSS * GROUPS;
     F weights[TILES];
@@ -80,9 +81,9 @@ DEVICE void multiply_unit(Sums &sums, const Stage &stage, int unit, Work meanwhi
     }
 #if !AMD
     if constexpr (HALVES) {
-        multiply_in_halves(sums, weights, stage.x + first_group, 0);
+        multiply_in_halves(acc, weights, stage.x + first_group, 0);
         meanwhile();
-        multiply_in_halves(sums, weights, stage.x + first_group, 2);
+        multiply_in_halves(acc, weights, stage.x + first_group, 2);
     }
 #endif
     UNROLL for (int quarter = 0; !HALVES && quarter < 4; quarter++) {
@@ -94,18 +95,18 @@ DEVICE void multiply_unit(Sums &sums, const Stage &stage, int unit, Work meanwhi
         UNROLL for (int i = 0; i < TILES; i++) w[i] = weight_steps(a[0][i], a[1][i]);
         UNROLL for (int n = 0; n < GROUPS; n += STEP_GROUPS) {
             TokenSteps b = token_steps(stage.x + first_group + n, quarter * 32);
-            UNROLL for (int i = 0; i < TILES; i++) mma_step(sums[i] + n, w[i], b, 0);
-            UNROLL for (int i = 0; i < TILES; i++) mma_step(sums[i] + n, w[i], b, 1);
+            UNROLL for (int i = 0; i < TILES; i++) mma_step(acc[i] + n, w[i], b, 0);
+            UNROLL for (int i = 0; i < TILES; i++) mma_step(acc[i] + n, w[i], b, 1);
         }
         if (quarter == 0) meanwhile();
     }
 }
 
 template <class F, bool HALVES>
-DEVICE void multiply_share(const Part &part, Sums &sums, const u8 *packed_x) {
+DEVICE void multiply_split(const Part &part, Accumulators &acc, const u8 *packed_x) {
     Stage *stages = (Stage *)shared_memory();
-    int shares = SHARED_OUT ? gridDim.z : 1;
-    int first = UNITS * blockIdx.z / shares, end = UNITS * (blockIdx.z + 1) / shares;
+    int splits = SPLIT_K ? gridDim.z : 1;
+    int first = UNITS * blockIdx.z / splits, end = UNITS * (blockIdx.z + 1) / splits;
     UNROLL for (int i = 0; i < STAGES - 1; i++) {
         if (first + i < end) fetch_weights<F>(stages[i], part, first + i);
     }
@@ -119,7 +120,7 @@ DEVICE void multiply_share(const Part &part, Sums &sums, const u8 *packed_x) {
     for (int unit = first; unit < end; unit++) {
         copy_wait<STAGES - 2>();
         __syncthreads();
-        multiply_unit<F, HALVES>(sums, stages[current], unit, [&] {
+        multiply_unit<F, HALVES>(acc, stages[current], unit, [&] {
             if (unit + STAGES - 1 < end) {
                 fetch_weights<F>(stages[spare], part, unit + STAGES - 1);
                 fetch_tokens(stages[spare], packed_x, unit + STAGES - 1);
@@ -138,63 +139,63 @@ DEVICE int own_token() {
 }
 
 // In any thread of the block. Tokens past the last may hold anything.
-DEVICE bool overflowed(const Sums &sums, int n_tokens) {
+DEVICE bool overflowed(const Accumulators &acc, int n_tokens) {
     float nothing = 0;
     UNROLL for (int n = 0; n < 2 * GROUPS; n++) {
         float total = 0;
-        UNROLL for (int i = 0; i < 2 * TILES; i++) total += sums[i / 2][n / 2][i % 2 * 2 + n % 2];
+        UNROLL for (int i = 0; i < 2 * TILES; i++) total += acc[i / 2][n / 2][i % 2 * 2 + n % 2];
         if (own_token() + n / 2 * 8 + n % 2 < n_tokens) nothing += total - total;
     }
     return block_reduce((int)(nothing != 0), Max());
 }
 
 template <class F>
-DEVICE void multiply(const Part &part, Sums &sums, const u8 *packed_x, int n_tokens) {
-    if constexpr (HALF_SUMS) {
-        multiply_share<F, true>(part, sums, packed_x);
-        if (!overflowed(sums, n_tokens)) return;
+DEVICE void multiply(const Part &part, Accumulators &acc, const u8 *packed_x, int n_tokens) {
+    if constexpr (F16_ACCUMULATE) {
+        multiply_split<F, true>(part, acc, packed_x);
+        if (!overflowed(acc, n_tokens)) return;
         UNROLL for (int i = 0; i < TILES * GROUPS * 4; i++)
-            sums[i / 4 / GROUPS][i / 4 % GROUPS][i % 4] = 0;
+            acc[i / 4 / GROUPS][i / 4 % GROUPS][i % 4] = 0;
     }
-    multiply_share<F, false>(part, sums, packed_x);
+    multiply_split<F, false>(part, acc, packed_x);
 }
 
 // Returns true in the block that ends up with the whole sums.
-DEVICE bool join_shares(Sums &sums, float4 *partials, u32 *counters) {
+DEVICE bool reduce_splits(Accumulators &acc, float4 *partials, u32 *counters) {
     constexpr int EACH = TILES * GROUPS;
     int block = blockIdx.y * gridDim.x + blockIdx.x;
     float4 *mine = partials + (u64)block * gridDim.z * EACH * THREADS + thread_id();
     UNROLL for (int i = 0; i < EACH; i++) {
-        float *c = sums[i / GROUPS][i % GROUPS];
+        float *c = acc[i / GROUPS][i % GROUPS];
         mine[(blockIdx.z * EACH + i) * THREADS] = make_float4(c[0], c[1], c[2], c[3]);
         c[0] = c[1] = c[2] = c[3] = 0;
     }
     if (!arrives_last(counters + block, gridDim.z)) return false;
 #pragma unroll(EACH <= 8 ? 4 : 1)
-    for (int share = 0; share < gridDim.z; share++) {
+    for (int split = 0; split < gridDim.z; split++) {
         UNROLL for (int i = 0; i < EACH; i++) {
-            float *c = sums[i / GROUPS][i % GROUPS];
-            float4 v = load_fresh(mine + (share * EACH + i) * THREADS);
+            float *c = acc[i / GROUPS][i % GROUPS];
+            float4 v = load_fresh(mine + (split * EACH + i) * THREADS);
             c[0] += v.x, c[1] += v.y, c[2] += v.z, c[3] += v.w;
         }
     }
     return true;
 }
 
-DEVICE void store_sums(const Part &part, Sums &sums, const float *factors, const int *order,
-                       int n_tokens) {
+DEVICE void store_accumulators(const Part &part, Accumulators &acc, const float *factors,
+                               const int *order, int n_tokens) {
     constexpr int BATCH = GROUPS < 4 ? 2 * GROUPS : 8; // tokens whose loads are issued together
     int first_row =
         (part.block * BLOCK_TILES + warp_id() / WARPS_ACROSS * TILES) * 16 + lane_id() / 4 * 2;
     int first_token = own_token();
     UNROLL for (int first = 0; first < 2 * GROUPS; first += BATCH) {
         float factor[BATCH];
-        int slot[BATCH];
+        int choice[BATCH];
         float2 addend[BATCH][TILES];
         UNROLL for (int n = first; n < first + BATCH; n++) {
             int token = min(first_token + n / 2 * 8 + n % 2, n_tokens - 1);
             factor[n - first] = load_fresh(factors + token);
-            if (SLOTS) slot[n - first] = load_fresh(order + token);
+            if (CHOICES) choice[n - first] = load_fresh(order + token);
             UNROLL for (int i = 0; i < TILES; i++) {
                 addend[n - first][i] =
                     part.addend(token, min(first_row + 16 * i, (part.rows - 1) & ~1));
@@ -203,9 +204,9 @@ DEVICE void store_sums(const Part &part, Sums &sums, const float *factors, const
         UNROLL for (int n = first; n < first + BATCH; n++) {
             UNROLL for (int i = 0; i < TILES; i++) {
                 int token = first_token + n / 2 * 8 + n % 2, row = first_row + 16 * i;
-                float2 product = make_float2(sums[i][n / 2][n % 2], sums[i][n / 2][2 + n % 2]);
+                float2 product = make_float2(acc[i][n / 2][n % 2], acc[i][n / 2][2 + n % 2]);
                 if (token < n_tokens && row < part.rows)
-                    part.store(SLOTS ? slot[n - first] : token, row, product, factor[n - first],
+                    part.store(CHOICES ? choice[n - first] : token, row, product, factor[n - first],
                                addend[n - first][i]);
             }
         }
@@ -217,7 +218,7 @@ gemm(PARAMETERS(GEMM_ARGUMENTS MATMUL_EXTRAS)) {
     release_next();
     int block = block_down(), first_token = block_across() * BLOCK_GROUPS * 8, n_tokens = *n_rows;
     Part part = PART_OF(block);
-    if (SLOTS) {
+    if (CHOICES) {
         await_previous();
         const int *entry = expert_table + 2 * block_across();
         n_tokens = first_token + load_fresh(entry + 1);
@@ -225,9 +226,9 @@ gemm(PARAMETERS(GEMM_ARGUMENTS MATMUL_EXTRAS)) {
             return;
     }
     if (first_token >= n_tokens) return;
-    Sums sums = {};
-    WITH_FORMAT(multiply, part, sums, packed_x, n_tokens);
-    UNROLL for (int i = 0; i < TILES * GROUPS; i++) settle(sums[i / GROUPS][i % GROUPS]);
-    if (!SHARED_OUT || join_shares(sums, partials, counters))
-        store_sums(part, sums, factors, order, n_tokens);
+    Accumulators acc = {};
+    WITH_FORMAT(multiply, part, acc, packed_x, n_tokens);
+    UNROLL for (int i = 0; i < TILES * GROUPS; i++) settle(acc[i / GROUPS][i % GROUPS]);
+    if (!SPLIT_K || reduce_splits(acc, partials, counters))
+        store_accumulators(part, acc, factors, order, n_tokens);
 }

@@ -1,13 +1,13 @@
-// Groups the slots of all tokens by expert, for the GEMM: each expert gets whole blocks of
+// Groups the choices of all tokens by expert, for the GEMM: each expert gets whole blocks of
 // `block_tokens` places. The order within an expert varies, and changes no result. One block does
-// it all. Constants: EXPERTS, SLOTS.
+// it all. Constants: EXPERTS, CHOICES.
 #include "common.cuh"
 
 KERNEL(1)
 group_experts(PARAMETERS(GROUP_EXPERTS_ARGUMENTS)) {
     begin_kernel();
     __shared__ u32 counts[EXPERTS], blocks[EXPERTS], next[EXPERTS];
-    int n = *n_rows * SLOTS;
+    int n = *n_rows * CHOICES;
     for (int e = thread_id(); e < EXPERTS; e += THREADS) counts[e] = 0;
     for (int i = thread_id(); i < n_blocks; i += THREADS) expert_table[2 * i + 1] = 0;
     __syncthreads();

@@ -1,6 +1,6 @@
 // Projections of a few tokens, where the time goes in reading weights. A block takes a range of
 // tiles. SPLIT warps share a tile's columns, so the block does WARPS / SPLIT tiles a round. With
-// experts, blockIdx.y and z are a slot and a token, whose product is made alone.
+// experts, blockIdx.y and z are a choice and a token, whose product is made alone.
 // Constants, besides projection.cuh's: TOKENS (1, 2, 4 or 8), SPLIT, RING_BYTES for each warp;
 // PHASES, the equal parts in which a long input with no norm passes through shared memory.
 #if AMD
@@ -15,13 +15,13 @@ DEVICE void project(const Part &part, const int *n_rows, const float *x, const f
     Shared &s = *(Shared *)shared_memory();
     int first_tile = part.tiles() * part.block / part.blocks;
     int end_tile = part.tiles() * (part.block + 1) / part.blocks;
-    int slot = warp_id() / SPLIT, share = warp_id() % SPLIT;
+    int own_tile = warp_id() / SPLIT, split = warp_id() % SPLIT;
 
     Stream<F> stream;
-    stream.tile = part.weights + (u64)(first_tile + slot) * Layout<F>::tile_bytes(UNITS);
-    stream.tiles_left = end_tile - first_tile - slot;
-    stream.unit = stream.first_unit = HELD * share / SPLIT;
-    stream.end_unit = HELD * (share + 1) / SPLIT;
+    stream.tile = part.weights + (u64)(first_tile + own_tile) * Layout<F>::tile_bytes(UNITS);
+    stream.tiles_left = end_tile - first_tile - own_tile;
+    stream.unit = stream.first_unit = HELD * split / SPLIT;
+    stream.end_unit = HELD * (split + 1) / SPLIT;
     stream.start(s.ring[warp_id()]);
     int n_tokens = TOKENS == 1 ? 1 : *n_rows;
     Input input = {x, norm_weight, n_tokens};
@@ -33,8 +33,8 @@ DEVICE void project(const Part &part, const int *n_rows, const float *x, const f
     // The first threads each finish two rows of one token in every round.
     static_assert(TILES_A_ROUND * TOKENS * 8 <= THREADS, "too few threads to finish a round");
     int pair = thread_id() % 8, token = thread_id() / 8 % TOKENS,
-        my_slot = thread_id() / 8 / TOKENS;
-    bool finishes = my_slot < TILES_A_ROUND && token < n_tokens;
+        finished_tile = thread_id() / 8 / TOKENS;
+    bool finishes = finished_tile < TILES_A_ROUND && token < n_tokens;
     float norm = 1;
     if (NORM && finishes) {
         float squares = 0;
@@ -43,21 +43,21 @@ DEVICE void project(const Part &part, const int *n_rows, const float *x, const f
     }
 
     for (int tile = first_tile, side = 0; tile < end_tile; tile += TILES_A_ROUND, side ^= 1) {
-        int row = (tile + my_slot) * 16 + 2 * pair;
-        bool stores = finishes && tile + my_slot < end_tile && row < part.rows;
+        int row = (tile + finished_tile) * 16 + 2 * pair;
+        bool stores = finishes && tile + finished_tile < end_tile && row < part.rows;
         float2 addend = stores ? part.addend(token, row) : make_float2(0, 0);
-        Sums sum = {};
+        Accumulators sum = {};
         for (int phase = 0; phase < PHASES; phase++) {
             if (phase > 0) __syncthreads();
             if (PHASES > 1 && (phase > 0 || tile > first_tile)) input.convert(s, phase);
-            if (tile + slot < end_tile) multiply(s, stream, phase, sum);
+            if (tile + own_tile < end_tile) multiply(s, stream, phase, sum);
         }
-        share_sums(sum, s.partial[side][warp_id()]);
+        share_accumulators(sum, s.partial[side][warp_id()]);
         __syncthreads();
         if (!stores) continue;
         float2 product = make_float2(0, 0);
         UNROLL for (int i = 0; i < SPLIT; i++) {
-            float2 p = s.partial[side][my_slot * SPLIT + i][token][pair];
+            float2 p = s.partial[side][finished_tile * SPLIT + i][token][pair];
             product = make_float2(product.x + p.x, product.y + p.y);
         }
         part.store(token, row, product, norm, addend);
@@ -70,14 +70,14 @@ matvec(PARAMETERS(MATVEC_ARGUMENTS MATMUL_EXTRAS)) {
     release_next();
     int block = blockIdx.x;
     Part part = PART_OF(block);
-    if (SLOTS) {
+    if (CHOICES) {
         await_previous();
-        int token = blockIdx.z, slot = token * SLOTS + blockIdx.y;
+        int token = blockIdx.z, choice = token * CHOICES + blockIdx.y;
         if (token >= *n_rows ||
-            !part.select(load_fresh(expert_ids + slot), first_expert, n_experts))
+            !part.select(load_fresh(expert_ids + choice), first_expert, n_experts))
             return;
-        part.result += part.index(slot, 0) / (GLU ? 2 : 1);
-        x += (u64)(SLOT_INPUTS ? slot : token) * COLUMNS;
+        part.result += part.index(choice, 0) / (GLU ? 2 : 1);
+        x += (u64)(CHOICE_INPUTS ? choice : token) * COLUMNS;
     }
     WITH_FORMAT(project, part, n_rows, x, norm_weight, epsilon);
 }

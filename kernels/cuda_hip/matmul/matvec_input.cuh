@@ -70,8 +70,8 @@ template <class F> struct Cursor {
     const u8 *tile;
     int tiles_left, first_unit, end_unit, unit, phase = 0;
 
-    DEVICE const u8 *window() const {
-        return tile + Layout<F>::window_at(phase * HELD + unit);
+    DEVICE const u8 *footprint() const {
+        return tile + Layout<F>::footprint_at(phase * HELD + unit);
     }
 
     DEVICE void move_on() {

@@ -3,21 +3,21 @@
 #pragma once
 #include "matvec_input.cuh"
 
-typedef float Sums[4];
+typedef float Accumulators[4];
 
 template <class F> struct Stream : Cursor<F> {
     typedef Layout<F> L;
-    static constexpr int DEPTH = RING_BYTES / L::WINDOW;
+    static constexpr int DEPTH = RING_BYTES / L::FOOTPRINT;
     u8 *ring;
     int write_at = 0, read_at = 0;
 
     static DEVICE int advance(int at) {
-        return at == (DEPTH - 1) * L::WINDOW ? 0 : at + L::WINDOW;
+        return at == (DEPTH - 1) * L::FOOTPRINT ? 0 : at + L::FOOTPRINT;
     }
 
     DEVICE void fetch() {
         if (this->tiles_left > 0) {
-            warp_copy<L::WINDOW, true>(ring + write_at, this->window());
+            warp_copy<L::FOOTPRINT, true>(ring + write_at, this->footprint());
             write_at = advance(write_at);
             this->move_on();
         }
@@ -29,17 +29,18 @@ template <class F> struct Stream : Cursor<F> {
         for (int i = 0; i < DEPTH; i++) fetch();
     }
 
-    // The next window, which stays until the next fetch.
+    // The next footprint, which stays until the next fetch.
     DEVICE const u8 *take() {
         copy_wait<DEPTH - 1>();
         warp_sync();
-        const u8 *window = ring + read_at;
+        const u8 *footprint = ring + read_at;
         read_at = advance(read_at);
-        return window;
+        return footprint;
     }
 };
 
-template <class F> DEVICE void multiply(const Shared &s, Stream<F> &stream, int phase, Sums &sum) {
+template <class F>
+DEVICE void multiply(const Shared &s, Stream<F> &stream, int phase, Accumulators &sum) {
     int g = lane_id() / 4, t = lane_id() % 4;
     for (int unit = stream.first_unit; unit < stream.end_unit; unit++) {
         F weights = Layout<F>::load(stream.take(), phase * HELD + unit);
@@ -61,8 +62,8 @@ template <class F> DEVICE void multiply(const Shared &s, Stream<F> &stream, int 
     }
 }
 
-DEVICE void share_sums(const Sums &sum, float2 (&sums)[TOKENS][8]) {
+DEVICE void share_accumulators(const Accumulators &sum, float2 (&acc)[TOKENS][8]) {
     int g = lane_id() / 4, t = lane_id() % 4;
-    if (2 * t < TOKENS) sums[2 * t][g] = make_float2(sum[0], sum[2]);
-    if (2 * t + 1 < TOKENS) sums[(2 * t + 1) % TOKENS][g] = make_float2(sum[1], sum[3]);
+    if (2 * t < TOKENS) acc[2 * t][g] = make_float2(sum[0], sum[2]);
+    if (2 * t + 1 < TOKENS) acc[(2 * t + 1) % TOKENS][g] = make_float2(sum[1], sum[3]);
 }

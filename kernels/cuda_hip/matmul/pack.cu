@@ -1,6 +1,6 @@
 // Prepares the GEMM's input: an optional norm, then f16 in groups of 8 tokens, with the factor that
-// restores each token's products. A block takes one token, or with SLOT_INPUTS one of its slots.
-// With SLOTS, each slot gets a copy in its place among the experts.
+// restores each token's products. A block takes one token, or with CHOICE_INPUTS one of its
+// choices. With CHOICES, each choice gets a copy in its place among the experts.
 #include "activations.cuh"
 
 constexpr int FOURS = ceil_div(UNITS * UNIT, 4 * THREADS);
@@ -19,8 +19,8 @@ pack(PARAMETERS(PACK_ARGUMENTS)) {
     UNROLL for (int i = 0; i < FOURS; i++) largest = fmaxf(largest, four[i].weigh(squares));
     Range range(block_reduce(largest, Max()), headroom);
     float norm = NORM ? inverse_rms(block_reduce(squares, Sum()), COLUMNS, epsilon) : 1;
-    for (int copy = 0; copy < (SLOTS && !SLOT_INPUTS ? SLOTS : 1); copy++) {
-        int place = SLOTS ? load_fresh(places + token * SLOTS + blockIdx.y + copy) : token;
+    for (int copy = 0; copy < (CHOICES && !CHOICE_INPUTS ? CHOICES : 1); copy++) {
+        int place = CHOICES ? load_fresh(places + token * CHOICES + blockIdx.y + copy) : token;
         u8 *group = packed_x + (u64)(place / 8) * UNITS * 2048;
         UNROLL for (int i = 0; i < FOURS; i++) {
             int column = 4 * (i * THREADS + thread_id());

@@ -2,9 +2,9 @@
 // the same input by up to three matrices, its parts, each with its own type and range of blocks.
 // Constants: TYPE_i, ROWS_i and BLOCKS_i for each part (0 blocks if absent); BIAS if any part has
 // one; RESIDUAL, to add a value to the only part's product; GLU, 1 plus an activation, if that
-// part's rows alternate between a gate and an up matrix; WHOLE_ROWS, if it is a piece of a matrix
-// with that many; SLOTS, if it is experts, of which a token takes that many; SLOT_INPUTS, if each
-// of those has an input of its own.
+// part's rows alternate between a gate and an up matrix; WHOLE_ROWS, if it is a slab of a matrix
+// with that many; CHOICES, if it is experts, of which a token takes that many; CHOICE_INPUTS, if
+// each of those has an input of its own.
 #pragma once
 #include "activations.cuh"
 

@@ -18,7 +18,7 @@ causal_conv(PARAMETERS(CAUSAL_CONV_ARGUMENTS)) {
     int first = span.first_row + run * TOKENS, count = min(TOKENS, span.rows - run * TOKENS),
         from = pages_in[s];
     auto input = [&](int row) { return load_fresh(x + (u64)row * COLUMNS + channel); };
-    auto kept = [&](int slot, int j) { return state + ((u64)slot * KEPT + j) * STRIDE + channel; };
+    auto kept = [&](int page, int j) { return state + ((u64)page * KEPT + j) * STRIDE + channel; };
 
     float v[KEPT + TOKENS], w[TAPS];
     UNROLL for (int j = 0; j < KEPT; j++) v[j] = run > 0    ? input(first - KEPT + j)

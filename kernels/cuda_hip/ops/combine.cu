@@ -1,4 +1,4 @@
-// MOE_COMBINE. A thread takes four columns of row blockIdx.x. Constants: COLUMNS, SLOTS,
+// MOE_COMBINE. A thread takes four columns of row blockIdx.x. Constants: COLUMNS, CHOICES,
 // SHARED_EXPERT.
 #include "tail.cuh"
 
@@ -9,8 +9,8 @@ combine(PARAMETERS(COMBINE_ARGUMENTS)) {
     int column = 4 * (blockIdx.y * THREADS + thread_id());
     if (row >= *n_rows) return;
     float4 sum = make_float4(0, 0, 0, 0), with = load_other<COLUMNS>(other, row * COLUMNS, column);
-    UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-        u64 at = row * SLOTS + slot;
+    UNROLL for (int choice = 0; choice < CHOICES; choice++) {
+        u64 at = row * CHOICES + choice;
         sum = sum + load_four<COLUMNS>(x + at * COLUMNS, column) * load_fresh(shares + at);
     }
     if (SHARED_EXPERT)

@@ -45,15 +45,15 @@ struct Head {
     }
 };
 
-// A slot is [head][value column][key], with the keys padded to a multiple of 16.
-DEVICE float4 *column_in(float4 *state, int slot) {
-    return state + (((u64)slot * HEADS + blockIdx.y) * HEAD_DIM + Head::column()) * 4 * VECTORS +
+// A page is [head][value column][key], with the keys padded to a multiple of 16.
+DEVICE float4 *column_in(float4 *state, int page) {
+    return state + (((u64)page * HEADS + blockIdx.y) * HEAD_DIM + Head::column()) * 4 * VECTORS +
            thread_id() % 4;
 }
 
-DEVICE void store_state(const Column &m, float4 *state, int slot) {
-    if (slot < 0 || Head::column() >= HEAD_DIM) return;
-    UNROLL for (int i = 0; i < VECTORS; i++) column_in(state, slot)[4 * i] = m[i];
+DEVICE void store_state(const Column &m, float4 *state, int page) {
+    if (page < 0 || Head::column() >= HEAD_DIM) return;
+    UNROLL for (int i = 0; i < VECTORS; i++) column_in(state, page)[4 * i] = m[i];
 }
 
 DEVICE float over_column(float x) {

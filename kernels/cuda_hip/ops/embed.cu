@@ -1,5 +1,5 @@
 // Reads rows of a tiled matrix, so a tied embedding is stored once. A warp takes one unit of the
-// token blockIdx.x. The matrix may be a piece of the table. Constants: TYPE, COLUMNS.
+// token blockIdx.x. The matrix may be a slab of the table. Constants: TYPE, COLUMNS.
 #include "formats.cuh"
 
 typedef Layout<Format<TYPE>> L;
@@ -13,7 +13,7 @@ embed(PARAMETERS(EMBED_ARGUMENTS)) {
     int id = load_fresh(ids + token) - first_id;
     if (id >= (u32)n_ids || lane_id() / 4 != id % 16 / 2) return;
     auto weights =
-        L::load(table + (u64)(id / 16) * L::tile_bytes(UNITS) + L::window_at(unit), unit);
+        L::load(table + (u64)(id / 16) * L::tile_bytes(UNITS) + L::footprint_at(unit), unit);
     float *row = result + (u64)token * COLUMNS;
     UNROLL for (int pair = 0; pair < 16; pair++) {
         int step = pair / 2, r = pair % 2 * 2, column = unit * UNIT + lane_id() % 4 * 32 + 2 * pair;

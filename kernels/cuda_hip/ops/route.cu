@@ -1,5 +1,5 @@
 // MOE_ROUTE. A block takes one token. An expert's rank is how many others beat it, so nothing is
-// sorted. Constants: EXPERTS, SLOTS, SCALED.
+// sorted. Constants: EXPERTS, CHOICES, SCALED.
 #include "common.cuh"
 
 constexpr int FOURS = ceil_div(EXPERTS, 4);
@@ -9,7 +9,7 @@ route(PARAMETERS(ROUTE_ARGUMENTS)) {
     begin_kernel();
     if (blockIdx.x >= *n_rows) return;
     __shared__ uint4 keys[FOURS];
-    __shared__ int chosen[SLOTS];
+    __shared__ int chosen[CHOICES];
     __shared__ float values[EXPERTS];
     for (int e = thread_id(); e < 4 * FOURS; e += THREADS) {
         if (e < EXPERTS)
@@ -26,14 +26,14 @@ route(PARAMETERS(ROUTE_ARGUMENTS)) {
                     (((u64)k.z << 32 | ~(4 * i + 2)) > own) +
                     (((u64)k.w << 32 | ~(4 * i + 3)) > own);
         }
-        if (rank < SLOTS) chosen[rank] = e;
+        if (rank < CHOICES) chosen[rank] = e;
     }
     __syncthreads();
-    if (thread_id() >= SLOTS) return;
+    if (thread_id() >= CHOICES) return;
     auto weight = [&](int e) { return fast_exp2((values[e] - values[chosen[0]]) * LOG2_E); };
     float total = 0;
-    UNROLL for (int slot = 0; slot < SLOTS; slot++) total += weight(chosen[slot]);
-    int e = chosen[thread_id()], at = blockIdx.x * SLOTS + thread_id();
+    UNROLL for (int choice = 0; choice < CHOICES; choice++) total += weight(chosen[choice]);
+    int e = chosen[thread_id()], at = blockIdx.x * CHOICES + thread_id();
     ids[at] = e;
     shares[at] = weight(e) / total * (SCALED ? scales[e] : 1);
 }

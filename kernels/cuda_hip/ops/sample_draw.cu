@@ -140,7 +140,7 @@ struct Row {
 
     // Takes the last chunk, then the last token in it, that has weight and starts at or before the
     // target. Unlike the first that ends after it, one exists however the sums were rounded.
-    DEVICE void draw(float floor, float sharpness, float target, int *result) const {
+    DEVICE void sample_token(float floor, float sharpness, float target, int *result) const {
         float mine = 0;
         UNROLL for (int i = 0; i < EACH; i++) {
             if (thread_id() * EACH + i < CHUNKS) mine += s.weight[thread_id() * EACH + i];
@@ -197,5 +197,5 @@ sample_draw(PARAMETERS(SAMPLE_DRAW_ARGUMENTS)) {
     float floor = greedy ? r.largest : r.filter(c, summaries);
     float sharpness = greedy ? 1 : LOG2_E / c.temperature;
     float total = r.weigh(floor, sharpness, summaries, true);
-    r.draw(floor, sharpness, greedy ? 0 : c.uniform * total, result + row);
+    r.sample_token(floor, sharpness, greedy ? 0 : c.uniform * total, result + row);
 }

@@ -20,8 +20,8 @@ float sink_of(Address sinks, uint head) {
     return SINKS != 0 ? Floats(sinks).at[head] * LOG2_E : MASKED;
 }
 
-vec4 normalise(vec4 sums, float largest, float total, float sink) {
-    return sums / (SINKS != 0 ? total + exp2(min(sink - largest, 120)) : total);
+vec4 normalise(vec4 acc, float largest, float total, float sink) {
+    return acc / (SINKS != 0 ? total + exp2(min(sink - largest, 120)) : total);
 }
 
 float score_scale() {
@@ -37,30 +37,30 @@ void store_result(Address result_head, uint slice, uint four, vec4 v) {
 // weighted values, then the score that they are relative to and the sum of the weights.
 const uint PARTIAL_BYTES = 16 * (FOURS + 1);
 
-void store_partial(Address partial, uint four, vec4 sums, float largest, float total) {
-    exchange_store(partial, four, sums);
+void store_partial(Address partial, uint four, vec4 acc, float largest, float total) {
+    exchange_store(partial, four, acc);
     if (four == 0) exchange_store(partial, FOURS, vec4(largest, total, 0, 0));
 }
 
 // Four output elements from `shares` partials that lie `apart` partials apart.
-vec4 join_partials(Address first, uint apart, uint shares, uint four, float sink) {
+vec4 merge_partials(Address first, uint apart, uint splits, uint four, float sink) {
     const uint AT_ONCE = 4;
-    vec4 sums = vec4(0);
+    vec4 acc = vec4(0);
     float largest = NO_SCORE, total = 0;
-    for (uint share = 0; share < shares; share += AT_ONCE) {
+    for (uint split = 0; split < splits; split += AT_ONCE) {
         vec4 parts[AT_ONCE], tails[AT_ONCE];
         UNROLLED(i, AT_ONCE) {
-            Address partial = row_at(first, min(share + i, shares - 1) * apart, PARTIAL_BYTES);
+            Address partial = row_at(first, min(split + i, splits - 1) * apart, PARTIAL_BYTES);
             parts[i] = exchange_load(partial, four);
             tails[i] = exchange_load(partial, FOURS);
         }
         UNROLLED(i, AT_ONCE) {
             float top = max(largest, tails[i].x), keep = exp2(largest - top);
-            float weight = share + i < shares ? exp2(tails[i].x - top) : 0;
-            sums = sums * keep + parts[i] * weight;
+            float weight = split + i < splits ? exp2(tails[i].x - top) : 0;
+            acc = acc * keep + parts[i] * weight;
             total = total * keep + tails[i].y * weight;
             largest = top;
         }
     }
-    return normalise(sums, largest, total, sink);
+    return normalise(acc, largest, total, sink);
 }

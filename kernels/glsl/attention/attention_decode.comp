@@ -5,35 +5,35 @@
 // FOURS threads that each keep a softmax of their own. Four threads find a position's scores, and
 // each turns one head's into a weight; then each takes four elements of the band's values. The last
 // block to finish joins the shares. With FUSED every span has one row, and this kernel also does
-// the work of heads.comp. The scales of a coded cache go onto scores and weights.
+// the work of heads.comp. The scales of a quantized cache go onto scores and weights.
 #define ARGUMENTS ATTENTION_DECODE_ARGUMENTS
 #include "attention.glsl"
 #include "bytes.glsl"
 
 const uint BATCHES = CEIL_DIV(GROUP, HEADS), RANGE = THREADS / 4, BANDS = THREADS / FOURS;
-const uint VECTOR = CODED ? 16 : 8; // the elements of a key in one load
+const uint VECTOR = QUANTIZED ? 16 : 8; // the elements of a key in one load
 const uint KEY_VECTORS = PADDED_DIM / 4 / VECTOR, BAND_POSITIONS = RANGE / BANDS;
 
-shared vec4 queries[CODED ? 1 : PADDED_DIM];
-// Coded keys meet queries that are rounded to 15 bits: 128 times one byte, plus another.
-shared uvec4 query_high[CODED ? PADDED_DIM / 4 : 1], query_low[CODED ? PADDED_DIM / 4 : 1];
+shared vec4 queries[QUANTIZED ? 1 : PADDED_DIM];
+// Quantized keys meet queries that are rounded to 15 bits: 128 times one byte, plus another.
+shared uvec4 query_high[QUANTIZED ? PADDED_DIM / 4 : 1], query_low[QUANTIZED ? PADDED_DIM / 4 : 1];
 shared float query_scales[4];
 // The new row's key, then its value.
-shared float new_row[CODED ? 1 : MAX(FUSED * 2 * PADDED_DIM, 1)];
-shared uvec2 new_codes[CODED ? MAX(FUSED * PADDED_DIM / 2, 1) : 1];
-shared float new_scales[CODED ? 2 : 1], passed[FOURS > SUBGROUP ? THREADS : 1];
+shared float new_row[QUANTIZED ? 1 : MAX(FUSED * 2 * PADDED_DIM, 1)];
+shared uvec2 new_codes[QUANTIZED ? MAX(FUSED * PADDED_DIM / 2, 1) : 1];
+shared float new_scales[QUANTIZED ? 2 : 1], passed[FOURS > SUBGROUP ? THREADS : 1];
 shared vec4 position_weights[RANGE], band_keep[BANDS];
-shared vec4 band_sums[4 * THREADS], band_largest[BANDS], band_total[BANDS];
+shared vec4 band_acc[4 * THREADS], band_largest[BANDS], band_total[BANDS];
 
 uvec4 keys[KEY_VECTORS];
 uvec2 values[BAND_POSITIONS];
-vec4 sums[4];
+vec4 acc[4];
 float largest, total; // of one head: the band's top score, and the thread's own weights
 vec2 scales;          // of the key and the value at the position that the thread scores
 uint row, position, kv_head, first_head, n_heads, slice;
 
-// Where queries' elements, or with CODED their words, are kept: a position's four threads, which
-// each take `run` together, read neighbours.
+// Where queries' elements, or with QUANTIZED their words, are kept: a position's four threads,
+// which each take `run` together, read neighbours.
 uint query_at(uint index, uint run) {
     return index / (4 * run) * (4 * run) + index % run * 4 + index / run % 4;
 }
@@ -45,10 +45,10 @@ uint band_position(uint i) {
 
 // The cache may hold anything from `count` on. Any codes are numbers, so only scales need hiding.
 void load_keys(uint page, uint start, uint count) {
-    if (CODED) {
+    if (QUANTIZED) {
         uint offset = start % PAGE_LENGTH + thread_id() / 4;
-        CodedRow key = coded_row(k_cache, 8, page, kv_head, offset);
-        CodedRow value = coded_row(v_cache, VALUE_BITS, page, kv_head, offset);
+        QuantizedRow key = quantized_row(k_cache, 8, page, kv_head, offset);
+        QuantizedRow value = quantized_row(v_cache, VALUE_BITS, page, kv_head, offset);
         UNROLLED(i, KEY_VECTORS) keys[i] = Words4(key.codes).at[4 * i + thread_id() % 4];
         scales = vec2(0);
         if (thread_id() / 4 < count)
@@ -63,8 +63,9 @@ void load_keys(uint page, uint start, uint count) {
 }
 
 void load_values(uint page, uint start, uint count) {
-    if (CODED) {
-        Address first = coded_row(v_cache, VALUE_BITS, page, kv_head, start % PAGE_LENGTH).codes;
+    if (QUANTIZED) {
+        Address first =
+            quantized_row(v_cache, VALUE_BITS, page, kv_head, start % PAGE_LENGTH).codes;
         UNROLLED(i, BAND_POSITIONS)
             values[i] = load_packed(first, VALUE_BITS, band_position(i),
                                     slice * FOURS + thread_id() % FOURS);
@@ -88,12 +89,12 @@ void insert_new_row(uint where) {
     if (thread_id() / 4 == where) {
         UNROLLED(i, 4 * KEY_VECTORS) {
             uint word = i / 4 * 16 + thread_id() % 4 * 4 + i % 4;
-            keys[i / 4][i % 4] = CODED ? new_codes[word].x : new_halves(2 * word);
+            keys[i / 4][i % 4] = QUANTIZED ? new_codes[word].x : new_halves(2 * word);
         }
-        if (CODED) scales = vec2(new_scales[0], new_scales[uint(CODED)]);
+        if (QUANTIZED) scales = vec2(new_scales[0], new_scales[uint(QUANTIZED)]);
     }
     uint at = PADDED_DIM + thread_id() % FOURS * 4;
-    uvec2 value = CODED ? new_codes[at / 4] : uvec2(new_halves(at), new_halves(at + 2));
+    uvec2 value = QUANTIZED ? new_codes[at / 4] : uvec2(new_halves(at), new_halves(at + 2));
     UNROLLED(i, BAND_POSITIONS) {
         if (band_position(i) == where) values[i] = value;
     }
@@ -103,10 +104,10 @@ Address query_head(uint h) {
     return row_at(q, row * Q_HEADS + first_head + min(h, n_heads - 1), 4 * HEAD_DIM);
 }
 
-// The first four teams take the queries, which they leave in band_sums, and the next two the new
-// key and value. One block of those that read a KV head stores them, at `slot`. With a coded cache
-// they all leave their heads in band_sums, for code_heads.
-void transform_heads(bool writes, uint slot) {
+// The first four teams take the queries, which they leave in band_acc, and the next two the new
+// key and value. One block of those that read a KV head stores them, at `cell`. With a quantized
+// cache they all leave their heads in band_acc, for quantize_heads.
+void transform_heads(bool writes, uint cell) {
     uint job = thread_id() / 32;
     bool is_q = job < 4, is_k = job == 4;
     load_head(is_q ? query_head(job)
@@ -115,14 +116,15 @@ void transform_heads(bool writes, uint slot) {
     transform_head((is_q ? Q_NORM : is_k ? K_NORM : V_NORM) != 0);
     UNROLLED(i, 2 * PAIRS) {
         uint element = elements_of(i / 2)[i % 2];
-        if (CODED)
-            band_sums[(job * PADDED_DIM + element) / 4][element % 4] = head[i / 2][i % 2];
+        if (QUANTIZED)
+            band_acc[(job * PADDED_DIM + element) / 4][element % 4] = head[i / 2][i % 2];
         else if (is_q)
-            band_sums[job * PADDED_DIM + element].x = head[i / 2][i % 2];
+            band_acc[job * PADDED_DIM + element].x = head[i / 2][i % 2];
         else if (job < 6)
             new_row[(job - 4) * PADDED_DIM + element] = head[i / 2][i % 2];
     }
-    if (!CODED && writes && !is_q && job < 6) store_head(is_k ? k_cache : v_cache, slot, kv_head);
+    if (!QUANTIZED && writes && !is_q && job < 6)
+        store_head(is_k ? k_cache : v_cache, cell, kv_head);
     barrier();
 }
 
@@ -143,7 +145,7 @@ void round_query(uint job) {
 }
 
 // Takes the same teams' heads into the rotated space, and codes the new row.
-void code_heads(bool writes, uint slot) {
+void quantize_heads(bool writes, uint cell) {
     uint job = thread_id() / 32;
     bool is_v = job == 5;
     UNROLLED(c, CHUNKS) {
@@ -151,7 +153,7 @@ void code_heads(bool writes, uint slot) {
         if (FUSED == 0)
             head_fours[c] = load_four(query_head(job), 4 * chunk_four(c), HEAD_DIM);
         else if (has_chunk(c))
-            head_fours[c] = band_sums[job * PADDED_DIM / 4 + chunk_four(c)];
+            head_fours[c] = band_acc[job * PADDED_DIM / 4 + chunk_four(c)];
     }
     rotate_head();
     round_query(job);
@@ -161,7 +163,7 @@ void code_heads(bool writes, uint slot) {
             if (has_chunk(c)) new_codes[job % 2 * PADDED_DIM / 4 + chunk_four(c)] = head_codes[c];
         }
         if (thread_id() % 32 == 0) new_scales[job % 2] = head_scale;
-        if (writes) store_codes(is_v ? v_cache : k_cache, is_v ? VALUE_BITS : 8, slot, kv_head);
+        if (writes) store_codes(is_v ? v_cache : k_cache, is_v ? VALUE_BITS : 8, cell, kv_head);
     }
     list_value_levels();
     barrier();
@@ -172,7 +174,7 @@ void gather_queries() {
         vec4 together = vec4(0);
         UNROLLED(h, 4) {
             if (FUSED != 0)
-                together[h] = band_sums[h * PADDED_DIM + element].x;
+                together[h] = band_acc[h * PADDED_DIM + element].x;
             else if (element < HEAD_DIM)
                 together[h] = Floats(query_head(h)).at[element];
         }
@@ -183,7 +185,7 @@ void gather_queries() {
 
 // The thread's quarter of each head's product with its key.
 vec4 key_products() {
-    if (CODED) {
+    if (QUANTIZED) {
         ivec4 high = ivec4(0), low = ivec4(0);
         UNROLLED(i, 4 * KEY_VECTORS) {
             uint levels = keys[i / 4][i % 4] ^ 0x80808080, at = 4 * i + thread_id() % 4;
@@ -214,7 +216,7 @@ float find_score(uint start) {
     score.x += subgroupShuffleXor(score.y, 1);
     uint at = start + thread_id() / 4;
     if (at > position || at < oldest_seen(position)) return MASKED;
-    return CODED ? score.x * scales.x * query_scales[thread_id() % 4] : score.x;
+    return QUANTIZED ? score.x * scales.x * query_scales[thread_id() % 4] : score.x;
 }
 
 void band_barrier() {
@@ -240,7 +242,7 @@ float across_band(float x, bool adds) {
     return x;
 }
 
-void share_weight(float score, float value_scale) {
+void split_weight(float score, float value_scale) {
     float top = max(largest, across_band(score, false));
     float keep = exp2(largest - top), weight = exp2(score - top);
     largest = top;
@@ -251,17 +253,17 @@ void share_weight(float score, float value_scale) {
 }
 
 vec4 four_values(uvec2 loaded) {
-    if (!CODED) return vec4(unpackHalf2x16(loaded.x), unpackHalf2x16(loaded.y));
+    if (!QUANTIZED) return vec4(unpackHalf2x16(loaded.x), unpackHalf2x16(loaded.y));
     if (LOOKS_UP) return look_up(loaded, thread_id() % 4);
     uvec2 pairs = uvec2(raised_pair(loaded.x, 0), raised_pair(loaded.x, 1));
     return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y)) - RAISED;
 }
 
 void weigh_values() {
-    UNROLLED(j, 4) sums[j] *= band_keep[thread_id() / FOURS];
+    UNROLLED(j, 4) acc[j] *= band_keep[thread_id() / FOURS];
     UNROLLED(i, BAND_POSITIONS) {
         vec4 weight = position_weights[band_position(i)], value = four_values(values[i]);
-        UNROLLED(j, 4) sums[j] += weight * value[j];
+        UNROLLED(j, 4) acc[j] += weight * value[j];
     }
 }
 
@@ -269,9 +271,9 @@ Address result_head(uint h) {
     return row_at(result, row * Q_HEADS + first_head + h, 4 * HEAD_DIM);
 }
 
-void join(uint shares) {
+void merge(uint splits) {
     UNROLLED(h, 4)
-        band_sums[h * THREADS + thread_id()] = vec4(sums[0][h], sums[1][h], sums[2][h], sums[3][h]);
+        band_acc[h * THREADS + thread_id()] = vec4(acc[0][h], acc[1][h], acc[2][h], acc[3][h]);
     total = across_band(total, true);
     if (thread_id() % FOURS < 4) {
         band_largest[thread_id() / FOURS][thread_id() % 4] = largest;
@@ -288,21 +290,21 @@ void join(uint shares) {
         UNROLLED(s, BANDS) top = max(top, band_largest[s][h]);
         UNROLLED(s, BANDS) {
             float weight = exp2(band_largest[s][h] - top);
-            sum += weight * band_sums[h * THREADS + s * FOURS + four];
+            sum += weight * band_acc[h * THREADS + s * FOURS + four];
             weights += weight * band_total[s][h];
         }
     }
-    if (CODED) sum = flip(mix_head(sum), slice * VALUE_DIM + 4 * four);
+    if (QUANTIZED) sum = flip(mix_head(sum), slice * VALUE_DIM + 4 * four);
     if (h < n_heads) {
-        if (shares == 1)
+        if (splits == 1)
             store_result(result_head(h), slice, four, normalise(sum, top, weights, sink));
         else
             store_partial(row_at(first, gl_WorkGroupID.x * HEADS, PARTIAL_BYTES), four, sum, top,
                           weights);
     }
-    if (shares == 1 || !arrives_last(counters, job, shares)) return;
+    if (splits == 1 || !arrives_last(counters, job, splits)) return;
     if (h < n_heads)
-        store_result(result_head(h), slice, four, join_partials(first, HEADS, shares, four, sink));
+        store_result(result_head(h), slice, four, merge_partials(first, HEADS, splits, four, sink));
 }
 
 void main() {
@@ -311,8 +313,8 @@ void main() {
     position = Words(positions).at[row];
     // A share of less than two ranges costs more to join than it saves.
     uint first_range = oldest_seen(position) / RANGE, ranges = position / RANGE + 1 - first_range;
-    uint shares = min(CEIL_DIV(ranges, 2), gl_NumWorkGroups.x);
-    if (gl_WorkGroupID.x >= shares) return;
+    uint splits = min(CEIL_DIV(ranges, 2), gl_NumWorkGroups.x);
+    if (gl_WorkGroupID.x >= splits) return;
     uint span = FUSED != 0 ? row : 0, batch = gl_WorkGroupID.y / SLICES % BATCHES;
     while (FUSED == 0 && row >= span_at(spans, span).first_row + span_at(spans, span).rows) span++;
     Words page_list = Words(row_at(pages, span_at(spans, span).first_page, 4));
@@ -326,29 +328,29 @@ void main() {
     load_keys(page, start, cached - start);
     load_values(page, start, cached - start);
     bool writes = batch == 0 && gl_WorkGroupID.x == 0;
-    uint slot = 0;
+    uint cell = 0;
     if (FUSED != 0) {
-        slot = page_list.at[position / PAGE_LENGTH] * PAGE_LENGTH + position % PAGE_LENGTH;
-        transform_heads(writes, slot);
+        cell = page_list.at[position / PAGE_LENGTH] * PAGE_LENGTH + position % PAGE_LENGTH;
+        transform_heads(writes, cell);
     }
-    if (CODED)
-        code_heads(writes, slot);
+    if (QUANTIZED)
+        quantize_heads(writes, cell);
     else
         gather_queries();
 
     largest = NO_SCORE;
     total = 0;
-    UNROLLED(j, 4) sums[j] = vec4(0);
+    UNROLLED(j, 4) acc[j] = vec4(0);
     while (start <= position) {
-        uint next = start + shares * RANGE;
+        uint next = start + splits * RANGE;
         if (next <= position) page = page_list.at[next / PAGE_LENGTH];
         if (FUSED != 0 && position - start < RANGE) insert_new_row(position - start);
-        float score = find_score(start), value_scale = CODED ? scales.y : 1;
+        float score = find_score(start), value_scale = QUANTIZED ? scales.y : 1;
         if (next <= position) load_keys(page, next, cached - next);
-        share_weight(score, value_scale);
+        split_weight(score, value_scale);
         weigh_values();
         if (next <= position) load_values(page, next, cached - next);
         start = next;
     }
-    join(shares);
+    merge(splits);
 }

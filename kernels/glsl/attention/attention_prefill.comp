@@ -2,13 +2,14 @@
 // Attention for spans of many rows: an online softmax over POSITIONS at a time, with cooperative
 // matrices. A query is one head of one row, and a subgroup takes MMA_M consecutive ones of a span
 // and KV head. A block is (KV head and slice, run of queries, share of the positions). Shares keep
-// the chip busy when a short span follows a long context; SHARED_OUT says that there may be more
-// than one. A coded cache becomes f16 on its way to shared memory, and stays in the rotated space.
+// the chip busy when a short span follows a long context; SPLIT_KV says that there may be more
+// than one. A quantized cache becomes f16 on its way to shared memory, and stays in the rotated
+// space.
 #define ARGUMENTS ATTENTION_PREFILL_ARGUMENTS
 #include "attention.glsl"
 #include "matrices.glsl"
 
-const uint QUERIES = SUBGROUPS * MMA_M, LEAST_SHARE = 256;
+const uint QUERIES = SUBGROUPS * MMA_M, LEAST_SPLIT = 256;
 const uint KEY_VECTORS = PADDED_DIM / 8, KEYS_EACH = CEIL_DIV(POSITIONS * KEY_VECTORS, THREADS);
 const uint VALUE_VECTORS = VALUE_DIM / 8,
            VALUES_EACH = CEIL_DIV(POSITIONS * VALUE_VECTORS, THREADS);
@@ -30,7 +31,7 @@ Span span;
 uint first_query, n_queries, span_position;
 
 Left queries[PADDED_DIM / MMA_K];
-Sums sums[VALUE_DIM / MMA_N];
+Accumulators acc[VALUE_DIM / MMA_N];
 float largest[LANE_QUERIES], total[LANE_QUERIES];
 uvec4 next_keys[KEYS_EACH], next_values[VALUES_EACH];
 
@@ -135,7 +136,7 @@ void load_queries() {
 }
 
 // The packed codes of 8 elements, and their scale.
-uvec4 load_eight(CodedRow first, uint bits, uint row, uint eight) {
+uvec4 load_eight(QuantizedRow first, uint bits, uint row, uint eight) {
     uvec2 codes = bits == 8 ? Words2(first.codes).at[row * KEY_VECTORS + eight]
                             : load_packed(first.codes, bits, row, 2 * eight);
     return uvec4(codes, Words(first.scale).at[row], 0);
@@ -143,7 +144,7 @@ uvec4 load_eight(CodedRow first, uint bits, uint row, uint eight) {
 
 // Levels are divided by 128, which keeps a small scale out of f16's subnormals.
 uvec4 expand(uvec4 loaded, uint bits, uint eight) {
-    if (!CODED) return loaded;
+    if (!QUANTIZED) return loaded;
     f16vec2 factor = unpackFloat2x16(two_halves(vec2(128 * uintBitsToFloat(loaded.z))));
     uvec4 expanded;
     UNROLLED(i, 4) {
@@ -166,18 +167,18 @@ void fetch(uint start, uint end) {
     uint page = Words(pages).at[span.first_page + start / PAGE_LENGTH];
     uint kv_head = gl_WorkGroupID.x / SLICES, last = min(end - start, POSITIONS) - 1;
     Address at = cache_row(0ul, page, kv_head, start % PAGE_LENGTH);
-    CodedRow key = coded_row(k_cache, 8, page, kv_head, start % PAGE_LENGTH);
-    CodedRow value = coded_row(v_cache, VALUE_BITS, page, kv_head, start % PAGE_LENGTH);
+    QuantizedRow key = quantized_row(k_cache, 8, page, kv_head, start % PAGE_LENGTH);
+    QuantizedRow value = quantized_row(v_cache, VALUE_BITS, page, kv_head, start % PAGE_LENGTH);
     UNROLLED(i, KEYS_EACH) {
         uint item = i * THREADS + thread_id(), row = min(item / KEY_VECTORS, last);
-        next_keys[i] = CODED ? load_eight(key, 8, row, item % KEY_VECTORS)
-                             : Words4(k_cache + at).at[row * KEY_VECTORS + item % KEY_VECTORS];
+        next_keys[i] = QUANTIZED ? load_eight(key, 8, row, item % KEY_VECTORS)
+                                 : Words4(k_cache + at).at[row * KEY_VECTORS + item % KEY_VECTORS];
     }
     UNROLLED(i, VALUES_EACH) {
         uint item = i * THREADS + thread_id(), row = min(item / VALUE_VECTORS, last);
         uint eight = slice() * VALUE_VECTORS + item % VALUE_VECTORS;
-        next_values[i] = CODED ? load_eight(value, VALUE_BITS, row, eight)
-                               : Words4(v_cache + at).at[row * KEY_VECTORS + eight];
+        next_values[i] = QUANTIZED ? load_eight(value, VALUE_BITS, row, eight)
+                                   : Words4(v_cache + at).at[row * KEY_VECTORS + eight];
     }
 }
 
@@ -195,8 +196,8 @@ void deposit() {
 }
 
 void find_scores() {
-    Sums scores[POSITIONS / MMA_N];
-    UNROLLED(n, POSITIONS / MMA_N) scores[n] = Sums(0);
+    Accumulators scores[POSITIONS / MMA_N];
+    UNROLLED(n, POSITIONS / MMA_N) scores[n] = Accumulators(0);
     UNROLLED(step, PADDED_DIM / MMA_K) {
         UNROLLED(n, POSITIONS / MMA_N) {
             Right key;
@@ -220,9 +221,9 @@ void rescale(float factor[LANE_QUERIES]) {
             floats[lane_query(i) * SCORE_STRIDE + four] = vec4(factor[i]);
     }
     subgroup_sync();
-    Sums factors;
+    Accumulators factors;
     coopMatLoad(factors, floats, own_first() * SCORE_STRIDE, SCORE_STRIDE, BY_ROW);
-    UNROLLED(n, VALUE_DIM / MMA_N) sums[n] *= factors;
+    UNROLLED(n, VALUE_DIM / MMA_N) acc[n] *= factors;
     subgroup_sync();
 }
 
@@ -270,7 +271,7 @@ void weigh_values() {
             Right value;
             coopMatLoad(value, values, step * MMA_K * VALUE_STRIDE + n * MMA_N / 8, VALUE_STRIDE,
                         BY_ROW);
-            sums[n] = coopMatMulAdd(weights, value, sums[n]);
+            acc[n] = coopMatMulAdd(weights, value, acc[n]);
         }
     }
 }
@@ -279,8 +280,8 @@ uint job() {
     return gl_WorkGroupID.y * KV_HEADS * SLICES + gl_WorkGroupID.x;
 }
 
-Address partial_of(uint share, uint query) {
-    return row_at(partials, (job() * gl_NumWorkGroups.z + share) * QUERIES + query, PARTIAL_BYTES);
+Address partial_of(uint split, uint query) {
+    return row_at(partials, (job() * gl_NumWorkGroups.z + split) * QUERIES + query, PARTIAL_BYTES);
 }
 
 // The rotation back mixes whole matrices here, and then the columns of each in mixed_sum.
@@ -288,9 +289,9 @@ void mix_matrices() {
     [[unroll]] for (uint apart = 1; apart < MIXED / MMA_N; apart *= 2) {
         UNROLLED(i, VALUE_DIM / MMA_N / 2) {
             uint low = i + i / apart * apart;
-            Sums a = sums[low], b = sums[low + apart];
-            sums[low] = a + b;
-            sums[low + apart] = a - b;
+            Accumulators a = acc[low], b = acc[low + apart];
+            acc[low] = a + b;
+            acc[low + apart] = a - b;
         }
     }
 }
@@ -306,24 +307,24 @@ vec4 mixed_sum(uint query, uint j) {
     return mix_four(sum);
 }
 
-void emit_sums(uint shares) {
-    if (CODED) mix_matrices();
+void emit_accumulators(uint splits) {
+    if (QUANTIZED) mix_matrices();
     UNROLLED(i, LANE_QUERIES) {
         [[unroll]] for (uint mask = MMA_M; mask < SUBGROUP; mask *= 2) total[i] +=
             subgroupShuffleXor(total[i], mask);
     }
     UNROLLED(n, VALUE_DIM / MMA_N) {
         subgroup_sync();
-        coopMatStore(sums[n], floats, own_first() * SCORE_STRIDE, SCORE_STRIDE, BY_ROW);
+        coopMatStore(acc[n], floats, own_first() * SCORE_STRIDE, SCORE_STRIDE, BY_ROW);
         subgroup_sync();
         UNROLLED(i, LANE_QUERIES) {
             uint query = lane_query(i);
             for (uint j = lane_part(); j < MMA_N / 4 && query < n_queries; j += QUERY_LANES) {
                 uint four = n * MMA_N / 4 + j;
-                vec4 sum = CODED ? flip(mixed_sum(query, j), slice() * VALUE_DIM + 4 * four)
-                                 : floats[query * SCORE_STRIDE + j];
+                vec4 sum = QUANTIZED ? flip(mixed_sum(query, j), slice() * VALUE_DIM + 4 * four)
+                                     : floats[query * SCORE_STRIDE + j];
                 float sink = sink_of(sinks, head_number(query));
-                if (shares == 1)
+                if (splits == 1)
                     store_result(head_of(result, query), slice(), four,
                                  normalise(sum, largest[i], total[i], sink));
                 else
@@ -337,19 +338,19 @@ void emit_sums(uint shares) {
 void main() {
     if (!find_run(gl_WorkGroupID.y)) return;
     uint end = position_of(QUERIES) + 1, base = oldest_seen(position_of(0)) / POSITIONS * POSITIONS;
-    uint steps = CEIL_DIV(end - base, POSITIONS), share = gl_WorkGroupID.z;
-    uint shares = SHARED_OUT != 0 ? min(CEIL_DIV(end - base, LEAST_SHARE), gl_NumWorkGroups.z) : 1;
-    if (share >= shares) return;
-    uint start = base + share * steps / shares * POSITIONS;
-    uint stop = base + (share + 1) * steps / shares * POSITIONS;
+    uint steps = CEIL_DIV(end - base, POSITIONS), split = gl_WorkGroupID.z;
+    uint splits = SPLIT_KV != 0 ? min(CEIL_DIV(end - base, LEAST_SPLIT), gl_NumWorkGroups.z) : 1;
+    if (split >= splits) return;
+    uint start = base + split * steps / splits * POSITIONS;
+    uint stop = base + (split + 1) * steps / splits * POSITIONS;
     fetch(start, end);
-    if (CODED)
+    if (QUANTIZED)
         load_rotated_queries();
     else
         load_queries();
     list_value_levels();
     if (LOOKS_UP) barrier();
-    UNROLLED(n, VALUE_DIM / MMA_N) sums[n] = Sums(0);
+    UNROLLED(n, VALUE_DIM / MMA_N) acc[n] = Accumulators(0);
     UNROLLED(i, LANE_QUERIES) {
         largest[i] = NO_SCORE;
         total[i] = 0;
@@ -365,12 +366,12 @@ void main() {
         }
         barrier();
     }
-    emit_sums(shares);
-    if (shares == 1 || !arrives_last(counters, job(), shares)) return;
+    emit_accumulators(splits);
+    if (splits == 1 || !arrives_last(counters, job(), splits)) return;
     for (uint i = thread_id(); i < n_queries * FOURS; i += THREADS) {
         uint query = i / FOURS, four = i % FOURS;
         float sink = sink_of(sinks, head_number(query));
         store_result(head_of(result, query), slice(), four,
-                     join_partials(partial_of(0, query), QUERIES, shares, four, sink));
+                     merge_partials(partial_of(0, query), QUERIES, splits, four, sink));
     }
 }

@@ -7,10 +7,10 @@
 
 const uint Q_JOBS = CEIL_DIV(Q_HEADS, BATCH), KV_JOBS = CEIL_DIV(KV_HEADS, BATCH);
 
-shared float staged[CODED ? TEAMS * PADDED_DIM : 1];
+shared float staged[QUANTIZED ? TEAMS * PADDED_DIM : 1];
 
 // The whole block must call this together.
-void code_head(bool is_v) {
+void quantize_head(bool is_v) {
     uint first = thread_id() / 32 * PADDED_DIM;
     barrier();
     UNROLLED(i, 2 * PAIRS) staged[first + elements_of(i / 2)[i % 2]] = head[i / 2][i % 2];
@@ -35,9 +35,9 @@ void main() {
         Address at = row_at(0ul, token * n_heads + h, 4 * HEAD_DIM);
         if (h < n_heads) load_head((is_q ? q : is_v ? v : k) + at);
         transform_head((is_q ? Q_NORM : is_v ? V_NORM : K_NORM) != 0);
-        if (CODED && (gl_WorkGroupID.y + 1) * TEAMS > Q_JOBS) code_head(is_v);
+        if (QUANTIZED && (gl_WorkGroupID.y + 1) * TEAMS > Q_JOBS) quantize_head(is_v);
         if (h < n_heads && !is_q) {
-            if (CODED)
+            if (QUANTIZED)
                 store_codes(is_v ? v_cache : k_cache, is_v ? VALUE_BITS : 8, Words(cells).at[token],
                             h);
             else

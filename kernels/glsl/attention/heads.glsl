@@ -76,8 +76,8 @@ void transform_head(bool normalises) {
     }
 }
 
-void store_head(Address cache, uint slot, uint kv_head) {
-    OutShorts row = OutShorts(cache_row(cache, slot / PAGE_LENGTH, kv_head, slot % PAGE_LENGTH));
+void store_head(Address cache, uint cell, uint kv_head) {
+    OutShorts row = OutShorts(cache_row(cache, cell / PAGE_LENGTH, kv_head, cell % PAGE_LENGTH));
     UNROLLED(i, PAIRS) {
         uint halves = two_halves(head[i]);
         row.at[elements_of(i).x] = uint16_t(halves);

@@ -1,9 +1,9 @@
-// kv_codes.glsl: the coded KV types of ops.md. VALUE_BITS is that of V's codes, and K's have 8; or
-// it is 0, and both caches are f16.
+// kv_codes.glsl: the quantized KV types of ops.md. VALUE_BITS is that of V's codes, and K's have 8;
+// or it is 0, and both caches are f16.
 #include "common.glsl"
 #include "codebooks.def"
 
-const bool CODED = VALUE_BITS != 0;
+const bool QUANTIZED = VALUE_BITS != 0;
 
 // ---- The rotation ----
 
@@ -25,7 +25,7 @@ vec4 butterfly(vec4 own, vec4 other, uint mask) {
     return other + own * ((thread_id() & mask) != 0 ? -1 : 1);
 }
 
-shared vec4 exchanged[4 * SUBGROUP < (CODED ? MIXED : 0) ? THREADS : 1];
+shared vec4 exchanged[4 * SUBGROUP < (QUANTIZED ? MIXED : 0) ? THREADS : 1];
 
 // Neighbouring threads have neighbouring fours of a head. The whole block must call this together.
 vec4 mix_head(vec4 x) {
@@ -50,14 +50,14 @@ vec4 mix_head(vec4 x) {
 // short, and a row's shorts follow its words. "Packed" codes are the word and the short that hold a
 // four.
 
-struct CodedRow {
+struct QuantizedRow {
     Address codes, scale;
 };
 
-CodedRow coded_row(Address cache, uint bits, uint page, uint head, uint offset) {
+QuantizedRow quantized_row(Address cache, uint bits, uint page, uint head, uint offset) {
     uint row_bytes = PADDED_DIM / 8 * bits;
     Address first = row_at(cache, page * KV_HEADS + head, PAGE_LENGTH * (row_bytes + 4));
-    return CodedRow(first + offset * row_bytes, first + (PAGE_LENGTH * row_bytes + 4 * offset));
+    return QuantizedRow(first + offset * row_bytes, first + (PAGE_LENGTH * row_bytes + 4 * offset));
 }
 
 uint fours_in_a_word(uint bits) {
@@ -185,8 +185,8 @@ void encode_head(bool is_value) {
     head_scale = sqrt(squares) * inversesqrt(max(team_sum(level_squares), 1));
 }
 
-void store_codes(Address cache, uint bits, uint slot, uint kv_head) {
-    CodedRow row = coded_row(cache, bits, slot / PAGE_LENGTH, kv_head, slot % PAGE_LENGTH);
+void store_codes(Address cache, uint bits, uint cell, uint kv_head) {
+    QuantizedRow row = quantized_row(cache, bits, cell / PAGE_LENGTH, kv_head, cell % PAGE_LENGTH);
     UNROLLED(c, CHUNKS) {
         uint four = chunk_four(c);
         if (has_chunk(c) && four % fours_in_a_word(bits) == 0) {

@@ -107,7 +107,7 @@ struct Scales {
 };
 
 // Even rows come first, so that threads which each take a pair read whole cache lines.
-uint slot_of(uint pair, uint parity) {
+uint stored_row_of(uint pair, uint parity) {
     return parity * 8 + pair;
 }
 

@@ -4,8 +4,8 @@
 #define ARGUMENTS REPACK_ARGUMENTS
 #include "formats.glsl"
 
-// `first` is the piece's first element in the source, and `count` how many it has.
-void copy_floats(Address tile, uint strip, uint slot, uint first, uint count) {
+// `first` is the first element of this row's strip in the source, and `count` how many it has.
+void copy_floats(Address tile, uint strip, uint stored_row, uint first, uint count) {
     uint width = code_bits(FORMAT) / 16; // in shorts
     for (uint i = 0; i < code_vectors(FORMAT); i++) {
         uvec4 v = uvec4(0);
@@ -13,17 +13,17 @@ void copy_floats(Address tile, uint strip, uint slot, uint first, uint count) {
             if (8 * i + k < count * width)
                 v[k / 2] |= uint(Shorts(source).at[first * width + 8 * i + k]) << (k % 2 * 16);
         }
-        OutWords4(tile).at[(strip * code_vectors(FORMAT) + i) * 16 + slot] = v;
+        OutWords4(tile).at[(strip * code_vectors(FORMAT) + i) * 16 + stored_row] = v;
     }
 }
 
-void store_codes(Address tile, Planes p, uint strip, uint slot, uvec4 first, uvec4 second) {
+void store_codes(Address tile, Planes p, uint strip, uint stored_row, uvec4 first, uvec4 second) {
     if (code_bits(FORMAT) == 8) {
-        OutWords4(tile).at[strip * 32 + slot] = first;
-        OutWords4(tile).at[strip * 32 + 16 + slot] = second;
+        OutWords4(tile).at[strip * 32 + stored_row] = first;
+        OutWords4(tile).at[strip * 32 + 16 + stored_row] = second;
         return;
     }
-    uint at = strip * 16 + slot, width = 4 * code_vectors(FORMAT);
+    uint at = strip * 16 + stored_row, width = 4 * code_vectors(FORMAT);
     if (width > 0) OutWords4(tile).at[at] = first & 0x0f0f0f0f | (second & 0x0f0f0f0f) << 4;
     uvec2 two = uvec2(0), one = uvec2(0);
     UNROLLED(j, 4) {
@@ -61,7 +61,7 @@ void main() {
         uint row = gl_WorkGroupID.y * 16 + 2 * pair + parity, first = row * columns + strip * 32;
         uint count = row < rows ? columns - min(strip * 32, columns) : 0;
         if (is_float(FORMAT)) {
-            copy_floats(tile, strip, slot_of(pair, parity), first, count);
+            copy_floats(tile, strip, stored_row_of(pair, parity), first, count);
             continue;
         }
         uvec4 low = uvec4(0), high = uvec4(0);
@@ -77,7 +77,7 @@ void main() {
             else
                 odd = scales;
         }
-        store_codes(tile, p, strip, slot_of(pair, parity), low, high);
+        store_codes(tile, p, strip, stored_row_of(pair, parity), low, high);
     }
     if (!is_float(FORMAT)) store_scales(tile, p, strip, pair, even, odd);
 }

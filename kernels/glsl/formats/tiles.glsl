@@ -26,18 +26,18 @@ Address tile_at(uint format, Address weights, uint tile) {
     return row_at(weights, tile, planes_of(format, STRIPS).end);
 }
 
-Codes load_codes(uint format, Address tile, uint strip, uint slot) {
+Codes load_codes(uint format, Address tile, uint strip, uint stored_row) {
     Codes c;
     UNROLLED(i, 8) {
         c.low[i] = uvec4(0);
         if (i < code_vectors(format))
-            c.low[i] = Words4(tile).at[(strip * code_vectors(format) + i) * 16 + slot];
+            c.low[i] = Words4(tile).at[(strip * code_vectors(format) + i) * 16 + stored_row];
     }
     Planes p = planes_of(format, STRIPS);
     c.two = uvec2(0);
     c.one = 0;
-    if (has_two_bits(format)) c.two = Words2(tile + p.two).at[strip * 16 + slot];
-    if (has_one_bit(format)) c.one = Words(tile + p.one).at[strip * 16 + slot];
+    if (has_two_bits(format)) c.two = Words2(tile + p.two).at[strip * 16 + stored_row];
+    if (has_one_bit(format)) c.one = Words(tile + p.one).at[strip * 16 + stored_row];
     return c;
 }
 

@@ -2,7 +2,7 @@
 // Matrices times many tokens. A block takes BLOCK_ROWS rows (its y) of one part for BLOCK_TOKENS
 // tokens (its x), STEP strips at a time: it decodes them to f16 in one of STAGES shared buffers,
 // while the next are on their way to registers. The block's z is its share of the columns, with
-// SHARED_OUT if there are several; the last to finish adds them up, in order. ACROSS subgroups lie
+// SPLIT_K if there are several; the last to finish adds them up, in order. ACROSS subgroups lie
 // side by side along the tokens, or that many threads where there are no cooperative matrices.
 #define ARGUMENTS GEMM_ARGUMENTS
 #define EXTRAS MATMUL_EXTRAS
@@ -10,18 +10,19 @@
 
 // A row of a stage, in vectors of 8 halves. The padding spreads the rows over the banks.
 const uint STRIDE = 4 * STEP + 1, STAGE = (BLOCK_ROWS + BLOCK_TOKENS) * STRIDE;
-const uint PIECES = BLOCK_ROWS * STEP, VECTORS = BLOCK_TOKENS * 4 * STEP;
-const uint PIECES_EACH = CEIL_DIV(PIECES, THREADS), VECTORS_EACH = CEIL_DIV(VECTORS, THREADS);
+const uint ROW_STRIPS = BLOCK_ROWS * STEP, VECTORS = BLOCK_TOKENS * 4 * STEP;
+const uint ROW_STRIPS_EACH = CEIL_DIV(ROW_STRIPS, THREADS),
+           VECTORS_EACH = CEIL_DIV(VECTORS, THREADS);
 
 shared uvec4 staged[SHARED_BYTES / 16]; // a stage has the weights, then the tokens
 
-Codes next_codes[PIECES_EACH];
-Scales next_scales[PIECES_EACH];
+Codes next_codes[ROW_STRIPS_EACH];
+Scales next_scales[ROW_STRIPS_EACH];
 uvec4 next_input[VECTORS_EACH];
 uint first_token, tokens;
 
-uint shares() {
-    return SHARED_OUT != 0 ? gl_NumWorkGroups.z : 1;
+uint splits() {
+    return SPLIT_K != 0 ? gl_NumWorkGroups.z : 1;
 }
 
 uint job() {
@@ -33,15 +34,15 @@ void finish(uint token, uint row, vec4 v) {
     row += part.block * BLOCK_ROWS;
     if (token >= tokens || row >= part.rows) return;
     token += first_token;
-    finish_four(SLOTS != 0 ? Words(order).at[token] : token, row, v * Floats(factors).at[token]);
+    finish_four(CHOICES != 0 ? Words(order).at[token] : token, row, v * Floats(factors).at[token]);
 }
 
-Exchanged partial_of(uint share) {
-    return Exchanged(row_at(partials, job() * shares() + share, 4 * BLOCK_ROWS * BLOCK_TOKENS));
+Exchanged partial_of(uint split) {
+    return Exchanged(row_at(partials, job() * splits() + split, 4 * BLOCK_ROWS * BLOCK_TOKENS));
 }
 
 void emit(uint token, uint row, vec4 v) {
-    if (SHARED_OUT == 0)
+    if (SPLIT_K == 0)
         finish(token, row, v);
     else if (token < tokens)
         partial_of(gl_WorkGroupID.z).at[(token * BLOCK_ROWS + row) / 4] = v;
@@ -54,12 +55,12 @@ void emit(uint token, uint row, vec4 v) {
 #endif
 
 void fetch(uint format, uint strip) {
-    UNROLLED(i, PIECES_EACH) {
-        uint item = min(i * THREADS + thread_id(), PIECES - 1), row = item % BLOCK_ROWS;
+    UNROLLED(i, ROW_STRIPS_EACH) {
+        uint item = min(i * THREADS + thread_id(), ROW_STRIPS - 1), row = item % BLOCK_ROWS;
         uint tile = min(part.block * (BLOCK_ROWS / 16) + row / 16, (part.rows - 1) / 16);
         Tile at = tile_at(format, part.weights, tile);
         next_codes[i] =
-            load_codes(format, at, strip + item / BLOCK_ROWS, slot_of(row % 16 / 2, row % 2));
+            load_codes(format, at, strip + item / BLOCK_ROWS, stored_row_of(row % 16 / 2, row % 2));
         next_scales[i] = load_scales(format, at, strip + item / BLOCK_ROWS, row % 16 / 2);
     }
     UNROLLED(i, VECTORS_EACH) {
@@ -70,9 +71,9 @@ void fetch(uint format, uint strip) {
 }
 
 void deposit(uint format, uint stage) {
-    UNROLLED(i, PIECES_EACH) {
+    UNROLLED(i, ROW_STRIPS_EACH) {
         uint item = i * THREADS + thread_id(), row = item % BLOCK_ROWS;
-        if (PIECES % THREADS == 0 || item < PIECES) {
+        if (ROW_STRIPS % THREADS == 0 || item < ROW_STRIPS) {
             Affine a = affine_of(format, next_scales[i], row % 2);
             UNROLLED(j, 4) {
                 staged[stage + row * STRIDE + item / BLOCK_ROWS * 4 + j] =
@@ -90,8 +91,8 @@ void deposit(uint format, uint stage) {
 }
 
 void run(uint format) {
-    uint first = 4 * (gl_WorkGroupID.z * UNITS / shares()),
-         end = 4 * ((gl_WorkGroupID.z + 1) * UNITS / shares());
+    uint first = 4 * (gl_WorkGroupID.z * UNITS / splits()),
+         end = 4 * ((gl_WorkGroupID.z + 1) * UNITS / splits());
     uint stage = 0;
     fetch(format, first);
     [[dont_unroll]] for (uint strip = first; strip < end; strip += STEP) {
@@ -108,25 +109,25 @@ void run(uint format) {
 
 void main() {
     // Blocks that run together share their weights, or with experts their tokens.
-    uvec2 block = SLOTS != 0 ? uvec2(job() / BLOCKS_0, job() % BLOCKS_0) : gl_WorkGroupID.xy;
+    uvec2 block = CHOICES != 0 ? uvec2(job() / BLOCKS_0, job() % BLOCKS_0) : gl_WorkGroupID.xy;
     first_token = block.x * BLOCK_TOKENS;
     find_part(block.y);
-    if (SLOTS != 0) {
+    if (CHOICES != 0) {
         uvec2 entry = Words2(expert_table).at[block.x];
         tokens = select_expert(entry.x) ? entry.y : 0;
     } else {
         tokens = min(max(count_at(n_rows), first_token) - first_token, BLOCK_TOKENS);
     }
     if (tokens == 0) return;
-    clear_sums();
+    clear_accumulators();
     WITH_FORMAT(run);
-    emit_sums();
-    if (SHARED_OUT == 0 || !arrives_last(counters, job(), shares())) return;
+    emit_accumulators();
+    if (SPLIT_K == 0 || !arrives_last(counters, job(), splits())) return;
     for (uint i = thread_id(); i < tokens * BLOCK_ROWS / 4; i += THREADS) {
         vec4 sum = vec4(0);
-        for (uint first = 0; first < shares(); first += 2) {
-            vec4 second = partial_of(min(first + 1, shares() - 1)).at[i];
-            sum += partial_of(first).at[i] + (first + 1 < shares() ? second : vec4(0));
+        for (uint first = 0; first < splits(); first += 2) {
+            vec4 second = partial_of(min(first + 1, splits() - 1)).at[i];
+            sum += partial_of(first).at[i] + (first + 1 < splits() ? second : vec4(0));
         }
         finish(4 * i / BLOCK_ROWS, 4 * i % BLOCK_ROWS, sum);
     }

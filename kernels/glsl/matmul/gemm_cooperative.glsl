@@ -4,7 +4,7 @@
 const uint OWN_TOKENS = BLOCK_TOKENS / ACROSS, OWN_ROWS = BLOCK_ROWS / MAX(SUBGROUPS / ACROSS, 1);
 const uint M_TILES = OWN_TOKENS / MMA_M, N_TILES = OWN_ROWS / MMA_N;
 
-Sums sums[M_TILES * N_TILES];
+Accumulators acc[M_TILES * N_TILES];
 
 // As four_halves of four_weights. A byte under the exponent of 1024 is the f16 1024 + byte.
 uvec2 weight_halves(uint format, Codes c, Affine a, uint j) {
@@ -22,8 +22,8 @@ uvec2 weight_halves(uint format, Codes c, Affine a, uint j) {
     return result;
 }
 
-void clear_sums() {
-    UNROLLED(i, M_TILES * N_TILES) sums[i] = Sums(0);
+void clear_accumulators() {
+    UNROLLED(i, M_TILES * N_TILES) acc[i] = Accumulators(0);
 }
 
 void multiply(uint stage) {
@@ -39,24 +39,24 @@ void multiply(uint stage) {
             Left x;
             coopMatLoad(x, staged, inputs + m * MMA_M * STRIDE + k * MMA_K / 8, STRIDE, BY_ROW);
             UNROLLED(n, N_TILES)
-                sums[m * N_TILES + n] = coopMatMulAdd(x, weights[n], sums[m * N_TILES + n]);
+                acc[m * N_TILES + n] = coopMatMulAdd(x, weights[n], acc[m * N_TILES + n]);
         }
     }
 }
 
 // Which lane holds which element is the driver's secret, so the sums pass through shared memory.
-void emit_sums() {
-    const uint FOURS = OWN_ROWS / 4, SUMS_STRIDE = FOURS + 1;
-    uint own = gl_SubgroupID * MMA_M * SUMS_STRIDE;
+void emit_accumulators() {
+    const uint FOURS = OWN_ROWS / 4, ACC_STRIDE = FOURS + 1;
+    uint own = gl_SubgroupID * MMA_M * ACC_STRIDE;
     barrier();
     UNROLLED(m, M_TILES) {
         UNROLLED(n, N_TILES)
-            coopMatStore(sums[m * N_TILES + n], staged, own + n * MMA_N / 4, SUMS_STRIDE, BY_ROW);
+            coopMatStore(acc[m * N_TILES + n], staged, own + n * MMA_N / 4, ACC_STRIDE, BY_ROW);
         subgroup_sync();
         for (uint i = gl_SubgroupInvocationID; i < MMA_M * FOURS; i += SUBGROUP) {
             emit(gl_SubgroupID % ACROSS * OWN_TOKENS + m * MMA_M + i / FOURS,
                  gl_SubgroupID / ACROSS * OWN_ROWS + i % FOURS * 4,
-                 uintBitsToFloat(staged[own + i / FOURS * SUMS_STRIDE + i % FOURS]));
+                 uintBitsToFloat(staged[own + i / FOURS * ACC_STRIDE + i % FOURS]));
         }
         subgroup_sync();
     }

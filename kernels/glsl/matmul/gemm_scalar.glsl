@@ -2,14 +2,14 @@
 // so THREADS is ACROSS * BLOCK_ROWS / 4.
 const uint OWN_TOKENS = BLOCK_TOKENS / ACROSS;
 
-vec4 sums[OWN_TOKENS];
+vec4 acc[OWN_TOKENS];
 
 uvec2 weight_halves(uint format, Codes c, Affine a, uint j) {
     return four_halves(four_weights(format, c, a, j));
 }
 
-void clear_sums() {
-    UNROLLED(i, OWN_TOKENS) sums[i] = vec4(0);
+void clear_accumulators() {
+    UNROLLED(i, OWN_TOKENS) acc[i] = vec4(0);
 }
 
 void multiply(uint stage) {
@@ -23,12 +23,12 @@ void multiply(uint stage) {
         }
         UNROLLED(i, OWN_TOKENS) {
             uvec4 x = staged[inputs + i * ACROSS * STRIDE + k];
-            UNROLLED(j, 8) sums[i] += columns[j] * unpackHalf2x16(x[j / 2])[j % 2];
+            UNROLLED(j, 8) acc[i] += columns[j] * unpackHalf2x16(x[j / 2])[j % 2];
         }
     }
 }
 
-void emit_sums() {
+void emit_accumulators() {
     UNROLLED(i, OWN_TOKENS)
-        emit(i * ACROSS + thread_id() % ACROSS, thread_id() / ACROSS * 4, sums[i]);
+        emit(i * ACROSS + thread_id() % ACROSS, thread_id() / ACROSS * 4, acc[i]);
 }

@@ -1,14 +1,14 @@
 #version 460
-// Groups the slots of all tokens by expert, for the GEMM: each expert gets whole blocks of
+// Groups the choices of all tokens by expert, for the GEMM: each expert gets whole blocks of
 // block_tokens places. The order within an expert varies, and changes no result. One block does it
-// all. Constants: EXPERTS, SLOTS.
+// all. Constants: EXPERTS, CHOICES.
 #define ARGUMENTS GROUP_EXPERTS_ARGUMENTS
 #include "common.glsl"
 
 shared uint counts[EXPERTS], blocks[EXPERTS], next[EXPERTS], blocks_used;
 
 void main() {
-    uint n = count_at(n_rows) * SLOTS, size = block_tokens;
+    uint n = count_at(n_rows) * CHOICES, size = block_tokens;
     for (uint e = thread_id(); e < EXPERTS; e += THREADS) counts[e] = 0;
     barrier();
     for (uint i = thread_id(); i < n; i += THREADS)

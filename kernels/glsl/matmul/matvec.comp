@@ -4,7 +4,7 @@
 // pair of rows in one strip. Each thread keeps DEPTH units in flight, and asks for the first of
 // them before it looks at the input. With INTEGER_DOT the input is rounded to 8 bits: by every
 // block, or with PACKED by pack.comp before. Without, products are f32. With experts, the block's y
-// and z are a slot and a token, whose product is made alone. Constants, besides those: TOKENS.
+// and z are a choice and a token, whose product is made alone. Constants, besides those: TOKENS.
 #define ARGUMENTS MATVEC_ARGUMENTS
 #define EXTRAS MATMUL_EXTRAS
 #include "projection.glsl"
@@ -21,12 +21,12 @@ shared uvec2 input_scales[STAGED];
 shared float squares_of[TOKENS * SUBGROUPS];
 shared vec2 partials[2 * TOKENS * TEAMS * LEFT * 8];
 
-struct Cell {
+struct PairStrip {
     Codes even, odd;
     Scales scales;
 } ring[DEPTH];
 
-vec2 sums[TOKENS];
+vec2 acc[TOKENS];
 uint tokens;
 Address inputs;
 
@@ -34,9 +34,9 @@ Address input_row(uint token) {
     return row_at(inputs, min(token, tokens - 1), 4 * COLUMNS);
 }
 
-void keep_rounded(uint token, uint at, Rounded piece) {
-    if (at % 2 == 0) input_codes[2 * token * STRIPS + at / 2] = piece.codes;
-    if (at % 4 == 0) input_scales[token * STRIPS + at / 4] = piece.scales;
+void keep_rounded(uint token, uint at, Rounded rounded) {
+    if (at % 2 == 0) input_codes[2 * token * STRIPS + at / 2] = rounded.codes;
+    if (at % 4 == 0) input_scales[token * STRIPS + at / 4] = rounded.scales;
 }
 
 void load_rounded(uint token, uint strip, out uvec4 first, out uvec4 second, out uvec2 scales) {
@@ -82,23 +82,23 @@ float integer_product(uint format, Codes c, Affine a, uvec4 first, uvec4 second,
     return product - (has_two_scales(format) ? dot(a.minimum, code_sums) : a.minimum.x * all);
 }
 
-void multiply(uint format, Cell cell, uint strip) {
-    Affine even = affine_of(format, cell.scales, 0), odd = affine_of(format, cell.scales, 1);
+void multiply(uint format, PairStrip loaded, uint strip) {
+    Affine even = affine_of(format, loaded.scales, 0), odd = affine_of(format, loaded.scales, 1);
     UNROLLED(token, TOKENS) {
         if (INTEGER_DOT != 0) {
             uvec4 first, second;
             uvec2 scales;
             load_rounded(token, strip, first, second, scales);
             vec2 code_sums = unpackHalf2x16(scales.y);
-            sums[token] += uintBitsToFloat(scales.x) *
-                           vec2(integer_product(format, cell.even, even, first, second, code_sums),
-                                integer_product(format, cell.odd, odd, first, second, code_sums));
+            acc[token] += uintBitsToFloat(scales.x) *
+                          vec2(integer_product(format, loaded.even, even, first, second, code_sums),
+                               integer_product(format, loaded.odd, odd, first, second, code_sums));
         } else {
             UNROLLED(j, 8) {
                 float unused = 0;
                 vec4 v = load_input(input_row(token), norm_weight, 32 * strip + 4 * j, unused);
-                sums[token] += vec2(dot(v, four_weights(format, cell.even, even, j)),
-                                    dot(v, four_weights(format, cell.odd, odd, j)));
+                acc[token] += vec2(dot(v, four_weights(format, loaded.even, even, j)),
+                                   dot(v, four_weights(format, loaded.odd, odd, j)));
             }
         }
     }
@@ -109,18 +109,18 @@ uint strip_of(uint step) {
     return 4 * (step * SPLIT + thread_id() / 32 % SPLIT) + thread_id() % 32 / 8;
 }
 
-Cell load_cell(uint format, uint tile, uint strip) {
+PairStrip load_pair_strip(uint format, uint tile, uint strip) {
     Tile at = tile_at(format, part.weights, tile);
     uint pair = thread_id() % 8;
-    return Cell(load_codes(format, at, strip, slot_of(pair, 0)),
-                load_codes(format, at, strip, slot_of(pair, 1)),
-                load_scales(format, at, strip, pair));
+    return PairStrip(load_codes(format, at, strip, stored_row_of(pair, 0)),
+                     load_codes(format, at, strip, stored_row_of(pair, 1)),
+                     load_scales(format, at, strip, pair));
 }
 
 // Leaves the team's sums in one half of `partials`.
-void share_sums(uint side) {
+void share_accumulators(uint side) {
     UNROLLED(token, TOKENS) {
-        vec2 sum = sums[token];
+        vec2 sum = acc[token];
         [[unroll]] for (uint mask = 8; mask < SUMMED_LANES; mask *= 2) sum +=
             subgroupShuffleXor(sum, mask);
         uint at = (side * TOKENS + token) * TEAMS * LEFT + thread_id() / SUMMED_LANES;
@@ -134,7 +134,7 @@ void run(uint format) {
     uint first = part.block * tiles / part.blocks, end = (part.block + 1) * tiles / part.blocks;
     UNROLLED(d, DEPTH) {
         if (first + team_tile < end && strip_of(d) < STRIPS)
-            ring[d] = load_cell(format, first + team_tile, strip_of(d));
+            ring[d] = load_pair_strip(format, first + team_tile, strip_of(d));
     }
     // After a round, the first threads each finish one pair of rows for one token.
     uint out_tile = thread_id() / 8 % ROUND_TILES, out_token = thread_id() / 8 / ROUND_TILES;
@@ -146,7 +146,7 @@ void run(uint format) {
         bool finishes = out_token < tokens && first + out_tile < end && row < part.rows;
         vec2 added = vec2(0);
         if (finishes) added = addend(out_token, row);
-        UNROLLED(token, TOKENS) sums[token] = vec2(0);
+        UNROLLED(token, TOKENS) acc[token] = vec2(0);
         [[dont_unroll]] for (uint step = 0; step < STEPS; step += DEPTH) {
             bool wraps = step + DEPTH >= STEPS;
             uint next_tile = wraps ? tile + ROUND_TILES : tile,
@@ -155,10 +155,10 @@ void run(uint format) {
                 if (tile < end && strip_of(step + d) < STRIPS)
                     multiply(format, ring[d], strip_of(step + d));
                 if (next_tile < end && strip_of(next_step + d) < STRIPS)
-                    ring[d] = load_cell(format, next_tile, strip_of(next_step + d));
+                    ring[d] = load_pair_strip(format, next_tile, strip_of(next_step + d));
             }
         }
-        share_sums(side);
+        share_accumulators(side);
         if (finishes) {
             uint at = ((side * TOKENS + out_token) * TEAMS + out_tile * SPLIT) * LEFT;
             vec2 sum = vec2(0);
@@ -171,11 +171,11 @@ void run(uint format) {
 void main() {
     find_part(gl_WorkGroupID.x);
     inputs = x;
-    if (SLOTS != 0) {
-        uint token = gl_WorkGroupID.z, slot = token * SLOTS + gl_WorkGroupID.y;
-        if (token >= count_at(n_rows) || !select_expert(Words(expert_ids).at[slot])) return;
-        part.result = output_row(part.result, slot);
-        inputs = row_at(x, SLOT_INPUTS != 0 ? slot : token, 4 * COLUMNS);
+    if (CHOICES != 0) {
+        uint token = gl_WorkGroupID.z, choice = token * CHOICES + gl_WorkGroupID.y;
+        if (token >= count_at(n_rows) || !select_expert(Words(expert_ids).at[choice])) return;
+        part.result = output_row(part.result, choice);
+        inputs = row_at(x, CHOICE_INPUTS != 0 ? choice : token, 4 * COLUMNS);
     }
     WITH_FORMAT(run);
 }

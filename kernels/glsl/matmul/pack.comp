@@ -1,23 +1,23 @@
 #version 460
 // Prepares the GEMM's input, with the factor that restores each token's products. Activations can
 // be far outside the f16 range, so a power of two moves a row's largest to just under 2^15. A block
-// takes one token, or with SLOT_INPUTS one of its slots. With SLOTS, each slot gets a copy in its
-// place among the experts. With INTEGER_DOT the input is for matvec.comp, in 8 bits.
+// takes one token, or with CHOICE_INPUTS one of its choices. With CHOICES, each choice gets a copy
+// in its place among the experts. With INTEGER_DOT the input is for matvec.comp, in 8 bits.
 #define ARGUMENTS PACK_ARGUMENTS
 #include "activations.glsl"
 
 #include "rounding.glsl"
 
-const uint VECTORS = 4 * STRIPS, COPIES = SLOTS != 0 && SLOT_INPUTS == 0 ? SLOTS : 1;
+const uint VECTORS = 4 * STRIPS, COPIES = CHOICES != 0 && CHOICE_INPUTS == 0 ? CHOICES : 1;
 
 uint place_of(uint token, uint copy) {
-    return SLOTS != 0 ? Words(places).at[token * SLOTS + gl_WorkGroupID.y + copy] : token;
+    return CHOICES != 0 ? Words(places).at[token * CHOICES + gl_WorkGroupID.y + copy] : token;
 }
 
-void keep_rounded(uint token, uint at, Rounded piece) {
+void keep_rounded(uint token, uint at, Rounded rounded) {
     Address row = row_at(packed_x, token, ROUNDED_BYTES);
-    if (at % 2 == 0) OutWords4(row).at[at / 2] = piece.codes;
-    if (at % 4 == 0) OutWords2(row + ROUNDED_SCALES).at[at / 4] = piece.scales;
+    if (at % 2 == 0) OutWords4(row).at[at / 2] = rounded.codes;
+    if (at % 4 == 0) OutWords2(row + ROUNDED_SCALES).at[at / 4] = rounded.scales;
 }
 
 void pack_rounded(Address row, uint token) {

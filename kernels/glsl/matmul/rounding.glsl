@@ -26,7 +26,7 @@ Rounded round_strip(vec4 first, vec4 second) {
 }
 
 // The kernel defines it. `at` counts 8 columns.
-void keep_rounded(uint token, uint at, Rounded piece);
+void keep_rounded(uint token, uint at, Rounded rounded);
 
 // The whole block reads a row, and with INTEGER_DOT rounds it. Returns the thread's share of the
 // row's squares.

@@ -16,8 +16,8 @@ float input_at(uint row) {
     return Floats(row_at(x, row, 4 * COLUMNS)).at[channel];
 }
 
-Kept kept_in(int slot) {
-    return Kept(row_at(state, slot, 4 * KEPT * STRIDE) + 4 * channel);
+Kept kept_in(int page) {
+    return Kept(row_at(state, page, 4 * KEPT * STRIDE) + 4 * channel);
 }
 
 void main() {

@@ -1,6 +1,6 @@
 #version 460
 // MOE_COMBINE. A thread takes four columns of the row that is the block's x.
-// Constants: COLUMNS, SLOTS, SHARED_EXPERT.
+// Constants: COLUMNS, CHOICES, SHARED_EXPERT.
 #define ARGUMENTS COMBINE_ARGUMENTS
 #include "tail.glsl"
 
@@ -8,8 +8,8 @@ void main() {
     uint row = gl_WorkGroupID.x, column = 4 * (gl_WorkGroupID.y * THREADS + thread_id());
     if (row >= count_at(n_rows)) return;
     vec4 sum = vec4(0), with = load_other(row, column, COLUMNS);
-    UNROLLED(slot, SLOTS) {
-        uint at = row * SLOTS + slot;
+    UNROLLED(choice, CHOICES) {
+        uint at = row * CHOICES + choice;
         sum += load_four(row_at(x, at, 4 * COLUMNS), column, COLUMNS) * Floats(shares).at[at];
     }
     if (SHARED_EXPERT != 0)

@@ -64,16 +64,16 @@ void store_result(uint row, float y) {
         OutFloats(row_at(result, row * HEADS + gl_WorkGroupID.y, 4 * HEAD_DIM)).at[column] = y;
 }
 
-// A slot is [head][value column][key], with the keys padded to a multiple of 16.
-Column column_in(int slot) {
+// A page is [head][value column][key], with the keys padded to a multiple of 16.
+Column column_in(int page) {
     return Column(
-        row_at(state, (slot * HEADS + gl_WorkGroupID.y) * HEAD_DIM + column, 64 * VECTORS));
+        row_at(state, (page * HEADS + gl_WorkGroupID.y) * HEAD_DIM + column, 64 * VECTORS));
 }
 
 void store_state(uint row) {
-    int slot = Ints(pages_out).at[row];
-    if (slot >= 0 && column < HEAD_DIM)
-        UNROLLED(i, VECTORS) column_in(slot).at[4 * i + part] = m[i];
+    int page = Ints(pages_out).at[row];
+    if (page >= 0 && column < HEAD_DIM)
+        UNROLLED(i, VECTORS) column_in(page).at[4 * i + part] = m[i];
 }
 
 float over_column(float x) {

@@ -1,6 +1,6 @@
 #version 460
 // Reads rows of a tiled matrix, so a tied embedding is stored once. A thread takes four columns of
-// the token that is the block's x. The matrix may be a piece of the table. Constants: TYPE.
+// the token that is the block's x. The matrix may be a slab of the table. Constants: TYPE.
 #define ARGUMENTS EMBED_ARGUMENTS
 #include "formats.glsl"
 
@@ -10,7 +10,7 @@ void main() {
     uint id = Words(ids).at[token] - first_id, pair = id % 16 / 2;
     if (id >= n_ids) return;
     Tile tile = tile_at(FORMAT, open_weights(table), id / 16);
-    Codes codes = load_codes(FORMAT, tile, column / 32, slot_of(pair, id % 2));
+    Codes codes = load_codes(FORMAT, tile, column / 32, stored_row_of(pair, id % 2));
     Affine affine = affine_of(FORMAT, load_scales(FORMAT, tile, column / 32, pair), id % 2);
     vec4 v = vec4(0);
     UNROLLED(j, 8) {

@@ -1,11 +1,11 @@
 #version 460
-// MOE_ROUTE. A block takes one token. The experts form SLOTS groups, and one that is below the best
-// of every group cannot be chosen. The rank of each of the few others is how many of them beat it,
-// so nothing is sorted. Constants: EXPERTS, SLOTS, SCALED.
+// MOE_ROUTE. A block takes one token. The experts form CHOICES groups, and one that is below the
+// best of every group cannot be chosen. The rank of each of the few others is how many of them beat
+// it, so nothing is sorted. Constants: EXPERTS, CHOICES, SCALED.
 #define ARGUMENTS ROUTE_ARGUMENTS
 #include "common.glsl"
 
-shared uint keys[EXPERTS], best[MAX(SLOTS, 1)], chosen[MAX(SLOTS, 1)], n_contenders;
+shared uint keys[EXPERTS], best[MAX(CHOICES, 1)], chosen[MAX(CHOICES, 1)], n_contenders;
 shared uvec2 contenders[EXPERTS]; // key and expert
 
 float weight_of(uint expert) {
@@ -20,14 +20,15 @@ void main() {
         keys[e] = key_of(bits == 0x80000000 ? 0 : bits); // -0 ties with 0
     }
     barrier();
-    if (thread_id() < SLOTS) {
+    if (thread_id() < CHOICES) {
         uint top = 0;
-        UNROLLED(i, MIN(EXPERTS / MAX(SLOTS, 1), 32)) top = max(top, keys[i * SLOTS + thread_id()]);
+        UNROLLED(i, MIN(EXPERTS / MAX(CHOICES, 1), 32))
+            top = max(top, keys[i * CHOICES + thread_id()]);
         best[thread_id()] = top;
     }
     barrier();
     uint least = ~0u;
-    UNROLLED(slot, SLOTS) least = min(least, best[slot]);
+    UNROLLED(choice, CHOICES) least = min(least, best[choice]);
     for (uint e = thread_id(); e < EXPERTS; e += THREADS) {
         if (keys[e] >= least)
             contenders[atomicAdd(n_contenders, 1u, gl_ScopeWorkgroup, 0, 0)] = uvec2(keys[e], e);
@@ -40,13 +41,13 @@ void main() {
             uvec2 other = contenders[j];
             rank += uint(other.y < own.y ? other.x >= own.x : other.x > own.x);
         }
-        if (rank < SLOTS) chosen[rank] = own.y;
+        if (rank < CHOICES) chosen[rank] = own.y;
     }
     barrier();
-    if (thread_id() >= SLOTS) return;
+    if (thread_id() >= CHOICES) return;
     float total = 0;
-    for (uint slot = 0; slot < SLOTS; slot++) total += weight_of(chosen[slot]);
-    uint e = chosen[thread_id()], at = gl_WorkGroupID.x * SLOTS + thread_id();
+    for (uint choice = 0; choice < CHOICES; choice++) total += weight_of(chosen[choice]);
+    uint e = chosen[thread_id()], at = gl_WorkGroupID.x * CHOICES + thread_id();
     float share = weight_of(e) / total;
     if (SCALED != 0) share *= Floats(scales).at[e];
     OutWords(ids).at[at] = e;

@@ -118,7 +118,7 @@ float lowest_kept(Controls c) {
 
 // Takes the last chunk, then the last token in it, that has weight and starts at or before the
 // target. Unlike the first that ends after it, one exists however the sums were rounded.
-int draw(float floor, float sharpness, float target) {
+int sample_token(float floor, float sharpness, float target) {
     uint first = thread_id() * EACH, end = min(first + EACH, CHUNKS);
     float mine = 0, candidate = -1, left = 0;
     for (uint chunk = first; chunk < end; chunk++) mine += chunk_weight[chunk];
@@ -163,7 +163,7 @@ void main() {
         float floor = largest, sharpness = sharpness_of(c);
         if (c.temperature > 0) floor = lowest_kept(c);
         float total = weigh(floor, sharpness, true);
-        token = draw(floor, sharpness, c.temperature > 0 ? c.drawn * total : 0);
+        token = sample_token(floor, sharpness, c.temperature > 0 ? c.drawn * total : 0);
     }
     if (thread_id() == 0) OutInts(result).at[row] = token;
 }
