@@ -1,4 +1,5 @@
-/* Greedy placement: largest item first, each in the lowest gap left by those live at its steps. */
+/* arena.c: static memory planning for activations, by greedy first fit. The largest item is placed
+ * first, and each goes in the lowest gap left by those live at its steps. */
 #include <stdlib.h>
 #include <string.h>
 

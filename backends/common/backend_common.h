@@ -13,7 +13,7 @@
 
 /* ---- Arenas ---- */
 
-/* A buffer that is in use from first_step to last_step, both included. */
+/* An item is a buffer that is in use from first_step to last_step, both included. */
 typedef struct zn_arena_item {
     uint64_t bytes;
     uint32_t first_step, last_step;
@@ -33,7 +33,7 @@ zn_status zn_find_carried(const zn_program_desc *desc, bool *carried, zn_error *
 
 /* ---- The host's cache ---- */
 
-/* An entry's bytes, which the caller frees; NULL for a miss. */
+/* Returns an entry's bytes, which the caller frees, or NULL for a miss. */
 void *zn_cache_read(const zn_host *host, const char *key, uint64_t *bytes);
 
 /* ---- Options ---- */

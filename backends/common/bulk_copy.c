@@ -1,3 +1,4 @@
+/* bulk_copy.c: copies with non-temporal (streaming) stores and software prefetch. */
 #include "bulk_copy.h"
 
 #include <string.h>

@@ -1,3 +1,4 @@
+/* cache.c: reads an entry of the host's kernel cache. */
 #include <stdlib.h>
 
 #include "backend_common.h"

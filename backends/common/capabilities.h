@@ -14,7 +14,7 @@ typedef struct zn_set {
 #define ZN_SET(...) \
     { (const uint32_t[]){__VA_ARGS__}, ZN_COUNT(((const uint32_t[]){__VA_ARGS__})) }
 
-/* What an op takes in one place among its inputs or outputs. */
+/* An operand's kind says what an op takes in one place among its inputs or outputs. */
 typedef enum zn_operand {
     ZN_ABSENT,    /* The node must leave this place empty. */
     ZN_FLOATS,    /* An activation in F32. */

@@ -1,3 +1,4 @@
+/* carried.c: liveness analysis, which finds the activations that must outlive a run. */
 #include <stdlib.h>
 #include <string.h>
 

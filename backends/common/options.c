@@ -1,3 +1,4 @@
+/* options.c: parses a module's integer settings. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>

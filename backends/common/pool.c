@@ -1,4 +1,5 @@
-/* A loop ends when its items are done, not when every thread has reported, so a thread that the
+/* pool.c: a thread pool for parallel-for loops, with guided scheduling and spin-then-sleep waits. A
+ * loop ends when its items are done, not when every thread has reported, so a thread that the
  * system has put aside holds nobody up unless it holds items. */
 #include "pool.h"
 

@@ -1,4 +1,4 @@
-/* pool.h: threads that share the items of one loop at a time.
+/* pool.h: a thread pool (parallel for), whose threads share the items of one loop at a time.
  * Threads: one caller at a time, which works too. */
 #ifndef ZN_POOL_H
 #define ZN_POOL_H
@@ -7,7 +7,7 @@
 
 typedef struct zn_pool zn_pool;
 
-/* Does items [begin, end). `thread` is below the pool's size, and 0 for the caller. */
+/* A task does items [begin, end). `thread` is below the pool's size, and 0 for the caller. */
 typedef void zn_pool_task(const void *context, uint32_t begin, uint32_t end, uint32_t thread);
 
 /* n_threads counts the caller. The caller owns *out, which is NULL on failure. */

@@ -1,18 +1,20 @@
+/* compiler.c: JIT compilation of a specialised kernel with NVRTC or hiprtc, through the kernel
+ * cache. */
 #include "compiler.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* From the build: the files of kernels/cuda_hip, and a digest of them all. */
+/* The build embeds the files of kernels/cuda_hip and kernels/shared, and a digest of them all. */
 extern const char *const zn_kernel_source_names[], *const zn_kernel_source_texts[];
 extern const char zn_kernel_source_digest[];
 extern const int zn_kernel_source_count;
 
-/* Room for the longest names and values of every constant. */
+/* The source has room for the longest names and values of every constant. */
 enum { SOURCE_BYTES = 2048 };
 
-/* The constants, then the kernel's file. It is also the cache key, so its first line has everything
- * else that the code depends on. */
+/* The source is the constants, then the kernel's file. It is also the cache key, so its first line
+ * has everything else that the code depends on. */
 static void write_source(const zn_gpu_context *c, const zn_gpu_spec *spec, char *source) {
     int at = snprintf(source, SOURCE_BYTES,
                       "// %s, runtime %d, %s %d.%d, sources %s\n#define AMD %d\n"
@@ -26,7 +28,7 @@ static void write_source(const zn_gpu_context *c, const zn_gpu_spec *spec, char 
     snprintf(source + at, SOURCE_BYTES - at, "#include \"%s.cu\"\n", zn_gpu_kernel_name(spec->id));
 }
 
-/* The compiler's messages as one line, which the caller frees; NULL without memory. */
+/* Returns the compiler's messages as one line, which the caller frees; NULL without memory. */
 static char *read_log(const zn_rtc *rtc, void *program) {
     size_t bytes = 0;
     rtc->log_size(program, &bytes);
@@ -37,13 +39,13 @@ static char *read_log(const zn_rtc *rtc, void *program) {
     return log;
 }
 
-/* The number that follows `label` in the log, or -1. */
+/* Returns the number that follows `label` in the log, or -1. */
 static long figure(const char *log, const char *label) {
     const char *at = strstr(log, label);
     return at ? strtol(at + strlen(label), NULL, 10) : -1;
 }
 
-/* For whoever tunes the kernels. */
+/* Logs a kernel's registers and spills, for whoever tunes it. */
 static void log_compiled(const zn_gpu_context *c, const zn_gpu_spec *spec, const char *log) {
     char line[SOURCE_BYTES], text[ZN_GPU_SPEC_TEXT];
     snprintf(line, sizeof line, "compiled for %s: %s; %ld registers, %ld bytes spilled",

@@ -1,4 +1,5 @@
-/* cuda.c: NVIDIA's side of vendor.h, over the CUDA driver API and NVRTC. */
+/* cuda.c: NVIDIA's side of vendor.h, over the CUDA driver API and NVRTC. It captures CUDA graphs,
+ * and overlaps kernels by programmatic dependent launch (PDL). */
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -97,7 +98,7 @@ static void restrain(zn_gpu_target *t, bool portable, uint32_t shared_bytes) {
 
 /* ---- The compiler ---- */
 
-/* The newest whose code this driver can run. */
+/* Opens the newest NVRTC whose code this driver can run. */
 static void *find_compiler(const zn_runtime *r, zn_error *err) {
     const char *roots[] = {getenv("CUDA_HOME"), getenv("CUDA_PATH"), "/usr/local/cuda",
                            "/opt/cuda"};

@@ -1,9 +1,9 @@
-/* cuda_geometry.c: block shapes for NVIDIA's GPUs. */
+/* cuda_geometry.c: launch configurations (tile sizes and shared memory) for NVIDIA's GPUs. */
 #include "geometry.h"
 
 enum {
     SHARED_GRAIN = 1024,
-    LEAST_RING = 32 << 10, /* of a block of the matrix-vector kernel, to keep the memory busy */
+    LEAST_RING = 32 << 10, /* of a block of the matvec, to keep the memory busy */
 };
 
 /* Tries fewer warps until each has a ring of two footprints, and the block `least_ring` bytes. */

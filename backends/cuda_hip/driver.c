@@ -1,3 +1,5 @@
+/* driver.c: the GPU library's driver table over CUDA or HIP: memory, one stream, kernel launches,
+ * CUDA graphs and events. */
 #include "driver.h"
 
 #include <inttypes.h>
@@ -22,7 +24,7 @@ struct zn_gpu_recording {
     void *events[];
 };
 
-/* Any thread may call. */
+/* Makes the context current on this thread, which may be any. */
 static const zn_runtime *enter(const zn_gpu_context *c) {
     zn_vendor.enter(c);
     return &c->runtime;

@@ -1,8 +1,11 @@
+/* geometry.c: launch configurations (tile sizes, pipeline stages and shared memory) of the GEMM and
+ * attention kernels, for CUDA and HIP alike. */
 #include "geometry.h"
 
 enum { STATIC_SHARED_BYTES = 128, DECODE_WARPS = 8, PREFILL_WARPS = 4 };
 
-/* Inputs stay under 2^8, so a short sum overflows only if its weights add up to more than that. */
+/* Inputs stay under 2^8, so an f16 accumulator overflows only if its weights add up to more than
+ * that. */
 enum { F16_ACCUMULATE_HEADROOM = 7 };
 
 uint32_t zn_matvec_fixed_bytes(const zn_gpu_matvec_problem *p, uint32_t phases, uint32_t warps) {
@@ -21,7 +24,7 @@ uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint3
         uint32_t stages =
             (uint32_t)zn_min((t->block_shared_bytes - STATIC_SHARED_BYTES) / stage_bytes,
                              zn_max(zn_min(t->tuning.gemm_stages, family->stages), 2));
-        /* Half sums keep four steps of weights. */
+        /* F16 accumulation keeps four steps of weights. */
         uint32_t registers = warp.tiles * (4 * warp.groups + (accumulates_f16 ? 16 : 0)) +
                              (accumulates_f16 ? 16 : 48);
         if (stages < 2 || (registers > t->tuning.gemm_registers && i + 1 < family->n_shapes))
@@ -71,7 +74,7 @@ zn_gpu_prefill_shape zn_fit_prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
     value_dim = (uint32_t)zn_min(padded, value_dim);
     uint32_t staged = cache.value_bits ? padded + padded * cache.value_bits / 8 + 8 : 0;
     uint32_t queries = PREFILL_WARPS * tiles * 16;
-    /* Fewer positions at a time, and then fewer queries. */
+    /* The loop tries fewer positions at a time, and then fewer queries. */
     for (;;) {
         spec->shared_bytes =
             ((queries + positions) * (padded + 8) + positions * (value_dim + 8)) * 2 +
@@ -82,7 +85,7 @@ zn_gpu_prefill_shape zn_fit_prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
     spec->threads = 32 * queries / (tiles * 16);
     zn_gpu_spec_add(spec, "TILES", tiles);
     zn_gpu_spec_add(spec, "POSITIONS", positions);
-    /* Joining shares needs a few more bytes, which the widest heads may leave no room for. */
+    /* Merging KV splits needs a few more bytes, which the widest heads may leave no room for. */
     return (zn_gpu_prefill_shape){
         queries, value_dim, spec->shared_bytes + STATIC_SHARED_BYTES <= t->block_shared_bytes};
 }

@@ -1,5 +1,6 @@
-/* geometry.h: the block shapes and shared memory of the kernels in kernels/cuda_hip, as far as they
- * are the same for both makers. Each kernel asserts, as it compiles, that its size is enough. */
+/* geometry.h: the launch configurations (block shapes) and shared memory of the kernels in
+ * kernels/cuda_hip, as far as they are the same for both makers. Each kernel asserts, as it
+ * compiles, that its size is enough. */
 #ifndef ZN_GEOMETRY_H
 #define ZN_GEOMETRY_H
 
@@ -7,7 +8,7 @@
 
 enum {
     TOKEN_UNIT_BYTES = 256, /* one token's unit, as f16 */
-    GROUP_TOKENS = 8,       /* the columns of a tile of sums */
+    GROUP_TOKENS = 8,       /* the columns of an accumulator tile */
     MAX_MATVEC_WARPS = 16,
 };
 
@@ -20,12 +21,13 @@ typedef struct zn_gemm_family {
     const zn_warp_shape *shapes; /* the last fits any device with any type */
     size_t n_shapes;
     uint32_t stages, resident; /* the most of each */
-    /* What a processor takes for a unit of a tile: to multiply it by a group, and to decode it. */
+    /* These are a processor's cycles for a unit of a tile: to multiply it by a group, and to decode
+     * it. */
     uint32_t mma_cycles, weight_cycles;
     bool can_accumulate_f16;
 } zn_gemm_family;
 
-/* The shared memory of the matrix-vector kernel, without any rings. */
+/* Returns the shared memory of the matvec kernel, without any rings. */
 uint32_t zn_matvec_fixed_bytes(const zn_gpu_matvec_problem *p, uint32_t phases, uint32_t warps);
 
 /* These are as in zn_gpu_geometry. In the last, a warp takes `tiles` tiles of queries, and makes at

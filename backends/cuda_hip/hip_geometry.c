@@ -1,6 +1,6 @@
-/* hip_geometry.c: block shapes for AMD's GPUs, where a block has 64 KiB of shared memory and a
- * thread 256 registers. The cycles come from the instruction counts: nothing here has been timed.
- */
+/* hip_geometry.c: launch configurations (tile sizes and shared memory) for AMD's GPUs, where a
+ * block has 64 KiB of shared memory and a thread 256 registers. The cycles come from the
+ * instruction counts: nothing here has been timed. */
 #include "geometry.h"
 
 enum { MAX_DOT_TOKENS = 4 };

@@ -1,3 +1,5 @@
+/* runtime.c: finds the CUDA or HIP libraries with dlopen, binds their symbols, and translates their
+ * errors. */
 #include <dlfcn.h>
 #include <string.h>
 

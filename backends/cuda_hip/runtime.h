@@ -56,7 +56,7 @@ enum { ZN_RUNTIME_CONSTANTS(ZN_RUNTIME_ENUMERATOR) };
     X(await_event, cuEventSynchronize, hipEventSynchronize, (void *event))                         \
     X(destroy_event, cuEventDestroy_v2, hipEventDestroy, (void *event))
 
-/* The same for NVRTC and hiprtc. */
+/* NVRTC's and hiprtc's functions are listed in the same form. */
 #define ZN_RTC_FUNCTIONS(X)                                                                      \
     X(get_version, nvrtcVersion, hiprtcVersion, (int *major, int *minor))                        \
     X(create, nvrtcCreateProgram, hiprtcCreateProgram,                                           \
@@ -94,7 +94,7 @@ typedef struct zn_rtc {
     int major, minor;
 } zn_rtc;
 
-/* Where a symbol goes in one of those tables. A list ends with a null name. */
+/* An entry says where a symbol goes in one of those tables. A list ends with a null name. */
 typedef struct zn_symbol {
     const char *name;
     size_t offset;

@@ -57,7 +57,8 @@ typedef struct zn_vendor_table {
 
     int (*launch)(const zn_gpu_context *, void *function, const zn_gpu_launch *, void **arguments);
     int (*mark_time)(const zn_gpu_context *, void *event);
-    /* Graphs. Without these, a step's kernels are launched one by one. */
+    /* These capture and launch CUDA graphs. Without them, a step's kernels are launched one by
+     * one. */
     int (*begin_graph)(const zn_gpu_context *);
     int (*end_graph)(const zn_gpu_context *, void **executable);
     int (*launch_graph)(const zn_gpu_context *, void *executable);

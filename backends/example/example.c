@@ -14,7 +14,7 @@ struct zn_device {
 struct zn_program {
     zn_device *device;
     const zn_program_desc *desc;
-    float **kept; /* by value: room for a product that another one reads; else NULL */
+    float **kept; /* by value: room for a matmul's result that another one reads; else NULL */
     float *row;   /* one row of weights, decoded */
 };
 
@@ -91,7 +91,7 @@ static zn_status graph_claim(zn_device *device, const zn_graph *graph, zn_verdic
 
 /* ---- Programs ---- */
 
-/* Where the value is in the list, or ZN_NONE. */
+/* Returns where the value is in the list, or ZN_NONE. */
 static uint32_t find(const uint32_t *list, uint32_t n, uint32_t value) {
     for (uint32_t i = 0; i < n; i++)
         if (list[i] == value) return i;
@@ -158,7 +158,7 @@ static zn_status program_create(zn_device *device, const zn_program_desc *desc, 
 
 /* ---- Runs ---- */
 
-/* Several sums at once, which a compiler can keep in one vector. */
+/* The loop has several accumulators, which a compiler can keep in one vector. */
 static float dot(const float *a, const float *b, size_t n) {
     enum { LANES = 8 };
     float sums[LANES] = {0}, total = 0;

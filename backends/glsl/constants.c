@@ -1,3 +1,4 @@
+/* constants.c: maps the names of specialization constants to their SPIR-V ids. */
 #include <assert.h>
 #include <string.h>
 

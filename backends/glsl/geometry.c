@@ -1,5 +1,6 @@
-/* geometry.c: the block shapes of the kernels that use no matrix instructions. Kernels size their
- * own shared memory from their constants, so the sums here repeat their declarations. */
+/* geometry.c: the launch configurations (workgroup and tile sizes) of the kernels that use no
+ * matrix instructions. Kernels size their own shared memory from their constants, so the sizes here
+ * repeat their declarations. */
 #include <assert.h>
 
 #include "zinc_glsl.h"

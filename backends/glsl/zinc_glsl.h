@@ -10,10 +10,11 @@
 #define ZN_GLSL_TYPE(context, NAME, ...) ZN_##NAME,
 #define ZN_GLSL_TYPES ZN_GLSL_FORMATS(ZN_GLSL_TYPE, )
 
-/* The id of a constant in constants.def, or of LOCAL_SIZE. */
+/* Returns the id of a constant in constants.def, or of LOCAL_SIZE. */
 uint32_t zn_glsl_constant_id(const char *name);
 
-/* As zn_gpu_geometry's functions. `integer_dot` says that 8-bit products are fast. */
+/* These work as zn_gpu_geometry's functions do. `integer_dot` says that int8 dot products are
+ * fast. */
 uint32_t zn_glsl_matvec(const zn_gpu_target *target, uint32_t subgroup, bool integer_dot,
                         zn_gpu_matvec_problem *problem, zn_gpu_spec *spec);
 uint32_t zn_glsl_decode(const zn_gpu_target *target, uint32_t group, zn_gpu_cache_shape cache,

@@ -6,7 +6,8 @@
 
 /* A kernel holds a head in registers, and rows are numbered by a 16-bit grid axis. */
 enum { MAX_HEAD_DIM = 512, MAX_DELTA_DIM = 192, MAX_ROWS = 32768, MAX_COLUMNS = 1 << 18 };
-/* Routing works in shared memory, and a convolution sees no further back than one run of rows. */
+/* MoE routing works in shared memory, and a convolution sees no further back than one run of
+ * rows. */
 enum { MAX_EXPERTS = 1024, MAX_CHOICES = 64, MAX_TAPS = ZN_MAX_STORING_ROWS + 1 };
 
 enum { SAMPLE_STATIC_BYTES = 4096 }; /* for its reductions */

@@ -1,3 +1,5 @@
+/* device.c: opens and closes a GPU device, and fills the module's table with the library's
+ * functions. */
 #include "device.h"
 
 #include <stdlib.h>

@@ -29,7 +29,7 @@ static inline uint64_t zn_gpu_reserve(uint64_t *end, uint64_t bytes) {
     return offset;
 }
 
-/* In claim.c. */
+/* This is the module ABI's graph_claim. */
 zn_status zn_gpu_graph_claim(zn_device *device, const zn_graph *graph, zn_verdict *verdicts,
                              zn_error *err);
 

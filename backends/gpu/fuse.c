@@ -1,3 +1,5 @@
+/* fuse.c: operator fusion (kernel fusion). It finds each value's uses, and fuses the nodes one by
+ * one. */
 #include <stdlib.h>
 
 #include "fuser.h"

@@ -1,5 +1,5 @@
-/* fuse.h: turns a segment's nodes into fewer, larger ops, by dataflow alone. Operands are indices
- * of the graph's values, or ZN_NONE. */
+/* fuse.h: operator fusion. It turns a segment's nodes into fewer, larger ops, by dataflow alone.
+ * Operands are indices of the graph's values, or ZN_NONE. */
 #ifndef ZN_GPU_FUSE_H
 #define ZN_GPU_FUSE_H
 
@@ -13,8 +13,8 @@ typedef struct zn_gpu_norm {
     float epsilon;
 } zn_gpu_norm;
 
-/* [NORM,] MATMULs of one input, then a GLU of two of them or an ADD to one. A precise MATMUL stands
- * alone, and a MOE_MATMUL alone or in a GLU. */
+/* A projection is a fused matmul: [NORM,] MATMULs of one input, then a GLU of two of them or an ADD
+ * to one. A precise MATMUL stands alone, and a MOE_MATMUL alone or in a GLU. */
 typedef struct zn_gpu_projection {
     uint32_t x;
     zn_gpu_norm norm;
@@ -28,8 +28,8 @@ typedef struct zn_gpu_projection {
     uint32_t ids, experts; /* of a MOE_MATMUL; else ZN_NONE and 0 */
 } zn_gpu_projection;
 
-/* [NORM and] ROPE of q and of k, [NORM of v,] KV_WRITE and ATTENTION; or one of the last three
- * alone. */
+/* Fused attention is [NORM and] ROPE of q and of k, [NORM of v,] KV_WRITE and ATTENTION; or one of
+ * the last three alone. */
 typedef struct zn_gpu_attention {
     uint32_t head_dim;
     uint32_t q, k, v; /* without a KV_WRITE there is no k or v; with it alone, no q */
@@ -60,12 +60,12 @@ zn_status zn_gpu_fuse(const zn_graph *graph, const zn_segment *segment, const bo
 /* Lists what the op reads or writes, its matrices aside, and returns how many. */
 uint32_t zn_gpu_op_operands(const zn_gpu_op *op, uint32_t operands[ZN_GPU_MAX_OPERANDS]);
 
-/* The tail's other input. */
+/* Returns the tail's other input. */
 uint32_t zn_gpu_tail_operand(const zn_gpu_op *op);
 
 bool zn_gpu_op_writes(const zn_gpu_op *op, uint32_t value);
 
-/* The operand whose rows are the node's rows. */
+/* Returns the operand whose rows are the node's rows. */
 uint32_t zn_gpu_row_value(const zn_graph *graph, const zn_node *node);
 
 #endif

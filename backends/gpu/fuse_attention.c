@@ -1,4 +1,4 @@
-/* fuse_attention.c: attention, with the work on its heads and the write to its cache. */
+/* fuse_attention.c: fuses QK-norm, RoPE and the KV cache write into attention. */
 #include "fuser.h"
 
 static void take_write(fuser *f, uint32_t place, zn_gpu_attention *a) {
@@ -31,7 +31,8 @@ static bool touches(const zn_node *node, uint32_t value) {
     return false;
 }
 
-/* The KV_WRITE of these rows, if nothing else uses the caches between it and the ATTENTION. */
+/* Finds the KV_WRITE of these rows, if nothing else uses the caches between it and the
+ * ATTENTION. */
 static uint32_t find_write(const fuser *f, uint32_t place, const zn_gpu_attention *a) {
     while (place-- > 0) {
         const zn_node *node = node_at(f, place);

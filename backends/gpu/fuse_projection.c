@@ -1,4 +1,5 @@
-/* fuse_projection.c: products, with the norm before them and the GLU or the sum after. */
+/* fuse_projection.c: fuses matmuls (QKV, gate and up) with the RMSNorm before them, and the GLU
+ * (SwiGLU, GeGLU) or the residual add after. */
 #include "fuser.h"
 
 static bool is_precise(const zn_node *node) {
@@ -66,8 +67,8 @@ static bool multiplies_whole_rows(const fuser *f, const zn_node *node, uint32_t 
            value_of(f, node->inputs[1])->columns == value_of(f, value)->columns;
 }
 
-/* The place of a NORM that only products read, or ZN_NONE. Each of their launches repeats it, which
- * costs less than a launch of its own. */
+/* Returns the place of a NORM that only matmuls read, or ZN_NONE. Each of their launches repeats
+ * it, which costs less than a launch of its own. */
 static uint32_t find_input_norm(const fuser *f, uint32_t value) {
     const use *u = &f->uses[value];
     if (u->escapes || u->producer == ZN_NONE || !movable(f, u->producer)) return ZN_NONE;

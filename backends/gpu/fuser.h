@@ -1,10 +1,10 @@
-/* fuser.h: what the matching of fusions knows of a segment. For the fuse*.c files alone. */
+/* fuser.h: what the matching of fusions knows of a segment. Only the fuse*.c files include it. */
 #ifndef ZN_GPU_FUSER_H
 #define ZN_GPU_FUSER_H
 
 #include "fuse.h"
 
-/* How the segment uses a value. Nodes are counted by their place in the segment. */
+/* This records how the segment uses a value. Nodes are counted by their place in the segment. */
 typedef struct use {
     uint32_t producer, last_reader, n_readers;
     bool escapes; /* is read outside this run of the segment */
@@ -37,12 +37,12 @@ static inline bool movable(const fuser *f, uint32_t place) {
     return f->fuse && !f->uses[node->outputs[0]].loops;
 }
 
-/* Whether the node is of that op, and may still become part of another. */
+/* Returns whether the node is of that op, and may still become part of another. */
 static inline bool available(const fuser *f, uint32_t place, uint32_t op) {
     return place != ZN_NONE && !f->taken[place] && node_at(f, place)->op == op && movable(f, place);
 }
 
-/* The place of the op that makes a value which only one operand reads, or ZN_NONE. */
+/* Returns the place of the op that makes a value which only one operand reads, or ZN_NONE. */
 static inline uint32_t private_producer(const fuser *f, uint32_t value, uint32_t op) {
     const use *u = &f->uses[value];
     bool fits = !u->escapes && u->n_readers == 1 && available(f, u->producer, op);
@@ -59,7 +59,7 @@ static inline uint32_t head_dim_of(const fuser *f, const zn_node *node) {
     return (uint32_t)zn_node_attr(node, ZN_ATTR_HEAD_DIM, value_of(f, node->inputs[0])->columns);
 }
 
-/* The place of a private NORM over runs of `width`, or ZN_NONE. */
+/* Returns the place of a private NORM over runs of `width`, or ZN_NONE. */
 static inline uint32_t find_norm(const fuser *f, uint32_t value, uint32_t width) {
     uint32_t place = private_producer(f, value, ZN_OP_NORM);
     return place != ZN_NONE && head_dim_of(f, node_at(f, place)) == width ? place : ZN_NONE;

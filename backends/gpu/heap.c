@@ -1,3 +1,4 @@
+/* heap.c: a bump allocator over a few large blocks of device memory. */
 #include "heap.h"
 
 #include <stdlib.h>

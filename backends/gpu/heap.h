@@ -22,9 +22,9 @@ zn_status zn_gpu_heap_reserve(zn_gpu_heap *heap, const zn_device *device, uint64
 /* Grows the heap until every place in `other` is one in it too. */
 zn_status zn_gpu_heap_cover(zn_gpu_heap *heap, const zn_gpu_heap *other, zn_error *err);
 zn_status zn_gpu_heap_allocate(zn_gpu_heap *heap, zn_device *device, zn_error *err);
-/* Means nothing until the heap is allocated. */
+/* The address means nothing until the heap is allocated. */
 zn_gpu_address zn_gpu_heap_address(const zn_gpu_heap *heap, zn_gpu_place place);
-/* Leaves it zeroed. */
+/* Leaves the heap zeroed. */
 void zn_gpu_heap_release(zn_gpu_heap *heap, zn_device *device);
 
 #endif

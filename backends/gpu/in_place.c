@@ -1,3 +1,5 @@
+/* in_place.c: zero-copy weights on unified memory. It merges the mapped file's ranges and lends
+ * them to the driver. */
 #include "in_place.h"
 
 #include <stdlib.h>
@@ -37,7 +39,7 @@ static uint32_t number_rows(const zn_graph *graph, const zn_gpu_slab *slab,
     return slab->rows / padded * out->rows;
 }
 
-/* The bytes that the slab has of one of its sources. */
+/* Returns the bytes that the slab has of one of its sources. */
 static loan extent_of(const zn_graph *graph, const zn_gpu_slab *slab, uint32_t parity) {
     zn_gpu_rows_in_place numbers;
     uint32_t count = number_rows(graph, slab, &numbers);

@@ -1,11 +1,12 @@
-/* in_place.h: matrices that kernels read where the host has them, for a driver that can borrow.
- * Such a slab's place in the heap holds only a description of where its rows are. */
+/* in_place.h: zero-copy weights, which are matrices that kernels read where the host has them, for
+ * a driver that can borrow. Such a slab's place in the heap holds only a description of where its
+ * rows are. */
 #ifndef ZN_GPU_IN_PLACE_H
 #define ZN_GPU_IN_PLACE_H
 
 #include "program.h"
 
-/* As kernels/metal/in_place.glsl reads it. Row r of the slab's expert e is row
+/* kernels/metal/in_place.glsl reads this description. Row r of the slab's expert e is row
  * (first + e * rows + r) >> shift of sources[r % 2], as zn_weight_row finds it. */
 typedef struct zn_gpu_rows_in_place {
     struct {

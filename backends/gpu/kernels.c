@@ -1,3 +1,5 @@
+/* kernels.c: the in-memory cache of specialised kernels, which compiles those that are missing in
+ * parallel. */
 #include "kernels.h"
 
 #include <assert.h>

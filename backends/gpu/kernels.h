@@ -16,7 +16,7 @@ static inline uint32_t zn_gpu_float_bits(float value) {
 }
 
 void zn_gpu_constant_add(zn_gpu_launch *launch, const char *name, uint32_t value);
-/* As its bits. */
+/* Adds a float constant as its bits. */
 void zn_gpu_float_constant(zn_gpu_launch *launch, const char *name, float value);
 
 /* Each sets the argument that has that name and kind in kernels/shared/arguments.def. */

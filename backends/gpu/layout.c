@@ -1,4 +1,5 @@
-/* layout.c: decides where a program's weights, activations and state lie. Touches no device. */
+/* layout.c: static memory planning. It decides where a program's weights, activations and state
+ * lie. It touches no device. */
 #include <stdlib.h>
 
 #include "lower.h"
@@ -128,7 +129,8 @@ static zn_status lay_out_segment(zn_program *p, zn_gpu_segment *s, const bool *c
     return st;
 }
 
-/* Counted in the graph's nodes. Fusion moves work about, so a life takes in whole segments. */
+/* Lives are counted in the graph's nodes. Fusion moves work about, so a life takes in whole
+ * segments. */
 static void extend_lives(const zn_graph *graph, const zn_segment *segment, zn_arena_item *lives) {
     uint32_t first = UINT32_MAX, last = 0;
     for (uint32_t i = 0; i < segment->n_nodes; i++) {

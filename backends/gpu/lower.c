@@ -1,3 +1,4 @@
+/* lower.c: lowers fused ops to kernel launches, and finds the launches that need no barrier. */
 #include "lower.h"
 
 uint32_t zn_gpu_rows(const zn_gpu_lowering *l, uint32_t dim) {
@@ -67,7 +68,7 @@ zn_gpu_launch *zn_gpu_emit_kernel(zn_gpu_lowering *l, const zn_gpu_op *op, zn_gp
     return zn_gpu_emit(l, op, &(zn_gpu_spec){.id = id, .threads = threads});
 }
 
-/* Whether either op writes bytes that the other uses. */
+/* Returns whether either op writes bytes that the other uses. */
 static bool conflict(const zn_gpu_lowering *l, const zn_gpu_op *a, const zn_gpu_op *b) {
     uint32_t first[ZN_GPU_MAX_OPERANDS], n_first = zn_gpu_op_operands(a, first);
     uint32_t second[ZN_GPU_MAX_OPERANDS], n_second = zn_gpu_op_operands(b, second);

@@ -19,7 +19,7 @@ typedef struct zn_gpu_lowering {
 /* Fills in launches and workspace_bytes, which depends only on each op's own rows. */
 void zn_gpu_lower(zn_gpu_lowering *l);
 
-/* The width of a head in a cache. */
+/* Returns the padded width of a head in a cache. */
 static inline uint32_t zn_gpu_padded_head(uint32_t head_dim) {
     return (uint32_t)zn_max(zn_gpu_bucket(head_dim), 64);
 }
@@ -43,19 +43,19 @@ static inline const zn_value_desc *zn_gpu_value(const zn_gpu_lowering *l, uint32
     return l->program->graph->values[value];
 }
 
-/* The most rows that a run of this size has in a dimension. */
+/* Returns the most rows that a run of this size has in a dimension. */
 uint32_t zn_gpu_rows(const zn_gpu_lowering *l, uint32_t dim);
 /* Appends a launch whose n_rows points at the op's true row count. */
 zn_gpu_launch *zn_gpu_emit(zn_gpu_lowering *l, const zn_gpu_op *op, const zn_gpu_spec *spec);
-/* The same for a kernel that has no geometry. */
+/* Appends such a launch for a kernel that has no geometry. */
 zn_gpu_launch *zn_gpu_emit_kernel(zn_gpu_lowering *l, const zn_gpu_op *op, zn_gpu_kernel_id id,
                                   uint32_t threads);
 void zn_gpu_grid(zn_gpu_launch *launch, uint64_t x, uint64_t y, uint64_t z);
-/* Of anything but a matrix; null for ZN_NONE. */
+/* Returns the address of any value but a matrix, or null for ZN_NONE. */
 zn_gpu_address zn_gpu_address_of(const zn_gpu_lowering *l, uint32_t value);
 void zn_gpu_value_argument(const zn_gpu_lowering *l, zn_gpu_launch *launch, const char *name,
                            uint32_t value);
-/* The same for a value that the kernel reads before it waits for the previous one. */
+/* Sets an argument to a value that the kernel reads before it waits for the previous one. */
 void zn_gpu_early_argument(const zn_gpu_lowering *l, zn_gpu_launch *launch, const char *name,
                            uint32_t value);
 /* Gives the node's inputs, in order, to the arguments that are named. */

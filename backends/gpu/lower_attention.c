@@ -1,4 +1,5 @@
-/* lower_attention.c: chooses the kernels for head transforms, cache writes and attention. */
+/* lower_attention.c: launches paged attention, as flash-decoding for single rows and FlashAttention
+ * for prefill, with the QK-norm, RoPE and KV write that precede it. */
 #include <assert.h>
 
 #include "lower.h"
@@ -8,7 +9,7 @@ enum {
     HEADS_JOBS = 4, /* in a block; each is a batch of heads for 32 threads */
     HEADS_BATCH = 4,
     DECODE_ROWS = 4,     /* above this, rows of one span should share their reads of the cache */
-    DECODE_SLOWNESS = 8, /* an operation of that kernel, against one in a matrix product */
+    DECODE_SLOWNESS = 8, /* an operation of that kernel, against one in a GEMM */
     MAX_DECODE_SPLITS = 32,
     MAX_PREFILL_SPLITS = 16,
 };
@@ -46,7 +47,7 @@ static void head_constants(const zn_gpu_lowering *l, zn_gpu_launch *launch, cons
     zn_gpu_float_constant(launch, "SCALE_BITS", a->scale);
 }
 
-/* What all three kernels take first. */
+/* Sets the arguments that all three kernels take. */
 static void cache_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch,
                             const zn_gpu_attention *a, zn_gpu_address q) {
     zn_gpu_address_argument(launch, "q", q);
@@ -64,9 +65,9 @@ static void transform_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch,
     zn_gpu_value_argument(l, launch, "frequencies", a->frequencies);
 }
 
-/* The workspace is the same for any rows and spans, since blocks share positions only while they do
- * not fill the chip. A block's partial result has its values and 8 more floats for each query.
- */
+/* The workspace is the same for any rows and spans, since blocks split the KV range only while they
+ * do not fill the chip. A block's partial result has its values and 8 more floats for each
+ * query. */
 static void attention_arguments(zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p,
                                 uint64_t queries, uint32_t value_dim) {
     const zn_gpu_attention *a = &p->op->attention;
@@ -129,7 +130,7 @@ static void lower_decode(zn_gpu_lowering *l, const problem *p, bool fused, zn_gp
                 p->rows);
 }
 
-/* False if the device has no such kernel. */
+/* Returns false if the device has no such kernel. */
 static bool lower_prefill(zn_gpu_lowering *l, const problem *p, uint32_t span_dim,
                           zn_gpu_address q) {
     const zn_device *device = l->program->device;

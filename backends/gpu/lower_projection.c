@@ -1,18 +1,18 @@
-/* lower_projection.c: chooses between the matrix-vector kernel and the GEMM, and shares the work
- * among blocks. */
+/* lower_projection.c: launches matmuls. It chooses between the matvec (GEMV) and the GEMM, picks
+ * tile sizes and split-K, and groups tokens by expert for a mixture of experts. */
 #include <assert.h>
 
 #include "lower.h"
 #include "type_sizes.h"
 
-/* Rows of one of the op's matrices. */
+/* A part is some rows of one of the op's matrices. */
 typedef struct part {
     uint32_t index; /* in the op */
     const zn_gpu_slab *slab;
     uint32_t type, rows, tiles, footprint, blocks; /* of one expert, if it has them */
 } part;
 
-/* What one launch multiplies. */
+/* A problem is what one launch multiplies. */
 typedef struct problem {
     const zn_gpu_op *op;
     uint32_t tokens, columns, units, n_parts;
@@ -63,7 +63,8 @@ static void input_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch, con
     zn_gpu_float_argument(launch, "epsilon", op->norm.epsilon);
 }
 
-/* A value with an element for each of the matrix's outputs, from the slab's first on. */
+/* Sets an argument to a value that has an element for each of the matrix's outputs, from the slab's
+ * first on. */
 static void output_argument(const zn_gpu_lowering *l, zn_gpu_launch *launch, const char *name,
                             const zn_gpu_slab *slab, uint32_t value) {
     uint64_t skipped =
@@ -115,7 +116,8 @@ static void describe_parts(const zn_gpu_lowering *l, zn_gpu_launch *launch, cons
         launch->operations += 2 * (uint64_t)p->tokens * p->choices * p->columns * p->parts[i].rows;
 }
 
-/* An input as PACK leaves it, and for each token the factor that restores its products. */
+/* This is an input as the pack kernel leaves it, with a factor for each token that restores the
+ * scale of its results. */
 typedef struct packed_input {
     zn_gpu_input_form form;
     zn_gpu_address values, factors;
@@ -152,7 +154,7 @@ static void lower_pack(zn_gpu_lowering *l, const problem *p, packed_input to, zn
     zn_gpu_grid(pack, p->tokens, zn_gpu_value(l, p->op->projection.x)->columns / p->columns, 1);
 }
 
-/* ---- The matrix-vector kernel ---- */
+/* ---- The matvec ---- */
 
 static uint64_t busiest_block_bytes(const part *p) {
     return zn_ceil_div(p->tiles, p->blocks) * p->footprint;
@@ -172,8 +174,9 @@ static void share_blocks(problem *p, uint32_t blocks) {
     }
 }
 
-/* How many groups of 32 threads share a tile. A round's barrier costs about half a unit, and taking
- * in a phase of the input about four. Eight threads finish each tile of a round for each token. */
+/* Returns how many groups of 32 threads share a tile. A round's barrier costs about half a unit,
+ * and taking in a phase of the input about four. Eight threads finish each tile of a round for each
+ * token. */
 static uint32_t choose_split(const problem *p, const zn_gpu_matvec_problem *asked,
                              uint32_t groups) {
     uint64_t tiles = 0, best_cost = UINT64_MAX;
@@ -199,8 +202,8 @@ static uint32_t most_phases(const zn_gpu_target *target, const problem *p) {
     return phases;
 }
 
-/* With experts, each choice of each token is a product of its own, while few would share an expert.
- */
+/* With experts, each choice of each token is a matvec of its own, while few would share an
+ * expert. */
 static bool lower_matvec(zn_gpu_lowering *l, problem *p) {
     const zn_device *device = l->program->device;
     const zn_gpu_projection *op = &p->op->projection;
@@ -251,7 +254,7 @@ typedef struct gemm_plan {
     uint64_t cost;
 } gemm_plan;
 
-/* Clock cycles, roughly. Only the order of the estimates matters. */
+/* Estimates the clock cycles that a plan takes. Only the order of the estimates matters. */
 static uint64_t estimate(const problem *p, const gemm_plan *g, uint32_t processors) {
     uint64_t store = (uint64_t)g->shape.tiles * ZN_GPU_TILE_ROWS * g->shape.tokens / 8;
     uint64_t join = g->split > 1 ? 2000 + (g->split + 1) * store : 0;
@@ -281,7 +284,7 @@ static gemm_plan choose_gemm(const zn_device *device, const problem *p) {
                        .blocks_across = blocks_across(p, shapes[i].tokens, false)};
         for (uint32_t j = 0; j < p->n_parts; j++)
             g.blocks_down += zn_ceil_div(p->parts[j].tiles, g.shape.tiles);
-        /* Splitting is for filling the chip; the limit also bounds its workspace and counters. */
+        /* Split-K is for filling the chip; the limit also bounds its workspace and counters. */
         uint64_t most = zn_min((2 + g.shape.resident) * target->processors /
                                    zn_max(1, (uint64_t)g.blocks_across * g.blocks_down),
                                p->op->projection.experts ? 1 : p->units);
@@ -296,7 +299,8 @@ static gemm_plan choose_gemm(const zn_device *device, const problem *p) {
     return best;
 }
 
-/* Where the GEMM's tokens come from, once they are grouped by expert. All null without experts. */
+/* A grouping says where the GEMM's tokens come from, once they are sorted by expert. It is all null
+ * without experts. */
 typedef struct grouping {
     zn_gpu_address table;  /* for each block across: its expert, and how many tokens it has */
     zn_gpu_address places; /* for each choice of each token: its place among the GEMM's tokens */

@@ -1,4 +1,5 @@
-/* lower_recurrent.c: the ops that carry a sequence's state from row to row. */
+/* lower_recurrent.c: launches the causal convolution and the gated delta rule (Gated DeltaNet),
+ * which carry a sequence's state from row to row. */
 #include "lower.h"
 
 enum { THREADS = 128, DELTA_COLUMNS = THREADS / 4 };

@@ -1,4 +1,5 @@
-/* lower_rows.c: the ops that take each row by itself. */
+/* lower_rows.c: launches the ops that take each row by itself: embedding lookup, RMSNorm,
+ * elementwise ops, MoE routing and combining, and sampling. */
 #include <assert.h>
 
 #include "lower.h"
@@ -8,7 +9,8 @@ enum { SAMPLE_CHUNK = 128, SAMPLE_SUMMARY_BYTES = 16, SAMPLE_THREADS = 1024 };
 
 enum { NO_TAIL, ADD_TAIL, FIRST_GLU_TAIL }; /* a GLU's activation is added to the last */
 
-/* How a kernel finishes a value: it stores it, adds `other` to it, or gates it by `other`. */
+/* Describes how a kernel finishes a value: it stores it, adds `other` to it, or gates it by
+ * `other`. */
 static void describe_tail(const zn_gpu_lowering *l, zn_gpu_launch *launch, const zn_node *last,
                           uint32_t other) {
     uint32_t glu = FIRST_GLU_TAIL + (uint32_t)zn_node_attr(last, ZN_ATTR_ACTIVATION, ZN_ACT_SILU);

@@ -1,3 +1,4 @@
+/* parallel.c: a parallel for over short-lived threads. */
 #include "parallel.h"
 
 #include <pthread.h>

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-/* How many this process may run on. */
+/* Returns how many cores this process may run on. */
 size_t zn_gpu_cores(void);
 
 /* Calls work(context, i) for each i below n, and returns when all are done. The caller is one of

@@ -1,3 +1,5 @@
+/* plan.c: records a segment's launches once for each bucket of batch sizes, as CUDA graphs or
+ * command buffers, and compiles kernels ahead of need. */
 #include "plan.h"
 
 #include <assert.h>
@@ -12,7 +14,8 @@ static zn_gpu_launch *allocate_launches(const zn_program *p, size_t n_ops) {
     return malloc((n_ops * each + 1) * sizeof(zn_gpu_launch));
 }
 
-/* Dimensions for a run of up to `rows` of everything, in one span or in as many as may be. */
+/* Gives the dimensions for a run of up to `rows` of everything, in one span or in as many as may
+ * be. */
 static void typical_dims(const zn_graph *graph, const zn_gpu_segment *s, uint32_t rows,
                          bool one_span, uint32_t *dims) {
     for (uint32_t d = 0; d < graph->n_dims; d++) {
@@ -27,7 +30,7 @@ static uint32_t most_rows(const zn_graph *graph, const zn_gpu_segment *s) {
     return (uint32_t)rows;
 }
 
-/* Whether it can run several sequences at once. */
+/* Returns whether the segment can run several sequences at once. */
 static bool batches(const zn_graph *graph, const zn_gpu_segment *s) {
     for (uint32_t d = 0; d < graph->n_dims; d++)
         if (s->keyed_with[d] != ZN_NONE && s->keyed_with[d] != d && graph->dim_max[d] > 1)
@@ -35,7 +38,7 @@ static bool batches(const zn_graph *graph, const zn_gpu_segment *s) {
     return false;
 }
 
-/* Room to lower every segment for each size, in one span and in many. */
+/* A dry run has room to lower every segment for each size, in one span and in many. */
 typedef struct dry_run {
     zn_gpu_launch *launches;
     uint32_t *dims;

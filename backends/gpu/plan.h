@@ -1,4 +1,5 @@
-/* plan.h: a segment's launches, compiled and recorded for one size of run. */
+/* plan.h: a segment's launches, compiled and recorded for one size of run (a CUDA graph, or a
+ * command buffer). */
 #ifndef ZN_GPU_PLAN_H
 #define ZN_GPU_PLAN_H
 
@@ -13,13 +14,13 @@ typedef struct zn_gpu_plan {
     uint32_t dims[]; /* of the run that it was made for */
 } zn_gpu_plan;
 
-/* The largest workspace that any run of the program needs. */
+/* Finds the largest workspace that any run of the program needs. */
 zn_status zn_gpu_measure_workspace(const zn_program *program, uint64_t *bytes, zn_error *err);
 
 /* Compiles for one row and for the largest run, or for every size if sequences can be batched. */
 zn_status zn_gpu_compile_ahead(const zn_program *program, zn_error *err);
 
-/* A run's launches, without their kernels. The caller frees *launches. */
+/* Lists a run's launches, without their kernels. The caller frees *launches. */
 zn_status zn_gpu_list_launches(const zn_program *program, const zn_gpu_segment *segment,
                                const uint32_t *dims, zn_gpu_launch **launches, size_t *n,
                                zn_error *err);

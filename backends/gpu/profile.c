@@ -1,3 +1,5 @@
+/* profile.c: the per-kernel profiler. It traces each launch back to the graph's nodes, and times
+ * it. */
 #include "profile.h"
 
 #include <stdlib.h>
@@ -52,7 +54,8 @@ static bool only_helps(const zn_gpu_launch *launch) {
     return id == ZN_GPU_PACK || id == ZN_GPU_GROUP_EXPERTS || id == ZN_GPU_SAMPLE_DRAW;
 }
 
-/* It reads f32 rows, and writes them for the launch that follows, once for each expert. */
+/* The pack kernel reads f32 rows, and writes them for the launch that follows, once for each
+ * expert. */
 static uint64_t packing_bytes(const zn_graph *graph, const zn_gpu_op *op, const uint32_t *dims,
                               zn_gpu_input_form form) {
     uint64_t unit_bytes = zn_gpu_input_unit_bytes(form);

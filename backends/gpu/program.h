@@ -7,7 +7,7 @@
 #include "fuse.h"
 #include "weights.h"
 
-/* Kernels that share work among blocks count arrivals here. Each leaves them at zero. */
+/* Split-K and split-KV kernels count arrivals here. Each leaves them at zero. */
 enum { ZN_GPU_COUNTERS = 4096 };
 
 typedef struct zn_gpu_segment {
@@ -55,19 +55,20 @@ static inline uint64_t zn_gpu_activation_bytes(const zn_value_desc *v) {
     return (uint64_t)v->rows * v->columns * sizeof(float);
 }
 
-/* In layout.c: fuses the segments and places everything but the workspace's end. */
+/* Fuses the segments and places everything but the workspace's end. */
 zn_status zn_gpu_lay_out(zn_program *program, const zn_program_desc *desc, zn_error *err);
 
-/* Everything that needs no device. The caller destroys *out, after a failure too. */
+/* Does all of creating a program that needs no device. The caller destroys *out, after a failure
+ * too. */
 zn_status zn_gpu_plan_program(zn_device *device, const zn_program_desc *desc, zn_program **out,
                               zn_error *err);
 /* Frees the pages, and the plans that hold their addresses. The device must be idle. */
 void zn_gpu_state_release(zn_program *program);
-/* As submit, and gives the plan that it replayed. */
+/* Submits a run, and gives the plan that it replayed. */
 zn_status zn_gpu_queue_run(zn_program *program, const zn_run *run, bool timed,
                            const struct zn_gpu_plan **plan, zn_ticket *ticket, zn_error *err);
 
-/* The module ABI's functions. */
+/* These are the module ABI's functions. */
 zn_status zn_gpu_program_measure(zn_device *device, const zn_program_desc *desc,
                                  zn_program_sizes *sizes, zn_error *err);
 zn_status zn_gpu_program_create(zn_device *device, const zn_program_desc *desc, zn_program **out,

@@ -1,3 +1,5 @@
+/* queue.c: asynchronous submission, with several runs in flight, each with a fence and a pinned
+ * staging buffer. */
 #include "queue.h"
 
 #include <stdlib.h>
@@ -84,7 +86,7 @@ zn_status zn_gpu_submission_begin(zn_device *device, uint64_t staging_bytes, uin
         zn_status st = zn_gpu_wait(device, queue->completed + 1, ZN_WAIT_FOREVER, err);
         if (st != ZN_OK) return st;
     }
-    /* Always the first free one, so that few of them ever grow large. */
+    /* The first free submission is always taken, so that few of them ever grow large. */
     *out = find(queue, 0);
     (*out)->n_deliveries = 0;
     return make_room(device, *out, staging_bytes, n_deliveries, err);

@@ -6,7 +6,8 @@
 
 enum { ZN_GPU_MAX_IN_FLIGHT = 8 };
 
-/* Bytes of a submission's staging memory that go to the caller once it completes. */
+/* A delivery is the bytes of a submission's staging memory that go to the caller once it
+ * completes. */
 typedef struct zn_gpu_delivery {
     void *dst;
     uint64_t offset, bytes;
@@ -28,8 +29,8 @@ typedef struct zn_gpu_queue {
     zn_error loss;
 } zn_gpu_queue;
 
-/* A free submission with that much room, after waiting for the oldest if need be. Queue its work,
- * then end it. */
+/* Gives a free submission with that much room, after waiting for the oldest if need be. Queue its
+ * work, then end it. */
 zn_status zn_gpu_submission_begin(zn_device *device, uint64_t staging_bytes, uint32_t n_deliveries,
                                   zn_gpu_submission **out, zn_error *err);
 /* `status` is that of queueing the work. Part of it may have been queued, so a failure loses the
@@ -37,8 +38,8 @@ zn_status zn_gpu_submission_begin(zn_device *device, uint64_t staging_bytes, uin
 zn_status zn_gpu_submission_end(zn_device *device, zn_gpu_submission *submission, zn_status status,
                                 zn_ticket *ticket, zn_error *err);
 
-/* For a failure before any work was queued: `status`, or ZN_DEVICE_LOST if the device no longer
- * runs even an empty submission. */
+/* Judges a failure that came before any work was queued. Returns `status`, or ZN_DEVICE_LOST if the
+ * device no longer runs even an empty submission. */
 zn_status zn_gpu_queue_diagnose(zn_device *device, zn_status status, zn_error *err);
 
 zn_status zn_gpu_wait(zn_device *device, zn_ticket ticket, uint64_t timeout_ns, zn_error *err);

@@ -1,4 +1,5 @@
-/* state.c: the pages of a program's state: sizes them, and copies, saves and loads one. */
+/* state.c: the memory of the paged KV cache and of recurrent states. It sizes the pool, copies
+ * pages (for copy-on-write), and swaps them to and from the host. */
 #include <string.h>
 
 #include "plan.h"
@@ -31,7 +32,7 @@ static zn_status check_page(const zn_program *p, uint32_t group, uint32_t page, 
     return zn_fail(err, ZN_BAD_ARGUMENT, "state group %u has no page %u", group, page);
 }
 
-/* What one of the graph's values has in each page of the group. */
+/* Returns the bytes that one of the graph's values has in each page of the group. */
 static uint64_t bytes_in_page(const zn_program *p, uint32_t group, uint32_t value) {
     return p->graph->values[value]->group == group ? p->states[value].page_bytes : 0;
 }

@@ -1,3 +1,4 @@
+/* tunables.c: parses and prints the `tune` setting, and holds each name's range and default. */
 #include "tunables.h"
 
 #include <stdlib.h>

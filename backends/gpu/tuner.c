@@ -1,3 +1,5 @@
+/* tuner.c: the autotuner. It times candidate kernel configurations against the defaults, and caches
+ * the winners. */
 #include "tuner.h"
 
 #include <inttypes.h>
@@ -8,7 +10,7 @@
 #include "tunables.h"
 #include "workload.h"
 
-/* Starts each record's key. A record is the choices, as the `tune` setting would give them. */
+/* This starts each record's key. A record is the winners, as the `tune` setting would give them. */
 #define RECORD_VERSION "zinc-gpu-tuning-1"
 
 #define LEAST_GAIN 1.04     /* a smaller one may be noise, or be lost on another model */
@@ -18,7 +20,7 @@ enum { ROUNDS = 4, KEY_BYTES = 1024 };
 
 enum { DECODE = 1, BATCH = 8, PROMPT = 512 }; /* rows of a step */
 
-/* Each is tried on top of what has won so far, unless it changes no launch. */
+/* Each candidate is tried on top of what has won so far, unless it changes no launch. */
 static const struct {
     uint32_t rows, effort;
     const char *choices;
@@ -51,7 +53,7 @@ typedef struct entrant {
     float *result;
 } entrant;
 
-/* The best tuning so far, against one candidate at a time. */
+/* A contest sets the best tuning so far against one candidate at a time. */
 typedef struct contest {
     zn_device *device;
     uint32_t rows, effort;
@@ -82,7 +84,7 @@ static zn_status start(const contest *c, entrant *e, zn_error *err) {
     return zn_gpu_workload_start(c->workload, c->device, &e->program, e->result, err);
 }
 
-/* False for NaN too. */
+/* Returns whether the two results agree, which they do not if either has a NaN. */
 static bool agree(const contest *c) {
     double squares = 0, errors = 0;
     for (size_t i = 0; i < result_count(c); i++) {
@@ -212,7 +214,8 @@ static zn_status tune(zn_device *device, const char *identity, uint32_t effort,
     bool known = effort < ZN_TUNE_LONG && (recall(device, key) || device->untimed.given);
     zn_status st = ZN_OK;
     if (!known && effort != ZN_TUNE_RECALL) {
-        /* First, so that a candidate that brings the driver down is not tried at every start. */
+        /* The record is written first, so that a candidate that brings the driver down is not tried
+         * at every start. */
         if (effort == ZN_TUNE_SHORT) remember(device, key);
         device->target->tuning = device->untimed;
         st = hold_contests(device, effort, err);

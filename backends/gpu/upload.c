@@ -1,3 +1,5 @@
+/* upload.c: uploads weights in chunks through pinned memory, and repacks them on the device. It
+ * also streams offloaded experts. */
 #include "upload.h"
 
 #include <string.h>
@@ -31,7 +33,7 @@ uint64_t zn_gpu_staging_bytes(const zn_program *p, bool streamed) {
     return zn_round_up(bytes, ZN_GPU_ALIGNMENT);
 }
 
-/* Rows of a weight on their way to pinned memory. */
+/* A chunk is some rows of a weight on their way to pinned memory. */
 typedef struct chunk {
     const zn_host *host;
     const zn_value_desc *sources[2];
@@ -150,7 +152,7 @@ static zn_status upload_slab(uploader *u, const zn_gpu_slab *slab, zn_error *err
     return ZN_OK;
 }
 
-/* So that no run waits for the compiler. */
+/* Compiles the repacking kernels now, so that no run waits for the compiler. */
 static zn_status prepare_to_stream(const zn_program *p, const zn_gpu_slab *slab, zn_error *err) {
     zn_gpu_launch repack = repack_launch(p->graph->values[slab->copy.value]);
     return zn_gpu_kernels_resolve(p->device, &repack, 1, err);

@@ -5,7 +5,7 @@
 
 #include "program.h"
 
-/* Device memory that chunks of the streamed weights, or of the others, pass through. */
+/* Returns the device memory that chunks of the streamed weights, or of the others, pass through. */
 uint64_t zn_gpu_staging_bytes(const zn_program *program, bool streamed);
 /* Allocates the weights, and fills all but the streamed ones by way of the start of scratch.
  * Returns when that is done. */

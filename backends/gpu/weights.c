@@ -1,3 +1,5 @@
+/* weights.c: sizes and places weights on the device, cutting a matrix into slabs of rows where it
+ * exceeds an allocation. */
 #include "weights.h"
 
 #include <stdlib.h>

@@ -6,11 +6,11 @@
 
 #include "heap.h"
 
-/* Returns the bytes that a kernel loads to decode one unit of a tile: the unit's own, and all the
- * super-block scales that it shares with its neighbour. */
+/* Returns a unit's footprint, the bytes that a kernel loads to decode it: the unit's own, and all
+ * the super-block scales that it shares with its neighbour. */
 uint32_t zn_gpu_unit_footprint(uint32_t type);
 
-/* One way in which a weight is stored. */
+/* A copy is one way in which a weight is stored. */
 typedef struct zn_gpu_copy {
     uint32_t value;
     uint32_t partner; /* ZN_NONE, or a matrix whose rows alternate with this one's */
@@ -22,10 +22,11 @@ static inline zn_gpu_copy zn_gpu_simple_copy(uint32_t value, bool tiled) {
     return (zn_gpu_copy){.value = value, .partner = ZN_NONE, .tiled = tiled};
 }
 
-/* The rows of one expert, or of the whole copy if it has none, before any padding. */
+/* Returns the rows of one expert, or of the whole copy if it has none, before any padding. */
 uint32_t zn_gpu_copy_rows(const zn_graph *graph, zn_gpu_copy copy);
 
-/* Rows of a copy: all of them, unless they exceed an allocation. No expert is cut. */
+/* A slab is some rows of a copy: all of them, unless they exceed an allocation. No expert is
+ * cut. */
 typedef struct zn_gpu_slab {
     zn_gpu_copy copy;
     uint32_t first_row, rows, whole_rows;
@@ -50,14 +51,14 @@ zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_device *device,
                              const zn_graph *graph, zn_gpu_copy copy, zn_error *err);
 /* Lets the streamed copies that are added from now on reuse the region. */
 zn_status zn_gpu_weights_end_segment(zn_gpu_weights *weights, zn_device *device, zn_error *err);
-/* The first slab of a copy, or NULL. Plain rows have only one. */
+/* Returns the first slab of a copy, or NULL. Plain rows have only one. */
 const zn_gpu_slab *zn_gpu_weights_find(const zn_gpu_weights *weights, zn_gpu_copy copy);
-/* NULL after the last. */
+/* Returns NULL after a copy's last slab. */
 const zn_gpu_slab *zn_gpu_next_slab(const zn_gpu_slab *slab);
 zn_gpu_address zn_gpu_slab_address(const zn_gpu_weights *weights, const zn_gpu_slab *slab);
-/* A row's bytes as it is sent. Tiles keep the file's bits a weight. */
+/* Returns a row's bytes as it is sent. Tiles keep the file's bits a weight. */
 uint64_t zn_gpu_row_bytes(const zn_value_desc *v, bool tiled);
-/* What that many rows take on the device. */
+/* Returns the bytes that so many rows take on the device. */
 uint64_t zn_gpu_device_bytes(const zn_value_desc *v, bool tiled, uint64_t rows);
 void zn_gpu_weights_release(zn_gpu_weights *weights, zn_device *device);
 

@@ -1,3 +1,4 @@
+/* workload.c: the autotuner's microbenchmark: a few synthetic Q4_K layers. */
 #include "workload.h"
 
 #include <stdlib.h>
@@ -5,14 +6,15 @@
 
 #include "profile.h"
 #include "program.h"
+#include "type_sizes.h"
 
 enum {
     LAYERS = 3,
     WIDENING = 3, /* of the feed-forward part */
     NODES = 1 + 8 * LAYERS,
     VALUES = 1 + NODES + 4 * LAYERS,
-    BLOCK_WEIGHTS = 256, /* of Q4_K */
-    BLOCK_BYTES = 144,
+    BLOCK_WEIGHTS = ZN_Q4_K_BLOCK_WEIGHTS,
+    BLOCK_BYTES = ZN_Q4_K_BLOCK_BYTES,
 };
 
 /* The first segment brings the input, so that the timed one moves nothing. */
@@ -110,13 +112,13 @@ static uint64_t mix(uint64_t state, uint64_t word) {
 
 /* Every sub-block has one scale and minimum, which makes weights of about 0.01 around zero. */
 static void fill(zn_gpu_workload *w, size_t blocks) {
-    static const uint8_t head[16] = {0x00, 0x18, 0x80, 0x23, 1,    1,    1,    1,
-                                     1,    1,    1,    1,    0x11, 0x11, 0x11, 0x11};
+    static const uint8_t scales[16] = {0x00, 0x18, 0x80, 0x23, 1,    1,    1,    1,
+                                       1,    1,    1,    1,    0x11, 0x11, 0x11, 0x11};
     uint64_t random = 1;
     for (uint8_t *block = w->weights; block < w->weights + blocks * BLOCK_BYTES;
          block += BLOCK_BYTES) {
-        memcpy(block, head, sizeof head);
-        for (size_t at = sizeof head; at < BLOCK_BYTES; at += sizeof random) {
+        memcpy(block, scales, sizeof scales);
+        for (size_t at = sizeof scales; at < BLOCK_BYTES; at += sizeof random) {
             random = mix(random, at);
             memcpy(block + at, &random, sizeof random);
         }

@@ -6,13 +6,13 @@
 
 typedef struct zn_gpu_workload zn_gpu_workload;
 
-/* For steps of `rows` rows. *out is NULL on failure. */
+/* Makes a workload for steps of `rows` rows. *out is NULL on failure. */
 zn_status zn_gpu_workload_create(uint32_t rows, uint32_t columns, zn_gpu_workload **out,
                                  zn_error *err);
-/* After its programs are destroyed. Accepts NULL. */
+/* The workload's programs must be destroyed first. Accepts NULL. */
 void zn_gpu_workload_destroy(zn_gpu_workload *w);
 
-/* A digest of the launches that a step takes with the device's present tuning. */
+/* Gives a digest of the launches that a step takes with the device's present tuning. */
 zn_status zn_gpu_workload_digest(const zn_gpu_workload *w, zn_device *device, uint64_t *digest,
                                  zn_error *err);
 /* Makes its program and runs a step, whose rows x columns results go to `result`. The caller

@@ -1,3 +1,4 @@
+/* api.c: loads Metal and the Objective-C runtime with dlopen, and registers the selectors. */
 #include "api.h"
 
 #include <dlfcn.h>

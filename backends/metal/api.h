@@ -50,7 +50,7 @@ extern zn_mtl_api zn_mtl;
 /* Loads Metal for the life of the process. ZN_NOT_FOUND if it is missing or too old. */
 zn_status zn_mtl_api_open(zn_error *err);
 
-/* The caller owns it. */
+/* The caller owns the new object. */
 id zn_mtl_new(id class_object);
 
 static inline id zn_mtl_pool_begin(void) {

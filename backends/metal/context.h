@@ -47,8 +47,8 @@ void zn_mtl_fill_memory_functions(zn_gpu_driver *driver);
 
 /* ---- commands.c ---- */
 
-/* An encoder in the open command buffer, whose launches run together unless a barrier parts them.
- * The caller ends it. */
+/* Begins a compute encoder in the open command buffer, whose launches run together unless a barrier
+ * parts them. The caller ends it. */
 zn_status zn_mtl_begin_launches(zn_gpu_context *c, id *encoder, zn_error *err);
 /* Commits the open command buffer, if there is one. */
 void zn_mtl_commit(zn_gpu_context *c);

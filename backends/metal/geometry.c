@@ -1,4 +1,5 @@
-/* geometry.c: the block shapes of the kernels in kernels/metal. None has been timed. */
+/* geometry.c: the launch configurations (workgroup and tile sizes) of the kernels in kernels/metal.
+ * None has been timed. */
 #include "context.h"
 #include "zinc_glsl.h"
 
@@ -13,7 +14,8 @@ static uint32_t gemm(const zn_gpu_target *t, uint32_t footprint, zn_gpu_gemm_sha
     enum { RESIDENT = 2 };
     uint32_t n = 0;
     for (uint32_t tokens = 64; tokens >= 16; tokens /= 2, n++) {
-        /* A core makes 128 products a cycle, and a weight takes about four operations to decode. */
+        /* A core makes 128 multiply-adds a cycle, and a weight takes about four operations to
+         * decode. */
         shapes[n] = (zn_gpu_gemm_shape){.spec = {.id = ZN_GPU_GEMM, .threads = THREADS},
                                         .input = ZN_GPU_INPUT_F16,
                                         .tiles = GEMM_ROWS / ZN_GPU_TILE_ROWS,

@@ -1,4 +1,5 @@
-/* memory.c: buffers. All are in the memory that the CPU and the GPU share. */
+/* memory.c: Metal buffers, with zero-copy wrapping of the mapped file. All are in unified memory,
+ * which the CPU and the GPU share. */
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +9,7 @@
 
 enum { OPTIONS = MTLResourceStorageModeShared | MTLResourceHazardTrackingModeTracked };
 
-/* How kernels use a buffer. */
+/* These say how kernels use a buffer. */
 enum { STAGING = 0, WEIGHTS = MTLResourceUsageRead, ANY = WEIGHTS | MTLResourceUsageWrite };
 
 typedef struct zn_mtl_allocation {

@@ -78,7 +78,7 @@ static zn_status parse_options(const zn_option *options, uint32_t n, zn_gpu_tuni
                  ? zn_gpu_parse_tuning("metal", options[i].value, tuning, err)
                  : zn_fail(err, ZN_BAD_ARGUMENT, "unknown setting metal.%s; the only key is tune",
                            options[i].key);
-    tuning->gemm_shares = 1; /* gemm.metal joins no partial sums */
+    tuning->gemm_shares = 1; /* gemm.metal has no split-K */
     return st;
 }
 

@@ -7,7 +7,7 @@
 #include "context.h"
 #include "zinc_glsl.h"
 
-/* From the build. */
+/* The build embeds these. */
 extern const char *const zn_mtl_source_names[], *const zn_mtl_source_texts[];
 extern const int zn_mtl_source_count;
 
@@ -25,7 +25,7 @@ static void define(FILE *source, const char *name, uint32_t value) {
             value, name);
 }
 
-/* nil if memory ran out. */
+/* Returns the specialised source, or nil if memory ran out. */
 static id specialise(const zn_gpu_spec *spec) {
     char *text = NULL;
     size_t bytes = 0;

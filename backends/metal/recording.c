@@ -1,6 +1,6 @@
-/* recording.c: launches. A command buffer runs only once, so a recording is a list that is encoded
- * again for each replay. macOS ends a command buffer that keeps the display waiting, so a replay is
- * cut between launches into several of bounded work. */
+/* recording.c: encodes kernel dispatches. A command buffer runs only once, so a recording is a list
+ * that is encoded again for each replay. macOS ends a command buffer that keeps the display
+ * waiting, so a replay is cut between launches into several of bounded work. */
 #include <stdlib.h>
 
 #include "context.h"

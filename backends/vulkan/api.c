@@ -1,3 +1,5 @@
+/* api.c: opens the Vulkan loader with dlopen, and creates an instance, with the validation layer if
+ * it is asked for. */
 #include "api.h"
 
 #include <dlfcn.h>

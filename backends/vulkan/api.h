@@ -73,7 +73,7 @@ typedef struct zn_vk_api {
     ZN_VK_FUNCTIONS(ZN_VK_FIELD)
 } zn_vk_api;
 
-/* A function of an extension; NULL if the loader does not know it. */
+/* This gives an extension's function, or NULL if the loader does not know it. */
 #define ZN_VK_EXTENSION(api, name) \
     ((PFN_vk##name)(api)->GetInstanceProcAddr((api)->instance, "vk" #name))
 

@@ -22,7 +22,7 @@ ZN_GPU_KERNELS(CHECK_SIZE)
 
 enum { CHUNK_WORDS = 8192 };
 
-/* A chunk of device memory, with a copy of what it holds. */
+/* A chunk is some device memory, with the host's copy of what it holds. */
 typedef struct zn_vk_extras {
     struct zn_vk_extras *next;
     zn_gpu_address address;

@@ -1,3 +1,5 @@
+/* chip.c: queries physical devices for their features, subgroup sizes and cooperative matrix
+ * shapes, and creates a logical device. */
 #include "chip.h"
 
 #include <stdlib.h>
@@ -66,7 +68,7 @@ static bool is_tile_side(uint32_t n) {
     return n == 8 || n == 16;
 }
 
-/* The largest that the kernels can use. */
+/* Returns the largest cooperative matrix shape that the kernels can use. */
 static zn_vk_matrix_shape find_matrix_shape(const zn_vk_api *api, VkPhysicalDevice handle) {
     VkCooperativeMatrixPropertiesKHR list[128] = {0};
     uint32_t count = ZN_COUNT(list);

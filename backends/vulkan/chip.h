@@ -21,7 +21,7 @@ typedef struct zn_vk_chip {
     uint32_t queue_family;
     uint32_t timestamp_bits;   /* of that family's clock; 0 if it has none */
     uint32_t processors;       /* from a vendor's extension, or 0 */
-    zn_vk_matrix_shape matrix; /* of f16 products with f32 sums */
+    zn_vk_matrix_shape matrix; /* for f16 operands with f32 accumulators */
     bool has_budget, has_statistics;
 } zn_vk_chip;
 
@@ -29,8 +29,8 @@ typedef struct zn_vk_chip {
 zn_status zn_vk_list_chips(const zn_vk_api *api, zn_vk_chip chips[ZN_VK_MAX_CHIPS], uint32_t *count,
                            zn_error *err);
 
-/* Whether tensors may lie in that heap. An integrated GPU's own heap can be a small part of the
- * memory that it reaches at the same speed. */
+/* Returns whether tensors may lie in that heap. An integrated GPU's own heap can be a small part of
+ * the memory that it reaches at the same speed. */
 bool zn_vk_uses_heap(const zn_vk_chip *chip, uint32_t heap);
 
 /* Creates a device with the features that the kernels need, and one queue. */

@@ -1,6 +1,6 @@
 /* commands.c: the queue. Copies gather in a command buffer that runs once, and go to the device
- * with the recordings between them when a fence is signalled. A fence is a value of one timeline.
- */
+ * with the recordings between them when a fence is signalled. A fence is a value of one timeline
+ * semaphore. */
 #include <stdlib.h>
 
 #include "context.h"

@@ -11,7 +11,7 @@ enum { ZN_VK_MAX_BATCH = 8 };
 /* Vulkan guarantees this much room for push constants. */
 enum { ZN_VK_PUSH_BYTES = 128 };
 
-/* What kernels are shaped for. */
+/* Kernels are shaped for these properties of the device. */
 typedef struct zn_vk_target {
     zn_gpu_target gpu;
     uint32_t subgroup;
@@ -90,7 +90,7 @@ void zn_vk_finish(zn_gpu_context *c);
 void zn_vk_commands_close(zn_gpu_context *c);
 zn_status zn_vk_begin_buffer(zn_gpu_context *c, VkCommandBufferUsageFlags usage,
                              VkCommandBuffer *buffer, zn_error *err);
-/* The buffer for commands that run once, after a barrier. */
+/* Gives the buffer for commands that run once, after a barrier. */
 zn_status zn_vk_next_command(zn_gpu_context *c, VkCommandBuffer *out, zn_error *err);
 /* Orders every earlier command of those stages before every later one. */
 void zn_vk_barrier(const zn_gpu_context *c, VkCommandBuffer buffer, bool with_transfers);

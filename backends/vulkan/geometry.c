@@ -1,6 +1,6 @@
-/* geometry.c: the block shapes of the kernels in kernels/glsl. Kernels size their own shared memory
- * from their constants, so the sums here repeat their declarations; the validation layer checks the
- * result against the device's limit. */
+/* geometry.c: the launch configurations (workgroup and tile sizes) of the kernels in kernels/glsl.
+ * Kernels size their own shared memory from their constants, so the sizes here repeat their
+ * declarations; the validation layer checks the result against the device's limit. */
 #include "context.h"
 #include "zinc_glsl.h"
 
@@ -37,7 +37,7 @@ static const gemm_shape scalar_shapes[] = {
     {32, 32, 1, 8, 0},
 };
 
-/* False if it does not fit, though *out is filled. */
+/* Returns false if the shape does not fit, though *out is filled. */
 static bool fit_gemm(const zn_vk_target *t, const gemm_shape *s, uint32_t footprint,
                      zn_gpu_gemm_shape *out) {
     uint32_t threads = s->across * (s->down ? s->down * t->subgroup : s->rows / 4);
@@ -49,7 +49,7 @@ static bool fit_gemm(const zn_vk_target *t, const gemm_shape *s, uint32_t footpr
     uint64_t registers = s->rows * s->tokens / threads +
                          zn_ceil_div(s->rows * s->step, threads) * zn_ceil_div(footprint, 192) +
                          zn_ceil_div(4 * s->tokens * s->step, threads) * 4;
-    /* A unit's cycles go to products, to operands read from shared memory and to filling it. */
+    /* A unit's cycles go to multiplying, to operands read from shared memory and to filling it. */
     uint32_t products = s->rows * s->tokens / (s->down ? 9 : 1);
     uint32_t reads = s->rows * s->across + s->tokens * s->down;
     uint32_t resident = (uint32_t)zn_max(1, zn_min(32768 / (threads * (registers + 48)) * 2, 4));
@@ -94,7 +94,8 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
             uint32_t queries = n * v->matrix.m, threads = n * v->subgroup;
             uint32_t bytes =
                 positions * (padded + value_dim + 16) * 2 + queries * (6 * positions + 32);
-            /* A thread holds its share of the next positions, besides its queries and sums. */
+            /* A thread holds its share of the next positions, besides its queries and
+             * accumulators. */
             if (bytes + REDUCTION_BYTES > t->block_shared_bytes || threads > t->max_threads ||
                 (positions > 16 && (padded > 128 || positions * padded > 32 * threads)))
                 continue;

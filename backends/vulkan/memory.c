@@ -1,4 +1,5 @@
-/* memory.c: buffers on the device and for the host, each with memory of its own. */
+/* memory.c: device-local buffers, reached by buffer device address, and host-visible staging
+ * buffers. Each has memory of its own. */
 #include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -31,7 +32,7 @@ zn_vk_region zn_vk_host_region(const zn_gpu_context *c, const void *pointer) {
     return (zn_vk_region){a->buffer, (uintptr_t)pointer - a->start};
 }
 
-/* All 0 if the driver does not say. */
+/* The budget is all 0 if the driver does not say. */
 static VkPhysicalDeviceMemoryBudgetPropertiesEXT read_budget(const zn_gpu_context *c) {
     VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
@@ -42,7 +43,7 @@ static VkPhysicalDeviceMemoryBudgetPropertiesEXT read_budget(const zn_gpu_contex
     return budget;
 }
 
-/* What each heap can still give. */
+/* Finds what each heap can still give. */
 static void free_heap_bytes(const zn_gpu_context *c, uint64_t bytes[VK_MAX_MEMORY_HEAPS]) {
     VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = read_budget(c);
     for (uint32_t i = 0; i < VK_MAX_MEMORY_HEAPS; i++) {
@@ -76,7 +77,7 @@ static uint64_t own_memory(zn_gpu_context *c) {
     return bytes;
 }
 
-/* How well a memory type suits; 0 if it does not. */
+/* Returns how well a memory type suits, or 0 if it does not. */
 static uint32_t suitability(const zn_vk_chip *chip, uint32_t index, bool for_host, bool has_room) {
     const VkMemoryPropertyFlags mappable =
         VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;

@@ -1,5 +1,5 @@
-/* pipelines.c: specialises kernels. Each pipeline has a cache entry of its own, so threads share
- * nothing and no entry grows. */
+/* pipelines.c: creates compute pipelines from specialization constants, through a pipeline cache.
+ * Each pipeline has a cache entry of its own, so threads share nothing and no entry grows. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,7 +36,7 @@ static void gather_constants(const zn_vk_target *t, const zn_gpu_spec *spec, con
         set(k, spec->constants[i].name, spec->constants[i].value);
 }
 
-/* Everything that the compiled code depends on. */
+/* The key has everything that the compiled code depends on. */
 static void write_key(const zn_gpu_context *c, const zn_gpu_spec *spec, const constants *k,
                       char *key) {
     const VkPhysicalDeviceProperties *p = &c->chip.properties;

@@ -1,5 +1,6 @@
-/* profiles.c: the NVIDIA profile was tuned on an H100. AMD's is sized by the register counts of
- * RADV's compiler, and Intel's by its documentation; neither has been timed. */
+/* profiles.c: default tuning for each vendor's GPUs. The NVIDIA profile was tuned on an H100. AMD's
+ * is sized by the register counts of RADV's compiler, and Intel's by its documentation; neither has
+ * been timed. */
 #include "profiles.h"
 
 #include <stddef.h>

@@ -21,13 +21,14 @@ typedef struct zn_vk_profile {
     const char *tune;   /* as the setting, which applies on top */
 } zn_vk_profile;
 
-/* The first that matches. The last matches anything. */
+/* Returns the first profile that matches. The last matches anything. */
 const zn_vk_profile *zn_vk_profile_for(uint32_t vendor, uint32_t least_subgroup);
 
-/* A card's compute units, Xe cores or SMs, for a driver that does not tell; 0 if unknown. */
+/* Returns a card's compute units, Xe cores or SMs, for a driver that does not tell; 0 if
+ * unknown. */
 uint32_t zn_vk_known_processors(uint32_t vendor, uint32_t device);
 
-/* Whether the kernels have run on this chip. */
+/* Returns whether the kernels have run on this chip. */
 bool zn_vk_has_run_on(uint32_t vendor, uint32_t device);
 
 #endif

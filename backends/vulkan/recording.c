@@ -1,5 +1,6 @@
-/* recording.c: launches as command buffers. A desktop resets a GPU that spends seconds on one
- * submission, so a recording is cut into parts of bounded work, within a launch if need be. */
+/* recording.c: records a step's dispatches in reusable command buffers, which are Vulkan's
+ * counterpart of CUDA graphs. A desktop resets a GPU that spends seconds on one submission, so a
+ * recording is cut into parts of bounded work, within a launch if need be. */
 #include <stdlib.h>
 
 #include "context.h"

@@ -11,7 +11,7 @@
 
 #include "context.h"
 
-/* From the build. */
+/* The build embeds these. */
 extern const char *const zn_vk_spirv_names[], *const zn_vk_spirv_texts[];
 extern const unsigned long zn_vk_spirv_sizes[];
 extern const int zn_vk_spirv_count;
@@ -91,7 +91,7 @@ static zn_status read_file(const zn_host *host, const char *folder, const char *
     return validate(path, out, err);
 }
 
-/* FNV-1a, for the pipeline cache's key. */
+/* Hashes the code with FNV-1a, for the pipeline cache's key. */
 static uint64_t digest_of(const code *spirv) {
     uint64_t digest = UINT64_C(0xcbf29ce484222325);
     for (size_t i = 0; i < spirv->bytes; i++)

@@ -49,7 +49,7 @@ DEVICE u32 h2_fma(u32 a, u32 b, u32 c) {
     return bits_of(__builtin_elementwise_fma(halves_of(a), halves_of(b), halves_of(c)));
 }
 
-// The sum plus both products, in f32.
+// Returns the sum plus both products, in f32.
 DEVICE float h2_dot(u32 a, u32 b, float sum) {
     return __builtin_amdgcn_fdot2(halves_of(a), halves_of(b), sum, false);
 }
@@ -60,7 +60,7 @@ DEVICE u32 and_or(u32 a, u32 mask, u32 b) {
     return (a & mask) | b;
 }
 
-// The instruction takes a byte for each choice, and its low word last.
+// The instruction takes a byte for each selection, and its low word last.
 DEVICE u32 pick_bytes(u32 a, u32 b, u32 nibbles) {
     u32 pairs = (nibbles & 0x77) | (nibbles & 0x7700) << 8;
     return __builtin_amdgcn_perm(b, a, (pairs | pairs << 4) & 0x07070707);

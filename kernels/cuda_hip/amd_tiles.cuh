@@ -3,8 +3,8 @@
 // An instruction multiplies 16 x 16 by 16 x 16. In it a lane has one row of each operand, which
 // with amd.cuh's numbering is row g in an even lane and g + 8 in an odd one. RDNA 3 wants the whole
 // row from both halves of the wave, and RDNA 4 half of it from each. With the operands exchanged, a
-// lane's sums are those of the same row, at the columns that fragments give to it and to its
-// neighbour. So the two orders are one trade between neighbours apart.
+// lane's accumulators are those of the same row, at the columns that fragments give to it and to
+// its neighbour. So the two orders are one trade between neighbours apart.
 #pragma once
 #include "amd.cuh"
 
@@ -14,7 +14,7 @@ struct Operand {
     u32 r[OPERAND_WORDS];
 };
 
-// Left to itself, the compiler prepares so many operands ahead that the sums spill.
+// Left to itself, the compiler prepares so many operands ahead that the accumulators spill.
 DEVICE void keep_order() {
     __builtin_amdgcn_sched_barrier(0);
 }
@@ -27,7 +27,7 @@ DEVICE int own_half() {
     return thread_id() / 2 % 2;
 }
 
-// The first of a row's 8 words that the lane has.
+// Returns the first of a row's 8 words that the lane has.
 DEVICE int first_word() {
     return AMD == 11 ? 0 : 4 * own_half();
 }

@@ -1,4 +1,5 @@
-// common.cuh: reductions and small helpers that every kernel may use.
+// common.cuh: warp and block reductions, activation functions and small helpers that every kernel
+// may use.
 #pragma once
 #include "arguments.def"
 #include "codebooks.def"
@@ -32,7 +33,7 @@ DEVICE int warp_id() {
     return thread_id() / 32;
 }
 
-// For kernels with nothing to do early.
+// A kernel that has nothing to do before the previous one ends starts with this.
 DEVICE void begin_kernel() {
     release_next();
     await_previous();
@@ -69,8 +70,8 @@ template <class T, class Op> DEVICE T block_reduce(T x, Op op) {
     return warp_reduce<1, WARPS>(of_warp[lane_id() % WARPS], op);
 }
 
-// True in the last of `blocks` blocks to call it on a counter, which can then read what the others
-// wrote. The counter is zero before the first call and after the last.
+// Returns true in the last of `blocks` blocks to call it on a counter, which can then read what the
+// others wrote. The counter is zero before the first call and after the last.
 DEVICE bool arrives_last(u32 *counter, int blocks) {
     __shared__ bool last;
     __syncthreads();
@@ -84,8 +85,8 @@ DEVICE bool arrives_last(u32 *counter, int blocks) {
     return last;
 }
 
-// Four values from `column` on, a multiple of 4, with zeros past the end of the row. Only what no
-// kernel writes need not be FRESH.
+// Loads four values from `column` on, a multiple of 4, with zeros past the end of the row. Only
+// what no kernel writes need not be FRESH.
 template <int WIDTH, bool FRESH = true> DEVICE float4 load_four(const float *row, int column) {
     auto load = [](auto *p) { return FRESH ? load_fresh(p) : *p; };
     float4 v = make_float4(0, 0, 0, 0);
@@ -127,17 +128,17 @@ DEVICE float4 operator+(float4 a, float4 b) {
     return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w);
 }
 
-// Two copies of the half 2^exponent + n, for an integer n < 2^exponent <= 1024.
+// Returns two copies of the half 2^exponent + n, for an integer n < 2^exponent <= 1024.
 DEVICE constexpr u32 h2_integer(int exponent, int n = 0) {
     return 0x10001u * ((15 + exponent) << 10 | n << (10 - exponent));
 }
 
-// Two signed bytes, stored with 128 added, as halves.
+// Returns two signed bytes, stored with 128 added, as halves.
 DEVICE u32 h2_from_bytes(u32 word, int pair) {
     return h2_sub(pick_bytes(word, 0x64646464u, pair ? 0x4342 : 0x4140), h2_integer(10, 128));
 }
 
-// A codebook as words for pick_bytes: each has four levels, as bytes with 128 added.
+// A codebook is kept as words for pick_bytes. Each has four levels, as bytes with 128 added.
 template <int... LEVELS> struct Codebook {
     static constexpr u32 word(int index) {
         u32 bytes = 0;
@@ -154,7 +155,7 @@ template <int... LEVELS> struct Codebook {
     }
 };
 
-// Integers in the order of the floats.
+// Maps floats to integers in the same order.
 DEVICE u32 key_of(float x) {
     u32 bits = __float_as_uint(x);
     return bits >> 31 ? ~bits : bits | 0x80000000u;

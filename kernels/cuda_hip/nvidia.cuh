@@ -1,4 +1,5 @@
-// nvidia.cuh: every NVIDIA instruction that the kernels use. vendor.cuh has the conventions.
+// nvidia.cuh: every NVIDIA instruction that the kernels use, such as mma, ldmatrix, cp.async and
+// programmatic dependent launch. vendor.cuh has the conventions.
 #pragma once
 
 #define DEVICE __device__ __forceinline__
@@ -26,7 +27,7 @@ DEVICE float2 h2_unpack(u32 h) {
     return r;
 }
 
-// Two copies of one half of h.
+// Returns two copies of one half of h.
 DEVICE u32 h2_splat(u32 h, int which) {
     u32 first, second;
     asm("{.reg .f16 a, b; mov.b32 {a, b}, %2; mov.b32 %0, {a, a}; mov.b32 %1, {b, b};}"
@@ -55,7 +56,7 @@ DEVICE u32 h2_fma(u32 a, u32 b, u32 c) {
 
 // ---- Scalars ----
 
-// (a & mask) | b as one instruction; the compiler makes two when both are literals.
+// Computes (a & mask) | b as one instruction; the compiler makes two when both are literals.
 DEVICE u32 and_or(u32 a, u32 mask, u32 b) {
     u32 r;
     asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(r) : "r"(a), "r"(mask), "r"(b));
@@ -116,7 +117,7 @@ DEVICE void mma(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// The same with sums in f16, which GeForce cards make twice as fast.
+// This accumulates in f16, which GeForce cards do twice as fast.
 DEVICE void mma_halves(u32 (&c)[2], const u32 (&a)[4], u32 b0, u32 b1) {
     asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 "
         "{%0, %1}, {%2, %3, %4, %5}, {%6, %7}, {%0, %1};"
@@ -134,7 +135,7 @@ DEVICE u32 shared_address(const void *p) {
     return (u32)__cvta_generic_to_shared(p);
 }
 
-// Four fragments from shared memory: lane 8i + r points at row r of fragment i.
+// Loads four fragments from shared memory: lane 8i + r points at row r of fragment i.
 DEVICE void load_fragments(u32 (&r)[4], const void *row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
@@ -160,7 +161,7 @@ DEVICE void copy_async(void *dst, const void *src, bool read = true) {
                  "l"(src), "r"(read ? 16 : 0));
 }
 
-// The same for bytes that are read once, and should not push others out of the L2 cache.
+// Starts such a copy of bytes that are read once, and should not push others out of the L2 cache.
 DEVICE void copy_async_once(void *dst, const void *src) {
     u64 policy;
     asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));

@@ -1,10 +1,10 @@
-// nvidia_tiles.cuh: matrix products on NVIDIA's tensor cores, whose order is that of vendor.cuh.
+// nvidia_tiles.cuh: MMA tiles on NVIDIA's tensor cores, whose order is that of vendor.cuh.
 #pragma once
 #include "nvidia.cuh"
 
 DEVICE void settle(float (&)[4]) {}
 
-// Scales the upper or the lower row of sums that are not yet settled.
+// Scales the upper or the lower row of accumulators that are not yet settled.
 DEVICE void scale_row(float (&c)[4], int lower, float factor) {
     c[2 * lower] *= factor, c[2 * lower + 1] *= factor;
 }
@@ -48,7 +48,7 @@ DEVICE void mma_wide(float (&left)[4], float (&right)[4], const Operand &a, cons
 
 constexpr int STEP_GROUPS = 1;
 
-// The order of the 16-byte vectors that hold two steps of GROUP tokens.
+// Gives the order of the 16-byte vectors that hold two steps of GROUP tokens.
 template <int GROUP> DEVICE int vector_of(int token, int t) {
     return token * 4 + t;
 }
@@ -66,7 +66,7 @@ template <int BYTES> DEVICE TokenSteps token_steps(const u8 (*groups)[BYTES], in
     return ((const uint4 *)groups[0])[first_vector + thread_id() % 32];
 }
 
-// One half of the product. `c` has the sums of each group.
+// Does one half of the multiplication. `c` has the accumulators of each group.
 DEVICE void mma_step(float (*c)[4], const WeightSteps &a, const TokenSteps &b, int step) {
     mma(c[0], a.step[step].r, step ? b.z : b.x, step ? b.w : b.y);
 }

@@ -6,8 +6,9 @@
 //
 // Matrices are made of fragments of 8 x 8, in which lane 4g + t holds columns 2t and 2t + 1 of row
 // g. A left operand is 16 x 16: fragments upper left, lower left, upper right, lower right. A right
-// operand is given by its transpose. Sums are 16 x 8: the upper pair, then the lower pair. Those of
-// mma_wide and mma_step are held in the vendor's own order, until settle() puts them in this one.
+// operand is given by its transpose. Accumulators are 16 x 8: the upper pair, then the lower pair.
+// Those of mma_wide and mma_step are held in the vendor's own order, until settle() puts them in
+// this one.
 #pragma once
 
 typedef unsigned char u8;

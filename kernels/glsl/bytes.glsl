@@ -1,4 +1,4 @@
-// bytes.glsl: products of four signed bytes in a word.
+// bytes.glsl: int8 dot products (DP4A) of four signed bytes in a word.
 #ifdef METAL
 // Apple's GPUs have no such instruction.
 int signed_dot(uint a, uint b, int packed_format) {
@@ -9,7 +9,7 @@ int signed_dot(uint a, uint b, int packed_format) {
 #else
 #extension GL_EXT_spirv_intrinsics : require
 
-// OpSDot, spelled so that compilers from before GL_EXT_integer_dot_product accept it.
+// This is OpSDot, spelled so that compilers from before GL_EXT_integer_dot_product accept it.
 spirv_instruction(capabilities = [ 6018, 6019 ],
                   id = 4450) int signed_dot(uint a, uint b, spirv_literal int packed_format);
 #endif

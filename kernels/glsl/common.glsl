@@ -1,8 +1,8 @@
-// common.glsl: constants, memory access and reductions that every kernel may use.
-// Kernels reach memory through device addresses, so no binding limits a tensor's size. Nothing
-// assumes more of a subgroup than that it has 4 lanes. A kernel first defines ARGUMENTS, and EXTRAS
-// if it has any, as its lists from arguments.def. METAL is defined where the result is to be
-// translated to MSL.
+// common.glsl: specialization constants, arguments, memory access and subgroup reductions that
+// every kernel may use. Kernels reach memory through device addresses, so no binding limits a
+// tensor's size. Nothing assumes more of a subgroup than that it has 4 lanes. A kernel first
+// defines ARGUMENTS, and EXTRAS if it has any, as its lists from arguments.def. METAL is defined
+// where the result is to be translated to MSL.
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_8bit_storage : require
@@ -83,7 +83,7 @@ Address row_at(Address first, uint row, uint row_bytes) {
     return first + uint64_t(row) * row_bytes;
 }
 
-// Four values from `column` on, a multiple of 4, with zeros past the end of the row.
+// Loads four values from `column` on, a multiple of 4, with zeros past the end of the row.
 vec4 load_four(Address row, uint column, uint width) {
     vec4 v = vec4(0);
     if (width % 4 == 0) {
@@ -123,7 +123,7 @@ Span span_at(Address spans, uint index) {
     return Span(span.at[0], span.at[1], span.at[2]);
 }
 
-// Integers in the order of the floats that have these bits.
+// Maps floats to integers in the same order. It takes their bits.
 uint key_of(uint bits) {
     return bits >> 31 != 0 ? ~bits : bits | 0x80000000;
 }
@@ -200,8 +200,9 @@ float team_max(float x) {
 
 shared bool arrived_last;
 
-// True in the last of `blocks` blocks to call it on a counter, which can then read what the others
-// wrote with exchange_store. No block waits for another. The counter starts and ends at zero.
+// Returns true in the last of `blocks` blocks to call it on a counter, which can then read what the
+// others wrote with exchange_store. No block waits for another. The counter starts and ends at
+// zero.
 bool arrives_last(Address counters, uint index, uint blocks) {
     exchange_barrier();
     if (thread_id() == 0) arrived_last = counts_last(counters, index, blocks);

@@ -1,4 +1,5 @@
-// matrices.glsl: the cooperative matrices of one product, in the shape that the device reports.
+// matrices.glsl: the cooperative matrix (coopmat) types of one multiply-add, in the shape that the
+// device reports.
 #define Left coopmat<float16_t, gl_ScopeSubgroup, MMA_M, MMA_K, gl_MatrixUseA>
 #define Right coopmat<float16_t, gl_ScopeSubgroup, MMA_K, MMA_N, gl_MatrixUseB>
 #define Accumulators coopmat<float, gl_ScopeSubgroup, MMA_M, MMA_N, gl_MatrixUseAccumulator>

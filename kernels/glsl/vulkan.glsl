@@ -15,8 +15,8 @@ layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer Ext
 
 #define UNROLLED(i, count) [[unroll]] for (uint i = 0; i < (count); i++)
 
-// The nearest values of 11 bits. A driver may convert to f16 by truncation, as RADV does, which
-// would shrink every value a little; after this the conversion is exact.
+// Returns the nearest values of 11 bits. A driver may convert to f16 by truncation, as RADV does,
+// which would shrink every value a little; after this the conversion is exact.
 vec2 nearest_half(vec2 v) {
     precise vec2 wide = v * 8193, rounded = wide - (wide - v);
     return rounded;

@@ -1,6 +1,6 @@
 #version 460
-// The arguments and functions that attention_prefill.metal takes from the other kernels. Only what
-// main calls is translated, and main is then dropped.
+// attention_prefill.comp: the arguments and functions that attention_prefill.metal takes from the
+// other kernels. Only what main calls is translated, and main is then dropped.
 #define ARGUMENTS ATTENTION_PREFILL_ARGUMENTS
 #include "attention.glsl"
 

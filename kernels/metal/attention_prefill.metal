@@ -1,22 +1,24 @@
-// attention_prefill.metal: attention for spans of many rows, with the arguments and constants of
-// kernels/glsl/attention_prefill.comp. It follows the translation of the file of that name here.
-// It is an online softmax over POSITIONS at a time. A query is one head of one row, and each of
-// four SIMD-groups takes 8 consecutive ones of a span and KV head; four lanes share a query's
-// softmax. A block is (KV head and slice, run of queries). A quantized cache becomes f16 on its way
-// to threadgroup memory, and stays in the rotated space. Blocks never share a query's positions.
+// attention_prefill.metal: FlashAttention for prefill, on SIMD-group matrices, with the arguments
+// and constants of kernels/glsl/attention/attention_prefill.comp. It follows the translation of the
+// file of that name here. It is an online softmax over POSITIONS at a time. A query is one head of
+// one row, and each of four SIMD-groups takes 8 consecutive ones of a span and KV head; four lanes
+// share a query's softmax. A block is (KV head and slice, run of queries). A quantized cache
+// becomes f16 on its way to threadgroup memory, and stays in the rotated space. Blocks never split
+// the KV range.
 
 constant uint QUERIES = 32, LANE_POSITIONS = POSITIONS / 4;
-// In halves. The padding spreads the rows over the banks.
+// The strides are in halves. The padding spreads the rows over the banks.
 constant uint KEY_STRIDE = PADDED_DIM + 8, VALUE_STRIDE = VALUE_DIM + 8;
 // Keys and values have the memory that queries pass through before them, and results after.
 constant uint TILE_VECTORS = POSITIONS * (KEY_STRIDE + VALUE_STRIDE) / 8;
 constant uint RESULT_VECTORS = QUERIES * VALUE_DIM / 4;
 constant uint VECTORS = TILE_VECTORS > RESULT_VECTORS ? TILE_VECTORS : RESULT_VECTORS;
-// As in attention.glsl. Weights are relative to a score that lags the largest by up to LAG, so sums
-// are seldom rescaled.
+// These are as in attention.glsl. Weights are relative to a score that lags the largest by up to
+// LAG, so accumulators are seldom rescaled.
 constant float NO_SCORE = -1e30f, MASKED = -1e38f, LAG = 8.0f;
 
-// What a block works on. Its queries are numbered from 0, and those past the end repeat the last.
+// A run is what a block works on. Its queries are numbered from 0, and those past the end repeat
+// the last.
 struct Run {
     Span span;
     uint first_query, n_queries, span_position, kv_head, slice;
@@ -26,7 +28,7 @@ INLINE uint word_of(ulong values, uint i) {
     return reinterpret_cast<const device uint *>(values)[i];
 }
 
-// False if there are fewer runs than that. A span's longest runs come first.
+// Returns false if there are fewer runs than that. A span's longest runs come first.
 INLINE bool find_run(constant Arguments &a, uint index, thread Run &run) {
     ulong spans = a.spans;
     for (uint i = 0; i < word_of(a.n_spans, 0); i++) {
@@ -60,7 +62,7 @@ INLINE ulong head_of(Run run, ulong heads, uint query) {
     return row_at(heads, row * Q_HEADS + head_number(run, query), 4 * HEAD_DIM);
 }
 
-// The rotation's mixing, where lanes have neighbouring fours of a head.
+// Does the Hadamard rotation's mixing, where lanes have neighbouring fours of a head.
 INLINE float4 mix_lanes(float4 x, uint lane) {
     x = mix_four(x);
     for (uint mask = 1; 4 * mask < MIXED; mask *= 2)
@@ -68,7 +70,7 @@ INLINE float4 mix_lanes(float4 x, uint lane) {
     return x;
 }
 
-// Four elements of a position in a page. Codes have `bits`, or the cache is f16.
+// Loads four elements of a position in a page. Codes have `bits`, or the cache is f16.
 INLINE half4 cached_four(ulong cache, uint bits, uint page, uint head, uint offset, uint four) {
     if (!QUANTIZED)
         return reinterpret_cast<const device half4 *>(cache_row(cache, page, head, offset))[four];
@@ -142,7 +144,7 @@ struct Softmax {
 };
 
 // Turns the lane's scores into weights. `age` is how far the first lies behind its query, and wraps
-// around for a later position. Returns the factor for the query's earlier sums.
+// around for a later position. Returns the factor for the query's earlier accumulators.
 INLINE float find_weights(thread Softmax &softmax, uint age, const threadgroup float *scores,
                           threadgroup half *weights) {
     float seen[LANE_POSITIONS], top = MASKED, keep = 1.0f;
@@ -168,7 +170,7 @@ INLINE float find_weights(thread Softmax &softmax, uint age, const threadgroup f
     return keep;
 }
 
-// Multiplies each query's sums by its factor, which is to multiply by a diagonal matrix.
+// Multiplies each query's accumulators by its factor, which is to multiply by a diagonal matrix.
 INLINE void rescale(float keep, uint lane, threadgroup float *diagonal,
                     thread simdgroup_float8x8 *acc) {
     for (uint i = 2 * lane; i < 2 * lane + 2; i++) diagonal[i] = i % 9 == 0 ? keep : 0.0f;

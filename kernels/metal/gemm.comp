@@ -1,6 +1,6 @@
 #version 460
-// The arguments and functions that gemm.metal takes from the other kernels. Only what main calls is
-// translated, and main is then dropped.
+// gemm.comp: the arguments and functions that gemm.metal takes from the other kernels. Only what
+// main calls is translated, and main is then dropped.
 #define ARGUMENTS GEMM_ARGUMENTS
 #define EXTRAS MATMUL_EXTRAS
 #include "formats.glsl"

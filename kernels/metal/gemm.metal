@@ -1,9 +1,8 @@
-// gemm.metal: matrices times many tokens, with the arguments and constants of
-// kernels/glsl/gemm.comp and projection.glsl. It follows the translation of gemm.comp in this
-// folder. A block of four SIMD-groups, two by two, takes 64 rows for BLOCK_TOKENS tokens. Each
+// gemm.metal: the GEMM for prefill, on SIMD-group matrices, with the arguments and constants of
+// kernels/glsl/matmul/gemm.comp and projection.glsl. It follows the translation of gemm.comp in
+// this folder. A block of four SIMD-groups, two by two, takes 64 rows for BLOCK_TOKENS tokens. Each
 // thread decodes one strip of one row to f16 in threadgroup memory. The tokens need no staging,
-// since pack.comp leaves each 8 of them by 32 columns together. Blocks never share a product's
-// columns.
+// since pack.comp leaves each 8 of them by 32 columns together. There is no split-K.
 
 #define OF_PART(name) (part == 0 ? a.name##_0 : part == 1 ? a.name##_1 : a.name##_2)
 
@@ -29,17 +28,17 @@ INLINE uint word_of(ulong values, uint i) {
     return reinterpret_cast<const device uint *>(values)[i];
 }
 
-// `products` has this row's, then the next one's.
+// `results` has this row's result, then the next one's.
 INLINE void finish(constant Arguments &a, uint part, uint rows, uint expert, uint token, uint row,
-                   const threadgroup float *products) {
-    float factor = float_at(a.factors, token), x = products[0] * factor;
+                   const threadgroup float *results) {
+    float factor = float_at(a.factors, token), x = results[0] * factor;
     uint pairing = GLU != 0 ? 2 : 1, width = (WHOLE_ROWS != 0 ? WHOLE_ROWS : rows) / pairing;
     uint column = row / pairing, bias_at = expert * width + column;
     if (CHOICES != 0) token = word_of(a.order, token);
     if (BIAS != 0 && OF_PART(bias) != 0) x += float_at(OF_PART(bias), bias_at);
     if (RESIDUAL != 0) x += float_at(a.residual + 4 * ulong(token) * width, column);
     if (GLU != 0) {
-        float up = products[1] * factor;
+        float up = results[1] * factor;
         if (BIAS != 0 && a.up_bias != 0) up += float_at(a.up_bias, bias_at);
         x = glu(GLU - 1, x, up);
     }
@@ -51,7 +50,7 @@ kernel void main0(constant Arguments &a [[buffer(0)]], uint3 place [[threadgroup
                   uint group [[simdgroup_index_in_threadgroup]],
                   uint lane [[thread_index_in_simdgroup]]) {
     threadgroup half4 decoded[ROWS * STRIDE / 4];
-    threadgroup float products[4 * 8 * OWN_ROWS];
+    threadgroup float results[4 * 8 * OWN_ROWS];
 
     // Blocks that run together share their weights, or with experts their tokens.
     uint job = place.y * grid.x + place.x;
@@ -112,19 +111,20 @@ kernel void main0(constant Arguments &a [[buffer(0)]], uint3 place [[threadgroup
         threadgroup_barrier(mem_flags::mem_threadgroup);
     }
 
-    // Which lane holds which element is not specified, so the sums pass through threadgroup memory.
-    threadgroup float *own_products = &products[group * 8 * OWN_ROWS];
+    // Which lane holds which element is not specified, so the accumulators pass through threadgroup
+    // memory.
+    threadgroup float *own_results = &results[group * 8 * OWN_ROWS];
     uint row = first_row + group / 2 * OWN_ROWS + lane;
     bool finishes = row < rows && (GLU == 0 || lane % 2 == 0);
     UNROLL for (uint m = 0; m < TOKEN_TILES; m++) {
         UNROLL for (uint n = 0; n < ROW_TILES; n++) {
-            simdgroup_store(acc[m * ROW_TILES + n], own_products + 8 * n, OWN_ROWS);
+            simdgroup_store(acc[m * ROW_TILES + n], own_results + 8 * n, OWN_ROWS);
         }
         simdgroup_barrier(mem_flags::mem_threadgroup);
         for (uint i = 0, token = own_token + 8 * m; finishes && i < 8 && token < tokens;
              i++, token++)
             finish(a, part, rows, expert, first_token + token, row,
-                   own_products + i * OWN_ROWS + lane);
+                   own_results + i * OWN_ROWS + lane);
         simdgroup_barrier(mem_flags::mem_threadgroup);
     }
 }

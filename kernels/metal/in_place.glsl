@@ -1,5 +1,6 @@
-// in_place.glsl: the layout of formats.glsl for weights that stay where the file is mapped. A
-// matrix's argument is the address of a zn_gpu_rows_in_place, from backends/gpu/in_place.c.
+// in_place.glsl: zero-copy weights. This is the layout of formats.glsl for weights that stay where
+// the file is mapped. A matrix's argument is the address of a zn_gpu_rows_in_place, from
+// backends/gpu/in_place.c.
 
 VIEW(readonly, Longs, uint64_t, 8);
 
@@ -41,12 +42,12 @@ Address row_in_place(Weights w, uint row) {
     return source_row(w.odd, number);
 }
 
-// So do strips past the end, which meet zeros in the input.
+// Strips past the end repeat the last too, and meet zeros in the input.
 Address block_at(uint format, Address row, uint strip) {
     return row + min(32 * strip, COLUMNS - 1) / block_columns(format) * block_bytes(format);
 }
 
-// Word i of a strip of floats. They are aligned to their own size only.
+// Returns word i of a strip of floats. They are aligned to their own size only.
 uint float_word(uint format, Address row, uint strip, uint i) {
     uint column = 32 * strip + (format == F32 ? i : 2 * i);
     uint last = COLUMNS % 128 == 0 ? ~0u : COLUMNS - 1;

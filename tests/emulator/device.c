@@ -1,3 +1,4 @@
+/* device.c: the stand-in GPU's memory, modules, launches and events. */
 #include "device.h"
 
 #include <dlfcn.h>

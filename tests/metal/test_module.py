@@ -48,7 +48,7 @@ def test_tuning(mac, tune, cases):
 
 
 def test_a_planted_fault_fails(mac):
-    zinc = mac(plant="own_products + 8 * n, OWN_ROWS=>own_products + 8 * (n ^ 1), OWN_ROWS")
+    zinc = mac(plant="own_results + 8 * n, OWN_ROWS=>own_results + 8 * (n ^ 1), OWN_ROWS")
     done = zinc("backend", "test", "metal", "--filter", SAMPLES[0], status=1)
     assert "0 passed, 1 failed" in done.stdout
 

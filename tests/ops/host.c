@@ -1,3 +1,4 @@
+/* host.c: a minimal host table, and a CPU device, for the tests of ops. */
 #include "ops/host.h"
 
 #include "quant/quant.h"

@@ -1,3 +1,4 @@
+/* test_backend_common.c: the backends' arena planner, shared codebooks and bulk copy. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>

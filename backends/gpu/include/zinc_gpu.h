@@ -10,7 +10,7 @@
 #include "capabilities.h"
 #include "zinc_profile.h"
 
-/* A device address. 0 is null. */
+/* The device address 0 is null. */
 typedef uint64_t zn_gpu_address;
 
 /* These are the kernels that a driver supplies, as X(ID, name, extras). The lists ID_ARGUMENTS and
@@ -46,7 +46,8 @@ enum { ZN_GPU_MAX_CONSTANTS = 28, ZN_GPU_MAX_ARGUMENTS = 32, ZN_GPU_MAX_GEMM_SHA
 /* Matrices lie in tiles of this many rows, each a series of units of this many columns. */
 enum { ZN_GPU_TILE_ROWS = 16, ZN_GPU_UNIT_COLUMNS = 128 };
 
-/* The form in which a matmul kernel takes its input. The pack kernel makes all but the first. */
+/* This is the form in which a matmul kernel takes its input. The pack kernel makes all but the
+ * first. */
 typedef enum zn_gpu_input_form {
     ZN_GPU_INPUT_F32,  /* The rows are read as they are. */
     ZN_GPU_INPUT_F16,  /* Each row is scaled into f16's range. */
@@ -60,7 +61,8 @@ static inline uint32_t zn_gpu_input_unit_bytes(zn_gpu_input_form form) {
     return bits[form] * ZN_GPU_UNIT_COLUMNS / 8;
 }
 
-/* What a module reports as its page_multiple: attention reads this many positions at a time. */
+/* A module reports this as its page_multiple, since attention reads this many positions at a
+ * time. */
 enum { ZN_GPU_PAGE_MULTIPLE = 64 };
 
 /* A block of the decode kernel makes at most this much of a head's result. */
@@ -71,7 +73,8 @@ typedef struct zn_gpu_constant {
     uint32_t value;
 } zn_gpu_constant;
 
-/* One specialisation of a kernel: never on a layer, a position or an address. */
+/* A spec is one specialisation of a kernel. It never depends on a layer, a position or an
+ * address. */
 typedef struct zn_gpu_spec {
     zn_gpu_kernel_id id;
     uint32_t threads, shared_bytes, n_constants;
@@ -98,21 +101,22 @@ typedef struct zn_gpu_launch {
     uint64_t arguments[ZN_GPU_MAX_ARGUMENTS];
 } zn_gpu_launch;
 
-/* Choices that change speed and never results, rounding aside. */
+/* These settings change speed and never results, rounding aside. */
 typedef struct zn_gpu_tuning {
     uint32_t fuse;                         /* 0 runs every op by itself */
-    uint32_t matvec_tokens, matvec_phases; /* the most tokens that the matrix-vector kernel takes */
+    uint32_t matvec_tokens, matvec_phases; /* the most tokens that the matvec takes */
     uint32_t matvec_threads;               /* in a block, at most */
     uint32_t matvec_blocks;                /* for each processor */
     uint32_t matvec_ring_kib;              /* the most weights that a block keeps in flight */
     uint32_t matvec_staged_units;          /* the most that a block rounds, of several tokens */
     uint32_t matvec_packed_threads;        /* in a block, when PACK has rounded a longer input */
-    uint32_t gemm_shape;        /* one of the shapes that fit, from 1; 0 picks by estimate */
-    uint32_t gemm_stages;       /* the most */
-    uint32_t gemm_shares;       /* the most blocks that share a product's columns */
-    uint32_t gemm_registers;    /* of a thread, for sums and loads; it needs a few dozen more */
-    uint32_t gemm_half_sums;    /* 1 makes short sums in f16, where there is such a kernel */
-    uint32_t attention_blocks;  /* for each processor, when positions are shared out */
+    uint32_t gemm_shape;  /* one of the shapes that fit, from 1; 0 picks by estimate */
+    uint32_t gemm_stages; /* the most */
+    uint32_t gemm_shares; /* the largest split-K */
+    uint32_t
+        gemm_registers; /* of a thread, for accumulators and loads; it needs a few dozen more */
+    uint32_t gemm_half_sums;    /* 1 accumulates briefly in f16, where there is such a kernel */
+    uint32_t attention_blocks;  /* for each processor, when the KV range is split */
     uint32_t prefill_subgroups; /* in a block of attention, at most */
     uint32_t submission_mflop;  /* the most work in one submission, for each processor */
     uint32_t shared_kib;        /* the most shared memory for a block; 0 is the device's limit */
@@ -126,7 +130,7 @@ typedef struct zn_gpu_tuning {
     uint32_t timed_step_ms;     /* a longer step of them ends the short timing */
 } zn_gpu_tuning;
 
-/* What kernels are shaped for. */
+/* Kernels are shaped for these properties of the device. */
 typedef struct zn_gpu_target {
     uint32_t processors;
     uint32_t max_threads;        /* in a block: a power of two, at least 128 */
@@ -166,11 +170,12 @@ typedef struct zn_gpu_cache_shape {
 typedef struct zn_gpu_prefill_shape {
     uint32_t queries;   /* of a block; 0 if there is no such kernel, and rows go one at a time */
     uint32_t value_dim; /* how much of a padded head's result a block makes */
-    bool can_split;     /* blocks can share a query's positions */
+    bool can_split;     /* blocks can split a query's KV range */
 } zn_gpu_prefill_shape;
 
-/* The block shapes of one language's kernels. Each sets a spec's threads and shared bytes, and adds
- * any constants of its own. The library shares out the work and adds everything else. */
+/* A geometry gives the launch configurations of one language's kernels. Each function sets a spec's
+ * threads and shared bytes, and adds any constants of its own. The library shares out the work and
+ * adds everything else. */
 typedef struct zn_gpu_geometry {
     /* Returns how many blocks fill the chip, or 0 if the problem does not fit the kernel. */
     uint32_t (*matvec)(const zn_gpu_target *, zn_gpu_matvec_problem *, zn_gpu_spec *);
@@ -191,14 +196,15 @@ typedef struct zn_gpu_driver {
 
     zn_status (*allocate)(zn_gpu_context *, uint64_t bytes, zn_gpu_address *, zn_error *);
     void (*release)(zn_gpu_context *, zn_gpu_address);
-    /* NULL, unless the kernels read matrices in place and there is no REPACK. It gives an address
-     * for reading host memory, which stays valid and unchanged until the address is released. */
+    /* This is NULL unless the kernels read matrices in place and there is no REPACK. It gives an
+     * address for reading host memory, which stays valid and unchanged until the address is
+     * released. */
     zn_status (*borrow)(zn_gpu_context *, const void *data, uint64_t bytes, zn_gpu_address *,
                         zn_error *);
     zn_status (*allocate_host)(zn_gpu_context *, uint64_t bytes, void **, zn_error *);
     void (*release_host)(zn_gpu_context *, void *);
 
-    /* Called from several threads at once. */
+    /* The library calls this from several threads at once. */
     zn_status (*compile)(zn_gpu_context *, const zn_gpu_spec *, zn_gpu_kernel **, zn_error *);
     void (*release_kernel)(zn_gpu_context *, zn_gpu_kernel *);
 
@@ -215,13 +221,13 @@ typedef struct zn_gpu_driver {
     zn_status (*record)(zn_gpu_context *, const zn_gpu_launch *, size_t n, bool timed,
                         zn_gpu_recording **, zn_error *);
     zn_status (*replay)(zn_gpu_context *, zn_gpu_recording *, zn_error *);
-    /* Each launch's nanoseconds in a timed recording's last replay, which has ended. */
+    /* Gives each launch's nanoseconds in a timed recording's last replay, which has ended. */
     zn_status (*read_times)(zn_gpu_context *, zn_gpu_recording *, uint64_t *times, zn_error *);
     void (*release_recording)(zn_gpu_context *, zn_gpu_recording *);
 
     zn_status (*create_fence)(zn_gpu_context *, zn_gpu_fence **, zn_error *);
     zn_status (*signal)(zn_gpu_context *, zn_gpu_fence *, zn_error *);
-    /* ZN_OK, ZN_TIMEOUT or ZN_DEVICE_LOST. */
+    /* Returns ZN_OK, ZN_TIMEOUT or ZN_DEVICE_LOST. */
     zn_status (*await)(zn_gpu_context *, zn_gpu_fence *, uint64_t timeout_ns, zn_error *);
     void (*release_fence)(zn_gpu_context *, zn_gpu_fence *);
 } zn_gpu_driver;
@@ -237,10 +243,10 @@ zn_gpu_tuning zn_gpu_default_tuning(void);
 /* Applies an option's value of the form NAME=NUMBER,NAME=NUMBER. */
 zn_status zn_gpu_parse_tuning(const char *module, const char *text, zn_gpu_tuning *tuning,
                               zn_error *err);
-/* The same for choices that are not the user's. */
+/* Applies such text for settings that are not the user's. */
 zn_status zn_gpu_change_tuning(const char *text, zn_gpu_tuning *tuning, zn_error *err);
 
-/* For a module's device_open. The device owns the context, and closes it on failure too. It
+/* A module's device_open calls this. The device owns the context, and closes it on failure too. It
  * keeps the pointer to the target, which may start a larger struct for the geometry to use. */
 zn_status zn_gpu_device_create(const zn_host *host, const zn_gpu_driver *driver,
                                zn_gpu_context *context, zn_gpu_target *target, zn_device **out,
@@ -260,14 +266,14 @@ enum { ZN_GPU_MAIN_ARGUMENTS = 1, ZN_GPU_EXTRA_ARGUMENTS = 2 };
 uint32_t zn_gpu_pack_arguments(const zn_gpu_launch *launch, uint32_t lists,
                                uint64_t packed[ZN_GPU_MAX_ARGUMENTS]);
 
-/* Monotonic. */
+/* Reads a monotonic clock. */
 static inline double zn_gpu_seconds(void) {
     struct timespec t;
     clock_gettime(CLOCK_MONOTONIC, &t);
     return (double)t.tv_sec + (double)t.tv_nsec * 1e-9;
 }
 
-/* The least power of two that holds n; 0 for 0. */
+/* Returns the least power of two that holds n; 0 for 0. */
 static inline uint32_t zn_gpu_bucket(uint32_t n) {
     uint32_t bucket = n > 0;
     while (bucket < n) bucket *= 2;

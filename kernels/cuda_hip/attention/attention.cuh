@@ -1,19 +1,20 @@
-// attention.cuh: what the two attention kernels share. Scores are kept in units of log2.
+// attention.cuh: what the two paged attention kernels share: GQA, sliding windows and attention
+// sinks. Scores are kept in units of log2.
 // Constants, besides heads.cuh's: VALUE_DIM; WINDOW, or 0; SINKS.
 #pragma once
 #include "heads.cuh"
 
 constexpr int GROUP = Q_HEADS / KV_HEADS;
 
-// Blocks share a head's result in this many slices of VALUE_DIM, and each finds all the scores.
+// Blocks divide a head's result into this many slices of VALUE_DIM, and each finds all the scores.
 constexpr int SLICES = PADDED_DIM / VALUE_DIM;
 
-// The first position that a row sees.
+// Returns the first position that a row sees.
 DEVICE int oldest_seen(int position) {
     return WINDOW ? max(0, position - WINDOW + 1) : 0;
 }
 
-// What turns a head's sums into its result.
+// Returns the factor that turns a head's accumulators into its result.
 DEVICE float normaliser(const float *sinks, int head, float largest, float total) {
     return __fdividef(1, SINKS ? total + fast_exp2(sinks[head] * LOG2_E - largest) : total);
 }

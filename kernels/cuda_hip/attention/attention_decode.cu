@@ -1,15 +1,16 @@
-// Attention for rows that are taken one at a time, where the time goes in reading the cache.
-// blockIdx is (share of the positions, KV head with batch of up to HEADS query heads and slice,
-// row). A warp takes 16 positions at a time straight into registers, as the rows of a matrix
-// product whose columns are the query heads. The last block to finish joins the shares, in a fixed
-// order. With FUSED every span has one row, and this kernel also does the work of heads.cu. Older
-// positions cannot change in such a run, so their first loads are issued before the previous kernel
-// ends.
+// attention_decode.cu: flash-decoding over the paged KV cache. Blocks split the KV range, and the
+// last one merges their partial softmaxes. Rows are taken one at a time, so the time goes in
+// reading the cache; the query heads of a GQA group share those reads. blockIdx is (KV split, KV
+// head with batch of up to HEADS query heads and slice, row). A warp takes 16 positions at a time
+// straight into registers, as the rows of an MMA whose columns are the query heads. The splits are
+// merged in a fixed order. With FUSED every span has one row, and this kernel also does the work of
+// heads.cu. Older positions cannot change in such a run, so their first loads are issued before the
+// previous kernel ends.
 #include "decode_tiles.cuh"
 
 constexpr int BATCHES = ceil_div(GROUP, HEADS), RANGE = 16 * WARPS;
 
-// Sums of weighted values, relative to the largest score.
+// A partial softmax has sums of weighted values, relative to the largest score.
 struct Partial {
     float acc[VALUE_DIM], largest, total;
     float padding[2];
@@ -88,7 +89,7 @@ struct Softmax {
     }
 };
 
-// Two elements of one head, joined over warps or blocks.
+// This is two elements of one head, merged over warps or blocks.
 struct Merged {
     float2 acc = {0, 0};
     float largest = NO_SCORE, total = 0;
@@ -123,7 +124,8 @@ struct Merged {
     }
 };
 
-// `out` is the block's row, and `partials` its first share. True in the block that finishes.
+// `out` is the block's row, and `partials` its first split. Returns true in the block that
+// finishes.
 DEVICE bool merge(const Shared &s, int first_head, int n_heads, int splits, float *out,
                   const float *sinks, Partial *partials, u32 *counter) {
     constexpr int PAIRS = VALUE_DIM / 2;

@@ -1,13 +1,14 @@
-// Attention for spans of many rows: an online softmax over POSITIONS at a time. A query is one
-// head of one row. A block takes QUERIES consecutive queries of one span and KV head, a warp TILES
-// tiles of 16. blockIdx is (KV head and slice, run of queries, share of the positions). Shares keep
-// the chip busy when a short span follows a long context; the last block to finish joins them in
-// order. Constants, besides heads.cuh's: TILES; SPLIT_KV if there is more than one share.
+// attention_prefill.cu: FlashAttention for prefill, over the paged KV cache. It is an online
+// softmax over POSITIONS at a time. A query is one head of one row. A block takes QUERIES
+// consecutive queries of one span and KV head, a warp TILES tiles of 16. blockIdx is (KV head and
+// slice, run of queries, KV split). Splits keep the chip busy when a short span follows a long
+// context; the last block to finish merges them in order. Constants, besides heads.cuh's: TILES;
+// SPLIT_KV if there is more than one split.
 #include "prefill_codes.cuh"
 
 constexpr int QUERIES = WARPS * TILES * 16, KEY_STEPS = PADDED_DIM / 16, STEPS = VALUE_DIM / 16;
 constexpr int STRIDE = PADDED_DIM + 8; // the padding spreads a fragment's rows over the banks
-constexpr int LEAST_SPLIT = 256;       // a shorter one costs more to join than it saves
+constexpr int LEAST_SPLIT = 256;       // a shorter one costs more to merge than it saves
 
 struct Shared {
     u16 q[QUERIES][STRIDE], k[POSITIONS][STRIDE], v[POSITIONS][VALUE_DIM + 8];
@@ -15,12 +16,12 @@ struct Shared {
 static_assert(sizeof(Shared) + QUANTIZED * sizeof(Staged) <= SHARED_BYTES,
               "the host's size is wrong");
 
-// A block's queries.
+// A run is a block's queries.
 struct Run {
     Span span;
     int first, count, span_position;
 
-    // False if there are fewer runs than that.
+    // Returns false if there are fewer runs than that.
     DEVICE bool find(int index, const Span *spans, int n_spans) {
         for (int i = 0; i < n_spans; i++) {
             span = spans[i];
@@ -37,7 +38,7 @@ struct Run {
     DEVICE int head(int query) const {
         return blockIdx.x / SLICES * GROUP + (first + min(query, count - 1)) % GROUP;
     }
-    // Where a query lies in q and in the output.
+    // Returns where a query lies in q and in the output.
     DEVICE u64 at(int query) const {
         int i = first + min(query, count - 1);
         return ((u64)(span.first_row + i / GROUP) * Q_HEADS + head(query)) * HEAD_DIM;
@@ -110,7 +111,7 @@ DEVICE void mask(Scores &scores, const Run &run, int start) {
     }
 }
 
-// The lane has two elements of every 8 of the query's sums. The whole warp must call this.
+// The lane has two elements of every 8 of the query's accumulators. The whole warp must call this.
 DEVICE void store_result(const Run &run, int query, float2 (&acc)[2 * STEPS], float inverse,
                          float *out) {
     int first = blockIdx.x % SLICES * VALUE_DIM + lane_id() % 4 * 2;
@@ -195,7 +196,7 @@ struct Softmax {
     }
 };
 
-// Joins what the shares saved, one query at a time, which keeps it within the registers.
+// Merges what the splits saved, one query at a time, which keeps it within the registers.
 DEVICE void merge(const Run &run, const float4 *records, int splits, const float *sinks,
                   float *out) {
     _Pragma("unroll 1") for (int i = 0; i < 2 * TILES; i++) {

@@ -1,5 +1,6 @@
-// decode_tiles.cuh: 16 positions of a cache in one warp's registers, for attention_decode.cu. Lane
-// 4g + t has keys g and g + 8, and values 2t, 2t + 1, 2t + 8 and 2t + 9, in vectors of 8 elements.
+// decode_tiles.cuh: 16 positions of the KV cache in one warp's registers, for attention_decode.cu.
+// Lane 4g + t has keys g and g + 8, and values 2t, 2t + 1, 2t + 8 and 2t + 9, in vectors of 8
+// elements.
 #pragma once
 #include "attention.cuh"
 
@@ -24,7 +25,7 @@ struct HalfTile {
     uint4 k[2][K_VECTORS], v[4][V_VECTORS];
     const u16 *first_key;
 
-    // Where the lane's vector starts.
+    // Returns where the lane's vector starts.
     static DEVICE int key_element(int vector) {
         return 32 * vector + lane_id() % 4 * 8;
     }
@@ -68,7 +69,7 @@ struct HalfTile {
         return load_fresh((const uint4 *)(first_key + position * PADDED_DIM + key_element(vector)));
     }
 
-    // Elements 2i and 2i + 1 of the lane's values, as the rows of a product's left operand.
+    // Gives elements 2i and 2i + 1 of the lane's values, as the rows of an MMA's left operand.
     DEVICE void values(u32 (&a)[4], int i) const {
         u32 w[4];
         UNROLL for (int j = 0; j < 4; j++) {
@@ -89,9 +90,9 @@ struct HalfTile {
     }
 };
 
-// The same over codes. It gives their levels, which are exact in f16, and the scales apart. Any
-// bytes decode to numbers, so only the scales of unwritten positions need hiding. Vectors come in
-// twos; where a lane has one alone, it loads its neighbour's too.
+// This is the tile of a quantized KV cache. It gives the codes' levels, which are exact in f16, and
+// the scales apart. Any bytes decode to numbers, so only the scales of unwritten positions need
+// hiding. Vectors come in twos; where a lane has one alone, it loads its neighbour's too.
 struct QuantizedTile {
     static constexpr int V_LOADS = ceil_div(V_VECTORS, 2);
     Sixteen<8> k[2][K_VECTORS / 2];
@@ -132,7 +133,7 @@ struct QuantizedTile {
             load_value<true>(j, values.row + value_position(j) * values.ROW_BYTES, slice);
     }
 
-    // How a new row waits in a space for PADDED_DIM halves.
+    // Describes how a new row waits in a space for PADDED_DIM halves.
     template <int BITS> static DEVICE QuantizedCache<BITS> waiting(const u16 *space) {
         return {(u8 *)space, (float *)(space + PADDED_DIM / 2)};
     }
@@ -156,7 +157,8 @@ struct QuantizedTile {
     }
 
     DEVICE void values(u32 (&a)[4], int i) const {
-        // A choice of results, since one of words would take the tile out of the registers.
+        // This selects among results, since selecting among words would take the tile out of the
+        // registers.
         auto levels = [&](int j) {
             u32 own = v[j][i / 8].levels(i / 2 % 4), further = v[j][i / 8].levels((i / 2 + 2) % 4);
             return V_VECTORS == 1 && lane_id() / 4 % 2 ? further : own;

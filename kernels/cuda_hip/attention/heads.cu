@@ -1,6 +1,7 @@
-// Norms and rotates q into q_out and k into its cache, and stores v. With no KV heads this is a
-// plain ROPE, and with no Q heads a plain KV_WRITE. A warp takes up to BATCH heads of one kind for
-// the token blockIdx.x, so that it finds the angles once.
+// heads.cu: fused QK-norm, RoPE and KV cache write. It norms and rotates q into q_out and k into
+// its cache, and stores v. With no KV heads this is a plain ROPE, and with no Q heads a plain
+// KV_WRITE. A warp takes up to BATCH heads of one kind for the token blockIdx.x, so that it finds
+// the angles once.
 #include "heads.cuh"
 
 constexpr int Q_WARPS = ceil_div(Q_HEADS, BATCH), KV_WARPS = ceil_div(KV_HEADS, BATCH);

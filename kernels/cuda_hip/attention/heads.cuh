@@ -1,4 +1,5 @@
-// heads.cuh: the work on one head between its projection and attention, and the cache's layout.
+// heads.cuh: QK-norm and RoPE (rotary position embedding) of one head, and the paged KV cache's
+// layout.
 // Constants: HEAD_DIM, PADDED_DIM, Q_HEADS, KV_HEADS, PAGE_LENGTH; Q_NORM, K_NORM, V_NORM; ROTATED
 // elements of a head (0 for no rope) and ADJACENT, their pairing; the floats EPSILON_BITS,
 // MAGNITUDE_BITS and SCALE_BITS.
@@ -14,12 +15,12 @@ DEVICE u16 half_bits(float x) {
     return (u16)h2_pack(x, 0);
 }
 
-// A warp's share of a head's norm and rotation. Setting it up reads only constants.
+// This is a warp's share of a head's norm and rotation. Setting it up reads only constants.
 struct HeadTransform {
     static constexpr int PAIRS = PADDED_DIM / 64;
     float2 weight[PAIRS], turn[PAIRS];
 
-    // The two elements of the lane's pair i.
+    // Returns either element of the lane's pair i.
     static DEVICE int element(int i, int which) {
         int pair = 32 * i + lane_id();
         return ADJACENT || pair >= ROTATED / 2 ? 2 * pair + which : pair + which * (ROTATED / 2);
@@ -71,7 +72,8 @@ struct HeadTransform {
         }
     }
 
-    // For a quantized cache. `staged` is the warp's own shared memory, for one head.
+    // This also applies the Hadamard rotation of a quantized KV cache. `staged` is the warp's own
+    // shared memory, for one head.
     DEVICE WarpHead<PADDED_DIM> apply_and_rotate(const float2 (&x)[PAIRS], bool norm,
                                                  float *staged) const {
         apply(x, norm, [&](int at, float value) { staged[at] = value; });

@@ -1,5 +1,6 @@
-// kv_codes.cuh: the quantized KV types of ops.md. VALUE_BITS is that of V's codes, and K's have 8;
-// or it is 0, and both caches are f16.
+// kv_codes.cuh: the quantized KV cache of ops.md: a Hadamard rotation, then 8-bit codes or a
+// Lloyd-Max codebook. VALUE_BITS is that of V's codes, and K's have 8; or it is 0, and both caches
+// are f16.
 #pragma once
 #include "common.cuh"
 
@@ -44,7 +45,7 @@ template <bool BACK> DEVICE float4 rotate_four(float4 x, int at) {
     return make_float4(z[0], z[1], z[2], z[3]);
 }
 
-// The same for a row of matrix fragments: x[n] is elements at + 8n and the next, in lane 4g + t.
+// Rotates back a row of matrix fragments: x[n] is elements at + 8n and the next, in lane 4g + t.
 template <int N> DEVICE void rotate_fragments_back(float2 (&x)[N], int at) {
     UNROLL for (int n = 0; n < N; n++) {
         butterfly(x[n].x, x[n].y);
@@ -77,9 +78,9 @@ template <int BITS> struct QuantizedCache {
     }
 };
 
-// 16 codes of a row. Those of 8 and 4 bits lie in order. Of the others, code 4n + e has its low two
-// bits at 4e + 2(n % 2) + 16(n / 2) of a word. A third bit is at 4e + n of a short, and a row's
-// shorts follow its words. So four codes are always one shift away from a byte selector.
+// These are 16 codes of a row. Those of 8 and 4 bits lie in order. Of the others, code 4n + e has
+// its low two bits at 4e + 2(n % 2) + 16(n / 2) of a word. A third bit is at 4e + n of a short, and
+// a row's shorts follow its words. So four codes are always one shift away from a byte selector.
 template <int BITS> struct Sixteen {
     u32 w[BITS == 8 ? 4 : BITS == 2 ? 1 : 2];
 
@@ -97,7 +98,7 @@ template <int BITS> struct Sixteen {
         }
     }
 
-    // The levels of codes 4n to 4n + 3, as bytes with 128 added.
+    // Returns the levels of codes 4n to 4n + 3, as bytes with 128 added.
     DEVICE u32 levels(int n) const {
         if constexpr (BITS == 8) {
             return n == 0 ? w[0] : n == 1 ? w[1] : n == 2 ? w[2] : w[3];
@@ -114,7 +115,7 @@ template <int BITS> struct Sixteen {
     }
 };
 
-// The code of u, in the units of ops.md, and the size of its level.
+// Returns the code of u, in the units of ops.md, and the size of its level.
 template <int BITS> DEVICE u32 code_of(float u, float &size) {
     if constexpr (BITS == 8) {
         size = rintf(u);
@@ -133,7 +134,7 @@ template <int BITS> DEVICE u32 code_of(float u, float &size) {
     }
 }
 
-// WIDTH elements of a head in one warp. A lane has four of every 128.
+// This is WIDTH elements of a head in one warp. A lane has four of every 128.
 template <int WIDTH> struct WarpHead {
     static constexpr int CHUNKS = ceil_div(WIDTH, 128);
     float4 z[CHUNKS];
@@ -177,7 +178,7 @@ template <int WIDTH> struct WarpHead {
         if (lane_id() == 0) *to.scale = sqrtf(squares) * rsqrtf(fmaxf(level_squares, 1));
     }
 
-    // Four codes, a byte or a nibble apart.
+    // Stores four codes, a byte or a nibble apart.
     template <int BITS> static DEVICE void store(u8 *row, int at, u32 codes) {
         int n = lane_id() % 4;
         if constexpr (BITS < 4) {

@@ -1,6 +1,6 @@
-// prefill_codes.cuh: POSITIONS of a quantized cache on their way to f16, for attention_prefill.cu.
-// They are copied to shared memory as they are, and expanded there once for all of a block's
-// queries.
+// prefill_codes.cuh: dequantizes POSITIONS of a quantized KV cache to f16, for
+// attention_prefill.cu. They are copied to shared memory as they are, and expanded there once for
+// all of a block's queries.
 #pragma once
 #include "attention.cuh"
 
@@ -19,7 +19,7 @@ template <int BITS> struct alignas(16) StagedCodes {
             copy_async(scales + 4 * thread_id(), from.scale + 4 * thread_id());
     }
 
-    // The elements from `first` on. Positions from `count` on become zeros.
+    // Expands the elements from `first` on. Positions from `count` on become zeros.
     template <int STRIDE>
     DEVICE void expand(u16 (&dst)[POSITIONS][STRIDE], int first, int count) const {
         constexpr int ACROSS = STRIDE / 16;

@@ -1,4 +1,5 @@
-// codes.cuh: the parts that weight formats are built from. formats.cuh describes the layout.
+// codes.cuh: the bit planes and codebook lookups that quantized weight formats are built from.
+// formats.cuh describes the layout.
 #pragma once
 #include "common.cuh"
 #include "types.def"
@@ -8,7 +9,8 @@ constexpr int UNIT = 128;
 #define TYPE_NUMBER(id, NAME, name, weights, bytes, super_bytes) ZN_##NAME = id,
 enum { ZN_GGUF_TYPES(TYPE_NUMBER) };
 
-// A type's sizes: those of a GGUF block, and those of a unit's body and of its super-block scales.
+// Sizes has a type's sizes in a GGUF block, and those of a unit's body and of its super-block
+// scales.
 template <int TYPE_ID> struct Sizes;
 #define TYPE_SIZES(id, NAME, name, weights, bytes, super_bytes)                              \
     template <> struct Sizes<id> {                                                           \
@@ -17,7 +19,8 @@ template <int TYPE_ID> struct Sizes;
     };
 ZN_GGUF_TYPES(TYPE_SIZES)
 
-// A lane's view of the GGUF bytes. Rows and columns beyond the matrix read as zero bytes.
+// A Source is a lane's view of the GGUF bytes. Rows and columns beyond the matrix read as zero
+// bytes.
 struct Source {
     const u8 *block[2]; // of each row: the block that holds the lane's columns, or null
     int first;          // the lane's first column, within that block
@@ -37,7 +40,7 @@ struct Source {
     }
 };
 
-// A plane of WORDS words a lane, in vectors of up to 16 bytes so that a warp reads contiguously.
+// A plane has WORDS words a lane, in vectors of up to 16 bytes so that a warp reads contiguously.
 template <int WORDS> struct Plane {
     static constexpr int BYTES = 128 * WORDS, VECTOR_WORDS = WORDS < 4 ? WORDS : 4;
     struct alignas(4 * VECTOR_WORDS) Vector {
@@ -59,16 +62,16 @@ template <int WORDS> struct Plane {
     }
 };
 
-// Unsigned codes of 4 to 6 bits. A code put into the mantissa of 1024, or 4 bits higher into that
-// of 64, is a half that holds their sum exactly. So fragment register r of a step takes bits 4r to
-// 4r + 3 of each half of one word, and the two rows need no shift between them.
+// These are unsigned codes of 4 to 6 bits. A code put into the mantissa of 1024, or 4 bits higher
+// into that of 64, is a half that holds their sum exactly. So fragment register r of a step takes
+// bits 4r to 4r + 3 of each half of one word, and the two rows need no shift between them.
 template <int BITS> struct Codes {
     static constexpr int EXTRA = BITS - 4, PAIRS = EXTRA ? 8 / EXTRA : 16; // row pairs in a word
     static constexpr int BYTES = 256 * BITS;
     Plane<8> low;
     Plane<16 / PAIRS> high;
 
-    // Where row 0's extra bits lie in their word; row 1's are 4 bits up.
+    // Returns where row 0's extra bits lie in their word; row 1's are 4 bits up.
     static DEVICE constexpr int high_shift(int pair) {
         return pair % (PAIRS / 2) * EXTRA + pair % PAIRS / (PAIRS / 2) * 8;
     }
@@ -90,7 +93,7 @@ template <int BITS> struct Codes {
         if (EXTRA) high.load(body + 1024);
     }
 
-    // Register r of the step, as code - zero.
+    // Returns register r of the step, as code - zero.
     DEVICE u32 get(int step, int r, int zero) {
         int row = r % 2, pair = 2 * step + r / 2, exponent = row ? 6 : 10;
         u32 q = and_or(low[step] >> r / 2 * 8, 0x000f000fu << 4 * row, h2_integer(exponent));
@@ -103,7 +106,8 @@ template <int BITS> struct Codes {
     }
 };
 
-// Codes of 2 or 3 bits. A word has the same bits of several column pairs, a column in each half.
+// These are codes of 2 or 3 bits. A word has the same bits of several column pairs, a column in
+// each half.
 template <int BITS> struct SmallCodes {
     static constexpr int BYTES = 256 * BITS;
     Plane<4> low;
@@ -136,7 +140,8 @@ template <int BITS> struct SmallCodes {
     }
 };
 
-// Codes of 4 bits that pick a signed byte from a table. A word is one step: each row's four codes.
+// These are codes of 4 bits that pick a signed byte from a table. A word is one step: each row's
+// four codes.
 template <class Book> struct Lookup {
     Plane<8> codes;
 

@@ -1,4 +1,5 @@
-// formats.cuh: how each weight type lies on the device, and how it becomes matrix fragments.
+// formats.cuh: dequantization. It says how each weight type (legacy quants, K-quants, IQ4, MXFP4,
+// floats) is repacked on the device, and how it becomes MMA fragments.
 //
 // A matrix is cut into tiles of 16 rows, and a tile into units of 128 columns, both padded with
 // zeros. In a unit, lane 4g + t owns columns 32t to 32t + 31 of rows 2g and 2g + 1: one scale group
@@ -6,15 +7,16 @@
 // Activations get the same order, so the permutation never shows.
 //
 // A unit's body is a series of planes, each with one vector for every lane. Types with blocks of
-// 256 put the block scales in a head between the bodies of the two units that share it, so a body
-// and its head are always one run of bytes. Every type keeps the bits, and so the size, of the
-// file.
+// 256 put their super-block scales (`super`) between the bodies of the two units that share them,
+// so a unit's body and those scales, its footprint, are always one run of bytes. Every type keeps
+// the bits, and so the size, of the file.
 //
 // To add a type, give it a Format here and list it in backends/cuda_hip/driver.c.
 #pragma once
 #include "codes.cuh"
 
-// Q4_0 and Q5_0: d (code - 2^(BITS - 1)). With OFFSET, Q4_1 and Q5_1: d code + m.
+// In Q4_0 and Q5_0 a weight is d (code - 2^(BITS - 1)).
+// With OFFSET, in Q4_1 and Q5_1, it is d code + m.
 template <int TYPE_ID, int BITS, bool OFFSET> struct Linear : Sizes<TYPE_ID> {
     static constexpr int HALVES = 1 + OFFSET, CODES_AT = Sizes<TYPE_ID>::BLOCK_BYTES - 16;
     Codes<BITS> codes;
@@ -58,7 +60,8 @@ struct IQ4_NL : Sizes<ZN_IQ4_NL> {
     }
 };
 
-// The head has each row's first 8 bytes as they are in the file: d, and all the 6-bit scales.
+// The super-block scales are each row's first 8 bytes as they are in the file: d, and all the 6-bit
+// scales.
 struct IQ4_XS : Sizes<ZN_IQ4_XS> {
     Lookup<Codebook<ZN_IQ4_LEVELS>> values;
     u32 scale;
@@ -102,7 +105,7 @@ struct MXFP4 : Sizes<ZN_MXFP4> {
     }
 };
 
-// d s code - dmin m, with a byte of s and m for each 16 columns.
+// A weight is d s code - dmin m, with a byte of s and m for each 16 columns.
 struct Q2_K : Sizes<ZN_Q2_K> {
     SmallCodes<2> codes;
     u32 scale[2], offset[2];
@@ -130,7 +133,7 @@ struct Q2_K : Sizes<ZN_Q2_K> {
     }
 };
 
-// d (s - 32) (code - 4), with an s for each 16 columns. A lane's four take 24 bits.
+// A weight is d (s - 32) (code - 4), with an s for each 16 columns. A lane's four take 24 bits.
 struct Q3_K : Sizes<ZN_Q3_K> {
     SmallCodes<3> codes;
     u32 scale[2];
@@ -189,9 +192,9 @@ struct Q8_0 : Sizes<ZN_Q8_0> {
     }
 };
 
-// Q4_K and Q5_K: d s code - dmin m. A lane's four 6-bit numbers take three bytes: each row's s
-// under the top two bits of its m, then the low nibbles of both m. A subnormal d loses nothing in
-// f16, because its product with an integer is exact until it becomes normal.
+// In Q4_K and Q5_K a weight is d s code - dmin m. A lane's four 6-bit numbers take three bytes:
+// each row's s under the top two bits of its m, then the low nibbles of both m. A subnormal d loses
+// nothing in f16, because its product with an integer is exact until it becomes normal.
 template <int TYPE_ID, int BITS> struct Affine : Sizes<TYPE_ID> {
     static constexpr int SCALES = Codes<BITS>::BYTES, CODES_AT = Sizes<TYPE_ID>::BLOCK_BYTES - 128;
     Codes<BITS> codes;
@@ -232,7 +235,7 @@ template <int TYPE_ID, int BITS> struct Affine : Sizes<TYPE_ID> {
     }
 };
 
-// d s (code - 32), with an s for each 16 columns.
+// A weight is d s (code - 32), with an s for each 16 columns.
 struct Q6_K : Sizes<ZN_Q6_K> {
     Codes<6> codes;
     u32 scale[2];
@@ -257,7 +260,8 @@ struct Q6_K : Sizes<ZN_Q6_K> {
     }
 };
 
-// F16, BF16 and F32. The last two are rounded to f16 in registers, as dequantised weights are.
+// This is F16, BF16 and F32. The last two are rounded to f16 in registers, as dequantised weights
+// are.
 template <int TYPE_ID> struct Floats : Sizes<TYPE_ID> {
     static constexpr int BYTES = Sizes<TYPE_ID>::BLOCK_BYTES;
     static constexpr bool BRAIN = TYPE_ID == ZN_BF16;
@@ -306,7 +310,7 @@ template <> struct Format<ZN_IQ4_NL> : IQ4_NL {};
 template <> struct Format<ZN_IQ4_XS> : IQ4_XS {};
 template <> struct Format<ZN_MXFP4> : MXFP4 {};
 
-// A unit's footprint is its body with its head.
+// A unit's footprint is its body with its super-block scales.
 template <class F> struct Layout {
     static constexpr int FOOTPRINT = F::BODY + F::SUPER;
 

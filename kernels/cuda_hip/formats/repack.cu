@@ -1,4 +1,5 @@
-// Rewrites GGUF rows as tiles. A warp takes one unit; blockIdx.y is the tile.
+// repack.cu: weight repacking. It rewrites GGUF rows as tiles. A warp takes one unit; blockIdx.y is
+// the tile.
 // Constants: TYPE.
 #include "formats.cuh"
 

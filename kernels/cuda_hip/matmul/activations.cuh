@@ -1,12 +1,13 @@
-// activations.cuh: turns f32 rows into the f16 that the matrix instructions take.
+// activations.cuh: the matmuls' input. It applies a fused RMSNorm, and turns f32 rows into the f16
+// that the matrix instructions take.
 // Constants: COLUMNS; NORM, and NORM_WEIGHT if that norm has a weight.
 #pragma once
 #include "formats.cuh"
 
 constexpr int UNITS = ceil_div(COLUMNS, UNIT);
 
-// Powers of two that move a largest magnitude to just under 2^(15 - headroom) and back. Activations
-// can be far outside the f16 range, at either end.
+// A range has the powers of two that move a largest magnitude to just under 2^(15 - headroom) and
+// back. Activations can be far outside the f16 range, at either end.
 struct Range {
     float to_half, from_half;
 
@@ -17,7 +18,8 @@ struct Range {
     }
 };
 
-// Four neighbouring activations. A norm's weight is applied here, and its 1 / rms to the product.
+// These are four neighbouring activations. A norm's weight is applied here, and its 1 / rms to the
+// matmul's result.
 struct Four {
     float4 x, weight;
 
@@ -37,8 +39,8 @@ struct Four {
     }
 };
 
-// Where a column goes, in bytes, among GROUP tokens that are stored together. A unit is four
-// quarters, each with 16 bytes for every token and t: the operands of two steps.
+// Returns where a column goes, in bytes, among GROUP tokens that are stored together. A unit is
+// four quarters, each with 16 bytes for every token and t: the operands of two steps.
 template <int GROUP> DEVICE int packed_at(int token, int column) {
     int quarter = column / UNIT * 4 + column / 8 % 4;
     return (quarter * GROUP * 4 + vector_of<GROUP>(token, column / 32 % 4)) * 16 + column % 8 * 2;

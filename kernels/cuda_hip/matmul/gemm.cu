@@ -1,10 +1,11 @@
-// Projections of many tokens, on the input that pack.cu prepares. Packed weights and activations
-// pass through STAGES buffers in shared memory, a unit at a time, and weights are dequantised in
-// registers. blockIdx is (tokens, rows, share of the columns).
+// gemm.cu: the tensor-core GEMM for prefill, with fused dequantization, a multi-stage pipeline and
+// split-K. For a mixture of experts it is a grouped GEMM. It works on the input that pack.cu
+// prepares. Packed weights and activations pass through STAGES buffers in shared memory, a unit at
+// a time, and weights are dequantised in registers. blockIdx is (tokens, rows, range of K).
 // Constants, besides projection.cuh's: a warp takes TILES tiles by GROUPS groups of 8 tokens, and
 // WARPS_ACROSS warps take the same tiles; STAGES; FOOTPRINT_BYTES, the largest of the parts';
-// SPLIT_K if several blocks share the columns, of which the last to finish adds their sums in a
-// fixed order; F16_ACCUMULATE, to add up each 64 columns in f16 first.
+// SPLIT_K if several blocks each sum a range of K, and the last to finish adds their accumulators
+// in a fixed order; F16_ACCUMULATE, to add up each 64 columns in f16 first.
 #include "projection.cuh"
 
 constexpr int BLOCK_TILES = WARPS / WARPS_ACROSS * TILES, BLOCK_GROUPS = WARPS_ACROSS * GROUPS;
@@ -47,7 +48,7 @@ DEVICE void fetch_tokens(Stage &stage, const u8 *packed_x, int unit) {
 }
 
 #if !AMD
-// Two quarters of a unit.
+// Multiplies two quarters of a unit, accumulating in f16.
 template <class F>
 DEVICE void multiply_in_halves(Accumulators &acc, F (&weights)[TILES], const u8 (*x)[2048],
                                int quarter) {
@@ -70,7 +71,7 @@ DEVICE void multiply_in_halves(Accumulators &acc, F (&weights)[TILES], const u8 
 }
 #endif
 
-// `meanwhile` runs once the first products are under way, so that it delays none.
+// `meanwhile` runs once the first MMAs are under way, so that it delays none.
 template <class F, bool HALVES, class Work>
 DEVICE void multiply_unit(Accumulators &acc, const Stage &stage, int unit, Work meanwhile) {
     int first_tile = warp_id() / WARPS_ACROSS * TILES,
@@ -132,13 +133,14 @@ DEVICE void multiply_split(const Part &part, Accumulators &acc, const u8 *packed
     }
 }
 
-// The first of the lane's tokens. It has two of each group.
+// Returns the first of the lane's tokens. A lane has two of each group.
 DEVICE int own_token() {
     return (block_across() * BLOCK_GROUPS + warp_id() % WARPS_ACROSS * GROUPS) * 8 +
            lane_id() % 4 * 2;
 }
 
-// In any thread of the block. Tokens past the last may hold anything.
+// Returns whether an accumulator overflowed in any thread of the block. Tokens past the last may
+// hold anything.
 DEVICE bool overflowed(const Accumulators &acc, int n_tokens) {
     float nothing = 0;
     UNROLL for (int n = 0; n < 2 * GROUPS; n++) {
@@ -160,7 +162,7 @@ DEVICE void multiply(const Part &part, Accumulators &acc, const u8 *packed_x, in
     multiply_split<F, false>(part, acc, packed_x);
 }
 
-// Returns true in the block that ends up with the whole sums.
+// Returns true in the block that ends up with the total of all the splits.
 DEVICE bool reduce_splits(Accumulators &acc, float4 *partials, u32 *counters) {
     constexpr int EACH = TILES * GROUPS;
     int block = blockIdx.y * gridDim.x + blockIdx.x;

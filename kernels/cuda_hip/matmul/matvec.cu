@@ -1,6 +1,7 @@
-// Projections of a few tokens, where the time goes in reading weights. A block takes a range of
-// tiles. SPLIT warps share a tile's columns, so the block does WARPS / SPLIT tiles a round. With
-// experts, blockIdx.y and z are a choice and a token, whose product is made alone.
+// matvec.cu: the quantized matrix-vector kernel (GEMV) for decoding a few tokens, where the time
+// goes in reading weights. A block takes a range of tiles. SPLIT warps share a tile's columns, so
+// the block does WARPS / SPLIT tiles a round. With experts, blockIdx.y and z are a choice and a
+// token, whose matvec is done alone.
 // Constants, besides projection.cuh's: TOKENS (1, 2, 4 or 8), SPLIT, RING_BYTES for each warp;
 // PHASES, the equal parts in which a long input with no norm passes through shared memory.
 #if AMD
@@ -64,7 +65,7 @@ DEVICE void project(const Part &part, const int *n_rows, const float *x, const f
     }
 }
 
-// Two fit on a multiprocessor, so that the next one can start beside this one.
+// Two blocks fit on a multiprocessor, so that the next one can start beside this one.
 KERNEL(2)
 matvec(PARAMETERS(MATVEC_ARGUMENTS MATMUL_EXTRAS)) {
     release_next();

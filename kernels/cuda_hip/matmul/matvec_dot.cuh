@@ -4,7 +4,7 @@
 #pragma once
 #include "matvec_input.cuh"
 
-// The lane's part of its upper and lower row, for each token.
+// The accumulators hold the lane's part of its upper and lower row, for each token.
 typedef float Accumulators[TOKENS][2];
 
 template <class F> struct Stream : Cursor<F> {

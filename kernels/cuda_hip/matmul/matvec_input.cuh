@@ -65,7 +65,7 @@ struct Input {
     }
 };
 
-// One warp's weights, in the order it needs them.
+// A cursor walks one warp's weights, in the order that it needs them.
 template <class F> struct Cursor {
     const u8 *tile;
     int tiles_left, first_unit, end_unit, unit, phase = 0;

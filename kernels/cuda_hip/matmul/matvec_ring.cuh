@@ -1,5 +1,6 @@
 // matvec_ring.cuh: how a warp of matvec.cu multiplies on NVIDIA's GPUs. It streams its units
-// through a private ring in shared memory, which it fills while the previous kernel still runs.
+// through a private ring buffer (cp.async) in shared memory, which it fills while the previous
+// kernel still runs.
 #pragma once
 #include "matvec_input.cuh"
 
@@ -29,7 +30,7 @@ template <class F> struct Stream : Cursor<F> {
         for (int i = 0; i < DEPTH; i++) fetch();
     }
 
-    // The next footprint, which stays until the next fetch.
+    // Returns the next unit's footprint, which stays until the next fetch.
     DEVICE const u8 *take() {
         copy_wait<DEPTH - 1>();
         warp_sync();

@@ -1,6 +1,7 @@
-// Prepares the GEMM's input: an optional norm, then f16 in groups of 8 tokens, with the factor that
-// restores each token's products. A block takes one token, or with CHOICE_INPUTS one of its
-// choices. With CHOICES, each choice gets a copy in its place among the experts.
+// pack.cu: activation packing. It prepares the GEMM's input: an optional RMSNorm, then f16 in
+// groups of 8 tokens, with the factor that restores the scale of each token's results. A block
+// takes one token, or with CHOICE_INPUTS one of its choices. With CHOICES, each choice gets a copy
+// in its place among the experts.
 #include "activations.cuh"
 
 constexpr int FOURS = ceil_div(UNITS * UNIT, 4 * THREADS);

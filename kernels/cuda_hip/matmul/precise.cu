@@ -1,6 +1,6 @@
-// A precise MATMUL, all in f32, by a matrix of plain rows. A warp takes TOKENS rows for TOKENS
-// tokens, or if SPLIT is not 1 a block takes one for one. Constants: BIAS, COLUMNS, ROWS_0, TOKENS,
-// NORM, NORM_WEIGHT.
+// precise.cu: the matmul of an MoE router, which is a precise MATMUL, all in f32, by a matrix of
+// plain rows. A warp takes TOKENS rows for TOKENS tokens, or if SPLIT is not 1 a block takes one
+// for one. Constants: BIAS, COLUMNS, ROWS_0, TOKENS, NORM, NORM_WEIGHT.
 #include "common.cuh"
 
 // The weights arrive while the previous kernel still runs.

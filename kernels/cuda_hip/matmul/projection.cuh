@@ -1,7 +1,8 @@
-// projection.cuh: what the matrix-vector and the matrix-matrix kernel share. One launch multiplies
-// the same input by up to three matrices, its parts, each with its own type and range of blocks.
+// projection.cuh: what the matvec and the GEMM share, such as their fused epilogue (bias, GLU,
+// residual add). One launch multiplies the same input by up to three matrices, its parts, each with
+// its own type and range of blocks.
 // Constants: TYPE_i, ROWS_i and BLOCKS_i for each part (0 blocks if absent); BIAS if any part has
-// one; RESIDUAL, to add a value to the only part's product; GLU, 1 plus an activation, if that
+// one; RESIDUAL, to add a value to the only part's result; GLU, 1 plus an activation, if that
 // part's rows alternate between a gate and an up matrix; WHOLE_ROWS, if it is a slab of a matrix
 // with that many; CHOICES, if it is experts, of which a token takes that many; CHOICE_INPUTS, if
 // each of those has an input of its own.
@@ -14,7 +15,7 @@
             block                                                                             \
     }
 
-// The part that a block works on.
+// This gives the part that a block works on.
 #define PART_OF(block)                                                            \
     (BLOCKS_1 == 0 || (block) < BLOCKS_0              ? PART(0, (block))          \
      : BLOCKS_2 == 0 || (block) < BLOCKS_0 + BLOCKS_1 ? PART(1, (block)-BLOCKS_0) \
@@ -40,7 +41,7 @@ struct Part {
         return ceil_div(rows, 16);
     }
 
-    // False if another launch has that expert.
+    // Points the part at an expert's weights. Returns false if another launch has that expert.
     DEVICE bool select(u32 expert, u32 first_expert, u32 n_experts) {
         weights +=
             (u64)(expert - first_expert) * tiles() * Layout<Format<TYPE_0>>::tile_bytes(UNITS);
@@ -58,7 +59,7 @@ struct Part {
         return make_float2(load_fresh(p), row + 1 < rows ? load_fresh(p + 1) : 0);
     }
 
-    // What is added to the products of an even row and the next.
+    // Returns what is added to the results of an even row and the next.
     DEVICE float2 addend(int token, int row) const {
         float2 v = make_float2(0, 0);
         if (RESIDUAL) v = load_pair(residual + index(token, row), row);

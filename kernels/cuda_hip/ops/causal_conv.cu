@@ -1,7 +1,7 @@
-// CAUSAL_CONV. A thread takes one channel through a run of up to TOKENS rows of one span;
-// blockIdx.x is the run. Only a span's first run touches the state, so storing in place needs no
-// ordering. Constants: COLUMNS, TAPS, LINEAR; TOKENS, which is 1 if every span has one row, and
-// else 16.
+// causal_conv.cu: the depthwise causal conv1d of a linear-attention layer (CAUSAL_CONV). A thread
+// takes one channel through a run of up to TOKENS rows of one span; blockIdx.x is the run. Only a
+// span's first run touches the state, so storing in place needs no ordering. Constants: COLUMNS,
+// TAPS, LINEAR; TOKENS, which is 1 if every span has one row, and else 16.
 #include "common.cuh"
 
 constexpr int KEPT = TAPS - 1, STRIDE = ceil_div(COLUMNS, 16) * 16;

@@ -1,5 +1,5 @@
-// MOE_COMBINE. A thread takes four columns of row blockIdx.x. Constants: COLUMNS, CHOICES,
-// SHARED_EXPERT.
+// combine.cu: the weighted sum of a token's experts, with any shared expert (MOE_COMBINE). A thread
+// takes four columns of row blockIdx.x. Constants: COLUMNS, CHOICES, SHARED_EXPERT.
 #include "tail.cuh"
 
 KERNEL(1)

@@ -1,5 +1,7 @@
-// DELTA_RULE. blockIdx is (32 value columns, head, span). Four threads keep one column of the state
-// in registers for the whole span. A short span goes row by row, since any of its rows may store.
+// delta_rule.cu: the gated delta rule of Gated DeltaNet linear attention (DELTA_RULE), in its
+// recurrent and chunked forms. blockIdx is (32 value columns, head, span). Four threads keep one
+// column of the state in registers for the whole span. A short span goes row by row, since any of
+// its rows may store.
 //
 // A long one goes in chunks. With M the state before a chunk, D(i, j) the decay from row j to row
 // i, and w_j row j's update for its key as given:
@@ -32,7 +34,7 @@ struct Head {
         return load_fresh(qkv + (u64)row * WIDTH + (2 * KEY_HEADS + blockIdx.y) * HEAD_DIM +
                           min(at, HEAD_DIM - 1));
     }
-    // The logarithm of the row's decay, to base 2, and its beta.
+    // Returns the logarithm of the row's decay, to base 2, and its beta.
     DEVICE float2 gates(int row) const {
         float a = load_fresh(alpha + row * HEADS + blockIdx.y),
               b = load_fresh(beta + row * HEADS + blockIdx.y);
@@ -91,7 +93,8 @@ struct Chunk {
     float values[CHUNK][THREADS / 4];
 };
 
-// A thread's share of the next chunk. Rows past the span's end are zeros, which change nothing.
+// This holds a thread's share of the next chunk. Rows past the span's end are zeros, which change
+// nothing.
 struct Loads {
     static constexpr int FOURS = 2 * CHUNK * 4 * VECTORS, EACH = ceil_div(FOURS, THREADS),
                          VALUES = ceil_div(CHUNK, 4);
@@ -128,7 +131,7 @@ struct Loads {
     }
 };
 
-// For rows j <= i.
+// Relates row i to a row j <= i.
 DEVICE void relate(Chunk &c, int i, int j) {
     float qq = 0, kk = 0, qk = 0, before = 0, between = 0, after = 0;
     _Pragma("unroll 8") for (int n = 0; n < 4 * VECTORS; n++) {

@@ -1,5 +1,6 @@
-// GATHER_ROWS, SLICE and SOFTCAP, and ADD and GLU as a bare tail. A thread takes four values of row
-// blockIdx.x. Constants: IS_GATHER, IS_SOFTCAP.
+// elementwise.cu: the elementwise ops and row copies: GATHER_ROWS, SLICE and SOFTCAP, and ADD and
+// GLU as a bare tail. A thread takes four values of row blockIdx.x. Constants: IS_GATHER,
+// IS_SOFTCAP.
 #include "tail.cuh"
 
 KERNEL(1)

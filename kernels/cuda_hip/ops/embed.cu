@@ -1,5 +1,6 @@
-// Reads rows of a tiled matrix, so a tied embedding is stored once. A warp takes one unit of the
-// token blockIdx.x. The matrix may be a slab of the table. Constants: TYPE, COLUMNS.
+// embed.cu: the embedding lookup (get_rows). It dequantizes rows of a tiled matrix, so a tied
+// embedding is stored once. A warp takes one unit of the token blockIdx.x. The matrix may be a slab
+// of the table. Constants: TYPE, COLUMNS.
 #include "formats.cuh"
 
 typedef Layout<Format<TYPE>> L;

@@ -1,4 +1,5 @@
-// FEED: a thread takes one token.
+// feed.cu: FEED, which passes sampled tokens to the next step without a trip to the host. A thread
+// takes one token.
 #include "common.cuh"
 
 KERNEL(1) feed(PARAMETERS(FEED_ARGUMENTS)) {

@@ -1,5 +1,6 @@
-// NORM where no product takes it in. A block takes BATCH runs of row blockIdx.x: one, or one for
-// each warp. The weight may be null. Constants: COLUMNS of a row, HEAD_DIM of a run, BATCH.
+// norm_runs.cu: RMSNorm, where it is not fused into a matmul. A block takes BATCH runs of row
+// blockIdx.x: one, or one for each warp. The weight may be null. Constants: COLUMNS of a row,
+// HEAD_DIM of a run, BATCH.
 #include "tail.cuh"
 
 constexpr int LANES = THREADS / BATCH, EACH = ceil_div(HEAD_DIM, 4 * LANES);

@@ -1,5 +1,6 @@
-// MOE_ROUTE. A block takes one token. An expert's rank is how many others beat it, so nothing is
-// sorted. Constants: EXPERTS, CHOICES, SCALED.
+// route.cu: top-k softmax gating for a mixture of experts (MOE_ROUTE). A block takes one token. An
+// expert's rank is how many others beat it, so nothing is sorted. Constants: EXPERTS, CHOICES,
+// SCALED.
 #include "common.cuh"
 
 constexpr int FOURS = ceil_div(EXPERTS, 4);

@@ -1,4 +1,5 @@
-// sample.cuh: what the two stages of SAMPLE share. Logits go in chunks of 128, four to a lane.
+// sample.cuh: what the two stages of on-device sampling (SAMPLE) share. Logits go in chunks of 128,
+// four to a lane.
 // Constants: VOCABULARY.
 #pragma once
 #include "common.cuh"
@@ -14,7 +15,8 @@ struct alignas(16) ChunkSummary {
     float largest, mass, tempered_mass;
 };
 
-// e^((logit - largest) / temperature), given log2(e) / temperature. Exact for the largest itself.
+// Returns e^((logit - largest) / temperature), given log2(e) / temperature. It is exact for the
+// largest itself.
 DEVICE float weight_of(float logit, float largest, float sharpness) {
     return logit == -INFINITE ? 0 : logit == largest ? 1 : fast_exp2((logit - largest) * sharpness);
 }

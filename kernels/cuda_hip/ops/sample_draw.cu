@@ -1,5 +1,6 @@
-// SAMPLE's second stage: a block finds one row's thresholds and draws its token. Sums are integers
-// or are made in a fixed order, so a seed repeats. THREADS is 1024.
+// sample_draw.cu: the second stage of sampling. A block finds one row's top-k, top-p and min-p
+// thresholds by radix selection, with no sort, and samples its token by inverse CDF. Sums are
+// integers or are made in a fixed order, so a seed repeats. THREADS is 1024.
 #include "sample.cuh"
 
 constexpr int EACH = ceil_div(CHUNKS, THREADS);
@@ -11,12 +12,12 @@ struct Shared {
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is wrong");
 
-// The reverse of key_of.
+// This is the reverse of key_of.
 DEVICE float float_of(u32 key) {
     return __uint_as_float(key >> 31 ? key & 0x7fffffffu : ~key);
 }
 
-// The sum over the lanes before this one.
+// Returns the sum over the lanes before this one.
 template <class T> DEVICE T warp_prefix(T x) {
     UNROLL for (int distance = 1; distance < 32; distance *= 2) {
         T lower = shuffle_up(x, distance);
@@ -59,9 +60,9 @@ struct Row {
         }
     }
 
-    // The highest threshold at which the logits that reach it hold `needed` of `amount`, or the
-    // floor if none above that does. With `maxima`, only each chunk's largest logit counts. Each
-    // pass narrows the range of keys to one of 1024 bins.
+    // Returns the highest threshold at which the logits that reach it hold `needed` of `amount`, or
+    // the floor if none above that does. With `maxima`, only each chunk's largest logit counts.
+    // Each pass narrows the range of keys to one of 1024 bins.
     template <class Amount>
     DEVICE float threshold(float floor, u32 needed, bool maxima, Amount amount) const {
         u32 low = key_of(floor), high = key_of(largest);
@@ -120,7 +121,7 @@ struct Row {
         return block_reduce(sum, Sum());
     }
 
-    // The lowest logit that top-k, top-p and min-p keep.
+    // Returns the lowest logit that top-k, top-p and min-p keep.
     DEVICE float filter(const Controls &c, const ChunkSummary *summaries) const {
         float floor = -INFINITE;
         if (c.top_k >= 1 && c.top_k < VOCABULARY) {
@@ -192,7 +193,7 @@ sample_draw(PARAMETERS(SAMPLE_DRAW_ARGUMENTS)) {
         if (thread_id() == 0) result[row] = -1;
         return;
     }
-    // Greedy is a draw of zero among the largest.
+    // Greedy decoding samples among the largest, with a uniform number of zero.
     bool greedy = c.temperature <= 0;
     float floor = greedy ? r.largest : r.filter(c, summaries);
     float sharpness = greedy ? 1 : LOG2_E / c.temperature;

@@ -1,5 +1,6 @@
-// SAMPLE's first stage, over the whole chip: applies the edits and the mask and summarises each
-// chunk, so that the second can skip most of them. A warp takes one chunk of row blockIdx.x.
+// sample_scan.cu: the first stage of sampling, over the whole chip. It applies the edits (penalties
+// and logit bias) and the grammar mask, and summarises each chunk, so that the second can skip most
+// of them. A warp takes one chunk of row blockIdx.x.
 #include "sample.cuh"
 
 KERNEL(1)

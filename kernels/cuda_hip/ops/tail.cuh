@@ -1,5 +1,6 @@
-// tail.cuh: how a row-wise kernel finishes a value. Constants: TAIL is 0 to store it, 1 to add
-// another value and scale the sum, or 2 plus an activation to gate it by another.
+// tail.cuh: the fused epilogue (residual add or GLU) with which a row-wise kernel finishes a value.
+// Constants: TAIL is 0 to store it, 1 to add another value and scale the sum, or 2 plus an
+// activation to gate it by another.
 #pragma once
 #include "common.cuh"
 

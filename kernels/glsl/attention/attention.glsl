@@ -1,21 +1,22 @@
-// attention.glsl: what the two attention kernels share. Scores are kept in units of log2.
+// attention.glsl: what the two paged attention kernels share: GQA, sliding windows and attention
+// sinks. Scores are kept in units of log2.
 // Constants, besides heads.glsl's: VALUE_DIM; WINDOW, or 0; SINKS.
 #include "heads.glsl"
 
 const uint GROUP = Q_HEADS / KV_HEADS, FOURS = VALUE_DIM / 4;
-// Blocks share a head's result in this many slices of VALUE_DIM, and each finds all the scores.
+// Blocks divide a head's result into this many slices of VALUE_DIM, and each finds all the scores.
 const uint SLICES = PADDED_DIM / VALUE_DIM;
 
 // The running maximum starts far above a masked score, so masked positions weigh nothing even in a
 // range that has no others.
 const float NO_SCORE = -1e30, MASKED = -1e38;
 
-// The first position that a row sees.
+// Returns the first position that a row sees.
 uint oldest_seen(uint position) {
     return WINDOW != 0 ? max(position + 1, WINDOW) - WINDOW : 0;
 }
 
-// A head's sink as a score.
+// Returns a head's attention sink as a score.
 float sink_of(Address sinks, uint head) {
     return SINKS != 0 ? Floats(sinks).at[head] * LOG2_E : MASKED;
 }
@@ -28,13 +29,14 @@ float score_scale() {
     return uintBitsToFloat(SCALE_BITS) * LOG2_E;
 }
 
-// Elements 4 * four and up of a slice of an output head.
+// Stores elements 4 * four and up of a slice of an output head.
 void store_result(Address result_head, uint slice, uint four, vec4 v) {
     store_four(result_head, slice * VALUE_DIM + 4 * four, HEAD_DIM, v);
 }
 
-// What a block knows of one query when others have the rest of its positions: FOURS sums of
-// weighted values, then the score that they are relative to and the sum of the weights.
+// A partial softmax is what a block knows of one query when others have the rest of its positions:
+// FOURS sums of weighted values, then the score that they are relative to and the sum of the
+// weights.
 const uint PARTIAL_BYTES = 16 * (FOURS + 1);
 
 void store_partial(Address partial, uint four, vec4 acc, float largest, float total) {
@@ -42,7 +44,7 @@ void store_partial(Address partial, uint four, vec4 acc, float largest, float to
     if (four == 0) exchange_store(partial, FOURS, vec4(largest, total, 0, 0));
 }
 
-// Four output elements from `shares` partials that lie `apart` partials apart.
+// Merges four output elements from `splits` partials that lie `apart` partials apart.
 vec4 merge_partials(Address first, uint apart, uint splits, uint four, float sink) {
     const uint AT_ONCE = 4;
     vec4 acc = vec4(0);

@@ -1,11 +1,12 @@
 #version 460
-// Attention for rows that are taken one at a time, where the time goes in reading the cache.
-// A block is (share of the positions, KV head with batch of up to HEADS query heads and slice,
-// row), and the heads are the components of a vec4. It takes RANGE positions at a time, in bands of
-// FOURS threads that each keep a softmax of their own. Four threads find a position's scores, and
-// each turns one head's into a weight; then each takes four elements of the band's values. The last
-// block to finish joins the shares. With FUSED every span has one row, and this kernel also does
-// the work of heads.comp. The scales of a quantized cache go onto scores and weights.
+// attention_decode.comp: flash-decoding over the paged KV cache. Blocks split the KV range, and the
+// last one merges their partial softmaxes. Rows are taken one at a time, so the time goes in
+// reading the cache; the query heads of a GQA group share those reads. A block is (KV split, KV
+// head with batch of up to HEADS query heads and slice, row), and the heads are the components of a
+// vec4. It takes RANGE positions at a time, in bands of FOURS threads that each keep a softmax of
+// their own. Four threads find a position's scores, and each turns one head's into a weight; then
+// each takes four elements of the band's values. With FUSED every span has one row, and this kernel
+// also does the work of heads.comp. The scales of a quantized cache go onto scores and weights.
 #define ARGUMENTS ATTENTION_DECODE_ARGUMENTS
 #include "attention.glsl"
 #include "bytes.glsl"
@@ -18,7 +19,7 @@ shared vec4 queries[QUANTIZED ? 1 : PADDED_DIM];
 // Quantized keys meet queries that are rounded to 15 bits: 128 times one byte, plus another.
 shared uvec4 query_high[QUANTIZED ? PADDED_DIM / 4 : 1], query_low[QUANTIZED ? PADDED_DIM / 4 : 1];
 shared float query_scales[4];
-// The new row's key, then its value.
+// This holds the new row's key, then its value.
 shared float new_row[QUANTIZED ? 1 : MAX(FUSED * 2 * PADDED_DIM, 1)];
 shared uvec2 new_codes[QUANTIZED ? MAX(FUSED * PADDED_DIM / 2, 1) : 1];
 shared float new_scales[QUANTIZED ? 2 : 1], passed[FOURS > SUBGROUP ? THREADS : 1];
@@ -32,13 +33,13 @@ float largest, total; // of one head: the band's top score, and the thread's own
 vec2 scales;          // of the key and the value at the position that the thread scores
 uint row, position, kv_head, first_head, n_heads, slice;
 
-// Where queries' elements, or with QUANTIZED their words, are kept: a position's four threads,
-// which each take `run` together, read neighbours.
+// Returns where queries' elements, or with QUANTIZED their words, are kept: a position's four
+// threads, which each take `run` together, read neighbours.
 uint query_at(uint index, uint run) {
     return index / (4 * run) * (4 * run) + index % run * 4 + index / run % 4;
 }
 
-// The place in the range of the band's position number i.
+// Returns the place in the range of the band's position number i.
 uint band_position(uint i) {
     return thread_id() / FOURS * BAND_POSITIONS + i;
 }
@@ -144,7 +145,7 @@ void round_query(uint job) {
     }
 }
 
-// Takes the same teams' heads into the rotated space, and codes the new row.
+// Takes the same teams' heads into the rotated space, and quantizes the new row.
 void quantize_heads(bool writes, uint cell) {
     uint job = thread_id() / 32;
     bool is_v = job == 5;
@@ -183,7 +184,7 @@ void gather_queries() {
     barrier();
 }
 
-// The thread's quarter of each head's product with its key.
+// Returns the thread's quarter of each head's dot product with its key.
 vec4 key_products() {
     if (QUANTIZED) {
         ivec4 high = ivec4(0), low = ivec4(0);
@@ -207,7 +208,7 @@ vec4 key_products() {
     return products;
 }
 
-// That of head thread_id() % 4, at the thread's position.
+// Returns the score of head thread_id() % 4, at the thread's position.
 float find_score(uint start) {
     vec4 score = key_products();
     if (thread_id() % 4 >= 2) score = score.zwxy;
@@ -226,8 +227,8 @@ void band_barrier() {
         subgroupBarrier();
 }
 
-// The sum or the largest of x over the band's threads that have the same head. It is also a barrier
-// for the band, and another must come before the next call.
+// Returns the sum or the largest of x over the band's threads that have the same head. It is also a
+// barrier for the band, and another must come before the next call.
 float across_band(float x, bool adds) {
     [[unroll]] for (uint mask = 4; mask < MIN(FOURS, SUBGROUP); mask *= 2) {
         float other = subgroupShuffleXor(x, mask);
@@ -311,7 +312,7 @@ void main() {
     row = gl_WorkGroupID.z;
     if (row >= count_at(n_rows)) return;
     position = Words(positions).at[row];
-    // A share of less than two ranges costs more to join than it saves.
+    // A split of less than two ranges costs more to merge than it saves.
     uint first_range = oldest_seen(position) / RANGE, ranges = position / RANGE + 1 - first_range;
     uint splits = min(CEIL_DIV(ranges, 2), gl_NumWorkGroups.x);
     if (gl_WorkGroupID.x >= splits) return;

@@ -1,10 +1,10 @@
 #version 460
-// Attention for spans of many rows: an online softmax over POSITIONS at a time, with cooperative
-// matrices. A query is one head of one row, and a subgroup takes MMA_M consecutive ones of a span
-// and KV head. A block is (KV head and slice, run of queries, share of the positions). Shares keep
-// the chip busy when a short span follows a long context; SPLIT_KV says that there may be more
-// than one. A quantized cache becomes f16 on its way to shared memory, and stays in the rotated
-// space.
+// attention_prefill.comp: FlashAttention for prefill, over the paged KV cache. It is an online
+// softmax over POSITIONS at a time, with cooperative matrices. A query is one head of one row, and
+// a subgroup takes MMA_M consecutive ones of a span and KV head. A block is (KV head and slice, run
+// of queries, KV split). Splits keep the chip busy when a short span follows a long context;
+// SPLIT_KV says that there may be more than one. A quantized cache becomes f16 on its way to shared
+// memory, and stays in the rotated space.
 #define ARGUMENTS ATTENTION_PREFILL_ARGUMENTS
 #include "attention.glsl"
 #include "matrices.glsl"
@@ -19,7 +19,8 @@ const uint SCORE_STRIDE = POSITIONS / 4 + 1, WEIGHT_STRIDE = POSITIONS / 4 + 2;
 // For the softmax, several lanes share a query or a lane has several.
 const uint QUERY_LANES = MAX(SUBGROUP / MMA_M, 1), LANE_QUERIES = MAX(MMA_M / SUBGROUP, 1);
 const uint LANE_FOURS = POSITIONS / 4 / QUERY_LANES;
-// Weights are relative to a score that lags the largest by up to this, so sums are seldom rescaled.
+// Weights are relative to a score that lags the largest by up to this, so accumulators are seldom
+// rescaled.
 const float LAG = 8;
 
 shared uvec4 keys[POSITIONS * KEY_STRIDE], values[POSITIONS * VALUE_STRIDE];
@@ -35,7 +36,7 @@ Accumulators acc[VALUE_DIM / MMA_N];
 float largest[LANE_QUERIES], total[LANE_QUERIES];
 uvec4 next_keys[KEYS_EACH], next_values[VALUES_EACH];
 
-// False if there are fewer runs than that. A span's longest runs come first.
+// Returns false if there are fewer runs than that. A span's longest runs come first.
 bool find_run(uint index) {
     for (uint i = 0; i < count_at(n_spans); i++) {
         span = span_at(spans, i);
@@ -77,7 +78,7 @@ uint lane_query(uint i) {
     return own_first() + i * SUBGROUP + gl_SubgroupInvocationID % MMA_M;
 }
 
-// Which of its query's QUERY_LANES the lane is.
+// Returns which of its query's QUERY_LANES the lane is.
 uint lane_part() {
     return gl_SubgroupInvocationID / MMA_M;
 }
@@ -135,7 +136,7 @@ void load_queries() {
     }
 }
 
-// The packed codes of 8 elements, and their scale.
+// Loads the packed codes of 8 elements, and their scale.
 uvec4 load_eight(QuantizedRow first, uint bits, uint row, uint eight) {
     uvec2 codes = bits == 8 ? Words2(first.codes).at[row * KEY_VECTORS + eight]
                             : load_packed(first.codes, bits, row, 2 * eight);
@@ -213,7 +214,7 @@ void find_scores() {
     subgroup_sync();
 }
 
-// Multiplies each query's sums by its factor.
+// Multiplies each query's accumulators by its factor.
 void rescale(float factor[LANE_QUERIES]) {
     subgroup_sync();
     UNROLLED(i, LANE_QUERIES) {
@@ -296,7 +297,7 @@ void mix_matrices() {
     }
 }
 
-// Four j of a query's row of the matrix in `floats`.
+// Returns four j of a query's row of the matrix in `floats`.
 vec4 mixed_sum(uint query, uint j) {
     const uint MIXED_FOURS = MAX(MIN(MIXED, MMA_N) / 4, 1);
     vec4 sum = vec4(0);

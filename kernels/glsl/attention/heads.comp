@@ -1,7 +1,8 @@
 #version 460
-// Norms and rotates q into q_out and k into its cache, and stores v. With no KV heads this is a
-// plain ROPE, and with no Q heads a plain KV_WRITE. A team takes up to BATCH heads of one kind for
-// the token that is the block's x, so that it finds the angles once.
+// heads.comp: fused QK-norm, RoPE and KV cache write. It norms and rotates q into q_out and k into
+// its cache, and stores v. With no KV heads this is a plain ROPE, and with no Q heads a plain
+// KV_WRITE. A team takes up to BATCH heads of one kind for the token that is the block's x, so that
+// it finds the angles once.
 #define ARGUMENTS HEADS_ARGUMENTS
 #include "heads.glsl"
 

@@ -1,4 +1,5 @@
-// heads.glsl: the work on one head between its projection and attention, and the cache's layout.
+// heads.glsl: QK-norm and RoPE (rotary position embedding) of one head, and the paged KV cache's
+// layout.
 // Constants: HEAD_DIM, PADDED_DIM, Q_HEADS, KV_HEADS, PAGE_LENGTH; Q_NORM, K_NORM, V_NORM; ROTATED
 // elements of a head (0 for no rope) and ADJACENT, their pairing; the floats EPSILON_BITS,
 // MAGNITUDE_BITS and SCALE_BITS.
@@ -37,7 +38,7 @@ uvec2 elements_of(uint i) {
                                                 : pair + uvec2(0, ROTATED / 2);
 }
 
-// The thread's pair i of a head's f32 values.
+// Loads the thread's pair i of a head's f32 values.
 vec2 load_elements(Address values, uint i) {
     uvec2 at = elements_of(i);
     if (at.x >= HEAD_DIM) return vec2(0);

@@ -1,5 +1,6 @@
-// kv_codes.glsl: the quantized KV types of ops.md. VALUE_BITS is that of V's codes, and K's have 8;
-// or it is 0, and both caches are f16.
+// kv_codes.glsl: the quantized KV cache of ops.md: a Hadamard rotation, then 8-bit codes or a
+// Lloyd-Max codebook. VALUE_BITS is that of V's codes, and K's have 8; or it is 0, and both caches
+// are f16.
 #include "common.glsl"
 #include "codebooks.def"
 
@@ -64,7 +65,7 @@ uint fours_in_a_word(uint bits) {
     return bits == 8 ? 1 : bits == 4 ? 2 : 4;
 }
 
-// Of the row that is `position` after `first`.
+// Loads packed codes of the row that is `position` after `first`.
 uvec2 load_packed(Address first, uint bits, uint position, uint four) {
     uint row = position * (PADDED_DIM / 32 * bits);
     uvec2 codes = uvec2(Words(first).at[row + four / fours_in_a_word(bits)], 0);
@@ -76,14 +77,14 @@ uint low_shift(uint bits, uint four) {
     return bits == 8 ? 0 : bits == 4 ? four % 2 * 16 : four % 2 * 2 + four % 4 / 2 * 16;
 }
 
-// Two bytes of a word of 8-bit codes, as the halves RAISED + level.
+// raised_pair gives two bytes of a word of 8-bit codes, as the halves RAISED + level.
 const float RAISED = 1152;
 
 uint raised_pair(uint word, uint pair) {
     return word >> 8 * pair & 0x00ff00ff | 0x64006400;
 }
 
-// The upper halves of the codebooks. That of b bits starts at 2^(b - 1) - 2.
+// These are the upper halves of the codebooks. That of b bits starts at 2^(b - 1) - 2.
 const float LEVELS[14] = {ZN_KV2_LEVELS, ZN_KV3_LEVELS, ZN_KV4_LEVELS};
 const float THRESHOLDS[14] = {0, ZN_KV2_THRESHOLDS, 0, ZN_KV3_THRESHOLDS, 0, ZN_KV4_THRESHOLDS};
 
@@ -105,7 +106,7 @@ void list_value_levels() {
     }
 }
 
-// Four codes of fewer than 8 bits, in the low half of the result.
+// Returns four codes of fewer than 8 bits, in the low half of the result.
 uint four_nibbles(uvec2 codes, uint four) {
     uint nibbles = codes.x >> low_shift(VALUE_BITS, four);
     if (VALUE_BITS < 4) nibbles &= 0x3333;
@@ -113,7 +114,7 @@ uint four_nibbles(uvec2 codes, uint four) {
     return nibbles;
 }
 
-// Their levels.
+// Returns the levels of four such codes.
 vec4 look_up(uvec2 codes, uint four) {
     uint nibbles = four_nibbles(codes, four);
     vec4 levels;
@@ -121,7 +122,7 @@ vec4 look_up(uvec2 codes, uint four) {
     return levels;
 }
 
-// ---- Coding. A team takes a head, and a thread four of every 128 elements. ----
+// ---- Quantizing. A team takes a head, and a thread four of every 128 elements. ----
 
 const uint CHUNKS = CEIL_DIV(PADDED_DIM, 128);
 

@@ -26,7 +26,7 @@ Affine codebook_affine(uint format, uint bits, uvec2 factors) {
     return Affine(vec2(UNKNOWN_FORMAT), vec2(0));
 }
 
-// Four of IQ4's values, by a tree of selections with each bit of the codes.
+// Returns four of IQ4's values, by a tree of selections with each bit of the codes.
 uint iq4_values(uint codes) {
     const int TABLE[16] = int[](ZN_IQ4_LEVELS);
     uint choices[16];
@@ -38,7 +38,8 @@ uint iq4_values(uint codes) {
     return choices[0];
 }
 
-// Twice four FP4 values, plus 12. Computing ZN_FP4_LEVELS takes fewer steps than selecting them.
+// Returns twice four FP4 values, plus 12. Computing ZN_FP4_LEVELS takes fewer steps than selecting
+// them.
 uint fp4_values(uint codes) {
     uint above = codes & (codes >> 2 & 0x01010101) * 3;
     uint doubled = (codes & 0x07070707) + above + (above & above << 1);

@@ -1,6 +1,6 @@
 #version 460
-// Rewrites GGUF rows as tiles. A team takes one unit of the tile that is the block's y, and a
-// thread one pair of rows in one strip. Constants: TYPE.
+// repack.comp: weight repacking. It rewrites GGUF rows as tiles. A team takes one unit of the tile
+// that is the block's y, and a thread one pair of rows in one strip. Constants: TYPE.
 #define ARGUMENTS REPACK_ARGUMENTS
 #include "formats.glsl"
 

@@ -1,12 +1,12 @@
-// tiles.glsl: the layout that repack.comp writes. A tile has a plane for each field, strip after
-// strip: codes, their high bits, scales, then the factors of every 8 strips.
+// tiles.glsl: the repacked weight layout that repack.comp writes. A tile has a plane for each
+// field, strip after strip: codes, their high bits, scales, then the factors of every 8 strips.
 #define Weights Address
 #define Tile Address
 #define open_weights(argument) (argument)
 #define expert_at(format, weights, expert, rows) \
     tile_at(format, weights, (expert)*CEIL_DIV(rows, 16))
 
-// Where the planes start in a tile, and its size.
+// Planes says where they start in a tile, and its size.
 struct Planes {
     uint two, one, scales, third_bytes, factors, end;
 };

@@ -1,8 +1,8 @@
-// activations.glsl: a projection's input. A norm's weight is applied to it, and its 1 / rms to the
-// product. Constants: NORM, and NORM_WEIGHT if that norm has a weight.
+// activations.glsl: a matmul's input, with its fused RMSNorm. A norm's weight is applied to it, and
+// its 1 / rms to the matmul's result. Constants: NORM, and NORM_WEIGHT if that norm has a weight.
 #include "formats.glsl"
 
-// Four columns of a row, with their squares added to `squares`.
+// Loads four columns of a row, with their squares added to `squares`.
 vec4 load_input(Address row, Address norm_weight, uint column, inout float squares) {
     vec4 v = load_four(row, column, COLUMNS);
     squares += dot(v, v);
@@ -15,7 +15,7 @@ uvec2 four_halves(vec4 v) {
     return uvec2(two_halves(v.xz), two_halves(v.yw));
 }
 
-// Its input lies in groups of 8 tokens, strip after strip. This counts vectors of 8 columns.
+// The GEMM's input lies in groups of 8 tokens, strip after strip. This counts vectors of 8 columns.
 uint packed_at(uint token, uint vector) {
     return ((token / 8 * STRIPS + vector / 4) * 8 + token % 8) * 4 + vector % 4;
 }

@@ -1,14 +1,15 @@
 #version 460
-// Matrices times many tokens. A block takes BLOCK_ROWS rows (its y) of one part for BLOCK_TOKENS
-// tokens (its x), STEP strips at a time: it decodes them to f16 in one of STAGES shared buffers,
-// while the next are on their way to registers. The block's z is its share of the columns, with
-// SPLIT_K if there are several; the last to finish adds them up, in order. ACROSS subgroups lie
-// side by side along the tokens, or that many threads where there are no cooperative matrices.
+// gemm.comp: the tiled GEMM for prefill, with fused dequantization, double buffering and split-K.
+// For a mixture of experts it is a grouped GEMM. A block takes BLOCK_ROWS rows (its y) of one part
+// for BLOCK_TOKENS tokens (its x), STEP strips at a time: it decodes them to f16 in one of STAGES
+// shared buffers, while the next are on their way to registers. The block's z is its range of K,
+// with SPLIT_K if there are several; the last to finish adds them up, in order. ACROSS subgroups
+// lie side by side along the tokens, or that many threads where there are no cooperative matrices.
 #define ARGUMENTS GEMM_ARGUMENTS
 #define EXTRAS MATMUL_EXTRAS
 #include "projection.glsl"
 
-// A row of a stage, in vectors of 8 halves. The padding spreads the rows over the banks.
+// STRIDE is a row of a stage, in vectors of 8 halves. The padding spreads the rows over the banks.
 const uint STRIDE = 4 * STEP + 1, STAGE = (BLOCK_ROWS + BLOCK_TOKENS) * STRIDE;
 const uint ROW_STRIPS = BLOCK_ROWS * STEP, VECTORS = BLOCK_TOKENS * 4 * STEP;
 const uint ROW_STRIPS_EACH = CEIL_DIV(ROW_STRIPS, THREADS),
@@ -29,7 +30,7 @@ uint job() {
     return gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x;
 }
 
-// Positions are within the block.
+// The token and the row are counted within the block.
 void finish(uint token, uint row, vec4 v) {
     row += part.block * BLOCK_ROWS;
     if (token >= tokens || row >= part.rows) return;

@@ -1,4 +1,5 @@
-// gemm_cooperative.glsl: the GEMM's products as cooperative matrices of MMA_M tokens by MMA_N rows.
+// gemm_cooperative.glsl: the GEMM's inner loop on tensor cores, as cooperative matrices (coopmat)
+// of MMA_M tokens by MMA_N rows.
 #include "matrices.glsl"
 
 const uint OWN_TOKENS = BLOCK_TOKENS / ACROSS, OWN_ROWS = BLOCK_ROWS / MAX(SUBGROUPS / ACROSS, 1);
@@ -6,7 +7,8 @@ const uint M_TILES = OWN_TOKENS / MMA_M, N_TILES = OWN_ROWS / MMA_N;
 
 Accumulators acc[M_TILES * N_TILES];
 
-// As four_halves of four_weights. A byte under the exponent of 1024 is the f16 1024 + byte.
+// This gives the same as four_halves of four_weights. A byte under the exponent of 1024 is the f16
+// 1024 + byte.
 uvec2 weight_halves(uint format, Codes c, Affine a, uint j) {
     if (is_float(format)) return four_halves(four_weights(format, c, a, j));
     uint codes = four_codes(format, c, j);
@@ -44,7 +46,8 @@ void multiply(uint stage) {
     }
 }
 
-// Which lane holds which element is the driver's secret, so the sums pass through shared memory.
+// Which lane holds which element is the driver's secret, so the accumulators pass through shared
+// memory.
 void emit_accumulators() {
     const uint FOURS = OWN_ROWS / 4, ACC_STRIDE = FOURS + 1;
     uint own = gl_SubgroupID * MMA_M * ACC_STRIDE;

@@ -1,5 +1,5 @@
-// gemm_scalar.glsl: the GEMM's products in f32. A thread takes four rows for every ACROSS-th token,
-// so THREADS is ACROSS * BLOCK_ROWS / 4.
+// gemm_scalar.glsl: the GEMM's inner loop in f32, for devices with no cooperative matrices. A
+// thread takes four rows for every ACROSS-th token, so THREADS is ACROSS * BLOCK_ROWS / 4.
 const uint OWN_TOKENS = BLOCK_TOKENS / ACROSS;
 
 vec4 acc[OWN_TOKENS];

@@ -1,7 +1,7 @@
 #version 460
-// Groups the choices of all tokens by expert, for the GEMM: each expert gets whole blocks of
-// block_tokens places. The order within an expert varies, and changes no result. One block does it
-// all. Constants: EXPERTS, CHOICES.
+// group_experts.comp: MoE token sorting for the grouped GEMM. It groups the choices of all tokens
+// by expert, and each expert gets whole blocks of block_tokens places. The order within an expert
+// varies, and changes no result. One block does it all. Constants: EXPERTS, CHOICES.
 #define ARGUMENTS GROUP_EXPERTS_ARGUMENTS
 #include "common.glsl"
 

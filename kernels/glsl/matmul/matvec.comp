@@ -1,10 +1,11 @@
 #version 460
-// Matrices times a few tokens, where the time goes in reading the weights. A block takes a run of
-// one part's tiles, in rounds. SPLIT teams share a tile, unit by unit; in a unit a thread takes one
-// pair of rows in one strip. Each thread keeps DEPTH units in flight, and asks for the first of
-// them before it looks at the input. With INTEGER_DOT the input is rounded to 8 bits: by every
-// block, or with PACKED by pack.comp before. Without, products are f32. With experts, the block's y
-// and z are a choice and a token, whose product is made alone. Constants, besides those: TOKENS.
+// matvec.comp: the quantized matrix-vector kernel (GEMV) for decoding a few tokens, where the time
+// goes in reading the weights. A block takes a run of one part's tiles, in rounds. SPLIT teams
+// share a tile, unit by unit; in a unit a thread takes one pair of rows in one strip. Each thread
+// keeps DEPTH units in flight, and asks for the first of them before it looks at the input. With
+// INTEGER_DOT the input is quantized to int8 for dot products (DP4A): by every block, or with
+// PACKED by pack.comp before. Without it, the arithmetic is f32. With experts, the block's y and z
+// are a choice and a token, whose matvec is done alone. Constants, besides those: TOKENS.
 #define ARGUMENTS MATVEC_ARGUMENTS
 #define EXTRAS MATMUL_EXTRAS
 #include "projection.glsl"
@@ -52,7 +53,7 @@ void load_rounded(uint token, uint strip, out uvec4 first, out uvec4 second, out
     }
 }
 
-// Returns the factor for the products of token `mine`.
+// Returns the factor for the results of token `mine`.
 float prepare_input(uint mine) {
     if (PACKED != 0) return Floats(factors).at[mine];
     if (INTEGER_DOT == 0 && NORM == 0) return 1;
@@ -104,7 +105,7 @@ void multiply(uint format, PairStrip loaded, uint strip) {
     }
 }
 
-// The thread's strip in its team's unit number `step` of a tile.
+// Returns the thread's strip in its team's unit number `step` of a tile.
 uint strip_of(uint step) {
     return 4 * (step * SPLIT + thread_id() / 32 % SPLIT) + thread_id() % 32 / 8;
 }
@@ -117,7 +118,7 @@ PairStrip load_pair_strip(uint format, uint tile, uint strip) {
                      load_scales(format, at, strip, pair));
 }
 
-// Leaves the team's sums in one half of `partials`.
+// Leaves the team's accumulators in one half of `partials`.
 void share_accumulators(uint side) {
     UNROLLED(token, TOKENS) {
         vec2 sum = acc[token];

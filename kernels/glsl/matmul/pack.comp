@@ -1,8 +1,9 @@
 #version 460
-// Prepares the GEMM's input, with the factor that restores each token's products. Activations can
-// be far outside the f16 range, so a power of two moves a row's largest to just under 2^15. A block
-// takes one token, or with CHOICE_INPUTS one of its choices. With CHOICES, each choice gets a copy
-// in its place among the experts. With INTEGER_DOT the input is for matvec.comp, in 8 bits.
+// pack.comp: activation packing. It prepares the GEMM's input, with the factor that restores the
+// scale of each token's results. Activations can be far outside the f16 range, so a power of two
+// moves a row's largest to just under 2^15. A block takes one token, or with CHOICE_INPUTS one of
+// its choices. With CHOICES, each choice gets a copy in its place among the experts. With
+// INTEGER_DOT the input is for matvec.comp, quantized to int8.
 #define ARGUMENTS PACK_ARGUMENTS
 #include "activations.glsl"
 

@@ -1,7 +1,7 @@
 #version 460
-// A precise MATMUL, all in f32, by a matrix of plain rows. A team takes TOKENS rows for TOKENS
-// tokens, or if SPLIT is not 1 a block takes one for one. Constants: BIAS, COLUMNS, ROWS_0, TOKENS,
-// NORM, NORM_WEIGHT.
+// precise.comp: the matmul of an MoE router, which is a precise MATMUL, all in f32, by a matrix of
+// plain rows. A team takes TOKENS rows for TOKENS tokens, or if SPLIT is not 1 a block takes one
+// for one. Constants: BIAS, COLUMNS, ROWS_0, TOKENS, NORM, NORM_WEIGHT.
 #define ARGUMENTS PRECISE_ARGUMENTS
 #include "common.glsl"
 

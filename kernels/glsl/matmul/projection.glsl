@@ -1,16 +1,17 @@
-// projection.glsl: what the matrix-vector and the matrix-matrix kernel share. One launch multiplies
-// the same input by up to three matrices, its parts, each with its own type and range of blocks.
+// projection.glsl: what the matvec and the GEMM share, such as their fused epilogue (bias, GLU,
+// residual add). One launch multiplies the same input by up to three matrices, its parts, each with
+// its own type and range of blocks.
 // Constants: TYPE_i, ROWS_i and BLOCKS_i for each part (0 blocks if absent); BIAS if any part has
-// one; RESIDUAL, to add a value to the only part's product; GLU, 1 plus an activation, if that
+// one; RESIDUAL, to add a value to the only part's result; GLU, 1 plus an activation, if that
 // part's rows alternate between a gate and an up matrix; WHOLE_ROWS, if it is a slab of a matrix
 // with that many; CHOICES, if it is experts, of which a token takes that many; CHOICE_INPUTS, if
 // each of those has an input of its own.
 #include "activations.glsl"
 
-// Its low bits tell how every output row is aligned.
+// The low bits of this tell how every output row is aligned.
 const uint ALL_ROWS = ROWS_0 | ROWS_1 | ROWS_2 | WHOLE_ROWS;
 
-// What this block works on.
+// This block works on this part.
 struct Part {
     Weights weights;
     Address bias, up_bias, result;
@@ -32,7 +33,7 @@ void find_part(uint block) {
                     BLOCKS_2, block - BLOCKS_0 - BLOCKS_1);
 }
 
-// False if another launch has that expert.
+// Points the part at an expert's weights. Returns false if another launch has that expert.
 bool select_expert(uint expert) {
     part.weights = expert_at(FORMAT_0, part.weights, expert - first_expert, ROWS_0);
     if (BIAS != 0 && part.bias != 0)
@@ -62,7 +63,7 @@ vec2 load_pair(Address values, uint row) {
     return v;
 }
 
-// What is added to the products of an even row and the next.
+// Returns what is added to the results of an even row and the next.
 vec2 addend(uint token, uint row) {
     vec2 v = vec2(0);
     if (RESIDUAL != 0) v = load_pair(output_row(residual, token), row);
@@ -84,7 +85,7 @@ void store_pair(uint token, uint row, vec2 v) {
     }
 }
 
-// Finishes the products of four rows from a multiple of 4 on.
+// Finishes the results of four rows from a multiple of 4 on.
 void finish_four(uint token, uint row, vec4 v) {
     if (ALL_ROWS % 4 != 0 || GLU != 0) {
         store_pair(token, row, v.xy + addend(token, row));

@@ -1,4 +1,5 @@
-// rounding.glsl: the 8-bit input of integer products. It follows activations.glsl.
+// rounding.glsl: activation quantization to int8, for integer dot products. It follows
+// activations.glsl.
 #include "bytes.glsl"
 
 // A strip has two vectors of codes, and two words of scales: its own, then the sums of each 16

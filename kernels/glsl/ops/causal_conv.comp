@@ -1,8 +1,8 @@
 #version 460
-// CAUSAL_CONV. A thread takes one channel through a run of up to TOKENS rows of one span; the
-// block's x is the run. Only a span's first run touches the state, so storing in place needs no
-// ordering. Constants: COLUMNS, TAPS, LINEAR; TOKENS, which is 1 if every span has one row, and
-// else 16.
+// causal_conv.comp: the depthwise causal conv1d of a linear-attention layer (CAUSAL_CONV). A thread
+// takes one channel through a run of up to TOKENS rows of one span; the block's x is the run. Only
+// a span's first run touches the state, so storing in place needs no ordering. Constants: COLUMNS,
+// TAPS, LINEAR; TOKENS, which is 1 if every span has one row, and else 16.
 #define ARGUMENTS CAUSAL_CONV_ARGUMENTS
 #include "common.glsl"
 

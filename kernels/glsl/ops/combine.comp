@@ -1,5 +1,6 @@
 #version 460
-// MOE_COMBINE. A thread takes four columns of the row that is the block's x.
+// combine.comp: the weighted sum of a token's experts, with any shared expert (MOE_COMBINE). A
+// thread takes four columns of the row that is the block's x.
 // Constants: COLUMNS, CHOICES, SHARED_EXPERT.
 #define ARGUMENTS COMBINE_ARGUMENTS
 #include "tail.glsl"

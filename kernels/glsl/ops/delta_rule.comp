@@ -1,6 +1,8 @@
 #version 460
-// DELTA_RULE. A block is (32 value columns, head, span). Four threads keep one column of the state
-// in registers for the whole span. A short span goes row by row, since any of its rows may store.
+// delta_rule.comp: the gated delta rule of Gated DeltaNet linear attention (DELTA_RULE), in its
+// recurrent and chunked forms. A block is (32 value columns, head, span). Four threads keep one
+// column of the state in registers for the whole span. A short span goes row by row, since any of
+// its rows may store.
 //
 // A long one goes in chunks. With M the state before a chunk, D(i, j) the decay from row j to row
 // i, and w_j row j's update for its key as given:
@@ -30,7 +32,7 @@ shared float values[16 * 32];
 vec4 m[VECTORS];
 uint column, part;
 
-// A thread's share of the next chunk.
+// This holds a thread's share of the next chunk.
 vec4 next_fours[EACH], next_values;
 vec2 next_gates;
 
@@ -52,7 +54,7 @@ float softplus(float x) {
            2 * z * (1 + s * (1. / 3 + s * (1. / 5 + s * (1. / 7 + s * (1. / 9 + s / 11)))));
 }
 
-// The logarithm of the row's decay, to base 2, and its beta.
+// Returns the logarithm of the row's decay, to base 2, and its beta.
 vec2 gates_at(uint row) {
     uint at = row * HEADS + gl_WorkGroupID.y;
     return vec2(Floats(rates).at[gl_WorkGroupID.y] * LOG2_E * softplus(Floats(alpha).at[at]),
@@ -137,7 +139,7 @@ void deposit() {
     if (thread_id() < CHUNK) gates_of[thread_id()] = next_gates;
 }
 
-// For rows j <= i.
+// Relates row i to a row j <= i.
 void relate(uint i, uint j) {
     float qq = 0, kk = 0, qk = 0, before = 0, between = 0, after = 0;
     for (uint first = 0; first < 4 * VECTORS; first += 4) {

@@ -1,10 +1,11 @@
 #version 460
-// GATHER_ROWS, SLICE and SOFTCAP, and ADD and GLU as a bare tail. A thread takes four values of the
-// row that is the block's x. Constants: IS_GATHER, IS_SOFTCAP.
+// elementwise.comp: the elementwise ops and row copies: GATHER_ROWS, SLICE and SOFTCAP, and ADD and
+// GLU as a bare tail. A thread takes four values of the row that is the block's x. Constants:
+// IS_GATHER, IS_SOFTCAP.
 #define ARGUMENTS ELEMENTWISE_ARGUMENTS
 #include "tail.glsl"
 
-// The built-in one may lose small values, or overflow on large ones.
+// The built-in tanh may lose small values, or overflow on large ones.
 float careful_tanh(float v) {
     float square = v * v;
     if (abs(v) < 0.25) return v * (1 - square * (1. / 3 - square * (2. / 15 - square * 17 / 315)));

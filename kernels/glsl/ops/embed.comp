@@ -1,6 +1,7 @@
 #version 460
-// Reads rows of a tiled matrix, so a tied embedding is stored once. A thread takes four columns of
-// the token that is the block's x. The matrix may be a slab of the table. Constants: TYPE.
+// embed.comp: the embedding lookup (get_rows). It dequantizes rows of a tiled matrix, so a tied
+// embedding is stored once. A thread takes four columns of the token that is the block's x. The
+// matrix may be a slab of the table. Constants: TYPE.
 #define ARGUMENTS EMBED_ARGUMENTS
 #include "formats.glsl"
 

@@ -1,5 +1,6 @@
 #version 460
-// FEED: a thread takes one token.
+// feed.comp: FEED, which passes sampled tokens to the next step without a trip to the host. A
+// thread takes one token.
 #define ARGUMENTS FEED_ARGUMENTS
 #include "common.glsl"
 

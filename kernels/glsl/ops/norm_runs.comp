@@ -1,6 +1,7 @@
 #version 460
-// NORM where no product takes it in. A block takes BATCH runs of the row that is its x: one, or one
-// for each team. The weight may be null. Constants: COLUMNS of a row, HEAD_DIM of a run, BATCH.
+// norm_runs.comp: RMSNorm, where it is not fused into a matmul. A block takes BATCH runs of the row
+// that is its x: one, or one for each team. The weight may be null. Constants: COLUMNS of a row,
+// HEAD_DIM of a run, BATCH.
 #define ARGUMENTS NORM_ARGUMENTS
 #include "tail.glsl"
 

@@ -1,7 +1,8 @@
 #version 460
-// MOE_ROUTE. A block takes one token. The experts form CHOICES groups, and one that is below the
-// best of every group cannot be chosen. The rank of each of the few others is how many of them beat
-// it, so nothing is sorted. Constants: EXPERTS, CHOICES, SCALED.
+// route.comp: top-k softmax gating for a mixture of experts (MOE_ROUTE). A block takes one token.
+// The experts form CHOICES groups, and one that is below the best of every group cannot be chosen.
+// The rank of each of the few others is how many of them beat it, so nothing is sorted. Constants:
+// EXPERTS, CHOICES, SCALED.
 #define ARGUMENTS ROUTE_ARGUMENTS
 #include "common.glsl"
 

@@ -1,6 +1,7 @@
-// sample.glsl: what the two stages of SAMPLE share. Logits go in chunks of 128. Drivers may assume
-// that floats are finite, so a banned token has the logit BANNED, and a NaN or +infinity is SPOILT.
-// A chunk's summary is its largest logit, then its mass relative to that, plain and tempered.
+// sample.glsl: what the two stages of on-device sampling (SAMPLE) share. Logits go in chunks of
+// 128. Drivers may assume that floats are finite, so a banned token has the logit BANNED, and a NaN
+// or +infinity is SPOILT. A chunk's summary is its largest logit, then its mass relative to that,
+// plain and tempered.
 // Constants: VOCABULARY.
 #include "common.glsl"
 
@@ -20,7 +21,8 @@ float sharpness_of(Controls c) {
     return c.temperature > 0 ? LOG2_E / max(c.temperature, 1e-30) : 1;
 }
 
-// e^((logit - largest) / temperature), given its sharpness. Exact for the largest itself.
+// Returns e^((logit - largest) / temperature), given its sharpness. It is exact for the largest
+// itself.
 float weight_of(float logit, float largest, float sharpness) {
     return logit == BANNED    ? 0
            : logit == largest ? 1

@@ -1,6 +1,7 @@
 #version 460
-// SAMPLE's second stage: a block finds one row's thresholds and draws its token. Sums are integers
-// or are made in a fixed order, so a seed repeats.
+// sample_draw.comp: the second stage of sampling. A block finds one row's top-k, top-p and min-p
+// thresholds by radix selection, with no sort, and samples its token by inverse CDF. Sums are
+// integers or are made in a fixed order, so a seed repeats.
 #define ARGUMENTS SAMPLE_DRAW_ARGUMENTS
 #include "sample.glsl"
 
@@ -17,7 +18,7 @@ uint key_of(float x) {
     return key_of(floatBitsToUint(x));
 }
 
-// The sum over the threads before this one.
+// Returns the sum over the threads before this one.
 uint block_prefix(uint x) {
     uint whole = subgroupAdd(x), earlier = 0;
     if (subgroupElect()) subgroup_counts[gl_SubgroupID] = whole;
@@ -42,9 +43,9 @@ void count(float x, uint low, uint high, uint shift, float unit) {
     atomicAdd(bins[(high - key) >> shift], amount, gl_ScopeWorkgroup, 0, 0);
 }
 
-// The highest threshold at which the logits that reach it hold `needed`, or the floor if none above
-// that does. A logit holds its weight times `unit`, or 1 if that is 0. With `maxima`, only each
-// chunk's largest counts. Each pass narrows the range of keys to one bin.
+// Returns the highest threshold at which the logits that reach it hold `needed`, or the floor if
+// none above that does. A logit holds its weight times `unit`, or 1 if that is 0. With `maxima`,
+// only each chunk's largest counts. Each pass narrows the range of keys to one bin.
 float threshold(float floor, uint needed, bool maxima, float unit) {
     uint low = key_of(floor), high = key_of(largest);
     while (low < high) {
@@ -101,7 +102,7 @@ float weigh(float floor, float sharpness, bool tempered) {
     return block_sum(total);
 }
 
-// The lowest logit that top-k, top-p and min-p keep.
+// Returns the lowest logit that top-k, top-p and min-p keep.
 float lowest_kept(Controls c) {
     float floor = BANNED;
     for (uint pass = 0; pass < 2 && c.top_k >= 1 && c.top_k < VOCABULARY; pass++)
@@ -158,7 +159,7 @@ void main() {
     largest = block_max(largest);
     int token = -1;
     if (largest != BANNED && largest != SPOILT) {
-        // Greedy is a draw of zero among the largest.
+        // Greedy decoding samples among the largest, with a uniform number of zero.
         Controls c = controls_of(controls, row);
         float floor = largest, sharpness = sharpness_of(c);
         if (c.temperature > 0) floor = lowest_kept(c);

@@ -1,7 +1,7 @@
 #version 460
-// SAMPLE's first stage, over the whole chip: applies the edits and the mask and summarises each
-// chunk, so that the second can skip most of them. A team takes one chunk of the row that is
-// the block's x.
+// sample_scan.comp: the first stage of sampling, over the whole chip. It applies the edits
+// (penalties and logit bias) and the grammar mask, and summarises each chunk, so that the second
+// can skip most of them. A team takes one chunk of the row that is the block's x.
 #define ARGUMENTS SAMPLE_SCAN_ARGUMENTS
 #include "sample.glsl"
 
@@ -12,7 +12,7 @@ float made_finite(float x) {
     return bits == 0x80000000 ? 0 : clamp(x, 0.99 * BANNED, 0.99 * SPOILT);
 }
 
-// The first of the edits from `low` up to `high` whose id is at least `id`.
+// Returns the first of the edits from `low` up to `high` whose id is at least `id`.
 uint first_edit(uint low, uint high, uint id) {
     while (low < high) {
         uint middle = (low + high) / 2;
