@@ -15,6 +15,7 @@ typedef struct argument {
 #define ADDRESS(type, name) {#name, ADDRESS_KIND},
 #define INT(name) {#name, INT_KIND},
 #define FLOAT(name) {#name, FLOAT_KIND},
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a list, not an expression. */
 #define BOTH_LISTS(id, name, extras) {id##_ARGUMENTS{0}, extras{0}},
 static const argument kernel_arguments[][ZN_GPU_MAX_ARGUMENTS + 2] = {ZN_GPU_KERNELS(BOTH_LISTS)};
 

@@ -12,12 +12,14 @@
 #define ADDRESS(type, name) uint64_t name;
 #define INT(name) int32_t name;
 #define FLOAT(name) float name;
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are lists, not expressions. */
 #define CHECK_SIZE(id, name, extras)                                                          \
     _Static_assert(sizeof(struct {id##_ARGUMENTS}) + (sizeof(struct { extras char end; }) > 1 \
                                                           ? sizeof(zn_gpu_address)            \
                                                           : 0) <=                             \
                        ZN_VK_PUSH_BYTES,                                                      \
                    #name " has too many push constants; move some to its extras");
+/* NOLINTEND(bugprone-macro-parentheses) */
 ZN_GPU_KERNELS(CHECK_SIZE)
 
 enum { CHUNK_WORDS = 8192 };

@@ -55,7 +55,7 @@ static void expect(const char *name, const char *backend, bool claimed, const zn
 static void test_verdicts(void **state) {
     (void)state;
     static const char *const yes = "";
-    const struct {
+    const struct { /* NOLINT(clang-analyzer-optin.performance.Padding): in reading order */
         const char *name;
         uint32_t op;
         zn_set inputs, outputs;
