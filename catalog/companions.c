@@ -57,12 +57,19 @@ static bool is_same_file(const json_t *listed, const json_t *record, const char 
            (!*digest || strcmp(digest, zn_text_at(record, "sha256")) == 0);
 }
 
-/* A file with no record is the user's own, and counts as it is. */
-static bool measure(const char *path, const json_t *record, uint64_t *bytes) {
+/* Only a file that is as a pull left it may be replaced or deleted. Anything else at that path,
+ * even a link that leads nowhere, is the user's own. */
+static bool is_as_pulled(const char *path, const json_t *record) {
     struct stat info;
-    if (stat(path, &info) != 0) return false;
-    *bytes = (uint64_t)info.st_size;
-    return !record || *bytes == zn_count_at(record, "size_bytes") || zn_store_is_link(path);
+    return record && lstat(path, &info) == 0 && S_ISREG(info.st_mode) &&
+           (uint64_t)info.st_size == zn_count_at(record, "size_bytes") &&
+           (uint64_t)info.st_mtime == zn_count_at(record, "modified_at_unix");
+}
+
+static bool measure(const char *path, uint64_t *bytes) {
+    struct stat info;
+    *bytes = stat(path, &info) == 0 ? (uint64_t)info.st_size : 0;
+    return lstat(path, &info) == 0;
 }
 
 static void read_role(const zn_places *at, const json_t *listed, const json_t *record,
@@ -70,8 +77,8 @@ static void read_role(const zn_places *at, const json_t *listed, const json_t *r
     char path[ZN_PATH_MAX];
     uint64_t bytes;
     bool outdated = listed && record && !is_same_file(listed, record, entry->repository);
-    if (!outdated && zn_path_format(path, NULL, "%s/%s", at->folder, roles[role].file) == ZN_OK &&
-        measure(path, record, &bytes)) {
+    if (zn_path_format(path, NULL, "%s/%s", at->folder, roles[role].file) == ZN_OK &&
+        measure(path, &bytes) && !(outdated && is_as_pulled(path, record))) {
         ZN_COPY(entry->companion_paths[role], path);
         entry->companion_bytes += bytes;
     } else if (listed) {
@@ -102,7 +109,8 @@ zn_status zn_companions_read(const json_t *definition, zn_catalog_entry *entry, 
 
 /* ---- Changing ---- */
 
-static zn_status add_record(const zn_places *at, const zn_wanted *wanted, zn_error *err) {
+static zn_status add_record(const zn_places *at, const zn_wanted *wanted, time_t modified,
+                            zn_error *err) {
     zn_companion_role role = 0;
     while (role + 1 < ZN_COMPANION_ROLES && strcmp(wanted->name, roles[role].file) != 0) role++;
     json_t *manifest;
@@ -112,10 +120,10 @@ static zn_status add_record(const zn_places *at, const zn_wanted *wanted, zn_err
     records = json_is_object(records) ? json_incref(records) : json_object();
     json_decref(manifest);
     const zn_repo_file *file = &wanted->file;
-    json_t *record =
-        json_pack("{ss ss ss sI ss}", "repository", wanted->repo->name, "revision",
-                  wanted->repo->revision, "name", file->path, "size_bytes", (json_int_t)file->size,
-                  "sha256", zn_is_hex(file->digest, 64) ? file->digest : "");
+    json_t *record = json_pack("{ss ss ss sI sI ss}", "repository", wanted->repo->name, "revision",
+                               wanted->repo->revision, "name", file->path, "size_bytes",
+                               (json_int_t)file->size, "modified_at_unix", (json_int_t)modified,
+                               "sha256", zn_is_hex(file->digest, 64) ? file->digest : "");
     return zn_store_amend(at, "companions", zn_json_with(records, roles[role].word, record), err);
 }
 
@@ -125,8 +133,10 @@ zn_status zn_companion_install(const zn_places *at, const zn_wanted *wanted, zn_
     char from[ZN_PATH_MAX], to[ZN_PATH_MAX];
     zn_status st = zn_path_format(from, err, "%s/%s", at->work, wanted->name);
     if (st == ZN_OK) st = zn_path_format(to, err, "%s/%s", at->folder, wanted->name);
+    struct stat info = {0};
+    if (st == ZN_OK && stat(from, &info) != 0) st = zn_file_fail(err, "read", from);
     if (st == ZN_OK && unlink(to) != 0 && errno != ENOENT) st = zn_file_fail(err, "replace", to);
-    if (st == ZN_OK) st = add_record(at, wanted, err);
+    if (st == ZN_OK) st = add_record(at, wanted, info.st_mtime, err);
     if (st == ZN_OK && rename(from, to) != 0) st = zn_file_fail(err, "install", to);
     return st;
 }
@@ -136,10 +146,10 @@ zn_status zn_companions_delete(const zn_places *at, zn_error *err) {
     json_t *manifest;
     zn_status st = zn_store_manifest(at, &manifest, err);
     for (zn_companion_role role = 0; st == ZN_OK && role < ZN_COMPANION_ROLES; role++) {
-        if (!record_of(manifest, role)) continue;
         char path[ZN_PATH_MAX];
         st = zn_path_format(path, err, "%s/%s", at->folder, roles[role].file);
-        if (st == ZN_OK && unlink(path) != 0 && errno != ENOENT)
+        if (st == ZN_OK && is_as_pulled(path, record_of(manifest, role)) && unlink(path) != 0 &&
+            errno != ENOENT)
             st = zn_file_fail(err, "delete", path);
     }
     json_decref(manifest);

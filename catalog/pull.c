@@ -152,13 +152,15 @@ static zn_status install_model(pull *p, zn_error *err) {
 
 static zn_status pull_locked(pull *p, zn_error *err) {
     const zn_catalog_entry *entry = p->entry;
+    /* Companions that come later must be of the same commit as the weights. */
+    zn_status st = entry->installed ? zn_store_recall_revision(&p->at, p->entry, err) : ZN_OK;
     p->repo = (zn_repo){.hub = &p->hub, .name = entry->repository};
     ZN_COPY(p->repo.revision, entry->revision);
     char old[ZN_PATH_MAX];
     if (!entry->installed && zn_path_format(old, NULL, "%s/model.gguf", p->at.folder) == ZN_OK &&
         zn_file_exists(old))
         zn_log(ZN_LOG_WARNING, "catalog", "%s has changed size since it was installed", old);
-    zn_status st = zn_make_dirs(p->at.work, err);
+    if (st == ZN_OK) st = zn_make_dirs(p->at.work, err);
     if (st == ZN_OK)
         st = zn_pull_plan_make(&p->repo, entry, p->definition, p->at.work, &p->plan, err);
     if (st == ZN_OK) st = drop_strays(p, err);

@@ -82,6 +82,18 @@ static void read_source(const char *url, zn_catalog_entry *entry) {
     zn_make_printable(entry->file_name);
 }
 
+zn_status zn_store_recall_revision(const zn_places *at, zn_catalog_entry *entry, zn_error *err) {
+    json_t *manifest;
+    zn_status st = zn_store_manifest(at, &manifest, err);
+    if (st != ZN_OK) return st;
+    zn_catalog_entry source = {0};
+    read_source(zn_text_at(manifest, "download_url"), &source);
+    json_decref(manifest);
+    if (*source.revision && strcmp(source.repository, entry->repository) == 0)
+        ZN_COPY(entry->revision, source.revision);
+    return ZN_OK;
+}
+
 static void read_manifest(const json_t *manifest, zn_catalog_entry *entry) {
     if (*zn_text_at(manifest, "sha256")) ZN_COPY(entry->sha256, zn_text_at(manifest, "sha256"));
     if (!entry->required_vram_bytes)

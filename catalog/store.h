@@ -40,6 +40,10 @@ bool zn_store_is_link(const char *path);
  * manifest of a later format is ZN_UNSUPPORTED. */
 zn_status zn_store_read(const char *id, zn_catalog_entry *entry, zn_error *err);
 
+/* Sets the revision to the one that the installed model came from, if its manifest names one in the
+ * entry's repository. */
+zn_status zn_store_recall_revision(const zn_places *at, zn_catalog_entry *entry, zn_error *err);
+
 /* Moves the parts from the work folder and writes the manifest, which keeps its companions. The
  * entry describes them, and `converted_to` is NULL for a GGUF file as published. */
 zn_status zn_store_install(const zn_places *at, const zn_catalog_entry *entry, unsigned n_parts,

@@ -6,6 +6,7 @@ home_0.1.0.json has the files that zinc 0.1.0 left after two pulls, and the rows
 import contextlib
 import hashlib
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -91,6 +92,7 @@ def test_a_pull_brings_each_from_its_own_source(zinc, hub, define, folder):
     assert (recorded["format_version"], recorded["size_bytes"]) == (1, len(MODEL))
     assert set(recorded["companions"]) == {"projector", "drafter", "adapter"}
     source = {"repository": "Other/Draft", "revision": COMMIT, "name": "d/draft.gguf"}
+    source["modified_at_unix"] = int((folder / "drafter.gguf").stat().st_mtime)
     assert recorded["companions"]["drafter"] == source | described(DRAFTER)
     hub.requests.clear()
     assert zinc(*PULL).stdout.startswith("Already installed") and not hub.requests
@@ -135,15 +137,13 @@ def test_a_companions_download_resumes(zinc, hub, define):
     assert companions(zinc)[0] == PROJECTOR
 
 
-@pytest.mark.parametrize("fault", ["deleted", "cut", "renamed", "another digest"])
+@pytest.mark.parametrize("fault", ["deleted", "renamed", "another digest"])
 def test_only_what_is_lacking_is_pulled(zinc, hub, define, folder, fault):
     define(WITH_PROJECTOR, WITH_DRAFTER)
     zinc(*PULL)
     listed, data = WITH_PROJECTOR, PROJECTOR
     if fault == "deleted":
         (folder / "projector.gguf").unlink()
-    elif fault == "cut":
-        (folder / "projector.gguf").write_bytes(PROJECTOR[:-1])
     elif fault == "renamed":
         listed, data = {"role": "projector", "name": "lora.gguf"}, ADAPTER
     else:
@@ -198,6 +198,33 @@ def test_rm_deletes_them_but_not_the_users_own(zinc, hub, define, folder):
     assert companions(zinc) == [PROJECTOR, None, None]
     zinc(*RM)
     assert [path.name for path in folder.iterdir()] == ["adapter.gguf"]
+
+
+@pytest.mark.parametrize("own", ["another size", "the same size", "a link", "a dangling link"])
+def test_a_file_put_in_place_of_a_pulled_one_is_kept(zinc, hub, define, folder, tmp_path, own):
+    define(WITH_PROJECTOR)
+    zinc(*PULL)
+    path, data = folder / "projector.gguf", b"m" * (len(PROJECTOR) + (own == "another size"))
+    if "link" in own:
+        path.unlink()
+        path.symlink_to(tmp_path / "elsewhere")
+    if own != "a dangling link":
+        path.write_bytes(data)
+        os.utime(path, (0, path.stat().st_mtime + (own == "the same size")))
+    for listed in (WITH_PROJECTOR, {"role": "projector", "name": "lora.gguf"}):
+        define(listed)
+        assert zinc(*PULL).stdout.startswith("Already installed") and not hub.requests
+    zinc(*RM)
+    assert path.is_symlink() == ("link" in own)
+    assert own == "a dangling link" or path.read_bytes() == data
+
+
+def test_one_added_later_comes_from_the_commit_of_the_model(zinc, hub, define):
+    define()
+    zinc(*PULL)
+    define(WITH_PROJECTOR)
+    zinc(*PULL)
+    assert hub.requests[0].target == f"/Me/Mine/resolve/{COMMIT}/mmproj-F16.gguf"
 
 
 def test_they_outlive_the_models_definition(zinc, define, folder):
