@@ -145,8 +145,8 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
                            .max = 256},
 
     [ZN_SET_MAX_TOKENS] = {"sampling.max_tokens", ZN_SETTING_INTEGER, "N", "-1",
-                           "Most tokens in an answer; -1 is until the context is full", .min = -1,
-                           .max = INT32_MAX, .flag = "--max-tokens", .short_flag = "-n"},
+                           "Most tokens in a reply, with its reasoning; -1 fills the context",
+                           .min = -1, .max = INT32_MAX, .flag = "--max-tokens", .short_flag = "-n"},
     [ZN_SET_TEMPERATURE] = {"sampling.temperature", ZN_SETTING_REAL, "X", "0.7",
                             "Temperature; 0 is greedy", .max = 100, .flag = "--temp"},
     [ZN_SET_TOP_K] = {"sampling.top_k", ZN_SETTING_INTEGER, "N", "40",

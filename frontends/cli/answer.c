@@ -104,6 +104,9 @@ static void log_outcome(const zn_engine *engine, const zn_reply_summary *summary
         zn_log(ZN_LOG_WARNING, "zinc",
                "the reasoning took all %u tokens, so there is no answer; raise -n",
                summary->n_tokens);
+    if (r->finish == ZN_FINISH_STOPPED && summary->n_reasoning > 0 && !has_answer)
+        zn_log(ZN_LOG_WARNING, "zinc",
+               "the model ended its turn within its reasoning, so there is no answer; ask again");
 }
 
 /* The history keeps the reasoning as a client of the server would, and the template decides whether

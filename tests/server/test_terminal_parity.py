@@ -97,6 +97,13 @@ def test_a_limit_within_the_reasoning_says_why_there_is_no_answer(zinc, stage):
     assert "the reasoning took all 5 tokens, so there is no answer; raise -n" in done.stderr
 
 
+def test_a_turn_that_ends_within_the_reasoning_says_so(zinc, stage):
+    stage.play("hermes", "<think>\nnever closed<|im_end|>")
+    done = zinc("run", *arguments(stage, "hermes"), "--prompt", QUESTION)
+    assert (done.stdout, without_logs(done.stderr)) == ("", "never closed\n")
+    assert "ended its turn within its reasoning, so there is no answer" in done.stderr
+
+
 def test_a_raw_reply_is_not_parsed(zinc, stage):
     stage.say("hermes", "Four.", reasoning="A sum.")
     done = zinc("run", stage.file.parent / "hermes", *stage.flags, "--raw", "--prompt", QUESTION)
