@@ -43,9 +43,13 @@ void zn_host_cancel_when(const atomic_bool *flag) {
     cancel_flag = flag;
 }
 
+bool zn_host_is_cancelled(void) {
+    return cancel_flag && *cancel_flag;
+}
+
 static int32_t progress(const char *stage, uint64_t done, uint64_t total) {
     zn_progress(stage, done, total);
-    return !cancel_flag || !*cancel_flag;
+    return !zn_host_is_cancelled();
 }
 
 static int32_t dequantize(uint32_t type, const void *src, float *dst, uint64_t n) {

@@ -23,5 +23,7 @@ void zn_host_unwatch(const zn_watched_file *entry);
 /* While *flag is true, modules that report progress on the calling thread are told to stop loading.
  * NULL ends that. */
 void zn_host_cancel_when(const atomic_bool *flag);
+/* Says whether the calling thread's flag is true. */
+bool zn_host_is_cancelled(void);
 
 #endif

@@ -14,12 +14,14 @@
 #include "base/settings.h"
 #include "modules/backend.h"
 #include "modules/discover.h"
+#include "modules/host.h"
 #include "modules/kernel_cache.h"
 #include "zinc_error.h"
 #include "zinc_file.h"
 #include "zinc_platform.h"
 
 #define EXIT_GRACE_SECONDS 2.0
+#define POLL_MS 20 /* between looks at the deadline and at the flag that cancels */
 
 /* ---- The child process ---- */
 
@@ -65,12 +67,13 @@ static zn_status spawn(const command_line *line, int report_fd, pid_t *child, zn
                    executable, strerror(code));
 }
 
-/* It fails with ZN_TIMEOUT, or with ZN_FAILED if the child closed the pipe early. */
+/* It fails with ZN_TIMEOUT or ZN_CANCELLED, or with ZN_FAILED if the child closed the pipe early.
+ */
 static zn_status read_report(int fd, double deadline, zn_backend_report *report) {
     for (size_t have = 0; have < sizeof *report;) {
-        double left = deadline - zn_clock_seconds();
-        if (left <= 0) return ZN_TIMEOUT;
-        if (poll(&(struct pollfd){fd, POLLIN, 0}, 1, (int)(left * 1000) + 1) <= 0) continue;
+        if (zn_host_is_cancelled()) return ZN_CANCELLED;
+        if (zn_clock_seconds() >= deadline) return ZN_TIMEOUT;
+        if (poll(&(struct pollfd){fd, POLLIN, 0}, 1, POLL_MS) <= 0) continue;
         ssize_t got = read(fd, (char *)report + have, sizeof *report - have);
         if (got == 0 || (got < 0 && errno != EINTR)) return ZN_FAILED;
         if (got > 0) have += got;
@@ -104,6 +107,7 @@ static zn_status probe_in_child(const command_line *line, double timeout, zn_bac
     st = read_report(ends[0], zn_clock_seconds() + timeout, &received);
     close(ends[0]);
     int ending = reap(child);
+    if (st == ZN_CANCELLED) return zn_fail(err, st, "loading was cancelled");
     if (st == ZN_TIMEOUT)
         return zn_fail(err, st,
                        "%s did not answer within %g s; check its driver, remove it, or raise "

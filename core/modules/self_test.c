@@ -92,6 +92,7 @@ static void put_options(const subject *s, zn_buffer *command) {
 
 static zn_status explain(const subject *s, const char *cases, zn_status st, const zn_error *cause,
                          zn_error *err) {
+    if (st == ZN_CANCELLED) return zn_fail(err, st, "%s", cause->message);
     if (st == ZN_NO_MEMORY)
         return zn_fail(err, st, "%s has too little memory free even for the self-test (%.600s)",
                        s->device->name, cause->message);

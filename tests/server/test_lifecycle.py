@@ -116,6 +116,20 @@ def test_a_signal_cancels_a_load(serve, model, tmp_path):
     assert "is ready" not in server.log and "error" not in server.log
 
 
+def test_a_signal_cancels_the_self_test(serve, model):
+    stuck = ["--backend", mock_module("mock"), "-o", f"mock.delay_ms={10 * PATIENCE * 1000}"]
+    server = serve(model, *stuck, "-o", f"backend.probe_timeout={2 * PATIENCE}", ready=False)
+
+    def testing():
+        listed = subprocess.run(["pgrep", "-f", "-g", str(server.process.pid), "self-test"])
+        return listed.returncode == 0
+
+    until(testing)
+    server.process.send_signal(signal.SIGTERM)
+    assert server.process.wait(PATIENCE) == 0 and not testing()
+    assert "error" not in server.log
+
+
 def test_a_model_that_cannot_be_loaded(zinc, serve, model):
     failing = [*MOCK, "-o", "mock.fail_create=1"]
     assert "told to fail" in zinc.error("serve", model, "-p", 0, *failing)
