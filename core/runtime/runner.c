@@ -78,8 +78,8 @@ static bool allocate_spares(zn_runner *r) {
     for (uint32_t p = 0; p < r->plan->n_placed; p++) {
         const zn_segment *segment = &r->plan->placed[p].segment;
         for (uint32_t i = 0; i < segment->n_outputs; i++) {
-            uint32_t port = zn_graph_port_of(r->graph, segment->outputs[i]);
-            if (port != ZN_NONE && !(r->spare[port] = malloc(r->buffers[port].bytes))) return false;
+            uint32_t value = segment->outputs[i], port = zn_graph_port_of(r->graph, value);
+            if (port != ZN_NONE && !(r->spare[port] = malloc(value_bytes(r, value)))) return false;
         }
     }
     return true;
@@ -105,8 +105,11 @@ static zn_status allocate_buffers(zn_runner *r, zn_error *err) {
     for (uint32_t n = 0; n < r->graph->abi.n_nodes; n++)
         for (uint32_t p = 0; p < r->plan->n_placed; p++)
             if (r->plan->placed[p].segment.nodes[0] == n) assign_crossings(r, &r->plan->placed[p]);
-    for (uint32_t b = 0; b < r->n_buffers; b++)
-        if (!(r->data[b] = malloc(r->buffers[b].bytes))) return zn_out_of_memory(err);
+    for (uint32_t b = 0; b < r->n_buffers; b++) {
+        assert(r->buffers[b].bytes > 0);
+        r->data[b] = malloc(r->buffers[b].bytes);
+        if (!r->data[b]) return zn_out_of_memory(err);
+    }
     return zn_plan_is_split(r->plan) || allocate_spares(r) ? ZN_OK : zn_out_of_memory(err);
 }
 

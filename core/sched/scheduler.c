@@ -378,7 +378,7 @@ static void fill_batch(zn_scheduler *s, zn_batch *batch) {
         }
         if (n_rows == 0 || !make_room(s, i, n_rows) || add_rows(s, batch, q, n_rows)) i++;
     }
-    if (batch->has_drafts) s->speculator->write(s->speculator, batch);
+    if (s->speculator && batch->has_drafts) s->speculator->write(s->speculator, batch);
     zn_batch_write(batch, s->io);
     for (uint32_t i = 0; i < s->n_running; i++) zn_store_trim(s->store, s->queue[i]->slot);
 }

@@ -41,3 +41,9 @@ def test_the_map_matches_the_folders():
     parents = [REPO / name for name in ("core", "backends", "kernels", "frontends")]
     folders = {path for parent in parents for path in parent.iterdir() if path.is_dir()}
     assert mapped == {path for path in folders if any(path.iterdir())} | {REPO / "catalog"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_named_source_files_exist(page):
+    named = re.findall(r"`((?:core|backends|kernels|frontends|tests)/[\w./-]+)`", page.read_text())
+    assert [path for path in named if not (REPO / path).exists()] == []

@@ -25,11 +25,10 @@ typedef struct {
     uint32_t n_prompt, n_tokens;
     uint32_t max_tokens, stop_after; /* on_token says stop at this token; 0 never */
     uint32_t checkpoints[2];
-    const zn_embedding_span *embeddings;
-    uint32_t n_embeddings;
     zn_content_hash salt;
     zn_sampling sampling;
-    uint32_t forced_drafts;
+    const zn_embedding_span *embeddings;
+    uint32_t n_embeddings, forced_drafts;
     bool narrow; /* it draws only tokens 0 and 1, so that it repeats itself */
     bool masked; /* most draws allow a few tokens, which depend on the token before */
     uint32_t mask[SMALL_VOCAB / 32], n_masks;
