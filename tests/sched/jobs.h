@@ -21,16 +21,16 @@ extern char model_paths[3][32]; /* of each kind */
 extern zn_engine *alone;        /* one slot, on the CPU */
 
 typedef struct {
+    const zn_embedding_span *embeddings;
     int32_t tokens[CONTEXT + 1]; /* the prompt, then the answer */
     uint32_t n_prompt, n_tokens;
     uint32_t max_tokens, stop_after; /* on_token says stop at this token; 0 never */
     uint32_t checkpoints[2];
-    zn_content_hash salt;
     zn_sampling sampling;
-    const zn_embedding_span *embeddings;
     uint32_t n_embeddings, forced_drafts;
-    bool narrow; /* it draws only tokens 0 and 1, so that it repeats itself */
-    bool masked; /* most draws allow a few tokens, which depend on the token before */
+    zn_content_hash salt;
+    bool narrow; /* it samples only tokens 0 and 1, so that it repeats itself */
+    bool masked; /* most masks allow a few tokens, which depend on the token before */
     uint32_t mask[SMALL_VOCAB / 32], n_masks;
 } job;
 
