@@ -22,16 +22,16 @@ extern zn_engine *alone;        /* one slot, on the CPU */
 
 typedef struct {
     const zn_embedding_span *embeddings;
+    zn_sampling sampling;
     int32_t tokens[CONTEXT + 1]; /* the prompt, then the answer */
-    uint32_t n_prompt, n_tokens;
+    uint32_t n_prompt, n_tokens, n_embeddings;
     uint32_t max_tokens, stop_after; /* on_token says stop at this token; 0 never */
     uint32_t checkpoints[2];
-    zn_sampling sampling;
-    uint32_t n_embeddings, forced_drafts;
+    uint32_t forced_drafts;
+    uint32_t mask[SMALL_VOCAB / 32], n_masks;
     zn_content_hash salt;
     bool narrow; /* it samples only tokens 0 and 1, so that it repeats itself */
     bool masked; /* most masks allow a few tokens, which depend on the token before */
-    uint32_t mask[SMALL_VOCAB / 32], n_masks;
 } job;
 
 /* Runs the tests on each kind of model, and returns how many failed. */
