@@ -19,39 +19,8 @@ static bool is_complete(const zn_module *m) {
            m->program_create && m->program_destroy && m->submit && m->wait;
 }
 
-typedef struct padded_table {
-    const zn_module *original;
-    zn_module whole;
-    struct padded_table *next;
-} padded_table;
-
-/* Swaps a short table for a copy that has every field, so that nothing else minds its size. Like
- * the module, the copy stays for good. */
-static zn_status pad(const zn_module **module, zn_error *err) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static padded_table *tables;
-    if ((*module)->size >= ZN_MODULE_SIZE) return ZN_OK;
-    pthread_mutex_lock(&lock);
-    padded_table *table = tables;
-    while (table && table->original != *module) table = table->next;
-    if (!table && (table = malloc(sizeof *table))) {
-        *table = (padded_table){*module, {.size = ZN_MODULE_SIZE}, tables};
-        zn_copy_sized(&table->whole, *module);
-        tables = table;
-    }
-    pthread_mutex_unlock(&lock);
-    if (!table) return zn_out_of_memory(err);
-    *module = &table->whole;
-    return ZN_OK;
-}
-
-zn_status zn_module_load(const char *path, const zn_module **out, zn_error *err) {
-    if (!*path) {
-        *out = zn_cpu_module(&zn_host_table);
-        return ZN_OK;
-    }
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    if (!library) return zn_fail(err, ZN_BAD_FILE, "cannot load %s" REMEDY, dlerror());
+/* Calls the library's entry, and checks the table that it gives. */
+static zn_status enter(void *library, const char *path, const zn_module **out, zn_error *err) {
     const zn_module *(*entry)(const zn_host *);
     *(void **)&entry = dlsym(library, "zinc_module_entry");
     if (!entry)
@@ -71,7 +40,49 @@ zn_status zn_module_load(const char *path, const zn_module **out, zn_error *err)
             path, (*out)->abi_version, ZN_ABI_VERSION);
     if (!is_complete(*out))
         return zn_fail(err, ZN_BAD_FILE, "%s lacks a required function" REMEDY, path);
-    return pad(out, err);
+    return ZN_OK;
+}
+
+/* Like the module, its record stays for good. */
+typedef struct loaded_module {
+    const void *library;
+    const zn_module *table;
+    zn_module padded; /* stands in for a short table, so that nothing else minds its size */
+    struct loaded_module *next;
+} loaded_module;
+
+/* An entry may write the module's tables, which another thread's engine may be reading by the time
+ * of a second load. So each library is entered once. */
+static zn_status find_table(void *library, const char *path, const zn_module **out, zn_error *err) {
+    static loaded_module *all;
+    loaded_module *m = all;
+    while (m && m->library != library) m = m->next;
+    if (!m) {
+        const zn_module *table;
+        zn_status st = enter(library, path, &table, err);
+        if (st != ZN_OK) return st;
+        if (!(m = malloc(sizeof *m))) return zn_out_of_memory(err);
+        *m = (loaded_module){library, table, {.size = ZN_MODULE_SIZE}, all};
+        zn_copy_sized(&m->padded, table);
+        if (table->size < ZN_MODULE_SIZE) m->table = &m->padded;
+        all = m;
+    }
+    *out = m->table;
+    return ZN_OK;
+}
+
+zn_status zn_module_load(const char *path, const zn_module **out, zn_error *err) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    if (!*path) {
+        *out = zn_cpu_module(&zn_host_table);
+        return ZN_OK;
+    }
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library) return zn_fail(err, ZN_BAD_FILE, "cannot load %s" REMEDY, dlerror());
+    pthread_mutex_lock(&lock);
+    zn_status st = find_table(library, path, out, err);
+    pthread_mutex_unlock(&lock);
+    return st;
 }
 
 /* Makes what a module reported safe to use. */
