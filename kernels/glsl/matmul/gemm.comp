@@ -122,6 +122,7 @@ void main() {
     if (tokens == 0) return;
     clear_accumulators();
     WITH_FORMAT(run);
+    find_biases();
     emit_accumulators();
     if (SPLIT_K == 0 || !arrives_last(counters, job(), splits())) return;
     for (uint i = thread_id(); i < tokens * BLOCK_ROWS / 4; i += THREADS) {

@@ -137,6 +137,7 @@ void run(uint format) {
         if (first + team_tile < end && strip_of(d) < STRIPS)
             ring[d] = load_pair_strip(format, first + team_tile, strip_of(d));
     }
+    find_biases();
     // After a round, the first threads each finish one pair of rows for one token.
     uint out_tile = thread_id() / 8 % ROUND_TILES, out_token = thread_id() / 8 / ROUND_TILES;
     tokens = TOKENS == 1 ? 1 : count_at(n_rows);

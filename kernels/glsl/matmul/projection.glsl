@@ -14,31 +14,40 @@ const uint ALL_ROWS = ROWS_0 | ROWS_1 | ROWS_2 | WHOLE_ROWS;
 // This block works on this part.
 struct Part {
     Weights weights;
-    Address bias, up_bias, result;
-    uint type, rows, blocks, block;
+    Address result;
+    uint index, type, rows, blocks, block, expert;
 } part;
 
-#define BIAS_OF(name) (BIAS != 0 ? EXTRA(name) : 0ul)
+// These are the part's biases for all experts, or 0 for one that it lacks.
+Address biases, up_biases;
 
 void find_part(uint block) {
-    Address bias_of_up = GLU != 0 ? BIAS_OF(up_bias) : 0ul;
     if (BLOCKS_1 == 0 || block < BLOCKS_0)
-        part = Part(open_weights(weights_0), BIAS_OF(bias_0), bias_of_up, result_0, TYPE_0, ROWS_0,
-                    BLOCKS_0, block);
+        part = Part(open_weights(weights_0), result_0, 0, TYPE_0, ROWS_0, BLOCKS_0, block, 0);
     else if (BLOCKS_2 == 0 || block < BLOCKS_0 + BLOCKS_1)
-        part = Part(open_weights(weights_1), BIAS_OF(bias_1), bias_of_up, result_1, TYPE_1, ROWS_1,
-                    BLOCKS_1, block - BLOCKS_0);
+        part = Part(open_weights(weights_1), result_1, 1, TYPE_1, ROWS_1, BLOCKS_1,
+                    block - BLOCKS_0, 0);
     else
-        part = Part(open_weights(weights_2), BIAS_OF(bias_2), bias_of_up, result_2, TYPE_2, ROWS_2,
-                    BLOCKS_2, block - BLOCKS_0 - BLOCKS_1);
+        part = Part(open_weights(weights_2), result_2, 2, TYPE_2, ROWS_2, BLOCKS_2,
+                    block - BLOCKS_0 - BLOCKS_1, 0);
+}
+
+// The addresses are extras, which take a load and then registers. So a kernel calls this as late as
+// it can: called first, it costs the GEMM 4% on an H200.
+void find_biases() {
+    if (BIAS == 0) return;
+    biases = part.index == 0 ? EXTRA(bias_0) : part.index == 1 ? EXTRA(bias_1) : EXTRA(bias_2);
+    up_biases = GLU != 0 ? EXTRA(up_bias) : 0ul;
+}
+
+Address own_bias(Address all) {
+    return row_at(all, part.expert, ROWS_0 * (GLU != 0 ? 2 : 4));
 }
 
 // Points the part at an expert's weights. Returns false if another launch has that expert.
 bool select_expert(uint expert) {
     part.weights = expert_at(FORMAT_0, part.weights, expert - first_expert, ROWS_0);
-    if (BIAS != 0 && part.bias != 0)
-        part.bias = row_at(part.bias, expert, ROWS_0 * (GLU != 0 ? 2 : 4));
-    if (BIAS != 0 && part.up_bias != 0) part.up_bias = row_at(part.up_bias, expert, 2 * ROWS_0);
+    part.expert = expert;
     return expert - first_expert < n_experts;
 }
 
@@ -67,9 +76,9 @@ vec2 load_pair(Address values, uint row) {
 vec2 addend(uint token, uint row) {
     vec2 v = vec2(0);
     if (RESIDUAL != 0) v = load_pair(output_row(residual, token), row);
-    if (BIAS != 0 && GLU == 0 && part.bias != 0) v += load_pair(part.bias, row);
-    if (BIAS != 0 && GLU != 0 && part.bias != 0) v.x = Floats(part.bias).at[row / 2];
-    if (BIAS != 0 && GLU != 0 && part.up_bias != 0) v.y = Floats(part.up_bias).at[row / 2];
+    if (BIAS != 0 && GLU == 0 && biases != 0) v += load_pair(own_bias(biases), row);
+    if (BIAS != 0 && GLU != 0 && biases != 0) v.x = Floats(own_bias(biases)).at[row / 2];
+    if (BIAS != 0 && GLU != 0 && up_biases != 0) v.y = Floats(own_bias(up_biases)).at[row / 2];
     return v;
 }
 
@@ -93,6 +102,6 @@ void finish_four(uint token, uint row, vec4 v) {
         return;
     }
     if (RESIDUAL != 0) v += Floats4(output_row(residual, token)).at[row / 4];
-    if (BIAS != 0 && part.bias != 0) v += Floats4(part.bias).at[row / 4];
+    if (BIAS != 0 && biases != 0) v += Floats4(own_bias(biases)).at[row / 4];
     OutFloats4(output_row(part.result, token)).at[row / 4] = v;
 }
