@@ -43,29 +43,31 @@ static zn_status enter(void *library, const char *path, const zn_module **out, z
     return ZN_OK;
 }
 
+enum { MAX_MODULES = 64 };
+
 /* Like the module, its record stays for good. */
-typedef struct loaded_module {
+typedef struct {
     const void *library;
     const zn_module *table;
     zn_module padded; /* stands in for a short table, so that nothing else minds its size */
-    struct loaded_module *next;
 } loaded_module;
 
 /* An entry may write the module's tables, which another thread's engine may be reading by the time
  * of a second load. So each library is entered once. */
 static zn_status find_table(void *library, const char *path, const zn_module **out, zn_error *err) {
-    static loaded_module *all;
+    static loaded_module all[MAX_MODULES];
     loaded_module *m = all;
-    while (m && m->library != library) m = m->next;
-    if (!m) {
+    while (m < all + MAX_MODULES && m->library && m->library != library) m++;
+    if (m == all + MAX_MODULES)
+        return zn_fail(err, ZN_UNSUPPORTED,
+                       "%d modules are loaded already; name one with --backend", MAX_MODULES);
+    if (!m->library) {
         const zn_module *table;
         zn_status st = enter(library, path, &table, err);
         if (st != ZN_OK) return st;
-        if (!(m = malloc(sizeof *m))) return zn_out_of_memory(err);
-        *m = (loaded_module){library, table, {.size = ZN_MODULE_SIZE}, all};
+        *m = (loaded_module){library, table, {.size = ZN_MODULE_SIZE}};
         zn_copy_sized(&m->padded, table);
         if (table->size < ZN_MODULE_SIZE) m->table = &m->padded;
-        all = m;
     }
     *out = m->table;
     return ZN_OK;
