@@ -37,7 +37,7 @@ zn_status zn_catalog_active(char id[ZN_CATALOG_ID_MAX], zn_error *err) {
     if (zn_user_path(ZN_DIR_CONFIG, FILE_NAME, path, NULL) != ZN_OK || !zn_file_exists(path))
         return ZN_OK;
     zn_buffer text = {0};
-    zn_status st = zn_file_read_text(path, &text, err);
+    zn_status st = zn_file_read_text(path, (zn_text_options){0}, &text, err);
     if (st == ZN_OK) st = read_id(zn_buffer_str(&text), path, id, err);
     zn_buffer_free(&text);
     return st;

@@ -316,7 +316,7 @@ zn_status zn_definitions_load(json_t **out, zn_error *err) {
     zn_buffer text = {0};
     if (st == ZN_OK && zn_user_path(ZN_DIR_CONFIG, "catalog.json", path, NULL) == ZN_OK &&
         zn_file_exists(path)) {
-        st = zn_file_read_text(path, &text, err);
+        st = zn_file_read_text(path, (zn_text_options){0}, &text, err);
         if (st == ZN_OK) st = add_text(*out, zn_buffer_str(&text), path, err);
     }
     zn_buffer_free(&text);

@@ -52,7 +52,8 @@ static zn_status read_token(zn_hub *hub, zn_error *err) {
     if (!token) {
         source = variable("HF_TOKEN_PATH");
         if (!source && zn_hub_home("token", saved, NULL) == ZN_OK) source = saved;
-        if (source && zn_file_read_text(source, &text, NULL) == ZN_NO_MEMORY) {
+        if (source &&
+            zn_file_read_text(source, (zn_text_options){0}, &text, NULL) == ZN_NO_MEMORY) {
             zn_buffer_free(&text);
             return zn_out_of_memory(err);
         }

@@ -1,6 +1,6 @@
 # Run while the .tar.gz is made: copies some of ${program}'s libraries, each with its licence.
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${program} RESOLVED_DEPENDENCIES_VAR libraries
-  PRE_INCLUDE_REGEXES "^lib(jansson|inih|microhttpd|pcre2-8|edit|bsd|md)\\." PRE_EXCLUDE_REGEXES ".")
+  PRE_INCLUDE_REGEXES "^lib(jansson|inih|microhttpd|pcre2-8|utf8proc|edit|bsd|md)\\." PRE_EXCLUDE_REGEXES ".")
 foreach(library IN LISTS libraries)
   get_filename_component(name ${library} NAME)
   get_filename_component(file ${library} REALPATH)

@@ -1,4 +1,4 @@
-/* file.c: reads files, maps them into memory (mmap), and replaces them atomically by renaming. */
+/* file.c: maps files into memory (mmap), and replaces them atomically by renaming. */
 #include "zinc_file.h"
 
 #include <errno.h>
@@ -8,10 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/utf8.h"
 #include "zinc_error.h"
-
-enum { MAX_TEXT_FILE = 16 << 20 };
 
 static const char *remedy_for(int cause) {
     switch (cause) {
@@ -37,71 +34,6 @@ zn_status zn_file_fail(zn_error *err, const char *action, const char *path) {
 
 bool zn_file_exists(const char *path) {
     return access(path, F_OK) == 0;
-}
-
-/* Reads a file, and stops soon after `enough` bytes. */
-static zn_status read_until(const char *path, size_t enough, zn_buffer *out, zn_error *err) {
-    FILE *stream = fopen(path, "rbe");
-    if (!stream) return zn_file_fail(err, "read", path);
-    char chunk[16384];
-    size_t got;
-    do {
-        got = fread(chunk, 1, sizeof chunk, stream);
-        zn_buffer_append(out, chunk, got);
-    } while (got == sizeof chunk && !out->failed && out->size <= enough);
-    zn_status st = ferror(stream) ? zn_file_fail(err, "read", path) : ZN_OK;
-    fclose(stream);
-    return out->failed ? zn_out_of_memory(err) : st;
-}
-
-zn_status zn_file_read(const char *path, zn_buffer *out, zn_error *err) {
-    return read_until(path, SIZE_MAX, out, err);
-}
-
-static uint32_t utf16_unit(const char *at, bool big_endian) {
-    return (uint8_t)at[!big_endian] << 8 | (uint8_t)at[big_endian];
-}
-
-static void decode_utf16(zn_str raw, bool big_endian, zn_buffer *text) {
-    for (size_t i = 0; i + 1 < raw.size; i += 2) {
-        uint32_t code = utf16_unit(raw.data + i, big_endian);
-        if (code >> 10 == 0x36 && i + 3 < raw.size) {
-            i += 2;
-            code =
-                0x10000 + ((code & 0x3ff) << 10) + (utf16_unit(raw.data + i, big_endian) & 0x3ff);
-        }
-        char bytes[4];
-        zn_buffer_append(text, bytes, zn_utf8_encode(code, bytes));
-    }
-}
-
-/* UTF-16 shows by its byte order mark, or by the zero half of its first character. Other bytes are
- * kept. */
-static void decode(zn_str raw, zn_buffer *text) {
-    uint32_t first = raw.size >= 2 ? utf16_unit(raw.data, true) : 0x2020;
-    bool big_endian = first == 0xfeff || first >> 8 == 0;
-    if (big_endian || first == 0xfffe || (first & 0xff) == 0)
-        decode_utf16(raw, big_endian, text);
-    else
-        zn_buffer_append(text, raw.data, raw.size);
-}
-
-zn_status zn_file_read_text(const char *path, zn_buffer *out, zn_error *err) {
-    static const char mark[] = "\xef\xbb\xbf";
-    zn_buffer raw = {0}, text = {0};
-    zn_status st = read_until(path, MAX_TEXT_FILE, &raw, err);
-    if (st == ZN_OK && raw.size > MAX_TEXT_FILE)
-        st =
-            zn_fail(err, ZN_BAD_FILE, "%.700s is over %d MiB long; check that it is the right file",
-                    path, MAX_TEXT_FILE >> 20);
-    if (st == ZN_OK) decode(zn_buffer_str(&raw), &text);
-    zn_str all = zn_buffer_str(&text);
-    size_t skip = strncmp(all.data, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
-    zn_buffer_append(out, all.data + skip, all.size - skip);
-    if (text.failed || out->failed) st = zn_out_of_memory(err);
-    zn_buffer_free(&raw);
-    zn_buffer_free(&text);
-    return st;
 }
 
 zn_status zn_make_dirs(const char *path, zn_error *err) {

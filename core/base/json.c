@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-#include "base/utf8.h"
 #include "zinc_error.h"
+#include "zinc_utf8.h"
 
 /* ---- Text ---- */
 

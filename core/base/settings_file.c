@@ -5,10 +5,10 @@
 #include <stdlib.h>
 
 #include "base/settings.h"
-#include "base/utf8.h"
 #include "zinc_error.h"
 #include "zinc_file.h"
 #include "zinc_platform.h"
+#include "zinc_utf8.h"
 
 #define SYSTEM_FILE "/etc/zinc/zinc.ini"
 #define FILE_VERSION "1"
@@ -280,7 +280,7 @@ zn_status zn_settings_read(zn_settings *settings, const char *path, zn_error *er
     if (!path && zn_file_exists(SYSTEM_FILE)) path = SYSTEM_FILE;
     if (!path) return ZN_OK;
     zn_buffer text = {0};
-    zn_status st = zn_file_read_text(path, &text, err);
+    zn_status st = zn_file_read_text(path, (zn_text_options){.unchecked = true}, &text, err);
     zn_buffer_putc(&text, '\n');
     if (st == ZN_OK) st = parse(settings, path, &text, err);
     zn_buffer_free(&text);

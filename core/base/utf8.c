@@ -1,67 +1,109 @@
-/* utf8.c: decodes and encodes UTF-8, and validates it incrementally for streamed text. */
-#include "base/utf8.h"
+/* utf8.c: UTF-8 and Unicode's categories, from utf8proc, and validation of streamed text. */
+#include "zinc_utf8.h"
+
+#include <utf8proc.h>
 
 static const char replacement[] = "\xEF\xBF\xBD";
 
-/* Returns the length that a first byte announces, or 0 if it starts no character. */
-static size_t announced_length(uint8_t first) {
-    if (first < 0x80) return 1;
-    if (first < 0xC2) return 0;
-    if (first < 0xE0) return 2;
-    if (first < 0xF0) return 3;
-    return first < 0xF5 ? 4 : 0;
-}
-
-/* The second byte's range rules out overlong forms, surrogates and codes past U+10FFFF. */
-static bool may_follow(uint8_t first, size_t position, uint8_t byte) {
-    uint8_t low = 0x80, high = 0xBF;
-    if (position == 1 && first == 0xE0) low = 0xA0;
-    if (position == 1 && first == 0xF0) low = 0x90;
-    if (position == 1 && first == 0xED) high = 0x9F;
-    if (position == 1 && first == 0xF4) high = 0x8F;
-    return byte >= low && byte <= high;
-}
-
 size_t zn_utf8_decode(const char *text, size_t size, uint32_t *code) {
-    const uint8_t *bytes = (const uint8_t *)text;
-    size_t length = announced_length(bytes[0]);
-    *code = length == 1 ? bytes[0] : ZN_UTF8_INVALID;
-    if (length < 2 || length > size) return 1;
-    uint32_t value = bytes[0] & (0x7Fu >> length);
-    for (size_t i = 1; i < length; i++) {
-        if (!may_follow(bytes[0], i, bytes[i])) return 1;
-        value = value << 6 | (bytes[i] & 0x3Fu);
-    }
-    *code = value;
-    return length;
+    /* Most text is ASCII, which is not worth a call into a shared library. */
+    *code = (uint8_t)text[0];
+    if (*code < 0x80) return 1;
+    utf8proc_int32_t found;
+    utf8proc_ssize_t length =
+        utf8proc_iterate((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)size, &found);
+    *code = length > 0 ? (uint32_t)found : ZN_UTF8_INVALID;
+    return length > 0 ? (size_t)length : 1;
 }
 
 size_t zn_utf8_encode(uint32_t code, char out[4]) {
-    static const uint8_t marks[] = {0, 0, 0xC0, 0xE0, 0xF0};
-    size_t length = 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    for (size_t i = length - 1; i > 0; i--, code >>= 6) out[i] = (char)(0x80 | (code & 0x3F));
-    out[0] = (char)(marks[length] | code);
-    return length;
+    return (size_t)utf8proc_encode_char((utf8proc_int32_t)code, (utf8proc_uint8_t *)out);
+}
+
+size_t zn_utf8_valid_size(zn_str text) {
+    size_t at = 0;
+    while (at < text.size) {
+        uint32_t code;
+        size_t length = zn_utf8_decode(text.data + at, text.size - at, &code);
+        if (code == ZN_UTF8_INVALID) break;
+        at += length;
+    }
+    return at;
+}
+
+size_t zn_utf8_count(zn_str text) {
+    size_t count = 0;
+    uint32_t code;
+    for (size_t at = 0; at < text.size; count++)
+        at += zn_utf8_decode(text.data + at, text.size - at, &code);
+    return count;
+}
+
+zn_str zn_utf8_cut(zn_str text, size_t max_size) {
+    if (text.size <= max_size) return text;
+    uint32_t code;
+    for (size_t back = 1; back < 4 && back <= max_size; back++) {
+        size_t at = max_size - back;
+        if (zn_utf8_decode(text.data + at, text.size - at, &code) > back)
+            return (zn_str){text.data, at};
+    }
+    return (zn_str){text.data, max_size};
+}
+
+static bool is_separator(utf8proc_category_t category) {
+    return category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
+           category == UTF8PROC_CATEGORY_ZP;
 }
 
 bool zn_unicode_is_space(uint32_t code) {
-    if (code < 0x80) return code == ' ' || (code >= '\t' && code <= '\r');
-    return code == 0x85 || code == 0xA0 || code == 0x1680 || (code >= 0x2000 && code <= 0x200A) ||
-           code == 0x2028 || code == 0x2029 || code == 0x202F || code == 0x205F || code == 0x3000;
+    if (code <= 0x85) return code == ' ' || (code >= '\t' && code <= '\r') || code == 0x85;
+    return is_separator(utf8proc_category((utf8proc_int32_t)code));
+}
+
+bool zn_unicode_is_printable(uint32_t code) {
+    utf8proc_category_t category = utf8proc_category((utf8proc_int32_t)code);
+    bool is_other = category == UTF8PROC_CATEGORY_CN || category >= UTF8PROC_CATEGORY_CC;
+    return code == ' ' || !(is_other || is_separator(category));
+}
+
+/* Returns the length of the character that the held bytes start, or 0 if they can start none. Every
+ * valid start is completed by the lowest continuation bytes, or by the highest. */
+static size_t completed_length(const zn_utf8_stream *stream) {
+    static const uint8_t fillers[] = {0x80, 0xBF};
+    for (size_t i = 0; i < sizeof fillers; i++) {
+        char bytes[sizeof stream->held];
+        memset(bytes, fillers[i], sizeof bytes);
+        memcpy(bytes, stream->held, stream->n_held);
+        uint32_t code;
+        size_t length = zn_utf8_decode(bytes, sizeof bytes, &code);
+        if (code != ZN_UTF8_INVALID) return length;
+    }
+    return 0;
+}
+
+/* Returns false if the byte ends an unfinished character instead, and must be pushed again. */
+static bool push_byte(zn_utf8_stream *stream, char byte, zn_buffer *out) {
+    stream->held[stream->n_held++] = byte;
+    size_t length = completed_length(stream);
+    bool taken = length > 0 || stream->n_held == 1;
+    if (length == 0) {
+        zn_utf8_stream_flush(stream, out);
+    } else if (length == stream->n_held) {
+        zn_buffer_append(out, stream->held, length);
+        stream->n_held = 0;
+    }
+    return taken;
 }
 
 void zn_utf8_stream_push(zn_utf8_stream *stream, zn_str chunk, zn_buffer *out) {
-    for (size_t i = 0; i < chunk.size; i++) {
-        if (stream->n_held &&
-            !may_follow((uint8_t)stream->held[0], stream->n_held, (uint8_t)chunk.data[i]))
-            zn_utf8_stream_flush(stream, out);
-        stream->held[stream->n_held++] = chunk.data[i];
-        size_t length = announced_length((uint8_t)stream->held[0]);
-        if (length == 0) {
-            zn_utf8_stream_flush(stream, out);
-        } else if (length == stream->n_held) {
-            zn_buffer_append(out, stream->held, length);
-            stream->n_held = 0;
+    for (size_t at = 0; at < chunk.size;) {
+        zn_str rest = {chunk.data + at, chunk.size - at};
+        size_t valid = stream->n_held ? 0 : zn_utf8_valid_size(rest);
+        if (valid > 0) {
+            zn_buffer_append(out, rest.data, valid);
+            at += valid;
+        } else if (push_byte(stream, rest.data[0], out)) {
+            at++;
         }
     }
 }

@@ -2,6 +2,7 @@
 #include "convert/json.h"
 
 #include <math.h>
+#include <sys/stat.h>
 
 #include "zinc_file.h"
 #include "zinc_json.h"
@@ -35,14 +36,24 @@ zn_status zn_json_parse_object(zn_str text, const char *what, json_t **out, zn_e
     return ZN_BAD_FILE;
 }
 
+zn_status zn_convert_read_text(const char *folder, const char *name, zn_buffer *out,
+                               zn_error *err) {
+    char path[ZN_PATH_MAX];
+    zn_status st = zn_path_format(path, err, "%s/%s", folder, name);
+    if (st != ZN_OK) return st;
+    /* Reading a named pipe would wait for a writer. */
+    struct stat info;
+    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
+        return zn_fail(err, ZN_BAD_FILE, "%.700s is not a regular file; download it again", path);
+    return zn_file_read_text(path, (zn_text_options){.max_mib = MAX_BYTES >> 20}, out, err);
+}
+
 zn_status zn_convert_read_json(const char *folder, const char *name, json_t **out, zn_error *err) {
     *out = NULL;
-    char path[ZN_PATH_MAX];
-    zn_mapping file = {0};
-    zn_status st = zn_path_format(path, err, "%s/%s", folder, name);
-    if (st == ZN_OK) st = zn_file_map(path, &file, err);
-    if (st == ZN_OK) st = zn_json_parse_object(zn_mapping_str(&file), path, out, err);
-    zn_file_unmap(&file);
+    zn_buffer text = {0};
+    zn_status st = zn_convert_read_text(folder, name, &text, err);
+    if (st == ZN_OK) st = zn_json_parse_object(zn_buffer_str(&text), name, out, err);
+    zn_buffer_free(&text);
     return st;
 }
 

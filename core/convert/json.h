@@ -8,6 +8,8 @@
 #include "zinc_buffer.h"
 #include "zinc_convert.h"
 
+/* Fills an empty buffer with a text file of the folder. A missing one is ZN_NOT_FOUND. */
+zn_status zn_convert_read_text(const char *folder, const char *name, zn_buffer *out, zn_error *err);
 /* The text must be an object, which the caller owns. `what` names the text in errors. */
 zn_status zn_json_parse_object(zn_str text, const char *what, json_t **out, zn_error *err);
 

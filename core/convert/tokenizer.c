@@ -240,12 +240,10 @@ static zn_status put_embedded_templates(const json_t *given, zn_gguf_writer *wri
 
 static zn_status put_template(const char *folder, const source *src, zn_gguf_writer *writer,
                               zn_error *err) {
-    char path[ZN_PATH_MAX];
-    zn_mapping file = {0};
-    zn_status st = zn_path_format(path, err, "%s/chat_template.jinja", folder);
-    if (st == ZN_OK) st = zn_file_map(path, &file, err);
-    if (st == ZN_OK) st = put_one_template(TEMPLATE_KEY, zn_mapping_str(&file), writer, err);
-    zn_file_unmap(&file);
+    zn_buffer text = {0};
+    zn_status st = zn_convert_read_text(folder, "chat_template.jinja", &text, err);
+    if (st == ZN_OK) st = put_one_template(TEMPLATE_KEY, zn_buffer_str(&text), writer, err);
+    zn_buffer_free(&text);
     if (st != ZN_NOT_FOUND) return st;
     return put_embedded_templates(json_object_get(src->settings, "chat_template"), writer, err);
 }

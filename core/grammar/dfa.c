@@ -4,9 +4,9 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "base/utf8.h"
 #include "grammar/rules.h"
 #include "zinc_error.h"
+#include "zinc_utf8.h"
 
 enum { MAX_WORK = 4 << 20, MAX_DISTANCES = 1 << 20 };
 

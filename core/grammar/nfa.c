@@ -5,9 +5,9 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "base/utf8.h"
 #include "grammar/dfa.h"
 #include "zinc_error.h"
+#include "zinc_utf8.h"
 
 enum { MAX_STATES = 1 << 15, MAX_READ = 1 << 18, MAX_DEPTH = 32, NOT_ONE = UINT32_MAX >> 1 };
 

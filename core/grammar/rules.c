@@ -4,7 +4,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "base/utf8.h"
+#include "zinc_utf8.h"
 
 /* A declared rule's options are made after it, and are shallower than this. */
 enum { DECLARED_RANK = 16 };

@@ -1,18 +1,19 @@
 /* Says what is wrong with a JSON Schema, and where. */
 #include "grammar/schema.h"
+#include "zinc_utf8.h"
 
 enum { MAX_POINTER_DEPTH = 64, MAX_NAME = 60, MAX_NOTES = 400, MAX_KEYWORDS = 8 };
 
 /* Appends one line of valid UTF-8, cut if it is long. */
 static void append_name(zn_buffer *out, const char *name) {
-    size_t i = 0;
-    for (; name[i] && (i < MAX_NAME || (name[i] & 0xC0) == 0x80); i++) {
+    size_t size = zn_utf8_cut(zn_str_of(name), MAX_NAME).size;
+    for (size_t i = 0; i < size; i++) {
         if (name[i] == '~' || name[i] == '/')
             zn_buffer_puts(out, name[i] == '~' ? "~0" : "~1");
         else
             zn_buffer_putc(out, (uint8_t)name[i] < ' ' ? '?' : name[i]);
     }
-    if (name[i]) zn_buffer_puts(out, "...");
+    if (name[size]) zn_buffer_puts(out, "...");
 }
 
 /* Appends the JSON pointer from `at` to the target, or as much of it as a message has room for. */

@@ -4,10 +4,10 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "base/utf8.h"
 #include "grammar/dfa.h"
 #include "text/vocab.h"
 #include "zinc_error.h"
+#include "zinc_utf8.h"
 
 enum { SHORT_LENGTH = 16 };
 

@@ -8,11 +8,20 @@
 #include "zinc_paths.h"
 
 bool zn_file_exists(const char *path);
+/* Returns what messages call a path that is read. NULL is standard input. */
+const char *zn_file_name(const char *path);
 /* Appends the whole file, which may be a pipe. A missing one is ZN_NOT_FOUND. */
 zn_status zn_file_read(const char *path, zn_buffer *out, zn_error *err);
-/* Appends a small text file that a person saved. UTF-16 becomes UTF-8, and a byte order mark is
- * dropped. */
-zn_status zn_file_read_text(const char *path, zn_buffer *out, zn_error *err);
+
+typedef struct zn_text_options {
+    size_t max_mib; /* A longer file is refused. 0 stands for 16. */
+    bool unchecked; /* NULs and invalid UTF-8 are kept, such as a Latin-1 comment in zinc.ini. */
+} zn_text_options;
+
+/* Every text file is read by this. It fills an empty buffer with valid UTF-8 that has no NUL and no
+ * byte order mark, from UTF-8, UTF-16 or UTF-32, or leaves it empty and fails. */
+zn_status zn_file_read_text(const char *path, zn_text_options options, zn_buffer *out,
+                            zn_error *err);
 /* Creates the folder and any missing parents. */
 zn_status zn_make_dirs(const char *path, zn_error *err);
 

@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-#include "base/utf8.h"
 #include "models/model.h"
 #include "zinc_error.h"
+#include "zinc_utf8.h"
 
 zn_status zn_codec_open(const zn_model *model, zn_codec **out, zn_error *err) {
     *out = NULL;

@@ -6,26 +6,15 @@
 #include <string.h>
 #include <unistd.h>
 
-static zn_status read_stream(FILE *stream, const char *name, cli_text *text, zn_error *err) {
-    for (size_t capacity = 1 << 16;; capacity *= 2) {
-        char *grown = realloc(text->data, capacity + 1);
-        if (!grown) return zn_out_of_memory(err);
-        text->data = grown;
-        text->size += fread(text->data + text->size, 1, capacity - text->size, stream);
-        text->data[text->size] = '\0';
-        if (ferror(stream)) return zn_file_fail(err, "read", name);
-        if (text->size < capacity) return ZN_OK;
-    }
+enum { MAX_TEXT_MIB = 256 };
+
+const char *cli_input_path(const char *operand) {
+    return strcmp(operand, "-") == 0 ? NULL : operand;
 }
 
-zn_status cli_read_file(const char *path, cli_text *text, zn_error *err) {
-    *text = (cli_text){0};
-    if (strcmp(path, "-") == 0) return read_stream(stdin, "standard input", text, err);
-    FILE *stream = fopen(path, "rb");
-    if (!stream) return zn_file_fail(err, "open", path);
-    zn_status st = read_stream(stream, path, text, err);
-    fclose(stream);
-    return st;
+zn_status cli_read_text(const char *operand, zn_buffer *text, zn_error *err) {
+    const zn_text_options options = {.max_mib = MAX_TEXT_MIB};
+    return zn_file_read_text(cli_input_path(operand), options, text, err);
 }
 
 zn_status cli_print_json(json_t *object, zn_error *err) {

@@ -7,6 +7,7 @@
 #include "args.h"
 #include "model_choice.h"
 #include "zinc.h"
+#include "zinc_file.h"
 #include "zinc_json.h"
 #include "zinc_text.h"
 
@@ -16,14 +17,10 @@
 #define CLI_CHUNK_OPTION \
     { "--chunk", "N", "Tokens a step (512); 1 takes the decode path" }
 
-/* The owner frees data, which ends in an extra NUL. */
-typedef struct {
-    char *data;
-    size_t size;
-} cli_text;
-
-/* "-" is standard input. */
-zn_status cli_read_file(const char *path, cli_text *text, zn_error *err);
+/* Returns NULL, which zinc_file.h takes for standard input, in place of "-". */
+const char *cli_input_path(const char *operand);
+/* Fills an empty buffer with a text file, or with standard input for "-". */
+zn_status cli_read_text(const char *operand, zn_buffer *text, zn_error *err);
 
 /* Prints one line, and releases the object. Accepts NULL, from a builder that failed. */
 zn_status cli_print_json(json_t *object, zn_error *err);

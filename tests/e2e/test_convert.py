@@ -69,7 +69,7 @@ def logits_of(metadata, tensors):
 def zinc_ids(zinc, model, text):
     path = model.with_name("text")
     path.write_bytes(text.encode())
-    return list(map(int, zinc("tokenize", model, "--file", path).stdout.split()))
+    return list(map(int, zinc("tokenize", model, "--bytes", "--file", path).stdout.split()))
 
 
 MODELS = {

@@ -142,14 +142,14 @@ def many_tensors(path):
 
 HEADER = struct.pack("<Q", 2**27 + 1)
 FOLDERS = {
-    "json": (lambda x: sparse(x / "tokenizer.json", b"", 1 << 32), "over 128 MiB of JSON"),
+    "json": (lambda x: sparse(x / "tokenizer.json", b"", 1 << 32), "over 128 MiB long"),
     "header": (lambda x: sparse(x / "model.safetensors", HEADER, 1 << 28), "over 128 MiB of JSON"),
     "values": (lambda x: (x / "config.json").write_text("[" + "{}," * 4_000_000), "8000000 commas"),
     "nesting": (lambda x: (x / "config.json").write_text("[" * 2049), "maximum parsing depth"),
     "endless": (endless, "not a regular file"),
     "shards": (shards, "over 10000 files"),
     "tensors": (many_tensors, "over 262144 tensors"),
-    "template": (lambda x: sparse(x / "chat_template.jinja", b"", 1 << 32), "over 1024 KiB"),
+    "template": (lambda x: (x / "chat_template.jinja").write_text("a" * 2**21), "over 1024 KiB"),
 }
 
 

@@ -5,7 +5,7 @@ project(zinc_fuzz LANGUAGES C)
 get_filename_component(root ../.. ABSOLUTE)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 inih libcrypto)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc inih libcrypto)
 
 set(sanitizers -fsanitize=fuzzer,address,undefined,float-cast-overflow)
 add_compile_options(-std=c11 -gline-tables-only ${sanitizers} -fno-sanitize-recover=all)

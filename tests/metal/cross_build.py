@@ -21,6 +21,7 @@ TARGET = "aarch64-macos.15.0"
 LIBRARIES = {
     "jansson": ("jansson", ["jansson.h", "jansson_config.h"]),
     "libpcre2-8": ("pcre2-8", ["pcre2.h"]),
+    "libutf8proc": ("utf8proc", ["utf8proc.h"]),
     "libcurl": ("curl", ["curl"]),
     "libcrypto": ("crypto", ["openssl"]),
     "libedit": ("edit", ["editline", "histedit.h"]),
@@ -54,6 +55,12 @@ def write_tool(path: Path, command: str) -> Path:
     return path
 
 
+def stub_symbols(prefix: Path, cc: Path, name: str, symbols: set[str]) -> None:
+    source = prefix / f"{name}.c"
+    source.write_text("".join(f"char {symbol};\n" for symbol in sorted(symbols)))
+    run(cc, "-w", "-fno-builtin", "-shared", source, "-o", prefix / f"lib/lib{name}.dylib")
+
+
 def stub_library(prefix: Path, cc: Path, package: str) -> None:
     name, headers = LIBRARIES[package]
     for folder in (Path("/usr/include"), Path("/usr/include") / run("gcc", "-dumpmachine")):
@@ -63,10 +70,7 @@ def stub_library(prefix: Path, cc: Path, package: str) -> None:
             else:
                 shutil.copy2(header, prefix / "include")
     exported = run("nm", "-D", "--defined-only", run("gcc", f"-print-file-name=lib{name}.so"))
-    symbols = set(re.findall(r" [TDBR] ([A-Za-z]\w+)", exported))
-    source = prefix / f"{name}.c"
-    source.write_text("".join(f"char {symbol};\n" for symbol in sorted(symbols)))
-    run(cc, "-w", "-fno-builtin", "-shared", source, "-o", prefix / f"lib/lib{name}.dylib")
+    stub_symbols(prefix, cc, name, set(re.findall(r" [TDBR] ([A-Za-z]\w+)", exported)))
     flags = f"Cflags: -I{prefix}/include\nLibs: -L{prefix}/lib -l{name}\n"
     (prefix / f"{package}.pc").write_text(f"Name: {name}\nDescription:\nVersion: 0\n{flags}")
 
@@ -80,7 +84,9 @@ def main() -> None:
     cc = write_tool(prefix / "cc", f"'{zig}' cc -target {TARGET}")
     for package in LIBRARIES:
         stub_library(prefix, cc, package)
+    stub_symbols(prefix, cc, "iconv", {"iconv", "iconv_open", "iconv_close"})
     settings = {
+        "CMAKE_EXE_LINKER_FLAGS": f"-L{prefix}/lib",
         "CMAKE_SYSTEM_NAME": "Darwin",
         "CMAKE_SYSTEM_PROCESSOR": "arm64",
         "CMAKE_C_COMPILER": cc,

@@ -1,11 +1,12 @@
+/* Tests UTF-8 decoding, cutting and streaming. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
 
 #include <cmocka.h>
 
-#include "base/utf8.h"
 #include "zinc_error.h"
+#include "zinc_utf8.h"
 
 #define BAD "\xEF\xBF\xBD"
 
@@ -29,7 +30,7 @@ static void test_stream_wherever_it_is_cut(void **state) {
             zn_utf8_stream stream = {0};
             zn_buffer out = {0};
             zn_utf8_stream_push(&stream, (zn_str){all.data, cut}, &out);
-            bool ends_whole = (cases[i].want[out.size] & 0xC0) != 0x80;
+            bool ends_whole = zn_utf8_cut(zn_str_of(cases[i].want), out.size).size == out.size;
             zn_utf8_stream_push(&stream, (zn_str){all.data + cut, all.size - cut}, &out);
             zn_utf8_stream_flush(&stream, &out);
             if (!ends_whole || !zn_str_is(zn_buffer_str(&out), cases[i].want))
@@ -49,9 +50,20 @@ static void test_every_character_round_trips(void **state) {
     }
 }
 
+static void test_a_cut_splits_no_character(void **state) {
+    (void)state;
+    static const size_t want[] = {0, 1, 1, 3, 3, 3, 6, 6, 6, 6, 10, 11, 12, 12};
+    zn_str text = zn_str_of("aé€😀\x80z");
+    assert_int_equal(zn_utf8_count(text), 6);
+    assert_int_equal(zn_utf8_valid_size(text), 10);
+    for (size_t i = 0; i < ZN_COUNT(want); i++)
+        assert_int_equal(zn_utf8_cut(text, i).size, want[i]);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_stream_wherever_it_is_cut),
+        cmocka_unit_test(test_a_cut_splits_no_character),
         cmocka_unit_test(test_every_character_round_trips),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,8 +5,8 @@
 #ifndef ZN_CHAT_REPLY_SPLITTER_H
 #define ZN_CHAT_REPLY_SPLITTER_H
 
-#include "base/utf8.h"
 #include "chat/reply/call.h"
+#include "zinc_utf8.h"
 
 /* It must stay where it is until it is freed. */
 typedef struct zn_splitter {

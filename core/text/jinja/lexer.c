@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "base/utf8.h"
+#include "zinc_utf8.h"
 
 /* The source ends with a NUL at `end`, so looking one byte ahead is always safe. */
 typedef struct lexer {

@@ -2,8 +2,8 @@
 #include <ctype.h>
 #include <wctype.h>
 
-#include "base/utf8.h"
 #include "text/jinja/builtins.h"
+#include "zinc_utf8.h"
 
 /* Beyond ASCII this needs a UTF-8 locale, and maps one character to one. */
 static uint32_t with_case(jj_context *cx, uint32_t code, bool upper) {

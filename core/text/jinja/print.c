@@ -4,8 +4,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/utf8.h"
 #include "text/jinja/builtins.h"
+#include "zinc_utf8.h"
 
 enum { ESCAPE_SIZE = 16 };
 
@@ -46,19 +46,13 @@ static bool short_escape(uint32_t code, const char *codes, const char *letters, 
     return found != NULL;
 }
 
-/* These are controls, separators, and the common format and private characters. */
-static bool is_unprintable(uint32_t code) {
-    return code < ' ' || (code >= 0x7F && code <= 0xA0) || code == 0xAD ||
-           (code != ' ' && zn_unicode_is_space(code)) || (code >= 0x200B && code <= 0x200F) ||
-           (code >= 0x202A && code <= 0x202E) || (code >= 0x2060 && code <= 0x206F) ||
-           (code >= 0xE000 && code <= 0xF8FF) || code == 0xFEFF;
-}
-
 static void escape_repr(uint32_t code, int quote, char escape[ESCAPE_SIZE]) {
     if (short_escape(code, "\\\n\r\t", "\\nrt", escape)) return;
     if (code == (uint32_t)quote)
         snprintf(escape, ESCAPE_SIZE, "\\%c", quote);
-    else if (is_unprintable(code))
+    else if (code > 0xFFFF && code != ZN_UTF8_INVALID && !zn_unicode_is_printable(code))
+        snprintf(escape, ESCAPE_SIZE, "\\U%08x", code);
+    else if (code <= 0xFFFF && !zn_unicode_is_printable(code))
         snprintf(escape, ESCAPE_SIZE, code < 0x100 ? "\\x%02x" : "\\u%04x", code);
 }
 

@@ -1,7 +1,7 @@
 /* Jinja's strings, which carry a mark for each byte that came from the request (taint tracking). */
 #include "text/jinja/strings.h"
 
-#include "base/utf8.h"
+#include "zinc_utf8.h"
 
 enum { BYTES_PER_STEP = 32 };
 
@@ -91,14 +91,11 @@ jj_string jj_char_at(jj_string string, size_t at, uint32_t *code) {
 
 /* Returns the offset of the character that ends at `end`, which is above 0. */
 static size_t char_before(jj_string string, size_t end) {
-    size_t at = end - 1;
-    while (at > 0 && end - at < 4 && (string.data[at] & 0xC0) == 0x80) at--;
-    return at + jj_char_at(string, at, NULL).size == end ? at : end - 1;
+    return zn_utf8_cut(jj_bytes(string), end - 1).size;
 }
 
 size_t jj_char_count(jj_context *cx, jj_string string) {
-    size_t count = 0;
-    for (size_t at = 0; at < string.size; count++) at += jj_char_at(string, at, NULL).size;
+    size_t count = zn_utf8_count(jj_bytes(string));
     jj_spend_steps(cx, count / 4);
     return count;
 }

@@ -1,10 +1,10 @@
 /* The byte-level BPE tokenizer (GPT-2's). Tokens are spelt in an alphabet with a printable
  * character for each byte: printable Latin-1 stands for itself, and the other 68 bytes, in order,
  * are U+0100 onwards. */
-#include "base/utf8.h"
 #include "text/tokenizer/tokenizer.h"
 #include "zinc_error.h"
 #include "zinc_log.h"
+#include "zinc_utf8.h"
 
 static uint32_t letter_of(uint8_t byte) {
     if (byte <= 0x20) return 0x100 + byte;

@@ -2,9 +2,9 @@
  * algorithm, and maps offsets to token counts. */
 #include <stdlib.h>
 
-#include "base/utf8.h"
 #include "text/tokenizer/tokenizer.h"
 #include "zinc_error.h"
+#include "zinc_utf8.h"
 
 /* Each byte may become a token, and those are counted in 32 bits. */
 #define MAX_TEXT ((size_t)1 << 30)

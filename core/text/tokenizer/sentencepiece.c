@@ -2,9 +2,9 @@
  * and falls back on bytes. A space is spelt U+2581. */
 #include <stdlib.h>
 
-#include "base/utf8.h"
 #include "text/tokenizer/tokenizer.h"
 #include "zinc_error.h"
+#include "zinc_utf8.h"
 
 #define SPACE_MARK "\xE2\x96\x81"
 enum { MARK_SIZE = sizeof SPACE_MARK - 1 };

@@ -6,8 +6,8 @@
 #include <pcre2.h>
 #include <stdlib.h>
 
-#include "base/utf8.h"
 #include "zinc_error.h"
+#include "zinc_utf8.h"
 
 /* The publishers' \s is Unicode's White_Space; PCRE2's also has U+180E. */
 #define WHITE_SPACE \

@@ -60,22 +60,18 @@ static void close_editor(editor *e) {
     if (e->history) history_end(e->history);
 }
 
-static zn_status append_line(editor *e, const char *line, cli_text *text, zn_error *err) {
+static zn_status append_line(editor *e, const char *line, zn_buffer *text, zn_error *err) {
     size_t length = strcspn(line, "\n");
-    char *grown = realloc(text->data, text->size + length + 1);
-    if (!grown) return zn_out_of_memory(err);
-    text->data = grown;
-    memcpy(grown + text->size, line, length);
-    grown[text->size + length] = '\0';
-    if (length > 0) history(e->history, &(HistEvent){0}, H_ENTER, grown + text->size);
-    text->size += length;
+    zn_buffer_append(text, line, length);
+    if (text->failed) return zn_out_of_memory(err);
+    if (length > 0) history(e->history, &(HistEvent){0}, H_ENTER, text->data + text->size - length);
     e->continuing = length > 0 && line[length - 1] == '\\';
-    if (e->continuing) grown[text->size - 1] = '\n';
+    if (e->continuing) text->data[text->size - 1] = '\n';
     return ZN_OK;
 }
 
 /* Ctrl-C gives an empty message; the end of input sets *ended. */
-static zn_status read_message(editor *e, cli_text *text, bool *ended, zn_error *err) {
+static zn_status read_message(editor *e, zn_buffer *text, bool *ended, zn_error *err) {
     catch_interrupt(0);
     zn_status st = ZN_OK;
     do {
@@ -122,7 +118,7 @@ static zn_status open_to_fit(const cli_speaker *speaker, json_t *messages, size_
 
 /* A turn that fails leaves the conversation as it was. */
 static zn_status take_turn(const cli_speaker *speaker, json_t *messages, size_t n_fixed,
-                           const cli_text *text, zn_error *err) {
+                           const zn_buffer *text, zn_error *err) {
     json_t *draft = zn_json_copy(messages);
     zn_chat *chat = NULL;
     catch_interrupt(SA_RESTART);
@@ -144,7 +140,7 @@ zn_status cli_chat(cli_speaker speaker, json_t *messages, zn_error *err) {
     size_t n_fixed = json_array_size(messages);
     speaker.stop = &interrupted;
     editor e = {0};
-    cli_text text = {0};
+    zn_buffer text = {0};
     zn_status st = open_editor(&e, err);
     fputs("Ctrl-C stops an answer, /clear starts over, and Ctrl-D or /exit leaves. End a line with "
           "\\ to continue it.\n",
@@ -162,7 +158,7 @@ zn_status cli_chat(cli_speaker speaker, json_t *messages, zn_error *err) {
             speaker.sampling.seed++;
         }
     }
-    free(text.data);
+    zn_buffer_free(&text);
     close_editor(&e);
     signal(SIGINT, SIG_DFL);
     return st;

@@ -6,7 +6,7 @@
 #include "commands.h"
 #include "common.h"
 
-static zn_status parse_ids(const cli_text *text, const char *path, uint32_t vocab_size,
+static zn_status parse_ids(const zn_buffer *text, const char *path, uint32_t vocab_size,
                            zn_tokens *tokens, zn_error *err) {
     tokens->ids = malloc((text->size / 2 + 1) * sizeof *tokens->ids);
     if (!tokens->ids) return zn_out_of_memory(err);
@@ -29,10 +29,10 @@ static zn_status parse_ids(const cli_text *text, const char *path, uint32_t voca
 }
 
 static zn_status read_ids(const char *path, uint32_t vocab_size, zn_tokens *tokens, zn_error *err) {
-    cli_text text;
-    zn_status st = cli_read_file(path, &text, err);
+    zn_buffer text = {0};
+    zn_status st = cli_read_text(path, &text, err);
     if (st == ZN_OK) st = parse_ids(&text, path, vocab_size, tokens, err);
-    free(text.data);
+    zn_buffer_free(&text);
     return st;
 }
 

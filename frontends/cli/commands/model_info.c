@@ -4,6 +4,7 @@
 
 #include "commands.h"
 #include "common.h"
+#include "zinc_utf8.h"
 
 enum { VALUE_BYTES = 96 };
 
@@ -13,8 +14,7 @@ static zn_status print_abridged(const json_t *value, zn_error *err) {
     char *text;
     zn_status st = zn_json_dump(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(7), &text, err);
     if (st != ZN_OK) return st;
-    size_t size = strnlen(text, VALUE_BYTES);
-    while ((text[size] & 0xC0) == 0x80) size--;
+    size_t size = zn_utf8_cut(zn_str_of(text), VALUE_BYTES).size;
     printf("%.*s%s\n", (int)size, text, text[size] ? "..." : "");
     free(text);
     return ZN_OK;

@@ -130,13 +130,13 @@ static zn_status open_reference(meter *m, const zn_settings *user, uint32_t chun
 
 static zn_status read_text(meter *m, const char *path, zn_error *err) {
     zn_codec *codec = NULL;
-    cli_text text;
-    zn_status st = cli_read_file(path, &text, err);
+    zn_buffer text = {0};
+    zn_status st = cli_read_text(path, &text, err);
     if (st == ZN_OK) st = zn_codec_open(m->model, &codec, err);
     if (st == ZN_OK) st = zn_codec_encode(codec, text.data, text.size, &m->text, err);
     if (st == ZN_OK) st = zn_codec_encode(codec, "", 0, &m->opening, err);
     zn_codec_close(codec);
-    free(text.data);
+    zn_buffer_free(&text);
     if (st != ZN_OK || m->text.count >= 2) return st;
     return zn_fail(err, ZN_BAD_FILE, "%s has fewer than two tokens; give a longer text", path);
 }

@@ -18,7 +18,7 @@ typedef struct {
     const char *given; /* the prompt, if it is on the command line */
     bool raw, interactive;
     bool only_exports; /* there is a graph to write, and no prompt */
-    cli_text piped;
+    zn_buffer piped;
     zn_model *model;
     zn_codec *codec;
     zn_chat_template *template;
@@ -85,7 +85,7 @@ static zn_status open_raw(session *s, const char *text, size_t size, zn_error *e
 }
 
 static zn_status open_chat(session *s, zn_error *err) {
-    zn_status st = s->given ? ZN_OK : cli_read_file("-", &s->piped, err);
+    zn_status st = s->given ? ZN_OK : cli_read_text("-", &s->piped, err);
     if (st != ZN_OK) return st;
     const char *text = s->given ? s->given : s->piped.data;
     size_t size = s->given ? strlen(text) : s->piped.size;
@@ -154,7 +154,7 @@ static zn_status run_run(const cli_args *args, zn_error *err) {
     zn_codec_close(s.codec);
     zn_model_close(s.model);
     json_decref(s.messages);
-    free(s.piped.data);
+    zn_buffer_free(&s.piped);
     return st;
 }
 

@@ -20,11 +20,11 @@ static zn_status parse_time(const char *text, struct tm *out, zn_error *err) {
 }
 
 static zn_status read_variables(const char *path, json_t **out, zn_error *err) {
-    cli_text text;
-    zn_status st = cli_read_file(path, &text, err);
+    zn_buffer text = {0};
+    zn_status st = cli_read_text(path, &text, err);
     json_error_t error;
     if (st == ZN_OK) st = zn_json_parse(text.data, text.size, JSON_ALLOW_NUL, out, &error, err);
-    free(text.data);
+    zn_buffer_free(&text);
     if (st != ZN_OK || json_is_object(*out)) return st;
     if (*out)
         return zn_fail(err, ZN_BAD_FILE, "%s holds an array; give an object of variables", path);
@@ -32,32 +32,33 @@ static zn_status read_variables(const char *path, json_t **out, zn_error *err) {
                    error.text);
 }
 
-static zn_status print_rendered(const char *path, cli_text source, const json_t *variables,
+static zn_status print_rendered(const char *path, zn_buffer source, const json_t *variables,
                                 const struct tm *now, zn_error *err) {
-    cli_text text;
+    char *text;
+    size_t size;
     zn_error cause;
     /* A template's own refusal is a failure here, not bad usage. */
-    if (zn_inspect_template(source.data, source.size, variables, now, &text.data, &text.size,
-                            &cause) != ZN_OK)
+    if (zn_inspect_template(source.data, source.size, variables, now, &text, &size, &cause) !=
+        ZN_OK)
         return zn_fail(err, ZN_FAILED, "%.200s: %.800s", path, cause.message);
-    if (text.size) fwrite(text.data, 1, text.size, stdout);
-    free(text.data);
+    if (size) fwrite(text, 1, size, stdout);
+    free(text);
     return ZN_OK;
 }
 
 static zn_status run_template(const cli_args *args, zn_error *err) {
     const char *template_path, *variables_path, *when = cli_value(args, "--now");
     struct tm now;
-    cli_text source = {0};
+    zn_buffer source = {0};
     json_t *variables = NULL;
     zn_status st = cli_require(args, "--template", &template_path, err);
     if (st == ZN_OK) st = cli_require(args, "--vars", &variables_path, err);
     if (st == ZN_OK && when) st = parse_time(when, &now, err);
-    if (st == ZN_OK) st = cli_read_file(template_path, &source, err);
+    if (st == ZN_OK) st = cli_read_text(template_path, &source, err);
     if (st == ZN_OK) st = read_variables(variables_path, &variables, err);
     if (st == ZN_OK) st = print_rendered(template_path, source, variables, when ? &now : NULL, err);
     json_decref(variables);
-    free(source.data);
+    zn_buffer_free(&source);
     return st;
 }
 

@@ -4,6 +4,7 @@
 
 #include "api/openai/openai.h"
 #include "request/fields.h"
+#include "zinc_utf8.h"
 
 #define NO_CHANCE (-9999.0) /* JSON has no infinity */
 
@@ -153,7 +154,7 @@ static json_t *call_of(const srv_openai_answer *a, size_t index) {
 
 /* Moves past an event's text, and returns the marker that goes before it. */
 static const char *pass_text(srv_openai_answer *a, const srv_event *event) {
-    for (size_t i = 0; i < event->size; i++) a->text_offset += (event->text[i] & 0xc0) != 0x80;
+    a->text_offset += zn_utf8_count((zn_str){event->text, event->size});
     bool thinks = event->kind == SRV_EVENT_REASONING;
     if (!a->inline_reasoning || thinks == a->in_think) return "";
     a->in_think = thinks;
