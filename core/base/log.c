@@ -1,7 +1,14 @@
-/* log.c: writes log lines to stderr, filtered by level. */
+/* log.c: formats log lines, filtered by level and with their control characters escaped. */
 #include "zinc_log.h"
 
+#include "base/log_sink.h"
+#include "zinc_escape.h"
+
+#define MAX_LINE 4096
+#define CUT "..."
+
 static uint32_t threshold = ZN_LOG_INFO;
+static _Thread_local uint32_t lines_left = ZN_LOG_UNLIMITED;
 
 void zn_log_set_level(uint32_t level) {
     threshold = level;
@@ -11,16 +18,32 @@ uint32_t zn_log_level(void) {
     return threshold;
 }
 
-void zn_log(uint32_t level, const char *scope, const char *format, ...) {
+void zn_log_limit(uint32_t n_lines) {
+    lines_left = n_lines;
+}
+
+static void write_line(uint32_t level, const char *scope, zn_str text) {
     static const char *const names[] = {"error", "error", "warning", "info", "debug"};
-    if (level > threshold) return;
+    char line[MAX_LINE];
+    size_t size = snprintf(line, sizeof line, "%s(%.32s): ", names[level], scope);
+    size += zn_escape(&text, ZN_ESCAPE_LINE, line + size, sizeof line - size - sizeof CUT "\n");
+    size += snprintf(line + size, sizeof line - size, "%s\n", text.size > 0 ? CUT : "");
     flockfile(stderr);
     zn_progress_clear();
-    fprintf(stderr, "%s(%s): ", names[level], scope);
+    zn_log_sink_write(line, size);
+    funlockfile(stderr);
+}
+
+void zn_log(uint32_t level, const char *scope, const char *format, ...) {
+    if (level > threshold || lines_left == 0) return;
+    if (lines_left != ZN_LOG_UNLIMITED && level < ZN_LOG_DEBUG && --lines_left == 0) {
+        write_line(level, scope, zn_str_of("further lines about this request are left out"));
+        return;
+    }
+    char text[MAX_LINE];
     va_list args;
     va_start(args, format);
-    vfprintf(stderr, format, args);
+    vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    fputc('\n', stderr);
-    funlockfile(stderr);
+    write_line(level, scope, zn_str_of(text));
 }

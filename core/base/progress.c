@@ -2,6 +2,8 @@
 #include <stdbool.h>
 #include <unistd.h>
 
+#include "base/log_sink.h"
+#include "zinc_escape.h"
 #include "zinc_log.h"
 
 #define ERASE_LINE "\r\033[K"
@@ -13,7 +15,7 @@ static _Atomic double shown_at;
 
 void zn_progress_clear(void) {
     flockfile(stderr);
-    if (shown) fputs(ERASE_LINE, stderr);
+    if (shown) zn_log_sink_write(ERASE_LINE, strlen(ERASE_LINE));
     shown = false;
     funlockfile(stderr);
 }
@@ -21,13 +23,17 @@ void zn_progress_clear(void) {
 static void show_bar(const char *stage, uint64_t done, uint64_t total, const char *note) {
     static const char full[] = "########################";
     const int width = sizeof full - 1;
-    if (total == 0) {
-        fprintf(stderr, ERASE_LINE "%.44s ...", stage);
-        return;
-    }
-    double fraction = (double)done / (double)total;
-    fprintf(stderr, ERASE_LINE "%.44s [%-*.*s] %2d%%%s%s", stage, width, (int)(fraction * width),
-            full, (int)(fraction * 100), *note ? " " : "", note);
+    char text[256], line[256] = ERASE_LINE;
+    double fraction = total ? (double)done / (double)total : 0;
+    if (total == 0)
+        snprintf(text, sizeof text, "%.44s ...", stage);
+    else
+        snprintf(text, sizeof text, "%.44s [%-*.*s] %2d%%%s%s", stage, width,
+                 (int)(fraction * width), full, (int)(fraction * 100), *note ? " " : "", note);
+    zn_str rest = zn_str_of(text);
+    size_t size = strlen(line);
+    size += zn_escape(&rest, ZN_ESCAPE_LINE, line + size, sizeof line - size);
+    zn_log_sink_write(line, size);
 }
 
 void zn_progress(const char *stage, uint64_t done, uint64_t total) {

@@ -11,8 +11,18 @@
 /* Lines less urgent than level are dropped; so are bars, below ZN_LOG_INFO (the default). */
 void zn_log_set_level(uint32_t level);
 uint32_t zn_log_level(void);
-/* Writes "level(scope): text" and a newline. */
+/* Writes "level(scope): text" and a newline. The text is escaped, so it is always one line, and is
+ * cut at 4 KiB. */
 ZN_PRINTF(3, 4) void zn_log(uint32_t level, const char *scope, const char *format, ...);
+
+#define ZN_LOG_UNLIMITED UINT32_MAX
+/* Lets the calling thread write only so many more lines, as while it reads one request. */
+void zn_log_limit(uint32_t n_lines);
+/* From now until the process exits, no thread waits for stderr's reader. This starts a thread,
+ * which inherits the caller's signal mask. */
+zn_status zn_log_start_queue(zn_error *err);
+/* Gives queued lines a second to be read. A normal exit does this by itself. */
+void zn_log_flush(void);
 
 /* Shows a progress bar if stderr is a terminal. The bar goes when done reaches total, or at the
  * next log line. A total of 0 is unknown. This is cheap enough to call often. */

@@ -32,8 +32,13 @@ static void weights_copied(const void *data, uint64_t size) {
     pthread_mutex_unlock(&watched_lock);
 }
 
+/* A compiler's messages have many lines. */
 static void log_line(uint32_t level, const char *text) {
-    zn_log(level, "module", "%s", text);
+    do {
+        size_t length = strcspn(text, "\n");
+        zn_log(level, "module", "%.*s", (int)length, text);
+        text += length + (text[length] == '\n');
+    } while (*text);
 }
 
 /* The ABI's progress call names no load, and each thread has at most one under way. */

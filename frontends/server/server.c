@@ -132,7 +132,9 @@ static void serve(srv_server *server, const sigset_t *signals) {
     srv_pool_stop(server->pool);
     urged |= wait_for_exchanges(server, signals, FAREWELL_SECONDS);
     release_signals(signals);
-    if (urged && server->n_exchanges > 0) raise(SIGTERM);
+    if (!urged || server->n_exchanges == 0) return;
+    zn_log_flush();
+    raise(SIGTERM);
 }
 
 static zn_status run(srv_server *server, srv_model **first, zn_error *err) {
@@ -152,7 +154,8 @@ static zn_status run(srv_server *server, srv_model **first, zn_error *err) {
     json_object_seed(0);
 
     srv_http *http = NULL;
-    st = srv_pool_start(options->settings, N_WORKERS, *first, &server->pool, err);
+    st = zn_log_start_queue(err);
+    if (st == ZN_OK) st = srv_pool_start(options->settings, N_WORKERS, *first, &server->pool, err);
     srv_model_release(*first);
     *first = NULL;
     if (st == ZN_OK) st = srv_http_start(server, listener, &http, err);
