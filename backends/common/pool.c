@@ -104,10 +104,12 @@ static void *worker_main(void *argument) {
     return NULL;
 }
 
-/* Workers block signals, so that the program's handlers run on its own threads. */
+/* Workers block signals, so that the program's handlers run on its own threads. A bus error
+ * from a truncated file can only be handled by the thread that met it. */
 static int start_workers(zn_pool *pool) {
     sigset_t all, before;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = 0;
     while (!error && pool->n_started + 1 < pool->n_threads) {

@@ -3,7 +3,14 @@
 
 #include <sys/mman.h>
 
+#include "zinc_cpu.h"
 #include "zinc_platform.h"
+
+uint64_t zn_cpu_free_memory(void) {
+    uint64_t available = 0, total = 0;
+    zn_machine_memory("", &available, &total);
+    return available;
+}
 
 void *zn_machine_map(uint64_t bytes) {
     void *memory =

@@ -5,9 +5,11 @@
 #include <poll.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/auxv.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "zinc_platform.h"
@@ -46,6 +48,24 @@ void zn_return_free_memory(void) {
 #ifdef __GLIBC__
     malloc_trim(0);
 #endif
+}
+
+/* Returns what a limit leaves, given the column of /proc/self/statm that counts against it. */
+static uint64_t room_under(int resource, int column) {
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return UINT64_MAX;
+    char line[256] = "", *at = line;
+    int fd = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+    if (fd >= 0 && read(fd, line, sizeof line - 1) < 0) line[0] = '\0';
+    if (fd >= 0) close(fd);
+    uint64_t used = 0;
+    for (int i = 0; i <= column; i++) used = strtoull(at, &at, 10) * sysconf(_SC_PAGESIZE);
+    return used < limit.rlim_cur ? limit.rlim_cur - used : 0;
+}
+
+uint64_t zn_room_under_ulimit(void) {
+    uint64_t data = room_under(RLIMIT_DATA, 5), all = room_under(RLIMIT_AS, 0);
+    return data < all ? data : all;
 }
 
 void zn_condition_init(pthread_cond_t *condition) {

@@ -47,6 +47,11 @@ void zn_prefer_huge_pages(void *memory, size_t bytes) {
 /* The allocator of macOS returns freed memory by itself when the system runs short. */
 void zn_return_free_memory(void) {}
 
+/* macOS enforces neither limit. */
+uint64_t zn_room_under_ulimit(void) {
+    return UINT64_MAX;
+}
+
 /* ---- Threads ---- */
 
 /* Works out the time that is left, and returns false if the deadline has passed. */

@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -23,11 +24,13 @@ extern char **environ;
 #define ZN_UTF8_LOCALE "en_US.UTF-8"
 #define ZN_URL_OPENERS "open"
 #define ZN_CHANGE_TIME(file) ((file)->st_ctimespec)
+#define ZN_WRITE_TIME(file) ((file)->st_mtimespec)
 #else
 #define ZN_MODULE_SUFFIX ".so"
 #define ZN_UTF8_LOCALE "C.UTF-8"
 #define ZN_URL_OPENERS "xdg-open:open"
 #define ZN_CHANGE_TIME(file) ((file)->st_ctim)
+#define ZN_WRITE_TIME(file) ((file)->st_mtim)
 #endif
 
 /* ---- The process and its machine ---- */
@@ -46,6 +49,8 @@ void zn_wipe(void *memory, size_t bytes);
 void zn_prefer_huge_pages(void *memory, size_t bytes);
 /* Hands freed memory back to the system, where the allocator would otherwise keep it. */
 void zn_return_free_memory(void);
+/* Returns how many more bytes ulimit -d and -v let the process have; UINT64_MAX with no limit. */
+uint64_t zn_room_under_ulimit(void);
 
 /* ---- Threads ---- */
 

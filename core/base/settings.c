@@ -156,6 +156,21 @@ static zn_status set_passed(zn_settings *settings, const char *key, const char *
     return ZN_OK;
 }
 
+/* A module checks its own keys only if it is opened, so on most machines one of zinc's under its
+ * heading would do nothing. Modules may share the names under [backend], [offload] and [log]. */
+static bool is_misplaced(const char *key) {
+    const char *name = name_of(key);
+    if (zn_edit_distance(name, "api_key") <= 1) return true;
+    for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) {
+        const char *valid = zn_setting_describe(id)->key;
+        if (strcmp(name, valid) == 0) return true;
+        if (strcmp(name, name_of(valid)) == 0 && !in_section(valid, "backend", 7) &&
+            !in_section(valid, "offload", 7) && !in_section(valid, "log", 3))
+            return true;
+    }
+    return false;
+}
+
 zn_status zn_settings_set(zn_settings *settings, const char *key, const char *value,
                           zn_setting_source source, zn_error *err) {
     size_t section_length = strcspn(key, ".");
@@ -167,8 +182,8 @@ zn_status zn_settings_set(zn_settings *settings, const char *key, const char *va
         if (strcmp(key, valid) == 0) return set_known(settings->known, id, value, source, err);
         if (in_section(valid, key, section_length)) for_module = false;
     }
-    return for_module ? set_passed(settings, key, value, source, err)
-                      : zn_settings_unknown_key(key, err);
+    return for_module && !is_misplaced(key) ? set_passed(settings, key, value, source, err)
+                                            : zn_settings_unknown_key(key, err);
 }
 
 zn_status zn_settings_note_place(zn_settings *settings, const char *key, const char *path, int line,
@@ -210,6 +225,8 @@ static zn_status initialise(zn_settings *settings, zn_setting id, zn_error *err)
     const zn_setting_info *info = zn_setting_describe(id);
     zn_status st = set_known(settings->known, id, info->initial, ZN_FROM_DEFAULT, err);
     const char *value = info->variable ? getenv(info->variable) : NULL;
+    /* An empty key is recorded, so that the server can warn of it. It must not beat the file's. */
+    if (value && !*value && id == ZN_SET_API_KEY) settings->known[id].source = ZN_FROM_FILE;
     if (st != ZN_OK || !value || !*value) return st;
     st = set_known(settings->known, id, value, ZN_FROM_ENVIRONMENT, err);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", info->variable);

@@ -1,6 +1,7 @@
 /* settings_file.c: reads zinc.ini. inih finds sections and keys. It cuts long lines and knows no
  * quotes, so it is shown the start of each line, and the value is taken from the whole one. */
 #include <ctype.h>
+#include <errno.h>
 #include <ini.h>
 #include <stdlib.h>
 
@@ -273,12 +274,30 @@ static zn_status parse(zn_settings *settings, const char *path, zn_buffer *text,
     return ZN_OK;
 }
 
+/* Says whether the user put something at that path, even if it cannot be read: reading it then
+ * fails, where passing over it would start a server without its key. */
+static bool is_meant(const char *path) {
+    char part[ZN_PATH_MAX];
+    snprintf(part, sizeof part, "%s", path);
+    struct stat info;
+    if (lstat(part, &info) == 0) return true;
+    for (char *slash; (slash = strrchr(part, '/')) != NULL;) {
+        *slash = '\0';
+        if (lstat(part, &info) == 0) return S_ISLNK(info.st_mode) && stat(part, &info) != 0;
+    }
+    return false;
+}
+
 zn_status zn_settings_read(zn_settings *settings, const char *path, zn_error *err) {
     char own[ZN_PATH_MAX];
-    if (!path && zn_user_path(ZN_DIR_CONFIG, "zinc.ini", own, NULL) == ZN_OK && zn_file_exists(own))
+    if (!path && zn_user_path(ZN_DIR_CONFIG, "zinc.ini", own, NULL) == ZN_OK && is_meant(own))
         path = own;
-    if (!path && zn_file_exists(SYSTEM_FILE)) path = SYSTEM_FILE;
+    if (!path && is_meant(SYSTEM_FILE)) path = SYSTEM_FILE;
     if (!path) return ZN_OK;
+    if (!zn_file_exists(path) && errno == ENOENT && is_meant(path))
+        return zn_fail(err, ZN_NOT_FOUND,
+                       "%.700s is a dangling link, or lies behind one; mend the link, or remove it",
+                       path);
     zn_buffer text = {0};
     zn_status st = zn_file_read_text(path, (zn_text_options){.unchecked = true}, &text, err);
     zn_buffer_putc(&text, '\n');

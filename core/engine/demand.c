@@ -60,7 +60,7 @@ zn_kv_types zn_read_kv_types(const zn_settings *settings) {
 }
 
 static void read_serving_settings(const zn_settings *settings, zn_demand *demand) {
-    demand->shares_pool = true;
+    demand->is_serving = demand->shares_pool = true;
     demand->kv_tokens = zn_settings_integer(settings, ZN_SET_KV_TOKENS);
     demand->caches = zn_settings_integer(settings, ZN_SET_PREFIX_CACHE);
     demand->ram_bytes = (uint64_t)zn_settings_integer(settings, ZN_SET_CACHE_RAM) << 20;
@@ -75,6 +75,7 @@ zn_status zn_read_demand(const zn_model *model, const zn_settings *settings,
                           .n_slots = options->n_slots ? options->n_slots : 1,
                           .step_tokens = options->step_tokens,
                           .caches = true,
+                          .vocab_size = zn_model_vocab_size(model),
                           .n_banned = model->banned.count,
                           .all_logits = options->all_logits};
     demand->n_checkpoints = demand->n_slots * options->checkpoints;

@@ -115,6 +115,10 @@ void zn_engine_forget(zn_engine *e) {
     zn_scheduler_forget(e->target.scheduler);
 }
 
+void zn_engine_limit_cache(zn_engine *e, uint64_t ram_bytes) {
+    zn_scheduler_limit_cache(e->target.scheduler, ram_bytes);
+}
+
 bool zn_engine_busy(const zn_engine *e) {
     return zn_scheduler_busy(e->target.scheduler);
 }

@@ -4,6 +4,10 @@
 #include "engine/demand.h"
 #include "placement/select.h"
 
+/* A prompt's chunks beside an answer are multiples of these, which keep the matmuls efficient. */
+#define CPU_CHUNK_ROWS 16
+#define GPU_CHUNK_ROWS 512
+
 zn_status zn_instance_prepare(zn_instance *i, const zn_model *model, const zn_settings *settings,
                               const zn_engine_options *options, bool mtp, zn_error *err) {
     i->model = model;
@@ -33,12 +37,35 @@ static bool can_run_ahead(const zn_deployment *d, const zn_demand *demand) {
     return !zn_deployment_uses_cpu(d) && !zn_plan_is_split(d->plan) && !demand->all_logits;
 }
 
+/* Streamed experts cost the same for a chunk of any size, so there small chunks would gain little
+ * and slow a prompt many times over. */
+static uint32_t min_chunk_rows(const zn_deployment *d, const zn_demand *demand) {
+    if (!demand->is_serving || d->placement.stream_tokens) return 0;
+    return d->backends[ZN_PLACE_CHOSEN].info.device_class > ZN_DEVICE_CPU ? GPU_CHUNK_ROWS
+                                                                          : CPU_CHUNK_ROWS;
+}
+
+/* A module may read weights from the mapped file at any time. */
+static zn_status check_file(const void *model, zn_error *err) {
+    if (!zn_model_is_overwritten(model)) return ZN_OK;
+    return zn_fail(err, ZN_BAD_FILE,
+                   "%.700s was changed, or became unreadable, while it was in use; try again once "
+                   "it is complete, and replace a model with mv rather than cp",
+                   ((const zn_model *)model)->path);
+}
+
 zn_status zn_instance_schedule(zn_instance *i, const zn_settings *settings,
                                zn_speculator *speculator, zn_error *err) {
-    bool run_ahead = zn_settings_integer(settings, ZN_SET_RUN_AHEAD) &&
-                     can_run_ahead(&i->deployment, &i->demand);
-    return zn_scheduler_create(&i->io, &i->deployment.shape, &i->model->banned, run_ahead,
-                               speculator, &i->scheduler, err);
+    const zn_scheduler_options options = {
+        .banned = &i->model->banned,
+        .speculator = speculator,
+        .run_ahead = zn_settings_integer(settings, ZN_SET_RUN_AHEAD) &&
+                     can_run_ahead(&i->deployment, &i->demand),
+        .serving = i->demand.is_serving,
+        .min_chunk_rows = min_chunk_rows(&i->deployment, &i->demand),
+        .check = check_file,
+        .user = i->model};
+    return zn_scheduler_create(&i->io, &i->deployment.shape, &options, &i->scheduler, err);
 }
 
 void zn_instance_clear(zn_instance *i) {

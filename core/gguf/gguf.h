@@ -1,6 +1,6 @@
 /* gguf.h: reads GGUF versions 2 and 3, single or split, through a memory mapping.
  * Everything returned points into the zn_gguf and is valid until zn_gguf_close.
- * Threads: an open file never changes, so any number may read it. */
+ * Threads: any number may read an open file. */
 #ifndef ZN_GGUF_GGUF_H
 #define ZN_GGUF_GGUF_H
 
@@ -67,6 +67,12 @@ const zn_gguf_tensor *zn_gguf_find_tensor(const zn_gguf *file, const char *name)
 /* Drops these bytes of tensor data from resident memory. They stay readable. Bytes that are not
  * this file's are left alone. */
 void zn_gguf_evict(const zn_gguf *file, const void *data, uint64_t size);
+
+/* Says whether the file was written to, or truncated, since it was opened. Its keys are a copy and
+ * stay as they were. Its tensors stay readable, but may hold anything. */
+bool zn_gguf_is_overwritten(const zn_gguf *file);
+/* Says whether a part's path now leads to another file. */
+bool zn_gguf_is_replaced(const zn_gguf *file);
 
 /* ---- Values ---- */
 

@@ -197,6 +197,18 @@ static zn_status take_header(reader *in, zn_gguf_part *part, zn_error *err) {
     return ZN_OK;
 }
 
+/* `in` must be at the end of the keys. */
+static zn_status copy_metadata(const reader *in, zn_gguf_part *part, zn_error *err) {
+    size_t size = in->at - part->mapping.data;
+    part->metadata = malloc(size);
+    if (!part->metadata) return zn_out_of_memory(err);
+    memcpy(part->metadata, part->mapping.data, size);
+    zn_mapping_evict(&part->mapping, part->mapping.data, size);
+    for (zn_gguf_key *key = part->keys; key < part->keys + part->n_keys; key++)
+        key->data = part->metadata + (key->data - part->mapping.data);
+    return ZN_OK;
+}
+
 static zn_status parse(zn_gguf_part *part, zn_error *err) {
     reader in = {part->mapping.data, part->mapping.size, false};
     zn_status st = take_header(&in, part, err);
@@ -204,6 +216,7 @@ static zn_status parse(zn_gguf_part *part, zn_error *err) {
         st = take_name(&in, "key", i, &part->keys[i].name, err);
         if (st == ZN_OK) st = take_value(&in, &part->keys[i], err);
     }
+    if (st == ZN_OK) st = copy_metadata(&in, part, err);
     if (st != ZN_OK) return st;
     uint64_t *offsets = calloc(part->n_tensors + 1, sizeof *offsets);
     if (!offsets) return zn_out_of_memory(err);
@@ -218,9 +231,11 @@ static zn_status parse(zn_gguf_part *part, zn_error *err) {
 
 zn_status zn_gguf_part_open(const char *path, zn_gguf_part *part, zn_error *err) {
     *part = (zn_gguf_part){0};
-    zn_status st = zn_file_map(path, &part->mapping, err);
+    zn_status st = zn_file_watch_open(path, &part->watch, &part->mapping, err);
     if (st != ZN_OK) return st;
     st = parse(part, err);
+    if (zn_file_watch_is_overwritten(&part->watch) || zn_file_watch_is_replaced(&part->watch))
+        st = zn_fail(err, ZN_IO, "it is being written to; try again once it is complete");
     return st == ZN_OK ? ZN_OK : zn_error_prefix(err, st, "%s", path);
 }
 
@@ -229,6 +244,8 @@ void zn_gguf_part_close(zn_gguf_part *part) {
     for (size_t i = 0; i < part->n_tensors; i++) free((void *)part->tensors[i].name);
     free(part->keys);
     free(part->tensors);
+    free(part->metadata);
+    zn_file_watch_close(&part->watch);
     zn_file_unmap(&part->mapping);
     *part = (zn_gguf_part){0};
 }

@@ -3,13 +3,15 @@
 #define ZN_GGUF_PART_H
 
 #include "gguf/gguf.h"
-#include "zinc_file.h"
+#include "gguf/watch.h"
 
 enum { ZN_GGUF_DEFAULT_ALIGNMENT = 32 };
 
 /* A part owns its mapping, its arrays and the names in them. */
 typedef struct zn_gguf_part {
     zn_mapping mapping;
+    zn_file_watch watch;
+    uint8_t *metadata; /* a copy of the keys' bytes, which stays sound if the file changes */
     uint32_t version;
     zn_gguf_key *keys;
     zn_gguf_tensor *tensors;

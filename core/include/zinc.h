@@ -35,6 +35,10 @@ zn_status zn_model_check_weight_type(const char *name, zn_error *err);
 
 /* Says whether the file has a multi-token-prediction (MTP) layer. */
 bool zn_model_has_mtp(const zn_model *model);
+/* Says whether its file was written to since it was opened, which fails its engines' requests. */
+bool zn_model_is_overwritten(const zn_model *model);
+/* Says whether its path now leads to another file. The open one still works. */
+bool zn_model_is_replaced(const zn_model *model);
 
 /* ---- Sampling ---- */
 
@@ -43,7 +47,9 @@ typedef struct zn_sampling {
     float temperature, top_p, min_p;
     uint32_t top_k;
     float repeat_penalty, presence_penalty, frequency_penalty;
-    uint32_t penalty_window; /* at most ZN_MAX_PENALTY_WINDOW */
+    /* The repeat penalty sees so many tokens, at most ZN_MAX_PENALTY_WINDOW. The other two see the
+     * whole answer. */
+    uint32_t penalty_window;
     uint64_t seed;
 } zn_sampling;
 
@@ -63,6 +69,10 @@ typedef struct zn_ledger zn_ledger;
 zn_status zn_ledger_create(zn_ledger **out, zn_error *err);
 /* Its engines must be closed first. Accepts NULL. */
 void zn_ledger_destroy(zn_ledger *ledger);
+
+/* Returns how many more bytes the process can take now, by the machine's free RAM, its cgroups and
+ * its ulimits. It reads several files, so it is not for every step. */
+uint64_t zn_free_host_memory(void);
 
 /* ---- Engines ---- */
 
@@ -233,6 +243,9 @@ zn_status zn_engine_start(zn_engine *engine, uint32_t slot, const zn_request *re
 void zn_engine_cancel(zn_engine *engine, uint32_t slot);
 /* Empties the prefix cache. */
 void zn_engine_forget(zn_engine *engine);
+/* Holds the prefix cache's part in RAM to so many bytes, if that is less than it was opened with,
+ * and evicts what is over. */
+void zn_engine_limit_cache(zn_engine *engine, uint64_t ram_bytes);
 /* Returns true while a request is running. */
 bool zn_engine_busy(const zn_engine *engine);
 /* Completes one step and runs its callbacks. A request's own failure goes in its result; the only

@@ -107,6 +107,14 @@ bool zn_model_has_mtp(const zn_model *model) {
     return model->hparams.n_mtp_layers > 0;
 }
 
+bool zn_model_is_overwritten(const zn_model *model) {
+    return zn_gguf_is_overwritten(model->file);
+}
+
+bool zn_model_is_replaced(const zn_model *model) {
+    return zn_gguf_is_replaced(model->file);
+}
+
 uint32_t zn_model_context(const zn_model *model) {
     return model->hparams.context;
 }

@@ -20,7 +20,9 @@ typedef struct {
     bool caches;
     uint32_t n_checkpoints; /* in all */
     uint32_t n_draft_rows;  /* in one step */
-    uint64_t ram_bytes;
+    uint64_t ram_bytes;     /* the most for the prefix cache, if the host has it to spare */
+    bool is_serving;
+    uint32_t vocab_size;
     uint32_t n_banned; /* tokens that sampling always excludes */
     bool all_logits;
     const zn_dim_limit *limits; /* for the dimensions that are not a language model's */

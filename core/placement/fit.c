@@ -1,11 +1,13 @@
 /* Memory planning: sizes the context and the KV pool to the memory of every place, by dry runs. */
 #include "placement/fit.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "graph/lm.h"
 #include "state/page_pool.h"
 #include "zinc_error.h"
+#include "zinc_platform.h"
 
 #define MIN_PAGE_LENGTH 64
 #define GPU_STEP_TOKENS 2048
@@ -30,13 +32,16 @@ void zn_fit_limits(const zn_deployment *d, zn_model_graph *graph, const zn_deman
     if (tokens > all_positions) tokens = all_positions;
     if (tokens < demand->n_slots) tokens = demand->n_slots;
     uint32_t n_samples = demand->n_slots + demand->n_draft_rows;
+    /* The presence and frequency penalties have an edit for each different token of an answer. */
+    uint32_t n_different = context < demand->vocab_size ? context : demand->vocab_size;
+    uint64_t n_edits = (uint64_t)n_samples * (n_different + ZN_MAX_PENALTY_WINDOW +
+                                              ZN_MAX_LOGIT_BIASES + demand->n_banned);
     const zn_dim_limit limits[] = {
         {ZN_DIM_TOKENS, tokens},
         {ZN_DIM_SPANS, demand->n_slots},
         {ZN_DIM_PAGES, demand->n_slots * zn_pages_for(context, page_length)},
         {ZN_DIM_OUTPUTS, demand->all_logits ? tokens : n_samples},
-        {ZN_DIM_EDITS,
-         n_samples * (ZN_MAX_PENALTY_WINDOW + ZN_MAX_LOGIT_BIASES + demand->n_banned)},
+        {ZN_DIM_EDITS, n_edits < INT32_MAX ? n_edits : INT32_MAX},
         {ZN_DIM_MASKS, demand->n_slots},
         {ZN_DIM_EMBEDDINGS, tokens},
     };
@@ -191,6 +196,8 @@ static zn_status fit(zn_deployment *d, const zn_model_graph *graph, uint32_t pla
     /* The cache fills whatever pool it has, so of the host's own memory it leaves half the rest. */
     double least = bytes_for(graph, demand, sizes, least_pages(graph, demand, d->context));
     double share = device->device_class == ZN_DEVICE_DISCRETE ? 1 : 0.5;
+    if (device->device_class == ZN_DEVICE_CPU)
+        free_bytes = fmax(least, fmin(free_bytes, (double)zn_room_under_ulimit()));
     uint32_t pages = pages_within(graph, demand, sizes, least + share * (free_bytes - least));
     if (pages < d->n_pages) d->n_pages = pages;
     return ZN_OK;
@@ -269,6 +276,16 @@ zn_status zn_fit_try(zn_deployment *d, zn_model_graph *graph, const zn_demand *d
     return st;
 }
 
+/* Returns half of the host's memory that the model will leave. Its KV pool counts in full, though
+ * the system shows untouched pages as free. */
+static uint64_t ram_for_cache(const zn_deployment *d) {
+    uint64_t bytes = zn_free_host_memory();
+    for (uint32_t p = 0; p < ZN_PLACE_COUNT; p++)
+        if (is_used(d, p) && d->backends[p].info.device_class != ZN_DEVICE_DISCRETE)
+            bytes = less(bytes, zn_deployment_bytes_at(d, p));
+    return bytes / 2;
+}
+
 zn_status zn_fit_context(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
                          zn_error *err) {
     zn_status st = ZN_OK;
@@ -282,6 +299,8 @@ zn_status zn_fit_context(zn_deployment *d, zn_model_graph *graph, const zn_deman
                                         : ample_pages(graph, demand, d->context);
     if (wanted < d->n_pages) d->n_pages = wanted;
     d->shape = shape_for(graph, demand, d->context, d->n_pages);
+    uint64_t spare = demand->ram_bytes ? ram_for_cache(d) : 0;
+    if (spare < d->shape.ram_bytes) d->shape.ram_bytes = spare;
     return ZN_OK;
 }
 

@@ -5,6 +5,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "zinc_cpu.h"
+#include "zinc_platform.h"
+
 struct zn_ledger {
     pthread_mutex_t lock;
     zn_tenant *tenants;
@@ -65,4 +68,9 @@ void zn_tenant_leave(zn_tenant *tenant) {
     *link = tenant->next;
     zn_ledger_unlock(ledger);
     *tenant = (zn_tenant){0};
+}
+
+uint64_t zn_free_host_memory(void) {
+    uint64_t bytes = zn_cpu_free_memory(), room = zn_room_under_ulimit();
+    return room < bytes ? room : bytes;
 }

@@ -10,9 +10,12 @@
 #include "modules/tuning.h"
 #include "zinc_buffer.h"
 #include "zinc_error.h"
+#include "zinc_platform.h"
 
 /* Beyond this many visits to the CPU in a step, the round trips eat what a device gains. */
 #define MAX_FALLBACK_SEGMENTS 8
+/* A driver may need this much address space to start. */
+#define DRIVER_BYTES (UINT64_C(1) << 30)
 
 typedef struct {
     zn_deployment *deployment;
@@ -165,14 +168,29 @@ static void log_choice(const selection *s) {
     zn_deployment_log_fallbacks(d, s->graph);
 }
 
+/* A driver that cannot be mapped looks the same as one that is not installed. */
 static zn_status give_up(const zn_backend_report *report, zn_error *err) {
     *err = report->error;
+    uint64_t room = zn_room_under_ulimit();
+    if (report->status == ZN_NOT_FOUND && room < DRIVER_BYTES)
+        zn_error_prepend(err,
+                         "ulimit leaves %u MiB of memory, which may be too little for a driver",
+                         (unsigned)(room >> 20));
     return zn_error_prefix(err, report->status, "backend %s", report->name);
 }
 
 /* A wrong setting is the user's to fix: hiding it behind a slower backend would not help. */
 static bool is_final(const selection *s, const zn_backend_report *report) {
     return !s->automatic || report->status == ZN_BAD_ARGUMENT || report->status == ZN_CANCELLED;
+}
+
+/* When all fail, the CPU's is the cause to act on. A software device comes after it, and runs short
+ * of the same memory in ways that name no cause. */
+static const zn_backend_report *to_blame(const zn_backend_list *list,
+                                         const zn_backend_report *last) {
+    for (const zn_backend_report *r = list->items; r < list->items + list->count; r++)
+        if (!*r->path && last->device_class == ZN_DEVICE_SOFTWARE) return r;
+    return last;
 }
 
 static zn_status choose(selection *s, const zn_backend_list *list, zn_error *err) {
@@ -189,7 +207,8 @@ static zn_status choose(selection *s, const zn_backend_list *list, zn_error *err
         if (st == ZN_OK) return ZN_OK;
         r->status = st;
         r->error = cause;
-        if (is_final(s, r) || !best_left(list, order)) return give_up(r, err);
+        if (is_final(s, r)) return give_up(r, err);
+        if (!best_left(list, order)) return give_up(to_blame(list, r), err);
         if (s->fit && !*s->fit->passed_over.message) give_up(r, &s->fit->passed_over);
         pass_over(s, r);
     }

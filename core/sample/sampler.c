@@ -26,32 +26,59 @@ void zn_sampler_controls(const zn_sampling *sampling, uint32_t index,
     controls[ZN_SAMPLE_UNIFORM] = (float)(zn_random(sampling->seed, index) >> 40) * 0x1p-24f;
 }
 
-static int compare_keys(const void *a, const void *b) {
-    uint32_t x = *(const uint32_t *)a, y = *(const uint32_t *)b;
-    return (x > y) - (x < y);
+static int compare_ids(const void *a, const void *b) {
+    return *(const int32_t *)a - *(const int32_t *)b;
 }
 
-uint32_t zn_sampler_edits(const zn_sampling *sampling, const int32_t *tokens, uint32_t n_tokens,
-                          uint32_t n_prompt, int32_t *ids, zn_logit_edit *edits) {
-    if (sampling->repeat_penalty == 1 && sampling->presence_penalty == 0 &&
-        sampling->frequency_penalty == 0)
-        return 0;
+uint32_t zn_sampler_repeat(const zn_sampling *sampling, const int32_t *tokens, uint32_t n_tokens,
+                           int32_t *ids, zn_logit_edit *edits) {
+    if (sampling->repeat_penalty == 1) return 0;
     assert(sampling->penalty_window <= ZN_MAX_PENALTY_WINDOW);
-    uint32_t n_keys = sampling->penalty_window < n_tokens ? sampling->penalty_window : n_tokens;
-    uint32_t keys[ZN_MAX_PENALTY_WINDOW]; /* an id, then a bit that says it was generated */
-    for (uint32_t i = 0, at = n_tokens - n_keys; i < n_keys; i++, at++)
-        keys[i] = (uint32_t)tokens[at] << 1 | (at >= n_prompt);
-    qsort(keys, n_keys, sizeof *keys, compare_keys);
-
+    uint32_t n_recent = sampling->penalty_window < n_tokens ? sampling->penalty_window : n_tokens;
+    memcpy(ids, tokens + n_tokens - n_recent, n_recent * sizeof *ids);
+    qsort(ids, n_recent, sizeof *ids, compare_ids);
     uint32_t n_edits = 0;
-    for (uint32_t i = 0; i < n_keys; n_edits++) {
-        uint32_t id = keys[i] >> 1, times = 0;
-        for (; i < n_keys && keys[i] >> 1 == id; i++) times += keys[i] & 1;
-        float penalty = sampling->presence_penalty + sampling->frequency_penalty * (float)times;
-        ids[n_edits] = (int32_t)id;
-        edits[n_edits] = (zn_logit_edit){sampling->repeat_penalty, times ? -penalty : 0};
+    for (uint32_t i = 0; i < n_recent; i++) {
+        if (n_edits > 0 && ids[i] == ids[n_edits - 1]) continue;
+        ids[n_edits] = ids[i];
+        edits[n_edits++] = (zn_logit_edit){sampling->repeat_penalty, 0};
     }
     return n_edits;
+}
+
+/* Returns the first item whose token is not below this one. */
+static zn_token_count *place_in(const zn_tally *tally, int32_t token) {
+    uint32_t low = 0, high = tally->n_items;
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+        if (tally->items[middle].token < token)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return tally->items + low;
+}
+
+static void count_token(zn_tally *tally, int32_t token) {
+    zn_token_count *item = place_in(tally, token), *end = tally->items + tally->n_items;
+    if (item == end || item->token != token) {
+        memmove(item + 1, item, (end - item) * sizeof *item);
+        *item = (zn_token_count){token, 0};
+        tally->n_items++;
+    }
+    item->count++;
+}
+
+static void uncount_token(zn_tally *tally, int32_t token) {
+    zn_token_count *item = place_in(tally, token);
+    if (--item->count > 0) return;
+    tally->n_items--;
+    memmove(item, item + 1, (tally->items + tally->n_items - item) * sizeof *item);
+}
+
+void zn_tally_follow(zn_tally *tally, const int32_t *answer, uint32_t length) {
+    while (tally->length < length) count_token(tally, answer[tally->length++]);
+    while (tally->length > length) uncount_token(tally, answer[--tally->length]);
 }
 
 static int compare_biases(const void *a, const void *b) {
@@ -100,6 +127,22 @@ static zn_logit_bias bias_at(const void *biases, uint32_t i) {
 
 static zn_logit_bias ban_at(const void *ids, uint32_t i) {
     return (zn_logit_bias){((const int32_t *)ids)[i], -INFINITY};
+}
+
+typedef struct {
+    const zn_sampling *sampling;
+    const zn_token_count *items;
+} penalties;
+
+static zn_logit_bias penalty_at(const void *list, uint32_t i) {
+    const penalties *p = list;
+    float frequency = p->sampling->frequency_penalty * (float)p->items[i].count;
+    return (zn_logit_bias){p->items[i].token, -(p->sampling->presence_penalty + frequency)};
+}
+
+uint32_t zn_sampler_penalize(const zn_sampling *sampling, const zn_tally *tally, int32_t *ids,
+                             zn_logit_edit *edits, uint32_t n) {
+    return merge(&(penalties){sampling, tally->items}, tally->n_items, penalty_at, ids, edits, n);
 }
 
 uint32_t zn_sampler_bias(const zn_logit_bias *biases, uint32_t n_biases, int32_t *ids,

@@ -113,12 +113,22 @@ void zn_batch_write(zn_batch *batch, const zn_lm_io *io) {
     }
 }
 
+/* Tallies the answer and so many drafts, if a penalty needs that. */
+static void tally_answer(zn_sequence *q, uint32_t n_drafts) {
+    const zn_sampling *sampling = &q->request.sampling;
+    if (sampling->presence_penalty != 0 || sampling->frequency_penalty != 0)
+        zn_tally_follow(&q->tally, q->tokens + q->result.n_prompt,
+                        q->result.n_generated + n_drafts);
+}
+
 /* Writes the edits for the token after n_drafts drafts, which count as generated. Returns how many.
  */
-static uint32_t write_edits(const zn_sequence *q, uint32_t n_drafts, const zn_banned *banned,
+static uint32_t write_edits(zn_sequence *q, uint32_t n_drafts, const zn_banned *banned,
                             int32_t *ids, zn_logit_edit *edits) {
-    uint32_t n = zn_sampler_edits(&q->request.sampling, q->tokens, q->n_tokens + n_drafts,
-                                  q->result.n_prompt, ids, edits);
+    const zn_sampling *sampling = &q->request.sampling;
+    uint32_t n = zn_sampler_repeat(sampling, q->tokens, q->n_tokens + n_drafts, ids, edits);
+    tally_answer(q, n_drafts);
+    n = zn_sampler_penalize(sampling, &q->tally, ids, edits, n);
     n = zn_sampler_bias(q->biases, q->n_biases, ids, edits, n);
     return zn_sampler_ban(banned, ids, edits, n);
 }
@@ -128,7 +138,7 @@ void zn_batch_prepare_sampling(zn_batch *batch, const zn_banned *banned, const z
     memset(io->controls, 0, batch->counts.outputs * sizeof *io->controls);
     uint32_t n_edits = 0, row = 0;
     for (const zn_span *span = batch->spans; span < batch->spans + batch->n_spans; span++) {
-        const zn_sequence *q = span->sequence;
+        zn_sequence *q = span->sequence;
         if (!q || !span->samples) continue;
         while (row < zn_span_next_output(span)) io->edit_ends[row++] = n_edits;
         for (uint32_t i = 0; i <= span->n_drafts; i++) {
@@ -136,6 +146,7 @@ void zn_batch_prepare_sampling(zn_batch *batch, const zn_banned *banned, const z
             n_edits += write_edits(q, i, banned, io->edit_ids + n_edits, io->edits + n_edits);
             io->edit_ends[row++] = n_edits;
         }
+        tally_answer(q, 0); /* The drafts may yet be rejected. */
     }
     while (row < batch->counts.outputs) io->edit_ends[row++] = n_edits;
     batch->counts.edits = n_edits;

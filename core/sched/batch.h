@@ -23,6 +23,7 @@ typedef struct {
     zn_span *spans;
     uint32_t n_spans; /* none while the batch is not in use */
     zn_lm_dims counts;
+    uint32_t prompt_rows; /* of the sequences that wanted more than one */
     bool samples, wants_logits, has_drafts;
     const float *logits; /* where they arrive, if wanted */
     zn_fence fence;

@@ -3,22 +3,27 @@
 #include "sched/scheduler.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "graph/traffic.h"
 #include "sample/logprobs.h"
+#include "sched/pacer.h"
 #include "zinc_error.h"
+
+/* Answers wait this long at a time while a cached prefix comes back from RAM. */
+#define RESTORE_SECONDS 0.02
 
 struct zn_scheduler {
     const zn_lm_io *io;
     zn_store *store;
     zn_prefix_cache *cache;
+    zn_scheduler_options options;
     zn_speculator *speculator; /* or NULL */
     zn_store_shape shape;
-    const zn_banned *banned;
     uint32_t budget, max_outputs;
-    bool run_ahead;
+    zn_pacer pacer;
 
     zn_sequence *slots;
     uint32_t n_slots;
@@ -53,25 +58,26 @@ static zn_status allocate(zn_scheduler *s, uint32_t n_slots, zn_error *err) {
         q->slot = q - s->slots;
         q->tokens = calloc(s->shape.context + 1, sizeof *q->tokens);
         q->biases = calloc(ZN_MAX_LOGIT_BIASES, sizeof *q->biases);
-        if (!q->tokens || !q->biases) return zn_out_of_memory(err);
+        q->tally.items = calloc(s->shape.context + 1, sizeof *q->tally.items);
+        if (!q->tokens || !q->biases || !q->tally.items) return zn_out_of_memory(err);
     }
     return ZN_OK;
 }
 
 zn_status zn_scheduler_create(const zn_lm_io *io, const zn_store_shape *shape,
-                              const zn_banned *banned, bool run_ahead, zn_speculator *speculator,
-                              zn_scheduler **out, zn_error *err) {
+                              const zn_scheduler_options *options, zn_scheduler **out,
+                              zn_error *err) {
     *out = NULL;
     zn_scheduler *s = calloc(1, sizeof *s);
     if (!s) return zn_out_of_memory(err);
     const zn_model_graph *graph = io->graph;
     s->io = io;
-    s->speculator = speculator;
-    s->banned = banned;
+    s->speculator = options->speculator;
+    s->options = *options;
     s->shape = *shape;
     s->budget = graph->dim_max[io->index.tokens];
     s->max_outputs = graph->dim_max[io->index.outputs];
-    s->run_ahead = run_ahead;
+    s->pacer.min_rows = options->min_chunk_rows;
     s->traffic = zn_graph_traffic(graph, ZN_MAIN_STAGE);
     zn_status st = allocate(s, graph->dim_max[io->index.spans], err);
     const zn_state_device device = zn_runner_state_device(io->runner);
@@ -90,6 +96,7 @@ void zn_scheduler_destroy(zn_scheduler *s) {
     for (uint32_t i = 0; i < s->n_slots; i++) {
         free(s->slots[i].tokens);
         free(s->slots[i].biases);
+        free(s->slots[i].tally.items);
     }
     zn_store_destroy(s->store);
     free(s->slots);
@@ -130,9 +137,16 @@ static void count_first_run(zn_scheduler *s, zn_sequence *q, uint32_t n_matched)
     s->totals.reused_tokens += q->n_queued;
 }
 
+static bool is_answering(const zn_scheduler *s) {
+    for (uint32_t i = 0; i < s->n_running; i++)
+        if (s->queue[i]->result.n_generated > 0) return true;
+    return false;
+}
+
 /* Lets the first in line run if all the running prompts would still fit. Answers are not counted,
- * since most are far shorter than their limit. */
-static bool admit_one(zn_scheduler *s) {
+ * since most are far shorter than their limit. What is restored by the deadline stays cached on the
+ * device, so the next try goes on from there. */
+static bool admit_one(zn_scheduler *s, double deadline) {
     zn_sequence *q = s->queue[s->n_running];
     const zn_prefix_key key = zn_sequence_key(q);
     /* The last token always runs again, since its logits were not kept. */
@@ -142,11 +156,11 @@ static bool admit_one(zn_scheduler *s) {
     q->n_queued = hit.length;
     uint64_t needed = zn_store_usage(s->store)->n_used[ZN_GROUP_FULL];
     for (uint32_t i = 0; i <= s->n_running; i++) needed += pages_owed(s, s->queue[i]);
-    if (needed > s->shape.n_pages) {
+    s->pool_full = needed > s->shape.n_pages;
+    if (s->pool_full || !zn_store_restore(s->store, q->slot, deadline)) {
         release(s, q);
         return false;
     }
-    zn_store_restore(s->store, q->slot);
     q->n_queued = zn_store_state(s->store, q->slot)->length;
     q->next_checkpoint = 0;
     while (q->next_checkpoint < q->n_checkpoints &&
@@ -159,7 +173,9 @@ static bool admit_one(zn_scheduler *s) {
 
 /* It is called only between steps, when no preempted request has a token on its way. */
 static void admit(zn_scheduler *s) {
-    while (!s->pool_full && s->n_running < s->n_requests) s->pool_full = !admit_one(s);
+    if (s->pool_full || s->n_running == s->n_requests) return;
+    double deadline = is_answering(s) ? zn_clock_seconds() + RESTORE_SECONDS : INFINITY;
+    while (s->n_running < s->n_requests && admit_one(s, deadline)) continue;
 }
 
 /* Preemption: the request's state goes to the cache, and it later recomputes whatever the cache has
@@ -254,7 +270,7 @@ static void check_for_loss(zn_scheduler *s, zn_status st) {
 /* Copies the request into its slot, but does not queue it. */
 static zn_status begin(zn_scheduler *s, uint32_t slot, const zn_request *request, zn_error *err) {
     assert(slot < s->n_slots && s->slots[slot].result.finish != ZN_FINISH_NOT_YET);
-    assert(!request->on_logits || (s->max_outputs == s->budget && !s->run_ahead));
+    assert(!request->on_logits || (s->max_outputs == s->budget && !s->options.run_ahead));
     if (s->lost) return zn_fail(err, ZN_DEVICE_LOST, "%s", s->lost_error.message);
     zn_status st = zn_request_check(request, s->shape.context, s->io->vocab_size,
                                     s->io->embeddings != NULL, err);
@@ -266,7 +282,7 @@ static void enqueue(zn_scheduler *s, zn_sequence *q, const zn_request *request) 
     if (zn_cuts_anywhere(&s->shape))
         zn_sequence_plan_sharing(q, s->shape.page_length);
     else if (s->shape.caches && s->shape.n_checkpoints > 0 && !request->transient)
-        zn_sequence_plan_checkpoints(q, request);
+        zn_sequence_plan_checkpoints(q, request, s->options.serving);
     if (s->speculator) s->speculator->begin(s->speculator, q);
     s->queue[s->n_requests++] = q;
     admit(s);
@@ -304,6 +320,10 @@ void zn_scheduler_cancel(zn_scheduler *s, uint32_t slot) {
 
 void zn_scheduler_forget(zn_scheduler *s) {
     zn_prefix_cache_clear(s->cache);
+}
+
+void zn_scheduler_limit_cache(zn_scheduler *s, uint64_t ram_bytes) {
+    zn_store_limit_ram(s->store, ram_bytes);
 }
 
 /* ---- Steps ---- */
@@ -368,6 +388,7 @@ static void fill_batch(zn_scheduler *s, zn_batch *batch) {
     if (s->speculator && prompt_rows == 0 && spare < s->budget &&
         !s->speculator->plan(s->speculator, s->decoding, s->budget - spare, spare))
         return;
+    if (prompt_rows > 0 && spare < s->budget) spare = zn_pacer_rows(&s->pacer, spare);
     for (uint32_t i = 0; i < s->n_running;) {
         zn_sequence *q = s->queue[i];
         uint32_t n_rows = rows_wanted(s, q);
@@ -375,6 +396,7 @@ static void fill_batch(zn_scheduler *s, zn_batch *batch) {
             prompt_rows -= n_rows;
             n_rows = share_of(n_rows, spare, prompt_rows);
             spare -= n_rows;
+            batch->prompt_rows += n_rows;
         }
         if (n_rows == 0 || !make_room(s, i, n_rows) || add_rows(s, batch, q, n_rows)) i++;
     }
@@ -412,7 +434,7 @@ static void queue_forward(zn_scheduler *s, zn_batch *batch) {
     }
     s->bytes_read += zn_traffic_of_weights(&s->traffic, batch->counts.tokens);
     s->totals.steps++;
-    if (batch->wants_logits && s->run_ahead) zn_runner_swap(s->io->runner, s->io->logits);
+    if (batch->wants_logits && s->options.run_ahead) zn_runner_swap(s->io->runner, s->io->logits);
     batch->logits = zn_runner_port(s->io->runner, s->io->logits);
     submit(s, batch, ZN_MAIN_STAGE);
 }
@@ -504,6 +526,7 @@ static void complete(zn_scheduler *s, zn_batch *batch) {
         zn_error err;
         err.message[0] = '\0';
         zn_status st = zn_runner_wait(s->io->runner, &batch->fence, &err);
+        if (st == ZN_OK) st = s->options.check(s->options.user, &err);
         if (st != ZN_OK) {
             fail_batch(s, batch, st, &err);
             /* Requests that have ended may have left rows of this step. */
@@ -523,15 +546,18 @@ static void complete(zn_scheduler *s, zn_batch *batch) {
  * positions are not known until it is over. */
 zn_status zn_scheduler_step(zn_scheduler *s, zn_error *err) {
     admit(s);
+    double started_at = zn_clock_seconds();
     if (!in_use(&s->current)) queue_forward(s, &s->current);
+    uint32_t prompt_rows = s->current.prompt_rows;
     if (s->current.samples && !s->lost) {
-        zn_batch_prepare_sampling(&s->current, s->banned, s->io);
+        zn_batch_prepare_sampling(&s->current, s->options.banned, s->io);
         for (zn_span *span = s->current.spans; span < s->current.spans + s->current.n_spans; span++)
             if (span->sequence && span->samples) zn_batch_add_mask(&s->current, span, s->io);
         submit(s, &s->current, s->io->sample_stage);
     }
-    if (s->run_ahead && !s->current.has_drafts) queue_forward(s, &s->next);
+    if (s->options.run_ahead && !s->current.has_drafts) queue_forward(s, &s->next);
     complete(s, &s->current);
+    zn_pacer_record(&s->pacer, prompt_rows, zn_clock_seconds() - started_at);
 
     zn_batch emptied = s->current;
     s->current = s->next;

@@ -8,13 +8,23 @@
 
 typedef struct zn_scheduler zn_scheduler;
 
+typedef struct zn_scheduler_options {
+    const zn_banned *banned;
+    zn_speculator *speculator; /* or NULL */
+    bool run_ahead; /* overlap scheduling, for which the runner must never wait inside a submit */
+    bool serving;
+    uint32_t min_chunk_rows; /* see zn_pacer */
+    /* This is called with each step's results, before they are used. A failure fails the step. */
+    zn_status (*check)(const void *user, zn_error *err);
+    const void *user;
+} zn_scheduler_options;
+
 /* The graph's limits give the number of sequences and the budget. The runner must have the state
- * that zn_store_counts gives for `shape`. To run ahead (overlap scheduling), it must never wait
- * inside a submit. The speculator may be NULL. The caller owns *out, which is NULL on failure and
- * borrows `io`, `banned` and the speculator. */
+ * that zn_store_counts gives for `shape`. The caller owns *out, which is NULL on failure and
+ * borrows `io` and what the options point to. */
 zn_status zn_scheduler_create(const zn_lm_io *io, const zn_store_shape *shape,
-                              const zn_banned *banned, bool run_ahead, zn_speculator *speculator,
-                              zn_scheduler **out, zn_error *err);
+                              const zn_scheduler_options *options, zn_scheduler **out,
+                              zn_error *err);
 /* The runner must still be there. Accepts NULL. */
 void zn_scheduler_destroy(zn_scheduler *scheduler);
 
@@ -27,6 +37,7 @@ zn_status zn_scheduler_start_drafts(zn_scheduler *scheduler, const zn_sequence *
                                     uint32_t n_drafts, zn_error *err);
 void zn_scheduler_cancel(zn_scheduler *scheduler, uint32_t slot);
 void zn_scheduler_forget(zn_scheduler *scheduler);
+void zn_scheduler_limit_cache(zn_scheduler *scheduler, uint64_t ram_bytes);
 bool zn_scheduler_busy(const zn_scheduler *scheduler);
 zn_status zn_scheduler_step(zn_scheduler *scheduler, zn_error *err);
 const zn_result *zn_scheduler_result(const zn_scheduler *scheduler, uint32_t slot);

@@ -4,8 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "sample/sampler.h"
-
 /* A template may rewrite the end of a prompt, and the answer, once they are history: it drops the
  * model's thinking and the tokens that opened it. All before this many stays as it was. */
 #define UNSETTLED_TOKENS 16
@@ -69,6 +67,7 @@ void zn_sequence_begin(zn_sequence *q, const zn_request *request, uint64_t seria
                        .n_tokens = request->n_tokens,
                        .request = *request,
                        .biases = q->biases,
+                       .tally.items = q->tally.items,
                        .serial = serial,
                        .result = {.finish = ZN_FINISH_NOT_YET, .n_prompt = request->n_tokens},
                        .started_at = zn_clock_seconds()};
@@ -89,10 +88,12 @@ static void add_checkpoint(zn_sequence *q, uint32_t length) {
     q->checkpoints[at] = length;
 }
 
-void zn_sequence_plan_checkpoints(zn_sequence *q, const zn_request *request) {
+void zn_sequence_plan_checkpoints(zn_sequence *q, const zn_request *request, bool serving) {
     for (uint32_t i = 0; i < request->n_checkpoints; i++)
         add_checkpoint(q, request->checkpoints[i]);
-    if (request->max_tokens == 0 || q->forgets_answer || q->n_tokens <= UNSETTLED_TOKENS) return;
+    /* A client that has a prompt only read will send it again, and its last token must then run. */
+    bool is_rewritten = serving || request->max_tokens > 0;
+    if (!is_rewritten || q->forgets_answer || q->n_tokens <= UNSETTLED_TOKENS) return;
     uint32_t settled = q->n_tokens - UNSETTLED_TOKENS;
     for (uint32_t i = 0; i < q->n_checkpoints; i++)
         if (q->checkpoints[i] >= settled && q->checkpoints[i] < q->n_tokens) return;

@@ -2,6 +2,7 @@
 #ifndef ZN_SCHED_SEQUENCE_H
 #define ZN_SCHED_SEQUENCE_H
 
+#include "sample/sampler.h"
 #include "state/prefix_key.h"
 
 /* A step may be queued for one token that is still being sampled, and for drafts. Those lie in
@@ -23,6 +24,7 @@ typedef struct zn_sequence {
     uint32_t next_checkpoint; /* the first that is not cached yet */
     zn_logit_bias *biases;    /* by rising token, each once; room for ZN_MAX_LOGIT_BIASES */
     uint32_t n_biases;
+    zn_tally tally; /* it has room for a whole context */
 
     uint64_t serial; /* of its request */
     bool has_run;
@@ -48,7 +50,7 @@ zn_status zn_request_check(const zn_request *request, uint32_t context, uint32_t
 /* Copies a checked request, with no checkpoints. */
 void zn_sequence_begin(zn_sequence *sequence, const zn_request *request, uint64_t serial);
 /* A model that can resume only at checkpoints gets the request's, and one near the prompt's end. */
-void zn_sequence_plan_checkpoints(zn_sequence *sequence, const zn_request *request);
+void zn_sequence_plan_checkpoints(zn_sequence *sequence, const zn_request *request, bool serving);
 /* Any other model gets one that lets others share the prompt's whole pages while this runs. */
 void zn_sequence_plan_sharing(zn_sequence *sequence, uint32_t page_length);
 

@@ -9,6 +9,7 @@ typedef struct {
     zn_scheduler *model;
     uint32_t context;    /* the draft model's */
     uint32_t vocab_size; /* the target model's, which may be smaller */
+    bool has_warned, is_broken;
 } model_drafter;
 
 static void destroy(zn_drafter *self) {
@@ -16,7 +17,18 @@ static void destroy(zn_drafter *self) {
 }
 
 static bool follow(zn_drafter *self, const zn_sequence *q) {
-    return q->n_queued + ZN_MAX_DRAFTS < ((model_drafter *)self)->context;
+    const model_drafter *d = (model_drafter *)self;
+    return !d->is_broken && q->n_queued + ZN_MAX_DRAFTS < d->context;
+}
+
+/* One failure may be an accident. After a second, its drafts are no longer worth their rows. */
+static void note_failure(model_drafter *d, const zn_error *cause) {
+    d->is_broken = d->has_warned;
+    if (!d->has_warned)
+        zn_log(ZN_LOG_WARNING, "speculation",
+               "the draft model failed, so answers are the same but may be slower: %s",
+               cause->message);
+    d->has_warned = true;
 }
 
 static void take_drafts(const model_drafter *d, const zn_span *span) {
@@ -26,15 +38,23 @@ static void take_drafts(const model_drafter *d, const zn_span *span) {
 }
 
 static void write_drafts(zn_drafter *self, const zn_batch *batch) {
-    const model_drafter *d = (model_drafter *)self;
+    model_drafter *d = (model_drafter *)self;
     const zn_span *end = batch->spans + batch->n_spans;
-    for (const zn_span *span = batch->spans; span < end; span++)
+    zn_error err;
+    zn_status st = ZN_OK;
+    for (const zn_span *span = batch->spans; span < end && st == ZN_OK; span++)
         if (zn_drafts_for(self, span))
-            zn_scheduler_start_drafts(d->model, span->sequence, span->n_drafts, NULL);
-    zn_error err = {0};
-    while (zn_scheduler_busy(d->model) && zn_scheduler_step(d->model, &err) == ZN_OK) continue;
-    for (const zn_span *span = batch->spans; span < end; span++)
-        if (zn_drafts_for(self, span)) take_drafts(d, span);
+            st = zn_scheduler_start_drafts(d->model, span->sequence, span->n_drafts, &err);
+    /* A step fails only when the device is lost, which every request's result then says. */
+    while (zn_scheduler_busy(d->model)) zn_scheduler_step(d->model, NULL);
+    const zn_error *failure = st == ZN_OK ? NULL : &err;
+    for (const zn_span *span = batch->spans; span < end && !failure; span++) {
+        if (!zn_drafts_for(self, span)) continue;
+        const zn_result *result = zn_scheduler_result(d->model, span->sequence->slot);
+        if (result->finish == ZN_FINISH_FAILED) failure = &result->error;
+        take_drafts(d, span);
+    }
+    if (failure) note_failure(d, failure);
 }
 
 zn_drafter *zn_model_drafter_create(zn_scheduler *model, uint32_t context, uint32_t vocab_size,
@@ -42,6 +62,9 @@ zn_drafter *zn_model_drafter_create(zn_scheduler *model, uint32_t context, uint3
     static const zn_drafter_ops ops = {.destroy = destroy, .follow = follow, .write = write_drafts};
     model_drafter *d = malloc(sizeof *d);
     if (!d) return NULL;
-    *d = (model_drafter){{&ops, ZN_DRAFTER_MODEL, terms, true}, model, context, vocab_size};
+    *d = (model_drafter){.base = {&ops, ZN_DRAFTER_MODEL, terms, true},
+                         .model = model,
+                         .context = context,
+                         .vocab_size = vocab_size};
     return &d->base;
 }

@@ -38,7 +38,7 @@ zn_status zn_page_pool_create(const uint32_t counts[ZN_GROUP_COUNT], uint64_t ma
     zn_page_pool *pool = calloc(1, sizeof *pool);
     if (!pool) return zn_out_of_memory(err);
     pool->device = *device;
-    pool->max_ram_bytes = device->save ? max_ram_bytes : 0;
+    zn_page_pool_limit_ram(pool, max_ram_bytes);
     for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
         pool->idle[g].previous = pool->idle[g].next = &pool->idle[g];
         for (uint32_t number = counts[g]; number-- > 0;) {
@@ -112,6 +112,10 @@ static void discard_saved(zn_page_pool *pool, zn_page *page) {
     free(page->saved);
     page->saved = NULL;
     pool->usage.ram_bytes -= ram_cost(pool, page->group);
+}
+
+void zn_page_pool_limit_ram(zn_page_pool *pool, uint64_t max_ram_bytes) {
+    pool->max_ram_bytes = pool->device.save ? max_ram_bytes : 0;
 }
 
 bool zn_page_pool_can_spill(const zn_page_pool *pool, uint32_t group) {

@@ -60,6 +60,8 @@ void zn_page_unkeep(zn_page_pool *pool, zn_page *page);
 /* Copy-on-write: gives a user of *page a copy of its own in its place. One must be free. */
 zn_status zn_page_unshare(zn_page_pool *pool, zn_page **page, zn_error *err);
 
+/* Sets the limit for later spills. */
+void zn_page_pool_limit_ram(zn_page_pool *pool, uint64_t max_ram_bytes);
 /* Says whether RAM, if it were empty, could take a page of the group. */
 bool zn_page_pool_can_spill(const zn_page_pool *pool, uint32_t group);
 /* Frees the page that has been idle longest by moving it to RAM. False if it cannot. */

@@ -100,8 +100,9 @@ zn_prefix_hit zn_prefix_cache_find(zn_prefix_cache *cache, const zn_prefix_key *
 
 typedef enum { FREES_NOTHING, FREES_WITH_OTHERS, FREES_ALONE } relief;
 
+/* A group of ZN_GROUP_COUNT asks about RAM alone. */
 static relief relief_from(const zn_prefix_cache *cache, const entry *e, uint32_t group) {
-    bool ram_helps = zn_page_pool_can_spill(cache->pool, group);
+    bool ram_helps = group == ZN_GROUP_COUNT || zn_page_pool_can_spill(cache->pool, group);
     relief best = FREES_NOTHING;
     for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
         uint32_t first = zn_first_page(cache->shape, g, e->state.length);
@@ -129,7 +130,7 @@ static void raise_floor(zn_prefix_cache *cache, const entry *evicted) {
     if (cache->floor < evicted->worth) cache->floor = evicted->worth;
 }
 
-void zn_prefix_cache_evict(zn_prefix_cache *cache, uint32_t group) {
+static bool evict(zn_prefix_cache *cache, uint32_t group) {
     entry *victim = NULL;
     relief best = FREES_NOTHING;
     for (entry *e = cache->entries; e < cache->entries + cache->count; e++) {
@@ -140,9 +141,20 @@ void zn_prefix_cache_evict(zn_prefix_cache *cache, uint32_t group) {
         best = r;
         victim = e;
     }
-    assert(victim);
+    if (!victim) return false;
     raise_floor(cache, victim);
     if (!shorten(cache, victim)) drop(cache, victim);
+    return true;
+}
+
+void zn_prefix_cache_evict(zn_prefix_cache *cache, uint32_t group) {
+    bool evicted = evict(cache, group);
+    assert(evicted);
+    (void)evicted;
+}
+
+bool zn_prefix_cache_evict_ram(zn_prefix_cache *cache) {
+    return evict(cache, ZN_GROUP_COUNT);
 }
 
 static void drop_least_worthy(zn_prefix_cache *cache) {

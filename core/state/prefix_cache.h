@@ -42,6 +42,8 @@ void zn_prefix_cache_supersede(zn_prefix_cache *cache, const zn_prefix_key *key,
 /* Gives up some of the least worthy entry that stands in the way of a free page of the group, on
  * the device or in RAM. The group must have an idle page. */
 void zn_prefix_cache_evict(zn_prefix_cache *cache, uint32_t group);
+/* Does the same for any page in RAM. It returns false if there is none. */
+bool zn_prefix_cache_evict_ram(zn_prefix_cache *cache);
 /* Drops the entries that keep this page at this index. */
 void zn_prefix_cache_drop_keepers(zn_prefix_cache *cache, const zn_page *page, uint32_t index);
 void zn_prefix_cache_drop_author(zn_prefix_cache *cache, uint64_t author);

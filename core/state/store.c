@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "zinc_error.h"
+#include "zinc_log.h"
 
 typedef struct {
     zn_sequence_state state;
@@ -234,15 +235,31 @@ void zn_store_attach(zn_store *store, uint32_t sequence, zn_prefix_hit hit) {
 }
 
 static bool restore_page(zn_store *store, zn_page *page) {
-    if (!page || !page->saved) return true;
     if (obtainable(store, page->group) == 0) return false;
     while (zn_store_usage(store)->n_free[page->group] == 0) reclaim(store, page->group);
     return zn_page_restore(store->pool, page);
 }
 
-void zn_store_restore(zn_store *store, uint32_t sequence) {
+/* Only full attention's pages stop at the deadline. The other groups have few to spare, so theirs
+ * might spill again before the next try. */
+bool zn_store_restore(zn_store *store, uint32_t sequence, double deadline) {
     const zn_sequence_state *state = zn_store_state(store, sequence);
-    for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++)
-        for (uint32_t p = 0; p < zn_end_page(&store->shape, g, state->length); p++)
-            if (!restore_page(store, state->pages[g][p])) zn_store_release(store, sequence);
+    bool has_progressed = false;
+    for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
+        for (uint32_t p = 0; p < zn_end_page(&store->shape, g, state->length); p++) {
+            zn_page *page = state->pages[g][p];
+            if (!page || !page->saved) continue;
+            if (g == ZN_GROUP_FULL && has_progressed && zn_clock_seconds() > deadline) return false;
+            if (!restore_page(store, page)) zn_store_release(store, sequence);
+            has_progressed = true;
+        }
+    }
+    return true;
+}
+
+void zn_store_limit_ram(zn_store *store, uint64_t bytes) {
+    if (bytes > store->shape.ram_bytes) bytes = store->shape.ram_bytes;
+    zn_page_pool_limit_ram(store->pool, bytes);
+    while (zn_store_usage(store)->ram_bytes > bytes && zn_prefix_cache_evict_ram(store->cache))
+        continue;
 }

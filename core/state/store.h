@@ -27,8 +27,12 @@ const zn_sequence_state *zn_store_state(const zn_store *store, uint32_t sequence
 
 /* Gives an empty sequence the pages of a hit, some of which may still be in RAM. */
 void zn_store_attach(zn_store *store, uint32_t sequence, zn_prefix_hit hit);
-/* Brings an attached sequence's pages to the device. If it cannot, the sequence is empty again. */
-void zn_store_restore(zn_store *store, uint32_t sequence);
+/* Brings an attached sequence's pages to the device. If it cannot, the sequence is empty again.
+ * It returns false if it stopped at the deadline, on zn_clock_seconds, having brought at least one;
+ * the sequence must then be released. */
+bool zn_store_restore(zn_store *store, uint32_t sequence, double deadline);
+/* Lowers the shape's limit on RAM, or raises it back, and evicts what is over. */
+void zn_store_limit_ram(zn_store *store, uint64_t bytes);
 /* Empties the sequence. */
 void zn_store_release(zn_store *store, uint32_t sequence);
 

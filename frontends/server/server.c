@@ -81,6 +81,9 @@ static void announce(srv_server *server, int fd, char local[MAX_ORIGIN]) {
     const char *management = zn_settings_text(settings, ZN_SET_MANAGEMENT);
     server->serves_catalog = strcmp(management, "off") != 0;
     server->manages = server->serves_catalog && (!is_open || strcmp(management, "on") == 0);
+    if (zn_settings_given(settings, ZN_SET_API_KEY) && !*zn_settings_text(settings, ZN_SET_API_KEY))
+        zn_log(ZN_LOG_WARNING, "server",
+               "server.api_key is empty, so no key is needed; give one, or leave the setting out");
     if (is_open)
         zn_log(ZN_LOG_WARNING, "server",
                "anyone who can reach this machine can use the server%s; set server.api_key",

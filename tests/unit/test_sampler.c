@@ -10,39 +10,44 @@
 
 static void test_penalties(void **state) {
     (void)state;
-    static const int32_t tokens[] = {9, 4, 7, /* the answer: */ 7, 2, 7, 0};
+    static const int32_t tokens[] = {9, 4, 7, /* the answer: */ 7, 2, 7, 0, /* drafts: */ 2, 5};
     static const struct {
         const char *name;
         float repeat, presence, frequency;
         uint32_t window, n_edits;
         int32_t ids[5];
-        float biases[5];
+        float scales[5], biases[5];
     } cases[] = {
-        {"all off", 1, 0, 0, 64, 0, {0}, {0}},
-        {"no window", 2, 1, 1, 0, 0, {0}, {0}},
-        {"repeat covers the prompt", 2, 0, 0, 64, 5, {0, 2, 4, 7, 9}, {0}},
         {"presence spares the prompt",
          1,
          0.5f,
          0,
          64,
-         5,
-         {0, 2, 4, 7, 9},
-         {-0.5f, -0.5f, 0, -0.5f}},
-        {"frequency counts the answer", 1, 1, 0.25f, 5, 3, {0, 2, 7}, {-1.25f, -1.25f, -1.5f}},
-        {"the window slides", 1, 0, 1, 2, 2, {0, 7}, {-1, -1}},
+         3,
+         {0, 2, 7},
+         {1, 1, 1},
+         {-0.5f, -0.5f, -0.5f}},
+        {"frequency counts", 1, 1, 0.25f, 5, 3, {0, 2, 7}, {1, 1, 1}, {-1.25f, -1.25f, -1.5f}},
+        {"repeat covers the prompt", 2, 0, 0, 64, 5, {0, 2, 4, 7, 9}, {2, 2, 2, 2, 2}, {0}},
+        {"only repeat has a window", 2, 0, 1, 2, 3, {0, 2, 7}, {2, 1, 2}, {-1, -1, -2}},
+        {"no window", 2, 0, 1, 0, 3, {0, 2, 7}, {1, 1, 1}, {-1, -1, -2}},
     };
     for (size_t c = 0; c < ZN_COUNT(cases); c++) {
         const zn_sampling sampling = {.repeat_penalty = cases[c].repeat,
                                       .presence_penalty = cases[c].presence,
                                       .frequency_penalty = cases[c].frequency,
                                       .penalty_window = cases[c].window};
-        int32_t ids[ZN_COUNT(tokens)];
-        zn_logit_edit edits[ZN_COUNT(tokens)];
-        uint32_t n = zn_sampler_edits(&sampling, tokens, ZN_COUNT(tokens), 3, ids, edits);
+        zn_token_count counts[ZN_COUNT(tokens)];
+        zn_tally tally = {.items = counts};
+        zn_tally_follow(&tally, tokens + 3, 6);
+        zn_tally_follow(&tally, tokens + 3, 4);
+        int32_t ids[2 * ZN_COUNT(tokens)];
+        zn_logit_edit edits[2 * ZN_COUNT(tokens)];
+        uint32_t n = zn_sampler_repeat(&sampling, tokens, 7, ids, edits);
+        n = zn_sampler_penalize(&sampling, &tally, ids, edits, n);
         if (n != cases[c].n_edits) fail_msg("%s: %u edits", cases[c].name, n);
         for (uint32_t i = 0; i < n; i++)
-            if (ids[i] != cases[c].ids[i] || edits[i].scale != cases[c].repeat ||
+            if (ids[i] != cases[c].ids[i] || edits[i].scale != cases[c].scales[i] ||
                 edits[i].bias != cases[c].biases[i])
                 fail_msg("%s: edit %u", cases[c].name, i);
     }

@@ -1,5 +1,6 @@
 /* The store and its cache, against a pretend device whose pages and slots hold a hash of the tokens
  * so far. Every row must find in them the hashes of its own past. */
+#include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -160,7 +161,7 @@ static void start_again(world *w, uint32_t s) {
     zn_store_attach(
         w->store, s,
         zn_prefix_cache_find(prefixes, &(zn_prefix_key){.tokens = w->tokens[s]}, CONTEXT - 1));
-    zn_store_restore(w->store, s);
+    zn_store_restore(w->store, s, INFINITY);
     w->n_reused += length_of(w, s);
 }
 

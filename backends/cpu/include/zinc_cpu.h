@@ -9,4 +9,7 @@
  * the scalar f32 reference of every op) and `isa` (auto, or the name of an instruction set). */
 const zn_module *zn_cpu_module(const zn_host *host);
 
+/* Returns the RAM that can be had without swapping, within the cgroups' limits. */
+uint64_t zn_cpu_free_memory(void);
+
 #endif
