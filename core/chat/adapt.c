@@ -41,6 +41,11 @@ static const struct correction {
      "{%- for future_message in loop_messages[[loop.index, last_tool_call.answer] | max:][:1] %}",
      {"set last_tool_call = namespace(",
       "if future_message.role == 'assistant' and \"tool_calls\" not in future_message %}"}},
+    /* Qwen's, DeepSeek's and Gemma's cut an earlier answer where it quotes their markup. Repair has
+     * taken out any real reasoning. */
+    {"if '</think>' in content", "if false", {0}},
+    {"if '</think>' in message.content", "if false", {0}},
+    {"strip_thinking(message['content'])", "message['content'] | trim", {0}},
     /* Mistral Nemo drops the system message while tools are being called. */
     {"{%- if loop.last and system_message is defined %}",
      "{%- if system_message is defined and (loop.last or (loop_messages[-1].role == 'tool' and "
@@ -135,10 +140,28 @@ static json_t *with_calls_apart(const zn_markup *markup, const json_t *given) {
     return failed ? NULL : messages;
 }
 
-json_t *zn_adapt_messages(const zn_markup *markup, const zn_call_format *format,
-                          const json_t *messages) {
+/* Returns the messages with each run of results inside the message that has their calls. */
+static json_t *with_results_embedded(const json_t *given) {
+    json_t *messages = json_array();
+    for (size_t i = 0; messages && i < json_array_size(given);) {
+        json_t *message = zn_json_copy(json_array_get(given, i++)), *responses = json_array();
+        for (const json_t *r; zn_json_is(r = json_array_get(given, i), "role", "tool"); i++)
+            responses = zn_json_appended(responses,
+                                         json_pack("{sO* sO}", "name", json_object_get(r, "name"),
+                                                   "response", json_object_get(r, "content")));
+        if (!responses || json_array_size(responses) > 0)
+            message = zn_json_with(message, "tool_responses", json_incref(responses));
+        json_decref(responses);
+        messages = zn_json_appended(messages, message);
+    }
+    return messages;
+}
+
+json_t *zn_adapt_messages(const zn_chat_template *template, const json_t *messages) {
+    const zn_call_format *format = template->format;
+    if (template->traits.embeds_results) return with_results_embedded(messages);
     if (format && format->short_ids) return with_short_ids(messages);
-    if (format && format->one_to_a_message) return with_calls_apart(markup, messages);
+    if (format && format->one_to_a_message) return with_calls_apart(template->markup, messages);
     return json_incref((json_t *)messages);
 }
 
@@ -173,6 +196,7 @@ static void append(zn_jinja_output *to, const zn_jinja_output *from, size_t star
 }
 
 #define TURN "<|turn>"
+#define MODEL_TURN TURN "model\n"
 #define TURN_END "<turn|>\n"
 #define RESULT_END "<tool_response|>"
 
@@ -188,7 +212,7 @@ static const char *missing_after(const zn_jinja_output *output, size_t *at, bool
     if (template_wrote(output, *at, TURN_END)) {
         *at += strlen(TURN_END);
         bool goes_on = *at < output->text.size ? !template_wrote(output, *at, TURN) : wants_answer;
-        return goes_on ? TURN "model\n" : NULL;
+        return goes_on ? MODEL_TURN : NULL;
     }
     bool ends_result = template_wrote(output, *at, RESULT_END);
     *at += ends_result ? strlen(RESULT_END) : 1;
@@ -206,6 +230,11 @@ bool zn_adapt_output(const zn_call_format *format, bool wants_answer, zn_jinja_o
         if (!missing) continue;
         append(&mended, output, copied, at);
         copied = at;
+        /* The first template opens the model's turn again after each result, within that turn. */
+        if (template_wrote(output, at, MODEL_TURN)) {
+            copied = at += strlen(MODEL_TURN);
+            continue;
+        }
         zn_buffer_puts(&mended.text, missing);
         while (*missing++) zn_buffer_putc(&mended.untrusted, 0);
     }

@@ -51,7 +51,7 @@ static zn_status settle_options(zn_chat *chat, const json_t *variables, bool con
                                 zn_error *err) {
     zn_reply_options *options = &chat->options;
     if (chat->prompt.start == ZN_REPLY_IN_TEXT &&
-        (options->json || options->tool_choice >= ZN_TOOLS_REQUIRED))
+        (options->constrained || options->tool_choice >= ZN_TOOLS_REQUIRED))
         return zn_fail(err, ZN_BAD_ARGUMENT,
                        "an answer that has begun cannot be held to an output format or a forced "
                        "call; leave out the last message");
@@ -66,7 +66,7 @@ static zn_status settle_options(zn_chat *chat, const json_t *variables, bool con
 
 static zn_status make_prompt(zn_chat *chat, const zn_conversation *c, zn_error *err) {
     json_t *messages;
-    zn_status st = zn_repair_conversation(chat->template, c->messages, &messages, err);
+    zn_status st = zn_repair_conversation(chat->template, c->messages, c->warnings, &messages, err);
     if (st != ZN_OK) return st;
     st = render(chat, *c, messages, err);
     if (st == ZN_BAD_ARGUMENT) /* The template may insist on turns that alternate. */

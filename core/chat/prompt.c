@@ -134,8 +134,7 @@ static zn_str last_text(const json_t *messages, const char *key) {
 /* A template would close the reasoning, or leave it out. */
 static zn_status render_open_reasoning(const zn_chat_template *t, zn_template_input input,
                                        zn_str reasoning, zn_jinja_output *out, zn_error *err) {
-    json_t *variables = input.variables ? zn_json_copy(input.variables) : json_object();
-    variables = zn_json_with(variables, "enable_thinking", json_true());
+    json_t *variables = zn_json_with(zn_json_copy(input.variables), "enable_thinking", json_true());
     input.variables = variables;
     zn_status st = variables ? render_question(t, input, out, err) : zn_out_of_memory(err);
     json_decref(variables);
@@ -153,7 +152,7 @@ static zn_status render_unfinished(const zn_chat_template *t, zn_template_input 
         return render_open_reasoning(t, input, reasoning, out, err);
     /* Only the history shows whether the template refuses the order of the turns. */
     zn_status st = render_as_history(t, input, out, err);
-    if (st != ZN_OK || !t->history_loses_system || !has_role(input.messages, 0, "system"))
+    if (st != ZN_OK || !t->traits.history_loses_system || !has_role(input.messages, 0, "system"))
         return st;
     zn_jinja_output_free(out);
     st = render_question(t, input, out, err);
@@ -179,13 +178,15 @@ static zn_status build(const zn_chat_template *t, zn_template_input input, bool 
 zn_status zn_prompt_build(const zn_chat_template *t, const zn_conversation *c, bool continue_last,
                           zn_prompt *out, zn_error *err) {
     *out = (zn_prompt){.start = ZN_REPLY_AT_START};
-    json_t *messages = zn_adapt_messages(t->markup, t->format, c->messages);
+    json_t *messages = zn_adapt_messages(t, c->messages);
+    json_t *variables = zn_fit_effort(&t->traits, c);
     json_t *tools = c->tools ? zn_adapt_tools(t->format, c->tools) : NULL;
-    const zn_template_input input = {messages, tools, c->variables, .add_generation_prompt = true};
-    zn_status st = messages && (tools || !c->tools)
+    const zn_template_input input = {messages, tools, variables, .add_generation_prompt = true};
+    zn_status st = messages && variables && (tools || !c->tools)
                        ? build(t, input, continue_last, c->enough, out, err)
                        : zn_out_of_memory(err);
     json_decref(messages);
+    json_decref(variables);
     json_decref(tools);
     return st;
 }

@@ -1,14 +1,12 @@
-/* Loads a model's chat template, probes it for its traits, and renders conversations with it. */
+/* Loads a model's chat template, and renders conversations with it. */
 #include "chat/template.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 #include "chat/adapt.h"
 #include "zinc_error.h"
 
 #define TEMPLATE_KEY "tokenizer.chat_template"
-#define PROBE_TEXT "zinc-probe-text"
 
 /* ---- Rendering ---- */
 
@@ -74,66 +72,7 @@ zn_status zn_chat_template_render(const zn_chat_template *t, const zn_template_i
     return st == ZN_OK ? st : zn_error_prefix(err, st, "the model's chat template");
 }
 
-/* ---- Probing ---- */
-
-/* Returns a first word such as <|im_end|> that is one token, of whatever type: fine-tunes mislabel
- * it. */
-static int32_t leading_marker(const zn_vocab *vocab, const char *text) {
-    while (isspace((uint8_t)*text)) text++;
-    const char *end = *text == '<' ? strchr(text, '>') : NULL;
-    return end ? zn_vocab_find(vocab, (zn_str){text, (size_t)(end + 1 - text)}) : ZN_NO_TOKEN;
-}
-
-/* A template may refuse a probe, and then has no such trait. Only memory can fail it. */
-static zn_status probe(const zn_chat_template *t, const zn_template_input *input,
-                       zn_jinja_output *out, zn_error *err) {
-    bool ran = input->messages && zn_chat_template_render(t, input, out, NULL) != ZN_NO_MEMORY;
-    return ran ? ZN_OK : zn_out_of_memory(err);
-}
-
-/* Renders one finished exchange to see what follows the answer. */
-static zn_status find_turn_end(zn_chat_template *t, zn_error *err) {
-    json_t *messages = json_pack("[{ssss}{ssss}]", "role", "user", "content", "Hello", "role",
-                                 "assistant", "content", PROBE_TEXT);
-    zn_jinja_output output = {0};
-    zn_status st = probe(t, &(zn_template_input){.messages = messages}, &output, err);
-    const char *answer = strstr(zn_buffer_str(&output.text).data, PROBE_TEXT);
-    t->turn_end =
-        answer ? leading_marker(t->codec->vocab, answer + strlen(PROBE_TEXT)) : ZN_NO_TOKEN;
-    zn_jinja_output_free(&output);
-    json_decref(messages);
-    return st;
-}
-
-/* Mistral Nemo's template prints the system message only if a user's is the last. */
-static zn_status find_lost_system(zn_chat_template *t, zn_error *err) {
-    json_t *messages =
-        json_pack("[{ssss}{ssss}{ssss}]", "role", "system", "content", PROBE_TEXT, "role", "user",
-                  "content", "Hello", "role", "assistant", "content", "Hi");
-    zn_jinja_output output = {0};
-    zn_status st = probe(t, &(zn_template_input){.messages = messages}, &output, err);
-    t->history_loses_system =
-        output.text.size > 0 && !zn_str_find(zn_buffer_str(&output.text), PROBE_TEXT);
-    zn_jinja_output_free(&output);
-    json_decref(messages);
-    return st;
-}
-
-/* Some templates print calls in history, and never the tools. */
-static zn_status shows_tools(const zn_chat_template *t, bool *shown, zn_error *err) {
-    json_t *messages = json_pack("[{ssss}]", "role", "user", "content", "Hello");
-    json_t *tools =
-        json_pack("[{ss s{ss ss s{ss s{}}}}]", "type", "function", "function", "name", PROBE_TEXT,
-                  "description", "", "parameters", "type", "object", "properties");
-    zn_jinja_output output = {0};
-    const zn_template_input input = {messages, tools, .add_generation_prompt = true};
-    zn_status st = tools ? probe(t, &input, &output, err) : zn_out_of_memory(err);
-    *shown = zn_str_find(zn_buffer_str(&output.text), PROBE_TEXT);
-    zn_jinja_output_free(&output);
-    json_decref(messages);
-    json_decref(tools);
-    return st;
-}
+/* ---- Loading ---- */
 
 static zn_status find_traits(zn_chat_template *t, const zn_gguf *file, zn_error *err) {
     zn_str source = zn_str_of("");
@@ -142,16 +81,8 @@ static zn_status find_traits(zn_chat_template *t, const zn_gguf *file, zn_error 
     t->knows_reasoning = zn_str_find(source, t->markup->sign);
     t->switches_thinking = zn_str_find(source, "enable_thinking");
     zn_gguf_get_string(file, TEMPLATE_KEY ".tool_use", ZN_GGUF_OPTIONAL, &source, NULL);
-    bool has_tools;
-    zn_status st = shows_tools(t, &has_tools, err);
-    if (has_tools) t->format = zn_call_format_of(source);
-    const char *calls_end = t->format ? t->format->turn_end : NULL;
-    t->calls_end = calls_end ? zn_vocab_find(t->codec->vocab, zn_str_of(calls_end)) : ZN_NO_TOKEN;
-    if (st == ZN_OK) st = find_turn_end(t, err);
-    return st == ZN_OK ? find_lost_system(t, err) : st;
+    return zn_find_traits(t, source, err);
 }
-
-/* ---- Loading ---- */
 
 /* Leaves *out NULL if the file has no such template. */
 static zn_status parse_template(const zn_gguf *file, const char *key, zn_jinja **out,

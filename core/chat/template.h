@@ -8,6 +8,7 @@
 #include <pthread.h>
 
 #include "chat/markup.h"
+#include "chat/traits.h"
 #include "text/codec.h"
 #include "text/jinja.h"
 
@@ -23,7 +24,7 @@ struct zn_chat_template {
     const zn_markup *markup;
     const zn_call_format *format; /* NULL if it has no use for tools, or writes calls another way */
     bool knows_reasoning, switches_thinking;
-    bool history_loses_system; /* it prints no system message when the last one is an answer */
+    zn_traits traits;
     int32_t turn_end, calls_end;
 
     pthread_mutex_t index_lock;

@@ -36,7 +36,34 @@ typedef struct zn_chat_abilities {
 
 zn_chat_abilities zn_chat_template_abilities(const zn_chat_template *template);
 
+/* ---- Warnings ---- */
+
+#define ZN_MAX_WARNINGS 16
+
+/* Adds a sentence about something that was left out to a list for the client, unless the list has
+ * it already. A full list ends by saying that there is more. It returns false when out of memory.
+ */
+ZN_PRINTF(2, 3) bool zn_warn(struct json_t *warnings, const char *format, ...);
+/* Returns an object's "type" if that is a short plain word, which a sentence may quote. Otherwise
+ * it returns "unknown". */
+const char *zn_quotable_type(const struct json_t *object);
+
 /* ---- What is asked ---- */
+
+/* These are the reasoning efforts that clients ask for, in rising order. */
+typedef enum {
+    ZN_EFFORT_UNSAID,
+    ZN_EFFORT_NONE,
+    ZN_EFFORT_MINIMAL,
+    ZN_EFFORT_LOW,
+    ZN_EFFORT_MEDIUM,
+    ZN_EFFORT_HIGH,
+    ZN_EFFORT_XHIGH,
+    ZN_EFFORT_MAX,
+} zn_effort;
+
+/* Returns ZN_EFFORT_UNSAID for a value that names none. Accepts NULL. */
+zn_effort zn_effort_named(const struct json_t *name);
 
 /* Messages and tools have the shape of OpenAI's chat API. A message's content is a string or a list
  * of parts. If the last message is the assistant's, the reply goes on from its text (prefill). */
@@ -44,6 +71,8 @@ typedef struct zn_conversation {
     const struct json_t *messages;
     const struct json_t *variables; /* for the template, such as enable_thinking; or NULL */
     const struct json_t *tools;     /* for the template to show; or NULL */
+    struct json_t *warnings;        /* zn_warn's list, for what the model is not given; or NULL */
+    zn_effort effort;               /* the template gets the nearest that it takes */
     uint32_t enough; /* unless it is 0, tokenizing stops at so many: the prompt is then of no use */
 } zn_conversation;
 
@@ -63,14 +92,15 @@ typedef struct zn_reply_options {
     const char *const *stops; /* the text ends before the first of these; none is empty */
     size_t n_stops;
     bool ignore_end;      /* the reply goes on past the token that ends a text or a turn */
-    const zn_tool *tools; /* with none, calls are not looked for */
+    const zn_tool *tools; /* a call to any other is text */
     size_t n_tools;
     zn_tool_choice tool_choice;
     size_t named_tool;
     bool one_call; /* the reply ends after its first call */
-    /* The answer is a JSON object or, if there is a schema, a value that it admits. */
-    bool json;
-    const struct json_t *schema;
+    /* The answer is a value that the schema admits, or one of the choices, which are strings. With
+     * neither it is any JSON object. */
+    bool constrained;
+    const struct json_t *schema, *choices;
     bool limits_reasoning;
     uint32_t reasoning_budget; /* in tokens */
 } zn_reply_options;
@@ -82,8 +112,8 @@ typedef struct zn_chat zn_chat;
 
 /* Repairs the conversation, which it borrows only for the call, and renders and tokenizes its
  * prompt. The messages cannot spell control tokens. ZN_BAD_ARGUMENT means a message that cannot be
- * repaired, or the template's own refusal. The template must outlive *out, which the caller owns
- * and which is NULL on failure. */
+ * repaired, an attachment in the newest question, or the template's own refusal. The template must
+ * outlive *out, which the caller owns and which is NULL on failure. */
 zn_status zn_chat_open(const zn_chat_template *template, const zn_conversation *conversation,
                        const zn_reply_options *options, zn_chat **out, zn_error *err);
 /* Opens a text completion, in whose reply no markup is looked for. It takes over the tokens,

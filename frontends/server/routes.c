@@ -15,6 +15,7 @@ static const srv_route routes[] = {
     {"POST", "/v1/chat/completions", srv_chat_completions, .describe_fault = srv_openai_fault},
     {"POST", "/v1/completions", srv_completions, .describe_fault = srv_openai_fault},
     {"POST", "/v1/responses", srv_responses, .describe_fault = srv_openai_fault},
+    {"POST", "/v1/responses/input_tokens", srv_input_tokens, .describe_fault = srv_openai_fault},
     {"POST", "/v1/messages", srv_messages, .describe_fault = srv_anthropic_fault},
     {"POST", "/v1/messages/count_tokens", srv_count_tokens, .describe_fault = srv_anthropic_fault},
     {"POST", "/generate", srv_generate, .describe_fault = srv_openai_fault},

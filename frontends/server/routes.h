@@ -14,8 +14,9 @@ bool srv_generate(srv_exchange *x, srv_fault *fault);
 bool srv_messages(srv_exchange *x, srv_fault *fault);
 bool srv_count_tokens(srv_exchange *x, srv_fault *fault);
 
-/* api/responses/request.c has this. */
+/* api/responses/request.c has these. */
 bool srv_responses(srv_exchange *x, srv_fault *fault);
+bool srv_input_tokens(srv_exchange *x, srv_fault *fault);
 
 /* api/admin/info.c has these. */
 bool srv_health(srv_exchange *x, srv_fault *fault);

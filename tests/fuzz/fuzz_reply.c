@@ -46,7 +46,7 @@ static zn_reply_options options_for(uint8_t flags) {
                               .tools = tools,
                               .n_tools = flags & NO_TOOLS ? 0 : ZN_COUNT(tools),
                               .one_call = flags & ONE_CALL,
-                              .json = flags & WANTS_JSON};
+                              .constrained = flags & WANTS_JSON};
 }
 
 static zn_buffer split(zn_str sign, uint8_t flags, zn_str text, uint32_t longest_chunk) {

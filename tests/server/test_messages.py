@@ -74,12 +74,12 @@ CASES = {
         "[user:][assistant:][user:u]",
     ),
     "image": (
-        [m("user", [part("see"), {"type": "image_url", "image_url": {"url": "data:,"}}])],
-        "[user:see\n[image omitted: text-only model]]",
+        [m("user", [part("see"), {"type": "image_url", "image_url": {"url": "data:,"}}]), U],
+        "[user:see\n[image omitted: text-only model]][user:u]",
     ),
     "leading system": ([m("developer", "a"), m("system", "b"), U], "[system:a\n\nb][user:u]"),
     "late system": ([U, m("system", "s")], "[user:u\n\ns]"),
-    "system after a tool": ([m("tool", "t"), m("developer", "s")], "[tool:t\n\ns]"),
+    "system after a tool": ([m("tool", "t"), m("developer", "s")], "[tool:t][user:s]"),
     "system after an answer": (
         [U, m("assistant", "a"), m("system", "s")],
         "[user:u][assistant:a][user:s]",
@@ -187,7 +187,8 @@ def test_a_continued_answer_keeps_the_system_message(templates):
 
 
 def test_a_templates_refusal_is_the_clients_error(templates):
-    error = templates(CHAT, {"model": "strict", "messages": [m("system", "s"), U]}).error(400)
+    messages = [U, m("assistant", "a"), U]
+    error = templates(CHAT, {"model": "counting", "messages": messages}).error(400)
     assert "roles must alternate" in error["message"]
     error = templates(CHAT, {"model": "base", "messages": HELLO}).error(400)
     assert "use /v1/completions" in error["message"]

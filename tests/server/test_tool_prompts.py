@@ -71,7 +71,7 @@ def test_results_move_ahead_of_what_came_between(stage):
     both, note = calling("alpha", "beta"), {"role": "developer", "content": "NOTE"}
     call, alpha, beta = ("assistant", ""), ("alpha", "ALPHA"), ("beta", "BETA")
     results = [result("alpha"), result("beta")]
-    assert shown(both, note, *results) == [call, alpha, ("beta", "BETA\n\nNOTE")]
+    assert shown(both, note, *results) == [call, alpha, beta, ("user", "NOTE")]
     assert shown(both, results[0], *HELLO, results[1]) == [call, alpha, beta, ("user", "hello")]
     assert shown(calling("alpha"), calling("beta"), *results) == [call, alpha, call, beta]
     answer = {"role": "assistant", "content": "a"}

@@ -3,7 +3,10 @@
 #include "chat/repair/calls.h"
 
 #include "zinc_buffer.h"
+#include "zinc_chat.h"
 #include "zinc_error.h"
+
+#define NO_RESULT "[no result]"
 
 /* ---- Calls ---- */
 
@@ -32,7 +35,14 @@ static json_t *settled_call(const json_t *given, size_t index, size_t place, siz
 }
 
 zn_status zn_settle_calls(json_t *message, size_t index, size_t *values_left, zn_error *err) {
-    const json_t *given = json_object_get(message, "tool_calls");
+    json_t *old = zn_json_get(message, "function_call"); /* the form before tool_calls */
+    if (old && json_array_size(json_object_get(message, "tool_calls")) == 0 &&
+        json_object_set_new(message, "tool_calls",
+                            json_pack("[{ss sO}]", "type", "function", "function", old)) != 0)
+        return zn_out_of_memory(err);
+    const json_t *given = zn_json_get(message, "tool_calls");
+    if (given && !json_is_array(given))
+        return zn_fail(err, ZN_BAD_ARGUMENT, "messages[%zu].tool_calls must be a list", index);
     if (json_array_size(given) == 0) {
         json_object_del(message, "tool_calls"); /* Templates test for the key, not its value. */
         return ZN_OK;
@@ -103,72 +113,121 @@ static bool answer(json_t *result, const json_t *call) {
            json_object_set(result, "name", name) == 0;
 }
 
-json_t *zn_stand_in_result(const json_t *message, const char *text) {
+static json_t *stand_in(const json_t *call, const char *text) {
     json_t *result = json_pack("{sss[s]}", "role", "tool", "content", text);
-    if (answer(result, json_array_get(json_object_get(message, "tool_calls"), 0))) return result;
+    if (answer(result, call)) return result;
     json_decref(result);
     return NULL;
 }
 
-static bool orphan(json_t *result) {
-    json_object_del(result, "tool_call_id");
-    return json_object_set_new(result, "role", json_string("user")) == 0;
+json_t *zn_stand_in_result(const json_t *message, const char *text) {
+    return stand_in(json_array_get(json_object_get(message, "tool_calls"), 0), text);
 }
 
-/* Moves each result to its call's place in `answers`: by its id, or else to the first that is free.
- * Some clients give every call one id, or none. */
-static bool pair_up(const json_t *calls, json_t *results, json_t *answers) {
+static bool orphan(json_t *result, json_t *warnings) {
+    json_object_del(result, "tool_call_id");
+    json_object_del(result, "name");
+    return json_object_set_new(result, "role", json_string("user")) == 0 &&
+           zn_warn(warnings,
+                   "a tool result matches no call, so the model got it as a user message");
+}
+
+/* These tell a result's call, the surest first. Some clients give every call one id, or none. */
+typedef enum { BY_ID, BY_NAME, BY_ORDER } clue;
+
+static const char *key_of_call(const json_t *call, clue by) {
+    if (by == BY_ORDER) return "";
+    return by == BY_ID ? id_of(call, "id") : id_of(json_object_get(call, "function"), "name");
+}
+
+/* Returns NULL if the result has a surer clue, which a weaker one must not overrule. */
+static const char *key_of_result(const json_t *result, clue by) {
+    const char *keys[] = {id_of(result, "tool_call_id"), id_of(result, "name"), ""};
+    if (!json_is_object(result)) return NULL;
+    for (clue surer = BY_ID; surer < by; surer++)
+        if (*keys[surer]) return NULL;
+    return keys[by];
+}
+
+/* Returns an object that lists, under each key, the places of the unanswered calls from the last to
+ * the first. */
+static json_t *open_calls(const json_t *calls, const json_t *answers, clue by) {
     json_t *places = json_object();
-    int failed = 0;
-    for (size_t k = json_array_size(calls); k-- > 0;) {
-        failed |= json_object_set_new(places, id_of(json_array_get(calls, k), "id"),
-                                      json_integer((json_int_t)k));
-        failed |= json_array_append_new(answers, json_null());
+    for (size_t k = json_array_size(calls); places && k-- > 0;) {
+        if (!json_is_null(json_array_get(answers, k))) continue;
+        const char *key = key_of_call(json_array_get(calls, k), by);
+        json_t *list = json_object_get(places, key);
+        list =
+            zn_json_appended(list ? json_incref(list) : json_array(), json_integer((json_int_t)k));
+        places = zn_json_with(places, key, list);
     }
-    size_t first_free = 0;
-    for (int by_id = 1; by_id >= 0 && !failed; by_id--) {
-        for (size_t i = 0; i < json_array_size(results); i++) {
-            json_t *result = json_array_get(results, i);
-            const json_t *known = json_object_get(places, id_of(result, "tool_call_id"));
-            while (json_is_object(json_array_get(answers, first_free))) first_free++;
-            size_t k = by_id ? (size_t)json_integer_value(known) : first_free;
-            if (json_is_null(result) || (by_id && !known) ||
-                !json_is_null(json_array_get(answers, k)))
-                continue;
-            failed |= !answer(result, json_array_get(calls, k)) ||
-                      json_array_set(answers, k, result) ||
-                      json_array_set_new(results, i, json_null());
-        }
+    return places;
+}
+
+/* Moves each result that the clue places to its call's place in `answers`. */
+static bool pair_up(const json_t *calls, json_t *results, json_t *answers, clue by) {
+    json_t *places = open_calls(calls, answers, by);
+    size_t n_results = 0;
+    for (size_t i = 0; i < json_array_size(results); i++)
+        n_results += key_of_result(json_array_get(results, i), by) != NULL;
+    /* With a result missing, the order does not say which. */
+    if (by == BY_ORDER && n_results < json_array_size(json_object_get(places, "")))
+        json_object_clear(places);
+    int failed = !places;
+    for (size_t i = 0; !failed && i < json_array_size(results); i++) {
+        json_t *result = json_array_get(results, i);
+        const char *key = key_of_result(result, by);
+        json_t *list = key ? json_object_get(places, key) : NULL;
+        size_t count = json_array_size(list);
+        if (count == 0) continue;
+        size_t k = (size_t)json_integer_value(json_array_get(list, count - 1));
+        failed = json_array_remove(list, count - 1) || !answer(result, json_array_get(calls, k)) ||
+                 json_array_set(answers, k, result) || json_array_set_new(results, i, json_null());
     }
     json_decref(places);
     return !failed;
 }
 
-/* Links the run of results from messages[*at] on, and moves *at past it. */
-static bool link_run(json_t *messages, size_t *at) {
-    const json_t *calls = json_object_get(json_array_get(messages, *at - 1), "tool_calls");
-    json_t *results = json_array(), *ordered = json_array();
-    for (size_t i = *at; is_result(json_array_get(messages, i)); i++)
-        results = zn_json_appended(results, json_incref(json_array_get(messages, i)));
-    bool done =
-        results && pair_up(calls, results, ordered) && json_array_extend(ordered, results) == 0;
-    for (size_t i = 0; done && i < json_array_size(ordered); i++) {
-        json_t *result = json_array_get(ordered, i);
-        if (json_is_null(result)) continue;
-        done = (i < json_array_size(calls) || orphan(result)) &&
-               json_array_set(messages, (*at)++, result) == 0;
+/* Appends a run of results to the messages, which end with the calls if there are any. */
+static bool link_run(json_t *messages, json_t *results, json_t *warnings) {
+    const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    const json_t *calls = json_object_get(last, "tool_calls");
+    json_t *answers = json_array();
+    size_t count = json_array_size(calls);
+    for (size_t k = 0; k < count; k++) answers = zn_json_appended(answers, json_null());
+    bool done = answers != NULL;
+    for (clue by = BY_ID; done && by <= BY_ORDER; by++) done = pair_up(calls, results, answers, by);
+    while (count > 0 && json_is_null(json_array_get(answers, count - 1))) count--;
+    /* Most templates print no ids, so a gap would hand a result to the call before its own. */
+    for (size_t k = 0; done && k < count; k++) {
+        json_t *result = json_array_get(answers, k);
+        result = json_is_null(result) ? stand_in(json_array_get(calls, k), NO_RESULT)
+                                      : json_incref(result);
+        done = json_array_append_new(messages, result) == 0;
     }
-    json_decref(results);
-    json_decref(ordered);
+    for (size_t i = 0; done && i < json_array_size(results); i++) {
+        json_t *result = json_array_get(results, i);
+        done = json_is_null(result) ||
+               (orphan(result, warnings) && json_array_append(messages, result) == 0);
+    }
+    json_decref(answers);
     return done;
 }
 
-bool zn_link_results(json_t *messages) {
-    for (size_t at = 0; at < json_array_size(messages);) {
-        if (!is_result(json_array_get(messages, at)))
-            at++;
-        else if (!link_run(messages, &at))
-            return false;
+bool zn_link_results(json_t *messages, json_t *warnings) {
+    json_t *given = zn_json_copy(messages);
+    bool done = given && json_array_clear(messages) == 0;
+    for (size_t i = 0; done && i < json_array_size(given);) {
+        if (!is_result(json_array_get(given, i))) {
+            done = json_array_append(messages, json_array_get(given, i++)) == 0;
+            continue;
+        }
+        json_t *results = json_array();
+        while (is_result(json_array_get(given, i)))
+            results = zn_json_appended(results, json_incref(json_array_get(given, i++)));
+        done = results && link_run(messages, results, warnings);
+        json_decref(results);
     }
-    return true;
+    json_decref(given);
+    return done;
 }

@@ -14,7 +14,7 @@ bool zn_gather_results(json_t *messages);
  */
 json_t *zn_stand_in_result(const json_t *message, const char *text);
 /* Puts each run of results in the order of their calls, each with its call's id and name. A result
- * of no call becomes a user's message. */
-bool zn_link_results(json_t *messages);
+ * that cannot be told to answer one of them becomes a user's message. */
+bool zn_link_results(json_t *messages, json_t *warnings);
 
 #endif

@@ -1,20 +1,22 @@
 /* Reads, joins and flattens the content parts of messages. */
 #include "chat/repair/content.h"
 
-#include "zinc_log.h"
+#include <stdlib.h>
+
+#include "chat/repair/part.h"
+#include "zinc_error.h"
 
 static zn_str view(const json_t *string) {
     return json_is_string(string) ? (zn_str){json_string_value(string), json_string_length(string)}
                                   : zn_str_of("");
 }
 
-/* Returns NULL if the part is no attachment. */
-static const char *attachment_kind(const json_t *part) {
-    const char *type = json_string_value(json_object_get(part, "type"));
-    if (!type || strstr(type, "text")) return NULL;
-    if (strstr(type, "audio")) return "audio";
-    return strstr(type, "image") ? "image" : "attachment";
-}
+/* Text gathers in the buffer until an attachment ends it. */
+typedef struct {
+    json_t *content;
+    zn_buffer text;
+    bool in_result;
+} reader;
 
 /* Empties the buffer into the list. */
 static bool add_text(json_t *content, zn_buffer *text) {
@@ -26,41 +28,88 @@ static bool add_text(json_t *content, zn_buffer *text) {
     return added;
 }
 
-/* Text gathers in the buffer until an attachment ends it. */
-static zn_status read_part(const json_t *part, zn_buffer *text, json_t *content) {
-    const json_t *own = json_is_string(part) ? part : zn_json_get(part, "text");
-    if (!own) own = zn_json_get(part, "refusal");
-    if (json_is_string(own)) {
-        zn_buffer_append(text, json_string_value(own), json_string_length(own));
-        return ZN_OK;
-    }
-    const char *kind = attachment_kind(part);
-    if (!kind) return ZN_BAD_ARGUMENT;
-    zn_log(ZN_LOG_WARNING, "chat", "an %s part was left out, since the model reads only text",
-           kind);
-    return add_text(content, text) && json_array_append(content, (json_t *)part) == 0
-               ? ZN_OK
-               : ZN_NO_MEMORY;
+static void put_string(zn_buffer *text, const json_t *string) {
+    zn_buffer_append(text, json_string_value(string), json_string_length(string));
 }
 
-static zn_status read_parts(const json_t *given, json_t *content) {
+/* Fifteen digits spell most numbers as they were sent, and seventeen spell all exactly. */
+void zn_put_json(zn_buffer *text, const json_t *value) {
+    char *spelled = zn_json_dumped(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    json_t *read = spelled && strchr(spelled, '.')
+                       ? zn_json_parsed(spelled, strlen(spelled), JSON_DECODE_ANY | JSON_ALLOW_NUL)
+                       : json_incref((json_t *)value);
+    if (!json_equal(read, value)) {
+        free(spelled);
+        spelled = read ? zn_json_dumped(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(17)) : NULL;
+    }
+    zn_buffer_puts(text, spelled ? spelled : "");
+    text->failed |= !spelled;
+    json_decref(read);
+    free(spelled);
+}
+
+static zn_status read_parts(reader *r, const json_t *given);
+
+/* It nests no deeper than the JSON does. */
+static zn_status read_document(reader *r, const json_t *part) {
+    static const char *const labels[][2] = {
+        {"title", "Title: "}, {"source", "Source: "}, {"context", "Context: "}};
+    for (size_t i = 0; i < ZN_COUNT(labels); i++) {
+        const json_t *value = json_object_get(part, labels[i][0]);
+        if (json_string_length(value) == 0) continue;
+        zn_buffer_puts(&r->text, labels[i][1]);
+        put_string(&r->text, value);
+        zn_buffer_putc(&r->text, '\n');
+    }
+    return read_parts(r, zn_part_body(part));
+}
+
+static zn_status read_part(reader *r, const json_t *part) {
+    zn_part_kind kind = zn_part_kind_of(part, r->in_result);
+    if (kind == ZN_DOCUMENT_PART) return read_document(r, part);
+    if (kind == ZN_ATTACHMENT_PART)
+        return add_text(r->content, &r->text) && json_array_append(r->content, (json_t *)part) == 0
+                   ? ZN_OK
+                   : ZN_NO_MEMORY;
+    if (kind == ZN_TEXT_PART || json_is_string(part))
+        put_string(&r->text, kind == ZN_TEXT_PART ? zn_part_body(part) : part);
+    else if (r->in_result)
+        zn_put_json(&r->text, part);
+    else
+        return ZN_BAD_ARGUMENT;
+    return ZN_OK;
+}
+
+static bool has_parts(const json_t *list) {
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (zn_part_kind_of(json_array_get(list, i), true) != ZN_NO_PART) return true;
+    return false;
+}
+
+static zn_status read_parts(reader *r, const json_t *given) {
+    if (!json_is_array(given) || (r->in_result && !has_parts(given))) return read_part(r, given);
+    zn_status st = ZN_OK;
+    for (size_t i = 0; st == ZN_OK && i < json_array_size(given); i++) {
+        if (i > 0) zn_buffer_putc(&r->text, '\n');
+        st = read_part(r, json_array_get(given, i));
+    }
+    return st;
+}
+
+static zn_status read_content(const json_t *given, bool in_result, json_t *content) {
     if (!given) return ZN_OK;
     if (json_is_string(given))
         return json_string_length(given) == 0 || json_array_append(content, (json_t *)given) == 0
                    ? ZN_OK
                    : ZN_NO_MEMORY;
-    zn_buffer text = {0};
-    zn_status st = json_is_array(given) ? ZN_OK : read_part(given, &text, content);
-    for (size_t i = 0; st == ZN_OK && i < json_array_size(given); i++) {
-        if (i > 0) zn_buffer_putc(&text, '\n');
-        st = read_part(json_array_get(given, i), &text, content);
-    }
-    return add_text(content, &text) ? st : ZN_NO_MEMORY;
+    reader r = {.content = content, .in_result = in_result};
+    zn_status st = read_parts(&r, given);
+    return add_text(content, &r.text) ? st : ZN_NO_MEMORY;
 }
 
-zn_status zn_content_read(const json_t *given, json_t **out) {
+zn_status zn_content_read(const json_t *given, bool in_result, json_t **out) {
     json_t *content = json_array();
-    zn_status st = content ? read_parts(given, content) : ZN_NO_MEMORY;
+    zn_status st = content ? read_content(given, in_result, content) : ZN_NO_MEMORY;
     if (st != ZN_OK) json_decref(content);
     *out = st == ZN_OK ? content : NULL;
     return st;
@@ -91,9 +140,9 @@ json_t *zn_content_text(const json_t *content) {
     for (size_t i = 0; i < json_array_size(content); i++) {
         const json_t *part = json_array_get(content, i);
         if (json_is_string(part))
-            zn_buffer_append(&text, json_string_value(part), json_string_length(part));
+            put_string(&text, part);
         else
-            zn_buffer_printf(&text, "[%s omitted: text-only model]", attachment_kind(part));
+            zn_buffer_printf(&text, "[%s omitted: text-only model]", zn_attachment_name(part));
     }
     json_t *string =
         text.failed ? NULL : json_stringn_nocheck(zn_buffer_str(&text).data, text.size);

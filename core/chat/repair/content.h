@@ -11,8 +11,10 @@
 
 /* Reads a string, a part, a list of them or NULL, and joins neighbouring texts. The caller owns
  * *out, which is NULL on failure. ZN_BAD_ARGUMENT means a value of another shape; the caller words
- * the error. */
-zn_status zn_content_read(const json_t *given, json_t **out);
+ * the error. In a tool's result, such a value is data, and becomes its JSON text. */
+zn_status zn_content_read(const json_t *given, bool in_result, json_t **out);
+/* Appends a value's JSON text, with no number rounded. */
+void zn_put_json(zn_buffer *text, const json_t *value);
 
 /* Returns the text before the first attachment, of content that nothing was appended to. */
 zn_str zn_content_lead(const json_t *content);

@@ -1,8 +1,7 @@
 /* Conversation repair within one message: role aliases, content parts and earlier reasoning. */
 #include "chat/repair/message.h"
 
-#include <stdlib.h>
-
+#include "chat/markdown.h"
 #include "chat/repair/calls.h"
 #include "zinc_error.h"
 
@@ -12,7 +11,8 @@
 
 static zn_status read_content(json_t *message, const char *key, size_t index, zn_error *err) {
     json_t *content;
-    zn_status st = zn_content_read(zn_json_get(message, key), &content);
+    zn_status st =
+        zn_content_read(zn_json_get(message, key), zn_has_role(message, "tool"), &content);
     if (st == ZN_BAD_ARGUMENT)
         return zn_fail(err, st,
                        "messages[%zu].%s must be a string, or a list of parts such as "
@@ -21,19 +21,18 @@ static zn_status read_content(json_t *message, const char *key, size_t index, zn
     return json_object_set_new(message, key, content) == 0 ? ZN_OK : zn_out_of_memory(err);
 }
 
-/* A list is judged by its first item. */
-static bool is_data(const json_t *content) {
-    const json_t *first = json_is_array(content) ? json_array_get(content, 0) : content;
-    return first && !json_is_string(first) && !zn_json_get(first, "type") &&
-           !zn_json_get(first, "text");
-}
-
-/* Some clients send what a function returned as it is. */
-static bool spell_data(json_t *result) {
-    if (!is_data(zn_json_get(result, "content"))) return true;
-    char *text = zn_json_dumped(zn_content_of(result), JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    bool done = json_object_set_new(result, "content", json_string_nocheck(text)) == 0;
-    free(text);
+/* Some APIs keep a part of the content in a member of its own. */
+static bool gather_content(json_t *message) {
+    json_t *content = zn_content_of(message), *refusal = json_object_get(message, "refusal");
+    json_t *more = json_array();
+    bool done = more != NULL;
+    if (done && json_string_length(refusal) > 0) done = json_array_append(more, refusal) == 0;
+    if (done && zn_json_get(message, "audio"))
+        done = json_array_append_new(more, json_pack("{ss}", "type", "audio")) == 0;
+    for (size_t i = 0; done && i < json_array_size(zn_json_get(message, "images")); i++)
+        done = json_array_append_new(more, json_pack("{ss}", "type", "image")) == 0;
+    done = done && zn_content_append(content, more);
+    json_decref(more);
     return done;
 }
 
@@ -63,10 +62,22 @@ static const char *inside_think_block(const char *text) {
     return text + strspn(text, "\n");
 }
 
+/* Returns the first </think> that is not within Markdown code, or else the first of all, or NULL.
+ */
+static const char *end_of_think_block(const char *text) {
+    zn_markdown markdown = {0};
+    for (const char *at = text; *at; at++) {
+        zn_markdown_push(&markdown, *at);
+        if (*at == '<' && !markdown.delimiter && strncmp(at, "</think>", strlen("</think>")) == 0)
+            return at;
+    }
+    return strstr(text, "</think>");
+}
+
 /* Removes a leading <think> block, whose text becomes *reasoning if that is still NULL. */
 static bool lift_think_block(json_t *content, json_t **reasoning) {
     const char *text = zn_content_lead(content).data, *open = inside_think_block(text);
-    const char *close = open ? strstr(open, "</think>") : NULL;
+    const char *close = open ? end_of_think_block(open) : NULL;
     if (!close) return true;
     const char *rest = close + strlen("</think>");
     rest += strspn(rest, "\n");
@@ -112,17 +123,18 @@ zn_status zn_repair_message(json_t *message, size_t index, const char *reasoning
         return zn_fail(err, ZN_BAD_ARGUMENT,
                        "messages[%zu].role must be system, developer, user, assistant or tool",
                        index);
-    if (is_tool && !spell_data(message)) return zn_out_of_memory(err);
-    if (!is_assistant) json_object_del(message, "tool_calls");
+    if (is_tool && !zn_set_role(message, "tool")) return zn_out_of_memory(err);
+    if (!is_assistant && json_array_size(zn_json_get(message, "tool_calls")) > 0)
+        return zn_fail(err, ZN_BAD_ARGUMENT,
+                       "messages[%zu] has tool_calls, so its role must be assistant", index);
     if (!is_tool) json_object_del(message, "tool_call_id");
     zn_status st = read_content(message, "content", index, err);
     if (st == ZN_OK) st = flatten_reasoning(message, index, err);
     if (st == ZN_OK) st = zn_settle_calls(message, index, values_left, err);
     if (st != ZN_OK) return st;
-    bool done = true;
-    if (is_system)
+    bool done = gather_content(message);
+    if (done && is_system)
         done = zn_set_role(message, "system") && drop_billing_line(zn_content_of(message));
-    if (is_tool) done = zn_set_role(message, "tool");
-    if (is_assistant) done = settle_reasoning(message, reasoning_key);
+    if (done && is_assistant) done = settle_reasoning(message, reasoning_key);
     return done ? ZN_OK : zn_out_of_memory(err);
 }

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "grammar/rules.h"
 #include "zinc_error.h"
 
 struct zn_guide {
@@ -14,6 +15,7 @@ struct zn_guide {
 
     zn_grammar *grammar;
     zn_rule at_start, after_reasoning, after_opener, *after_name;
+    const zn_tool *blamed; /* for the grammar's failure */
     const zn_token_index *index;
     zn_matcher *matcher;
 
@@ -69,8 +71,11 @@ static bool add_tools(zn_guide *g) {
         const zn_tool *tool = &options->tools[i];
         bool allowed = options->tool_choice != ZN_TOOLS_NAMED || i == options->named_tool;
         bool typed = allowed && (tool->strict || must_call(g));
+        zn_schema_options own = how;
+        own.lenient = !tool->strict;
         zn_rule rest =
-            both(grammar, typed ? zn_rule_schema(grammar, tool->parameters, how) : any, end);
+            both(grammar, typed ? zn_rule_schema(grammar, tool->parameters, own) : any, end);
+        if (!g->blamed && zn_grammar_check(grammar, NULL) != ZN_OK) g->blamed = tool;
         g->after_name[i] = both(grammar, gap, rest);
         rest = after(grammar, tool->name, after(grammar, format->after_name, rest));
         if (allowed) calls[n_calls++] = rest;
@@ -91,6 +96,17 @@ static zn_rule calls_rule(const zn_guide *g) {
     return both(g->grammar, call, zn_rule_repeat(g->grammar, more, 0, UINT32_MAX));
 }
 
+static zn_rule choices_rule(zn_grammar *grammar, const json_t *choices) {
+    size_t count = json_array_size(choices);
+    zn_rule *rules = calloc(count, sizeof *rules);
+    for (size_t i = 0; rules && i < count; i++)
+        rules[i] = zn_rule_literal(grammar, json_string_value(json_array_get(choices, i)));
+    zn_rule rule = rules ? zn_rule_choice(grammar, rules, count) : ZN_NEVER;
+    if (!rules) zn_grammar_out_of_memory(grammar);
+    free(rules);
+    return rule;
+}
+
 static void add_answer(zn_guide *g) {
     const zn_markup *markup = g->template->markup;
     const zn_reply_options *options = g->options;
@@ -98,9 +114,10 @@ static void add_answer(zn_guide *g) {
     zn_rule answer = may_call(g) ? calls_rule(g) : 0;
     if (!must_call(g)) {
         const zn_schema_options how = {.object_only = !options->schema};
-        zn_rule json = zn_rule_schema(grammar, options->schema, how);
-        json = after(grammar, markup->text_header, json);
-        answer = may_call(g) ? either(grammar, answer, json) : json;
+        zn_rule text = options->choices ? choices_rule(grammar, options->choices)
+                                        : zn_rule_schema(grammar, options->schema, how);
+        text = after(grammar, markup->text_header, text);
+        answer = may_call(g) ? either(grammar, answer, text) : text;
     }
     g->at_start = answer;
     if (g->may_reason)
@@ -117,6 +134,8 @@ static zn_status build_grammar(zn_guide *g, zn_error *err) {
     if (may_call(g) && !add_tools(g)) return zn_out_of_memory(err);
     if (g->binds) add_answer(g);
     st = zn_grammar_check(g->grammar, err);
+    if (st == ZN_BAD_ARGUMENT && g->blamed && g->blamed->strict)
+        return zn_error_prefix(err, st, "the strict tool '%.100s'", g->blamed->name);
     if (st == ZN_OK && zn_grammar_loosened(g->grammar))
         zn_log(ZN_LOG_WARNING, "tools", "%s", zn_grammar_loosened(g->grammar));
     return st == ZN_OK ? zn_chat_template_index(g->template, &g->index, err) : st;
@@ -238,7 +257,7 @@ zn_status zn_guide_create(const zn_chat_template *template, const zn_prompt *pro
                           const zn_reply_options *options, zn_guide **out, zn_error *err) {
     *out = NULL;
     zn_guide wanted = {.template = template, .options = options, .may_reason = prompt->may_reason};
-    wanted.binds = options->json || must_call(&wanted);
+    wanted.binds = options->constrained || must_call(&wanted);
     bool has_grammar = wanted.binds;
     for (size_t i = 0; may_call(&wanted) && i < options->n_tools; i++)
         has_grammar |= options->tools[i].strict;

@@ -251,7 +251,7 @@ static bool read_prose(zn_splitter *s, zn_ending ending) {
     zn_section section = s->section;
     if (section == ZN_IN_HEADER && ended) leave_unfinished_header(s, ending);
     if (section == ZN_IN_OPENING && (!is_blank || ended)) s->section = ZN_IN_TEXT;
-    if (section == ZN_IN_TEXT && !is_blank && s->listener.options->json)
+    if (section == ZN_IN_TEXT && !is_blank && s->listener.options->constrained)
         s->section = ZN_IN_VERBATIM;
     if (s->section != section) return true;
 

@@ -28,9 +28,11 @@ bool srv_tokenize(srv_exchange *x, srv_fault *fault) {
     srv_model *model;
     if (!srv_choose_model(x, &model, fault)) return false;
     srv_task task = {0};
-    srv_task_init(&task, model);
-    bool done = encode(x->body, &task, fault) && srv_task_is_counted(&task, fault) &&
-                srv_respond_json(x, 200, describe(&zn_chat_prompt(task.chat)->tokens), fault);
+    bool done =
+        srv_task_init(&task, model, fault) && encode(x->body, &task, fault) &&
+        srv_task_is_counted(&task, fault) &&
+        srv_respond_json(
+            x, 200, srv_with_warnings(describe(&zn_chat_prompt(task.chat)->tokens), &task), fault);
     srv_task_free(&task);
     return done;
 }

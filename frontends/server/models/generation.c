@@ -24,7 +24,7 @@ bool srv_generation_prepare(srv_generation *g, const srv_task *task, srv_fault *
     *g = (srv_generation){.task = task};
     const zn_chat_listener listener = {take_part, task->logprobs ? take_logprobs : NULL, g};
     return srv_check(zn_chat_listen(task->chat, listener, &fault->error),
-                     task->reply.json ? "response_format" : "tools", fault);
+                     task->format_key ? task->format_key : "tools", fault);
 }
 
 bool srv_generation_start(srv_generation *g, zn_engine *engine, uint32_t slot, srv_fault *fault) {

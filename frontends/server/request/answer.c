@@ -23,8 +23,9 @@ srv_answer *srv_answer_create(srv_exchange *x, const srv_dialect *dialect, size_
     answer->x = x;
     answer->created = time(NULL);
     snprintf(answer->id, sizeof answer->id, "%08x%08x%08x", bits[0], bits[1], bits[2]);
-    srv_task_init(&answer->task, model);
-    return answer;
+    if (srv_task_init(&answer->task, model, fault)) return answer;
+    free(answer);
+    return NULL;
 }
 
 static void destroy(void *user) {
@@ -34,6 +35,16 @@ static void destroy(void *user) {
     srv_task_free(&answer->task);
     srv_transcript_free(&answer->transcript);
     free(answer);
+}
+
+bool srv_respond_count(srv_exchange *x, const srv_task *task, json_t *reply, srv_fault *fault) {
+    if (!srv_task_is_counted(task, fault)) {
+        json_decref(reply);
+        return false;
+    }
+    reply =
+        zn_json_with(reply, "input_tokens", json_integer(zn_chat_prompt(task->chat)->tokens.count));
+    return srv_respond_json(x, 200, srv_with_warnings(reply, task), fault);
 }
 
 json_t *srv_block_id(const srv_answer *answer, const char *prefix, size_t block) {
@@ -121,6 +132,16 @@ static bool send_whole(srv_answer *answer, srv_fault *fault) {
     return sent;
 }
 
+/* A request logs one line, however much it leaves out. */
+static void log_warnings(const json_t *warnings) {
+    zn_buffer line = {0};
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        zn_buffer_printf(&line, "%s%s", i ? "; " : "",
+                         json_string_value(json_array_get(warnings, i)));
+    if (line.size > 0) zn_log(ZN_LOG_WARNING, "chat", "%s", line.data);
+    zn_buffer_free(&line);
+}
+
 bool srv_answer_send(srv_answer *answer, bool valid, srv_fault *fault) {
     const zn_prompt *prompt = valid ? zn_chat_prompt(answer->task.chat) : NULL;
     valid = valid && srv_read_bool(answer->x->body, "stream", &answer->streamed, fault);
@@ -128,6 +149,7 @@ bool srv_answer_send(srv_answer *answer, bool valid, srv_fault *fault) {
         valid = srv_refuse(fault, prompt->start == ZN_REPLY_RAW ? "prompt" : "messages",
                            "the prompt is empty; give it some text");
     if (valid) answer->job = srv_job_submit(answer->x->server->pool, &answer->task, fault);
+    if (answer->job) log_warnings(answer->task.warnings);
     bool overflows =
         valid && !answer->job && answer->dialect->streams_overflow && srv_is_too_long(fault);
     if (overflows) answer->overflow = *fault;

@@ -42,6 +42,9 @@ srv_answer *srv_answer_create(srv_exchange *x, const srv_dialect *dialect, size_
  * answer, whatever the result. */
 bool srv_answer_send(srv_answer *answer, bool valid, srv_fault *fault);
 
+/* Responds with the length of the task's prompt, added to an object that it takes over. */
+bool srv_respond_count(srv_exchange *x, const srv_task *task, json_t *reply, srv_fault *fault);
+
 /* Returns an id of a block of the transcript, which no other answer has. The prefix is short. */
 json_t *srv_block_id(const srv_answer *answer, const char *prefix, size_t block);
 /* Each takes over the value, and takes NULL for a failed allocation. */

@@ -5,7 +5,8 @@
 static bool open_chat(const json_t *body, json_t *variables, json_t *tools, srv_task *task,
                       srv_fault *fault) {
     const zn_chat_template *template = task->model->template;
-    if (!srv_read_thinking(body, variables, &task->reply, fault) ||
+    zn_effort effort;
+    if (!srv_read_thinking(body, variables, &effort, &task->reply, fault) ||
         !srv_read_tools(body, tools, task, fault))
         return false;
     if (!zn_chat_template_abilities(template).has_template)
@@ -15,7 +16,10 @@ static bool open_chat(const json_t *body, json_t *variables, json_t *tools, srv_
     const zn_conversation conversation = {.messages = zn_json_get(body, "messages"),
                                           .variables = variables,
                                           .tools = json_array_size(tools) > 0 ? tools : NULL,
+                                          .warnings = task->warnings,
+                                          .effort = effort,
                                           .enough = task->enough};
+    if (task->truncates) return srv_open_truncated(&conversation, task, fault);
     return srv_check(
         zn_chat_open(template, &conversation, &task->reply, &task->chat, &fault->error), "messages",
         fault);

@@ -4,6 +4,7 @@
 #define SRV_FIELDS_H
 
 #include "request/task.h"
+#include "zinc_buffer.h"
 #include "zinc_json.h"
 
 /* Returns an object, which the caller owns, or NULL. It may change the text. */

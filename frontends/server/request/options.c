@@ -1,4 +1,4 @@
-/* Reads a request's sampling parameters, limits, stop sequences, logprobs and response_format. */
+/* Reads a request's sampling parameters, limits, stop sequences and logprobs. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,55 +6,12 @@
 #include "request/fields.h"
 #include "request/request.h"
 
-static bool is_asked_for(const json_t *body, const char *key) {
-    const json_t *value = zn_json_get(body, key);
-    if (json_is_array(value)) return json_array_size(value) > 0;
-    return value && !json_is_false(value) && !zn_json_is(body, key, "");
-}
-
-/* To ignore one of these would be to answer another question. */
-static bool refuse_unsupported(const json_t *body, bool chat, srv_fault *fault) {
-    static const char *const counts[] = {"n", "best_of"};
-    static const char *const features[][2] = {{"echo", "leave it out"},
-                                              {"suffix", "leave it out"},
-                                              {"audio", "leave it out"},
-                                              {"functions", "send them as tools"},
-                                              {"grammar", "use response_format"}};
-    for (size_t i = 0; i < SRV_COUNT(counts); i++)
-        if (zn_json_get(body, counts[i]) && json_number_value(zn_json_get(body, counts[i])) != 1)
-            return srv_unsupported(counts[i], "leave it at 1, and send a request for each answer",
-                                   fault);
-    for (size_t i = 0; i < SRV_COUNT(features); i++)
-        if (is_asked_for(body, features[i][0]))
-            return srv_unsupported(features[i][0], features[i][1], fault);
-    return chat || !is_asked_for(body, "tools") ||
-           srv_unsupported("tools", "use /v1/chat/completions", fault);
-}
-
-static bool read_format(const json_t *body, zn_reply_options *reply, srv_fault *fault) {
-    const json_t *format = zn_json_get(body, "response_format");
-    const json_t *schema = zn_json_get(zn_json_get(format, "json_schema"), "schema");
-    if (!schema) schema = zn_json_get(format, "schema");
-    if (!schema) schema = zn_json_get(body, "json_schema");
-    bool has_schema = zn_json_is(format, "type", "json_schema");
-    reply->schema = schema;
-    reply->json = has_schema || schema || zn_json_is(format, "type", "json_object");
-    if (format && !reply->json && !zn_json_is(format, "type", "text"))
-        return srv_refuse(fault, "response_format",
-                          "the output format (response_format) has an unknown type: it must be "
-                          "text, json_object or json_schema");
-    return schema || !has_schema ||
-           srv_refuse(fault, "response_format",
-                      "an output format (response_format) of type json_schema needs a 'schema'; "
-                      "for any object, use the type json_object");
-}
-
 static bool read_limit(const json_t *body, srv_task *task, srv_fault *fault) {
     static const char *const keys[] = {"n_predict", "max_tokens", "max_completion_tokens"};
     int64_t limit = task->max_tokens;
     for (size_t i = 0; i < SRV_COUNT(keys); i++)
         if (!srv_read_integer(body, keys[i], -1, INT64_MAX, &limit, fault)) return false;
-    task->max_tokens = limit <= 0 || limit > UINT32_MAX ? UINT32_MAX : limit;
+    task->max_tokens = limit < 0 || limit > UINT32_MAX ? UINT32_MAX : limit;
     return true;
 }
 
@@ -80,6 +37,16 @@ static bool read_sampling(const json_t *body, zn_sampling *s, srv_fault *fault) 
     s->top_k = top_k < 0 ? 0 : top_k;
     if (seed != -1) s->seed = seed;
     return valid;
+}
+
+/* This is llama.cpp's name for the window. */
+static bool read_penalty_window(const json_t *body, zn_sampling *s, srv_fault *fault) {
+    int64_t window = s->penalty_window;
+    if (s->repeat_penalty == 1) return true;
+    if (!srv_read_integer(body, "repeat_last_n", 0, ZN_MAX_PENALTY_WINDOW, &window, fault))
+        return false;
+    s->penalty_window = window;
+    return true;
 }
 
 static bool read_stops(const json_t *body, srv_task *task, srv_fault *fault) {
@@ -144,9 +111,11 @@ static bool read_mtp(const json_t *body, srv_task *task, srv_fault *fault) {
 }
 
 bool srv_read_options(const json_t *body, bool chat, srv_task *task, srv_fault *fault) {
-    return refuse_unsupported(body, chat, fault) && read_limit(body, task, fault) &&
-           read_sampling(body, &task->sampling, fault) && read_stops(body, task, fault) &&
+    if (!chat && json_array_size(zn_json_get(body, "tools")) > 0)
+        return srv_unsupported("tools", "use /v1/chat/completions", fault);
+    return read_limit(body, task, fault) && read_sampling(body, &task->sampling, fault) &&
+           read_penalty_window(body, &task->sampling, fault) && read_stops(body, task, fault) &&
            read_biases(body, task, fault) && read_logprobs(body, chat, task, fault) &&
-           read_mtp(body, task, fault) && read_format(body, &task->reply, fault) &&
+           read_mtp(body, task, fault) && srv_read_format(body, task, fault) &&
            srv_read_bool(body, "ignore_eos", &task->reply.ignore_end, fault);
 }

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "zinc_json.h"
+
 bool srv_check(zn_status st, const char *param, srv_fault *fault) {
     if (st == ZN_OK) return true;
     if (st == ZN_NO_MEMORY) return srv_out_of_memory(fault);
@@ -22,18 +24,27 @@ bool srv_is_too_long(const srv_fault *fault) {
     return fault->code && strcmp(fault->code, SRV_TOO_LONG) == 0;
 }
 
-void srv_task_init(srv_task *task, srv_model *model) {
+bool srv_task_init(srv_task *task, srv_model *model, srv_fault *fault) {
     int64_t max_tokens = zn_settings_integer(model->settings, ZN_SET_MAX_TOKENS);
     task->model = model;
     task->enough = model->context + SRV_MAX_EXCESS + 1;
     task->max_tokens = max_tokens < 0 ? UINT32_MAX : max_tokens;
     task->sampling = zn_model_sampling(model->model, model->settings);
     task->reply.stops = task->stops;
+    task->warnings = json_array();
+    return task->warnings || srv_out_of_memory(fault);
+}
+
+json_t *srv_with_warnings(json_t *reply, const srv_task *task) {
+    if (json_array_size(task->warnings) == 0) return reply;
+    return zn_json_with(reply, "warnings", json_incref(task->warnings));
 }
 
 void srv_task_free(srv_task *task) {
     zn_chat_close(task->chat);
     json_decref(task->translation);
+    json_decref(task->schema);
+    json_decref(task->warnings);
     free(task->tools);
 }
 

@@ -46,8 +46,11 @@ bool srv_is_too_long(const srv_fault *fault);
 
 /* Its strings and schemas lie in the request's body, or in the translation. */
 typedef struct srv_task {
-    json_t *translation; /* of another API's request to a chat completion's; or NULL */
-    srv_model *model;    /* which the exchange holds */
+    json_t *translation;    /* of another API's request to a chat completion's; or NULL */
+    json_t *schema;         /* parsed from a string in the body; or NULL */
+    json_t *warnings;       /* zn_warn's list, which the reply carries */
+    const char *format_key; /* the field that constrains the answer, or NULL */
+    srv_model *model;       /* which the exchange holds */
     zn_chat *chat;   /* the prompt and its reply; only this changes once the task is submitted */
     uint32_t enough; /* where tokenizing stops: a prompt of so many tokens is not whole */
     uint32_t max_tokens;
@@ -59,11 +62,14 @@ typedef struct srv_task {
     zn_tool *tools;
     enum { SRV_MTP_UNSAID, SRV_MTP_ON, SRV_MTP_OFF } mtp;
     bool logprobs;
+    bool truncates; /* the oldest messages give way if the prompt does not fit */
     uint32_t n_top_logprobs;
 } srv_task;
 
-/* Gives a task the model and its defaults. */
-void srv_task_init(srv_task *task, srv_model *model);
+/* Gives a task the model and its defaults. It must be freed, whatever the result. */
+bool srv_task_init(srv_task *task, srv_model *model, srv_fault *fault);
+/* Adds the task's warnings, if it has any, to a reply. It does as zn_json_with. */
+json_t *srv_with_warnings(json_t *reply, const srv_task *task);
 void srv_task_free(srv_task *task);
 #define SRV_MTP_UNUSABLE "the MTP layer could not be loaded"
 /* Returns why the model would not draft with an MTP layer, or NULL if it would. */

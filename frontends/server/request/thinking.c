@@ -3,31 +3,34 @@
 #include "request/fields.h"
 #include "request/request.h"
 
-static bool read_effort(const json_t *body, json_t *variables, srv_fault *fault) {
-    static const char *const levels[][2] = {
-        {"none", "low"},  {"minimal", "low"}, {"low", "low"}, {"medium", "medium"},
-        {"high", "high"}, {"xhigh", "high"},  {"max", "high"}};
-    const char *key = zn_json_get(body, "reasoning_effort") ? "reasoning_effort" : "effort";
-    if (!zn_json_get(body, "reasoning_effort")) body = zn_json_get(body, "reasoning");
-    if (!zn_json_get(body, key)) return true;
-    for (size_t i = 0; i < SRV_COUNT(levels); i++) {
-        if (!zn_json_is(body, key, levels[i][0])) continue;
-        json_t *switches =
-            json_pack("{sbss}", "enable_thinking", i > 0, "reasoning_effort", levels[i][1]);
-        return json_object_update_new(variables, switches) == 0 || srv_out_of_memory(fault);
-    }
-    return srv_refuse(
-        fault, "reasoning_effort",
-        "the effort (reasoning_effort) must be none, minimal, low, medium, high, xhigh or max");
+static bool read_effort(const json_t *body, zn_effort *effort, srv_fault *fault) {
+    const json_t *name = zn_json_get(body, "reasoning_effort");
+    if (!name) name = zn_json_get(zn_json_get(body, "reasoning"), "effort");
+    *effort = zn_effort_named(name);
+    return !name || *effort != ZN_EFFORT_UNSAID ||
+           srv_refuse(fault, "reasoning_effort",
+                      "the effort (reasoning_effort) must be none, minimal, low, medium, high, "
+                      "xhigh or max");
+}
+
+/* Returns true, false or NULL. The second and third are OpenRouter's switch and DeepSeek's. */
+static json_t *switch_of(const json_t *body, zn_effort effort) {
+    json_t *own = zn_json_get(body, "enable_thinking");
+    json_t *enabled = zn_json_get(zn_json_get(body, "reasoning"), "enabled");
+    const json_t *thinking = zn_json_get(body, "thinking");
+    if (own) return own;
+    if (json_is_boolean(enabled)) return enabled;
+    if (zn_json_get(thinking, "type"))
+        return json_boolean(!zn_json_is(thinking, "type", "disabled"));
+    return effort == ZN_EFFORT_UNSAID ? NULL : json_boolean(effort != ZN_EFFORT_NONE);
 }
 
 /* The more specific switch wins. */
-static bool read_variables(const json_t *body, json_t *variables, srv_fault *fault) {
-    json_t *thinking = zn_json_get(body, "enable_thinking"), *value;
+static bool read_variables(const json_t *body, zn_effort effort, json_t *variables,
+                           srv_fault *fault) {
+    json_t *thinking = switch_of(body, effort), *value;
     json_t *given = zn_json_get(body, "chat_template_kwargs");
-    if (!read_effort(body, variables, fault) ||
-        !srv_read_bool(body, "enable_thinking", &(bool){0}, fault))
-        return false;
+    if (!srv_read_bool(body, "enable_thinking", &(bool){0}, fault)) return false;
     if (given && !json_is_object(given))
         return srv_refuse(fault, "chat_template_kwargs",
                           "'chat_template_kwargs' must be an object");
@@ -52,13 +55,13 @@ static bool read_budget(const json_t *body, int64_t *budget, srv_fault *fault) {
                             fault);
 }
 
-bool srv_read_thinking(const json_t *body, json_t *variables, zn_reply_options *reply,
-                       srv_fault *fault) {
+bool srv_read_thinking(const json_t *body, json_t *variables, zn_effort *effort,
+                       zn_reply_options *reply, srv_fault *fault) {
     int64_t budget = -1;
-    if (!read_budget(body, &budget, fault)) return false;
+    if (!read_budget(body, &budget, fault) || !read_effort(body, effort, fault)) return false;
     reply->limits_reasoning = budget >= 0 && budget < UINT32_MAX;
     reply->reasoning_budget = budget;
     if (budget == 0 && json_object_set_new(variables, "enable_thinking", json_false()) != 0)
         return srv_out_of_memory(fault);
-    return read_variables(body, variables, fault);
+    return read_variables(body, *effort, variables, fault);
 }

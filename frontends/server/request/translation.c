@@ -16,8 +16,14 @@ srv_translation srv_translation_begin(const json_t *body, srv_task *task) {
                                          "repetition_penalty",
                                          "ignore_eos",
                                          "enable_mtp",
+                                         "repeat_last_n",
+                                         "logit_bias",
+                                         "stop",
+                                         "guided_json",
+                                         "guided_choice",
+                                         "structured_outputs",
                                          "chat_template_kwargs"};
-    srv_translation t = {.request = task->translation = json_object()};
+    srv_translation t = {.request = task->translation = json_object(), .warnings = task->warnings};
     for (size_t i = 0; i < SRV_COUNT(shared); i++)
         srv_copy_field(&t, shared[i], zn_json_get(body, shared[i]));
     return t;
@@ -27,6 +33,10 @@ bool srv_translation_end(const srv_translation *t, srv_task *task, srv_fault *fa
     if (t->failed || !t->request) return srv_out_of_memory(fault);
     return srv_read_options(t->request, true, task, fault) &&
            srv_read_chat(t->request, task, fault);
+}
+
+void srv_leave_out(srv_translation *t, const char *what, const char *why) {
+    t->failed |= !zn_warn(t->warnings, "%s was left out, since %s", what, why);
 }
 
 void srv_translate_field(srv_translation *t, const char *key, json_t *value) {

@@ -6,7 +6,7 @@
 #include "request/task.h"
 
 typedef struct srv_translation {
-    json_t *request; /* the task owns it */
+    json_t *request, *warnings; /* the task owns both */
     bool failed;
 } srv_translation;
 
@@ -15,6 +15,8 @@ srv_translation srv_translation_begin(const json_t *body, srv_task *task);
 /* Reads it into the task. */
 bool srv_translation_end(const srv_translation *t, srv_task *task, srv_fault *fault);
 
+/* Tells the client of something that the model does not get. */
+void srv_leave_out(srv_translation *t, const char *what, const char *why);
 /* Takes over the value. */
 void srv_translate_field(srv_translation *t, const char *key, json_t *value);
 /* Borrows it, and NULL sets nothing. */

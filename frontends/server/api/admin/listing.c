@@ -2,6 +2,7 @@
  * can answer, and one that is being pulled, which the original ZINC's clients watch there. */
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "models/choice.h"
 #include "request/fields.h"
@@ -61,9 +62,17 @@ static json_t *download_fields(const view *v, bool pulled) {
 
 /* Each client looks for the context under a name of its own. */
 static json_t *context_fields(uint64_t context, uint32_t trained) {
-    return json_pack("{sI sI s{sI sI}}", "context_length", (json_int_t)context, "max_model_len",
-                     (json_int_t)context, "meta", "n_ctx", (json_int_t)context, "n_ctx_train",
-                     (json_int_t)trained);
+    return json_pack("{sI sI sI s{sI sI}}", "context_length", (json_int_t)context,
+                     "max_input_tokens", (json_int_t)context, "max_model_len", (json_int_t)context,
+                     "meta", "n_ctx", (json_int_t)context, "n_ctx_train", (json_int_t)trained);
+}
+
+/* Anthropic's clients require these. */
+static json_t *anthropic_fields(time_t created) {
+    char date[32] = "";
+    struct tm parts;
+    if (gmtime_r(&created, &parts)) strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%SZ", &parts);
+    return json_pack("{ss ss ss}", "type", "model", "created_at", date, "lifecycle", "active");
 }
 
 /* Returns the row of a model that is not installed. */
@@ -74,6 +83,7 @@ static json_t *entry_row(const view *v, const zn_catalog_entry *entry) {
                             entry == v->suggested, "supports_tools", false, "open_error", "",
                             "notes", zn_json_lossy_text(entry->notes));
     json_t *row = srv_merged(zn_catalog_row(entry, v->device), own);
+    row = srv_merged(row, anthropic_fields((time_t)v->server->started));
     row = srv_merged(row, context_fields(entry->default_context_length, 0));
     return srv_merged(row, download_fields(v, !entry->complete && is_pulled(v, entry->id)));
 }
@@ -158,10 +168,11 @@ bool srv_models(srv_exchange *x, srv_fault *fault) {
     open_view(&v, x->server);
     bool all = srv_query_switch(x, "all") ||
                zn_settings_integer(x->server->options->settings, ZN_SET_LIST_CATALOG);
-    json_t *list = json_pack("{ss so ss so so}", "object", "list", "data", list_rows(&v, all),
-                             "profile", v.device ? v.device->profile : "unknown", "device",
-                             zn_json_lossy_text(v.pool.device.name), "catalog_error",
-                             zn_json_lossy_text(v.catalog_error.message));
+    json_t *list =
+        json_pack("{ss sb so ss so so}", "object", "list", "has_more", false, "data",
+                  list_rows(&v, all), "profile", v.device ? v.device->profile : "unknown", "device",
+                  zn_json_lossy_text(v.pool.device.name), "catalog_error",
+                  zn_json_lossy_text(v.catalog_error.message));
     free(v.entries);
     list = srv_merged(list, srv_describe_state(x->server, &v.pool, "active"));
     return srv_respond_json(x, 200, list, fault);

@@ -52,11 +52,10 @@ static json_t *with_ending(json_t *object, const srv_outcome *outcome) {
 /* Returns the message without its content. */
 static json_t *message_of(const srv_answer *a, const srv_outcome *outcome) {
     const srv_outcome so_far = {.n_prompt = zn_chat_prompt(a->task.chat)->tokens.count};
-    return with_ending(json_pack("{ss+ ss ss so so}", "id", "msg_", a->id, "type", "message",
-                                 "role", "assistant", "model",
-                                 zn_json_lossy_text(a->task.model->name), "usage",
-                                 usage(outcome ? outcome : &so_far)),
-                       outcome);
+    json_t *message = json_pack("{ss+ ss ss so so}", "id", "msg_", a->id, "type", "message", "role",
+                                "assistant", "model", zn_json_lossy_text(a->task.model->name),
+                                "usage", usage(outcome ? outcome : &so_far));
+    return srv_with_warnings(with_ending(message, outcome), &a->task);
 }
 
 /* A call's block lacks its input. */

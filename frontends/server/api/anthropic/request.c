@@ -1,4 +1,5 @@
 /* Translates a request of Anthropic's Messages API to a chat completion's. */
+#include "request/request.h"
 #include "api/anthropic/anthropic.h"
 #include "models/choice.h"
 #include "request/fields.h"
@@ -6,19 +7,6 @@
 #include "routes.h"
 
 /* ---- Messages ---- */
-
-static void translate_answer(srv_translation *t, const json_t *blocks) {
-    for (size_t i = 0; i < json_array_size(blocks); i++) {
-        const json_t *block = json_array_get(blocks, i);
-        if (zn_json_is(block, "type", "thinking"))
-            srv_translate_reasoning(t, zn_json_get(block, "thinking"));
-        else if (zn_json_is(block, "type", "tool_use"))
-            srv_translate_call(t, zn_json_get(block, "id"), zn_json_get(block, "name"),
-                               zn_json_get(block, "input"));
-        else if (!zn_json_is(block, "type", "redacted_thinking"))
-            srv_translate_text(t, block);
-    }
-}
 
 /* No template has a place for is_error, so the text says it. */
 static void translate_result(srv_translation *t, const json_t *block) {
@@ -28,28 +16,81 @@ static void translate_result(srv_translation *t, const json_t *block) {
         return;
     }
     json_t *message = srv_translate_result(t, zn_json_get(block, "tool_use_id"), NULL);
-    srv_translate_item(t, message, "content", json_string("Error:"));
+    srv_translate_item(t, message, "content",
+                       json_pack("{ss ss}", "type", "text", "text", "Error:"));
     if (json_is_array(content))
         t->failed |= json_array_extend(json_object_get(message, "content"), content) != 0;
     else if (content)
         srv_translate_item(t, message, "content", json_incref(content));
 }
 
+/* A compaction block holds a summary of the conversation before it. */
+static json_t *part_of(json_t *block) {
+    json_t *summary =
+        zn_json_is(block, "type", "compaction") ? zn_json_get(block, "content") : NULL;
+    return summary ? summary : block;
+}
+
+/* Returns false for a block that is neither thinking nor a call. */
+static bool translate_own_block(srv_translation *t, const json_t *block) {
+    if (zn_json_is(block, "type", "thinking"))
+        srv_translate_reasoning(t, zn_json_get(block, "thinking"));
+    else if (zn_json_is(block, "type", "redacted_thinking"))
+        srv_leave_out(t, "a redacted_thinking block", "it is encrypted");
+    else if (zn_json_is(block, "type", "tool_use") || zn_json_is(block, "type", "mcp_tool_use"))
+        srv_translate_call(t, zn_json_get(block, "id"), zn_json_get(block, "name"),
+                           zn_json_get(block, "input"));
+    else
+        return false;
+    return true;
+}
+
+static bool is_result(const json_t *block) {
+    return zn_json_is(block, "type", "tool_result") || zn_json_is(block, "type", "mcp_tool_result");
+}
+
+static void translate_answer(srv_translation *t, const json_t *blocks) {
+    for (size_t i = 0; i < json_array_size(blocks); i++) {
+        json_t *block = json_array_get(blocks, i);
+        if (is_result(block))
+            translate_result(t, block);
+        else if (!translate_own_block(t, block))
+            srv_translate_text(t, part_of(block));
+    }
+}
+
 /* Results come first, and then the rest as one message. */
 static void translate_question(srv_translation *t, const char *role, const json_t *blocks) {
     for (size_t i = 0; i < json_array_size(blocks); i++)
-        if (zn_json_is(json_array_get(blocks, i), "type", "tool_result"))
-            translate_result(t, json_array_get(blocks, i));
+        if (is_result(json_array_get(blocks, i))) translate_result(t, json_array_get(blocks, i));
     json_t *message = NULL;
     for (size_t i = 0; i < json_array_size(blocks); i++) {
         json_t *block = json_array_get(blocks, i);
-        if (zn_json_is(block, "type", "tool_result")) continue;
+        if (is_result(block)) continue;
         if (!message) message = srv_translate_message(t, role, NULL);
-        const json_t *source = zn_json_get(block, "source");
-        bool is_text_file = zn_json_is(source, "type", "text") && zn_json_get(source, "data");
-        srv_translate_item(t, message, "content",
-                           json_incref(is_text_file ? zn_json_get(source, "data") : block));
+        srv_translate_item(t, message, "content", json_incref(part_of(block)));
     }
+}
+
+/* To go on without a change of tools could let the model call one that was withdrawn. */
+static bool check_directives(srv_translation *t, const json_t *message, size_t index,
+                             srv_fault *fault) {
+    const json_t *blocks = zn_json_get(message, "content");
+    for (size_t i = 0; i < json_array_size(blocks); i++) {
+        const json_t *block = json_array_get(blocks, i);
+        if (zn_json_is(block, "type", "tool_addition") ||
+            zn_json_is(block, "type", "tool_removal") ||
+            json_array_size(zn_json_get(block, "tool_changes")) > 0)
+            return srv_fail(fault, 400, "unsupported_parameter", "messages",
+                            "messages[%zu] changes the tools, which is not supported; send those "
+                            "that the model may call as 'tools'",
+                            index);
+    }
+    if (json_object_size(zn_json_get(message, "output_config")) > 0)
+        srv_leave_out(t, "a message's output_config", "only the request's is read");
+    if (zn_json_is(message, "clear_at", "next_user_message"))
+        srv_leave_out(t, "a message's clear_at", "the model is shown every message");
+    return true;
 }
 
 static bool translate_messages(srv_translation *t, const json_t *body, srv_fault *fault) {
@@ -65,6 +106,7 @@ static bool translate_messages(srv_translation *t, const json_t *body, srv_fault
         if (!is_answer && !zn_json_is(message, "role", "user") &&
             !zn_json_is(message, "role", "system"))
             return srv_refuse(fault, "messages", "messages[%zu].role must be user or assistant", i);
+        if (!check_directives(t, message, i, fault)) return false;
         const char *role = json_string_value(zn_json_get(message, "role"));
         if (is_answer && json_is_array(content))
             translate_answer(t, content);
@@ -85,11 +127,16 @@ static bool translate_tools(srv_translation *t, const json_t *body, srv_fault *f
     if (tools && !json_is_array(tools)) return srv_refuse(fault, "tools", "'tools' must be a list");
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const json_t *tool = json_array_get(tools, i);
-        if (zn_json_get(tool, "input_schema"))
+        if (json_array_size(zn_json_get(tool, "input_examples")) > 0)
+            srv_leave_out(t, "a tool's input_examples", "chat templates have no place for them");
+        if (zn_json_get(tool, "input_schema") || !zn_json_get(tool, "type") ||
+            zn_json_is(tool, "type", "custom"))
             srv_translate_tool(t, zn_json_get(tool, "name"), zn_json_get(tool, "description"),
                                zn_json_get(tool, "input_schema"), zn_json_get(tool, "strict"));
         else
-            zn_log(ZN_LOG_WARNING, "server", "tools[%zu] has no input_schema, and was left out", i);
+            t->failed |= !zn_warn(
+                t->warnings, "tools[%zu] has no input_schema, and was left out; its type is '%s'",
+                i, zn_quotable_type(tool));
     }
     if (json_is_true(zn_json_get(choice, "disable_parallel_tool_use")))
         srv_translate_field(t, "parallel_tool_calls", json_false());
@@ -123,8 +170,8 @@ static bool read_request(const json_t *body, srv_task *task, srv_fault *fault) {
     srv_copy_field(&t, "max_tokens", zn_json_get(body, "max_tokens"));
     srv_copy_field(&t, "stop", zn_json_get(body, "stop_sequences"));
     translate_thinking(&t, body);
-    return translate_messages(&t, body, fault) && translate_tools(&t, body, fault) &&
-           srv_translation_end(&t, task, fault);
+    return srv_check_unsupported(body, task, fault) && translate_messages(&t, body, fault) &&
+           translate_tools(&t, body, fault) && srv_translation_end(&t, task, fault);
 }
 
 /* ---- Routes ---- */
@@ -138,12 +185,8 @@ bool srv_count_tokens(srv_exchange *x, srv_fault *fault) {
     srv_model *model;
     if (!srv_choose_model(x, &model, fault)) return false;
     srv_task task = {0};
-    srv_task_init(&task, model);
-    bool done =
-        read_request(x->body, &task, fault) && srv_task_is_counted(&task, fault) &&
-        srv_respond_json(x, 200,
-                         json_pack("{si}", "input_tokens", zn_chat_prompt(task.chat)->tokens.count),
-                         fault);
+    bool done = srv_task_init(&task, model, fault) && read_request(x->body, &task, fault) &&
+                srv_respond_count(x, &task, json_object(), fault);
     srv_task_free(&task);
     return done;
 }

@@ -205,14 +205,17 @@ static bool send_end(srv_openai_answer *a, const srv_outcome *outcome, FILE *out
            fputs("data: [DONE]\n\n", out) >= 0;
 }
 
+static bool send_start(srv_openai_answer *a, FILE *out) {
+    json_t *said =
+        a->chat ? json_pack("{ssss}", "role", "assistant", "content", "") : json_string("");
+    return srv_write_event(srv_with_warnings(reply(a, said, json_null(), NULL), &a->base.task),
+                           out);
+}
+
 static bool write_event(srv_answer *answer, const srv_event *event, FILE *out) {
     srv_openai_answer *a = (srv_openai_answer *)answer;
     switch (event->kind) {
-    case SRV_EVENT_START:
-        if (!a->chat) return send_empty(a, NULL, out);
-        return srv_write_event(
-            reply(a, json_pack("{ssss}", "role", "assistant", "content", ""), json_null(), NULL),
-            out);
+    case SRV_EVENT_START: return send_start(a, out);
     case SRV_EVENT_SILENCE: return send_empty(a, NULL, out);
     case SRV_EVENT_TOKEN:
         a->logprobs = event->logprobs;
@@ -282,7 +285,8 @@ static bool whole(srv_answer *answer, const srv_event *first, const srv_outcome 
                   FILE *out) {
     srv_openai_answer *a = (srv_openai_answer *)answer;
     json_t *said = a->chat ? message_of(a, first) : join_text(a, first, true);
-    json_t *body = reply(a, said, join_logprobs(a, first), outcome);
+    json_t *body =
+        srv_with_warnings(reply(a, said, join_logprobs(a, first), outcome), &answer->task);
     return srv_write_json(zn_json_with(body, "usage", usage(outcome)), out);
 }
 

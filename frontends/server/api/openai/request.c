@@ -18,8 +18,9 @@ static bool read_text_prompt(const json_t *body, srv_task *task, srv_fault *faul
                srv_task_continue(task, tokens, fault);
     if (!json_is_string(prompt))
         return srv_refuse(fault, "prompt", "'prompt' must be a string or a list of token ids");
-    const zn_tokenize_options options = {.add_bos = true, .match_control = true};
-    return srv_task_tokenize(task, prompt, options, "prompt", fault);
+    zn_tokenize_options options = {.add_bos = true, .match_control = true};
+    return srv_read_bool(body, "add_special_tokens", &options.add_bos, fault) &&
+           srv_task_tokenize(task, prompt, options, "prompt", fault);
 }
 
 static bool complete(srv_exchange *x, bool chat, bool streams_by_default, srv_fault *fault) {
@@ -33,10 +34,11 @@ static bool complete(srv_exchange *x, bool chat, bool streams_by_default, srv_fa
     bool valid =
         srv_read_bool(zn_json_get(x->body, "stream_options"), "include_usage", &a->include_usage,
                       fault) &&
+        srv_check_unsupported(x->body, task, fault) &&
         srv_read_options(x->body, chat, task, fault) &&
         (chat ? srv_read_chat(x->body, task, fault) : read_text_prompt(x->body, task, fault));
     a->inline_reasoning =
-        json_is_true(zn_json_get(x->body, "enable_thinking")) && !task->reply.json;
+        json_is_true(zn_json_get(x->body, "enable_thinking")) && !task->reply.constrained;
     return srv_answer_send(answer, valid, fault);
 }
 

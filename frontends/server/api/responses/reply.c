@@ -150,12 +150,14 @@ static json_t *with_request(json_t *response, const json_t *body) {
 
 static json_t *response_of(const srv_responses_answer *a, status state) {
     const srv_answer *base = &a->base;
-    return with_request(json_pack("{ss+ ss sI so ss s[] sn sn sn}", "id", "resp_", base->id,
-                                  "object", "response", "created_at", (json_int_t)base->created,
-                                  "model", zn_json_lossy_text(base->task.model->name), "status",
-                                  status_names[state], "output", "usage", "error",
-                                  "incomplete_details"),
-                        base->x->body);
+    json_t *response =
+        json_pack("{ss+ ss sI so ss s[] sn sn sn}", "id", "resp_", base->id, "object", "response",
+                  "created_at", (json_int_t)base->created, "model",
+                  zn_json_lossy_text(base->task.model->name), "status", status_names[state],
+                  "output", "usage", "error", "incomplete_details");
+    response = zn_json_with(response, "truncation",
+                            json_string(base->task.truncates ? "auto" : "disabled"));
+    return srv_with_warnings(with_request(response, base->x->body), &base->task);
 }
 
 static json_t *final_response(const srv_responses_answer *a, const srv_outcome *o) {

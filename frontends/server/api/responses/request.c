@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "api/responses/responses.h"
+#include "models/choice.h"
 #include "request/fields.h"
+#include "request/request.h"
 #include "request/translation.h"
 #include "routes.h"
 
@@ -37,65 +39,99 @@ static json_t *flat_name(const json_t *tools, const char *space, const char *nam
 }
 
 /* A custom tool takes free text, so it is offered as a function of one string. */
-static void translate_custom(srv_translation *t, const json_t *tool, const json_t *name) {
+static void translate_custom(srv_translation *t, const json_t *tool, const json_t *name,
+                             const json_t *purpose) {
     const char *grammar = text_of(zn_json_get(tool, "format"), "definition");
     if (*grammar)
-        zn_log(ZN_LOG_DEBUG, "server", "a custom tool's grammar is shown, and not enforced");
+        t->failed |= !zn_warn(t->warnings,
+                              "a custom tool's grammar is shown to the model, and not enforced");
     json_t *description = json_sprintf(
         "%s%s", *grammar ? "The raw input, in this grammar:\n" : "The raw input", grammar);
     json_t *parameters =
         json_pack("{ss s{s{ss so}} s[s]}", "type", "object", "properties", "input", "type",
                   "string", "description", description, "required", "input");
     t->failed |= !parameters;
-    srv_translate_tool(t, name, zn_json_get(tool, "description"), parameters, NULL);
+    srv_translate_tool(t, name, purpose, parameters, NULL);
     json_decref(parameters);
 }
 
-/* Returns false if the model could not spell its name. */
-static bool translate_tool(srv_translation *t, json_t *tools, const json_t *tool,
-                           const char *space) {
+/* Returns false if the model could not spell its name. The preface goes before its description. */
+static bool translate_tool(srv_translation *t, json_t *tools, const json_t *tool, const char *space,
+                           const char *preface) {
     bool is_custom = zn_json_is(tool, "type", "custom");
     if (!is_custom && !zn_json_is(tool, "type", "function")) {
-        zn_log(ZN_LOG_WARNING, "server", "a tool of type '%.*s' was left out",
-               (int)strspn(text_of(tool, "type"), "abcdefghijklmnopqrstuvwxyz0123456789_"),
-               text_of(tool, "type"));
+        t->failed |= !srv_leave_out_tool(t->warnings, tool);
         return true;
     }
     json_t *name = flat_name(tools, space, text_of(tool, "name"));
     json_t *own = json_pack("{ss ss* sb}", "name", text_of(tool, "name"), "namespace",
                             *space ? space : NULL, "custom", is_custom);
     t->failed |= json_object_set_new(tools, json_string_value(name), own) != 0;
+    json_t *purpose = *preface ? json_sprintf("%s\n\n%s", preface, text_of(tool, "description"))
+                               : json_incref(zn_json_get(tool, "description"));
+    t->failed |= *preface && !purpose;
     if (is_custom)
-        translate_custom(t, tool, name);
+        translate_custom(t, tool, name, purpose);
     else
-        srv_translate_tool(t, name, zn_json_get(tool, "description"),
-                           zn_json_get(tool, "parameters"), zn_json_get(tool, "strict"));
+        srv_translate_tool(t, name, purpose, zn_json_get(tool, "parameters"),
+                           zn_json_get(tool, "strict"));
+    json_decref(purpose);
     bool usable = name && zn_is_tool_name(json_string_value(name));
     json_decref(name);
     return usable;
 }
 
-static bool translate_tools(srv_translation *t, json_t *tools, const json_t *body,
-                            srv_fault *fault) {
-    const json_t *given = zn_json_get(body, "tools"), *choice = zn_json_get(body, "tool_choice");
-    if (given && !json_is_array(given)) return srv_refuse(fault, "tools", "'tools' must be a list");
-    /* The request will be refused for a bad name, which may be long and have many tools. */
+/* Returns false at a bad name. The request will be refused for it, and it may be long and have many
+ * tools. A namespace's first tool carries the namespace's description. */
+static bool translate_list(srv_translation *t, json_t *tools, const json_t *given) {
     bool usable = true;
     for (size_t i = 0; usable && i < json_array_size(given); i++) {
         const json_t *tool = json_array_get(given, i), *inner = zn_json_get(tool, "tools");
         if (!zn_json_is(tool, "type", "namespace"))
-            usable = translate_tool(t, tools, tool, "");
+            usable = translate_tool(t, tools, tool, "", "");
         else
             for (size_t k = 0; usable && k < json_array_size(inner); k++)
-                usable = translate_tool(t, tools, json_array_get(inner, k), text_of(tool, "name"));
+                usable = translate_tool(t, tools, json_array_get(inner, k), text_of(tool, "name"),
+                                        k == 0 ? text_of(tool, "description") : "");
     }
-    if (zn_json_get(choice, "name"))
-        srv_translate_field(
-            t, "tool_choice",
-            json_pack("{so}", "name",
-                      flat_name(tools, text_of(choice, "namespace"), text_of(choice, "name"))));
-    else
+    return usable;
+}
+
+static json_t *flat_choice(const json_t *tools, const json_t *choice) {
+    return json_pack("{so}", "name",
+                     flat_name(tools, text_of(choice, "namespace"), text_of(choice, "name")));
+}
+
+static void translate_choice(srv_translation *t, const json_t *tools, const json_t *choice) {
+    const json_t *given = zn_json_get(choice, "tools");
+    if (zn_json_get(choice, "name")) {
+        srv_translate_field(t, "tool_choice", flat_choice(tools, choice));
+    } else if (json_is_array(given)) {
+        json_t *allowed = json_array();
+        for (size_t i = 0; i < json_array_size(given); i++)
+            if (zn_json_get(json_array_get(given, i), "name"))
+                allowed = zn_json_appended(allowed, flat_choice(tools, json_array_get(given, i)));
+        srv_translate_field(t, "tool_choice", zn_json_with(zn_json_copy(choice), "tools", allowed));
+    } else {
         srv_copy_field(t, "tool_choice", choice);
+    }
+}
+
+static bool offers_tools(const json_t *item) {
+    return zn_json_is(item, "type", "additional_tools") ||
+           zn_json_is(item, "type", "tool_search_output");
+}
+
+/* Templates show tools in one place, so those that the input adds join the request's. */
+static bool translate_tools(srv_translation *t, json_t *tools, const json_t *body,
+                            srv_fault *fault) {
+    const json_t *given = zn_json_get(body, "tools"), *input = zn_json_get(body, "input");
+    if (given && !json_is_array(given)) return srv_refuse(fault, "tools", "'tools' must be a list");
+    bool usable = translate_list(t, tools, given);
+    for (size_t i = 0; usable && i < json_array_size(input); i++)
+        if (offers_tools(json_array_get(input, i)))
+            usable = translate_list(t, tools, zn_json_get(json_array_get(input, i), "tools"));
+    translate_choice(t, tools, zn_json_get(body, "tool_choice"));
     return true;
 }
 
@@ -118,6 +154,8 @@ static void translate_reasoning(srv_translation *t, const json_t *item) {
     const json_t *parts = zn_json_get(item, "content");
     json_t *text = json_array_size(parts) ? NULL : unseal(text_of(item, "encrypted_content"));
     if (!text && json_array_size(parts) == 0) parts = zn_json_get(item, "summary");
+    if (!text && json_array_size(parts) == 0 && *text_of(item, "encrypted_content"))
+        srv_leave_out(t, "a reasoning item", "another server encrypted it");
     srv_translate_reasoning(t, text);
     json_decref(text);
     for (size_t i = 0; i < json_array_size(parts); i++)
@@ -135,9 +173,10 @@ static void translate_call(srv_translation *t, const json_t *tools, const json_t
     json_decref(input);
 }
 
-static void translate_item(srv_translation *t, const json_t *tools, const json_t *item) {
+/* Returns false if the item has no twin in a chat. */
+static bool translate_item(srv_translation *t, const json_t *tools, const json_t *item) {
     const char *type = text_of(item, "type");
-    bool is_message = !*type || strcmp(type, "message") == 0;
+    bool is_message = *type ? strcmp(type, "message") == 0 : zn_json_get(item, "role") != NULL;
     bool is_custom = strcmp(type, "custom_tool_call") == 0;
     if (is_message && zn_json_is(item, "role", "assistant"))
         srv_translate_text(t, zn_json_get(item, "content"));
@@ -151,7 +190,31 @@ static void translate_item(srv_translation *t, const json_t *tools, const json_t
              strcmp(type, "custom_tool_call_output") == 0)
         srv_translate_result(t, zn_json_get(item, "call_id"), zn_json_get(item, "output"));
     else
-        zn_log(ZN_LOG_DEBUG, "server", "an input item of an unknown type was left out");
+        return offers_tools(item);
+    return true;
+}
+
+/* Tells whether the item records the use of a tool that another server offered. A conversation that
+ * has gone on from there can go on without it. */
+static bool is_foreign_record(const json_t *item) {
+    const zn_str type = zn_str_of(text_of(item, "type"));
+    return zn_str_ends_with(type, "_call") || zn_str_ends_with(type, "_call_output") ||
+           zn_str_starts_with(type, "mcp_");
+}
+
+static bool pass_over(srv_translation *t, const json_t *input, size_t index, srv_fault *fault) {
+    const json_t *item = json_array_get(input, index);
+    const char *type = zn_quotable_type(item);
+    if (!zn_json_get(item, "type") && zn_json_get(item, "id")) type = "item_reference";
+    if (is_foreign_record(item) && index + 1 < json_array_size(input))
+        return zn_warn(t->warnings,
+                       "an item of type '%s' was left out, since zinc has no such tool", type) ||
+               srv_out_of_memory(fault);
+    return srv_fail(
+        fault, 400, "unsupported_parameter", "input",
+        "input[%zu] is an item of type '%s', which is not supported; nothing is stored, so "
+        "send the whole conversation as messages, reasoning, calls and their outputs",
+        index, type);
 }
 
 static bool translate_input(srv_translation *t, const json_t *tools, const json_t *body,
@@ -164,13 +227,24 @@ static bool translate_input(srv_translation *t, const json_t *tools, const json_
         srv_translate_message(t, "system", zn_json_get(body, "instructions"));
     if (json_is_string(input)) srv_translate_message(t, "user", input);
     for (size_t i = 0; i < json_array_size(input); i++)
-        translate_item(t, tools, json_array_get(input, i));
+        if (!translate_item(t, tools, json_array_get(input, i)) && !pass_over(t, input, i, fault))
+            return false;
     return true;
 }
 
-/* ---- The route ---- */
+/* ---- Routes ---- */
 
-static bool read_request(const json_t *body, srv_responses_answer *a, srv_fault *fault) {
+static bool asks_for_logprobs(const json_t *body) {
+    const json_t *included = zn_json_get(body, "include");
+    for (size_t i = 0; i < json_array_size(included); i++) {
+        const char *name = json_string_value(json_array_get(included, i));
+        if (name && strcmp(name, "message.output_text.logprobs") == 0) return true;
+    }
+    return json_number_value(zn_json_get(body, "top_logprobs")) > 0;
+}
+
+/* `tools` is an empty object, which gets what srv_responses_answer describes. */
+static bool read_request(const json_t *body, srv_task *task, json_t *tools, srv_fault *fault) {
     static const char *const stateful[] = {"previous_response_id", "conversation", "prompt"};
     for (size_t i = 0; i < SRV_COUNT(stateful); i++)
         if (zn_json_get(body, stateful[i]))
@@ -178,25 +252,40 @@ static bool read_request(const json_t *body, srv_responses_answer *a, srv_fault 
                 stateful[i], "nothing is stored, so send the whole conversation as 'input'", fault);
     if (json_is_true(zn_json_get(body, "background")))
         return srv_unsupported("background", "leave it out, and wait for the response", fault);
-    if (json_number_value(zn_json_get(body, "top_logprobs")) > 0)
+    if (asks_for_logprobs(body))
         return srv_unsupported("top_logprobs", "use /v1/chat/completions", fault);
     if (!srv_read_integer(body, "max_output_tokens", -1, INT64_MAX, &(int64_t){0}, fault))
         return false;
-    srv_translation t = srv_translation_begin(body, &a->base.task);
+    task->truncates = zn_json_is(body, "truncation", "auto");
+    if (zn_json_get(body, "truncation") && !task->truncates &&
+        !zn_json_is(body, "truncation", "disabled"))
+        return srv_refuse(fault, "truncation", "'truncation' must be auto or disabled");
+    srv_translation t = srv_translation_begin(body, task);
     srv_copy_field(&t, "max_tokens", zn_json_get(body, "max_output_tokens"));
     srv_copy_field(&t, "parallel_tool_calls", zn_json_get(body, "parallel_tool_calls"));
     srv_copy_field(&t, "reasoning", zn_json_get(body, "reasoning"));
     srv_copy_field(&t, "response_format", zn_json_get(zn_json_get(body, "text"), "format"));
-    a->tools = json_object();
-    return translate_tools(&t, a->tools, body, fault) &&
-           translate_input(&t, a->tools, body, fault) &&
-           srv_translation_end(&t, &a->base.task, fault);
+    return srv_check_unsupported(body, task, fault) && translate_tools(&t, tools, body, fault) &&
+           translate_input(&t, tools, body, fault) && srv_translation_end(&t, task, fault);
 }
 
 bool srv_responses(srv_exchange *x, srv_fault *fault) {
     srv_answer *answer =
         srv_answer_create(x, &srv_responses_dialect, sizeof(srv_responses_answer), fault);
-    return answer &&
-           srv_answer_send(answer, read_request(x->body, (srv_responses_answer *)answer, fault),
-                           fault);
+    if (!answer) return false;
+    json_t *tools = ((srv_responses_answer *)answer)->tools = json_object();
+    return srv_answer_send(answer, read_request(x->body, &answer->task, tools, fault), fault);
+}
+
+bool srv_input_tokens(srv_exchange *x, srv_fault *fault) {
+    srv_model *model;
+    if (!srv_choose_model(x, &model, fault)) return false;
+    srv_task task = {0};
+    json_t *tools = json_object();
+    bool done =
+        srv_task_init(&task, model, fault) && read_request(x->body, &task, tools, fault) &&
+        srv_respond_count(x, &task, json_pack("{ss}", "object", "response.input_tokens"), fault);
+    srv_task_free(&task);
+    json_decref(tools);
+    return done;
 }
