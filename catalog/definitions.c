@@ -293,7 +293,6 @@ static zn_status add_models(json_t *definitions, json_t *top, zn_error *err) {
 
 static zn_status add_text(json_t *definitions, zn_str text, const char *path, zn_error *err) {
     if (strspn(text.data, " \t\r\n") == text.size) return ZN_OK;
-    if (text.data[text.size - 1] == '\x1a') text.size--; /* DOS ends a file so */
     json_error_t error;
     json_t *top;
     zn_status st = zn_json_parse(text.data, text.size, JSON_REJECT_DUPLICATES, &top, &error, err);

@@ -43,7 +43,7 @@ class Terminal:
         return seen.decode(errors="replace")
 
     def wait_for_prompt(self) -> str:
-        seen = self.expect(r"\n> $")
+        seen = self.expect(r"\n(\x1b\[\?2004h)?> $")
         self.wait_until_reading()
         return seen
 

@@ -100,6 +100,19 @@ bool zn_open_pipe(int ends[2]) {
     return open_pipe(ends, 0);
 }
 
+/* macOS has nothing like O_TMPFILE. */
+int zn_open_unnamed_file(const char *folder) {
+    (void)folder;
+    errno = ENOTSUP;
+    return -1;
+}
+
+bool zn_name_file(int descriptor, const char *path) {
+    (void)descriptor, (void)path;
+    errno = ENOTSUP;
+    return false;
+}
+
 int zn_open_stream_socket(int family) {
     int fd = socket(family, SOCK_STREAM, 0);
     if (fd >= 0) set_flags(fd, O_NONBLOCK);

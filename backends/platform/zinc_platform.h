@@ -73,6 +73,11 @@ bool zn_take_signal(const sigset_t *signals, long nanoseconds);
 /* Lets the process open at least a thousand files, if it may. macOS starts it with 256. */
 void zn_allow_many_files(void);
 bool zn_open_pipe(int ends[2]);
+/* Opens a new file in the folder for writing. It vanishes when it is closed, unless zn_name_file
+ * has linked it. Returns -1 if that fails, or if the system or the file system has no such files.
+ */
+int zn_open_unnamed_file(const char *folder);
+bool zn_name_file(int descriptor, const char *path);
 /* Returns a non-blocking socket, or -1 on failure. */
 int zn_open_stream_socket(int family);
 

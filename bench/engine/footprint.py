@@ -20,7 +20,8 @@ def first_token_seconds(zinc: Path, flags: list[object], cache: str) -> float:
     command = list(map(str, [zinc, "run", *flags, "Hello", "--raw", "-n", 1]))
     started = time.monotonic()
     env = os.environ | {"XDG_CACHE_HOME": cache}
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as p:
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(command, env=env, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet) as p:
         assert p.stdout
         p.stdout.read(1)
         seconds = time.monotonic() - started
@@ -71,7 +72,9 @@ def cpu_memory_ratio(zinc: Path, model: Path) -> float:
     """The peak of resident memory while it answers, over the file's size. The context is tiny."""
     flags = ["--backend", "cpu", "--raw", "-n", "4", "-c", "512"]
     quiet = subprocess.DEVNULL
-    child = subprocess.Popen([zinc, "run", model, "Hello", *flags], stdout=quiet, stderr=quiet)
+    child = subprocess.Popen(
+        [zinc, "run", model, "Hello", *flags], stdin=quiet, stdout=quiet, stderr=quiet
+    )
     _, status, usage = os.wait4(child.pid, 0)
     child.returncode = status
     return usage.ru_maxrss * 1024 / model.stat().st_size if status == 0 else float("nan")

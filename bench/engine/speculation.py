@@ -47,7 +47,11 @@ def generate(command: list[str], lookup: int) -> tuple[float, str]:
     """Tokens a second, and what zinc says of its drafts."""
     setting = f"speculation.lookup={lookup}"
     log = subprocess.run(
-        [*command, "-o", setting], capture_output=True, text=True, check=True
+        [*command, "-o", setting],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        check=True,
     ).stderr
     drafts = re.search(r"\d+ of \d+ drafts", log)
     return float(re.findall(r"— ([\d.]+) tok/s", log)[0]), drafts[0] if drafts else "no drafts"

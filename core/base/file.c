@@ -1,9 +1,8 @@
-/* file.c: maps files into memory (mmap), and replaces them atomically by renaming. */
+/* file.c: explains a file's errors, makes folders, and maps files into memory (mmap). */
 #include "zinc_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -34,6 +33,16 @@ zn_status zn_file_fail(zn_error *err, const char *action, const char *path) {
 
 bool zn_file_exists(const char *path) {
     return access(path, F_OK) == 0;
+}
+
+bool zn_file_is_gguf(const char *path) {
+    char magic[4];
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) return false;
+    bool is_gguf = pread(fd, magic, sizeof magic, 0) == sizeof magic &&
+                   memcmp(magic, "GGUF", sizeof magic) == 0;
+    close(fd);
+    return is_gguf;
 }
 
 zn_status zn_make_dirs(const char *path, zn_error *err) {
@@ -86,55 +95,4 @@ void zn_mapping_evict(const zn_mapping *mapping, const void *data, uint64_t size
     uint64_t first = (offset + page - 1) / page * page;
     uint64_t last = (offset + size) / page * page;
     if (first < last) madvise((void *)(mapping->data + first), last - first, MADV_DONTNEED);
-}
-
-zn_status zn_atomic_file_open(const char *path, zn_atomic_file *file, zn_error *err) {
-    static atomic_uint serial;
-    file->stream = NULL;
-    struct stat info;
-    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
-        return zn_fail(err, ZN_IO, "cannot replace %.700s, which is not a regular file", path);
-    zn_status st = zn_path_format(file->path, err, "%s", path);
-    /* Processes in two containers may have the same id. */
-    while (st == ZN_OK && !file->stream) {
-        st = zn_path_format(file->temporary, err, "%s.%ld-%u.tmp", path, (long)getpid(),
-                            atomic_fetch_add(&serial, 1));
-        if (st == ZN_OK) file->stream = fopen(file->temporary, "wbxe");
-        if (st == ZN_OK && !file->stream && errno != EEXIST) st = zn_file_fail(err, "write", path);
-    }
-    return st;
-}
-
-zn_status zn_atomic_file_write(zn_atomic_file *file, const void *data, size_t size, zn_error *err) {
-    if (size == 0 || fwrite(data, 1, size, file->stream) == size) return ZN_OK;
-    return zn_file_fail(err, "write", file->path);
-}
-
-zn_status zn_atomic_file_commit(zn_atomic_file *file, zn_error *err) {
-    FILE *stream = file->stream;
-    file->stream = NULL;
-    zn_status st = ZN_OK;
-    if (fflush(stream) != 0 || ferror(stream) || fsync(fileno(stream)) != 0)
-        st = zn_file_fail(err, "write", file->path);
-    if (fclose(stream) != 0 && st == ZN_OK) st = zn_file_fail(err, "write", file->path);
-    if (st == ZN_OK && rename(file->temporary, file->path) != 0)
-        st = zn_file_fail(err, "replace", file->path);
-    if (st != ZN_OK) unlink(file->temporary);
-    return st;
-}
-
-void zn_atomic_file_discard(zn_atomic_file *file) {
-    if (!file->stream) return;
-    fclose(file->stream);
-    file->stream = NULL;
-    unlink(file->temporary);
-}
-
-zn_status zn_file_write(const char *path, const void *data, size_t size, zn_error *err) {
-    zn_atomic_file file;
-    zn_status st = zn_atomic_file_open(path, &file, err);
-    if (st == ZN_OK) st = zn_atomic_file_write(&file, data, size, err);
-    if (st == ZN_OK) st = zn_atomic_file_commit(&file, err);
-    zn_atomic_file_discard(&file);
-    return st;
 }

@@ -33,14 +33,16 @@ zn_status zn_file_read(const char *path, zn_buffer *out, zn_error *err) {
 }
 
 /* Returns iconv's name for the encoding, or NULL for UTF-8. UTF-16 with no byte order mark shows by
- * the zero half of its first character. */
+ * the zero halves of its first character and of a later one. */
 static const char *wide_encoding(zn_str raw) {
-    if (raw.size < 2) return NULL;
     if (raw.size >= 4 && memcmp(raw.data, "\xff\xfe\0\0", 4) == 0) return "UTF-32LE";
     if (raw.size >= 4 && memcmp(raw.data, "\0\0\xfe\xff", 4) == 0) return "UTF-32BE";
-    if (zn_str_starts_with(raw, "\xfe\xff") || !raw.data[0]) return "UTF-16BE";
-    if (zn_str_starts_with(raw, "\xff\xfe") || !raw.data[1]) return "UTF-16LE";
-    return NULL;
+    if (zn_str_starts_with(raw, "\xff\xfe")) return "UTF-16LE";
+    if (zn_str_starts_with(raw, "\xfe\xff")) return "UTF-16BE";
+    if (raw.size < 4 || raw.size % 2 || !raw.data[0] == !raw.data[1] ||
+        !memchr(raw.data + 2, 0, raw.size - 2))
+        return NULL;
+    return raw.data[0] ? "UTF-16LE" : "UTF-16BE";
 }
 
 static zn_status convert_to_utf8(zn_buffer *text, const char *encoding, const char *name,
@@ -72,8 +74,8 @@ static size_t line_at(zn_str text, size_t offset) {
 }
 
 static zn_status check_text(zn_str text, const char *name, zn_error *err) {
-    size_t valid = zn_utf8_valid_size(text), before_nul = strnlen(text.data, valid);
-    if (before_nul < valid)
+    size_t valid = zn_utf8_valid_size(text), before_nul = strlen(text.data);
+    if (before_nul < text.size)
         return zn_fail(err, ZN_BAD_FILE,
                        "%.700s is not text: line %zu has a NUL byte, as binary files and UTF-16 "
                        "do; save it as UTF-8",
@@ -92,6 +94,16 @@ static void drop_byte_order_mark(zn_buffer *text) {
     zn_buffer_truncate(text, text->size - strlen(mark));
 }
 
+static void unify_line_ends(zn_buffer *text) {
+    size_t size = 0, end = text->size - zn_str_ends_with(zn_buffer_str(text), "\x1a");
+    for (size_t i = 0; i < end; i++) {
+        bool is_return = text->data[i] == '\r';
+        if (!is_return || text->data[i + 1] != '\n')
+            text->data[size++] = (char)(is_return ? '\n' : text->data[i]);
+    }
+    zn_buffer_truncate(text, size);
+}
+
 zn_status zn_file_read_text(const char *path, zn_text_options options, zn_buffer *out,
                             zn_error *err) {
     const char *name = zn_file_name(path);
@@ -105,6 +117,7 @@ zn_status zn_file_read_text(const char *path, zn_text_options options, zn_buffer
     const char *encoding = wide_encoding(zn_buffer_str(out));
     if (st == ZN_OK && encoding) st = convert_to_utf8(out, encoding, name, err);
     if (st == ZN_OK) drop_byte_order_mark(out);
+    if (st == ZN_OK && !options.keeps_line_ends) unify_line_ends(out);
     if (st == ZN_OK && !options.unchecked) st = check_text(zn_buffer_str(out), name, err);
     if (st != ZN_OK) zn_buffer_free(out);
     return st;

@@ -2,7 +2,9 @@
  * streams the tensors in batches of rows. */
 #include "zinc_convert.h"
 
+#include <dirent.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "convert/recipe.h"
 #include "convert/rows.h"
@@ -111,13 +113,33 @@ static zn_status write_output(conversion *c, const char *path, zn_error *err) {
     return st == ZN_OK ? zn_gguf_writer_finish(&c->writer, err) : st;
 }
 
+/* An earlier conversion may lie in the folder, but no other file of it may be replaced. */
+static zn_status check_output(const char *folder, const char *path, zn_error *err) {
+    struct stat output, input;
+    DIR *items = stat(path, &output) == 0 && S_ISREG(output.st_mode) && output.st_size > 0 &&
+                         !zn_file_is_gguf(path)
+                     ? opendir(folder)
+                     : NULL;
+    if (!items) return ZN_OK;
+    bool is_input = false;
+    for (const struct dirent *item; !is_input && (item = readdir(items)) != NULL;)
+        is_input = fstatat(dirfd(items), item->d_name, &input, 0) == 0 &&
+                   input.st_dev == output.st_dev && input.st_ino == output.st_ino;
+    closedir(items);
+    if (!is_input) return ZN_OK;
+    return zn_fail(err, ZN_BAD_ARGUMENT,
+                   "the output would overwrite %.700s, a file of this folder; give another path",
+                   path);
+}
+
 zn_status zn_convert(const char *folder, const char *out_path, const zn_convert_options *options,
                      zn_error *err) {
     conversion c = {.options = options, .recipe = zn_recipe_named(options->type)};
     if (!c.recipe)
         return zn_fail(err, ZN_BAD_ARGUMENT, "cannot convert to '%.40s'; choose " ZN_CONVERT_TYPES,
                        options->type);
-    zn_status st = read_source(&c, folder, err);
+    zn_status st = check_output(folder, out_path, err);
+    if (st == ZN_OK) st = read_source(&c, folder, err);
     if (st == ZN_OK) st = write_output(&c, out_path, err);
     if (st != ZN_OK) zn_error_prepend(err, "converting %s", folder);
     json_decref(c.config_json);

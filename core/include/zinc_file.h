@@ -8,6 +8,8 @@
 #include "zinc_paths.h"
 
 bool zn_file_exists(const char *path);
+/* Tells whether the file starts as a GGUF file does. */
+bool zn_file_is_gguf(const char *path);
 /* Returns what messages call a path that is read. NULL is standard input. */
 const char *zn_file_name(const char *path);
 /* Appends the whole file, which may be a pipe. A missing one is ZN_NOT_FOUND. */
@@ -16,6 +18,7 @@ zn_status zn_file_read(const char *path, zn_buffer *out, zn_error *err);
 typedef struct zn_text_options {
     size_t max_mib; /* A longer file is refused. 0 stands for 16. */
     bool unchecked; /* NULs and invalid UTF-8 are kept, such as a Latin-1 comment in zinc.ini. */
+    bool keeps_line_ends; /* Otherwise CRLF and CR become LF, and DOS's last Ctrl-Z goes. */
 } zn_text_options;
 
 /* Every text file is read by this. It fills an empty buffer with valid UTF-8 that has no NUL and no
@@ -46,10 +49,11 @@ void zn_mapping_evict(const zn_mapping *mapping, const void *data, uint64_t size
 /* An atomic file appears under its name complete or not at all. Write to `stream`. */
 typedef struct zn_atomic_file {
     FILE *stream;
+    bool is_named; /* It lies at `temporary`. */
     char path[ZN_PATH_MAX], temporary[ZN_PATH_MAX];
 } zn_atomic_file;
 
-/* The folder must exist. */
+/* The folder must exist. A file that is replaced hands on its permissions. */
 zn_status zn_atomic_file_open(const char *path, zn_atomic_file *file, zn_error *err);
 zn_status zn_atomic_file_write(zn_atomic_file *file, const void *data, size_t size, zn_error *err);
 /* Syncs and renames. The file is closed whatever the result. */

@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-#include "zinc_buffer.h"
+#include "zinc_utf8.h"
 
 #define DIM "\033[2m"
 #define PLAIN "\033[0m"
@@ -17,6 +17,13 @@ typedef struct {
 
 zn_status cli_add_message(json_t *messages, const char *role, const char *content, size_t size,
                           zn_error *err) {
+    size_t valid = zn_utf8_valid_size((zn_str){content, size});
+    if (valid < size)
+        return zn_fail(
+            err, ZN_BAD_ARGUMENT,
+            "the %s message is not UTF-8 at byte %zu; use a UTF-8 locale, or convert the "
+            "text with iconv",
+            role, valid + 1);
     json_t *message =
         json_pack("{s:s, s:o}", "role", role, "content", json_stringn_nocheck(content, size));
     return json_array_append_new(messages, message) == 0 ? ZN_OK : zn_out_of_memory(err);
@@ -32,7 +39,7 @@ static void end_line(const zn_buffer *printed, FILE *stream) {
 static void print_reasoning(printer *p, const char *text, size_t size) {
     if (p->last == ZN_PART_TEXT && p->shares_screen) end_line(&p->answer, stderr);
     if (p->dims) fputs(DIM, stderr);
-    fwrite(text, 1, size, stderr);
+    cli_print_text((zn_str){text, size}, stderr);
     if (p->dims) fputs(PLAIN, stderr);
     zn_buffer_append(&p->reasoning, text, size);
 }
@@ -40,7 +47,7 @@ static void print_reasoning(printer *p, const char *text, size_t size) {
 static void print_answer(printer *p, const char *text, size_t size) {
     if (p->last == ZN_PART_REASONING) end_line(&p->reasoning, stderr);
     if (p->last == ZN_PART_REASONING && p->shares_screen) fputc('\n', stderr);
-    fwrite(text, 1, size, stdout);
+    cli_print_text((zn_str){text, size}, stdout);
     zn_buffer_append(&p->answer, text, size);
 }
 

@@ -19,7 +19,7 @@ typedef struct {
     const volatile sig_atomic_t *stop; /* ends the answer once set; may be NULL */
 } cli_speaker;
 
-/* Appends {"role", "content"} to a jansson array. */
+/* Appends {"role", "content"} to a jansson array. The content must be UTF-8. */
 zn_status cli_add_message(json_t *messages, const char *role, const char *content, size_t size,
                           zn_error *err);
 

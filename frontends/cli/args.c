@@ -170,6 +170,7 @@ zn_status cli_parse(int argc, char **argv, cli_args *args, zn_error *err) {
             only_operands = true;
         } else if (same(word, "-h") || same(word, "--help") || same(word, "--help-all")) {
             args->help = true;
+            args->help_all |= same(word, "--help-all");
         } else if (same(word, "--version") || same(word, "--check")) {
             args->command = cli_find_command(word + 2);
         } else {

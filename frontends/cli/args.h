@@ -37,7 +37,7 @@ extern const cli_option cli_general_options[];
 /* Strings point into argv. */
 struct cli_args {
     const cli_command *command; /* NULL only if help is set */
-    bool help;
+    bool help, help_all;
     bool implied;       /* --prompt or a graph flag stood for the command word */
     const char *config; /* the ini file that --config names, or NULL */
     zn_settings *settings;

@@ -32,6 +32,8 @@ extern const cli_command cli_help;
 
 /* Prints one command's help, or with NULL the program's. */
 void cli_print_help(const cli_command *command);
+/* Prints the program's help, with the flags of every command. */
+void cli_print_all_help(void);
 /* Returns the version, commit and target, which the caller owns, or NULL when out of memory. */
 json_t *cli_describe_build(const zn_backend_report *backends, size_t n_backends);
 

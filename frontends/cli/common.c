@@ -6,20 +6,45 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "zinc_escape.h"
+#include "zinc_utf8.h"
+
 enum { MAX_TEXT_MIB = 256 };
 
-const char *cli_input_path(const char *operand) {
+static const char *input_path(const char *operand) {
     return strcmp(operand, "-") == 0 ? NULL : operand;
 }
 
 zn_status cli_read_text(const char *operand, zn_buffer *text, zn_error *err) {
     const zn_text_options options = {.max_mib = MAX_TEXT_MIB};
-    return zn_file_read_text(cli_input_path(operand), options, text, err);
+    return zn_file_read_text(input_path(operand), options, text, err);
+}
+
+zn_status cli_read_verbatim(const char *operand, zn_buffer *text, zn_error *err) {
+    const zn_text_options options = {
+        .max_mib = MAX_TEXT_MIB, .unchecked = true, .keeps_line_ends = true};
+    zn_status st = zn_file_read_text(input_path(operand), options, text, err);
+    size_t valid = zn_utf8_valid_size(zn_buffer_str(text));
+    if (valid < text->size)
+        zn_log(ZN_LOG_WARNING, "zinc",
+               "%s is not UTF-8 at byte %zu, and its bytes are taken as they are; if it is Latin-1 "
+               "or the like, convert it with iconv",
+               zn_file_name(input_path(operand)), valid + 1);
+    return st;
+}
+
+void cli_print_text(zn_str text, FILE *stream) {
+    if (isatty(fileno(stream)))
+        zn_write_escaped(text, ZN_ESCAPE_TEXT, stream);
+    else
+        fwrite(text.data, 1, text.size, stream);
 }
 
 zn_status cli_print_json(json_t *object, zn_error *err) {
     char *text;
-    zn_status st = zn_json_dump(object, JSON_REAL_PRECISION(8), &text, err);
+    /* JSON need not escape the C1 controls, which some terminals obey. */
+    size_t flags = isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0;
+    zn_status st = zn_json_dump(object, flags | JSON_REAL_PRECISION(8), &text, err);
     json_decref(object);
     if (st != ZN_OK) return st;
     puts(text);

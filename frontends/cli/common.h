@@ -17,11 +17,13 @@
 #define CLI_CHUNK_OPTION \
     { "--chunk", "N", "Tokens a step (512); 1 takes the decode path" }
 
-/* Returns NULL, which zinc_file.h takes for standard input, in place of "-". */
-const char *cli_input_path(const char *operand);
 /* Fills an empty buffer with a text file, or with standard input for "-". */
 zn_status cli_read_text(const char *operand, zn_buffer *text, zn_error *err);
+/* Does as cli_read_text, but keeps line ends, NULs and bytes that are not UTF-8. */
+zn_status cli_read_verbatim(const char *operand, zn_buffer *text, zn_error *err);
 
+/* Prints a model's or a file's text. On a terminal its control characters are escaped. */
+void cli_print_text(zn_str text, FILE *stream);
 /* Prints one line, and releases the object. Accepts NULL, from a builder that failed. */
 zn_status cli_print_json(json_t *object, zn_error *err);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "output.h"
 #include "zinc_json.h"
 #include "zinc_report.h"
 
@@ -53,30 +54,24 @@ static void write_dot(FILE *file, const json_t *report) {
     fputs("}\n", file);
 }
 
-/* Accepts NULL, which a failed fopen gives. */
-static zn_status close_file(FILE *file, const char *path, zn_error *err) {
-    bool failed = !file || ferror(file);
-    if (file && fclose(file) != 0) failed = true;
-    if (failed) return zn_file_fail(err, "write", path);
-    zn_log(ZN_LOG_INFO, "graph", "wrote %s", path);
-    return ZN_OK;
-}
-
-static zn_status save_json(const char *path, const json_t *report, zn_error *err) {
+static zn_status write_json(FILE *file, const json_t *report, zn_error *err) {
     char *text;
     zn_status st = zn_json_dump(report, JSON_INDENT(2) | JSON_REAL_PRECISION(6), &text, err);
-    if (st != ZN_OK) return st;
-    FILE *file = fopen(path, "w");
-    if (file) fprintf(file, "%s\n", text);
-    st = close_file(file, path, err);
+    if (st == ZN_OK) fprintf(file, "%s\n", text);
     free(text);
     return st;
 }
 
-static zn_status save_dot(const char *path, const json_t *report, zn_error *err) {
-    FILE *file = fopen(path, "w");
-    if (file) write_dot(file, report);
-    return close_file(file, path, err);
+static zn_status save(const cli_args *args, bool as_dot, const json_t *report, zn_error *err) {
+    static const char *const flags[] = {"--graph-report", "--graph-dot"};
+    if (!cli_has(args, flags[as_dot])) return ZN_OK;
+    cli_output out;
+    zn_status st = cli_output_open(args, flags[as_dot], flags[!as_dot], &out, err);
+    if (st == ZN_OK && as_dot) write_dot(out.stream, report);
+    if (st == ZN_OK && !as_dot) st = write_json(out.stream, report, err);
+    st = cli_output_close(&out, st, err);
+    if (st == ZN_OK) zn_log(ZN_LOG_INFO, "graph", "wrote %s", out.path);
+    return st;
 }
 
 zn_status cli_export_graph(const cli_args *args, const zn_model *model, const zn_engine *engine,
@@ -87,10 +82,8 @@ zn_status cli_export_graph(const cli_args *args, const zn_model *model, const zn
         engine ? zn_engine_graph(engine, &report, err)
                : zn_model_graph_report(model, args->settings,
                                        &(zn_engine_options){.speculates = true}, &report, err);
-    const char *json_path = cli_value(args, "--graph-report"),
-               *dot_path = cli_value(args, "--graph-dot");
-    if (st == ZN_OK && json_path) st = save_json(json_path, report, err);
-    if (st == ZN_OK && dot_path) st = save_dot(dot_path, report, err);
+    if (st == ZN_OK) st = save(args, false, report, err);
+    if (st == ZN_OK) st = save(args, true, report, err);
     json_decref(report);
     return st;
 }

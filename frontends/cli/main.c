@@ -65,7 +65,9 @@ static zn_status run(int argc, char **argv, cli_args *args, zn_error *err) {
         st = zn_settings_read(args->settings, args->config, err);
     if (st != ZN_OK) return st;
     configure_log(args->settings);
-    if (args->help)
+    if (args->help_all)
+        cli_print_all_help();
+    else if (args->help)
         cli_print_help(args->command);
     else
         st = args->command->run(args, err);

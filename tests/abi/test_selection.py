@@ -205,3 +205,9 @@ def test_a_failure_while_answering_keeps_the_text_so_far(run, install, answer, f
     done = run("-o", f"mock.{fault}=8", status=1)
     assert says in done.stderr.splitlines()[-1]
     assert done.stdout.rstrip("\n") and answer.startswith(done.stdout.rstrip("\n"))
+
+
+def test_backend_test_fails_if_nothing_ran(zinc):
+    flags = ["--filter", "glu/", "-o", "backend.probe=0", "-o", "mock.only_op=1"]
+    done = zinc("backend", "test", mock_module("mock"), *flags, status=1)
+    assert "\n0 passed, 0 failed" in done.stdout and "declined every case" in done.stderr

@@ -1,5 +1,8 @@
 """The terminal chat, through a pseudo-terminal."""
 
+import os
+import re
+
 import pytest
 
 from harness import mock_module
@@ -17,6 +20,19 @@ def chat(zinc, tiny_model):
     yield start
     for terminal in opened:
         terminal.close()
+
+
+@pytest.fixture
+def answer_to(zinc, tiny_model):
+    """What a terminal shows of the answer to a prompt that is given as an argument."""
+
+    def answer(prompt):
+        flags = ["-n", 12, "--temp", 0, "--backend", "cpu", "-o", "cpu.reference=1"]
+        text = zinc("run", tiny_model(), *flags, "--", prompt).stdout
+        escaped = re.sub("[\0-\x08\x0b-\x1f\x7f]", lambda x: f"\\x{ord(x[0]):02x}", text)
+        return escaped.replace("\n", "\r\n")
+
+    return answer
 
 
 def test_later_turns_read_only_what_is_new(chat):
@@ -37,11 +53,7 @@ def test_an_answer_that_reads_back_differently_costs_only_itself(chat, architect
     assert 50 < terminal.say("2")[0] < 300
 
 
-def test_line_editing(chat, zinc, tiny_model):
-    def answer_to(prompt):
-        flags = ["-n", 12, "--temp", 0, "--backend", "cpu", "-o", "cpu.reference=1"]
-        return zinc("run", tiny_model(), prompt, *flags).stdout.replace("\n", "\r\n")
-
+def test_line_editing(chat, answer_to):
     terminal = chat("-n", 12, "-o", "cpu.reference=1")
     for keys, meant in [
         ("llo wörlx\x7fd\x01he", "hello wörld"),  # backspace, then Ctrl-A
@@ -82,3 +94,63 @@ def test_a_full_context_costs_the_oldest_turns_and_not_the_chat(chat):
     read, seen = terminal.say("3")
     assert read < 40 and "forgot" not in seen
     assert "forgot the oldest" in terminal.say("4" * 100)[1]
+
+
+PASTED = "def f():\n\treturn 'é' \\\n\n/exit"
+
+
+def paste(terminal, text):
+    """A terminal marks a paste only if it has been asked to."""
+    marks = "\x1b[?2004h" in terminal.opening
+    return f"\x1b[200~{text}\x1b[201~" if marks else text
+
+
+@pytest.mark.parametrize("line_end", ["\r", "\n", "\r\n"])
+def test_a_paste_is_one_message(chat, answer_to, line_end):
+    terminal = chat("-n", 12, "-o", "cpu.reference=1")
+    keys = "Fix: " + paste(terminal, (PASTED + "\x01\x1b[A").replace("\n", line_end)) + " now"
+    assert answer_to(f"Fix: {PASTED}\x01\x1b[A now") in terminal.say(keys)[1]
+    terminal.type("\x04")
+    assert "Prefill" not in terminal.expect(r"\x1b\[\?2004l")
+
+
+def test_lines_that_come_at_once_are_one_message(chat, answer_to):
+    """That is all that shows of a paste where the terminal does not mark it."""
+    terminal = chat("-n", 12, "-o", "cpu.reference=1")
+    assert answer_to("one\n\ttwo\n\nfour") in terminal.say("one\r\ttwo\r\rfour")[1]
+    terminal.type("/clear\rlast\r/exit\r")
+    assert answer_to("last") in terminal.expect(r"ms/tok\)")
+    assert terminal.process.wait(30) == 0
+
+
+def test_the_end_of_input_does_not_lose_a_message(chat, answer_to):
+    terminal = chat("-n", 12, "-o", "cpu.reference=1")
+    terminal.type("one\\\r")
+    terminal.expect(r"\. $")
+    terminal.type("\x04")
+    assert answer_to("one") in terminal.expect(r"ms/tok\)")
+    assert terminal.process.wait(30) == 0
+
+
+def test_a_paste_that_is_not_text_is_refused(chat):
+    terminal = chat("-n", 1)
+    os.write(terminal.fd, paste(terminal, "café").encode("latin-1") + b"\r")
+    assert "is not UTF-8" in terminal.expect("is not UTF-8|Prefill")
+
+
+@pytest.mark.parametrize("leave", ["/bye", "/quit", "/EXIT "])
+def test_slash_commands_never_reach_the_model(chat, leave):
+    terminal = chat("-n", 1)
+    for typed, says in [
+        ("/help", "/clear "),
+        ("/?", "/clear "),
+        ("/set parameter x", "no command; there are /clear, /exit and /help"),
+        ("/clear all", "no command"),
+    ]:
+        terminal.type(typed + "\r")
+        seen = terminal.wait_for_prompt()
+        assert says in seen.removeprefix(typed) and "Prefill" not in seen
+    for text in ("/etc/hosts is what?", "/* a comment */", " /help"):
+        assert terminal.say(text)[0] > 0
+    terminal.type(leave + "\r")
+    assert terminal.process.wait(30) == 0

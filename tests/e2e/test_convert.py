@@ -1,5 +1,6 @@
 """zinc convert, on generated folders. The reference model reads what it writes."""
 
+import contextlib
 import json
 import math
 import os
@@ -7,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,7 +71,7 @@ def logits_of(metadata, tensors):
 def zinc_ids(zinc, model, text):
     path = model.with_name("text")
     path.write_bytes(text.encode())
-    return list(map(int, zinc("tokenize", model, "--bytes", "--file", path).stdout.split()))
+    return list(map(int, zinc("tokenize", model, "--file", path).stdout.split()))
 
 
 MODELS = {
@@ -347,7 +349,14 @@ def test_bad_arguments(zinc, folder, tmp_path, out):
     assert "not a regular file" in zinc.error(*start, out.parent, "--type", "f16")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def is_writing(process, folder):
+    with contextlib.suppress(FileNotFoundError):
+        links = Path(f"/proc/{process.pid}/fd").iterdir()
+        return any(link.readlink().parent == folder for link in links)
+    return False
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_signal_stops_it_and_leaves_no_file(zinc, folder, tmp_path, out, number):
     """The weights are a sparse file of zeros, which would take many seconds."""
     wide = folder.config["intermediate_size"] = 1 << 20
@@ -360,8 +369,9 @@ def test_a_signal_stops_it_and_leaves_no_file(zinc, folder, tmp_path, out, numbe
     os.truncate(weights, weights.write_bytes(string(json.dumps(header).encode())) + end)
     command = zinc.command("convert", weights.parent, out, "--type", "q4_k_m", "-t", 1)
     with subprocess.Popen(command, env=zinc.env, stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None and not any(out.parent.iterdir()):
+        while process.poll() is None and not is_writing(process, out.parent):
             time.sleep(0.005)
         process.send_signal(number)
-        assert "it was stopped" in process.communicate()[1]
-    assert process.returncode == 1 and not any(out.parent.iterdir())
+        log = process.communicate()[1]
+    assert not any(out.parent.iterdir())
+    assert number == signal.SIGKILL or (process.returncode == 1 and "it was stopped" in log)

@@ -77,11 +77,7 @@ def tokenize(zinc, tmp_path):
             model = write_vocabulary(tmp_path / "vocab.gguf", model)
         path = tmp_path / "text"
         path.write_bytes(text.encode() if isinstance(text, str) else text)
-        return list(
-            map(
-                int, zinc("tokenize", "-m", model, "--bytes", "--file", path, *flags).stdout.split()
-            )
-        )
+        return list(map(int, zinc("tokenize", "-m", model, "--file", path, *flags).stdout.split()))
 
     return run
 

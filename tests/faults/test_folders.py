@@ -94,7 +94,7 @@ def test_installed_models_and_the_default_survive(zinc, hub, model, ask, answer,
     assert SAYS[disk] in refusal or (disk == "full" and "XDG_CACHE_HOME" in refusal)
     assert cramped("run", "one", *ask[2:], *PROBED).stdout == answer
     assert {k: v for k, v in files(zinc).items() if k in before} == before
-    assert not [path for path in files(zinc) if path.suffix == ".tmp"]
+    assert not [path for path in files(zinc) if path.suffix == ".zinc-tmp"]
 
 
 def test_a_disk_with_room_for_a_model_but_not_its_manifest(zinc, hub, model, model_cache):
@@ -232,11 +232,13 @@ def test_processes_choose_a_default_at_once(zinc, hub, model):
 def test_processes_with_one_id_do_not_share_a_temporary_file(zinc, hub, model):
     """As in two containers. The shell plays the other, which is still writing."""
     stock(zinc, hub, model)("one")
-    script = 'echo theirs >"$XDG_CONFIG_HOME/zinc/active-model.json.$$-0.tmp"; exec "$@"'
+    script = 'echo theirs >"$XDG_CONFIG_HOME/zinc/active-model.json.$$-0.zinc-tmp"; exec "$@"'
     use = zinc.command("model", "use", "one", "--backend", "cpu")
     subprocess.run(["sh", "-c", script, "sh", *use], env=zinc.env, check=True)
     assert zinc("model", "active").stdout.split()[0] == "one"
-    assert [data for path, data in files(zinc).items() if path.suffix == ".tmp"] == [b"theirs\n"]
+    assert [data for path, data in files(zinc).items() if path.suffix == ".zinc-tmp"] == [
+        b"theirs\n"
+    ]
 
 
 def test_a_model_that_another_process_removes_goes_on_answering(zinc, hub, model, tmp_path):

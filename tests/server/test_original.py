@@ -84,7 +84,17 @@ def test_what_it_refuses(zinc, line, says):
 
 
 def test_help(zinc):
-    assert zinc("--help-all").stdout == zinc("-h").stdout == zinc("--help").stdout != ""
+    assert zinc("-h").stdout == zinc("--help").stdout != ""
+
+
+def test_help_all_has_every_flag(zinc):
+    everything = zinc("--help-all").stdout
+    commands = re.findall(r"(?m)^  ([a-z]+(?: [a-z]+)?) +[A-Z]", zinc("--help").stdout)
+    assert {"run", "model info"} < set(commands)
+    for command in commands:
+        flags = re.findall(r"(?m)^  -.*", zinc("help", *command.split()).stdout)
+        assert flags and all(line in everything for line in flags), command
+    assert all(flag in everything for flag in ("--graph-dot", "--check", "--version"))
 
 
 @pytest.mark.parametrize("line", ["", "-c 64 --no-browser", "--parallel 1 serve"])

@@ -68,6 +68,10 @@ static zn_status run_test(const cli_args *args, zn_error *err) {
     uint32_t passed = counts[ZN_TEST_PASSED], failed = counts[ZN_TEST_FAILED];
     if (passed + failed + counts[ZN_TEST_SKIPPED] > 0)
         printf("%u passed, %u failed, %u skipped\n", passed, failed, counts[ZN_TEST_SKIPPED]);
+    if (st == ZN_OK && passed + failed == 0)
+        return zn_fail(err, ZN_FAILED,
+                       "%s declined every case, so nothing was tested; each line gives its reason",
+                       args->operands[0]);
     if (st != ZN_OK || failed == 0) return st;
     return zn_fail(err, ZN_FAILED, "%s does not conform; --filter NAME reruns one case",
                    args->operands[0]);

@@ -1,15 +1,11 @@
-/* The terminal chat (REPL), on libedit. Each turn sends the whole conversation, and the prefix
- * cache skips what the engine has seen. */
-#include <histedit.h>
-#include <langinfo.h>
-#include <locale.h>
-#include <stdlib.h>
-#include <string.h>
+/* The terminal chat (REPL) and its slash commands. Each turn sends the whole conversation, and the
+ * prefix cache skips what the engine has seen. */
+#include <ctype.h>
+#include <strings.h>
 
 #include "answer.h"
-#include "zinc_platform.h"
-
-#define HISTORY_LINES 1000
+#include "line_editor.h"
+#include "zinc_error.h"
 
 static volatile sig_atomic_t interrupted;
 
@@ -24,69 +20,38 @@ static void catch_interrupt(int flags) {
     sigaction(SIGINT, &(struct sigaction){.sa_handler = note_interrupt, .sa_flags = flags}, NULL);
 }
 
-/* ---- Reading ---- */
+/* ---- Commands ---- */
 
-typedef struct {
-    EditLine *line_editor;
-    History *history;
-    bool continuing; /* the last line ended in a backslash */
-} editor;
+typedef enum { NO_COMMAND, UNKNOWN_COMMAND, SHOW_HELP, CLEAR, LEAVE } command;
 
-static const char *prompt_for(EditLine *line_editor) {
-    void *data;
-    el_get(line_editor, EL_CLIENTDATA, &data);
-    return ((const editor *)data)->continuing ? ". " : "> ";
+static const struct {
+    const char *word;
+    command meaning;
+} commands[] = {{"/help", SHOW_HELP}, {"/?", SHOW_HELP}, {"/clear", CLEAR},
+                {"/exit", LEAVE},     {"/bye", LEAVE},   {"/quit", LEAVE}};
+
+static const char help[] =
+    "/clear             Starts a new conversation, keeping the system prompt\n"
+    "/exit, /bye, /quit Leaves, as does Ctrl-D\n"
+    "/help, /?          Shows this\n"
+    "Ctrl-C stops an answer. End a line with \\ to continue it; a paste is one message.\n"
+    "To send a word that starts with /, put a space before it.\n";
+
+/* A path such as /etc/hosts, a C comment or a text of several lines is no command. */
+static command command_in(zn_str text) {
+    while (text.size > 0 && isspace((uint8_t)text.data[text.size - 1])) text.size--;
+    if (!zn_str_starts_with(text, "/") || zn_str_find(text, "\n")) return NO_COMMAND;
+    for (size_t i = 0; i < ZN_COUNT(commands); i++)
+        if (strlen(commands[i].word) == text.size &&
+            strncasecmp(text.data, commands[i].word, text.size) == 0)
+            return commands[i].meaning;
+    for (size_t i = 1; i < text.size && !isblank((uint8_t)text.data[i]); i++)
+        if (!isalnum((uint8_t)text.data[i]) && !strchr("_-?", text.data[i])) return NO_COMMAND;
+    return UNKNOWN_COMMAND;
 }
 
-static zn_status open_editor(editor *e, zn_error *err) {
-    /* In the C locale libedit would drop every character outside ASCII. */
-    setlocale(LC_CTYPE, "");
-    if (strcmp(nl_langinfo(CODESET), "UTF-8") != 0) setlocale(LC_CTYPE, ZN_UTF8_LOCALE);
-    e->line_editor = el_init("zinc", stdin, stderr, stderr);
-    e->history = history_init();
-    if (!e->line_editor || !e->history) return zn_out_of_memory(err);
-    history(e->history, &(HistEvent){0}, H_SETSIZE, HISTORY_LINES);
-    el_set(e->line_editor, EL_CLIENTDATA, e);
-    el_set(e->line_editor, EL_PROMPT, prompt_for);
-    el_set(e->line_editor, EL_EDITOR, "emacs");
-    el_set(e->line_editor, EL_HIST, history, e->history);
-    el_set(e->line_editor, EL_SIGNAL, 1);
-    el_source(e->line_editor, NULL);
-    return ZN_OK;
-}
-
-static void close_editor(editor *e) {
-    if (e->line_editor) el_end(e->line_editor);
-    if (e->history) history_end(e->history);
-}
-
-static zn_status append_line(editor *e, const char *line, zn_buffer *text, zn_error *err) {
-    size_t length = strcspn(line, "\n");
-    zn_buffer_append(text, line, length);
-    if (text->failed) return zn_out_of_memory(err);
-    if (length > 0) history(e->history, &(HistEvent){0}, H_ENTER, text->data + text->size - length);
-    e->continuing = length > 0 && line[length - 1] == '\\';
-    if (e->continuing) text->data[text->size - 1] = '\n';
-    return ZN_OK;
-}
-
-/* Ctrl-C gives an empty message; the end of input sets *ended. */
-static zn_status read_message(editor *e, zn_buffer *text, bool *ended, zn_error *err) {
-    catch_interrupt(0);
-    zn_status st = ZN_OK;
-    do {
-        int count;
-        const char *line = el_gets(e->line_editor, &count);
-        if (!line) {
-            fputc('\n', stderr);
-            *ended = !interrupted;
-            text->size = 0;
-            e->continuing = false;
-            return ZN_OK;
-        }
-        st = append_line(e, line, text, err);
-    } while (st == ZN_OK && e->continuing);
-    return st;
+static bool is_known_command(zn_str line) {
+    return command_in(line) > UNKNOWN_COMMAND;
 }
 
 /* ---- Answering ---- */
@@ -139,27 +104,37 @@ static zn_status take_turn(const cli_speaker *speaker, json_t *messages, size_t 
 zn_status cli_chat(cli_speaker speaker, json_t *messages, zn_error *err) {
     size_t n_fixed = json_array_size(messages);
     speaker.stop = &interrupted;
-    editor e = {0};
+    cli_line_editor *editor;
     zn_buffer text = {0};
-    zn_status st = open_editor(&e, err);
-    fputs("Ctrl-C stops an answer, /clear starts over, and Ctrl-D or /exit leaves. End a line with "
-          "\\ to continue it.\n",
+    zn_status st = cli_line_editor_open(is_known_command, &interrupted, &editor, err);
+    fputs("Ctrl-C stops an answer, /clear starts over, Ctrl-D or /exit leaves, and /help says "
+          "more.\n",
           stderr);
     for (bool ended = false; st == ZN_OK && !ended && !ferror(stdout);) {
-        text.size = 0;
-        st = read_message(&e, &text, &ended, err);
+        catch_interrupt(0);
+        st = cli_read_message(editor, &text, &ended, err);
         if (st != ZN_OK || text.size == 0) continue;
-        if (strcmp(text.data, "/exit") == 0) {
-            ended = true;
-        } else if (strcmp(text.data, "/clear") == 0) {
-            while (json_array_size(messages) > n_fixed) json_array_remove(messages, n_fixed);
-        } else {
+        switch (command_in(zn_buffer_str(&text))) {
+        case NO_COMMAND:
             st = take_turn(&speaker, messages, n_fixed, &text, err);
             speaker.sampling.seed++;
+            break;
+        case UNKNOWN_COMMAND:
+            zn_log(
+                ZN_LOG_ERROR, "chat",
+                "'%.*s' is no command; there are /clear, /exit and /help, and a space before the "
+                "/ sends it to the model",
+                ZN_STR_ARG(zn_buffer_str(&text)));
+            break;
+        case SHOW_HELP: fputs(help, stderr); break;
+        case CLEAR:
+            while (json_array_size(messages) > n_fixed) json_array_remove(messages, n_fixed);
+            break;
+        case LEAVE: ended = true; break;
         }
     }
     zn_buffer_free(&text);
-    close_editor(&e);
+    cli_line_editor_close(editor);
     signal(SIGINT, SIG_DFL);
     return st;
 }

@@ -28,6 +28,7 @@ static zn_status run_convert(const cli_args *args, zn_error *err) {
     /* Stopping between rows lets the unfinished file be removed. */
     signal(SIGINT, request_stop);
     signal(SIGTERM, request_stop);
+    if (signal(SIGHUP, request_stop) == SIG_IGN) signal(SIGHUP, SIG_IGN); /* as under nohup */
     st = zn_convert(args->operands[0], args->operands[1], &options, err);
     if (st == ZN_OK) zn_log(ZN_LOG_INFO, "convert", "wrote %s", args->operands[1]);
     return st;

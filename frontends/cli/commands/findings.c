@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "zinc_escape.h"
 #include "zinc_json.h"
 
 enum { N_STEPS = 5, LINE_BYTES = 2048 };
@@ -48,7 +49,8 @@ static void record(cli_findings *f, cli_grade grade, const char *label, const ch
         f->incomplete |= json_array_append_new(f->checks, check) != 0;
         return;
     }
-    printf("  %s: %s", label, message);
+    printf("  %s: ", label);
+    zn_write_escaped(zn_str_of(message), ZN_ESCAPE_LINE, stdout);
     end_line(f, grade);
 }
 

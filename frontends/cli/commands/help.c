@@ -8,6 +8,7 @@ const cli_option cli_general_options[] = {
     {"--config", "FILE", "The ini file of settings"},
     {"-o", "SECTION.KEY=VALUE", "Any setting; 'zinc help settings' lists them"},
     {"--help", NULL, "Help, as does -h; after a command, that command's"},
+    {"--help-all", NULL, "Help with the flags of every command"},
     {0}};
 
 static void print_flag(const char *short_flag, const char *flag, const char *value_name,
@@ -18,14 +19,18 @@ static void print_flag(const char *short_flag, const char *flag, const char *val
     printf("  %-24s %s\n", left, help);
 }
 
+static void print_options(const cli_option *options) {
+    for (const cli_option *o = options; o && o->flag; o++)
+        print_flag(NULL, o->flag, o->value_name, o->help);
+}
+
 static void print_setting_flags(void) {
     puts("\nFlags for every command:");
     for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) {
         const zn_setting_info *info = zn_setting_describe(id);
         if (info->flag) print_flag(info->short_flag, info->flag, info->value_name, info->help);
     }
-    for (const cli_option *o = cli_general_options; o->flag; o++)
-        print_flag(NULL, o->flag, o->value_name, o->help);
+    print_options(cli_general_options);
 }
 
 static void print_overview(void) {
@@ -40,8 +45,7 @@ static void print_overview(void) {
 static void print_command(const cli_command *command) {
     printf("Usage: zinc %s %s\n%s.\n", command->name, command->operands, command->summary);
     if (command->options) puts("\nFlags:");
-    for (const cli_option *o = command->options; o && o->flag; o++)
-        print_flag(NULL, o->flag, o->value_name, o->help);
+    print_options(command->options);
 }
 
 void cli_print_help(const cli_command *command) {
@@ -49,6 +53,19 @@ void cli_print_help(const cli_command *command) {
         print_command(command);
     else
         print_overview();
+    print_setting_flags();
+}
+
+void cli_print_all_help(void) {
+    print_overview();
+    for (size_t i = 0; cli_commands[i]; i++) {
+        const cli_command *command = cli_commands[i];
+        if (command->options) printf("\nFlags of zinc %s:\n", command->name);
+        print_options(command->options);
+    }
+    puts("\nFlags in place of a command:");
+    print_flag(NULL, "--check", NULL, "The same as zinc check");
+    print_flag(NULL, "--version", NULL, "The same as zinc version");
     print_setting_flags();
 }
 

@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "common.h"
+#include "output.h"
 
 static zn_status parse_ids(const zn_buffer *text, const char *path, uint32_t vocab_size,
                            zn_tokens *tokens, zn_error *err) {
@@ -47,18 +48,14 @@ static void write_rows(void *user, uint32_t position, uint32_t n_rows, const flo
     zn_progress("Computing logits", position + n_rows, out->n_tokens);
 }
 
+/* A failure to write shows when the stream is closed. */
 static zn_status write_logits(zn_engine *engine, const zn_tokens *tokens, uint32_t vocab_size,
-                              const char *path, zn_error *err) {
-    sink out = {fopen(path, "wb"), vocab_size, tokens->count};
-    if (!out.stream) return zn_file_fail(err, "create", path);
+                              FILE *stream, zn_error *err) {
+    sink out = {stream, vocab_size, tokens->count};
     const zn_request request = {
         .tokens = tokens->ids, .n_tokens = tokens->count, .on_logits = write_rows, .user = &out};
     zn_status st = zn_engine_start(engine, 0, &request, err);
-    while (st == ZN_OK && zn_engine_busy(engine) && !ferror(out.stream))
-        st = cli_step(engine, 1, err);
-    bool failed = ferror(out.stream);
-    failed |= fclose(out.stream) != 0;
-    if (failed && st == ZN_OK) st = zn_file_fail(err, "write", path);
+    while (st == ZN_OK && zn_engine_busy(engine) && !ferror(stream)) st = cli_step(engine, 1, err);
     return st;
 }
 
@@ -68,14 +65,18 @@ static zn_status run_logits(const cli_args *args, zn_error *err) {
     zn_model *model = NULL;
     zn_engine *engine = NULL;
     zn_tokens tokens = {0};
+    cli_output out = {0};
     zn_status st = cli_require(args, "--tokens", &ids_path, err);
     if (st == ZN_OK) st = cli_require(args, "--out", &out_path, err);
     if (st == ZN_OK) st = cli_number(args, "--chunk", 1, CLI_MAX_CHUNK, &options.step_tokens, err);
     if (st == ZN_OK) st = cli_open_model(args, &model, err);
     if (st == ZN_OK) st = read_ids(ids_path, zn_model_vocab_size(model), &tokens, err);
+    if (st == ZN_OK) st = cli_output_open(args, "--out", "--tokens", &out, err);
     options.min_context = options.context = tokens.count;
     if (st == ZN_OK) st = zn_engine_open(model, args->settings, &options, &engine, err);
-    if (st == ZN_OK) st = write_logits(engine, &tokens, zn_model_vocab_size(model), out_path, err);
+    if (st == ZN_OK)
+        st = write_logits(engine, &tokens, zn_model_vocab_size(model), out.stream, err);
+    st = cli_output_close(&out, st, err);
     zn_engine_close(engine);
     zn_model_close(model);
     free(tokens.ids);

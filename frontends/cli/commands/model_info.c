@@ -4,18 +4,27 @@
 
 #include "commands.h"
 #include "common.h"
+#include "zinc_escape.h"
 #include "zinc_utf8.h"
 
-enum { VALUE_BYTES = 96 };
+enum { NAME_COLUMNS = 44, VALUE_BYTES = 96 };
 
-/* Prints a value as JSON, so that a file cannot send control codes to the terminal, and cut to one
- * line. */
+/* Starts a line with a name from the file, which must not send control codes to the terminal. */
+static void print_name(const char *name) {
+    fputs("  ", stdout);
+    zn_write_escaped(zn_str_of(name), ZN_ESCAPE_LINE, stdout);
+    size_t size = strlen(name);
+    printf("%*s ", size < NAME_COLUMNS ? (int)(NAME_COLUMNS - size) : 0, "");
+}
+
+/* Prints a value as JSON, cut to one line. */
 static zn_status print_abridged(const json_t *value, zn_error *err) {
     char *text;
     zn_status st = zn_json_dump(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(7), &text, err);
     if (st != ZN_OK) return st;
     size_t size = zn_utf8_cut(zn_str_of(text), VALUE_BYTES).size;
-    printf("%.*s%s\n", (int)size, text, text[size] ? "..." : "");
+    zn_write_escaped((zn_str){text, size}, ZN_ESCAPE_LINE, stdout);
+    puts(text[size] ? "..." : "");
     free(text);
     return ZN_OK;
 }
@@ -33,7 +42,7 @@ static zn_status print_metadata(json_t *metadata, zn_error *err) {
     json_t *value;
     puts("\nMetadata");
     json_object_foreach(metadata, name, value) {
-        printf("  %-44s ", name);
+        print_name(name);
         if (json_is_object(value))
             printf("%lld x %s ", integer_at(value, "count"), text_at(value, "type"));
         zn_status st =
@@ -46,7 +55,8 @@ static zn_status print_metadata(json_t *metadata, zn_error *err) {
 /* Returns its number of weights. */
 static double print_tensor(const json_t *tensor) {
     const json_t *shape = json_object_get(tensor, "shape");
-    printf("  %-44s %-8s", text_at(tensor, "name"), text_at(tensor, "type"));
+    print_name(text_at(tensor, "name"));
+    printf("%-8s", text_at(tensor, "type"));
     double weights = 1;
     for (size_t i = 0; i < json_array_size(shape); i++) {
         json_int_t size = json_integer_value(json_array_get(shape, i));
@@ -76,7 +86,8 @@ static zn_status run_model_info(const cli_args *args, zn_error *err) {
     if (st == ZN_OK && cli_has(args, "--json")) {
         st = cli_print_json(json_incref(info), err);
     } else if (st == ZN_OK) {
-        printf("%s: GGUF version %lld\n", path, integer_at(info, "gguf_version"));
+        zn_write_escaped(zn_str_of(path), ZN_ESCAPE_LINE, stdout);
+        printf(": GGUF version %lld\n", integer_at(info, "gguf_version"));
         st = print_metadata(json_object_get(info, "metadata"), err);
         if (st == ZN_OK) print_tensors(json_object_get(info, "tensors"));
     }

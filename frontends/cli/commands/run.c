@@ -7,6 +7,7 @@
 #include "answer.h"
 #include "commands.h"
 #include "graph_export.h"
+#include "prompt.h"
 
 /* Without the command word, --prompt has the original ZINC's defaults: raw, greedy and this long.
  */
@@ -18,7 +19,7 @@ typedef struct {
     const char *given; /* the prompt, if it is on the command line */
     bool raw, interactive;
     bool only_exports; /* there is a graph to write, and no prompt */
-    zn_buffer piped;
+    zn_buffer prompt;
     zn_model *model;
     zn_codec *codec;
     zn_chat_template *template;
@@ -26,10 +27,6 @@ typedef struct {
     zn_chat *chat; /* for the one prompt, unless it is interactive */
     cli_speaker speaker;
 } session;
-
-static bool is_at_end(FILE *stream) {
-    return ungetc(getc(stream), stream) == EOF;
-}
 
 static zn_status read_options(session *s, const cli_args *args, zn_error *err) {
     size_t prompt_at = cli_operand_is_model(args) ? 1 : 0;
@@ -46,8 +43,8 @@ static zn_status read_options(session *s, const cli_args *args, zn_error *err) {
         return zn_fail(err, ZN_BAD_ARGUMENT,
                        "--system-prompt needs the chat template; add --chat, and leave out --raw");
     s->interactive = !s->given && isatty(STDIN_FILENO);
-    s->only_exports =
-        !s->given && cli_wants_graph(args) && (args->implied || s->interactive || is_at_end(stdin));
+    s->only_exports = !s->given && cli_wants_graph(args) &&
+                      (args->implied || s->interactive || !cli_has_piped_input());
     if (s->only_exports) return ZN_OK;
     if (s->interactive && s->raw)
         return zn_fail(err, ZN_BAD_ARGUMENT, "--raw needs a prompt, as an argument or piped in");
@@ -85,15 +82,10 @@ static zn_status open_raw(session *s, const char *text, size_t size, zn_error *e
 }
 
 static zn_status open_chat(session *s, zn_error *err) {
-    zn_status st = s->given ? ZN_OK : cli_read_text("-", &s->piped, err);
+    zn_status st = cli_read_prompt(s->given, s->raw, &s->prompt, err);
     if (st != ZN_OK) return st;
-    const char *text = s->given ? s->given : s->piped.data;
-    size_t size = s->given ? strlen(text) : s->piped.size;
-    /* A pipe's last newline ends the file, not the message. */
-    if (!s->given && !s->raw && size > 0 && text[size - 1] == '\n') size--;
-    if (size == 0)
-        return zn_fail(err, ZN_BAD_ARGUMENT,
-                       "the prompt is empty; give one as an argument, or pipe one in");
+    const char *text = s->prompt.data;
+    size_t size = s->prompt.size;
     if (s->raw) return open_raw(s, text, size, err);
     st = cli_add_message(s->messages, "user", text, size, err);
     if (st != ZN_OK) return st;
@@ -154,7 +146,7 @@ static zn_status run_run(const cli_args *args, zn_error *err) {
     zn_codec_close(s.codec);
     zn_model_close(s.model);
     json_decref(s.messages);
-    zn_buffer_free(&s.piped);
+    zn_buffer_free(&s.prompt);
     return st;
 }
 
@@ -162,7 +154,7 @@ const cli_command cli_run = {
     .name = "run",
     .operands = "[MODEL] [PROMPT]",
     .max_operands = 2,
-    .summary = "Answer a prompt, given or piped in; with none, chat in the terminal",
+    .summary = "Answer a prompt, given, piped in or both; with none, chat in the terminal",
     .options = (const cli_option[]){{"--prompt", "TEXT", "The prompt"},
                                     {"--system-prompt", "TEXT", "A system message to put first"},
                                     {"--raw", NULL, "Continue the text, with no chat template"},

@@ -41,7 +41,7 @@ static zn_status print_rendered(const char *path, zn_buffer source, const json_t
     if (zn_inspect_template(source.data, source.size, variables, now, &text, &size, &cause) !=
         ZN_OK)
         return zn_fail(err, ZN_FAILED, "%.200s: %.800s", path, cause.message);
-    if (size) fwrite(text, 1, size, stdout);
+    if (size) cli_print_text((zn_str){text, size}, stdout);
     free(text);
     return ZN_OK;
 }

@@ -15,10 +15,7 @@ static zn_status run_tokenize(const cli_args *args, zn_error *err) {
     size_t count = 0;
     zn_status st = cli_require(args, "--file", &text_path, err);
     if (st == ZN_OK) st = cli_model_path(args, &model_path, err);
-    if (st == ZN_OK && cli_has(args, "--bytes"))
-        st = zn_file_read(cli_input_path(text_path), &text, err);
-    else if (st == ZN_OK)
-        st = cli_read_text(text_path, &text, err);
+    if (st == ZN_OK) st = cli_read_verbatim(text_path, &text, err);
     if (st == ZN_OK)
         st = zn_inspect_tokens(model_path, text.data, text.size, options, &ids, &count, err);
     for (size_t i = 0; i < count; i++) printf("%s%" PRId32, i ? " " : "", ids[i]);
@@ -34,11 +31,9 @@ const cli_command cli_tokenize = {
     .operands = "[MODEL]",
     .max_operands = 1,
     .summary = "Print the token ids of a text",
-    .options =
-        (const cli_option[]){{"--file", "TEXT", "The text; - is standard input"},
-                             {"--bytes", NULL, "Take the file's bytes as they are, UTF-8 or not"},
-                             {"--no-bos", NULL, "Do not start with the model's BOS token"},
-                             {"--no-special", NULL, "Treat control tokens' names as text"},
-                             {0}},
+    .options = (const cli_option[]){{"--file", "TEXT", "The text; - is standard input"},
+                                    {"--no-bos", NULL, "Do not start with the model's BOS token"},
+                                    {"--no-special", NULL, "Treat control tokens' names as text"},
+                                    {0}},
     .run = run_tokenize,
 };
