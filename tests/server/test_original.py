@@ -162,7 +162,7 @@ def test_its_requests(server):
     for fields, length in [
         ({"n_predict": 2, "max_tokens": None, "temperature": 9, "top_p": -1}, 2),
         ({"max_tokens": 2, "max_completion_tokens": 3, "enable_mtp": None}, 3),
-        ({"n_predict": 0}, room),
+        ({"n_predict": -1}, room),
         ({"max_tokens": 1000}, room),
     ]:
         reply = server(CHAT, {"messages": HELLO, "ignore_eos": True} | fields).json

@@ -180,12 +180,12 @@ static void test_boundaries_lie_at_the_edges_of_messages(void **state) {
     } cases[] = {
         {"one question", TURNS, "u", "«<|user|>»u0\n^«<|im_end|>»"},
         {"a preamble", TURNS, "su", "«<|user|>»s0\n«<|im_end|>»«<|user|>»^u1\n^«<|im_end|>»"},
-        {"no special tokens", "{% for m in messages %}[{{ m.content }}]{% endfor %}", "suauat",
-         "[s0\n][^u1\n][a2\n][u3\n^][a4\n][t5\n^]"},
+        {"no special tokens", "{# tool #}{% for m in messages %}[{{ m.content }}]{% endfor %}",
+         "suauat", "[s0\n][^u1\n][a2\n][u3\n^][a4\n][t5\n^]"},
         {"through filters", "{% for m in messages %}{{ m.content | upper | tojson }}{% endfor %}",
          "su", "\"S0\\n\"\"^U1\\n^\""},
         {"gathered in a variable",
-         "{% set ns = namespace(all='') %}{% for m in messages %}"
+         "{# tool #}{% set ns = namespace(all='') %}{% for m in messages %}"
          "{% set ns.all = ns.all + m.content | trim + ';' %}{% endfor %}{{ ns.all }}",
          "suat", "s0;^u1^;a2;t3^;"},
         {"a continued answer", "{% for m in messages %}[{{ m.content }}]{% endfor %}", "ua",
