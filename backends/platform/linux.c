@@ -116,3 +116,7 @@ zn_wait_result zn_wakeup_wait(zn_wakeup wakeup, int socket, int timeout_ms) {
     if (watched[0].revents || (n_ready < 0 && errno != EINTR)) return ZN_HUNG_UP;
     return n_ready > 0 ? ZN_WOKEN : ZN_SILENT;
 }
+
+bool zn_has_hung_up(int socket) {
+    return poll(&(struct pollfd){.fd = socket, .events = POLLRDHUP}, 1, 0) > 0;
+}

@@ -162,3 +162,13 @@ zn_wait_result zn_wakeup_wait(zn_wakeup wakeup, int socket, int timeout_ms) {
     close(queue);
     return result;
 }
+
+bool zn_has_hung_up(int socket) {
+    struct kevent watched, event;
+    EV_SET(&watched, socket, EVFILT_READ, EV_ADD, 0, 0, NULL);
+    int queue = kqueue();
+    if (queue < 0) return false;
+    int n = kevent(queue, &watched, 1, &event, 1, &(struct timespec){0});
+    close(queue);
+    return n > 0 && (event.flags & (EV_EOF | EV_ERROR));
+}

@@ -96,5 +96,7 @@ typedef enum { ZN_WOKEN, ZN_SILENT, ZN_HUNG_UP } zn_wait_result;
 /* Waits until the flag is raised or the socket's peer has stopped sending, whatever it has left
  * unread. A negative timeout waits for ever. A failure counts as hanging up. */
 zn_wait_result zn_wakeup_wait(zn_wakeup wakeup, int socket, int timeout_ms);
+/* Tells at once whether the peer has stopped sending, in the same sense. */
+bool zn_has_hung_up(int socket);
 
 #endif

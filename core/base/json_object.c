@@ -50,6 +50,10 @@ static extent measure_and_mend(char *text, const char *end) {
     return found;
 }
 
+size_t zn_json_count_values(char *text, size_t size) {
+    return size ? measure_and_mend(text, text + size).values : 0;
+}
+
 zn_status zn_json_read_object(char *text, size_t size, const char *name, size_t *values_left,
                               json_t **out, zn_error *err) {
     *out = NULL;

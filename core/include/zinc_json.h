@@ -24,6 +24,9 @@ char *zn_json_dumped(const json_t *value, size_t flags);
 #define ZN_JSON_MAX_NESTING 128
 #define ZN_JSON_MAX_VALUES 500000 /* three bytes of JSON can take 240 once parsed */
 
+/* Counts the values in a client's text, without parsing it. It may change the text as the next
+ * does. */
+size_t zn_json_count_values(char *text, size_t size);
 /* Parses a client's text, which it may change and which an error calls `name`. Several texts may
  * share one allowance of values, which this reduces. The caller owns *out, which is NULL on
  * failure. */

@@ -43,6 +43,34 @@ static bool matches(const srv_route *route, const char *path) {
     return is_folder ? path[length] != '\0' : path[length] == '\0';
 }
 
+static bool exists(const char *path) {
+    for (const srv_route *route = routes; route < routes + SRV_COUNT(routes); route++)
+        if (matches(route, path)) return true;
+    return false;
+}
+
+/* The base URL is blamed only if another would have led to an API's route. */
+static void explain_absence(const char *path, srv_fault *fault) {
+    char longer[256];
+    snprintf(longer, sizeof longer, "/v1%s", path);
+    const char *meant = exists(longer) ? longer : NULL;
+    for (const char *at = path; !meant && *at && (at = strchr(at + 1, '/')) != NULL;) {
+        snprintf(longer, sizeof longer, "/v1%s", at);
+        if (exists(longer)) meant = longer;
+    }
+    if (meant)
+        (void)srv_fail(
+            fault, 404, "not_found", NULL,
+            "there is nothing at %.200s, but there is at %.200s; an OpenAI client's base "
+            "URL ends in /v1, and an Anthropic client's does not",
+            path, meant);
+    else
+        (void)srv_fail(fault, 404, "not_found", NULL,
+                       "this server has no route %.200s; zinc's docs/server.md lists those that it "
+                       "has",
+                       path);
+}
+
 const srv_route *srv_route_find(const char *method, const char *path, srv_fault *fault) {
     static const srv_route options = {"OPTIONS", "", answer_options, srv_openai_fault,
                                       .open = true};
@@ -57,9 +85,6 @@ const srv_route *srv_route_find(const char *method, const char *path, srv_fault 
                        route->method);
         return strcmp(route->method, "GET") == 0 ? &use_get : &use_post;
     }
-    (void)srv_fail(fault, 404, "not_found", NULL,
-                   "there is nothing at %.200s; an OpenAI client's base URL ends in /v1, and an "
-                   "Anthropic client's does not",
-                   path);
+    explain_absence(path, fault);
     return &use_get;
 }

@@ -10,11 +10,13 @@
 
 #include "http/guard.h"
 #include "http/http.h"
+#include "memory_pressure.h"
 #include "zinc_platform.h"
 
 /* One model is loaded at a time, since its KV pool takes the rest of the device's memory. */
 #define N_WORKERS 1
 #define TICK_NS 50000000
+#define BALANCE_SECONDS 0.25
 #define TIDY_SECONDS 1.0
 #define FAREWELL_SECONDS 2 /* for the last errors to reach their clients */
 #define MAX_ORIGIN (NI_MAXHOST + NI_MAXSERV + 16)
@@ -93,6 +95,10 @@ static void announce(srv_server *server, int fd, char local[MAX_ORIGIN]) {
 /* Waits a moment. Returns whether a signal came. */
 static bool tick(srv_server *server, const sigset_t *signals) {
     srv_watchdog_sweep(&server->watchdog);
+    if (zn_clock_seconds() > server->balanced_at + BALANCE_SECONDS) {
+        srv_memory_balance(server);
+        server->balanced_at = zn_clock_seconds();
+    }
     return zn_take_signal(signals, TICK_NS);
 }
 
@@ -161,6 +167,7 @@ static zn_status run(srv_server *server, srv_model **first, zn_error *err) {
     if (st == ZN_OK) st = srv_pool_start(options->settings, N_WORKERS, *first, &server->pool, err);
     srv_model_release(*first);
     *first = NULL;
+    if (st == ZN_OK) srv_memory_balance(server);
     if (st == ZN_OK) st = srv_http_start(server, listener, &http, err);
     if (st == ZN_OK && options->on_listening) options->on_listening(origin);
     if (st == ZN_OK) serve(server, &signals);
@@ -190,14 +197,18 @@ zn_status zn_server_run(const zn_server_options *options, zn_error *err) {
         .options = options,
         .downloader = SRV_DOWNLOADER_INIT,
         .watchdog = {.lock = PTHREAD_MUTEX_INITIALIZER,
-                     .patience = zn_settings_real(options->settings, ZN_SET_CLIENT_TIMEOUT)},
+                     .patience = zn_settings_real(options->settings, ZN_SET_CLIENT_TIMEOUT),
+                     .max_connections =
+                         zn_settings_integer(options->settings, ZN_SET_MAX_CONNECTIONS)},
         .started = time(NULL),
         .started_clock = zn_clock_seconds()};
+    srv_budget_init(&server.budget);
     srv_model *first = NULL;
     zn_status st = srv_library_create(options, &server.library, err);
     if (st == ZN_OK) st = check_models(&server, &first, err);
     if (st == ZN_OK) st = run(&server, &first, err);
     srv_model_release(first);
     srv_library_destroy(server.library);
+    srv_budget_clear(&server.budget);
     return st;
 }

@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "http/budget.h"
 #include "http/watchdog.h"
 #include "models/download.h"
 #include "models/pool.h"
@@ -18,6 +19,8 @@ typedef struct srv_server {
     bool serves_catalog; /* installed models, besides those of the options */
     bool manages;        /* clients may pull, activate, unload and remove */
     srv_watchdog watchdog;
+    srv_budget budget;
+    double balanced_at;   /* the main thread's */
     int64_t started;      /* Unix time */
     double started_clock; /* zn_clock_seconds */
     atomic_bool draining;

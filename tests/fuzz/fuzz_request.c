@@ -106,6 +106,15 @@ void srv_job_close(srv_job *job) {
 
 /* ---- HTTP ---- */
 
+void srv_exchange_prepared(srv_exchange *x) {
+    (void)x;
+}
+
+bool srv_exchange_salt(const srv_exchange *x, zn_content_hash *salt, srv_fault *fault) {
+    (void)x, (void)salt, (void)fault;
+    return true;
+}
+
 bool srv_respond_json(srv_exchange *x, unsigned status, json_t *content, srv_fault *fault) {
     (void)x, (void)status, (void)fault;
     REQUIRE(json_is_object(content));

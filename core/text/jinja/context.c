@@ -4,6 +4,8 @@
 #include <stdalign.h>
 #include <stdlib.h>
 
+#include "zinc_cancel.h"
+
 enum { BLOCK_SIZE = 32 << 10 };
 
 struct jj_block {
@@ -27,6 +29,10 @@ void jj_out_of_memory(jj_context *cx) {
 }
 
 bool jj_spend_steps(jj_context *cx, uint64_t steps) {
+    enum { CANCEL_STEPS = 1 << 18 };
+    bool is_due = (cx->steps + steps) / CANCEL_STEPS > cx->steps / CANCEL_STEPS;
+    if (is_due && jj_ok(cx) && zn_is_cancelled())
+        cx->status = zn_fail(cx->err, ZN_CANCELLED, "rendering was cancelled");
     cx->steps += steps;
     if (cx->steps > JJ_MAX_STEPS)
         jj_report(cx, "the template takes over %d steps; shorten the conversation", JJ_MAX_STEPS);

@@ -119,6 +119,8 @@ zn_status zn_vocab_encode_guarded(const zn_vocab *vocab, zn_str text, const uint
         zn_encoder_emit(&encoder, vocab->bos);
     zn_status st = encode_all(&encoder, text, untrusted, allow_control, err);
     if (st == ZN_OK && encoder.failed) st = zn_out_of_memory(err);
+    if (st == ZN_OK && encoder.cancelled)
+        st = zn_fail(err, ZN_CANCELLED, "tokenizing was cancelled");
     if (st != ZN_OK) out->count = first;
     zn_buffer_free(&encoder.spelling);
     zn_buffer_free(&encoder.symbols);

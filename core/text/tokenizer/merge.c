@@ -1,6 +1,10 @@
 /* The BPE merge loop, which every tokenizer shares. Symbols are linked and candidate pairs wait in
  * a queue, so a merge touches only its neighbours. */
 #include "text/tokenizer/tokenizer.h"
+#include "zinc_cancel.h"
+
+/* Merging so many symbols takes a few milliseconds. */
+#define CANCEL_SYMBOLS 65536
 
 #define NO_SYMBOL UINT32_MAX
 
@@ -70,4 +74,8 @@ void zn_encoder_merge(zn_encoder *encoder, const char *word) {
     }
     zn_buffer_truncate(&encoder->symbols, 0);
     if (encoder->symbols.failed || zn_pair_queue_failed(&encoder->pairs)) encoder->failed = true;
+    encoder->n_merged += count;
+    if (encoder->n_merged < CANCEL_SYMBOLS) return;
+    encoder->n_merged = 0;
+    encoder->cancelled |= zn_is_cancelled();
 }

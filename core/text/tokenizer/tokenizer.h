@@ -20,12 +20,13 @@ typedef struct zn_encoder {
     zn_buffer spelling, symbols; /* these and the pairs are scratch, kept from word to word */
     zn_pair_queue pairs;
     size_t n_encoded; /* bytes of the text */
-    bool failed;
+    size_t n_merged;  /* symbols, since it last asked whether it is cancelled */
+    bool failed, cancelled;
 } zn_encoder;
 
 static inline bool zn_encoder_wants_more(const zn_encoder *encoder) {
     const zn_token_list *out = encoder->out;
-    return !encoder->failed && (!out->enough || out->count < out->enough);
+    return !encoder->failed && !encoder->cancelled && (!out->enough || out->count < out->enough);
 }
 
 /* This is a run of a word's bytes that is, or may become part of, a token. */

@@ -105,22 +105,31 @@ bool srv_guard_host(const zn_settings *settings, const char *host, srv_fault *fa
 }
 
 /* Digests are of one length, whatever the keys'. */
-static bool is_key(const char *keys, const char *offered) {
-    unsigned char got[SHA256_DIGEST_LENGTH], want[SHA256_DIGEST_LENGTH];
-    if (!offered || !SHA256((const unsigned char *)offered, strlen(offered), got)) return false;
+static bool is_key(const char *keys, const char *offered, zn_content_hash *digest) {
+    zn_content_hash got, want;
+    if (!offered || !SHA256((const unsigned char *)offered, strlen(offered), got.bytes))
+        return false;
     bool found = false;
     for (size_t length = 0; next_item(&keys, &length);)
-        found |= SHA256((const unsigned char *)keys, length, want) &&
-                 CRYPTO_memcmp(got, want, sizeof got) == 0;
+        found |= SHA256((const unsigned char *)keys, length, want.bytes) &&
+                 CRYPTO_memcmp(&got, &want, sizeof got) == 0;
+    if (found) *digest = got;
     return found;
 }
 
+bool srv_guard_salt(const zn_content_hash *key, zn_str own, zn_content_hash *salt) {
+    zn_content_hash both[2] = {*key};
+    return SHA256((const unsigned char *)own.data, own.size, both[1].bytes) &&
+           SHA256((const unsigned char *)both, sizeof both, salt->bytes);
+}
+
 bool srv_guard_key(const zn_settings *settings, const char *authorization, const char *api_key,
-                   srv_fault *fault) {
+                   zn_content_hash *digest, srv_fault *fault) {
     const char *keys = zn_settings_text(settings, ZN_SET_API_KEY), *bearer = NULL;
     if (authorization && strncasecmp(authorization, "Bearer ", 7) == 0)
         bearer = authorization + 7 + strspn(authorization + 7, " ");
-    if (!has_key(settings) || is_key(keys, bearer) || is_key(keys, api_key)) return true;
+    if (!has_key(settings) || is_key(keys, bearer, digest) || is_key(keys, api_key, digest))
+        return true;
     return srv_fail(fault, 401, "invalid_api_key", NULL,
                     "the API key is missing or wrong; send it as 'Authorization: Bearer KEY' or "
                     "'x-api-key: KEY'");

@@ -6,13 +6,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "http/body.h"
 #include "http/guard.h"
 #include "request/fields.h"
+#include "zinc_cancel.h"
 #include "zinc_json.h"
 #include "zinc_platform.h"
 
 #define HEADER_BYTES ((size_t)64 << 10) /* all that the library holds for a connection */
 #define STREAM_BLOCK 16384
+#define REQUEST_LOG_LINES 8
+/* The library holds so many more connections than the limit, to close or to refuse. */
+#define SPARE_CONNECTIONS 256
 
 typedef struct {
     srv_exchange x; /* first, so that a handler's pointer leads back here */
@@ -20,11 +25,15 @@ typedef struct {
     srv_watch *watch;
     const srv_route *route;
     const char *origin; /* if there is one and it is allowed */
+    const char *method;
+    zn_content_hash key; /* its digest, or zeros */
+    bool admitted;       /* within the limit on connections */
     bool counted, refused, responded;
     srv_fault fault;
+    srv_body body;
 
-    char *bytes; /* the body as it arrives; later, the stream's unsent part */
-    size_t size, capacity, sent;
+    char *bytes; /* the stream's unsent part */
+    size_t size, sent;
     srv_stream stream;
     srv_stream_state stream_state;
 } request;
@@ -40,10 +49,30 @@ bool srv_query_switch(const srv_exchange *x, const char *name) {
            (!value || (strcmp(value, "0") != 0 && strcmp(value, "false") != 0));
 }
 
+static bool has_left(const void *exchange) {
+    return zn_has_hung_up(((const srv_exchange *)exchange)->socket);
+}
+
+void srv_exchange_prepares(srv_exchange *x) {
+    zn_cancel_when(has_left, x);
+}
+
+void srv_exchange_prepared(srv_exchange *x) {
+    zn_cancel_when(NULL, NULL);
+    srv_body_settle(&((request *)x)->body);
+}
+
+bool srv_exchange_salt(const srv_exchange *x, zn_content_hash *salt, srv_fault *fault) {
+    const char *own = "";
+    if (!srv_read_text(x->body, "cache_salt", &own, fault)) return false;
+    const zn_str whole = {own, json_string_length(json_object_get(x->body, "cache_salt"))};
+    return srv_guard_salt(&((const request *)x)->key, whole, salt) || srv_out_of_memory(fault);
+}
+
 static void drop_bytes(request *r) {
     free(r->bytes);
     r->bytes = NULL;
-    r->size = r->capacity = r->sent = 0;
+    r->size = r->sent = 0;
 }
 
 /* ---- Responses ---- */
@@ -63,7 +92,7 @@ static bool respond(request *r, unsigned status, const char *type, struct MHD_Re
     if (status == 401) add_header(response, "WWW-Authenticate", "Bearer");
     if (status == 405) add_header(response, "Allow", r->route->method);
     if (status == 429 || status == 503) add_header(response, "Retry-After", "1");
-    if (r->x.server->draining) add_header(response, "Connection", "close");
+    if (r->x.server->draining || !r->admitted) add_header(response, "Connection", "close");
     if (r->origin) {
         add_header(response, "Access-Control-Allow-Origin", r->origin);
         add_header(response, "Access-Control-Allow-Methods", "GET, POST");
@@ -140,58 +169,56 @@ bool srv_respond_stream(srv_exchange *x, srv_stream stream, srv_fault *fault) {
 
 /* ---- Requests ---- */
 
-static bool body_fits(request *r, uint64_t size) {
-    int64_t mib = zn_settings_integer(r->x.server->options->settings, ZN_SET_MAX_BODY_MIB);
-    return size <= (uint64_t)mib << 20 ||
-           srv_fail(&r->fault, 413, "body_too_large", NULL,
-                    "the body is over %d MiB; send less, or raise server.max_body_mib", (int)mib);
-}
-
 static bool check_headers(request *r, const char *method, const char *path) {
     const zn_settings *settings = r->x.server->options->settings;
     const char *host = header(r, "Host"), *length = header(r, "Content-Length");
     r->x.path = path;
+    r->method = method;
     r->route = srv_route_find(method, path, &r->fault);
     if (!srv_guard_host(settings, host, &r->fault) ||
         !srv_guard_origin(settings, header(r, "Origin"), host, &r->fault))
         return false;
     r->origin = header(r, "Origin");
     if (!r->route->handle) return false;
-    r->x.has_key =
-        srv_guard_key(settings, header(r, "Authorization"), header(r, "x-api-key"), &r->fault);
+    r->x.has_key = srv_guard_key(settings, header(r, "Authorization"), header(r, "x-api-key"),
+                                 &r->key, &r->fault);
     if (!r->route->open && !r->x.has_key) return false;
     if (r->route->manages &&
         !srv_guard_management(settings, r->x.server->manages, r->origin, host, &r->fault))
         return false;
     if (!r->route->open && !r->counted) return srv_shutting_down(&r->fault);
-    return !length || body_fits(r, strtoull(length, NULL, 10));
+    if (!r->admitted && !r->route->open)
+        return srv_fail(&r->fault, 503, "overloaded", NULL,
+                        "%u connections have requests under way; try again shortly, or raise "
+                        "server.max_connections",
+                        r->x.server->watchdog.max_connections);
+    return !length || srv_body_announce(&r->body, strtoull(length, NULL, 10), &r->fault);
 }
 
-static bool take_body(request *r, const char *data, size_t size) {
-    if (!body_fits(r, r->size + size)) return false;
-    if (r->size + size > r->capacity) {
-        size_t capacity = (r->size + size) * 3 / 2;
-        char *grown = realloc(r->bytes, capacity);
-        if (!grown) return srv_out_of_memory(&r->fault);
-        r->bytes = grown;
-        r->capacity = capacity;
-    }
-    memcpy(r->bytes + r->size, data, size);
-    r->size += size;
-    return true;
+/* A message with no code may quote a prompt, so the log has only its field. */
+static void log_fault(const request *r) {
+    const srv_fault *f = &r->fault;
+    const char *cause = f->code ? f->error.message : "the reply gives the cause";
+    zn_log(ZN_LOG_WARNING, "server", "%.16s %.200s: status %u %s%s%s%s: %s", r->method, r->x.path,
+           f->status, f->code ? f->code : "invalid_request", f->param ? " (" : "",
+           f->param ? f->param : "", f->param ? ")" : "", cause);
+}
+
+static bool handle(request *r) {
+    if (strcmp(r->route->method, "POST") == 0 && !(r->x.body = srv_body_parse(&r->body, &r->fault)))
+        return false;
+    zn_log_limit(REQUEST_LOG_LINES);
+    bool handled = r->route->handle(&r->x, &r->fault);
+    zn_log_limit(ZN_LOG_UNLIMITED);
+    bool was_cancelled = !handled && zn_is_cancelled();
+    srv_exchange_prepared(&r->x);
+    return was_cancelled ? srv_client_left(&r->fault) : handled;
 }
 
 static enum MHD_Result dispatch(request *r) {
     srv_watch_pause(r->watch);
-    if (!r->refused && strcmp(r->route->method, "POST") == 0) {
-        r->x.body = srv_parse_body(r->bytes, r->size, &r->fault);
-        r->refused = !r->x.body;
-    }
-    drop_bytes(r);
-    if (r->refused || !r->route->handle(&r->x, &r->fault)) {
-        /* The message may quote the request, so the log has only its kind. */
-        zn_log(ZN_LOG_DEBUG, "server", "status %u %s", r->fault.status,
-               r->fault.code ? r->fault.code : "");
+    if (r->refused || !handle(r)) {
+        log_fault(r);
         srv_respond_json(&r->x, r->fault.status, r->route->describe_fault(&r->fault), &r->fault);
     }
     srv_watch_start(r->watch);
@@ -209,7 +236,8 @@ static request *begin(srv_server *server, struct MHD_Connection *connection) {
     r->connection = connection;
     r->watch =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-    srv_watch_start(r->watch);
+    r->body = (srv_body){.server = server, .watch = r->watch, .socket = r->x.socket};
+    r->admitted = srv_watch_begin(r->watch);
     /* In this order, the draining cannot miss a request that is let in. */
     server->n_exchanges++;
     r->counted = !server->draining;
@@ -231,7 +259,8 @@ static enum MHD_Result on_data(void *user, struct MHD_Connection *connection, co
         return r->refused && header(r, "Expect") ? dispatch(r) : MHD_YES;
     }
     if (*size == 0) return dispatch(r);
-    r->refused = r->refused || !take_body(r, data, *size);
+    r->refused = r->refused || !srv_body_append(&r->body, data, *size, &r->fault);
+    if (r->refused) srv_body_free(&r->body);
     *size = 0;
     return MHD_YES;
 }
@@ -242,8 +271,9 @@ static void on_request_end(void *user, struct MHD_Connection *connection, void *
     request *r = *state;
     if (!r) return;
     if (r->stream.close) r->stream.close(r->stream.user);
-    srv_watch_start(r->watch);
+    srv_watch_end(r->watch);
     json_decref(r->x.body);
+    srv_body_free(&r->body);
     srv_model_release(r->x.model);
     ((srv_server *)user)->has_worked = true;
     if (r->counted) ((srv_server *)user)->n_exchanges--;
@@ -260,18 +290,30 @@ static void on_connection(void *user, struct MHD_Connection *connection, void **
         srv_watch_remove(*watch);
 }
 
+/* The library refuses some requests by itself, such as one whose headers are too long. The rest of
+ * what it says is about clients that hung up. */
+ZN_PRINTF(2, 0) static void log_library(void *user, const char *format, va_list args) {
+    (void)user;
+    char text[256];
+    vsnprintf(text, sizeof text, format, args);
+    bool is_refusal = strstr(text, "HTTP response code") || strstr(text, "connection limit");
+    zn_log(is_refusal ? ZN_LOG_WARNING : ZN_LOG_DEBUG, "http", "%.*s", (int)strcspn(text, "\n"),
+           text);
+}
+
 zn_status srv_http_start(srv_server *server, int listener, srv_http **out, zn_error *err) {
-    unsigned limit = zn_settings_integer(server->options->settings, ZN_SET_MAX_CONNECTIONS);
-    *out =
-        MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC,
-                         0, NULL, NULL, on_data, server,                              //
-                         MHD_OPTION_LISTEN_SOCKET, listener,                          //
-                         MHD_OPTION_CONNECTION_LIMIT, limit,                          //
-                         MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEADER_BYTES,            //
-                         MHD_OPTION_THREAD_STACK_SIZE, (size_t)ZN_THREAD_STACK_BYTES, //
-                         MHD_OPTION_NOTIFY_COMPLETED, on_request_end, server,         //
-                         MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,         //
-                         MHD_OPTION_END);
+    unsigned limit = server->watchdog.max_connections + SPARE_CONNECTIONS;
+    *out = MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION |
+                                MHD_USE_ITC | MHD_USE_ERROR_LOG,
+                            0, NULL, NULL, on_data, server,                              //
+                            MHD_OPTION_EXTERNAL_LOGGER, log_library, NULL,               //
+                            MHD_OPTION_LISTEN_SOCKET, listener,                          //
+                            MHD_OPTION_CONNECTION_LIMIT, limit,                          //
+                            MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEADER_BYTES,            //
+                            MHD_OPTION_THREAD_STACK_SIZE, (size_t)ZN_THREAD_STACK_BYTES, //
+                            MHD_OPTION_NOTIFY_COMPLETED, on_request_end, server,         //
+                            MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,         //
+                            MHD_OPTION_END);
     if (*out) return ZN_OK;
     return zn_fail(err, ZN_FAILED,
                    "cannot start the HTTP server's thread; check the limits on memory, threads and "

@@ -22,6 +22,14 @@ typedef struct srv_exchange {
     bool has_key; /* false only on an open route */
 } srv_exchange;
 
+/* Until the exchange is prepared, this thread's rendering and tokenizing stop if the client leaves.
+ */
+void srv_exchange_prepares(srv_exchange *x);
+/* The prompt is tokenized, or refused. A handler that then waits must say so. */
+void srv_exchange_prepared(srv_exchange *x);
+/* Gives the salt of its prefix cache, from its API key and the body's "cache_salt". */
+bool srv_exchange_salt(const srv_exchange *x, zn_content_hash *salt, srv_fault *fault);
+
 /* Tells whether the address ends in ?NAME or ?NAME=VALUE, with a value other than 0 or false. */
 bool srv_query_switch(const srv_exchange *x, const char *name);
 

@@ -51,7 +51,7 @@ bool srv_find_named(srv_server *server, const char *name, srv_model **out, srv_f
 static bool stands_for_any(const srv_server *server, const char *name) {
     const char *slash = strrchr(name, '/'), *bare = slash ? slash + 1 : name;
     return server->options->n_models <= 1 || starts_with(bare, "claude") ||
-           starts_with(bare, "gpt-");
+           starts_with(bare, "gpt-") || strcasecmp(bare, "local") == 0;
 }
 
 bool srv_find_model(srv_server *server, const char *name, srv_model **out, srv_fault *fault) {
@@ -63,13 +63,16 @@ bool srv_find_model(srv_server *server, const char *name, srv_model **out, srv_f
         return false;
     }
     *out = srv_pool_look(server->pool).chosen;
-    return *out || srv_fail(fault, 503, "service_unavailable", "model",
-                            "no model is loaded; name one that /v1/models lists, or get one with "
-                            "zinc model pull or on the chat page");
+    return *out ||
+           srv_fail(fault, 503, "service_unavailable", "model",
+                    "no model is loaded by default; name one that /v1/models lists, activate "
+                    "one, or get one with zinc model pull or on the chat page");
 }
 
-bool srv_take_model(srv_exchange *x, srv_model *model, srv_fault *fault) {
+bool srv_take_model(srv_exchange *x, srv_model *model, bool follows_path, srv_fault *fault) {
     assert(!x->model);
+    model = srv_model_refresh(model, follows_path);
+    if (!model) return srv_out_of_memory(fault);
     zn_error error;
     zn_status st = srv_model_hold(model, &error);
     if (st == ZN_OK) x->model = model;
@@ -81,6 +84,10 @@ bool srv_take_model(srv_exchange *x, srv_model *model, srv_fault *fault) {
 
 bool srv_choose_model(srv_exchange *x, srv_model **out, srv_fault *fault) {
     const char *name = "";
-    return srv_read_text(x->body, "model", &name, fault) &&
-           srv_find_model(x->server, name, out, fault) && srv_take_model(x, *out, fault);
+    if (!srv_read_text(x->body, "model", &name, fault) ||
+        !srv_find_model(x->server, name, out, fault) || !srv_take_model(x, *out, false, fault))
+        return false;
+    *out = x->model;
+    srv_exchange_prepares(x);
+    return true;
 }

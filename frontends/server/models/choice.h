@@ -11,8 +11,8 @@ bool srv_find_named(srv_server *server, const char *name, srv_model **out, srv_f
  * either. */
 bool srv_find_model(srv_server *server, const char *name, srv_model **out, srv_fault *fault);
 
-/* Makes it the exchange's model, which it can do once. */
-bool srv_take_model(srv_exchange *x, srv_model *model, srv_fault *fault);
+/* Makes it the exchange's model, as srv_model_refresh gives it. It can do that once. */
+bool srv_take_model(srv_exchange *x, srv_model *model, bool follows_path, srv_fault *fault);
 /* Takes the model that answers to the body's "model". */
 bool srv_choose_model(srv_exchange *x, srv_model **out, srv_fault *fault);
 

@@ -34,6 +34,7 @@ bool srv_generation_start(srv_generation *g, zn_engine *engine, uint32_t slot, s
     if (!srv_task_fits(task, context, fault)) return false;
     uint32_t room = context - zn_chat_prompt(task->chat)->tokens.count;
     zn_request request = {.max_tokens = task->max_tokens < room ? task->max_tokens : room,
+                          .salt = task->salt,
                           .sampling = task->sampling,
                           .without_mtp = task->mtp == SRV_MTP_OFF,
                           .biases = task->biases,

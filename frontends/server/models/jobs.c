@@ -58,9 +58,11 @@ srv_job *srv_job_submit(srv_pool *pool, const srv_task *task, srv_fault *fault) 
     return submit(job, srv_generation_prepare(&job->generation, task, fault), fault);
 }
 
-srv_job *srv_job_load(srv_pool *pool, srv_model *model, srv_fault *fault) {
+srv_job *srv_job_load(srv_pool *pool, srv_model *model, bool activates, srv_fault *fault) {
     srv_job *job = new_job(pool, model, fault);
-    return job ? submit(job, true, fault) : NULL;
+    if (!job) return NULL;
+    job->activates = activates;
+    return submit(job, true, fault);
 }
 
 zn_wakeup srv_job_signal(const srv_job *job) {
@@ -126,7 +128,9 @@ bool srv_pool_unload(srv_pool *pool, const char *name, bool force, bool *unloade
     *unloaded = job->to_empty != NULL;
     bool done = may_unload(pool, job->to_empty, name, force, fault) &&
                 (!*unloaded || enqueue(pool, job, fault));
-    if (done && is_meant(pool->latest, name)) pool->latest = NULL;
+    const char *gone = job->to_empty ? job->to_empty->model->name : NULL;
+    bool was_chosen = gone ? srv_model_is(pool->chosen, gone) : is_meant(pool->chosen, name);
+    if (done && was_chosen) pool->chosen = NULL;
     while (done && *unloaded && job->state != SRV_JOB_ENDED)
         pthread_cond_wait(&pool->job_ended, &pool->lock);
     pthread_mutex_unlock(&pool->lock);

@@ -16,6 +16,7 @@ typedef struct record {
     const char *path; /* NULL if the catalog knows it */
     char id[ZN_CATALOG_ID_MAX];
     struct record *next;
+    _Atomic(struct record *) successor; /* which it owns */
 
     pthread_mutex_t lock; /* held while the files open or close */
     atomic_uint n_holders;
@@ -47,17 +48,34 @@ zn_status srv_library_create(const zn_server_options *options, srv_library **out
     return ZN_OK;
 }
 
+static void free_with_successors(record *r) {
+    while (r) {
+        record *successor = r->successor;
+        free(r);
+        r = successor;
+    }
+}
+
 void srv_library_destroy(srv_library *library) {
-    while (library && library->installed) {
+    if (!library) return;
+    for (size_t i = 0; i < library->options->n_models; i++)
+        free_with_successors(library->given[i].successor);
+    while (library->installed) {
         record *r = library->installed;
         library->installed = r->next;
-        free(r);
+        free_with_successors(r);
     }
     free(library);
 }
 
+srv_model *srv_model_newest(srv_model *model) {
+    record *r = (record *)model;
+    while (r && r->successor) r = r->successor;
+    return (srv_model *)r;
+}
+
 srv_model *srv_library_given(srv_library *library, size_t index) {
-    return &library->given[index].model;
+    return srv_model_newest(&library->given[index].model);
 }
 
 bool srv_model_is(const srv_model *model, const char *name) {
@@ -69,7 +87,7 @@ bool srv_model_is(const srv_model *model, const char *name) {
 static srv_model *find_given(srv_library *library, const char *name) {
     srv_model *found = NULL;
     for (size_t i = 0; i < library->options->n_models; i++) {
-        srv_model *model = &library->given[i].model;
+        srv_model *model = srv_library_given(library, i);
         if (strcasecmp(model->name, name) == 0) return model;
         if (!found && srv_model_is(model, name)) found = model;
     }
@@ -79,7 +97,7 @@ static srv_model *find_given(srv_library *library, const char *name) {
 static record *find_installed(const srv_library *library, const char *id) {
     record *r = library->installed;
     while (r && strcmp(r->id, id) != 0) r = r->next;
-    return r;
+    return (record *)srv_model_newest((srv_model *)r);
 }
 
 srv_model *srv_library_find(srv_library *library, const char *name) {
@@ -162,6 +180,31 @@ static void examine(record *r, bool must_open) {
 }
 
 /* ---- Holding ---- */
+
+/* It needs the record's lock. The new record borrows the first one's name. */
+static bool add_successor(record *r) {
+    record *successor = malloc(sizeof *successor);
+    if (!successor) return false;
+    const srv_model *m = &r->model;
+    *successor =
+        (record){.model = {.name = m->name, .catalog_id = m->catalog_id, .settings = m->settings},
+                 .path = r->path,
+                 .lock = PTHREAD_MUTEX_INITIALIZER};
+    r->successor = successor;
+    zn_log(ZN_LOG_INFO, "server", "the file of %s has changed, so it is opened again", m->name);
+    return true;
+}
+
+srv_model *srv_model_refresh(srv_model *model, bool follows_path) {
+    record *r = (record *)srv_model_newest(model);
+    pthread_mutex_lock(&r->lock);
+    const zn_model *open = r->successor ? NULL : r->model.model;
+    bool is_stale =
+        open && (zn_model_is_overwritten(open) || (follows_path && zn_model_is_replaced(open)));
+    bool is_sound = !is_stale || add_successor(r);
+    pthread_mutex_unlock(&r->lock);
+    return is_sound ? srv_model_newest(model) : NULL;
+}
 
 zn_status srv_model_hold(srv_model *model, zn_error *err) {
     record *r = (record *)model;

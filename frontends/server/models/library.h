@@ -39,6 +39,14 @@ srv_model *srv_library_installed(srv_library *library, const char *id);
  * neither. */
 bool srv_model_is(const srv_model *model, const char *name);
 
+/* If a model's file changes while it is held, a new record takes the place of its own, and the old
+ * one serves its holders to their end. This returns the newest. It accepts NULL, and never waits.
+ */
+srv_model *srv_model_newest(srv_model *model);
+/* Returns the newest record, after making one if the file is held and was overwritten; or, with
+ * `follows_path`, if another file now has its path. It returns NULL when out of memory. */
+srv_model *srv_model_refresh(srv_model *model, bool follows_path);
+
 /* Opens its files unless they are open. ZN_NOT_FOUND means that it is not installed. */
 zn_status srv_model_hold(srv_model *model, zn_error *err);
 /* The model must stay held during the call, which never waits for the disk. Both accept NULL. */

@@ -57,12 +57,16 @@ srv_pool_report srv_pool_look(srv_pool *pool) {
                               .n_queued = pool->n_queued,
                               .first_token = pool->first_token,
                               .whole = pool->whole};
-    for (const srv_worker *w = pool->workers; w < pool->workers + pool->n_workers; w++)
+    for (const srv_worker *w = pool->workers; w < pool->workers + pool->n_workers; w++) {
         if (w->loading) report.loading = w->loading;
+        if (w->model) report.cache_ram_bytes += w->stats.cache_ram_bytes;
+    }
     report.phase = report.loading || !pool->has_probed ? SRV_LOADING : SRV_READY;
     if (pool->has_failed) report.phase = SRV_FAILED;
-    report.chosen = report.loading ? report.loading : pool->latest;
-    for (const srv_job *job = pool->queue; job; job = job->next) report.chosen = job->model;
+    report.chosen = pool->chosen;
+    for (const srv_job *job = pool->queue; job; job = job->next)
+        if (job->activates) report.chosen = job->model;
+    report.chosen = srv_model_newest(report.chosen);
     const srv_worker *shown = srv_pool_newest(pool);
     if (shown) {
         report.model = shown->model;
@@ -73,6 +77,14 @@ srv_pool_report srv_pool_look(srv_pool *pool) {
     }
     pthread_mutex_unlock(&pool->lock);
     return report;
+}
+
+void srv_pool_limit_cache(srv_pool *pool, uint64_t ram_bytes) {
+    pthread_mutex_lock(&pool->lock);
+    pool->cache_limit = ram_bytes / pool->n_workers;
+    for (const srv_worker *w = pool->workers; w < pool->workers + pool->n_workers; w++)
+        if (srv_worker_must_evict(w)) pthread_cond_broadcast(&pool->has_work);
+    pthread_mutex_unlock(&pool->lock);
 }
 
 /* ---- Starting and stopping ---- */
@@ -102,6 +114,8 @@ zn_status srv_pool_start(const zn_settings *settings, uint32_t n_workers, srv_mo
         (srv_pool){.settings = settings,
                    .n_slots = n_slots,
                    .max_jobs = n_workers * n_slots + zn_settings_integer(settings, ZN_SET_QUEUE),
+                   .cache_limit = UINT64_MAX,
+                   .chosen = first,
                    .load_lock = PTHREAD_MUTEX_INITIALIZER,
                    .lock = PTHREAD_MUTEX_INITIALIZER,
                    .job_ended = PTHREAD_COND_INITIALIZER,

@@ -41,8 +41,8 @@ static inline double srv_bucket_bound(int i) {
 typedef struct srv_pool_report {
     srv_phase phase;
     srv_model *model, *loading;
-    /* A request that names no model gets this: the one that will have been loaded last when the
-     * queue is empty, even if it has since fallen idle. */
+    /* A request that names no model gets this: the one given at the start, or the last that was
+     * activated or is waiting to be, loaded or not. */
     srv_model *chosen;
     char backend[64];
     zn_catalog_device device;
@@ -51,11 +51,15 @@ typedef struct srv_pool_report {
     zn_memory memory;
     uint32_t n_active, n_queued;
     zn_engine_stats engine;
+    uint64_t cache_ram_bytes;         /* of all workers */
     srv_histogram first_token, whole; /* from a job's submission */
 } srv_pool_report;
 
 /* The report is as of the last step: it never waits for the device. */
 srv_pool_report srv_pool_look(srv_pool *pool);
+/* Has the workers hold their prefix caches' parts in RAM to so many bytes together, after any step
+ * under way. */
+void srv_pool_limit_cache(srv_pool *pool, uint64_t ram_bytes);
 /* Sees to it that the model of this name or id, or with NULL the report's, is neither loaded nor
  * chosen. It is a fault if a job needs it or, without `force`, if it is loaded. */
 bool srv_pool_unload(srv_pool *pool, const char *name, bool force, bool *unloaded,
@@ -63,9 +67,9 @@ bool srv_pool_unload(srv_pool *pool, const char *name, bool force, bool *unloade
 
 /* The task must outlive the job. Returns NULL on failure. */
 srv_job *srv_job_submit(srv_pool *pool, const srv_task *task, srv_fault *fault);
-/* This job only loads a model, which must be held until the job is closed. Returns NULL on failure.
- */
-srv_job *srv_job_load(srv_pool *pool, srv_model *model, srv_fault *fault);
+/* This job only loads a model, which must be held until the job is closed, and may then make it the
+ * chosen one. Returns NULL on failure. */
+srv_job *srv_job_load(srv_pool *pool, srv_model *model, bool activates, srv_fault *fault);
 /* The signal is up when there may be events to take. */
 zn_wakeup srv_job_signal(const srv_job *job);
 /* Appends the new events. Returns the job's last event if it has ended, valid until it is closed.

@@ -16,6 +16,7 @@ struct srv_job {
     srv_worker *to_empty;
     const srv_task *task;
     srv_model *model; /* held by whoever submitted it */
+    bool activates;
     zn_wakeup signal;
     double submitted;
     atomic_bool abandoned;
@@ -59,6 +60,7 @@ struct srv_pool {
     uint32_t n_slots, max_jobs; /* of each worker, and in all */
     zn_ledger *ledger;
     atomic_bool stopping;
+    _Atomic uint64_t cache_limit; /* on each worker's RAM; it changes with the lock held */
     /* One worker loads at a time, since a first load times kernels. It is taken before `lock`. */
     pthread_mutex_t load_lock;
 
@@ -67,7 +69,7 @@ struct srv_pool {
     srv_job *queue;
     uint32_t n_queued, n_active;
     uint64_t clock;    /* it counts loads and started jobs */
-    srv_model *latest; /* the last to be loaded, unless a client unloaded it */
+    srv_model *chosen; /* given at the start or activated, unless a client unloaded it */
     zn_catalog_device device;
     bool has_probed, knows_device, has_failed;
     srv_histogram first_token, whole;
@@ -80,6 +82,10 @@ struct srv_pool {
 void *srv_worker_main(void *worker);
 
 /* ---- These need the lock ---- */
+
+static inline bool srv_worker_must_evict(const srv_worker *w) {
+    return w->model && w->stats.cache_ram_bytes > w->pool->cache_limit;
+}
 
 /* Returns the first job in the queue that is for this worker, or NULL. */
 srv_job *srv_pool_next_job(srv_worker *worker);

@@ -26,6 +26,7 @@ static void end_job(srv_worker *w, srv_job *job, bool succeeded) {
     job->last = succeeded ? (srv_event){.kind = SRV_EVENT_END, .outcome = &job->outcome}
                           : (srv_event){.kind = SRV_EVENT_FAULT, .fault = &job->fault};
     if (succeeded && job->task) record(&pool->whole, zn_clock_seconds() - job->submitted);
+    if (succeeded && job->activates) pool->chosen = job->model;
     job->state = SRV_JOB_ENDED;
     zn_wakeup_raise(job->signal);
     pthread_cond_broadcast(&pool->job_ended);
@@ -67,7 +68,7 @@ static zn_status load(srv_worker *w, zn_error *err) {
                info.context, ZN_SERVING_CONTEXT);
     model->context = info.context;
     pthread_mutex_lock(&pool->lock);
-    w->model = pool->latest = model;
+    w->model = model;
     w->loading = NULL;
     w->loaded_at = w->used_at = ++pool->clock;
     w->why_no_mtp = srv_why_no_mtp(model->model, model->settings);
@@ -134,7 +135,8 @@ static bool wait_for_work(srv_worker *w) {
     clock_gettime(CLOCK_MONOTONIC, &limit);
     double seconds, fraction = modf(patience + (double)limit.tv_nsec * 1e-9, &seconds);
     limit = (struct timespec){limit.tv_sec + (time_t)seconds, (long)(fraction * 1e9)};
-    for (int late = 0; !pool->stopping && w->n_active == 0 && !srv_pool_next_job(w);) {
+    for (int late = 0; !pool->stopping && w->n_active == 0 && !srv_pool_next_job(w) &&
+                       !srv_worker_must_evict(w);) {
         if (late) return false;
         late = patience > 0 ? zn_condition_wait_until(&pool->has_work, &pool->lock, &limit)
                             : pthread_cond_wait(&pool->has_work, &pool->lock);
@@ -222,6 +224,9 @@ static void publish(srv_worker *w) {
 }
 
 static void step(srv_worker *w) {
+    uint64_t cache_limit = w->pool->cache_limit;
+    zn_engine_limit_cache(w->engine, cache_limit);
+    if (w->stats.cache_ram_bytes > cache_limit) zn_return_free_memory();
     bool cancelled = false;
     for (uint32_t slot = 0; slot < w->pool->n_slots; slot++) {
         if (!w->slots[slot] || !(w->slots[slot]->abandoned || w->pool->stopping)) continue;

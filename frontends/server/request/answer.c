@@ -118,8 +118,7 @@ const srv_outcome *srv_await(const srv_exchange *x, srv_job *job, srv_events *ev
     if (last)
         *fault = *last->fault;
     else
-        (void)srv_fail(fault, 499, "client_left", NULL,
-                       "the connection was closed; keep both directions open until the reply");
+        (void)srv_client_left(fault);
     return NULL;
 }
 
@@ -148,8 +147,10 @@ bool srv_answer_send(srv_answer *answer, bool valid, srv_fault *fault) {
     if (valid && prompt->tokens.count == 0)
         valid = srv_refuse(fault, prompt->start == ZN_REPLY_RAW ? "prompt" : "messages",
                            "the prompt is empty; give it some text");
+    valid = valid && srv_exchange_salt(answer->x, &answer->task.salt, fault);
     if (valid) answer->job = srv_job_submit(answer->x->server->pool, &answer->task, fault);
     if (answer->job) log_warnings(answer->task.warnings);
+    srv_exchange_prepared(answer->x);
     bool overflows =
         valid && !answer->job && answer->dialect->streams_overflow && srv_is_too_long(fault);
     if (overflows) answer->overflow = *fault;

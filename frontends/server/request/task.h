@@ -30,6 +30,10 @@ typedef struct srv_fault {
 #define srv_out_of_memory(fault) \
     srv_fail(fault, 500, "out_of_memory", NULL, "the server is out of memory; try again later")
 
+#define srv_client_left(fault)                \
+    srv_fail(fault, 499, "client_left", NULL, \
+             "the connection was closed; keep both directions open until the reply")
+
 #define srv_shutting_down(fault)                \
     srv_fail(fault, 503, "shutting_down", NULL, \
              "the server is shutting down; send the request again")
@@ -53,6 +57,7 @@ typedef struct srv_task {
     srv_model *model;       /* which the exchange holds */
     zn_chat *chat;   /* the prompt and its reply; only this changes once the task is submitted */
     uint32_t enough; /* where tokenizing stops: a prompt of so many tokens is not whole */
+    zn_content_hash salt; /* keeps its cached prefixes from other clients */
     uint32_t max_tokens;
     zn_sampling sampling;
     zn_logit_bias biases[ZN_MAX_LOGIT_BIASES];

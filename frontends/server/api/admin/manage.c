@@ -78,7 +78,7 @@ static bool check_fit(const srv_exchange *x, const srv_model *model, const srv_p
                       srv_fault *fault) {
     zn_catalog_entry entry;
     if (!model->catalog_id || model->settings != x->server->options->settings ||
-        model == report->chosen || !report->knows_device ||
+        model == report->chosen || model == report->model || !report->knows_device ||
         zn_catalog_find(model->catalog_id, &entry, NULL) != ZN_OK ||
         zn_catalog_fits(&entry, &report->device) != ZN_FIT_NO)
         return true;
@@ -89,9 +89,9 @@ static bool check_fit(const srv_exchange *x, const srv_model *model, const srv_p
                       zn_format_size(report->device.memory_bytes).text);
 }
 
-static bool load(srv_exchange *x, srv_model *model, srv_fault *fault) {
+static bool load(srv_exchange *x, srv_model *model, bool activates, srv_fault *fault) {
     srv_events none = {0};
-    srv_job *job = srv_job_load(x->server->pool, model, fault);
+    srv_job *job = srv_job_load(x->server->pool, model, activates, fault);
     bool loaded = job && srv_await(x, job, &none, fault);
     srv_job_close(job);
     return loaded;
@@ -101,9 +101,10 @@ static bool load(srv_exchange *x, srv_model *model, srv_fault *fault) {
 static void restore(srv_exchange *x, srv_model *previous) {
     srv_pool_report now = srv_pool_look(x->server->pool);
     srv_fault ignored;
-    if (!previous || now.model || now.chosen != previous || srv_model_hold(previous, NULL) != ZN_OK)
+    if (!previous || previous != srv_model_newest(previous) || now.model || now.loading ||
+        now.n_queued > 0 || srv_model_hold(previous, NULL) != ZN_OK)
         return;
-    load(x, previous, &ignored);
+    load(x, previous, false, &ignored);
     srv_model_release(previous);
 }
 
@@ -113,10 +114,11 @@ bool srv_activate(srv_exchange *x, srv_fault *fault) {
     srv_model *model;
     srv_pool_report before = srv_pool_look(x->server->pool);
     if (!read_name(x, &name, fault) || !srv_read_bool(x->body, "force", &force, fault) ||
-        !srv_find_named(x->server, name, &model, fault) || !srv_take_model(x, model, fault) ||
+        !srv_find_named(x->server, name, &model, fault) || !srv_take_model(x, model, true, fault) ||
         !(force || check_fit(x, model, &before, fault)))
         return false;
-    if (!load(x, model, fault)) {
+    srv_exchange_prepared(x);
+    if (!load(x, x->model, true, fault)) {
         if (fault->status == 500) restore(x, before.model);
         return false;
     }
