@@ -5,6 +5,10 @@ from dataclasses import dataclass
 
 from harness import BUILD, Zinc
 
+SANITIZED = bool(
+    re.search("ZINC_SANITIZE(_THREADS)?:BOOL=ON", (BUILD / "CMakeCache.txt").read_text())
+)
+
 
 @dataclass
 class Capped(Zinc):
@@ -14,7 +18,7 @@ class Capped(Zinc):
     seconds: int = 20  # many times what a refusal takes
 
     def command(self, *args: object) -> list[str]:
-        if re.search("ZINC_SANITIZE(_THREADS)?:BOOL=ON", (BUILD / "CMakeCache.txt").read_text()):
+        if SANITIZED:
             return super().command(*args)  # they cannot start under a cap
         script = f'ulimit -d {self.mib << 10} && ulimit -t {self.seconds} && exec "$@"'
         return ["sh", "-c", script, "sh", *super().command(*args)]

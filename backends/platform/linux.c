@@ -68,6 +68,14 @@ uint64_t zn_room_under_ulimit(void) {
     return data < all ? data : all;
 }
 
+void zn_adapt_allocator_to_ulimit(void) {
+#ifdef __GLIBC__
+    if (zn_room_under_ulimit() == UINT64_MAX) return;
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
+    mallopt(M_ARENA_MAX, 2);
+#endif
+}
+
 void zn_condition_init(pthread_cond_t *condition) {
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);

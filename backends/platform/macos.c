@@ -52,6 +52,8 @@ uint64_t zn_room_under_ulimit(void) {
     return UINT64_MAX;
 }
 
+void zn_adapt_allocator_to_ulimit(void) {}
+
 /* ---- Threads ---- */
 
 /* Works out the time that is left, and returns false if the deadline has passed. */

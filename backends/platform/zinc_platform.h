@@ -51,6 +51,9 @@ void zn_prefer_huge_pages(void *memory, size_t bytes);
 void zn_return_free_memory(void);
 /* Returns how many more bytes ulimit -d and -v let the process have; UINT64_MAX with no limit. */
 uint64_t zn_room_under_ulimit(void);
+/* Those limits count freed memory that the allocator has kept mapped. Under one, this has it unmap
+ * large blocks at once. Call it before there are other threads. */
+void zn_adapt_allocator_to_ulimit(void);
 
 /* ---- Threads ---- */
 

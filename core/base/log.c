@@ -7,6 +7,7 @@
 #define MAX_LINE 4096
 #define CUT "..."
 
+static const char *const names[] = {"error", "error", "warning", "info", "debug"};
 static uint32_t threshold = ZN_LOG_INFO;
 static _Thread_local uint32_t lines_left = ZN_LOG_UNLIMITED;
 
@@ -23,7 +24,6 @@ void zn_log_limit(uint32_t n_lines) {
 }
 
 static void write_line(uint32_t level, const char *scope, zn_str text) {
-    static const char *const names[] = {"error", "error", "warning", "info", "debug"};
     char line[MAX_LINE];
     size_t size = snprintf(line, sizeof line, "%s(%.32s): ", names[level], scope);
     size += zn_escape(&text, ZN_ESCAPE_LINE, line + size, sizeof line - size - sizeof CUT "\n");
@@ -46,4 +46,14 @@ void zn_log(uint32_t level, const char *scope, const char *format, ...) {
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     write_line(level, scope, zn_str_of(text));
+}
+
+void zn_log_text(uint32_t level, const char *scope, const char *label, zn_str text) {
+    if (level > threshold) return;
+    flockfile(stderr);
+    zn_progress_clear();
+    fprintf(stderr, "%s(%s): %s", names[level], scope, label);
+    zn_write_escaped(text, ZN_ESCAPE_TEXT, stderr);
+    fputc('\n', stderr);
+    funlockfile(stderr);
 }

@@ -157,10 +157,12 @@ static zn_status set_passed(zn_settings *settings, const char *key, const char *
 }
 
 /* A module checks its own keys only if it is opened, so on most machines one of zinc's under its
- * heading would do nothing. Modules may share the names under [backend], [offload] and [log]. */
+ * heading would do nothing. Modules may share the names under [backend], [offload] and [log], and
+ * the plainest two. */
 static bool is_misplaced(const char *key) {
     const char *name = name_of(key);
     if (zn_edit_distance(name, "api_key") <= 1) return true;
+    if (strcmp(name, "path") == 0 || strcmp(name, "id") == 0) return false;
     for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) {
         const char *valid = zn_setting_describe(id)->key;
         if (strcmp(name, valid) == 0) return true;

@@ -6,6 +6,7 @@
 
 #include <stdint.h>
 
+#include "zinc_buffer.h"
 #include "zinc_module.h" /* the ZN_LOG_ levels */
 
 /* Lines less urgent than level are dropped; so are bars, below ZN_LOG_INFO (the default). */
@@ -14,6 +15,9 @@ uint32_t zn_log_level(void);
 /* Writes "level(scope): text" and a newline. The text is escaped, so it is always one line, and is
  * cut at 4 KiB. */
 ZN_PRINTF(3, 4) void zn_log(uint32_t level, const char *scope, const char *format, ...);
+/* Logs a label and a text of any length, whose newlines and tabs stay. It writes straight to
+ * stderr. */
+void zn_log_text(uint32_t level, const char *scope, const char *label, zn_str text);
 
 #define ZN_LOG_UNLIMITED UINT32_MAX
 /* Lets the calling thread write only so many more lines, as while it reads one request. */

@@ -142,7 +142,7 @@ zn_status cli_answer(const cli_speaker *speaker, zn_chat *chat, json_t *messages
     end_lines(&p);
     if (st == ZN_OK) log_outcome(speaker->engine, &summary, p.answer.size > 0);
     if (st == ZN_OK && speaker->logs_text)
-        zn_log(ZN_LOG_INFO, "zinc", "Output text: %s", zn_buffer_str(&p.answer).data);
+        zn_log_text(ZN_LOG_INFO, "zinc", "Output text: ", zn_buffer_str(&p.answer));
     if (st == ZN_OK && messages) st = remember(&p, messages, err);
     zn_buffer_free(&p.answer);
     zn_buffer_free(&p.reasoning);

@@ -149,6 +149,7 @@ static void serve(srv_server *server, const sigset_t *signals) {
 static zn_status run(srv_server *server, srv_model **first, zn_error *err) {
     const zn_server_options *options = server->options;
     zn_allow_many_files();
+    zn_adapt_allocator_to_ulimit();
     int listener;
     zn_status st = open_listener(options->settings, &listener, err);
     if (st != ZN_OK) return st;

@@ -28,12 +28,15 @@ enum {
     NO_STREAMS,   /* the module claims not to stream, from then on */
     LACKS,        /* claims as the GPU library does, with that one of `short_lists`, from 1 */
     ENDLESS_LOAD, /* a model loads until the host cancels it */
+    ROW_US,       /* a delay for each row of a run */
+    LOAD_MS,      /* a delay for each page that comes back from RAM */
     N_OPTIONS,
 };
 static const char *const option_names[N_OPTIONS] = {
-    "only_op",   "decline_op", "free_mib",    "fail_create", "refuse_run",  "lose_run",
-    "spoil_run", "wrong",      "wrong_alone", "wrong_many",  "crash",       "delay_ms",
-    "trace",     "flaky",      "no_streams",  "lacks",       "endless_load"};
+    "only_op",  "decline_op",   "free_mib", "fail_create", "refuse_run",
+    "lose_run", "spoil_run",    "wrong",    "wrong_alone", "wrong_many",
+    "crash",    "delay_ms",     "trace",    "flaky",       "no_streams",
+    "lacks",    "endless_load", "row_us",   "load_ms"};
 
 enum { MAX_DIMS = 8, MAX_OPERANDS = 16, QUEUE_LENGTH = 256, N_DEVICES = 2 };
 
@@ -219,7 +222,7 @@ static void execute(zn_device *device, queued_run *run) {
     if (!device->lost && run->save_to) {
         cpu->state_save(run->program->inner, run->group, run->page, run->save_to, &ticket, NULL);
     } else if (!device->lost) {
-        usleep(device->options[DELAY_MS] * 1000);
+        usleep(device->options[DELAY_MS] * 1000 + device->options[ROW_US] * run->dims[0]);
         const zn_run inner = {ZN_RUN_SIZE, run->segment, run->dims,
                               (const void *const *)run->inputs, run->outputs};
         device->lost = cpu->submit(run->program->inner, &inner, &ticket, NULL) != ZN_OK;
@@ -321,7 +324,10 @@ static zn_status state_load(zn_program *program, uint32_t group, uint32_t page, 
     zn_device *device = program->device;
     if (flakes(device)) return zn_fail(err, ZN_FAILED, "told to refuse this load");
     drain(device, device->queued);
+    trace(device, "loading", group, page);
+    usleep(device->options[LOAD_MS] * 1000);
     zn_status st = cpu->state_load(program->inner, group, page, src, ticket, err);
+    trace(device, "loaded", group, page);
     *ticket = device->done = ++device->queued;
     return st;
 }

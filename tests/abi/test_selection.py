@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from capping import SANITIZED, Capped
 from harness import BUILD, account, mock_module
 
 
@@ -84,6 +85,19 @@ def test_auto_goes_on_to_the_next_backend(run, install, answer, fault):
     assert done.stdout == answer and LATE_FAULTS[fault] in done.stderr
     assert account(done).startswith("spare") and "not mock" in account(done)
     assert LATE_FAULTS[fault] in run("-o", f"mock.{fault}", "--backend", "mock", status=1).stderr
+
+
+def test_too_little_memory_is_the_error_whatever_is_tried_last(zinc, install, tiny_model):
+    install("soft")
+    huge = ["-o", "scheduler.kv_tokens=1000000000", "-o", "soft.wrong=1", "-p", 0]
+    assert re.search(r"backend cpu: .* needs \d+ MiB", zinc.error("serve", tiny_model(), *huge))
+
+
+def test_a_driver_that_is_not_found_under_a_tight_limit(zinc, install, tiny_model):
+    install("nodriver")
+    args = ["run", tiny_model(), "hi", "--backend", "nodriver"]
+    assert "ulimit" not in zinc.error(*args)
+    assert SANITIZED or "ulimit leaves" in Capped(zinc.path, zinc.env).error(*args)
 
 
 def test_a_matmul_only_module_runs_only_when_named(run, install, answer):

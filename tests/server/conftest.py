@@ -13,10 +13,11 @@ def starter(folder):
     numbers = itertools.count()
     with contextlib.ExitStack() as stack:
 
-        def start(*args, program=None, **options):
+        def start(*args, program=None, env=None, **options):
             log = folder / f"server-{next(numbers)}.log"
             zinc = Zinc.at_home(folder / "home")
             zinc.path = program or zinc.path
+            zinc.env |= env or {}
             server = Server(zinc, log, *args, **options)
             stack.callback(server.close)
             return server

@@ -72,12 +72,39 @@ def is_closed(sock):
         return True
 
 
-def test_the_limit_on_connections(serve, model):
-    server = serve(model, "-o", "server.max_connections=2")
-    first, second, third = (server.raw() for _ in range(3))
-    until(lambda: is_closed(third))
-    first.sendall(b"GET /health HTTP/1.1\r\n\r\n")
-    assert first.recv(12) == b"HTTP/1.1 200" and not is_closed(second)
+def test_the_oldest_idle_connection_gives_way(serve, model):
+    server = serve(model, *SLOW)
+    busy = server.send(CHAT, ENDLESS)
+    server.wait_for_load(1)
+    idle = [server.raw() for _ in range(256)]
+    assert server(CHAT, SHORT).status == 200
+    assert is_closed(idle[0]) and not is_closed(idle[-1]) and not is_closed(busy.sock)
+    assert "closed the oldest idle connection" in server.log
+
+
+def test_a_connection_beyond_the_busy_ones_is_told(serve, model):
+    server = serve(model, *SLOW, "-o", "server.max_connections=2")
+    for count in (1, 2):
+        server.send(CHAT, ENDLESS)
+        server.wait_for_load(count)
+    assert "server.max_connections" in server(CHAT, SHORT).error(503)["message"]
+    assert "status 503 overloaded" in server.log
+
+
+@pytest.mark.parametrize(
+    ("path", "meant"),
+    [
+        ("/chat/completions", "/v1/chat/completions"),
+        ("/v1/v1/messages", "/v1/messages"),
+        ("/v1//models", "/v1/models"),
+        ("/v1/audio/speech", None),
+        ("/props", None),
+    ],
+)
+def test_an_unknown_route_blames_the_base_url_only_if_it_is_wrong(server, path, meant):
+    message = server(path).error(404)["message"]
+    assert ("base URL" in message) == bool(meant)
+    assert (f"there is at {meant};" if meant else f"has no route {path};") in message
 
 
 def test_slow_senders_are_cut_off_and_slow_answers_are_not(serve, model):

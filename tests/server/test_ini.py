@@ -80,6 +80,12 @@ def test_a_quoted_value_keeps_what_looks_like_a_comment(zinc, ini):
         ("[server]\napi_key sesame==", ":2: expected [section], key = value"),
         ("[server]\napi_key\xa0sesame==", ":2: expected [section], key = value"),
         ("[server]\napi_key =\n  sesame==", ":3: unknown setting, not shown"),
+        ("[vulkan]\napi_key = sesame", ":2: unknown setting 'vulkan.api_key'; the nearest is 'ser"),
+        ("[auth]\napi_key = sesame", ":2: unknown setting 'auth.api_key'; the nearest is 'server."),
+        ("[cuda]\napikey = sesame", ":2: unknown setting 'cuda.apikey'; the nearest is 'server.a"),
+        ("[hip]\nserver.api_key = sesame", ":2: unknown setting 'hip.server.api_key'"),
+        ("[metal]\ntemperature = 0", ":2: unknown setting 'metal.temperature'; the nearest is 's"),
+        ("[http]\nport = 1", ":2: unknown setting 'http.port'; the nearest is 'server.port'"),
         ("[server\nport = 1", ":1: expected [section]"),
         (f"[model.{'x' * 50}]", ":1: a section's name may have 48 bytes"),
         ("[server]\0", "is not text"),
@@ -103,6 +109,29 @@ def test_where_the_file_is_found_and_what_beats_it(zinc, ini, model, tmp_path):
     assert "absent.ini" in zinc.error("version", "--config", tmp_path / "absent.ini")
 
 
+def test_a_misplaced_key_stops_a_server_that_has_no_model(serve, ini):
+    ini.write_text("[vulkan]\napi_key = sesame")
+    with pytest.raises(AssertionError, match=f"{ini}:2: unknown setting"):
+        serve("--config", ini)
+
+
+@pytest.mark.parametrize("link", ["zinc/zinc.ini", "zinc"])
+def test_a_dangling_link_is_an_error(zinc, tmp_path, link):
+    path = tmp_path / "home/config" / link
+    path.parent.mkdir(parents=True)
+    path.symlink_to(tmp_path / "unmounted")
+    assert "zinc.ini is a dangling link" in zinc.error("version")
+
+
+def test_an_empty_key_is_a_warning(serve, ini):
+    ini.write_text("[server]\napi_key =")
+    assert "api_key is empty" in serve("--config", ini).log
+    assert "api_key is empty" not in serve().log
+    assert "api_key is empty" in serve(env={"ZINC_SERVER_API_KEY": ""}).log
+    ini.write_text("[server]\napi_key = sesame")
+    assert serve("--config", ini, env={"ZINC_SERVER_API_KEY": ""})("/stats").status == 401
+
+
 def test_a_modules_section_reaches_it(zinc, ini):
     ini.write_text(CLEAN + "[CPU]\nisa = z80\n")
     assert "z80" in zinc.error("run", "--config", ini, "--backend", "cpu", stdin="a", status=2)
@@ -111,8 +140,7 @@ def test_a_modules_section_reaches_it(zinc, ini):
 @pytest.mark.parametrize(
     ("text", "says"),
     [
-        ("[auth]\napi_key = sesame", "unknown setting 'auth.api_key'; the nearest is 'server."),
-        ("[http]\nport = 1", "unknown setting 'http.port'; the nearest is 'server.port'"),
+        ("[auth]\ntoken = sesame", "unknown setting 'auth.token'"),
         ("[model a]\npath = a", "unknown setting 'model a.path'"),
         ("[cpu]\nisaa = 1", "cpu.isaa is not a setting"),
         ("[cpu]\nisa = z80", "z80"),

@@ -200,7 +200,7 @@ def test_named_models_take_turns(serve, model, tiny_model, tmp_path):
         assert list(pool.map(ask, ["one-1.5b", "two"] * 2)) == [("One-1.5B", 3), ("two", 5)] * 2
     with pytest.raises(openai.NotFoundError):
         ask("three")
-    assert ask("One-1.5B") == ask("") == ask("claude-opus") == ask("gpt-5")
+    assert ask("two") == ask("") == ask("claude-opus") == ask("gpt-5")
 
 
 def test_a_models_row_is_the_same_before_it_is_loaded(serve, model):

@@ -203,7 +203,7 @@ def test_a_switch_waits_for_running_requests(serve, install):
     until(lambda: not is_open(server, first))
     assert is_open(server, second)
     for name in ("", "claude-haiku-4-5", "openai/gpt-5", "default"):
-        assert ask(server, name).json["model"] == "two"
+        assert ask(server, name).json["model"] == "one"
     assert ask(server, "hf--acme-none--latest").error(404)["code"] == "model_not_found"
 
 

@@ -47,7 +47,9 @@ def test_one_shot_command_lines(zinc, hub, model, server):
         done = zinc(*(model if x == "FILE" else x for x in line.split()), *PROMPT, *CPU)
         prompt = server("/tokenize", {"messages": messages}).json["count"] if messages else 5
         assert counts(done) == (prompt, length), line
-        assert done.stderr.split("info(zinc): Output text: ")[1].strip() == done.stdout.strip()
+        logged = done.stderr.split("info(zinc): Output text: ")[1].replace("\\r", "\n")
+        logged = re.sub(r"\\x([01].|7f)", lambda code: chr(int(code[1], 16)), logged)
+        assert logged.strip() == done.stdout.strip()
 
 
 def test_gemma_4_gets_its_template_unasked(zinc, tmp_path):

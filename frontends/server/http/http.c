@@ -210,9 +210,8 @@ static bool handle(request *r) {
     zn_log_limit(REQUEST_LOG_LINES);
     bool handled = r->route->handle(&r->x, &r->fault);
     zn_log_limit(ZN_LOG_UNLIMITED);
-    bool was_cancelled = !handled && zn_is_cancelled();
     srv_exchange_prepared(&r->x);
-    return was_cancelled ? srv_client_left(&r->fault) : handled;
+    return handled;
 }
 
 static enum MHD_Result dispatch(request *r) {

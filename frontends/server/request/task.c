@@ -9,6 +9,7 @@
 bool srv_check(zn_status st, const char *param, srv_fault *fault) {
     if (st == ZN_OK) return true;
     if (st == ZN_NO_MEMORY) return srv_out_of_memory(fault);
+    if (st == ZN_CANCELLED) return srv_client_left(fault);
     fault->status = 400;
     fault->code = NULL;
     fault->param = param;
