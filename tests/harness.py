@@ -13,6 +13,12 @@ GOLDEN = REPO / "tests/models/golden"
 EXHAUSTIVE = os.environ.get("ZINC_TEST_EXHAUSTIVE") == "1"
 
 
+def golden_tokens(architecture: str = "") -> Path:
+    """The ids that the architecture's golden logits are for."""
+    own = GOLDEN / f"tokens-{architecture}.txt"
+    return own if own.exists() else GOLDEN / "tokens.txt"
+
+
 @dataclass
 class Zinc:
     """Call it with the arguments; it checks the exit status and returns the finished process."""

@@ -13,8 +13,9 @@ static double pair_turning(const zn_rope_params *rope, double turns) {
 /* Returns how much of the scaling a pair takes: YaRN spares those that turn fast. */
 static double scaled_share(const zn_rope_params *rope, uint32_t pair) {
     if (rope->scaling != ZN_ROPE_YARN) return rope->scaling == ZN_ROPE_LINEAR;
-    double low = fmax(0, floor(pair_turning(rope, 32)));
-    double high = fmin(rope->width - 1, ceil(pair_turning(rope, 1)));
+    double low = pair_turning(rope, rope->beta_fast), high = pair_turning(rope, rope->beta_slow);
+    low = fmax(0, rope->exact_ramp ? low : floor(low));
+    high = fmin(rope->width - 1, rope->exact_ramp ? high : ceil(high));
     return fmin(1, fmax(0, (pair - low) / fmax(0.001, high - low)));
 }
 
@@ -30,10 +31,9 @@ zn_rope_table zn_make_rope(zn_builder *b, const zn_attention_params *params, uin
         double share = scaled_share(rope, i);
         table[i] = (float)(frequency * (1 - share + share / rope->factor));
     }
-    float scale = rope->attention_factor;
-    if (rope->scaling == ZN_ROPE_YARN) scale *= 1 + 0.1f * logf(rope->factor);
     zn_value frequencies = zn_constant(b, "rope_frequencies", table, n_pairs);
-    return (zn_rope_table){zn_rope_positions(b), frequencies, params->head_dim, pairing, scale};
+    return (zn_rope_table){zn_rope_positions(b), frequencies, params->head_dim, pairing,
+                           rope->attention_factor};
 }
 
 zn_value zn_embed_prompt(zn_builder *b, const zn_hparams *hp, float scale) {

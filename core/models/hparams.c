@@ -1,6 +1,9 @@
 /* Reads the common hyperparameters: sizes, GQA heads, experts, and RoPE with its scaling. */
 #include "models/hparams.h"
 
+#include <float.h>
+#include <math.h>
+
 #define MAX_EXPERTS 4096
 
 void zn_hparams_read_heads(zn_keys *r, const char *ending, zn_attention_params *params) {
@@ -25,6 +28,21 @@ void zn_hparams_read_heads(zn_keys *r, const char *ending, zn_attention_params *
     zn_keys_real(r, name, ZN_GGUF_OPTIONAL, 2, &params->rope.base);
 }
 
+/* Converters have written the whole magnitude under yarn_attn_factor, or else a factor on YaRN's
+ * standard one. */
+static void read_yarn(zn_keys *r, zn_rope_params *rope) {
+    rope->beta_fast = 32;
+    rope->beta_slow = 1;
+    zn_keys_real(r, "rope.scaling.yarn_beta_slow", ZN_GGUF_OPTIONAL, FLT_MIN, &rope->beta_slow);
+    zn_keys_real(r, "rope.scaling.yarn_beta_fast", ZN_GGUF_OPTIONAL, rope->beta_slow,
+                 &rope->beta_fast);
+    float given = 1, standard = 1 + 0.1f * logf(fmaxf(1, rope->factor));
+    zn_keys_real(r, "rope.scaling.yarn_attn_factor", ZN_GGUF_OPTIONAL, 0, &given);
+    if (rope->scaling != ZN_ROPE_YARN) return;
+    rope->attention_factor *= standard;
+    if (fabsf(given - standard) > 1e-3f) rope->attention_factor *= given;
+}
+
 static void read_scaling(zn_keys *r, uint32_t context, zn_rope_params *rope) {
     zn_str name = zn_str_of("linear");
     zn_keys_text(r, "rope.scaling.type", &name);
@@ -45,6 +63,16 @@ static void read_scaling(zn_keys *r, uint32_t context, zn_rope_params *rope) {
     zn_keys_size(r, "rope.scaling.original_context_length", ZN_GGUF_OPTIONAL, UINT32_MAX,
                  &rope->original_context);
     zn_keys_real(r, "rope.scaling.attn_factor", ZN_GGUF_OPTIONAL, 0, &rope->attention_factor);
+    read_yarn(r, rope);
+}
+
+void zn_hparams_read_window(zn_keys *r, uint32_t period, zn_hparams *hp) {
+    const char *pattern = "attention.sliding_window_pattern";
+    zn_keys_count(r, "attention.sliding_window", INT32_MAX, &hp->local.window);
+    if (hp->local.window)
+        zn_keys_pattern(r, pattern, period, hp->n_layers, hp->is_local);
+    else
+        zn_keys_ignore(r, pattern);
 }
 
 static void read_attention(zn_keys *r, zn_hparams *hp) {

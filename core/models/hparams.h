@@ -20,8 +20,12 @@ typedef struct {
     uint32_t width; /* of the rotated part of a head */
     float base;
     zn_rope_scaling scaling;
-    float factor, attention_factor;
+    float factor;
+    float attention_factor; /* the whole factor on cosines and sines */
     uint32_t original_context;
+    /* YaRN's ramp runs between the pairs that turn so many times in the original context. */
+    float beta_fast, beta_slow;
+    bool exact_ramp; /* Its ends are not rounded to whole pairs. */
 } zn_rope_params;
 
 /* These say how one kind of layer attends. */
@@ -40,6 +44,7 @@ typedef struct {
 
     /* The rest is 0 unless the architecture reads it. */
     float softcap;
+    float attention_scale; /* of the scores, if it is not one over the root of a head's width */
     zn_attention_params local;
     bool is_local[ZN_MAX_LAYERS];
     uint32_t n_mtp_layers; /* they follow the others */
@@ -50,6 +55,9 @@ typedef struct {
 void zn_hparams_read(zn_keys *r, zn_hparams *hp);
 /* Reads the keys NAME + ending that give a head's width, and the width and base of its rope. */
 void zn_hparams_read_heads(zn_keys *r, const char *ending, zn_attention_params *params);
+/* Reads the window that the local layers have, if the file gives one. With no pattern of layers in
+ * the file, every `period`-th is global. */
+void zn_hparams_read_window(zn_keys *r, uint32_t period, zn_hparams *hp);
 
 static inline const zn_attention_params *zn_attention_of(const zn_hparams *hp, uint32_t layer) {
     return hp->is_local[layer] ? &hp->local : &hp->global;

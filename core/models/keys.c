@@ -7,7 +7,13 @@
 
 static const char *key_for(zn_keys *r, const char *name) {
     snprintf(r->key, sizeof r->key, "%s.%s", r->architecture, name);
+    const zn_gguf_key *key = zn_gguf_find_key(r->file, r->key);
+    if (key) r->was_read[key - zn_gguf_key_at(r->file, 0)] = true;
     return r->key;
+}
+
+void zn_keys_ignore(zn_keys *r, const char *name) {
+    key_for(r, name);
 }
 
 void zn_keys_require(zn_keys *r, bool holds, const char *rule) {

@@ -9,13 +9,17 @@
 typedef struct zn_keys {
     const zn_gguf *file;
     const char *architecture;
-    char key[128]; /* the latest one read */
+    char key[128];  /* the latest one read */
+    bool *was_read; /* It has a flag for each of the file's keys. */
     zn_status status;
     zn_error *err;
 } zn_keys;
 
 /* Unless `holds`, fails with "key 'LATEST' RULE". */
 void zn_keys_require(zn_keys *r, bool holds, const char *rule);
+
+/* Marks a key as read that the architecture has no use for, whatever its value. */
+void zn_keys_ignore(zn_keys *r, const char *name);
 
 /* A size is from 1 to max. */
 void zn_keys_size(zn_keys *r, const char *name, zn_gguf_need need, uint32_t max, uint32_t *out);

@@ -5,6 +5,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "models/unread_keys.h"
 #include "quant/quant.h"
 #include "zinc_error.h"
 #include "zinc_report.h"
@@ -33,10 +34,15 @@ static zn_status find_architecture(zn_model *model, zn_error *err) {
 static zn_status read_keys(zn_model *model, zn_error *err) {
     const zn_architecture *architecture = model->architecture;
     zn_keys keys = {.file = model->file, .architecture = model->architecture_name, .err = err};
-    zn_hparams_read(&keys, &model->hparams);
-    if (architecture->own_size && !(model->hparams.own = calloc(1, architecture->own_size)))
-        return zn_out_of_memory(err);
-    if (keys.status == ZN_OK && architecture->read) architecture->read(&keys, &model->hparams);
+    keys.was_read = calloc(zn_gguf_key_count(model->file), sizeof *keys.was_read);
+    if (!keys.was_read) return zn_out_of_memory(err);
+    zn_hparams *hp = &model->hparams;
+    zn_hparams_read(&keys, hp);
+    if (architecture->own_size && !(hp->own = calloc(1, architecture->own_size)))
+        keys.status = zn_out_of_memory(err);
+    if (keys.status == ZN_OK && architecture->read) architecture->read(&keys, hp);
+    zn_refuse_unread_keys(&keys, hp);
+    free(keys.was_read);
     return keys.status;
 }
 

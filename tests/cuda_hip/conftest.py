@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from harness import GOLDEN
+from harness import golden_tokens
 from variants import Variant
 
 
@@ -15,9 +15,11 @@ def small_model(session_dir):
 def tokens(tmp_path):
     """tokens(3) is a file with that many of the goldens' tokens."""
 
-    def write(count):
+    def write(count, architecture=""):
         path = tmp_path / "tokens.txt"
-        path.write_text(" ".join(re.findall(r"\d+", (GOLDEN / "tokens.txt").read_text())[:count]))
+        path.write_text(
+            " ".join(re.findall(r"\d+", golden_tokens(architecture).read_text())[:count])
+        )
         return path
 
     return write

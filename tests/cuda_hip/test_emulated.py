@@ -48,7 +48,7 @@ def test_whole_conformance(session_zinc, chip, share):
 def test_tiny_model(session_zinc, tiny_model, tokens, tmp_path, chip, architecture):
     """A prompt that is long enough for every matrix kernel, and then one token."""
     machine, out = Emulated(session_zinc, chip), tmp_path / "logits.f32"
-    flags = ["--tokens", tokens(18), "--out", out, "--chunk", 17, *machine.flags]
+    flags = ["--tokens", tokens(18, architecture), "--out", out, "--chunk", 17, *machine.flags]
     assert "to the CPU" not in machine("logits", "-m", tiny_model(architecture), *flags).stderr
     want = read_logits(GOLDEN / f"tiny-{architecture}.f32.logits", 96)[:18]
     assert worst_row(read_logits(out, 18), want) < F16_KV_LIMIT

@@ -80,6 +80,65 @@ def test_bad_key_of_a_family(zinc, tmp_path, name):
     assert says in error and "; " in error
 
 
+UNHEEDED = {
+    "qwen3.attention.causal": False,
+    "qwen3.pooling_type": 3,
+    "prism.hadamard.version": 1,
+    "diffusion.shift_logits": True,
+    "qwen3.attention.scale": 0.5,
+    "qwen3.attention.sliding_window": 16,
+    "qwen3.attention.max_alibi_bias": 8.0,
+    "qwen3.attention.clamp_kqv": 8.0,
+    "qwen3.attn_logit_softcapping": 50.0,
+    "qwen3.final_logit_softcapping": 30.0,
+    "qwen3.logit_scale": 0.25,
+    "qwen3.embedding_scale": 12.0,
+    "qwen3.residual_scale": 0.2,
+    "qwen3.use_parallel_residual": True,
+    "qwen3.rope.scaling.yarn_log_multiplier": 0.1,
+    "qwen3.swiglu_clamp_exp": [0.0, 7.0],
+    "qwen3.yet_to_be_invented": "gelu",
+    "qwen3moe.expert_gating_func": 2,
+    "qwen3moe.expert_weights_norm": False,
+    "qwen3moe.expert_weights_scale": 2.5,
+    "qwen3moe.expert_group_count": 4,
+}
+
+
+@pytest.mark.parametrize("name", UNHEEDED)
+def test_a_key_that_changes_the_mathematics_is_refused(zinc, tmp_path, name):
+    variant = Variant.of("qwen3moe" if "moe" in name else "qwen3")
+    variant.keys[name] = UNHEEDED[name]
+    error = zinc.error("run", variant.write(tmp_path / "bad.gguf"), "hi", "-n", 1)
+    assert f"key '{name}'" in error and "; " in error
+
+
+def test_keys_that_change_nothing_are_taken(zinc, tmp_path):
+    variant = Variant.of("qwen2")
+    command = ["run", tmp_path / "m.gguf", "hi", "-n", 8, "--temp", 0, "--backend", "cpu"]
+    variant.write(command[1])
+    want = zinc(*command).stdout
+    harmless = {
+        "attention.causal": True,
+        "attention.scale": 32**-0.5,
+        "attention.sliding_window": 1 << 20,
+        "expert_count": 0,
+        "expert_used_count": 0,
+        "image_token_id": 7,
+        "logit_scale": 1.0,
+        "pooling_type": 0,
+        "rope.scaling.finetuned": True,
+        "rope.scaling.yarn_beta_fast": 32.0,
+        "use_parallel_residual": True,  # as in Qwen 1.5's own files
+        "vision.block_count": 27,
+        "vocab_size": 512,
+    }
+    variant.keys |= {f"qwen2.{name}": value for name, value in harmless.items()}
+    variant.keys |= {"quantize.imatrix.file": "a", "qwen2vl.logit_scale": 2.0, "someone.url": "b"}
+    variant.write(command[1])
+    assert zinc(*command).stdout == want
+
+
 def test_a_key_with_no_default_is_reported_as_missing(zinc, tmp_path):
     variant = Variant.of("gemma4", layers=2, period=2)
     del variant.keys["gemma4.attention.key_length_swa"]

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import EXHAUSTIVE, GOLDEN, read_profile
+from harness import EXHAUSTIVE, GOLDEN, golden_tokens, read_profile
 from limits import ARCHITECTURES, F16_KV_LIMIT, TYPE_LIMITS
 from variants import read_logits, worst_row
 
@@ -53,10 +53,12 @@ def test_a_planted_fault_fails(mac):
     assert "0 passed, 1 failed" in done.stdout
 
 
-def run_model(zinc, model, tmp_path, n_tokens, chunk, *flags):
+def run_model(zinc, model, tmp_path, n_tokens, chunk, *flags, architecture=""):
     """Returns the logits and the log."""
     out, tokens = tmp_path / "out", tmp_path / "tokens"
-    tokens.write_text(" ".join(re.findall(r"\d+", (GOLDEN / "tokens.txt").read_text())[:n_tokens]))
+    tokens.write_text(
+        " ".join(re.findall(r"\d+", golden_tokens(architecture).read_text())[:n_tokens])
+    )
     done = zinc("logits", model, "--tokens", tokens, "--out", out, "--chunk", chunk, *METAL, *flags)
     assert "to the CPU" not in done.stderr
     return read_logits(out, n_tokens), done.stderr
@@ -80,7 +82,9 @@ def test_a_model_is_read_in_place(mac, tiny_model, tmp_path):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("architecture", "quant", "limit"), MODELS)
 def test_model(mac, tiny_model, tmp_path, architecture, quant, limit):
-    got, _ = run_model(mac(), tiny_model(architecture, quant), tmp_path, 41, 40)
+    got, _ = run_model(
+        mac(), tiny_model(architecture, quant), tmp_path, 41, 40, architecture=architecture
+    )
     want = read_logits(GOLDEN / f"tiny-{architecture}.{quant}.logits", 96)[:41]
     assert worst_row(got, want) < limit
 

@@ -203,7 +203,7 @@ def base_frequencies(base: float, rotated: int) -> Floats:
     return base ** (-2 * np.arange(rotated // 2) / rotated)
 
 
-def model_rope(model: Scope, adjacent_pairs: bool = False) -> Rope:
+def model_rope(model: Scope, adjacent_pairs: bool = False, rounds_ramp: bool = True) -> Rope:
     """The rope that the `rope.*` keys and the optional `rope_freqs` tensor describe."""
     rotated = model.key("rope.dimension_count", model.head_size)
     base = model.key("rope.freq_base", 10000.0)
@@ -221,8 +221,11 @@ def model_rope(model: Scope, adjacent_pairs: bool = False) -> Rope:
         def pair_making(turns: float) -> float:
             return rotated * math.log(context / (2 * math.pi * turns)) / (2 * math.log(base))
 
-        low = max(0, math.floor(pair_making(32)))
-        high = min(rotated - 1, math.ceil(pair_making(1)))
+        low = pair_making(model.key("rope.scaling.yarn_beta_fast", 32))
+        high = pair_making(model.key("rope.scaling.yarn_beta_slow", 1))
+        if rounds_ramp:
+            low, high = math.floor(low), math.ceil(high)
+        low, high = max(0, low), min(rotated - 1, high)
         ramp = np.clip((np.arange(rotated // 2) - low) / max(0.001, high - low), 0, 1)
         frequencies *= 1 - ramp + ramp / factor
         magnitude *= 1 + 0.1 * math.log(max(factor, 1))
@@ -240,10 +243,11 @@ def gemma_local_rope(model: Scope) -> Rope:
 def periodic_window(layer: Scope, default_period: int) -> int:
     """This layer's window; the last layer of every period sees everything (0)."""
     period = layer.key("attention.sliding_window_pattern", default_period)
-    if isinstance(period, list):
-        period = default_period
     assert layer.index is not None
-    is_global = period > 0 and (layer.index + 1) % period == 0
+    if isinstance(period, list):
+        is_global = not period[layer.index]
+    else:
+        is_global = period > 0 and (layer.index + 1) % period == 0
     return 0 if is_global else layer.key("attention.sliding_window", 0)
 
 

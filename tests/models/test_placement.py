@@ -6,7 +6,7 @@ import re
 import pytest
 
 import synth_gguf as synth
-from harness import GOLDEN, mock_module
+from harness import GOLDEN, golden_tokens, mock_module
 from limits import ARCHITECTURES
 from variants import read_logits, worst_row
 
@@ -27,7 +27,15 @@ def matches(session_zinc, tiny_model, tmp_path):
 
     def run(architecture, *flags):
         out = tmp_path / "logits.f32"
-        command = ["logits", "-m", tiny_model(architecture), "--tokens", TOKENS, "--out", out]
+        command = [
+            "logits",
+            "-m",
+            tiny_model(architecture),
+            "--tokens",
+            golden_tokens(architecture),
+            "--out",
+            out,
+        ]
         done = session_zinc(*command, *MOCK, "--chunk", 40, "--debug", *flags)
         want = read_logits(GOLDEN / f"tiny-{architecture}.f32.logits", ROWS)
         # llama.cpp reads GELU from an f16 table.

@@ -1,4 +1,4 @@
-"""Random models against llama.cpp's logits, and variants of them against the float64 reference."""
+"""Random models against golden logits, and variants of them against the float64 reference."""
 
 import itertools
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import synth_gguf as synth
-from harness import GOLDEN, mock_module
+from harness import GOLDEN, golden_tokens, mock_module
 from limits import ARCHITECTURES, F16_KV_LIMIT, TYPE_LIMITS
 from variants import Variant, float64_logits, read_logits, worst_row
 
@@ -20,7 +20,8 @@ EXACT = ["--backend", "cpu", "--kv-type", "f32"]
 def logits(session_zinc, tmp_path):
     def run(model, *flags):
         out = tmp_path / "logits.f32"
-        done = session_zinc("logits", "-m", model, "--tokens", TOKENS, "--out", out, *flags)
+        tokens = golden_tokens(model.name.removeprefix("tiny-").partition(".")[0])
+        done = session_zinc("logits", "-m", model, "--tokens", tokens, "--out", out, *flags)
         run.log = done.stderr
         return read_logits(out, ROWS)
 
@@ -125,6 +126,14 @@ VARIANTS = {
     "factor without scaling": ("qwen3", set_keys(scaling__type="none", scaling__factor=4.0)),
     "yarn": ("qwen3", set_keys(**YARN)),
     "yarn, divisors, magnitude": ("llama", set_keys(**YARN, scaling__attn_factor=1.2)),
+    "yarn's own ramp": (
+        "qwen3",
+        set_keys(**YARN, scaling__yarn_beta_fast=8.0, scaling__yarn_beta_slow=2.0),
+    ),
+    "a window in every layer": (
+        "llama",
+        lambda v, a: v.keys.update({f"{a}.attention.sliding_window": 24}),
+    ),
     "partial rotation": ("qwen3", set_keys(dimension_count=16)),
     "fused qkv": ("qwen2", fuse_qkv),
     "every bias": ("llama", add_biases),
@@ -224,6 +233,16 @@ def test_gemma_activations_beyond_f16(logits, tmp_path, backend, edit, quant, li
     assert max(np.abs(np.fromfile(x, "<f4")).max() for x in tmp_path.glob("dump/*.out*")) > 65504
     assert worst_row(logits(model, "--backend", backend, "--chunk", chunk), want) < limit
     assert "to the CPU" not in logits.log
+
+
+@pytest.mark.parametrize(("given", "factor"), [(0.8, 0.8), (1 + 0.1 * np.log(4), 1.0)])
+def test_yarn_attn_factor(logits, tmp_path, given, factor):
+    """It is a factor on YaRN's standard magnitude, unless it is that magnitude."""
+    variant, same = Variant.of("qwen3"), Variant.of("qwen3")
+    set_keys(**YARN, scaling__yarn_attn_factor=float(given))(variant, "qwen3")
+    set_keys(**YARN, scaling__attn_factor=factor)(same, "qwen3")
+    want = float64_logits(same.write(tmp_path / "same.gguf"), TOKENS)
+    assert worst_row(logits(variant.write(tmp_path / "variant.gguf"), *EXACT), want) < 1e-4
 
 
 def test_split_file_equals_whole(logits, tmp_path):

@@ -10,7 +10,7 @@ import shutil
 import pytest
 
 from hardware import sampled
-from harness import BUILD, EXHAUSTIVE, GOLDEN, REPO, Zinc, read_profile
+from harness import BUILD, EXHAUSTIVE, GOLDEN, REPO, Zinc, golden_tokens, read_profile
 from limits import ARCHITECTURES, F16_KV_LIMIT, TYPE_LIMITS
 from variants import read_logits, worst_row
 
@@ -100,7 +100,7 @@ def test_tuning(validated, compact, name):
 def test_model(validated, compact, tiny_model, tmp_path, architecture, quant, limit):
     index = ELSEWHERE.get((architecture, quant), QUICKEST)
     want, out = read_logits(GOLDEN / f"tiny-{architecture}.{quant}.logits", 96), tmp_path / "out"
-    command = ["logits", tiny_model(architecture, quant), "--tokens", GOLDEN / "tokens.txt"]
+    command = ["logits", tiny_model(architecture, quant), "--tokens", golden_tokens(architecture)]
     # Chunks of 7 and 96 share pipelines, except in the model that stands for the default.
     usual = EXHAUSTIVE or index == WIDE
     command += ["-o", f"vulkan.tune=gemm_shares=1,matvec_tokens={8 if usual else 4}"]

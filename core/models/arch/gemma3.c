@@ -7,9 +7,9 @@
 static void read_keys(zn_keys *r, zn_hparams *hp) {
     hp->local.head_dim = hp->global.head_dim;
     zn_hparams_read_heads(r, "_swa", &hp->local);
-    zn_keys_count(r, "attention.sliding_window", INT32_MAX, &hp->local.window);
-    if (hp->local.window)
-        zn_keys_pattern(r, "attention.sliding_window_pattern", 6, hp->n_layers, hp->is_local);
+    zn_hparams_read_window(r, 6, hp);
+    /* The 27B model scales its scores otherwise, and no key says so. */
+    if (hp->n_layers == 62) hp->attention_scale = sqrtf((float)hp->n_heads[0] / (float)hp->width);
     zn_keys_real(r, "final_logit_softcapping", ZN_GGUF_OPTIONAL, 0, &hp->softcap);
     zn_keys_per_layer(r, "feed_forward_length", ZN_GGUF_REQUIRED, ZN_MAX_WIDTH, hp->n_layers,
                       hp->ffn_width);
@@ -18,13 +18,12 @@ static void read_keys(zn_keys *r, zn_hparams *hp) {
 static void build(zn_builder *b, const zn_hparams *hp) {
     zn_rope_table global = zn_make_rope(b, &hp->global, ZN_PAIR_HALVES, NULL);
     zn_rope_table local = zn_make_rope(b, &hp->local, ZN_PAIR_HALVES, NULL);
-    /* The 27B model scales its scores otherwise, and no key says so. */
-    float scale = hp->n_layers == 62 ? sqrtf((float)hp->n_heads[0] / (float)hp->width) : 0;
     zn_value x = zn_embed_prompt(b, hp, sqrtf((float)hp->width));
     for (uint32_t i = 0; i < hp->n_layers && zn_layer_begin(b, i); i++) {
         zn_qkv heads = zn_project_qkv(b, hp, i, zn_hidden_rms_norm(b, hp, x, "attn_norm"));
         heads = zn_norm_heads(b, hp, i, heads);
-        zn_value h = zn_mix(b, hp, i, hp->is_local[i] ? &local : &global, heads, scale, ZN_NONE);
+        zn_value h = zn_mix(b, hp, i, hp->is_local[i] ? &local : &global, heads,
+                            hp->attention_scale, ZN_NONE);
         h = zn_linear(b, h, "attn_output", hp->width);
         x = zn_add(b, x, zn_hidden_rms_norm(b, hp, h, "post_attention_norm"));
         h = zn_dense(b, hp, i, ZN_ACT_GELU, zn_hidden_rms_norm(b, hp, x, "ffn_norm"));

@@ -19,6 +19,7 @@ static void read_keys(zn_keys *r, zn_hparams *hp) {
                       hp->ffn_width);
     zn_keys_count(r, "embedding_length_per_layer_input", ZN_MAX_WIDTH / ZN_MAX_LAYERS,
                   &own->layer_input_width);
+    hp->attention_scale = 1;
     hp->softcap = 30;
     zn_keys_real(r, "final_logit_softcapping", ZN_GGUF_OPTIONAL, 0, &hp->softcap);
 
@@ -54,8 +55,8 @@ static zn_value attention(zn_builder *b, const zn_hparams *hp, uint32_t layer, l
         heads.q = zn_rope(b, heads.q, &kind->rope);
         kind->cache = zn_kv_write(b, zn_rope(b, heads.k, &kind->rope), heads.v, d, params->window);
     }
-    return zn_linear(b, zn_attention(b, heads.q, kind->cache, 1, ZN_NONE), "attn_output",
-                     hp->width);
+    return zn_linear(b, zn_attention(b, heads.q, kind->cache, hp->attention_scale, ZN_NONE),
+                     "attn_output", hp->width);
 }
 
 /* The router has an input of its own. */

@@ -3,6 +3,7 @@
 #include "models/blocks.h"
 
 static void read_keys(zn_keys *r, zn_hparams *hp) {
+    hp->global.rope.exact_ramp = true; /* as in OpenAI's code; no key says so */
     hp->local = hp->global;
     zn_keys_size(r, "attention.sliding_window", ZN_GGUF_REQUIRED, INT32_MAX, &hp->local.window);
     zn_keys_pattern(r, "attention.sliding_window_pattern", 2, hp->n_layers, hp->is_local);

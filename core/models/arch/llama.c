@@ -2,6 +2,13 @@
 #include "models/architectures.h"
 #include "models/blocks.h"
 
+/* The first Mistral has a sliding window, in every layer. */
+static void read_keys(zn_keys *r, zn_hparams *hp) {
+    hp->local = hp->global;
+    zn_hparams_read_window(r, UINT32_MAX, hp);
+    if (hp->local.window >= hp->context) hp->local.window = 0;
+}
+
 static void build(zn_builder *b, const zn_hparams *hp) {
     /* The file's Q and K rows are already permuted for adjacent pairs. */
     zn_rope_table rope = zn_make_rope(b, &hp->global, ZN_PAIR_ADJACENT, "rope_freqs");
@@ -16,4 +23,4 @@ static void build(zn_builder *b, const zn_hparams *hp) {
     zn_lm_head(b, hp, x);
 }
 
-const zn_architecture zn_llama = {.names = {"llama"}, .build = build};
+const zn_architecture zn_llama = {.names = {"llama"}, .read = read_keys, .build = build};

@@ -2,6 +2,12 @@
 #include "models/architectures.h"
 #include "models/blocks.h"
 
+/* Qwen 1.5's files have this key set, though their layers are sequential. */
+static void read_keys(zn_keys *r, zn_hparams *hp) {
+    (void)hp;
+    zn_keys_ignore(r, "use_parallel_residual");
+}
+
 static void build(zn_builder *b, const zn_hparams *hp) {
     zn_rope_table rope = zn_make_rope(b, &hp->global, ZN_PAIR_HALVES, NULL);
     zn_value x = zn_embed_prompt(b, hp, 1);
@@ -15,4 +21,4 @@ static void build(zn_builder *b, const zn_hparams *hp) {
     zn_lm_head(b, hp, x);
 }
 
-const zn_architecture zn_qwen2 = {.names = {"qwen2"}, .build = build};
+const zn_architecture zn_qwen2 = {.names = {"qwen2"}, .read = read_keys, .build = build};
