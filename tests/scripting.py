@@ -179,5 +179,9 @@ class Stage:
         """The ids that the model was last given, by the server or by any zinc run with `flags`."""
         return list(map(int, np.fromfile(f"{self.file}.prompt", np.int32)))
 
+    def last_text(self, model: str) -> str:
+        body = {"model": model, "tokens": self.last_prompt()}
+        return str(self.server("/detokenize", body).json["content"])
+
     def say(self, model: str, text: str = "", *calls: Call, reasoning: str = "") -> int:
         return self.play(model, self.formats[model].write(reasoning, text, calls))

@@ -118,11 +118,15 @@ static bool take_turn(void *user, zn_turn turn, size_t tool, zn_str rest) {
     return zn_guide_turn(chat->guide, turn, tool, rest, (zn_str){stream->held, stream->n_held});
 }
 
+static bool check_arguments(void *user, const zn_tool *tool, zn_str arguments) {
+    return zn_guide_admits(((zn_chat *)user)->guide, tool, arguments);
+}
+
 zn_status zn_chat_listen(zn_chat *chat, zn_chat_listener listener, zn_error *err) {
     const zn_chat_template *t = chat->template;
     chat->listener = listener;
     zn_splitter_init(&chat->splitter, t->markup, t->format, chat->prompt.start,
-                     (zn_listener){&chat->options, take_part, take_turn, chat});
+                     (zn_listener){&chat->options, take_part, take_turn, chat, check_arguments});
     return zn_guide_create(t, &chat->prompt, &chat->options, &chat->guide, err);
 }
 
@@ -159,6 +163,7 @@ static bool take_token(void *user, int32_t token) {
     if (listener->on_logprobs)
         chat->unwanted = !listener->on_logprobs(listener->user, &chat->logprobs);
     bool was_reasoning = zn_splitter_is_reasoning(splitter);
+    splitter->closing_is_forced = zn_guide_is_forcing(chat->guide);
     zn_guide_push(chat->guide, token);
     zn_splitter_push(splitter, text_of(chat, token));
     chat->n_tokens++;

@@ -23,6 +23,7 @@ static void open_code(zn_markdown *m, char next) {
     m->length = m->run_length;
     m->is_block = run_is_fence(m);
     m->on_first_line = true;
+    m->leans_on_text = is_space(m->before_run) && !is_space(next);
     m->starts_with_markup = is_one_of(next, "<[{");
 }
 
@@ -63,13 +64,14 @@ static zn_code_event end_run(zn_markdown *m, char next) {
     return event;
 }
 
-/* Quoted markup may have blank lines in it, so they do not end its span. */
+/* Quoted markup may have blank lines in it, so they end only a span that seems to be stray. */
 static bool end_line(zn_markdown *m) {
     bool is_blank = !m->line_end;
     m->after_lead_in = is_blank || m->line_end == ':';
     m->line_end = 0;
     m->on_first_line = false;
-    if (!is_blank || !m->delimiter || zn_markdown_is_fenced(m) || m->starts_with_markup)
+    if (!is_blank || !m->delimiter || zn_markdown_is_fenced(m) || m->leans_on_text ||
+        m->starts_with_markup)
         return false;
     m->delimiter = 0;
     return true;

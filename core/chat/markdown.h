@@ -14,6 +14,7 @@ typedef struct zn_markdown {
     size_t length;  /* of the run that opened it */
     bool is_block;  /* that run is a fence at the start of a line */
     bool on_first_line;
+    bool leans_on_text;      /* the run has a space before it, and none after */
     bool starts_with_markup; /* as `<tag>` does */
 
     /* These describe the run of backticks or tildes that the text ends in. */

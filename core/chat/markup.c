@@ -68,8 +68,6 @@ static const zn_call_format formats[] = {
      .after_name = "",
      .after_arguments = "<tool_call|>",
      .separator = "",
-     .name_prefix = "call:",
-     .name_suffix = "{",
      .closer = "<tool_call|>",
      .turn_end = "<|tool_response>",
      .prints_types = true},
@@ -81,8 +79,6 @@ static const zn_call_format formats[] = {
      .after_name = ">\n",
      .after_arguments = "</function>\n</tool_call>",
      .separator = "\n",
-     .name_prefix = "<function=",
-     .name_suffix = ">",
      .closer = "</tool_call>",
      .padded = true},
     /* Hermes, Qwen 2.5 and Qwen 3 */
@@ -93,16 +89,15 @@ static const zn_call_format formats[] = {
      .after_arguments = "}\n</tool_call>",
      .separator = "\n",
      .closer = "</tool_call>",
-     .padded = true},
+     .padded = true,
+     .wraps_calls = true},
     /* Mistral, from Small 3.2 on */
     {.sign = "[ARGS]",
      .opener = "[TOOL_CALLS]",
      .before_name = "",
      .after_name = "[ARGS]",
      .after_arguments = "",
-     .separator = "",
-     .name_prefix = "",
-     .name_suffix = "[ARGS]"},
+     .separator = ""},
     /* Mistral Nemo */
     {.sign = "[TOOL_CALLS]",
      .opener = "[TOOL_CALLS]",
@@ -128,6 +123,8 @@ const zn_markup *zn_markup_of(zn_str source) {
 }
 
 const zn_call_format *zn_call_format_of(zn_str source) {
+    /* GLM's calls have Hermes's tags round a syntax of their own. */
+    if (zn_str_find(source, "<arg_key>")) return NULL;
     for (size_t i = 0; i < ZN_COUNT(formats); i++)
         if (zn_str_find(source, formats[i].sign)) return &formats[i];
     return NULL;

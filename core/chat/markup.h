@@ -17,7 +17,7 @@ typedef enum {
     ZN_IN_TEXT,
     ZN_IN_VERBATIM, /* text in which no marker counts */
     ZN_IN_CALL,
-    ZN_IN_POSSIBLE_CALLS, /* within reasoning: they are calls only if the turn ends with them */
+    ZN_IN_DOUBT, /* what follows will show whether some markup is meant */
 } zn_section;
 
 typedef struct zn_marker {
@@ -54,8 +54,6 @@ typedef struct zn_call_format {
     /* A call as the model writes it is opener, before_name, the name, after_name, the arguments,
      * after_arguments; and `separator` comes before another, unless it is NULL. */
     const char *opener, *before_name, *after_name, *after_arguments, *separator;
-    /* What is read back is looser. A name that is not in a JSON object lies between these two. */
-    const char *name_prefix, *name_suffix;
     const char *closer;   /* or NULL */
     const char *turn_end; /* a token that ends generation after calls, or NULL */
     enum {
@@ -64,6 +62,8 @@ typedef struct zn_call_format {
         ZN_CALL_BY_HEADER, /* a Harmony message with a recipient */
     } place;
     bool padded; /* the newlines before a call are layout */
+    bool
+        wraps_calls; /* a reply that is a call's JSON object may be in a code fence or other tags */
 
     /* These say how the format's templates need messages and tools to be adapted. */
     bool one_to_a_message, short_ids, prints_types;

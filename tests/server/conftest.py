@@ -58,6 +58,14 @@ def stage(serve_shared, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def witness(serve_shared, tmp_path_factory):
+    """One scripted model with no prefix cache, so that it sees the whole of each prompt."""
+    models = {"hermes": (FORMATS["hermes"], FORMATS["hermes"].template(), [])}
+    folder = tmp_path_factory.mktemp("witness")
+    return Stage(serve_shared, folder, models, "-o", "scheduler.prefix_cache=0")
+
+
+@pytest.fixture(scope="session")
 def published(serve_shared, tmp_path_factory, shared_data):
     """The same with the publishers' templates, and those of other models under their own names."""
     sources = {path.stem: path.read_text() for path in (shared_data / "templates").glob("*.jinja")}

@@ -176,6 +176,13 @@ def test_an_output_format(stage):
     assert json.loads(create(stage, output_config=config).content[-1].text) == [1]
 
 
+def test_the_list_of_models_passes_strict_validation(stage):
+    client = stage.anthropic.with_options(_extra_kwargs={"_strict_response_validation": True})
+    rows = list(client.models.list())
+    assert {row.id for row in rows} == set(stage.formats)
+    assert client.models.retrieve("hermes").max_input_tokens == 32768
+
+
 def test_errors(stage):
     with pytest.raises(anthropic.BadRequestError) as refusal:
         create(stage, messages=[{"role": "user", "content": "." * 40000}], stream=True)

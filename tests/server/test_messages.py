@@ -33,6 +33,12 @@ COUNTING = (
     "{% if messages | length > 1 %}{{ raise_exception('roles must alternate') }}{% endif %}"
     "{{ messages[0].content | length }}"
 )
+# Like Qwen 3.8's, it refuses the efforts that it does not know.
+CHOOSY = (
+    "{% set effort = reasoning_effort | default('xhigh') %}"
+    "{% if effort not in ('low', 'medium', 'xhigh') %}{{ raise_exception('no such effort') }}"
+    "{% endif %}{{ effort }}"
+)
 OPENING = "[assistant:<think>"
 
 
@@ -45,6 +51,7 @@ def templates(serve_shared, tmp_path_factory):
     small_model(folder / "calling", "{{ messages[-1].tool_calls[0].function.arguments | tojson }}")
     small_model(folder / "mistral", MISTRAL)
     small_model(folder / "dated", "{{ strftime_now('%H:%M:%S') }}")
+    small_model(folder / "choosy", CHOOSY)
     small_model(folder / "base", "")
     flags = [f"-o=model.{path.name}.path={path}" for path in folder.iterdir()]
     return serve_shared("showing", *flags)
@@ -142,6 +149,8 @@ def test_unfinished_reasoning_is_continued_as_reasoning(templates, last, reasoni
         ({"enable_thinking": False}, "thinking=False "),
         ({"chat_template_kwargs": {"enable_thinking": True}}, "thinking=True "),
         ({"chat_template_kwargs": {"enable_thinking": None}}, ""),
+        ({"thinking": {"type": "disabled"}}, "thinking=False "),
+        ({"reasoning": {"enabled": False}}, "thinking=False "),
         ({"reasoning_effort": "none"}, "thinking=False effort=low "),
         ({"reasoning_effort": "minimal"}, "thinking=True effort=low "),
         ({"reasoning_effort": "max", "enable_thinking": False}, "thinking=False effort=high "),
@@ -149,6 +158,33 @@ def test_unfinished_reasoning_is_continued_as_reasoning(templates, last, reasoni
 )
 def test_thinking_switch(templates, fields, want):
     assert templates.prompt([U], **fields) == want + "[user:u]" + OPENING
+
+
+@pytest.mark.parametrize(
+    ("effort", "want"),
+    [
+        ("none", "low"),
+        ("minimal", "low"),
+        ("medium", "medium"),
+        ("high", "xhigh"),
+        ("max", "xhigh"),
+    ],
+)
+def test_a_template_gets_the_nearest_effort_that_it_takes(templates, effort, want):
+    given = {"reasoning_effort": effort}
+    assert templates.prompt([U], model="choosy", **given) == want
+    assert templates.prompt([U], model="choosy", chat_template_kwargs=given) == want
+    for path, body in [
+        (CHAT, {"messages": [U], **given}),
+        ("/v1/responses", {"input": "u", "reasoning": {"effort": effort}}),
+        ("/v1/messages", {"messages": [U], "output_config": {"effort": effort}}),
+    ]:
+        limits = {"max_tokens": 1, "max_output_tokens": 1}
+        assert templates(path, body | limits | {"model": "choosy"}).status == 200
+
+
+def test_a_template_without_a_system_role_gets_it_in_the_first_question(templates):
+    assert templates.prompt([m("system", "s"), U], model="strict") == "<|endoftext|>[s\n\nu]"
 
 
 def test_neighbours_merge_where_turns_must_alternate_and_there_is_one_bos(templates):

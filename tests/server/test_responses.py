@@ -1,6 +1,7 @@
 """OpenAI's responses. test_tools.py has the tool loops."""
 
 import json
+import re
 
 import pytest
 from openai.types.responses import ResponseStreamEvent
@@ -148,6 +149,51 @@ def test_a_forced_call_and_an_output_format(stage):
     ) == [1]
 
 
+def test_allowed_tools(stage):
+    allowed = [{"type": "function", "name": "f", "namespace": "mcp"}]
+    fields = {"model": "hermes", "input": "a", "tools": [FUNCTION, SPACE]}
+    stage.say("hermes", "", ("f", {}), ("mcp__f", {}))
+    choice = {"type": "allowed_tools", "mode": "auto", "tools": allowed}
+    output = stage.openai.responses.create(**fields, tool_choice=choice).output
+    assert [item.namespace for item in output if item.type == "function_call"] == ["mcp"]
+    unknown = choice | {"tools": [{"type": "function", "name": "other"}]}
+    assert "'other'" in ask(stage, **fields, tool_choice=unknown).error(400)["message"]
+
+
+def test_input_tokens(stage):
+    fields = {"model": "hermes", "input": "hello", "instructions": "a", "tools": [FUNCTION]}
+    stage.say("hermes", "ok")
+    counted = stage.openai.responses.input_tokens.count(**fields)
+    assert counted.object == "response.input_tokens"
+    assert counted.input_tokens == stage.openai.responses.create(**fields).usage.input_tokens
+
+
+def test_truncation_drops_the_oldest_turns_and_then_the_oldest_steps(witness):
+    def kept(items):
+        witness.say("hermes", "ok")
+        reply = ask(witness, instructions="RULES", input=items, tools=[FUNCTION], truncation="auto")
+        assert reply.status == 200, reply.text
+        assert ("warnings" in reply.json) == (len(items) > 1)
+        return re.findall(r"RULES|[A-Z]\d", witness.last_text("hermes"))
+
+    def turn(i):
+        question = {"role": "user", "content": f"Q{i}" + "." * 10000}
+        return [question, {"role": "assistant", "content": f"A{i}"}]
+
+    def step(i):
+        call = {"type": "function_call", "call_id": f"c{i}", "name": "f", "arguments": f"C{i}"}
+        output = f"R{i}" + "." * 10000
+        return [call, {"type": "function_call_output", "call_id": f"c{i}", "output": output}]
+
+    last = [{"role": "user", "content": "Q9"}]
+    assert kept(last) == ["RULES", "Q9"]
+    turns, steps = ([item for i in range(5) for item in make(i)] for make in (turn, step))
+    assert kept(turns + last) == ["RULES", "Q3", "A3", "Q4", "A4", "Q9"]
+    assert kept(turns + last + steps) == ["RULES", "Q9", "C3", "R3", "C4", "R4"]
+    error = ask(witness, input="." * 40000, truncation="auto").error(400)
+    assert error["code"] == "context_length_exceeded"
+
+
 def test_overflow(stage):
     assert ask(stage, input="." * 40000).error(400)["code"] == "context_length_exceeded"
     created, failed = ask(stage, input="." * 40000, stream=True).named_events
@@ -161,6 +207,7 @@ def test_overflow(stage):
         ("previous_response_id", "resp_1"),
         ("background", True),
         ("input", []),
+        ("truncation", "middle"),
         ("max_output_tokens", "x"),
     ],
 )

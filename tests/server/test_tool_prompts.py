@@ -78,7 +78,37 @@ def test_results_move_ahead_of_what_came_between(stage):
     assert shown(both, answer, results[0]) == [call, ("assistant", "a"), ("user", "ALPHA")]
 
 
-@pytest.mark.parametrize("data", [{"celsius": 20.1}, [{"id": 1}, {"id": 2}], [1], 7, False])
+def test_a_result_goes_only_to_a_call_that_it_answers(stage):
+    def shown(*results):
+        messages = given(stage, "hermes", calling("alpha", "beta"), *results)
+        return [(m.get("name", m["role"]), m["content"]) for m in messages[1:]]
+
+    assert shown(result("stale")) == [("user", "STALE")]
+    assert shown(result("stale"), result("alpha")) == [("alpha", "ALPHA"), ("user", "STALE")]
+    assert shown(result("alpha"), result("alpha")) == [("alpha", "ALPHA"), ("user", "ALPHA")]
+    assert shown(result("beta", tool_call_id=None)) == [("user", "BETA")]
+    # A template that prints no names would otherwise show it as the first call's.
+    for alone in (result("beta"), result("beta", tool_call_id=None) | {"name": "beta"}):
+        assert shown(alone) == [("alpha", "[no result]"), ("beta", "BETA")]
+
+
+DATA = [
+    {"type": "invoice", "total": 42},
+    {"id": 7, "text": "hi", "by": "ann"},
+    {"type": "text", "text": "hi", "by": "ann"},
+    [{"type": "file", "name": "a.txt"}, {"type": "image", "width": 3}],
+    {"type": "document", "source": "mail"},
+    ["a", "b"],
+    [None, 1],
+    {"celsius": 20.1},
+    {"pi": 3.141592653589793},
+    [{"id": 1}, {"id": 2}],
+    7,
+    False,
+]
+
+
+@pytest.mark.parametrize("data", DATA)
 def test_a_result_that_is_data_becomes_its_json(stage, data):
     messages = given(stage, "hermes", calling("alpha"), result("alpha", content=data))
     assert messages[1]["content"] == json.dumps(data)
@@ -121,6 +151,45 @@ def test_a_template_without_tools_refuses_them(server):
     body = {"messages": HELLO, "tools": TOOLS, "max_tokens": 1}
     assert "does not support tools" in server(CHAT, body).error(400)["message"]
     assert server(CHAT, body | {"tool_choice": "none"}).status == 200
+
+
+def test_a_syntax_that_cannot_be_read_is_refused(serve, tmp_path):
+    glm = "{{ tools }}{# <tool_call>f<arg_key>k</arg_key><arg_value>v</arg_value></tool_call> #}"
+    server = Stage(serve, tmp_path, {"glm": (FORMATS["hermes"], glm, [])}).server
+    body = {"messages": HELLO, "tools": TOOLS, "max_tokens": 1}
+    assert server(CHAT, body).error(400)["param"] == "tools"
+
+
+# Like Gemma 4's first template, it prints any role, and results only from "tool_responses".
+EMBEDDING = (
+    "{{ tools[0].function.name }}{% set ns = namespace(open=false) %}{% for m in messages %}"
+    "<|turn>{{ 'model' if m.role == 'assistant' else m.role }}\n"
+    "{% for c in m.tool_calls %}<|tool_call>{{ c.function.name }}<tool_call|>{% endfor %}"
+    "{% for r in m.tool_responses %}<|tool_response>{{ r.name }}={{ r.response }}<tool_response|>"
+    "{% endfor %}{{ m.content }}{% set ns.open = m.tool_responses and not m.content %}"
+    "{% if not ns.open %}<turn|>\n{% endif %}{% endfor %}"
+    "{% if add_generation_prompt and not ns.open %}<|turn>model\n{% endif %}"
+)
+
+
+def test_results_take_the_form_that_the_template_knows(serve, tmp_path):
+    server = Stage(serve, tmp_path, {"first": (FORMATS["gemma"], EMBEDDING, [])}).server
+    messages = [*HELLO, calling("alpha"), result("alpha")]
+    first = server.prompt(messages, tools=TOOLS)
+    assert first == (
+        "alpha<|turn>user\nhello<turn|>\n<|turn>model\n"
+        "<|tool_call>alpha<tool_call|><|tool_response>alpha=ALPHA<tool_response|>"
+    )
+    assert server.prompt([*messages, calling("beta"), result("beta"), *HELLO], tools=TOOLS) == (
+        f"{first}<|tool_call>beta<tool_call|><|tool_response>beta=BETA<tool_response|><turn|>\n"
+        "<|turn>user\nhello<turn|>\n<|turn>model\n"
+    )
+
+
+def test_a_template_without_tools_gets_calls_and_results_as_text(server):
+    prompt = server.prompt([*HELLO, calling("alpha"), result("alpha")])
+    assert 'assistant\nTool call alpha: {"a": 1}' in prompt
+    assert "user\nTool result alpha:\nALPHA" in prompt
 
 
 # ---- The publishers' templates ----
@@ -183,6 +252,21 @@ def test_the_system_message_lasts_through_a_tool_loop(published, model):
         for messages in (asked, [*asked, calling("alpha"), result("alpha")])
     )
     assert second.count("TASK") == 1 and (model != NEMO or second.startswith(first))
+
+
+@pytest.mark.parametrize("model", WITH_TOOLS)
+def test_a_late_system_message_is_no_part_of_a_result(published, model):
+    messages = [*HELLO, calling("alpha"), result("alpha"), {"role": "system", "content": "NOTE"}]
+    prompt = published.server.prompt(messages, model=model, tools=TOOLS)
+    assert re.search(r"ALPHA.*(user|\[INST\]).*NOTE", prompt, re.DOTALL)
+
+
+def test_every_template_gets_every_role_and_quoted_markup(published):
+    quoting = {"role": "assistant", "content": "ONE `</think>` TWO `<|channel>` THREE"}
+    messages = [{"role": "system", "content": "TASK"}, *HELLO, calling("alpha"), result("alpha")]
+    for model in published.formats:
+        prompt = published.server.prompt([*messages, quoting, *HELLO], model=model)
+        assert all(word in prompt for word in ("TASK", "alpha", "ALPHA", quoting["content"])), model
 
 
 @pytest.mark.parametrize("model", FORMATS)

@@ -185,11 +185,38 @@ def test_a_strict_call_is_held_to_its_schema_in_any_order(stage, model):
 def test_a_schema_that_is_too_large_leaves_work_for_the_next(stage):
     links = {f"d{i}": {"allOf": [{"$ref": f"#/$defs/d{i + 1}"}] * 9} for i in range(15)}
     large = {"name": "large", "parameters": {"$ref": "#/$defs/d0", "$defs": links | {"d15": {}}}}
-    tools = [tool | {"strict": True} for tool in (large, WRITE)]
     stage.say("hermes", "", ("write", {"path": "a", "force": 7}))
-    _, arguments = calls_of(choice(stage, "hermes", tools, seed=1, parallel_tool_calls=False))[0]
+    forced = {"tool_choice": "required", "parallel_tool_calls": False, "seed": 1}
+    _, arguments = calls_of(choice(stage, "hermes", [large, WRITE], **forced))[0]
     jsonschema.validate(arguments, PARAMETERS)
     stage.server.logged("too large to enforce")
+
+
+@each_format
+def test_a_strict_schema_that_cannot_be_enforced_is_refused(stage, model):
+    step = {"name": "step", "parameters": {"properties": {"n": {"multipleOf": 100}}}}
+    stage.say(model, "", ("step", {"n": 7}))
+    body = {"model": model, "messages": HELLO, "tools": offer(LIST, step | {"strict": True})}
+    error = stage.server(CHAT, body).error(400)
+    assert error["param"] == "tools" and "'step'" in error["message"]
+    assert '"multipleOf" at #/properties/n' in error["message"]
+    assert calls_of(choice(stage, model, [step])) == [("step", {"n": 7})]
+
+
+@each_format
+def test_allowed_tools(stage, model):
+    def allowing(mode):
+        subset = {"mode": mode, "tools": offer({"name": "list"})}
+        return {"tool_choice": {"type": "allowed_tools", "allowed_tools": subset}, "seed": 1}
+
+    stage.say(model, "", CALLS[1])
+    reply = chat(stage, model, **allowing("auto")).json
+    assert calls_of(reply["choices"][0]) == CALLS[1:]
+    assert reply["usage"]["prompt_tokens"] == chat(stage, model).json["usage"]["prompt_tokens"]
+    stage.say(model, "", ("write", {}))
+    assert calls_of(choice(stage, model, **allowing("auto"))) == []
+    forced = choice(stage, model, **allowing("required"), parallel_tool_calls=False)
+    assert calls_of(forced) == CALLS[1:]
 
 
 REASONING_FORMATS = [name for name in FORMATS if FORMATS[name].reasons]

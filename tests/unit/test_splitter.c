@@ -22,6 +22,7 @@
 #define Q "<|\"|>"
 #define CALL(inside) "<tool_call>\n" inside "\n</tool_call>"
 #define F(arguments) CALL("{\"name\": \"f\", \"arguments\": " arguments "}")
+#define BARE "{\"name\": \"f\", \"arguments\": {}}"
 #define P(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
 #define TAGGED(parameters) CALL("<function=f>\n" parameters "</function>")
 #define G(arguments) "<|tool_call>call:f{" arguments "}<tool_call|>"
@@ -50,10 +51,27 @@ static const struct row {
     {"no braces", HERMES, CALL("{\"name\": \"f\", \"arguments\": {\"n\": 1"), "«f»{\"n\": 1\n}"},
     {"name last", HERMES, CALL("{\"arguments\": {\"n\":1}, \"name\": \"f\"}"), "«f»{\"n\": 1}"},
     {"arguments in a string", HERMES, F("\"{\\\"n\\\":1}\""), "«f»{\"n\": 1}"},
-    {"no arguments", HERMES, CALL("{\"name\": \"other\"}"), "«other»{}"},
+    {"no arguments", HERMES, CALL("{\"name\": \"g\"}"), "«g»{}"},
     {"slips", HERMES, F("{\"s\": \"a\n\\d\\ud83d \\ud83d\\ude42\", \"l\": [True, None,],}"),
      "«f»{\"s\": \"a\\n\\\\d\\ufffd \\ud83d\\ude42\", \"l\": [true, null]}"},
     {"prose", HERMES, "use\n<tool_call> so: " F("{}"), "«t»use\n<tool_call> so: «f»{}"},
+    {"not offered", HERMES, CALL("{\"name\": \"h\"}"), "«t»" CALL("{\"name\": \"h\"}")},
+    {"Python", HERMES, CALL("{'name': 'functions.F', args: {'s': 'it's \\'\"x', n=1 \"b\": 2},}"),
+     "«f»{\"s\": \"it's '\\\"x\", \"n\":1 ,\"b\": 2}"},
+    {"beside the name", HERMES, CALL("{\"name\": \"f\", \"n\": 1}"), "«f»{\"n\": 1}"},
+    {"a fenced list", HERMES, CALL("```json\n[{\"name\": \"f\"}, {{\"name\": \"g\"}}]\n```"),
+     "«f»{}«g»{}"},
+    {"bare", HERMES, "<think>a</think>\n" BARE "\n" BARE, "«r»a«f»{}«f»{}"},
+    {"bare in a fence", HERMES, "```json\n" BARE "\n```\n", "«f»{}"},
+    {"bare, and more", HERMES, BARE " x", "«t»" BARE " x"},
+    {"in a span", HERMES, "x `" F("{}") "` " F("{}"), "«t»x `" F("{}") "` «f»{}"},
+    {"in a fence", HERMES, "x:\n~~~\n" F("{}") "\nx\n~~~\n", "«t»x:\n~~~\n" F("{}") "\nx\n~~~\n"},
+    {"a stray backtick", HERMES, "x ` x\n" F("{\"s\": \"`\"}") "\nx",
+     "«t»x ` x«f»{\"s\": \"`\"}«t»\nx"},
+    {"a quoted end", HERMES, "<think>`</think>` x\n```\n</think>\n\n```\n</think>x",
+     "«r»`</think>` x\n```\n</think>\n\n```«t»x"},
+    {"an open fence", HERMES, "<think>```\nx\n</think>x\n```\nx\n```",
+     "«r»```\nx«t»x\n```\nx\n```"},
     {"not JSON", HERMES, CALL("{name: f}"), "«t»" CALL("{name: f}")},
     {"stray members", HERMES, CALL("{\"name\": \"f\", \"arguments\": {}, \"n\": 1}"),
      "«f»{}«t», \"n\": 1}\n</tool_call>"},
@@ -83,6 +101,16 @@ static const struct row {
     {"two, one bare", TAGS, TAGGED("") "\n<function=g>\n</function>\n</tool_call>", "«f»{}«g»{}"},
     {"no </function>", TAGS, CALL("<function=f>\n" P("n", "1")), "«f»{\"n\":1}"},
     {"no </parameter>", TAGS, TAGGED("<parameter=s>\na\n"), "«f»{\"s\":\"a\"}"},
+    {"no tag between", TAGS, TAGGED("<parameter=s>\nx\n" P("n", "1")), "«f»{\"s\":\"x\",\"n\":1}"},
+    {"as XML", TAGS,
+     CALL("<function name=\"f\">\n<parameter name='l'>['x']</parameter></function>"),
+     "«f»{\"l\":[\"x\"]}"},
+    {"JSON in tags", TAGS, TAGGED("{\"n\": 1}"), "«f»{\"n\": 1}"},
+    {"a call in a value", TAGS,
+     TAGGED(P("s", "<function=g>\n" P("a", "x") "</function>") P("n", "1")),
+     "«f»{\"s\":\"<function=g>\\n<parameter=a>\\nx\\n</parameter>\\n</function>\",\"n\":1}"},
+    {"half a quoted call", TAGS, "`<function=f><parameter=s>` x\n" TAGGED(P("n", "1")),
+     "«t»`<function=f><parameter=s>` x«f»{\"n\":1}"},
     {"ended in a value", TAGS, "<tool_call>\n<function=f>\n<parameter=s>\na",
      "«f»{\"s\":\"a\",\"s\":null,\"_raw\":\"\\n<parameter=s>\\na\"}"},
 
@@ -94,14 +122,20 @@ static const struct row {
     {"a quote in a string", GEMMA, G("s:" Q "a" Q " b}<tool_call|>" Q),
      "«f»{\"s\":\"a<|\\\"|> b}<tool_call|>\"}"},
     {"stray channels", GEMMA, "<|channel>thought\n<channel|><channel|>" G(""), "«f»{}"},
-    {"no name", GEMMA, "<|tool_call>f()<tool_call|>", "«t»<|tool_call>f()<tool_call|>"},
+    {"no name", GEMMA, "<|tool_call>()<tool_call|>", "«t»<|tool_call>()<tool_call|>"},
+    {"other quotes", GEMMA, G("s:'a, x.txt',o:x.txt,i:x" Q),
+     "«f»{\"s\":\"a, x.txt\",\"o\":\"x.txt\",\"i\":\"x\"}"},
+    {"parentheses", GEMMA, "<|tool_call>f(s=\"x\", n=1)<tool_call|>", "«f»{\"s\":\"x\", \"n\":1}"},
+    {"a call in a string", GEMMA, G("s:" Q G("a:" Q "x" Q) Q),
+     "«f»{\"s\":\"<|tool_call>call:f{a:<|\\\"|>x<|\\\"|>}<tool_call|>\"}"},
 
     {"llama", LLAMA, "{\"name\": \"f\", \"parameters\": {\"n\": 1}}", "«f»{\"n\": 1}"},
     {"looser", LLAMA, "<|python_tag|>{\"type\": \"function\", \"name\": \"f\", \"arguments\": {}}",
      "«f»{}"},
-    {"not declared", LLAMA, "{\"name\": \"g\", \"parameters\": {}}",
-     "«t»{\"name\": \"g\", \"parameters\": {}}"},
+    {"not declared", LLAMA, "{\"name\": \"h\", \"parameters\": {}}",
+     "«t»{\"name\": \"h\", \"parameters\": {}}"},
     {"other JSON", LLAMA, " {\"name\": \"f\", \"age\": 1}", "«t» {\"name\": \"f\", \"age\": 1}"},
+    {"two", LLAMA, BARE "; " BARE, "«f»{}«f»{}"},
     {"not first", LLAMA, "so {\"name\": \"f\"}", "«t»so {\"name\": \"f\"}"},
 
     {"harmony", HARMONY,
@@ -125,6 +159,7 @@ static const struct row {
 
     {"mistral", MISTRAL, "ok[TOOL_CALLS]f[ARGS]{\"n\": 1}[TOOL_CALLS]g[ARGS]{}",
      "«t»ok«f»{\"n\": 1}«g»{}"},
+    {"an id, no [ARGS]", MISTRAL, "[TOOL_CALLS]f[CALL_ID]a1[ARGS]{}[TOOL_CALLS]g{}", "«f»{}«g»{}"},
     {"nemo", NEMO,
      "[TOOL_CALLS][{\"name\": \"f\", \"arguments\": {}, \"id\": \"a\"}, {\"name\": \"g\", "
      "\"arguments\": {}}]",
@@ -163,13 +198,13 @@ static void take_part(void *user, zn_part part, const char *text, size_t size) {
     r->last = part;
 }
 
-static zn_tool tool = {.name = "f"};
+static zn_tool tools[] = {{.name = "f"}, {.name = "g"}};
 
 /* Feeds `first` bytes, and then `step` at a time. The caller frees the result. */
 static zn_buffer split(const char *source, zn_str text, size_t first, size_t step,
                        zn_ending ending) {
     record r = {.last = -1};
-    const zn_reply_options options = {.tools = &tool, .n_tools = 1};
+    const zn_reply_options options = {.tools = tools, .n_tools = ZN_COUNT(tools)};
     zn_splitter splitter;
     zn_splitter_init(&splitter, zn_markup_of(zn_str_of(source)),
                      zn_call_format_of(zn_str_of(source)), ZN_REPLY_AT_START,
@@ -217,6 +252,7 @@ static void check_endings(const struct row *row, zn_str text, size_t step) {
                text);
         /* No markup has this letter, but a Harmony header or an id may hold anything. */
         if (strcmp(row->source, HARMONY) != 0 && !zn_str_find(text, "\"id\"") &&
+            !zn_str_find(text, "[CALL_ID]") &&
             count_of(zn_buffer_str(&whole), 'x') < count_of(text, 'x'))
             fail_msg("%s: %.*s\nlost text: %s", row->name, (int)text.size, text.data, whole.data);
         zn_buffer_free(&whole);
@@ -250,7 +286,7 @@ static void test_mangled_texts(void **state) {
 
 int main(void) {
     json_t *schema = json_loads(schema_text, 0, NULL);
-    tool.parameters = schema;
+    tools[0].parameters = schema;
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_any_division_gives_the_same_parts),
                                        cmocka_unit_test(test_any_length),
                                        cmocka_unit_test(test_mangled_texts)};

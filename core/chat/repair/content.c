@@ -34,17 +34,18 @@ static void put_string(zn_buffer *text, const json_t *string) {
 
 /* Fifteen digits spell most numbers as they were sent, and seventeen spell all exactly. */
 void zn_put_json(zn_buffer *text, const json_t *value) {
-    char *spelled = zn_json_dumped(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    json_t *read = spelled && strchr(spelled, '.')
-                       ? zn_json_parsed(spelled, strlen(spelled), JSON_DECODE_ANY | JSON_ALLOW_NUL)
-                       : json_incref((json_t *)value);
-    if (!json_equal(read, value)) {
+    char *spelled = NULL;
+    bool is_exact = false;
+    for (size_t digits = 15; !is_exact; digits++) {
         free(spelled);
-        spelled = read ? zn_json_dumped(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(17)) : NULL;
+        spelled = zn_json_dumped(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
+        if (!spelled || digits == 17) break;
+        json_t *read = zn_json_parsed(spelled, strlen(spelled), JSON_DECODE_ANY | JSON_ALLOW_NUL);
+        is_exact = json_equal(read, value);
+        json_decref(read);
     }
     zn_buffer_puts(text, spelled ? spelled : "");
     text->failed |= !spelled;
-    json_decref(read);
     free(spelled);
 }
 

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "chat/repair/content.h"
 #include "grammar/rules.h"
 #include "zinc_error.h"
 
@@ -173,7 +174,36 @@ bool zn_guide_turn(zn_guide *g, zn_turn turn, size_t tool, zn_str rest, zn_str u
     if (!is_strict || g->matcher) return true;
     zn_rule rule = turn == ZN_TURNS_TO_CALL ? g->after_opener : g->after_name[tool];
     if (!match_from(g, rule, rest, unfinished)) release(g);
-    return true;
+    return g->matcher != NULL;
+}
+
+/* It is seldom needed, so the schema is compiled afresh, for JSON. */
+bool zn_guide_admits(zn_guide *g, const zn_tool *tool, zn_str arguments) {
+    if (!g || !g->index || g->status != ZN_OK) return false;
+    json_t *value = zn_json_parsed(arguments.data, arguments.size, JSON_ALLOW_NUL);
+    zn_buffer text = {0};
+    if (value) zn_put_json(&text, value);
+    json_decref(value);
+    zn_grammar *grammar;
+    zn_matcher *matcher = NULL;
+    g->status = zn_grammar_create(&grammar, &g->error);
+    if (g->status == ZN_OK) {
+        zn_rule rule = zn_rule_schema(grammar, tool->parameters,
+                                      (zn_schema_options){.lenient = true, .object_only = true});
+        g->status = zn_grammar_check(grammar, &g->error);
+        if (g->status == ZN_OK)
+            g->status = zn_matcher_create(grammar, rule, g->index, &matcher, &g->error);
+    }
+    bool admits = matcher && zn_matcher_push(matcher, zn_buffer_str(&text).data, text.size) &&
+                  zn_matcher_can_end(matcher);
+    zn_matcher_destroy(matcher);
+    zn_grammar_destroy(grammar);
+    zn_buffer_free(&text);
+    return admits;
+}
+
+bool zn_guide_is_forcing(const zn_guide *g) {
+    return g && g->n_forced < g->forced.count;
 }
 
 void zn_guide_push(zn_guide *g, int32_t token) {

@@ -20,6 +20,10 @@ void zn_guide_destroy(zn_guide *guide);
 void zn_guide_push(zn_guide *guide, int32_t token);
 /* This is zn_listener's on_turn. `unfinished` is the part of a character that follows `rest`. */
 bool zn_guide_turn(zn_guide *guide, zn_turn turn, size_t tool, zn_str rest, zn_str unfinished);
+/* This is zn_listener's admits. */
+bool zn_guide_admits(zn_guide *guide, const zn_tool *tool, zn_str arguments);
+/* Tells whether the next token is one with which the thinking budget ends the reasoning. */
+bool zn_guide_is_forcing(const zn_guide *guide);
 /* Returns the tokens that may come next, as a request's on_mask gives them. */
 const uint32_t *zn_guide_mask(zn_guide *guide, const zn_splitter *splitter, uint32_t n_reasoning);
 /* Returns its first failure since it was created. */

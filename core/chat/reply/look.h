@@ -46,4 +46,11 @@ static inline zn_ahead zn_from(zn_ahead text, size_t at) {
 #define ZN_WAITS SIZE_MAX
 #define ZN_BREAKS (SIZE_MAX - 1)
 
+/* This is the result of a step that cannot tell without more text. */
+static inline size_t zn_undecided(zn_ahead text) {
+    return text.ending == ZN_MORE_TO_COME ? ZN_WAITS : ZN_BREAKS;
+}
+
+#define ZN_WORD_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
+
 #endif

@@ -2,12 +2,14 @@
  * <parameter=KEY>\nVALUE\n</parameter>. A value has no quotes and no escapes, so its type comes
  * from the tool's schema: it is read as JSON where the schema admits more than a string, and is a
  * string if that fails. */
+#include <stdio.h>
+
 #include "chat/reply/call.h"
 #include "grammar/tool_schema.h"
 
-#define OPEN_PARAMETER "<parameter="
+#define PARAMETER_TAG "<parameter"
+#define OPEN_PARAMETER PARAMETER_TAG "="
 #define CLOSE_PARAMETER "</parameter>"
-#define CLOSE_FUNCTION "</function>"
 
 /* A longer value streams before it is known to be JSON. If it is not, its key is repeated. */
 enum { MAX_HELD = 256 };
@@ -84,6 +86,13 @@ static void add_to_value(zn_call *call, zn_str more) {
 }
 
 void zn_parameters_cut(zn_call *call, zn_ahead rest) {
+    size_t tag_size = strlen(PARAMETER_TAG);
+    if (call->state == ZN_CALL_AT_PARAMETER && zn_glimpse(rest, 0, PARAMETER_TAG) == ZN_YES) {
+        tag_size += rest.data[tag_size] == '=';
+        zn_buffer_puts(&call->json, call->json.size > 1 ? ",\"" : "\"");
+        zn_json_escape((zn_str){rest.data + tag_size, rest.size - tag_size}, &call->json);
+    }
+    if (call->state != ZN_CALL_IN_VALUE) return;
     /* A whole closing tag is markup, and less may be anything. */
     if (zn_glimpse(rest, *rest.data == '\n', CLOSE_PARAMETER) != ZN_YES)
         add_to_value(call, (zn_str){rest.data, rest.size});
@@ -92,7 +101,7 @@ void zn_parameters_cut(zn_call *call, zn_ahead rest) {
 
 /* Tells whether nothing but these tags, either of which may be missing, is left of the turn. */
 static zn_verdict_so_far only_closers(const zn_call *call, zn_ahead text, size_t at) {
-    const char *const tags[] = {CLOSE_FUNCTION, call->format->closer};
+    const char *const tags[] = {ZN_CLOSE_FUNCTION, call->format->closer};
     for (size_t i = 0; i < 2; i++) {
         at = zn_past_space(text, at);
         zn_verdict_so_far seen = zn_look(text, at, tags[i]);
@@ -103,17 +112,50 @@ static zn_verdict_so_far only_closers(const zn_call *call, zn_ahead text, size_t
     return text.ending == ZN_TURN_OVER ? ZN_YES : ZN_MAYBE;
 }
 
+static bool is_strict(const zn_call *call) {
+    return call->tool && call->tool->strict;
+}
+
+/* Tells whether a parameter that the tool declares, and that the call lacks so far, opens here. */
+static zn_verdict_so_far opens_missing(const zn_call *call, zn_ahead text, size_t at) {
+    zn_verdict_so_far seen = zn_look(text, at, OPEN_PARAMETER);
+    if (seen != ZN_YES) return seen;
+    const char *key = text.data + at + strlen(OPEN_PARAMETER);
+    size_t size = strspn(key, ZN_WORD_BYTES);
+    seen = size > ZN_MAX_NAME ? ZN_NO : zn_look(text, key + size - text.data, ">\n");
+    if (seen != ZN_YES) return seen;
+    char member[ZN_MAX_NAME + 4];
+    snprintf(member, sizeof member, "\"%.*s\":", (int)size, key);
+    const json_t *declared = json_object_get(call->tool->parameters, "properties");
+    return json_object_getn(declared, key, size) && !zn_str_find(zn_buffer_str(&call->json), member)
+               ? ZN_YES
+               : ZN_NO;
+}
+
+/* Tells whether a whole call begins here, as in a file about this format. */
+static zn_verdict_so_far begins_call(zn_ahead text) {
+    zn_verdict_so_far seen = zn_look(text, 0, ZN_OPEN_FUNCTION "=");
+    if (seen != ZN_YES) return seen;
+    size_t at = strlen(ZN_OPEN_FUNCTION "="), size = strspn(text.data + at, ZN_WORD_BYTES);
+    return size > ZN_MAX_NAME ? ZN_NO : zn_look(text, at + size, ">\n" OPEN_PARAMETER);
+}
+
 /* Tells whether the value ends here, and then where its closing tag does. */
 static zn_verdict_so_far ends_here(const zn_call *call, zn_ahead text, size_t *end) {
     size_t at = *end = *text.data == '\n';
+    bool is_quoted = call->parameter.quotes_call;
     zn_verdict_so_far seen = zn_look(text, at, CLOSE_PARAMETER);
     if (seen == ZN_MAYBE) return ZN_MAYBE;
     if (seen == ZN_NO) {
-        seen = zn_look(text, at, CLOSE_FUNCTION);
-        return seen == ZN_YES ? only_closers(call, text, at) : seen;
+        seen = zn_look(text, at, ZN_CLOSE_FUNCTION);
+        if (seen == ZN_YES) return only_closers(call, text, at);
+        bool may_lack_tag = at > 0 && call->tool && !is_strict(call) && !is_quoted;
+        return may_lack_tag ? zn_either(seen, opens_missing(call, text, at)) : seen;
     }
     at = *end = zn_past_space(text, at + strlen(CLOSE_PARAMETER));
-    seen = zn_either(zn_look(text, at, OPEN_PARAMETER), zn_look(text, at, CLOSE_FUNCTION));
+    if (is_quoted) return only_closers(call, text, at);
+    seen = zn_either(zn_look(text, at, OPEN_PARAMETER), zn_look(text, at, ZN_CLOSE_FUNCTION));
+    if (!is_strict(call)) seen = zn_either(seen, zn_look(text, at, PARAMETER_TAG " name="));
     return zn_either(seen, only_closers(call, text, at));
 }
 
@@ -123,6 +165,11 @@ static size_t read_value(zn_call *call, zn_ahead text) {
     zn_verdict_so_far seen = ends_here(call, text, &size);
     if (seen == ZN_MAYBE) return ZN_WAITS;
     if (seen == ZN_NO) {
+        zn_parameter *p = &call->parameter;
+        zn_verdict_so_far turns =
+            p->quotes_call ? zn_look(text, 0, ZN_CLOSE_FUNCTION) : begins_call(text);
+        if (turns == ZN_MAYBE) return ZN_WAITS;
+        p->quotes_call ^= turns == ZN_YES && !is_strict(call);
         size = 1 + strcspn(text.data + 1, "<\n");
         add_to_value(call, (zn_str){text.data, size});
         return size;
@@ -138,40 +185,44 @@ static size_t read_value_start(zn_call *call, zn_ahead text) {
     zn_parameter *p = &call->parameter;
     p->types =
         zn_schema_member_types(call->tool ? call->tool->parameters : NULL, zn_buffer_str(&p->key));
-    p->is_string = false;
+    p->is_string = p->quotes_call = false;
     p->n_scanned = 0;
     p->start = call->json.size;
     zn_buffer_truncate(&p->text, 0);
-    call->scanner = (zn_scanner){0};
+    call->scanner = (zn_scanner){.exact = p->types & ZN_IS_STRING};
     call->state = ZN_CALL_IN_VALUE;
     return *text.data == '\n';
 }
 
 static size_t read_key(zn_call *call, zn_ahead text) {
-    size_t at = strlen(OPEN_PARAMETER), size = strcspn(text.data + at, ">\n");
-    if (size > ZN_MAX_NAME) return ZN_BREAKS;
-    if (at + size == text.size) return ZN_WAITS;
-    if (text.data[at + size] != '>') return ZN_BREAKS;
+    zn_str key;
+    size_t end = zn_read_tag_name(text, strlen(PARAMETER_TAG), &key);
+    if (end >= ZN_BREAKS) return end;
     zn_buffer_truncate(&call->parameter.key, 0);
-    zn_buffer_append(&call->parameter.key, text.data + at, size);
+    zn_buffer_append(&call->parameter.key, key.data, key.size);
     write_key(call);
     call->state = ZN_CALL_AT_VALUE;
-    return at + size + 1;
+    return end;
+}
+
+/* The model has put a JSON object in place of the parameters. Its brace has been written. */
+static size_t read_as_object(zn_call *call, zn_ahead text) {
+    zn_buffer_truncate(&call->json, 0);
+    call->state = ZN_CALL_IN_OBJECT;
+    return zn_scanner_step(&call->scanner, text, &call->json);
 }
 
 static size_t read_between(zn_call *call, zn_ahead text) {
     size_t at = zn_past_space(text, 0);
     if (at > 0) return at;
-    zn_verdict_so_far opens = zn_look(text, 0, OPEN_PARAMETER);
+    if (*text.data == '{' && call->json.size == 1) return read_as_object(call, text);
+    zn_verdict_so_far opens = zn_look(text, 0, PARAMETER_TAG);
     if (opens == ZN_YES) return read_key(call, text);
-    zn_verdict_so_far closes = zn_look(text, 0, CLOSE_FUNCTION);
+    zn_verdict_so_far closes = zn_look(text, 0, ZN_CLOSE_FUNCTION);
     zn_verdict_so_far ends = zn_either(closes, zn_look(text, 0, call->format->closer));
     if (text.size == 0 && text.ending == ZN_TURN_OVER) ends = ZN_YES;
     if (ends != ZN_YES) return zn_either(opens, ends) == ZN_MAYBE ? ZN_WAITS : ZN_BREAKS;
-    zn_buffer_putc(&call->json, '}');
-    call->is_whole = true;
-    call->state = ZN_CALL_AT_CLOSER;
-    return closes == ZN_YES ? strlen(CLOSE_FUNCTION) : 0;
+    return zn_call_close_arguments(call, "}") ? 0 : ZN_BREAKS;
 }
 
 size_t zn_parameters_step(zn_call *call, zn_ahead text) {

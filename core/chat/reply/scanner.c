@@ -8,6 +8,8 @@
 #include "zinc_error.h"
 
 #define DIGITS "0123456789"
+#define GEMMA_OPENING "<|tool_call>call:"
+#define GEMMA_CLOSER "<tool_call|>"
 #define QUOTE_SIZE (sizeof ZN_GEMMA_QUOTE - 1)
 
 enum { ESCAPE_SIZE = 6, MAX_KEY = 256 };
@@ -39,6 +41,8 @@ static size_t escape(zn_ahead text, size_t size, zn_buffer *out) {
 
 static size_t open_string(zn_scanner *s, bool raw, zn_buffer *out) {
     zn_buffer_putc(out, '"');
+    s->quote = '"';
+    s->quotes_call = false;
     s->in_key = s->state == ZN_AT_KEY;
     if (s->in_key) s->key_start = out->size;
     s->state = raw ? ZN_IN_RAW_STRING : ZN_IN_STRING;
@@ -78,22 +82,69 @@ static size_t read_escape(zn_ahead text, zn_buffer *out) {
     return ESCAPE_SIZE;
 }
 
+static bool closes(const zn_scanner *s, char byte) {
+    return s->depth > 0 && byte == s->closers[s->depth - 1];
+}
+
+/* A single quote is an apostrophe, unless the string can end there. */
+static size_t read_single_quoted(zn_scanner *s, zn_ahead text, zn_buffer *out) {
+    if (*text.data == '\\' && text.data[1] == '\'') return 1 + copy(zn_from(text, 1), 1, out);
+    if (*text.data == '\\') return read_escape(text, out);
+    if (*text.data != '\'') return escape(text, 1 + strcspn(text.data + 1, "'\\"), out);
+    size_t next = zn_past_space(text, 1);
+    if (next == text.size && text.ending == ZN_MORE_TO_COME) return ZN_WAITS;
+    char byte = text.data[next];
+    bool ends = s->in_key ? byte == ':' : byte == ',' || closes(s, byte);
+    if (!ends && next < text.size) return copy(text, 1, out);
+    close_string(s, out);
+    return 1;
+}
+
 static size_t read_string(zn_scanner *s, zn_ahead text, zn_buffer *out) {
+    if (s->quote == '\'') return read_single_quoted(s, text, out);
     if (*text.data == '\\') return read_escape(text, out);
     if (*text.data != '"') return escape(text, 1 + strcspn(text.data + 1, "\"\\"), out);
     close_string(s, out);
     return 1;
 }
 
+/* Tells whether a whole call begins here, as in a file about this syntax. */
+static zn_verdict_so_far begins_call(zn_ahead text) {
+    zn_verdict_so_far seen = zn_look(text, 0, GEMMA_OPENING);
+    if (seen != ZN_YES) return seen;
+    size_t size = strspn(text.data + strlen(GEMMA_OPENING), ZN_WORD_BYTES);
+    return size > MAX_KEY ? ZN_NO : zn_look(text, strlen(GEMMA_OPENING) + size, "{");
+}
+
+/* Tells whether the quote here is the last of the turn's last call. */
+static zn_verdict_so_far is_last_quote(zn_ahead text) {
+    zn_verdict_so_far seen = zn_look(text, 0, ZN_GEMMA_QUOTE "}" GEMMA_CLOSER);
+    if (seen != ZN_YES) return seen;
+    if (text.size > strlen(ZN_GEMMA_QUOTE "}" GEMMA_CLOSER)) return ZN_NO;
+    return text.ending == ZN_TURN_OVER ? ZN_YES : ZN_MAYBE;
+}
+
+/* The quotes of a quoted call are the string's own text. */
+static size_t read_quoted_call(zn_scanner *s, zn_ahead text, zn_buffer *out) {
+    zn_verdict_so_far ends = zn_either(zn_look(text, 0, GEMMA_CLOSER), is_last_quote(text));
+    if (ends == ZN_MAYBE && text.ending == ZN_MORE_TO_COME) return ZN_WAITS;
+    s->quotes_call = ends != ZN_YES;
+    return s->quotes_call ? escape(text, 1 + strcspn(text.data + 1, "<"), out) : 0;
+}
+
 /* Gemma's strings have no escapes, so a quote ends one only where the string can end. */
 static size_t read_raw_string(zn_scanner *s, zn_ahead text, zn_buffer *out) {
-    zn_verdict_so_far seen = zn_glimpse(text, 0, ZN_GEMMA_QUOTE);
+    if (s->quotes_call) return read_quoted_call(s, text, out);
+    zn_verdict_so_far seen = s->exact ? ZN_NO : begins_call(text);
+    if (seen == ZN_MAYBE && text.ending == ZN_MORE_TO_COME) return ZN_WAITS;
+    s->quotes_call = seen == ZN_YES;
+    seen = zn_glimpse(text, 0, ZN_GEMMA_QUOTE);
     if (seen == ZN_YES) {
         size_t next = zn_past_space(text, QUOTE_SIZE);
         if (next == text.size)
             seen = text.ending == ZN_MORE_TO_COME ? ZN_MAYBE : ZN_YES;
-        else if (!strchr(s->in_key ? ":" : ",]}", text.data[next]))
-            seen = zn_look(text, next, "<tool_call|>");
+        else if (!strchr(s->in_key ? ":" : ",]}", text.data[next]) && !closes(s, text.data[next]))
+            seen = zn_look(text, next, GEMMA_CLOSER);
         if (seen == ZN_MAYBE && text.ending == ZN_CUT_OFF) seen = ZN_YES;
     }
     if (seen == ZN_MAYBE && text.ending == ZN_MORE_TO_COME) return ZN_WAITS;
@@ -102,15 +153,33 @@ static size_t read_raw_string(zn_scanner *s, zn_ahead text, zn_buffer *out) {
     return QUOTE_SIZE;
 }
 
-static size_t read_bare_key(zn_scanner *s, zn_ahead text, zn_buffer *out) {
-    size_t size = strcspn(text.data, ":,{}[]<\n");
-    if (size == 0 || size > MAX_KEY) return ZN_BREAKS;
-    if (size == text.size && text.ending != ZN_CUT_OFF) return ZN_WAITS;
-    if (size < text.size && text.data[size] != ':') return ZN_BREAKS;
+static size_t write_string(zn_scanner *s, zn_ahead text, size_t size, zn_buffer *out) {
     open_string(s, false, out);
     escape(text, size, out);
-    if (size < text.size) close_string(s, out);
+    close_string(s, out);
     return size;
+}
+
+/* Gemma's own keys may hold nearly anything. */
+static size_t read_gemma_key(zn_scanner *s, zn_ahead text, zn_buffer *out) {
+    size_t size = strcspn(text.data, ":,{}[]<\n");
+    if (size == 0 || size > MAX_KEY) return ZN_BREAKS;
+    if (size < text.size)
+        return text.data[size] == ':' ? write_string(s, text, size, out) : ZN_BREAKS;
+    if (text.ending != ZN_CUT_OFF) return ZN_WAITS;
+    open_string(s, false, out);
+    return escape(text, size, out);
+}
+
+static size_t read_bare_key(zn_scanner *s, zn_ahead text, zn_buffer *out) {
+    size_t size = s->exact ? 0 : strspn(text.data, ZN_WORD_BYTES);
+    size_t next = size + strspn(text.data + size, " ");
+    if (size > 0 && next <= MAX_KEY) {
+        if (next == text.size && text.ending == ZN_MORE_TO_COME) return ZN_WAITS;
+        if (text.data[next] == ':' || text.data[next] == '=')
+            return write_string(s, text, size, out);
+    }
+    return s->gemma ? read_gemma_key(s, text, out) : ZN_BREAKS;
 }
 
 /* ---- Words ---- */
@@ -133,9 +202,10 @@ static size_t measure_number(const char *text, bool *whole) {
     return at - text;
 }
 
+static const char *const words[][2] = {{"true", "true"}, {"false", "false"}, {"null", "null"},
+                                       {"True", "true"}, {"False", "false"}, {"None", "null"}};
+
 static size_t read_word(zn_scanner *s, zn_ahead text, zn_buffer *out) {
-    static const char *const words[][2] = {{"true", "true"}, {"false", "false"}, {"null", "null"},
-                                           {"True", "true"}, {"False", "false"}, {"None", "null"}};
     bool whole;
     size_t size = measure_number(text.data, &whole);
     const char *spelling = text.data;
@@ -153,14 +223,51 @@ static size_t read_word(zn_scanner *s, zn_ahead text, zn_buffer *out) {
     return size;
 }
 
-/* ---- Structure ---- */
-
-static bool closes(const zn_scanner *s, char byte) {
-    return s->depth > 0 && byte == s->closers[s->depth - 1];
+static bool is_word(zn_str text) {
+    bool whole;
+    if (measure_number(text.data, &whole) == text.size && whole) return true;
+    for (size_t i = 0; i < ZN_COUNT(words); i++)
+        if (zn_str_is(text, words[i][0])) return true;
+    return false;
 }
 
+/* Gemma may leave out a string's first quote, or both. Text with a space and a colon could be two
+ * members, and is not read. */
+static size_t read_bare_value(zn_scanner *s, zn_ahead text, zn_buffer *out) {
+    size_t end = strcspn(text.data, closes(s, ')') ? ",{}[]<\n\"()" : ",{}[]<\n\""), size = end;
+    if (end > MAX_KEY) return read_word(s, text, out);
+    zn_verdict_so_far quote = zn_look(text, end, ZN_GEMMA_QUOTE);
+    if (quote == ZN_MAYBE && text.ending == ZN_MORE_TO_COME) return ZN_WAITS;
+    while (quote != ZN_YES && size > 0 && text.data[size - 1] == ' ') size--;
+    bool ends = quote == ZN_YES || text.data[end] == ',' || closes(s, text.data[end]);
+    if (!ends || size == 0 || (quote != ZN_YES && is_word((zn_str){text.data, size})) ||
+        (memchr(text.data, ' ', size) && memchr(text.data, ':', size)))
+        return read_word(s, text, out);
+    return write_string(s, text, size, out) + (quote == ZN_YES ? QUOTE_SIZE : 0);
+}
+
+/* ---- Structure ---- */
+
 static void expect_member(zn_scanner *s) {
-    s->state = closes(s, '}') ? ZN_AT_KEY : ZN_AT_VALUE;
+    s->state = closes(s, ']') ? ZN_AT_VALUE : ZN_AT_KEY;
+}
+
+static void close_container(zn_scanner *s, zn_buffer *out) {
+    zn_buffer_putc(out, s->closers[--s->depth] == ']' ? ']' : '}');
+    s->state = ZN_AFTER_VALUE;
+    s->just_opened = false;
+}
+
+/* Only a whole key and its colon show that a comma is missing. */
+static size_t supply_comma(zn_scanner *s, zn_ahead text, zn_buffer *out) {
+    if (s->exact || *text.data != '"' || !closes(s, '}')) return ZN_BREAKS;
+    size_t size = strspn(text.data + 1, ZN_WORD_BYTES);
+    zn_verdict_so_far seen = size > MAX_KEY ? ZN_NO : zn_glimpse(text, 1 + size, "\":");
+    if (seen == ZN_MAYBE) return zn_undecided(text);
+    if (seen == ZN_NO || size == 0) return ZN_BREAKS;
+    zn_buffer_putc(out, ',');
+    expect_member(s);
+    return 0;
 }
 
 static size_t read_comma(zn_scanner *s, zn_ahead text, zn_buffer *out) {
@@ -176,12 +283,20 @@ static size_t read_item(zn_scanner *s, zn_ahead text, zn_buffer *out) {
     zn_verdict_so_far quote = s->gemma ? zn_look(text, 0, ZN_GEMMA_QUOTE) : ZN_NO;
     if (quote == ZN_MAYBE) return ZN_WAITS;
     if (quote == ZN_YES || byte == '"') return open_string(s, quote == ZN_YES, out);
-    if (s->state == ZN_AT_KEY) return s->gemma ? read_bare_key(s, text, out) : ZN_BREAKS;
-    if (byte != '{' && byte != '[') return read_word(s, text, out);
+    if (byte == '\'' && !s->exact) {
+        open_string(s, false, out);
+        s->quote = byte;
+        return 1;
+    }
+    if (s->state == ZN_AT_KEY) return read_bare_key(s, text, out);
+    bool is_object = byte == '{' || (byte == '(' && s->gemma && s->depth == 0);
+    if (!is_object && byte != '[')
+        return s->gemma && !s->exact ? read_bare_value(s, text, out) : read_word(s, text, out);
     if (s->depth == ZN_MAX_VALUE_DEPTH) return ZN_BREAKS;
-    s->closers[s->depth++] = byte == '{' ? '}' : ']';
+    s->closers[s->depth++] = strchr("{}[]()", byte)[1];
     expect_member(s);
-    return copy(text, 1, out);
+    zn_buffer_putc(out, is_object ? '{' : '[');
+    return 1;
 }
 
 size_t zn_scanner_step(zn_scanner *s, zn_ahead text, zn_buffer *out) {
@@ -191,17 +306,16 @@ size_t zn_scanner_step(zn_scanner *s, zn_ahead text, zn_buffer *out) {
     if (size > 0) return copy(text, size, out);
     char byte = *text.data;
     if ((s->just_opened || s->state == ZN_AFTER_VALUE) && closes(s, byte)) {
-        s->depth--;
-        s->state = ZN_AFTER_VALUE;
-        s->just_opened = false;
-        return copy(text, 1, out);
+        close_container(s, out);
+        return 1;
     }
     if (s->state == ZN_AFTER_VALUE)
-        return byte == ',' && s->depth > 0 ? read_comma(s, text, out) : ZN_BREAKS;
+        return byte == ',' && s->depth > 0 ? read_comma(s, text, out) : supply_comma(s, text, out);
     if (s->state == ZN_AT_COLON) {
-        if (byte != ':') return ZN_BREAKS;
+        if (byte != ':' && (byte != '=' || s->exact)) return ZN_BREAKS;
         s->state = ZN_AT_VALUE;
-        return copy(text, 1, out);
+        zn_buffer_putc(out, ':');
+        return 1;
     }
     uint32_t depth = s->depth;
     size = read_item(s, text, out);
@@ -218,6 +332,6 @@ void zn_scanner_close(zn_scanner *s, uint32_t depth, zn_buffer *out) {
     if (s->state == ZN_AT_KEY && !s->just_opened) zn_buffer_puts(out, "\"\":null");
     if (s->state == ZN_AT_COLON) zn_buffer_puts(out, ":null");
     if (s->state == ZN_AT_VALUE && !s->just_opened) zn_buffer_puts(out, "null");
-    for (; s->depth > depth; s->just_opened = false) zn_buffer_putc(out, s->closers[--s->depth]);
+    while (s->depth > depth) close_container(s, out);
     s->state = ZN_AFTER_VALUE;
 }

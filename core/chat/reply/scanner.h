@@ -1,8 +1,9 @@
 /* scanner.h: a lenient streaming JSON parser for tool calls' arguments. It reads one value as a
  * model writes it, and writes it as JSON while it arrives. Valid JSON passes byte for byte. It also
  * takes Gemma 4's syntax, and slips that have one meaning: raw newlines in strings, unknown
- * escapes, a last comma, and Python's True, False and None.
- * Threads: one at a time. */
+ * escapes, a last comma, Python's True, False and None, single quotes, bare keys, = for a
+ * colon and a missing comma; and in Gemma's syntax, bare strings and parentheses round the
+ * arguments. Threads: one at a time. */
 #ifndef ZN_CHAT_REPLY_SCANNER_H
 #define ZN_CHAT_REPLY_SCANNER_H
 
@@ -13,6 +14,7 @@
 /* {0} is before a JSON value. */
 typedef struct zn_scanner {
     bool gemma;
+    bool exact; /* quotes, colons and commas must be as the syntax has them */
     enum {
         ZN_AT_VALUE,
         ZN_AT_KEY,
@@ -22,6 +24,8 @@ typedef struct zn_scanner {
         ZN_IN_RAW_STRING
     } state;
     bool in_key, just_opened;
+    char quote;       /* that opened the string */
+    bool quotes_call; /* the raw string is within a call that it quotes */
     uint32_t depth;
     char closers[ZN_MAX_VALUE_DEPTH];
     size_t key_start, key_end; /* of the last key's text, in the output */

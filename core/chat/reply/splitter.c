@@ -1,5 +1,6 @@
 /* The streaming reasoning parser. It follows markers such as <think> and Harmony's channels, hands
- * calls to the tool-call parser, and matches stop sequences. */
+ * calls to the tool-call parser, and matches stop sequences. Markup within Markdown code is text.
+ */
 #include "chat/reply/splitter.h"
 
 #include "zinc_error.h"
@@ -20,10 +21,15 @@ static void add_call_markers(zn_splitter *s) {
     }
     if (format->place != ZN_CALL_ANYWHERE) return;
     add_marker(s, ZN_IN_TEXT, format->opener, ZN_IN_CALL, false);
-    add_marker(s, ZN_IN_REASONING, format->opener, ZN_IN_POSSIBLE_CALLS, false);
+    add_marker(s, ZN_IN_REASONING, format->opener, ZN_IN_CALL, false);
     /* Qwen3-Coder often leaves the opener out. */
     if (format->syntax == ZN_SYNTAX_PARAMETERS)
-        add_marker(s, ZN_IN_TEXT, format->name_prefix, ZN_IN_CALL, true);
+        add_marker(s, ZN_IN_TEXT, ZN_OPEN_FUNCTION "=", ZN_IN_CALL, true);
+}
+
+static bool takes_bare_calls(const zn_splitter *s) {
+    return s->format && s->format->place == ZN_CALL_ANYWHERE && !s->has_answered &&
+           !s->listener.options->constrained && s->listener.options->tool_choice == ZN_TOOLS_AUTO;
 }
 
 void zn_splitter_init(zn_splitter *s, const zn_markup *markup, const zn_call_format *format,
@@ -41,10 +47,13 @@ void zn_splitter_init(zn_splitter *s, const zn_markup *markup, const zn_call_for
     if (start == ZN_REPLY_IN_TEXT) s->section = ZN_IN_TEXT;
     if (start == ZN_REPLY_IN_REASONING) s->section = ZN_IN_REASONING;
     s->skip_newlines = start == ZN_REPLY_IN_REASONING;
+    s->has_answered = start == ZN_REPLY_IN_TEXT;
+    s->may_be_bare = takes_bare_calls(s);
 }
 
 void zn_splitter_free(zn_splitter *s) {
     zn_buffer_free(&s->held);
+    zn_doubt_free(&s->doubt);
     zn_call_free(&s->call);
 }
 
@@ -54,8 +63,17 @@ static zn_ahead ahead(const zn_splitter *s, zn_ending ending) {
     return (zn_ahead){zn_buffer_str(&s->held).data, s->held.size, ending};
 }
 
+/* Returns the state of the Markdown after so much of the held text. */
+static zn_markdown code_after(const zn_splitter *s, size_t size) {
+    zn_markdown code = s->code;
+    for (size_t i = s->quoted_before; i < size; i++) zn_markdown_push(&code, s->held.data[i]);
+    return code;
+}
+
 static void drop(zn_splitter *s, size_t size) {
     if (size == 0) return;
+    s->code = code_after(s, size);
+    s->quoted_before -= size < s->quoted_before ? size : s->quoted_before;
     memmove(s->held.data, s->held.data + size, s->held.size - size);
     zn_buffer_truncate(&s->held, s->held.size - size);
     s->no_call_before -= size < s->no_call_before ? size : s->no_call_before;
@@ -65,6 +83,7 @@ static void give(zn_splitter *s, zn_part part, size_t size) {
     if (size == 0) return;
     s->listener.on_part(s->listener.user, part, s->held.data, size);
     s->after_call = false;
+    s->has_answered |= part == ZN_PART_TEXT && zn_past_space(ahead(s, ZN_MORE_TO_COME), 0) < size;
     drop(s, size);
 }
 
@@ -78,8 +97,17 @@ static bool turn(const zn_splitter *s, zn_turn where, size_t at) {
 
 static void begin_call(zn_splitter *s, size_t at) {
     s->out_of_memory |= zn_call_out_of_memory(&s->call);
+    s->section = ZN_IN_CALL;
     s->n_read = at;
-    zn_call_begin(&s->call, s->format, &s->listener, s->section == ZN_IN_POSSIBLE_CALLS);
+    zn_call_begin(&s->call, s->format, &s->listener, false);
+}
+
+static void count_call(zn_splitter *s) {
+    s->n_calls++;
+    s->after_call = s->has_answered = true;
+    s->may_be_bare = false;
+    s->code = (zn_markdown){0};
+    s->is_over = s->listener.options->one_call;
 }
 
 /* What was held from the opener on is read again, as that section. */
@@ -97,71 +125,44 @@ static bool read_call(zn_splitter *s, zn_ending ending) {
     drop(s, s->n_read);
     s->n_read = s->opener_at = 0;
     if (call->state != ZN_CALL_DONE) return false;
-    s->n_calls++;
-    s->after_call = true;
+    count_call(s);
     s->cut_in_call = !call->is_whole;
-    s->is_over = s->listener.options->one_call;
+    s->out_of_memory |= zn_call_out_of_memory(call);
     if (call->has_next)
-        begin_call(s, 0);
+        zn_call_begin_next(&s->call);
     else
         s->section = call->has_closer && s->markup->resume ? ZN_IN_HEADER : ZN_IN_TEXT;
     return true;
 }
 
-/* Returns where reasoning ends in the held text, or SIZE_MAX. */
-static size_t find_closing(zn_splitter *s) {
-    const char *closing = s->markup->closing + (*s->markup->closing == '\n');
-    size_t from = s->n_searched > strlen(closing) ? s->n_searched - strlen(closing) : 0;
-    const char *found = zn_str_find((zn_str){s->held.data + from, s->held.size - from}, closing);
-    s->n_searched = s->held.size;
-    return found ? (size_t)(found - s->held.data) : SIZE_MAX;
-}
-
-static bool read_possible_calls(zn_splitter *s, zn_ending ending) {
-    size_t closing = find_closing(s);
-    if (closing != SIZE_MAX) return take_back(s, ZN_IN_REASONING, closing);
-    const zn_ahead text = ahead(s, ending);
-    for (;;) {
-        s->n_read += zn_call_read(&s->call, zn_from(text, s->n_read));
-        if (ending == ZN_CUT_OFF || s->call.withdrawn || s->call.state == ZN_CALL_IS_NONE) break;
-        if (s->call.state != ZN_CALL_DONE) return false;
-        size_t next = zn_past_space(text, s->n_read);
-        if (next == text.size && ending == ZN_TURN_OVER) return take_back(s, ZN_IN_TEXT, 0);
-        const char *opener = s->call.has_next ? "" : s->format->opener;
-        zn_verdict_so_far seen = zn_look(text, next, opener);
-        if (seen == ZN_MAYBE) return false;
-        if (seen == ZN_NO) break;
-        begin_call(s, next + strlen(opener));
-    }
-    return take_back(s, ZN_IN_REASONING, s->opener_at + 1);
-}
-
 /* ---- Harmony's headers ---- */
 
-/* Returns the tool that a header addresses, or an empty name. gpt-oss also calls those that it was
- * trained with, such as container.exec; as calls they get an answer from which it can recover. */
+/* Returns the name that a header addresses, or an empty one. */
 static zn_str recipient(const zn_splitter *s, zn_str header) {
     const char *to = s->format ? zn_str_find(header, "to=") : NULL;
-    if (!to) return zn_str_of("");
-    to += strlen("to=");
-    bool is_function = strncmp(to, "functions.", strlen("functions.")) == 0;
-    if (is_function) to += strlen("functions.");
-    zn_str name = {to, strcspn(to, " \n<")};
-    bool usable = is_function || memchr(name.data, '.', name.size) || zn_str_is(name, "python") ||
-                  zn_find_tool(s->listener.options, name);
-    return usable && name.size <= ZN_MAX_NAME ? name : zn_str_of("");
+    return to ? (zn_str){to + strlen("to="), strcspn(to + strlen("to="), " \n<")} : zn_str_of("");
+}
+
+/* gpt-oss also calls the tools that it was trained with, such as container.exec. No client has
+ * those names, and as calls they get an answer from which it can recover. */
+static bool is_from_training(zn_str name) {
+    return name.size <= ZN_MAX_NAME &&
+           (zn_str_is(name, "python") || zn_str_starts_with(name, "container.") ||
+            zn_str_starts_with(name, "browser.") || zn_str_starts_with(name, "repo_browser."));
 }
 
 static void follow_header(zn_splitter *s, size_t size, size_t end, zn_ending ending) {
     const zn_str header = {zn_buffer_str(&s->held).data, size}, name = recipient(s, header);
-    if (name.size > 0) {
-        s->section = ZN_IN_CALL;
+    if (name.size > 0 && (zn_find_tool(s->listener.options, name) || is_from_training(name))) {
         begin_call(s, end);
         zn_call_take_name(&s->call, name, zn_from(ahead(s, ending), end));
         return;
     }
-    s->section = zn_str_find(header, "analysis") ? ZN_IN_REASONING : ZN_IN_TEXT;
-    drop(s, end);
+    /* A call to a function that was not offered is text, from its recipient on. */
+    bool is_call = memchr(name.data, '.', name.size) != NULL;
+    s->section = !is_call && zn_str_find(header, "analysis") ? ZN_IN_REASONING : ZN_IN_TEXT;
+    drop(s, is_call ? (size_t)(name.data - header.data) - strlen("to=") : end);
+    s->code = (zn_markdown){0};
     if (s->section == ZN_IN_REASONING) turn(s, ZN_TURNS_TO_REASONING, 0);
 }
 
@@ -177,7 +178,7 @@ static void leave_unfinished_header(zn_splitter *s, zn_ending ending) {
     s->section = ZN_IN_TEXT;
 }
 
-/* ---- Reasoning and text ---- */
+/* ---- Markers ---- */
 
 /* This is the first place in the held text where a marker or a stop is, or may yet turn out to
  * be. */
@@ -188,7 +189,12 @@ typedef struct {
 } match;
 
 static bool opens_call(const zn_marker *marker) {
-    return marker->to == ZN_IN_CALL || marker->to == ZN_IN_POSSIBLE_CALLS;
+    return marker->to == ZN_IN_CALL;
+}
+
+static bool counts_at(const zn_splitter *s, const zn_marker *marker, size_t at) {
+    return marker->from == s->section && at >= s->quoted_before &&
+           (!opens_call(marker) || at >= s->no_call_before);
 }
 
 static match find_match(const zn_splitter *s, zn_ending ending) {
@@ -202,7 +208,7 @@ static match find_match(const zn_splitter *s, zn_ending ending) {
             const zn_marker *m = i < s->n_markers ? &s->markers[i] : NULL;
             const char *word = m ? m->text : options->stops[i - s->n_markers];
             if (*word != held.data[at]) continue;
-            if (m && (m->from != s->section || (opens_call(m) && at < s->no_call_before))) continue;
+            if (m && !counts_at(s, m, at)) continue;
             zn_verdict_so_far seen = zn_glimpse(held, at, word);
             if (seen == ZN_YES && !undecided) return (match){at, m, m ? NULL : word};
             undecided |= seen == ZN_MAYBE && ending == ZN_MORE_TO_COME;
@@ -219,20 +225,78 @@ static void follow(zn_splitter *s, const zn_marker *marker, size_t at, zn_ending
         follow_header(s, at, end, ending);
         return;
     }
-    s->section = marker->to;
     if (opens_call(marker)) {
-        s->opener_at = s->n_searched = at;
+        s->opener_at = at;
         begin_call(s, end);
         if (marker->from == ZN_IN_TEXT && !marker->kept) turn(s, ZN_TURNS_TO_CALL, end);
         return;
     }
     drop(s, end);
+    s->section = marker->to;
+    s->code = (zn_markdown){0};
+    s->may_be_bare = takes_bare_calls(s);
     s->skip_newlines = s->markup->padded && marker->from != marker->to;
     if (marker->to == ZN_IN_REASONING) turn(s, ZN_TURNS_TO_REASONING, 0);
     /* The token that closed the reasoning was sampled before a constraint could apply. */
-    if (marker->from == ZN_IN_REASONING && !turn(s, ZN_TURNS_TO_ANSWER, 0))
-        give(s, ZN_PART_REASONING, s->held.size);
+    if (marker->from != ZN_IN_REASONING || turn(s, ZN_TURNS_TO_ANSWER, 0)) return;
+    zn_utf8_stream_flush(&s->stream, &s->held);
+    give(s, ZN_PART_REASONING, s->held.size);
 }
+
+/* ---- Markup that is in doubt ---- */
+
+static void begin_doubt(zn_splitter *s, zn_doubt_kind kind, const zn_marker *marker, size_t at) {
+    const char *closing = s->markup->closing;
+    zn_doubt_begin(&s->doubt, (zn_suspect){kind, marker, at, code_after(s, at + 1),
+                                           closing + (*closing == '\n'), s->format, &s->listener});
+    s->section = ZN_IN_DOUBT;
+}
+
+/* Follows the marker, or begins to doubt it. */
+static void meet(zn_splitter *s, const zn_marker *marker, size_t at, zn_ending ending) {
+    bool is_reasoning = marker->from == ZN_IN_REASONING;
+    bool is_forced = s->closing_is_forced && at + strlen(marker->text) == s->held.size;
+    bool in_code = (is_reasoning || marker->from == ZN_IN_TEXT) && code_after(s, at + 1).delimiter;
+    if (opens_call(marker) && (is_reasoning || in_code))
+        begin_doubt(s, is_reasoning ? ZN_CALLS_IN_REASONING : ZN_CALLS_IN_CODE, marker, at);
+    else if (in_code && !is_forced)
+        begin_doubt(s, ZN_MARKER_IN_CODE, marker, at);
+    else
+        follow(s, marker, at, ending);
+}
+
+static void give_calls(zn_splitter *s) {
+    const zn_buffer *calls = &s->doubt.calls;
+    drop(s, s->doubt.calls_end);
+    s->section = ZN_IN_TEXT;
+    for (const char *name = calls->data; name < calls->data + calls->size && !s->is_over;) {
+        const char *arguments = name + strlen(name) + 1;
+        s->listener.on_part(s->listener.user, ZN_PART_CALL, name, strlen(name));
+        s->listener.on_part(s->listener.user, ZN_PART_ARGUMENTS, arguments, strlen(arguments));
+        count_call(s);
+        name = arguments + strlen(arguments) + 1;
+    }
+}
+
+static bool read_doubt(zn_splitter *s, zn_ending ending) {
+    const zn_doubt *doubt = &s->doubt;
+    const zn_suspect *suspect = &doubt->suspect;
+    zn_verdict_so_far is_meant = zn_doubt_read(&s->doubt, ahead(s, ending), s->closing_is_forced);
+    s->out_of_memory |= doubt->out_of_memory;
+    if (is_meant == ZN_MAYBE || s->out_of_memory) return false;
+    if (is_meant == ZN_YES && suspect->kind == ZN_MARKER_IN_CODE) {
+        follow(s, suspect->marker, suspect->start, ending);
+    } else if (is_meant == ZN_YES) {
+        give_calls(s);
+    } else {
+        take_back(s, suspect->marker ? suspect->marker->from : ZN_IN_TEXT, doubt->no_call_before);
+        s->quoted_before = doubt->code_end;
+        if (doubt->code_end) s->code = (zn_markdown){.last = '`', .line_end = '`'};
+    }
+    return true;
+}
+
+/* ---- Prose ---- */
 
 /* Tells whether newlines just before the match are layout, or may turn out to be. */
 static bool is_padding(const zn_splitter *s, match m, zn_ending ending) {
@@ -245,6 +309,11 @@ static bool read_prose(zn_splitter *s, zn_ending ending) {
     if (s->skip_newlines) drop(s, strspn(zn_buffer_str(&s->held).data, "\n"));
     if (s->held.size == 0) return false;
     s->skip_newlines = false;
+    if (s->may_be_bare && s->section == ZN_IN_TEXT) {
+        s->may_be_bare = false;
+        begin_doubt(s, ZN_BARE_CALLS, NULL, 0);
+        return true;
+    }
     const match m = find_match(s, ending);
     bool is_blank = m.at <= MAX_LAYOUT && m.at <= zn_past_space(ahead(s, ending), 0);
     bool ended = ending != ZN_MORE_TO_COME && !m.marker;
@@ -260,7 +329,7 @@ static bool read_prose(zn_splitter *s, zn_ending ending) {
     if (section == ZN_IN_OPENING || section == ZN_IN_HEADER || (s->after_call && is_blank))
         size = 0;
     give(s, section == ZN_IN_REASONING ? ZN_PART_REASONING : ZN_PART_TEXT, size);
-    if (m.marker) follow(s, m.marker, m.at - size, ending);
+    if (m.marker) meet(s, m.marker, m.at - size, ending);
     s->stop = m.stop;
     s->is_over = m.stop != NULL;
     return m.marker != NULL;
@@ -273,8 +342,8 @@ static void advance(zn_splitter *s, zn_ending ending) {
     for (bool changed = true; changed && !s->is_over && !s->held.failed;) {
         if (s->section == ZN_IN_CALL)
             changed = read_call(s, ending);
-        else if (s->section == ZN_IN_POSSIBLE_CALLS)
-            changed = read_possible_calls(s, ending);
+        else if (s->section == ZN_IN_DOUBT)
+            changed = read_doubt(s, ending);
         else
             changed = read_prose(s, ending);
     }
@@ -293,16 +362,27 @@ void zn_splitter_finish(zn_splitter *s, zn_ending ending) {
 
 bool zn_splitter_reads(const zn_splitter *s, zn_str name) {
     const zn_call_format *format = s->format;
-    if (s->section == ZN_IN_HEADER || s->section == ZN_IN_CALL ||
-        s->section == ZN_IN_POSSIBLE_CALLS)
-        return true;
+    bool awaits_bare = s->section == ZN_IN_DOUBT && !s->doubt.suspect.marker && !s->doubt.in_call;
+    zn_section section = awaits_bare ? ZN_IN_TEXT : s->section;
+    if (section == ZN_IN_HEADER || section == ZN_IN_CALL || section == ZN_IN_DOUBT) return true;
+    zn_markdown code = code_after(s, s->held.size);
+    zn_markdown_push(&code, '<');
+    if (code.delimiter && section != ZN_IN_VERBATIM) return true;
     if (format && format->place == ZN_CALL_ANYWHERE &&
         (zn_str_is(name, format->opener) || zn_str_is(name, ZN_GEMMA_QUOTE) ||
          (format->closer && zn_str_is(name, format->closer))))
         return true;
     for (const zn_marker *m = s->markers; m < s->markers + s->n_markers; m++)
-        if (m->from == s->section && name.size <= strlen(m->text) &&
+        if (m->from == section && name.size <= strlen(m->text) &&
             memcmp(m->text, name.data, name.size) == 0)
             return true;
     return false;
+}
+
+bool zn_splitter_is_reasoning(const zn_splitter *s) {
+    if (s->section != ZN_IN_DOUBT) return s->section == ZN_IN_REASONING;
+    /* After a marker whose code is still open, the answer may have begun. */
+    const zn_doubt *doubt = &s->doubt;
+    return doubt->suspect.kind == ZN_CALLS_IN_REASONING ||
+           (doubt->suspect.kind == ZN_MARKER_IN_CODE && doubt->code_end);
 }

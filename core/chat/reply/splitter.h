@@ -5,7 +5,7 @@
 #ifndef ZN_CHAT_REPLY_SPLITTER_H
 #define ZN_CHAT_REPLY_SPLITTER_H
 
-#include "chat/reply/call.h"
+#include "chat/reply/doubt.h"
 #include "zinc_utf8.h"
 
 /* It must stay where it is until it is freed. */
@@ -22,11 +22,16 @@ typedef struct zn_splitter {
     bool skip_newlines;
     bool after_call; /* and no text since */
 
-    /* The next three are offsets in the held text. */
-    size_t no_call_before;
-    size_t opener_at, n_read; /* of the call under way */
-    size_t n_searched;        /* for the end of reasoning, among possible calls */
+    zn_markdown code; /* of the reasoning or text that has been given out */
+    bool has_answered, may_be_bare;
+    bool closing_is_forced; /* the owner sets it while the thinking budget ends the reasoning */
 
+    /* These are offsets in the held text. */
+    size_t no_call_before;
+    size_t quoted_before;     /* no marker counts there, and the code closes at its end */
+    size_t opener_at, n_read; /* of the call under way */
+
+    zn_doubt doubt;
     zn_call call;
     const char *stop;
     uint32_t n_calls;
@@ -43,8 +48,6 @@ void zn_splitter_finish(zn_splitter *splitter, zn_ending ending);
 /* Tells whether a control token of this name is part of the text here. Others have no text. */
 bool zn_splitter_reads(const zn_splitter *splitter, zn_str name);
 
-static inline bool zn_splitter_is_reasoning(const zn_splitter *splitter) {
-    return splitter->section == ZN_IN_REASONING || splitter->section == ZN_IN_POSSIBLE_CALLS;
-}
+bool zn_splitter_is_reasoning(const zn_splitter *splitter);
 
 #endif

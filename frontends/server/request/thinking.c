@@ -34,6 +34,12 @@ static bool read_variables(const json_t *body, zn_effort effort, json_t *variabl
     if (given && !json_is_object(given))
         return srv_refuse(fault, "chat_template_kwargs",
                           "'chat_template_kwargs' must be an object");
+    static const char *const own[] = {"messages", "tools", "add_generation_prompt"};
+    for (size_t i = 0; i < SRV_COUNT(own); i++)
+        if (zn_json_get(given, own[i]))
+            return srv_refuse(
+                fault, "chat_template_kwargs",
+                "'chat_template_kwargs' cannot set '%s', which the request itself gives", own[i]);
     int failed = thinking ? json_object_set(variables, "enable_thinking", thinking) : 0;
     const char *key;
     json_object_foreach(given, key, value) {

@@ -153,7 +153,10 @@ static json_t *unseal(const char *sealed) {
 static void translate_reasoning(srv_translation *t, const json_t *item) {
     const json_t *parts = zn_json_get(item, "content");
     json_t *text = json_array_size(parts) ? NULL : unseal(text_of(item, "encrypted_content"));
-    if (!text && json_array_size(parts) == 0) parts = zn_json_get(item, "summary");
+    if (!text && json_array_size(parts) == 0)
+        parts = zn_json_get(item, "summary");
+    else if (json_array_size(zn_json_get(item, "summary")) > 0)
+        srv_leave_out(t, "a reasoning item's summary", "the model gets its whole text");
     if (!text && json_array_size(parts) == 0 && *text_of(item, "encrypted_content"))
         srv_leave_out(t, "a reasoning item", "another server encrypted it");
     srv_translate_reasoning(t, text);

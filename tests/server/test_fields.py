@@ -1,0 +1,93 @@
+"""Other servers' fields: one that would change the answer is honoured or refused."""
+
+import json
+
+import pytest
+
+from scripting import FORMATS
+from serving import CHAT, HELLO
+
+ROUTES = {
+    CHAT: {"messages": HELLO, "max_tokens": 30},
+    "/v1/completions": {"prompt": "hello", "max_tokens": 30},
+    "/v1/responses": {"input": "hello", "max_output_tokens": 30},
+    "/v1/messages": {"messages": HELLO, "max_tokens": 30},
+}
+ORDER = [
+    "penalties",
+    "dry",
+    "top_n_sigma",
+    "top_k",
+    "typ_p",
+    "top_p",
+    "min_p",
+    "xtc",
+    "temperature",
+]
+# Each field has a value that asks for nothing, and one that asks for something.
+FIELDS = {
+    "dry_multiplier": (0, 0.8),
+    "xtc_probability": (0.0, 0.5),
+    "typical_p": (1, 0.9),
+    "mirostat": (0, 2),
+    "top_n_sigma": (-1, 1),
+    "dynatemp_range": (0, 0.5),
+    "samplers": (ORDER, ["temperature", "top_k"]),
+    "n": (1, 2),
+    "min_tokens": (0, 5),
+    "stop_token_ids": ([], [7]),
+    "bad_words": ([], ["no"]),
+    "use_beam_search": (False, True),
+    "guided_regex": (None, "a+"),
+    "guided_grammar": ("", 'root ::= "a"'),
+    "structured_outputs": ({"regex": None}, {"regex": "a+"}),
+    "chat_template": (None, "{{ 1 }}"),
+    "lora": ([{"id": 0, "scale": 0}], [{"id": 0, "scale": 1}]),
+    "modalities": (["text"], ["text", "audio"]),
+    "web_search_options": (None, {}),
+    "mcp_servers": ([], [{"name": "m"}]),
+}
+
+
+@pytest.mark.parametrize("path", ROUTES)
+def test_a_field_that_would_change_the_answer_is_refused(stage, path):
+    body = ROUTES[path] | {"model": "hermes"}
+    stage.say("hermes", "ok")
+    neutral = stage.server(path, body | {key: values[0] for key, values in FIELDS.items()})
+    assert neutral.status == 200 and "warnings" not in neutral.json
+    for key, (_, value) in FIELDS.items():
+        reply = stage.server(path, body | {key: value})
+        assert reply.status == 400 and f"'{key}'" in reply.json["error"]["message"], key
+
+
+SCHEMA = {"const": [7]}
+CONSTRAINTS = [
+    ({"guided_json": SCHEMA}, "[7]"),
+    ({"guided_json": json.dumps(SCHEMA)}, "[7]"),
+    ({"structured_outputs": {"json": SCHEMA}}, "[7]"),
+    ({"guided_choice": ["yes", "no"]}, "yes no"),
+    ({"structured_outputs": {"choice": ["yes", "no"]}}, "yes no"),
+]
+
+
+@pytest.mark.parametrize("model", FORMATS)
+@pytest.mark.parametrize(("fields", "answers"), CONSTRAINTS)
+def test_vllms_constraints_hold(stage, model, fields, answers):
+    stage.say(model, "Prose.", reasoning="hm")
+    reply = stage.server.chat(model=model, max_tokens=200, seed=1, extra_body=fields)
+    assert "".join(reply.choices[0].message.content.split()) in answers.split()
+
+
+def test_two_constraints_are_refused(stage):
+    body = ROUTES[CHAT] | {"guided_json": SCHEMA, "guided_choice": ["a"]}
+    assert "send only one" in stage.server(CHAT, body).error(400)["message"]
+
+
+@pytest.mark.parametrize("path", ROUTES)
+@pytest.mark.parametrize("stream", [False, True])
+def test_advice_that_is_not_taken_is_named_in_the_reply(stage, path, stream):
+    stage.say("hermes", "ok")
+    reply = stage.server(
+        path, ROUTES[path] | {"model": "hermes", "verbosity": "low", "stream": stream}
+    )
+    assert '"warnings":["\'verbosity\' is not supported' in reply.text.split("\n\n")[0]
