@@ -103,7 +103,9 @@ static uint64_t estimate_conversion(const zn_pull_plan *plan, const char *type) 
 
 static zn_status plan_conversion(zn_repo *repo, const char *tag, const char *folder,
                                  zn_pull_plan *plan, zn_error *err) {
-    static const char *const optional[] = {"tokenizer_config.json", "chat_template.jinja"};
+    static const char *const optional[] = {"tokenizer_config.json",  "special_tokens_map.json",
+                                           "generation_config.json", "chat_template.jinja",
+                                           "chat_template.json",     ZN_TOOL_TEMPLATE_PATH};
     const char *type = zn_convert_type_named(*tag ? tag : USUAL_CONVERSION);
     if (!type)
         return zn_fail(err, ZN_UNSUPPORTED,
@@ -114,7 +116,8 @@ static zn_status plan_conversion(zn_repo *repo, const char *tag, const char *fol
         zn_error_prepend(err, "it has no GGUF file and cannot be converted");
     json_decref(json);
     for (size_t i = 0; st == ZN_OK && i < ZN_COUNT(optional); i++) {
-        st = add(repo, optional[i], optional[i], plan, err);
+        const char *slash = strrchr(optional[i], '/');
+        st = add(repo, optional[i], slash ? slash + 1 : optional[i], plan, err);
         if (st == ZN_NOT_FOUND) st = ZN_OK;
     }
     if (st == ZN_OK) st = add(repo, "tokenizer.json", "tokenizer.json", plan, err);

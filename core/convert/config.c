@@ -3,53 +3,89 @@
 #include "convert/config.h"
 
 #include <float.h>
-#include <math.h>
 
-#include "models/hparams.h"
+#include "convert/fields.h"
+#include "convert/rope.h"
 #include "zinc_error.h"
 
-enum { MAX_SIZE = 1 << 24 };
-
 static const zn_source_architecture architectures[] = {
-    {"LlamaForCausalLM", "llama", .adjacent_pairs = true},
-    {"MistralForCausalLM", "llama", .adjacent_pairs = true},
-    {"Qwen2ForCausalLM", "qwen2", .adjacent_pairs = false},
-    {"Qwen3ForCausalLM", "qwen3", .head_norms = true},
-    {"Qwen3_5ForCausalLM", "qwen35", .head_norms = true, .hybrid = true},
-    {"Qwen3_5ForConditionalGeneration", "qwen35", .head_norms = true, .hybrid = true},
+    {"LlamaForCausalLM", {"llama"}, "llama", 2048, .adjacent_pairs = true},
+    {"MistralForCausalLM",
+     {"mistral", "ministral"},
+     "llama",
+     131072,
+     .adjacent_pairs = true,
+     .window = 4096},
+    {"Qwen2ForCausalLM", {"qwen2"}, "qwen2", 32768, .adjacent_pairs = false},
+    {"Qwen3ForCausalLM", {"qwen3"}, "qwen3", 32768, .head_norms = true},
+    {"Qwen3_5ForCausalLM",
+     {"qwen3_5_text", "qwen3_5"},
+     "qwen35",
+     32768,
+     .head_norms = true,
+     .hybrid = true},
+    {"Qwen3_5ForConditionalGeneration",
+     {"qwen3_5"},
+     "qwen35",
+     32768,
+     .head_norms = true,
+     .hybrid = true},
 };
 
-static const char *const rope_names[] = {[ZN_SOURCE_ROPE_PLAIN] = "default",
-                                         [ZN_SOURCE_ROPE_LINEAR] = "linear",
-                                         [ZN_SOURCE_ROPE_YARN] = "yarn",
-                                         [ZN_SOURCE_ROPE_LLAMA3] = "llama3"};
+/* A size that is missing from here is one that the tensors' shapes would contradict. */
+static const zn_field fields[] = {
+    {"architectures", ZN_FIELD_LIST},
+    {"model_type", ZN_FIELD_TEXT},
+    {"text_config", ZN_FIELD_OBJECT | ZN_FIELD_NULL},
+    {"hidden_act", ZN_FIELD_TEXT},
+    {"rms_norm_eps", ZN_FIELD_NUMBER},
+    {"max_position_embeddings", ZN_FIELD_NUMBER},
+    {"original_max_position_embeddings", ZN_FIELD_NUMBER | ZN_FIELD_NULL},
+    {"num_key_value_heads", ZN_FIELD_NUMBER | ZN_FIELD_NULL},
+    {"head_dim", ZN_FIELD_NUMBER | ZN_FIELD_NULL},
+    {"rope_theta", ZN_FIELD_NUMBER},
+    {"rope_scaling", ZN_FIELD_OBJECT | ZN_FIELD_NULL},
+    {"rope_parameters", ZN_FIELD_OBJECT | ZN_FIELD_NULL},
+    {"rope_interleaved", ZN_FIELD_SWITCH | ZN_FIELD_NULL},
+    {"partial_rotary_factor", ZN_FIELD_NUMBER | ZN_FIELD_NULL},
+    {"sliding_window", ZN_FIELD_NUMBER | ZN_FIELD_NULL},
+    {"use_sliding_window", ZN_FIELD_SWITCH | ZN_FIELD_NULL},
+    {"layer_types", ZN_FIELD_LIST | ZN_FIELD_NULL},
+    {"full_attention_interval", ZN_FIELD_NUMBER},
+    {"is_causal", ZN_FIELD_SWITCH},
+    {"attention_bias", ZN_FIELD_SWITCH | ZN_FIELD_NULL},
+    {"tie_word_embeddings", ZN_FIELD_SWITCH},
+    {"mtp_num_hidden_layers", ZN_FIELD_NUMBER | ZN_FIELD_NULL},
+    {"bos_token_id", ZN_FIELD_NUMBER | ZN_FIELD_LIST | ZN_FIELD_NULL},
+    {"eos_token_id", ZN_FIELD_NUMBER | ZN_FIELD_LIST | ZN_FIELD_NULL},
+    {0},
+};
 
-static zn_status unsupported(zn_error *err, const char *what, const char *value) {
-    return zn_fail(err, ZN_UNSUPPORTED, "%s '%.80s' is not supported; use another model", what,
-                   value);
-}
-
-static zn_status invalid(zn_error *err, const char *key) {
-    return zn_fail(err, ZN_BAD_FILE, "'%s' in config.json is missing or wrong; download it again",
-                   key);
-}
-
-/* A fallback of 0 makes the key required. */
-static zn_status read_size(const json_t *json, const char *key, uint32_t fallback, uint32_t *out,
-                           zn_error *err) {
-    const json_t *value = zn_json_member(json, key);
-    uint64_t size = fallback;
-    if ((value && !zn_json_count(value, MAX_SIZE, &size)) || size == 0) return invalid(err, key);
-    *out = (uint32_t)size;
-    return ZN_OK;
+/* Transformers chooses the class by model_type, which some configs give as Llama's for Mistral's or
+ * the reverse. */
+static zn_status follow_model_type(const char *type, zn_source_config *config, zn_error *err) {
+    for (const zn_source_architecture *a = architectures;
+         a < architectures + ZN_COUNT(architectures); a++) {
+        if (strcmp(a->gguf_name, config->architecture->gguf_name) != 0) continue;
+        for (size_t i = 0; i < ZN_COUNT(a->model_types) && a->model_types[i]; i++) {
+            if (strcmp(type, a->model_types[i]) != 0) continue;
+            config->architecture = a;
+            return ZN_OK;
+        }
+    }
+    return zn_fail(err, ZN_UNSUPPORTED,
+                   "'model_type' in config.json is '%.80s', which is not that of %s; use an "
+                   "unmodified model",
+                   type, config->architecture->class_name);
 }
 
 static zn_status read_architecture(const json_t *json, zn_source_config *config, zn_error *err) {
     zn_str name = zn_json_str(json_array_get(json_object_get(json, "architectures"), 0));
-    if (name.size == 0) return invalid(err, "architectures");
+    if (name.size == 0) return zn_config_invalid(err, "architectures");
     for (size_t i = 0; i < ZN_COUNT(architectures); i++)
         if (zn_str_is(name, architectures[i].class_name)) config->architecture = &architectures[i];
-    if (config->architecture) return ZN_OK;
+    const char *type = zn_json_text(json, "model_type");
+    if (config->architecture) return *type ? follow_model_type(type, config, err) : ZN_OK;
     return zn_fail(err, ZN_UNSUPPORTED,
                    "architecture '%.*s' is not supported; use a Llama, Mistral, Qwen2, Qwen3 or "
                    "dense Qwen3.5 model",
@@ -57,16 +93,22 @@ static zn_status read_architecture(const json_t *json, zn_source_config *config,
 }
 
 static zn_status read_sizes(const json_t *json, zn_source_config *c, zn_error *err) {
-    zn_status st = read_size(json, "num_hidden_layers", 0, &c->layers, err);
-    if (st == ZN_OK) st = read_size(json, "hidden_size", 0, &c->width, err);
-    if (st == ZN_OK) st = read_size(json, "intermediate_size", 0, &c->ffn_width, err);
-    if (st == ZN_OK) st = read_size(json, "vocab_size", 0, &c->vocab_size, err);
-    if (st == ZN_OK) st = read_size(json, "max_position_embeddings", 2048, &c->context, err);
-    if (st == ZN_OK) st = read_size(json, "num_attention_heads", 0, &c->heads, err);
-    if (st == ZN_OK) st = read_size(json, "num_key_value_heads", c->heads, &c->kv_heads, err);
-    if (st == ZN_OK) st = read_size(json, "head_dim", c->width / c->heads, &c->head_dim, err);
-    if (st == ZN_OK && c->head_dim % 2) return invalid(err, "head_dim");
-    if (st == ZN_OK && c->heads % c->kv_heads) return invalid(err, "num_key_value_heads");
+    zn_status st = zn_config_size(json, "num_hidden_layers", 0, &c->layers, err);
+    if (st == ZN_OK) st = zn_config_size(json, "hidden_size", 0, &c->width, err);
+    if (st == ZN_OK) st = zn_config_size(json, "intermediate_size", 0, &c->ffn_width, err);
+    if (st == ZN_OK) st = zn_config_size(json, "vocab_size", 0, &c->vocab_size, err);
+    if (st == ZN_OK)
+        st = zn_config_size(json, "max_position_embeddings", c->architecture->context, &c->context,
+                            err);
+    if (st == ZN_OK) st = zn_config_size(json, "num_attention_heads", 0, &c->heads, err);
+    if (st == ZN_OK) st = zn_config_size(json, "num_key_value_heads", c->heads, &c->kv_heads, err);
+    if (st == ZN_OK) st = zn_config_size(json, "head_dim", c->width / c->heads, &c->head_dim, err);
+    if (st == ZN_OK && c->layers > ZN_MAX_LAYERS)
+        return zn_fail(err, ZN_BAD_FILE,
+                       "'num_hidden_layers' in config.json must be from 1 to %d; download it again",
+                       ZN_MAX_LAYERS);
+    if (st == ZN_OK && c->head_dim % 2) return zn_config_invalid(err, "head_dim");
+    if (st == ZN_OK && c->heads % c->kv_heads) return zn_config_invalid(err, "num_key_value_heads");
     return st;
 }
 
@@ -76,106 +118,88 @@ static zn_status check_features(const json_t *json, zn_error *err) {
         return zn_fail(err, ZN_UNSUPPORTED,
                        "the weights are already quantized; use the model's original folder");
     const char *activation = zn_json_text(json, "hidden_act");
-    if (*activation && strcmp(activation, "silu") != 0)
-        return unsupported(err, "the activation", activation);
+    if (zn_json_member(json, "hidden_act") && strcmp(activation, "silu") != 0)
+        return zn_config_unsupported(err, "the activation", activation);
     if (json_is_true(json_object_get(json, "use_sliding_window")))
-        return unsupported(err, "the option", "use_sliding_window");
+        return zn_config_unsupported(err, "the option", "use_sliding_window");
+    if (json_is_true(json_object_get(json, "rope_interleaved")))
+        return zn_config_unsupported(err, "the option", "rope_interleaved");
+    if (json_is_false(json_object_get(json, "is_causal")))
+        return zn_config_unsupported(err, "an encoder, with a false", "is_causal");
     return ZN_OK;
 }
 
-static zn_status read_yarn(const json_t *rope, zn_source_config *config, zn_error *err) {
-    if (zn_json_number(rope, "beta_fast", 32) != 32 || zn_json_number(rope, "beta_slow", 1) != 1 ||
-        json_is_false(json_object_get(rope, "truncate")) || zn_json_member(rope, "mscale"))
-        return unsupported(err, "a non-standard ramp or mscale in rope scaling", "yarn");
-    /* Whoever loads the GGUF file applies YaRN's standard magnitude by itself. */
-    double standard = 1 + 0.1 * log(config->rope_factor);
-    config->rope_magnitude = zn_json_number(rope, "attention_factor", standard) / standard;
-    return ZN_OK;
-}
-
-static zn_status read_llama3(const json_t *rope, zn_source_config *config, zn_error *err) {
-    if (!config->architecture->adjacent_pairs)
-        return unsupported(err, "outside Llama, rope scaling", "llama3");
-    config->rope_low = zn_json_number(rope, "low_freq_factor", 1);
-    config->rope_high = zn_json_number(rope, "high_freq_factor", 4);
-    return config->rope_high > config->rope_low ? ZN_OK : invalid(err, "high_freq_factor");
-}
-
-static const json_t *rope_of(const json_t *json) {
-    const json_t *rope = zn_json_member(json, "rope_parameters");
-    return rope ? rope : zn_json_member(json, "rope_scaling");
-}
-
-static zn_status read_rotated(const json_t *json, zn_source_config *config, zn_error *err) {
-    const char *key = "partial_rotary_factor";
-    bool hybrid = config->architecture->hybrid;
-    double share = zn_json_number(rope_of(json), key, zn_json_number(json, key, hybrid ? 0.25 : 1));
-    if (share != 1 && !hybrid) return unsupported(err, "the option", key);
-    config->rotated = share > 0 && share <= 1 ? (uint32_t)(share * config->head_dim) : 0;
-    return config->rotated > 0 && config->rotated % 2 == 0 ? ZN_OK : invalid(err, key);
-}
-
-static zn_status read_rope(const json_t *json, zn_source_config *config, zn_error *err) {
-    const json_t *rope = rope_of(json);
-    config->rope_base = zn_json_number(rope, "rope_theta", zn_json_number(json, "rope_theta", 1e4));
-    const char *name = zn_json_text(rope, zn_json_member(rope, "rope_type") ? "rope_type" : "type");
-    size_t kind = 0;
-    while (*name && kind < ZN_COUNT(rope_names) && strcmp(name, rope_names[kind]) != 0) kind++;
-    if (kind == ZN_COUNT(rope_names)) return unsupported(err, "rope scaling", name);
-    config->rope = (zn_source_rope)kind;
-    if (config->rope == ZN_SOURCE_ROPE_PLAIN) return ZN_OK;
-    config->rope_factor = zn_json_number(rope, "factor", 0);
-    if (config->rope_factor < 1) return invalid(err, "factor");
-    zn_status st = read_size(rope, "original_max_position_embeddings", config->context,
-                             &config->rope_context, err);
-    if (st == ZN_OK && config->rope == ZN_SOURCE_ROPE_YARN) st = read_yarn(rope, config, err);
-    if (st == ZN_OK && config->rope == ZN_SOURCE_ROPE_LLAMA3) st = read_llama3(rope, config, err);
-    return st;
-}
-
-static zn_status read_interval(const json_t *json, zn_source_config *c, zn_error *err) {
-    const json_t *kinds = zn_json_member(json, "layer_types");
-    if (!kinds) return read_size(json, "full_attention_interval", 4, &c->delta.interval, err);
-    if (json_array_size(kinds) != c->layers) return invalid(err, "layer_types");
-    c->delta.interval = c->layers + 1;
-    for (uint32_t i = 0; i < c->layers; i++) {
-        bool full = zn_str_is(zn_json_str(json_array_get(kinds, i)), "full_attention");
-        if (full && i < c->delta.interval) c->delta.interval = i + 1;
-        if (full != ((i + 1) % c->delta.interval == 0))
-            return unsupported(err, "an uneven pattern in", "layer_types");
+/* Transformers would not see the language model's keys outside text_config, where people add them.
+ */
+static zn_status check_outside(const json_t *whole, const json_t *text, zn_error *err) {
+    static const char *const keys[] = {"rope_scaling", "rope_parameters", "rope_theta"};
+    for (size_t i = 0; i < ZN_COUNT(keys); i++) {
+        const json_t *outside = zn_json_member(whole, keys[i]);
+        if (outside && !json_equal(outside, json_object_get(text, keys[i])))
+            return zn_fail(err, ZN_BAD_FILE,
+                           "'%s' in config.json lies outside 'text_config'; move it there",
+                           keys[i]);
     }
     return ZN_OK;
 }
 
-/* In M-RoPE, text gives every section the same position, but a pair outside all three sections
- * would not turn. */
-static zn_status read_sections(const json_t *json, zn_source_config *c, zn_error *err) {
-    const json_t *given = zn_json_member(rope_of(json), "mrope_section");
-    for (uint32_t i = 0; i < 3; i++) {
-        uint64_t pairs = (c->rotated / 2 + 2 - i) / 3;
-        if (given && !zn_json_count(json_array_get(given, i), MAX_SIZE, &pairs))
-            return invalid(err, "mrope_section");
-        c->delta.rope_sections[i] = (int32_t)pairs;
+/* Sets a flag for each layer whose type is `other`. The rest must have full attention. */
+static zn_status read_layer_types(const json_t *kinds, const char *other, zn_source_config *c,
+                                  bool *is_other, zn_error *err) {
+    if (json_array_size(kinds) != c->layers) return zn_config_invalid(err, "layer_types");
+    for (uint32_t i = 0; i < c->layers; i++) {
+        zn_str kind = zn_json_str(json_array_get(kinds, i));
+        is_other[i] = other && zn_str_is(kind, other);
+        if (!is_other[i] && !zn_str_is(kind, "full_attention"))
+            return zn_config_unsupported(err, "in layer_types, the type", kind.data);
+    }
+    return ZN_OK;
+}
+
+/* Only Mistral's class heeds sliding_window, and there null turns the default one off. */
+static zn_status read_window(const json_t *json, zn_source_config *c, zn_error *err) {
+    uint32_t usual = c->architecture->window;
+    zn_status st = ZN_OK;
+    if (usual && !json_is_null(json_object_get(json, "sliding_window")))
+        st = zn_config_size(json, "sliding_window", usual, &c->window, err);
+    const json_t *kinds = zn_json_member(json, "layer_types");
+    c->lists_local = kinds != NULL;
+    if (st != ZN_OK || !kinds) return st;
+    return read_layer_types(kinds, c->window ? "sliding_attention" : NULL, c, c->is_local, err);
+}
+
+static zn_status read_interval(const json_t *json, zn_source_config *c, zn_error *err) {
+    const json_t *kinds = zn_json_member(json, "layer_types");
+    if (!kinds) return zn_config_size(json, "full_attention_interval", 4, &c->delta.interval, err);
+    bool is_linear[ZN_MAX_LAYERS];
+    zn_status st = read_layer_types(kinds, "linear_attention", c, is_linear, err);
+    if (st != ZN_OK) return st;
+    c->delta.interval = c->layers + 1;
+    for (uint32_t i = 0; i < c->layers; i++) {
+        bool full = !is_linear[i];
+        if (full && i < c->delta.interval) c->delta.interval = i + 1;
+        if (full != ((i + 1) % c->delta.interval == 0))
+            return zn_config_unsupported(err, "an uneven pattern in", "layer_types");
     }
     return ZN_OK;
 }
 
 static zn_status read_hybrid(const json_t *json, zn_source_config *c, zn_error *err) {
     uint32_t value_dim = 0;
-    zn_status st = read_size(json, "linear_conv_kernel_dim", 4, &c->delta.taps, err);
-    if (st == ZN_OK) st = read_size(json, "linear_key_head_dim", 0, &c->delta.head_dim, err);
-    if (st == ZN_OK) st = read_size(json, "linear_value_head_dim", 0, &value_dim, err);
-    if (st == ZN_OK) st = read_size(json, "linear_num_key_heads", 0, &c->delta.key_heads, err);
-    if (st == ZN_OK) st = read_size(json, "linear_num_value_heads", 0, &c->delta.heads, err);
+    zn_status st = zn_config_size(json, "linear_conv_kernel_dim", 4, &c->delta.taps, err);
+    if (st == ZN_OK) st = zn_config_size(json, "linear_key_head_dim", 0, &c->delta.head_dim, err);
+    if (st == ZN_OK) st = zn_config_size(json, "linear_value_head_dim", 0, &value_dim, err);
+    if (st == ZN_OK) st = zn_config_size(json, "linear_num_key_heads", 0, &c->delta.key_heads, err);
+    if (st == ZN_OK) st = zn_config_size(json, "linear_num_value_heads", 0, &c->delta.heads, err);
     if (st == ZN_OK) st = read_interval(json, c, err);
-    if (st == ZN_OK) st = read_sections(json, c, err);
     if (st != ZN_OK) return st;
     if (value_dim != c->delta.head_dim)
-        return unsupported(err, "a width unlike the keys' in", "linear_value_head_dim");
+        return zn_config_unsupported(err, "a width unlike the keys' in", "linear_value_head_dim");
     if (json_is_true(json_object_get(json, "attention_bias")))
-        return unsupported(err, "the option", "attention_bias");
+        return zn_config_unsupported(err, "the option", "attention_bias");
     c->draft_layers = zn_json_number(json, "mtp_num_hidden_layers", 0) == 1;
-    return c->delta.heads % c->delta.key_heads ? invalid(err, "linear_num_value_heads") : ZN_OK;
+    return c->delta.heads % c->delta.key_heads ? zn_config_invalid(err, "linear_num_value_heads")
+                                               : ZN_OK;
 }
 
 /* Checks the ranges that the model loader allows, so that no conversion is in vain. */
@@ -215,15 +239,17 @@ zn_status zn_source_config_read(const json_t *whole, zn_source_config *config, z
     if (!tie) tie = json_object_get(json, "tie_word_embeddings");
     *config = (zn_source_config){.epsilon = zn_json_number(json, "rms_norm_eps", 1e-6),
                                  .tied = json_is_true(tie),
-                                 .untied = json_is_false(tie),
-                                 .rope_magnitude = 1};
+                                 .untied = json_is_false(tie)};
     zn_status st = read_architecture(whole, config, err);
+    if (st == ZN_OK) st = zn_fields_check(whole, fields, "config.json", err);
+    if (st == ZN_OK) st = zn_fields_check(json, fields, "config.json", err);
+    if (st == ZN_OK) st = check_outside(whole, json, err);
     if (st == ZN_OK) st = check_features(whole, err);
     if (st == ZN_OK) st = check_features(json, err);
     if (st == ZN_OK) st = read_sizes(json, config, err);
-    if (st == ZN_OK) st = read_rotated(json, config, err);
-    if (st == ZN_OK) st = read_rope(json, config, err);
-    if (st == ZN_OK && config->architecture->hybrid) st = read_hybrid(json, config, err);
+    if (st == ZN_OK) st = zn_source_rope_read(json, config, err);
+    if (st == ZN_OK)
+        st = (config->architecture->hybrid ? read_hybrid : read_window)(json, config, err);
     return st == ZN_OK ? check_ranges(config, err) : st;
 }
 
@@ -239,7 +265,8 @@ static const char *key(key_name *name, const zn_source_config *config, const cha
 
 static void put_scaling(const zn_source_config *c, zn_gguf_writer *writer) {
     key_name name;
-    zn_gguf_put_string(writer, key(&name, c, "rope.scaling.type"), zn_str_of(rope_names[c->rope]));
+    zn_gguf_put_string(writer, key(&name, c, "rope.scaling.type"),
+                       zn_str_of(zn_source_rope_name(c->rope)));
     zn_gguf_put_f32(writer, key(&name, c, "rope.scaling.factor"), (float)c->rope_factor);
     if (c->rope == ZN_SOURCE_ROPE_YARN)
         zn_gguf_put_u32(writer, key(&name, c, "rope.scaling.original_context_length"),
@@ -285,11 +312,9 @@ void zn_source_config_put(const zn_source_config *c, zn_gguf_writer *writer) {
     zn_gguf_put_f32(writer, key(&name, c, "attention.layer_norm_rms_epsilon"), (float)c->epsilon);
     zn_gguf_put_f32(writer, key(&name, c, "rope.freq_base"), (float)c->rope_base);
     if (c->rope == ZN_SOURCE_ROPE_LINEAR || c->rope == ZN_SOURCE_ROPE_YARN) put_scaling(c, writer);
+    if (c->window) zn_gguf_put_u32(writer, key(&name, c, "attention.sliding_window"), c->window);
+    if (c->window && c->lists_local)
+        zn_gguf_put_array(writer, key(&name, c, "attention.sliding_window_pattern"), ZN_GGUF_BOOL,
+                          c->is_local, c->layers);
     if (c->architecture->hybrid) put_hybrid(c, writer);
-}
-
-float zn_llama3_rope_divisor(const zn_source_config *c, uint32_t pair) {
-    double turns = c->rope_context * pow(c->rope_base, -2.0 * pair / c->head_dim) / (2 * M_PI);
-    double kept = fmin(fmax((turns - c->rope_low) / (c->rope_high - c->rope_low), 0), 1);
-    return (float)(1 / (kept + (1 - kept) / c->rope_factor));
 }

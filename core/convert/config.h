@@ -5,10 +5,12 @@
 
 #include "convert/json.h"
 #include "gguf/writer.h"
+#include "models/hparams.h"
 
 typedef struct zn_source_architecture {
-    const char *class_name, *gguf_name;
-    bool adjacent_pairs; /* GGUF orders the rows of Q and K for rotating neighbours */
+    const char *class_name, *model_types[2], *gguf_name;
+    uint32_t context, window; /* Transformers' defaults. A window of 0 is a class that has none. */
+    bool adjacent_pairs;      /* GGUF orders the rows of Q and K for rotating neighbours */
     bool head_norms;
     bool hybrid; /* delta nets, gated attention, and norms whose weights are stored less 1 */
 } zn_source_architecture;
@@ -30,6 +32,9 @@ typedef struct zn_source_config {
         uint32_t taps, head_dim, key_heads, heads;
         int32_t rope_sections[4];
     } delta;
+    uint32_t window;  /* 0 for none */
+    bool lists_local; /* Otherwise every layer has the window. */
+    bool is_local[ZN_MAX_LAYERS];
     bool tied, untied; /* both are false when the file does not say */
     double epsilon, rope_base;
     zn_source_rope rope;
@@ -41,8 +46,5 @@ typedef struct zn_source_config {
 const json_t *zn_source_text_config(const json_t *json);
 zn_status zn_source_config_read(const json_t *json, zn_source_config *config, zn_error *err);
 void zn_source_config_put(const zn_source_config *config, zn_gguf_writer *writer);
-/* Returns what Llama 3's RoPE scaling divides one pair's frequency by, which slows the long
- * wavelengths. */
-float zn_llama3_rope_divisor(const zn_source_config *config, uint32_t pair);
 
 #endif

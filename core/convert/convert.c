@@ -6,7 +6,9 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "convert/generation.h"
 #include "convert/recipe.h"
+#include "convert/rope.h"
 #include "convert/rows.h"
 #include "convert/tokenizer.h"
 #include "quant/quant.h"
@@ -17,7 +19,7 @@ enum { BATCH_WEIGHTS = 1 << 22 }; /* progress is reported after each batch */
 typedef struct conversion {
     const zn_convert_options *options;
     const zn_recipe *recipe;
-    json_t *config_json;
+    json_t *config_json, *generation;
     zn_source_config config;
     zn_safetensors files;
     zn_buffer plan;
@@ -39,11 +41,24 @@ static void put_general(conversion *c, const char *folder) {
     zn_gguf_put_u32(writer, "general.quantization_version", 2);
 }
 
+/* Transformers would apply a LoRA that lies beside the weights. */
+static zn_status check_no_adapter(const char *folder, zn_error *err) {
+    char path[ZN_PATH_MAX];
+    zn_status st = zn_path_format(path, err, "%s/adapter_config.json", folder);
+    if (st != ZN_OK || !zn_file_exists(path)) return st;
+    return zn_fail(err, ZN_UNSUPPORTED,
+                   "adapter_config.json marks a LoRA, which is not supported; merge it into the "
+                   "weights with PEFT, or if that is done, remove the file");
+}
+
 static zn_status read_source(conversion *c, const char *folder, zn_error *err) {
     zn_status st = zn_convert_read_json(folder, "config.json", &c->config_json, err);
     if (st == ZN_NOT_FOUND)
         return zn_fail(err, st, "there is no config.json; give a Hugging Face model's folder");
     if (st == ZN_OK) st = zn_source_config_read(c->config_json, &c->config, err);
+    const json_t *text_config = zn_source_text_config(c->config_json);
+    if (st == ZN_OK) st = zn_generation_read(folder, text_config, &c->generation, err);
+    if (st == ZN_OK) st = check_no_adapter(folder, err);
     if (st != ZN_OK) return st;
     uint32_t source_layers = c->config.layers;
     if (c->options->layers > source_layers)
@@ -60,7 +75,9 @@ static zn_status read_source(conversion *c, const char *folder, zn_error *err) {
                     c->plan.size / sizeof(zn_planned_tensor));
     put_general(c, folder);
     zn_source_config_put(&c->config, &c->writer);
-    return zn_convert_tokenizer(folder, zn_source_text_config(c->config_json), c->config.vocab_size,
+    st = zn_generation_put(c->generation, c->config.vocab_size, &c->writer, err);
+    if (st != ZN_OK) return st;
+    return zn_convert_tokenizer(folder, c->config_json, c->generation, c->config.vocab_size,
                                 &c->writer, err);
 }
 
@@ -143,6 +160,7 @@ zn_status zn_convert(const char *folder, const char *out_path, const zn_convert_
     if (st == ZN_OK) st = write_output(&c, out_path, err);
     if (st != ZN_OK) zn_error_prepend(err, "converting %s", folder);
     json_decref(c.config_json);
+    json_decref(c.generation);
     zn_safetensors_close(&c.files);
     zn_gguf_writer_free(&c.writer);
     zn_buffer_free(&c.plan);

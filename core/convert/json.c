@@ -18,7 +18,7 @@ static bool is_too_large(zn_str text) {
     return n_marks > MAX_MARKS;
 }
 
-zn_status zn_json_parse_object(zn_str text, const char *what, json_t **out, zn_error *err) {
+static zn_status parse(zn_str text, size_t flags, const char *what, json_t **out, zn_error *err) {
     *out = NULL;
     if (is_too_large(text))
         return zn_fail(err, ZN_BAD_FILE,
@@ -26,14 +26,18 @@ zn_status zn_json_parse_object(zn_str text, const char *what, json_t **out, zn_e
                        "it again",
                        what, MAX_BYTES >> 20, MAX_MARKS);
     json_error_t error;
-    zn_status st = zn_json_parse(text.data, text.size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL,
-                                 out, &error, err);
+    zn_status st = zn_json_parse(
+        text.data, text.size, flags | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, out, &error, err);
     if (st != ZN_OK || json_is_object(*out)) return st;
-    zn_error_set(err, "%.700s is not a JSON object (line %d: %s); download it again", what,
-                 *out ? 1 : error.line, *out ? "found an array" : error.text);
+    zn_error_set(err, "%.700s is not a JSON object (line %d: %s); correct it, or download it again",
+                 what, *out ? 1 : error.line, *out ? "found an array" : error.text);
     json_decref(*out);
     *out = NULL;
     return ZN_BAD_FILE;
+}
+
+zn_status zn_json_parse_object(zn_str text, const char *what, json_t **out, zn_error *err) {
+    return parse(text, 0, what, out, err);
 }
 
 zn_status zn_convert_read_text(const char *folder, const char *name, zn_buffer *out,
@@ -43,6 +47,8 @@ zn_status zn_convert_read_text(const char *folder, const char *name, zn_buffer *
     if (st != ZN_OK) return st;
     /* Reading a named pipe would wait for a writer. */
     struct stat info;
+    if (lstat(path, &info) == 0 && !zn_file_exists(path))
+        return zn_fail(err, ZN_BAD_FILE, "%.700s is a link to nothing; download it again", path);
     if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
         return zn_fail(err, ZN_BAD_FILE, "%.700s is not a regular file; download it again", path);
     return zn_file_read_text(path, (zn_text_options){.max_mib = MAX_BYTES >> 20}, out, err);
@@ -52,7 +58,11 @@ zn_status zn_convert_read_json(const char *folder, const char *name, json_t **ou
     *out = NULL;
     zn_buffer text = {0};
     zn_status st = zn_convert_read_text(folder, name, &text, err);
-    if (st == ZN_OK) st = zn_json_parse_object(zn_buffer_str(&text), name, out, err);
+    /* People edit these two, and a key that they add would lose to a later one of its name. */
+    bool is_edited =
+        strcmp(name, "config.json") == 0 || strcmp(name, "generation_config.json") == 0;
+    if (st == ZN_OK)
+        st = parse(zn_buffer_str(&text), is_edited ? JSON_REJECT_DUPLICATES : 0, name, out, err);
     zn_buffer_free(&text);
     return st;
 }

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "quant/quant.h"
 #include "zinc_error.h"
 
 #define DRAFT_MARK "mtp.fc.weight"
@@ -147,6 +148,23 @@ static void leave_layers(planner *p, const char *source_prefix) {
     p->prefix[0] = '\0';
 }
 
+/* A tied matrix is stored once. As in Transformers, one that differs from the embedding, which is
+ * the plan's first tensor, is not tied, whatever config.json says. */
+static void add_output(planner *p) {
+    const zn_source_config *c = p->config;
+    size_t before = p->plan->size;
+    add_linear(p, plain("lm_head", "output", c->vocab_size, c->width));
+    if (p->status != ZN_OK || !c->tied || p->plan->size != before + sizeof(zn_planned_tensor))
+        return;
+    const zn_source_tensor *embedding = &((const zn_planned_tensor *)p->plan->data)->source;
+    const zn_source_tensor *output = &((const zn_planned_tensor *)(p->plan->data + before))->source;
+    uint64_t bytes = zn_type_bytes(output->type, output->rows * output->columns);
+    bool is_copy =
+        output->type == embedding->type && memcmp(output->data, embedding->data, bytes) == 0;
+    zn_mapping_evict(output->shard, output->data, bytes);
+    if (is_copy) zn_buffer_truncate(p->plan, before);
+}
+
 /* Returns what follows the prefix, or NULL. */
 static const char *after(const char *name, const char *prefix) {
     return name && strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
@@ -155,7 +173,6 @@ static const char *after(const char *name, const char *prefix) {
 static bool may_be_left(const planner *p, const char *name, uint32_t source_layers) {
     const zn_source_config *c = p->config;
     if (strstr(name, "rotary_emb.inv_freq")) return true;
-    if (c->tied && strcmp(name, "lm_head.weight") == 0) return true;
     if (c->architecture->hybrid && (after(name, "model.visual.") || after(name, "visual.")))
         return true;
     if (c->architecture->hybrid && !c->draft_layers && after(name, "mtp.")) return true;
@@ -184,8 +201,7 @@ zn_status zn_plan_tensors(const zn_source_config *c, uint32_t source_layers, zn_
     leave_layers(&p, p.root);
     add_norm(&p, "norm", "output_norm", c->width);
     leave_layers(&p, "");
-    if (c->untied || (!c->tied && zn_safetensors_has(files, "lm_head.weight")))
-        add_linear(&p, plain("lm_head", "output", c->vocab_size, c->width));
+    if (c->untied || zn_safetensors_has(files, "lm_head.weight")) add_output(&p);
     if (p.status != ZN_OK) return p.status;
     const char *name;
     json_t *entry;

@@ -1,14 +1,14 @@
-/* tokenizer.c: writes a tokenizer.json's vocabulary, BPE merges, special tokens and chat templates
+/* tokenizer.c: writes a tokenizer.json's vocabulary, BPE merges and added tokens
  * as GGUF metadata. */
 #include "convert/tokenizer.h"
 
 #include <stdlib.h>
 
-#include "text/jinja.h"
+#include "convert/fields.h"
+#include "convert/roles.h"
+#include "convert/templates.h"
 #include "text/tokenizer/tokenizer.h"
 #include "zinc_error.h"
-
-#define TEMPLATE_KEY "tokenizer.chat_template"
 
 enum { PAD_NAME_SIZE = 16 };
 
@@ -20,6 +20,7 @@ typedef struct source {
     uint32_t size;
     zn_str *texts;
     int32_t *types;
+    uint8_t *strips; /* ZN_STRIP_LEFT and ZN_STRIP_RIGHT */
     char (*pad_names)[PAD_NAME_SIZE];
 } source;
 
@@ -40,9 +41,21 @@ static zn_status set_token(source *src, uint64_t id, zn_str text, zn_token_type 
 }
 
 static zn_status add_special(source *src, uint64_t id, const json_t *token, zn_error *err) {
+    static const zn_field fields[] = {
+        {"content", ZN_FIELD_TEXT},  {"special", ZN_FIELD_SWITCH},     {"lstrip", ZN_FIELD_SWITCH},
+        {"rstrip", ZN_FIELD_SWITCH}, {"single_word", ZN_FIELD_SWITCH}, {0}};
+    zn_str text = zn_json_str(json_object_get(token, "content"));
+    zn_status st = zn_fields_check(token, fields, "an added token", err);
+    if (st != ZN_OK) return st;
+    if (!json_object_get(token, "content")) return malformed(err, "added token");
+    if (json_is_true(json_object_get(token, "single_word")))
+        return zn_config_unsupported(err, "an added token with the option", "single_word");
     bool special = json_is_true(json_object_get(token, "special"));
-    return set_token(src, id, zn_json_str(json_object_get(token, "content")),
-                     special ? ZN_TOKEN_CONTROL : ZN_TOKEN_USER_DEFINED, err);
+    st = set_token(src, id, text, special ? ZN_TOKEN_CONTROL : ZN_TOKEN_USER_DEFINED, err);
+    if (st != ZN_OK) return st;
+    src->strips[id] = (json_is_true(json_object_get(token, "lstrip")) ? ZN_STRIP_LEFT : 0) |
+                      (json_is_true(json_object_get(token, "rstrip")) ? ZN_STRIP_RIGHT : 0);
+    return ZN_OK;
 }
 
 static zn_status read_vocab(source *src, zn_error *err) {
@@ -74,6 +87,8 @@ static zn_status read_added_tokens(source *src, zn_error *err) {
     json_t *by_id = json_object_get(src->settings, "added_tokens_decoder"), *token;
     const char *id;
     json_object_foreach(by_id, id, token) {
+        if (st == ZN_OK && (!*id || id[strspn(id, "0123456789")]))
+            st = malformed(err, "added token in tokenizer_config.json");
         if (st == ZN_OK) st = add_special(src, strtoull(id, NULL, 10), token, err);
     }
     return st;
@@ -82,8 +97,9 @@ static zn_status read_added_tokens(source *src, zn_error *err) {
 static zn_status read_tokens(source *src, zn_error *err) {
     src->texts = calloc(src->size, sizeof *src->texts);
     src->types = calloc(src->size, sizeof *src->types);
+    src->strips = calloc(src->size, sizeof *src->strips);
     src->pad_names = calloc(src->size, sizeof *src->pad_names);
-    if (!src->texts || !src->types || !src->pad_names) return zn_out_of_memory(err);
+    if (!src->texts || !src->types || !src->strips || !src->pad_names) return zn_out_of_memory(err);
     zn_status st = read_vocab(src, err);
     if (st == ZN_OK) st = read_added_tokens(src, err);
     for (uint32_t id = 0; st == ZN_OK && id < src->size; id++) {
@@ -94,42 +110,29 @@ static zn_status read_tokens(source *src, zn_error *err) {
     return st;
 }
 
-/* `named` is a string, or an object with one as its content. */
-static int32_t find_token(const source *src, const json_t *named) {
-    zn_str text = zn_json_str(json_is_object(named) ? json_object_get(named, "content") : named);
-    for (uint32_t id = 0; text.size && id < src->size; id++)
-        if (zn_str_equal(src->texts[id], text)) return (int32_t)id;
-    return ZN_NO_TOKEN;
+static zn_status put_stripping(const source *src, uint8_t side, const char *key,
+                               zn_gguf_writer *writer, zn_error *err) {
+    zn_buffer ids = {0};
+    for (uint32_t id = 0; id < src->size; id++)
+        if (src->strips[id] & side) zn_buffer_append(&ids, &id, sizeof id);
+    if (ids.size > 0)
+        zn_gguf_put_array(writer, key, ZN_GGUF_I32, ids.data, ids.size / sizeof(int32_t));
+    zn_status st = ids.failed ? zn_out_of_memory(err) : ZN_OK;
+    zn_buffer_free(&ids);
+    return st;
 }
 
-static int32_t find_role(const source *src, const json_t *config, const char *role) {
-    int32_t id = find_token(src, json_object_get(src->settings, role));
-    if (id == ZN_NO_TOKEN) id = find_token(src, json_object_get(src->model, role));
-    if (id != ZN_NO_TOKEN) return id;
-    char key[32];
-    snprintf(key, sizeof key, "%s_id", role);
-    const json_t *number = json_object_get(config, key);
-    if (json_is_array(number)) number = json_array_get(number, 0);
-    uint64_t stated;
-    return zn_json_count(number, src->size - 1, &stated) ? (int32_t)stated : ZN_NO_TOKEN;
-}
-
-static void put_roles(source *src, const json_t *config, zn_gguf_writer *writer) {
-    static const struct {
-        const char *role, *key;
-    } roles[] = {{"bos_token", "tokenizer.ggml.bos_token_id"},
-                 {"eos_token", "tokenizer.ggml.eos_token_id"},
-                 {"unk_token", "tokenizer.ggml.unknown_token_id"},
-                 {"pad_token", "tokenizer.ggml.padding_token_id"}};
-    for (size_t i = 0; i < ZN_COUNT(roles); i++) {
-        int32_t id = find_role(src, config, roles[i].role);
-        if (id != ZN_NO_TOKEN) zn_gguf_put_u32(writer, roles[i].key, (uint32_t)id);
+/* Writes what GGUF has no keys for under keys of zinc's own. */
+static zn_status put_options(const source *src, zn_gguf_writer *writer, zn_error *err) {
+    const zn_tokenizer_kind *kind = &src->kind;
+    if (kind->pre) {
+        zn_gguf_put_bool(writer, ZN_KEY_NFC, kind->nfc);
+        zn_gguf_put_bool(writer, ZN_KEY_IGNORE_MERGES, kind->ignores_merges);
     }
-    int32_t unknown = find_token(src, json_object_get(src->model, "unk_token"));
-    if (!src->kind.pre && unknown != ZN_NO_TOKEN) src->types[unknown] = ZN_TOKEN_UNKNOWN;
-    const json_t *add_bos = json_object_get(src->settings, "add_bos_token");
-    zn_gguf_put_bool(writer, "tokenizer.ggml.add_bos_token",
-                     json_is_boolean(add_bos) ? json_is_true(add_bos) : src->kind.prepends_token);
+    if (kind->prepend_scheme)
+        zn_gguf_put_string(writer, ZN_KEY_PREPEND_SCHEME, zn_str_of(kind->prepend_scheme));
+    zn_status st = put_stripping(src, ZN_STRIP_LEFT, ZN_KEY_LSTRIP, writer, err);
+    return st == ZN_OK ? put_stripping(src, ZN_STRIP_RIGHT, ZN_KEY_RSTRIP, writer, err) : st;
 }
 
 /* A merge is "left right", or in newer files a pair. Appends both with `between` in the middle. */
@@ -205,49 +208,6 @@ static zn_status put_tokens(const source *src, zn_gguf_writer *writer, zn_error 
     return pre ? put_merges(merges, writer, err) : put_scores(src, merges, writer, err);
 }
 
-static zn_status put_one_template(const char *key, zn_str text, zn_gguf_writer *writer,
-                                  zn_error *err) {
-    if (text.size > ZN_JINJA_MAX_SOURCE)
-        return zn_fail(err, ZN_BAD_FILE, "the chat template is over %d KiB long; use a shorter one",
-                       ZN_JINJA_MAX_SOURCE >> 10);
-    zn_gguf_put_string(writer, key, text);
-    return ZN_OK;
-}
-
-/* The config has one template, or a list of named ones in which the last of a name counts. */
-static zn_status put_embedded_templates(const json_t *given, zn_gguf_writer *writer,
-                                        zn_error *err) {
-    if (json_is_string(given))
-        return put_one_template(TEMPLATE_KEY, zn_json_str(given), writer, err);
-    json_t *by_key = json_object(), *entry;
-    zn_status st = ZN_OK;
-    for (size_t i = 0; st == ZN_OK && (entry = json_array_get(given, i)); i++) {
-        const char *name = zn_json_text(entry, "name");
-        char key[128] = TEMPLATE_KEY;
-        if (strcmp(name, "default") != 0) snprintf(key, sizeof key, TEMPLATE_KEY ".%.64s", name);
-        for (char *c = key; *c; c++)
-            if (*c < ' ' || *c > '~') *c = '_';
-        if (json_object_set(by_key, key, entry) != 0) st = zn_out_of_memory(err);
-    }
-    const char *key;
-    json_object_foreach(by_key, key, entry) {
-        zn_str text = zn_json_str(json_object_get(entry, "template"));
-        if (st == ZN_OK) st = put_one_template(key, text, writer, err);
-    }
-    json_decref(by_key);
-    return st;
-}
-
-static zn_status put_template(const char *folder, const source *src, zn_gguf_writer *writer,
-                              zn_error *err) {
-    zn_buffer text = {0};
-    zn_status st = zn_convert_read_text(folder, "chat_template.jinja", &text, err);
-    if (st == ZN_OK) st = put_one_template(TEMPLATE_KEY, zn_buffer_str(&text), writer, err);
-    zn_buffer_free(&text);
-    if (st != ZN_NOT_FOUND) return st;
-    return put_embedded_templates(json_object_get(src->settings, "chat_template"), writer, err);
-}
-
 static zn_status load_files(const char *folder, source *src, zn_error *err) {
     zn_status st = zn_convert_read_json(folder, "tokenizer.json", &src->tokenizer, err);
     if (st == ZN_NOT_FOUND)
@@ -257,22 +217,36 @@ static zn_status load_files(const char *folder, source *src, zn_error *err) {
     if (st != ZN_OK) return st;
     src->model = json_object_get(src->tokenizer, "model");
     st = zn_convert_read_json(folder, "tokenizer_config.json", &src->settings, err);
-    return st == ZN_NOT_FOUND ? ZN_OK : st;
+    if (st != ZN_OK) return st == ZN_NOT_FOUND ? ZN_OK : st;
+    enum { TOKEN = ZN_FIELD_TEXT | ZN_FIELD_OBJECT | ZN_FIELD_NULL };
+    static const zn_field fields[] = {
+        {"bos_token", TOKEN},
+        {"eos_token", TOKEN},
+        {"add_bos_token", ZN_FIELD_SWITCH | ZN_FIELD_NULL},
+        {"added_tokens_decoder", ZN_FIELD_OBJECT},
+        {"chat_template", ZN_FIELD_TEXT | ZN_FIELD_LIST | ZN_FIELD_NULL},
+        {0},
+    };
+    return zn_fields_check(src->settings, fields, "tokenizer_config.json", err);
 }
 
-zn_status zn_convert_tokenizer(const char *folder, const json_t *config, uint32_t vocab_size,
-                               zn_gguf_writer *writer, zn_error *err) {
+zn_status zn_convert_tokenizer(const char *folder, const json_t *config, const json_t *generation,
+                               uint32_t vocab_size, zn_gguf_writer *writer, zn_error *err) {
     source src = {.size = vocab_size};
     zn_status st = load_files(folder, &src, err);
     if (st == ZN_OK) st = zn_tokenizer_classify(src.tokenizer, &src.kind, err);
     if (st == ZN_OK) st = read_tokens(&src, err);
-    if (st == ZN_OK) put_roles(&src, config, writer);
+    const zn_role_sources roles = {folder, src.model, src.settings, config, generation};
+    const zn_source_vocab vocab = {src.size, src.texts, src.types};
+    if (st == ZN_OK) st = zn_convert_roles(&roles, vocab, &src.kind, writer, err);
+    if (st == ZN_OK) st = put_options(&src, writer, err);
     if (st == ZN_OK) st = put_tokens(&src, writer, err);
-    if (st == ZN_OK) st = put_template(folder, &src, writer, err);
+    if (st == ZN_OK) st = zn_convert_templates(folder, src.settings, writer, err);
     json_decref(src.tokenizer);
     json_decref(src.settings);
     free(src.texts);
     free(src.types);
+    free(src.strips);
     free(src.pad_names);
     return st;
 }

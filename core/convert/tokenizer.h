@@ -5,14 +5,17 @@
 #include "convert/json.h"
 #include "gguf/writer.h"
 
-/* config is the folder's config.json. The vocabulary is padded to vocab_size. */
-zn_status zn_convert_tokenizer(const char *folder, const json_t *config, uint32_t vocab_size,
-                               zn_gguf_writer *writer, zn_error *err);
+/* `config` and `generation` are the folder's config.json and generation_config.json. The vocabulary
+ * is padded to vocab_size. */
+zn_status zn_convert_tokenizer(const char *folder, const json_t *config, const json_t *generation,
+                               uint32_t vocab_size, zn_gguf_writer *writer, zn_error *err);
 
 /* A kind is what GGUF can say about the steps of a tokenizer.json. */
 typedef struct zn_tokenizer_kind {
-    const char *pre;   /* NULL for SentencePiece */
-    bool space_prefix; /* SentencePiece only */
+    const char *pre;            /* NULL for SentencePiece */
+    bool space_prefix;          /* SentencePiece only */
+    const char *prepend_scheme; /* a Metaspace step's, or NULL */
+    bool nfc, ignores_merges;   /* byte-level BPE only */
     bool prepends_token;
 } zn_tokenizer_kind;
 

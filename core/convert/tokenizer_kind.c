@@ -1,5 +1,6 @@
 /* tokenizer_kind.c: recognises the normalizer and pre-tokenizer of a tokenizer.json. A wrong guess
  * would silently make the model worse, so anything unfamiliar is refused. */
+#include "convert/fields.h"
 #include "convert/tokenizer.h"
 #include "text/tokenizer/split.h"
 #include "zinc_error.h"
@@ -53,10 +54,10 @@ static const char *pattern_of(const json_t *step) {
 static zn_status classify_byte_level(const json_t *tokenizer, zn_tokenizer_kind *kind,
                                      zn_error *err) {
     const json_t *step;
-    /* NFC is accepted and not applied, so that a model sees a file's real bytes. */
     for (size_t i = 0; (step = normalizer_at(tokenizer, i)) != NULL; i++)
         if (!has_text(step, "type", "NFC"))
             return refuse(err, "the normalizer", zn_json_text(step, "type"));
+    kind->nfc = normalizer_at(tokenizer, 0) != NULL;
     const char *patterns[ZN_MAX_SPLIT_PATTERNS] = {0};
     size_t count = 0;
     bool maps_bytes = false;
@@ -69,8 +70,7 @@ static zn_status classify_byte_level(const json_t *tokenizer, zn_tokenizer_kind 
         if (!json_is_false(json_object_get(step, "use_regex"))) patterns[count++] = pattern;
     }
     if (!maps_bytes) return refuse(err, "without ByteLevel or byte_fallback, the model", "BPE");
-    bool whole_words = is_set(json_object_get(tokenizer, "model"), "ignore_merges");
-    const zn_split_rule *rule = zn_split_rule_matching(patterns, whole_words);
+    const zn_split_rule *rule = zn_split_rule_matching(patterns, kind->ignores_merges);
     if (!rule) return refuse(err, "the split pattern", count ? patterns[0] : "");
     kind->pre = rule->names[0];
     return ZN_OK;
@@ -81,6 +81,7 @@ static zn_status classify_sentencepiece(const json_t *tokenizer, zn_tokenizer_ki
                                         zn_error *err) {
     const json_t *step;
     bool marks_spaces = false;
+    if (kind->ignores_merges) return refuse(err, "with byte_fallback, the option", "ignore_merges");
     for (size_t i = 0; (step = normalizer_at(tokenizer, i)) != NULL; i++) {
         if (has_text(step, "type", "Prepend") && has_text(step, "prepend", SPACE_MARK))
             kind->space_prefix = true;
@@ -93,9 +94,14 @@ static zn_status classify_sentencepiece(const json_t *tokenizer, zn_tokenizer_ki
     for (size_t i = 0; (step = pre_tokenizer_at(tokenizer, i)) != NULL; i++) {
         if (!has_text(step, "type", "Metaspace") || !has_text(step, "replacement", SPACE_MARK))
             return refuse(err, "the pre-tokenizer", zn_json_text(step, "type"));
+        if (!json_is_false(json_object_get(step, "split")))
+            return refuse(err, "Metaspace's option", "split");
         marks_spaces = true;
-        kind->space_prefix |= !has_text(step, "prepend_scheme", "never") &&
-                              !json_is_false(json_object_get(step, "add_prefix_space"));
+        if (kind->space_prefix || has_text(step, "prepend_scheme", "never") ||
+            json_is_false(json_object_get(step, "add_prefix_space")))
+            continue;
+        kind->space_prefix = true;
+        kind->prepend_scheme = has_text(step, "prepend_scheme", "first") ? "first" : "always";
     }
     return marks_spaces ? ZN_OK
                         : refuse(err, "without a mark for spaces, the option", "byte_fallback");
@@ -109,6 +115,35 @@ static bool prepends_token(const json_t *tokenizer) {
     return false;
 }
 
+static zn_status check_types(const json_t *tokenizer, zn_error *err) {
+    enum { STAGE = ZN_FIELD_OBJECT | ZN_FIELD_NULL };
+    static const zn_field top[] = {{"added_tokens", ZN_FIELD_LIST},
+                                   {"normalizer", STAGE},
+                                   {"pre_tokenizer", STAGE},
+                                   {"post_processor", STAGE},
+                                   {0}};
+    static const zn_field inner[] = {
+        {"merges", ZN_FIELD_LIST},
+        {"dropout", ZN_FIELD_NUMBER | ZN_FIELD_NULL},
+        {"byte_fallback", ZN_FIELD_SWITCH},
+        {"ignore_merges", ZN_FIELD_SWITCH},
+        {"unk_token", ZN_FIELD_TEXT | ZN_FIELD_NULL},
+        {"add_prefix_space", ZN_FIELD_SWITCH},
+        {"individual_digits", ZN_FIELD_SWITCH},
+        {"invert", ZN_FIELD_SWITCH},
+        {"use_regex", ZN_FIELD_SWITCH},
+        {"prepend_scheme", ZN_FIELD_TEXT},
+        {0},
+    };
+    const json_t *model = json_object_get(tokenizer, "model"), *step;
+    zn_status st = zn_fields_check(tokenizer, top, "tokenizer.json", err);
+    if (st == ZN_OK) st = zn_fields_check(model, inner, "tokenizer.json", err);
+    for (size_t i = 0; st == ZN_OK && (step = pre_tokenizer_at(tokenizer, i)) != NULL; i++)
+        st = zn_fields_check(step, inner, "tokenizer.json", err);
+    if (st != ZN_OK || json_object_get(model, "merges")) return st;
+    return zn_fail(err, ZN_BAD_FILE, "tokenizer.json has no 'merges'; download it again");
+}
+
 zn_status zn_tokenizer_classify(const json_t *tokenizer, zn_tokenizer_kind *kind, zn_error *err) {
     *kind = (zn_tokenizer_kind){.prepends_token = prepends_token(tokenizer)};
     const json_t *model = json_object_get(tokenizer, "model");
@@ -119,6 +154,10 @@ zn_status zn_tokenizer_classify(const json_t *tokenizer, zn_tokenizer_kind *kind
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     for (size_t i = 0; i < ZN_COUNT(affixes); i++)
         if (*zn_json_text(model, affixes[i])) return refuse(err, "the option", affixes[i]);
+    if (zn_json_number(model, "dropout", 0) != 0) return refuse(err, "the option", "dropout");
+    kind->ignores_merges = is_set(model, "ignore_merges");
+    zn_status st = check_types(tokenizer, err);
+    if (st != ZN_OK) return st;
     return is_set(model, "byte_fallback") ? classify_sentencepiece(tokenizer, kind, err)
                                           : classify_byte_level(tokenizer, kind, err);
 }

@@ -27,6 +27,11 @@ zn_status zn_convert(const char *folder, const char *out_path, const zn_convert_
 
 struct json_t;
 
+/* Transformers keeps the template for tools at this path. A folder without subfolders, as a pull
+ * makes, may have it under the file's name. */
+#define ZN_TOOL_TEMPLATE_FILE "tool_use.jinja"
+#define ZN_TOOL_TEMPLATE_PATH "additional_chat_templates/" ZN_TOOL_TEMPLATE_FILE
+
 /* Returns the static, canonical name of a type that zn_convert can write; NULL for any other. */
 const char *zn_convert_type_named(const char *name);
 #define ZN_CONVERT_TYPES "f32, f16, bf16, q8_0, q4_0 or q4_k_m"

@@ -1,9 +1,7 @@
-/* Opens a GGUF model: its architecture, hyperparameters and sampling defaults. */
+/* Opens a GGUF model: its architecture and hyperparameters. */
 #include "models/model.h"
 
 #include <stdlib.h>
-#include <sys/random.h>
-#include <unistd.h>
 
 #include "models/unread_keys.h"
 #include "quant/quant.h"
@@ -74,6 +72,7 @@ static zn_status read_description(zn_model *model, zn_error *err) {
     zn_status st = find_architecture(model, err);
     if (st == ZN_OK) st = read_keys(model, err);
     if (st == ZN_OK) st = read_banned(model, err);
+    if (st == ZN_OK) zn_warn_of_unusable_advice(model->file);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", model->path);
 }
 
@@ -170,36 +169,4 @@ zn_status zn_model_build_graph(const zn_model *model, zn_graph_options options,
     if (st == ZN_OK && tries_mtp)
         zn_log(ZN_LOG_WARNING, "model", "its MTP layer is not used: %s", cause.message);
     return st == ZN_OK ? st : zn_error_prefix(err, st, "%s", model->path);
-}
-
-/* Advice that the setting could not hold is ignored. */
-static double advised(const zn_model *model, const zn_settings *settings, zn_setting id,
-                      const char *key_name) {
-    const zn_setting_info *info = zn_setting_describe(id);
-    const zn_gguf_key *key = zn_gguf_find_key(model->file, key_name);
-    double value;
-    if (!zn_settings_given(settings, id) && key && zn_gguf_real_at(key, 0, &value) &&
-        value >= info->min && value <= info->max)
-        return value;
-    return zn_settings_real(settings, id);
-}
-
-static uint32_t fresh_seed(void) {
-    uint32_t seed;
-    return getentropy(&seed, sizeof seed) == 0 ? seed : (uint32_t)getpid();
-}
-
-zn_sampling zn_model_sampling(const zn_model *m, const zn_settings *s) {
-    int64_t seed = zn_settings_integer(s, ZN_SET_SEED);
-    return (zn_sampling){
-        .temperature = advised(m, s, ZN_SET_TEMPERATURE, "general.sampling.temp"),
-        .top_k = advised(m, s, ZN_SET_TOP_K, "general.sampling.top_k"),
-        .top_p = advised(m, s, ZN_SET_TOP_P, "general.sampling.top_p"),
-        .min_p = advised(m, s, ZN_SET_MIN_P, "general.sampling.min_p"),
-        .repeat_penalty = advised(m, s, ZN_SET_REPEAT_PENALTY, "general.sampling.penalty_repeat"),
-        .penalty_window = advised(m, s, ZN_SET_PENALTY_WINDOW, "general.sampling.penalty_last_n"),
-        .presence_penalty = zn_settings_real(s, ZN_SET_PRESENCE_PENALTY),
-        .frequency_penalty = zn_settings_real(s, ZN_SET_FREQUENCY_PENALTY),
-        .seed = seed < 0 ? fresh_seed() : seed,
-    };
 }

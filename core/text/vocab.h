@@ -73,8 +73,9 @@ enum {
     ZN_ENCODE_CONTROL = 2, /* text that spells a control token becomes that token */
 };
 
-/* Appends the ids of text, which may hold NUL and invalid UTF-8. A word of over 1 MiB is cut, so
- * the ids near a cut may differ from the publisher's, though they spell the same text. */
+/* Appends the ids of text, which may hold NUL and invalid UTF-8, and is put in NFC if the
+ * publisher's is. A word of over 1 MiB is cut, so the ids near a cut may differ from the
+ * publisher's, though they spell the same text. */
 zn_status zn_vocab_encode(const zn_vocab *vocab, zn_str text, unsigned flags, zn_token_list *out,
                           zn_error *err);
 /* Does as zn_vocab_encode, but no control token, or marker of Gemma 4's, may cover a byte i for

@@ -112,7 +112,7 @@ def distance_from_transformers(zinc, out):
     return measure
 
 
-@pytest.mark.parametrize("name", ["llama", "qwen2", "qwen3", "qwen35", "qwen35-vision"])
+@pytest.mark.parametrize("name", sorted(x.parent.name for x in SAVED.glob("*/config.json")))
 def test_logits_are_those_of_transformers(zinc, tmp_path, out, distance_from_transformers, name):
     source = shutil.copytree(SAVED / name, tmp_path / "source")
     (source / "tokenizer.json").write_text(json.dumps(byte_level(256)))
@@ -186,6 +186,7 @@ def test_layers(convert, folder):
 
 def test_a_tied_output_is_stored_once(convert, folder):
     folder.config["tie_word_embeddings"] = True
+    folder.tensors["lm_head.weight"] = folder.tensors["model.embed_tokens.weight"]
     assert "output.weight" not in convert(folder)[1]
 
 

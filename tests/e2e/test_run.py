@@ -77,6 +77,7 @@ def test_the_file_advises_and_a_flag_overrules(zinc, tmp_path):
     variant.keys |= {"general.sampling.top_k": 1, "general.sampling.top_p": 7.0}
     command = ["run", variant.write(tmp_path / "m.gguf"), "hi", "-n", 16, "--backend", "cpu"]
     greedy = zinc(*command, "--temp", 0).stdout
+    assert "general.sampling.top_p is out of range" in zinc(*command).stderr
     assert zinc(*command).stdout == greedy != zinc(*command, "--top-k", 0, "--seed", 1).stdout
 
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import unicodedata
 
 import pytest
 
@@ -98,6 +99,8 @@ def keys_of(tokenizer, name):
 def test_pre_tokenizer_matches_hugging_face(tokenize, tokenizer, name):
     model = tokenizer["model"] | {"ignore_merges": name in ("llama-bpe", "tekken")}
     oracle = tokenizer | {"model": model, "pre_tokenizer": byte_level_steps(*PATTERNS[name])}
+    if name.startswith("qwen"):
+        oracle["normalizer"] = {"type": "NFC"}
     text = mixed_text(40_000)
     assert tokenize(keys_of(tokenizer, name), text) == hugging_face_ids(oracle, text)
 
@@ -193,11 +196,40 @@ def test_a_long_text_is_cut_before_a_space_if_tokens_span_words(tokenize):
     assert tokenize(keys, "ab" + " ab" * 220_000, "--no-bos") == [4] * 220_001
 
 
-def test_missing_pre_tokenizer_warns(zinc, tmp_path):
-    keys = {key: value for key, value in SMALL.items() if key != "pre"}
-    done = zinc("tokenize", write_vocabulary(tmp_path / "v.gguf", keys), "--file", "-", stdin="ab")
-    assert done.stdout == "2\n"
-    assert "names no pre-tokenizer" in done.stderr
+def test_a_missing_pre_tokenizer_is_the_familys_or_an_error(zinc, tmp_path, tokenize, tokenizer):
+    keys, text = keys_of(tokenizer, "llama-bpe"), mixed_text(2000)
+    keys["tokens"].append("<|start_header_id|>")
+    want = tokenize(keys, text, "--no-bos")
+    del keys["pre"]
+    assert tokenize(keys | {"general.architecture": "llama"}, text, "--no-bos") == want
+    command = "tokenize", write_vocabulary(tmp_path / "v.gguf", keys), "--file", "-"
+    assert "names no pre-tokenizer" in zinc.error(*command, stdin="ab")
+
+
+@pytest.fixture
+def normalized(tokenize):
+    """The bytes that a Qwen tokenizer takes a text for."""
+    keys = keys_of(byte_level(256), "qwen2") | {"merges": ["a b"]}
+    return lambda text: bytes(tokenize(keys, text))
+
+
+def test_nfc_is_unicodes(normalized):
+    """Every character that Python knows, whole and decomposed, and then random mixtures."""
+    known = [c for c in map(chr, range(0x30000)) if unicodedata.category(c) not in ("Cn", "Cs")]
+    changing = [c for c in known if unicodedata.normalize("NFD", c) != c]
+    parts = sorted({part for c in changing for part in unicodedata.normalize("NFD", c)})
+    marks = [c for c in known if unicodedata.combining(c)]
+    mixed = random.Random(1).choices(
+        [*parts, *marks, *changing[::8], *"\u0301\u0323e" * 300], k=50_000
+    )
+    text = "x " + " ".join(known) + unicodedata.normalize("NFD", "".join(changing)) + "".join(mixed)
+    assert normalized(text) == unicodedata.normalize("NFC", text).encode()
+
+
+def test_nfc_keeps_stray_bytes_and_takes_any_run_of_marks(normalized):
+    assert normalized(b"e\xcc\x81e\xff\xcc\x81") == b"\xc3\xa9e\xff\xcc\x81"
+    marks = "\u0316\u0305" * 300_000
+    assert sorted(normalized(marks).decode()) == sorted(marks)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
 /* The input is a GGUF file with a vocabulary, or else a byte that picks one of seeds.py's and a
- * text for it. That text must come back whole, and spell control tokens only where it is trusted.
+ * text for it. That text must come back whole, or in NFC, and spell control tokens only where it is
+ * trusted.
  */
+#include <utf8proc.h>
+
 #include "support.h"
-#include "text/vocab.h"
+#include "text/tokenizer/tokenizer.h"
 
 enum { N_BYTE_LEVEL = 9, N_VOCABULARIES = 12 };
 
@@ -63,10 +66,26 @@ static void check_spelling(const zn_vocab *vocab, zn_token_list list, zn_str tex
     REQUIRE(at == text.size);
 }
 
+/* Also checks that NFC keeps text valid, and is what utf8proc makes of a short text as a whole. */
+static bool is_normal(zn_str text) {
+    zn_buffer scratch = {0};
+    zn_str normal = zn_normalize_nfc(text, &scratch);
+    REQUIRE(fuzz_is_utf8(normal) == fuzz_is_utf8(text));
+    utf8proc_uint8_t *want = NULL;
+    utf8proc_ssize_t size = utf8proc_map((const uint8_t *)text.data, (utf8proc_ssize_t)text.size,
+                                         &want, UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+    REQUIRE(size < 0 || text.size > 128 || zn_str_equal(normal, (zn_str){(char *)want, size}));
+    bool unchanged = zn_str_equal(normal, text);
+    free(want);
+    zn_buffer_free(&scratch);
+    return unchanged;
+}
+
 static void try_text(unsigned number, zn_str text) {
     const zn_vocab *vocab = vocabulary(number);
     /* The others read U+2581 as a space. */
     bool is_exact = number < N_BYTE_LEVEL || !zn_str_find(text, "▁");
+    if (vocab->nfc && !is_normal(text)) is_exact = false;
     zn_token_list plain = encode(vocab, text, NULL, 0);
     zn_buffer decoded = {0};
     zn_vocab_decode(vocab, plain.ids, plain.count, &decoded);

@@ -45,6 +45,7 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
         "Qwen3_5ForConditionalGeneration",
         {"text_config": HYBRID, "vision_config": VISION, "tie_word_embeddings": True},
     ),
+    "mistral": ("MistralForCausalLM", SIZES | {"sliding_window": 16}),
 }
 
 

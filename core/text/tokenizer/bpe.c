@@ -3,7 +3,6 @@
  * are U+0100 onwards. */
 #include "text/tokenizer/tokenizer.h"
 #include "zinc_error.h"
-#include "zinc_log.h"
 #include "zinc_utf8.h"
 
 static uint32_t letter_of(uint8_t byte) {
@@ -35,22 +34,48 @@ static void unspell(zn_str text, zn_buffer *out) {
     zn_buffer_truncate(out, (size_t)(bytes - out->data));
 }
 
+/* Files from before April 2024 name no pre-tokenizer. Returns the one that their family has, or "".
+ */
+static const char *implied_rule(const zn_vocab *vocab, const zn_gguf *file) {
+    static const struct {
+        const char *architecture, *token, *rule;
+    } families[] = {
+        {"llama", "<|start_header_id|>", "llama-bpe"},
+        {"qwen35", "<|im_start|>", "qwen35"},
+        {"qwen", "<|im_start|>", "qwen2"},
+        {"gpt-oss", "<|channel|>", "gpt-4o"},
+    };
+    zn_str architecture = zn_str_of("");
+    zn_gguf_get_string(file, "general.architecture", ZN_GGUF_OPTIONAL, &architecture, NULL);
+    for (size_t i = 0; i < ZN_COUNT(families); i++)
+        if (zn_str_starts_with(architecture, families[i].architecture) &&
+            zn_vocab_find(vocab, zn_str_of(families[i].token)) != ZN_NO_TOKEN)
+            return families[i].rule;
+    return "";
+}
+
 static zn_status load_rule(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
     zn_str name = {"", 0};
     zn_status st = zn_gguf_get_string(file, "tokenizer.ggml.pre", ZN_GGUF_OPTIONAL, &name, err);
     if (st != ZN_OK) return st;
-    if (name.size == 0) {
-        zn_log(ZN_LOG_WARNING, "tokenizer",
-               "the file names no pre-tokenizer, so answers may be worse; use a newer conversion");
-        name = zn_str_of("default");
-    }
-    vocab->rule = zn_split_rule_named(name);
-    if (!vocab->rule)
+    if (name.size == 0) name = zn_str_of(implied_rule(vocab, file));
+    if (name.size == 0)
+        return zn_fail(err, ZN_BAD_FILE,
+                       "the file names no pre-tokenizer (tokenizer.ggml.pre), and a guess would "
+                       "make its answers worse; use a newer conversion of this model");
+    const zn_split_rule *rule = zn_split_rule_named(name);
+    if (!rule)
         return zn_fail(err, ZN_UNSUPPORTED,
                        "pre-tokenizer '%.*s' is not supported; use a model of another family",
                        ZN_STR_ARG(name));
-    vocab->add_bos = vocab->rule->add_bos;
-    return zn_pretokenizer_create(vocab->rule, &vocab->pretokenizer, err);
+    vocab->add_bos = rule->add_bos;
+    vocab->nfc = rule->nfc;
+    vocab->whole_words = rule->whole_words;
+    st = zn_gguf_get_bool(file, ZN_KEY_NFC, ZN_GGUF_OPTIONAL, &vocab->nfc, err);
+    if (st == ZN_OK)
+        st = zn_gguf_get_bool(file, ZN_KEY_IGNORE_MERGES, ZN_GGUF_OPTIONAL, &vocab->whole_words,
+                              err);
+    return st == ZN_OK ? zn_pretokenizer_create(rule, &vocab->pretokenizer, err) : st;
 }
 
 typedef struct merge_batch {
@@ -138,7 +163,7 @@ static int32_t whole_word(zn_encoder *encoder, zn_str word) {
 }
 
 static void encode_part(zn_encoder *encoder, zn_str word) {
-    int32_t whole = encoder->vocab->rule->whole_words ? whole_word(encoder, word) : ZN_NO_TOKEN;
+    int32_t whole = encoder->vocab->whole_words ? whole_word(encoder, word) : ZN_NO_TOKEN;
     if (whole != ZN_NO_TOKEN) {
         zn_encoder_emit(encoder, whole);
         return;
@@ -161,6 +186,8 @@ static bool encode_word(void *user, zn_str word) {
 }
 
 static zn_status encode(zn_encoder *encoder, zn_str text, zn_error *err) {
+    if (encoder->vocab->nfc) text = zn_normalize_nfc(text, &encoder->normalized);
+    if (encoder->normalized.failed) return zn_out_of_memory(err);
     return zn_split(encoder->vocab->pretokenizer, text, encode_word, encoder, err);
 }
 

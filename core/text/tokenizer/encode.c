@@ -44,10 +44,20 @@ static int32_t special_at(const zn_vocab *vocab, zn_str text, size_t at, const u
     return longest;
 }
 
-static bool swallows_space(const zn_vocab *vocab, int32_t id) {
-    zn_str text = vocab->texts[id];
-    return vocab->specials_swallow_space && !zn_str_is(text, "<unk>") && !zn_str_is(text, "<s>") &&
-           !zn_str_is(text, "<|endoftext|>");
+static bool strips(const zn_vocab *vocab, int32_t id, uint8_t side) {
+    return vocab->strips && (vocab->strips[id] & side);
+}
+
+/* Returns where the whitespace starts that ends at `end`. */
+static size_t skip_spaces_back(zn_str text, size_t start, size_t end) {
+    while (end > start) {
+        uint32_t code;
+        size_t at = zn_utf8_cut(text, end - 1).size;
+        zn_utf8_decode(text.data + at, end - at, &code);
+        if (at < start || !zn_unicode_is_space(code)) break;
+        end = at;
+    }
+    return end;
 }
 
 static size_t skip_spaces(zn_str text, size_t at) {
@@ -95,12 +105,13 @@ static zn_status encode_all(zn_encoder *encoder, zn_str text, const uint8_t *unt
             at++;
             continue;
         }
-        zn_status st = encode_stretch(encoder, text, start, at, err);
+        size_t end = strips(vocab, id, ZN_STRIP_LEFT) ? skip_spaces_back(text, start, at) : at;
+        zn_status st = encode_stretch(encoder, text, start, end, err);
         if (st != ZN_OK) return st;
         size_t first = encoder->out->count;
         zn_encoder_emit(encoder, id);
         at += vocab->texts[id].size;
-        if (swallows_space(vocab, id)) at = skip_spaces(text, at);
+        if (strips(vocab, id, ZN_STRIP_RIGHT)) at = skip_spaces(text, at);
         find_places(encoder, first, at);
         start = at;
     }
@@ -122,6 +133,7 @@ zn_status zn_vocab_encode_guarded(const zn_vocab *vocab, zn_str text, const uint
     if (st == ZN_OK && encoder.cancelled)
         st = zn_fail(err, ZN_CANCELLED, "tokenizing was cancelled");
     if (st != ZN_OK) out->count = first;
+    zn_buffer_free(&encoder.normalized);
     zn_buffer_free(&encoder.spelling);
     zn_buffer_free(&encoder.symbols);
     zn_pair_queue_free(&encoder.pairs);

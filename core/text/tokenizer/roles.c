@@ -1,5 +1,7 @@
 /* Finds the special tokens that begin a text (BOS) and those that end generation (EOS, EOT,
  * EOG). */
+#include <stdlib.h>
+
 #include "text/tokenizer/tokenizer.h"
 #include "zinc_error.h"
 
@@ -61,6 +63,36 @@ static bool is_phi3(const zn_gguf *file) {
     return strcasestr(text, "phi-3") || strcasestr(text, "phi3");
 }
 
+/* Sets the bits in the byte of each token that the key lists. */
+static zn_status mark_listed(const zn_vocab *vocab, const zn_gguf_key *key, uint8_t bits,
+                             uint8_t *flags, zn_error *err) {
+    for (uint64_t i = 0; key && i < key->count; i++) {
+        int64_t id;
+        if (!zn_gguf_int_at(key, i, &id) || id < 0 || id >= vocab->size)
+            return zn_fail(err, ZN_BAD_FILE, "%s must hold token ids below %u" ZN_BAD_TOKENIZER,
+                           key->name, vocab->size);
+        flags[id] |= bits;
+    }
+    return ZN_OK;
+}
+
+static zn_status load_strips(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
+    const zn_gguf_key *left = zn_gguf_find_key(file, ZN_KEY_LSTRIP);
+    const zn_gguf_key *right = zn_gguf_find_key(file, ZN_KEY_RSTRIP);
+    bool is_implied = !right && is_phi3(file);
+    if (!left && !right && !is_implied) return ZN_OK;
+    vocab->strips = calloc(vocab->size, sizeof *vocab->strips);
+    if (!vocab->strips) return zn_out_of_memory(err);
+    for (uint32_t id = 0; is_implied && id < vocab->size; id++) {
+        zn_str text = vocab->texts[id];
+        if (!zn_str_is(text, "<unk>") && !zn_str_is(text, "<s>") &&
+            !zn_str_is(text, "<|endoftext|>"))
+            vocab->strips[id] = ZN_STRIP_RIGHT;
+    }
+    zn_status st = mark_listed(vocab, left, ZN_STRIP_LEFT, vocab->strips, err);
+    return st == ZN_OK ? mark_listed(vocab, right, ZN_STRIP_RIGHT, vocab->strips, err) : st;
+}
+
 zn_status zn_vocab_load_roles(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
     zn_status st = read_id(vocab, file, "tokenizer.ggml.bos_token_id", &vocab->bos, err);
     if (st == ZN_OK) st = read_id(vocab, file, "tokenizer.ggml.eos_token_id", &vocab->eos, err);
@@ -77,7 +109,8 @@ zn_status zn_vocab_load_roles(zn_vocab *vocab, const zn_gguf *file, zn_error *er
         st = read_id(vocab, file, end_keys[i], &id, err);
         if (id != ZN_NO_TOKEN) vocab->is_end[id] = true;
     }
+    if (st == ZN_OK)
+        st = mark_listed(vocab, zn_gguf_find_key(file, ZN_KEY_EOS_IDS), true, vocab->is_end, err);
     mark_named_ends(vocab);
-    vocab->specials_swallow_space = is_phi3(file);
-    return st;
+    return st == ZN_OK ? load_strips(vocab, file, err) : st;
 }

@@ -70,6 +70,11 @@ static zn_status load(zn_vocab *vocab, const zn_gguf *file, zn_error *err) {
         if (scores) zn_gguf_real_at(scores, id, &score);
         vocab->ranks[id] = rank_of((float)score);
     }
+    zn_str scheme = zn_str_of("");
+    st = zn_gguf_get_string(file, ZN_KEY_PREPEND_SCHEME, ZN_GGUF_OPTIONAL, &scheme, err);
+    if (st != ZN_OK) return st;
+    if (scheme.size > 0)
+        vocab->prepend_scheme = zn_str_is(scheme, "first") ? ZN_PREPEND_FIRST : ZN_PREPEND_ALWAYS;
     return zn_gguf_get_bool(file, "tokenizer.ggml.add_space_prefix", ZN_GGUF_OPTIONAL,
                             &vocab->add_space_prefix, err);
 }
@@ -97,9 +102,17 @@ static void add_character(zn_encoder *encoder, zn_str character) {
     zn_buffer_append(&encoder->spelling, character.data, character.size);
 }
 
+static bool needs_prefix(const zn_encoder *encoder, zn_str text) {
+    const zn_vocab *vocab = encoder->vocab;
+    if (!vocab->add_space_prefix || vocab->prepend_scheme == ZN_PREPEND_LEGACY)
+        return vocab->add_space_prefix;
+    if (zn_str_starts_with(text, " ") || zn_str_starts_with(text, SPACE_MARK)) return false;
+    return vocab->prepend_scheme == ZN_PREPEND_ALWAYS || encoder->n_encoded == 0;
+}
+
 zn_status zn_spm_encode(zn_encoder *encoder, zn_str text, zn_error *err) {
     (void)err;
-    if (encoder->vocab->add_space_prefix) add_character(encoder, zn_str_of(" "));
+    if (needs_prefix(encoder, text)) add_character(encoder, zn_str_of(" "));
     for (size_t at = 0, length; at < text.size && zn_encoder_wants_more(encoder); at += length) {
         uint32_t code;
         length = zn_utf8_decode(text.data + at, text.size - at, &code);

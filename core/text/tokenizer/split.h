@@ -17,8 +17,8 @@ typedef struct zn_split_rule {
     /* These are spelt as in the publisher's tokenizer.json. Each cuts the parts that the one before
      * left. */
     const char *patterns[ZN_MAX_SPLIT_PATTERNS];
-    bool whole_words; /* a word that is itself a token skips merging */
-    bool add_bos;     /* when the file does not say */
+    bool whole_words;  /* a word that is itself a token skips merging */
+    bool add_bos, nfc; /* when the file does not say */
 } zn_split_rule;
 
 /* Both give NULL when there is none. whole_words only chooses between rules that cut alike. */

@@ -20,8 +20,8 @@
 
 static const zn_split_rule rules[] = {
     {.names = {"gpt-2", "phi-2"}, .patterns = {ZN_PATTERN_GPT2}},
-    {.names = {"smollm", "starcoder", "command-r"},
-     .patterns = {ZN_PATTERN_DIGIT, ZN_PATTERN_GPT2}},
+    {.names = {"smollm", "starcoder"}, .patterns = {ZN_PATTERN_DIGIT, ZN_PATTERN_GPT2}},
+    {.names = {"command-r"}, .patterns = {ZN_PATTERN_DIGIT, ZN_PATTERN_GPT2}, .nfc = true},
     {.names = {"default"},
      .patterns = {"[\\p{P}$+<=>^~|]+", ZN_PATTERN_GPT2, "\\p{N}+", "[0-9][0-9][0-9]"}},
     {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2"},
@@ -29,8 +29,8 @@ static const zn_split_rule rules[] = {
      .whole_words = true,
      .add_bos = true},
     {.names = {"smaug-bpe", "dbrx"}, .patterns = {LLAMA3}},
-    {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {QWEN2}},
-    {.names = {"qwen35"}, .patterns = {QWEN35}},
+    {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {QWEN2}, .nfc = true},
+    {.names = {"qwen35"}, .patterns = {QWEN35}, .nfc = true},
     {.names = {"gpt-4o", "llama4"}, .patterns = {GPT4O}},
     {.names = {"tekken"}, .patterns = {TEKKEN}, .whole_words = true, .add_bos = true},
 };
@@ -53,7 +53,7 @@ const zn_split_rule *zn_split_rule_matching(const char *const patterns[ZN_MAX_SP
     const zn_split_rule *found = NULL;
     for (size_t i = 0; i < ZN_COUNT(rules); i++)
         if (same_patterns(rules[i].patterns, patterns) &&
-            (!found || rules[i].whole_words == whole_words))
+            (!found || (found->whole_words != whole_words && rules[i].whole_words == whole_words)))
             found = &rules[i];
     return found;
 }

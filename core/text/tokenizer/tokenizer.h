@@ -10,6 +10,21 @@
 /* This is the remedy for a tokenizer whose keys contradict each other. */
 #define ZN_BAD_TOKENIZER "; use another conversion of this model"
 
+/* These keys hold what a tokenizer.json may ask for and GGUF has no keys for. Each is optional. */
+#define ZN_KEY_NFC "zinc.tokenizer.nfc"
+#define ZN_KEY_IGNORE_MERGES "zinc.tokenizer.ignore_merges"
+#define ZN_KEY_PREPEND_SCHEME "zinc.tokenizer.prepend_scheme"
+#define ZN_KEY_LSTRIP "zinc.tokenizer.lstrip_token_ids"
+#define ZN_KEY_RSTRIP "zinc.tokenizer.rstrip_token_ids"
+#define ZN_KEY_EOS_IDS "tokenizer.ggml.eos_token_ids"
+
+/* A special token may take the whitespace on either side of it. */
+enum { ZN_STRIP_LEFT = 1, ZN_STRIP_RIGHT = 2 };
+
+/* These say which stretches between special tokens get SentencePiece's space before them. The last
+ * two are Hugging Face's Metaspace step, which gives none to a stretch that starts with a space. */
+typedef enum { ZN_PREPEND_LEGACY, ZN_PREPEND_ALWAYS, ZN_PREPEND_FIRST } zn_prepend_scheme;
+
 /* Merging takes about 50 bytes for each of a word's, so a longer one is merged in parts. */
 enum { ZN_MAX_WORD = ZN_BUDGET(1 << 20) };
 
@@ -17,7 +32,8 @@ enum { ZN_MAX_WORD = ZN_BUDGET(1 << 20) };
 typedef struct zn_encoder {
     const zn_vocab *vocab;
     zn_token_list *out;
-    zn_buffer spelling, symbols; /* these and the pairs are scratch, kept from word to word */
+    zn_buffer normalized, spelling,
+        symbols; /* these and the pairs are scratch, kept from word to word */
     zn_pair_queue pairs;
     size_t n_encoded; /* bytes of the text */
     size_t n_merged;  /* symbols, since it last asked whether it is cancelled */
@@ -66,8 +82,7 @@ struct zn_vocab {
     const zn_algorithm *algorithm;
     uint32_t size;
     zn_str *texts;
-    uint8_t *types;
-    bool *is_end;
+    uint8_t *types, *is_end;
     zn_buffer pieces;
     size_t *piece_starts; /* size + 1 of them */
     zn_id_table ids;      /* of the tokens that merging may give: never a control token */
@@ -75,14 +90,15 @@ struct zn_vocab {
     int32_t byte_tokens[256];
     int32_t bos, eos, unknown;
     bool add_bos, add_space_prefix;
-    bool specials_swallow_space;
+    uint8_t *strips; /* for each token, or NULL if none strips */
 
     /* Byte-level BPE uses these. */
-    const zn_split_rule *rule;
+    bool nfc, whole_words;
     zn_pretokenizer *pretokenizer;
     zn_merge_table merges; /* Gemma 4's too */
 
     /* SentencePiece uses these. */
+    zn_prepend_scheme prepend_scheme;
     uint32_t *ranks;
     bool tokens_span_words; /* likewise */
 };
@@ -97,6 +113,9 @@ zn_status zn_vocab_array(const zn_gguf *file, const char *name, zn_gguf_need nee
 zn_status zn_vocab_load_roles(zn_vocab *vocab, const zn_gguf *file, zn_error *err);
 /* Tells whether a token of this name ends a turn in some model family. */
 bool zn_is_end_marker(zn_str text);
+
+/* Returns the text's NFC, which is the text itself or lies in `scratch`. Invalid bytes stay. */
+zn_str zn_normalize_nfc(zn_str text, zn_buffer *scratch);
 
 void zn_encoder_emit(zn_encoder *encoder, int32_t id);
 /* Adds to the current word. */

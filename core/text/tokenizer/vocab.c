@@ -147,6 +147,7 @@ void zn_vocab_free(zn_vocab *vocab) {
     free(vocab->texts);
     free(vocab->types);
     free(vocab->is_end);
+    free(vocab->strips);
     free(vocab->piece_starts);
     free(vocab->ranks);
     zn_buffer_free(&vocab->pieces);
