@@ -281,6 +281,14 @@ static bool is_meant(const char *path) {
     snprintf(part, sizeof part, "%s", path);
     struct stat info;
     if (lstat(part, &info) == 0) return true;
+    /* Other users' commands must still run where the system's file is kept from them. */
+    const char *name = strrchr(part, '/');
+    if (errno == EACCES && name) {
+        part[name - part] = '\0';
+        if (lstat(part, &info) == 0)
+            zn_log(ZN_LOG_WARNING, "zinc", "%s is not read, for want of permission on its folder", path);
+        return false;
+    }
     for (char *slash; (slash = strrchr(part, '/')) != NULL;) {
         *slash = '\0';
         if (lstat(part, &info) == 0) return S_ISLNK(info.st_mode) && stat(part, &info) != 0;

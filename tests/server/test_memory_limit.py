@@ -45,9 +45,7 @@ def large_body(mib):
 
 def fill_cache(server, seeds):
     """Each prompt leaves a page."""
-    bodies = [
-        {"prompt": random.Random(s).choices(range(256), k=8), "max_tokens": 1} for s in seeds
-    ]
+    bodies = [{"prompt": random.Random(s).choices(range(256), k=8), "max_tokens": 1} for s in seeds]
     return [server(TEXT, body).status for body in bodies]
 
 
@@ -80,7 +78,7 @@ def test_the_cache_gives_way_and_what_cannot_fit_is_refused(capped, heavy):
     server = capped(512, heavy, "-c", 256)
     assert fill_cache(server, range(300)) == [200] * 300
     full = server.metric("cache_ram_bytes")
-    assert server(CHAT, large_body(30)).error(400)["code"] == "context_length_exceeded"
+    assert server(CHAT, large_body(26)).error(400)["code"] == "context_length_exceeded"
     assert server.metric("cache_ram_bytes") < full <= 256 * MIB
     assert "MiB of memory" in server(CHAT, large_body(60)).error(413)["message"]
     assert fill_cache(server, range(300, 310)) == [200] * 10

@@ -9,10 +9,11 @@
 #include "request/fields.h"
 #include "zinc_json.h"
 
-/* These estimate a request's memory, in bytes for each of its body's. While it is read there are
- * copies in the JSON, the template's output and the tokenizer, whose merges take far more for a
- * word of up to 1 MiB. */
-enum { READING_COST = 8, WORD_COST = 50, MAX_WORD = 1 << 20, ANSWERING_COST = 3, VALUE_COST = 240 };
+/* These estimates of a request's memory are from peaks measured with Qwen 3.5's template. While it
+ * is read, its text and its values have copies in the JSON, the translation, the repair and the
+ * template, and the tokenizer's merges take far more for a word of up to 1 MiB. */
+enum { READ_BYTE_COST = 9, READ_VALUE_COST = 560, WORD_BYTE_COST = 50, MAX_WORD = 1 << 20 };
+enum { KEPT_BYTE_COST = 3, KEPT_VALUE_COST = 240 };
 #define TRIMMED_BODY (4 << 20)
 #define POLL_SECONDS 0.05
 
@@ -69,11 +70,19 @@ bool srv_body_append(srv_body *body, const char *data, size_t size, srv_fault *f
     return true;
 }
 
+/* A call's arguments are JSON inside a string, and are parsed too. */
+static uint64_t count_brackets(const srv_body *body) {
+    uint64_t count = 0;
+    for (size_t i = 0; i < body->size; i++) count += body->bytes[i] == '{' || body->bytes[i] == '[';
+    return count < ZN_JSON_MAX_VALUES ? count : ZN_JSON_MAX_VALUES;
+}
+
 json_t *srv_body_parse(srv_body *body, srv_fault *fault) {
     body->n_values = zn_json_count_values(body->bytes, body->size);
     if (body->n_values > ZN_JSON_MAX_VALUES) body->n_values = 0; /* It will not be parsed. */
-    uint64_t cost = READING_COST * body->size + VALUE_COST * body->n_values +
-                    WORD_COST * (body->size < MAX_WORD ? body->size : MAX_WORD);
+    uint64_t cost = READ_BYTE_COST * body->size + READ_VALUE_COST * body->n_values +
+                    KEPT_VALUE_COST * count_brackets(body) +
+                    WORD_BYTE_COST * (body->size < MAX_WORD ? body->size : MAX_WORD);
     json_t *value =
         charge(body, cost, fault) ? srv_parse_body(body->bytes, body->size, fault) : NULL;
     free(body->bytes);
@@ -83,7 +92,7 @@ json_t *srv_body_parse(srv_body *body, srv_fault *fault) {
 
 void srv_body_settle(srv_body *body) {
     srv_budget_lower(&body->server->budget, &body->charge,
-                     ANSWERING_COST * body->size + VALUE_COST * body->n_values);
+                     KEPT_BYTE_COST * body->size + KEPT_VALUE_COST * body->n_values);
 }
 
 void srv_body_free(srv_body *body) {

@@ -119,6 +119,8 @@ static bool is_key(const char *keys, const char *offered, zn_content_hash *diges
 
 bool srv_guard_salt(const zn_content_hash *key, zn_str own, zn_content_hash *salt) {
     zn_content_hash both[2] = {*key};
+    *salt = *key;
+    if (own.size == 0) return true;
     return SHA256((const unsigned char *)own.data, own.size, both[1].bytes) &&
            SHA256((const unsigned char *)both, sizeof both, salt->bytes);
 }
