@@ -107,6 +107,11 @@ zn_status zn_companions_read(const json_t *definition, zn_catalog_entry *entry, 
     return ZN_OK;
 }
 
+const char *zn_companion_digest(const json_t *manifest, zn_companion_role role, const char *path) {
+    const json_t *record = record_of(manifest, role);
+    return is_as_pulled(path, record) ? zn_text_at(record, "sha256") : "";
+}
+
 /* ---- Changing ---- */
 
 static zn_status add_record(const zn_places *at, const zn_wanted *wanted, time_t modified,

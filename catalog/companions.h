@@ -19,6 +19,8 @@ const char *zn_companion_repository(const json_t *listed, const char *model_repo
 /* Sets the entry's companion_paths, companion_bytes and `complete`, and adds to its size. A model
  * with no definition has the companions that its manifest records. */
 zn_status zn_companions_read(const json_t *definition, zn_catalog_entry *entry, zn_error *err);
+/* Returns the recorded SHA-256 of the file at the role's path, or "" if that is the user's own. */
+const char *zn_companion_digest(const json_t *manifest, zn_companion_role role, const char *path);
 /* Records a downloaded file, which is named by zn_role_file, and moves it from the work folder. */
 zn_status zn_companion_install(const zn_places *at, const zn_wanted *wanted, zn_error *err);
 /* Deletes only those that the manifest records: any other file is the user's. */

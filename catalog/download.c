@@ -14,7 +14,8 @@
 #include "zinc_file.h"
 #include "zinc_log.h"
 
-enum { DIGEST_STEP = 8 << 20 };
+/* A CDN may refuse an open-ended request, or a very long range, for a file of hundreds of GB. */
+enum { DIGEST_STEP = 8 << 20, MAX_RANGE = 1 << 30 };
 
 /* ---- Checking ---- */
 
@@ -153,17 +154,22 @@ static bool keep_going(void *user) {
     return zn_hub_report(d->hub, ZN_PULL_DOWNLOADING, d->before + d->have, d->total, NULL) == ZN_OK;
 }
 
-static zn_status receive(download *d, zn_error *err) {
+static zn_status receive_range(download *d, zn_error *err) {
     zn_http_reply *reply = &d->hub->reply;
+    uint64_t left = d->file->size - d->have, start = d->have;
+    d->receiving = false;
     zn_status st = zn_hub_send(d->hub,
                                (zn_http_request){.url = d->url.data,
-                                                 .from = d->have,
+                                                 .from = start,
+                                                 .count = left < MAX_RANGE ? left : MAX_RANGE,
                                                  .on_body = on_body,
                                                  .keep_going = keep_going,
                                                  .user = d},
                                err);
-    d->hub->advanced = d->have > d->furthest;
-    if (d->hub->advanced) d->furthest = d->have;
+    if (d->have > d->furthest) {
+        d->hub->advanced = true;
+        d->furthest = d->have;
+    }
     errno = d->write_errno;
     if (errno) return zn_file_fail(err, "write", d->partial);
     if (reply->status == 416) d->misfit = true;
@@ -174,22 +180,22 @@ static zn_status receive(download *d, zn_error *err) {
                        "; check HF_ENDPOINT and any proxy",
                        reply->length, d->file->size);
     if (st != ZN_OK || d->have == d->file->size) return st;
-    /* The answer was a shorter range than was asked for, or else a whole one that is not the
-     * file. */
+    /* The answer was a range, or else a whole one that is not the file. */
     d->misfit = reply->status != 206;
-    if (d->misfit) return ZN_OK;
+    if (d->misfit || d->have > start) return ZN_OK;
     reply->transient = true;
-    return zn_fail(err, ZN_IO, "the server sent only a part; run again to resume");
+    return zn_fail(err, ZN_IO, "the server sent an empty range; run again to resume");
 }
 
 static zn_status attempt(void *user, zn_error *err) {
     download *d = user;
     d->resumed_at = d->have = size_of(d->partial);
-    d->receiving = d->misfit = false;
+    d->misfit = false;
     d->write_errno = 0;
     d->fd = open(d->partial, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (d->fd < 0) return zn_file_fail(err, "write", d->partial);
-    zn_status st = d->have < d->file->size ? receive(d, err) : ZN_OK;
+    zn_status st = ZN_OK;
+    while (st == ZN_OK && !d->misfit && d->have < d->file->size) st = receive_range(d, err);
     /* Without a sync, a power cut could leave the final name on bytes that never reached the
      * disk. */
     if (st == ZN_OK && fsync(d->fd) != 0) st = zn_file_fail(err, "write", d->partial);

@@ -124,9 +124,10 @@ static int on_progress(void *user, curl_off_t down_total, curl_off_t down, curl_
 
 static void configure(CURL *curl, exchange *x) {
     const zn_http_request *request = x->request;
-    char range[32];
-    snprintf(range, sizeof range, "%" PRIu64 "-", request->from);
-    if (request->from) curl_easy_setopt(curl, CURLOPT_RANGE, range);
+    char range[48];
+    snprintf(range, sizeof range, "%" PRIu64 "-%" PRIu64, request->from,
+             request->from + request->count - 1);
+    if (request->count) curl_easy_setopt(curl, CURLOPT_RANGE, range);
     if (request->is_head_request) curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
     if (request->post) {
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->post);

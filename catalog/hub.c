@@ -12,6 +12,8 @@
 #include "zinc_file.h"
 #include "zinc_log.h"
 
+#define RENEW_TOKEN "run hf auth login, or set HF_TOKEN to a valid token"
+
 enum {
     /* These count attempts in a row that get no further. A download that was under way outlasts
      * half a minute's outage. */
@@ -52,11 +54,12 @@ static zn_status read_token(zn_hub *hub, zn_error *err) {
     if (!token) {
         source = variable("HF_TOKEN_PATH");
         if (!source && zn_hub_home("token", saved, NULL) == ZN_OK) source = saved;
-        if (source &&
-            zn_file_read_text(source, (zn_text_options){0}, &text, NULL) == ZN_NO_MEMORY) {
-            zn_buffer_free(&text);
-            return zn_out_of_memory(err);
-        }
+        zn_error cause;
+        zn_status st =
+            source ? zn_file_read_text(source, (zn_text_options){0}, &text, &cause) : ZN_OK;
+        if (st == ZN_NO_MEMORY) return zn_out_of_memory(err);
+        if (st != ZN_OK && st != ZN_NOT_FOUND)
+            zn_log(ZN_LOG_WARNING, "catalog", "the saved login is not used: %s", cause.message);
         token = zn_buffer_str(&text).data;
     }
     token += strspn(token, blanks);
@@ -118,10 +121,6 @@ static const char *explain(const zn_hub *hub, const char **remedy) {
         *remedy = "accept its terms on its page, and set HF_TOKEN to a token of that account";
         return "the repository is gated";
     }
-    if (status == 401 && *hub->token && strstr(reply->error_message, "Invalid credentials")) {
-        *remedy = "set HF_TOKEN to a valid one";
-        return "the server did not accept the token";
-    }
     if ((status == 401 && reply->at_home) || strcmp(code, "RepoNotFound") == 0) {
         *remedy = "check its name, or set HF_TOKEN to a token that may read it";
         return "the repository does not exist or is private";
@@ -135,6 +134,32 @@ static const char *explain(const zn_hub *hub, const char **remedy) {
                                                  : "the server has no such file";
 }
 
+static zn_status report_refusal(const zn_hub *hub, zn_error *err) {
+    const zn_http_reply *reply = &hub->reply;
+    zn_status st = reply->status == 404 ? ZN_NOT_FOUND : ZN_IO;
+    bool needs_token =
+        reply->at_home && (reply->status == 401 || strcmp(reply->error_code, "GatedRepo") == 0 ||
+                           strcmp(reply->error_code, "RepoNotFound") == 0);
+    const char *remedy, *cause = explain(hub, &remedy), *message = reply->error_message;
+    if (needs_token && *hub->token_refusal)
+        return zn_fail(err, st,
+                       "the server did not accept the token (%s), and without one %s; " RENEW_TOKEN,
+                       hub->token_refusal, cause);
+    return zn_fail(err, st, "%s (HTTP %ld%s%s); %s", cause, reply->status, *message ? ": " : "",
+                   message, remedy);
+}
+
+/* The Hub refuses a login that has expired even for a public repository. */
+static void drop_token(zn_hub *hub) {
+    const char *message = hub->reply.error_message;
+    snprintf(hub->token_refusal, sizeof hub->token_refusal, "HTTP 401%s%s", *message ? ": " : "",
+             message);
+    zn_log(ZN_LOG_WARNING, "catalog",
+           "the server did not accept the token (%s), so zinc goes on without it; " RENEW_TOKEN,
+           hub->token_refusal);
+    *hub->token = '\0';
+}
+
 zn_status zn_hub_send(zn_hub *hub, zn_http_request request, zn_error *err) {
     zn_http_reply *reply = &hub->reply;
     *reply = (zn_http_reply){0};
@@ -144,6 +169,10 @@ zn_status zn_hub_send(zn_hub *hub, zn_http_request request, zn_error *err) {
     request.home = hub->endpoint;
     request.token = hub->token;
     zn_status st = zn_http(&request, reply, err);
+    if (st == ZN_OK && reply->status == 401 && reply->at_home && *hub->token) {
+        drop_token(hub);
+        st = zn_http(&request, reply, err);
+    }
     long status = reply->status;
     hub->unreachable = st == ZN_IO && status == 0;
     if (st != ZN_OK || status / 100 == 2) return st;
@@ -151,9 +180,7 @@ zn_status zn_hub_send(zn_hub *hub, zn_http_request request, zn_error *err) {
     /* Away from the Hub, 403 may only mean that a signed address has expired. */
     reply->transient =
         status == 408 || status == 429 || status >= 500 || (status == 403 && !reply->at_home);
-    const char *remedy, *cause = explain(hub, &remedy);
-    return zn_fail(err, status == 404 ? ZN_NOT_FOUND : ZN_IO, "%s (HTTP %ld); %s", cause, status,
-                   remedy);
+    return report_refusal(hub, err);
 }
 
 zn_status zn_hub_persist(zn_hub *hub, zn_status (*attempt)(void *user, zn_error *err), void *user,

@@ -9,6 +9,7 @@
 
 typedef struct zn_hub {
     char endpoint[ZN_PATH_MAX], token[1024];
+    char token_refusal[240]; /* why the server refused the token, which is then dropped; or "" */
     zn_pull_options options;
     zn_http_reply reply; /* the latest request's */
     bool unreachable;    /* the latest request got no response */
@@ -26,8 +27,8 @@ zn_status zn_hub_report(const zn_hub *hub, zn_pull_phase phase, uint64_t done, u
 /* Sleeps, but can be cancelled. */
 zn_status zn_hub_pause(const zn_hub *hub, long milliseconds, zn_error *err);
 
-/* Sends a request once, with `home` and `token` filled in. A refusal is an error: ZN_NOT_FOUND for
- * 404. */
+/* Sends a request with `home` and `token` filled in, and again with no token if that is refused. A
+ * refusal is an error: ZN_NOT_FOUND for 404. */
 zn_status zn_hub_send(zn_hub *hub, zn_http_request request, zn_error *err);
 /* Repeats the attempt, with growing pauses, while it fails with reply.transient set. */
 zn_status zn_hub_persist(zn_hub *hub, zn_status (*attempt)(void *user, zn_error *err), void *user,

@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "names.h"
 #include "zinc_file.h"
@@ -20,20 +21,28 @@ static bool repo_path(const zn_repo *repo, const char *kind, const char *relativ
                                   repo->name + owner + 1, kind, relative) == ZN_OK;
 }
 
-/* A snapshot's files are links to blobs that are named after their digests, or else copies. */
+/* A snapshot's file is a link to a blob that is named after its digest, or else a copy. Only that
+ * one link is read: the blob may link on to a shared one, whose name is a hash of another kind. */
+static void add_file(zn_repo *repo, const char *path, size_t root_size, uint64_t size) {
+    char target[ZN_PATH_MAX];
+    ssize_t length = readlink(path, target, sizeof target - 1);
+    target[length > 0 ? length : 0] = '\0';
+    const char *slash = strrchr(target, '/');
+    zn_repo_add(repo, path + root_size + 1, slash ? slash + 1 : "", size);
+}
+
 static void add_folder(zn_repo *repo, const char *folder, size_t root_size, int depth) {
     DIR *items = depth < MAX_DEPTH ? opendir(folder) : NULL;
     if (!items) return;
     for (const struct dirent *item; (item = readdir(items)) != NULL;) {
-        char path[ZN_PATH_MAX], real[ZN_PATH_MAX];
+        char path[ZN_PATH_MAX];
         struct stat info;
         if (item->d_name[0] == '.' ||
             zn_path_format(path, NULL, "%s/%s", folder, item->d_name) != ZN_OK ||
-            !realpath(path, real) || stat(real, &info) != 0)
+            stat(path, &info) != 0)
             continue;
         if (S_ISDIR(info.st_mode)) add_folder(repo, path, root_size, depth + 1);
-        if (S_ISREG(info.st_mode))
-            zn_repo_add(repo, path + root_size + 1, strrchr(real, '/') + 1, (uint64_t)info.st_size);
+        if (S_ISREG(info.st_mode)) add_file(repo, path, root_size, (uint64_t)info.st_size);
     }
     closedir(items);
 }

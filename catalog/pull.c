@@ -6,6 +6,7 @@
 
 #include "choose.h"
 #include "companions.h"
+#include "definitions.h"
 #include "lookup.h"
 #include "names.h"
 #include "plan.h"
@@ -25,6 +26,10 @@ typedef struct pull {
 } pull;
 
 /* ---- Preparing ---- */
+
+static unsigned count_parts(const zn_pull_plan *plan) {
+    return plan->convert_to ? 1 : plan->n_model_files;
+}
 
 static bool is_planned(const zn_pull_plan *plan, const char *name) {
     for (size_t i = 0; i < zn_pull_plan_count(plan); i++) {
@@ -48,10 +53,15 @@ static zn_status drop_strays(const pull *p, zn_error *err) {
     return ZN_OK;
 }
 
-/* Takes back the parts that an interrupted install had moved, or the original ZINC's download. */
-static void reclaim(const pull *p) {
+/* Takes back the parts that an interrupted install had moved, or the original ZINC's download. An
+ * install writes its manifest first, so parts that have none are the user's. */
+static zn_status reclaim(const pull *p, zn_error *err) {
     size_t count = p->plan.n_model_files;
-    for (size_t i = 0; !p->plan.convert_to && i < count; i++) {
+    json_t *manifest;
+    zn_status st = zn_store_manifest(&p->at, &manifest, err);
+    bool is_ours = count == 1 || zn_count_at(manifest, "parts") == count;
+    json_decref(manifest);
+    for (size_t i = 0; is_ours && !p->plan.convert_to && i < count; i++) {
         const char *name = zn_pull_plan_at(&p->plan, i)->name;
         char part[ZN_PATH_MAX], own[ZN_PATH_MAX];
         if (zn_path_format(part, NULL, "%s/%s", p->at.folder, name) == ZN_OK &&
@@ -60,6 +70,7 @@ static void reclaim(const pull *p) {
             !zn_file_exists(own))
             rename(count > 1 ? part : p->at.original_partial, own);
     }
+    return st;
 }
 
 static zn_status check_room(const char *folder, uint64_t bytes, zn_error *err) {
@@ -137,7 +148,7 @@ static zn_status install_companions(const pull *p, zn_error *err) {
 
 static zn_status install_model(pull *p, zn_error *err) {
     const char *type = p->plan.convert_to;
-    unsigned n_parts = type ? 1 : p->plan.n_model_files;
+    unsigned n_parts = count_parts(&p->plan);
     const zn_convert_options conversion = {
         .type = type, .name = p->entry->display_name, .progress = keep_converting, .user = &p->hub};
     char first[ZN_PATH_MAX];
@@ -147,7 +158,14 @@ static zn_status install_model(pull *p, zn_error *err) {
     if (st == ZN_OK && type) st = zn_convert(p->at.work, first, &conversion, err);
     if (st == ZN_OK && !*p->entry->sha256)
         st = zn_digest_file(&p->hub, first, false, p->entry->sha256, err);
-    return st == ZN_OK ? zn_store_install(&p->at, p->entry, n_parts, type, err) : st;
+    json_t *digests = json_array();
+    for (unsigned i = 0; i < n_parts; i++) {
+        const char *digest = i ? zn_pull_plan_at(&p->plan, i)->file.digest : p->entry->sha256;
+        digests = zn_json_appended(digests, json_string(zn_is_hex(digest, 64) ? digest : ""));
+    }
+    if (st == ZN_OK) st = zn_store_install(&p->at, p->entry, n_parts, type, digests, err);
+    json_decref(digests);
+    return st;
 }
 
 static zn_status pull_locked(pull *p, zn_error *err) {
@@ -156,15 +174,12 @@ static zn_status pull_locked(pull *p, zn_error *err) {
     zn_status st = entry->installed ? zn_store_recall_revision(&p->at, p->entry, err) : ZN_OK;
     p->repo = (zn_repo){.hub = &p->hub, .name = entry->repository};
     ZN_COPY(p->repo.revision, entry->revision);
-    char old[ZN_PATH_MAX];
-    if (!entry->installed && zn_path_format(old, NULL, "%s/model.gguf", p->at.folder) == ZN_OK &&
-        zn_file_exists(old))
-        zn_log(ZN_LOG_WARNING, "catalog", "%s has changed size since it was installed", old);
     if (st == ZN_OK) st = zn_make_dirs(p->at.work, err);
     if (st == ZN_OK)
         st = zn_pull_plan_make(&p->repo, entry, p->definition, p->at.work, &p->plan, err);
     if (st == ZN_OK) st = drop_strays(p, err);
-    if (st == ZN_OK) reclaim(p);
+    if (st == ZN_OK) st = reclaim(p, err);
+    if (st == ZN_OK) st = zn_store_check_vacant(&p->at, count_parts(&p->plan), err);
     if (st == ZN_OK) st = fetch(p, err);
     if (st == ZN_OK) st = install_companions(p, err);
     if (st == ZN_OK && !entry->installed) st = install_model(p, err);

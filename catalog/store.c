@@ -116,12 +116,19 @@ static zn_status read_folder(const zn_places *at, const json_t *manifest, zn_cat
                        at->manifest, (double)version);
     uint64_t n_parts = zn_count_at(manifest, "parts"), bytes;
     if (n_parts < 1 || n_parts > ZN_MAX_PARTS) n_parts = 1;
+    /* The user may have put one file in place of several. */
+    bool is_joined = !measure(at->folder, n_parts, &bytes);
+    if (is_joined) n_parts = 1;
     char path[ZN_PATH_MAX];
     zn_status st = part_path(at->folder, 0, n_parts, path, err);
     if (st != ZN_OK || !measure(at->folder, n_parts, &bytes)) return st;
-    /* Only our own manifests are known to give the exact size. */
+    /* Only our own manifests are known to give the exact size. With none, the digest is the
+     * catalog's, and so is the size. */
     uint64_t recorded = version ? zn_count_at(manifest, "size_bytes") : 0;
-    if (recorded && recorded != bytes && !zn_store_is_link(path)) return ZN_OK;
+    if (!*zn_text_at(manifest, "sha256") && !recorded && *entry->sha256)
+        recorded = entry->size_bytes;
+    entry->replaced = is_joined || (recorded && recorded != bytes);
+    entry->n_parts = n_parts;
     entry->installed = true;
     entry->size_bytes = bytes;
     ZN_COPY(entry->path, path);
@@ -133,7 +140,7 @@ static zn_status read_folder(const zn_places *at, const json_t *manifest, zn_cat
 zn_status zn_store_manifest(const zn_places *at, json_t **manifest, zn_error *err) {
     zn_buffer text = {0};
     *manifest = NULL;
-    zn_status st = zn_file_read(at->manifest, &text, err);
+    zn_status st = zn_file_read_text(at->manifest, (zn_text_options){0}, &text, err);
     if (st == ZN_OK)
         st = zn_json_parse(zn_buffer_str(&text).data, text.size, 0, manifest, NULL, err);
     zn_buffer_free(&text);
@@ -179,19 +186,32 @@ zn_status zn_store_amend(const zn_places *at, const char *key, json_t *value, zn
     return zn_write_json(at->manifest, zn_json_with(manifest, key, value), err);
 }
 
-/* The first part is what makes a model installed, so an old one goes first and the new one comes
- * last. */
+/* A link that leads nowhere holds nothing to lose. */
+zn_status zn_store_check_vacant(const zn_places *at, unsigned n_parts, zn_error *err) {
+    char path[ZN_PATH_MAX];
+    zn_status st = ZN_OK;
+    for (unsigned i = 0; st == ZN_OK && i < n_parts; i++) {
+        st = part_path(at->folder, i, n_parts, path, err);
+        if (st == ZN_OK && zn_file_exists(path))
+            st = zn_fail(err, ZN_IO,
+                         "%.700s is in the way, and no pull put it there; move it away, and pull "
+                         "again",
+                         path);
+    }
+    return st;
+}
+
+/* The first part is what makes a model installed, so it comes last. */
 zn_status zn_store_install(const zn_places *at, const zn_catalog_entry *entry, unsigned n_parts,
-                           const char *converted_to, zn_error *err) {
+                           const char *converted_to, json_t *digests, zn_error *err) {
     char from[ZN_PATH_MAX], to[ZN_PATH_MAX];
     uint64_t bytes;
     if (!measure(at->work, n_parts, &bytes)) return zn_file_fail(err, "read", at->work);
     json_t *old;
     zn_status st = zn_make_dirs(at->folder, err);
-    if (st == ZN_OK) st = part_path(at->folder, 0, n_parts, to, err);
+    if (st == ZN_OK) st = zn_store_check_vacant(at, n_parts, err);
     if (st == ZN_OK) st = zn_store_manifest(at, &old, err);
     if (st != ZN_OK) return st;
-    unlink(to);
     uint64_t memory = entry->required_vram_bytes;
     json_t *manifest =
         json_pack("{si ss ss sI sI sI ss so ss si ss*}", "format_version", FORMAT_VERSION, "id",
@@ -200,6 +220,7 @@ zn_status zn_store_install(const zn_places *at, const zn_catalog_entry *entry, u
                   (json_int_t)(memory ? memory : zn_estimate_memory(bytes)), "sha256",
                   entry->sha256, "download_url", zn_download_url(entry), "quantization",
                   entry->quantization, "parts", (int)n_parts, "converted_to", converted_to);
+    if (n_parts > 1) manifest = zn_json_with(manifest, "part_sha256", json_incref(digests));
     json_t *companions = json_object_get(old, "companions");
     if (companions) manifest = zn_json_with(manifest, "companions", json_incref(companions));
     json_decref(old);

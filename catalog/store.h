@@ -32,11 +32,11 @@ zn_part_name zn_store_part_name(unsigned index, unsigned count);
 zn_status zn_store_manifest(const zn_places *at, json_t **manifest, zn_error *err);
 /* Replaces one member of the manifest, which is made if need be. It releases the value. */
 zn_status zn_store_amend(const zn_places *at, const char *key, json_t *value, zn_error *err);
-/* Tells whether the path is a symbolic link. The size of what one leads to is not checked. */
+/* Tells whether the path is a symbolic link. */
 bool zn_store_is_link(const char *path);
 
 /* Looks in the folder `id`. If a whole model is there, it marks the entry installed and completes
- * it from the manifest. One that the user put there, as a link or with no manifest, counts. A
+ * it from the manifest. One that the user put there counts, whatever the manifest says. A
  * manifest of a later format is ZN_UNSUPPORTED. */
 zn_status zn_store_read(const char *id, zn_catalog_entry *entry, zn_error *err);
 
@@ -44,10 +44,13 @@ zn_status zn_store_read(const char *id, zn_catalog_entry *entry, zn_error *err);
  * entry's repository. */
 zn_status zn_store_recall_revision(const zn_places *at, zn_catalog_entry *entry, zn_error *err);
 
+/* Fails if installing so many parts would replace a file. */
+zn_status zn_store_check_vacant(const zn_places *at, unsigned n_parts, zn_error *err);
 /* Moves the parts from the work folder and writes the manifest, which keeps its companions. The
- * entry describes them, and `converted_to` is NULL for a GGUF file as published. */
+ * entry describes them, `digests` lists their SHA-256, and `converted_to` is NULL for a GGUF file
+ * as published. */
 zn_status zn_store_install(const zn_places *at, const zn_catalog_entry *entry, unsigned n_parts,
-                           const char *converted_to, zn_error *err);
+                           const char *converted_to, json_t *digests, zn_error *err);
 zn_status zn_store_delete(const zn_places *at, zn_removal *removal, zn_error *err);
 /* Deletes the work folder and its files. Returns whether it had any. */
 bool zn_store_clear_work(const zn_places *at);

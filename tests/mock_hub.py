@@ -34,6 +34,7 @@ class Request:
     target: str
     name: str  # the file's path in its repository, "summary" or "tree"
     start: int
+    end: int | None  # the range's last byte
     authorization: str | None
 
 
@@ -55,15 +56,19 @@ class Handler(BaseHTTPRequestHandler):
         api = re.fullmatch(r"/api/models/([^/]+/[^/]+)(/tree)?.*", url.path)
         file = re.fullmatch(r"/([^/]+/[^/]+)/(resolve|cdn)/[^/]+/(.*)", url.path)
         name = unquote(file[3]) if file else "tree" if api and api[2] else "summary"
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
-        sender = self.headers["Host"], self.path, name, start, self.headers["Authorization"]
+        first, last = self.headers.get("Range", "bytes=0-")[6:].split("-")
+        start, end = int(first), int(last) if last else None
+        sender = self.headers["Host"], self.path, name, start, end, self.headers["Authorization"]
         hub.requests.append(Request(self.command, *sender))
         planned = hub.faults.get(name) if self.command == "GET" else None
         fault = planned.pop(0) if planned else None
-        if api:
+        if self.headers["Authorization"] in hub.expired:
+            reply = Reply(401, headers={"X-Error-Message": "OAuth token has expired"})
+        elif api:
             reply = hub.describe(api[1], name, int(parse_qs(url.query).get("page", ["0"])[0]))
         elif file and name in hub.repos.get(file[1], {}):
-            reply = hub.serve(file[1], name, file[2] == "cdn", 0 if fault == "no range" else start)
+            wanted = (0, None) if fault == "no range" else (start, end)
+            reply = hub.serve(file[1], name, file[2] == "cdn", *wanted)
         else:
             reply = Reply(404)
         with contextlib.suppress(ConnectionError):
@@ -103,6 +108,7 @@ class Hub:
         self.requests: list[Request] = []
         self.summary: dict[str, Any] = {"sha": COMMIT}
         self.listed: dict[str, dict[str, Any]] = {}  # replaces members of a file's listing
+        self.expired: set[str] = set()  # values of Authorization
         self.has_api = True
         self.page_size = 1000
         self.redirect_to: str | None = None  # for large files
@@ -148,7 +154,7 @@ class Hub:
             item |= {"oid": git_digest(b""), "lfs": {"oid": digest(name, data), "size": len(data)}}
         return item | self.listed.get(name, {})
 
-    def serve(self, repo: str, name: str, from_cdn: bool, start: int) -> Reply:
+    def serve(self, repo: str, name: str, from_cdn: bool, start: int, end: int | None) -> Reply:
         data = self.repos[repo][name]
         etag = f'"{digest(name, data)}"'
         headers: dict[str, object] = {"X-Repo-Commit": COMMIT, "ETag": etag}
@@ -158,7 +164,8 @@ class Hub:
             location = f"{self.redirect_to}/{repo}/cdn/{COMMIT}/{quote(name)}?signature=secret"
             linked = {"Location": location, "X-Linked-Etag": etag, "X-Linked-Size": len(data)}
             return Reply(302, b"found", {"X-Repo-Commit": COMMIT} | linked)
-        if not start:
+        if not start and end is None:
             return Reply(200, data, headers)
-        headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
-        return Reply(206, data[start:], headers)
+        part = data[start : None if end is None else end + 1]
+        headers["Content-Range"] = f"bytes {start}-{start + len(part) - 1}/{len(data)}"
+        return Reply(206, part, headers)

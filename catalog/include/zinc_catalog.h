@@ -39,8 +39,10 @@ typedef struct zn_catalog_entry {
     uint64_t rank; /* a better model has a higher one; 0 is never suggested */
     bool recommended_for_chat, thinking_stable;
     bool in_catalog, installed;
-    bool complete;                     /* it is installed, and so is each of its companions */
-    bool active;                       /* it is the saved default */
+    bool complete;    /* it is installed, and so is each of its companions */
+    bool replaced;    /* its size is not that of the file that was pulled or is published */
+    unsigned n_parts; /* of the installed model */
+    bool active;      /* it is the saved default */
     char stored_as[ZN_CATALOG_ID_MAX]; /* its folder in the cache: the id, or an alias */
     char path[4096];                   /* the GGUF file's path, once it is installed */
     char companion_paths[ZN_COMPANION_ROLES][4096]; /* "" for one that is not installed */
@@ -128,6 +130,15 @@ typedef struct zn_pull_options {
  * options may be NULL. */
 zn_status zn_catalog_pull(const char *name, const zn_pull_options *options, zn_catalog_entry *entry,
                           zn_error *err);
+
+typedef struct zn_verification {
+    unsigned n_verified, n_unknown; /* files, by whether a digest is known for them */
+} zn_verification;
+
+/* Reads all the files of an installed model, and compares their SHA-256 with the recorded ones. A
+ * difference is ZN_BAD_FILE. Of the options, which may be NULL, it uses only `progress`. */
+zn_status zn_catalog_verify(const zn_catalog_entry *entry, const zn_pull_options *options,
+                            zn_verification *counts, zn_error *err);
 
 /* ---- Removing ---- */
 

@@ -145,11 +145,6 @@ def test_a_cache_of_the_original_zinc_opens_unchanged(zinc, hub, install, config
     assert not hub.requests
 
 
-def test_a_model_of_the_wrong_size_is_pulled_again(zinc, hub, install):
-    install(ID, {"format_version": 1, "size_bytes": 25})
-    assert "downloading config.json" in zinc.error("model", "info", ID, *CPU)
-
-
 def test_a_later_format_is_left_alone(zinc, hub, install, config):
     install(ID, {"format_version": 2})
     assert "from a later zinc" in zinc.error("model", "info", ID)

@@ -156,10 +156,10 @@ def test_only_what_is_lacking_is_pulled(zinc, hub, define, folder, fault):
     assert downloaded(hub) == [listed["name"]] and companions(zinc) == [data, DRAFTER, None]
 
 
-def test_a_damaged_model_keeps_its_companions(zinc, hub, define, folder):
+def test_a_deleted_model_keeps_its_companions(zinc, hub, define, folder):
     define(WITH_DRAFTER)
     zinc(*PULL)
-    (folder / "model.gguf").write_bytes(EMPTY_GGUF)
+    (folder / "model.gguf").unlink()
     hub.requests.clear()
     zinc(*PULL)
     assert downloaded(hub) == ["mine-Q4_K_M.gguf"] and "drafter" in manifest(folder)["companions"]

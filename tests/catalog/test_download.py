@@ -82,11 +82,16 @@ def wrong_range(reply):
     return Reply(206, DATA[10:], {"Content-Range": f"bytes 10-{len(DATA) - 1}/{len(DATA)}"})
 
 
+def first_bytes(reply):
+    return Reply(206, reply.body[:10], reply.headers)
+
+
 RECOVERIES = {
     "dropped connection": (["drop", "drop"], [0, HALF, HALF + HALF // 2]),
     "ignored range": (["drop", "no range"], [0, HALF]),
     "wrong range": (["drop", wrong_range], [0, HALF, 0]),
     "range refused": (["drop", 416], [0, HALF, 0]),
+    "short ranges": ([first_bytes] * 2, [0, 10, 20]),
     "busy": ([503], [0, 0]),
     "no stated length": ([Reply(200, DATA, {"Content-Length": None})], [0]),
 }
@@ -111,6 +116,7 @@ FAILURES = {
     "401": (401, 1, "does not exist or is private (HTTP 401)"),
     "gated": (Reply(403, headers={"X-Error-Code": "GatedRepo"}), 1, "accept its terms"),
     "403": (403, 1, "refused the request (HTTP 403)"),
+    "a reason": (Reply(403, headers={"X-Error-Message": "Disabled"}), 1, "(HTTP 403: Disabled)"),
     "404": (404, 1, "has no such file (HTTP 404)"),
     "429": (Reply(429, headers={"Retry-After": 9999}), 1, "set HF_TOKEN to raise it"),
     "503": (503, 4, "is not available (HTTP 503)"),
@@ -179,12 +185,40 @@ def test_an_expired_signature_is_renewed(zinc, hub):
 
 def test_the_saved_token(zinc, hub, tmp_path):
     plant(tmp_path / "home/cache/huggingface/token", b"\xef\xbb\xbfhf_saved\r\n")
-    message = {"X-Error-Message": "Invalid credentials in Authorization header"}
-    hub.faults["summary"] = [Reply(401, headers=message)]
-    assert "did not accept the token" in zinc.error(*PULL)
-    assert [r.authorization for r in hub.requests] == ["Bearer hf_saved"]
+    zinc(*PULL)
+    assert {r.authorization for r in hub.requests} == {"Bearer hf_saved"}
+    zinc("model", "rm", ID, "--port", 0)
     zinc.env["HF_TOKEN"] = "hf_a\r\nX-Other: b"
     assert "HF_TOKEN holds more than a token" in zinc.error(*PULL)
+
+
+def test_an_expired_login(zinc, hub, tmp_path, model):
+    plant(tmp_path / "home/cache/huggingface/token", b"hf_old")
+    hub.expired = {"Bearer hf_old"}
+    log = zinc(*PULL).stderr
+    assert log.count("did not accept the token (HTTP 401: OAuth token has expired)") == 1
+    assert model.read_bytes() == DATA
+    assert [r.authorization for r in hub.requests if r.authorization] == ["Bearer hf_old"]
+    error = zinc.error("model", "pull", "Acme/Private")
+    assert "token has expired" in error and "hf auth login" in error
+
+
+def test_every_range_is_bounded(zinc, hub, partial):
+    """The mock sends only what it has of this file, and then an error."""
+    size = (1 << 30) + len(DATA) + 7
+    hub.listed[NAME] = {"lfs": {"oid": "0" * 64, "size": size}}
+    hub.faults[NAME] = [None, 404]
+    zinc.error(*PULL)
+    ranges = [(r.start, r.end) for r in hub.requests if r.name == NAME]
+    assert ranges == [(0, (1 << 30) - 1), (len(DATA), size - 8)]
+    assert partial.read_bytes() == DATA
+
+
+def test_a_file_that_is_put_there_during_a_pull_is_kept(zinc, hub, model, partial):
+    process = start_stalled(zinc, hub, partial)
+    plant(model, b"mine")
+    hub.go_on.set()
+    assert "is in the way" in process.communicate()[1] and model.read_bytes() == b"mine"
 
 
 def test_a_proxy(zinc, hub, model):

@@ -128,6 +128,7 @@ def test_a_split_model(zinc, hub, pull, tmp_path):
 def test_safetensors_are_converted(zinc, hub, pull, source, tmp_path, shards, has_api, tag):
     folder = source.write(tmp_path / f"Tiny{tag}", shards=shards)
     (folder / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    (folder / "generation_config.json").write_text('{"top_k": 3}')
     hub.repos["Acme/Tiny"], hub.has_api = contents(folder) | named("pytorch_model.bin"), has_api
     model = pull(f"Acme/Tiny{tag}")
     assert sorted(name for name, _ in hub.downloads()) == sorted(contents(folder))
@@ -193,6 +194,18 @@ def test_the_hugging_face_cache_is_reused(zinc, hub, pull, source, tmp_path, lin
     assert not hub.downloads()
     shutil.rmtree(root)
     assert pull(REPO).read_bytes() == hub.repos[REPO][NAMES[7]]
+
+
+@pytest.mark.parametrize("offline", ["0", "1"])
+def test_a_blob_that_links_on_to_a_shared_one(zinc, hub, pull, tmp_path, offline):
+    """huggingface_hub 2 names that one by its Xet hash, which looks like a SHA-256."""
+    hub.repos[REPO] = named(NAMES[7])
+    zinc.env |= {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": offline}
+    blob = (fill_hub_cache(tmp_path / "hub", REPO, hub.repos[REPO]) / NAMES[7]).resolve()
+    (tmp_path / "hub/blobs/ab").mkdir(parents=True)
+    blob.rename(tmp_path / "hub/blobs/ab" / ("ab" * 32))
+    blob.symlink_to(f"../../blobs/ab/{'ab' * 32}")
+    assert pull(REPO).read_bytes() == hub.repos[REPO][NAMES[7]] and not hub.downloads()
 
 
 def test_a_damaged_copy_there_is_left_alone(zinc, hub, pull, tmp_path):

@@ -1,4 +1,5 @@
-/* The part of zinc check that estimates a model's memory, by a dry run or from the catalog. */
+/* The part of zinc check that verifies a model's files, and estimates its memory by a dry run or
+ * from the catalog. */
 #include "commands/check_model.h"
 
 #include <inttypes.h>
@@ -114,6 +115,34 @@ static void describe_file(cli_findings *f, const cli_model_trial *t) {
                m.n_layers, m.n_heads, m.n_kv_heads, m.width, experts, zn_model_context(t->model));
 }
 
+static bool show_progress(void *user, zn_pull_phase phase, uint64_t done, uint64_t total) {
+    (void)user, (void)phase;
+    zn_progress("verifying", done, total);
+    return true;
+}
+
+static void check_digests(cli_findings *f, const zn_catalog_entry *entry) {
+    zn_verification n;
+    zn_error err = {0};
+    zn_status st =
+        zn_catalog_verify(entry, &(zn_pull_options){.progress = show_progress}, &n, &err);
+    zn_progress_clear();
+    if (st != ZN_OK)
+        cli_record_failure(f, error_name(ZN_BAD_FILE), "Digest", "%s", err.message);
+    else if (entry->replaced)
+        cli_record(
+            f, CLI_WARN, "Digest",
+            "the model is not of the size that was published; unless it is your own, run zinc "
+            "model rm %s, and pull it again",
+            entry->id);
+    else if (n.n_verified == 0)
+        cli_record(f, CLI_SKIP, "Digest", "none was recorded for this model");
+    else
+        cli_record(f, CLI_OK, "Digest", "SHA-256 verified for %u of %u file%s%s", n.n_verified,
+                   n.n_verified + n.n_unknown, n.n_verified + n.n_unknown == 1 ? "" : "s",
+                   n.n_unknown ? "; none was recorded for the rest" : "");
+}
+
 static void check_tokenizer(cli_findings *f, const zn_model *model) {
     zn_codec *codec;
     zn_chat_template *template = NULL;
@@ -203,6 +232,7 @@ static json_t *check_fit(cli_findings *f, const cli_args *args, const cli_model_
 
 json_t *cli_check_model(cli_findings *f, const cli_args *args, const cli_model_trial *t,
                         cli_destination to) {
+    if (t->entry.installed && *t->entry.stored_as) check_digests(f, &t->entry);
     if (t->model) {
         describe_file(f, t);
         check_tokenizer(f, t->model);

@@ -108,6 +108,12 @@ static zn_status run_model_pull(const cli_args *args, zn_error *err) {
     zn_catalog_entry entry;
     zn_status st = zn_catalog_find(args->operands[0], &entry, err);
     if (st != ZN_OK) return st;
+    if (entry.replaced)
+        zn_log(
+            ZN_LOG_WARNING, "catalog",
+            "%s is not of the size that was published, so it is kept as your own; to replace it, "
+            "run zinc model rm %s first",
+            entry.path, entry.id);
     if (entry.complete) {
         printf("Already installed: %s\n", entry.path);
         return ZN_OK;
