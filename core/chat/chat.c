@@ -12,6 +12,7 @@ struct zn_chat {
     const zn_chat_template *template;
     zn_prompt prompt;
     zn_reply_options options;
+    zn_markdown begun; /* the state of the answer that the reply continues */
 
     zn_chat_listener listener;
     bool unwanted; /* the listener has returned false */
@@ -64,6 +65,17 @@ static zn_status settle_options(zn_chat *chat, const json_t *variables, bool con
     return ZN_OK;
 }
 
+/* An answer that has begun may have opened a code fence. */
+static void follow_prefill(zn_chat *chat, const json_t *messages) {
+    const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    const json_t *content = json_object_get(last, "content");
+    const json_t *text = chat->prompt.start == ZN_REPLY_IN_REASONING
+                             ? json_object_get(last, chat->template->markup->reasoning_key)
+                             : json_array_get(content, json_array_size(content) - 1);
+    for (size_t i = 0; i < json_string_length(text); i++)
+        zn_markdown_push(&chat->begun, json_string_value(text)[i]);
+}
+
 static zn_status make_prompt(zn_chat *chat, const zn_conversation *c, zn_error *err) {
     json_t *messages;
     zn_status st = zn_repair_conversation(chat->template, c->messages, c->warnings, &messages, err);
@@ -71,6 +83,7 @@ static zn_status make_prompt(zn_chat *chat, const zn_conversation *c, zn_error *
     st = render(chat, *c, messages, err);
     if (st == ZN_BAD_ARGUMENT) /* The template may insist on turns that alternate. */
         st = zn_alternate_turns(messages) ? render(chat, *c, messages, err) : zn_out_of_memory(err);
+    if (st == ZN_OK && zn_ends_in_answer(messages)) follow_prefill(chat, messages);
     if (st == ZN_OK) st = settle_options(chat, c->variables, zn_ends_in_answer(messages), err);
     json_decref(messages);
     return st;
@@ -127,6 +140,7 @@ zn_status zn_chat_listen(zn_chat *chat, zn_chat_listener listener, zn_error *err
     chat->listener = listener;
     zn_splitter_init(&chat->splitter, t->markup, t->format, chat->prompt.start,
                      (zn_listener){&chat->options, take_part, take_turn, chat, check_arguments});
+    chat->splitter.code = chat->begun;
     return zn_guide_create(t, &chat->prompt, &chat->options, &chat->guide, err);
 }
 

@@ -50,20 +50,19 @@ bool zn_markup_closes(const zn_markup *markup, zn_str prompt);
 
 typedef struct zn_call_format {
     const char *sign; /* in the template's source */
-    zn_syntax syntax;
     /* A call as the model writes it is opener, before_name, the name, after_name, the arguments,
      * after_arguments; and `separator` comes before another, unless it is NULL. */
     const char *opener, *before_name, *after_name, *after_arguments, *separator;
     const char *closer;   /* or NULL */
     const char *turn_end; /* a token that ends generation after calls, or NULL */
+    zn_syntax syntax;
     enum {
         ZN_CALL_ANYWHERE,
         ZN_CALL_AS_REPLY,  /* a reply that starts with the object, and names a declared tool */
         ZN_CALL_BY_HEADER, /* a Harmony message with a recipient */
     } place;
-    bool padded; /* the newlines before a call are layout */
-    bool
-        wraps_calls; /* a reply that is a call's JSON object may be in a code fence or other tags */
+    bool padded;      /* the newlines before a call are layout */
+    bool wraps_calls; /* a bare call may be in a code fence, or in other tags */
 
     /* These say how the format's templates need messages and tools to be adapted. */
     bool one_to_a_message, short_ids, prints_types;

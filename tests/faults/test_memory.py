@@ -316,13 +316,15 @@ def test_a_conversation_is_repaired_whole_or_not_at_all(zinc, sweep, tmp_path):
     )
     model = small_model(tmp_path / "model.gguf", strict + FORMATS["hermes"].template())
     call = {"function": {"name": "look", "arguments": '{"at": "it"}'}}
+    page = {"type": "document", "title": "T", "source": {"type": "text", "data": "a"}}
     messages = [
         {"role": "developer", "content": "x-anthropic-billing-header: 1\nBe brief."},
         {"role": "user", "content": [{"type": "text", "text": "See"}, {"type": "image_url"}]},
         {"role": "user", "content": "Well?"},
         {"role": "assistant", "content": "<think>Hm.</think>Wait.", "tool_calls": [call, call]},
         {"role": "system", "content": "Hurry."},
-        {"role": "tool", "content": {"seen": True}},
+        {"role": "tool", "content": {"seen": True}, "tool_call_id": "call_3_1"},
+        {"role": "tool", "content": [page], "tool_call_id": "stale"},
         {"role": "assistant", "reasoning_content": ["So"], "content": "<think> then"},
     ]
     tools = [{"type": "function", "function": {"name": "look"}}]

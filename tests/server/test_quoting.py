@@ -63,6 +63,13 @@ def test_markup_after_unclosed_code_is_real(stage, model, unclosed):
     assert ask(stage, model, [], response_format={"type": "json_object"}) == Said(unclosed, "{}")
 
 
+def test_a_fence_that_the_client_began_quotes_too(stage):
+    rest = markup("hermes", "", REAL) + "\n```"
+    stage.play("hermes", rest + "<|im_end|>")
+    begun = {"role": "assistant", "content": "Like this:\n```\n"}
+    assert ask(stage, "hermes", messages=[*HELLO, begun]) == Said(text=rest)
+
+
 def test_the_budget_ends_reasoning_within_code(stage):
     stage.play("tags", "```\nabcdef\n```<|im_end|>")
     assert ask(stage, "tags", thinking_budget=7) == Said("```\nabc", "def\n```")
