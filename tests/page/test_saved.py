@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
 # An export of version 1, with every field. Each later release must still open it.
@@ -18,8 +19,8 @@ def plant(chat, **records):
     chat.page.reload()
 
 
-def import_text(chat, text):
-    file = {"name": "x.json", "mimeType": "application/json", "buffer": text.encode()}
+def import_text(chat, text, encoding="utf-8"):
+    file = {"name": "x.json", "mimeType": "application/json", "buffer": text.encode(encoding)}
     chat.page.locator("input[type=file]").set_input_files(file)
 
 
@@ -63,6 +64,34 @@ def test_import_search_export_rename_and_delete(chat):
     expect(chat.answers).to_have_count(0)
     chat.page.reload()
     expect(chat.titles).to_have_text(["Something else", "Sums"])
+
+
+def export_of(*records, **options):
+    file = {"format": "zinc.conversations", "version": 1, "conversations": records}
+    return json.dumps(file, ensure_ascii=False, **options)
+
+
+def test_a_changed_conversation_is_imported_once(chat):
+    plant(chat, **{RECORD["id"]: json.dumps(RECORD)})
+    changed = RECORD | {"title": "Changed"}
+    for text, says in [
+        (export_of(changed, changed), "Imported 1 of 2."),
+        (export_of(changed), "Imported 0 of 1."),
+        (export_of(RECORD, changed, sort_keys=True), "Imported 0 of 2."),
+    ]:
+        import_text(chat, text)
+        expect(chat.notices).to_contain_text(says)
+    assert sorted(json.loads(x)["title"] for x in chat.stored().values()) == ["Changed", "Sums"]
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
+def test_an_export_in_another_encoding_is_refused(chat, encoding):
+    text = export_of(RECORD | {"title": "Café"})
+    import_text(chat, text, encoding)
+    expect(chat.notices).to_contain_text("Save it as UTF-8")
+    assert not chat.stored()
+    import_text(chat, text, "utf-8-sig")
+    expect(chat.titles).to_have_text(["Café"])
 
 
 def test_newer_and_damaged_records_are_left_alone(chat):

@@ -35,20 +35,44 @@ export function exportJson(title, entries) {
   download(title, "json", "application/json", `${JSON.stringify(file, null, 2)}\n`);
 }
 
-// Replaces nothing: a conversation that differs from the one with its id comes in beside it.
+// Returns undefined if the file is not UTF-8. A byte order mark is dropped.
+async function readText(file) {
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(await file.arrayBuffer());
+  } catch {
+    return undefined;
+  }
+}
+
+const byKey = ([a], [b]) => (a < b ? -1 : 1);
+const withSortedKeys = (_, value) =>
+  value?.constructor === Object ? Object.fromEntries(Object.entries(value).sort(byKey)) : value;
+
+// Copies of a conversation have the same text here, whatever their ids and the order of their keys.
+const contentOf = (record) => JSON.stringify({ ...record, id: "" }, withSortedKeys);
+
+// Replaces nothing: a conversation that differs from the one with its id comes in beside it, once.
 export async function importJson(file) {
   const say = (text) => notify(text, "import");
-  const data = parseJson(await file.text().catch(() => ""));
+  const text = await readText(file);
+  if (text === undefined || text.includes("\0"))
+    return say(`${file.name} cannot be read as UTF-8. Save it as UTF-8, not Latin-1 or UTF-16.`);
+  const data = parseJson(text);
   if (data?.format === FORMAT && data.version > VERSION)
     return say(`${file.name} comes from a newer zinc. Upgrade zinc to import it.`);
   if (data?.format !== FORMAT || !Array.isArray(data.conversations))
     return say(`${file.name} is not an export of this page. Choose a file from “Export all”.`);
   const whole = data.conversations.filter((record) => !flawOf(record));
-  const fresh = whole.filter((c) => JSON.stringify(store.find(c.id)) !== JSON.stringify(c));
+  const contents = new Set(store.list().map((entry) => contentOf(entry.conversation)));
   const taken = new Set(store.list().map((entry) => entry.id));
-  for (const conversation of fresh) {
+  const fresh = [];
+  for (const conversation of whole) {
+    const content = contentOf(conversation);
+    if (contents.has(content)) continue;
+    contents.add(content);
     if (taken.has(conversation.id)) conversation.id = newId();
     taken.add(conversation.id);
+    fresh.push(conversation);
   }
   store.save(...fresh);
   const known = whole.length - fresh.length;
