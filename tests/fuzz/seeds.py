@@ -41,7 +41,10 @@ TARGETS = {
         chat_seeds.schema, "core/grammar/*.c", 2048, r"(?: (?= (?! [^ {2,} \d \W \u00e9 #/$defs/"
     ),
     "reply": Target(
-        chat_seeds.reply, "core/chat/reply/*.c core/chat/markup.c", 1024, r"STOP \ud83d \u00 1e5"
+        chat_seeds.reply,
+        "core/chat/reply/*.c core/chat/markup.c",
+        1024,
+        r"STOP \ud83d \u00 1e5 ` ``` ~~~",
     ),
     "request": Target(chat_seeds.request, "frontends/server/**/*.c core/chat/markup.c", 4096),
     "ini": Target(file_seeds.ini, "core/base/settings*.c", 2048, "[model. = ; # “ ” 1e9 nan ~/"),
