@@ -24,6 +24,8 @@ static zn_status add_file(json_t *found, const char *name, const char *folder, c
                           zn_error *err) {
     zn_buffer text = {0};
     zn_status st = zn_convert_read_text(folder, file, &text, err);
+    if (st == ZN_OK && text.size == 0)
+        st = zn_fail(err, ZN_BAD_FILE, "%s is empty; download it again, or remove it", file);
     if (st == ZN_OK) st = add(found, name, zn_buffer_str(&text), err);
     zn_buffer_free(&text);
     return st == ZN_NOT_FOUND ? ZN_OK : st;

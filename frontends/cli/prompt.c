@@ -36,8 +36,8 @@ zn_status cli_read_prompt(const char *given, bool raw, zn_buffer *prompt, zn_err
         zn_status st = raw ? cli_read_verbatim("-", prompt, err) : cli_read_text("-", prompt, err);
         if (st != ZN_OK) return st;
     }
-    /* The last newlines end the file, not the message. */
-    while (!raw && zn_str_ends_with(zn_buffer_str(prompt), "\n"))
+    /* The last newline, and any blank lines after it, end the file and not the message. */
+    while (!raw && prompt->size > 0 && strchr(" \t\n", prompt->data[prompt->size - 1]))
         zn_buffer_truncate(prompt, prompt->size - 1);
     if (given && *given)
         zn_buffer_printf(prompt, "%s%s", prompt->size && !raw ? "\n\n" : "", given);

@@ -1,5 +1,6 @@
 """zinc convert honours or refuses every value of a folder that would change the model's output."""
 
+import contextlib
 import json
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import reference_forward as reference
 from harness import mock_module
 from hf_folder import VOCAB, Folder
+from terminal import Terminal
 from text_samples import added_token, byte_level, hugging_face_ids, sentencepiece
 from variants import read_logits, worst_row
 
@@ -197,6 +199,7 @@ def test_the_publishers_sampling_is_the_default(zinc, convert, folder, out):
         ("tokenizer_config.json", {"eos_token": "<|none|>"}, "is not in tokenizer.json"),
         ("tokenizer_config.json", {"chat_template": [{"name": "default"}]}, "must be text, or"),
         ("tokenizer_config.json", {"added_tokens_decoder": {"x": {"content": "a"}}}, "malformed"),
+        ("chat_template.jinja", b"", "chat_template.jinja is empty"),
         ("chat_template.jinja", b"caf\xe9", "chat_template.jinja is not UTF-8"),
     ],
 )
@@ -268,3 +271,12 @@ def test_a_tokenizers_options_are_kept(zinc, convert, folder, out, name):
 def test_a_tokenizer_that_would_be_misread(convert, folder, edit, says):
     edit(folder.tokenizer)
     assert says in convert(folder, fails=True)
+
+
+def test_a_model_whose_every_layer_has_a_window_chats(zinc, convert, tokenizer, out):
+    """Its state has no group of full attention, yet a later turn starts from the cache."""
+    template = b"{% for m in messages %}{{ m.content }}<|1|>{% endfor %}"
+    convert(Folder.of("Mistral", tokenizer, sliding_window=8), {"chat_template.jinja": template})
+    with contextlib.closing(Terminal(zinc, out, "-n", 4, "--backend", "cpu")) as terminal:
+        assert terminal.say("~" * 150)[0] > 150
+        assert terminal.say("2")[0] < 40

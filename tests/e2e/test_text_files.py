@@ -108,6 +108,10 @@ def test_a_pipe_and_a_prompt_both_reach_the_model(run, tmp_path):
     assert run("b", "--raw", input=b"a\r\n") == run("a\r\nb", "--raw")
 
 
+def test_blank_lines_at_the_end_are_no_part_of_a_message(run):
+    assert run(input=b" a \nb\n\n \t\n") == run(" a \nb")
+
+
 def test_no_input_leaves_the_prompt_alone(run):
     with open(os.devnull, "w") as unreadable:  # as under nohup
         assert run("hello", stdin=unreadable) == run("hello", input=b"") == run("hello")

@@ -35,6 +35,7 @@ def test_import_search_export_rename_and_delete(chat):
     for text, says in [
         (VERSION_1.read_text(), "Imported 1 of 1."),
         (VERSION_1.read_text(), "Already here: 1."),
+        (VERSION_1.read_text().replace('"user"', '"User"'), "conversations[0].messages[0].role"),
         ("[1, 2", "x.json is not an export"),
         ('{"format": "zinc.conversations", "version": 2}', "newer zinc"),
     ]:

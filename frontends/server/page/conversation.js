@@ -19,30 +19,43 @@ export function newConversation(system) {
 
 const isText = (value) => typeof value === "string";
 const isIndex = (value, limit) => Number.isInteger(value) && value >= 0 && value < limit;
+const TEXTS = ["reasoning_content", "model", "finish", "error"];
 const NUMBERS = ["tokens", "tokens_per_second", "context_used", "reasoning_seconds"];
 
-function isMessage(message, index) {
+const firstFalse = (checks) => Object.keys(checks).find((key) => !checks[key]);
+
+function wrongKeyOf(message, index) {
   return (
-    ["user", "assistant"].includes(message?.role) &&
-    isText(message.content) &&
-    (message.parent === null || isIndex(message.parent, index)) &&
-    ["reasoning_content", "model", "finish", "error"].every((key) => isText(message[key] ?? "")) &&
-    NUMBERS.every((key) => Number.isFinite(message[key] ?? 0))
+    firstFalse({
+      role: ["user", "assistant"].includes(message?.role),
+      content: isText(message?.content),
+      parent: message?.parent === null || isIndex(message?.parent, index),
+    }) ??
+    TEXTS.find((key) => !isText(message[key] ?? "")) ??
+    NUMBERS.find((key) => !Number.isFinite(message[key] ?? 0))
   );
+}
+
+// The first field that is missing or wrong, such as "messages[2].role", or undefined.
+export function wrongFieldOf(record) {
+  const key = firstFalse({
+    version: record?.version === VERSION,
+    id: isText(record?.id) && /^[\w-]+$/.test(record.id),
+    title: isText(record?.title),
+    system: isText(record?.system),
+    updated: Number.isFinite(record?.updated),
+    messages: Array.isArray(record?.messages),
+    current: isIndex(record?.current, record?.messages?.length),
+  });
+  if (key) return key;
+  const index = record.messages.findIndex(wrongKeyOf);
+  return index < 0 ? undefined : `messages[${index}].${wrongKeyOf(record.messages[index], index)}`;
 }
 
 // Why this release cannot open the record, or null if it can.
 export function flawOf(record) {
   if (record?.version > VERSION) return "Saved by a newer zinc";
-  const isWhole =
-    record?.version === VERSION &&
-    [record.id, record.title, record.system].every(isText) &&
-    /^[\w-]+$/.test(record.id) &&
-    Number.isFinite(record.updated) &&
-    Array.isArray(record.messages) &&
-    record.messages.every(isMessage) &&
-    isIndex(record.current, record.messages.length);
-  return isWhole ? null : "Damaged conversation";
+  return wrongFieldOf(record) ? "Damaged conversation" : null;
 }
 
 // The messages from the first to the one at `last`.

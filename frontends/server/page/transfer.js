@@ -1,5 +1,5 @@
 // Export to files, and import from them.
-import { branchOf, flawOf, newId } from "./conversation.js";
+import { branchOf, flawOf, newId, wrongFieldOf } from "./conversation.js";
 import { notify } from "./dialogs.js";
 import { el } from "./dom.js";
 import { parseJson } from "./storage.js";
@@ -57,7 +57,12 @@ export async function importJson(file) {
   const text = await readText(file);
   if (text === undefined || text.includes("\0"))
     return say(`${file.name} cannot be read as UTF-8. Save it as UTF-8, not Latin-1 or UTF-16.`);
-  const data = parseJson(text);
+  let data;
+  try {
+    data = JSON.parse(text);
+  } catch ({ message }) {
+    return say(`${file.name} is not an export of this page, since it is not JSON: ${message}.`);
+  }
   if (data?.format === FORMAT && data.version > VERSION)
     return say(`${file.name} comes from a newer zinc. Upgrade zinc to import it.`);
   if (data?.format !== FORMAT || !Array.isArray(data.conversations))
@@ -77,9 +82,11 @@ export async function importJson(file) {
   store.save(...fresh);
   const known = whole.length - fresh.length;
   const flawed = data.conversations.length - whole.length;
+  const first = data.conversations.findIndex(flawOf);
+  const field = flawed && `conversations[${first}].${wrongFieldOf(data.conversations[first])}`;
   say(
     `Imported ${fresh.length} of ${data.conversations.length}.` +
       (known ? ` Already here: ${known}.` : "") +
-      (flawed ? ` Damaged, or from a newer zinc: ${flawed}.` : ""),
+      (flawed ? ` Damaged, or from a newer zinc: ${flawed}. See ${field}.` : ""),
   );
 }
