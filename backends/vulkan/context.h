@@ -35,6 +35,7 @@ struct zn_gpu_context {
     zn_vk_chip chip;
     zn_vk_target target;
     bool logs_statistics; /* it is asked to, and the driver has them */
+    bool logs_assembly;
     VkDevice device;
 
     VkPipelineLayout layout;
@@ -116,5 +117,7 @@ void zn_vk_fill_pipeline_functions(zn_gpu_driver *driver);
 
 /* Logs what the driver's compiler says of a pipeline. */
 void zn_vk_log_statistics(const zn_gpu_context *c, const zn_gpu_spec *spec, VkPipeline pipeline);
+/* Logs the pipeline of each launch in a step that is being recorded. */
+void zn_vk_log_launches(const zn_gpu_context *c, const zn_gpu_launch *launches, size_t n);
 
 #endif

@@ -90,6 +90,7 @@ static VkResult create_pipeline(const zn_gpu_context *c, const zn_gpu_spec *spec
                   .pSpecializationInfo = &values},
         .layout = c->layout};
     if (c->logs_statistics) info.flags |= VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
+    if (c->logs_assembly) info.flags |= VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR;
     return c->api.CreateComputePipelines(c->device, cache, 1, &info, NULL, out);
 }
 

@@ -122,6 +122,7 @@ static zn_status record(zn_gpu_context *c, const zn_gpu_launch *launches, size_t
                         zn_gpu_recording **out, zn_error *err) {
     zn_gpu_recording *r = calloc(1, sizeof *r);
     if (!r) return zn_module_out_of_memory(err);
+    if (c->logs_assembly) zn_vk_log_launches(c, launches, n);
     zn_status st = begin_part(c, r, err);
     if (st == ZN_OK) zn_vk_barrier(c, r->parts[0], true);
     if (st == ZN_OK && timed) st = start_timing(c, r, n, err);

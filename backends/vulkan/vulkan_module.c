@@ -24,7 +24,7 @@ static zn_status parse_option(const zn_option *option, settings *s, zn_error *er
         {"cooperative_matrix", &s->cooperative_matrix, 0, 1},
         {"integer_dot", &s->integer_dot, 0, 1},
         {"portable", &s->portable, 0, 1},
-        {"statistics", &s->statistics, 0, 1},
+        {"statistics", &s->statistics, 0, 2},
         {"subgroup", &s->subgroup, 4, 64},
         {"validate", &s->validate, 0, 1},
     };
@@ -196,6 +196,7 @@ static zn_status open_context(zn_gpu_context *c, uint32_t index, const settings 
     if (st == ZN_OK) c->chip = chips[index];
     free(chips);
     c->logs_statistics = s->statistics && c->chip.has_statistics;
+    c->logs_assembly = s->statistics == 2 && c->logs_statistics;
     if (st == ZN_OK) st = choose_target(&c->chip, s, &c->target, err);
     if (st == ZN_OK)
         st = zn_vk_create_device(&c->api, &c->chip, c->target.matrix.m > 0, c->logs_statistics,
