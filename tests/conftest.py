@@ -98,9 +98,10 @@ def tiny_model(session_dir):
     """tiny_model("qwen3", "q4_k") is that random model's path, checked against its golden's."""
     digests = dict(reversed(x.split()) for x in (GOLDEN / "SHA256SUMS").read_text().splitlines())
 
-    @functools.cache
     def make(architecture="qwen2", quant="f32"):
         path = session_dir / f"tiny-{architecture}.{quant}.gguf"
+        if path.exists():  # A running zinc may have it open.
+            return path
         script = REPO / "tests/models/synth_gguf.py"
         command = [sys.executable, script, f"tiny-{architecture}", path, "--quant", quant]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)

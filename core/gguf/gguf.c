@@ -181,6 +181,12 @@ void zn_gguf_evict(const zn_gguf *file, const void *data, uint64_t size) {
         zn_mapping_evict(&file->parts[i].mapping, data, size);
 }
 
+bool zn_gguf_is_touched(const zn_gguf *file) {
+    for (size_t i = 0; i < file->n_parts; i++)
+        if (zn_file_watch_is_touched(&file->parts[i].watch)) return true;
+    return false;
+}
+
 bool zn_gguf_is_overwritten(const zn_gguf *file) {
     for (size_t i = 0; i < file->n_parts; i++)
         if (zn_file_watch_is_overwritten(&file->parts[i].watch)) return true;

@@ -68,8 +68,10 @@ const zn_gguf_tensor *zn_gguf_find_tensor(const zn_gguf *file, const char *name)
  * this file's are left alone. */
 void zn_gguf_evict(const zn_gguf *file, const void *data, uint64_t size);
 
-/* Says whether the file was written to, or truncated, since it was opened. Its keys are a copy and
- * stay as they were. Its tensors stay readable, but may hold anything. */
+/* Says whether the file may have been written to since it was opened. Its keys are a copy and stay
+ * as they were. Its tensors stay readable, but may hold anything. */
+bool zn_gguf_is_touched(const zn_gguf *file);
+/* Says whether its bytes are known to differ, which a new modification time alone does not show. */
 bool zn_gguf_is_overwritten(const zn_gguf *file);
 /* Says whether a part's path now leads to another file. */
 bool zn_gguf_is_replaced(const zn_gguf *file);

@@ -1,5 +1,5 @@
-/* watch.c: watches a mapped file by its size and modification time, and handles the SIGBUS that
- * reading past a new end raises. */
+/* watch.c: watches a mapped file by its size, its modification time and a sample of its bytes, and
+ * handles the SIGBUS that reading past a new end raises. */
 #include "gguf/watch.h"
 
 #include <errno.h>
@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "zinc_error.h"
 #include "zinc_platform.h"
@@ -18,11 +19,16 @@ enum { MAX_WATCHES = 4096 };
 typedef struct zn_guarded_range {
     _Atomic(const uint8_t *) data;
     _Atomic uint64_t size;
-    atomic_bool has_faulted;
+    atomic_bool is_spoilt;
+    _Atomic uint64_t sampled_at; /* the write time at which the sample was last the same */
 } zn_guarded_range;
 
 static zn_guarded_range ranges[MAX_WATCHES];
 static struct sigaction earlier_action;
+
+static uint64_t write_time(const struct stat *file) {
+    return (uint64_t)ZN_WRITE_TIME(file).tv_sec * 1000000000 + ZN_WRITE_TIME(file).tv_nsec;
+}
 
 /* ---- Bus errors ---- */
 
@@ -31,7 +37,7 @@ static struct sigaction earlier_action;
 static bool blank_out(const void *address) {
     for (zn_guarded_range *r = ranges; r < ranges + MAX_WATCHES; r++) {
         if ((uintptr_t)address - (uintptr_t)r->data >= r->size) continue;
-        r->has_faulted = true;
+        r->is_spoilt = true;
         return mmap((void *)r->data, r->size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
                     -1, 0) != MAP_FAILED;
     }
@@ -59,7 +65,8 @@ static zn_status guard(zn_file_watch *watch, const zn_mapping *mapping, zn_error
     for (zn_guarded_range *r = ranges; r < ranges + MAX_WATCHES; r++) {
         const uint8_t *unused = NULL;
         if (!atomic_compare_exchange_strong(&r->data, &unused, mapping->data)) continue;
-        r->has_faulted = false;
+        r->is_spoilt = false;
+        r->sampled_at = write_time(&watch->seen);
         r->size = mapping->size;
         watch->range = r;
         return ZN_OK;
@@ -70,6 +77,16 @@ static zn_status guard(zn_file_watch *watch, const zn_mapping *mapping, zn_error
 
 /* ---- Watches ---- */
 
+/* Reads evenly spaced pieces, back from the file's end. It goes round the mapping,
+ * whose pages would count as resident. What cannot be read is zeros. */
+static void take_sample(const zn_file_watch *watch, zn_file_sample *out) {
+    off_t size = watch->seen.st_size, piece = sizeof out->pieces[0];
+    off_t last = size > piece ? size - piece : 0, n_gaps = ZN_COUNT(out->pieces) - 1;
+    *out = (zn_file_sample){0};
+    for (off_t i = 0; i <= n_gaps; i++)
+        if (pread(watch->fd, out->pieces[i], piece, last - last / n_gaps * i) < 0) return;
+}
+
 zn_status zn_file_watch_open(const char *path, zn_file_watch *watch, zn_mapping *mapping,
                              zn_error *err) {
     *watch = (zn_file_watch){.path = strdup(path)};
@@ -78,7 +95,9 @@ zn_status zn_file_watch_open(const char *path, zn_file_watch *watch, zn_mapping 
     if (watch->fd < 0 || fstat(watch->fd, &watch->seen) != 0)
         return zn_file_fail(err, "open", path);
     zn_status st = zn_file_map(path, mapping, err);
-    return st == ZN_OK && mapping->data ? guard(watch, mapping, err) : st;
+    if (st != ZN_OK || !mapping->data) return st;
+    take_sample(watch, &watch->sample);
+    return guard(watch, mapping, err);
 }
 
 void zn_file_watch_close(zn_file_watch *watch) {
@@ -91,15 +110,32 @@ void zn_file_watch_close(zn_file_watch *watch) {
     *watch = (zn_file_watch){0};
 }
 
-/* The change time would not do, since renaming or deleting the file moves it too. */
-bool zn_file_watch_is_overwritten(const zn_file_watch *watch) {
-    const struct stat *seen = &watch->seen;
+/* The change time would not do, since chmod, a new link and a rename move it too. */
+bool zn_file_watch_is_touched(const zn_file_watch *watch) {
     struct stat now;
-    if (watch->range && watch->range->has_faulted) return true;
-    return fstat(watch->fd, &now) == 0 &&
-           (now.st_size != seen->st_size ||
-            ZN_WRITE_TIME(&now).tv_sec != ZN_WRITE_TIME(seen).tv_sec ||
-            ZN_WRITE_TIME(&now).tv_nsec != ZN_WRITE_TIME(seen).tv_nsec);
+    return (watch->range && watch->range->is_spoilt) ||
+           (fstat(watch->fd, &now) == 0 &&
+            (now.st_size != watch->seen.st_size || write_time(&now) != write_time(&watch->seen)));
+}
+
+static bool has_same_sample(const zn_file_watch *watch) {
+    zn_file_sample sample;
+    take_sample(watch, &sample);
+    return memcmp(&sample, &watch->sample, sizeof sample) == 0;
+}
+
+bool zn_file_watch_is_overwritten(const zn_file_watch *watch) {
+    zn_guarded_range *range = watch->range;
+    struct stat now;
+    if (!range) return zn_file_watch_is_touched(watch);
+    if (range->is_spoilt || fstat(watch->fd, &now) != 0) return range->is_spoilt;
+    bool has_same_size = now.st_size == watch->seen.st_size;
+    if (has_same_size && write_time(&now) == range->sampled_at) return false;
+    if (has_same_size && has_same_sample(watch))
+        range->sampled_at = write_time(&now);
+    else
+        range->is_spoilt = true;
+    return range->is_spoilt;
 }
 
 bool zn_file_watch_is_replaced(const zn_file_watch *watch) {

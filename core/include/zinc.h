@@ -35,7 +35,9 @@ zn_status zn_model_check_weight_type(const char *name, zn_error *err);
 
 /* Says whether the file has a multi-token-prediction (MTP) layer. */
 bool zn_model_has_mtp(const zn_model *model);
-/* Says whether its file was written to since it was opened, which fails its engines' requests. */
+/* Says whether its file may have been written to since it was opened. */
+bool zn_model_is_touched(const zn_model *model);
+/* Says whether its file's bytes are known to differ, which fails its engines' requests. */
 bool zn_model_is_overwritten(const zn_model *model);
 /* Says whether its path now leads to another file. The open one still works. */
 bool zn_model_is_replaced(const zn_model *model);

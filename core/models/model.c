@@ -112,6 +112,10 @@ bool zn_model_has_mtp(const zn_model *model) {
     return model->hparams.n_mtp_layers > 0;
 }
 
+bool zn_model_is_touched(const zn_model *model) {
+    return zn_gguf_is_touched(model->file);
+}
+
 bool zn_model_is_overwritten(const zn_model *model) {
     return zn_gguf_is_overwritten(model->file);
 }

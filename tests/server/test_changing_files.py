@@ -57,6 +57,42 @@ def test_truncating_it_fails_requests_until_it_is_whole(serve, served, model, na
     assert answer(server) == want
 
 
+def test_a_copy_of_the_same_size_fails_the_request_under_way(serve, served, other):
+    server = serve(served, *SLOW)
+    running = server.send(CHAT, ENDLESS)
+    server.wait_for_load(1)
+    with open(served, "r+b") as file:  # as rsync --inplace does, with no truncation
+        file.write(other.read_bytes())
+    assert "served.gguf was changed" in receive(running).error(500)["message"]
+
+
+HARMLESS = {
+    "touch": os.utime,
+    "an old date": lambda path: os.utime(path, (0, 0)),
+    "chmod": lambda path: os.chmod(path, 0o400),
+    "a hard link": lambda path: os.link(path, f"{path}.link"),
+}
+
+
+@pytest.mark.parametrize("change", HARMLESS)
+def test_a_file_with_the_same_bytes_fails_nothing(serve, served, change):
+    server = serve(served, *MOCK, "-o", "mock.delay_ms=5")
+    want = answer(server)
+    running = server.send(CHAT, ENDLESS | {"max_tokens": 200})
+    server.wait_for_load(1)
+    HARMLESS[change](served)
+    assert answer(server) == want
+    assert receive(running).json["usage"]["completion_tokens"] == 200
+
+
+def test_a_small_edit_in_place_is_loaded(serve, served):
+    server = serve(served, "-c", 256)
+    with open(served, "r+b") as file:
+        file.seek(file.read().index(b"<|im_start|>assistant") + len("<|im_start|>"))
+        file.write(b"A")
+    assert "<|im_start|>Assistant" in server.prompt(HELLO)
+
+
 def test_a_later_part_of_a_split_model_is_watched(serve, tmp_path):
     parts = Variant.of("qwen2").write_split(tmp_path, 2)
     server = serve(parts[0], *SLOW)

@@ -191,7 +191,8 @@ static bool add_successor(record *r) {
                  .path = r->path,
                  .lock = PTHREAD_MUTEX_INITIALIZER};
     r->successor = successor;
-    zn_log(ZN_LOG_INFO, "server", "the file of %s has changed, so it is opened again", m->name);
+    zn_log(ZN_LOG_INFO, "server", "the file of %s may have changed, so it is opened again",
+           m->name);
     return true;
 }
 
@@ -200,7 +201,7 @@ srv_model *srv_model_refresh(srv_model *model, bool follows_path) {
     pthread_mutex_lock(&r->lock);
     const zn_model *open = r->successor ? NULL : r->model.model;
     bool is_stale =
-        open && (zn_model_is_overwritten(open) || (follows_path && zn_model_is_replaced(open)));
+        open && (zn_model_is_touched(open) || (follows_path && zn_model_is_replaced(open)));
     bool is_sound = !is_stale || add_successor(r);
     pthread_mutex_unlock(&r->lock);
     return is_sound ? srv_model_newest(model) : NULL;

@@ -43,7 +43,7 @@ bool srv_model_is(const srv_model *model, const char *name);
  * one serves its holders to their end. This returns the newest. It accepts NULL, and never waits.
  */
 srv_model *srv_model_newest(srv_model *model);
-/* Returns the newest record, after making one if the file is held and was overwritten; or, with
+/* Returns the newest record, after making one if the file is held and was touched; or, with
  * `follows_path`, if another file now has its path. It returns NULL when out of memory. */
 srv_model *srv_model_refresh(srv_model *model, bool follows_path);
 
