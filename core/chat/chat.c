@@ -141,7 +141,11 @@ zn_status zn_chat_listen(zn_chat *chat, zn_chat_listener listener, zn_error *err
     zn_splitter_init(&chat->splitter, t->markup, t->format, chat->prompt.start,
                      (zn_listener){&chat->options, take_part, take_turn, chat, check_arguments});
     chat->splitter.code = chat->begun;
-    return zn_guide_create(t, &chat->prompt, &chat->options, &chat->guide, err);
+    zn_status st = zn_guide_create(t, &chat->prompt, &chat->options, &chat->guide, err);
+    const char *loosened = zn_guide_loosened(chat->guide);
+    if (loosened && !zn_warn(listener.warnings, "in a forced call's schema, %s", loosened))
+        return zn_out_of_memory(err);
+    return st;
 }
 
 /* ---- What the engine calls ---- */

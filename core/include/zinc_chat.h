@@ -168,6 +168,8 @@ typedef struct zn_chat_listener {
     /* It is optional, and comes before the parts of each token of the reply. */
     bool (*on_logprobs)(void *user, const zn_token_logprobs *logprobs);
     void *user;
+    /* zn_chat_listen adds to this list of zn_warn's what it cannot enforce. It may be NULL. */
+    struct json_t *warnings;
 } zn_chat_listener;
 
 /* Makes the chat ready for its reply, once. This compiles its schemas, which can take a while, and

@@ -60,6 +60,59 @@ def test_a_field_that_would_change_the_answer_is_refused(stage, path):
         assert reply.status == 400 and f"'{key}'" in reply.json["error"]["message"], key
 
 
+RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
+ANY_JSON = {"type": "json_object"}
+MISPLACED = [
+    (CHAT, "system", "Be brief.", "messages"),
+    (CHAT, "instructions", "Be brief.", "messages"),
+    (CHAT, "stop_sequences", ["k"], "stop"),
+    (CHAT, "text", {"format": ANY_JSON}, "response_format"),
+    (CHAT, "format", "json", "response_format"),
+    (RESPONSES, "system", "Be brief.", "instructions"),
+    (RESPONSES, "response_format", ANY_JSON, "text.format"),
+    (RESPONSES, "enable_thinking", False, "reasoning.effort"),
+    (RESPONSES, "thinking_budget", 0, "reasoning.max_tokens"),
+    (MESSAGES, "response_format", ANY_JSON, "output_config.format"),
+    (MESSAGES, "reasoning_effort", "high", "thinking"),
+]
+
+
+@pytest.mark.parametrize(("path", "key", "value", "own"), MISPLACED)
+def test_another_apis_field_is_refused(stage, path, key, value, own):
+    stage.say("hermes", "ok")
+    reply = stage.server(path, ROUTES[path] | {"model": "hermes", key: value})
+    assert reply.status == 400
+    assert f"'{key}' belongs to another API; on this route, use '{own}'" in reply.text
+
+
+@pytest.mark.parametrize("path", ROUTES)
+def test_another_apis_field_passes_if_it_is_empty_or_repeats_the_routes_own(stage, path):
+    stage.say("hermes", "ok")
+    fields = {"system": "", "stop": ["k"], "stop_sequences": ["k"], "model": "hermes"}
+    assert '"o"' in stage.server(path, ROUTES[path] | fields).text
+
+
+@pytest.mark.parametrize("path", ROUTES)
+@pytest.mark.parametrize("key", ["max_tokens", "max_output_tokens", "max_new_tokens", "n_predict"])
+def test_the_limit_applies_under_every_name(stage, path, key):
+    stage.say("hermes", "abcdef")
+    body = {k: v for k, v in ROUTES[path].items() if "max" not in k}
+    assert '"abc"' in stage.server(path, body | {"model": "hermes", key: 3}).text
+
+
+@pytest.mark.parametrize("key", ["think", "thinking"])
+@pytest.mark.parametrize("value", [False, True])
+def test_a_bare_thinking_switch_applies(stage, key, value):
+    want = stage.server.prompt(HELLO, model="hermes", enable_thinking=value)
+    assert str(value) in want and stage.server.prompt(HELLO, model="hermes", **{key: value}) == want
+
+
+def test_a_lowered_temperature_is_named_in_the_reply(stage):
+    stage.say("hermes", "ok")
+    reply = stage.server(CHAT, ROUTES[CHAT] | {"model": "hermes", "temperature": 3})
+    assert "'temperature' was lowered" in reply.json["warnings"][0]
+
+
 SCHEMA = {"const": [7]}
 CONSTRAINTS = [
     ({"guided_json": SCHEMA}, "[7]"),

@@ -203,6 +203,24 @@ def test_a_strict_schema_that_cannot_be_enforced_is_refused(stage, model):
     assert calls_of(choice(stage, model, [step])) == [("step", {"n": 7})]
 
 
+def test_strict_is_never_overlooked(stage):
+    step = {"name": "step", "parameters": {"properties": {"n": {"multipleOf": 100}}}}
+    body = {"model": "hermes", "messages": HELLO}
+    beside = stage.server(CHAT, body | {"tools": [offer(step)[0] | {"strict": True}]})
+    assert "cannot be enforced" in beside.error(400)["message"]
+    spelt = stage.server(CHAT, body | {"tools": offer(step | {"strict": "true"})})
+    assert spelt.error(400)["param"] == "strict"
+
+
+@pytest.mark.parametrize("key", ["n", "a" + "é" * 80])
+def test_a_forced_call_says_what_it_could_not_enforce(stage, key):
+    step = {"name": "step", "parameters": {"properties": {key: {"multipleOf": 100}}}}
+    stage.say("hermes", "", ("step", {key: 7}))
+    body = {"model": "hermes", "messages": HELLO, "tools": offer(step), "tool_choice": "required"}
+    (warning,) = stage.server(CHAT, body).json["warnings"]
+    assert f'"multipleOf" at #/properties/{key[:9]}' in warning
+
+
 @each_format
 def test_allowed_tools(stage, model):
     def allowing(mode):

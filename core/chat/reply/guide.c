@@ -137,8 +137,6 @@ static zn_status build_grammar(zn_guide *g, zn_error *err) {
     st = zn_grammar_check(g->grammar, err);
     if (st == ZN_BAD_ARGUMENT && g->blamed && g->blamed->strict)
         return zn_error_prefix(err, st, "the strict tool '%.100s'", g->blamed->name);
-    if (st == ZN_OK && zn_grammar_loosened(g->grammar))
-        zn_log(ZN_LOG_WARNING, "tools", "%s", zn_grammar_loosened(g->grammar));
     return st == ZN_OK ? zn_chat_template_index(g->template, &g->index, err) : st;
 }
 
@@ -315,6 +313,10 @@ void zn_guide_destroy(zn_guide *g) {
     free(g->mask);
     free(g->usual);
     free(g);
+}
+
+const char *zn_guide_loosened(const zn_guide *g) {
+    return g && g->grammar ? zn_grammar_loosened(g->grammar) : NULL;
 }
 
 zn_status zn_guide_check(const zn_guide *g, zn_error *err) {

@@ -26,6 +26,8 @@ bool zn_guide_admits(zn_guide *guide, const zn_tool *tool, zn_str arguments);
 bool zn_guide_is_forcing(const zn_guide *guide);
 /* Returns the tokens that may come next, as a request's on_mask gives them. */
 const uint32_t *zn_guide_mask(zn_guide *guide, const zn_splitter *splitter, uint32_t n_reasoning);
+/* Says which keywords of a forced call's schema are not enforced, or returns NULL. */
+const char *zn_guide_loosened(const zn_guide *guide);
 /* Returns its first failure since it was created. */
 zn_status zn_guide_check(const zn_guide *guide, zn_error *err);
 

@@ -22,7 +22,8 @@ static bool take_logprobs(void *user, const zn_token_logprobs *logprobs) {
 
 bool srv_generation_prepare(srv_generation *g, const srv_task *task, srv_fault *fault) {
     *g = (srv_generation){.task = task};
-    const zn_chat_listener listener = {take_part, task->logprobs ? take_logprobs : NULL, g};
+    const zn_chat_listener listener = {take_part, task->logprobs ? take_logprobs : NULL, g,
+                                       task->warnings};
     return srv_check(zn_chat_listen(task->chat, listener, &fault->error),
                      task->format_key ? task->format_key : "tools", fault);
 }

@@ -6,11 +6,13 @@
 #include "request/fields.h"
 #include "request/request.h"
 
+const char *const srv_limit_keys[] = {"max_new_tokens", "max_output_tokens",     "n_predict",
+                                      "max_tokens",     "max_completion_tokens", NULL};
+
 static bool read_limit(const json_t *body, srv_task *task, srv_fault *fault) {
-    static const char *const keys[] = {"n_predict", "max_tokens", "max_completion_tokens"};
     int64_t limit = task->max_tokens;
-    for (size_t i = 0; i < SRV_COUNT(keys); i++)
-        if (!srv_read_integer(body, keys[i], -1, INT64_MAX, &limit, fault)) return false;
+    for (const char *const *key = srv_limit_keys; *key; key++)
+        if (!srv_read_integer(body, *key, -1, INT64_MAX, &limit, fault)) return false;
     task->max_tokens = limit < 0 || limit > UINT32_MAX ? UINT32_MAX : limit;
     return true;
 }

@@ -5,8 +5,16 @@
 
 #include "request/task.h"
 
+typedef enum {
+    SRV_CHAT_API,
+    SRV_TEXT_API,
+    SRV_RESPONSES_API,
+    SRV_MESSAGES_API,
+    SRV_N_APIS
+} srv_api;
+
 /* Refuses the fields that zinc cannot honour, or warns of them. The body is the client's own. */
-bool srv_check_unsupported(const json_t *body, srv_task *task, srv_fault *fault);
+bool srv_check_unsupported(const json_t *body, srv_api api, srv_task *task, srv_fault *fault);
 /* Reads the limits, the sampling parameters, the stops and the output's format. */
 bool srv_read_options(const json_t *body, bool chat, srv_task *task, srv_fault *fault);
 /* Reads messages, tools and thinking, and opens the task's chat. The options, if any, must have
@@ -15,6 +23,10 @@ bool srv_read_chat(const json_t *body, srv_task *task, srv_fault *fault);
 
 /* ---- The parts of those ---- */
 
+/* These are the names of an answer's limit, up to a NULL. A later one beats an earlier. */
+extern const char *const srv_limit_keys[];
+
+bool srv_check_misplaced(const json_t *body, srv_api api, srv_fault *fault);
 bool srv_read_format(const json_t *body, srv_task *task, srv_fault *fault);
 /* Adds the template's variables to an object. */
 bool srv_read_thinking(const json_t *body, json_t *variables, zn_effort *effort,

@@ -6,6 +6,7 @@
 static bool read_effort(const json_t *body, zn_effort *effort, srv_fault *fault) {
     const json_t *name = zn_json_get(body, "reasoning_effort");
     if (!name) name = zn_json_get(zn_json_get(body, "reasoning"), "effort");
+    if (!name && !json_is_boolean(zn_json_get(body, "think"))) name = zn_json_get(body, "think");
     *effort = zn_effort_named(name);
     return !name || *effort != ZN_EFFORT_UNSAID ||
            srv_refuse(fault, "reasoning_effort",
@@ -13,13 +14,16 @@ static bool read_effort(const json_t *body, zn_effort *effort, srv_fault *fault)
                       "xhigh or max");
 }
 
-/* Returns true, false or NULL. The second and third are OpenRouter's switch and DeepSeek's. */
+/* Returns true, false or NULL. After zinc's own switch come Ollama's, OpenRouter's and DeepSeek's.
+ */
 static json_t *switch_of(const json_t *body, zn_effort effort) {
     json_t *own = zn_json_get(body, "enable_thinking");
     json_t *enabled = zn_json_get(zn_json_get(body, "reasoning"), "enabled");
     const json_t *thinking = zn_json_get(body, "thinking");
     if (own) return own;
+    if (json_is_boolean(zn_json_get(body, "think"))) return zn_json_get(body, "think");
     if (json_is_boolean(enabled)) return enabled;
+    if (json_is_boolean(thinking)) return json_boolean(json_is_true(thinking));
     if (zn_json_get(thinking, "type"))
         return json_boolean(!zn_json_is(thinking, "type", "disabled"));
     return effort == ZN_EFFORT_UNSAID ? NULL : json_boolean(effort != ZN_EFFORT_NONE);

@@ -25,8 +25,12 @@ static bool read_tool(json_t *given, size_t index, json_t *shown, srv_task *task
                           "tools[%zu] must be a function with a name of 1 to 256 bytes, which has "
                           "no space, quote or bracket",
                           index);
-    task->tools[task->reply.n_tools++] = (zn_tool){text, zn_json_get(function, "parameters"),
-                                                   json_is_true(zn_json_get(function, "strict"))};
+    zn_tool *tool = &task->tools[task->reply.n_tools++];
+    *tool = (zn_tool){text, zn_json_get(function, "parameters"), false};
+    /* Some clients put the switch beside the function. */
+    if (!srv_read_bool(given, "strict", &tool->strict, fault) ||
+        !srv_read_bool(function, "strict", &tool->strict, fault))
+        return false;
     return json_array_append(shown, given) == 0 || srv_out_of_memory(fault);
 }
 

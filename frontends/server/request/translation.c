@@ -19,6 +19,7 @@ srv_translation srv_translation_begin(const json_t *body, srv_task *task) {
                                          "repeat_last_n",
                                          "logit_bias",
                                          "stop",
+                                         "parallel_tool_calls",
                                          "guided_json",
                                          "guided_choice",
                                          "structured_outputs",
@@ -26,6 +27,8 @@ srv_translation srv_translation_begin(const json_t *body, srv_task *task) {
     srv_translation t = {.request = task->translation = json_object(), .warnings = task->warnings};
     for (size_t i = 0; i < SRV_COUNT(shared); i++)
         srv_copy_field(&t, shared[i], zn_json_get(body, shared[i]));
+    for (const char *const *key = srv_limit_keys; *key; key++)
+        srv_copy_field(&t, *key, zn_json_get(body, *key));
     return t;
 }
 
@@ -74,7 +77,7 @@ void srv_translate_tool(srv_translation *t, const json_t *name, const json_t *de
     json_t *function = srv_with_any(json_object(), "name", name);
     function = srv_with_any(function, "description", description);
     function = srv_with_any(function, "parameters", parameters);
-    function = srv_with_any(function, "strict", json_is_true(strict) ? strict : NULL);
+    function = srv_with_any(function, "strict", json_is_false(strict) ? NULL : strict);
     srv_translate_item(t, t->request, "tools",
                        json_pack("{ss so}", "type", "function", "function", function));
 }

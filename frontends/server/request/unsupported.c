@@ -156,15 +156,17 @@ static bool warn_of_advice(const json_t *body, json_t *warnings) {
         {"task_budget", zn_json_get(zn_json_get(body, "output_config"), "task_budget") != NULL},
         {"include_reasoning", json_is_false(zn_json_get(body, "include_reasoning"))},
         {"reasoning_format", zn_json_is(body, "reasoning_format", "none")},
+        {"options", json_object_size(zn_json_get(body, "options")) > 0}, /* Ollama's */
     };
     for (size_t i = 0; i < SRV_COUNT(advice); i++)
         if (advice[i].is_asked_for &&
             !zn_warn(warnings, "'%s' is not supported, and had no effect", advice[i].key))
             return false;
-    return true;
+    return json_number_value(zn_json_get(body, "temperature")) <= 2 ||
+           zn_warn(warnings, "'temperature' was lowered to its maximum, which is 2");
 }
 
-bool srv_check_unsupported(const json_t *body, srv_task *task, srv_fault *fault) {
+bool srv_check_unsupported(const json_t *body, srv_api api, srv_task *task, srv_fault *fault) {
     /* llama.cpp's XTC sampler does nothing above this threshold. */
     bool xtc_is_off = json_number_value(zn_json_get(body, "xtc_threshold")) > 0.5;
     for (const struct field *f = refused; f < refused + SRV_COUNT(refused); f++)
@@ -175,6 +177,7 @@ bool srv_check_unsupported(const json_t *body, srv_task *task, srv_fault *fault)
         return srv_unsupported("web_search_options", "offer a search function in 'tools'", fault);
     if (json_is_object(zn_json_get(body, "function_call")))
         return srv_unsupported("function_call", "use tools and tool_choice", fault);
-    return refuse_lists(body, fault) && refuse_prefill_switches(body, fault) &&
+    return srv_check_misplaced(body, api, fault) && refuse_lists(body, fault) &&
+           refuse_prefill_switches(body, fault) &&
            (warn_of_advice(body, task->warnings) || srv_out_of_memory(fault));
 }

@@ -155,7 +155,7 @@ static bool translate_tools(srv_translation *t, const json_t *body, srv_fault *f
 static void translate_thinking(srv_translation *t, const json_t *body) {
     const json_t *thinking = zn_json_get(body, "thinking");
     const json_t *effort = zn_json_get(zn_json_get(body, "output_config"), "effort");
-    bool thinks = thinking && !zn_json_is(thinking, "type", "disabled");
+    bool thinks = thinking && !json_is_false(thinking) && !zn_json_is(thinking, "type", "disabled");
     srv_translate_field(t, "enable_thinking", json_boolean(thinks));
     srv_copy_field(t, "thinking", thinks ? thinking : NULL);
     srv_copy_field(t, "reasoning_effort", effort);
@@ -167,11 +167,11 @@ static bool read_request(const json_t *body, srv_task *task, srv_fault *fault) {
     srv_translation t = srv_translation_begin(body, task);
     const json_t *format = zn_json_get(zn_json_get(body, "output_config"), "format");
     srv_copy_field(&t, "response_format", format ? format : zn_json_get(body, "output_format"));
-    srv_copy_field(&t, "max_tokens", zn_json_get(body, "max_tokens"));
     srv_copy_field(&t, "stop", zn_json_get(body, "stop_sequences"));
     translate_thinking(&t, body);
-    return srv_check_unsupported(body, task, fault) && translate_messages(&t, body, fault) &&
-           translate_tools(&t, body, fault) && srv_translation_end(&t, task, fault);
+    return srv_check_unsupported(body, SRV_MESSAGES_API, task, fault) &&
+           translate_messages(&t, body, fault) && translate_tools(&t, body, fault) &&
+           srv_translation_end(&t, task, fault);
 }
 
 /* ---- Routes ---- */

@@ -34,7 +34,7 @@ static bool complete(srv_exchange *x, bool chat, bool streams_by_default, srv_fa
     bool valid =
         srv_read_bool(zn_json_get(x->body, "stream_options"), "include_usage", &a->include_usage,
                       fault) &&
-        srv_check_unsupported(x->body, task, fault) &&
+        srv_check_unsupported(x->body, chat ? SRV_CHAT_API : SRV_TEXT_API, task, fault) &&
         srv_read_options(x->body, chat, task, fault) &&
         (chat ? srv_read_chat(x->body, task, fault) : read_text_prompt(x->body, task, fault));
     a->inline_reasoning =

@@ -257,19 +257,17 @@ static bool read_request(const json_t *body, srv_task *task, json_t *tools, srv_
         return srv_unsupported("background", "leave it out, and wait for the response", fault);
     if (asks_for_logprobs(body))
         return srv_unsupported("top_logprobs", "use /v1/chat/completions", fault);
-    if (!srv_read_integer(body, "max_output_tokens", -1, INT64_MAX, &(int64_t){0}, fault))
-        return false;
     task->truncates = zn_json_is(body, "truncation", "auto");
     if (zn_json_get(body, "truncation") && !task->truncates &&
         !zn_json_is(body, "truncation", "disabled"))
         return srv_refuse(fault, "truncation", "'truncation' must be auto or disabled");
     srv_translation t = srv_translation_begin(body, task);
-    srv_copy_field(&t, "max_tokens", zn_json_get(body, "max_output_tokens"));
-    srv_copy_field(&t, "parallel_tool_calls", zn_json_get(body, "parallel_tool_calls"));
+    srv_copy_field(&t, "max_completion_tokens", zn_json_get(body, "max_output_tokens"));
     srv_copy_field(&t, "reasoning", zn_json_get(body, "reasoning"));
     srv_copy_field(&t, "response_format", zn_json_get(zn_json_get(body, "text"), "format"));
-    return srv_check_unsupported(body, task, fault) && translate_tools(&t, tools, body, fault) &&
-           translate_input(&t, tools, body, fault) && srv_translation_end(&t, task, fault);
+    return srv_check_unsupported(body, SRV_RESPONSES_API, task, fault) &&
+           translate_tools(&t, tools, body, fault) && translate_input(&t, tools, body, fault) &&
+           srv_translation_end(&t, task, fault);
 }
 
 bool srv_responses(srv_exchange *x, srv_fault *fault) {
