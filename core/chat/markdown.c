@@ -1,9 +1,11 @@
-/* A streaming scanner for Markdown's code spans and fenced code blocks. */
+/* A streaming scanner for Markdown's code spans, code blocks and other ways to quote. */
 #include "chat/markdown.h"
 
 #include <ctype.h>
 #include <stdint.h>
 #include <string.h>
+
+enum { CODE_INDENT = 4 };
 
 static bool is_one_of(char byte, const char *set) {
     return byte && strchr(set, byte);
@@ -68,7 +70,9 @@ static zn_code_event end_run(zn_markdown *m, char next) {
 static bool end_line(zn_markdown *m) {
     bool is_blank = !m->line_end;
     m->after_lead_in = is_blank || m->line_end == ':';
-    m->line_end = 0;
+    m->may_indent = !m->line_start || (m->may_indent && m->indent >= CODE_INDENT);
+    m->line_end = m->line_start = 0;
+    m->indent = 0;
     m->on_first_line = false;
     if (!is_blank || !m->delimiter || zn_markdown_is_fenced(m) || m->leans_on_text ||
         m->starts_with_markup)
@@ -84,6 +88,9 @@ static const char *line_markers(const zn_markdown *m) {
 
 zn_code_event zn_markdown_push(zn_markdown *m, char byte) {
     zn_code_event event = m->run && byte != m->run ? end_run(m, byte) : ZN_CODE_UNCHANGED;
+    if (!m->line_start && !is_space(byte)) m->line_start = byte;
+    if (!m->line_start && m->indent < CODE_INDENT)
+        m->indent += byte == '\t' ? CODE_INDENT : byte == ' ';
     if (is_one_of(byte, "`~")) {
         if (m->run_length++ == 0) m->before_run = m->last;
         m->run = byte;
@@ -92,6 +99,16 @@ zn_code_event zn_markdown_push(zn_markdown *m, char byte) {
     } else if (!is_space(byte) && (m->line_end || !is_one_of(byte, line_markers(m)))) {
         m->line_end = byte;
     }
+    m->before_last = m->last;
     m->last = byte;
     return event;
+}
+
+bool zn_markdown_opens_quotation(const zn_markdown *m) {
+    return is_one_of(m->last, "\"'") && (is_space(m->before_last) || m->before_last == '(');
+}
+
+bool zn_markdown_is_set_off(const zn_markdown *m) {
+    if (m->line_start) return m->line_start == '>' && !m->line_end && !m->run;
+    return m->may_indent && m->indent >= CODE_INDENT;
 }

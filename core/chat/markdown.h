@@ -21,7 +21,10 @@ typedef struct zn_markdown {
     char run, before_run;
     size_t run_length;
 
-    char last;
+    char last, before_last;
+    char line_start;    /* the line's first byte that is no space; or 0 */
+    unsigned indent;    /* the columns before that, counted until they make a code block */
+    bool may_indent;    /* the line before was blank, or was indented code */
     char line_end;      /* the line's last byte that is no space, list marker or run; or 0 */
     bool after_lead_in; /* the line before was blank, or ended in a colon */
 } zn_markdown;
@@ -38,6 +41,11 @@ typedef enum {
 /* Returns what the byte shows of the code that was open before it. A run counts once the byte after
  * it has come, so the end of a text is pushed as a newline. */
 zn_code_event zn_markdown_push(zn_markdown *markdown, char byte);
+
+/* Tells whether the text ends in an opening quotation mark. */
+bool zn_markdown_opens_quotation(const zn_markdown *markdown);
+/* Tells whether what comes next begins a line of a block quote or of an indented code block. */
+bool zn_markdown_is_set_off(const zn_markdown *markdown);
 
 static inline bool zn_markdown_is_fenced(const zn_markdown *markdown) {
     return markdown->delimiter && markdown->length >= 3;

@@ -111,6 +111,11 @@ SLIPS = [
     ("gemma", "<|tool_call>call:save{name:'a, b.txt'}<tool_call|>"),
     ("gemma", "<|tool_call>call: save {'name': \"a, b.txt\",}<tool_call|>"),
     ("gemma", f"<|tool_call>save(name={QUOTE}a, b.txt{QUOTE})<tool_call|>"),
+    ("gemma", f"<|tool_call>call:default_api:save{{name:{QUOTE}a, b.txt{QUOTE}}}<tool_call|>"),
+    (
+        "hermes",
+        '<tool_call>{"name": "save", "arguments": {"name": "a, b.txt" // it\n}}</tool_call>',
+    ),
     ("hermes", "<tool_call>{'name': 'save', 'arguments': {'name': 'a, b.txt'}}</tool_call>"),
     ("hermes", '<tool_call>{{name: "Save", args: {name: "a, b.txt"}}}</tool_call>'),
     ("hermes", '<tool_call>```json\n[{"name": "save", "arguments": {"name": "a, b.txt"}}]```'),

@@ -126,6 +126,39 @@ static void test_quoted_markup_is_text(void **state) {
     }
 }
 
+/* The prefix begins each line of the markup. */
+static void check_set_off(const struct format *f, const char *prefix) {
+    zn_buffer text = {0};
+    zn_buffer_printf(&text, "Never:\n\n%s", prefix);
+    for (const char *c = f->quoted_call; *c; c++)
+        zn_buffer_printf(&text, "%c%s", *c, *c == '\n' ? prefix : "");
+    check(f, "hm", text.data, false);
+    zn_buffer_puts(&text, "\n\nSo");
+    check_endings(f, "hm", text.data);
+    zn_buffer_free(&text);
+}
+
+static void test_quotation_marks_and_blocks_quote_too(void **state) {
+    (void)state;
+    for (const struct format *f = formats; f < formats + ZN_COUNT(formats); f++) {
+        zn_buffer text = {0};
+        const char *marker = f->answer + (*f->answer == '\n');
+        int size = (int)strcspn(marker, ">]") + 1;
+        zn_buffer_printf(&text, "Not \"%.*s\" or ('%.*s'), but \"so\"", size, marker, size, marker);
+        check_endings(f, text.data, text.data);
+        /* A Harmony call is several markers in a row, of which only code quotes all. */
+        if (!strstr(f->sign, "<|call|>")) {
+            zn_buffer_truncate(&text, 0);
+            zn_buffer_printf(&text, "Never \"%s\".", f->quoted_call);
+            check_endings(f, "hm", text.data);
+            check_set_off(f, "> ");
+            check_set_off(f, "    ");
+        }
+        zn_buffer_free(&text);
+        if (f->call && *f->call == '\n') check_endings(f, "hm", "So:\n\n    code\n\n> quote");
+    }
+}
+
 static void test_markup_after_unclosed_code_is_real(void **state) {
     (void)state;
     static const char *const answers[] = {"ok", "Use `x`.", "So:\n```\nx\n```",
@@ -141,6 +174,7 @@ static void test_markup_after_unclosed_code_is_real(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_quoted_markup_is_text),
+                                       cmocka_unit_test(test_quotation_marks_and_blocks_quote_too),
                                        cmocka_unit_test(test_markup_after_unclosed_code_is_real)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

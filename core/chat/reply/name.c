@@ -2,9 +2,9 @@
 #include <strings.h>
 
 #include "chat/reply/call.h"
+#include "zinc_error.h"
 
 #define NOT_IN_NAMES " \t\r\n\"\\<>{}[]"
-#define NAMESPACE "functions."
 
 enum { MAX_GAP = 64 };
 
@@ -30,10 +30,14 @@ static const zn_tool *find_in_any_case(const zn_reply_options *options, zn_str n
 }
 
 const zn_tool *zn_find_tool(const zn_reply_options *options, zn_str name) {
+    static const char *const namespaces[] = {"functions.", "default_api.", "default_api:"};
     const zn_tool *tool = find_in_any_case(options, name);
-    if (tool || !zn_str_starts_with(name, NAMESPACE)) return tool;
-    return find_in_any_case(options,
-                            (zn_str){name.data + strlen(NAMESPACE), name.size - strlen(NAMESPACE)});
+    for (size_t i = 0; !tool && i < ZN_COUNT(namespaces); i++) {
+        size_t size = strlen(namespaces[i]);
+        if (zn_str_starts_with(name, namespaces[i]))
+            tool = find_in_any_case(options, (zn_str){name.data + size, name.size - size});
+    }
+    return tool;
 }
 
 static size_t past_blanks(zn_ahead text, size_t at) {

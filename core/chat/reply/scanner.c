@@ -12,7 +12,7 @@
 #define GEMMA_CLOSER "<tool_call|>"
 #define QUOTE_SIZE (sizeof ZN_GEMMA_QUOTE - 1)
 
-enum { ESCAPE_SIZE = 6, MAX_KEY = 256 };
+enum { ESCAPE_SIZE = 6, MAX_KEY = 256, MAX_COMMENT = 1024 };
 
 void zn_json_escape(zn_str text, zn_buffer *out) {
     static const char plain[] = "\"\\\n\r\t", letters[] = "\"\\nrt";
@@ -132,6 +132,12 @@ static size_t read_quoted_call(zn_scanner *s, zn_ahead text, zn_buffer *out) {
     return s->quotes_call ? escape(text, 1 + strcspn(text.data + 1, "<"), out) : 0;
 }
 
+/* Tells whether a bare key and its colon come next. */
+static zn_verdict_so_far begins_member(zn_ahead text, size_t at) {
+    size_t size = strspn(text.data + at, ZN_WORD_BYTES);
+    return size == 0 || size > MAX_KEY ? ZN_NO : zn_look(text, at + size, ":");
+}
+
 /* Gemma's strings have no escapes, so a quote ends one only where the string can end. */
 static size_t read_raw_string(zn_scanner *s, zn_ahead text, zn_buffer *out) {
     if (s->quotes_call) return read_quoted_call(s, text, out);
@@ -141,10 +147,13 @@ static size_t read_raw_string(zn_scanner *s, zn_ahead text, zn_buffer *out) {
     seen = zn_glimpse(text, 0, ZN_GEMMA_QUOTE);
     if (seen == ZN_YES) {
         size_t next = zn_past_space(text, QUOTE_SIZE);
+        bool may_lack_comma = !s->exact && !s->in_key && closes(s, '}');
         if (next == text.size)
             seen = text.ending == ZN_MORE_TO_COME ? ZN_MAYBE : ZN_YES;
         else if (!strchr(s->in_key ? ":" : ",]}", text.data[next]) && !closes(s, text.data[next]))
-            seen = zn_look(text, next, GEMMA_CLOSER);
+            seen =
+                zn_either(zn_look(text, next, GEMMA_CLOSER),
+                          may_lack_comma && next > QUOTE_SIZE ? begins_member(text, next) : ZN_NO);
         if (seen == ZN_MAYBE && text.ending == ZN_CUT_OFF) seen = ZN_YES;
     }
     if (seen == ZN_MAYBE && text.ending == ZN_MORE_TO_COME) return ZN_WAITS;
@@ -223,6 +232,18 @@ static size_t read_word(zn_scanner *s, zn_ahead text, zn_buffer *out) {
     return size;
 }
 
+/* Takes +5 and .5 too. */
+static size_t read_loose_word(zn_scanner *s, zn_ahead text, zn_buffer *out) {
+    if (*text.data != '+' && *text.data != '.') return read_word(s, text, out);
+    size_t digits = strspn(text.data + 1, DIGITS);
+    if (1 + digits == text.size && text.ending == ZN_MORE_TO_COME) return ZN_WAITS;
+    if (digits == 0) return ZN_BREAKS;
+    if (*text.data == '+') return 1;
+    zn_buffer_putc(out, '0');
+    s->state = ZN_AFTER_VALUE;
+    return copy(text, 1 + digits, out);
+}
+
 static bool is_word(zn_str text) {
     bool whole;
     if (measure_number(text.data, &whole) == text.size && whole) return true;
@@ -260,14 +281,26 @@ static void close_container(zn_scanner *s, zn_buffer *out) {
 
 /* Only a whole key and its colon show that a comma is missing. */
 static size_t supply_comma(zn_scanner *s, zn_ahead text, zn_buffer *out) {
-    if (s->exact || *text.data != '"' || !closes(s, '}')) return ZN_BREAKS;
-    size_t size = strspn(text.data + 1, ZN_WORD_BYTES);
-    zn_verdict_so_far seen = size > MAX_KEY ? ZN_NO : zn_glimpse(text, 1 + size, "\":");
+    if (s->exact || !closes(s, '}')) return ZN_BREAKS;
+    bool is_quoted = *text.data == '"', is_bare = s->gemma && s->after_space && !is_quoted;
+    size_t size = strspn(text.data + is_quoted, ZN_WORD_BYTES);
+    zn_verdict_so_far seen = is_bare ? begins_member(text, 0) : ZN_NO;
+    if (is_quoted && size <= MAX_KEY) seen = zn_glimpse(text, 1 + size, "\":");
     if (seen == ZN_MAYBE) return zn_undecided(text);
     if (seen == ZN_NO || size == 0) return ZN_BREAKS;
     zn_buffer_putc(out, ',');
     expect_member(s);
     return 0;
+}
+
+static size_t skip_comment(zn_ahead text) {
+    if (text.size == 1) return zn_undecided(text);
+    if (text.data[1] != '/' && text.data[1] != '*') return ZN_BREAKS;
+    const char *closer = text.data[1] == '/' ? "\n" : "*/";
+    size_t size = text.size < MAX_COMMENT ? text.size : MAX_COMMENT;
+    const char *end = zn_str_find((zn_str){text.data + 2, size - 2}, closer);
+    if (end) return end - text.data + strlen(closer);
+    return size == MAX_COMMENT ? ZN_BREAKS : zn_undecided(text);
 }
 
 static size_t read_comma(zn_scanner *s, zn_ahead text, zn_buffer *out) {
@@ -290,8 +323,10 @@ static size_t read_item(zn_scanner *s, zn_ahead text, zn_buffer *out) {
     }
     if (s->state == ZN_AT_KEY) return read_bare_key(s, text, out);
     bool is_object = byte == '{' || (byte == '(' && s->gemma && s->depth == 0);
-    if (!is_object && byte != '[')
-        return s->gemma && !s->exact ? read_bare_value(s, text, out) : read_word(s, text, out);
+    if (!is_object && byte != '[') {
+        if (s->exact) return read_word(s, text, out);
+        return s->gemma ? read_bare_value(s, text, out) : read_loose_word(s, text, out);
+    }
     if (s->depth == ZN_MAX_VALUE_DEPTH) return ZN_BREAKS;
     s->closers[s->depth++] = strchr("{}[]()", byte)[1];
     expect_member(s);
@@ -303,8 +338,12 @@ size_t zn_scanner_step(zn_scanner *s, zn_ahead text, zn_buffer *out) {
     if (s->state == ZN_IN_STRING) return read_string(s, text, out);
     if (s->state == ZN_IN_RAW_STRING) return read_raw_string(s, text, out);
     size_t size = zn_past_space(text, 0);
-    if (size > 0) return copy(text, size, out);
+    if (size > 0) {
+        s->after_space = true;
+        return copy(text, size, out);
+    }
     char byte = *text.data;
+    if (byte == '/' && !s->exact && !s->gemma && s->depth > 0) return skip_comment(text);
     if ((s->just_opened || s->state == ZN_AFTER_VALUE) && closes(s, byte)) {
         close_container(s, out);
         return 1;
@@ -318,6 +357,7 @@ size_t zn_scanner_step(zn_scanner *s, zn_ahead text, zn_buffer *out) {
         return 1;
     }
     uint32_t depth = s->depth;
+    s->after_space = false;
     size = read_item(s, text, out);
     if (size < ZN_BREAKS) s->just_opened = s->depth > depth;
     return size;

@@ -2,8 +2,8 @@
  * model writes it, and writes it as JSON while it arrives. Valid JSON passes byte for byte. It also
  * takes Gemma 4's syntax, and slips that have one meaning: raw newlines in strings, unknown
  * escapes, a last comma, Python's True, False and None, single quotes, bare keys, = for a
- * colon and a missing comma; and in Gemma's syntax, bare strings and parentheses round the
- * arguments. Threads: one at a time. */
+ * colon, a missing comma, comments, +5 and .5; and in Gemma's syntax, bare strings and parentheses
+ * round the arguments. Threads: one at a time. */
 #ifndef ZN_CHAT_REPLY_SCANNER_H
 #define ZN_CHAT_REPLY_SCANNER_H
 
@@ -24,6 +24,7 @@ typedef struct zn_scanner {
         ZN_IN_RAW_STRING
     } state;
     bool in_key, just_opened;
+    bool after_space; /* there has been white space since the last value began */
     char quote;       /* that opened the string */
     bool quotes_call; /* the raw string is within a call that it quotes */
     uint32_t depth;

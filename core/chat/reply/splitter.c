@@ -252,12 +252,31 @@ static void begin_doubt(zn_splitter *s, zn_doubt_kind kind, const zn_marker *mar
     s->section = ZN_IN_DOUBT;
 }
 
-/* Follows the marker, or begins to doubt it. */
+/* Tells whether what comes just before a marker shows that it is only quoted. A model may indent
+ * the calls that begin its answer, or that follow another. */
+static bool is_cited(const zn_splitter *s, const zn_marker *marker, size_t at) {
+    const zn_markdown before = code_after(s, at);
+    if (marker->from != ZN_IN_REASONING && marker->from != ZN_IN_TEXT) return false;
+    return zn_markdown_opens_quotation(&before) ||
+           (opens_call(marker) && marker->from == ZN_IN_TEXT && s->has_answered && !s->after_call &&
+            zn_markdown_is_set_off(&before));
+}
+
+/* A <function= on the same line or the next belongs to the opener before it. */
+static void give_marker(zn_splitter *s, const zn_marker *marker, size_t at) {
+    size_t end = at + strlen(marker->text);
+    if (opens_call(marker)) s->no_call_before = end + strlen("\n<");
+    give(s, marker->from == ZN_IN_REASONING ? ZN_PART_REASONING : ZN_PART_TEXT, end);
+}
+
+/* Follows the marker, takes it for text, or begins to doubt it. */
 static void meet(zn_splitter *s, const zn_marker *marker, size_t at, zn_ending ending) {
     bool is_reasoning = marker->from == ZN_IN_REASONING;
     bool is_forced = s->closing_is_forced && at + strlen(marker->text) == s->held.size;
     bool in_code = (is_reasoning || marker->from == ZN_IN_TEXT) && code_after(s, at + 1).delimiter;
-    if (opens_call(marker) && (is_reasoning || in_code))
+    if (!in_code && !is_forced && is_cited(s, marker, at))
+        give_marker(s, marker, at);
+    else if (opens_call(marker) && (is_reasoning || in_code))
         begin_doubt(s, is_reasoning ? ZN_CALLS_IN_REASONING : ZN_CALLS_IN_CODE, marker, at);
     else if (in_code && !is_forced)
         begin_doubt(s, ZN_MARKER_IN_CODE, marker, at);
