@@ -83,6 +83,19 @@ def test_a_model_of_the_users_own_is_kept_and_used(zinc, hub, publish, folder, n
     assert digest_check(zinc)["status"] == "warn"
 
 
+def test_a_model_from_an_earlier_pin_stays_installed(zinc, hub, publish, folder):
+    catalog = publish(1)
+    zinc("model", "pull", "tiny")
+    models = json.loads(catalog.read_text())
+    later = {"name": "Tiny-F32.gguf", "size_bytes": 999, "sha256": "f" * 64}
+    models["models"][0] |= {"revision": "c" * 40, "size_bytes": 999, "files": [later]}
+    catalog.write_text(json.dumps(models))
+    hub.requests.clear()
+    assert "Already installed" in zinc("model", "pull", "tiny").stdout and not hub.requests
+    assert digest_check(zinc)["status"] == "ok"
+    zinc("run", "tiny", "hello", "-n", 1, "--backend", "cpu")
+
+
 def test_parts_of_the_users_own_are_kept(zinc, hub, publish, folder):
     publish(2)
     folder.mkdir(parents=True)

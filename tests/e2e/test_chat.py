@@ -127,6 +127,7 @@ def test_the_end_of_input_does_not_lose_a_message(chat, answer_to):
     terminal = chat("-n", 12, "-o", "cpu.reference=1")
     terminal.type("one\\\r")
     terminal.expect(r"\. $")
+    terminal.wait_until_reading()
     terminal.type("\x04")
     assert answer_to("one") in terminal.expect(r"ms/tok\)")
     assert terminal.process.wait(30) == 0

@@ -63,6 +63,8 @@ def test_a_field_that_would_change_the_answer_is_refused(stage, path):
 RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
 ANY_JSON = {"type": "json_object"}
 MISPLACED = [
+    (CHAT, "prompt", "Be brief.", "messages"),
+    (RESPONSES, "messages", HELLO, "input"),
     (CHAT, "system", "Be brief.", "messages"),
     (CHAT, "instructions", "Be brief.", "messages"),
     (CHAT, "stop_sequences", ["k"], "stop"),
@@ -98,6 +100,23 @@ def test_the_limit_applies_under_every_name(stage, path, key):
     stage.say("hermes", "abcdef")
     body = {k: v for k, v in ROUTES[path].items() if "max" not in k}
     assert '"abc"' in stage.server(path, body | {"model": "hermes", key: 3}).text
+
+
+CALLING = {"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "f"}}]}
+MISSHAPEN = [
+    (CHAT, {"messages": [{"role": "user", "parts": [{"text": "hi"}]}]}, "send it as 'content'"),
+    (CHAT, {"images": ["aGk="]}, "reads only text"),
+    (CHAT, {"chat_template_kwargs": {"enable_thinking": "false"}}, "'enable_thinking' must"),
+    (RESPONSES, {"input": [*HELLO, CALLING, *HELLO]}, "as a function_call item"),
+    (MESSAGES, {"messages": [*HELLO, CALLING, *HELLO]}, "as a tool_use block"),
+    (MESSAGES, {"tools": [{"name": "f", "parameters": {}}]}, "call it input_schema"),
+]
+
+
+@pytest.mark.parametrize(("path", "fields", "says"), MISSHAPEN)
+def test_another_apis_shape_is_refused(stage, path, fields, says):
+    reply = stage.server(path, ROUTES[path] | fields | {"model": "hermes"})
+    assert reply.status == 400 and says in reply.text
 
 
 @pytest.mark.parametrize("key", ["think", "thinking"])

@@ -62,13 +62,14 @@ static const char *inside_think_block(const char *text) {
     return text + strspn(text, "\n");
 }
 
-/* Returns the first </think> that is not within Markdown code, or else the first of all, or NULL.
- */
+/* Returns the first </think> that is not quoted, or else the first of all, or NULL. */
 static const char *end_of_think_block(const char *text) {
     zn_markdown markdown = {0};
     for (const char *at = text; *at; at++) {
+        bool is_cited = *at == '<' && zn_markdown_opens_quotation(&markdown);
         zn_markdown_push(&markdown, *at);
-        if (*at == '<' && !markdown.delimiter && strncmp(at, "</think>", strlen("</think>")) == 0)
+        if (*at == '<' && !is_cited && !markdown.delimiter &&
+            strncmp(at, "</think>", strlen("</think>")) == 0)
             return at;
     }
     return strstr(text, "</think>");
@@ -127,6 +128,11 @@ zn_status zn_repair_message(json_t *message, size_t index, const char *reasoning
     if (!is_assistant && json_array_size(zn_json_get(message, "tool_calls")) > 0)
         return zn_fail(err, ZN_BAD_ARGUMENT,
                        "messages[%zu] has tool_calls, so its role must be assistant", index);
+    if (!zn_json_get(message, "content") &&
+        (zn_json_get(message, "parts") || zn_json_get(message, "text")))
+        return zn_fail(
+            err, ZN_BAD_ARGUMENT,
+            "messages[%zu] has 'parts' or 'text', which is not read; send it as 'content'", index);
     if (!is_tool) json_object_del(message, "tool_call_id");
     zn_status st = read_content(message, "content", index, err);
     if (st == ZN_OK) st = flatten_reasoning(message, index, err);

@@ -22,6 +22,9 @@ static const struct meaning {
         unsigned readers;
     } fields[6];
 } meanings[] = {
+    {{{"messages"}, {"prompt"}, {"input"}, {"messages"}},
+     .adds_up = true,
+     .fields = {{"messages", CHAT | MESSAGES}, {"prompt", TEXT | RESPONSES}, {"input", RESPONSES}}},
     {{{"messages"}, {"prompt"}, {"instructions"}, {"system"}},
      .adds_up = true,
      .fields = {{"system", MESSAGES}, {"instructions", RESPONSES}}},

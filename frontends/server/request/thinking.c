@@ -38,6 +38,8 @@ static bool read_variables(const json_t *body, zn_effort effort, json_t *variabl
     if (given && !json_is_object(given))
         return srv_refuse(fault, "chat_template_kwargs",
                           "'chat_template_kwargs' must be an object");
+    /* A template would take the string "false" for true. */
+    if (!srv_read_bool(given, "enable_thinking", &(bool){0}, fault)) return false;
     static const char *const own[] = {"messages", "tools", "add_generation_prompt"};
     for (size_t i = 0; i < SRV_COUNT(own); i++)
         if (zn_json_get(given, own[i]))

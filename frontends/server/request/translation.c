@@ -38,6 +38,13 @@ bool srv_translation_end(const srv_translation *t, srv_task *task, srv_fault *fa
            srv_read_chat(t->request, task, fault);
 }
 
+bool srv_check_calls_apart(const json_t *message, const char *key, size_t index, const char *kind,
+                           srv_fault *fault) {
+    return json_array_size(zn_json_get(message, "tool_calls")) == 0 ||
+           srv_refuse(fault, key, "%s[%zu].tool_calls belongs to another API; send each call as %s",
+                      key, index, kind);
+}
+
 void srv_leave_out(srv_translation *t, const char *what, const char *why) {
     t->failed |= !zn_warn(t->warnings, "%s was left out, since %s", what, why);
 }

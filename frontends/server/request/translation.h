@@ -14,6 +14,10 @@ typedef struct srv_translation {
 srv_translation srv_translation_begin(const json_t *body, srv_task *task);
 /* Reads it into the task. */
 bool srv_translation_end(const srv_translation *t, srv_task *task, srv_fault *fault);
+/* Refuses a message, at key[index], that has its calls as a chat completion's does. `kind` says how
+ * this API takes one. */
+bool srv_check_calls_apart(const json_t *message, const char *key, size_t index, const char *kind,
+                           srv_fault *fault);
 
 /* Tells the client of something that the model does not get. */
 void srv_leave_out(srv_translation *t, const char *what, const char *why);

@@ -69,6 +69,7 @@ static const struct field {
     {"documents", NOTHING, "put their text in a message"},
     {"system_prompt", NOTHING, "send a system message"},
     {"image_data", NOTHING, "the model reads only text"},
+    {"images", NOTHING, "the model reads only text"},
     {"audio", NOTHING, "the model writes only text"},
     {"functions", NOTHING, "send them as tools"},
     {"mcp_servers", NOTHING, "zinc runs no tools, so let the client call the servers"},
@@ -157,6 +158,8 @@ static bool warn_of_advice(const json_t *body, json_t *warnings) {
         {"include_reasoning", json_is_false(zn_json_get(body, "include_reasoning"))},
         {"reasoning_format", zn_json_is(body, "reasoning_format", "none")},
         {"options", json_object_size(zn_json_get(body, "options")) > 0}, /* Ollama's */
+        /* Only the Python clients merge this into the body. */
+        {"extra_body", json_object_size(zn_json_get(body, "extra_body")) > 0},
     };
     for (size_t i = 0; i < SRV_COUNT(advice); i++)
         if (advice[i].is_asked_for &&

@@ -106,7 +106,9 @@ static bool translate_messages(srv_translation *t, const json_t *body, srv_fault
         if (!is_answer && !zn_json_is(message, "role", "user") &&
             !zn_json_is(message, "role", "system"))
             return srv_refuse(fault, "messages", "messages[%zu].role must be user or assistant", i);
-        if (!check_directives(t, message, i, fault)) return false;
+        if (!check_directives(t, message, i, fault) ||
+            !srv_check_calls_apart(message, "messages", i, "a tool_use block", fault))
+            return false;
         const char *role = json_string_value(zn_json_get(message, "role"));
         if (is_answer && json_is_array(content))
             translate_answer(t, content);
@@ -127,6 +129,10 @@ static bool translate_tools(srv_translation *t, const json_t *body, srv_fault *f
     if (tools && !json_is_array(tools)) return srv_refuse(fault, "tools", "'tools' must be a list");
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const json_t *tool = json_array_get(tools, i);
+        if (zn_json_get(tool, "parameters") && !zn_json_get(tool, "input_schema"))
+            return srv_refuse(fault, "tools",
+                              "tools[%zu].parameters belongs to another API; call it input_schema",
+                              i);
         if (json_array_size(zn_json_get(tool, "input_examples")) > 0)
             srv_leave_out(t, "a tool's input_examples", "chat templates have no place for them");
         if (zn_json_get(tool, "input_schema") || !zn_json_get(tool, "type") ||

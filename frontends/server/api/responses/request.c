@@ -229,9 +229,11 @@ static bool translate_input(srv_translation *t, const json_t *tools, const json_
     if (zn_json_get(body, "instructions"))
         srv_translate_message(t, "system", zn_json_get(body, "instructions"));
     if (json_is_string(input)) srv_translate_message(t, "user", input);
-    for (size_t i = 0; i < json_array_size(input); i++)
-        if (!translate_item(t, tools, json_array_get(input, i)) && !pass_over(t, input, i, fault))
-            return false;
+    for (size_t i = 0; i < json_array_size(input); i++) {
+        const json_t *item = json_array_get(input, i);
+        if (!srv_check_calls_apart(item, "input", i, "a function_call item", fault)) return false;
+        if (!translate_item(t, tools, item) && !pass_over(t, input, i, fault)) return false;
+    }
     return true;
 }
 
