@@ -19,7 +19,7 @@ static const struct meaning {
     bool adds_up;         /* a second one holds more, and is no repetition */
     struct {
         const char *key;
-        unsigned readers;
+        unsigned readers; /* the APIs that honour it */
     } fields[6];
 } meanings[] = {
     {{{"messages"}, {"prompt"}, {"input"}, {"messages"}},
@@ -43,12 +43,12 @@ static const struct meaning {
                 {"reasoning", CHAT | RESPONSES},
                 {"thinking", CHAT | MESSAGES}}},
     {{{0}, {0}, {"reasoning", "max_tokens"}, {"thinking", "budget_tokens"}},
-     .fields = {{"thinking_budget"},
-                {"thinking_budget_tokens"},
-                {"thinking_token_budget"},
-                {"reasoning_budget"},
-                {"reasoning_budget_tokens"},
-                {"max_thinking_tokens"}}},
+     .fields = {{"thinking_budget", CHAT},
+                {"thinking_budget_tokens", CHAT},
+                {"thinking_token_budget", CHAT},
+                {"reasoning_budget", CHAT},
+                {"reasoning_budget_tokens", CHAT},
+                {"max_thinking_tokens", CHAT}}},
 };
 
 static bool is_given(const json_t *value) {
