@@ -82,30 +82,31 @@ static zn_status write_tensor(zn_gguf_writer *writer, const tensor_list *list, s
     return zn_gguf_writer_write(writer, weights, dims[0] * dims[1] * sizeof *weights, err);
 }
 
-/* Each architecture ignores the keys that are another's. */
 static void put_keys(zn_gguf_writer *writer, const char *architecture, uint32_t n_layers) {
     const struct {
         const char *name;
         uint32_t value;
+        const char *only; /* the one architecture that has the key, or NULL */
     } sizes[] = {
-        {"block_count", n_layers},
-        {"context_length", 4096},
-        {"embedding_length", WIDTH},
-        {"feed_forward_length", FFN},
-        {"attention.head_count", 2},
-        {"attention.head_count_kv", 1},
-        {"attention.sliding_window", WINDOW},
-        {"attention.sliding_window_pattern", 2},
-        {"full_attention_interval", 2},
-        {"nextn_predict_layers", 1},
-        {"ssm.conv_kernel", 4},
-        {"ssm.state_size", STATE},
-        {"ssm.group_count", 1},
-        {"ssm.time_step_rank", 2},
+        {"block_count", n_layers, NULL},
+        {"context_length", 4096, NULL},
+        {"embedding_length", WIDTH, NULL},
+        {"feed_forward_length", FFN, NULL},
+        {"attention.head_count", 2, NULL},
+        {"attention.head_count_kv", 1, NULL},
+        {"attention.sliding_window", WINDOW, "gemma3"},
+        {"attention.sliding_window_pattern", 2, "gemma3"},
+        {"full_attention_interval", 2, "qwen35"},
+        {"nextn_predict_layers", 1, "qwen35"},
+        {"ssm.conv_kernel", 4, "qwen35"},
+        {"ssm.state_size", STATE, "qwen35"},
+        {"ssm.group_count", 1, "qwen35"},
+        {"ssm.time_step_rank", 2, "qwen35"},
     };
     char key[96];
     zn_gguf_put_string(writer, "general.architecture", zn_str_of(architecture));
     for (size_t i = 0; i < ZN_COUNT(sizes); i++) {
+        if (sizes[i].only && strcmp(sizes[i].only, architecture) != 0) continue;
         snprintf(key, sizeof key, "%s.%s", architecture, sizes[i].name);
         zn_gguf_put_u32(writer, key, sizes[i].value);
     }
