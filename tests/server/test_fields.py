@@ -63,8 +63,6 @@ def test_a_field_that_would_change_the_answer_is_refused(stage, path):
 RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
 ANY_JSON = {"type": "json_object"}
 MISPLACED = [
-    (CHAT, "prompt", "Be brief.", "messages"),
-    (RESPONSES, "messages", HELLO, "input"),
     (CHAT, "system", "Be brief.", "messages"),
     (CHAT, "instructions", "Be brief.", "messages"),
     (CHAT, "stop_sequences", ["k"], "stop"),
@@ -124,6 +122,14 @@ def test_another_apis_shape_is_refused(stage, path, fields, says):
 def test_a_bare_thinking_switch_applies(stage, key, value):
     want = stage.server.prompt(HELLO, model="hermes", enable_thinking=value)
     assert str(value) in want and stage.server.prompt(HELLO, model="hermes", **{key: value}) == want
+
+
+@pytest.mark.parametrize("path", ROUTES)
+def test_a_second_conversation_is_named_in_the_reply(stage, path):
+    stage.say("hermes", "ok")
+    other = {"prompt": "hi"} if "messages" in ROUTES[path] else {"messages": HELLO}
+    (warning,) = stage.server(path, ROUTES[path] | other | {"model": "hermes"}).json["warnings"]
+    assert warning.startswith(f"'{next(iter(other))}'")
 
 
 def test_a_lowered_temperature_is_named_in_the_reply(stage):

@@ -22,9 +22,6 @@ static const struct meaning {
         unsigned readers; /* the APIs that honour it */
     } fields[6];
 } meanings[] = {
-    {{{"messages"}, {"prompt"}, {"input"}, {"messages"}},
-     .adds_up = true,
-     .fields = {{"messages", CHAT | MESSAGES}, {"prompt", TEXT | RESPONSES}, {"input", RESPONSES}}},
     {{{"messages"}, {"prompt"}, {"instructions"}, {"system"}},
      .adds_up = true,
      .fields = {{"system", MESSAGES}, {"instructions", RESPONSES}}},

@@ -146,7 +146,8 @@ static bool edits_context(const json_t *management) {
     return false;
 }
 
-static bool warn_of_advice(const json_t *body, json_t *warnings) {
+static bool warn_of_advice(const json_t *body, srv_api api, json_t *warnings) {
+    bool reads_messages = api == SRV_CHAT_API || api == SRV_MESSAGES_API;
     const json_t *text = zn_json_get(body, "verbosity") ? body : zn_json_get(body, "text");
     const struct {
         const char *key;
@@ -158,6 +159,9 @@ static bool warn_of_advice(const json_t *body, json_t *warnings) {
         {"include_reasoning", json_is_false(zn_json_get(body, "include_reasoning"))},
         {"reasoning_format", zn_json_is(body, "reasoning_format", "none")},
         {"options", json_object_size(zn_json_get(body, "options")) > 0}, /* Ollama's */
+        /* A client may send one body to every route. */
+        {reads_messages ? "prompt" : "messages",
+         !is_neutral(zn_json_get(body, reads_messages ? "prompt" : "messages"), NOTHING)},
         /* Only the Python clients merge this into the body. */
         {"extra_body", json_object_size(zn_json_get(body, "extra_body")) > 0},
     };
@@ -182,5 +186,5 @@ bool srv_check_unsupported(const json_t *body, srv_api api, srv_task *task, srv_
         return srv_unsupported("function_call", "use tools and tool_choice", fault);
     return srv_check_misplaced(body, api, fault) && refuse_lists(body, fault) &&
            refuse_prefill_switches(body, fault) &&
-           (warn_of_advice(body, task->warnings) || srv_out_of_memory(fault));
+           (warn_of_advice(body, api, task->warnings) || srv_out_of_memory(fault));
 }
