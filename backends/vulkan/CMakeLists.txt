@@ -49,7 +49,7 @@ if(cooperative)
   add_kernel(gemm _cooperative)
 endif()
 
-zinc_add_module(vk api.c arguments.c chip.c commands.c geometry.c memory.c pipelines.c profiles.c
+zinc_add_module(vk api.c arguments.c chip.c commands.c denormals.c geometry.c memory.c pipelines.c profiles.c
                 recording.c shaders.c statistics.c vulkan_module.c)
 target_compile_definitions(zinc_vk PRIVATE ZINC_COOPERATIVE_MATRIX=${cooperative})
 target_include_directories(zinc_vk SYSTEM PUBLIC ${headers})

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "profiles.h"
+
 enum { LEAST_SHARED_BYTES = 32 << 10, LEAST_THREADS = 256, MAX_QUEUE_FAMILIES = 32 };
 
 typedef struct features {
@@ -170,7 +172,22 @@ static const char *lacking_limit(const zn_vk_chip *chip) {
     if (p->minSubgroupSize > 64 || p->maxSubgroupSize < 4 ||
         !(fixed || p->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT))
         return "a subgroup size that can be fixed at 4 to 64";
+    /* This lavapipe takes memory barriers for control barriers, and drops some real ones. */
+    if (chip->properties12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE &&
+        strncmp(chip->properties12.driverInfo, "Mesa 22.", strlen("Mesa 22.")) == 0)
+        return "working barriers in Mesa 22";
     return NULL;
+}
+
+/* AMD's drivers never refuse an allocation. They move memory of low priority to the host. */
+static bool wants_priority(const zn_vk_api *api, const extensions *e, const zn_vk_chip *chip) {
+    if (chip->properties.vendorID != ZN_VK_AMD || !has(e, VK_EXT_MEMORY_PRIORITY_EXTENSION_NAME))
+        return false;
+    VkPhysicalDeviceFeatures2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
+    VkPhysicalDeviceMemoryPriorityFeaturesEXT priority = {0};
+    link_in(&all, &priority, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PRIORITY_FEATURES_EXT);
+    api->GetPhysicalDeviceFeatures2(chip->handle, &all);
+    return priority.memoryPriority;
 }
 
 /* Returns what the chip lacks, or NULL. */
@@ -181,6 +198,7 @@ static const char *describe(const zn_vk_api *api, VkPhysicalDevice handle, zn_vk
     extensions e = list_extensions(api, handle);
     read_properties(api, &e, chip);
     const char *lacking = read_features(api, &e, chip);
+    chip->sets_priority = wants_priority(api, &e, chip);
     free(e.list);
     if (!lacking) lacking = lacking_limit(chip);
     return lacking || find_queue_family(api, chip) ? lacking : "a compute queue";
@@ -225,9 +243,14 @@ zn_status zn_vk_create_device(const zn_vk_api *api, const zn_vk_chip *chip, bool
     NEEDED_FEATURES(ENABLE)
 #undef ENABLE
     f.v12.shaderFloat16 = matrices;
-    const char *names[3];
+    const char *names[4];
     uint32_t n = 0;
     if (chip->has_budget) names[n++] = VK_EXT_MEMORY_BUDGET_EXTENSION_NAME;
+    VkPhysicalDeviceMemoryPriorityFeaturesEXT priority = {.memoryPriority = VK_TRUE};
+    if (chip->sets_priority) {
+        names[n++] = VK_EXT_MEMORY_PRIORITY_EXTENSION_NAME;
+        link_in(&f, &priority, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PRIORITY_FEATURES_EXT);
+    }
     VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR executables = {.pipelineExecutableInfo =
                                                                                VK_TRUE};
     if (statistics) {

@@ -23,6 +23,7 @@ typedef struct zn_vk_chip {
     uint32_t processors;       /* from a vendor's extension, or 0 */
     zn_vk_matrix_shape matrix; /* for f16 operands with f32 accumulators */
     bool has_budget, has_statistics;
+    bool sets_priority; /* device memory is to be given a priority */
 } zn_vk_chip;
 
 /* Lists the devices that can run the kernels. If there are none, it fails with the reason. */

@@ -118,10 +118,46 @@ static zn_status submit(zn_gpu_context *c, zn_error *err) {
     return zn_vk_check(result, "queueing a step", err);
 }
 
-zn_status zn_vk_enqueue(zn_gpu_context *c, VkCommandBuffer buffer, bool apart, zn_error *err) {
-    zn_status st = apart || c->n_batch + 3 > ZN_VK_MAX_BATCH
-                       ? submit(c, err)
-                       : zn_vk_check(close_open(c), "recording commands", err);
+static zn_status wait_for(zn_gpu_context *c, uint64_t submission, uint64_t timeout_ns,
+                          zn_error *err) {
+    VkSemaphoreWaitInfo info = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
+                                .semaphoreCount = 1,
+                                .pSemaphores = &c->timeline,
+                                .pValues = &submission};
+    VkResult result = c->api.WaitSemaphores(c->device, &info, timeout_ns);
+    if (result == VK_TIMEOUT) return ZN_TIMEOUT;
+    if (zn_vk_check(result, "running a step", err) != ZN_OK) return ZN_DEVICE_LOST;
+    c->completed = zn_max(c->completed, submission);
+    return ZN_OK;
+}
+
+uint64_t zn_vk_part_budget(const zn_gpu_context *c) {
+    const zn_gpu_target *t = &c->target.gpu;
+    return (uint64_t)t->tuning.submission_mflop * 1000000 * t->processors;
+}
+
+/* Intel's i915 cancels a request 20 seconds after it was queued, however long it has run, and ANV
+ * reports success. So only two windows of work are ever in flight there. Many steps of decoding fit
+ * in one, and still queue ahead. */
+static zn_status throttle(zn_gpu_context *c, uint64_t load, zn_error *err) {
+    if (c->chip.properties.vendorID != ZN_VK_INTEL) return ZN_OK;
+    zn_status st = ZN_OK;
+    if (c->window_load > 0 && c->window_load + load > zn_vk_part_budget(c)) {
+        if (c->n_batch > 0) st = submit(c, err);
+        if (st == ZN_OK && c->completed < c->window_start)
+            st = wait_for(c, c->window_start, ZN_WAIT_FOREVER, err);
+        c->window_start = c->submitted;
+        c->window_load = 0;
+    }
+    c->window_load += load;
+    return st;
+}
+
+zn_status zn_vk_enqueue(zn_gpu_context *c, VkCommandBuffer buffer, uint64_t load, bool apart,
+                        zn_error *err) {
+    zn_status st = apart || c->n_batch + 3 > ZN_VK_MAX_BATCH ? submit(c, err) : ZN_OK;
+    if (st == ZN_OK) st = throttle(c, load, err);
+    if (st == ZN_OK) st = zn_vk_check(close_open(c), "recording commands", err);
     if (st == ZN_OK) c->batch[c->n_batch++] = buffer;
     return st;
 }
@@ -200,15 +236,8 @@ static void spin(const zn_gpu_context *c, const zn_gpu_fence *fence) {
 
 static zn_status await(zn_gpu_context *c, zn_gpu_fence *fence, uint64_t timeout_ns, zn_error *err) {
     if (timeout_ns == ZN_WAIT_FOREVER) spin(c, fence);
-    VkSemaphoreWaitInfo info = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
-                                .semaphoreCount = 1,
-                                .pSemaphores = &c->timeline,
-                                .pValues = &fence->submission};
-    VkResult result = c->api.WaitSemaphores(c->device, &info, timeout_ns);
-    if (result == VK_TIMEOUT) return ZN_TIMEOUT;
-    if (zn_vk_check(result, "running a step", err) != ZN_OK) return ZN_DEVICE_LOST;
-    c->completed = zn_max(c->completed, fence->submission);
-    if (c->api.complaints == 0) return ZN_OK;
+    zn_status st = wait_for(c, fence->submission, timeout_ns, err);
+    if (st != ZN_OK || c->api.complaints == 0) return st;
     return zn_fail(err, ZN_DEVICE_LOST,
                    "the Vulkan validation layer found a fault; report its messages above");
 }

@@ -54,6 +54,8 @@ struct zn_gpu_context {
     VkCommandBuffer open; /* being filled, to follow the batch */
     VkCommandBuffer batch[ZN_VK_MAX_BATCH];
     uint32_t n_batch;
+    /* Where queued work expires, it is counted in windows of at most one part's budget. */
+    uint64_t window_load, window_start; /* the newest one's work, and the submission before it */
 };
 
 extern const zn_gpu_geometry zn_vk_geometry;
@@ -95,8 +97,12 @@ zn_status zn_vk_begin_buffer(zn_gpu_context *c, VkCommandBufferUsageFlags usage,
 zn_status zn_vk_next_command(zn_gpu_context *c, VkCommandBuffer *out, zn_error *err);
 /* Orders every earlier command of those stages before every later one. */
 void zn_vk_barrier(const zn_gpu_context *c, VkCommandBuffer buffer, bool with_transfers);
-/* Queues a finished buffer, in a submission after the previous one's if `apart`. */
-zn_status zn_vk_enqueue(zn_gpu_context *c, VkCommandBuffer buffer, bool apart, zn_error *err);
+/* Returns the most operations for one part of a recording. */
+uint64_t zn_vk_part_budget(const zn_gpu_context *c);
+/* Queues a finished buffer of `load` operations, in a submission after the previous one's if
+ * `apart`. It may first wait for earlier work. */
+zn_status zn_vk_enqueue(zn_gpu_context *c, VkCommandBuffer buffer, uint64_t load, bool apart,
+                        zn_error *err);
 void zn_vk_fill_command_functions(zn_gpu_driver *driver);
 
 /* ---- recording.c ---- */
@@ -108,6 +114,13 @@ void zn_vk_fill_recording_functions(zn_gpu_driver *driver);
 /* Creates the modules. Those that `folder` has, if it is not NULL, replace the embedded ones. */
 zn_status zn_vk_shaders_open(zn_gpu_context *c, const char *folder, zn_error *err);
 void zn_vk_shaders_close(zn_gpu_context *c);
+
+/* ---- denormals.c ---- */
+
+/* Replaces valid SPIR-V, which the caller owns, with code that keeps f16 subnormals, if the chip
+ * can be asked to. */
+zn_status zn_vk_preserve_denormals(const zn_vk_chip *chip, uint32_t **words, size_t *bytes,
+                                   zn_error *err);
 
 /* ---- pipelines.c ---- */
 

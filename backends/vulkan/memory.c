@@ -6,6 +6,11 @@
 
 #include "context.h"
 
+/* A card that no other program uses has at most this much taken. */
+enum { IDLE_CARD_BYTES = 64 << 20 };
+/* With what is left free on every GPU, this makes 1 GiB. */
+enum { SHARED_CARD_MARGIN = 640 << 20 };
+
 typedef struct zn_vk_allocation {
     struct zn_vk_allocation *next;
     VkBuffer buffer;
@@ -77,6 +82,21 @@ static uint64_t own_memory(zn_gpu_context *c) {
     return bytes;
 }
 
+/* AMD's drivers move memory to the host when a card is full, and nothing fails: steps only get
+ * several times slower. So programs that share the card, as a desktop does, are left room to grow.
+ * What they hold is missing from the heap's budget. */
+static uint64_t margin(zn_gpu_context *c) {
+    const VkPhysicalDeviceProperties *p = &c->chip.properties;
+    if (p->vendorID != ZN_VK_AMD || p->deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU) return 0;
+    VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = read_budget(c);
+    for (uint32_t i = 0; i < c->chip.memory.memoryHeapCount; i++) {
+        uint64_t size = c->chip.memory.memoryHeaps[i].size;
+        if (zn_vk_uses_heap(&c->chip, i) && budget.heapBudget[i] + IDLE_CARD_BYTES < size)
+            return zn_min(SHARED_CARD_MARGIN, size / 8);
+    }
+    return 0;
+}
+
 /* Returns how well a memory type suits, or 0 if it does not. */
 static uint32_t suitability(const zn_vk_chip *chip, uint32_t index, bool for_host, bool has_room) {
     const VkMemoryPropertyFlags mappable =
@@ -95,7 +115,10 @@ static uint32_t suitability(const zn_vk_chip *chip, uint32_t index, bool for_hos
 static VkResult give_memory(zn_gpu_context *c, allocation *a) {
     VkMemoryRequirements needs;
     c->api.GetBufferMemoryRequirements(c->device, a->buffer, &needs);
+    VkMemoryPriorityAllocateInfoEXT priority = {
+        .sType = VK_STRUCTURE_TYPE_MEMORY_PRIORITY_ALLOCATE_INFO_EXT, .priority = 1};
     VkMemoryAllocateFlagsInfo flags = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                       .pNext = c->chip.sets_priority ? &priority : NULL,
                                        .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
     VkMemoryAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
                                  .pNext = a->for_host ? NULL : &flags,
@@ -185,6 +208,7 @@ static void release_host(zn_gpu_context *c, void *pointer) {
 void zn_vk_fill_memory_functions(zn_gpu_driver *driver) {
     driver->memory = memory;
     driver->own_memory = own_memory;
+    driver->margin = margin;
     driver->allocate = zn_vk_allocate;
     driver->release = zn_vk_release;
     driver->allocate_host = create;

@@ -5,8 +5,13 @@
 
 #include "context.h"
 
+typedef struct part {
+    VkCommandBuffer buffer;
+    uint64_t load; /* its operations */
+} part;
+
 struct zn_gpu_recording {
-    VkCommandBuffer *parts;
+    part *parts;
     uint32_t n_parts;
     VkQueryPool stamps; /* if it is timed: one before the launches, and one after each */
     uint32_t n_stamps;
@@ -38,44 +43,46 @@ static zn_status launch_once(zn_gpu_context *c, const zn_gpu_launch *launch, zn_
 static void release_recording(zn_gpu_context *c, zn_gpu_recording *r) {
     zn_vk_finish(c);
     c->api.DestroyQueryPool(c->device, r->stamps, NULL);
-    if (r->n_parts > 0) c->api.FreeCommandBuffers(c->device, c->pool, r->n_parts, r->parts);
+    for (uint32_t i = 0; i < r->n_parts; i++)
+        c->api.FreeCommandBuffers(c->device, c->pool, 1, &r->parts[i].buffer);
     free(r->parts);
     free(r);
 }
 
+static part *last_part(const zn_gpu_recording *r) {
+    return &r->parts[r->n_parts - 1];
+}
+
 static zn_status end_part(const zn_gpu_context *c, const zn_gpu_recording *r, zn_error *err) {
-    return zn_vk_check(c->api.EndCommandBuffer(r->parts[r->n_parts - 1]), "recording a step", err);
+    return zn_vk_check(c->api.EndCommandBuffer(last_part(r)->buffer), "recording a step", err);
 }
 
 static zn_status begin_part(zn_gpu_context *c, zn_gpu_recording *r, zn_error *err) {
-    VkCommandBuffer *grown = realloc(r->parts, (r->n_parts + 1) * sizeof(VkCommandBuffer));
+    part *grown = realloc(r->parts, (r->n_parts + 1) * sizeof *grown);
     if (!grown) return zn_module_out_of_memory(err);
     r->parts = grown;
-    grown[r->n_parts] = VK_NULL_HANDLE;
+    grown[r->n_parts] = (part){0};
     /* A step is queued while the one before it, with the same recording, still runs. */
-    return zn_vk_begin_buffer(c, VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT, &grown[r->n_parts++],
-                              err);
+    return zn_vk_begin_buffer(c, VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT,
+                              &grown[r->n_parts++].buffer, err);
 }
 
-/* *load is the work that the last part holds. */
 static zn_status add_launch(zn_gpu_context *c, zn_gpu_recording *r, const zn_gpu_launch *launch,
-                            uint64_t *load, zn_error *err) {
+                            zn_error *err) {
     zn_vk_push_constants arguments;
     zn_status st = zn_vk_prepare_arguments(c, launch, &arguments, err);
     if (st != ZN_OK) return st;
-    const zn_gpu_target *t = &c->target.gpu;
-    uint64_t budget = (uint64_t)t->tuning.submission_mflop * 1000000 * t->processors;
+    uint64_t budget = zn_vk_part_budget(c);
     uint32_t rows = launch->grid[1 + launch->cuts_along_z];
     uint64_t slices = zn_max(1, zn_min(zn_ceil_div(launch->operations, budget), rows));
     for (uint64_t i = 0; i < slices; i++) {
-        if (*load > 0 && *load + launch->operations / slices > budget) {
+        if (last_part(r)->load > 0 && last_part(r)->load + launch->operations / slices > budget) {
             st = end_part(c, r, err);
             if (st == ZN_OK) st = begin_part(c, r, err);
             if (st != ZN_OK) return st;
-            *load = 0;
         }
-        *load += launch->operations / slices;
-        dispatch(c, r->parts[r->n_parts - 1], launch, &arguments, (uint32_t)(rows * i / slices),
+        last_part(r)->load += launch->operations / slices;
+        dispatch(c, last_part(r)->buffer, launch, &arguments, (uint32_t)(rows * i / slices),
                  (uint32_t)(rows * (i + 1) / slices));
     }
     return ZN_OK;
@@ -83,7 +90,7 @@ static zn_status add_launch(zn_gpu_context *c, zn_gpu_recording *r, const zn_gpu
 
 static void mark_time(const zn_gpu_context *c, zn_gpu_recording *r) {
     if (r->stamps)
-        c->api.CmdWriteTimestamp(r->parts[r->n_parts - 1], VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT,
+        c->api.CmdWriteTimestamp(last_part(r)->buffer, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT,
                                  r->stamps, r->n_stamps++);
 }
 
@@ -98,7 +105,7 @@ static zn_status start_timing(const zn_gpu_context *c, zn_gpu_recording *r, size
     VkResult result = c->api.CreateQueryPool(c->device, &info, NULL, &stamps);
     if (result != VK_SUCCESS) return zn_vk_check(result, "recording a timed step", err);
     r->stamps = stamps;
-    c->api.CmdResetQueryPool(r->parts[0], stamps, 0, info.queryCount);
+    c->api.CmdResetQueryPool(r->parts[0].buffer, stamps, 0, info.queryCount);
     mark_time(c, r);
     return ZN_OK;
 }
@@ -124,12 +131,11 @@ static zn_status record(zn_gpu_context *c, const zn_gpu_launch *launches, size_t
     if (!r) return zn_module_out_of_memory(err);
     if (c->logs_assembly) zn_vk_log_launches(c, launches, n);
     zn_status st = begin_part(c, r, err);
-    if (st == ZN_OK) zn_vk_barrier(c, r->parts[0], true);
+    if (st == ZN_OK) zn_vk_barrier(c, r->parts[0].buffer, true);
     if (st == ZN_OK && timed) st = start_timing(c, r, n, err);
-    uint64_t load = 0;
     for (size_t i = 0; st == ZN_OK && i < n; i++) {
-        if (i > 0 && !launches[i].independent) zn_vk_barrier(c, r->parts[r->n_parts - 1], false);
-        st = add_launch(c, r, &launches[i], &load, err);
+        if (i > 0 && !launches[i].independent) zn_vk_barrier(c, last_part(r)->buffer, false);
+        st = add_launch(c, r, &launches[i], err);
         if (st == ZN_OK) mark_time(c, r);
     }
     if (st == ZN_OK) st = end_part(c, r, err);
@@ -143,7 +149,7 @@ static zn_status record(zn_gpu_context *c, const zn_gpu_launch *launches, size_t
 static zn_status replay(zn_gpu_context *c, zn_gpu_recording *r, zn_error *err) {
     zn_status st = ZN_OK;
     for (uint32_t i = 0; st == ZN_OK && i < r->n_parts; i++)
-        st = zn_vk_enqueue(c, r->parts[i], i > 0, err);
+        st = zn_vk_enqueue(c, r->parts[i].buffer, r->parts[i].load, i > 0, err);
     return st;
 }
 

@@ -110,6 +110,8 @@ static zn_status open_shader(zn_gpu_context *c, zn_gpu_kernel_id id, const char 
         if (folder) st = read_file(c->api.host, folder, name, &spirv, err);
         if (st == ZN_OK && !spirv.words) st = read_embedded(name, &spirv, err);
     }
+    if (st == ZN_OK && spirv.words)
+        st = zn_vk_preserve_denormals(&c->chip, &spirv.words, &spirv.bytes, err);
     if (st == ZN_OK && spirv.words) {
         VkShaderModuleCreateInfo info = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                          .codeSize = spirv.bytes,

@@ -5,7 +5,14 @@
  * DISGUISE_LOSS     the device is lost after this many submissions
  * DISGUISE_REFUSE   the allocation with this number fails, and says so
  * DISGUISE_CARELESS barriers are dropped
- * DISGUISE_COUNT    a file that gets the number of submissions */
+ * DISGUISE_COUNT    a file that gets the number of submissions
+ * DISGUISE_VENDOR   the PCI vendor's number
+ * DISGUISE_MESA     the driver's version, as "Mesa 22.3.6"
+ * DISGUISE_DENORMALS  f16 subnormals can be preserved, with this VkShaderFloatControlsIndependence
+ * DISGUISE_OTHERS   the heap has 8 GiB, of which other programs hold this many MiB
+ * DISGUISE_SHADER   a file that gets the last shader module's SPIR-V
+ * DISGUISE_TRACE    prints each allocation's priority, and at each submission how many have not
+ *                   been waited for */
 #define VK_NO_PROTOTYPES
 #include <dlfcn.h>
 #include <stdio.h>
@@ -16,9 +23,21 @@
 static PFN_vkGetInstanceProcAddr real_lookup;
 static VkInstance current;
 static size_t described; /* since the devices were listed; they are described in order */
-static long submissions;
+static long submissions, awaited;
 
 #define REAL(name) ((PFN_vk##name)real_lookup(current, "vk" #name))
+
+static long number(const char *variable, long fallback) {
+    const char *text = getenv(variable);
+    return text ? strtol(text, NULL, 0) : fallback;
+}
+
+/* Returns the struct of that type in a chain, or NULL. */
+static void *find(const void *chain, VkStructureType type) {
+    VkBaseOutStructure *item = (VkBaseOutStructure *)chain;
+    while (item && item->sType != type) item = item->pNext;
+    return item;
+}
 
 static VkResult list_devices(VkInstance instance, uint32_t *count, VkPhysicalDevice *devices) {
     VkResult result = REAL(EnumeratePhysicalDevices)(instance, count, devices);
@@ -32,6 +51,7 @@ static VkResult list_devices(VkInstance instance, uint32_t *count, VkPhysicalDev
 
 static void describe(VkPhysicalDevice device, VkPhysicalDeviceProperties *p) {
     REAL(GetPhysicalDeviceProperties)(device, p);
+    p->vendorID = (uint32_t)number("DISGUISE_VENDOR", p->vendorID);
     const char *kinds = getenv("DISGUISE_DEVICES");
     if (!kinds) return;
     char kind = kinds[described];
@@ -40,6 +60,39 @@ static void describe(VkPhysicalDevice device, VkPhysicalDeviceProperties *p) {
     if (kind == 'd' || kind == 'o') p->deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
     if (kind == 'o') p->apiVersion = VK_API_VERSION_1_2;
     if (kind != 's') p->deviceID = 1;
+}
+
+static void describe_more(VkPhysicalDevice device, VkPhysicalDeviceProperties2 *all) {
+    REAL(GetPhysicalDeviceProperties2)(device, all);
+    VkPhysicalDeviceVulkan12Properties *p =
+        find(all, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES);
+    const char *mesa = getenv("DISGUISE_MESA");
+    if (p && mesa) snprintf(p->driverInfo, sizeof p->driverInfo, "%s", mesa);
+    if (!p || !getenv("DISGUISE_DENORMALS")) return;
+    p->shaderDenormPreserveFloat16 = p->shaderDenormPreserveFloat64 = VK_TRUE;
+    p->denormBehaviorIndependence = number("DISGUISE_DENORMALS", 0);
+}
+
+static void describe_memory(VkPhysicalDevice device, VkPhysicalDeviceMemoryProperties2 *all) {
+    REAL(GetPhysicalDeviceMemoryProperties2)(device, all);
+    if (!getenv("DISGUISE_OTHERS")) return;
+    VkDeviceSize size = all->memoryProperties.memoryHeaps[0].size = (VkDeviceSize)8 << 30;
+    VkPhysicalDeviceMemoryBudgetPropertiesEXT *budget =
+        find(all, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT);
+    if (!budget) return;
+    budget->heapBudget[0] = size - ((VkDeviceSize)number("DISGUISE_OTHERS", 0) << 20);
+    budget->heapUsage[0] = 0;
+}
+
+static VkResult load_shader(VkDevice device, const VkShaderModuleCreateInfo *info,
+                            const VkAllocationCallbacks *callbacks, VkShaderModule *module) {
+    const char *path = getenv("DISGUISE_SHADER");
+    FILE *file = path ? fopen(path, "wb") : NULL;
+    if (file) {
+        fwrite(info->pCode, 1, info->codeSize, file);
+        fclose(file);
+    }
+    return REAL(CreateShaderModule)(device, info, callbacks, module);
 }
 
 static int is_lost(void) {
@@ -51,6 +104,11 @@ static int is_lost(void) {
 static VkResult submit(VkQueue queue, uint32_t count, const VkSubmitInfo *list, VkFence fence) {
     if (is_lost()) return VK_ERROR_DEVICE_LOST;
     submissions++;
+    const VkTimelineSemaphoreSubmitInfo *values =
+        find(list, VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO);
+    if (getenv("DISGUISE_TRACE"))
+        fprintf(stderr, "disguise: %ld in flight\n",
+                (long)values->pSignalSemaphoreValues[0] - awaited);
     const char *path = getenv("DISGUISE_COUNT");
     FILE *file = path ? fopen(path, "w") : NULL;
     if (file) {
@@ -61,12 +119,17 @@ static VkResult submit(VkQueue queue, uint32_t count, const VkSubmitInfo *list, 
 }
 
 static VkResult await(VkDevice device, const VkSemaphoreWaitInfo *info, uint64_t timeout) {
+    if (timeout > 0 && awaited < (long)info->pValues[0]) awaited = (long)info->pValues[0];
     return is_lost() ? VK_ERROR_DEVICE_LOST : REAL(WaitSemaphores)(device, info, timeout);
 }
 
 static VkResult allocate(VkDevice device, const VkMemoryAllocateInfo *info,
                          const VkAllocationCallbacks *callbacks, VkDeviceMemory *memory) {
     static long allocations;
+    const VkMemoryPriorityAllocateInfoEXT *priority =
+        find(info, VK_STRUCTURE_TYPE_MEMORY_PRIORITY_ALLOCATE_INFO_EXT);
+    if (priority && getenv("DISGUISE_TRACE"))
+        fprintf(stderr, "disguise: priority %g\n", priority->priority);
     const char *refused = getenv("DISGUISE_REFUSE");
     if (!refused || ++allocations != strtol(refused, NULL, 10))
         return REAL(AllocateMemory)(device, info, callbacks, memory);
@@ -82,6 +145,10 @@ PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const char *name) 
     if (instance) current = instance;
     if (!strcmp(name, "vkEnumeratePhysicalDevices")) return (PFN_vkVoidFunction)list_devices;
     if (!strcmp(name, "vkGetPhysicalDeviceProperties")) return (PFN_vkVoidFunction)describe;
+    if (!strcmp(name, "vkGetPhysicalDeviceProperties2")) return (PFN_vkVoidFunction)describe_more;
+    if (!strcmp(name, "vkGetPhysicalDeviceMemoryProperties2"))
+        return (PFN_vkVoidFunction)describe_memory;
+    if (!strcmp(name, "vkCreateShaderModule")) return (PFN_vkVoidFunction)load_shader;
     if (!strcmp(name, "vkAllocateMemory")) return (PFN_vkVoidFunction)allocate;
     if (!strcmp(name, "vkQueueSubmit")) return (PFN_vkVoidFunction)submit;
     if (!strcmp(name, "vkWaitSemaphores")) return (PFN_vkVoidFunction)await;

@@ -193,6 +193,7 @@ typedef struct zn_gpu_driver {
     void (*close)(zn_gpu_context *);
     zn_status (*memory)(zn_gpu_context *, uint64_t *free_bytes, uint64_t *total, zn_error *);
     uint64_t (*own_memory)(zn_gpu_context *); /* as the ABI's driver_memory; may be NULL */
+    uint64_t (*margin)(zn_gpu_context *);     /* more bytes to leave free; may be NULL */
 
     zn_status (*allocate)(zn_gpu_context *, uint64_t bytes, zn_gpu_address *, zn_error *);
     void (*release)(zn_gpu_context *, zn_gpu_address);
