@@ -4,10 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "vendor.h"
+#include "find_nvrtc.h"
 
 enum {
-    OLDEST_MAJOR = 12,
     OLDEST_ARCHITECTURE = 80,
     TESTED_ARCHITECTURE = 90,
     FIRST_OVERLAP_ARCHITECTURE = 90,
@@ -30,7 +29,7 @@ static zn_status open_runtime(zn_runtime *r, zn_error *err) {
             err, ZN_NOT_FOUND,
             "no NVIDIA driver (libcuda.so.1); install one if this machine has an NVIDIA GPU");
     if (zn_bind_symbols(r->library, symbols, r) || r->get_version(&r->version) != 0 ||
-        r->version < OLDEST_MAJOR * 1000)
+        r->version < ZN_OLDEST_CUDA * 1000)
         return zn_fail(err, ZN_NOT_FOUND,
                        "the NVIDIA driver is too old; install version 525 or later");
     if (zn_bind_symbols(r->library, optional, r)) r->cuCtxCreate_v2 = NULL;
@@ -98,24 +97,6 @@ static void restrain(zn_gpu_target *t, bool portable, uint32_t shared_bytes) {
 
 /* ---- The compiler ---- */
 
-/* Opens the newest NVRTC whose code this driver can run. */
-static void *find_compiler(const zn_runtime *r, zn_error *err) {
-    const char *roots[] = {getenv("CUDA_HOME"), getenv("CUDA_PATH"), "/usr/local/cuda",
-                           "/opt/cuda"};
-    int newest = r->version / 1000;
-    for (int major = newest; major >= OLDEST_MAJOR; major--) {
-        char name[32];
-        snprintf(name, sizeof name, "libnvrtc.so.%d", major);
-        void *library = zn_find_library(name, roots, ZN_COUNT(roots), "lib64");
-        if (library) return library;
-    }
-    zn_error_set(err,
-                 "NVIDIA's kernel compiler (libnvrtc.so.%d) is missing; install the CUDA %d "
-                 "toolkit or its NVRTC package, or set cuda.nvrtc to the file",
-                 newest, newest);
-    return NULL;
-}
-
 static const char *bind_compiler(void *library, zn_rtc *rtc) {
 #define COMPILER(name, cuda, hip, parameters) {#cuda, offsetof(zn_rtc, name)},
     static const zn_symbol symbols[] = {ZN_RTC_FUNCTIONS(COMPILER){NULL, 0}};
@@ -169,6 +150,20 @@ static uint64_t own_memory(zn_gpu_context *c) {
     r->cuCtxDestroy_v2(second);
     /* Another program may have allocated meanwhile. */
     return zn_min(before - zn_min(after, before), total - before);
+}
+
+/* An integrated GPU, such as a DGX Spark's, shares the host's memory. CUDA counts the page cache as
+ * used there, though Linux gives it up on demand. */
+static uint64_t available_memory(const zn_gpu_context *c) {
+    FILE *file = c->chip.integrated ? fopen("/proc/meminfo", "re") : NULL;
+    if (!file) return 0;
+    static const char label[] = "MemAvailable:";
+    uint64_t kib = 0;
+    for (char line[128]; kib == 0 && fgets(line, sizeof line, file);)
+        if (strncmp(line, label, strlen(label)) == 0)
+            kib = strtoull(line + strlen(label), NULL, 10);
+    fclose(file);
+    return kib << 10;
 }
 
 /* ---- Kernels and graphs ---- */
@@ -236,13 +231,15 @@ const zn_vendor_table zn_vendor = {
     .explain = explain,
     .describe = describe,
     .restrain = restrain,
-    .find_compiler = find_compiler,
+    .find_compiler = zn_find_nvrtc,
+    .check_compiler = zn_check_nvrtc,
     .bind_compiler = bind_compiler,
     .compiler_options = compiler_options,
     .open_context = open_context,
     .enter = enter,
     .close_context = close_context,
     .own_memory = own_memory,
+    .available_memory = available_memory,
     .prepare = prepare,
     .launch = launch,
     .begin_graph = begin_graph,

@@ -54,6 +54,12 @@ typedef struct zn_cuda_launch_config {
     X(cuGraphExecDestroy, (void *executable))                                                  \
     X(cuEventRecordWithFlags, (void *event, void *stream, unsigned flags))
 
+/* These are NVRTC's, for asking whether it will do. */
+#define ZN_NVRTC_FUNCTIONS(X)                  \
+    X(nvrtcVersion, (int *major, int *minor))  \
+    X(nvrtcGetNumSupportedArchs, (int *count)) \
+    X(nvrtcGetSupportedArchs, (int *architectures))
+
 /* These may be NULL. Drivers keep them for built programs, but CUDA 13's header lacks the first. */
 #define ZN_CUDA_OPTIONAL_FUNCTIONS(X)                               \
     X(cuCtxCreate_v2, (void **context, unsigned flags, int device)) \

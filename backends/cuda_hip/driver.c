@@ -45,7 +45,8 @@ static void close_context(zn_gpu_context *c) {
 static zn_status memory(zn_gpu_context *c, uint64_t *free_bytes, uint64_t *total, zn_error *err) {
     size_t available = 0, all = 0;
     int status = enter(c)->free_memory(&available, &all);
-    *free_bytes = available;
+    uint64_t reclaimed = zn_vendor.available_memory ? zn_vendor.available_memory(c) : 0;
+    *free_bytes = zn_max(available, zn_min(reclaimed, all));
     *total = all;
     return check(c, status, "measuring free memory", err);
 }

@@ -1,15 +1,18 @@
-/* hip.c: AMD's side of vendor.h, over the HIP runtime and hiprtc of ROCm 6 and 7. It uses no
+/* hip.c: AMD's side of vendor.h, over the HIP runtime and hiprtc of ROCm 6 and later. It uses no
  * graphs: on these cards a step takes several times as long as queueing its kernels. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "vendor.h"
 
-enum { OLDEST_MAJOR = 6, NEWEST_MAJOR = 7, MAJOR_UNIT = 10000000, MINOR_UNIT = 100000 };
+enum { OLDEST_SONAME = 6, NEWEST_SONAME = 8, MAJOR_UNIT = 10000000, MINOR_UNIT = 100000 };
 
+/* ROCm 10 keeps its libraries, whose names end in 8, in a folder for each release. */
 static void *find_in_rocm(const char *name) {
-    const char *roots[] = {getenv("ROCM_PATH"), getenv("HIP_PATH"), "/opt/rocm"};
-    return zn_find_library(name, roots, ZN_COUNT(roots), "lib");
+    static const zn_library_place places[] = {
+        {"ROCM_PATH", "/lib"},   {"ROCM_PATH", "/core-*/lib"},   {"HIP_PATH", "/lib"},
+        {NULL, "/opt/rocm/lib"}, {NULL, "/opt/rocm/core-*/lib"}, {0}};
+    return zn_find_library(name, places, NULL, NULL);
 }
 
 static zn_status open_runtime(zn_runtime *r, zn_error *err) {
@@ -18,19 +21,20 @@ static zn_status open_runtime(zn_runtime *r, zn_error *err) {
     static const zn_symbol symbols[] = {ZN_RUNTIME_FUNCTIONS(COMMON) ZN_HIP_FUNCTIONS(OWN)
                                             OWN(hipGetErrorString, ()){NULL, 0}};
     r->library = NULL;
-    for (int major = NEWEST_MAJOR; !r->library && major >= OLDEST_MAJOR; major--) {
+    for (int soname = NEWEST_SONAME; !r->library && soname >= OLDEST_SONAME; soname--) {
         char name[32];
-        snprintf(name, sizeof name, "libamdhip64.so.%d", major);
+        snprintf(name, sizeof name, "libamdhip64.so.%d", soname);
+        r->soname = soname;
         r->library = find_in_rocm(name);
     }
     if (!r->library)
-        return zn_fail(err, ZN_NOT_FOUND,
-                       "no ROCm 6 or 7 (libamdhip64.so); on an AMD GPU, use Vulkan, install ROCm, "
-                       "or set ROCM_PATH to its folder");
+        return zn_fail(
+            err, ZN_NOT_FOUND,
+            "no ROCm 6 or later (libamdhip64.so); on an AMD GPU, use Vulkan, install ROCm, "
+            "or set ROCM_PATH to its folder");
     const char *missing = zn_bind_symbols(r->library, symbols, r);
     if (missing)
-        return zn_fail(err, ZN_NOT_FOUND, "the HIP runtime lacks %s; install ROCm 6 or 7 again",
-                       missing);
+        return zn_fail(err, ZN_NOT_FOUND, "the HIP runtime lacks %s; install ROCm again", missing);
     int status = r->init(0), count = 0;
     if (status == 0) status = r->count_devices(&count);
     /* Some releases start with no GPU, and some call its absence an invalid device. */
@@ -67,9 +71,10 @@ static int describe(const zn_runtime *r, zn_chip *chip) {
     return status;
 }
 
-static void *find_compiler(const zn_runtime *r, zn_error *err) {
+static void *find_compiler(const zn_runtime *r, const zn_chip *chip, zn_error *err) {
+    (void)chip;
     char name[32];
-    snprintf(name, sizeof name, "libhiprtc.so.%d", r->version / MAJOR_UNIT);
+    snprintf(name, sizeof name, "libhiprtc.so.%d", r->soname);
     void *library = zn_open_beside(r->library, "hipInit", name);
     if (!library) library = find_in_rocm(name);
     if (!library)

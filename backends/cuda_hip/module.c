@@ -66,13 +66,15 @@ static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err
 }
 
 static zn_status open_compiler(const char *path, zn_gpu_context *c, zn_error *err) {
-    void *library =
-        path ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : zn_vendor.find_compiler(&c->runtime, err);
+    void *library = path ? dlopen(path, RTLD_NOW | RTLD_LOCAL)
+                         : zn_vendor.find_compiler(&c->runtime, &c->chip, err);
     if (!library && !path) return ZN_NOT_FOUND;
     if (!library)
         return zn_fail(err, ZN_NOT_FOUND, "cannot open %s: %s; correct %s.%s", zn_vendor.compiler,
                        dlerror(), zn_vendor.module, zn_vendor.compiler_key);
     const char *missing = zn_vendor.bind_compiler(library, &c->rtc);
+    if (!missing && path && zn_vendor.check_compiler)
+        return zn_vendor.check_compiler(library, &c->runtime, &c->chip, err);
     if (!missing) return ZN_OK;
     return zn_fail(err, ZN_UNSUPPORTED, "%s lacks %s; install a newer %s", zn_vendor.compiler,
                    missing, zn_vendor.toolkit);

@@ -1,6 +1,8 @@
 /* runtime.c: finds the CUDA or HIP libraries with dlopen, binds their symbols, and translates their
  * errors. */
 #include <dlfcn.h>
+#include <glob.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "vendor.h"
@@ -16,14 +18,42 @@ const char *zn_bind_symbols(void *library, const zn_symbol *symbols, void *table
     return NULL;
 }
 
-void *zn_find_library(const char *name, const char *const *roots, size_t n_roots,
-                      const char *folder) {
-    void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
-    for (size_t i = 0; !library && i < n_roots; i++) {
-        if (!roots[i] || roots[i][0] != '/') continue;
-        char path[PATH_BYTES];
-        snprintf(path, sizeof path, "%s/%s/%s", roots[i], folder, name);
-        library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+static void *open_if(const char *path, bool (*suits)(void *, void *), void *context) {
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library || !suits || suits(library, context)) return library;
+    dlclose(library);
+    return NULL;
+}
+
+/* Returns false if the place does not exist. A variable's value is no pattern, so it is escaped. */
+static bool write_pattern(const zn_library_place *place, const char *name, char *pattern) {
+    const char *root = place->variable ? getenv(place->variable) : "";
+    if (!root || (place->variable && root[0] != '/') || 2 * strlen(root) >= PATH_BYTES)
+        return false;
+    size_t at = 0;
+    for (; *root; root++) {
+        if (strchr("*?[\\", *root)) pattern[at++] = '\\';
+        pattern[at++] = *root;
+    }
+    return snprintf(pattern + at, PATH_BYTES - at, "%s/%s", place->pattern, name) <
+           (int)(PATH_BYTES - at);
+}
+
+static int newest_first(const void *a, const void *b) {
+    return strverscmp(*(char *const *)b, *(char *const *)a);
+}
+
+void *zn_find_library(const char *name, const zn_library_place *places,
+                      bool (*suits)(void *library, void *context), void *context) {
+    void *library = open_if(name, suits, context);
+    for (; !library && places->pattern; places++) {
+        char pattern[PATH_BYTES];
+        glob_t found = {0};
+        if (write_pattern(places, name, pattern) && glob(pattern, GLOB_NOSORT, NULL, &found) == 0)
+            qsort(found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, newest_first);
+        for (size_t i = 0; !library && i < found.gl_pathc; i++)
+            library = open_if(found.gl_pathv[i], suits, context);
+        globfree(&found);
     }
     return library;
 }

@@ -86,6 +86,7 @@ typedef struct zn_runtime {
         };
     };
     void *library;
+    int soname;  /* HIP: the number that ends its libraries' names */
     int version; /* in the maker's own form */
 } zn_runtime;
 
@@ -102,9 +103,17 @@ typedef struct zn_symbol {
 
 /* Returns the first missing name, or NULL. */
 const char *zn_bind_symbols(void *library, const zn_symbol *symbols, void *table);
-/* Looks on the library path, then in `folder` under each of the roots that is an absolute path. */
-void *zn_find_library(const char *name, const char *const *roots, size_t n_roots,
-                      const char *folder);
+/* A place is a pattern of folders, which follows a variable's value if that is an absolute path. A
+ * list of places ends with a null pattern. */
+typedef struct zn_library_place {
+    const char *variable; /* or NULL */
+    const char *pattern;
+} zn_library_place;
+
+/* Looks on the library path, then in each place, for a library that `suits`, which may be NULL. Of
+ * the folders that one pattern matches, the highest version comes first. */
+void *zn_find_library(const char *name, const zn_library_place *places,
+                      bool (*suits)(void *library, void *context), void *context);
 /* Opens the file of that name in the folder of the library that has `symbol`. */
 void *zn_open_beside(void *library, const char *symbol, const char *name);
 

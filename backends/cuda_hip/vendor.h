@@ -41,8 +41,10 @@ typedef struct zn_vendor_table {
     /* Holds the target to what a lesser chip has, or to that much shared memory. May be NULL. */
     void (*restrain)(zn_gpu_target *, bool portable, uint32_t shared_bytes);
 
-    /* Returns the compiler's library that suits the runtime, or NULL and why. */
-    void *(*find_compiler)(const zn_runtime *, zn_error *);
+    /* Returns the compiler's library that suits the runtime and the chip, or NULL and why. */
+    void *(*find_compiler)(const zn_runtime *, const zn_chip *, zn_error *);
+    /* Fails if a compiler that the user named is too old for the chip. May be NULL. */
+    zn_status (*check_compiler)(void *library, const zn_runtime *, const zn_chip *, zn_error *);
     /* Returns the name of a missing function, or NULL. */
     const char *(*bind_compiler)(void *library, zn_rtc *);
     /* Returns how many it wrote. */
@@ -50,9 +52,11 @@ typedef struct zn_vendor_table {
 
     int (*open_context)(zn_gpu_context *);
     void (*enter)(const zn_gpu_context *); /* makes it this thread's */
-    /* These three may be NULL. */
+    /* These four may be NULL. */
     void (*close_context)(zn_gpu_context *);
     uint64_t (*own_memory)(zn_gpu_context *);
+    /* Returns what can be allocated, where that may be more than the runtime calls free; or 0. */
+    uint64_t (*available_memory)(const zn_gpu_context *);
     int (*prepare)(const zn_gpu_context *, void *function, const zn_gpu_spec *);
 
     int (*launch)(const zn_gpu_context *, void *function, const zn_gpu_launch *, void **arguments);

@@ -40,7 +40,7 @@ CHECKS = {
         #define COMMON(name, cuda, hip, parameters) OWN(cuda, parameters)
         #define AT(theirs, ours) \\
             SAME(offsetof(CUlaunchConfig, theirs), offsetof(zn_cuda_launch_config, ours))
-        ZN_CUDA_CONSTANTS(SAME) ZN_CUDA_FUNCTIONS(OWN)
+        ZN_CUDA_CONSTANTS(SAME) ZN_CUDA_FUNCTIONS(OWN) ZN_NVRTC_FUNCTIONS(OWN)
         AT(blockDimX, block) AT(sharedMemBytes, shared_bytes) AT(hStream, stream)
         AT(attrs, attributes) AT(numAttrs, n_attributes)
         SAME(sizeof(CUlaunchAttribute), sizeof(zn_cuda_launch_attribute))

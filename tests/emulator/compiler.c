@@ -2,6 +2,7 @@
  * instructions come from this folder's nvidia.cuh in place of the real one, and AMD's from
  * amdgcn.h. With EMULATED_HOLLOW it gives at once what the stand-in device takes for real machine
  * code, and skips. EMULATED_FIND and EMULATED_REPLACE plant a fault in the kernels' text. */
+#include <dlfcn.h>
 #include <ftw.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -128,6 +129,25 @@ static int get_code(void *handle, char *image) {
     }
     emulated_image header = {EMULATOR_MAGIC, read_file(p, "kernel.so", image + sizeof header)};
     memcpy(image, &header, sizeof header);
+    return 0;
+}
+
+int nvrtcGetSupportedArchs(int *architectures);
+int nvrtcGetNumSupportedArchs(int *count);
+
+/* A copy of this library knows the emulated chip, unless its path has EMULATED_OLD in it. */
+int nvrtcGetSupportedArchs(int *architectures) {
+    Dl_info own;
+    const char *chip = getenv("EMULATED_CHIP"), *old = getenv("EMULATED_OLD");
+    if (!dladdr(MACHINE_CODE, &own)) return FAILED;
+    bool is_old = old && strstr(own.dli_fname, old);
+    architectures[0] = 50;
+    architectures[1] = is_old ? 52 : chip ? (int)strtol(chip + sizeof "sm", NULL, 10) : 89;
+    return 0;
+}
+
+int nvrtcGetNumSupportedArchs(int *count) {
+    *count = 2;
     return 0;
 }
 

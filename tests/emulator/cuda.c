@@ -52,7 +52,9 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     /* An RTX 4090's, whose data sheet gives 1008 GB/s. */
     case ZN_CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: *value = 10501000; break;
     case ZN_CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: *value = 384; break;
-    case ZN_CU_DEVICE_ATTRIBUTE_INTEGRATED: *value = 0; break;
+    case ZN_CU_DEVICE_ATTRIBUTE_INTEGRATED:
+        *value = (int)emulated_setting("EMULATED_INTEGRATED", 0);
+        break;
     case ZN_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = architecture / 10; break;
     case ZN_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = architecture % 10; break;
     case ZN_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:

@@ -3,13 +3,13 @@
  * code it accepts and skips, which lets a real compiler build a model's kernels for any chip.
  * Launches are checked against the chip's limits.
  *
- * EMULATED_CHIP (sm_89 or gfx1100), EMULATED_PROCESSORS (6), EMULATED_MIB (8192) and
- * EMULATED_DEVICES (1) describe the machine, on which a context takes EMULATED_CONTEXT_MIB (0) and
- * other programs EMULATED_BUSY_MIB (0). With EMULATED_STEPS, the device is lost after that many
- * graphs, and with EMULATED_UNPLUGGED whenever it is used while that file exists; every call that
- * queues or records work then fails. With EMULATED_TALLY, each graph prints the bytes that the
- * process holds. Launches with blocks of EMULATED_SLOW_THREADS threads sleep. The device's clock
- * moves by a microsecond for each block that is launched. */
+ * EMULATED_CHIP (sm_89 or gfx1100), EMULATED_PROCESSORS (6), EMULATED_MIB (8192),
+ * EMULATED_INTEGRATED (0) and EMULATED_DEVICES (1) describe the machine, on which a context takes
+ * EMULATED_CONTEXT_MIB (0) and other programs EMULATED_BUSY_MIB (0). With EMULATED_STEPS, the
+ * device is lost after that many graphs, and with EMULATED_UNPLUGGED whenever it is used while that
+ * file exists; every call that queues or records work then fails. With EMULATED_TALLY, each graph
+ * prints the bytes that the process holds. Launches with blocks of EMULATED_SLOW_THREADS threads
+ * sleep. The device's clock moves by a microsecond for each block that is launched. */
 #ifndef ZN_EMULATED_DEVICE_H
 #define ZN_EMULATED_DEVICE_H
 
