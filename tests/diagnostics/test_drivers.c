@@ -35,6 +35,8 @@ static void build(const char *root, const machine *m) {
     put(path, "vendor", m->vendor);
     put(path, "class", m->pci_class);
     if (!m->kernel_driver) return;
+    zn_path_format(path, NULL, "%s/dev", root);
+    if (strcmp(m->kernel_driver, "dxgkrnl") == 0) put(path, "dxg", "");
     zn_path_format(path, NULL, "%s/sys/bus/pci/devices/0000:03:00.0/driver", root);
     zn_path_format(target, NULL, "../../drivers/%s", m->kernel_driver);
     assert_int_equal(symlink(target, path), 0);
@@ -73,10 +75,23 @@ static void test_hints(void **state) {
          .want = "warn AMD GPU: there is no /dev/dri/renderD*"},
         {"no Mesa", "0x8086\n", "0x030000\n", "xe", true,
          .want = "warn Intel GPU: no backend can use it; install mesa-vulkan-drivers"},
-        {"an old Mesa", "0x1002\n", "0x030000\n", "amdgpu", true, "AMD Radeon RX 7900 XTX",
-         "radv Mesa 22.3.6", "warn Mesa: 22.3.6; update it"},
-        {"a new Mesa", "0x1002\n", "0x030000\n", "amdgpu", true, "Radeon AI PRO R9700",
-         "radv Mesa 25.0.7", "ok Mesa: 25.0.7"},
+        {"RDNA3 on Debian 12", "0x1002\n", "0x030000\n", "amdgpu", true,
+         "AMD Radeon RX 7900 XTX (RADV GFX1100)", "radv Mesa 22.3.6",
+         "warn Mesa: 22.3.6 has no cooperative matrices for RDNA3, so prompts are slower; update "
+         "it to 23.3"},
+        {"RDNA3 on its first Mesa", "0x1002\n", "0x030000\n", "amdgpu", true,
+         "AMD Radeon RX 7900 XTX (RADV NAVI31)", "radv Mesa 23.3.0", "ok Mesa: 23.3.0"},
+        {"RDNA4 on Debian 13", "0x1002\n", "0x030000\n", "amdgpu", true,
+         "AMD Radeon Graphics (RADV GFX1201)", "radv Mesa 25.0.7-2",
+         "warn Mesa: 25.0.7-2 has no cooperative matrices for RDNA4, so prompts are slower; update "
+         "it to 25.1"},
+        {"RDNA4 on a new Mesa", "0x1002\n", "0x030000\n", "amdgpu", true,
+         "AMD Radeon AI PRO R9700 (RADV GFX1201)", "radv Mesa 26.0.1", "ok Mesa: 26.0.1"},
+        {"RDNA2, which has no matrices", "0x1002\n", "0x030000\n", "amdgpu", true,
+         "AMD Radeon RX 6800 XT (RADV NAVI21)", "radv Mesa 22.3.6", "ok Mesa: 22.3.6"},
+        {"WSL2", "0x1414\n", "0x030200\n", "dxgkrnl", .want = "warn WSL2: its Vulkan is 1.2"},
+        {"WSL2 with CUDA", "0x1414\n", "0x030200\n", "dxgkrnl", false, "NVIDIA RTX 4090",
+         "CUDA 13.0", "ok NVIDIA GPU: usable"},
         {"idle graphics beside a card", "0x8086\n", "0x030000\n", "i915", true, "NVIDIA RTX 4090",
          "CUDA 12.4", "skip Intel GPU: no backend can use it"},
     };

@@ -8,9 +8,19 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "zinc_error.h"
+
 enum { DISPLAY_CLASS = 0x03, AMD = 0x1002, INTEL = 0x8086, PATH_BYTES = 4096 };
-/* This is the first Mesa whose RADV runs RDNA4. */
-enum { ADVISED_MESA = 25 };
+
+/* These are the first releases of Mesa in which RADV has cooperative matrices for a generation. A
+ * device's name ends with its chip's, as in "(RADV NAVI31)". Older generations have none. */
+static const struct {
+    const char *chip, *generation;
+    long major, minor;
+} matrix_releases[] = {
+    {"GFX12", "RDNA4", 25, 1}, {"NAVI4", "RDNA4", 25, 1},   {"GFX11", "RDNA3", 23, 3},
+    {"NAVI3", "RDNA3", 23, 3}, {"PHOENIX", "RDNA3", 23, 3}, {"STRIX", "RDNA3", 23, 3},
+};
 
 typedef struct {
     long id;
@@ -98,14 +108,29 @@ static const char *render_node_fault(const char *root) {
     return fault;
 }
 
-static void advise_on_amd(cli_findings *f, const char *root, const zn_device_info *device) {
-    const char *mesa = strstr(device->driver, "Mesa "), *perftest = getenv("RADV_PERFTEST");
-    if (mesa && strtol(mesa + 5, NULL, 10) < ADVISED_MESA)
+static void advise_on_mesa(cli_findings *f, const zn_device_info *device) {
+    const char *version = strstr(device->driver, "Mesa ");
+    if (!version) return;
+    version += strlen("Mesa ");
+    char *dot = NULL;
+    long major = strtol(version, &dot, 10), minor = *dot == '.' ? strtol(dot + 1, NULL, 10) : 0;
+    for (size_t i = 0; i < ZN_COUNT(matrix_releases); i++) {
+        long least_major = matrix_releases[i].major, least_minor = matrix_releases[i].minor;
+        if (!strstr(device->name, matrix_releases[i].chip) || major > least_major ||
+            (major == least_major && minor >= least_minor))
+            continue;
         cli_record(f, CLI_WARN, "Mesa",
-                   "%s; update it to %d or later, for RDNA4 and the fastest matrix instructions",
-                   mesa + 5, ADVISED_MESA);
-    else if (mesa)
-        cli_record(f, CLI_OK, "Mesa", "%s", mesa + 5);
+                   "%s has no cooperative matrices for %s, so prompts are slower; update it to "
+                   "%ld.%ld or later, from your distribution's backports if need be",
+                   version, matrix_releases[i].generation, least_major, least_minor);
+        return;
+    }
+    cli_record(f, CLI_OK, "Mesa", "%s", version);
+}
+
+static void advise_on_amd(cli_findings *f, const char *root, const zn_device_info *device) {
+    advise_on_mesa(f, device);
+    const char *perftest = getenv("RADV_PERFTEST");
     cli_record(f, CLI_OK, "RADV_PERFTEST", "%s; zinc does not need it",
                perftest ? perftest : "unset");
     long ras = read_number(root, "sys/module/amdgpu/parameters/ras_enable", 0);
@@ -137,10 +162,23 @@ static void check_vendor(cli_findings *f, const char *root, const vendor *v, con
     if (device && v->id == AMD) advise_on_amd(f, root, device);
 }
 
+/* WSL2 hides the card behind /dev/dxg. Returns whether this is WSL2 and no backend has a GPU. */
+static bool check_wsl(cli_findings *f, const char *root, const zn_backend_report *backends,
+                      size_t n) {
+    char path[PATH_BYTES];
+    snprintf(path, sizeof path, "%s/dev/dxg", root);
+    if (access(path, F_OK) != 0 || find_usable(backends, n, NULL)) return false;
+    cli_record(f, CLI_WARN, "WSL2",
+               "its Vulkan is 1.2, and zinc needs 1.3. An NVIDIA card works through CUDA, with "
+               "NVIDIA's driver in Windows and `pip install nvidia-cuda-nvrtc` here; with another, "
+               "zinc uses the CPU");
+    return true;
+}
+
 void cli_check_drivers(cli_findings *f, const char *root, const zn_backend_report *backends,
                        size_t n_backends) {
     glob_t bus = find_paths(root, "/sys/bus/pci/devices/*");
-    bool any = false;
+    bool any = check_wsl(f, root, backends, n_backends);
     for (const vendor *v = vendors; v < vendors + sizeof vendors / sizeof *vendors; v++) {
         cards found = find_cards(&bus, v);
         if (found.count == 0 && !find_usable(backends, n_backends, v)) continue;
