@@ -271,8 +271,15 @@ typedef struct zn_device_info {
     char id[64];      /* the same across restarts */
     char driver[64];  /* with its version: when this changes, the kernels are tested again */
     char caveat[128]; /* empty, or what users should know: "never run on this kind of chip" */
+
+    /* Later additions. */
+
+    /* Empty, or an option as KEY=VALUE that avoids the code that a driver is likeliest to get
+     * wrong. After a failed self-test the host tries again with it. */
+    char safer_option[60];
+    uint32_t step_rows; /* the most that a step should have unless the user says; 0 for any */
 } zn_device_info;
-#define ZN_DEVICE_INFO_SIZE ZN_END_OF(zn_device_info, caveat)
+#define ZN_DEVICE_INFO_SIZE ZN_END_OF(zn_device_info, step_rows)
 
 /* One key of the module's own settings section, without the section's name. Both strings last
  * until device_open returns. */

@@ -72,6 +72,8 @@ static void describe(const zn_vk_chip *chip, zn_device_info *info) {
         snprintf(info->id + 2 * i, 3, "%02x", chip->properties11.deviceUUID[i]);
     snprintf(info->driver, sizeof info->driver, "%.20s %.42s", chip->properties12.driverName,
              chip->properties12.driverInfo);
+    if (chip->matrix.m)
+        snprintf(info->safer_option, sizeof info->safer_option, "cooperative_matrix=0");
     const char *untried = "the kernels have never run on this chip; `zinc backend test vulkan` "
                           "checks them";
     bool has_run = zn_vk_has_run_on(p->vendorID, p->deviceID);

@@ -271,12 +271,13 @@ const char *zn_settings_model_name(const zn_settings *settings, uint32_t index) 
     return index < settings->n_models ? settings->models[index].name : NULL;
 }
 
-zn_status zn_settings_for_model(const zn_settings *settings, uint32_t index, zn_settings **out,
-                                zn_error *err) {
+/* `section` is a model's entries, or NULL. */
+static zn_status copy_settings(const zn_settings *settings, const entry *section, zn_settings **out,
+                               zn_error *err) {
     zn_settings *copy = calloc(1, sizeof *copy);
     zn_status st = copy ? ZN_OK : zn_out_of_memory(err);
     for (zn_setting id = 0; id < ZN_SETTING_COUNT && st == ZN_OK; id++) {
-        const entry *own = &settings->models[index].known[id], *e = &settings->known[id];
+        const entry *e = &settings->known[id], *own = section ? &section[id] : e;
         bool names_model =
             id == ZN_SET_MODEL_PATH || id == ZN_SET_MODEL_ID || id == ZN_SET_MODEL_REPO;
         if (names_model || (own->text && own->source >= e->source)) e = own;
@@ -289,6 +290,15 @@ zn_status zn_settings_for_model(const zn_settings *settings, uint32_t index, zn_
     if (st != ZN_OK) zn_settings_destroy(copy);
     *out = st == ZN_OK ? copy : NULL;
     return st;
+}
+
+zn_status zn_settings_for_model(const zn_settings *settings, uint32_t index, zn_settings **out,
+                                zn_error *err) {
+    return copy_settings(settings, settings->models[index].known, out, err);
+}
+
+zn_status zn_settings_copy(const zn_settings *settings, zn_settings **out, zn_error *err) {
+    return copy_settings(settings, NULL, out, err);
 }
 
 const char *zn_settings_text(const zn_settings *settings, zn_setting id) {

@@ -98,7 +98,7 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
 
     [ZN_SET_TUNE] = {"backend.tune", ZN_SETTING_SWITCH, "", "1",
                      .help = "Time a GPU's kernels on its first use, unless backend.probe is off, "
-                             "and use the fastest"},
+                             "and use the fastest. An integrated GPU also races the CPU"},
     [ZN_SET_HOST_EXPERTS] = {"offload.expert_layers", ZN_SETTING_INTEGER, "N", "-1",
                              "Layers whose experts stay in host memory; -1 is as many as needed",
                              .min = -1, .max = 4096},
@@ -110,9 +110,9 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
                               "GPU; -1 estimates it, and 0 is never",
                               .min = -1, .max = 65536},
 
-    [ZN_SET_STEP_TOKENS] = {"scheduler.step_tokens", ZN_SETTING_INTEGER, "N", "0",
-                            "Most tokens in one step; 0 is 2048 on a GPU and 512 on the CPU",
-                            .max = 65536},
+    [ZN_SET_STEP_TOKENS] =
+        {"scheduler.step_tokens", ZN_SETTING_INTEGER, "N", "0",
+         "Most tokens in one step; 0 is 2048 on a GPU, and 512 on the CPU and Metal", .max = 65536},
     [ZN_SET_RUN_AHEAD] = {"scheduler.run_ahead", ZN_SETTING_SWITCH, "", "1",
                           .help = "On a GPU, queue the next step before reading this one's token"},
     [ZN_SET_KV_TOKENS] = {"scheduler.kv_tokens", ZN_SETTING_INTEGER, "N", "0",

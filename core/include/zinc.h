@@ -305,7 +305,8 @@ void zn_backend_probe(const zn_settings *settings, zn_backend_report *report);
 /* Finds the usable backend that an engine would try first, and the index of its device. */
 zn_status zn_backend_best(const zn_settings *settings, zn_backend_report *report, uint32_t *device,
                           zn_error *err);
-/* Finds that backend among reports that have been probed; NULL if none is usable. */
+/* Finds that backend among reports that have been probed; NULL if none is usable. An integrated GPU
+ * that has lost a race to the CPU gets the lowest class. */
 const zn_backend_report *zn_backend_rank(const zn_settings *settings, zn_backend_report *reports,
                                          size_t count, uint32_t *device);
 /* Returns the whole memory of a usable backend's devices that the settings choose, within the
@@ -343,6 +344,12 @@ zn_status zn_backend_tune(const zn_settings *settings, zn_tuned_report *tell, zn
  * message is a bug report. *n_passed leaves out the cases that the module declines. */
 zn_status zn_backend_self_test(const zn_settings *settings, const zn_backend_report *report,
                                uint32_t device, uint32_t *n_passed, zn_error *err);
+
+/* Gives the settings for a second try after that device has failed: these, with its safer option.
+ * The caller destroys them. They are NULL if it has none, the user has set it, or memory is short.
+ */
+zn_settings *zn_backend_safer_settings(const zn_settings *settings, const zn_backend_report *report,
+                                       uint32_t device);
 
 /* Modules are probed by running this executable again. When argv[1] is ZN_PROBE_COMMAND, main must
  * do nothing but return zn_probe_main(argc, argv). */

@@ -91,6 +91,7 @@ zn_status zn_module_load(const char *path, const zn_module **out, zn_error *err)
 static zn_status vet(zn_device_info *info, zn_error *err) {
     info->name[sizeof info->name - 1] = info->id[sizeof info->id - 1] = '\0';
     info->driver[sizeof info->driver - 1] = info->caveat[sizeof info->caveat - 1] = '\0';
+    info->safer_option[sizeof info->safer_option - 1] = '\0';
     if (info->device_class < ZN_DEVICE_SOFTWARE || info->device_class > ZN_DEVICE_DISCRETE)
         info->device_class = ZN_DEVICE_SOFTWARE;
     if ((info->page_multiple & (info->page_multiple - 1)) == 0) return ZN_OK;

@@ -223,3 +223,21 @@ zn_status zn_backend_self_test(const zn_settings *settings, const zn_backend_rep
     if (st == ZN_OK) st = read_digest(&s, err);
     return st == ZN_OK ? run_due(&s, NULL, n_passed, err) : st;
 }
+
+zn_settings *zn_backend_safer_settings(const zn_settings *settings, const zn_backend_report *report,
+                                       uint32_t device) {
+    const char *option = report->devices[device].safer_option, *equals = strchr(option, '=');
+    if (!equals) return NULL;
+    char key[sizeof report->name + sizeof report->devices->safer_option];
+    snprintf(key, sizeof key, "%s.%.*s", report->name, (int)(equals - option), option);
+    zn_option given[ZN_MAX_MODULE_OPTIONS];
+    for (uint32_t i = zn_settings_module_options(settings, NULL, given); i > 0; i--)
+        if (strcmp(given[i - 1].key, key) == 0) return NULL;
+    zn_settings *safer = NULL;
+    zn_error ignored;
+    if (zn_settings_copy(settings, &safer, &ignored) == ZN_OK &&
+        zn_settings_set(safer, key, equals + 1, ZN_FROM_FLAG, &ignored) == ZN_OK)
+        return safer;
+    zn_settings_destroy(safer);
+    return NULL;
+}

@@ -5,6 +5,7 @@
 
 #include "modules/discover.h"
 #include "modules/probe.h"
+#include "modules/race.h"
 #include "zinc_error.h"
 #include "zinc_tuning.h"
 
@@ -50,6 +51,15 @@ zn_status zn_tuning_once(const zn_backend *b, const zn_settings *settings, zn_bu
 
 /* ---- zinc tune ---- */
 
+static zn_status race_again(const zn_backend *b, const zn_settings *settings, zn_error *err) {
+    double cpu_speedup = 0;
+    zn_status st = zn_race(b, settings, &cpu_speedup, err);
+    if (cpu_speedup > 0)
+        zn_log(ZN_LOG_INFO, "backend", "the CPU is %.2f times as fast as %s, so %s comes first",
+               cpu_speedup, b->info.name, zn_cpu_wins(cpu_speedup) ? "the CPU" : "the GPU");
+    return st;
+}
+
 /* Sets *tuned unless there is nothing to time. Software is timed only if it is `named`. */
 static zn_status tune_module(const zn_settings *settings, zn_backend_report *report, bool named,
                              zn_tuned_report *tell, bool *tuned, zn_error *err) {
@@ -71,6 +81,7 @@ static zn_status tune_module(const zn_settings *settings, zn_backend_report *rep
             zn_log(ZN_LOG_INFO, "backend", "timing %s on %s", module->name, b.info.name);
         if (st == ZN_OK) st = tune(&b, ZN_TUNE_LONG, &result, err);
         if (st == ZN_OK) tell(module->name, b.info.name, result.choices);
+        if (st == ZN_OK && zn_race_applies(settings, &b.info)) st = race_again(&b, settings, err);
         zn_backend_close(&b);
     }
     *tuned = true;

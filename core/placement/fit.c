@@ -26,8 +26,10 @@ void zn_fit_limits(const zn_deployment *d, zn_model_graph *graph, const zn_deman
     for (uint32_t p = 0; p < d->placement.n_devices; p++)
         page_length = larger(page_length, d->backends[p].info.page_multiple);
     uint64_t tokens = demand->step_tokens;
-    if (tokens == 0)
+    if (tokens == 0) {
         tokens = chosen->device_class > ZN_DEVICE_CPU ? GPU_STEP_TOKENS : CPU_STEP_TOKENS;
+        if (chosen->step_rows && chosen->step_rows < tokens) tokens = chosen->step_rows;
+    }
     uint64_t all_positions = (uint64_t)demand->n_slots * context;
     if (tokens > all_positions) tokens = all_positions;
     if (tokens < demand->n_slots) tokens = demand->n_slots;

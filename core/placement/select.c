@@ -6,6 +6,7 @@
 
 #include "modules/discover.h"
 #include "modules/probe.h"
+#include "modules/race.h"
 #include "modules/self_test.h"
 #include "modules/tuning.h"
 #include "zinc_buffer.h"
@@ -24,7 +25,9 @@ typedef struct {
     const zn_demand *demand;
     zn_fit *fit; /* NULL unless this is a dry run */
     bool automatic;
-    zn_buffer passed_over; /* for the account */
+    bool outraced;                             /* the last backend failed for that reason alone */
+    const zn_backend_report *failed_self_test; /* the last that did */
+    zn_buffer passed_over;                     /* for the account */
 } selection;
 
 /* ---- Ranking ---- */
@@ -54,14 +57,42 @@ static zn_backend_report *best_left(const zn_backend_list *list, const char *ord
     return best;
 }
 
+/* The report's probe has succeeded, and so has made this choice already. */
+static uint32_t device_of(const zn_settings *settings, const zn_backend_report *report) {
+    uint32_t index = 0;
+    zn_choose_device(report->devices, report->n_devices,
+                     zn_settings_integer(settings, ZN_SET_DEVICE), &index, NULL);
+    return index;
+}
+
+/* Returns how many times as fast the CPU is known to be, or 0 if that is not known or is no matter.
+ */
+static double known_cpu_speedup(const zn_settings *settings, const zn_backend_report *report) {
+    const zn_device_info *device = &report->devices[device_of(settings, report)];
+    return zn_race_applies(settings, device) ? zn_race_recall(settings, report->name, device) : 0;
+}
+
+/* A GPU that has lost its race goes after the CPU, for a model that fits only its memory. */
+static bool demote_if_slower(zn_backend_report *report, double cpu_speedup) {
+    if (zn_cpu_wins(cpu_speedup)) report->device_class = ZN_DEVICE_SOFTWARE;
+    return zn_cpu_wins(cpu_speedup);
+}
+
 /* ---- Trying ---- */
+
+static zn_status self_test(selection *s, const zn_module *module, const zn_backend_report *report,
+                           const char *tuning, zn_error *err) {
+    zn_status st =
+        zn_self_test_once(s->settings, module, report->path, &s->graph->abi, tuning, err);
+    if (st == ZN_FAILED) s->failed_self_test = report;
+    return st;
+}
 
 static zn_status plan_on(selection *s, const zn_backend_report *report, zn_error *err) {
     const zn_module *module;
     zn_status st = zn_module_load(report->path, &module, err);
     if (st == ZN_OK) st = zn_check_module_sections(s->settings, module->name, err);
-    if (st == ZN_OK && !s->fit)
-        st = zn_self_test_once(s->settings, module, report->path, &s->graph->abi, "", err);
+    if (st == ZN_OK && !s->fit) st = self_test(s, module, report, "", err);
     if (st != ZN_OK) return st;
     return zn_deploy_plan(s->deployment, s->graph, module, s->settings, s->demand, err);
 }
@@ -107,7 +138,7 @@ static void note_fit(const selection *s, const zn_backend_report *report) {
 }
 
 /* Kernels that timing chose are held to the self-test too. */
-static zn_status tune(const selection *s, const zn_backend_report *report, zn_error *err) {
+static zn_status tune(selection *s, const zn_backend_report *report, zn_error *err) {
     const zn_deployment *d = s->deployment;
     zn_buffer choices = {0};
     zn_status st = ZN_OK;
@@ -115,13 +146,31 @@ static zn_status tune(const selection *s, const zn_backend_report *report, zn_er
         st = zn_tuning_once(&d->backends[p], s->settings, &choices, err);
     if (st == ZN_OK && choices.failed) st = zn_out_of_memory(err);
     if (st == ZN_OK && choices.size > 0) {
-        st = zn_self_test_once(s->settings, d->backends[ZN_PLACE_CHOSEN].module, report->path,
-                               &s->graph->abi, choices.data, err);
+        st = self_test(s, d->backends[ZN_PLACE_CHOSEN].module, report, choices.data, err);
         if (st == ZN_FAILED)
             zn_error_prepend(err, "with the timed kernels, which -o backend.tune=0 leaves out");
     }
     zn_buffer_free(&choices);
     return st;
+}
+
+static void note_defeat(selection *s, const zn_backend_report *report, double cpu_speedup) {
+    zn_buffer_printf(&s->passed_over, "; %s comes after the CPU, which is %.1f times as fast",
+                     report->name, cpu_speedup);
+}
+
+/* Races an integrated GPU on its first use. Losing is a failure. */
+static zn_status race(selection *s, zn_backend_report *report, zn_error *err) {
+    const zn_backend *gpu = &s->deployment->backends[ZN_PLACE_CHOSEN];
+    if (report->device_class != ZN_DEVICE_INTEGRATED || !zn_race_applies(s->settings, &gpu->info))
+        return ZN_OK;
+    /* The probe's description may be older than the driver. */
+    double cpu_speedup = zn_race_recall(s->settings, report->name, &gpu->info);
+    zn_status st = cpu_speedup > 0 ? ZN_OK : zn_race(gpu, s->settings, &cpu_speedup, err);
+    if (!demote_if_slower(report, cpu_speedup)) return st;
+    note_defeat(s, report, cpu_speedup);
+    s->outraced = true;
+    return zn_fail(err, ZN_UNSUPPORTED, "the CPU is faster");
 }
 
 static zn_status try_backend(selection *s, const zn_backend_list *list, zn_backend_report **report,
@@ -132,10 +181,32 @@ static zn_status try_backend(selection *s, const zn_backend_list *list, zn_backe
         if (st == ZN_OK) st = check_coverage(s, *report, err);
     }
     if (st == ZN_OK && !s->fit) st = tune(s, *report, err);
+    if (st == ZN_OK && !s->fit) st = race(s, *report, err);
     if (st == ZN_OK) st = zn_deploy_fit(s->deployment, s->graph, s->settings, s->demand, err);
     if (s->fit) note_fit(s, *report);
     if (st == ZN_OK && !s->fit) st = zn_deploy_load(s->deployment, s->graph, err);
     if (st != ZN_OK) zn_deployment_clear(s->deployment);
+    return st;
+}
+
+/* After a failed self-test, this tries once more with the device's safer option. */
+static zn_status try_both_ways(selection *s, const zn_backend_list *list,
+                               zn_backend_report **report, zn_error *err) {
+    s->failed_self_test = NULL;
+    s->outraced = false;
+    zn_status st = try_backend(s, list, report, err);
+    if (st != ZN_FAILED || s->failed_self_test != *report) return st;
+    const zn_settings *given = s->settings;
+    const zn_backend_report *failed = *report;
+    uint32_t device = device_of(given, failed);
+    zn_settings *safer = zn_backend_safer_settings(given, failed, device);
+    if (!safer) return st;
+    zn_log(ZN_LOG_WARNING, "backend", "trying %s again with -o %s.%s, which is slower: %s",
+           failed->name, failed->name, failed->devices[device].safer_option, err->message);
+    s->settings = safer;
+    st = try_backend(s, list, report, err);
+    s->settings = given;
+    zn_settings_destroy(safer);
     return st;
 }
 
@@ -196,15 +267,20 @@ static const zn_backend_report *to_blame(const zn_backend_list *list,
 static zn_status choose(selection *s, const zn_backend_list *list, zn_error *err) {
     for (zn_backend_report *r = list->items; r < list->items + list->count; r++) {
         zn_probe(s->settings, false, r);
-        if (r->status == ZN_OK) continue;
+        if (r->status == ZN_OK) {
+            double cpu_speedup = known_cpu_speedup(s->settings, r);
+            if (demote_if_slower(r, cpu_speedup)) note_defeat(s, r, cpu_speedup);
+            continue;
+        }
         if (is_final(s, r)) return give_up(r, err);
         pass_over(s, r);
     }
     const char *order = zn_settings_text(s->settings, ZN_SET_BACKEND_ORDER);
     for (zn_backend_report *r = best_left(list, order); r; r = best_left(list, order)) {
         zn_error cause = {0};
-        zn_status st = try_backend(s, list, &r, &cause);
+        zn_status st = try_both_ways(s, list, &r, &cause);
         if (st == ZN_OK) return ZN_OK;
+        if (s->outraced) continue;
         r->status = st;
         r->error = cause;
         if (is_final(s, r)) return give_up(r, err);
@@ -232,12 +308,11 @@ zn_status zn_select_backend(zn_deployment *d, zn_model_graph *graph, const zn_se
 const zn_backend_report *zn_backend_rank(const zn_settings *settings, zn_backend_report *reports,
                                          size_t count, uint32_t *device) {
     const zn_backend_list list = {.items = reports, .count = count};
+    for (zn_backend_report *r = reports; r < reports + count; r++)
+        if (r->status == ZN_OK) demote_if_slower(r, known_cpu_speedup(settings, r));
     const zn_backend_report *best =
         best_left(&list, zn_settings_text(settings, ZN_SET_BACKEND_ORDER));
-    /* The probe has made this choice already, so it cannot fail. */
-    if (best)
-        zn_choose_device(best->devices, best->n_devices,
-                         zn_settings_integer(settings, ZN_SET_DEVICE), device, NULL);
+    if (best) *device = device_of(settings, best);
     return best;
 }
 

@@ -1,7 +1,7 @@
 /* A module that poses as a GPU and computes with the CPU's code. Like a GPU it queues runs, and
  * does none until one is waited for, so a host that reads a result early gets a wrong one.
  * Its options, listed in `option_names`, inject delays and failures. MOCK_DRIVER in the environment
- * names its driver. */
+ * names its driver, and MOCK_SAFER its safer option. */
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,13 +30,15 @@ enum {
     ENDLESS_LOAD, /* a model loads until the host cancels it */
     ROW_US,       /* a delay for each row of a run */
     LOAD_MS,      /* a delay for each page that comes back from RAM */
+    CAREFUL,      /* undoes WRONG */
+    RACE_MS,      /* the time of each run of a race, which computes nothing */
     N_OPTIONS,
 };
 static const char *const option_names[N_OPTIONS] = {
-    "only_op",  "decline_op",   "free_mib", "fail_create", "refuse_run",
-    "lose_run", "spoil_run",    "wrong",    "wrong_alone", "wrong_many",
-    "crash",    "delay_ms",     "trace",    "flaky",       "no_streams",
-    "lacks",    "endless_load", "row_us",   "load_ms"};
+    "only_op",   "decline_op", "free_mib",    "fail_create", "refuse_run",   "lose_run",
+    "spoil_run", "wrong",      "wrong_alone", "wrong_many",  "crash",        "delay_ms",
+    "trace",     "flaky",      "no_streams",  "lacks",       "endless_load", "row_us",
+    "load_ms",   "careful",    "race_ms"};
 
 enum { MAX_DIMS = 8, MAX_OPERANDS = 16, QUEUE_LENGTH = 256, N_DEVICES = 2 };
 
@@ -79,6 +81,8 @@ static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err
     snprintf(info->id, sizeof info->id, "mock-%u", index);
     const char *driver = getenv("MOCK_DRIVER");
     snprintf(info->driver, sizeof info->driver, "%s", driver ? driver : "");
+    const char *safer = getenv("MOCK_SAFER");
+    if (safer) snprintf(info->safer_option, sizeof info->safer_option, "%s", safer);
     snprintf(info->caveat, sizeof info->caveat, "%s", index == 1 ? "never ran on a chip" : "");
     return ZN_OK;
 }
@@ -96,6 +100,7 @@ static zn_status device_open(uint32_t index, const zn_option *options, uint32_t 
     }
     zn_device *device = calloc(1, sizeof *device);
     if (!device) return zn_fail(err, ZN_NO_MEMORY, "out of memory; close other programs");
+    if (values[CAREFUL]) values[WRONG] = 0;
     memcpy(device->options, values, sizeof values);
     module.features = values[NO_STREAMS] ? 0 : ZN_MODULE_STREAMS;
     const zn_option reference[] = {{"reference", "1"}};
@@ -165,9 +170,13 @@ static zn_status program_measure(zn_device *device, const zn_program_desc *desc,
     return st;
 }
 
+static bool is_race(const zn_program_desc *desc) {
+    return strcmp(desc->graph->values[0]->name, "race") == 0;
+}
+
 /* The conformance suite numbers its values. */
 static bool is_model(const zn_program_desc *desc) {
-    return strcmp(desc->graph->values[0]->name, "v0") != 0;
+    return strcmp(desc->graph->values[0]->name, "v0") != 0 && !is_race(desc);
 }
 
 static zn_status program_create(zn_device *device, const zn_program_desc *desc, zn_program **out,
@@ -221,6 +230,8 @@ static void execute(zn_device *device, queued_run *run) {
     zn_ticket ticket;
     if (!device->lost && run->save_to) {
         cpu->state_save(run->program->inner, run->group, run->page, run->save_to, &ticket, NULL);
+    } else if (is_race(run->program->desc)) {
+        usleep(device->options[RACE_MS] * 1000);
     } else if (!device->lost) {
         usleep(device->options[DELAY_MS] * 1000 + device->options[ROW_US] * run->dims[0]);
         const zn_run inner = {ZN_RUN_SIZE, run->segment, run->dims,

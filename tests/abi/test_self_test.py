@@ -80,6 +80,21 @@ def test_a_pass_holds_until_something_changes(run, install, tmp_path):
     assert cases_run(run("--debug")) == once
 
 
+def test_a_failure_is_followed_by_the_safer_option(zinc, run, install, answer):
+    install("mock")
+    zinc.env["MOCK_SAFER"] = "careful=1"
+    wrong = ["-o", "mock.wrong=1"]
+    for choice in ("auto", "mock"):
+        done = run(*wrong, "--backend", choice)
+        assert done.stdout == answer and account(done).startswith("mock")
+        assert re.search("again with -o mock.careful=1, .*failed its self-test", done.stderr)
+    assert re.search(r"passes only with -o mock.careful=1.*\[WARN\]", zinc("check", *wrong).stdout)
+    assert "again" not in run().stderr
+    # The user's own choice stands, and an option that does not help leaves the CPU.
+    assert account(run(*wrong, "-o", "mock.careful=0")).startswith("cpu")
+    assert account(run("-o", "mock.crash=1")).startswith("cpu")
+
+
 def test_a_failure_is_not_remembered(run, install):
     install("mock")
     for _ in range(2):

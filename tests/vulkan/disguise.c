@@ -11,6 +11,7 @@
  * DISGUISE_DENORMALS  f16 subnormals can be preserved, with this VkShaderFloatControlsIndependence
  * DISGUISE_OTHERS   the heap has 8 GiB, of which other programs hold this many MiB
  * DISGUISE_SHADER   a file that gets the last shader module's SPIR-V
+ * DISGUISE_NO_MATRICES  pipelines fail on a device that has cooperative matrices turned on
  * DISGUISE_TRACE    prints each allocation's priority, and at each submission how many have not
  *                   been waited for */
 #define VK_NO_PROTOTYPES
@@ -95,6 +96,23 @@ static VkResult load_shader(VkDevice device, const VkShaderModuleCreateInfo *inf
     return REAL(CreateShaderModule)(device, info, callbacks, module);
 }
 
+static int has_matrices;
+
+static VkResult open_device(VkPhysicalDevice chip, const VkDeviceCreateInfo *info,
+                            const VkAllocationCallbacks *callbacks, VkDevice *device) {
+    has_matrices = 0;
+    for (uint32_t i = 0; i < info->enabledExtensionCount; i++)
+        has_matrices |= !strcmp(info->ppEnabledExtensionNames[i], "VK_KHR_cooperative_matrix");
+    return REAL(CreateDevice)(chip, info, callbacks, device);
+}
+
+static VkResult compile(VkDevice device, VkPipelineCache cache, uint32_t count,
+                        const VkComputePipelineCreateInfo *infos,
+                        const VkAllocationCallbacks *callbacks, VkPipeline *pipelines) {
+    if (has_matrices && getenv("DISGUISE_NO_MATRICES")) return VK_ERROR_UNKNOWN;
+    return REAL(CreateComputePipelines)(device, cache, count, infos, callbacks, pipelines);
+}
+
 static int is_lost(void) {
     const char *loss = getenv("DISGUISE_LOSS");
     return loss && submissions > strtol(loss, NULL, 10);
@@ -149,6 +167,8 @@ PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const char *name) 
     if (!strcmp(name, "vkGetPhysicalDeviceMemoryProperties2"))
         return (PFN_vkVoidFunction)describe_memory;
     if (!strcmp(name, "vkCreateShaderModule")) return (PFN_vkVoidFunction)load_shader;
+    if (!strcmp(name, "vkCreateDevice")) return (PFN_vkVoidFunction)open_device;
+    if (!strcmp(name, "vkCreateComputePipelines")) return (PFN_vkVoidFunction)compile;
     if (!strcmp(name, "vkAllocateMemory")) return (PFN_vkVoidFunction)allocate;
     if (!strcmp(name, "vkQueueSubmit")) return (PFN_vkVoidFunction)submit;
     if (!strcmp(name, "vkWaitSemaphores")) return (PFN_vkVoidFunction)await;

@@ -67,3 +67,14 @@ def test_f16_subnormals_are_preserved(disguised, tmp_path, independence, widths)
 def test_mesa_22s_lavapipe_is_refused(disguised):
     listing = disguised(mesa="Mesa 22.3.6 (LLVM 15.0.6)")("backend", "list").stdout
     assert "lacks working barriers in Mesa 22; update its driver" in listing
+
+
+@pytest.mark.exhaustive  # lavapipe takes half a minute to compile the self-test for these subgroups
+def test_a_driver_that_fails_with_matrices_runs_without_them(disguised, model):
+    machine = disguised(devices="d", vendor=NVIDIA, no_matrices=1)
+    machine.env["LP_NATIVE_VECTOR_WIDTH"] = "256"
+    flags = ["--pp", 1, "--tg", 0, "--runs", 1, "--backend", "vulkan", "-o", "backend.tune=0"]
+    if "unusable: this" in machine("backend", "list", "-o", "vulkan.cooperative_matrix=1").stdout:
+        pytest.skip("this lavapipe or this build has no cooperative matrices")
+    log = machine("bench", model, *flags).stderr
+    assert "again with -o vulkan.cooperative_matrix=0" in log and "using vulkan on" in log

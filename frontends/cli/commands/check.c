@@ -92,13 +92,28 @@ static void list_devices(cli_findings *f, const zn_backend_report *backend) {
     }
 }
 
+static bool passes_with_safer_option(const checkup *c) {
+    zn_settings *safer = zn_backend_safer_settings(c->args.settings, c->chosen, c->device);
+    zn_error ignored;
+    uint32_t passed = 0;
+    bool passes =
+        safer && zn_backend_self_test(safer, c->chosen, c->device, &passed, &ignored) == ZN_OK;
+    zn_settings_destroy(safer);
+    return passes;
+}
+
 static void test_kernels(checkup *c) {
     cli_findings *f = &c->findings;
     const char *label = "Kernel self-test", *name = c->chosen->name;
     const char *target = is_automatic(c) || !*c->chosen->path ? name : c->chosen->path;
     zn_error err = {0};
     uint32_t passed = 0;
-    if (zn_backend_self_test(c->args.settings, c->chosen, c->device, &passed, &err) != ZN_OK)
+    bool failed =
+        zn_backend_self_test(c->args.settings, c->chosen, c->device, &passed, &err) != ZN_OK;
+    if (failed && passes_with_safer_option(c))
+        cli_record(f, CLI_WARN, label, "it passes only with -o %s.%s, which zinc will use: %s",
+                   name, c->chosen->devices[c->device].safer_option, err.message);
+    else if (failed)
         cli_record_failure(f, "SelfTestFailed", label, "%s", err.message);
     else
         cli_record(f, passed ? CLI_OK : CLI_SKIP, label,
