@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 extern const char zn_mtl_framework[];
@@ -34,7 +35,8 @@ static const char *resolve(void *library) {
 #define METHOD(class, result, name, selector, ...) zn_mtl.name = find_selector(selector);
 #include "api.def"
 
-    /* This came with the language's version 3.2, and nothing else that is used is as new. */
+    /* This came with the language's version 3.2, as residency sets did, and nothing that is used is
+     * newer. */
     id pool = zn_mtl_pool_begin(), options = zn_mtl_new(zn_mtl.MTLCompileOptions);
     if (!ZN_SEND(options, responds_to, zn_mtl.set_math_mode)) missing = "Metal 3.2";
     ZN_SEND(options, release);
@@ -43,6 +45,8 @@ static const char *resolve(void *library) {
 }
 
 static void load(void) {
+    /* macOS ends a launch that keeps the display waiting, unless this is set when Metal starts. */
+    setenv("AGX_RELAX_CDM_CTXSTORE_TIMEOUT", "1", 0);
     void *library = dlopen(zn_mtl_framework, RTLD_NOW | RTLD_LOCAL);
     if (!library) {
         outcome = zn_fail(&reason, ZN_NOT_FOUND, "cannot load Metal (%s); choose another backend",

@@ -18,6 +18,7 @@ struct zn_gpu_context {
     const zn_host *host;
     zn_gpu_target target;
     id device, queue;
+    id residency; /* the set of every buffer that kernels use, or nil */
     struct zn_mtl_allocation *allocations;
 
     id open;                            /* the command buffer being filled, or nil */
@@ -43,6 +44,8 @@ zn_mtl_region zn_mtl_host_region(const zn_gpu_context *c, const void *pointer);
 /* Kernels take addresses, so Metal must be told what they may reach. That makes the buffers
  * resident, and orders this encoder after every earlier one that used them. */
 void zn_mtl_use_buffers(const zn_gpu_context *c, id encoder);
+void zn_mtl_residency_open(zn_gpu_context *c);
+void zn_mtl_residency_close(zn_gpu_context *c);
 void zn_mtl_fill_memory_functions(zn_gpu_driver *driver);
 
 /* ---- commands.c ---- */

@@ -43,6 +43,25 @@ void zn_mtl_use_buffers(const zn_gpu_context *c, id encoder) {
         if (a->usage != STAGING) ZN_SEND(encoder, use, a->buffer, a->usage);
 }
 
+/* A residency set keeps the buffers wired between command buffers, so that a step does not wait for
+ * that to be done again. Encoders still name them, which orders their work. Without a set nothing
+ * is lost but that time, and messages to nil do nothing. */
+void zn_mtl_residency_open(zn_gpu_context *c) {
+    id descriptor = zn_mtl_new(zn_mtl.MTLResidencySetDescriptor), error = NULL;
+    c->residency = ZN_SEND(c->device, new_residency_set, descriptor, &error);
+    ZN_SEND(descriptor, release);
+    if (!c->residency) return;
+    ZN_SEND(c->queue, add_residency_set, c->residency);
+    ZN_SEND(c->residency, request_residency);
+}
+
+void zn_mtl_residency_close(zn_gpu_context *c) {
+    if (!c->residency) return;
+    ZN_SEND(c->residency, end_residency);
+    ZN_SEND(c->queue, remove_residency_set, c->residency);
+    ZN_SEND(c->residency, release);
+}
+
 static zn_status memory(zn_gpu_context *c, uint64_t *free_bytes, uint64_t *total, zn_error *err) {
     (void)err;
     id pool = zn_mtl_pool_begin();
@@ -63,6 +82,9 @@ static zn_status adopt(zn_gpu_context *c, id buffer, uint64_t bytes, NSUInteger 
         usage == STAGING ? (uintptr_t)ZN_SEND(buffer, contents) : ZN_SEND(buffer, gpu_address);
     *a = (allocation){c->allocations, buffer, usage, start, bytes};
     c->allocations = a;
+    if (usage == STAGING) return ZN_OK;
+    ZN_SEND(c->residency, add_allocation, buffer);
+    ZN_SEND(c->residency, commit_set);
     return ZN_OK;
 }
 
@@ -122,7 +144,11 @@ static void destroy(zn_gpu_context *c, bool on_host, uint64_t address) {
     allocation *a = *link;
     *link = a->next;
     id pool = zn_mtl_pool_begin();
-    if (!on_host) zn_mtl_finish(c);
+    if (!on_host) {
+        zn_mtl_finish(c);
+        ZN_SEND(c->residency, remove_allocation, a->buffer);
+        ZN_SEND(c->residency, commit_set);
+    }
     ZN_SEND(a->buffer, release);
     ZN_SEND(pool, drain);
     free(a);

@@ -8,6 +8,8 @@
 
 /* Any kernel can have this many threads, however many registers it takes. */
 enum { MAX_THREADS = 256 };
+/* A launch is never cut, and macOS ends one that runs too long. */
+enum { STEP_ROWS = 512 };
 
 static const char default_tuning[] =
     "matvec_threads=256,matvec_blocks=8,matvec_ring_kib=8,attention_blocks=4";
@@ -51,6 +53,7 @@ static zn_status device_info(uint32_t index, zn_device_info *info, zn_error *err
         .device_class = ZN_DEVICE_INTEGRATED,
         .page_multiple = ZN_GPU_PAGE_MULTIPLE,
         .memory_bytes = ZN_SEND(device, working_set),
+        .step_rows = STEP_ROWS,
         .caveat = "the Metal module has never run on a Mac; `zinc backend test metal` checks it"};
     snprintf(found.name, sizeof found.name, "%s", name_of(device));
     snprintf(found.id, sizeof found.id, "%.50s #%u", found.name, index);
@@ -85,6 +88,7 @@ static zn_status parse_options(const zn_option *options, uint32_t n, zn_gpu_tuni
 static void close_context(zn_gpu_context *c) {
     id pool = zn_mtl_pool_begin();
     zn_mtl_finish(c);
+    zn_mtl_residency_close(c);
     ZN_SEND(c->queue, release);
     ZN_SEND(c->device, release);
     ZN_SEND(pool, drain);
@@ -101,8 +105,10 @@ static zn_status open_context(zn_gpu_context *c, uint32_t index, zn_error *err) 
     c->target.max_allocation = ZN_SEND(c->device, largest_buffer) / 16 * 7;
     c->target.hardware.lanes = ZN_MTL_LANES;
     c->queue = ZN_SEND(c->device, new_queue);
-    if (c->queue) return ZN_OK;
-    return zn_fail(err, ZN_NO_MEMORY, "Metal gives no command queue; close other programs");
+    if (!c->queue)
+        return zn_fail(err, ZN_NO_MEMORY, "Metal gives no command queue; close other programs");
+    zn_mtl_residency_open(c);
+    return ZN_OK;
 }
 
 static zn_status device_open(uint32_t index, const zn_option *options, uint32_t n_options,

@@ -41,13 +41,21 @@ static id specialise(const zn_gpu_spec *spec) {
     return string;
 }
 
-/* The caller owns the result. Metal's default assumes that there are no infinities or NaNs, which
- * the sampler must see. */
-static id compile_function(const zn_gpu_context *c, id source, id *error) {
+/* Metal's default assumes that there are no infinities or NaNs, which must reach the sampler. The
+ * relaxed mode keeps them, and lets the compiler reorder and fuse arithmetic, as Vulkan's may. That
+ * is for the kernels where the time goes. The fast functions would be undefined on a NaN. */
+static void choose_arithmetic(id options, zn_gpu_kernel_id kernel) {
+    bool relaxed = kernel == ZN_GPU_MATVEC || kernel == ZN_GPU_GEMM ||
+                   kernel == ZN_GPU_ATTENTION_DECODE || kernel == ZN_GPU_ATTENTION_PREFILL;
+    ZN_SEND(options, set_math_mode, relaxed ? MTLMathModeRelaxed : MTLMathModeSafe);
+    ZN_SEND(options, set_math_functions, MTLMathFloatingPointFunctionsPrecise);
+}
+
+/* The caller owns the result. */
+static id compile_function(const zn_gpu_context *c, zn_gpu_kernel_id kernel, id source, id *error) {
     id options = zn_mtl_new(zn_mtl.MTLCompileOptions);
     ZN_SEND(options, set_language, MTLLanguageVersion3_2);
-    ZN_SEND(options, set_math_mode, MTLMathModeSafe);
-    ZN_SEND(options, set_math_functions, MTLMathFloatingPointFunctionsPrecise);
+    choose_arithmetic(options, kernel);
     id library = ZN_SEND(c->device, new_library, source, options, error);
     id function = ZN_SEND(library, new_function, zn_mtl_string("main0"));
     ZN_SEND(library, release);
@@ -78,7 +86,7 @@ static zn_status create_pipeline(const zn_gpu_context *c, const zn_gpu_spec *spe
                                  zn_error *err) {
     id source = specialise(spec), error = NULL;
     if (!source) return zn_module_out_of_memory(err);
-    id function = compile_function(c, source, &error);
+    id function = compile_function(c, spec->id, source, &error);
     if (function) *pipeline = link_pipeline(c, function, spec->threads, &error);
     ZN_SEND(function, release);
     char text[ZN_GPU_SPEC_TEXT];

@@ -5,7 +5,8 @@ endif()
 
 set(emulator ${PROJECT_SOURCE_DIR}/tests/emulator)
 add_library(metal_stand_in MODULE
-  stand_in/device.c stand_in/kernels.c stand_in/queue.c stand_in/runtime.c ${emulator}/threads.c)
+  stand_in/device.c stand_in/kernels.c stand_in/queue.c stand_in/residency.c stand_in/runtime.c
+  ${emulator}/threads.c)
 set_target_properties(metal_stand_in PROPERTIES C_VISIBILITY_PRESET default)
 target_include_directories(metal_stand_in PRIVATE ${emulator})
 target_compile_definitions(metal_stand_in PRIVATE

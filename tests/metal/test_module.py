@@ -93,6 +93,26 @@ def test_weights_that_cannot_be_wrapped_are_copied(mac):
     assert "would not map, and so copied" in conform(mac(wraps=0), "embed/q4_k").stderr
 
 
+def test_a_residency_set_is_optional(mac):
+    conform(mac(residency=0), "embed/q4_k")
+
+
+@pytest.mark.parametrize(("given", "want"), [(None, "1"), ("0", "0")])
+def test_the_watchdog_is_relaxed_unless_the_user_has_chosen(mac, given, want):
+    env = {"AGX_RELAX_CDM_CTXSTORE_TIMEOUT": given} if given else {}
+    log = mac(report=1)("backend", "list", "-o", "backend.probe=0", env=env).stderr
+    assert set(re.findall(r"watchdog is relaxed: (.*)", log)) == {want}
+
+
+def test_steps_have_512_rows_unless_the_user_has_chosen(mac, tiny_model):
+    def scratch(*flags):
+        check = ["check", tiny_model(), "-c", 2048, "--no-self-test", *METAL]
+        return mac().json(*check, *flags)["memory"]["scratch_bytes"]
+
+    short, long = (scratch("-o", f"scheduler.step_tokens={rows}") for rows in (512, 2048))
+    assert scratch() == short < long
+
+
 def test_the_device_says_that_it_has_never_run(mac):
     listed = mac()("backend", "list").stdout
     assert "Stand-in for an Apple GPU, integrated, 8.0 GiB" in listed

@@ -1,6 +1,6 @@
 """Compiles a Metal kernel for this machine, against the metal_stdlib beside this file.
 
-usage: compile_msl.py SOURCE [LIBRARY]
+usage: compile_msl.py SOURCE [LIBRARY [relaxed]]
 
 Without LIBRARY it only checks the source. ZINC_TEST_KERNELS names a folder that keeps libraries,
 and STAND_IN_PLANT=OLD=>NEW edits the source first, to show that a test can fail."""
@@ -20,6 +20,9 @@ DIALECT += ["-cl-single-precision-constant"]
 DIALECT += ["-Werror", "-Wglobal-constructors", "-Wno-pass-failed", "-Wno-unknown-attributes"]
 CODE = ["-O1", "-march=native", "-ffp-contract=off", "-fno-strict-aliasing", "-fPIC", "-shared"]
 CODE += ["-fno-unroll-loops", "-nostdlib", "-Wl,-Bsymbolic"]
+# What MTLMathModeRelaxed allows.
+RELAXED = ["-fassociative-math", "-freciprocal-math", "-fno-signed-zeros", "-ffp-contract=fast"]
+RELAXED += ["-Wno-overriding-t-option", "-Wno-unknown-warning-option"]
 
 # What launch.c passes for each attribute of a kernel's parameters.
 ARGUMENTS = {
@@ -72,13 +75,14 @@ def main() -> int:
     command = [str(CLANG), *DIALECT, "-"]
     if len(sys.argv) < 3:
         return subprocess.run([*command, "-fsyntax-only"], input=source, text=True).returncode
-    everything = source + (HERE / "metal_stdlib").read_text() + " ".join(DIALECT + CODE)
+    code = CODE + RELAXED if "relaxed" in sys.argv[3:] else CODE
+    everything = source + (HERE / "metal_stdlib").read_text() + " ".join(DIALECT + code)
     folder, library = os.environ.get("ZINC_TEST_KERNELS"), Path(sys.argv[2])
     kept = Path(folder or library.parent) / hashlib.sha256(everything.encode()).hexdigest()
     if kept.exists():
         shutil.copy(kept, library)
         return 0
-    done = subprocess.run([*command, *CODE, "-o", str(library)], input=source, text=True)
+    done = subprocess.run([*command, *code, "-o", str(library)], input=source, text=True)
     if folder and done.returncode == 0:
         kept.parent.mkdir(parents=True, exist_ok=True)
         Path(shutil.copy(library, f"{kept}.{os.getpid()}")).rename(kept)

@@ -1,7 +1,9 @@
 /* device.c: a stand-in Metal device and its buffers. Settings, each from STAND_IN_NAME:
  * FAMILY is the last GPU family that it supports; LARGEST_BUFFER and WORKING_SET are in bytes;
- * WRAPS=0 refuses to wrap the host's memory; REPORT=1 prints the size of each buffer. */
+ * WRAPS=0 refuses to wrap the host's memory; REPORT=1 prints the size of each buffer, and the
+ * watchdog's setting. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -119,9 +121,13 @@ static const object_class device_class = {
      METHOD("maxBufferLength", largest_buffer), METHOD("maxThreadgroupMemoryLength", most_shared),
      METHOD("newCommandQueue", new_queue), METHOD("newBufferWithLength:options:", new_buffer),
      METHOD("newBufferWithBytesNoCopy:length:options:deallocator:", wrap_buffer),
+     METHOD("newResidencySetWithDescriptor:error:", new_residency_set),
      METHOD("newLibraryWithSource:options:error:", new_library),
      METHOD("newComputePipelineStateWithDescriptor:options:reflection:error:", new_pipeline)}};
 
 object *MTLCopyAllDevices(void) {
+    const char *relaxed = getenv("AGX_RELAX_CDM_CTXSTORE_TIMEOUT");
+    if (setting("REPORT", 0))
+        fprintf(stderr, "Metal stand-in's watchdog is relaxed: %s\n", relaxed ? relaxed : "unset");
     return array_of(create(&device_class));
 }

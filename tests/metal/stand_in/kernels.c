@@ -35,7 +35,7 @@ static code *derive(const code *from, const object_class *isa) {
 typedef struct options {
     object base;
     unsigned long language;
-    bool safe;
+    bool keeps_nans, reorders;
 } options;
 
 static void set_language(options *self, void *selector, unsigned long version) {
@@ -45,7 +45,8 @@ static void set_language(options *self, void *selector, unsigned long version) {
 
 static void set_math_mode(options *self, void *selector, long mode) {
     (void)selector;
-    self->safe = mode == 0;
+    self->keeps_nans = mode == 0 || mode == 1;
+    self->reorders = mode != 0;
 }
 
 static void ignore(void) {}
@@ -68,15 +69,15 @@ static const object_class library_class = {
     "MTLLibrary", sizeof(code), NULL, {METHOD("newFunctionWithName:", new_function)}};
 
 /* Returns the loaded library, or NULL with the reason in `log`. */
-static void *build(const char *text, char log[LOG_BYTES]) {
+static void *build(const char *text, bool reorders, char log[LOG_BYTES]) {
     char folder[] = "/tmp/zinc-metal-XXXXXX", source[64], library[64], command[1024];
     REQUIRE(mkdtemp(folder), "cannot make a folder");
     snprintf(source, sizeof source, "%s/kernel.metal", folder);
     snprintf(library, sizeof library, "%s/kernel.so", folder);
     FILE *file = fopen(source, "we");
     REQUIRE(file && fputs(text, file) >= 0 && fclose(file) == 0, "cannot write %s", source);
-    snprintf(command, sizeof command, "\"${STAND_IN_PYTHON:-python3}\" -S '%s' %s %s 2>&1",
-             COMPILER, source, library);
+    snprintf(command, sizeof command, "\"${STAND_IN_PYTHON:-python3}\" -S '%s' %s %s %s 2>&1",
+             COMPILER, source, library, reorders ? "relaxed" : "");
     FILE *output = popen(command, "re");
     REQUIRE(output, "cannot run %s", command);
     log[fread(log, 1, LOG_BYTES - 1, output)] = '\0';
@@ -96,12 +97,12 @@ object *new_library(object *device, void *selector, object *source, object *give
     (void)device, (void)selector;
     const options *o = expect(given, &options_class);
     REQUIRE(o->language == (3 << 16) + 2, "fences need version 3.2 of the language");
-    REQUIRE(o->safe, "fast arithmetic would lose infinities and NaNs");
+    REQUIRE(o->keeps_nans, "fast arithmetic would lose infinities and NaNs");
     /* Kernels find this library's functions. */
     Dl_info own;
     REQUIRE(dladdr(&options_class, &own) && dlopen(own.dli_fname, RTLD_NOW | RTLD_GLOBAL), "lost");
     char log[LOG_BYTES];
-    void *loaded = build(text_of(source), log);
+    void *loaded = build(text_of(source), o->reorders, log);
     if (!loaded) {
         *error = error_of(log);
         return NULL;

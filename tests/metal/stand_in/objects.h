@@ -81,6 +81,13 @@ object *new_pipeline(object *device, void *selector, object *descriptor, unsigne
 void check_launch(object *pipeline, size_t argument_bytes, size3 grid, size3 threads);
 void run_kernel(object *pipeline, const void *arguments, size3 grid, size3 threads);
 
+/* ---- residency.c ---- */
+
+extern const object_class residency_class, residency_descriptor_class;
+
+object *new_residency_set(object *device, void *selector, object *descriptor, object **error);
+bool is_resident(object *set, const buffer *b);
+
 /* ---- queue.c ---- */
 
 extern const object_class queue_class;

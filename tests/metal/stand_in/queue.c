@@ -37,6 +37,7 @@ typedef struct queue {
     object base;
     command_buffer *first;
     unsigned unfinished;
+    object *residency;
 } queue;
 
 typedef struct encoder {
@@ -173,6 +174,8 @@ static void use(encoder *self, void *selector, object *resource, unsigned long u
     (void)selector;
     buffer *b = expect(resource, &buffer_class);
     REQUIRE(usage == 1 || !b->wrapped, "a mapped file cannot be written");
+    object *set = self->owner->queue->residency;
+    REQUIRE(set ? is_resident(set, b) : !setting("RESIDENCY", 1), "a buffer is not kept resident");
     append(self, (command){USE, b, .value = usage});
 }
 
@@ -280,5 +283,22 @@ static command_buffer *next_buffer(queue *self) {
     return b;
 }
 
-const object_class queue_class = {
-    "MTLCommandQueue", sizeof(queue), NULL, {METHOD("commandBuffer", next_buffer)}};
+static void add_set(queue *self, void *selector, object *set) {
+    (void)selector;
+    REQUIRE(!self->residency, "this queue takes one residency set");
+    self->residency = retain(expect(set, &residency_class));
+}
+
+static void remove_set(queue *self, void *selector, object *set) {
+    (void)selector;
+    REQUIRE(set && set == self->residency, "that residency set is not the queue's");
+    release(set);
+    self->residency = NULL;
+}
+
+const object_class queue_class = {"MTLCommandQueue",
+                                  sizeof(queue),
+                                  NULL,
+                                  {METHOD("commandBuffer", next_buffer),
+                                   METHOD("addResidencySet:", add_set),
+                                   METHOD("removeResidencySet:", remove_set)}};

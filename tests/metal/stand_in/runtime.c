@@ -186,6 +186,7 @@ static const object_class metaclass = {
 static class_object classes[] = {{{&metaclass, 1}, &pool_class},
                                  {{&metaclass, 1}, &string_class},
                                  {{&metaclass, 1}, &options_class},
+                                 {{&metaclass, 1}, &residency_descriptor_class},
                                  {{&metaclass, 1}, &descriptor_class}};
 
 void *objc_lookUpClass(const char *name) {
