@@ -12,12 +12,12 @@
 typedef struct {
     bool generates;
     uint32_t n, depth, batch;
+    uint32_t verified; /* rows of each sequence in a step that generates */
 } test;
 
 typedef struct {
-    cli_list pp, tg, depths, batches;
-    uint32_t runs;     /* 0: five, or three at depth */
-    uint32_t verified; /* rows of each sequence in a step that generates */
+    cli_list pp, tg, depths, batches, verified;
+    uint32_t runs; /* 0: five, or three at depth */
     bool as_json;
 
     zn_model *model;
@@ -41,8 +41,9 @@ static uint64_t next_seed(bench *b) {
 
 /* A slot's first `depth` tokens are always the same, so that their state is reused between runs.
  * Nothing else is cached. */
-static zn_status start(bench *b, uint32_t slot, uint32_t depth, uint32_t n_more,
-                       uint32_t max_tokens, zn_error *err) {
+static zn_status start(bench *b, uint32_t slot, const test *t, uint32_t n_more, uint32_t max_tokens,
+                       zn_error *err) {
+    uint32_t depth = t->depth;
     uint64_t kept_seed = zn_random(b->sampling.seed, slot), fresh_seed = next_seed(b);
     uint32_t vocab_size = zn_model_vocab_size(b->model);
     for (uint32_t i = 0; i < depth + n_more; i++)
@@ -53,7 +54,7 @@ static zn_status start(bench *b, uint32_t slot, uint32_t depth, uint32_t n_more,
                           .transient = max_tokens > 0,
                           .sampling = b->sampling};
     request.sampling.seed = next_seed(b);
-    zn_engine_force_drafts(b->engine, slot, b->verified - 1);
+    zn_engine_force_drafts(b->engine, slot, t->verified - 1);
     return zn_engine_start(b->engine, slot, &request, err);
 }
 
@@ -66,7 +67,7 @@ static zn_status finish_all(const bench *b, uint32_t batch, zn_error *err) {
 static zn_status fill_to_depth(bench *b, const test *t, zn_error *err) {
     zn_status st = ZN_OK;
     for (uint32_t slot = b->n_filled; slot < t->batch && t->depth > 0 && st == ZN_OK; slot++)
-        st = start(b, slot, t->depth, 0, 0, err);
+        st = start(b, slot, t, 0, 0, err);
     if (b->n_filled < t->batch) b->n_filled = t->batch;
     return st == ZN_OK ? finish_all(b, t->batch, err) : st;
 }
@@ -75,7 +76,7 @@ static zn_status fill_to_depth(bench *b, const test *t, zn_error *err) {
 static zn_status time_once(bench *b, const test *t, double *seconds, zn_error *err) {
     zn_status st = ZN_OK;
     for (uint32_t slot = 0; slot < t->batch && st == ZN_OK; slot++)
-        st = start(b, slot, t->depth, t->generates ? 1 : t->n, t->generates ? t->n : 1, err);
+        st = start(b, slot, t, t->generates ? 1 : t->n, t->generates ? t->n : 1, err);
     double started_at = zn_clock_seconds();
     if (st == ZN_OK) st = finish_all(b, t->batch, err);
     *seconds = zn_clock_seconds() - started_at;
@@ -93,12 +94,16 @@ static zn_status print_row(const bench *b, const test *t, double seconds, uint64
     double tok_s = (double)t->n * t->batch / seconds, gb_s = (double)bytes / seconds / 1e9;
     zn_engine_info info = zn_engine_describe(b->engine);
     if (b->as_json)
-        return cli_print_json(json_pack("{s:s, s:i, s:i, s:i, s:f, s:o, s:o, s:f}", "test", name,
-                                        "n", t->n, "depth", t->depth, "batch", t->batch, "tok_s",
-                                        tok_s, "backend", zn_json_lossy_text(info.backend),
-                                        "device", zn_json_lossy_text(info.device), "gb_s", gb_s),
+        return cli_print_json(json_pack("{s:s, s:i, s:i, s:i, s:i, s:f, s:o, s:o, s:f}", "test",
+                                        name, "n", t->n, "depth", t->depth, "batch", t->batch,
+                                        "verify", t->verified, "tok_s", tok_s, "backend",
+                                        zn_json_lossy_text(info.backend), "device",
+                                        zn_json_lossy_text(info.device), "gb_s", gb_s),
                               err);
-    printf("%-4s %6u %6u %5u %10.1f %8.1f  %-7s %s\n", name, t->n, t->depth, t->batch, tok_s, gb_s,
+    char label[8];
+    bool several = t->generates && b->verified.n > 1;
+    snprintf(label, sizeof label, several ? "%s/%u" : "%s", name, t->verified);
+    printf("%-5s %5u %6u %5u %10.1f %8.1f  %-7s %s\n", label, t->n, t->depth, t->batch, tok_s, gb_s,
            info.backend, info.device);
     fflush(stdout);
     return ZN_OK;
@@ -140,10 +145,13 @@ static zn_status run_tests(bench *b, zn_error *err) {
         zn_engine_forget(b->engine);
         b->n_filled = 0;
         for (size_t s = 0; s < b->batches.n; s++) {
-            test t = {.depth = b->depths.items[d], .batch = b->batches.items[s]};
+            test t = {.depth = b->depths.items[d], .batch = b->batches.items[s], .verified = 1};
             if (st == ZN_OK) st = run_lengths(b, t, &b->pp, err);
             t.generates = true;
-            if (st == ZN_OK) st = run_lengths(b, t, &b->tg, err);
+            for (size_t v = 0; v < b->verified.n && st == ZN_OK; v++) {
+                t.verified = b->verified.items[v];
+                st = run_lengths(b, t, &b->tg, err);
+            }
         }
     }
     return st;
@@ -156,7 +164,7 @@ static zn_status read_options(bench *b, const cli_args *args, zn_error *err) {
     if (st == ZN_OK) st = cli_numbers(args, "--depth", 0, MAX_LENGTH, &b->depths, err);
     if (st == ZN_OK) st = cli_numbers(args, "--batch", 1, ZN_MAX_SLOTS, &b->batches, err);
     if (st == ZN_OK) st = cli_number(args, "--runs", 1, MAX_RUNS, &b->runs, err);
-    if (st == ZN_OK) st = cli_number(args, "--verify", 1, MAX_VERIFIED, &b->verified, err);
+    if (st == ZN_OK) st = cli_numbers(args, "--verify", 1, MAX_VERIFIED, &b->verified, err);
     if (st != ZN_OK || largest(&b->pp) > 0 || largest(&b->tg) > 0) return st;
     return zn_fail(err, ZN_BAD_ARGUMENT, "--pp and --tg are both 0, which leaves nothing to time");
 }
@@ -168,7 +176,8 @@ static zn_status load(bench *b, const cli_args *args, zn_error *err) {
                                        .min_context = context,
                                        .context = context,
                                        .checkpoints = largest(&b->depths) > 0,
-                                       .draft_rows = largest(&b->batches) * (b->verified - 1)};
+                                       .draft_rows =
+                                           largest(&b->batches) * (largest(&b->verified) - 1)};
     zn_status st = cli_open_model(args, &b->model, err);
     if (st == ZN_OK) st = zn_engine_open(b->model, args->settings, &options, &b->engine, err);
     if (st != ZN_OK) return st;
@@ -179,8 +188,11 @@ static zn_status load(bench *b, const cli_args *args, zn_error *err) {
 }
 
 static zn_status run_bench(const cli_args *args, zn_error *err) {
-    bench b = {
-        .pp = {{512}, 1}, .tg = {{128}, 1}, .depths = {{0}, 1}, .batches = {{1}, 1}, .verified = 1};
+    bench b = {.pp = {{512}, 1},
+               .tg = {{128}, 1},
+               .depths = {{0}, 1},
+               .batches = {{1}, 1},
+               .verified = {{1}, 1}};
     zn_status st = read_options(&b, args, err);
     if (st == ZN_OK) st = load(&b, args, err);
     if (st == ZN_OK) st = run_tests(&b, err);
@@ -201,7 +213,7 @@ const cli_command cli_bench = {
             {"--tg", "N,...", "Tokens to generate (128); 0 skips the test"},
             {"--depth", "N,...", "Tokens already in the context (0)"},
             {"--batch", "N,...", "Sequences at once (1)"},
-            {"--verify", "N", "Rows of each step of tg, all but one of them wrong drafts (1)"},
+            {"--verify", "N,...", "Rows of each step of tg, all but one of them wrong drafts (1)"},
             {"--runs", "N", "Timed runs of each test (5; 3 at depth)"},
             {"--json", NULL, "Print one JSON line for each test"},
             {0}},
