@@ -38,6 +38,7 @@ BAD_USAGE = [
     (["logits", "m.gguf", "--tokens", "t", "--out", "o", "--chunk", "0"], "from 1 to"),
     (["bench", "-m", "a.gguf", "b.gguf"], "give one model"),
     (["bench", "m.gguf", "--pp", "1,,2"], "separated by commas"),
+    (["bench", "m.gguf", "--report", "--json"], "leave out it or --json"),
     (["bench", "m.gguf", "--pp", "0", "--tg", "0"], "nothing to time"),
     (["perplexity", "m.gguf", "--against", "cpu"], "--against takes 'reference'"),
 ]

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "commands.h"
+#include "commands/bench_report.h"
 #include "common.h"
 #include "zinc_report.h"
 
@@ -18,7 +19,7 @@ typedef struct {
 typedef struct {
     cli_list pp, tg, depths, batches, verified;
     uint32_t runs; /* 0: five, or three at depth */
-    bool as_json;
+    bool as_json, as_report;
 
     zn_model *model;
     zn_engine *engine;
@@ -100,6 +101,12 @@ static zn_status print_row(const bench *b, const test *t, double seconds, uint64
                                         zn_json_lossy_text(info.backend), "device",
                                         zn_json_lossy_text(info.device), "gb_s", gb_s),
                               err);
+    if (b->as_report) {
+        printf("| %s%u | %u | %u | %u | %.1f | %.1f |\n", name, t->n, t->depth, t->batch,
+               t->verified, tok_s, gb_s);
+        fflush(stdout);
+        return ZN_OK;
+    }
     char label[8];
     bool several = t->generates && b->verified.n > 1;
     snprintf(label, sizeof label, several ? "%s/%u" : "%s", name, t->verified);
@@ -139,7 +146,10 @@ static zn_status run_lengths(bench *b, test t, const cli_list *lengths, zn_error
 }
 
 static zn_status run_tests(bench *b, zn_error *err) {
-    if (!b->as_json) puts("test      n  depth batch      tok/s     GB/s  backend device");
+    if (b->as_report)
+        cli_report_model(b->model, b->engine);
+    else if (!b->as_json)
+        puts("test      n  depth batch      tok/s     GB/s  backend device");
     zn_status st = ZN_OK;
     for (size_t d = 0; d < b->depths.n; d++) {
         zn_engine_forget(b->engine);
@@ -159,6 +169,10 @@ static zn_status run_tests(bench *b, zn_error *err) {
 
 static zn_status read_options(bench *b, const cli_args *args, zn_error *err) {
     b->as_json = cli_has(args, "--json");
+    b->as_report = cli_has(args, "--report");
+    if (b->as_json && b->as_report)
+        return zn_fail(err, ZN_BAD_ARGUMENT, "--report prints Markdown; leave out it or --json");
+    if (b->as_report) b->pp = (cli_list){{16, 512}, 2};
     zn_status st = cli_numbers(args, "--pp", 0, MAX_LENGTH, &b->pp, err);
     if (st == ZN_OK) st = cli_numbers(args, "--tg", 0, MAX_LENGTH, &b->tg, err);
     if (st == ZN_OK) st = cli_numbers(args, "--depth", 0, MAX_LENGTH, &b->depths, err);
@@ -187,6 +201,26 @@ static zn_status load(bench *b, const cli_args *args, zn_error *err) {
     return b->prompt ? ZN_OK : zn_out_of_memory(err);
 }
 
+static zn_status measure(bench *b, const cli_args *args, zn_error *err) {
+    zn_status st = load(b, args, err);
+    return st == ZN_OK ? run_tests(b, err) : st;
+}
+
+/* A report is worth most when something fails, so it goes on as far as it can. */
+static zn_status report(bench *b, const cli_args *args, zn_error *err) {
+    zn_catalog_entry model;
+    bool passed = false;
+    zn_status st = cli_look_up_model(args, &model, err);
+    if (st == ZN_OK) st = cli_report_machine(args->settings, &passed, err);
+    if (st != ZN_OK) return st;
+    if (!model.installed)
+        puts("\nThere are no rates, since no installed model was named.");
+    else if ((st = measure(b, args, err)) != ZN_OK)
+        puts("\n**Timing failed.** The cause, which may name a file, is on stderr.");
+    if (st != ZN_OK || passed) return st;
+    return zn_fail(err, ZN_FAILED, "a test failed; please paste the report into an issue");
+}
+
 static zn_status run_bench(const cli_args *args, zn_error *err) {
     bench b = {.pp = {{512}, 1},
                .tg = {{128}, 1},
@@ -194,8 +228,7 @@ static zn_status run_bench(const cli_args *args, zn_error *err) {
                .batches = {{1}, 1},
                .verified = {{1}, 1}};
     zn_status st = read_options(&b, args, err);
-    if (st == ZN_OK) st = load(&b, args, err);
-    if (st == ZN_OK) st = run_tests(&b, err);
+    if (st == ZN_OK) st = b.as_report ? report(&b, args, err) : measure(&b, args, err);
     zn_engine_close(b.engine);
     zn_model_close(b.model);
     free(b.prompt);
@@ -216,6 +249,7 @@ const cli_command cli_bench = {
             {"--verify", "N,...", "Rows of each step of tg, all but one of them wrong drafts (1)"},
             {"--runs", "N", "Timed runs of each test (5; 3 at depth)"},
             {"--json", NULL, "Print one JSON line for each test"},
+            {"--report", NULL, "Test the device too, and print Markdown to paste into an issue"},
             {0}},
     .run = run_bench,
 };
