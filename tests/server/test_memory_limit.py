@@ -86,7 +86,8 @@ def test_the_cache_gives_way_and_what_cannot_fit_is_refused(capped, heavy):
 
 def test_bodies_in_flight_share_one_budget(serve, model):
     server = serve(model, "-c", 256, "--parallel", 1, "-o", "server.queue=0")
-    before, body = peak_mib(server), large_body(18)
+    # A sanitized build is so slow that the last large body would wait too long, and get 429.
+    before, body = peak_mib(server), large_body(4 if SANITIZED else 18)
     with ThreadPoolExecutor(8) as pool:
         assert [reply.status for reply in pool.map(lambda _: server(CHAT, body), range(8))] == [
             400
