@@ -4,12 +4,13 @@ import json
 import os
 import subprocess
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 BATCH_PROMPT = 128
 MOST_SLOWDOWN = 0.03
+DEFAULT_QUANT = "q4_k_m"
 LEAST_ROUNDS, MOST_ROUNDS = 2, 4
 
 
@@ -23,10 +24,14 @@ class Test:
     n: int
     depth: int = 0
     batch: int = 1
+    verify: int = 1
+    quant: str = DEFAULT_QUANT
 
     def __str__(self) -> str:
-        depth = f" at depth {self.depth}" if self.depth else ""
-        return f"{self.test}{self.n}{depth}" + (f", batch {self.batch}" if self.batch > 1 else "")
+        text = f"{self.test}{self.n}" + f" in {self.quant.upper()}" * (self.quant != DEFAULT_QUANT)
+        text += f" at depth {self.depth}" * (self.depth > 0)
+        text += f", batch {self.batch}" * (self.batch > 1)
+        return text + f", steps of {self.verify} rows" * (self.verify > 1)
 
 
 Rows = dict[Test, dict[str, Any]]
@@ -50,21 +55,33 @@ def listed(numbers: Iterator[int]) -> str:
 
 def by_load(tests: list[Test]) -> Iterator[list[Test]]:
     """Groups the tests that one command, and so one load of the model, can time."""
-    for key in sorted({(t.depth, t.batch > 1) for t in tests}):
-        yield [t for t in tests if (t.depth, t.batch > 1) == key]
+
+    def load(t: Test) -> tuple[str, int, bool, bool]:
+        return t.quant, t.depth, t.batch > 1, t.verify > 1
+
+    for key in sorted(set(map(load, tests))):
+        yield [t for t in tests if load(t) == key]
 
 
 def time_zinc(command: list[object], tests: list[Test], env: dict[str, str] | None = None) -> Rows:
-    """`command` is `zinc bench` with its model and backend."""
+    """`command` is `zinc bench` with its model and backend. The row of a test that checks drafts
+    gains a `cost`, which is its step's time in steps of one row."""
     found = {}
     for own in by_load(tests):
-        depth, batched = own[0].depth, own[0].batch > 1
-        flags = ["--depth", BATCH_PROMPT if batched else depth]
+        first, verifies = own[0], own[0].verify > 1
+        flags = ["--depth", BATCH_PROMPT if first.batch > 1 else first.depth]
         flags += ["--batch", listed(t.batch for t in own)]
+        flags += ["--verify", f"1,{listed(t.verify for t in own)}"] if verifies else []
         for kind in ("pp", "tg"):
             flags += [f"--{kind}", listed(t.n for t in own if t.test == kind)]
+        rows = {}
         for row in json_lines(run(*command, *flags, "--json", env=env).stdout):
-            found[Test(row["test"], row["n"], depth, row["batch"])] = row
+            sizes = {key: row[key] for key in ["test", "n", "batch", *["verify"] * verifies]}
+            rows[replace(first, **sizes)] = row
+        for test in own:
+            found[test] = rows[test]
+            if verifies:
+                found[test]["cost"] = rows[replace(test, verify=1)]["tok_s"] / rows[test]["tok_s"]
     return found
 
 
@@ -101,7 +118,7 @@ def time_peer(folder: Path, model: Path, test: Test, env: dict[str, str]) -> flo
         done = run(folder / "llama-batched-bench", *common, *flags, env=env)
         return float(json_lines(done.stdout + done.stderr)[-1]["speed_tg"])
     flags = ["-p", test.n * (test.test == "pp"), "-n", test.n * (test.test == "tg")]
-    flags += ["-d", test.depth, "-r", 3 if test.depth else 5, "-o", "jsonl"]
+    flags += ["-d", test.depth, "-r", 3 if test.depth else 7, "-o", "jsonl"]
     rates = sorted(
         json_lines(run(folder / "llama-bench", *common, *flags, env=env).stdout)[0]["samples_ts"]
     )

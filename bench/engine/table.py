@@ -2,7 +2,7 @@
 """Measure every row of bars.toml, and print the tables of docs/performance.md.
 
 Models are generated into --models and removed again, unless they are already there. The exit status
-is 1 if a row fails, is short of its bar, or is over 3% slower than with --baseline. Nothing else
+is 1 if a row fails, misses its bar, or is over 3% slower than with --baseline. Nothing else
 should be using the machine.
 """
 
@@ -13,14 +13,25 @@ import sys
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import chart
 import footprint
-from rates import BenchError, Test, is_slower, peer_version, run, time_both, time_peer, time_zinc
+from rates import (
+    DEFAULT_QUANT,
+    BenchError,
+    Rows,
+    Test,
+    is_slower,
+    peer_version,
+    run,
+    time_both,
+    time_peer,
+    time_zinc,
+)
 
 HERE = Path(__file__).resolve().parent
 REPO = HERE.parents[1]
@@ -34,6 +45,15 @@ HEADLINE_MODELS = ["qwen3-8b", "qwen3.6-35b-a3b"]
 HEADLINE_TESTS = [Test("tg", 128), Test("pp", 2048), Test("tg", 64, batch=8)]
 FOOTPRINT_MODEL = "qwen3-8b"
 CPU_MODELS = ["qwen3-0.6b", "llama3.2-1b"]
+# A mode has a setting of the backend's, and the variables that take the same from llama.cpp.
+MODES = {
+    "": ("portable=0", []),
+    "portable": ("portable=1", ["GGML_VK_DISABLE_COOPMAT2"]),
+    "no-matrices": (
+        "cooperative_matrix=0",
+        ["GGML_VK_DISABLE_COOPMAT", "GGML_VK_DISABLE_COOPMAT2"],
+    ),
+}
 
 
 @dataclass
@@ -56,12 +76,12 @@ class Report:
 
 
 @contextmanager
-def model_file(folder: Path, preset: str) -> Iterator[Path]:
-    path = folder / f"{preset}.gguf"
+def model_file(folder: Path, preset: str, quant: str = DEFAULT_QUANT) -> Iterator[Path]:
+    path = folder / (f"{preset}.gguf" if quant == DEFAULT_QUANT else f"{preset}.{quant}.gguf")
     made = not path.exists()
     try:
         if made:
-            run(sys.executable, synth.__file__, preset, path)
+            run(sys.executable, synth.__file__, preset, path, "--quant", quant)
         yield path
     finally:
         if made:
@@ -83,11 +103,13 @@ def share_of_limit(report: Report, preset: str, test: Test, row: dict[str, Any])
 
 
 def label_of(group: dict[str, Any]) -> str:
-    return TITLES[group["backend"]] + ", portable" * int(group.get("portable", False))
+    mode = group.get("mode", "").replace("-", " ")
+    return TITLES[group["backend"]] + f", {mode}" * bool(mode)
 
 
 def rows_of(group: dict[str, Any]) -> dict[Test, dict[str, Any]]:
-    return {Test(r["test"], r["n"], r.get("depth", 0), r.get("batch", 1)): r for r in group["rows"]}
+    sizes = [size.name for size in fields(Test)]
+    return {Test(**{key: r[key] for key in sizes if key in r}): r for r in group["rows"]}
 
 
 def row_name(group: dict[str, Any], test: Test | str) -> str:
@@ -97,8 +119,7 @@ def row_name(group: dict[str, Any], test: Test | str) -> str:
 
 def is_headline(group: dict[str, Any], test: Test) -> bool:
     """Whether the README and the chart show the row."""
-    is_default = not group.get("portable", False)
-    return is_default and group["model"] in HEADLINE_MODELS and test in HEADLINE_TESTS
+    return "mode" not in group and group["model"] in HEADLINE_MODELS and test in HEADLINE_TESTS
 
 
 def wanted_rows(args: argparse.Namespace, group: dict[str, Any]) -> dict[Test, dict[str, Any]]:
@@ -116,38 +137,70 @@ def against_baseline(report: Report, row: dict[str, Any], old: dict[str, Any]) -
     return [f"{old['tok_s']:.0f}", f"{row['tok_s'] / old['tok_s'] - 1:+.1%}" + ", slower" * slower]
 
 
-def measure_group(report: Report, group: dict[str, Any], model: Path) -> None:
-    args, backend, portable = report.args, group["backend"], group.get("portable", False)
-    label, rows = label_of(group), wanted_rows(args, group)
-    tests = list(rows)
-    bench: list[object] = ["bench", model, "--backend", backend]
-    bench += ["-o", f"{backend}.portable={portable:d}"]
-    peer = args.peer.get(backend)
-    if peer and tests and f"llama.cpp for {backend}" not in report.facts:
-        report.facts[f"llama.cpp for {backend}"] = peer_version(peer, model)
-    if args.baseline:
-        ours, old = time_both(args.zinc, args.baseline, bench, tests)
-    else:
-        ours, old = time_zinc([args.zinc, *bench], tests), {}
-    for test in tests:
-        row, bar = ours[test], rows[test]["bar"]
-        env = {"GGML_VK_DISABLE_COOPMAT2": "1"} if portable else {}
-        theirs = (
-            time_peer(peer, model, test, env)
-            if peer
-            else report.for_card(rows[test]["peer"], row["device"])
+def time_group(report: Report, group: dict[str, Any], tests: list[Test]) -> tuple[Rows, Rows, Rows]:
+    """Returns the rows of zinc, of the baseline, and of a peer that is given."""
+    args, backend = report.args, group["backend"]
+    setting, variables = MODES[group.get("mode", "")]
+    ours: Rows = {}
+    old: Rows = {}
+    theirs: Rows = {}
+    for quant in dict.fromkeys(test.quant for test in tests):
+        own = [test for test in tests if test.quant == quant]
+        # A cost is already a ratio within one run, so the others take no part in it.
+        rates = [test for test in own if test.verify == 1]
+        with model_file(args.models, group["model"], quant) as model:
+            bench: list[object] = ["bench", model, "--backend", backend]
+            bench += ["-o", f"{backend}.{setting}"]
+            if args.baseline:
+                new_rows, old_rows = time_both(args.zinc, args.baseline, bench, rates)
+                ours, old = ours | new_rows, old | old_rows
+            ours |= time_zinc([args.zinc, *bench], [test for test in own if test not in ours])
+            if peer := args.peer.get(backend):
+                if (fact := f"llama.cpp for {backend}") not in report.facts:
+                    report.facts[fact] = peer_version(peer, model)
+                env = dict.fromkeys(variables, "1")
+                theirs |= {test: {"tok_s": time_peer(peer, model, test, env)} for test in rates}
+    return ours, old, theirs
+
+
+def judge(report: Report, test: Test, bars: dict[str, Any], ours: Rows, ratio: float) -> str:
+    """Returns the cell of the row's bar. `ratio` is to llama.cpp, or 0 if that is not known."""
+    row, cell, missed = ours[test], "", False
+    if "cost" in bars:
+        cell, missed = (
+            f"costs {row['cost']:.2f}, at most {bars['cost']}",
+            row["cost"] > bars["cost"],
         )
-        cells = ["", "", f"{bar}"]
-        if theirs:
-            ratio = row["tok_s"] / theirs
-            report.short += ratio < bar
-            cells = [f"{theirs:.0f}", f"{ratio:.2f}", f"{bar}" + ", short" * (ratio < bar)]
-            if is_headline(group, test):
-                report.ratios.append((f"{label}, {group['model']}, {test}", ratio))
-        cells = [label, group["model"], str(test), f"{row['tok_s']:.0f}", *cells]
+    elif "share" in bars:
+        share = row["tok_s"] / ours[replace(test, quant=DEFAULT_QUANT)]["tok_s"]
+        cell, missed = f"{share:.2f} of Q4_K_M, at least {bars['share']}", share < bars["share"]
+    elif "bar" in bars:
+        scale = report.for_card(report.recorded["generation_bar"], row["device"])
+        bar = bars["bar"] * (scale if scale and test.test == "tg" else 1)
+        cell, missed = f"{round(bar, 2)}", 0 < ratio < bar
+    report.short += missed
+    return cell + ", short" * missed
+
+
+def measure_group(report: Report, group: dict[str, Any]) -> None:
+    label, rows = label_of(group), wanted_rows(report.args, group)
+    yardsticks = [replace(test, quant=DEFAULT_QUANT) for test in rows if "share" in rows[test]]
+    ours, old, theirs = time_group(report, group, list(dict.fromkeys([*yardsticks, *rows])))
+    for test, bars in rows.items():
+        row = ours[test]
+        is_recorded = any(card in row["device"] for card in report.recorded["cards"])
+        peer = theirs[test]["tok_s"] if test in theirs else bars.get("peer", 0) * is_recorded
+        ratio = row["tok_s"] / peer if peer else 0
+        if ratio and is_headline(group, test):
+            report.ratios.append((f"{label}, {group['model']}, {test}", ratio))
+        if peer and test not in theirs:
+            report.facts["Recorded peer"] = "llama.cpp 1.0 (f5e6915) on an H200"
+        cells = [label, group["model"], str(test), f"{row['tok_s']:.0f}"]
+        cells += [f"{peer:.0f}", f"{ratio:.2f}"] if peer else ["", ""]
+        cells.append(judge(report, test, bars, ours, ratio))
         cells.append(share_of_limit(report, group["model"], test, row))
-        if args.baseline:
-            cells += against_baseline(report, row, old[test])
+        if report.args.baseline:
+            cells += against_baseline(report, row, old[test]) if test in old else ["", ""]
         print("|", " | ".join(cells), "|", flush=True)
 
 
@@ -164,7 +217,7 @@ def measure_model(report: Report, preset: str, groups: list[dict[str, Any]]) -> 
     args = report.args
     with model_file(args.models, preset) as model:
         for group in groups:
-            measure_group(report, group, model)
+            measure_group(report, group)
         for backend in (group["backend"] for group in groups if wants_footprint(args, group)):
             for what, figure, most in footprint.measure(args.zinc, model, backend):
                 report.add_footnote(TITLES[backend], what, figure, most)

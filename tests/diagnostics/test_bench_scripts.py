@@ -21,7 +21,7 @@ def test_the_table_sets_zinc_against_the_peers_median(hollow, small, tmp_path):
     (tmp_path / "llama-bench").write_text(PEER)
     (tmp_path / "llama-bench").chmod(0o755)
     flags = ["--backends", "cuda", "--models", tmp_path, "--peer", f"cuda={tmp_path}"]
-    flags += ["--only", "^CUDA qwen3-8b tg128", "--chart", tmp_path / "chart.svg"]
+    flags += ["--only", "^CUDA qwen3-8b tg128$", "--chart", tmp_path / "chart.svg"]
     done = script(hollow(), "engine/table.py", *flags)
     assert done.returncode == 0, done.stderr
     (row,) = (line.split(" | ") for line in done.stdout.splitlines() if "| tg128 |" in line)

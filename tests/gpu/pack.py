@@ -178,6 +178,7 @@ def main() -> None:
     with ThreadPoolExecutor() as pool:
         writes = [pool.submit(write_archive, folder / x, files) for x, files in archives.items()]
         listed = [*shards.test_shards(), *shards.speed_shards(args.bars, bool(args.baseline))]
+        listed += shards.sweep_shards()
         for write in writes:
             write.result()
     for name in RUNNER:

@@ -13,14 +13,15 @@ TRAINED_MODEL = "smollm2-13-layers.gguf"
 @dataclass
 class Shard:
     """A command that runs in the unpacked tree, with {python}, {jobs}, {models} and {scratch}
-    filled in. One that names a model is timed, and has the machine to itself."""
+    filled in. One that is timed has the machine to itself."""
 
     name: str
     backend: str  # empty for a shard that takes every GPU backend at once
     seconds: float
     command: list[str]
     scratch_bytes: int = 0
-    model: str = ""  # a preset of synth_gguf.py
+    timed: bool = False
+    model: str = ""  # a preset of synth_gguf.py, which is generated for a timed shard
     model_bytes: int = 0
 
 

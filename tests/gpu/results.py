@@ -26,7 +26,7 @@ def notes_of(log: str, passed: bool) -> list[str]:
     """The lines of a shard's output that belong in the summary."""
     rows = re.findall(r"^\|.*", log, re.M)
     notes = re.findall(r"^measured: (.*)", log, re.M)[:MOST_NOTES]
-    notes += re.findall(r"^(?:FAIL|FAILED|ERROR|SKIPPED) .{0,200}", log, re.M)[:MOST_NOTES]
+    notes += re.findall(r"^(?:FAIL|FAILED|ERROR|SKIPPED|SLOW) .{0,200}", log, re.M)[:MOST_NOTES]
     if counts := re.findall(r"^(\d+) passed, (\d+) failed, (\d+) skipped$", log, re.M):
         totals = (sum(map(int, column)) for column in zip(*counts, strict=True))
         notes.append("cases: {} passed, {} failed, {} declined".format(*totals))
@@ -96,4 +96,4 @@ class Results:
 
 def is_news(note: str) -> bool:
     """A terminal is spared the headings of each table."""
-    return not note.startswith(("| Backend ", "|---"))
+    return not note.startswith(("| Backend ", "| Curve ", "|---"))

@@ -47,7 +47,7 @@ class Run:
         left, chosen = self.seconds_left(), []
         for shard in shards:
             if shard.seconds <= left:
-                left -= shard.seconds if shard.model else shard.seconds / LANES
+                left -= shard.seconds if shard.timed else shard.seconds / LANES
                 chosen.append(shard)
         return chosen
 
@@ -90,8 +90,8 @@ class Run:
         needed = {x for shard in shards if self.fitting([shard]) for x in self.backends_of(shard)}
         for backend in sorted(needed):
             self.warm_up(backend)
-        untimed = [shard for shard in shards if not shard.model]
-        timed = [shard for shard in shards if shard.model and shard.backend in self.devices]
+        untimed = [shard for shard in shards if not shard.timed]
+        timed = [shard for shard in shards if shard.timed and shard.backend in self.devices]
         for done, _ in enumerate(pool.map(self.run_shard, untimed), 1):
             self.machine.generate_ahead(untimed[done:] + self.fitting(timed))  # in the freed room
         for i, shard in enumerate(timed):
@@ -146,7 +146,7 @@ def choose_shards(args: argparse.Namespace, manifest: Manifest) -> list[Shard]:
         shard if shard.backend else replace(shard, name=f"{shard.name}/{gpus}")
         for shard in manifest.shards
         if (shard.backend in args.backends if shard.backend else gpus)
-        and not (args.k and shard.model)
+        and not (args.k and shard.timed)
     ]
     for pattern in args.patterns:
         if not any(matches(shard, pattern) for shard in shards):

@@ -13,8 +13,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import sweep
 import table
-from rates import Test, by_load
+from rates import DEFAULT_QUANT, Test, by_load
 
 import synth_gguf as synth
 from hardware import GPU_NODES
@@ -61,16 +62,17 @@ def test_shards() -> Iterator[Shard]:
         yield Shard(f"conformance/{backend}/{mode}", backend, 60, [*pytest, *shares])
 
 
-def model_bytes(preset: str) -> int:
+def model_bytes(preset: str, quant: str = DEFAULT_QUANT) -> int:
     shape = synth.PRESETS[preset]
-    synth.assign_types(shape, plan := list(synth.tensors(shape)), "q4_k_m")
+    synth.assign_types(shape, plan := list(synth.tensors(shape)), quant)
     return sum(tensor.size for tensor in plan)
 
 
 def timing_seconds(preset: str, tests: list[Test], with_baseline: bool) -> float:
     """Each command loads the model, and each build compiles its kernels once."""
     once = sum(3 + model_bytes(preset) / GB / 6 + 4 * bool(own[0].depth) for own in by_load(tests))
-    return 4 * once + 20 if with_baseline else once + 10
+    generating = 10 * len({test.quant for test in tests} - {DEFAULT_QUANT})
+    return generating + (4 * once + 20 if with_baseline else once + 10)
 
 
 def speed_shards(bars: Path, with_baseline: bool) -> Iterator[Shard]:
@@ -82,13 +84,17 @@ def speed_shards(bars: Path, with_baseline: bool) -> Iterator[Shard]:
         command = ["{python}", "bench/engine/table.py", "--bars", "bench/engine/bars.toml"]
         command += ["--backends", backend, "--models", "{models}"]
         command += ["--baseline", "baseline/bin/zinc"] * with_baseline
-        name = f"{backend}/{preset}" + "/portable" * group.get("portable", False)
+        name = f"{backend}/{preset}" + f"/{group.get('mode')}" * ("mode" in group)
 
         headline = [test for test in tests if table.is_headline(group, test)]
-        others = [test for test in tests if test not in headline]
+        steps = [test for test in tests if test.verify > 1]
+        types = [test for test in tests if test.quant != DEFAULT_QUANT]
+        others = [test for test in tests if test not in headline + steps + types]
         parts: list[tuple[list[Shard], str, Sequence[Test | str], float]] = [
             (readme, "readme", headline, timing_seconds(preset, headline, with_baseline)),
             (rest, "speed", others, timing_seconds(preset, others, with_baseline)),
+            (rest, "steps", steps, timing_seconds(preset, steps, False)),
+            (rest, "types", types, timing_seconds(preset, types, with_baseline)),
             (rest, "start-up", ["start-up"] * group.get("footprint", False), 50),
         ]
         for shards, kind, rows, seconds in parts:
@@ -96,6 +102,17 @@ def speed_shards(bars: Path, with_baseline: bool) -> Iterator[Shard]:
                 continue
             only = "|".join(f"^{re.escape(table.row_name(group, row))}$" for row in rows)
             shard = Shard(f"{kind}/{name}", backend, round(seconds), [*command, "--only", only])
-            shard.model, shard.model_bytes = preset, model_bytes(preset)
+            shard.timed, shard.model, shard.model_bytes = True, preset, model_bytes(preset)
+            if kind == "types":
+                shard.scratch_bytes = max(model_bytes(preset, test.quant) for test in types)
             shards.append(shard)
     yield from readme + rest
+
+
+def sweep_shards() -> Iterator[Shard]:
+    for backend in ("cpu", *GPU_NODES):
+        for part in sweep.PARTS:
+            command = ["{python}", "bench/engine/sweep.py", "--parts", part, "--backend", backend]
+            command += ["--models", "{scratch}", *["--rehearse"] * (backend == "cpu")]
+            room = 0 if backend == "cpu" else 14 * GB
+            yield Shard(f"sweep/{backend}/{part}", backend, 25, command, room, timed=True)

@@ -55,6 +55,7 @@ def pack(tmp_path):
 def shard(name, script="true", seconds=1, **fields):
     command = ["sh", "-c", f"echo {name} >>../ran; {script}"]
     backend = name.partition("/")[2].partition("/")[0]
+    fields = {"timed": "model" in fields} | fields
     return {"name": name, "backend": backend, "seconds": seconds, "command": command, **fields}
 
 
@@ -123,4 +124,5 @@ def test_timed_shards_run_alone_with_their_models(pack):
     busy = "mkdir ../busy && sleep 0.2 && rmdir ../busy"
     timed = [shard(f"t/cuda/{x}", f"grep {x} {{models}}/{x}.gguf && {busy}", model=x) for x in "xy"]
     last = shard("t/vulkan", "test $(ls {models}/*.gguf) = {models}/y.gguf", model="y")
-    assert len(pack(*timed, last, shard("a/cuda", busy))()) == 4
+    modelless = shard("sweep/cuda", busy, timed=True)
+    assert len(pack(modelless, *timed, last, shard("a/cuda", busy))()) == 5
