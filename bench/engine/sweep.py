@@ -35,7 +35,8 @@ BASE = synth.Model("qwen3", 6, 3584, 11008, 28, 4, 128, vocab=4096, context=6553
 # Kernels change at powers of two, so each is followed by its successor.
 ROWS = [1, 2, 3, 4, 5, 6, 8, 9, 12, 16, 17, 24, 32, 33, 48, 64, 65, 96, 128, 129, 192, 256, 257]
 ROWS += [384, 512]
-DEPTHS = [0, 500, 1024, 2048, 3000, 4096, 8192, 12000, 16384, 24000, 32768]
+# Each is whole pages, or the timing would include the copy of a shared one.
+DEPTHS = [0, 384, 1024, 2048, 2944, 4096, 8192, 11904, 16384, 23936, 32768]
 # Each is a model's width and its feed-forward width. Some are no multiple of 128.
 WIDTHS = [(2304, 9216), (2560, 6912), (2880, 10944), (3072, 8192), (3584, 18944), (3840, 15360)]
 WIDTHS += [(4544, 13696), (5120, 13824)]

@@ -33,7 +33,7 @@ def test_a_smooth_curve_is_not_flagged(title):
         ("Rows of a prompt", {"1"}),
         ("Rows of a prompt", {"17"}),
         ("Sequences", {"48"}),
-        ("Depths, at one row", {"3000"}),
+        ("Depths, at one row", {"2944"}),
         ("Types, at one row", {"iq4_xs", "iq4_nl", "mxfp4"}),  # of about one size
         ("Types, at 16 rows", {"q2_k"}),
         ("Widths, at 512 rows", {"2880x10944", "4544x13696"}),
