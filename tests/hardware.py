@@ -8,6 +8,24 @@ from typing import Any
 import pytest
 
 GPU_NODES = {"cuda": ["nvidiactl", "dxg"], "hip": ["kfd"], "vulkan": ["nvidiactl", "dri/renderD*"]}
+# These settings make one GPU take the paths that others take by default.
+STAND_INS = {
+    "cuda": {
+        "geforce": ["portable=1", "tune=gemm_int8=1,gemm_half_sums=1,skinny_tokens=16"],
+        "f16-accumulators": ["tune=gemm_int8=0,gemm_half_sums=1"],
+    },
+    "vulkan": {
+        "geforce": ["tune=gemm_half_sums=1"],
+        "no-matrices": ["cooperative_matrix=0"],
+        "unknown-layout": ["matrix_layout=0"],
+        "arc": ["tune=few_registers=1,gemm_direct=0,skinny_tokens=32,prefill_width=64"],
+    },
+    "hip": {},
+}
+
+
+def module_flags(backend: str, settings: Sequence[str]) -> list[str]:
+    return [word for setting in settings for word in ("-o", f"{backend}.{setting}")]
 
 
 def has_gpu(backend: str) -> bool:

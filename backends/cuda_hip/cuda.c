@@ -78,6 +78,13 @@ static int describe(const zn_runtime *r, zn_chip *chip) {
     t->block_shared_bytes = GET(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     t->half_shared_bytes = GET(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) / 2 - RESERVED_SHARED_BYTES;
     t->overlaps = r->version >= FIRST_OVERLAP_DRIVER && architecture >= FIRST_OVERLAP_ARCHITECTURE;
+    t->tuning.matvec_staged_units = 128;
+    /* GeForce cards multiply f16 at half rate if the sums are f32, and int8 four times as fast as
+     * that. The data-centre chips are 8.0, 9.0 and 10.x. */
+    if (architecture != 80 && architecture != 90 && architecture / 10 != 10) {
+        t->tuning.gemm_int8 = t->tuning.gemm_half_sums = 1;
+        t->tuning.skinny_tokens = 16;
+    }
     /* The clock is in kHz, and the bus moves its bits twice in each cycle. */
     uint64_t bits_per_second =
         2000 * (uint64_t)GET(MEMORY_CLOCK_RATE) * GET(GLOBAL_MEMORY_BUS_WIDTH);

@@ -41,27 +41,47 @@ static bool fit_matvec(const zn_gpu_tuning *tuning, zn_gpu_matvec_problem *p, ui
  * while another processor is still busy and gets none. */
 static uint32_t matvec(const zn_gpu_target *t, zn_gpu_matvec_problem *p, zn_gpu_spec *spec) {
     uint32_t half = t->half_shared_bytes, blocks = t->processors * t->tuning.matvec_blocks;
-    /* Without overlap, the GEMM is faster for more. */
-    if (p->tokens > 4 && !t->overlaps) return 0;
+    if (zn_gpu_suits_skinny(&t->tuning, p)) return 0;
     if (!t->overlaps || !fit_matvec(&t->tuning, p, half - SHARED_GRAIN, LEAST_RING, spec))
         return fit_matvec(&t->tuning, p, t->block_shared_bytes, 0, spec) ? blocks : 0;
     if (p->previous && p->previous->shared_bytes <= half) spec->shared_bytes = half + SHARED_GRAIN;
     return blocks;
 }
 
-static uint32_t gemm(const zn_gpu_target *t, uint32_t footprint, zn_gpu_gemm_shape *fitting) {
-    static const zn_warp_shape shapes[] = {
+static uint32_t gemm(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
+                     zn_gpu_gemm_shape *fitting) {
+    static const zn_warp_shape f16_shapes[] = {
         {2, 16, 8, 1}, {4, 8, 4, 2}, {2, 8, 4, 2}, {2, 8, 8, 1}, {2, 4, 4, 2}, {1, 8, 8, 1},
         {1, 4, 8, 1},  {1, 2, 8, 1}, {1, 1, 8, 1}, {1, 4, 4, 2}, {1, 2, 4, 2}, {1, 1, 4, 1},
     };
-    static const zn_gemm_family family = {shapes,
-                                          ZN_COUNT(shapes),
-                                          .stages = 8,
-                                          .resident = 1,
-                                          .mma_cycles = 14,
-                                          .weight_cycles = 24,
-                                          .can_accumulate_f16 = true};
-    return zn_fit_gemm(t, &family, footprint, fitting);
+    static const zn_warp_shape int8_shapes[] = {
+        {4, 8, 4, 2}, {2, 16, 8, 1}, {2, 8, 8, 2}, {2, 8, 4, 2}, {2, 8, 8, 1},
+        {2, 4, 4, 2}, {1, 8, 8, 1},  {2, 4, 8, 1}, {1, 4, 8, 1}, {1, 2, 8, 1},
+        {1, 4, 4, 2}, {1, 2, 4, 2},  {1, 1, 4, 1},
+    };
+    static const zn_gemm_family f16 = {f16_shapes,
+                                       ZN_COUNT(f16_shapes),
+                                       .stages = 8,
+                                       .resident = 1,
+                                       .mma_cycles = 14,
+                                       .weight_cycles = 24,
+                                       .input = ZN_GPU_INPUT_F16,
+                                       .can_accumulate_f16 = true};
+    static const zn_gemm_family int8 = {int8_shapes,
+                                        ZN_COUNT(int8_shapes),
+                                        .stages = 8,
+                                        .resident = 1,
+                                        .mma_cycles = 13,
+                                        .weight_cycles = 20,
+                                        .input = ZN_GPU_INPUT_INT8};
+    static const zn_skinny_family skinny = {.least_groups = 1,
+                                            .group_registers = 16,
+                                            .most_registers = 240,
+                                            .most_warps = 16,
+                                            .has_ring = true};
+    uint32_t n = zn_fit_skinny(t, &skinny, p, fitting);
+    bool integers = t->tuning.gemm_int8 && p->block_types;
+    return n ? n : zn_fit_gemm(t, integers ? &int8 : &f16, p->footprint, fitting);
 }
 
 static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,

@@ -20,7 +20,8 @@ uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint3
         zn_warp_shape warp = family->shapes[i];
         uint32_t across = warp.across, tiles = warp.tiles * warp.down;
         uint32_t groups = warp.groups * across;
-        uint32_t stage_bytes = groups * GROUP_TOKENS * TOKEN_UNIT_BYTES + tiles * footprint;
+        uint32_t stage_bytes =
+            groups * GROUP_TOKENS * zn_gpu_input_unit_bytes(family->input) + tiles * footprint;
         uint32_t stages =
             (uint32_t)zn_min((t->block_shared_bytes - STATIC_SHARED_BYTES) / stage_bytes,
                              zn_max(zn_min(t->tuning.gemm_stages, family->stages), 2));
@@ -34,7 +35,7 @@ uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint3
         *s = (zn_gpu_gemm_shape){.spec = {.id = ZN_GPU_GEMM,
                                           .threads = 32 * warp.down * across,
                                           .shared_bytes = stages * stage_bytes},
-                                 .input = ZN_GPU_INPUT_F16,
+                                 .input = family->input,
                                  .tiles = tiles,
                                  .tokens = groups * GROUP_TOKENS,
                                  .headroom = accumulates_f16 ? F16_ACCUMULATE_HEADROOM : 0,
@@ -51,6 +52,59 @@ uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint3
         zn_gpu_spec_add(&s->spec, "STAGES", stages);
         zn_gpu_spec_add(&s->spec, "FOOTPRINT_BYTES", footprint);
         zn_gpu_spec_add(&s->spec, "F16_ACCUMULATE", accumulates_f16);
+        zn_gpu_spec_add(&s->spec, "INT8", family->input == ZN_GPU_INPUT_INT8);
+    }
+    return n;
+}
+
+/* Returns false if a block of that many warps and tiles does not fit. */
+static bool fit_skinny(const zn_gpu_target *t, const zn_skinny_family *family,
+                       const zn_gpu_gemm_problem *p, zn_warp_shape warp, zn_gpu_gemm_shape *shape) {
+    uint32_t warps = warp.down, fragments = warp.tiles * warp.groups;
+    /* A thread holds its accumulators, a unit of the tokens, and one of two tiles. */
+    uint32_t registers = 4 * fragments + family->group_registers * warp.groups +
+                         2 * (uint32_t)zn_min(p->footprint / 128, 17) + 36;
+    uint32_t most = (t->block_shared_bytes - STATIC_SHARED_BYTES) / warps;
+    uint32_t depth =
+        (uint32_t)zn_min(most, (t->tuning.skinny_ring_kib << 10) / warps) / p->footprint;
+    depth = (uint32_t)zn_min(depth, zn_max(3, warp.tiles * zn_ceil_div(p->units, warps)));
+    uint32_t ring = (uint32_t)zn_max(fragments * 512, family->has_ring ? depth * p->footprint : 0);
+    if (registers > zn_min(2048 / warps, family->most_registers) || ring > most ||
+        (family->has_ring && depth < 3))
+        return false;
+    /* Four warps issue at once. A unit takes as long as its instructions, or as its loads. */
+    uint32_t issued = warp.tiles * (p->footprint / 32 + 4 * warp.groups);
+    uint32_t loaded =
+        (warp.tiles * p->footprint + warp.groups * GROUP_TOKENS * TOKEN_UNIT_BYTES) / 24;
+    *shape = (zn_gpu_gemm_shape){
+        .spec = {.id = ZN_GPU_SKINNY_GEMM, .threads = 32 * warps, .shared_bytes = warps * ring},
+        .input = ZN_GPU_INPUT_F16,
+        .tiles = warp.tiles,
+        .tokens = warp.groups * GROUP_TOKENS,
+        .units = warps,
+        .resident = 1,
+        .unit_cycles = warps * (uint32_t)zn_max(issued, loaded)};
+    zn_gpu_spec_add(&shape->spec, "TILES", warp.tiles);
+    zn_gpu_spec_add(&shape->spec, "GROUPS", warp.groups);
+    zn_gpu_spec_add(&shape->spec, "RING_BYTES", ring);
+    return true;
+}
+
+uint32_t zn_fit_skinny(const zn_gpu_target *t, const zn_skinny_family *family,
+                       const zn_gpu_gemm_problem *p, zn_gpu_gemm_shape *shapes) {
+    static const uint32_t tile_counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 10, 12};
+    enum { MOST_GROUPS = 4 };
+    if (p->experts || p->tokens > t->tuning.skinny_tokens) return 0;
+    uint32_t groups = zn_gpu_bucket((uint32_t)zn_ceil_div(p->tokens, GROUP_TOKENS)), n = 0;
+    uint32_t most_warps =
+        (uint32_t)zn_min(zn_min(zn_gpu_bucket(t->tuning.skinny_threads) / 32, family->most_warps),
+                         zn_max(zn_gpu_bucket(p->units), 4));
+    for (size_t i = 0; i < ZN_COUNT(tile_counts); i++) {
+        zn_warp_shape warp = {tile_counts[i],
+                              (uint32_t)zn_max(zn_min(groups, MOST_GROUPS), family->least_groups),
+                              most_warps, 1};
+        while (warp.down >= 4 && !fit_skinny(t, family, p, warp, &shapes[n])) warp.down /= 2;
+        n += warp.down >= 4;
     }
     return n;
 }

@@ -24,8 +24,18 @@ typedef struct zn_gemm_family {
     /* These are a processor's cycles for a unit of a tile: to multiply it by a group, and to decode
      * it. */
     uint32_t mma_cycles, weight_cycles;
+    zn_gpu_input_form input;
     bool can_accumulate_f16;
 } zn_gemm_family;
+
+/* This says what a maker's skinny GEMM needs. */
+typedef struct zn_skinny_family {
+    uint32_t least_groups;
+    uint32_t group_registers; /* for a unit of 8 tokens */
+    uint32_t most_registers;  /* of a thread, by estimate */
+    uint32_t most_warps;
+    bool has_ring;
+} zn_skinny_family;
 
 /* Returns the shared memory of the matvec kernel, without any rings. */
 uint32_t zn_matvec_fixed_bytes(const zn_gpu_matvec_problem *p, uint32_t phases, uint32_t warps);
@@ -34,6 +44,9 @@ uint32_t zn_matvec_fixed_bytes(const zn_gpu_matvec_problem *p, uint32_t phases, 
  * most `value_dim` of their results. */
 uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family, uint32_t footprint,
                      zn_gpu_gemm_shape *shapes);
+/* Lists no shape for a problem that the kernel does not suit. */
+uint32_t zn_fit_skinny(const zn_gpu_target *t, const zn_skinny_family *family,
+                       const zn_gpu_gemm_problem *p, zn_gpu_gemm_shape *shapes);
 uint32_t zn_fit_decode(const zn_gpu_target *t, uint32_t group, zn_gpu_cache_shape cache,
                        zn_gpu_spec *spec);
 zn_gpu_prefill_shape zn_fit_prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,

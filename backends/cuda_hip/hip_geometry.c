@@ -21,14 +21,24 @@ static uint32_t matvec(const zn_gpu_target *t, zn_gpu_matvec_problem *p, zn_gpu_
 }
 
 /* An instruction takes two groups. Copies are synchronous, so a third stage would hide nothing. */
-static uint32_t gemm(const zn_gpu_target *t, uint32_t footprint, zn_gpu_gemm_shape *fitting) {
+static uint32_t gemm(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
+                     zn_gpu_gemm_shape *fitting) {
     static const zn_warp_shape shapes[] = {
         {2, 8, 4, 1}, {2, 4, 4, 2}, {1, 8, 8, 1}, {1, 4, 8, 1},
         {1, 2, 8, 1}, {1, 4, 4, 1}, {1, 2, 4, 1}, {1, 2, 2, 1},
     };
-    static const zn_gemm_family family = {shapes,        ZN_COUNT(shapes), .stages = 2,
-                                          .resident = 2, .mma_cycles = 32, .weight_cycles = 48};
-    return zn_fit_gemm(t, &family, footprint, fitting);
+    static const zn_gemm_family family = {shapes,
+                                          ZN_COUNT(shapes),
+                                          .stages = 2,
+                                          .resident = 2,
+                                          .mma_cycles = 32,
+                                          .weight_cycles = 48,
+                                          .input = ZN_GPU_INPUT_F16};
+    /* RDNA 3 holds each operand twice. */
+    static const zn_skinny_family skinny = {
+        .least_groups = 2, .group_registers = 48, .most_registers = 192, .most_warps = 8};
+    uint32_t n = zn_fit_skinny(t, &skinny, p, fitting);
+    return n ? n : zn_fit_gemm(t, &family, p->footprint, fitting);
 }
 
 static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,

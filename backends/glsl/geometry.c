@@ -3,6 +3,7 @@
  * repeat their declarations. */
 #include <assert.h>
 
+#include "type_sizes.h"
 #include "zinc_glsl.h"
 
 enum { MAX_DEPTH = 4, MAX_FLOAT_TOKENS = 4, DECODE_THREADS = 256, DECODE_HEADS = 4 };
@@ -13,13 +14,32 @@ static uint32_t block_threads(const zn_gpu_target *t, uint32_t most) {
     return threads;
 }
 
+bool zn_glsl_has_codebook(uint64_t types) {
+    enum { FLOATS, LEGACY_QUANTS = 0, K_QUANTS = 0, CODEBOOK_QUANTS };
+#define BIT_IF_CODEBOOK(context, NAME, family, ...) | (uint64_t)(family) << ZN_##NAME
+    return types & (0 ZN_GLSL_FORMATS(BIT_IF_CODEBOOK, 0));
+}
+
+void zn_glsl_add_codebook(const zn_gpu_target *t, uint64_t types, uint32_t other_bytes,
+                          zn_gpu_spec *spec) {
+    if (!zn_glsl_has_codebook(types)) return;
+    uint32_t copies = zn_gpu_bucket(t->tuning.codebook_kib + 1) / 2;
+    while (copies > 1 && other_bytes + copies * ZN_GLSL_CODEBOOK_BYTES > t->block_shared_bytes)
+        copies /= 2;
+    zn_gpu_spec_add(spec, "CODEBOOK_COPIES", copies);
+}
+
 /* `staged` counts the units of input that a block keeps in shared memory. */
-static bool matvec_fits(const zn_gpu_target *t, uint32_t subgroup, uint32_t tokens,
-                        uint32_t threads, uint32_t staged) {
+static uint32_t matvec_bytes(uint32_t subgroup, uint32_t tokens, uint32_t threads,
+                             uint32_t staged) {
     uint32_t summed_lanes = (uint32_t)zn_max(zn_min(subgroup, 32), 8);
     return staged * zn_gpu_input_unit_bytes(ZN_GPU_INPUT_INT8) +
-               (tokens + 1) * threads / subgroup * 4 + tokens * threads / summed_lanes * 128 +
-               128 <=
+           (tokens + 1) * threads / subgroup * 4 + tokens * threads / summed_lanes * 128 + 128;
+}
+
+static bool matvec_fits(const zn_gpu_target *t, uint32_t subgroup, uint32_t tokens,
+                        uint32_t threads, uint32_t staged) {
+    return matvec_bytes(subgroup, tokens, threads, staged) + ZN_GLSL_CODEBOOK_BYTES <=
            t->block_shared_bytes;
 }
 
@@ -29,26 +49,29 @@ uint32_t zn_glsl_matvec(const zn_gpu_target *t, uint32_t subgroup, bool integer_
     uint32_t threads = block_threads(t, tuning->matvec_threads), blocks = tuning->matvec_blocks;
     uint32_t units = p->tokens * p->units;
     bool integers = integer_dot && p->block_types;
+    /* Larger blocks take in several tokens, or list a codebook, fewer times. */
+    if (integers && (p->tokens > 1 || zn_glsl_has_codebook(p->types))) {
+        uint32_t resident = threads * blocks;
+        threads = block_threads(t, tuning->matvec_large_threads);
+        while (threads > 128 && !matvec_fits(t, subgroup, p->tokens, threads, 0)) threads /= 2;
+        blocks = (uint32_t)zn_max(resident / threads, 1);
+    }
     bool fits = matvec_fits(t, subgroup, p->tokens, threads, units);
     /* An input too long for shared memory is read as it is, which suits only a single token. */
     if (p->tokens == 1 && !fits) integers = false;
     if (!integers && p->tokens > MAX_FLOAT_TOKENS) return 0;
     p->phases = 1;
     bool packed = integers && p->tokens > 1 && (!fits || units > tuning->matvec_staged_units);
-    if (packed) {
-        p->input = ZN_GPU_INPUT_INT8;
-        /* Blocks of another size share a processor's threads. */
-        uint32_t resident = threads * blocks;
-        threads = block_threads(t, tuning->matvec_packed_threads);
-        while (threads > 128 && !matvec_fits(t, subgroup, p->tokens, threads, 0)) threads /= 2;
-        blocks = (uint32_t)zn_max(resident / threads, 1);
-    }
+    if (packed) p->input = ZN_GPU_INPUT_INT8;
     if (!matvec_fits(t, subgroup, p->tokens, threads, 0)) return 0;
     /* A packed input comes from memory too, and a second unit in flight only slows that down. */
     uint32_t ring_bytes = packed ? 0 : tuning->matvec_ring_kib << 10;
     uint32_t depth = (uint32_t)(ring_bytes / zn_max(threads / 32, 1) / p->footprint);
     spec->threads = threads;
-    zn_gpu_spec_add(spec, "INTEGER_DOT", integers);
+    zn_gpu_spec_add(spec, "INT8", integers);
+    zn_glsl_add_codebook(
+        t, p->types, matvec_bytes(subgroup, p->tokens, threads, integers && !packed ? units : 0),
+        spec);
     zn_gpu_spec_add(spec, "PACKED", packed);
     zn_gpu_spec_add(spec, "DEPTH",
                     zn_gpu_bucket((uint32_t)zn_min(zn_max(depth, 1), MAX_DEPTH) + 1) / 2);

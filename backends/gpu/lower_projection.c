@@ -18,6 +18,8 @@ typedef struct problem {
     uint32_t tokens, columns, units, n_parts;
     uint32_t choices;   /* the experts that a token goes through, or 1 */
     uint32_t footprint; /* the largest of the parts' */
+    uint64_t types;     /* a bit for each part's */
+    bool has_floats;
     part parts[ZN_GPU_MAX_PARTS];
 } problem;
 
@@ -39,6 +41,8 @@ static void add_part(const zn_gpu_lowering *l, problem *p, uint32_t index,
                     .tiles = (uint32_t)zn_ceil_div(rows, ZN_GPU_TILE_ROWS),
                     .footprint = zn_gpu_unit_footprint(type)};
     p->footprint = (uint32_t)zn_max(p->footprint, added->footprint);
+    p->types |= UINT64_C(1) << type;
+    p->has_floats |= zn_type_size_of(type)->block_weights == 1;
 }
 
 static uint32_t total_blocks(const problem *p) {
@@ -145,7 +149,7 @@ static void lower_pack(zn_gpu_lowering *l, const problem *p, packed_input to, zn
     zn_gpu_launch *pack =
         zn_gpu_emit_kernel(l, p->op, ZN_GPU_PACK, (uint32_t)zn_min(zn_max(threads, 64), most));
     input_constants(l, pack, p, true);
-    zn_gpu_constant_add(pack, "INTEGER_DOT", integers);
+    zn_gpu_constant_add(pack, "INT8", integers);
     input_arguments(l, pack, p);
     packed_arguments(pack, to);
     zn_gpu_address_argument(pack, "places", places);
@@ -215,11 +219,10 @@ static bool lower_matvec(zn_gpu_lowering *l, problem *p) {
                                    .units = p->units,
                                    .footprint = p->footprint,
                                    .phases = most_phases(device->target, p),
-                                   .block_types = true,
+                                   .types = p->types,
+                                   .block_types = !p->has_floats,
                                    .previous =
                                        l->n_launches ? &l->launches[l->n_launches - 1].spec : NULL};
-    for (uint32_t i = 0; i < p->n_parts; i++)
-        asked.block_types &= zn_type_size_of(p->parts[i].type)->block_weights > 1;
     if (asked.tokens > 4 * p->units) return false; /* there would be no split to choose */
     zn_gpu_spec spec = {.id = ZN_GPU_MATVEC};
     uint32_t blocks = device->driver->geometry->matvec(device->target, &asked, &spec);
@@ -260,7 +263,8 @@ static uint64_t estimate(const problem *p, const gemm_plan *g, uint32_t processo
     uint64_t join = g->split > 1 ? 2000 + (g->split + 1) * store : 0;
     uint64_t waves = zn_ceil_div((uint64_t)g->blocks_across * g->blocks_down * g->split,
                                  processors * g->shape.resident);
-    return waves * (zn_ceil_div(p->units, g->split) * g->shape.unit_cycles + 2000 + store) + join;
+    uint64_t steps = zn_ceil_div(p->units, g->split * zn_max(g->shape.units, 1));
+    return waves * (steps * g->shape.unit_cycles + 2000 + store) + join;
 }
 
 /* Each expert's tokens are padded to whole blocks: by half a block on average, and at worst by all
@@ -276,7 +280,9 @@ static uint32_t blocks_across(const problem *p, uint32_t block_tokens, bool at_w
 static gemm_plan choose_gemm(const zn_device *device, const problem *p) {
     const zn_gpu_target *target = device->target;
     zn_gpu_gemm_shape shapes[ZN_GPU_MAX_GEMM_SHAPES];
-    uint32_t n = device->driver->geometry->gemm(target, p->footprint, shapes);
+    zn_gpu_gemm_problem asked = {p->tokens, p->units,       p->footprint,
+                                 p->types,  !p->has_floats, p->op->projection.experts > 0};
+    uint32_t n = device->driver->geometry->gemm(target, &asked, shapes);
     uint32_t forced = target->tuning.gemm_shape <= n ? target->tuning.gemm_shape : 0;
     gemm_plan best = {.cost = UINT64_MAX};
     for (uint32_t i = forced ? forced - 1 : 0; i < (forced ? forced : n); i++) {
@@ -284,10 +290,12 @@ static gemm_plan choose_gemm(const zn_device *device, const problem *p) {
                        .blocks_across = blocks_across(p, shapes[i].tokens, false)};
         for (uint32_t j = 0; j < p->n_parts; j++)
             g.blocks_down += zn_ceil_div(p->parts[j].tiles, g.shape.tiles);
-        /* Split-K is for filling the chip; the limit also bounds its workspace and counters. */
+        /* Split-K is for filling the chip; the limit also bounds its workspace and counters. A
+         * skinny GEMM's block shares K out itself. */
+        bool can_split = !p->op->projection.experts && g.shape.spec.id != ZN_GPU_SKINNY_GEMM;
         uint64_t most = zn_min((2 + g.shape.resident) * target->processors /
                                    zn_max(1, (uint64_t)g.blocks_across * g.blocks_down),
-                               p->op->projection.experts ? 1 : p->units);
+                               can_split ? p->units : 1);
         for (g.split = 1; g.split == 1 || g.split <= zn_min(most, target->tuning.gemm_shares);
              g.split++) {
             g.cost = estimate(p, &g, target->processors);
@@ -332,8 +340,10 @@ static grouping group_by_expert(zn_gpu_lowering *l, const problem *p, const gemm
 static void lower_gemm(zn_gpu_lowering *l, problem *p) {
     const zn_device *device = l->program->device;
     gemm_plan g = choose_gemm(device, p);
-    uint64_t n_results = (uint64_t)g.blocks_across * g.shape.tokens * g.blocks_down *
-                         g.shape.tiles * ZN_GPU_TILE_ROWS;
+    /* Every thread leaves the same number of vectors of four. */
+    uint64_t n_results =
+        (uint64_t)g.blocks_across * g.blocks_down *
+        zn_round_up(g.shape.tokens * g.shape.tiles * ZN_GPU_TILE_ROWS, 4 * g.shape.spec.threads);
     packed_input packed =
         reserve_packed(l, p, g.shape.input, (uint64_t)g.blocks_across * g.shape.tokens);
     zn_gpu_address partials =

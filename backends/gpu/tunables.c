@@ -18,14 +18,23 @@ static const struct {
     {"matvec_blocks", offsetof(zn_gpu_tuning, matvec_blocks), 1, 16, 1},
     {"matvec_ring_kib", offsetof(zn_gpu_tuning, matvec_ring_kib), 8, 256, 96},
     {"matvec_staged_units", offsetof(zn_gpu_tuning, matvec_staged_units), 0, 1024, 64},
-    {"matvec_packed_threads", offsetof(zn_gpu_tuning, matvec_packed_threads), 128, 1024, 256},
+    {"matvec_large_threads", offsetof(zn_gpu_tuning, matvec_large_threads), 128, 1024, 256},
+    {"matvec_long_tokens", offsetof(zn_gpu_tuning, matvec_long_tokens), 1, 8, 4},
+    {"codebook_kib", offsetof(zn_gpu_tuning, codebook_kib), 1, 32, 4},
+    {"skinny_tokens", offsetof(zn_gpu_tuning, skinny_tokens), 0, 64, 32},
+    {"skinny_threads", offsetof(zn_gpu_tuning, skinny_threads), 128, 1024, 512},
+    {"skinny_ring_kib", offsetof(zn_gpu_tuning, skinny_ring_kib), 8, 256, 192},
     {"gemm_shape", offsetof(zn_gpu_tuning, gemm_shape), 0, 32, 0},
     {"gemm_stages", offsetof(zn_gpu_tuning, gemm_stages), 1, 8, 4},
     {"gemm_shares", offsetof(zn_gpu_tuning, gemm_shares), 1, 8, 8},
     {"gemm_registers", offsetof(zn_gpu_tuning, gemm_registers), 0, 256, 176},
     {"gemm_half_sums", offsetof(zn_gpu_tuning, gemm_half_sums), 0, 1, 0},
+    {"gemm_int8", offsetof(zn_gpu_tuning, gemm_int8), 0, 1, 0},
+    {"gemm_direct", offsetof(zn_gpu_tuning, gemm_direct), 0, 1, 1},
+    {"few_registers", offsetof(zn_gpu_tuning, few_registers), 0, 1, 0},
     {"attention_blocks", offsetof(zn_gpu_tuning, attention_blocks), 1, 4, 2},
     {"prefill_subgroups", offsetof(zn_gpu_tuning, prefill_subgroups), 2, 16, 4},
+    {"prefill_width", offsetof(zn_gpu_tuning, prefill_width), 64, 512, 256},
     {"submission_mflop", offsetof(zn_gpu_tuning, submission_mflop), 1, 1000000, 20000},
     {"shared_kib", offsetof(zn_gpu_tuning, shared_kib), 0, 1024, 0},
     {"allocation_kib", offsetof(zn_gpu_tuning, allocation_kib), 0, UINT32_MAX, 0},
@@ -68,7 +77,7 @@ static zn_status parse_tunable(const char *module, char *pair, zn_gpu_tuning *tu
         tuning->given |= tunables[i].offset < offsetof(zn_gpu_tuning, given);
         return st;
     }
-    char names[448] = "";
+    char names[768] = "";
     for (size_t i = 0, at = 0; i < ZN_COUNT(tunables); i++)
         at += snprintf(names + at, sizeof names - at, "%s%s", i ? ", " : "", tunables[i].name);
     return zn_fail(err, ZN_BAD_ARGUMENT, "%s.tune cannot use '%s'; give NAME=NUMBER for any of %s",

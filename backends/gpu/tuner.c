@@ -2,7 +2,7 @@
  * the winners. */
 #include "tuner.h"
 
-#include <inttypes.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,9 +18,12 @@
 #define ROUND_SECONDS 0.016 /* for both, if their steps are no longer */
 enum { ROUNDS = 4, KEY_BYTES = 1024 };
 
-enum { DECODE = 1, BATCH = 8, PROMPT = 512 }; /* rows of a step */
+/* These are the rows of a step. Each count has kernels of its own. */
+enum { DECODE = 1, FEW = 4, DRAFTS = 8, BATCH = 16, WIDE_BATCH = 32, PROMPT = 512 };
+static const uint32_t row_counts[] = {DECODE, FEW, DRAFTS, BATCH, WIDE_BATCH, PROMPT};
 
-/* Each candidate is tried on top of what has won so far, unless it changes no launch. */
+/* Each candidate is tried on top of what has won so far, unless it changes no launch. It must win
+ * at its own rows, and lose at no other count whose launches it changes. */
 static const struct {
     uint32_t rows, effort;
     const char *choices;
@@ -36,14 +39,25 @@ static const struct {
     {DECODE, ZN_TUNE_LONG, "matvec_ring_kib=16"},
     {DECODE, ZN_TUNE_LONG, "matvec_ring_kib=32"},
     {DECODE, ZN_TUNE_LONG, "matvec_ring_kib=64"},
-    {PROMPT, ZN_TUNE_SHORT, "gemm_half_sums=1"},
+    {PROMPT, ZN_TUNE_SHORT, "gemm_int8=0"},
+    {PROMPT, ZN_TUNE_SHORT, "gemm_half_sums=0"},
+    {PROMPT, ZN_TUNE_LONG, "gemm_half_sums=1"},
+    {PROMPT, ZN_TUNE_LONG, "gemm_int8=1"},
+    {PROMPT, ZN_TUNE_SHORT, "gemm_direct=0"},
+    {PROMPT, ZN_TUNE_LONG, "gemm_direct=1"},
     {PROMPT, ZN_TUNE_SHORT, "gemm_registers=112"},
     {PROMPT, ZN_TUNE_LONG, "gemm_registers=80"},
     {PROMPT, ZN_TUNE_LONG, "gemm_registers=176"},
     {PROMPT, ZN_TUNE_LONG, "gemm_stages=1"},
     {PROMPT, ZN_TUNE_LONG, "gemm_stages=2"},
     {PROMPT, ZN_TUNE_LONG, "gemm_stages=3"},
-    {BATCH, ZN_TUNE_LONG, "matvec_tokens=4"},
+    {WIDE_BATCH, ZN_TUNE_LONG, "skinny_tokens=16"},
+    {WIDE_BATCH, ZN_TUNE_LONG, "skinny_tokens=32"},
+    {BATCH, ZN_TUNE_LONG, "skinny_tokens=8"},
+    {BATCH, ZN_TUNE_LONG, "skinny_threads=256"},
+    {DRAFTS, ZN_TUNE_LONG, "matvec_tokens=4"},
+    {DRAFTS, ZN_TUNE_LONG, "matvec_long_tokens=8"},
+    {FEW, ZN_TUNE_LONG, "matvec_long_tokens=2"},
 };
 
 typedef struct entrant {
@@ -58,9 +72,15 @@ typedef struct contest {
     zn_device *device;
     uint32_t rows, effort;
     bool too_slow;
-    zn_gpu_workload *workload;
+    zn_gpu_workload *workload; /* of that many rows */
     entrant holder, challenger;
 } contest;
+
+/* A candidate that was not timed has no seconds. */
+typedef struct outcome {
+    double holder_seconds, challenger_seconds;
+    bool rejected;
+} outcome;
 
 static size_t result_count(const contest *c) {
     return (size_t)c->rows * zn_round_up(c->holder.tuning.timed_columns, 256);
@@ -121,9 +141,34 @@ static zn_status start_holder(contest *c, zn_error *err) {
     return st;
 }
 
-static zn_status challenge(contest *c, const char *choices, zn_error *err) {
-    c->challenger.tuning = c->holder.tuning;
-    zn_status st = zn_gpu_change_tuning(choices, &c->challenger.tuning, err);
+static void end_workload(contest *c) {
+    retire(&c->holder);
+    zn_gpu_workload_destroy(c->workload);
+    c->workload = NULL;
+}
+
+static zn_status use_workload(contest *c, uint32_t rows, zn_error *err) {
+    if (c->workload && c->rows == rows) return ZN_OK;
+    end_workload(c);
+    c->rows = rows;
+    return zn_gpu_workload_create(rows, (uint32_t)(result_count(c) / rows), &c->workload, err);
+}
+
+__attribute__((format(printf, 2, 3))) static void report(const contest *c, const char *format,
+                                                         ...) {
+    char line[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    c->device->host->log(c->effort == ZN_TUNE_LONG ? ZN_LOG_INFO : ZN_LOG_DEBUG, line);
+}
+
+static zn_status compare(contest *c, uint32_t rows, const char *choices, outcome *out,
+                         zn_error *err) {
+    *out = (outcome){0};
+    zn_status st = use_workload(c, rows, err);
+    if (st == ZN_OK) st = identify(c, &c->holder, err);
     if (st == ZN_OK) st = identify(c, &c->challenger, err);
     if (st != ZN_OK || c->challenger.digest == c->holder.digest) return st;
     if (!c->holder.program) st = start_holder(c, err);
@@ -133,37 +178,35 @@ static zn_status challenge(contest *c, const char *choices, zn_error *err) {
     st = start(c, &c->challenger, err);
     if (st == ZN_OK && !agree(c)) st = zn_fail(err, ZN_FAILED, "its results differ");
     if (st == ZN_OK) st = race(c, seconds, err);
-    if (st == ZN_DEVICE_LOST || st == ZN_CANCELLED) return st;
-    bool wins = st == ZN_OK && seconds[0] > LEAST_GAIN * seconds[1];
-    char line[512];
-    int at = snprintf(line, sizeof line, "steps of %u with %s: ", c->rows, choices);
-    if (st == ZN_OK)
-        snprintf(line + at, sizeof line - at, "%.0f us against %.0f%s", 1e6 * seconds[1],
-                 1e6 * seconds[0], wins ? "; taken" : "");
-    else
-        snprintf(line + at, sizeof line - at, "rejected, as %.300s", err->message);
-    c->device->host->log(c->effort == ZN_TUNE_LONG ? ZN_LOG_INFO : ZN_LOG_DEBUG, line);
-    if (wins) {
-        entrant beaten = c->holder;
-        c->holder = c->challenger, c->challenger = beaten;
-    }
     retire(&c->challenger);
+    if (st == ZN_DEVICE_LOST || st == ZN_CANCELLED) return st;
+    *out = (outcome){seconds[0], seconds[1], st != ZN_OK};
+    if (out->rejected)
+        report(c, "steps of %u with %s: rejected, as %.300s", rows, choices, err->message);
+    else
+        report(c, "steps of %u with %s: %.0f us against %.0f", rows, choices, 1e6 * seconds[1],
+               1e6 * seconds[0]);
     return ZN_OK;
 }
 
-static void end_workload(contest *c) {
-    retire(&c->challenger);
+static zn_status challenge(contest *c, uint32_t rows, const char *choices, zn_error *err) {
+    c->challenger.tuning = c->holder.tuning;
+    outcome o = {0};
+    zn_status st = zn_gpu_change_tuning(choices, &c->challenger.tuning, err);
+    if (st == ZN_OK) st = compare(c, rows, choices, &o, err);
+    if (st != ZN_OK || o.rejected || o.holder_seconds <= LEAST_GAIN * o.challenger_seconds)
+        return st;
+    for (size_t i = 0; i < ZN_COUNT(row_counts); i++) {
+        if (row_counts[i] == rows) continue;
+        st = compare(c, row_counts[i], choices, &o, err);
+        if (st != ZN_OK || c->too_slow || o.rejected ||
+            o.challenger_seconds > LEAST_GAIN * o.holder_seconds)
+            return st;
+    }
+    report(c, "%s is taken", choices);
     retire(&c->holder);
-    zn_gpu_workload_destroy(c->workload);
-    c->workload = NULL;
-}
-
-static zn_status begin_workload(contest *c, uint32_t rows, zn_error *err) {
-    end_workload(c);
-    c->rows = rows;
-    zn_status st =
-        zn_gpu_workload_create(rows, (uint32_t)(result_count(c) / rows), &c->workload, err);
-    return st == ZN_OK ? identify(c, &c->holder, err) : st;
+    c->holder.tuning = c->challenger.tuning;
+    return ZN_OK;
 }
 
 /* Leaves the device with the best so far, after a failure too. */
@@ -171,9 +214,8 @@ static zn_status hold_contests(zn_device *device, uint32_t effort, zn_error *err
     contest c = {device, .effort = effort, .holder.tuning = device->target->tuning};
     zn_status st = ZN_OK;
     for (size_t i = 0; st == ZN_OK && !c.too_slow && i < ZN_COUNT(candidates); i++) {
-        if (candidates[i].effort > effort) continue;
-        if (candidates[i].rows != c.rows) st = begin_workload(&c, candidates[i].rows, err);
-        if (st == ZN_OK) st = challenge(&c, candidates[i].choices, err);
+        if (candidates[i].effort <= effort)
+            st = challenge(&c, candidates[i].rows, candidates[i].choices, err);
     }
     end_workload(&c);
     device->target->tuning = c.holder.tuning;

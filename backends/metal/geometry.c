@@ -9,8 +9,9 @@ static uint32_t matvec(const zn_gpu_target *t, zn_gpu_matvec_problem *p, zn_gpu_
     return zn_glsl_matvec(t, ZN_MTL_LANES, false, p, spec);
 }
 
-static uint32_t gemm(const zn_gpu_target *t, uint32_t footprint, zn_gpu_gemm_shape *shapes) {
-    (void)t, (void)footprint;
+static uint32_t gemm(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
+                     zn_gpu_gemm_shape *shapes) {
+    (void)t, (void)p;
     enum { RESIDENT = 2 };
     uint32_t n = 0;
     for (uint32_t tokens = 64; tokens >= 16; tokens /= 2, n++) {
@@ -33,6 +34,7 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
     (void)t;
     spec->threads = THREADS;
     zn_gpu_spec_add(spec, "POSITIONS", cache.padded > WIDEST_SLICE ? 16 : 32);
+    zn_gpu_spec_add(spec, "QUERIES", QUERIES);
     return (zn_gpu_prefill_shape){QUERIES, (uint32_t)zn_min(cache.padded, WIDEST_SLICE), false};
 }
 

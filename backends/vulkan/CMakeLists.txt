@@ -40,16 +40,19 @@ macro(add_kernel name suffix)
   list(APPEND kernels ${spirv})
 endmacro()
 
-foreach(name attention_decode causal_conv combine delta_rule elementwise embed feed gemm
-             group_experts heads matvec norm_runs pack precise repack route sample_draw sample_scan)
+foreach(name attention_decode attention_prefill causal_conv combine delta_rule elementwise embed
+             feed gemm gemm_dot group_experts heads matvec norm_runs pack precise repack route
+             sample_draw sample_scan)
   add_kernel(${name} "")
 endforeach()
 if(cooperative)
-  add_kernel(attention_prefill _cooperative)
-  add_kernel(gemm _cooperative)
+  foreach(name attention_prefill check_fragments gemm gemm_direct skinny_gemm)
+    add_kernel(${name} _cooperative)
+  endforeach()
 endif()
 
-zinc_add_module(vk api.c arguments.c chip.c commands.c denormals.c geometry.c memory.c pipelines.c profiles.c
+zinc_add_module(vk api.c arguments.c chip.c commands.c denormals.c fragments.c gemm_geometry.c
+                geometry.c memory.c pipelines.c profiles.c
                 recording.c shaders.c statistics.c vulkan_module.c)
 target_compile_definitions(zinc_vk PRIVATE ZINC_COOPERATIVE_MATRIX=${cooperative})
 target_include_directories(zinc_vk SYSTEM PUBLIC ${headers})

@@ -70,6 +70,23 @@ static bool is_tile_side(uint32_t n) {
     return n == 8 || n == 16;
 }
 
+static bool multiplies_halves(const VkCooperativeMatrixPropertiesKHR *p, VkComponentTypeKHR sums) {
+    return p->scope == VK_SCOPE_SUBGROUP_KHR && !p->saturatingAccumulation &&
+           p->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && p->BType == p->AType && p->CType == sums &&
+           p->ResultType == sums && is_tile_side(p->MSize) && is_tile_side(p->NSize) &&
+           is_tile_side(p->KSize);
+}
+
+/* The kernels also declare f16 accumulators of the same shape. */
+static bool has_f16_twin(const VkCooperativeMatrixPropertiesKHR *list, uint32_t count,
+                         const VkCooperativeMatrixPropertiesKHR *of) {
+    for (const VkCooperativeMatrixPropertiesKHR *p = list; p < list + count; p++)
+        if (multiplies_halves(p, VK_COMPONENT_TYPE_FLOAT16_KHR) && p->MSize == of->MSize &&
+            p->NSize == of->NSize && p->KSize == of->KSize)
+            return true;
+    return false;
+}
+
 /* Returns the largest cooperative matrix shape that the kernels can use. */
 static zn_vk_matrix_shape find_matrix_shape(const zn_vk_api *api, VkPhysicalDevice handle) {
     VkCooperativeMatrixPropertiesKHR list[128] = {0};
@@ -81,11 +98,8 @@ static zn_vk_matrix_shape find_matrix_shape(const zn_vk_api *api, VkPhysicalDevi
     if (!query || query(handle, &count, list) < 0) count = 0;
     zn_vk_matrix_shape best = {0};
     for (const VkCooperativeMatrixPropertiesKHR *p = list; p < list + count; p++) {
-        bool usable = p->scope == VK_SCOPE_SUBGROUP_KHR && !p->saturatingAccumulation &&
-                      p->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && p->BType == p->AType &&
-                      p->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && p->ResultType == p->CType &&
-                      is_tile_side(p->MSize) && is_tile_side(p->NSize) && is_tile_side(p->KSize);
-        if (usable && p->MSize * p->NSize * p->KSize > best.m * best.n * best.k)
+        if (multiplies_halves(p, VK_COMPONENT_TYPE_FLOAT32_KHR) && has_f16_twin(list, count, p) &&
+            p->MSize * p->NSize * p->KSize > best.m * best.n * best.k)
             best = (zn_vk_matrix_shape){p->MSize, p->NSize, p->KSize};
     }
     return best;

@@ -16,6 +16,7 @@ typedef struct zn_vk_target {
     zn_gpu_target gpu;
     uint32_t subgroup;
     zn_vk_matrix_shape matrix;
+    uint32_t lane_parts; /* the matrices' layout, as in kernels/glsl/matmul/pieces.glsl */
     bool integer_dot, lockstep;
 } zn_vk_target;
 
@@ -59,6 +60,21 @@ struct zn_gpu_context {
 };
 
 extern const zn_gpu_geometry zn_vk_geometry;
+
+/* This much shared memory is what common.glsl declares, in blocks of up to 512 threads. */
+enum { ZN_VK_REDUCTION_BYTES = 512 };
+
+/* ---- gemm_geometry.c ---- */
+
+uint32_t zn_vk_gemm_shapes(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
+                           zn_gpu_gemm_shape *shapes);
+
+/* ---- fragments.c ---- */
+
+/* Returns whether the layouts of several parts are possible. */
+bool zn_vk_may_share_rows(const zn_vk_target *t);
+/* Sets the target's lane_parts to the layout that the driver's matrices turn out to have. */
+zn_status zn_vk_find_layout(zn_gpu_context *c, const zn_gpu_driver *driver, zn_error *err);
 
 /* ---- arguments.c ---- */
 

@@ -7,7 +7,7 @@
 #include "context.h"
 #include "zinc_glsl.h"
 
-enum { DEVICE_CONSTANTS = 8, MAX_CONSTANTS = ZN_GPU_MAX_CONSTANTS + DEVICE_CONSTANTS };
+enum { DEVICE_CONSTANTS = 10, MAX_CONSTANTS = ZN_GPU_MAX_CONSTANTS + DEVICE_CONSTANTS };
 enum { KEY_BYTES = 2048 };
 
 typedef struct constants {
@@ -26,8 +26,10 @@ static void gather_constants(const zn_vk_target *t, const zn_gpu_spec *spec, con
     set(k, "THREADS", spec->threads);
     set(k, "SUBGROUP", t->subgroup);
     if (spec->shared_bytes) set(k, "SHARED_BYTES", spec->shared_bytes);
+    set(k, "FEW_REGISTERS", t->gpu.tuning.few_registers);
     if (t->matrix.m) {
         set(k, "LOCKSTEP", t->lockstep);
+        set(k, "LANE_PARTS", t->lane_parts);
         set(k, "MMA_M", t->matrix.m);
         set(k, "MMA_N", t->matrix.n);
         set(k, "MMA_K", t->matrix.k);

@@ -1,29 +1,36 @@
-/* profiles.c: default tuning for each vendor's GPUs. The NVIDIA profile was tuned on an H100. AMD's
- * is sized by the register counts of RADV's compiler, and Intel's by its documentation; neither has
- * been timed. */
+/* profiles.c: default tuning for each vendor's GPUs. The NVIDIA profile was tuned on an H200. AMD's
+ * and Intel's are sized by the register counts of Mesa's compilers, and have never been timed. */
 #include "profiles.h"
 
-#include <stddef.h>
+#include <string.h>
+
+#define NVIDIA_TUNING                                                        \
+    "gemm_registers=176,skinny_tokens=16,prefill_width=512,codebook_kib=32," \
+    "matvec_threads=512,matvec_blocks=2,matvec_ring_kib=40,"                 \
+    "matvec_large_threads=1024,matvec_staged_units=128"
 
 static const zn_vk_profile profiles[] = {
-    {"NVIDIA", ZN_VK_NVIDIA, 0, 32, false,
-     "gemm_registers=176,matvec_threads=512,matvec_blocks=1,matvec_ring_kib=64,"
-     "matvec_packed_threads=1024"},
+    /* These multiply f16 at half rate if the sums are f32. */
+    {"GeForce", ZN_VK_NVIDIA, 0, 32, false, NVIDIA_TUNING ",gemm_half_sums=1", "GeForce"},
+    {"NVIDIA", ZN_VK_NVIDIA, 0, 32, false, .tune = NVIDIA_TUNING},
     {"AMD RDNA", ZN_VK_AMD, 32, 32, false,
-     "prefill_subgroups=8,gemm_registers=112,matvec_threads=256,matvec_blocks=2,matvec_ring_kib="
-     "24"},
+     .tune = "gemm_registers=112,skinny_tokens=16,prefill_subgroups=8,prefill_width=128,"
+             "matvec_threads=256,matvec_blocks=2,matvec_ring_kib=24"},
     {"AMD GCN", ZN_VK_AMD, 64, 64, true,
-     "gemm_registers=80,matvec_threads=256,matvec_blocks=2,matvec_ring_kib=24"},
+     .tune = "gemm_registers=80,matvec_threads=256,matvec_blocks=2,matvec_ring_kib=24"},
     {"Intel Xe2", ZN_VK_INTEL, 16, 16, false,
-     "gemm_registers=88,matvec_threads=512,matvec_blocks=2,matvec_ring_kib=40,"
-     "matvec_packed_threads=512"},
-    {"Intel Xe", ZN_VK_INTEL, 8, 16, true,
-     "gemm_registers=48,matvec_threads=256,matvec_blocks=2,matvec_ring_kib=16"},
+     .tune = "few_registers=1,gemm_registers=56,gemm_direct=0,gemm_stages=1,"
+             "prefill_subgroups=16,prefill_width=64,"
+             "matvec_threads=512,matvec_blocks=2,matvec_ring_kib=40,matvec_large_threads=512"},
+    /* With subgroups of 16, a lane would have only 64 registers. */
+    {"Intel Xe", ZN_VK_INTEL, 8, 8, true,
+     .tune = "few_registers=1,gemm_registers=72,"
+             "matvec_threads=256,matvec_blocks=2,matvec_ring_kib=16"},
     {"software", ZN_VK_MESA, 0, 8, true,
-     "gemm_registers=0,matvec_threads=128,matvec_blocks=1,matvec_ring_kib=8,"
-     "matvec_packed_threads=128,matvec_staged_units=4"},
+     .tune = "gemm_registers=0,matvec_threads=128,matvec_blocks=1,matvec_ring_kib=8,"
+             "matvec_large_threads=128,matvec_staged_units=4"},
     {"generic", 0, 0, 32, false,
-     "gemm_registers=80,matvec_threads=256,matvec_blocks=2,matvec_ring_kib=24"},
+     .tune = "gemm_registers=80,matvec_threads=256,matvec_blocks=2,matvec_ring_kib=24"},
 };
 
 /* Where cards share an id, this is the largest of them. */
@@ -53,10 +60,12 @@ static const struct {
 
 enum { N_CARDS = sizeof cards / sizeof cards[0] };
 
-const zn_vk_profile *zn_vk_profile_for(uint32_t vendor, uint32_t least_subgroup) {
+const zn_vk_profile *zn_vk_profile_for(uint32_t vendor, uint32_t least_subgroup,
+                                       const char *device_name) {
     const zn_vk_profile *p = profiles;
     while (p->vendor &&
-           (p->vendor != vendor || (p->least_subgroup && p->least_subgroup != least_subgroup)))
+           (p->vendor != vendor || (p->least_subgroup && p->least_subgroup != least_subgroup) ||
+            (p->brand && !strstr(device_name, p->brand))))
         p++;
     return p;
 }

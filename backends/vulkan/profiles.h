@@ -19,10 +19,12 @@ typedef struct zn_vk_profile {
     uint32_t subgroup;  /* the size to ask for */
     bool slow_matrices; /* cooperative matrices, where offered, are not worth using */
     const char *tune;   /* as the setting, which applies on top */
+    const char *brand;  /* if not NULL, it is only for devices that have this in their name */
 } zn_vk_profile;
 
 /* Returns the first profile that matches. The last matches anything. */
-const zn_vk_profile *zn_vk_profile_for(uint32_t vendor, uint32_t least_subgroup);
+const zn_vk_profile *zn_vk_profile_for(uint32_t vendor, uint32_t least_subgroup,
+                                       const char *device_name);
 
 /* Returns a card's compute units, Xe cores or SMs, for a driver that does not tell; 0 if
  * unknown. */

@@ -12,7 +12,8 @@ static const zn_host *host;
 static zn_gpu_driver driver;
 
 typedef struct settings {
-    int64_t portable, cooperative_matrix, integer_dot, subgroup, validate, statistics;
+    int64_t portable, cooperative_matrix, integer_dot, matrix_layout, subgroup, validate,
+        statistics;
     const char *kernel_dir, *tune;
 } settings;
 
@@ -23,6 +24,7 @@ static zn_status parse_option(const zn_option *option, settings *s, zn_error *er
     } numbers[] = {
         {"cooperative_matrix", &s->cooperative_matrix, 0, 1},
         {"integer_dot", &s->integer_dot, 0, 1},
+        {"matrix_layout", &s->matrix_layout, 0, 4},
         {"portable", &s->portable, 0, 1},
         {"statistics", &s->statistics, 0, 2},
         {"subgroup", &s->subgroup, 4, 64},
@@ -43,7 +45,7 @@ static zn_status parse_option(const zn_option *option, settings *s, zn_error *er
     }
     return zn_fail(err, ZN_BAD_ARGUMENT,
                    "unknown setting vulkan.%s; the keys are cooperative_matrix, integer_dot, "
-                   "kernel_dir, portable, statistics, subgroup, tune and validate",
+                   "kernel_dir, matrix_layout, portable, statistics, subgroup, tune and validate",
                    option->key);
 }
 
@@ -139,10 +141,14 @@ static uint32_t count_processors(const zn_vk_chip *chip, bool portable) {
     return n;
 }
 
+static const zn_vk_profile *profile_of(const zn_vk_chip *chip) {
+    return zn_vk_profile_for(chip->properties.vendorID, chip->properties13.minSubgroupSize,
+                             chip->properties.deviceName);
+}
+
 static zn_status choose_target(const zn_vk_chip *chip, const settings *s, zn_vk_target *t,
                                zn_error *err) {
-    const zn_vk_profile *profile =
-        zn_vk_profile_for(chip->properties.vendorID, chip->properties13.minSubgroupSize);
+    const zn_vk_profile *profile = profile_of(chip);
     bool matrices =
         s->cooperative_matrix == AUTOMATIC ? !profile->slow_matrices : s->cooperative_matrix;
     *t = (zn_vk_target){
@@ -168,13 +174,6 @@ static zn_status choose_target(const zn_vk_chip *chip, const settings *s, zn_vk_
     if (t->gpu.tuning.shared_kib)
         t->gpu.block_shared_bytes =
             (uint32_t)zn_min(t->gpu.block_shared_bytes, zn_max(t->gpu.tuning.shared_kib, 32) << 10);
-
-    char line[200];
-    snprintf(line, sizeof line,
-             "Vulkan profile %s: %u processors, subgroups of %u, matrices of %ux%ux%u, %s products",
-             profile->name, t->gpu.processors, t->subgroup, t->matrix.m, t->matrix.n, t->matrix.k,
-             t->integer_dot ? "integer" : "float");
-    if (st == ZN_OK) host->log(ZN_LOG_DEBUG, line);
     return st;
 }
 
@@ -188,6 +187,27 @@ static void close_context(zn_gpu_context *c) {
     }
     zn_vk_api_close(&c->api);
     free(c);
+}
+
+static zn_status choose_layout(zn_gpu_context *c, const settings *s, zn_error *err) {
+    if (s->matrix_layout == AUTOMATIC) return zn_vk_find_layout(c, &driver, err);
+    zn_vk_target *t = &c->target;
+    t->lane_parts = (uint32_t)s->matrix_layout;
+    if (t->lane_parts <= 1 || (t->lane_parts != 3 && zn_vk_may_share_rows(t))) return ZN_OK;
+    return zn_fail(err, ZN_BAD_ARGUMENT,
+                   "this device's matrices cannot have layout %u; unset vulkan.matrix_layout",
+                   t->lane_parts);
+}
+
+static void log_target(const zn_gpu_context *c) {
+    const zn_vk_target *t = &c->target;
+    char line[200];
+    snprintf(line, sizeof line,
+             "Vulkan profile %s: %u processors, subgroups of %u, matrices of %ux%ux%u in layout "
+             "%u, %s products",
+             profile_of(&c->chip)->name, t->gpu.processors, t->subgroup, t->matrix.m, t->matrix.n,
+             t->matrix.k, t->lane_parts, t->integer_dot ? "integer" : "float");
+    host->log(ZN_LOG_DEBUG, line);
 }
 
 static zn_status open_context(zn_gpu_context *c, uint32_t index, const settings *s, zn_error *err) {
@@ -204,7 +224,10 @@ static zn_status open_context(zn_gpu_context *c, uint32_t index, const settings 
         st = zn_vk_create_device(&c->api, &c->chip, c->target.matrix.m > 0, c->logs_statistics,
                                  &c->device, err);
     if (st == ZN_OK) st = zn_vk_commands_open(c, err);
-    return st == ZN_OK ? zn_vk_shaders_open(c, s->kernel_dir, err) : st;
+    if (st == ZN_OK) st = zn_vk_shaders_open(c, s->kernel_dir, err);
+    if (st == ZN_OK && c->target.matrix.m > 0) st = choose_layout(c, s, err);
+    if (st == ZN_OK) log_target(c);
+    return st;
 }
 
 static zn_status device_open(uint32_t index, const zn_option *options, uint32_t n_options,
@@ -212,6 +235,7 @@ static zn_status device_open(uint32_t index, const zn_option *options, uint32_t 
     *out = NULL;
     settings s = {.cooperative_matrix = AUTOMATIC,
                   .integer_dot = AUTOMATIC,
+                  .matrix_layout = AUTOMATIC,
                   .subgroup = AUTOMATIC,
                   .tune = ""};
     zn_status st = ZN_OK;

@@ -17,20 +17,21 @@ class Chip(NamedTuple):
     driver: str  # the start of its manifest's name
     shim: str
     env: dict[str, str]
+    matrix_layout: int  # what the check of its matrices would find, if it could execute
 
 
-def radeon(name: str) -> Chip:
-    return Chip("radeon_icd", "libamdgpu_noop_drm_shim.so", {"AMDGPU_GPU_ID": name})
+def radeon(name: str, layout: int) -> Chip:
+    return Chip("radeon_icd", "libamdgpu_noop_drm_shim.so", {"AMDGPU_GPU_ID": name}, layout)
 
 
 def arc(device: str) -> Chip:
-    return Chip("intel_icd", "libintel_noop_drm_shim.so", {"INTEL_STUB_GPU_DEVICE_ID": device})
+    return Chip("intel_icd", "libintel_noop_drm_shim.so", {"INTEL_STUB_GPU_DEVICE_ID": device}, 1)
 
 
 CHIPS = {
-    "rdna2": radeon("navi21"),
-    "rdna3": radeon("navi31"),
-    "rdna4": radeon("gfx1201"),
+    "rdna2": radeon("navi21", 0),
+    "rdna3": radeon("navi31", 1),
+    "rdna4": radeon("gfx1201", 2),
     "b580": arc("e20b"),
     "a770": arc("56a0"),
 }

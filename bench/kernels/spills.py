@@ -103,6 +103,7 @@ def compile_steps(
     command += ["--backend", str(args.build / "backends/libzinc_vk.so")]
     settings = ["backend.probe=0", "vulkan.statistics=2", f"vulkan.kernel_dir={work}"]
     settings += [f"vulkan.tune={args.tune}"] if args.tune else []
+    settings.append(f"vulkan.matrix_layout={CHIPS[chip].matrix_layout}")
     command += [word for setting in settings + args.settings for word in ("-o", setting)]
     pipelines: dict[str, Pipeline] = {}
     for rows in args.rows:

@@ -102,14 +102,16 @@ static bool offer(zn_trial *t, parts *p, void (*add)(zn_trial *, parts *, uint32
 }
 
 static void run_parts(zn_trial *t, parts *p) {
-    enum { SAMPLES = 14 };
+    enum { SAMPLES = 14, FEW_ROWS = 13 };
     t->dims[ZN_TRIAL_T] = ZN_TRIAL_BRIEF_ROWS;
     if (p->ids != ZN_NONE) zn_trial_fill_indices(t, p->ids, OUTPUTS);
     /* Attention runs first, since a program with state runs nothing until that state has pages. */
     if (p->attention_segment != ZN_NONE) zn_paged_run_briefly(t, &p->paged);
-    if (p->row_segment != ZN_NONE)
-        zn_trial_run_both_sizes(t, p->row_segment,
-                                (const char *const[]){"matrices", "matrix by vector"});
+    if (p->row_segment != ZN_NONE) {
+        zn_trial_run_rows(t, p->row_segment, ZN_TRIAL_BRIEF_ROWS, "matrices");
+        zn_trial_run_rows(t, p->row_segment, 1, "matrix by vector");
+        zn_trial_run_rows(t, p->row_segment, FEW_ROWS, "a few rows");
+    }
     for (int i = 0; p->sample_segment != ZN_NONE && i < SAMPLES && zn_trial_ok(t); i++)
         zn_sampler_run(t, &p->sampler, p->sample_segment, p->sampler.logits, 1);
 }

@@ -242,6 +242,7 @@ void zn_conform_brief_experts(zn_trial *t) {
     t->dim_max[ZN_TRIAL_T] = ZN_TRIAL_BRIEF_ROWS;
     add_block(t, &plain);
     zn_trial_start(t);
-    zn_trial_run_both_sizes(t, 0, (const char *const[]){"a prompt", "one token"});
+    zn_trial_run_rows(t, 0, t->dim_max[ZN_TRIAL_T], "a prompt");
+    zn_trial_run_rows(t, 0, 1, "one token");
     zn_trial_end(t);
 }

@@ -332,11 +332,10 @@ void zn_trial_sweep(zn_trial *t) {
     zn_trial_end(t);
 }
 
-void zn_trial_run_both_sizes(zn_trial *t, uint32_t segment, const char *const labels[2]) {
-    for (size_t i = 0; i < 2 && zn_trial_ok(t); i++) {
-        t->label = labels[i];
-        t->dims[ZN_TRIAL_T] = i == 0 ? t->dim_max[ZN_TRIAL_T] : 1;
-        zn_trial_fill_segment(t, segment);
-        zn_trial_run(t, segment);
-    }
+void zn_trial_run_rows(zn_trial *t, uint32_t segment, uint32_t rows, const char *label) {
+    if (!zn_trial_ok(t)) return;
+    t->label = label;
+    t->dims[ZN_TRIAL_T] = rows;
+    zn_trial_fill_segment(t, segment);
+    zn_trial_run(t, segment);
 }

@@ -173,9 +173,9 @@ extern const uint32_t zn_trial_row_counts[ZN_TRIAL_ROW_COUNTS];
 
 /* Starts, runs segment 0 on random F32 inputs at each of those counts, and ends. */
 void zn_trial_sweep(zn_trial *t);
-/* Runs a segment on random F32 inputs, with the most rows that it takes and then with one. Those
- * are the sizes that a module is likely to have compiled for already. */
-void zn_trial_run_both_sizes(zn_trial *t, uint32_t segment, const char *const labels[2]);
+/* Runs a segment on that many rows of random F32 inputs. A module is likely to have compiled for
+ * one row and for the most already. */
+void zn_trial_run_rows(zn_trial *t, uint32_t segment, uint32_t rows, const char *label);
 
 /* ---- The cases, by file ---- */
 

@@ -66,6 +66,26 @@ DEVICE u32 pick_bytes(u32 a, u32 b, u32 nibbles) {
     return __builtin_amdgcn_perm(b, a, (pairs | pairs << 4) & 0x07070707);
 }
 
+// The bytes are under 128, and a nibble of 8 or more gives zero, as the selector 12 does.
+DEVICE u32 pick_small_bytes(u32 a, u32 b, u32 nibbles) {
+    u32 pairs = (nibbles & 0xff) | (nibbles & 0xff00) << 8;
+    u32 selectors = (pairs | pairs << 4) & 0x0f0f0f0f, past = selectors >> 3 & 0x01010101;
+    return __builtin_amdgcn_perm(b, a, (selectors & ~(past * 3)) | past << 2);
+}
+
+DEVICE u32 and_xor(u32 a, u32 mask, u32 b) {
+    return (a & mask) ^ b;
+}
+
+// Returns x, which every lane has alike. The compiler finds such values by itself.
+DEVICE int uniform(int x) {
+    return x;
+}
+
+DEVICE u32 in_register(u32 x) {
+    return x;
+}
+
 DEVICE float fast_exp2(float x) {
     return __builtin_amdgcn_exp2f(x);
 }
@@ -145,8 +165,14 @@ DEVICE void copy_async(void *dst, const void *src, bool read = true) {
     *(uint4 *)dst = read ? *(const uint4 *)src : make_uint4(0, 0, 0, 0);
 }
 
-DEVICE void copy_async_once(void *dst, const void *src) {
-    copy_async(dst, src);
+typedef u8 *SharedAddress;
+
+DEVICE SharedAddress shared_address(u8 *p) {
+    return p;
+}
+
+template <int AT, bool ONCE> DEVICE void copy_async_at(u8 *dst, const u8 *src, bool wanted) {
+    if (wanted) copy_async(dst + AT, src + AT);
 }
 
 DEVICE void copy_commit() {}

@@ -138,20 +138,28 @@ DEVICE u32 h2_from_bytes(u32 word, int pair) {
     return h2_sub(pick_bytes(word, 0x64646464u, pair ? 0x4342 : 0x4140), h2_integer(10, 128));
 }
 
-// A codebook is kept as words for pick_bytes. Each has four levels, as bytes with 128 added.
+// A codebook's levels are under 128 in magnitude. The first eight have one sign, and any others the
+// opposite one.
 template <int... LEVELS> struct Codebook {
-    static constexpr u32 word(int index) {
+    // Returns four levels as bytes: with 128 added, or their magnitudes.
+    static constexpr u32 word(int index, bool magnitudes) {
         u32 bytes = 0;
         int i = 0;
-        ((bytes |= i / 4 == index ? (u32)(LEVELS + 128) << i % 4 * 8 : 0, i++), ...);
+        ((bytes |= i / 4 != index ? 0
+                   : magnitudes   ? (u32)(LEVELS < 0 ? -LEVELS : LEVELS) << i % 4 * 8
+                                  : (u32)(LEVELS + 128) << i % 4 * 8,
+          i++),
+         ...);
         return bytes;
     }
-    template <int INDEX> static constexpr u32 WORD = word(INDEX);
+    template <int INDEX> static constexpr u32 WORD = word(INDEX, false);
+    template <int INDEX> static constexpr u32 MAGNITUDES = word(INDEX, true);
 
-    // Looks up the four 4-bit codes in the low half of q.
+    // Looks up the four 4-bit codes in the low half of q, as bytes with 128 added.
     static DEVICE u32 look_up(u32 q) {
-        return pick_bytes(pick_bytes(WORD<0>, WORD<1>, q & 0x7777),
-                          pick_bytes(WORD<2>, WORD<3>, q & 0x7777), and_or(q >> 1, 0x4444, 0x3210));
+        u32 first = pick_small_bytes(in_register(MAGNITUDES<0>), MAGNITUDES<1>, q);
+        u32 second = pick_small_bytes(in_register(MAGNITUDES<2>), MAGNITUDES<3>, q ^ 0x8888);
+        return WORD<1> >> 31 ? 0x80808080u + first - second : 0x80808080u + second - first;
     }
 };
 

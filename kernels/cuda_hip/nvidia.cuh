@@ -63,9 +63,27 @@ DEVICE u32 and_or(u32 a, u32 mask, u32 b) {
     return r;
 }
 
+DEVICE u32 and_xor(u32 a, u32 mask, u32 b) {
+    u32 r;
+    asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(r) : "r"(a), "r"(mask), "r"(b));
+    return r;
+}
+
 // Each nibble, from 0 to 7, chooses a byte of a and b.
 DEVICE u32 pick_bytes(u32 a, u32 b, u32 nibbles) {
     return __byte_perm(a, b, nibbles);
+}
+
+// The bytes are under 128, and a nibble of 8 or more gives zero.
+DEVICE u32 pick_small_bytes(u32 a, u32 b, u32 nibbles) {
+    u32 r;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(r) : "r"(a), "r"(b), "r"(nibbles));
+    return r;
+}
+
+// Hides that x is a constant, which the compiler would load again for every use. Blocks are flat.
+DEVICE u32 in_register(u32 x) {
+    return x + threadIdx.y;
 }
 
 DEVICE float fast_exp2(float x) {
@@ -86,9 +104,19 @@ DEVICE u32 thread_id() {
     return threadIdx.x;
 }
 
+// Returns x, which every lane has alike, and lets the compiler know that.
+DEVICE int uniform(int x) {
+    return __shfl_sync(~0u, x, 0);
+}
+
 // The mask is one bit.
 template <class T> DEVICE T shuffle_xor(T x, int mask) {
     return __shfl_xor_sync(~0u, x, mask);
+}
+
+// Returns the x of lane `which` among the caller's four.
+template <class T> DEVICE T from_quad(T x, int which) {
+    return __shfl_sync(~0u, x, which, 4);
 }
 
 template <class T> DEVICE T shuffle_up(T x, int distance) {
@@ -125,13 +153,38 @@ DEVICE void mma_halves(u32 (&c)[2], const u32 (&a)[4], u32 b0, u32 b1) {
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
+// This is half as deep: a is 16 x 8, and b is 8 x 8.
+DEVICE void mma_shallow(float (&c)[4], u32 upper, u32 lower, u32 b) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(upper), "r"(lower), "r"(b));
+}
+
+// d = start + a b for signed bytes. A register has four columns, so a is 16 x 32.
+DEVICE void mma_bytes(u32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 start) {
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %10, %10, %10};"
+        : "=r"(d[0]), "=r"(d[1]), "=r"(d[2]), "=r"(d[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1), "r"(start));
+}
+
+DEVICE void mma_bytes_shallow(u32 (&d)[4], u32 upper, u32 lower, u32 b, u32 start) {
+    asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 "
+        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%7, %7, %7, %7};"
+        : "=r"(d[0]), "=r"(d[1]), "=r"(d[2]), "=r"(d[3])
+        : "r"(upper), "r"(lower), "r"(b), "r"(start));
+}
+
 DEVICE u32 transpose_fragment(u32 x) {
     u32 r;
     asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(r) : "r"(x));
     return r;
 }
 
-DEVICE u32 shared_address(const void *p) {
+typedef u32 SharedAddress;
+
+DEVICE SharedAddress shared_address(const void *p) {
     return (u32)__cvta_generic_to_shared(p);
 }
 
@@ -161,13 +214,30 @@ DEVICE void copy_async(void *dst, const void *src, bool read = true) {
                  "l"(src), "r"(read ? 16 : 0));
 }
 
-// Starts such a copy of bytes that are read once, and should not push others out of the L2 cache.
-DEVICE void copy_async_once(void *dst, const void *src) {
-    u64 policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-    asm volatile(
-        "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared_address(dst)),
-        "l"(src), "l"(policy));
+// Starts such a copy, if it is wanted, AT bytes past both addresses. Bytes that are read ONCE do
+// not push others out of the L2 cache, and `dst` must then come from opaque_address.
+template <int AT, bool ONCE>
+DEVICE void copy_async_at(SharedAddress dst, const void *src, bool wanted) {
+    if (ONCE &&
+        (__CUDA_ARCH__ < 1200 || __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1304)) {
+        u64 policy;
+        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+        asm volatile(
+            "{.reg .pred p; setp.ne.u32 p, %2, 0;"
+            "@p cp.async.cg.shared.global.L2::cache_hint [%0 + %3], [%1 + %3], 16, %4;}" ::"r"(dst),
+            "l"(src), "r"((u32)wanted), "n"(AT), "l"(policy));
+    } else {
+        asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0;"
+                     "@p cp.async.cg.shared.global [%0 + %3], [%1 + %3], 16;}" ::"r"(dst),
+                     "l"(src), "r"((u32)wanted), "n"(AT));
+    }
+}
+
+// ptxas before 13.4 makes an illegal instruction of a copy with a cache hint, if it sees that the
+// shared address has a part that all lanes share. So the address passes through a shuffle. That has
+// been checked on sm_90 alone, and sm_120 goes without the hint.
+DEVICE SharedAddress opaque_address(const void *p) {
+    return __shfl_sync(~0u, shared_address(p), threadIdx.x);
 }
 
 // Ends this thread's current group of copies.

@@ -66,6 +66,12 @@ template <int BYTES> DEVICE TokenSteps token_steps(const u8 (*groups)[BYTES], in
     return ((const uint4 *)groups[0])[first_vector + thread_id() % 32];
 }
 
+// This reads them from global memory.
+template <int BYTES>
+DEVICE TokenSteps fresh_token_steps(const u8 (*groups)[BYTES], int first_vector) {
+    return load_fresh((const uint4 *)groups[0] + first_vector + thread_id() % 32);
+}
+
 // Does one half of the multiplication. `c` has the accumulators of each group.
 DEVICE void mma_step(float (*c)[4], const WeightSteps &a, const TokenSteps &b, int step) {
     mma(c[0], a.step[step].r, step ? b.z : b.x, step ? b.w : b.y);

@@ -37,12 +37,19 @@
         type at[];                                                                            \
     }
 
-VIEW(readonly, Bytes, uint8_t, 1);
-VIEW(readonly, Shorts, uint16_t, 2);
+// NVIDIA's compiler may move a readonly load into the next turn of a loop, even past a barrier. A
+// kernel whose prefetching that would undo defines PREFETCHES.
+#if defined(PREFETCHES) && !defined(METAL)
+#define FETCHED nonprivate
+#else
+#define FETCHED readonly
+#endif
+VIEW(FETCHED, Bytes, uint8_t, 1);
+VIEW(FETCHED, Shorts, uint16_t, 2);
+VIEW(FETCHED, Words, uint, 4);
+VIEW(FETCHED, Words2, uvec2, 8);
+VIEW(FETCHED, Words4, uvec4, 16);
 VIEW(readonly, Ints, int, 4);
-VIEW(readonly, Words, uint, 4);
-VIEW(readonly, Words2, uvec2, 8);
-VIEW(readonly, Words4, uvec4, 16);
 VIEW(readonly, Floats, float, 4);
 VIEW(readonly, Floats2, vec2, 8);
 VIEW(readonly, Floats4, vec4, 16);
@@ -68,6 +75,7 @@ VIEW(writeonly, OutFloats4, vec4, 16);
 #endif
 
 const uint SUBGROUPS = THREADS / SUBGROUP;
+const bool LOADS_AHEAD = FEW_REGISTERS == 0;
 const float LOG2_E = 1.4426950408889634;
 
 // Neighbouring threads share a subgroup, which gl_LocalInvocationIndex does not promise.
@@ -75,8 +83,14 @@ uint thread_id() {
     return gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID;
 }
 
+// This is thread_id() while a loop's counter is under 2^31. Where registers are few it hides that
+// from the compiler, which would keep every address that follows from it in one.
+uint thread_id_at(uint counter) {
+    return thread_id() + (FEW_REGISTERS != 0 ? counter >> 31 : 0);
+}
+
 uint count_at(Address dimension) {
-    return Words(dimension).at[0];
+    return uint(Ints(dimension).at[0]);
 }
 
 Address row_at(Address first, uint row, uint row_bytes) {
@@ -99,6 +113,17 @@ vec4 load_four(Address row, uint column, uint width) {
 uint two_halves(vec2 v) {
     return packHalf2x16(nearest_half(v));
 }
+
+// A Pair is for arithmetic whose result is two halves. Only devices with matrices must have f16.
+#if COOPERATIVE
+#define Pair f16vec2
+#define pair_of unpackFloat2x16
+#define word_of packFloat2x16
+#else
+#define Pair vec2
+#define pair_of unpackHalf2x16
+#define word_of two_halves
+#endif
 
 float largest_of(vec4 v) {
     return max(max(v.x, v.y), max(v.z, v.w));

@@ -6,7 +6,7 @@
 // becomes f16 on its way to threadgroup memory, and stays in the rotated space. Blocks never split
 // the KV range.
 
-constant uint QUERIES = 32, LANE_POSITIONS = POSITIONS / 4;
+constant uint LANE_POSITIONS = POSITIONS / 4;
 // The strides are in halves. The padding spreads the rows over the banks.
 constant uint KEY_STRIDE = PADDED_DIM + 8, VALUE_STRIDE = VALUE_DIM + 8;
 // Keys and values have the memory that queries pass through before them, and results after.

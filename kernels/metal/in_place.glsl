@@ -109,3 +109,7 @@ Scales load_scales(uint format, Tile tile, uint strip, uint pair) {
 uint stored_codes(uint format, Codes c, uint j) {
     return c.low[j / 4][j % 4];
 }
+
+uint stored_index(uint format, Codes c, uint j, uint i) {
+    return indexes_of(stored_codes(format, c, j)) >> (8 * i) & 255;
+}

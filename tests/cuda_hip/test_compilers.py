@@ -71,20 +71,20 @@ def assert_matrix_instructions(zinc):
             name = re.search(r"^0\w+ <(\w+)>:", text, re.MULTILINE)[1]
             found[name] = ("v_dot2" if name == "matvec" else "v_wmma_f32_16x16x16_f16") in text
             assert found[name], name
-    assert set(found) == {"gemm", "attention_prefill", "matvec"}
+    assert set(found) == {"gemm", "skinny_gemm", "attention_prefill", "matvec"}
 
 
 @pytest.mark.parametrize("chip", [sampled(x in ("sm_120", "gfx1100"), x) for x in CHIPS])
 def test_every_kernel_compiles_without_spilling(zinc, wide_models, chip):
     models = wide_models if EXHAUSTIVE else wide_models[:1]
-    names = set().union(*(compile_kernels(zinc, chip, model, "--pp", 512) for model in models))
+    names = set().union(*(compile_kernels(zinc, chip, model, "--pp", "16,512") for model in models))
     assert names == {path.stem for path in (REPO / "kernels/cuda_hip").glob("*/*.cu")}
     if module_of(chip) == "hip":
         assert_matrix_instructions(zinc)
 
 
 def test_half_sums_compile_without_spilling(zinc, wide_models):
-    flags = ["--pp", 512, "-o", "cuda.tune=gemm_half_sums=1"]
+    flags = ["--pp", 512, "-o", "cuda.tune=gemm_int8=0"]
     assert "gemm" in compile_kernels(zinc, "sm_89", wide_models[1], *flags)
 
 
@@ -97,7 +97,7 @@ def test_hiprtc_compiles_the_full_size_presets(zinc, tmp_path, preset):
         tmp_path / "model.gguf"
     )
     for chip in ("gfx1100", "gfx1151", "gfx1201"):
-        assert "gemm" in compile_kernels(zinc, chip, model, "--pp", 512)
+        assert "gemm" in compile_kernels(zinc, chip, model, "--pp", "16,512")
     # RDNA 3's operands take the most registers, so it also gets short prompts and a coded cache.
     assert "attention_decode" in compile_kernels(
         zinc, "gfx1100", model, "--pp", "4,32", "--kv-quant", 4

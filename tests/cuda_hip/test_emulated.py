@@ -29,8 +29,28 @@ def test_conformance_sample(session_zinc, chip):
 
 def test_half_sums_conform_and_survive_an_overflow(session_zinc):
     cases = "matmul/q4_0/one-block,matmul/f32/heavy"
-    out = conform(Emulated(session_zinc, "sm_89"), cases, "-o", "cuda.tune=gemm_half_sums=1")
+    out = conform(Emulated(session_zinc, "sm_89"), cases, "-o", "cuda.tune=gemm_int8=0")
     assert "2 passed, 0 failed, 0 skipped" in out
+
+
+# One type for each kind of code, and for each way to scale it.
+@pytest.mark.parametrize("quant", ["q2_k", "q3_k", "q5_1", "q6_k", "q8_0", "iq4_xs"])
+def test_the_int8_gemm_conforms(session_zinc, quant):
+    flags = ["-o", "cuda.tune=matvec_tokens=0,skinny_tokens=0,gemm_shares=1,gemm_shape=1"]
+    out = conform(Emulated(session_zinc, "sm_89"), f"matmul/{quant}/odd", *flags)
+    assert "1 passed, 0 failed, 0 skipped" in out
+
+
+@pytest.mark.parametrize(
+    ("chip", "takes_int8"), [("sm_86", True), ("sm_120", True), ("sm_80", False), ("sm_90", False)]
+)
+def test_a_geforce_multiplies_prompts_in_int8_with_no_timing(zinc, tiny_model, chip, takes_int8):
+    machine = Emulated(zinc, chip, hollow=1)
+    flags = [*machine.flags, "--pp", 64, "--tg", 0, "--runs", 1, "--debug"]
+    gemms = re.findall(
+        r": gemm THREADS.*", machine("bench", tiny_model("qwen3", "q4_k"), *flags).stderr
+    )
+    assert gemms and {"INT8=1" in line for line in gemms} == {takes_int8}
 
 
 @pytest.mark.exhaustive

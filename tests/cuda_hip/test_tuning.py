@@ -12,15 +12,16 @@ TRIED = re.compile(r"steps of (\d+) with (\S+): (.*)")
 
 
 def test_the_first_use_times_a_few_kernels_and_rejects_a_wrong_one(zinc, small_model):
+    # Only the f16 GEMM has this, and a GeForce starts with the int8 one.
     fault = {"find": "mma_halves(c[i], a[2 * j][i]", "replace": "mma_halves(c[i], a[j][i]"}
     machine = Emulated(zinc, "sm_89", processors=1, **fault)
     command = ["bench", small_model, *ONE_TOKEN, *machine.compiler, *SMALL]
     log = machine(*command).stderr
     assert "using cuda on Emulated GPU 0" in log and "as the best usable device" in log
     outcomes = {choices: outcome for _, choices, outcome in TRIED.findall(log)}
-    assert outcomes.pop("gemm_half_sums=1") == "rejected, as its results differ"
-    assert 2 <= len(outcomes) <= 3 and all(" us against " in text for text in outcomes.values())
-    assert log.count("ran self-test/dense") == 1 + ("; taken" in log)
+    assert outcomes.pop("gemm_int8=0") == "rejected, as its results differ"
+    assert 2 <= len(outcomes) <= 4 and all(" us against " in text for text in outcomes.values())
+    assert log.count("ran self-test/dense") == 1 + (" is taken" in log)
     again = machine(*command).stderr
     assert not TRIED.search(again) and "F16_ACCUMULATE" not in again and "self-test" not in again
 
@@ -41,7 +42,7 @@ def test_the_long_timing_reports_what_later_runs_use(zinc, small_model, chip):
     flags = [*machine.flags, *(flag.replace("cuda", machine.module) for flag in SMALL)]
     done = machine("tune", *flags)
     tried = TRIED.findall(done.stderr)
-    assert {"1", "512"} <= {rows for rows, _, _ in tried}
+    assert {"1", "16", "512"} <= {rows for rows, _, _ in tried}
     assert any("half_sums" in choices for _, choices, _ in tried) == (chip == "sm_90")
     said = re.fullmatch(rf"{machine.module} on Emulated GPU 0: (.*)\n", done.stdout)[1]
     used = re.findall(
@@ -64,6 +65,13 @@ def test_a_remembered_choice_shapes_the_kernels_unless_it_is_turned_off(zinc, ti
     assert threads() and "512" not in threads()
     assert threads("-o", "backend.tune=0") == {"512"}
     assert threads("-o", "cuda.tune=timed_columns=256,matvec_threads=512") == {"512"}
+
+
+def test_a_choice_that_wins_is_also_timed_on_the_other_row_counts_that_it_changes(zinc):
+    machine = Emulated(zinc, "sm_89", hollow=1, slow_threads=512)
+    log = machine("tune", *machine.flags, *SMALL).stderr
+    winner = re.search(r"(matvec_threads=\S+) is taken", log)[1]
+    assert {rows for rows, choices, _ in TRIED.findall(log) if choices == winner} == {"1", "4", "8"}
 
 
 def test_there_must_be_a_gpu_to_tune(zinc):

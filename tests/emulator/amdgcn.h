@@ -29,12 +29,14 @@ inline float __builtin_amdgcn_fdot2(Half2 a, Half2 b, float c, bool) {
     return (float)a[0] * (float)b[0] + (float)a[1] * (float)b[1] + c;
 }
 
-// V_PERM_B32. Selectors from 8 on give signs and constants.
+// V_PERM_B32. Selector 12 gives zero. The others from 8 on give signs and ones.
 inline u32 __builtin_amdgcn_perm(u32 high, u32 low, u32 selectors) {
-    if (selectors & 0xf8f8f8f8) __builtin_trap();
     u32 r = 0;
-    for (int i = 0; i < 32; i += 8)
-        r |= (u8)(((u64)high << 32 | low) >> 8 * (u8)(selectors >> i)) << i;
+    for (int i = 0; i < 32; i += 8) {
+        u8 selector = selectors >> i;
+        if (selector >= 8 && selector != 12) __builtin_trap();
+        if (selector < 8) r |= (u32)(u8)(((u64)high << 32 | low) >> 8 * selector) << i;
+    }
     return r;
 }
 

@@ -15,6 +15,9 @@ inline u32 thread_id() {
 inline u32 and_or(u32 a, u32 mask, u32 b) {
     return (a & mask) | b;
 }
+inline u32 and_xor(u32 a, u32 mask, u32 b) {
+    return (a & mask) ^ b;
+}
 inline void warp_sync() {
     machine->sync_warp();
 }
@@ -31,6 +34,14 @@ inline u32 pick_bytes(u32 a, u32 b, u32 selector) {
     u32 r = 0;
     for (int i = 0; i < 4; i++)
         r |= (u8)(((u64)b << 32 | a) >> 8 * (selector >> 4 * i & 7)) << 8 * i;
+    return r;
+}
+
+// A nibble's top bit fills the byte with the sign of the one chosen.
+inline u32 pick_small_bytes(u32 a, u32 b, u32 selector) {
+    u32 r = pick_bytes(a, b, selector);
+    for (int i = 0; i < 4; i++)
+        if (selector >> 4 * i & 8) r = r >> 8 * i & 128 ? r | 255u << 8 * i : r & ~(255u << 8 * i);
     return r;
 }
 
@@ -59,8 +70,17 @@ inline u32 h2_sub(u32 a, u32 b) {
 
 // ---- Warps ----
 
+inline u32 in_register(u32 x) {
+    return x;
+}
+inline int uniform(int x) {
+    return x;
+}
 template <class T> T shuffle_xor(T x, int mask) {
     return from_all_lanes(x)[emulated_lane() ^ mask];
+}
+template <class T> T from_quad(T x, int which) {
+    return from_all_lanes(x)[emulated_lane() / 4 * 4 + which];
 }
 template <class T> T shuffle_up(T x, int distance) {
     return from_all_lanes(x)[emulated_lane() - (emulated_lane() >= distance ? distance : 0)];
@@ -92,6 +112,31 @@ inline void mma_halves(u32 (&c)[2], const u32 (&a)[4], u32 b0, u32 b1) {
     float sums[4] = {upper.x, upper.y, lower.x, lower.y};
     mma(sums, a, b0, b1);
     c[0] = h2_pack(sums[0], sums[1]), c[1] = h2_pack(sums[2], sums[3]);
+}
+
+inline void mma_shallow(float (&c)[4], u32 upper, u32 lower, u32 b) {
+    mma(c, {upper, lower, 0, 0}, b, 0);
+}
+
+// Sums of 16 products of bytes are exact in f32.
+__attribute__((noinline)) inline void mma_bytes_shallow(u32 (&d)[4], u32 upper, u32 lower, u32 b,
+                                                        u32 start) {
+    int g = emulated_lane() / 4, t = emulated_lane() % 4;
+    for (int i = 0; i < 4; i++) {
+        matrix_unit.a[g][4 * t + i] = (signed char)(upper >> 8 * i);
+        matrix_unit.a[g + 8][4 * t + i] = (signed char)(lower >> 8 * i);
+        matrix_unit.b[4 * t + i][g] = (signed char)(b >> 8 * i);
+    }
+    matrix_unit.multiply();
+    for (int i = 0; i < 4; i++)
+        d[i] = start + (int)matrix_unit.product[g + i / 2 * 8][2 * t + i % 2];
+}
+
+inline void mma_bytes(u32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 start) {
+    u32 second[4];
+    mma_bytes_shallow(d, a[0], a[1], b0, start);
+    mma_bytes_shallow(second, a[2], a[3], b1, 0);
+    for (int i = 0; i < 4; i++) d[i] += second[i];
 }
 
 inline u32 transpose_fragment(u32 x) {
@@ -135,8 +180,13 @@ __attribute__((noinline)) inline void copy_async(void *dst, const void *src, boo
     q.copies[q.tail++] = {(uint4 *)dst, read ? *(const uint4 *)src : uint4{}, q.group};
     *(uint4 *)dst = {~0u, ~0u, ~0u, ~0u};
 }
-inline void copy_async_once(void *dst, const void *src) {
-    copy_async(dst, src);
+typedef u8 *SharedAddress;
+inline SharedAddress shared_address(u8 *p) {
+    return p;
+}
+#define opaque_address shared_address
+template <int AT, bool ONCE> void copy_async_at(u8 *dst, const u8 *src, bool wanted) {
+    if (wanted) copy_async(dst + AT, src + AT);
 }
 inline void copy_commit() {
     copy_queues[threadIdx.x].group++;

@@ -59,7 +59,7 @@ def test_shards() -> Iterator[Shard]:
         if found := re.search(r"::test_conformance\[(\w+)-(.+)-\d+\]", test):
             modes[found[1], found[2]].append(test)
     for (backend, mode), shares in modes.items():
-        yield Shard(f"conformance/{backend}/{mode}", backend, 60, [*pytest, *shares])
+        yield Shard(f"conformance/{backend}/{mode}", backend, 100, [*pytest, *shares])
 
 
 def model_bytes(preset: str, quant: str = DEFAULT_QUANT) -> int:

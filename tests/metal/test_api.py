@@ -57,7 +57,8 @@ def lint(path):
 
 def test_all_the_msl_passes_the_lint(kernels):
     names = re.findall(r"(\w+), \w+_EXTRAS", (REPO / "backends/gpu/include/zinc_gpu.h").read_text())
-    assert sorted(path.stem for path in kernels.glob("*.metal")) == sorted({*names} - {"repack"})
+    unused = {"repack", "skinny_gemm", "gemm_direct", "gemm_dot", "check_fragments"}
+    assert sorted(path.stem for path in kernels.glob("*.metal")) == sorted({*names} - unused)
     for path in kernels.glob("*.metal"):
         done = lint(path)
         assert done.returncode == 0, f"{path.name}: {done.stderr}"

@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from hardware import GPU_NODES, on_backends
+from hardware import GPU_NODES, STAND_INS, module_flags, on_backends
 from harness import GOLDEN
 from variants import read_logits
 
@@ -46,8 +46,18 @@ def test_greedy_answer(session_zinc, smollm2, backend):
     assert done.stdout == ANSWER and "Prefill: 37 tokens" in done.stderr
 
 
-def mean_kl(zinc, model, backend, chunk):
-    flags = ["--file", TEXT, "--against", "reference", "--backend", backend, "--chunk", chunk]
+def mean_kl(zinc, model, backend, chunk, *flags):
+    flags = [
+        *flags,
+        "--file",
+        TEXT,
+        "--against",
+        "reference",
+        "--backend",
+        backend,
+        "--chunk",
+        chunk,
+    ]
     return zinc.json("perplexity", model, *flags)["mean_kl"]
 
 
@@ -59,11 +69,24 @@ def test_kl_of_the_whole_model(session_zinc, smollm2, backend, quant):
 
 # The whole model's test covers prompts on the CPU.
 @pytest.mark.parametrize(
-    ("backend", "chunk"), on_backends("cpu", args=[1]) + on_backends(*GPU_NODES, args=[1, 512])
+    ("backend", "chunk"),
+    on_backends("cpu", args=[1]) + on_backends(*GPU_NODES, args=[1, 4, 16, 512]),
 )
 def test_kl_of_the_first_13_layers(session_zinc, trained_cut, backend, chunk):
     kl = mean_kl(session_zinc, trained_cut, backend, chunk)
     print(f"measured: mean KL {kl:.6f} in chunks of {chunk}")
+    assert kl < 0.004
+
+
+@pytest.mark.parametrize("chunk", [16, 512])
+@pytest.mark.parametrize(
+    ("backend", "path"),
+    [x for backend, paths in STAND_INS.items() for x in on_backends(backend, args=list(paths))],
+)
+def test_kl_of_other_cards_paths(session_zinc, trained_cut, backend, path, chunk):
+    flags = module_flags(backend, STAND_INS[backend][path])
+    kl = mean_kl(session_zinc, trained_cut, backend, chunk, *flags)
+    print(f"measured: mean KL {kl:.6f} as {path}, in chunks of {chunk}")
     assert kl < 0.004
 
 

@@ -4,20 +4,12 @@ import subprocess
 
 import pytest
 
-from hardware import on_backends
+from hardware import STAND_INS, module_flags, on_backends
 
-SETTINGS = {
-    "default": "portable=0",
-    "portable": "portable=1",
-    "f16-accumulators": "tune=gemm_half_sums=1",
-    # The least shared memory that each backend allows, and matrices in several allocations.
-    "small": "tune=shared_kib=1,allocation_kib=256",
-}
-MODES = [
-    *on_backends("cuda", args=list(SETTINGS)),
-    *on_backends("vulkan", args=["default", "portable", "small"]),
-    *on_backends("hip", args=["default", "small"]),
-]
+# "small" has the least shared memory that each backend allows, and matrices in several allocations.
+COMMON = {"default": [], "small": ["tune=shared_kib=1,allocation_kib=256"]}
+SETTINGS = {backend: COMMON | own for backend, own in STAND_INS.items()}
+MODES = [mode for backend, own in SETTINGS.items() for mode in on_backends(backend, args=list(own))]
 # Compiling the kernels takes most of the time, so the suite is split to use many cores.
 SHARES = 16
 
@@ -25,7 +17,7 @@ SHARES = 16
 @pytest.mark.parametrize("share", range(1, SHARES + 1))
 @pytest.mark.parametrize(("backend", "mode"), MODES)
 def test_conformance(session_zinc, backend, mode, share):
-    flags = ["-o", f"{backend}.{SETTINGS[mode]}", "--filter", f"{share}/{SHARES}"]
+    flags = [*module_flags(backend, SETTINGS[backend][mode]), "--filter", f"{share}/{SHARES}"]
     command = session_zinc.command("backend", "test", backend, *flags)
     done = subprocess.run(command, env=session_zinc.env, capture_output=True, text=True)
     lines = done.stdout.splitlines()

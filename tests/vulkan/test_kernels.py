@@ -9,7 +9,7 @@ import shutil
 
 import pytest
 
-from hardware import sampled
+from hardware import module_flags, sampled
 from harness import BUILD, EXHAUSTIVE, GOLDEN, REPO, Zinc, golden_tokens, read_profile
 from limits import ARCHITECTURES, F16_KV_LIMIT, TYPE_LIMITS
 from variants import read_logits, worst_row
@@ -60,7 +60,8 @@ def validated(lavapipe):
 @pytest.fixture
 def compact(tmp_path):
     """The largest kernels before inlining, which lavapipe and the layer read twice as fast."""
-    for name in ("matvec", "gemm", "gemm_cooperative"):
+    names = ["matvec", "gemm", "gemm_dot", "gemm_cooperative"]
+    for name in [*names, "gemm_direct_cooperative", "skinny_gemm_cooperative"]:
         if (path := BUILD / f"spirv/unoptimised/{name}.spv").exists():
             shutil.copy(path, tmp_path)
     return ["-o", f"vulkan.kernel_dir={tmp_path}"]
@@ -84,6 +85,7 @@ TUNINGS = {
     "launches cut across submissions": ("submission_mflop=1", "matmul/q8_0/spaced"),
     "inputs that each block rounds": ("matvec_staged_units=1024", "chain/norm-3-matmul/q4_k"),
     "a real GPU's shapes": ("gemm_registers=176,matvec_ring_kib=32", "matmul/q4_0/one-block"),
+    "few registers": ("few_registers=1", "attention/window/24,delta_rule/d43,matmul/q8_0/spaced"),
 }
 
 
@@ -92,6 +94,28 @@ def test_tuning(validated, compact, name):
     tune, cases = TUNINGS[name]
     flags = ["--filter", cases, "-o", f"vulkan.tune={tune}", *compact]
     assert_conforms(validated(QUICKEST, "backend", "test", "vulkan", *flags))
+
+
+ONLY_GEMMS = "tune=matvec_tokens=0,gemm_shares=1"
+MATRIX_PATHS = {
+    "skinny_gemm": ([f"{ONLY_GEMMS},gemm_registers=64"], "matmul/q8_0/spaced"),
+    "gemm_direct .*F16_ACCUMULATE=1": ([f"{ONLY_GEMMS},gemm_half_sums=1"], "matmul/f32/heavy"),
+    "gemm .*STAGES": ([f"{ONLY_GEMMS},gemm_direct=0"], "matmul/q8_0/spaced"),
+    "layout 0": ([ONLY_GEMMS, "matrix_layout=0"], "matmul/q8_0/spaced"),
+    "attention_prefill .*SPLIT=2": (
+        ["tune=prefill_width=64,few_registers=1"],
+        "attention/rope/d80",
+    ),
+}
+
+
+@pytest.mark.parametrize("logged", MATRIX_PATHS)
+def test_matrix_path(validated, compact, logged):
+    settings, cases = MATRIX_PATHS[logged]
+    flags = ["--filter", cases, *module_flags("vulkan", [*settings, "statistics=1"]), *compact]
+    done = validated(MATRICES, "backend", "test", "vulkan", *flags, "--debug")
+    assert_conforms(done)
+    assert re.search(logged, done.stderr)
 
 
 @pytest.mark.parametrize(

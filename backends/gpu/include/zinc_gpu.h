@@ -13,8 +13,8 @@
 /* The device address 0 is null. */
 typedef uint64_t zn_gpu_address;
 
-/* These are the kernels that a driver supplies, as X(ID, name, extras). The lists ID_ARGUMENTS and
- * `extras` are in kernels/shared/arguments.def. Each source says what its constants mean. */
+/* These are the kernels that a driver may supply, as X(ID, name, extras). The lists ID_ARGUMENTS
+ * and `extras` are in kernels/shared/arguments.def. Each source says what its constants mean. */
 #define ZN_GPU_KERNELS(X)                              \
     X(REPACK, repack, NO_EXTRAS)                       \
     X(EMBED, embed, NO_EXTRAS)                         \
@@ -24,6 +24,10 @@ typedef uint64_t zn_gpu_address;
     X(PACK, pack, NO_EXTRAS)                           \
     X(MATVEC, matvec, MATMUL_EXTRAS)                   \
     X(GEMM, gemm, MATMUL_EXTRAS)                       \
+    X(SKINNY_GEMM, skinny_gemm, MATMUL_EXTRAS)         \
+    X(GEMM_DIRECT, gemm_direct, MATMUL_EXTRAS)         \
+    X(GEMM_DOT, gemm_dot, MATMUL_EXTRAS)               \
+    X(CHECK_FRAGMENTS, check_fragments, NO_EXTRAS)     \
     X(PRECISE, precise, NO_EXTRAS)                     \
     X(ROUTE, route, NO_EXTRAS)                         \
     X(GROUP_EXPERTS, group_experts, NO_EXTRAS)         \
@@ -109,15 +113,24 @@ typedef struct zn_gpu_tuning {
     uint32_t matvec_blocks;                /* for each processor */
     uint32_t matvec_ring_kib;              /* the most weights that a block keeps in flight */
     uint32_t matvec_staged_units;          /* the most that a block rounds, of several tokens */
-    uint32_t matvec_packed_threads;        /* in a block, when PACK has rounded a longer input */
+    uint32_t matvec_large_threads;         /* in a block for several tokens, or with a codebook */
+    uint32_t matvec_long_tokens;           /* the most of a long input, given a skinny GEMM */
+    uint32_t codebook_kib;                 /* the most shared memory for copies of a table */
+    uint32_t skinny_tokens;                /* the most that the skinny GEMM takes */
+    uint32_t skinny_threads;               /* in its block, at most */
+    uint32_t skinny_ring_kib;              /* the most weights that its block keeps in flight */
     uint32_t gemm_shape;  /* one of the shapes that fit, from 1; 0 picks by estimate */
     uint32_t gemm_stages; /* the most */
     uint32_t gemm_shares; /* the largest split-K */
     uint32_t
         gemm_registers; /* of a thread, for accumulators and loads; it needs a few dozen more */
     uint32_t gemm_half_sums;    /* 1 accumulates briefly in f16, where there is such a kernel */
+    uint32_t gemm_int8;         /* 1 multiplies block types on int8 matrix units, likewise */
+    uint32_t gemm_direct;       /* 1 decodes weights straight into matrices, likewise */
+    uint32_t few_registers;     /* 1 has kernels load nothing a step ahead */
     uint32_t attention_blocks;  /* for each processor, when the KV range is split */
     uint32_t prefill_subgroups; /* in a block of attention, at most */
+    uint32_t prefill_width;     /* the widest head that one of them takes alone */
     uint32_t submission_mflop;  /* the most work in one submission, for each processor */
     uint32_t shared_kib;        /* the most shared memory for a block; 0 is the device's limit */
     uint32_t allocation_kib;    /* the largest block of weights or state; 0 is the device's limit */
@@ -148,17 +161,31 @@ typedef struct zn_gpu_matvec_problem {
     /* The input may pass through shared memory in as many equal parts: 1, 2 or 4. The geometry
      * leaves the number that it uses here. */
     uint32_t phases;
+    uint64_t types;              /* a bit for the number of each matrix's type */
     bool block_types;            /* no matrix is of a float type */
     const zn_gpu_spec *previous; /* the launch before, or NULL */
     zn_gpu_input_form input;     /* the geometry changes it if the input is to be packed first */
 } zn_gpu_matvec_problem;
 
+/* Each block of a matvec converts the whole input, so a skinny GEMM is better for much of it. */
+static inline bool zn_gpu_suits_skinny(const zn_gpu_tuning *t, const zn_gpu_matvec_problem *p) {
+    return p->tokens > t->matvec_long_tokens && p->tokens <= t->skinny_tokens &&
+           p->tokens * p->units > t->matvec_staged_units;
+}
+
+typedef struct zn_gpu_gemm_problem {
+    uint32_t tokens, units, footprint;
+    uint64_t types; /* a bit for the number of each matrix's type */
+    bool block_types, experts;
+} zn_gpu_gemm_problem;
+
 typedef struct zn_gpu_gemm_shape {
     zn_gpu_spec spec; /* of any kernel that takes GEMM_ARGUMENTS */
     zn_gpu_input_form input;
     uint32_t tiles, tokens; /* of a block */
+    uint32_t units;         /* that a block takes at once, if more than one */
     uint32_t resident;      /* blocks that share a processor */
-    uint32_t unit_cycles;   /* roughly what each of them then takes for a unit */
+    uint32_t unit_cycles;   /* roughly what each of them then takes for those */
     uint32_t headroom;      /* bits by which its input must stay under the top of f16's range */
 } zn_gpu_gemm_shape;
 
@@ -180,7 +207,7 @@ typedef struct zn_gpu_geometry {
     /* Returns how many blocks fill the chip, or 0 if the problem does not fit the kernel. */
     uint32_t (*matvec)(const zn_gpu_target *, zn_gpu_matvec_problem *, zn_gpu_spec *);
     /* Lists the shapes that fit, at least one, and returns how many. */
-    uint32_t (*gemm)(const zn_gpu_target *, uint32_t footprint, zn_gpu_gemm_shape *);
+    uint32_t (*gemm)(const zn_gpu_target *, const zn_gpu_gemm_problem *, zn_gpu_gemm_shape *);
     /* Returns how many of a KV head's `group` query heads a block takes. */
     uint32_t (*decode)(const zn_gpu_target *, uint32_t group, zn_gpu_cache_shape, zn_gpu_spec *);
     zn_gpu_prefill_shape (*prefill)(const zn_gpu_target *, zn_gpu_cache_shape, zn_gpu_spec *);

@@ -41,6 +41,7 @@ struct Source {
 };
 
 // A plane has WORDS words a lane, in vectors of up to 16 bytes so that a warp reads contiguously.
+// Wider vectors are swizzled, so that a strip's words lie in different banks of shared memory.
 template <int WORDS> struct Plane {
     static constexpr int BYTES = 128 * WORDS, VECTOR_WORDS = WORDS < 4 ? WORDS : 4;
     struct alignas(4 * VECTOR_WORDS) Vector {
@@ -48,41 +49,70 @@ template <int WORDS> struct Plane {
     };
     Vector vector[WORDS / VECTOR_WORDS];
 
+    static DEVICE int place_of(int lane) {
+        return WORDS > 1 ? lane ^ lane / 8 : lane;
+    }
+
     DEVICE u32 &operator[](int i) {
         return vector[i / VECTOR_WORDS].word[i % VECTOR_WORDS];
     }
     DEVICE void load(const u8 *at) {
         UNROLL for (int i = 0; i < WORDS / VECTOR_WORDS; i++) {
-            vector[i] = ((const Vector *)at)[32 * i + lane_id()];
+            vector[i] = ((const Vector *)at)[32 * i + place_of(lane_id())];
         }
     }
     DEVICE void store(u8 *at) const {
-        UNROLL for (int i = 0; i < WORDS / VECTOR_WORDS; i++)((Vector *)at)[32 * i + lane_id()] =
-            vector[i];
+        UNROLL for (int i = 0; i < WORDS / VECTOR_WORDS; i++) {
+            ((Vector *)at)[32 * i + place_of(lane_id())] = vector[i];
+        }
+    }
+    // Returns a word of the lane that owns this lane's rows in a strip.
+    static DEVICE u32 in_strip(const u8 *at, int strip, int vector, int word) {
+        return ((const Vector *)at)[32 * vector + place_of(lane_id() / 4 * 4 + strip)].word[word];
     }
 };
 
-// These are unsigned codes of 4 to 6 bits. A code put into the mantissa of 1024, or 4 bits higher
-// into that of 64, is a half that holds their sum exactly. So fragment register r of a step takes
-// bits 4r to 4r + 3 of each half of one word, and the two rows need no shift between them.
-template <int BITS> struct Codes {
-    static constexpr int EXTRA = BITS - 4, PAIRS = EXTRA ? 8 / EXTRA : 16; // row pairs in a word
-    static constexpr int BYTES = 256 * BITS;
-    Plane<8> low;
-    Plane<16 / PAIRS> high;
+// Each kind of code below can be read in two ways.
+//
+// `get` serves f16 fragments. It returns register r of the lane's own step, as code - zero.
+//
+// `bytes` serves int8 fragments, for which four lanes share a strip of 32 columns. It returns step
+// 4 * half + t of one row as signed bytes, each GAIN * (code - CENTRE).
 
-    // Returns where row 0's extra bits lie in their word; row 1's are 4 bits up.
-    static DEVICE constexpr int high_shift(int pair) {
-        return pair % (PAIRS / 2) * EXTRA + pair % PAIRS / (PAIRS / 2) * 8;
-    }
+// A word has a step's columns in the order 0, 2, 1, 3, so that a mask takes out two neighbours.
+DEVICE constexpr int byte_shift(int column) {
+    return column % 2 * 16 + column / 2 % 2 * 8;
+}
+
+DEVICE u32 h2_from_step(u32 bytes, int pair) {
+    return h2_sub(pick_bytes(bytes, in_register(0x64646464u), pair ? 0x4341 : 0x4240),
+                  h2_integer(10, 128));
+}
+
+// Shifts up by a number of bits that may be negative.
+DEVICE u32 shifted(u32 word, int up) {
+    return up < 0 ? word >> -up : word << up;
+}
+
+constexpr u32 EACH_BYTE = 0x01010101u, SIGN_BITS = 0x80808080u;
+
+// These are unsigned codes of 4 to 6 bits. A code put into the mantissa of 1024, or 4 bits higher
+// into that of 64, is a half that holds their sum exactly. So a byte has a column of both rows, and
+// the two need no shift between them.
+template <int BITS> struct Codes {
+    static constexpr int EXTRA = BITS - 4, STEPS = EXTRA ? 4 / EXTRA : 8; // in a word of `high`
+    static constexpr int BYTES = 256 * BITS, CENTRE = 1 << (BITS - 1), GAIN = 256 >> BITS;
+    static constexpr u32 EXTRA_MASK = (1 << EXTRA) - 1;
+    Plane<8> low;
+    Plane<8 / STEPS> high;
 
     template <class Code> static DEVICE void repack(u8 *body, Code code) {
         Codes c = {};
         UNROLL for (int i = 0; i < 64; i++) {
-            int row = i % 2, column = i / 2, pair = column / 2, at = column % 2 * 16 + row * 4;
+            int row = i % 2, column = i / 2, step = column / 4, at = byte_shift(column) + 4 * row;
             u32 q = code(row, column);
-            c.low[pair / 2] |= (q & 15) << (at + pair % 2 * 8);
-            if (EXTRA) c.high[pair / PAIRS] |= q >> 4 << (at + high_shift(pair));
+            c.low[step] |= (q & 15) << at;
+            if (EXTRA) c.high[step / STEPS] |= q >> 4 << (at + step % STEPS * EXTRA);
         }
         c.low.store(body);
         if (EXTRA) c.high.store(body + 1024);
@@ -93,33 +123,45 @@ template <int BITS> struct Codes {
         if (EXTRA) high.load(body + 1024);
     }
 
-    // Returns register r of the step, as code - zero.
-    DEVICE u32 get(int step, int r, int zero) {
-        int row = r % 2, pair = 2 * step + r / 2, exponent = row ? 6 : 10;
+    DEVICE u32 get(int step, int r, int zero = CENTRE) {
+        int row = r % 2, exponent = row ? 6 : 10;
         u32 q = and_or(low[step] >> r / 2 * 8, 0x000f000fu << 4 * row, h2_integer(exponent));
-        if (EXTRA) {
-            int shift = high_shift(pair) - 4;
-            u32 word = shift < 0 ? high[pair / PAIRS] << -shift : high[pair / PAIRS] >> shift;
-            q = and_or(word, 0x10001u * ((1 << EXTRA) - 1) << (4 + 4 * row), q);
-        }
+        if (EXTRA)
+            q = and_or(shifted(high[step / STEPS], 4 - r / 2 * 8 - step % STEPS * EXTRA),
+                       0x10001u * EXTRA_MASK << (4 + 4 * row), q);
         return h2_sub(q, h2_integer(exponent, zero));
+    }
+
+    static DEVICE u32 bytes(const u8 *body, int strip, int half, int row) {
+        int t = lane_id() % 4;
+        u32 q = shifted(Plane<8>::in_strip(body, strip, half, t), 4 - EXTRA - 4 * row);
+        if (!EXTRA) return and_xor(q, 0xf0 * EACH_BYTE, SIGN_BITS);
+        u32 top = decltype(high)::in_strip(body + 1024, strip, 0, half * EXTRA + t / STEPS);
+        top = top >> t % STEPS * EXTRA << (8 - EXTRA - 4 * row);
+        return and_or(q, (0xf0 >> EXTRA) * EACH_BYTE,
+                      and_xor(top, (EXTRA_MASK << (8 - EXTRA)) * EACH_BYTE, SIGN_BITS));
     }
 };
 
-// These are codes of 2 or 3 bits. A word has the same bits of several column pairs, a column in
-// each half.
+// These are codes of 2 or 3 bits. A byte has a column of both rows in two steps, and each of its
+// four fields has an exponent of its own, as above. Their third bits are spaced alike.
 template <int BITS> struct SmallCodes {
-    static constexpr int BYTES = 256 * BITS;
+    static constexpr int BYTES = 256 * BITS, CENTRE = 1 << (BITS - 1), GAIN = 256 >> BITS;
     Plane<4> low;
     Plane<2> high;
+
+    static DEVICE int field_of(int step, int row) {
+        return step % 2 * 4 + 2 * row;
+    }
 
     template <class Code> static DEVICE void repack(u8 *body, Code code) {
         SmallCodes c = {};
         UNROLL for (int i = 0; i < 64; i++) {
-            int row = i % 2, column = i / 2, pair = column / 2, at = column % 2 * 16;
+            int row = i % 2, column = i / 2, step = column / 4;
+            int at = byte_shift(column) + field_of(step, row);
             u32 q = code(row, column);
-            c.low[pair / 4] |= (q & 3) << (at + pair % 4 * 4 + 2 * row);
-            c.high[pair / 8] |= q >> 2 << (at + pair % 8 * 2 + row);
+            c.low[step / 2] |= (q & 3) << at;
+            c.high[step / 4] |= q >> 2 << (at + step / 2 % 2);
         }
         c.low.store(body);
         if (BITS == 3) c.high.store(body + 512);
@@ -130,19 +172,28 @@ template <int BITS> struct SmallCodes {
         if (BITS == 3) high.load(body + 512);
     }
 
-    DEVICE u32 get(int step, int r, int zero) {
-        int row = r % 2, pair = 2 * step + r / 2, shift = pair % 8 * 2 + row - 2;
-        u32 q = and_or(low[pair / 4] >> (pair % 4 * 4 + 2 * row), 0x00030003u, h2_integer(10));
+    DEVICE u32 get(int step, int r, int zero = CENTRE) {
+        int field = field_of(step, r % 2), exponent = 10 - field;
+        u32 q = and_or(low[step / 2] >> r / 2 * 8, 0x00030003u << field, h2_integer(exponent));
         if (BITS == 3)
-            q = and_or(shift < 0 ? high[pair / 8] << -shift : high[pair / 8] >> shift, 0x00040004u,
+            q = and_or(shifted(high[step / 4], 2 - r / 2 * 8 - step / 2 % 2), 0x00040004u << field,
                        q);
-        return h2_sub(q, h2_integer(10, zero));
+        return h2_sub(q, h2_integer(exponent, zero));
+    }
+
+    static DEVICE u32 bytes(const u8 *body, int strip, int half, int row) {
+        int t = lane_id() % 4, field = field_of(t, row);
+        u32 q = Plane<4>::in_strip(body, strip, 0, 2 * half + t / 2) >> field;
+        if (BITS == 2) return and_xor(q << 6, 0xc0 * EACH_BYTE, SIGN_BITS);
+        u32 top = Plane<2>::in_strip(body + 512, strip, 0, half) >> (field + t / 2);
+        return and_or(q << 5, 0x60 * EACH_BYTE, and_xor(top << 7, SIGN_BITS, SIGN_BITS));
     }
 };
 
 // These are codes of 4 bits that pick a signed byte from a table. A word is one step: each row's
 // four codes.
 template <class Book> struct Lookup {
+    static constexpr int GAIN = 1;
     Plane<8> codes;
 
     // `at` is where 16 bytes hold the lane's codes, as in every such type.
@@ -151,12 +202,48 @@ template <class Book> struct Lookup {
         UNROLL for (int i = 0; i < 64; i++) {
             int row = i % 2, column = i / 2;
             out[column / 4] |= s.bits(row, at + column % 16, column / 16 * 4, 4)
-                               << (16 * row + column % 4 * 4);
+                               << (16 * row + byte_shift(column) / 2);
         }
         out.store(body);
     }
 
+    DEVICE void load(const u8 *body) {
+        codes.load(body);
+    }
+
     DEVICE u32 get(int step, int r) {
-        return h2_from_bytes(Book::look_up(codes[step] >> r % 2 * 16), r / 2);
+        return h2_from_step(Book::look_up(codes[step] >> r % 2 * 16), r / 2);
+    }
+
+    static DEVICE u32 bytes(const u8 *body, int strip, int half, int row) {
+        u32 word = Plane<8>::in_strip(body, strip, half, lane_id() % 4);
+        return Book::look_up(word >> 16 * row) ^ SIGN_BITS;
+    }
+};
+
+// These are signed bytes, stored with 128 added. A word is one step of one row.
+struct ByteCodes {
+    static constexpr int GAIN = 1;
+    Plane<16> codes;
+
+    static DEVICE void repack(const Source &s, u8 *body, int at) {
+        Plane<16> out;
+        UNROLL for (int i = 0; i < 16; i++) {
+            int first = at + i % 8 * 4;
+            out[i] = pick_bytes(s.half(i / 8, first), s.half(i / 8, first + 2), 0x5140) ^ SIGN_BITS;
+        }
+        out.store(body);
+    }
+
+    DEVICE void load(const u8 *body) {
+        codes.load(body);
+    }
+
+    DEVICE u32 get(int step, int r) {
+        return h2_from_step(codes[r % 2 * 8 + step], r / 2);
+    }
+
+    static DEVICE u32 bytes(const u8 *body, int strip, int half, int row) {
+        return Plane<16>::in_strip(body, strip, 2 * row + half, lane_id() % 4) ^ SIGN_BITS;
     }
 };

@@ -15,12 +15,31 @@
 #pragma once
 #include "codes.cuh"
 
+// A block format has codes, and for the lane's own columns one or two scales and perhaps as many
+// offsets. Each of those is a pair of halves: the upper row's, then the lower's. A weight is
+// scale code + offset, or with no offset scale (code - CENTRE).
+template <int TYPE_ID, class CodeSet, int SCALE_COUNT, bool OFFSET> struct Scaled : Sizes<TYPE_ID> {
+    typedef CodeSet Set;
+    static constexpr int SCALES = SCALE_COUNT;
+    static constexpr bool HAS_OFFSET = OFFSET;
+    CodeSet codes;
+    u32 scale[SCALES], offset[SCALES];
+
+    DEVICE u32 get(int step, int r) {
+        int i = step * SCALES / 8;
+        if constexpr (OFFSET)
+            return h2_fma(codes.get(step, r, 0), h2_splat(scale[i], r % 2),
+                          h2_splat(offset[i], r % 2));
+        else
+            return h2_mul(codes.get(step, r), h2_splat(scale[i], r % 2));
+    }
+};
+
 // In Q4_0 and Q5_0 a weight is d (code - 2^(BITS - 1)).
 // With OFFSET, in Q4_1 and Q5_1, it is d code + m.
-template <int TYPE_ID, int BITS, bool OFFSET> struct Linear : Sizes<TYPE_ID> {
+template <int TYPE_ID, int BITS, bool OFFSET>
+struct Linear : Scaled<TYPE_ID, Codes<BITS>, 1, OFFSET> {
     static constexpr int HALVES = 1 + OFFSET, CODES_AT = Sizes<TYPE_ID>::BLOCK_BYTES - 16;
-    Codes<BITS> codes;
-    Plane<HALVES> d;
 
     static DEVICE void repack(const Source &s, u8 *body, u8 *) {
         Codes<BITS>::repack(body, [&](int row, int i) {
@@ -32,86 +51,67 @@ template <int TYPE_ID, int BITS, bool OFFSET> struct Linear : Sizes<TYPE_ID> {
         out.store(body + Codes<BITS>::BYTES);
     }
     DEVICE void load(const u8 *body, const u8 *) {
-        codes.load(body);
+        Plane<HALVES> d;
+        this->codes.load(body);
         d.load(body + Codes<BITS>::BYTES);
-    }
-    DEVICE u32 get(int step, int r) {
-        if (OFFSET)
-            return h2_fma(codes.get(step, r, 0), h2_splat(d[0], r % 2),
-                          h2_splat(d[HALVES - 1], r % 2));
-        return h2_mul(codes.get(step, r, 1 << (BITS - 1)), h2_splat(d[0], r % 2));
+        this->scale[0] = d[0], this->offset[0] = d[HALVES - 1];
     }
 };
 
-struct IQ4_NL : Sizes<ZN_IQ4_NL> {
-    Lookup<Codebook<ZN_IQ4_LEVELS>> values;
-    Plane<1> d;
+// In Q8_0 and IQ4_NL a weight is d times the code's value.
+template <int TYPE_ID, class CodeSet> struct Plain : Scaled<TYPE_ID, CodeSet, 1, false> {
+    static constexpr int SCALES_AT = Sizes<TYPE_ID>::BODY - 128;
 
     static DEVICE void repack(const Source &s, u8 *body, u8 *) {
-        decltype(values)::repack(s, body, 2);
-        ((u32 *)(body + 1024))[lane_id()] = s.halves(0);
+        CodeSet::repack(s, body, 2);
+        ((u32 *)(body + SCALES_AT))[lane_id()] = s.halves(0);
     }
     DEVICE void load(const u8 *body, const u8 *) {
-        values.codes.load(body);
-        d.load(body + 1024);
-    }
-    DEVICE u32 get(int step, int r) {
-        return h2_mul(values.get(step, r), h2_splat(d[0], r % 2));
+        this->codes.load(body);
+        this->scale[0] = ((const u32 *)(body + SCALES_AT))[lane_id()];
     }
 };
+
+typedef Lookup<Codebook<ZN_IQ4_LEVELS>> IQ4Codes;
 
 // The super-block scales are each row's first 8 bytes as they are in the file: d, and all the 6-bit
 // scales.
-struct IQ4_XS : Sizes<ZN_IQ4_XS> {
-    Lookup<Codebook<ZN_IQ4_LEVELS>> values;
-    u32 scale;
-
+struct IQ4_XS : Scaled<ZN_IQ4_XS, IQ4Codes, 1, false> {
     static DEVICE void repack(const Source &s, u8 *body, u8 *super) {
-        decltype(values)::repack(s, body, 8 + s.first / 2);
+        Set::repack(s, body, 8 + s.first / 2);
         if (s.first == 0)
             ((uint4 *)super)[lane_id() / 4] = {s.halves(0), s.halves(2), s.halves(4), s.halves(6)};
     }
     DEVICE void load(const u8 *body, const u8 *super) {
-        values.codes.load(body);
-        uint4 h = ((const uint4 *)super)[lane_id() / 4];
-        bool second = super < body;
+        codes.load(body);
+        bool second = (int)(super - body) < 0;
         int t = lane_id() % 4;
-        u32 s = and_or((second ? h.w : h.z) >> 4 * t, 0x000f000fu, h2_integer(10));
+        uint2 h = ((const uint2 *)super)[lane_id() / 4 * 2];
+        u32 low = ((const u32 *)super)[lane_id() / 4 * 4 + 2 + second];
+        u32 s = and_or(low >> 4 * t, 0x000f000fu, h2_integer(10));
         s |= (h.y >> (8 * second + 2 * t) & 0x00030003u) << 4;
-        scale = h2_mul(h2_sub(s, h2_integer(10, 32)), h.x);
-    }
-    DEVICE u32 get(int step, int r) {
-        return h2_mul(values.get(step, r), h2_splat(scale, r % 2));
+        scale[0] = h2_mul(h2_sub(s, h2_integer(10, 32)), h.x);
     }
 };
 
 // A block whose scale is below 2^-24 becomes zeros.
-struct MXFP4 : Sizes<ZN_MXFP4> {
-    Lookup<Codebook<ZN_FP4_LEVELS>> values;
-    u32 scale;
-
+struct MXFP4 : Scaled<ZN_MXFP4, Lookup<Codebook<ZN_FP4_LEVELS>>, 1, false> {
     static DEVICE void repack(const Source &s, u8 *body, u8 *) {
-        decltype(values)::repack(s, body, 1);
+        Set::repack(s, body, 1);
         ((u16 *)(body + 1024))[lane_id()] = s.byte(0, 0) | s.byte(1, 0) << 8;
     }
     DEVICE void load(const u8 *body, const u8 *) {
-        values.codes.load(body);
+        codes.load(body);
         u32 e = ((const u16 *)(body + 1024))[lane_id()];
-        scale =
+        scale[0] =
             h2_pack(0.5f * __uint_as_float((e & 255) << 23), 0.5f * __uint_as_float(e >> 8 << 23));
-    }
-    DEVICE u32 get(int step, int r) {
-        return h2_mul(values.get(step, r), h2_splat(scale, r % 2));
     }
 };
 
 // A weight is d s code - dmin m, with a byte of s and m for each 16 columns.
-struct Q2_K : Sizes<ZN_Q2_K> {
-    SmallCodes<2> codes;
-    u32 scale[2], offset[2];
-
+struct Q2_K : Scaled<ZN_Q2_K, SmallCodes<2>, 2, true> {
     static DEVICE void repack(const Source &s, u8 *body, u8 *super) {
-        SmallCodes<2>::repack(body, [&](int row, int i) {
+        Set::repack(body, [&](int row, int i) {
             return s.bits(row, 16 + s.first / 128 * 32 + i, s.first / 32 % 4 * 2, 2);
         });
         ((u32 *)(body + 512))[lane_id()] = s.halves(s.first / 16);
@@ -127,19 +127,12 @@ struct Q2_K : Sizes<ZN_Q2_K> {
             offset[i] = h2_mul(h2_sub(BASE, and_or(s >> (8 * i + 4), 0x000f000fu, BASE)), d.y);
         }
     }
-    DEVICE u32 get(int step, int r) {
-        return h2_fma(codes.get(step, r, 0), h2_splat(scale[step / 4], r % 2),
-                      h2_splat(offset[step / 4], r % 2));
-    }
 };
 
 // A weight is d (s - 32) (code - 4), with an s for each 16 columns. A lane's four take 24 bits.
-struct Q3_K : Sizes<ZN_Q3_K> {
-    SmallCodes<3> codes;
-    u32 scale[2];
-
+struct Q3_K : Scaled<ZN_Q3_K, SmallCodes<3>, 2, false> {
     static DEVICE void repack(const Source &s, u8 *body, u8 *super) {
-        SmallCodes<3>::repack(body, [&](int row, int i) {
+        Set::repack(body, [&](int row, int i) {
             return s.bits(row, 32 + s.first / 128 * 32 + i, s.first / 32 % 4 * 2, 2) |
                    s.bits(row, i, s.first / 32, 1) << 2;
         });
@@ -165,40 +158,14 @@ struct Q3_K : Sizes<ZN_Q3_K> {
                 d);
         }
     }
-    DEVICE u32 get(int step, int r) {
-        return h2_mul(codes.get(step, r, 4), h2_splat(scale[step / 4], r % 2));
-    }
-};
-
-struct Q8_0 : Sizes<ZN_Q8_0> {
-    Plane<16> codes;
-    Plane<1> d;
-
-    static DEVICE void repack(const Source &s, u8 *body, u8 *) {
-        Plane<16> out;
-        UNROLL for (int i = 0; i < 16; i++) {
-            int at = 2 + i / 2 * 4;
-            out[i] = (s.half(i % 2, at) | s.half(i % 2, at + 2) << 16) ^ 0x80808080u;
-        }
-        out.store(body);
-        ((u32 *)(body + 2048))[lane_id()] = s.halves(0);
-    }
-    DEVICE void load(const u8 *body, const u8 *) {
-        codes.load(body);
-        d.load(body + 2048);
-    }
-    DEVICE u32 get(int step, int r) {
-        return h2_mul(h2_from_bytes(codes[2 * step + r % 2], r / 2), h2_splat(d[0], r % 2));
-    }
 };
 
 // In Q4_K and Q5_K a weight is d s code - dmin m. A lane's four 6-bit numbers take three bytes:
 // each row's s under the top two bits of its m, then the low nibbles of both m. A subnormal d loses
 // nothing in f16, because its product with an integer is exact until it becomes normal.
-template <int TYPE_ID, int BITS> struct Affine : Sizes<TYPE_ID> {
-    static constexpr int SCALES = Codes<BITS>::BYTES, CODES_AT = Sizes<TYPE_ID>::BLOCK_BYTES - 128;
-    Codes<BITS> codes;
-    u32 scale, offset;
+template <int TYPE_ID, int BITS> struct Affine : Scaled<TYPE_ID, Codes<BITS>, 1, true> {
+    static constexpr int SCALES_AT = Codes<BITS>::BYTES,
+                         CODES_AT = Sizes<TYPE_ID>::BLOCK_BYTES - 128;
 
     static DEVICE void repack(const Source &s, u8 *body, u8 *super) {
         int j = s.first / 32;
@@ -216,47 +183,38 @@ template <int TYPE_ID, int BITS> struct Affine : Sizes<TYPE_ID> {
             upper |= (sc | m >> 4 << 6) << 8 * row;
             nibbles |= (m & 15) << 4 * row;
         }
-        ((u16 *)(body + SCALES))[lane_id()] = upper;
-        body[SCALES + 64 + lane_id()] = nibbles;
+        ((u16 *)(body + SCALES_AT))[lane_id()] = upper;
+        body[SCALES_AT + 64 + lane_id()] = nibbles;
         if (j == 0) ((uint2 *)super)[lane_id() / 4] = make_uint2(s.halves(0), s.halves(2));
     }
     DEVICE void load(const u8 *body, const u8 *super) {
         constexpr u32 BASE = h2_integer(10);
-        codes.load(body);
+        this->codes.load(body);
         uint2 d = ((const uint2 *)super)[lane_id() / 4];
-        u32 upper = pick_bytes(((const u16 *)(body + SCALES))[lane_id()], 0, 0x4140);
-        u32 nibbles = body[SCALES + 64 + lane_id()] * 0x1001u;
+        u32 upper = pick_bytes(((const u16 *)(body + SCALES_AT))[lane_id()], 0, 0x4140);
+        u32 nibbles = body[SCALES_AT + 64 + lane_id()] * 0x1001u;
         u32 m = and_or(upper >> 2, 0x00300030u, and_or(nibbles, 0x000f000fu, BASE));
-        scale = h2_mul(h2_sub(and_or(upper, 0x003f003fu, BASE), BASE), d.x);
-        offset = h2_mul(h2_sub(BASE, m), d.y);
-    }
-    DEVICE u32 get(int step, int r) {
-        return h2_fma(codes.get(step, r, 0), h2_splat(scale, r % 2), h2_splat(offset, r % 2));
+        this->scale[0] = h2_mul(h2_sub(and_or(upper, 0x003f003fu, BASE), BASE), d.x);
+        this->offset[0] = h2_mul(h2_sub(BASE, m), d.y);
     }
 };
 
 // A weight is d s (code - 32), with an s for each 16 columns.
-struct Q6_K : Sizes<ZN_Q6_K> {
-    Codes<6> codes;
-    u32 scale[2];
-
+struct Q6_K : Scaled<ZN_Q6_K, Codes<6>, 2, false> {
     static DEVICE void repack(const Source &s, u8 *body, u8 *super) {
-        Codes<6>::repack(body, [&](int row, int column) {
+        Set::repack(body, [&](int row, int column) {
             int i = s.first + column;
             return s.bits(row, i / 128 * 64 + i % 64, i / 64 % 2 * 4, 4) |
                    s.bits(row, 128 + i / 128 * 32 + column, i / 32 % 4 * 2, 2) << 4;
         });
         u32 by_row = s.halves(192 + s.first / 16);
-        ((u32 *)(body + 1536))[lane_id()] = pick_bytes(by_row, 0, 0x3120) ^ 0x80808080u;
+        ((u32 *)(body + 1536))[lane_id()] = pick_bytes(by_row, 0, 0x3120) ^ SIGN_BITS;
         if (s.first == 0) ((u32 *)super)[lane_id() / 4] = s.halves(208);
     }
     DEVICE void load(const u8 *body, const u8 *super) {
         codes.load(body);
         u32 d = ((const u32 *)super)[lane_id() / 4], s = ((const u32 *)(body + 1536))[lane_id()];
         UNROLL for (int i = 0; i < 2; i++) scale[i] = h2_mul(h2_from_bytes(s, i), d);
-    }
-    DEVICE u32 get(int step, int r) {
-        return h2_mul(codes.get(step, r, 32), h2_splat(scale[step / 4], r % 2));
     }
 };
 
@@ -300,13 +258,13 @@ template <> struct Format<ZN_Q4_0> : Linear<ZN_Q4_0, 4, false> {};
 template <> struct Format<ZN_Q4_1> : Linear<ZN_Q4_1, 4, true> {};
 template <> struct Format<ZN_Q5_0> : Linear<ZN_Q5_0, 5, false> {};
 template <> struct Format<ZN_Q5_1> : Linear<ZN_Q5_1, 5, true> {};
-template <> struct Format<ZN_Q8_0> : Q8_0 {};
+template <> struct Format<ZN_Q8_0> : Plain<ZN_Q8_0, ByteCodes> {};
 template <> struct Format<ZN_Q2_K> : Q2_K {};
 template <> struct Format<ZN_Q3_K> : Q3_K {};
 template <> struct Format<ZN_Q4_K> : Affine<ZN_Q4_K, 4> {};
 template <> struct Format<ZN_Q5_K> : Affine<ZN_Q5_K, 5> {};
 template <> struct Format<ZN_Q6_K> : Q6_K {};
-template <> struct Format<ZN_IQ4_NL> : IQ4_NL {};
+template <> struct Format<ZN_IQ4_NL> : Plain<ZN_IQ4_NL, IQ4Codes> {};
 template <> struct Format<ZN_IQ4_XS> : IQ4_XS {};
 template <> struct Format<ZN_MXFP4> : MXFP4 {};
 
@@ -336,4 +294,11 @@ template <class F> struct Layout {
 
 template <class F> DEVICE void weight_fragment(u32 (&a)[4], F &f, int step) {
     UNROLL for (int r = 0; r < 4; r++) a[r] = f.get(step, r);
+}
+
+template <class F> DEVICE WeightSteps weight_quarter(F &f, int quarter) {
+    u32 first[4], second[4];
+    weight_fragment(first, f, 2 * quarter);
+    weight_fragment(second, f, 2 * quarter + 1);
+    return weight_steps(first, second);
 }

@@ -1,5 +1,5 @@
 // activations.cuh: the matmuls' input. It applies a fused RMSNorm, and turns f32 rows into the f16
-// that the matrix instructions take.
+// or int8 that the matrix instructions take.
 // Constants: COLUMNS; NORM, and NORM_WEIGHT if that norm has a weight.
 #pragma once
 #include "formats.cuh"
@@ -18,6 +18,10 @@ struct Range {
     }
 };
 
+DEVICE float largest_magnitude(float4 v) {
+    return fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w)));
+}
+
 // These are four neighbouring activations. A norm's weight is applied here, and its 1 / rms to the
 // matmul's result.
 struct Four {
@@ -32,7 +36,7 @@ struct Four {
         if (NORM) squares += x.x * x.x + x.y * x.y + x.z * x.z + x.w * x.w;
         if (NORM_WEIGHT)
             x = make_float4(x.x * weight.x, x.y * weight.y, x.z * weight.z, x.w * weight.w);
-        return fmaxf(fmaxf(fabsf(x.x), fabsf(x.y)), fmaxf(fabsf(x.z), fabsf(x.w)));
+        return largest_magnitude(x);
     }
     DEVICE uint2 halves(float scale) const {
         return make_uint2(h2_pack(x.x * scale, x.y * scale), h2_pack(x.z * scale, x.w * scale));
@@ -45,3 +49,18 @@ template <int GROUP> DEVICE int packed_at(int token, int column) {
     int quarter = column / UNIT * 4 + column / 8 % 4;
     return (quarter * GROUP * 4 + vector_of<GROUP>(token, column / 32 % 4)) * 16 + column % 8 * 2;
 }
+
+// This is a unit of 8 tokens that are quantized to int8, with a scale for each strip of 32 columns.
+// The scales and sums are of values that their token's range has moved.
+struct QuantizedGroup {
+    u32 codes[4][32][2]; // of a strip, as lane 4g + t holds them: steps t and 4 + t of token g
+    float scales[4][8];  // of a strip, for each token
+    u16 sums[8][8];      // of each 16 columns of a token, as halves
+};
+
+// So that the sum of 16 values is in f16's range too.
+constexpr int SUM_HEADROOM = 4;
+
+// Adding this to a float rounds it to an integer, which is then in the low bits. Adding an integer
+// to its bits converts that to a float.
+constexpr float INTEGER_BIAS = 0x1.8p23f;

@@ -16,14 +16,14 @@ DEVICE void project(const Part &part, const int *n_rows, const float *x, const f
     Shared &s = *(Shared *)shared_memory();
     int first_tile = part.tiles() * part.block / part.blocks;
     int end_tile = part.tiles() * (part.block + 1) / part.blocks;
-    int own_tile = warp_id() / SPLIT, split = warp_id() % SPLIT;
+    int warp = uniform(warp_id()), own_tile = warp / SPLIT, split = warp % SPLIT;
 
     Stream<F> stream;
     stream.tile = part.weights + (u64)(first_tile + own_tile) * Layout<F>::tile_bytes(UNITS);
     stream.tiles_left = end_tile - first_tile - own_tile;
     stream.unit = stream.first_unit = HELD * split / SPLIT;
     stream.end_unit = HELD * (split + 1) / SPLIT;
-    stream.start(s.ring[warp_id()]);
+    stream.start(s.ring[warp]);
     int n_tokens = TOKENS == 1 ? 1 : *n_rows;
     Input input = {x, norm_weight, n_tokens};
     input.load_weights();

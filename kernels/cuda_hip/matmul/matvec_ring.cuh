@@ -1,42 +1,22 @@
 // matvec_ring.cuh: how a warp of matvec.cu multiplies on NVIDIA's GPUs. It streams its units
-// through a private ring buffer (cp.async) in shared memory, which it fills while the previous
-// kernel still runs.
+// through a ring, and multiplies them on the tensor cores.
 #pragma once
 #include "matvec_input.cuh"
+#include "ring.cuh"
 
 typedef float Accumulators[4];
 
 template <class F> struct Stream : Cursor<F> {
-    typedef Layout<F> L;
-    static constexpr int DEPTH = RING_BYTES / L::FOOTPRINT;
-    u8 *ring;
-    int write_at = 0, read_at = 0;
-
-    static DEVICE int advance(int at) {
-        return at == (DEPTH - 1) * L::FOOTPRINT ? 0 : at + L::FOOTPRINT;
-    }
+    Ring<F> ring;
 
     DEVICE void fetch() {
-        if (this->tiles_left > 0) {
-            warp_copy<L::FOOTPRINT, true>(ring + write_at, this->footprint());
-            write_at = advance(write_at);
-            this->move_on();
-        }
-        copy_commit();
+        ring.fetch(this->footprint(), this->tiles_left > 0);
+        this->move_on();
     }
 
-    DEVICE void start(u8 *own_ring) {
-        ring = own_ring;
-        for (int i = 0; i < DEPTH; i++) fetch();
-    }
-
-    // Returns the next unit's footprint, which stays until the next fetch.
-    DEVICE const u8 *take() {
-        copy_wait<DEPTH - 1>();
-        warp_sync();
-        const u8 *footprint = ring + read_at;
-        read_at = advance(read_at);
-        return footprint;
+    DEVICE void start(u8 *slots) {
+        ring.start(slots);
+        for (int i = 0; i < ring.DEPTH; i++) fetch();
     }
 };
 
@@ -44,7 +24,7 @@ template <class F>
 DEVICE void multiply(const Shared &s, Stream<F> &stream, int phase, Accumulators &sum) {
     int g = lane_id() / 4, t = lane_id() % 4;
     for (int unit = stream.first_unit; unit < stream.end_unit; unit++) {
-        F weights = Layout<F>::load(stream.take(), phase * HELD + unit);
+        F weights = Layout<F>::load(stream.ring.template take<0>(), phase * HELD + unit);
         const uint4 *x = (const uint4 *)s.x + unit * TOKENS * 16 + g % TOKENS * 4 + t;
         float even[4] = {}, odd[4] = {};
         UNROLL for (int quarter = 0; quarter < 4; quarter++) {

@@ -26,8 +26,12 @@ shared float new_scales[QUANTIZED ? 2 : 1], passed[FOURS > SUBGROUP ? THREADS : 
 shared vec4 position_weights[RANGE], band_keep[BANDS];
 shared vec4 band_acc[4 * THREADS], band_largest[BANDS], band_total[BANDS];
 
-uvec4 keys[KEY_VECTORS];
-uvec2 values[BAND_POSITIONS];
+// A thread holds all of its share of a range, or where registers are few, one batch from `first`
+// on.
+const uint HELD_KEYS = LOADS_AHEAD ? KEY_VECTORS : MIN(KEY_VECTORS, 2);
+const uint HELD_VALUES = LOADS_AHEAD ? BAND_POSITIONS : MIN(BAND_POSITIONS, 8);
+uvec4 keys[HELD_KEYS];
+uvec2 values[HELD_VALUES];
 vec4 acc[4];
 float largest, total; // of one head: the band's top score, and the thread's own weights
 vec2 scales;          // of the key and the value at the position that the thread scores
@@ -45,12 +49,12 @@ uint band_position(uint i) {
 }
 
 // The cache may hold anything from `count` on. Any codes are numbers, so only scales need hiding.
-void load_keys(uint page, uint start, uint count) {
+void load_keys(uint page, uint start, uint count, uint first) {
     if (QUANTIZED) {
         uint offset = start % PAGE_LENGTH + thread_id() / 4;
         QuantizedRow key = quantized_row(k_cache, 8, page, kv_head, offset);
         QuantizedRow value = quantized_row(v_cache, VALUE_BITS, page, kv_head, offset);
-        UNROLLED(i, KEY_VECTORS) keys[i] = Words4(key.codes).at[4 * i + thread_id() % 4];
+        UNROLLED(i, HELD_KEYS) keys[i] = Words4(key.codes).at[4 * (first + i) + thread_id() % 4];
         scales = vec2(0);
         if (thread_id() / 4 < count)
             scales = vec2(Floats(key.scale).at[0], Floats(value.scale).at[0]);
@@ -58,26 +62,27 @@ void load_keys(uint page, uint start, uint count) {
     }
     Words4 cached =
         Words4(cache_row(k_cache, page, kv_head, start % PAGE_LENGTH + thread_id() / 4));
-    UNROLLED(i, KEY_VECTORS) keys[i] = uvec4(0);
+    UNROLLED(i, HELD_KEYS) keys[i] = uvec4(0);
     if (thread_id() / 4 < count)
-        UNROLLED(i, KEY_VECTORS) keys[i] = cached.at[4 * i + thread_id() % 4];
+        UNROLLED(i, HELD_KEYS) keys[i] = cached.at[4 * (first + i) + thread_id() % 4];
 }
 
-void load_values(uint page, uint start, uint count) {
+void load_values(uint page, uint start, uint count, uint first) {
     if (QUANTIZED) {
-        Address first =
+        Address codes =
             quantized_row(v_cache, VALUE_BITS, page, kv_head, start % PAGE_LENGTH).codes;
-        UNROLLED(i, BAND_POSITIONS)
-            values[i] = load_packed(first, VALUE_BITS, band_position(i),
+        UNROLLED(i, HELD_VALUES)
+            values[i] = load_packed(codes, VALUE_BITS, band_position(first + i),
                                     slice * FOURS + thread_id() % FOURS);
         return;
     }
     Words2 cached = Words2(cache_row(v_cache, page, kv_head, start % PAGE_LENGTH));
-    UNROLLED(i, BAND_POSITIONS) {
+    UNROLLED(i, HELD_VALUES) {
         values[i] = uvec2(0);
-        if (band_position(i) < count)
+        if (band_position(first + i) < count)
             values[i] =
-                cached.at[(band_position(i) * SLICES + slice) * FOURS + thread_id() % FOURS];
+                cached
+                    .at[(band_position(first + i) * SLICES + slice) * FOURS + thread_id() % FOURS];
     }
 }
 
@@ -86,18 +91,21 @@ uint new_halves(uint at) {
 }
 
 // The row's own position, `where` in the range, is not in the cache yet.
-void insert_new_row(uint where) {
+void insert_new_key(uint where, uint first) {
     if (thread_id() / 4 == where) {
-        UNROLLED(i, 4 * KEY_VECTORS) {
-            uint word = i / 4 * 16 + thread_id() % 4 * 4 + i % 4;
+        UNROLLED(i, 4 * HELD_KEYS) {
+            uint word = (first + i / 4) * 16 + thread_id() % 4 * 4 + i % 4;
             keys[i / 4][i % 4] = QUANTIZED ? new_codes[word].x : new_halves(2 * word);
         }
         if (QUANTIZED) scales = vec2(new_scales[0], new_scales[uint(QUANTIZED)]);
     }
+}
+
+void insert_new_value(uint where, uint first) {
     uint at = PADDED_DIM + thread_id() % FOURS * 4;
     uvec2 value = QUANTIZED ? new_codes[at / 4] : uvec2(new_halves(at), new_halves(at + 2));
-    UNROLLED(i, BAND_POSITIONS) {
-        if (band_position(i) == where) values[i] = value;
+    UNROLLED(i, HELD_VALUES) {
+        if (band_position(first + i) == where) values[i] = value;
     }
 }
 
@@ -185,11 +193,12 @@ void gather_queries() {
 }
 
 // Returns the thread's quarter of each head's dot product with its key.
-vec4 key_products() {
+vec4 key_products(uint first) {
     if (QUANTIZED) {
         ivec4 high = ivec4(0), low = ivec4(0);
-        UNROLLED(i, 4 * KEY_VECTORS) {
-            uint levels = keys[i / 4][i % 4] ^ 0x80808080, at = 4 * i + thread_id() % 4;
+        UNROLLED(i, 4 * HELD_KEYS) {
+            uint levels = keys[i / 4][i % 4] ^ 0x80808080,
+                 at = 16 * first + 4 * i + thread_id() % 4;
             uvec4 highs = query_high[at], lows = query_low[at];
             UNROLLED(h, 4) {
                 high[h] += signed_dot(levels, highs[h], 0);
@@ -199,18 +208,17 @@ vec4 key_products() {
         return vec4(128 * high + low);
     }
     vec4 products = vec4(0);
-    UNROLLED(i, KEY_VECTORS) {
+    UNROLLED(i, HELD_KEYS) {
         UNROLLED(j, VECTOR) {
             float key = unpackHalf2x16(keys[i][j / 2 % 4])[j % 2];
-            products += queries[4 * (VECTOR * i + j) + thread_id() % 4] * key;
+            products += queries[4 * (VECTOR * (first + i) + j) + thread_id() % 4] * key;
         }
     }
     return products;
 }
 
 // Returns the score of head thread_id() % 4, at the thread's position.
-float find_score(uint start) {
-    vec4 score = key_products();
+float find_score(uint start, vec4 score) {
     if (thread_id() % 4 >= 2) score = score.zwxy;
     score.xy += subgroupShuffleXor(score.zw, 2);
     if (thread_id() % 2 != 0) score.xy = score.yx;
@@ -251,6 +259,7 @@ void split_weight(float score, float value_scale) {
     position_weights[thread_id() / 4][thread_id() % 4] = weight * value_scale;
     if (thread_id() % FOURS < 4) band_keep[thread_id() / FOURS][thread_id() % 4] = keep;
     band_barrier();
+    UNROLLED(j, 4) acc[j] *= band_keep[thread_id() / FOURS];
 }
 
 vec4 four_values(uvec2 loaded) {
@@ -260,10 +269,9 @@ vec4 four_values(uvec2 loaded) {
     return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y)) - RAISED;
 }
 
-void weigh_values() {
-    UNROLLED(j, 4) acc[j] *= band_keep[thread_id() / FOURS];
-    UNROLLED(i, BAND_POSITIONS) {
-        vec4 weight = position_weights[band_position(i)], value = four_values(values[i]);
+void weigh_values(uint first) {
+    UNROLLED(i, HELD_VALUES) {
+        vec4 weight = position_weights[band_position(first + i)], value = four_values(values[i]);
         UNROLLED(j, 4) acc[j] += weight * value[j];
     }
 }
@@ -308,6 +316,40 @@ void merge(uint splits) {
         store_result(result_head(h), slice, four, merge_partials(first, HEADS, splits, four, sink));
 }
 
+bool has_new_row(uint start) {
+    return FUSED != 0 && position - start < RANGE;
+}
+
+// This also loads the block's next range.
+void take_loaded_range(Words page_list, uint start, uint next, uint cached) {
+    uint page = 0;
+    if (next <= position) page = page_list.at[next / PAGE_LENGTH];
+    if (has_new_row(start)) {
+        insert_new_key(position - start, 0);
+        insert_new_value(position - start, 0);
+    }
+    float score = find_score(start, key_products(0)), value_scale = QUANTIZED ? scales.y : 1;
+    if (next <= position) load_keys(page, next, cached - next, 0);
+    split_weight(score, value_scale);
+    weigh_values(0);
+    if (next <= position) load_values(page, next, cached - next, 0);
+}
+
+void take_range_in_batches(uint page, uint start, uint cached) {
+    vec4 products = vec4(0);
+    [[dont_unroll]] for (uint first = 0; first < KEY_VECTORS; first += HELD_KEYS) {
+        load_keys(page, start, cached - start, first);
+        if (has_new_row(start)) insert_new_key(position - start, first);
+        products += key_products(first);
+    }
+    split_weight(find_score(start, products), QUANTIZED ? scales.y : 1);
+    [[dont_unroll]] for (uint first = 0; first < BAND_POSITIONS; first += HELD_VALUES) {
+        load_values(page, start, cached - start, first);
+        if (has_new_row(start)) insert_new_value(position - start, first);
+        weigh_values(first);
+    }
+}
+
 void main() {
     row = gl_WorkGroupID.z;
     if (row >= count_at(n_rows)) return;
@@ -326,8 +368,10 @@ void main() {
 
     uint start = (first_range + gl_WorkGroupID.x) * RANGE, cached = position + 1 - FUSED;
     uint page = page_list.at[start / PAGE_LENGTH];
-    load_keys(page, start, cached - start);
-    load_values(page, start, cached - start);
+    if (LOADS_AHEAD) {
+        load_keys(page, start, cached - start, 0);
+        load_values(page, start, cached - start, 0);
+    }
     bool writes = batch == 0 && gl_WorkGroupID.x == 0;
     uint cell = 0;
     if (FUSED != 0) {
@@ -344,13 +388,10 @@ void main() {
     UNROLLED(j, 4) acc[j] = vec4(0);
     while (start <= position) {
         uint next = start + splits * RANGE;
-        if (next <= position) page = page_list.at[next / PAGE_LENGTH];
-        if (FUSED != 0 && position - start < RANGE) insert_new_row(position - start);
-        float score = find_score(start), value_scale = QUANTIZED ? scales.y : 1;
-        if (next <= position) load_keys(page, next, cached - next);
-        split_weight(score, value_scale);
-        weigh_values();
-        if (next <= position) load_values(page, next, cached - next);
+        if (LOADS_AHEAD)
+            take_loaded_range(page_list, start, next, cached);
+        else
+            take_range_in_batches(page_list.at[start / PAGE_LENGTH], start, cached);
         start = next;
     }
     merge(splits);

@@ -1,39 +1,32 @@
 #version 460
 // attention_prefill.comp: FlashAttention for prefill, over the paged KV cache. It is an online
-// softmax over POSITIONS at a time, with cooperative matrices. A query is one head of one row, and
-// a subgroup takes MMA_M consecutive ones of a span and KV head. A block is (KV head and slice, run
-// of queries, KV split). Splits keep the chip busy when a short span follows a long context;
-// SPLIT_KV says that there may be more than one. A quantized cache becomes f16 on its way to shared
-// memory, and stays in the rotated space.
+// softmax over POSITIONS at a time, which pass through shared memory. A query is one head of one
+// row, and a block takes QUERIES consecutive ones of a span and KV head. A block is (KV head and
+// slice, run of queries, KV split). Splits keep the chip busy when a short span follows a long
+// context; SPLIT_KV says that there may be more than one. A quantized cache becomes f16 on its way
+// to shared memory, and stays in the rotated space.
 #define ARGUMENTS ATTENTION_PREFILL_ARGUMENTS
+#define PREFETCHES
 #include "attention.glsl"
-#include "matrices.glsl"
 
-const uint QUERIES = SUBGROUPS * MMA_M, LEAST_SPLIT = 256;
+const uint LEAST_SPLIT = 256;
 const uint KEY_VECTORS = PADDED_DIM / 8, KEYS_EACH = CEIL_DIV(POSITIONS * KEY_VECTORS, THREADS);
 const uint VALUE_VECTORS = VALUE_DIM / 8,
            VALUES_EACH = CEIL_DIV(POSITIONS * VALUE_VECTORS, THREADS);
-// Rows are padded to spread them over the banks.
-const uint KEY_STRIDE = KEY_VECTORS + 1, VALUE_STRIDE = VALUE_VECTORS + 1;
-const uint SCORE_STRIDE = POSITIONS / 4 + 1, WEIGHT_STRIDE = POSITIONS / 4 + 2;
-// For the softmax, several lanes share a query or a lane has several.
-const uint QUERY_LANES = MAX(SUBGROUP / MMA_M, 1), LANE_QUERIES = MAX(MMA_M / SUBGROUP, 1);
-const uint LANE_FOURS = POSITIONS / 4 / QUERY_LANES;
+// Rows are padded to spread them over the banks, except where the widest heads leave no room.
+const uint KEY_STRIDE = KEY_VECTORS + 1, VALUE_STRIDE = VALUE_VECTORS + 1,
+           COLUMN_STRIDE = POSITIONS / 2 + (VALUE_DIM > 256 ? 0 : 4);
+// Only NVIDIA's matrices can be transposed as they are loaded. The others get the values by column.
+const bool BY_COLUMNS = COOPERATIVE != 0 && LANE_PARTS != 4;
 // Weights are relative to a score that lags the largest by up to this, so accumulators are seldom
 // rescaled.
 const float LAG = 8;
 
-shared uvec4 keys[POSITIONS * KEY_STRIDE], values[POSITIONS * VALUE_STRIDE];
-// Which lane holds which element of a matrix is the driver's secret, so they pass through these.
-shared vec4 floats[QUERIES * SCORE_STRIDE];
-shared uvec2 halves[QUERIES * WEIGHT_STRIDE];
+shared uvec4 keys[POSITIONS * KEY_STRIDE], values[BY_COLUMNS ? 1 : POSITIONS * VALUE_STRIDE];
+shared uint value_columns[BY_COLUMNS ? VALUE_DIM * COLUMN_STRIDE : 1];
 
 Span span;
 uint first_query, n_queries, span_position;
-
-Left queries[PADDED_DIM / MMA_K];
-Accumulators acc[VALUE_DIM / MMA_N];
-float largest[LANE_QUERIES], total[LANE_QUERIES];
 uvec4 next_keys[KEYS_EACH], next_values[VALUES_EACH];
 
 // Returns false if there are fewer runs than that. A span's longest runs come first.
@@ -70,71 +63,37 @@ uint slice() {
     return gl_WorkGroupID.x % SLICES;
 }
 
-uint own_first() {
-    return gl_SubgroupID * MMA_M;
+uint job() {
+    return gl_WorkGroupID.y * KV_HEADS * SLICES + gl_WorkGroupID.x;
 }
 
-uint lane_query(uint i) {
-    return own_first() + i * SUBGROUP + gl_SubgroupInvocationID % MMA_M;
+Address partial_of(uint split, uint query) {
+    return row_at(partials, (job() * gl_NumWorkGroups.z + split) * QUERIES + query, PARTIAL_BYTES);
 }
 
-// Returns which of its query's QUERY_LANES the lane is.
-uint lane_part() {
-    return gl_SubgroupInvocationID / MMA_M;
+// Returns which of the four positions from `first` on a query sees. A later one's age wraps around.
+bvec4 sees(uint query, uint first) {
+    return lessThan(position_of(query) - first - uvec4(0, 1, 2, 3),
+                    uvec4(WINDOW != 0 ? WINDOW : 0x80000000u));
 }
 
-// A lane holds the same four of each step that the rotation mixes.
-void load_rotated_queries() {
-    const uint ACROSS_STEP = MMA_K / 4, STEPS = MAX(MIXED / MMA_K, 1);
-    const uint ITEMS = CEIL_DIV(MMA_M * ACROSS_STEP, SUBGROUP);
-    uint four = gl_SubgroupInvocationID % ACROSS_STEP;
-    UNROLLED(block, PADDED_DIM / MMA_K / STEPS) {
-        vec4 x[ITEMS * STEPS];
-        UNROLLED(i, ITEMS * STEPS) {
-            uint query =
-                own_first() + (i / STEPS * SUBGROUP + gl_SubgroupInvocationID) / ACROSS_STEP;
-            uint at = (block * STEPS + i % STEPS) * MMA_K + 4 * four;
-            x[i] = mix_four(flip(load_four(head_of(q, query), at, HEAD_DIM), at));
-            [[unroll]] for (uint mask = 1; mask < MIN(ACROSS_STEP, MIXED / 4); mask *= 2) {
-                x[i] = butterfly(x[i], subgroupShuffleXor(x[i], mask), mask);
-            }
-        }
-        [[unroll]] for (uint apart = 1; apart < STEPS; apart *= 2) {
-            UNROLLED(i, ITEMS * STEPS / 2) {
-                uint low = i + i / apart * apart;
-                vec4 a = x[low], b = x[low + apart];
-                x[low] = a + b;
-                x[low + apart] = a - b;
-            }
-        }
-        UNROLLED(step, STEPS) {
-            UNROLLED(item, ITEMS) {
-                uint query = (item * SUBGROUP + gl_SubgroupInvocationID) / ACROSS_STEP;
-                vec4 z = x[item * STEPS + step];
-                if (query < MMA_M)
-                    halves[(own_first() + query) * WEIGHT_STRIDE + four] =
-                        uvec2(two_halves(z.xy), two_halves(z.zw));
-            }
-            subgroup_sync();
-            coopMatLoad(queries[block * STEPS + step], halves, own_first() * WEIGHT_STRIDE,
-                        WEIGHT_STRIDE, BY_ROW);
-            subgroup_sync();
-        }
-    }
+// Stores four of a query's sums of weighted values, which are relative to the score `largest`.
+void emit(uint splits, uint query, uint four, vec4 sum, float largest, float total) {
+    if (query >= n_queries) return;
+    if (splits == 1)
+        store_result(head_of(result, query), slice(), four,
+                     normalise(sum, largest, total, sink_of(sinks, head_number(query))));
+    else
+        store_partial(partial_of(gl_WorkGroupID.z, query), four, sum, largest, total);
 }
 
-void load_queries() {
-    UNROLLED(step, PADDED_DIM / MMA_K) {
-        for (uint i = gl_SubgroupInvocationID; i < MMA_M * MMA_K / 4; i += SUBGROUP) {
-            uint query = own_first() + i / (MMA_K / 4), four = i % (MMA_K / 4);
-            vec4 x = load_four(head_of(q, query), step * MMA_K + 4 * four, HEAD_DIM);
-            halves[query * WEIGHT_STRIDE + four] = uvec2(two_halves(x.xy), two_halves(x.zw));
-        }
-        subgroup_sync();
-        coopMatLoad(queries[step], halves, own_first() * WEIGHT_STRIDE, WEIGHT_STRIDE, BY_ROW);
-        subgroup_sync();
-    }
-}
+// Either supplies start_queries, attend and emit_accumulators, which the whole block calls
+// together.
+#if COOPERATIVE
+#include "prefill_cooperative.glsl"
+#else
+#include "prefill_scalar.glsl"
+#endif
 
 // Loads the packed codes of 8 elements, and their scale.
 uvec4 load_eight(QuantizedRow first, uint bits, uint row, uint eight) {
@@ -146,193 +105,75 @@ uvec4 load_eight(QuantizedRow first, uint bits, uint row, uint eight) {
 // Levels are divided by 128, which keeps a small scale out of f16's subnormals.
 uvec4 expand(uvec4 loaded, uint bits, uint eight) {
     if (!QUANTIZED) return loaded;
-    f16vec2 factor = unpackFloat2x16(two_halves(vec2(128 * uintBitsToFloat(loaded.z))));
+    Pair factor = pair_of(two_halves(vec2(128 * uintBitsToFloat(loaded.z))));
     uvec4 expanded;
     UNROLLED(i, 4) {
-        f16vec2 pair;
+        Pair pair;
         if (bits == 8) {
-            pair = unpackFloat2x16(raised_pair(loaded[i / 2], i % 2));
-            pair = fma(pair, f16vec2(1. / 128), f16vec2(-RAISED / 128));
+            pair = pair_of(raised_pair(loaded[i / 2], i % 2));
+            pair = fma(pair, Pair(1. / 128), Pair(-RAISED / 128));
         } else {
             vec4 levels = look_up(loaded.xy, 2 * eight + i / 2);
-            pair = f16vec2(i % 2 == 0 ? levels.xy : levels.zw) * f16vec2(1. / 128);
+            pair = Pair(i % 2 == 0 ? levels.xy : levels.zw) * Pair(1. / 128);
         }
-        precise f16vec2 scaled = pair * factor;
-        expanded[i] = packFloat2x16(scaled);
+        precise Pair scaled = pair * factor;
+        expanded[i] = word_of(scaled);
     }
     return expanded;
 }
 
+// Returns the position and the vector of a thread's item among the values.
+uvec2 value_item(uint item) {
+    if (!BY_COLUMNS) return uvec2(item / VALUE_VECTORS, item % VALUE_VECTORS);
+    return uvec2(item / (16 * VALUE_VECTORS) * 16 + item % 16, item / 16 % VALUE_VECTORS);
+}
+
+// Two threads with neighbouring positions each store four columns of both.
+void store_columns(uvec2 item, uvec4 own) {
+    bool odd = thread_id() % 2 != 0;
+    uvec2 other = subgroupShuffleXor(odd ? own.xy : own.zw, 1);
+    uvec2 first = odd ? other : own.xy, second = odd ? own.zw : other;
+    UNROLLED(i, 4) {
+        uint both = i % 2 == 0 ? first[i / 2] & 0xffff | second[i / 2] << 16
+                               : first[i / 2] >> 16 | second[i / 2] & 0xffff0000;
+        value_columns[(8 * item.y + 4 * uint(odd) + i) * COLUMN_STRIDE + item.x / 2] = both;
+    }
+}
+
 // Positions from `end` on repeat the one before, since the cache may hold anything there.
 void fetch(uint start, uint end) {
-    uint page = Words(pages).at[span.first_page + start / PAGE_LENGTH];
+    uint page = Ints(pages).at[span.first_page + start / PAGE_LENGTH];
     uint kv_head = gl_WorkGroupID.x / SLICES, last = min(end - start, POSITIONS) - 1;
     Address at = cache_row(0ul, page, kv_head, start % PAGE_LENGTH);
     QuantizedRow key = quantized_row(k_cache, 8, page, kv_head, start % PAGE_LENGTH);
     QuantizedRow value = quantized_row(v_cache, VALUE_BITS, page, kv_head, start % PAGE_LENGTH);
     UNROLLED(i, KEYS_EACH) {
-        uint item = i * THREADS + thread_id(), row = min(item / KEY_VECTORS, last);
+        uint item = i * THREADS + thread_id_at(start), row = min(item / KEY_VECTORS, last);
         next_keys[i] = QUANTIZED ? load_eight(key, 8, row, item % KEY_VECTORS)
                                  : Words4(k_cache + at).at[row * KEY_VECTORS + item % KEY_VECTORS];
     }
     UNROLLED(i, VALUES_EACH) {
-        uint item = i * THREADS + thread_id(), row = min(item / VALUE_VECTORS, last);
-        uint eight = slice() * VALUE_VECTORS + item % VALUE_VECTORS;
+        uvec2 item = value_item(i * THREADS + thread_id_at(start));
+        uint row = min(item.x, last), eight = slice() * VALUE_VECTORS + item.y;
         next_values[i] = QUANTIZED ? load_eight(value, VALUE_BITS, row, eight)
                                    : Words4(v_cache + at).at[row * KEY_VECTORS + eight];
     }
 }
 
-void deposit() {
+void deposit(uint start) {
     UNROLLED(i, KEYS_EACH) {
-        uint item = i * THREADS + thread_id();
+        uint item = i * THREADS + thread_id_at(start);
         if (POSITIONS * KEY_VECTORS % THREADS == 0 || item < POSITIONS * KEY_VECTORS)
             keys[item + item / KEY_VECTORS] = expand(next_keys[i], 8, item);
     }
     UNROLLED(i, VALUES_EACH) {
-        uint item = i * THREADS + thread_id();
-        if (POSITIONS * VALUE_VECTORS % THREADS == 0 || item < POSITIONS * VALUE_VECTORS)
-            values[item + item / VALUE_VECTORS] = expand(next_values[i], VALUE_BITS, item);
-    }
-}
-
-void find_scores() {
-    Accumulators scores[POSITIONS / MMA_N];
-    UNROLLED(n, POSITIONS / MMA_N) scores[n] = Accumulators(0);
-    UNROLLED(step, PADDED_DIM / MMA_K) {
-        UNROLLED(n, POSITIONS / MMA_N) {
-            Right key;
-            coopMatLoad(key, keys, n * MMA_N * KEY_STRIDE + step * MMA_K / 8, KEY_STRIDE,
-                        BY_COLUMN);
-            scores[n] = coopMatMulAdd(queries[step], key, scores[n]);
-        }
-    }
-    UNROLLED(n, POSITIONS / MMA_N) {
-        coopMatStore(scores[n], floats, own_first() * SCORE_STRIDE + n * MMA_N / 4, SCORE_STRIDE,
-                     BY_ROW);
-    }
-    subgroup_sync();
-}
-
-// Multiplies each query's accumulators by its factor.
-void rescale(float factor[LANE_QUERIES]) {
-    subgroup_sync();
-    UNROLLED(i, LANE_QUERIES) {
-        for (uint four = lane_part(); four < MMA_N / 4; four += QUERY_LANES)
-            floats[lane_query(i) * SCORE_STRIDE + four] = vec4(factor[i]);
-    }
-    subgroup_sync();
-    Accumulators factors;
-    coopMatLoad(factors, floats, own_first() * SCORE_STRIDE, SCORE_STRIDE, BY_ROW);
-    UNROLLED(n, VALUE_DIM / MMA_N) acc[n] *= factors;
-    subgroup_sync();
-}
-
-void find_weights(uint start) {
-    float keep[LANE_QUERIES];
-    bool moved = false;
-    UNROLLED(i, LANE_QUERIES) {
-        uint query = lane_query(i), first = lane_part() * LANE_FOURS;
-        vec4 scores[LANE_FOURS];
-        float top = MASKED;
-        UNROLLED(j, LANE_FOURS) {
-            // A later position's age wraps around.
-            uvec4 ages = position_of(query) - start - 4 * (first + j) - uvec4(0, 1, 2, 3);
-            bvec4 seen = lessThan(ages, uvec4(WINDOW != 0 ? WINDOW : 0x80000000u));
-            scores[j] =
-                mix(vec4(MASKED), floats[query * SCORE_STRIDE + first + j] * score_scale(), seen);
-            top = max(top, largest_of(scores[j]));
-        }
-        [[unroll]] for (uint mask = MMA_M; mask < SUBGROUP; mask *= 2) top =
-            max(top, subgroupShuffleXor(top, mask));
-        keep[i] = 1;
-        if (top > largest[i] + LAG) {
-            keep[i] = exp2(largest[i] - top);
-            largest[i] = top;
-            total[i] *= keep[i];
-            moved = true;
-        }
-        UNROLLED(j, LANE_FOURS) {
-            vec4 weights = exp2(scores[j] - largest[i]);
-            total[i] += dot(weights, vec4(1));
-            halves[query * WEIGHT_STRIDE + first + j] =
-                uvec2(two_halves(weights.xy), two_halves(weights.zw));
-        }
-    }
-    if (subgroupAny(moved)) rescale(keep);
-    subgroup_sync();
-}
-
-void weigh_values() {
-    UNROLLED(step, POSITIONS / MMA_K) {
-        Left weights;
-        coopMatLoad(weights, halves, own_first() * WEIGHT_STRIDE + step * MMA_K / 4, WEIGHT_STRIDE,
-                    BY_ROW);
-        UNROLLED(n, VALUE_DIM / MMA_N) {
-            Right value;
-            coopMatLoad(value, values, step * MMA_K * VALUE_STRIDE + n * MMA_N / 8, VALUE_STRIDE,
-                        BY_ROW);
-            acc[n] = coopMatMulAdd(weights, value, acc[n]);
-        }
-    }
-}
-
-uint job() {
-    return gl_WorkGroupID.y * KV_HEADS * SLICES + gl_WorkGroupID.x;
-}
-
-Address partial_of(uint split, uint query) {
-    return row_at(partials, (job() * gl_NumWorkGroups.z + split) * QUERIES + query, PARTIAL_BYTES);
-}
-
-// The rotation back mixes whole matrices here, and then the columns of each in mixed_sum.
-void mix_matrices() {
-    [[unroll]] for (uint apart = 1; apart < MIXED / MMA_N; apart *= 2) {
-        UNROLLED(i, VALUE_DIM / MMA_N / 2) {
-            uint low = i + i / apart * apart;
-            Accumulators a = acc[low], b = acc[low + apart];
-            acc[low] = a + b;
-            acc[low + apart] = a - b;
-        }
-    }
-}
-
-// Returns four j of a query's row of the matrix in `floats`.
-vec4 mixed_sum(uint query, uint j) {
-    const uint MIXED_FOURS = MAX(MIN(MIXED, MMA_N) / 4, 1);
-    vec4 sum = vec4(0);
-    UNROLLED(i, MIXED_FOURS) {
-        vec4 other = floats[query * SCORE_STRIDE + j - j % MIXED_FOURS + i];
-        sum += bitCount(i & j) % 2 != 0 ? -other : other;
-    }
-    return mix_four(sum);
-}
-
-void emit_accumulators(uint splits) {
-    if (QUANTIZED) mix_matrices();
-    UNROLLED(i, LANE_QUERIES) {
-        [[unroll]] for (uint mask = MMA_M; mask < SUBGROUP; mask *= 2) total[i] +=
-            subgroupShuffleXor(total[i], mask);
-    }
-    UNROLLED(n, VALUE_DIM / MMA_N) {
-        subgroup_sync();
-        coopMatStore(acc[n], floats, own_first() * SCORE_STRIDE, SCORE_STRIDE, BY_ROW);
-        subgroup_sync();
-        UNROLLED(i, LANE_QUERIES) {
-            uint query = lane_query(i);
-            for (uint j = lane_part(); j < MMA_N / 4 && query < n_queries; j += QUERY_LANES) {
-                uint four = n * MMA_N / 4 + j;
-                vec4 sum = QUANTIZED ? flip(mixed_sum(query, j), slice() * VALUE_DIM + 4 * four)
-                                     : floats[query * SCORE_STRIDE + j];
-                float sink = sink_of(sinks, head_number(query));
-                if (splits == 1)
-                    store_result(head_of(result, query), slice(), four,
-                                 normalise(sum, largest[i], total[i], sink));
-                else
-                    store_partial(partial_of(gl_WorkGroupID.z, query), four, sum, largest[i],
-                                  total[i]);
-            }
-        }
+        uint item = i * THREADS + thread_id_at(start);
+        if (POSITIONS * VALUE_VECTORS % THREADS != 0 && item >= POSITIONS * VALUE_VECTORS) continue;
+        uvec4 eight = expand(next_values[i], VALUE_BITS, value_item(item).y);
+        if (BY_COLUMNS)
+            store_columns(value_item(item), eight);
+        else
+            values[item + item / VALUE_VECTORS] = eight;
     }
 }
 
@@ -344,27 +185,16 @@ void main() {
     if (split >= splits) return;
     uint start = base + split * steps / splits * POSITIONS;
     uint stop = base + (split + 1) * steps / splits * POSITIONS;
-    fetch(start, end);
-    if (QUANTIZED)
-        load_rotated_queries();
-    else
-        load_queries();
+    if (LOADS_AHEAD) fetch(start, end);
+    start_queries();
     list_value_levels();
     if (LOOKS_UP) barrier();
-    UNROLLED(n, VALUE_DIM / MMA_N) acc[n] = Accumulators(0);
-    UNROLLED(i, LANE_QUERIES) {
-        largest[i] = NO_SCORE;
-        total[i] = 0;
-    }
     [[dont_unroll]] for (; start < stop; start += POSITIONS) {
-        deposit();
+        if (!LOADS_AHEAD) fetch(start, end);
+        deposit(start);
         barrier();
-        fetch(min(start + POSITIONS, stop - POSITIONS), end);
-        if (own_first() < n_queries && start <= position_of(own_first() + MMA_M - 1)) {
-            find_scores();
-            find_weights(start);
-            weigh_values();
-        }
+        if (LOADS_AHEAD) fetch(min(start + POSITIONS, stop - POSITIONS), end);
+        attend(start);
         barrier();
     }
     emit_accumulators(splits);

@@ -1,5 +1,6 @@
 // codebook_quants.glsl: IQ4_NL, IQ4_XS and MXFP4, whose 4-bit codes index a non-linear codebook. It
-// is a part of formats.glsl.
+// is a part of formats.glsl. A kernel that defines LISTS_CODEBOOK keeps CODEBOOK_COPIES of a table
+// in shared memory.
 #include "codebooks.def"
 
 uint codebook_source_codes(uint format, Address block, uint s, uint j) {
@@ -26,28 +27,47 @@ Affine codebook_affine(uint format, uint bits, uvec2 factors) {
     return Affine(vec2(UNKNOWN_FORMAT), vec2(0));
 }
 
-// Returns four of IQ4's values, by a tree of selections with each bit of the codes.
-uint iq4_values(uint codes) {
-    const int TABLE[16] = int[](ZN_IQ4_LEVELS);
-    uint choices[16];
-    UNROLLED(i, 16) choices[i] = uint(TABLE[i] & 255) * 0x01010101;
-    UNROLLED(bit, 4) {
-        uint mask = (codes >> bit & 0x01010101) * 255;
-        UNROLLED(i, 8) choices[i] = choices[2 * i] & ~mask | choices[2 * i + 1] & mask;
+// ---- Lookups. GLSL has no byte permute, so a table gives the values of two codes at once. ----
+
+// A word has a step's codes, a byte each. This returns two indexes: of codes 0 and 2, then 1 and 3.
+uint indexes_of(uint codes) {
+    return (codes | codes >> 12) & 0xffff;
+}
+
+uint codebook_level(uint format, uint code) {
+    const int IQ4[16] = int[](ZN_IQ4_LEVELS), FP4[16] = int[](ZN_FP4_LEVELS);
+    uvec4 words = uvec4(0);
+    UNROLLED(i, 16) words[i / 4] |= uint((format == MXFP4 ? FP4[i] : IQ4[i]) & 255) << i % 4 * 8;
+    uvec2 eight = code < 8 ? words.xy : words.zw;
+    return ((code & 4) == 0 ? eight.x : eight.y) >> code % 4 * 8 & 255;
+}
+
+uint codebook_entry(uint format, uint index) {
+    return codebook_level(format, index & 15) | codebook_level(format, index >> 4) << 16;
+}
+
+#ifdef LISTS_CODEBOOK
+// Lanes that read different copies never meet in a bank.
+shared uint codebook[MAX(256 * CODEBOOK_COPIES, 1)];
+
+// The whole block must call this together, before it decodes anything.
+void list_codebook(uint format) {
+    if (family_of(format) != CODEBOOK_QUANTS) return;
+    const uint AT_ONCE = CEIL_DIV(THREADS, 256), COPIES = MAX(CODEBOOK_COPIES, 1);
+    for (uint index = thread_id() % 256; index < 256; index += THREADS) {
+        uint entry = codebook_entry(format, index);
+        UNROLLED(i, CEIL_DIV(COPIES, AT_ONCE))
+            codebook[index * COPIES + (i * AT_ONCE + thread_id() / 256 + index) % COPIES] = entry;
     }
-    return choices[0];
+    barrier();
 }
+#endif
 
-// Returns twice four FP4 values, plus 12. Computing ZN_FP4_LEVELS takes fewer steps than selecting
-// them.
-uint fp4_values(uint codes) {
-    uint above = codes & (codes >> 2 & 0x01010101) * 3;
-    uint doubled = (codes & 0x07070707) + above + (above & above << 1);
-    return 0x0c0c0c0c + doubled - 2 * (doubled & (codes >> 3 & 0x01010101) * 15);
-}
-
-uint codebook_values(uint format, uint codes) {
-    if (format == IQ4_NL || format == IQ4_XS) return iq4_values(codes);
-    if (format == MXFP4) return fp4_values(codes);
-    return 0;
+// Returns two values as signed bytes, one in each half.
+uint codebook_pair(uint format, uint index) {
+#ifdef LISTS_CODEBOOK
+    return codebook[index * CODEBOOK_COPIES + gl_SubgroupInvocationID % MAX(CODEBOOK_COPIES, 1)];
+#else
+    return codebook_entry(format, index);
+#endif
 }

@@ -1,9 +1,9 @@
 // formats.glsl: dequantization. It describes each weight type's format, and passes each step of
 // decoding to the file of that format's family. A tile's 16 rows are cut into strips of 32 columns.
 // Rows 2i and 2i + 1 are a pair, whose scales are loaded together. The layout (tiles.glsl, or
-// Metal's in_place.glsl) supplies Weights, Tile, tile_at, expert_at, load_codes, load_scales and
-// stored_codes. `format` is always a constant, so the driver keeps one branch of each function.
-// Constants: COLUMNS; TYPE, or TYPE_0 to TYPE_2.
+// Metal's in_place.glsl) supplies Weights, Tile, tile_at, expert_at, load_codes, load_scales,
+// stored_codes and stored_index. `format` is always a constant, so the driver keeps one branch of
+// each function. Constants: COLUMNS; TYPE, or TYPE_0 to TYPE_2.
 #include "common.glsl"
 #include "formats.def"
 #include "types.def"
@@ -163,11 +163,19 @@ Affine affine_of(uint format, Scales s, uint parity) {
 #include "tiles.glsl"
 #endif
 
+// Returns the codes of columns 4j + i and 4j + i + 2, a byte in each half, after any codebook.
+uint two_codes(uint format, Codes c, uint j, uint i) {
+    if (family_of(format) == CODEBOOK_QUANTS)
+        return codebook_pair(format, stored_index(format, c, j, i));
+    return (code_bits(format) == 8 ? c.low[j / 4][j % 4] : stored_codes(format, c, j)) >> (8 * i) &
+           0x00ff00ff;
+}
+
 // Returns the codes of columns 4j to 4j + 3, a byte each, after any codebook.
 uint four_codes(uint format, Codes c, uint j) {
-    if (code_bits(format) == 8) return c.low[j / 4][j % 4];
-    uint codes = stored_codes(format, c, j);
-    return family_of(format) == CODEBOOK_QUANTS ? codebook_values(format, codes) : codes;
+    if (family_of(format) == CODEBOOK_QUANTS)
+        return two_codes(format, c, j, 0) + 256 * two_codes(format, c, j, 1);
+    return code_bits(format) == 8 ? c.low[j / 4][j % 4] : stored_codes(format, c, j);
 }
 
 // Returns the weights of columns 4j to 4j + 3.

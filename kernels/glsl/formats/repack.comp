@@ -24,6 +24,15 @@ void store_codes(Address tile, Planes p, uint strip, uint stored_row, uvec4 firs
         return;
     }
     uint at = strip * 16 + stored_row, width = 4 * code_vectors(FORMAT);
+    if (family_of(FORMAT) == CODEBOOK_QUANTS) {
+        uvec4 indexes;
+        UNROLLED(j, 4) {
+            uvec4 codes = j < 2 ? first : second;
+            indexes[j] = indexes_of(codes[j % 2 * 2]) | indexes_of(codes[j % 2 * 2 + 1]) << 16;
+        }
+        OutWords4(tile).at[at] = indexes;
+        return;
+    }
     if (width > 0) OutWords4(tile).at[at] = first & 0x0f0f0f0f | (second & 0x0f0f0f0f) << 4;
     uvec2 two = uvec2(0), one = uvec2(0);
     UNROLLED(j, 4) {

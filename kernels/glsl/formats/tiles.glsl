@@ -63,3 +63,8 @@ uint stored_codes(uint format, Codes c, uint j) {
     if (has_one_bit(format)) codes |= (c.one >> j & 0x01010101) << (has_two_bits(format) ? 2 : 4);
     return codes;
 }
+
+// A codebook format's bytes are its table's indexes.
+uint stored_index(uint format, Codes c, uint j, uint i) {
+    return bitfieldExtract(c.low[0][j / 2], int(j % 2 * 16 + 8 * i), 8);
+}

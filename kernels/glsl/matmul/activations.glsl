@@ -2,6 +2,8 @@
 // its 1 / rms to the matmul's result. Constants: NORM, and NORM_WEIGHT if that norm has a weight.
 #include "formats.glsl"
 
+#include "pieces.glsl"
+
 // Loads four columns of a row, with their squares added to `squares`.
 vec4 load_input(Address row, Address norm_weight, uint column, inout float squares) {
     vec4 v = load_four(row, column, COLUMNS);
@@ -15,7 +17,11 @@ uvec2 four_halves(vec4 v) {
     return uvec2(two_halves(v.xz), two_halves(v.yw));
 }
 
-// The GEMM's input lies in groups of 8 tokens, strip after strip. This counts vectors of 8 columns.
-uint packed_at(uint token, uint vector) {
-    return ((token / 8 * STRIPS + vector / 4) * 8 + token % 8) * 4 + vector % 4;
+// The GEMM's input lies in groups of tokens. This counts vectors of 8 columns, four to a strip.
+// Where the layout of matrices is known, they are in pieces.glsl's order; else strip after strip.
+uint packed_at(uint token, uint strip, uint vector) {
+    if (LANE_PARTS == 0) return ((token / 8 * STRIPS + strip) * 8 + token % 8) * 4 + vector;
+    uint piece = strip / RUN_STRIPS * RUN_PIECES + vector / ROW_VECTORS;
+    return (token / GROUP_TOKENS * UNITS * UNIT_PIECES + piece) * PIECE_VECTORS +
+           place_in_piece(token % GROUP_TOKENS, strip % RUN_STRIPS, vector % ROW_VECTORS);
 }

@@ -7,23 +7,6 @@ const uint M_TILES = OWN_TOKENS / MMA_M, N_TILES = OWN_ROWS / MMA_N;
 
 Accumulators acc[M_TILES * N_TILES];
 
-// This gives the same as four_halves of four_weights. A byte under the exponent of 1024 is the f16
-// 1024 + byte.
-uvec2 weight_halves(uint format, Codes c, Affine a, uint j) {
-    if (is_float(format)) return four_halves(four_weights(format, c, a, j));
-    uint codes = four_codes(format, c, j);
-    if (has_signed_codes(format)) codes ^= 0x80808080;
-    float16_t zero = float16_t(1024 + zero_code(format) + (has_signed_codes(format) ? 128 : 0));
-    uvec2 result;
-    UNROLLED(i, 2) {
-        precise f16vec2 code = unpackFloat2x16(codes >> (8 * i) & 0x00ff00ff | 0x64006400) - zero;
-        f16vec2 scale = f16vec2(nearest_half(a.scale)[j / 4]);
-        f16vec2 offset = f16vec2(-nearest_half(a.minimum)[j / 4]);
-        result[i] = packFloat2x16(has_minimum(format) ? fma(code, scale, offset) : code * scale);
-    }
-    return result;
-}
-
 void clear_accumulators() {
     UNROLLED(i, M_TILES * N_TILES) acc[i] = Accumulators(0);
 }
@@ -57,8 +40,8 @@ void emit_accumulators() {
             coopMatStore(acc[m * N_TILES + n], staged, own + n * MMA_N / 4, ACC_STRIDE, BY_ROW);
         subgroup_sync();
         for (uint i = gl_SubgroupInvocationID; i < MMA_M * FOURS; i += SUBGROUP) {
-            emit(gl_SubgroupID % ACROSS * OWN_TOKENS + m * MMA_M + i / FOURS,
-                 gl_SubgroupID / ACROSS * OWN_ROWS + i % FOURS * 4,
+            emit(prepare_output(gl_SubgroupID % ACROSS * OWN_TOKENS + m * MMA_M + i / FOURS,
+                                gl_SubgroupID / ACROSS * OWN_ROWS + i % FOURS * 4),
                  uintBitsToFloat(staged[own + i / FOURS * ACC_STRIDE + i % FOURS]));
         }
         subgroup_sync();

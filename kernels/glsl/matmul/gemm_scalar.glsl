@@ -4,10 +4,6 @@ const uint OWN_TOKENS = BLOCK_TOKENS / ACROSS;
 
 vec4 acc[OWN_TOKENS];
 
-uvec2 weight_halves(uint format, Codes c, Affine a, uint j) {
-    return four_halves(four_weights(format, c, a, j));
-}
-
 void clear_accumulators() {
     UNROLLED(i, OWN_TOKENS) acc[i] = vec4(0);
 }
@@ -30,5 +26,5 @@ void multiply(uint stage) {
 
 void emit_accumulators() {
     UNROLLED(i, OWN_TOKENS)
-        emit(i * ACROSS + thread_id() % ACROSS, thread_id() / ACROSS * 4, acc[i]);
+        emit(prepare_output(i * ACROSS + thread_id() % ACROSS, thread_id() / ACROSS * 4), acc[i]);
 }

@@ -3,7 +3,7 @@
 // goes in reading the weights. A block takes a run of one part's tiles, in rounds. SPLIT teams
 // share a tile, unit by unit; in a unit a thread takes one pair of rows in one strip. Each thread
 // keeps DEPTH units in flight, and asks for the first of them before it looks at the input. With
-// INTEGER_DOT the input is quantized to int8 for dot products (DP4A): by every block, or with
+// INT8 the input is quantized to int8 for dot products (DP4A): by every block, or with
 // PACKED by pack.comp before. Without it, the arithmetic is f32. With experts, the block's y and z
 // are a choice and a token, whose matvec is done alone. Constants, besides those: TOKENS.
 #define ARGUMENTS MATVEC_ARGUMENTS
@@ -13,7 +13,7 @@
 #include "rounding.glsl"
 
 const uint ROUND_TILES = TEAMS / SPLIT, STEPS = CEIL_DIV(UNITS, SPLIT);
-const uint STAGED = INTEGER_DOT != 0 && PACKED == 0 ? TOKENS * STRIPS : 1;
+const uint STAGED = INT8 != 0 && PACKED == 0 ? TOKENS * STRIPS : 1;
 // A subgroup adds the strips that it holds; these many sums of each pair are left in a team.
 const uint SUMMED_LANES = MAX(TEAM_LANES, 8), LEFT = 32 / SUMMED_LANES;
 
@@ -40,23 +40,16 @@ void keep_rounded(uint token, uint at, Rounded rounded) {
     if (at % 4 == 0) input_scales[token * STRIPS + at / 4] = rounded.scales;
 }
 
-void load_rounded(uint token, uint strip, out uvec4 first, out uvec4 second, out uvec2 scales) {
-    if (PACKED != 0) {
-        Words4 codes = Words4(packed_x + 32 * strip + uint64_t(token * ROUNDED_BYTES));
-        first = codes.at[0], second = codes.at[1];
-        scales =
-            Words2(packed_x + 8 * strip + uint64_t(token * ROUNDED_BYTES + ROUNDED_SCALES)).at[0];
-    } else {
-        uint at = token * STRIPS + strip;
-        first = input_codes[2 * at], second = input_codes[2 * at + 1];
-        scales = input_scales[at];
-    }
+QuantizedStrip load_rounded(uint token, uint strip) {
+    if (PACKED != 0) return load_quantized(packed_x, token, strip);
+    uint at = token * STRIPS + strip;
+    return QuantizedStrip(input_codes[2 * at], input_codes[2 * at + 1], input_scales[at]);
 }
 
 // Returns the factor for the results of token `mine`.
 float prepare_input(uint mine) {
     if (PACKED != 0) return Floats(factors).at[mine];
-    if (INTEGER_DOT == 0 && NORM == 0) return 1;
+    if (INT8 == 0 && NORM == 0) return 1;
     for (uint token = 0; token < TOKENS; token++) {
         float squares = scan_row(input_row(token), norm_weight, token);
         if (NORM != 0) squares = subgroupAdd(squares);
@@ -69,11 +62,12 @@ float prepare_input(uint mine) {
     return inverse_rms(squares, COLUMNS, epsilon);
 }
 
-float integer_product(uint format, Codes c, Affine a, uvec4 first, uvec4 second, vec2 code_sums) {
+float integer_product(uint format, Codes c, Affine a, QuantizedStrip x) {
+    vec2 code_sums = code_sums_of(x);
     ivec2 dots = ivec2(0);
     UNROLLED(j, 4) {
-        dots.x += signed_dot(four_codes(format, c, j), first[j], 0);
-        dots.y += signed_dot(four_codes(format, c, 4 + j), second[j], 0);
+        dots.x += signed_dot(four_codes(format, c, j), x.first[j], 0);
+        dots.y += signed_dot(four_codes(format, c, 4 + j), x.second[j], 0);
     }
     float zero = float(zero_code(format)), all = code_sums.x + code_sums.y;
     float product = has_two_scales(format)   ? dot(a.scale, vec2(dots) - zero * code_sums)
@@ -86,14 +80,10 @@ float integer_product(uint format, Codes c, Affine a, uvec4 first, uvec4 second,
 void multiply(uint format, PairStrip loaded, uint strip) {
     Affine even = affine_of(format, loaded.scales, 0), odd = affine_of(format, loaded.scales, 1);
     UNROLLED(token, TOKENS) {
-        if (INTEGER_DOT != 0) {
-            uvec4 first, second;
-            uvec2 scales;
-            load_rounded(token, strip, first, second, scales);
-            vec2 code_sums = unpackHalf2x16(scales.y);
-            acc[token] += uintBitsToFloat(scales.x) *
-                          vec2(integer_product(format, loaded.even, even, first, second, code_sums),
-                               integer_product(format, loaded.odd, odd, first, second, code_sums));
+        if (INT8 != 0) {
+            QuantizedStrip x = load_rounded(token, strip);
+            acc[token] += scale_of(x) * vec2(integer_product(format, loaded.even, even, x),
+                                             integer_product(format, loaded.odd, odd, x));
         } else {
             UNROLLED(j, 8) {
                 float unused = 0;
@@ -137,6 +127,7 @@ void run(uint format) {
         if (first + team_tile < end && strip_of(d) < STRIPS)
             ring[d] = load_pair_strip(format, first + team_tile, strip_of(d));
     }
+    list_codebook(format);
     find_biases();
     // After a round, the first threads each finish one pair of rows for one token.
     uint out_tile = thread_id() / 8 % ROUND_TILES, out_token = thread_id() / 8 / ROUND_TILES;

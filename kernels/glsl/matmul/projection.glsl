@@ -6,6 +6,7 @@
 // part's rows alternate between a gate and an up matrix; WHOLE_ROWS, if it is a slab of a matrix
 // with that many; CHOICES, if it is experts, of which a token takes that many; CHOICE_INPUTS, if
 // each of those has an input of its own.
+#define LISTS_CODEBOOK
 #include "activations.glsl"
 
 // The low bits of this tell how every output row is aligned.
@@ -94,14 +95,24 @@ void store_pair(uint token, uint row, vec2 v) {
     }
 }
 
-// Finishes the results of four rows from a multiple of 4 on.
-void finish_four(uint token, uint row, vec4 v) {
-    if (ALL_ROWS % 4 != 0 || GLU != 0) {
-        store_pair(token, row, v.xy + addend(token, row));
-        if (row + 2 < part.rows) store_pair(token, row + 2, v.zw + addend(token, row + 2));
-        return;
-    }
-    if (RESIDUAL != 0) v += Floats4(output_row(residual, token)).at[row / 4];
+// This is for four rows from a multiple of 4 on, as is the next function.
+vec4 four_addends(uint token, uint row) {
+    if (ALL_ROWS % 4 != 0 || GLU != 0)
+        return vec4(addend(token, row), row + 2 < part.rows ? addend(token, row + 2) : vec2(0));
+    vec4 v = vec4(0);
+    if (RESIDUAL != 0) v = Floats4(output_row(residual, token)).at[row / 4];
     if (BIAS != 0 && biases != 0) v += Floats4(own_bias(biases)).at[row / 4];
-    OutFloats4(output_row(part.result, token)).at[row / 4] = v;
+    return v;
+}
+
+void store_four_rows(uint token, uint row, vec4 v) {
+    if (ALL_ROWS % 4 != 0) {
+        store_pair(token, row, v.xy);
+        if (row + 2 < part.rows) store_pair(token, row + 2, v.zw);
+    } else if (GLU != 0) {
+        OutFloats2(output_row(part.result, token)).at[row / 4] =
+            vec2(glu(GLU - 1, v.x, v.y), glu(GLU - 1, v.z, v.w));
+    } else {
+        OutFloats4(output_row(part.result, token)).at[row / 4] = v;
+    }
 }

@@ -1,15 +1,12 @@
 // rounding.glsl: activation quantization to int8, for integer dot products. It follows
 // activations.glsl.
-#include "bytes.glsl"
+#include "quantized.glsl"
 
-// A strip has two vectors of codes, and two words of scales: its own, then the sums of each 16
-// codes as f16. In memory a token's codes come before its scales.
+// This is a thread's part of a QuantizedStrip.
 struct Rounded {
     uvec4 codes;
     uvec2 scales;
 };
-
-const uint ROUNDED_SCALES = 32 * STRIPS, ROUNDED_BYTES = 40 * STRIPS;
 
 // Four neighbouring threads each bring 8 columns. The even ones get codes, the first the scales.
 Rounded round_strip(vec4 first, vec4 second) {
@@ -29,7 +26,7 @@ Rounded round_strip(vec4 first, vec4 second) {
 // The kernel defines it. `at` counts 8 columns.
 void keep_rounded(uint token, uint at, Rounded rounded);
 
-// The whole block reads a row, and with INTEGER_DOT rounds it. Returns the thread's share of the
+// The whole block reads a row, and with INT8 rounds it. Returns the thread's share of the
 // row's squares.
 float scan_row(Address row, Address norm_weight, uint token) {
     const uint VECTORS = 4 * STRIPS, AT_ONCE = MIN(CEIL_DIV(VECTORS, THREADS), 4);
@@ -42,7 +39,7 @@ float scan_row(Address row, Address norm_weight, uint token) {
         }
         UNROLLED(i, AT_ONCE) {
             uint at = first + i * THREADS + thread_id();
-            if (INTEGER_DOT != 0 && at < VECTORS)
+            if (INT8 != 0 && at < VECTORS)
                 keep_rounded(token, at, round_strip(v[2 * i], v[2 * i + 1]));
         }
     }

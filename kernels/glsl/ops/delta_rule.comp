@@ -94,27 +94,27 @@ float query_scale(float squares) {
 void take_row(uint row) {
     vec4 k[VECTORS];
     vec2 gates = gates_at(row);
-    float v = value_of(row, column), qq = 0, kk = 0, qk = 0, km = 0, qm = 0;
+    float v = value_of(row, column), qq = 0, kk = 0, km = 0, qm = 0;
     UNROLLED(i, VECTORS) {
-        vec4 q = four_of(row, 0, 4 * i + part);
         k[i] = four_of(row, 1, 4 * i + part);
-        qq += dot(q, q);
         kk += dot(k[i], k[i]);
-        qk += dot(q, k[i]);
         km += dot(k[i], m[i]);
-        qm += dot(q, m[i]);
     }
     float decay = exp2(gates.x), key_scale = inverse_length(over_column(kk));
     float w = key_scale * gates.y * (v - key_scale * decay * over_column(km));
-    UNROLLED(i, VECTORS) m[i] = m[i] * decay + k[i] * w;
-    store_result(row,
-                 query_scale(over_column(qq)) * (decay * over_column(qm) + over_column(qk) * w));
+    UNROLLED(i, VECTORS) {
+        vec4 q = four_of(row, 0, 4 * i + part);
+        m[i] = m[i] * decay + k[i] * w;
+        qq += dot(q, q);
+        qm += dot(q, m[i]);
+    }
+    store_result(row, query_scale(over_column(qq)) * over_column(qm));
 }
 
 // Rows past the span's end are zeros, which change nothing.
 void fetch(uint first, uint end) {
     UNROLLED(i, EACH) {
-        uint item = i * THREADS + thread_id(), vector = item / (4 * VECTORS),
+        uint item = i * THREADS + thread_id_at(first), vector = item / (4 * VECTORS),
              row = first + vector % CHUNK;
         next_fours[i] = vec4(0);
         if (item < FOURS && row < end)
@@ -185,7 +185,13 @@ void take_chunk(uint first, uint count) {
         float read = over_column(dot(qm, decays.xxxx) + dot(own_pairs(i), earlier));
         float w = scales.y * scales.w * (values[i * 32 + thread_id() / 4] - scales.y * recalled);
         earlier = mix(earlier, vec4(w), equal(part + uvec4(0, 4, 8, 12), uvec4(i)));
-        UNROLLED(n, VECTORS) next[n] += k[n] * (w * decays.y);
+#ifndef METAL
+        if (FEW_REGISTERS != 0) subgroupMemoryBarrierShared(); // so that the key is read again
+#endif
+        UNROLLED(n, VECTORS) {
+            if (FEW_REGISTERS != 0) k[n] = vectors[(CHUNK + i) * STRIDE + 4 * n + part];
+            next[n] += k[n] * (w * decays.y);
+        }
         store_result(first + i, scales.x * (read + scales.z * w));
     }
     UNROLLED(n, VECTORS) m[n] = next[n];
@@ -195,11 +201,12 @@ void take_chunks(uint first, uint end) {
     uint i = 0, j = thread_id();
     for (; j > i; i++) j -= i + 1;
     for (uint at = thread_id(); at < 2 * CHUNK * 16; at += THREADS) pairs[at] = 0;
-    fetch(first, end);
+    if (LOADS_AHEAD) fetch(first, end);
     for (; first < end; first += CHUNK) {
+        if (!LOADS_AHEAD) fetch(first, end);
         deposit();
         barrier();
-        fetch(first + CHUNK, end);
+        if (LOADS_AHEAD) fetch(first + CHUNK, end);
         if (i < CHUNK) relate(i, j);
         barrier();
         take_chunk(first, min(CHUNK, end - first));
@@ -217,13 +224,13 @@ void main() {
     UNROLLED(i, VECTORS) m[i] = vec4(0);
     if (from >= 0 && column < HEAD_DIM)
         UNROLLED(i, VECTORS) m[i] = column_in(from).at[4 * i + part];
-    if (CHUNKED != 0 && span.rows > LONGEST_SHORT_SPAN) {
+    if (CHUNKED == 0 || span.rows <= LONGEST_SHORT_SPAN) {
+        for (uint row = span.first_row; row < end; row++) {
+            take_row(row);
+            store_state(row);
+        }
+    } else {
         take_chunks(span.first_row, end);
         store_state(end - 1);
-        return;
-    }
-    for (uint row = span.first_row; row < end; row++) {
-        take_row(row);
-        store_state(row);
     }
 }
