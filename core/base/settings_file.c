@@ -286,7 +286,8 @@ static bool is_meant(const char *path) {
     if (errno == EACCES && name) {
         part[name - part] = '\0';
         if (lstat(part, &info) == 0)
-            zn_log(ZN_LOG_WARNING, "zinc", "%s is not read, for want of permission on its folder", path);
+            zn_log(ZN_LOG_WARNING, "zinc", "%s is not read, for want of permission on its folder",
+                   path);
         return false;
     }
     for (char *slash; (slash = strrchr(part, '/')) != NULL;) {
