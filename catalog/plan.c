@@ -105,7 +105,7 @@ static zn_status plan_conversion(zn_repo *repo, const char *tag, const char *fol
                                  zn_pull_plan *plan, zn_error *err) {
     static const char *const optional[] = {"tokenizer_config.json",  "special_tokens_map.json",
                                            "generation_config.json", "chat_template.jinja",
-                                           "chat_template.json",     ZN_TOOL_TEMPLATE_PATH};
+                                           "chat_template.json",     (ZN_TOOL_TEMPLATE_PATH)};
     const char *type = zn_convert_type_named(*tag ? tag : USUAL_CONVERSION);
     if (!type)
         return zn_fail(err, ZN_UNSUPPORTED,

@@ -171,16 +171,15 @@ static zn_status read_window(const json_t *json, zn_source_config *c, zn_error *
 static zn_status read_interval(const json_t *json, zn_source_config *c, zn_error *err) {
     const json_t *kinds = zn_json_member(json, "layer_types");
     if (!kinds) return zn_config_size(json, "full_attention_interval", 4, &c->delta.interval, err);
-    bool is_linear[ZN_MAX_LAYERS];
+    bool is_linear[ZN_MAX_LAYERS] = {0};
     zn_status st = read_layer_types(kinds, "linear_attention", c, is_linear, err);
     if (st != ZN_OK) return st;
-    c->delta.interval = c->layers + 1;
-    for (uint32_t i = 0; i < c->layers; i++) {
-        bool full = !is_linear[i];
-        if (full && i < c->delta.interval) c->delta.interval = i + 1;
-        if (full != ((i + 1) % c->delta.interval == 0))
+    uint32_t run = 0; /* of linear layers, before each full one */
+    while (run < c->layers && is_linear[run]) run++;
+    c->delta.interval = run + 1;
+    for (uint32_t i = 0; i < c->layers; i++)
+        if (is_linear[i] != (i % (run + UINT64_C(1)) < run))
             return zn_config_unsupported(err, "an uneven pattern in", "layer_types");
-    }
     return ZN_OK;
 }
 
