@@ -152,11 +152,6 @@ template <int BYTES> DEVICE TokenSteps token_steps(const u8 (*groups)[BYTES], in
     return x;
 }
 
-template <int BYTES>
-DEVICE TokenSteps fresh_token_steps(const u8 (*groups)[BYTES], int first_vector) {
-    return token_steps(groups, first_vector);
-}
-
 DEVICE void mma_step(float (*c)[4], const WeightSteps &a, const TokenSteps &b, int step) {
     mma_wide(c[0], c[1], a.step[step], b.step[step]);
 }

@@ -88,6 +88,10 @@ def test_half_sums_compile_without_spilling(zinc, wide_models):
     assert "gemm" in compile_kernels(zinc, "sm_89", wide_models[1], *flags)
 
 
+def test_rdna3s_skinny_gemm_does_not_spill_when_a_warp_has_several_units(zinc, wide_models):
+    assert "skinny_gemm" in compile_kernels(zinc, "gfx1100", wide_models[1], "--pp", 16)
+
+
 @pytest.mark.exhaustive  # it takes a quarter of an hour
 @pytest.mark.parametrize("preset", FULL_SIZE)
 def test_hiprtc_compiles_the_full_size_presets(zinc, tmp_path, preset):

@@ -17,6 +17,39 @@ static_assert(GROUPS % STEP_GROUPS == 0 && !CHOICES && !SPLIT_K,
 
 typedef float Accumulators[TILES][GROUPS][4];
 
+DEVICE void multiply_quarter(float (*acc)[4], const WeightSteps &w, const TokenSteps *x) {
+    UNROLL for (int n = 0; n < 2 * GROUPS; n += STEP_GROUPS) {
+        mma_step(acc + n % GROUPS, w, x[n % GROUPS / STEP_GROUPS], n / GROUPS);
+    }
+}
+
+#if AMD
+// These GPUs have no asynchronous copy, so the weights go straight to registers. Their operands are
+// large, so a warp holds only a quarter of a unit's tokens at a time.
+template <class F> DEVICE void multiply(const Part &part, Accumulators &acc, const u8 *packed_x) {
+    typedef Layout<F> L;
+    auto groups = (const u8(*)[UNITS * 2048]) packed_x + block_across() * GROUPS;
+#pragma unroll 1
+    for (int unit = warp_id(); unit < UNITS; unit += WARPS) {
+        F weights[TILES];
+        UNROLL for (int i = 0; i < TILES; i++) {
+            u64 tile = min(part.block * TILES + i, part.tiles() - 1);
+            weights[i] =
+                L::load(part.weights + tile * L::tile_bytes(UNITS) + L::footprint_at(unit), unit);
+        }
+        UNROLL for (int quarter = 0; quarter < 4; quarter++) {
+            TokenSteps x[GROUPS / STEP_GROUPS];
+            UNROLL for (int n = 0; n < GROUPS; n += STEP_GROUPS) {
+                x[n / STEP_GROUPS] = token_steps(groups + n, (4 * unit + quarter) * 32);
+            }
+            UNROLL for (int i = 0; i < TILES; i++) {
+                multiply_quarter(acc[i], weight_quarter(weights[i], quarter), x);
+                keep_order();
+            }
+        }
+    }
+}
+#else
 // A stream gives a warp its weights: every tile of one unit, and then of its next.
 template <class F> struct Stream {
     typedef Layout<F> L;
@@ -35,14 +68,6 @@ template <class F> struct Stream {
         weights += L::footprint_at(WARPS), unit += WARPS;
     }
 
-#if AMD
-    // These GPUs have no asynchronous copy, so the weights go straight to registers.
-    DEVICE void start(u8 *) {}
-    DEVICE F take(int item) {
-        return L::load(footprint(has(item) ? item : 0), unit);
-    }
-    DEVICE void refill(int) {}
-#else
     Ring<F> ring;
 
     DEVICE void start(u8 *slots) {
@@ -57,7 +82,6 @@ template <class F> struct Stream {
         warp_sync();
         ring.fetch(footprint(used + ring.DEPTH), has(used + ring.DEPTH));
     }
-#endif
 };
 
 template <class F> DEVICE void multiply(const Part &part, Accumulators &acc, const u8 *packed_x) {
@@ -85,17 +109,14 @@ template <class F> DEVICE void multiply(const Part &part, Accumulators &acc, con
             F weights = next;
             next = stream.take(i + 1);
             UNROLL for (int quarter = 0; quarter < 4; quarter++) {
-                WeightSteps w = weight_quarter(weights, quarter);
-                UNROLL for (int n = 0; n < 2 * GROUPS; n += STEP_GROUPS) {
-                    mma_step(acc[i] + n % GROUPS, w, x[quarter][n % GROUPS / STEP_GROUPS],
-                             n / GROUPS);
-                }
+                multiply_quarter(acc[i], weight_quarter(weights, quarter), x[quarter]);
                 if (i + 1 == TILES && stream.has(TILES)) load_tokens(stream.unit + WARPS, quarter);
             }
             stream.refill(i);
         }
     }
 }
+#endif
 
 // Leaves each warp with the block's totals for EACH of the fragments.
 DEVICE void reduce_warps(float (&totals)[EACH][1][4], Accumulators &acc) {
