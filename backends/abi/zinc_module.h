@@ -168,6 +168,13 @@ enum {
 /* In a longer span, only the last row stores recurrent state. */
 #define ZN_MAX_STORING_ROWS 16
 
+/* The places of the operands with which CAUSAL_CONV and DELTA_RULE replay rows. ZN_REPLAY_QKV is an
+ * input of DELTA_RULE, and ZN_REPLAY_RESULTS an output of CAUSAL_CONV. */
+enum { ZN_REPLAY_RECORDS = 8, ZN_REPLAY_RECORDS_OUT = 9, ZN_REPLAY_LISTS = 10, ZN_REPLAY_QKV = 11 };
+enum { ZN_REPLAY_RESULTS = 3 };
+/* The columns of `replays`. The slots take the rest of the row. */
+enum { ZN_REPLAY_FIRST_ROW = 0, ZN_REPLAY_ROWS = 1, ZN_REPLAY_SLOTS = 2, ZN_REPLAY_COLUMNS = 17 };
+
 /* Columns of spans and of SAMPLE's controls. */
 enum { ZN_SPAN_FIRST_ROW = 0, ZN_SPAN_ROWS = 1, ZN_SPAN_FIRST_PAGE = 2, ZN_SPAN_COLUMNS = 3 };
 enum {
@@ -391,6 +398,9 @@ typedef struct zn_host {
 
 /* Bits of a module's features. A host ignores those that it does not know. */
 enum { ZN_MODULE_STREAMS = 1 };
+/* A model's CAUSAL_CONV and DELTA_RULE get the operands of replay only for a module with this bit.
+ */
+enum { ZN_MODULE_REPLAYS = 2 };
 
 /* It stays valid for the life of the process. It may end at `wait` or at any later field; what is
  * left off counts as NULL or 0. */
@@ -478,6 +488,10 @@ static inline int zn_module_saves_state(const zn_module *module) {
 
 static inline int zn_module_streams(const zn_module *module) {
     return ZN_HAS(zn_module, module, features) && module->features & ZN_MODULE_STREAMS;
+}
+
+static inline int zn_module_replays(const zn_module *module) {
+    return ZN_HAS(zn_module, module, features) && module->features & ZN_MODULE_REPLAYS;
 }
 
 static inline int zn_value_has(const zn_value_desc *value, uint32_t flag) {

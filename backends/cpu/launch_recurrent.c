@@ -7,17 +7,22 @@
 
 enum { CONV_CHANNELS = 512 };
 
-/* A task is a run of channels of one span. Its state is [row][channel]. */
+/* A task is a run of channels of one span. Its inputs are the state's rows, the replayed ones and
+ * the span's own, in one sequence. A state is [row][channel]. */
 typedef struct conv_task {
     const zn_cpu_op *op;
     const float *state; /* NULL for zeros */
-    size_t first_row, channel, kept, stride;
+    size_t first_kept;  /* the input that is the state's first row */
+    size_t span, first_row, n_replayed, channel, kept, stride;
 } conv_task;
 
-/* Returns row i of the state followed by the span's rows, or NULL for zeros. */
+/* Returns NULL for zeros. */
 static const float *conv_input(const conv_task *c, size_t i) {
-    if (i >= c->kept) return zn_floats(&c->op->in[0], c->first_row + i - c->kept) + c->channel;
-    return c->state ? c->state + i * c->stride + c->channel : NULL;
+    if (i < c->first_kept + c->kept)
+        return c->state ? c->state + (i - c->first_kept) * c->stride + c->channel : NULL;
+    if (i < c->kept + c->n_replayed)
+        return zn_replayed_record(c->op, c->span, i - c->kept) + c->channel;
+    return zn_floats(&c->op->in[0], c->first_row + i - c->kept - c->n_replayed) + c->channel;
 }
 
 /* Adds what the row's own taps make of the task's n channels. */
@@ -26,8 +31,8 @@ static void add_row_taps(const conv_task *c, size_t i, size_t n, float *y) {
     size_t d = c->op->in[0].columns / (row_taps->columns / (c->kept + 1));
     float scale = (float)zn_node_attr(c->op->node, ZN_ATTR_SCALE, 1);
     for (size_t at = 0, count; at < n; at += count) {
-        const float *taps =
-            zn_floats(row_taps, c->first_row + i) + (c->channel + at) / d * (c->kept + 1);
+        const float *taps = zn_floats(row_taps, c->first_row + i - c->n_replayed) +
+                            (c->channel + at) / d * (c->kept + 1);
         count = zn_min(d - (c->channel + at) % d, n - at);
         for (size_t age = 0; age <= c->kept; age++) {
             const float *x = conv_input(c, i + c->kept - age);
@@ -36,9 +41,10 @@ static void add_row_taps(const conv_task *c, size_t i, size_t n, float *y) {
     }
 }
 
-static void convolve_row(const conv_task *c, size_t i, size_t n) {
+/* Convolves the inputs from i on into a row of a result. */
+static void convolve_row(const conv_task *c, size_t i, size_t n, float *row) {
     const zn_cpu_op *op = c->op;
-    float *y = zn_floats(&op->out[0], c->first_row + i) + c->channel;
+    float *y = row + c->channel;
     const float *bias = zn_floats(&op->in[ZN_IN_CONV_BIAS], 0);
     if (bias)
         memcpy(y, bias + c->channel, n * sizeof *y);
@@ -51,17 +57,34 @@ static void convolve_row(const conv_task *c, size_t i, size_t n) {
     if (op->in[ZN_IN_ROW_TAPS].data) add_row_taps(c, i, n, y);
     if (zn_node_attr(op->node, ZN_ATTR_LINEAR, 0) == 0)
         op->kernels->glu((zn_activation){.kind = ZN_ACT_SIGMOID}, y, y, y, n);
+}
 
-    /* This works in place too: a row is read before it is overwritten, as each moves towards the
-     * start. */
-    float *page = zn_state_page(op, ZN_IN_PAGES_OUT, c->first_row + i);
-    for (size_t j = 0; page && j < c->kept; j++) {
-        const float *from = conv_input(c, i + 1 + j);
+/* This works in place too: a row is read before it is overwritten, as each moves towards the start,
+ * and later rows go on from the new state. */
+static void store_conv_state(conv_task *c, size_t first, size_t n, float *page) {
+    for (size_t j = 0; j < c->kept; j++) {
+        const float *from = conv_input(c, first + j);
         float *to = page + j * c->stride + c->channel;
         if (from)
             memcpy(to, from, n * sizeof *to);
         else
             memset(to, 0, n * sizeof *to);
+    }
+    c->state = page;
+    c->first_kept = first;
+}
+
+static void convolve_span(conv_task *c, size_t n_rows, size_t n) {
+    const zn_cpu_op *op = c->op;
+    const zn_cpu_matrix *replayed = &op->out[ZN_REPLAY_RESULTS];
+    for (size_t i = 0; replayed->data && i < c->n_replayed; i++)
+        convolve_row(c, i, n, zn_floats(replayed, zn_replayed_row(op, c->span, i)));
+    for (size_t i = c->n_replayed, t = c->first_row; t < c->first_row + n_rows; i++, t++) {
+        convolve_row(c, i, n, zn_floats(&op->out[0], t));
+        float *page = zn_state_page(op, ZN_IN_PAGES_OUT, t), *record = zn_record_out(op, t);
+        if (page) store_conv_state(c, i + 1, n, page);
+        if (record)
+            memcpy(record + c->channel, zn_floats(&op->in[0], t) + c->channel, n * sizeof *record);
     }
 }
 
@@ -70,16 +93,17 @@ static void convolve(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *sc
     size_t channels = op->in[0].columns, runs = zn_ceil_div(channels, CONV_CHANNELS);
     for (size_t item = begin; item < end; item++) {
         const int32_t *span = zn_ints(&op->in[ZN_IN_SPANS], item / runs);
-        const conv_task c = {
+        conv_task c = {
             .op = op,
             .state = zn_state_page(op, ZN_IN_PAGES_IN, item / runs),
+            .span = item / runs,
             .first_row = span[ZN_SPAN_FIRST_ROW],
+            .n_replayed = zn_replayed_rows(op, item / runs),
             .channel = item % runs * CONV_CHANNELS,
             .kept = op->in[ZN_IN_STATE].rows,
             .stride = zn_cpu_state_columns(channels),
         };
-        for (int32_t i = 0; i < span[ZN_SPAN_ROWS]; i++)
-            convolve_row(&c, i, zn_min(CONV_CHANNELS, channels - c.channel));
+        convolve_span(&c, span[ZN_SPAN_ROWS], zn_min(CONV_CHANNELS, channels - c.channel));
     }
 }
 
@@ -94,7 +118,7 @@ void zn_cpu_run_causal_conv(const zn_program *program, const zn_cpu_launch *laun
 _Static_assert((int)ZN_DELTA_COLUMNS == (int)ZN_CPU_KV_BLOCK, "rows are padded to whole runs");
 
 size_t zn_cpu_delta_scratch(const zn_value_desc *state) {
-    return sizeof(float) * state->columns * (ZN_DELTA_COLUMNS + 2);
+    return sizeof(float) * (state->columns * (ZN_DELTA_COLUMNS + 2) + ZN_DELTA_COLUMNS);
 }
 
 static void set_length(const zn_cpu_op *op, const float *x, size_t d, float length, float *y) {
@@ -116,19 +140,28 @@ static void delta_run(const zn_cpu_op *op, size_t s, size_t head, size_t column,
                             .d = d,
                             .n_columns = zn_min(ZN_DELTA_COLUMNS, d - column)};
     const int32_t *span = zn_ints(&op->in[ZN_IN_SPANS], s);
-    for (int32_t i = 0; i < span[ZN_SPAN_ROWS]; i++) {
-        size_t t = span[ZN_SPAN_FIRST_ROW] + i;
-        const float *row = zn_floats(&op->in[0], t);
-        float *page = zn_state_page(op, ZN_IN_PAGES_OUT, t);
-        set_length(op, row + key_head * d, d, 1 / sqrtf((float)d), q);
-        set_length(op, row + (key_heads + key_head) * d, d, 1, k);
-        update.to = page ? page + offset : scratch;
-        update.v = row + (2 * key_heads + head) * d + column;
-        update.y = zn_floats(&op->out[0], t) + head * d + column;
+    size_t n_replayed = zn_replayed_rows(op, s);
+    for (size_t i = 0; i < n_replayed + span[ZN_SPAN_ROWS]; i++) {
+        zn_delta_row in;
+        update.to = scratch;
+        if (i < n_replayed) {
+            in = zn_replayed_delta_row(op, s, i, head);
+            update.y = k + d; /* which nothing reads */
+        } else {
+            size_t t = span[ZN_SPAN_FIRST_ROW] + i - n_replayed;
+            in = zn_own_delta_row(op, t, head);
+            update.y = zn_floats(&op->out[0], t) + head * d + column;
+            float *page = zn_state_page(op, ZN_IN_PAGES_OUT, t);
+            if (page) update.to = page + offset;
+            if (column == 0) zn_keep_delta_row(op, t, head);
+        }
+        set_length(op, in.qkv + key_head * d, d, 1 / sqrtf((float)d), q);
+        set_length(op, in.qkv + (key_heads + key_head) * d, d, 1, k);
+        update.v = in.qkv + (2 * key_heads + head) * d + column;
         /* Forgetting outright keeps slow subnormal numbers out of the state. */
-        float log_decay = rate * zn_softplus(zn_floats(&op->in[6], t)[head]);
+        float log_decay = rate * zn_softplus(in.alpha);
         update.decay = log_decay < -40 ? 0 : expf(log_decay);
-        update.beta = zn_sigmoid(zn_floats(&op->in[7], t)[head]);
+        update.beta = zn_sigmoid(in.beta);
         op->kernels->delta_step(&update);
         update.from = update.to;
     }

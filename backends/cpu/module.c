@@ -136,6 +136,7 @@ const zn_module *zn_cpu_module(const zn_host *host) {
         .extension = extension,
         .state_save = zn_cpu_state_save,
         .state_load = zn_cpu_state_load,
+        .features = ZN_MODULE_REPLAYS,
     };
     if (host->abi_version != ZN_ABI_VERSION) return NULL;
     atomic_store(&current_host, host);

@@ -60,7 +60,7 @@ void zn_gpu_fill_module(zn_module *module) {
     module->device_memory = device_memory;
     module->driver_memory = driver_memory;
     module->extension = extension;
-    module->features = ZN_MODULE_STREAMS;
+    module->features = ZN_MODULE_STREAMS | ZN_MODULE_REPLAYS;
     module->state_save = zn_gpu_state_save;
     module->state_load = zn_gpu_state_load;
 }

@@ -15,6 +15,37 @@ static zn_gpu_launch *emit(zn_gpu_lowering *l, const zn_gpu_op *op, zn_gpu_kerne
     return launch;
 }
 
+/* Tells whether the state, and the inputs that say where it is, are as the run found them. The
+ * kernel may then load them while the one before it is still at work. */
+static bool state_is_ready(const zn_gpu_lowering *l, const zn_gpu_op *op) {
+    const zn_node *node = op->node;
+    uint32_t records = zn_node_input(node, ZN_REPLAY_RECORDS);
+    for (const zn_gpu_op *earlier = l->segment->ops; earlier < op; earlier++)
+        if (zn_gpu_op_writes(earlier, node->inputs[2]) ||
+            (records != ZN_NONE && zn_gpu_op_writes(earlier, records)))
+            return false;
+    for (uint32_t i = 0; i < node->n_inputs; i++) {
+        uint32_t value = node->inputs[i];
+        if (value != ZN_NONE && zn_gpu_value(l, value)->type == ZN_I32 &&
+            l->segment->produces[value])
+            return false;
+    }
+    return true;
+}
+
+/* `replayed` is the convolution's output or the delta rule's input, or ZN_NONE. A prompt's
+ * kernels have no registers to spare for early loads. */
+static void describe_state(const zn_gpu_lowering *l, const zn_gpu_op *op, zn_gpu_launch *launch,
+                           uint32_t replayed, bool is_prompt) {
+    uint32_t records = zn_node_input(op->node, ZN_REPLAY_RECORDS);
+    zn_gpu_constant_add(launch, "EARLY_STATE", !is_prompt && state_is_ready(l, op));
+    zn_gpu_constant_add(launch, "REPLAYS", (records != ZN_NONE) + (replayed != ZN_NONE));
+    zn_gpu_value_argument(l, launch, "records", records);
+    zn_gpu_value_argument(l, launch, "records_out", zn_node_input(op->node, ZN_REPLAY_RECORDS_OUT));
+    zn_gpu_value_argument(l, launch, "replays", zn_node_input(op->node, ZN_REPLAY_LISTS));
+    zn_gpu_value_argument(l, launch, "replayed", replayed);
+}
+
 /* A block takes as many rows at a time as fit its shared memory, up to eight. Each needs a key, a
  * query, its values, and four partial sums for each thread. */
 static void lower_scan(zn_gpu_lowering *l, const zn_gpu_op *op, uint32_t span_dim,
@@ -48,6 +79,7 @@ void zn_gpu_lower_recurrent(zn_gpu_lowering *l, const zn_gpu_op *op) {
     uint32_t span_dim = zn_gpu_value(l, node->inputs[3])->dim;
     uint64_t rows = zn_gpu_rows(l, op->dim), spans = zn_gpu_rows(l, span_dim);
     bool single_rows = l->dims[span_dim] == l->dims[op->dim];
+    bool is_prompt = !single_rows && rows > ZN_MAX_STORING_ROWS;
     if (node->op == ZN_OP_SELECTIVE_SCAN) {
         lower_scan(l, op, span_dim, single_rows);
         return;
@@ -57,11 +89,15 @@ void zn_gpu_lower_recurrent(zn_gpu_lowering *l, const zn_gpu_op *op) {
         zn_gpu_launch *launch = emit(l, op, ZN_GPU_CAUSAL_CONV, span_dim);
         ZN_GPU_INPUT_ARGUMENTS(l, launch, node, "x", "taps", "state", "spans", "pages_in",
                                "pages_out", "bias", "row_taps");
+        describe_state(l, op, launch,
+                       node->n_outputs > ZN_REPLAY_RESULTS ? node->outputs[ZN_REPLAY_RESULTS]
+                                                           : ZN_NONE,
+                       is_prompt);
         uint32_t row_taps = zn_node_input(node, 7);
         zn_gpu_constant_add(
             launch, "HEADS",
             row_taps == ZN_NONE ? 0 : zn_gpu_value(l, row_taps)->columns / (state->rows + 1));
-        zn_gpu_float_argument(launch, "scale", (float)zn_node_attr(node, ZN_ATTR_SCALE, 1));
+        zn_gpu_float_constant(launch, "SCALE_BITS", (float)zn_node_attr(node, ZN_ATTR_SCALE, 1));
         zn_gpu_constant_add(launch, "BIAS", zn_node_input(node, 6) != ZN_NONE);
         zn_gpu_constant_add(launch, "COLUMNS", x->columns);
         zn_gpu_constant_add(launch, "TAPS", state->rows + 1);
@@ -74,11 +110,13 @@ void zn_gpu_lower_recurrent(zn_gpu_lowering *l, const zn_gpu_op *op) {
     zn_gpu_launch *launch = emit(l, op, ZN_GPU_DELTA_RULE, span_dim);
     ZN_GPU_INPUT_ARGUMENTS(l, launch, node, "qkv", "rates", "state", "spans", "pages_in",
                            "pages_out", "alpha", "beta");
+    describe_state(l, op, launch, zn_node_input(node, ZN_REPLAY_QKV), is_prompt);
+    zn_gpu_constant_add(launch, "TOKENS", single_rows || is_prompt ? 1 : ZN_MAX_STORING_ROWS);
     zn_gpu_constant_add(launch, "HEAD_DIM", d);
     zn_gpu_constant_add(launch, "KEY_HEADS", (x->columns / d - heads) / 2);
     zn_gpu_constant_add(launch, "HEADS", heads);
     zn_gpu_constant_add(launch, "GROUPED_HEADS", zn_node_attr(node, ZN_ATTR_GROUPED, 0) != 0);
-    zn_gpu_constant_add(launch, "CHUNKED", !single_rows && rows > ZN_MAX_STORING_ROWS);
+    zn_gpu_constant_add(launch, "CHUNKED", is_prompt);
     zn_gpu_float_constant(launch, "EPSILON_BITS", (float)zn_node_attr(node, ZN_ATTR_EPSILON, 1e-6));
     zn_gpu_grid(launch, zn_ceil_div(d, DELTA_COLUMNS), heads, spans);
 }

@@ -22,10 +22,9 @@ uint32_t zn_gpu_op_operands(const zn_gpu_op *op, uint32_t operands[ZN_GPU_MAX_OP
         uint32_t n = append(operands, 0, op->node->inputs + skip, op->node->n_inputs - skip);
         if (op->node->op == ZN_OP_TOP_BLOCKS) operands[2] = operands[1]; /* V lies in K */
         if (op->lead) n = append(operands, n, op->lead->inputs, op->lead->n_inputs);
-        if (op->tail)
-            return append(operands, n, (uint32_t[]){zn_gpu_tail_operand(op), op->tail->outputs[0]},
-                          2);
-        return append(operands, n, op->node->outputs, op->node->n_outputs);
+        if (!op->tail) return append(operands, n, op->node->outputs, op->node->n_outputs);
+        n = append(operands, n, (uint32_t[]){zn_gpu_tail_operand(op), op->tail->outputs[0]}, 2);
+        return append(operands, n, op->node->outputs + 1, op->node->n_outputs - 1);
     }
     if (op->kind == ZN_GPU_OP_PROJECTION) {
         const zn_gpu_projection *p = &op->projection;
@@ -47,9 +46,9 @@ uint32_t zn_gpu_op_operands(const zn_gpu_op *op, uint32_t operands[ZN_GPU_MAX_OP
 
 bool zn_gpu_op_writes(const zn_gpu_op *op, uint32_t value) {
     if (op->kind == ZN_GPU_OP_NODE) {
-        const zn_node *last = op->tail ? op->tail : op->node;
-        return value == last->outputs[0] ||
-               (op->node->n_outputs > 1 && value == op->node->outputs[1]);
+        for (uint32_t i = 1; i < op->node->n_outputs; i++)
+            if (value == op->node->outputs[i]) return true;
+        return value == (op->tail ? op->tail : op->node)->outputs[0];
     }
     if (op->kind == ZN_GPU_OP_ATTENTION) {
         const zn_gpu_attention *a = &op->attention;

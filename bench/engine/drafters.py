@@ -1,11 +1,13 @@
 #!/usr/bin/env python3
 """Time decoding with full-size random drafters and a forced acceptance, against plain decoding.
 
-Each model is generated into --models and removed again. Other flags go to `zinc bench`. The exit
-status is 1 if a row is short of its bar. Nothing else should be using the machine.
+Each row is timed by `zinc bench`, through zinc's server and, with --peer, through llama.cpp's. Each
+model is generated into --models once for all backends. Other flags go to zinc. The exit status is 1
+if a row is short of its bar. Nothing else should be using the machine.
 """
 
 import argparse
+import contextlib
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -15,9 +17,13 @@ from pathlib import Path
 from rates import BenchError, json_lines, run
 
 REPO = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(REPO / "tests/models"))
+sys.path += [str(REPO / "tests/models"), str(REPO / "bench/serve")]
+
+from peers import post, serving  # noqa: E402
 
 import synth_drafted  # noqa: E402
+
+WARM_UP_TOKENS = 48
 
 
 @dataclass(frozen=True)
@@ -27,60 +33,137 @@ class Row:
     accept: float
     bar: float  # times the plain rate
     vulkan_bar: float
-    rows: int = 0  # of a round, if it is not all that the drafter makes
+    drafts: int  # of a round, where the acceptance is over 1
+    peer_type: str = ""  # llama.cpp's name for the drafter, if it is to be timed
+    peer_bar: float = 0  # times its rate, on CUDA
 
 
 ROWS = [
-    Row("qwen3.8-27b", "dflash2-qwen3.8-27b", 3.6, 2.4, 2.0),
-    Row("qwen3.8-27b", "dflash2-qwen3.8-27b", 1, 0.95, 0.95),
-    Row("qwen3.6-35b-a3b-mtp", "", 2.8, 1.5, 1.5, rows=4),
-    Row("qwen3.6-35b-a3b-mtp", "", 1, 0.95, 0.95),
+    Row("qwen3.8-27b", "dflash2-qwen3.8-27b", 3.6, 2.4, 2.0, 7, "draft-dflash2", peer_bar=2.0),
+    Row("qwen3.8-27b", "dflash2-qwen3.8-27b", 1, 0.95, 0.95, 7),
+    Row("qwen3.6-35b-a3b-mtp", "", 2.8, 1.5, 1.5, 3, "draft-mtp"),
+    Row("qwen3.6-35b-a3b-mtp", "", 1, 0.95, 0.95, 3),
 ]
 MODELS = list(dict.fromkeys(row.model for row in ROWS))
 
 
-def measure(bench: list[object], model: str, folder: Path, small: bool) -> Iterator[bool]:
-    """Prints each of the model's rows, and says whether it has reached its bar."""
-    rows = [row for row in ROWS if row.model == model]
-    for name in {model, *(row.drafter for row in rows if row.drafter)}:
-        synth_drafted.preset(name, small).write(folder / name)
-    (plain,) = json_lines(run(*bench, folder / model, "--pp", 0).stdout)
-    for row in rows:
-        flags: list[object] = ["--accept", row.accept]
-        flags += ["--draft", folder / row.drafter] if row.drafter else []
-        flags += ["--verify", row.rows] if row.rows else []
-        (got,) = json_lines(run(*bench, folder / model, *flags).stdout)
-        bar = row.vulkan_bar if got["backend"] == "vulkan" else row.bar
-        ratio, cost = got["tok_s"] / plain["tok_s"], got["round_ms"] * plain["tok_s"] / 1000
-        print(
-            f"| {model} | {row.drafter or 'MTP'} | {got['accept']:.2f} | {cost:.2f} |",
-            f"{plain['tok_s']:.0f} | {got['tok_s']:.0f} | {ratio:.2f} |",
-            f"{bar}{' **short**' * (ratio < bar)} |",
-            flush=True,
-        )
-        yield ratio >= bar
+def served_rate(command: list[object], tokens: int) -> float:
+    """Both servers get the same request, which is timed by the client from end to end."""
+    body = {"prompt": [1, 2], "ignore_eos": True, "temperature": 1, "seed": 1}
+
+    def ask(port: int, count: int = WARM_UP_TOKENS) -> float:
+        seconds, usage = post(port, "/v1/completions", body | {"max_tokens": count})
+        if usage["completion_tokens"] < count:
+            raise BenchError(f"{command[0]} gave {usage['completion_tokens']} of {count} tokens")
+        return float(usage["completion_tokens"] / seconds)
+
+    with serving([*map(str, command), "--port", "{port}"], ask) as port:
+        return ask(port, tokens)
+
+
+@dataclass
+class Timer:
+    """Times the rows of one model on one backend."""
+
+    args: argparse.Namespace
+    flags: list[str]
+    folder: Path
+    model: str
+    backend: str
+
+    def zinc(self, command: str, row: Row | None = None) -> list[object]:
+        words = [self.args.zinc, command, self.folder / self.model, "--backend", self.backend]
+        if row and row.drafter:
+            words += ["--draft", self.folder / row.drafter]
+        if row and row.accept > 1:
+            words += ["-o", f"speculation.draft_tokens={row.drafts}"]
+        return words + self.flags
+
+    def bench(self, row: Row | None = None) -> dict[str, float]:
+        flags = ["--accept", row.accept] if row else ["--pp", 0]
+        flags += ["--json", "--tg", self.args.tg, "--runs", self.args.runs]
+        return json_lines(run(*self.zinc("bench", row), *flags).stdout)[0]
+
+    def server(self, row: Row) -> float:
+        flags = ["-o", f"speculation.timing_only_accept={row.accept}", "-c", self.args.tg + 512]
+        return served_rate([*self.zinc("serve", row), *flags], self.args.tg)
+
+    def peer(self, row: Row) -> float:
+        command = [self.args.peer, "-m", self.folder / self.model, "-np", 1, "-fa", "on"]
+        command += ["-md", self.folder / row.drafter] if row.drafter else []
+        command += ["--spec-type", row.peer_type, "--spec-draft-n-max", row.drafts]
+        command += ["--spec-synth-len", row.accept, "-c", self.args.tg + 512, "-fit", "off"]
+        if self.backend == "cpu":
+            command += ["-dev", "none", "-t", 1] if self.args.rehearse else ["-dev", "none"]
+        else:
+            device = {"cuda": "CUDA0", "hip": "ROCm0", "vulkan": "Vulkan0"}[self.backend]
+            command += ["-dev", device, "-ngl", 99, "-ngld", 99]
+        return served_rate(command, self.args.tg)
+
+    def print_row(self, row: Row, how: str, rate: float, base: float, bar: float) -> bool:
+        names = f"| {self.model} | {self.backend} | {row.drafter or 'MTP'} | {row.accept} | {how} |"
+        verdict = f"{bar or ''}{' **short**' * (rate / base < bar)}"
+        print(f"{names} {rate:.0f} | {base:.0f} | {rate / base:.2f} | {verdict} |", flush=True)
+        return rate / base >= bar
+
+    def measure(self) -> Iterator[bool]:
+        """Prints each row, and says whether it has reached its bar."""
+        plain = self.bench()["tok_s"]
+        for row in (row for row in ROWS if row.model == self.model):
+            bar = row.vulkan_bar if self.backend == "vulkan" else row.bar
+            got = self.bench(row)
+            cost = got["round_ms"] * plain / 1000
+            how = f"bench: {got['accept']:.2f} tokens for {cost:.2f} steps"
+            yield self.print_row(row, how, got["tok_s"], plain, bar)
+            if self.args.no_server:
+                continue
+            served = self.server(row)
+            yield self.print_row(row, "server", served, plain, bar)
+            if self.args.peer and row.peer_type and self.backend in self.args.peer_on.split(","):
+                bar = row.peer_bar * (self.backend == "cuda")
+                yield self.print_row(row, "server, to llama.cpp's", served, self.peer(row), bar)
+
+
+@contextlib.contextmanager
+def generated(args: argparse.Namespace, model: str) -> Iterator[Path]:
+    """Yields a folder that has the model and its drafters."""
+    with tempfile.TemporaryDirectory(dir=args.models) as temporary:
+        folder = args.models if args.keep else Path(temporary)
+        for name in {model, *(row.drafter for row in ROWS if row.model == model and row.drafter)}:
+            if not (folder / name).exists():
+                made = synth_drafted.preset(name, args.rehearse).write(Path(temporary, name))
+                made.rename(folder / name)
+        yield folder
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("--model", choices=MODELS, help="default: each")
+    add("--backend", default="cuda", metavar="NAME,...", help="default: %(default)s")
     add("--zinc", type=Path, default=REPO / "build/bin/zinc")
+    add("--peer", type=Path, metavar="PATH/llama-server")
+    add("--peer-on", default="cuda", metavar="NAME,...", help="its backends: %(default)s")
     add("--models", type=Path, default=Path("/dev/shm"), metavar="FOLDER", help="needs 23 GB")
+    add("--keep", action="store_true", help="leave the models there, and use any that are there")
+    add("--no-server", action="store_true", help="time only `zinc bench`")
     add("--tg", type=int, default=512, help="tokens of each run: %(default)s")
+    add("--runs", type=int, default=1, help="of `zinc bench`, after one to warm up: %(default)s")
     add("--rehearse", action="store_true", help="use tiny models, and exit with 0 whatever is slow")
     args, flags = parser.parse_known_args()
-    bench = [args.zinc, "bench", "--json", "--tg", args.tg, "--runs", 3, *flags]
-    print("| Model | Drafter | Tokens a round | Its cost, in steps | Plain | Rate | Ratio | Bar |")
-    print("|---|---|---:|---:|---:|---:|---:|---|")
+    print("| Model | Backend | Drafter | Tokens a round | Timed | Rate | Against | Ratio | Bar |")
+    print("|---|---|---|---:|---|---:|---:|---:|---|")
     reached: list[bool] = []
-    try:
-        for model in [args.model] if args.model else MODELS:
-            with tempfile.TemporaryDirectory(dir=args.models) as folder:
-                reached += measure(bench, model, Path(folder), args.rehearse)
-    except (BenchError, OSError) as error:
-        sys.exit(str(error))
-    return 0 if all(reached) or args.rehearse else 1
+    failed = False
+    for model in [args.model] if args.model else MODELS:
+        with generated(args, model) as folder:
+            for backend in args.backend.split(","):
+                try:
+                    reached += Timer(args, flags, folder, model, backend).measure()
+                except (BenchError, OSError, SystemExit) as error:
+                    print(f"{model} on {backend}: {error}", file=sys.stderr)
+                    failed = True
+    return 1 if failed or not (all(reached) or args.rehearse) else 0
 
 
 if __name__ == "__main__":

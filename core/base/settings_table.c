@@ -188,9 +188,13 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
                              "block drafter guesses its whole block",
                              .min = 1, .max = 15, .variable = "ZINC_MTP_DRAFTS"},
     [ZN_SET_DRAFT_ROWS] = {"speculation.step_drafts", ZN_SETTING_INTEGER, "N", "0",
-                           "Most drafts in one step; 0 is 15, or 5 for a hybrid model, where each "
-                           "takes a recurrent state",
+                           "Most drafts in one step; 0 is 15, or 5 where each takes a recurrent "
+                           "state, as with Mamba-2",
                            .max = 256},
+    [ZN_SET_TIMING_ACCEPT] = {"speculation.timing_only_accept", ZN_SETTING_REAL, "MEAN", "0",
+                              "Time a drafter by forcing MEAN tokens a round, which makes answers "
+                              "nonsense; 0 is off, and no file may set it",
+                              .max = 16},
 
     [ZN_SET_MAX_TOKENS] = {"sampling.max_tokens", ZN_SETTING_INTEGER, "N", "-1",
                            "Most tokens in a reply, with its reasoning; -1 fills the context",

@@ -8,8 +8,8 @@
 #include "zinc_error.h"
 #include "zinc_report.h"
 
-/* Each draft of a recurrent model needs a state of its own, which is tens of MiB. */
-#define RECURRENT_DRAFT_ROWS 5
+/* Where a recurrent model cannot replay, each draft needs a state of its own, of tens of MiB. */
+#define DRAFT_STATES 5
 /* A small model's KV cache can be as large as a big one's, so this bounds it unless -c is given. */
 #define DRAFT_CONTEXT 16384
 
@@ -126,8 +126,21 @@ void zn_speculation_choose(zn_speculation *s, const zn_model *model, const char 
     if (allows_mtp && zn_model_has_mtp(model)) s->drafters[s->draft_model != NULL] = model;
 }
 
+/* Forced acceptance spoils every answer, so it must not linger in a file. */
+static zn_status check_timing(const zn_settings *settings, zn_error *err) {
+    double accept = zn_settings_real(settings, ZN_SET_TIMING_ACCEPT);
+    if (accept == 0 ||
+        (accept >= 1 && zn_settings_source(settings, ZN_SET_TIMING_ACCEPT) == ZN_FROM_FLAG))
+        return ZN_OK;
+    return zn_fail(err, ZN_BAD_ARGUMENT,
+                   "speculation.timing_only_accept makes answers nonsense, so it takes 1 or more, "
+                   "and only from -o on the command line; leave it out unless you are timing a "
+                   "drafter");
+}
+
 zn_status zn_speculation_prepare(zn_speculation *s, zn_instance *target,
                                  const zn_settings *settings, bool is_dry_run, zn_error *err) {
+    if (check_timing(settings, err) != ZN_OK) return ZN_BAD_ARGUMENT;
     if (s->draft_model && !zn_model_is_drafter(s->draft_model)) {
         zn_status st = open_draft(s, target, settings, is_dry_run, err);
         const zn_memory_set *crowded = target->demand.crowded;
@@ -137,9 +150,11 @@ zn_status zn_speculation_prepare(zn_speculation *s, zn_instance *target,
     const zn_model_graph *graph = target->graph;
     bool has_large_state = target->drafter ? graph->drafter.target_is_recurrent : graph->recurrent;
     uint32_t rows = zn_settings_integer(settings, ZN_SET_DRAFT_ROWS);
-    if (!rows) rows = has_large_state ? RECURRENT_DRAFT_ROWS : ZN_MAX_DRAFTS;
-    s->ngram = zn_settings_integer(settings, ZN_SET_LOOKUP);
-    if (s->ngram || target->drafter || s->draft.graph) target->demand.n_draft_rows = rows;
+    s->ngram = zn_settings_integer(settings, ZN_SET_LOOKUP) &&
+               zn_settings_real(settings, ZN_SET_TIMING_ACCEPT) == 0;
+    if (!s->ngram && !target->drafter && !s->draft.graph) return ZN_OK;
+    target->demand.n_draft_rows = rows ? rows : ZN_MAX_DRAFTS;
+    if (!rows && has_large_state) target->demand.n_draft_states = DRAFT_STATES;
     return ZN_OK;
 }
 
@@ -188,6 +203,15 @@ static zn_drafter *create_trained(const zn_instance *target, const zn_settings *
     return zn_block_drafter_create(&target->io, shape, terms);
 }
 
+/* With a mean of 1 the planner chooses the drafts, which shows what a useless drafter costs. */
+static void force_acceptance(zn_planner *planner, const zn_store_shape *shape, double mean) {
+    zn_log(ZN_LOG_WARNING, "speculation",
+           "acceptance is forced to %g tokens a round for timing, so answers are nonsense", mean);
+    zn_planner_speculator(planner)->forced_acceptance = mean;
+    for (uint32_t slot = 0; mean > 1 && slot < shape->n_sequences; slot++)
+        zn_planner_force(planner, slot, ZN_MAX_DRAFTS);
+}
+
 zn_status zn_speculation_start(zn_speculation *s, const zn_instance *target,
                                const zn_settings *settings, zn_error *err) {
     const zn_store_shape *shape = &target->deployment.shape;
@@ -207,6 +231,8 @@ zn_status zn_speculation_start(zn_speculation *s, const zn_instance *target,
             s->draft.scheduler, s->draft.deployment.context, target->io.vocab_size, terms);
         st = zn_planner_add(s->planner, drafter, err);
     }
+    double accept = zn_settings_real(settings, ZN_SET_TIMING_ACCEPT);
+    if (st == ZN_OK && accept > 0) force_acceptance(s->planner, shape, accept);
     return st;
 }
 

@@ -43,7 +43,8 @@ void zn_stage_begin(zn_builder *b, const char *name) {
     graph->stages[graph->n_stages++] = (zn_stage){name, graph->abi.n_nodes, graph->abi.n_nodes};
 }
 
-static uint32_t declare_dim(zn_model_graph *graph, const char *name) {
+uint32_t zn_builder_dim(zn_builder *b, const char *name) {
+    zn_model_graph *graph = b->graph;
     uint32_t dim = zn_graph_dim(graph, name);
     if (dim != ZN_NONE) return dim;
     assert(graph->abi.n_dims < ZN_MAX_DIMS);
@@ -64,7 +65,7 @@ zn_value zn_input(zn_builder *b, const char *name, uint32_t type, const char *di
     if (b->status != ZN_OK) return ZN_NONE;
     const zn_value_desc desc = {.kind = ZN_VALUE_ACTIVATION,
                                 .type = type,
-                                .dim = declare_dim(b->graph, dim),
+                                .dim = zn_builder_dim(b, dim),
                                 .rows = 1,
                                 .columns = columns,
                                 .group = ZN_NONE,

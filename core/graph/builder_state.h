@@ -41,6 +41,8 @@ struct zn_builder {
 zn_value zn_builder_keep(zn_builder *b, const zn_value_desc *value, bool copy_data);
 /* Adds a value, and names it under the current layer. */
 zn_value zn_builder_value(zn_builder *b, zn_value_desc value);
+/* Returns the dimension of that name, and declares it if it is new. */
+uint32_t zn_builder_dim(zn_builder *b, const char *name);
 void zn_builder_node(zn_builder *b, const zn_node *node);
 
 /* Returns that many zeros, which the caller frees; NULL on error, or after one. */

@@ -27,7 +27,7 @@ zn_model_graph *zn_graph_create(void) {
     if (!graph) return NULL;
     for (uint32_t i = 0; i < ZN_MAX_DIMS; i++) graph->dim_max[i] = 1;
     for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++) {
-        uint32_t kind = g == ZN_GROUP_RECURRENT ? ZN_STATE_RECURRENT : ZN_STATE_PAGED;
+        uint32_t kind = g >= ZN_GROUP_RECURRENT ? ZN_STATE_RECURRENT : ZN_STATE_PAGED;
         graph->groups[g] = (zn_state_group){ZN_STATE_GROUP_SIZE, kind, .page_length = 1};
         graph->group_list[g] = &graph->groups[g];
     }
@@ -96,6 +96,19 @@ uint32_t zn_graph_add_node(zn_model_graph *graph, const zn_node *node) {
     nodes[graph->abi.n_nodes] = &record->node;
     graph->stages[graph->n_stages - 1].end = graph->abi.n_nodes + 1;
     return graph->abi.n_nodes++;
+}
+
+void zn_graph_add_input(zn_model_graph *graph, uint32_t node, uint32_t place, uint32_t value) {
+    node_record *record = (node_record *)graph->nodes[node];
+    assert(record->node.n_inputs <= place && place < ZN_MAX_NODE_INPUTS);
+    while (record->node.n_inputs < place) record->inputs[record->node.n_inputs++] = ZN_NONE;
+    record->inputs[record->node.n_inputs++] = value;
+}
+
+void zn_graph_add_output(zn_model_graph *graph, uint32_t node, uint32_t value) {
+    node_record *record = (node_record *)graph->nodes[node];
+    assert(record->node.n_outputs < ZN_MAX_NODE_OUTPUTS);
+    record->outputs[record->node.n_outputs++] = value;
 }
 
 uint32_t zn_graph_layer_of(const zn_model_graph *graph, uint32_t node) {

@@ -14,7 +14,7 @@
 #define ZN_MAX_PORTS 64 /* a zn_port_set has a bit for each */
 #define ZN_MAX_STAGES 8
 #define ZN_MAX_NODE_INPUTS 12
-#define ZN_MAX_NODE_OUTPUTS 2
+#define ZN_MAX_NODE_OUTPUTS 4
 #define ZN_MAX_NODE_ATTRS 8
 
 /* Every KV cache in a graph has these types. */
@@ -22,8 +22,9 @@ typedef struct zn_kv_types {
     uint32_t keys, values;
 } zn_kv_types;
 
-/* Every graph has these state groups, though any of them may be empty. */
-enum { ZN_GROUP_FULL, ZN_GROUP_WINDOW, ZN_GROUP_RECURRENT, ZN_GROUP_COUNT };
+/* Every graph has these state groups, though any of them may be empty. A page of the last is
+ * the record of one draft; see replay.h. */
+enum { ZN_GROUP_FULL, ZN_GROUP_WINDOW, ZN_GROUP_RECURRENT, ZN_GROUP_RECORDS, ZN_GROUP_COUNT };
 
 /* A port is an activation that the host writes or, if a node produces it, may read. */
 typedef struct zn_port {
@@ -58,6 +59,7 @@ typedef struct zn_model_graph {
     uint32_t n_ports, n_stages;
     uint32_t window;       /* the widest sliding window; 0 if no layer has one */
     bool recurrent;        /* some layer has recurrent state */
+    bool replays;          /* its drafts keep records, and no states */
     uint32_t block_length; /* of sparse attention, or 0 */
     zn_ngram_table ngrams;
     zn_draft_form drafter; /* if it has a ZN_STAGE_DRAFT */
@@ -81,6 +83,10 @@ void zn_graph_destroy(zn_model_graph *graph);
  * memory. A weight's bytes are borrowed unless copy_data is set. A node joins the last stage. */
 uint32_t zn_graph_add_value(zn_model_graph *graph, const zn_value_desc *value, bool copy_data);
 uint32_t zn_graph_add_node(zn_model_graph *graph, const zn_node *node);
+
+/* Gives a node one more operand. ZN_NONE fills any gap before an input's place. */
+void zn_graph_add_input(zn_model_graph *graph, uint32_t node, uint32_t place, uint32_t value);
+void zn_graph_add_output(zn_model_graph *graph, uint32_t node, uint32_t value);
 
 /* Each of these returns an index, or ZN_NONE if the graph has no such thing. */
 uint32_t zn_graph_dim(const zn_model_graph *graph, const char *name);

@@ -4,7 +4,7 @@
 #ifndef ZN_GRAPH_LM_H
 #define ZN_GRAPH_LM_H
 
-/* These are T, S, P, O, E, M and I of ops.md. */
+/* These are T, S, P, O, E, M, I and R of ops.md. */
 #define ZN_DIM_TOKENS "tokens"
 #define ZN_DIM_SPANS "spans"
 #define ZN_DIM_PAGES "pages"
@@ -12,6 +12,7 @@
 #define ZN_DIM_EDITS "edits"
 #define ZN_DIM_MASKS "masks"
 #define ZN_DIM_EMBEDDINGS "embeddings"
+#define ZN_DIM_REPLAYED "replayed"
 
 #define ZN_PORT_TOKENS "tokens"
 #define ZN_PORT_POSITIONS "positions" /* each row's index in its sequence */
@@ -51,6 +52,9 @@
 #define ZN_PORT_STATE_IN "state_in"
 #define ZN_PORT_STATE_OUT "state_out"
 #define ZN_PORT_NO_STATE "no_state" /* -1 in each row */
+/* In a graph that replays, these give the record that each row is kept in, and each span's list. */
+#define ZN_PORT_RECORDS_OUT "records_out"
+#define ZN_PORT_REPLAYS "replays"
 
 /* Sampling reads these, and writes the last. */
 #define ZN_PORT_CONTROLS "controls"

@@ -273,9 +273,6 @@ typedef struct zn_request {
     bool transient;         /* it may read the prefix cache, but leaves nothing there */
     zn_sampling sampling;
     bool without_mtp;
-    /* This serves benchmarks, and makes the answer meaningless. If it is not 0, drafts are accepted
-     * in a fixed pattern, so that a step with drafts gives this many tokens on average. */
-    float forced_acceptance;
     const zn_logit_bias *biases; /* in any order; copied */
     uint32_t n_biases;           /* at most ZN_MAX_LOGIT_BIASES */
     uint32_t n_top_logprobs;     /* at most ZN_MAX_TOP_LOGPROBS */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "graph/replay.h"
 #include "placement/fit.h"
 #include "zinc_buffer.h"
 #include "zinc_error.h"
@@ -66,6 +67,8 @@ zn_status zn_deploy_plan(zn_deployment *d, zn_model_graph *graph, const zn_modul
         st = zn_backend_open(module, devices[p], settings, &d->backends[p], err);
         d->placement.first_layer[p] = p == ZN_PLACE_CHOSEN ? 0 : graph->n_layers;
     }
+    if (st == ZN_OK)
+        st = zn_graph_set_replay(graph, demand->n_draft_rows && zn_module_replays(module), err);
     if (st != ZN_OK) return st;
     d->context = demand->context;
     zn_fit_limits(d, graph, demand, d->context);

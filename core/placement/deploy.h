@@ -19,9 +19,10 @@ typedef struct {
     bool shares_pool;              /* the pool may hold less than a context for each slot */
     uint32_t kv_tokens;            /* in a shared pool; 0 is as many as fit and can be used */
     bool caches;
-    uint32_t n_checkpoints; /* in all */
-    uint32_t n_draft_rows;  /* in one step */
-    uint64_t ram_bytes;     /* the most for the prefix cache, if the host has it to spare */
+    uint32_t n_checkpoints;  /* in all */
+    uint32_t n_draft_rows;   /* in one step */
+    uint32_t n_draft_states; /* unless it is 0, the limit instead where each takes a whole state */
+    uint64_t ram_bytes;      /* the most for the prefix cache, if the host has it to spare */
     bool is_serving;
     uint32_t vocab_size;
     uint32_t n_banned; /* tokens that sampling always excludes */

@@ -31,6 +31,11 @@ uint32_t zn_deployment_step_tokens(const zn_deployment *d, const zn_demand *dema
     return larger(tokens, demand->image_rows ? demand->image_rows + demand->n_slots - 1 : 0);
 }
 
+static uint32_t draft_rows(const zn_model_graph *graph, const zn_demand *demand) {
+    return demand->n_draft_states && !graph->replays ? demand->n_draft_states
+                                                     : demand->n_draft_rows;
+}
+
 void zn_fit_limits(const zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
                    uint32_t context) {
     uint32_t page_length = MIN_PAGE_LENGTH;
@@ -46,7 +51,7 @@ void zn_fit_limits(const zn_deployment *d, zn_model_graph *graph, const zn_deman
     uint64_t all_positions = (uint64_t)demand->n_slots * context;
     if (tokens > all_positions) tokens = all_positions;
     if (tokens < demand->n_slots) tokens = demand->n_slots;
-    uint32_t n_samples = demand->n_slots + demand->n_draft_rows;
+    uint32_t n_samples = demand->n_slots + draft_rows(graph, demand);
     /* The presence and frequency penalties have an edit for each different token of an answer. */
     uint32_t n_different = context < demand->vocab_size ? context : demand->vocab_size;
     uint64_t n_edits = (uint64_t)n_samples * (n_different + ZN_MAX_PENALTY_WINDOW +
@@ -63,6 +68,7 @@ void zn_fit_limits(const zn_deployment *d, zn_model_graph *graph, const zn_deman
         {ZN_DIM_EDITS, n_edits < INT32_MAX ? n_edits : INT32_MAX},
         {ZN_DIM_MASKS, demand->n_slots},
         {ZN_DIM_EMBEDDINGS, tokens},
+        {ZN_DIM_REPLAYED, zn_record_count(draft_rows(graph, demand))},
     };
     zn_graph_set_limits(graph, limits, ZN_COUNT(limits));
     zn_graph_set_limits(graph, demand->limits, demand->n_limits);
@@ -109,7 +115,8 @@ static zn_store_shape shape_for(const zn_model_graph *graph, const zn_demand *de
                             .window = graph->window,
                             .recurrent = graph->recurrent,
                             .n_checkpoints = demand->n_checkpoints,
-                            .n_draft_rows = demand->n_draft_rows,
+                            .n_draft_rows = draft_rows(graph, demand),
+                            .replays = graph->replays,
                             .n_pages = n_pages,
                             .caches = demand->caches,
                             .ram_bytes = demand->ram_bytes};
@@ -243,7 +250,8 @@ static zn_memory memory_of(const zn_deployment *d, const zn_store_shape *shape, 
         m.weight_bytes += d->sizes[p].weight_bytes;
         m.kv_bytes +=
             page[ZN_GROUP_FULL] * n[ZN_GROUP_FULL] + page[ZN_GROUP_WINDOW] * n[ZN_GROUP_WINDOW];
-        m.recurrent_bytes += page[ZN_GROUP_RECURRENT] * n[ZN_GROUP_RECURRENT];
+        m.recurrent_bytes += page[ZN_GROUP_RECURRENT] * n[ZN_GROUP_RECURRENT] +
+                             page[ZN_GROUP_RECORDS] * n[ZN_GROUP_RECORDS];
         m.scratch_bytes += d->sizes[p].scratch_bytes;
         m.budget_bytes += d->free_bytes[p];
         m.others_bytes += d->others_bytes[p];

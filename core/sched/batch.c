@@ -18,7 +18,21 @@ static uint32_t cell_of(zn_page *const *pages, uint32_t page_length, uint32_t po
 /* A recurrent state is stored after a span's last row, and before each of its drafts. */
 static uint32_t state_after(const zn_span *span, uint32_t row) {
     if (row + 1 == span->n_rows) return span->table.state_out;
-    return span->n_drafts > 0 ? span->table.draft_states[row] : ZN_NONE;
+    return span->n_drafts > 0 ? span->table.draft_pages[row] : ZN_NONE;
+}
+
+/* With replay, it is stored only before the first draft, and each draft has a record. */
+static void write_record(const zn_span *span, uint32_t row, uint32_t *state, uint32_t *record) {
+    uint32_t n_certain = span->n_rows - span->n_drafts;
+    *state = row + 1 == n_certain ? span->table.state_out : ZN_NONE;
+    *record = row < n_certain ? ZN_NONE : span->table.draft_pages[row - n_certain];
+}
+
+static void write_replays(zn_batch *batch, const zn_block_table *table, uint32_t *list) {
+    list[ZN_REPLAY_FIRST_ROW] = batch->counts.replayed;
+    list[ZN_REPLAY_ROWS] = table->n_replayed;
+    memcpy(list + ZN_REPLAY_SLOTS, table->replayed, table->n_replayed * sizeof *list);
+    batch->counts.replayed += table->n_replayed;
 }
 
 static void write_rows(zn_batch *batch, const zn_span *span, const zn_lm_io *io) {
@@ -34,7 +48,10 @@ static void write_rows(zn_batch *batch, const zn_span *span, const zn_lm_io *io)
         if (io->cells) io->cells[row] = cell_of(table->pages, io->page_length, at);
         if (io->window_cells)
             io->window_cells[row] = cell_of(table->window_pages, io->page_length, at);
-        if (io->state_out) io->state_out[row] = state_after(span, i);
+        if (io->replays)
+            write_record(span, i, &io->state_out[row], &io->records_out[row]);
+        else if (io->state_out)
+            io->state_out[row] = state_after(span, i);
         if (io->next_positions) io->next_positions[row] = at + 1;
         if (io->ends) io->ends[row] = last;
         /* Nothing is before position 0, so its row goes to a cell that the next step fills. */
@@ -92,6 +109,7 @@ static void write_embeddings(zn_batch *batch, const zn_span *span, const zn_lm_i
 static void write_span(zn_batch *batch, const zn_span *span, const zn_lm_io *io) {
     const zn_block_table *table = &span->table;
     if (io->state_in) io->state_in[batch->counts.spans] = table->state_in;
+    if (io->replays) write_replays(batch, table, io->replays[batch->counts.spans]);
     uint32_t *row = io->spans[batch->counts.spans++], first_page = batch->counts.pages;
     row[ZN_SPAN_FIRST_ROW] = batch->counts.tokens;
     row[ZN_SPAN_ROWS] = span->n_rows;

@@ -21,7 +21,8 @@ zn_lm_io zn_lm_bind(const zn_model_graph *graph, zn_runner *runner) {
                              .outputs = zn_graph_dim(graph, ZN_DIM_OUTPUTS),
                              .edits = zn_graph_dim(graph, ZN_DIM_EDITS),
                              .masks = zn_graph_dim(graph, ZN_DIM_MASKS),
-                             .embeddings = zn_graph_dim(graph, ZN_DIM_EMBEDDINGS)},
+                             .embeddings = zn_graph_dim(graph, ZN_DIM_EMBEDDINGS),
+                             .replayed = zn_graph_dim(graph, ZN_DIM_REPLAYED)},
                    .page_length = graph->groups[ZN_GROUP_FULL].page_length,
                    .logits = zn_graph_port(graph, ZN_PORT_LOGITS),
                    .sampled = zn_graph_port(graph, ZN_PORT_SAMPLED),
@@ -53,6 +54,10 @@ zn_lm_io zn_lm_bind(const zn_model_graph *graph, zn_runner *runner) {
     io.block_starts = input(&io, ZN_PORT_BLOCK_STARTS);
     io.heads = input(&io, ZN_PORT_HEADS);
     io.ngrams = input(&io, ZN_PORT_NGRAMS);
+    if (graph->replays) {
+        io.records_out = input(&io, ZN_PORT_RECORDS_OUT);
+        io.replays = input(&io, ZN_PORT_REPLAYS);
+    }
     if (io.heads) io.n_heads = zn_lm_port_width(graph, ZN_PORT_HEADS);
     if (io.embeddings) io.embedding_width = zn_lm_port_width(graph, ZN_PORT_EMBEDDINGS);
     return io;
@@ -66,7 +71,7 @@ zn_status zn_lm_submit(const zn_lm_io *io, uint32_t stage, const zn_lm_dims *cou
         {io->index.tokens, counts->tokens},         {io->index.spans, counts->spans},
         {io->index.pages, counts->pages},           {io->index.outputs, counts->outputs},
         {io->index.edits, counts->edits},           {io->index.masks, counts->masks},
-        {io->index.embeddings, counts->embeddings},
+        {io->index.embeddings, counts->embeddings}, {io->index.replayed, counts->replayed},
     };
     uint32_t dims[ZN_MAX_DIMS] = {0};
     for (size_t i = 0; i < ZN_COUNT(given); i++)

@@ -9,7 +9,7 @@
 
 /* This holds a number for each of a language model's dimensions. */
 typedef struct zn_lm_dims {
-    uint32_t tokens, spans, pages, outputs, edits, masks, embeddings;
+    uint32_t tokens, spans, pages, outputs, edits, masks, embeddings, replayed;
 } zn_lm_dims;
 
 typedef struct zn_lm_io {
@@ -33,6 +33,7 @@ typedef struct zn_lm_io {
     uint32_t *next_positions, *previous_cells, *ends;
     uint32_t *block_starts, *heads, n_heads;
     float *ngrams;
+    uint32_t *records_out, (*replays)[ZN_REPLAY_COLUMNS];
 
     /* These are NULL, and the width 0, unless the graph accepts embeddings. */
     float *embeddings;

@@ -1,5 +1,4 @@
-/* The continuous-batching scheduler: admission, preemption, chunked prefill, and the verification
- * of speculative drafts. */
+/* The continuous-batching scheduler: admission, preemption and chunked prefill. */
 #include "sched/scheduler.h"
 
 #include <assert.h>
@@ -12,6 +11,7 @@
 #include "sched/disk_tier.h"
 #include "sched/host_sampling.h"
 #include "sched/pacer.h"
+#include "sched/verifier.h"
 #include "zinc_error.h"
 
 /* Answers wait this long at a time while a cached prefix comes back from RAM. */
@@ -197,7 +197,7 @@ static void admit(zn_scheduler *s) {
  * lost. A token that is being sampled for it still arrives. */
 static void preempt_youngest(zn_scheduler *s) {
     zn_sequence *q = s->queue[--s->n_running];
-    cache_prefix(s, q, q->n_queued);
+    cache_prefix(s, q, zn_store_drop_records(s->store, q->slot));
     release(s, q);
     s->pool_full = true;
     s->totals.preemptions++;
@@ -230,12 +230,6 @@ static void leave_queue(zn_scheduler *s, const zn_sequence *q) {
     s->pool_full = false;
 }
 
-/* Takes back the drafts that have not been accepted. */
-static void settle(zn_scheduler *s, zn_sequence *q) {
-    if (q->n_queued > q->n_tokens) q->n_queued = q->n_tokens;
-    zn_store_settle(s->store, q->slot, q->n_queued);
-}
-
 /* Queued work cannot be withdrawn. Its results are dropped when they arrive, but its positions are
  * cached: their tokens are known by now, and a recurrent state could not go back over them. */
 static void finish(zn_scheduler *s, zn_sequence *q, zn_finish reason) {
@@ -247,8 +241,8 @@ static void finish(zn_scheduler *s, zn_sequence *q, zn_finish reason) {
     if (reason == ZN_FINISH_FAILED) {
         zn_prefix_cache_drop_author(s->cache, q->serial);
     } else if (!q->request.transient) {
-        settle(s, q);
-        uint32_t length = q->n_queued;
+        zn_settle_drafts(s->store, q);
+        uint32_t length = zn_store_drop_records(s->store, q->slot);
         bool cuts = q->forgets_answer && zn_cuts_anywhere(&s->shape);
         if (cuts && length > q->result.n_prompt) length = q->result.n_prompt;
         cache_prefix(s, q, length);
@@ -504,41 +498,6 @@ static void queue_forward(zn_scheduler *s, zn_batch *batch) {
     submit(s, batch, ZN_MAIN_STAGE);
 }
 
-static void count_drafts(zn_scheduler *s, zn_sequence *q, zn_draft_counts more) {
-    zn_draft_counts *const counts[] = {&q->result.drafts[q->drafter],
-                                       &s->totals.drafts[q->drafter]};
-    for (size_t i = 0; i < ZN_COUNT(counts); i++) {
-        counts[i]->steps += more.steps;
-        counts[i]->drafted += more.drafted;
-        counts[i]->accepted += more.accepted;
-    }
-}
-
-/* Returns the token to take as sampled, for a request with forced_acceptance. */
-static int32_t force_acceptance(const zn_scheduler *s, const zn_span *span, int32_t sampled) {
-    const zn_sequence *q = span->sequence;
-    if (span->n_accepted == span->n_drafts || sampled < 0) return sampled;
-    const zn_draft_counts *counts = &q->result.drafts[q->drafter];
-    double steps = (double)counts->steps + (span->n_accepted == 0);
-    int32_t draft = q->tokens[q->n_tokens];
-    if ((double)counts->accepted < round(steps * (q->request.forced_acceptance - 1))) return draft;
-    return sampled == draft ? (draft + 1) % (int32_t)s->io->vocab_size : sampled;
-}
-
-/* A draft is right if it is the token that was sampled anyway, so drafts never change the answer.
- */
-static bool verify(zn_scheduler *s, zn_span *span, int32_t token) {
-    zn_sequence *q = span->sequence;
-    bool is_first = span->n_accepted == 0;
-    bool right = span->n_accepted < span->n_drafts && token == q->tokens[q->n_tokens];
-    count_drafts(s, q, (zn_draft_counts){is_first, is_first ? span->n_drafts : 0, right});
-    span->n_accepted += right;
-    if (right) return true;
-    settle(s, q);
-    s->speculator->learn(s->speculator, span, span->n_accepted);
-    return false;
-}
-
 static void accept_token(zn_scheduler *s, const zn_span *span, int32_t token, const float *logits) {
     static const zn_error not_finite = {
         "the logits are not finite, so nothing can be sampled; the model file may be damaged, or "
@@ -567,13 +526,13 @@ static void accept_token(zn_scheduler *s, const zn_span *span, int32_t token, co
  * again. */
 static bool deliver_tokens(zn_scheduler *s, zn_batch *batch, zn_span *span) {
     const int32_t *sampled = zn_runner_port(s->io->runner, s->io->sampled);
+    const zn_verifier verifier = {s->speculator, s->store, s->totals.drafts, s->io->vocab_size};
     for (;;) {
         size_t row = zn_span_next_output(span);
         const float *logits = batch->logits + row * s->io->vocab_size;
         int32_t token =
             zn_apply_xtc(&s->xtc, span, s->options.banned, logits, s->io->vocab_size, sampled[row]);
-        if (span->sequence->request.forced_acceptance > 0) token = force_acceptance(s, span, token);
-        bool goes_on = span->n_drafts > 0 && verify(s, span, token);
+        bool goes_on = zn_verify_draft(&verifier, span, &token);
         accept_token(s, span, token, logits);
         if (!goes_on || !span->sequence) return true;
         if (zn_batch_add_mask(batch, span, s->io)) return false;

@@ -1,5 +1,6 @@
 /* speculator.h: what the scheduler asks of speculative decoding. The scheduler finds room for
- * drafts and verifies them; speculative/planner.h decides on them. Threads: the scheduler's only.
+ * drafts, and verifier.h checks them; speculative/planner.h decides on them. Threads: the
+ * scheduler's only.
  */
 #ifndef ZN_SCHED_SPECULATOR_H
 #define ZN_SCHED_SPECULATOR_H
@@ -22,6 +23,9 @@ struct zn_speculator {
     void (*learn)(zn_speculator *self, const zn_span *span, uint32_t n_accepted);
     /* The sequence's answer has ended, and later requests with its salt may draft from it. */
     void (*remember)(zn_speculator *self, const zn_sequence *sequence);
+    /* This serves timing, and makes answers meaningless. If it is not 0, drafts are accepted in a
+     * fixed pattern, so that a step with drafts gives this many tokens on average. */
+    double forced_acceptance;
 };
 
 #endif

@@ -1,7 +1,8 @@
 /* The host of a chain drafter: MTP, Gemma 4's assistant or EAGLE-3. Each round drafts one token for
  * every sequence. A round takes its tokens from the last on the device, so the host waits once.
  *
- * The hidden row that a round passes to the next lies in the first draft's recurrent page. */
+ * The hidden row that a round passes to the next lies in the first draft's recurrent page or, in
+ * a graph that replays, in the record of the round's own draft. */
 #include "speculative/trained.h"
 
 typedef struct {
@@ -15,14 +16,23 @@ static bool is_in_round(const chain_drafter *d, const zn_span *span, uint32_t de
     return zn_drafts_for(&d->base.base, span) && depth < span->n_drafts;
 }
 
-static zn_span row_of(const zn_draft_form *form, const zn_span *span, uint32_t depth) {
+static zn_span row_of(const zn_model_graph *graph, const zn_span *span, uint32_t depth) {
+    const zn_draft_form *form = &graph->drafter;
     zn_span row = {.sequence = span->sequence,
                    .position = span->position - form->lag + (form->stays ? 0 : depth),
                    .n_rows = 1,
                    .n_outputs = 1,
                    .table = span->table};
-    row.table.state_out = span->table.draft_states[0];
-    if (depth > 0) row.table.state_in = row.table.state_out;
+    const uint32_t *pages = span->table.draft_pages;
+    if (graph->replays) {
+        row.n_drafts = 1;
+        row.table.draft_pages[0] = pages[depth];
+        if (depth > 0) row.table.n_replayed = 1;
+        if (depth > 0) row.table.replayed[0] = pages[depth - 1];
+    } else {
+        row.table.state_out = pages[0];
+        if (depth > 0) row.table.state_in = pages[0];
+    }
     return row;
 }
 
@@ -33,7 +43,7 @@ static void write_round(const chain_drafter *d, const zn_batch *batch, uint32_t 
     *round = (zn_batch){.spans = d->base.spans, .fence = round->fence};
     for (const zn_span *span = batch->spans; span < end; span++)
         if (is_in_round(d, span, depth))
-            round->spans[round->n_spans++] = row_of(d->base.form, span, depth);
+            round->spans[round->n_spans++] = row_of(io->graph, span, depth);
     zn_batch_write(round, io);
 
     int32_t row = 0, earlier_row = 0;

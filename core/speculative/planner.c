@@ -211,7 +211,7 @@ zn_status zn_planner_create(const zn_lm_io *io, const zn_store_shape *shape, dou
                             zn_planner **out, zn_error *err) {
     zn_planner *p = *out = calloc(1, sizeof *p + shape->n_sequences * sizeof(slot_state));
     if (!p) return zn_out_of_memory(err);
-    *p = (zn_planner){.speculator = {begin, plan, write_drafts, learn, remember},
+    *p = (zn_planner){.speculator = {begin, plan, write_drafts, learn, .remember = remember},
                       .shape = *shape,
                       .traffic = zn_graph_traffic(io->graph, ZN_MAIN_STAGE),
                       .row_cost = row_cost,

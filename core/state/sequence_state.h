@@ -14,9 +14,11 @@ typedef struct zn_store_shape {
     uint32_t n_pages;       /* of full attention, in all; at least one context's */
     bool caches;
     uint64_t ram_bytes; /* for cached pages that leave the device */
+    bool replays;       /* a draft takes a record, and no recurrent page; see graph/replay.h */
 } zn_store_shape;
 
-/* Page i of a paged group holds the positions from i * page_length. The recurrent group has one. */
+/* Page i of a paged group holds the positions from i * page_length. The recurrent group has one.
+ * Records are no part of a state. */
 typedef struct zn_sequence_state {
     uint32_t length;
     zn_page **pages[ZN_GROUP_COUNT]; /* NULL for those that a window has left behind */
@@ -25,7 +27,7 @@ typedef struct zn_sequence_state {
 /* Returns one past the last page of that length. */
 static inline uint32_t zn_end_page(const zn_store_shape *shape, uint32_t group, uint32_t length) {
     if (group == ZN_GROUP_RECURRENT) return shape->recurrent && length > 0;
-    if (group == ZN_GROUP_WINDOW && !shape->window) return 0;
+    if (group == ZN_GROUP_RECORDS || (group == ZN_GROUP_WINDOW && !shape->window)) return 0;
     return zn_pages_for(length, shape->page_length);
 }
 

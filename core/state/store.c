@@ -8,12 +8,20 @@
 #include "zinc_log.h"
 
 typedef struct {
+    uint32_t count;
+    zn_page *pages[ZN_MAX_DRAFTS];
+} page_list;
+
+typedef struct {
     zn_sequence_state state;
     /* The step being laid out starts from this shared recurrent page. Holding it keeps any other
      * span of that step from storing to it. */
     zn_page *state_read;
-    uint32_t n_drafts;                    /* at the end of the state */
-    zn_page *before_draft[ZN_MAX_DRAFTS]; /* the recurrent state before each */
+    page_list
+        drafts; /* those at the end of the state, as in the block table; NULL if no layer recurs */
+    /* These are the records of accepted drafts. The recurrent page lacks the first list's rows, and
+     * the step being laid out replays the second's. */
+    page_list accepted, replayed;
 } running_sequence;
 
 struct zn_store {
@@ -26,7 +34,8 @@ struct zn_store {
 void zn_store_counts(const zn_store_shape *s, uint32_t counts[ZN_GROUP_COUNT]) {
     uint32_t snapshots = s->n_sequences + s->n_checkpoints;
     counts[ZN_GROUP_FULL] = s->n_pages;
-    counts[ZN_GROUP_RECURRENT] = s->recurrent ? snapshots + s->n_draft_rows : 0;
+    counts[ZN_GROUP_RECURRENT] = s->recurrent ? snapshots + (s->replays ? 0 : s->n_draft_rows) : 0;
+    counts[ZN_GROUP_RECORDS] = s->replays ? zn_record_count(s->n_draft_rows) : 0;
     counts[ZN_GROUP_WINDOW] = 0;
     if (!s->window) return;
     /* A window may straddle one more page than it fills, and so may each sequence's new rows. */
@@ -94,8 +103,12 @@ static void let_go(zn_store *store, zn_page **page) {
     *page = NULL;
 }
 
-static void forget_drafts(zn_store *store, running_sequence *q) {
-    while (q->n_drafts > 0) let_go(store, &q->before_draft[--q->n_drafts]);
+static void shorten(zn_store *store, page_list *list, uint32_t count) {
+    while (list->count > count) let_go(store, &list->pages[--list->count]);
+}
+
+static uint32_t draft_group(const zn_store *store) {
+    return store->shape.replays ? ZN_GROUP_RECORDS : ZN_GROUP_RECURRENT;
 }
 
 /* It goes from the end, so that what others are least likely to share spills first. */
@@ -105,35 +118,55 @@ void zn_store_release(zn_store *store, uint32_t sequence) {
         for (uint32_t p = zn_end_page(&store->shape, g, q->state.length); p-- > 0;)
             let_go(store, &q->state.pages[g][p]);
     let_go(store, &q->state_read);
-    forget_drafts(store, q);
+    shorten(store, &q->drafts, 0);
+    shorten(store, &q->accepted, 0);
+    shorten(store, &q->replayed, 0);
     q->state.length = 0;
 }
 
 void zn_store_trim(zn_store *store, uint32_t sequence) {
     running_sequence *q = &store->sequences[sequence];
     zn_page **pages = q->state.pages[ZN_GROUP_WINDOW];
-    uint32_t p = zn_first_page(&store->shape, ZN_GROUP_WINDOW, q->state.length - q->n_drafts);
+    uint32_t certain = q->state.length - q->drafts.count - q->accepted.count;
+    uint32_t p = zn_first_page(&store->shape, ZN_GROUP_WINDOW, certain);
     while (p > 0 && pages[p - 1]) let_go(store, &pages[--p]);
     let_go(store, &q->state_read);
+    shorten(store, &q->replayed, 0);
 }
 
-void zn_store_settle(zn_store *store, uint32_t sequence, uint32_t length) {
-    running_sequence *q = &store->sequences[sequence];
-    zn_sequence_state *state = &q->state;
-    assert(length <= state->length && state->length - length <= q->n_drafts);
-    if (length < state->length) {
-        zn_page **kept = &q->before_draft[q->n_drafts - (state->length - length)];
-        let_go(store, &state->pages[ZN_GROUP_RECURRENT][0]);
-        state->pages[ZN_GROUP_RECURRENT][0] = *kept;
-        *kept = NULL;
-    }
+static void cut_pages(zn_store *store, zn_sequence_state *state, uint32_t length) {
     for (uint32_t g = ZN_GROUP_FULL; g <= ZN_GROUP_WINDOW; g++)
         for (uint32_t p = zn_end_page(&store->shape, g, state->length);
              p-- > zn_end_page(&store->shape, g, length);)
             let_go(store, &state->pages[g][p]);
     state->length = length;
-    forget_drafts(store, q);
+}
+
+void zn_store_settle(zn_store *store, uint32_t sequence, uint32_t length) {
+    running_sequence *q = &store->sequences[sequence];
+    zn_sequence_state *state = &q->state;
+    assert(length <= state->length && state->length - length <= q->drafts.count);
+    uint32_t n_accepted = q->drafts.count - (state->length - length);
+    if (store->shape.replays && n_accepted > 0) {
+        shorten(store, &q->drafts, n_accepted);
+        q->accepted = q->drafts;
+        q->drafts.count = 0;
+    } else if (!store->shape.replays && length < state->length) {
+        let_go(store, &state->pages[ZN_GROUP_RECURRENT][0]);
+        state->pages[ZN_GROUP_RECURRENT][0] = q->drafts.pages[n_accepted];
+        q->drafts.pages[n_accepted] = NULL;
+    }
+    cut_pages(store, state, length);
+    shorten(store, &q->drafts, 0);
     zn_store_trim(store, sequence);
+}
+
+uint32_t zn_store_drop_records(zn_store *store, uint32_t sequence) {
+    running_sequence *q = &store->sequences[sequence];
+    assert(q->drafts.count == 0);
+    cut_pages(store, &q->state, q->state.length - q->accepted.count);
+    shorten(store, &q->accepted, 0);
+    return q->state.length;
 }
 
 /* ---- Room ---- */
@@ -157,7 +190,7 @@ static bool make_room_in(zn_store *store, const zn_sequence_state *state, uint32
                          uint32_t n_rows, uint32_t n_drafts) {
     uint32_t end = zn_end_page(&store->shape, group, state->length);
     uint32_t n_new = zn_end_page(&store->shape, group, state->length + n_rows) - end;
-    if (group == ZN_GROUP_RECURRENT && store->shape.recurrent) n_new += n_drafts;
+    if (group == draft_group(store) && store->shape.recurrent) n_new += n_drafts;
     const zn_page *open = open_page(store, state, group);
     for (;;) {
         bool shared = zn_page_is_shared(open);
@@ -205,11 +238,17 @@ zn_status zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows, u
         for (uint32_t p = zn_end_page(&store->shape, g, state->length); p < end; p++)
             state->pages[g][p] = zn_page_take(store->pool, g);
     }
-    for (; q->n_drafts < n_drafts; q->n_drafts++) {
+    assert(q->replayed.count == 0 && (q->accepted.count == 0 || n_rows <= ZN_MAX_STORING_ROWS));
+    q->replayed = q->accepted;
+    q->accepted.count = 0;
+    out->n_replayed = q->replayed.count;
+    for (uint32_t i = 0; i < q->replayed.count; i++)
+        out->replayed[i] = q->replayed.pages[i]->number;
+    for (; q->drafts.count < n_drafts; q->drafts.count++) {
         zn_page *page =
-            store->shape.recurrent ? zn_page_take(store->pool, ZN_GROUP_RECURRENT) : NULL;
-        q->before_draft[q->n_drafts] = page;
-        out->draft_states[q->n_drafts] = page ? page->number : ZN_NONE;
+            store->shape.recurrent ? zn_page_take(store->pool, draft_group(store)) : NULL;
+        q->drafts.pages[q->drafts.count] = page;
+        out->draft_pages[q->drafts.count] = page ? page->number : ZN_NONE;
     }
     state->length += n_rows;
     out->pages = state->pages[ZN_GROUP_FULL];

@@ -9,6 +9,12 @@
 
 #include "state/prefix_cache.h"
 
+/* A step writes its drafts' records while it reads those that the last step accepted. A record can
+ * be so small that only four fill a unit of a device's alignment. */
+static inline uint32_t zn_record_count(uint32_t n_draft_rows) {
+    return (2 * n_draft_rows + 3) / 4 * 4;
+}
+
 /* Counts the pages of each group that the device must have. */
 void zn_store_counts(const zn_store_shape *shape, uint32_t counts[ZN_GROUP_COUNT]);
 
@@ -70,7 +76,9 @@ typedef struct zn_block_table {
     zn_page *const *pages;
     zn_page *const *window_pages; /* NULL with no window, as is one that was given away */
     uint32_t state_in, state_out; /* ZN_NONE with no recurrence, as is state_in at the start */
-    uint32_t draft_states[ZN_MAX_DRAFTS]; /* for the state before each draft */
+    /* Each draft has a page for the state before it or, if the shape replays, a record. */
+    uint32_t draft_pages[ZN_MAX_DRAFTS];
+    uint32_t n_replayed, replayed[ZN_MAX_DRAFTS]; /* the records that come after state_in */
 } zn_block_table;
 
 /* Takes the room that was made. After a failure, release the sequence. */
@@ -81,5 +89,8 @@ zn_status zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows, u
 void zn_store_trim(zn_store *store, uint32_t sequence);
 /* Takes back the drafts beyond that length, and keeps the others for good. Nothing is copied. */
 void zn_store_settle(zn_store *store, uint32_t sequence, uint32_t length);
+/* Takes back the accepted drafts that a settled sequence has only records of, and returns its
+ * length. Only then can its state be cached. */
+uint32_t zn_store_drop_records(zn_store *store, uint32_t sequence);
 
 #endif

@@ -8,7 +8,7 @@
 #include "arithmetic.h"
 #include "kernels.h"
 
-enum { ZN_CPU_MAX_INPUTS = 12, ZN_CPU_MAX_OUTPUTS = 2 };
+enum { ZN_CPU_MAX_INPUTS = 12, ZN_CPU_MAX_OUTPUTS = 4 };
 
 /* An absent operand is all zeros. */
 typedef struct zn_cpu_matrix {
@@ -122,6 +122,54 @@ enum { ZN_IN_SCAN_STEPS = ZN_IN_PAGES_OUT + 1, ZN_IN_SCAN_SKIPS };
 static inline float *zn_state_page(const zn_cpu_op *op, uint32_t list, size_t row) {
     int32_t page = *zn_ints(&op->in[list], row);
     return page < 0 ? NULL : zn_floats(&op->in[ZN_IN_STATE], page);
+}
+
+/* Returns how many rows a span replays before its own. */
+static inline size_t zn_replayed_rows(const zn_cpu_op *op, size_t span) {
+    const zn_cpu_matrix *lists = &op->in[ZN_REPLAY_LISTS];
+    return lists->data ? zn_ints(lists, span)[ZN_REPLAY_ROWS] : 0;
+}
+
+static inline const float *zn_replayed_record(const zn_cpu_op *op, size_t span, size_t i) {
+    return zn_floats(&op->in[ZN_REPLAY_RECORDS],
+                     zn_ints(&op->in[ZN_REPLAY_LISTS], span)[ZN_REPLAY_SLOTS + i]);
+}
+
+/* Returns the place of such a row in `replayed`. */
+static inline size_t zn_replayed_row(const zn_cpu_op *op, size_t span, size_t i) {
+    return zn_ints(&op->in[ZN_REPLAY_LISTS], span)[ZN_REPLAY_FIRST_ROW] + i;
+}
+
+/* Returns the record that a row is to be kept in, or NULL. */
+static inline float *zn_record_out(const zn_cpu_op *op, size_t row) {
+    const zn_cpu_matrix *slots = &op->in[ZN_REPLAY_RECORDS_OUT];
+    int32_t slot = slots->data ? *zn_ints(slots, row) : -1;
+    return slot < 0 ? NULL : zn_floats(&op->in[ZN_REPLAY_RECORDS], slot);
+}
+
+/* These are one head's inputs to DELTA_RULE in one row. `qkv` is the whole row. */
+typedef struct zn_delta_row {
+    const float *qkv;
+    float alpha, beta;
+} zn_delta_row;
+
+static inline zn_delta_row zn_own_delta_row(const zn_cpu_op *op, size_t row, size_t head) {
+    return (zn_delta_row){zn_floats(&op->in[0], row), zn_floats(&op->in[6], row)[head],
+                          zn_floats(&op->in[7], row)[head]};
+}
+
+static inline zn_delta_row zn_replayed_delta_row(const zn_cpu_op *op, size_t span, size_t i,
+                                                 size_t head) {
+    const float *record = zn_replayed_record(op, span, i);
+    return (zn_delta_row){zn_floats(&op->in[ZN_REPLAY_QKV], zn_replayed_row(op, span, i)),
+                          record[head], record[op->in[1].columns + head]};
+}
+
+static inline void zn_keep_delta_row(const zn_cpu_op *op, size_t row, size_t head) {
+    float *record = zn_record_out(op, row);
+    if (!record) return;
+    record[head] = zn_floats(&op->in[6], row)[head];
+    record[op->in[1].columns + head] = zn_floats(&op->in[7], row)[head];
 }
 
 /* Returns the query and key head of a value head of DELTA_RULE. */

@@ -26,27 +26,38 @@ static float row_tap(const zn_cpu_op *op, size_t row, size_t channel, size_t age
            zn_floats(taps, row)[head * n_taps + age];
 }
 
-void zn_reference_causal_conv(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+/* `recent` is K rows, the oldest first, and x becomes its last. `y` may be NULL. `row` is read only
+ * for its own taps. */
+static void convolve_row(const zn_cpu_op *op, const float *x, size_t row, float *recent, float *y) {
     size_t channels = op->in[0].columns, kept = op->in[ZN_IN_STATE].rows;
     const float *taps = zn_floats(&op->in[1], 0), *bias = zn_floats(&op->in[ZN_IN_CONV_BIAS], 0);
-    float *recent = scratch; /* K rows, the oldest first */
     bool linear = zn_node_attr(op->node, ZN_ATTR_LINEAR, 0) != 0;
+    memcpy(recent + kept * channels, x, channels * sizeof *recent);
+    for (size_t c = 0; y && c < channels; c++) {
+        float sum = bias ? bias[c] : 0;
+        for (size_t j = 0; j <= kept; j++)
+            sum +=
+                (taps[j * channels + c] + row_tap(op, row, c, kept - j)) * recent[j * channels + c];
+        y[c] = linear ? sum : sum * zn_sigmoid(sum);
+    }
+    memmove(recent, recent + channels, kept * channels * sizeof *recent);
+}
+
+void zn_reference_causal_conv(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
+    size_t channels = op->in[0].columns, kept = op->in[ZN_IN_STATE].rows;
+    const zn_cpu_matrix *replayed = &op->out[ZN_REPLAY_RESULTS];
     for (uint32_t s = begin; s < end; s++) {
         const int32_t *span = zn_ints(&op->in[ZN_IN_SPANS], s);
-        load_state(op, s, 0, recent, kept * channels);
+        load_state(op, s, 0, scratch, kept * channels);
+        for (size_t i = 0; i < zn_replayed_rows(op, s); i++)
+            convolve_row(op, zn_replayed_record(op, s, i), 0, scratch,
+                         replayed->data ? zn_floats(replayed, zn_replayed_row(op, s, i)) : NULL);
         for (int32_t i = 0; i < span[ZN_SPAN_ROWS]; i++) {
             size_t t = span[ZN_SPAN_FIRST_ROW] + i;
-            memcpy(recent + kept * channels, zn_row(&op->in[0], t), channels * sizeof *recent);
-            float *y = zn_floats(&op->out[0], t);
-            for (size_t c = 0; c < channels; c++) {
-                float sum = bias ? bias[c] : 0;
-                for (size_t j = 0; j <= kept; j++)
-                    sum += (taps[j * channels + c] + row_tap(op, t, c, kept - j)) *
-                           recent[j * channels + c];
-                y[c] = linear ? sum : sum * zn_sigmoid(sum);
-            }
-            memmove(recent, recent + channels, kept * channels * sizeof *recent);
-            store_state(op, t, 0, recent, kept * channels);
+            convolve_row(op, zn_floats(&op->in[0], t), t, scratch, zn_floats(&op->out[0], t));
+            store_state(op, t, 0, scratch, kept * channels);
+            float *record = zn_record_out(op, t);
+            if (record) memcpy(record, zn_row(&op->in[0], t), channels * sizeof *record);
         }
     }
 }
@@ -64,26 +75,26 @@ static void read_memory(const float *m, const float *x, size_t d, float *y) {
         for (size_t j = 0; j < d; j++) y[j] += m[i * d + j] * x[i];
 }
 
-/* `m` is followed by room for three heads. */
-static void delta_row(const zn_cpu_op *op, size_t t, size_t head, float *m) {
+/* `m` is followed by room for three heads. `y` may be NULL. */
+static void delta_row(const zn_cpu_op *op, zn_delta_row in, size_t head, float *m, float *y) {
     size_t d = op->in[ZN_IN_STATE].columns, heads = op->in[1].columns;
     size_t key_heads = (op->in[0].columns / d - heads) / 2;
     double epsilon = zn_node_attr(op->node, ZN_ATTR_EPSILON, 1e-6);
-    const float *row = zn_floats(&op->in[0], t), *v = row + (2 * key_heads + head) * d;
+    const float *row = in.qkv, *v = row + (2 * key_heads + head) * d;
     float *q = m + d * d, *k = q + d, *delta = k + d;
     size_t key_head = zn_key_head(op, head, key_heads);
     set_length(row + key_head * d, d, epsilon, 1 / sqrt((double)d), q);
     set_length(row + (key_heads + key_head) * d, d, epsilon, 1, k);
     float rate = zn_floats(&op->in[1], 0)[head];
-    float decay = expf(rate * zn_softplus(zn_floats(&op->in[6], t)[head]));
-    float beta = zn_sigmoid(zn_floats(&op->in[7], t)[head]);
+    float decay = expf(rate * zn_softplus(in.alpha));
+    float beta = zn_sigmoid(in.beta);
 
     for (size_t i = 0; i < d * d; i++) m[i] *= decay;
     read_memory(m, k, d, delta);
     for (size_t j = 0; j < d; j++) delta[j] = beta * (v[j] - delta[j]);
     for (size_t i = 0; i < d; i++)
         for (size_t j = 0; j < d; j++) m[i * d + j] += k[i] * delta[j];
-    read_memory(m, q, d, zn_floats(&op->out[0], t) + head * d);
+    if (y) read_memory(m, q, d, y);
 }
 
 void zn_reference_delta_rule(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *scratch) {
@@ -92,9 +103,14 @@ void zn_reference_delta_rule(const zn_cpu_op *op, uint32_t begin, uint32_t end, 
         size_t s = item / heads, head = item % heads;
         const int32_t *span = zn_ints(&op->in[ZN_IN_SPANS], s);
         load_state(op, s, head * d * d, scratch, d * d);
+        for (size_t i = 0; i < zn_replayed_rows(op, s); i++)
+            delta_row(op, zn_replayed_delta_row(op, s, i, head), head, scratch, NULL);
         for (int32_t i = 0; i < span[ZN_SPAN_ROWS]; i++) {
-            delta_row(op, span[ZN_SPAN_FIRST_ROW] + i, head, scratch);
-            store_state(op, span[ZN_SPAN_FIRST_ROW] + i, head * d * d, scratch, d * d);
+            size_t t = span[ZN_SPAN_FIRST_ROW] + i;
+            delta_row(op, zn_own_delta_row(op, t, head), head, scratch,
+                      zn_floats(&op->out[0], t) + head * d);
+            store_state(op, t, head * d * d, scratch, d * d);
+            zn_keep_delta_row(op, t, head);
         }
     }
 }

@@ -25,6 +25,12 @@ struct Span {
     int first_row, rows, first_page;
 };
 
+constexpr int MOST_REPLAYED = 15;
+
+struct Replay {
+    int first_row, rows, records[MOST_REPLAYED];
+};
+
 DEVICE int lane_id() {
     return thread_id() % 32;
 }

@@ -32,15 +32,16 @@ enum {
     LOAD_MS,      /* a delay for each page that comes back from RAM */
     CAREFUL,      /* undoes WRONG */
     RACE_MS,      /* the time of each run of a race, which computes nothing */
+    NO_REPLAY,    /* the module claims not to replay, from then on */
     N_OPTIONS,
 };
 static const char *const option_names[N_OPTIONS] = {
     "only_op",   "decline_op", "free_mib",    "fail_create", "refuse_run",   "lose_run",
     "spoil_run", "wrong",      "wrong_alone", "wrong_many",  "crash",        "delay_ms",
     "trace",     "flaky",      "no_streams",  "lacks",       "endless_load", "row_us",
-    "load_ms",   "careful",    "race_ms"};
+    "load_ms",   "careful",    "race_ms",     "no_replay"};
 
-enum { MAX_DIMS = 8, MAX_OPERANDS = 16, QUEUE_LENGTH = 256, N_DEVICES = 2 };
+enum { MAX_DIMS = 8, MAX_OPERANDS = 24, QUEUE_LENGTH = 256, N_DEVICES = 2 };
 
 typedef struct {
     zn_program *program;
@@ -103,6 +104,7 @@ static zn_status device_open(uint32_t index, const zn_option *options, uint32_t 
     if (values[CAREFUL]) values[WRONG] = 0;
     memcpy(device->options, values, sizeof values);
     module.features = values[NO_STREAMS] ? 0 : ZN_MODULE_STREAMS;
+    if (!values[NO_REPLAY]) module.features |= ZN_MODULE_REPLAYS;
     const zn_option reference[] = {{"reference", "1"}};
     zn_status st = cpu->device_open(0, reference, 1, &device->inner, err);
     if (st != ZN_OK) free(device);

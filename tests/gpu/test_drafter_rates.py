@@ -1,5 +1,6 @@
 """bench/engine/drafters.py: its presets' sizes, and a rehearsal on the CPU."""
 
+import re
 import subprocess
 import sys
 
@@ -23,5 +24,6 @@ def test_a_rehearsal_times_every_row(zinc, tmp_path):
     command += ["--backend", "cpu", "-t", "1", "--models", tmp_path, "--tg", "60"]
     done = subprocess.run(command, env=zinc.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    accepted = [float(line.split("|")[3]) for line in done.stdout.splitlines()[2:]]
+    accepted = [float(mean) for mean in re.findall(r"bench: (\S+) tokens", done.stdout)]
+    assert done.stdout.count("| server |") == 4
     assert accepted == pytest.approx([3.6, 1, 2.8, 1], abs=0.15)

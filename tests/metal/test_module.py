@@ -15,6 +15,7 @@ from variants import Variant, read_logits, worst_row
 
 METAL = ["--backend", "metal", "-o", "backend.probe=0"]
 SAMPLES = ["moe_matmul/q8_0/ragged", "attention/kv3/d64", "sample/kept,moe_route/3,norm/heads"]
+SAMPLES += ["replay/d19"]
 SAMPLES += [",".join(f"embed-scaled/{name}" for name in ("iq1_m", "iq2_xs", "iq3_s", "ptq1_0"))]
 EIGHTHS = [f"-large,{k}/8" for k in range(1, 9)]
 MODELS = [(name, "f32", F16_KV_LIMIT) for name in ARCHITECTURES]

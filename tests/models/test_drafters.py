@@ -12,6 +12,7 @@ from drafter_pairs import PAIRS, QWEN3, assistant, changed, worst_draft, write_p
 from harness import GOLDEN, mock_module, run_sched_tool
 from reference_gguf import read_gguf
 from reference_layers import Scope, softmax
+from serving import MOCK
 from variants import Variant
 
 PEER_ROUNDS = json.loads((GOLDEN / "drafters.json").read_text())
@@ -40,6 +41,38 @@ def test_with_every_layers_experts_on_the_host(zinc, tmp_path):
     """The drafting layer's too. Steps that check drafts stream the others."""
     settings = ["offload.expert_layers", 3, "offload.stream_tokens", 3, "backend.device", "0,1"]
     assert worst_draft(zinc, tmp_path, mock_module("mock"), "mtp-moe", *settings) < 5e-3
+
+
+@pytest.mark.parametrize("family", ["lfm2", "inkling2", "inkling2_loop", "qwen4exp", "nemotron_h"])
+def test_other_recurrent_layers_go_back_over_drafts(zinc, tmp_path, family):
+    """As its own drafter a model is always right, and with none the drafts are random."""
+    model = Variant.of_family(family).write(tmp_path / "model.gguf")
+
+    def run(*settings):
+        printed = run_sched_tool(zinc, "drafts", model, "cpu", "-", "cpu.reference", 1, *settings)
+        *tokens, counts = map(json.loads, printed.splitlines())
+        return sorted(tokens, key=lambda line: line["slot"]), counts["accepted"]
+
+    plain, _ = run("speculation.lookup", 0)
+    right, n_accepted = run("speculation.draft", model)
+    assert plain == right == run()[0] and n_accepted >= 10
+
+
+def test_a_draft_of_the_27b_keeps_under_2_mb(zinc, tmp_path):
+    """One of its 48 recurrent layers is measured. A module that cannot replay keeps a state."""
+    layer = Variant.of("qwen35", 2, period=2, head_dim=64, delta_heads=16, value_heads_a_key=3)
+    command = ["check", layer.write(tmp_path / "model.gguf"), "--json", "--no-self-test", *MOCK]
+
+    def bytes_for_one_more_draft(*flags):
+        less, more = (
+            json.loads(zinc(*command, *flags, "-o", f"speculation.step_drafts={n}").stdout)
+            for n in (6, 8)
+        )
+        return 48 * (more["memory"]["recurrent_bytes"] - less["memory"]["recurrent_bytes"]) / 2
+
+    # There is room for the drafts of two steps.
+    assert 0 < bytes_for_one_more_draft() / 2 < 2e6
+    assert bytes_for_one_more_draft("-o", "mock.no_replay=1") > 151e6
 
 
 @pytest.mark.parametrize("name", ["mtp", "assistant", "eagle3"])

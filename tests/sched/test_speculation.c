@@ -25,6 +25,8 @@ static void test_random_arrivals_with_each_drafter(void **state) {
         {MOCK_MODULE, "1", "mock.flaky", "97", ZN_DRAFTER_MTP, .may_fail = true},
         {MOCK_MODULE, "1", "backend.device", "0,1", .drafter = ZN_DRAFTER_MTP},
         {MOCK_MODULE, "1", "offload.layers", "1", .drafter = ZN_DRAFTER_MTP},
+        {MOCK_MODULE, "1", "mock.no_replay", "1", .drafter = ZN_DRAFTER_MTP},
+        {MOCK_MODULE, "1", "mock.decline_op", "18", .drafter = ZN_DRAFTER_MTP},
     };
     for (size_t i = 0; i < ZN_COUNT(cases); i++) {
         bool lacks_layer = cases[i].drafter == ZN_DRAFTER_MTP && kind != SMALL_HYBRID;

@@ -1,5 +1,7 @@
 """Drafts, as a server reports them. tests/sched shows that they change no answer."""
 
+import json
+
 import pytest
 
 from drafter_pairs import write_pair
@@ -45,6 +47,19 @@ def test_drafts_that_are_wrong_die_down(serve, with_mtp):
     server = serve(with_mtp, "-c", 256)
     mtp = server(CHAT, BODY | {"enable_mtp": True, "max_tokens": 200, "temperature": 0}).json["mtp"]
     assert 0 < mtp["drafted"] < 40 and mtp["accepted"] < 3
+
+
+def test_forced_acceptance_is_for_timing_alone(zinc, serve, with_mtp, tmp_path):
+    server = serve(with_mtp, "-c", 256, "-o", "speculation.timing_only_accept=2.5")
+    mtp = server(CHAT, BODY | {"enable_mtp": True, "max_tokens": 100}).json["mtp"]
+    assert mtp["accepted"] / mtp["cycles"] == pytest.approx(1.5, abs=0.1)
+    assert server.log.count("answers are nonsense") == 1
+    shaped = {"type": "json_schema", "json_schema": {"name": "x", "schema": {"enum": ["abcdefg"]}}}
+    reply = server(CHAT, {"messages": HELLO, "response_format": shaped, "seed": 1}).json
+    assert json.loads(reply["choices"][0]["message"]["content"]) == "abcdefg"
+    (ini := tmp_path / "zinc.ini").write_text("[speculation]\ntiming_only_accept = 2\n")
+    done = zinc("run", with_mtp, "hi", "--backend", "cpu", "--config", ini, status=2)
+    assert "only from -o" in done.stderr
 
 
 def test_mtp_where_there_is_none(serve, server, with_mtp):

@@ -29,7 +29,7 @@ SAMPLES = {
     QUICKEST: "norm/heads,sample/kept,moe_route,delta_rule/d43,attention/kv3/d64,"
     "layer_norm/1157,activate/gelu,pool/131,place_rows,rotate/d72-",
     PLAIN: "norm/odd,sample/500,matmul/q4_0/one-block,causal_conv/2,span_attention/d6-,"
-    "top_k/16of8197",
+    "top_k/16of8197,replay/d19",
     MATRICES: "moe_matmul/q8_0/ragged,attention/window/24",
     WIDE: "norm/heads,sample/kept,moe_route/3,causal_conv/2,selective_scan/gated,"
     "moe_gating/softmax-groups,glu-situ,glu-heads/alone,log_scale/stepped",

@@ -55,8 +55,7 @@ static zn_status start(bench *b, uint32_t slot, const test *t, uint32_t n_more, 
                           .n_tokens = depth + n_more,
                           .max_tokens = max_tokens,
                           .transient = max_tokens > 0,
-                          .sampling = b->sampling,
-                          .forced_acceptance = (float)b->accept};
+                          .sampling = b->sampling};
     request.sampling.seed = next_seed(b);
     zn_engine_force_drafts(b->engine, slot, t->verified - 1);
     return zn_engine_start(b->engine, slot, &request, err);
@@ -218,7 +217,8 @@ static zn_status read_accept(bench *b, const cli_args *args, zn_error *err) {
             "--accept times one sequence's decoding; leave out --pp, --batch and --report");
     b->pp.items[0] = 0;
     if (b->accept > 1) b->verified.items[0] = MAX_VERIFIED;
-    zn_status st = zn_settings_set(args->settings, "speculation.lookup", "0", ZN_FROM_FLAG, err);
+    zn_status st =
+        zn_settings_set(args->settings, "speculation.timing_only_accept", text, ZN_FROM_FLAG, err);
     return st == ZN_OK ? cli_locate_draft(args->settings, err) : st;
 }
 

@@ -1,19 +1,23 @@
 // delta_rule.cu: the gated delta rule of Gated DeltaNet linear attention (DELTA_RULE), in its
 // recurrent and chunked forms. blockIdx is (32 value columns, head, span). Four threads keep one
 // column of the state in registers for the whole span. A short span goes row by row, since any of
-// its rows may store.
+// its rows may store. The rows that it replays come first, and give no result.
 //
 // A long one goes in chunks. With M the state before a chunk, D(i, j) the decay from row j to row
 // i, and w_j row j's update for its key as given:
 //     row i's state = D(i, start) M + sum over j <= i of D(i, j) k_j w_j'
 // So every product with M uses the same M, and a row waits only for the earlier rows' w.
 // Constants: HEAD_DIM, KEY_HEADS, HEADS, GROUPED_HEADS, EPSILON_BITS; CHUNKED if a span may be
-// long.
+// long; TOKENS, which is 16 if short spans go through shared memory, and else 1; REPLAYS;
+// EARLY_STATE to load the state before the previous kernel ends.
 #include "common.cuh"
 
 constexpr int VECTORS = ceil_div(HEAD_DIM, 16), WIDTH = (2 * KEY_HEADS + HEADS) * HEAD_DIM;
+constexpr int RECORD = ceil_div(2 * HEADS, 16) * 16; // a row's alphas and then its betas, padded
 constexpr int LONGEST_SHORT_SPAN = 16;
 constexpr int CHUNK = 15; // the most rows whose pairs are no more than the threads
+
+static_assert(!(CHUNKED && EARLY_STATE), "chunks do not wait for the previous kernel");
 
 typedef float4 Column[VECTORS];
 
@@ -37,10 +41,10 @@ struct Head {
         return load_fresh(qkv + (u64)row * WIDTH + (2 * KEY_HEADS + blockIdx.y) * HEAD_DIM +
                           min(at, HEAD_DIM - 1));
     }
-    // Returns the logarithm of the row's decay, to base 2, and its beta.
-    DEVICE float2 gates(int row) const {
-        float a = load_fresh(alpha + row * HEADS + blockIdx.y),
-              b = load_fresh(beta + row * HEADS + blockIdx.y);
+    // Returns the logarithm of a row's decay, to base 2, and its beta.
+    DEVICE float2 gates(int row, int stride = HEADS) const {
+        float a = load_fresh(alpha + row * stride + blockIdx.y),
+              b = load_fresh(beta + row * stride + blockIdx.y);
         return make_float2(rate * LOG2_E * (fmaxf(a, 0) + log1pf(fast_exp2(-LOG2_E * fabsf(a)))),
                            sigmoid(b));
     }
@@ -69,9 +73,9 @@ DEVICE float inverse_length(float squares) {
     return 1 / fmaxf(sqrtf(squares), fmaxf(__uint_as_float(EPSILON_BITS), 1e-18f));
 }
 
-DEVICE void take_row(Column &m, const Head &head, int row) {
+// Returns the row's result.
+DEVICE float take_row(Column &m, const Head &head, int row, float2 gates) {
     Column k;
-    float2 gates = head.gates(row);
     float v = head.value(row, Head::column()), qq = 0, kk = 0, qk = 0, km = 0, qm = 0;
     UNROLL for (int i = 0; i < VECTORS; i++) {
         float4 q = head.four(row, 0, 4 * i + thread_id() % 4);
@@ -82,8 +86,75 @@ DEVICE void take_row(Column &m, const Head &head, int row) {
     float decay = fast_exp2(gates.x), key_scale = inverse_length(over_column(kk));
     float w = key_scale * gates.y * (v - key_scale * decay * over_column(km));
     UNROLL for (int i = 0; i < VECTORS; i++) m[i] = m[i] * decay + k[i] * w;
-    head.store(row, inverse_length(over_column(qq)) * rsqrtf(HEAD_DIM) *
-                        (decay * over_column(qm) + over_column(qk) * w));
+    return inverse_length(over_column(qq)) * rsqrtf(HEAD_DIM) *
+           (decay * over_column(qm) + over_column(qk) * w);
+}
+
+// A short span is the rows that it replays, and then its own.
+struct ShortSpan {
+    Head own, past;
+    const Replay *replay;
+    int first, n_past, n_rows;
+};
+
+// The block loads and normalizes this many rows at once, so that no row waits for global memory.
+struct Rows {
+    float4 vectors[2][TOKENS][4 * VECTORS + 1]; // queries, then keys
+    float values[TOKENS][THREADS / 4];
+    float2 gates[TOKENS]; // the decay and beta
+    int pages[TOKENS];
+};
+
+// Four threads take a query or a key.
+DEVICE void load_rows(Rows &r, const ShortSpan &span, int start, const int *pages_out) {
+    int which = thread_id() / 4 / TOKENS, i = thread_id() / 4 % TOKENS, part = thread_id() % 4;
+    int at = min(start + i, span.n_rows - 1);
+    bool is_past = at < span.n_past;
+    Head head = is_past ? span.past : span.own;
+    int row = is_past ? span.replay->first_row + at : span.first + at - span.n_past;
+    Column x;
+    float values[4], squares = 0;
+    UNROLL for (int n = 0; n < VECTORS; n++) x[n] = head.four(row, which, 4 * n + part);
+    UNROLL for (int n = 0; n < 4; n++) values[n] =
+        head.value(row, blockIdx.x * 32 + 8 * n + 4 * which + part);
+    int page = is_past ? -1 : pages_out[row];
+    float2 gates = head.gates(is_past ? span.replay->records[at] : row, is_past ? RECORD : HEADS);
+    UNROLL for (int n = 0; n < VECTORS; n++) squares = dot(x[n], x[n], squares);
+    float scale = inverse_length(over_column(squares)) * (which ? 1 : rsqrtf(HEAD_DIM));
+    UNROLL for (int n = 0; n < VECTORS; n++) r.vectors[which][i][4 * n + part] = x[n] * scale;
+    UNROLL for (int n = 0; n < 4; n++) r.values[i][8 * n + 4 * which + part] = values[n];
+    if (which == 0 && part == 0) {
+        r.gates[i] = make_float2(fast_exp2(gates.x), gates.y);
+        r.pages[i] = page;
+    }
+}
+
+DEVICE float product(const Column &a, const Column &b) {
+    float sums[4] = {};
+    UNROLL for (int n = 0; n < VECTORS; n++) sums[n % 4] = dot(a[n], b[n], sums[n % 4]);
+    return over_column((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+DEVICE void take_short_span(Column &m, const ShortSpan &span, float4 *state, const int *pages_out) {
+    __shared__ Rows r;
+    for (int start = 0; start < span.n_rows; start += TOKENS) {
+        if (start > 0) __syncthreads();
+        load_rows(r, span, start, pages_out);
+        __syncthreads();
+        _Pragma("unroll 1") for (int i = 0; i < min(TOKENS, span.n_rows - start); i++) {
+            Column x;
+            UNROLL for (int n = 0; n < VECTORS; n++) x[n] =
+                r.vectors[1][i][4 * n + thread_id() % 4];
+            float2 gates = r.gates[i];
+            float w = gates.y * (r.values[i][thread_id() / 4] - gates.x * product(x, m));
+            UNROLL for (int n = 0; n < VECTORS; n++) m[n] = m[n] * gates.x + x[n] * w;
+            if (start + i < span.n_past) continue;
+            UNROLL for (int n = 0; n < VECTORS; n++) x[n] =
+                r.vectors[0][i][4 * n + thread_id() % 4];
+            span.own.store(span.first + start + i - span.n_past, product(x, m));
+            store_state(m, state, r.pages[i]);
+        }
+    }
 }
 
 struct Chunk {
@@ -203,7 +274,8 @@ DEVICE void take_chunks(Column &m, const Head &head, int first, int end) {
 
 KERNEL(1)
 delta_rule(PARAMETERS(DELTA_RULE_ARGUMENTS)) {
-    begin_kernel();
+    release_next();
+    if (!EARLY_STATE) await_previous();
     if (blockIdx.z >= *n_spans) return;
     Head head = {qkv, alpha, beta, result, rates[blockIdx.y]};
     int first = spans[blockIdx.z].first_row, end = first + spans[blockIdx.z].rows,
@@ -217,8 +289,29 @@ delta_rule(PARAMETERS(DELTA_RULE_ARGUMENTS)) {
         store_state(m, state, pages_out[end - 1]);
         return;
     }
-    for (int row = first; row < end; row++) {
-        take_row(m, head, row);
-        store_state(m, state, pages_out[row]);
+    const Replay *replay = replays + blockIdx.z;
+    int n_past = REPLAYS ? replay->rows : 0, own_row = first + thread_id();
+    int slot = REPLAYS && blockIdx.x == 0 && own_row < end ? records_out[own_row] : -1;
+    if (EARLY_STATE) await_previous();
+
+    float2 kept = make_float2(0, 0);
+    if (slot >= 0)
+        kept = make_float2(load_fresh(alpha + own_row * HEADS + blockIdx.y),
+                           load_fresh(beta + own_row * HEADS + blockIdx.y));
+    Head past = {replayed, records, records + HEADS, nullptr, head.rate};
+    if constexpr (TOKENS > 1) {
+        take_short_span(m, {head, past, replay, first, n_past, n_past + end - first}, state,
+                        pages_out);
+    } else {
+        for (int i = 0; i < n_past; i++)
+            take_row(m, past, replay->first_row + i, past.gates(replay->records[i], RECORD));
+        for (int row = first; row < end; row++) {
+            head.store(row, take_row(m, head, row, head.gates(row)));
+            store_state(m, state, pages_out[row]);
+        }
+    }
+    if (slot >= 0) {
+        records[slot * RECORD + blockIdx.y] = kept.x;
+        records[slot * RECORD + HEADS + blockIdx.y] = kept.y;
     }
 }

@@ -1,0 +1,23 @@
+/* verifier.h: the verification of speculative drafts. A draft is right if it is the token that was
+ * sampled anyway, so drafts never change the answer. Threads: the scheduler's only. */
+#ifndef ZN_SCHED_VERIFIER_H
+#define ZN_SCHED_VERIFIER_H
+
+#include "sched/speculator.h"
+
+/* It borrows what it points to. */
+typedef struct zn_verifier {
+    zn_speculator *speculator; /* or NULL */
+    zn_store *store;
+    zn_draft_counts *totals; /* by drafter */
+    uint32_t vocab_size;
+} zn_verifier;
+
+/* Checks the span's next draft against the token that was sampled in its place. If it is wrong, or
+ * none is left, the rest are taken back and the result is false. Only forced acceptance changes
+ * *token. */
+bool zn_verify_draft(const zn_verifier *verifier, zn_span *span, int32_t *token);
+/* Takes back the drafts that have not been accepted. */
+void zn_settle_drafts(zn_store *store, zn_sequence *sequence);
+
+#endif
