@@ -1,4 +1,4 @@
-"""What `./dev gpu --encoders` packs in place of SmolLM2: trained encoders, made small enough."""
+"""What `./dev gpu --encoders` packs in place of SmolLM2: a trained encoder, made small enough."""
 
 import shutil
 from collections.abc import Iterator
@@ -9,6 +9,8 @@ import numpy as np
 from encoders import expected, source_folder
 from harness import BUILD
 from hf_folder import read_safetensors, write_safetensors
+
+TRAINED = "minilm"  # the cross-encoder does not fit beside it
 
 
 def shrink(name: str, out: Path) -> None:
@@ -26,8 +28,7 @@ def shrink(name: str, out: Path) -> None:
 
 def trained_files(scratch: Path) -> Iterator[tuple[str, Path]]:
     """They go where the tests would download them to."""
-    for name in ("minilm", "cross-encoder"):
-        shrink(name, folder := scratch / name)
-        place = "build" / source_folder(name).relative_to(BUILD)
-        for path in filter(Path.is_file, folder.rglob("*")):
-            yield str(place / path.relative_to(folder)), path
+    shrink(TRAINED, folder := scratch / TRAINED)
+    place = "build" / source_folder(TRAINED).relative_to(BUILD)
+    for path in filter(Path.is_file, folder.rglob("*")):
+        yield str(place / path.relative_to(folder)), path

@@ -70,7 +70,8 @@ def test_shards() -> Iterator[Shard]:
 
 def encoder_shards() -> Iterator[Shard]:
     for backend in ("cpu", *GPU_NODES):
-        yield Shard(f"encoders/{backend}", backend, 15, [*PYTEST, "-m", "on_backend", ENCODERS])
+        packed = ["--deselect", f"{ENCODERS}::test_rerankers[{backend}-cross-encoder]", ENCODERS]
+        yield Shard(f"encoders/{backend}", backend, 15, [*PYTEST, "-m", "on_backend", *packed])
         yield Shard(f"vision/{backend}", backend, 15, [*PYTEST, "-m", "on_backend", VISION])
     for backend in GPU_NODES:
         cases = "self-test/encoder,layer_norm/,activate/,span_attention/,pool/,rotate/,clamp,place_"
