@@ -91,9 +91,9 @@ static zn_launch_report describe(tracer *t, const zn_gpu_segment *s, const uint3
         report.own_bytes = packing_bytes(t->graph, op, dims, launch->packs_to);
     if (op->kind != ZN_GPU_OP_ATTENTION) {
         if (report.n_nodes > 0) report.share = share_of(launch, all, n);
-    } else if (i + 1 < n && all[i + 1].op == launch->op) {
+    } else if (launch->spec.id == ZN_GPU_HEADS && i + 1 < n && all[i + 1].op == launch->op) {
         report.n_nodes--; /* the ATTENTION, which is last, has the next launch to itself */
-    } else if (i > 0 && all[i - 1].op == launch->op) {
+    } else if (i > 0 && all[i - 1].op == launch->op && all[i - 1].spec.id == ZN_GPU_HEADS) {
         report.nodes += report.n_nodes - 1;
         report.n_nodes = 1;
     }

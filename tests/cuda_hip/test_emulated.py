@@ -11,7 +11,7 @@ from drafter_pairs import PAIRS, worst_draft
 from emulation import Emulated
 from encoders import check_vectors
 from hardware import sampled
-from harness import GOLDEN
+from harness import GOLDEN, read_profile
 from limits import ARCHITECTURES, F16_KV_LIMIT
 from make_family_goldens import golden_error, tokens_of
 from serving import Server
@@ -112,6 +112,16 @@ def test_family(session_zinc, family_model, tmp_path, chip, name):
     flags = ["--tokens", ids, "--out", out, "--chunk", 17, *machine.flags]
     assert "to the CPU" not in machine("logits", family_model(name), *flags).stderr
     assert golden_error(name, read_logits(out, 35)) < F16_KV_LIMIT
+
+
+def test_a_relative_bias_has_its_own_row_in_the_profile(session_zinc, family_model, tmp_path):
+    machine, ids = Emulated(session_zinc, "sm_89"), tmp_path / "ids"
+    ids.write_text("1")
+    flags = ["--tokens", ids, "--out", tmp_path / "logits.f32", "--profile", *machine.flags]
+    (rows,) = read_profile(machine("logits", family_model("inkling2"), *flags).stderr).values()
+    biases = [row["calls"] for name, row in rows.items() if name.startswith("relative_biases")]
+    attentions = [row["calls"] for name, row in rows.items() if "kv_write attention" in name]
+    assert sum(biases) == sum(attentions) > 0
 
 
 @pytest.mark.parametrize(
