@@ -19,6 +19,7 @@ static bool fit_phases(const zn_gpu_tuning *tuning, const zn_gpu_matvec_problem 
         spec->shared_bytes = fixed + warps * footprints * p->footprint;
         zn_gpu_spec_add(spec, "RING_BYTES", footprints * p->footprint);
         zn_gpu_spec_add(spec, "PHASES", phases);
+        zn_gpu_spec_add(spec, "GRID_BYTES", zn_gpu_grid_bytes(p->types));
         return true;
     }
     return false;

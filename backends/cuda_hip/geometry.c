@@ -9,7 +9,8 @@ enum { STATIC_SHARED_BYTES = 128, RESERVED_BYTES = 1024, DECODE_WARPS = 8, PREFI
 enum { F16_ACCUMULATE_HEADROOM = 7 };
 
 uint32_t zn_matvec_fixed_bytes(const zn_gpu_matvec_problem *p, uint32_t phases, uint32_t warps) {
-    return p->tokens * (p->units / phases * (TOKEN_UNIT_BYTES + 4) + warps * (2 * 64 + 4)) + 16;
+    return p->tokens * (p->units / phases * (TOKEN_UNIT_BYTES + 4) + warps * (2 * 64 + 4)) + 16 +
+           zn_gpu_grid_bytes(p->types);
 }
 
 uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family,

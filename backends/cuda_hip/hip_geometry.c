@@ -15,6 +15,7 @@ static uint32_t matvec(const zn_gpu_target *t, zn_gpu_matvec_problem *p, zn_gpu_
         p->phases = phases;
         zn_gpu_spec_add(spec, "RING_BYTES", 0);
         zn_gpu_spec_add(spec, "PHASES", phases);
+        zn_gpu_spec_add(spec, "GRID_BYTES", zn_gpu_grid_bytes(p->types));
         return t->processors * t->tuning.matvec_blocks;
     }
     return 0;

@@ -84,7 +84,11 @@ static uint32_t fuse_nodes(fuser *f) {
         uint32_t op = node_at(f, place)->op;
         if (op == ZN_OP_MATMUL || op == ZN_OP_MOE_MATMUL) zn_gpu_fuse_projection(f, place);
         if (op == ZN_OP_ATTENTION) zn_gpu_fuse_heads(f, place);
-        if (op == ZN_OP_ROTATE || op == ZN_OP_HADAMARD) fuse_rotation(f, place);
+    }
+    for (uint32_t place = 0; place < n; place++) {
+        uint32_t op = node_at(f, place)->op;
+        if (!f->taken[place] && (op == ZN_OP_ROTATE || op == ZN_OP_HADAMARD))
+            fuse_rotation(f, place);
     }
     for (uint32_t place = 0; place < n; place++) {
         const zn_node *node = node_at(f, place);

@@ -29,14 +29,15 @@ typedef struct zn_gpu_projection {
     uint32_t ids, experts; /* of a MOE_MATMUL; else ZN_NONE and 0 */
 } zn_gpu_projection;
 
-/* Fused attention is [NORM and] ROPE of q and of k, [NORM of v,] KV_WRITE and ATTENTION; or one of
- * the last three alone. */
+/* Fused attention is [NORM and] ROPE or ROTATE of q and of k, [NORM of v,] KV_WRITE and ATTENTION;
+ * or a ROPE, KV_WRITE or ATTENTION alone. */
 typedef struct zn_gpu_attention {
     uint32_t head_dim;
     uint32_t q, k, v; /* without a KV_WRITE there is no k or v; with it alone, no q */
     zn_gpu_norm q_norm, k_norm, v_norm; /* with one epsilon; the last has no weight */
     uint32_t frequencies, positions, pairing;
     float magnitude;
+    bool has_turns; /* the rotations are ROTATEs, and `frequencies` is their turns */
     uint32_t cells, k_cache, v_cache;
     uint32_t spans, pages; /* without an ATTENTION there are none, and `out` is the rotated q */
     float scale;

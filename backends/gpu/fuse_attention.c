@@ -19,14 +19,24 @@ static void share_cache(const fuser *f, zn_gpu_attention *a) {
     a->v = a->k;
 }
 
-/* Returns the ROPE's input. */
+/* Returns how a ROPE or a ROTATE pairs a head's elements, or ZN_NONE if no ROPE could. */
+static uint32_t pairing_of(const fuser *f, const zn_node *node) {
+    if (node->op == ZN_OP_ROPE)
+        return (uint32_t)zn_node_attr(node, ZN_ATTR_PAIRING, ZN_PAIR_HALVES);
+    uint32_t pairs = value_of(f, node->inputs[1])->columns / 2;
+    uint32_t distance = (uint32_t)zn_node_attr(node, ZN_ATTR_DISTANCE, pairs);
+    return distance == pairs ? ZN_PAIR_HALVES : distance == 1 ? ZN_PAIR_ADJACENT : ZN_NONE;
+}
+
+/* Returns the rotation's input. */
 static uint32_t take_rope(fuser *f, uint32_t place, zn_gpu_attention *a) {
     const zn_node *node = node_at(f, place);
     f->taken[place] = true;
     a->head_dim = head_dim_of(f, node);
-    a->positions = node->inputs[1];
-    a->frequencies = node->inputs[2];
-    a->pairing = (uint32_t)zn_node_attr(node, ZN_ATTR_PAIRING, ZN_PAIR_HALVES);
+    a->has_turns = node->op == ZN_OP_ROTATE;
+    if (!a->has_turns) a->positions = node->inputs[1];
+    a->frequencies = node->inputs[a->has_turns ? 1 : 2];
+    a->pairing = pairing_of(f, node);
     a->magnitude = (float)zn_node_attr(node, ZN_ATTR_SCALE, 1);
     return node->inputs[0];
 }
@@ -52,20 +62,21 @@ static uint32_t find_write(const fuser *f, uint32_t place, const zn_gpu_attentio
     return ZN_NONE;
 }
 
-static bool same_attr(const zn_node *a, const zn_node *b, uint32_t key, double fallback) {
-    return zn_node_attr(a, key, fallback) == zn_node_attr(b, key, fallback);
+static bool rotate_alike(const fuser *f, const zn_node *x, const zn_node *y,
+                         const zn_gpu_attention *a) {
+    bool same_angles =
+        x->inputs[1] == y->inputs[1] &&
+        (x->op == ZN_OP_ROTATE || (x->inputs[1] == a->positions && x->inputs[2] == y->inputs[2]));
+    return same_angles && head_dim_of(f, x) == a->head_dim && head_dim_of(f, y) == a->head_dim &&
+           pairing_of(f, x) == pairing_of(f, y) && pairing_of(f, x) != ZN_NONE &&
+           zn_node_attr(x, ZN_ATTR_SCALE, 1) == zn_node_attr(y, ZN_ATTR_SCALE, 1);
 }
 
 /* The kernels apply one rotation and one epsilon to both q and k. */
 static void take_head_transforms(fuser *f, zn_gpu_attention *a) {
-    uint32_t q = private_producer(f, a->q, ZN_OP_ROPE), k = private_producer(f, a->k, ZN_OP_ROPE);
-    if (q == ZN_NONE || k == ZN_NONE) return;
-    const zn_node *x = node_at(f, q), *y = node_at(f, k);
-    if (x->inputs[1] != a->positions || y->inputs[1] != a->positions ||
-        x->inputs[2] != y->inputs[2] || head_dim_of(f, x) != a->head_dim ||
-        head_dim_of(f, y) != a->head_dim || !same_attr(x, y, ZN_ATTR_PAIRING, ZN_PAIR_HALVES) ||
-        !same_attr(x, y, ZN_ATTR_SCALE, 1))
-        return;
+    uint32_t op = private_producer(f, a->q, ZN_OP_ROPE) != ZN_NONE ? ZN_OP_ROPE : ZN_OP_ROTATE;
+    uint32_t q = private_producer(f, a->q, op), k = private_producer(f, a->k, op);
+    if (q == ZN_NONE || k == ZN_NONE || !rotate_alike(f, node_at(f, q), node_at(f, k), a)) return;
     a->q = take_rope(f, q, a);
     a->k = take_rope(f, k, a);
 

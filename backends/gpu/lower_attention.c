@@ -44,8 +44,9 @@ static void head_constants(const zn_gpu_lowering *l, zn_gpu_launch *launch, cons
     zn_gpu_constant_add(launch, "Q_NORM", transforms && a->q_norm.present);
     zn_gpu_constant_add(launch, "K_NORM", transforms && a->k_norm.present);
     zn_gpu_constant_add(launch, "V_NORM", transforms && a->v_norm.present);
-    zn_gpu_constant_add(launch, "ROTATED",
-                        rotates ? 2 * zn_gpu_value(l, a->frequencies)->columns : 0);
+    uint32_t angles = rotates ? zn_gpu_value(l, a->frequencies)->columns : 0;
+    zn_gpu_constant_add(launch, "ROTATED", a->has_turns ? angles : 2 * angles);
+    zn_gpu_constant_add(launch, "TURNS", rotates && a->has_turns);
     zn_gpu_constant_add(launch, "ADJACENT", rotates && a->pairing == ZN_PAIR_ADJACENT);
     zn_gpu_float_constant(launch, "EPSILON_BITS",
                           a->q_norm.present ? a->q_norm.epsilon : a->k_norm.epsilon);
@@ -92,7 +93,7 @@ static void transform_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch,
     zn_gpu_value_argument(l, launch, "v", a->v);
     zn_gpu_value_argument(l, launch, "q_norm", a->q_norm.weight);
     zn_gpu_value_argument(l, launch, "k_norm", a->k_norm.weight);
-    zn_gpu_value_argument(l, launch, "frequencies", a->frequencies);
+    zn_gpu_early_argument(l, launch, "frequencies", a->frequencies);
 }
 
 /* The workspace is the same for any rows and spans, since blocks split the KV range only while they

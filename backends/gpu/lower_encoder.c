@@ -3,8 +3,9 @@
 #include "lower.h"
 
 enum { BLOCK_THREADS = 128, POOL_COLUMNS = 128, POOL_THREADS = 256 };
-/* A block of attention takes so many queries, and at most so much of a head's result. */
-enum { QUERIES = 64, MAX_VALUE_DIM = 128, TILE = 16 };
+/* A block of attention makes at most so much of a head's result. With many rows and narrow heads
+ * it is twice as large, so that keys are loaded half as often. */
+enum { MAX_VALUE_DIM = 128, TILE = 16, MANY_ROWS = 256, NARROW_HEAD = 96 };
 
 /* The kernel gets the node's result, and its width as COLUMNS. */
 static zn_gpu_launch *emit_rows(zn_gpu_lowering *l, const zn_gpu_op *op, zn_gpu_kernel_id id,
@@ -76,13 +77,17 @@ static void lower_span_attention(zn_gpu_lowering *l, const zn_gpu_op *op) {
     uint64_t rows = zn_gpu_rows(l, op->dim);
     uint64_t radius = zn_min((uint64_t)zn_node_attr(node, ZN_ATTR_RADIUS, 0),
                              l->program->graph->dim_max[op->dim]);
-    zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, ZN_GPU_SPAN_ATTENTION, BLOCK_THREADS);
+    uint32_t threads =
+        rows >= MANY_ROWS && padded <= NARROW_HEAD ? 2 * BLOCK_THREADS : BLOCK_THREADS;
+    threads = (uint32_t)zn_min(threads, l->program->device->target->max_threads);
+    uint32_t queries = threads / 32 * TILE;
+    zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, ZN_GPU_SPAN_ATTENTION, threads);
     zn_gpu_constant_add(launch, "HEAD_DIM", d);
     zn_gpu_constant_add(launch, "PADDED_DIM", padded);
     zn_gpu_constant_add(launch, "VALUE_DIM", value_dim);
     zn_gpu_constant_add(launch, "Q_HEADS", heads);
     zn_gpu_constant_add(launch, "KV_HEADS", kv_heads);
-    zn_gpu_constant_add(launch, "QUERIES", QUERIES);
+    zn_gpu_constant_add(launch, "QUERIES", queries);
     zn_gpu_constant_add(launch, "RADIUS", (uint32_t)radius);
     zn_gpu_constant_add(launch, "CAUSAL", zn_node_attr(node, ZN_ATTR_CAUSAL, 0) != 0);
     ZN_GPU_INPUT_ARGUMENTS(l, launch, node, "q", "k", "v", "spans");
@@ -90,7 +95,7 @@ static void lower_span_attention(zn_gpu_lowering *l, const zn_gpu_op *op) {
                             zn_gpu_dim_address(l, zn_gpu_value(l, node->inputs[3])->dim));
     zn_gpu_value_argument(l, launch, "result", node->outputs[0]);
     zn_gpu_float_argument(launch, "scale", (float)zn_node_attr(node, ZN_ATTR_SCALE, 1));
-    zn_gpu_grid(launch, kv_heads, zn_ceil_div(rows * (heads / kv_heads), QUERIES),
+    zn_gpu_grid(launch, kv_heads, zn_ceil_div(rows * (heads / kv_heads), queries),
                 padded / value_dim);
     /* The rows may be one text. */
     launch->operations = 4 * rows * (radius ? zn_min(rows, 2 * radius + 1) : rows) * columns;

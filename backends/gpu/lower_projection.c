@@ -360,7 +360,8 @@ static grouping group_by_expert(zn_gpu_lowering *l, const problem *p, const gemm
     zn_gpu_address_argument(launch, "order", made.order);
     zn_gpu_int_argument(launch, "n_blocks", g->blocks_across);
     zn_gpu_int_argument(launch, "block_tokens", g->shape.tokens);
-    zn_gpu_grid(launch, 1, 1, 1);
+    uint64_t blocks = zn_ceil_div((uint64_t)p->tokens * p->choices, launch->spec.threads);
+    zn_gpu_grid(launch, zn_min(blocks, 16), 1, 1);
     return made;
 }
 
@@ -397,27 +398,33 @@ static void lower_gemm(zn_gpu_lowering *l, problem *p) {
 /* ---- Routers ---- */
 
 /* 32 threads take a few rows for a few tokens, or one for one while that fills the chip no better.
- * For the fewest tokens a whole block takes one, so that it waits for memory only once. */
+ * For the fewest tokens a whole block takes one, so that it waits for memory only once.
+ * For many, a block shares its loads through shared memory. */
 static void lower_precise(zn_gpu_lowering *l, const problem *p) {
-    enum { THREADS = 128, SIDE = 4, MOST_HELD_COLUMNS = 8192 };
+    enum { THREADS = 128, SIDE = 4, MOST_HELD_COLUMNS = 8192, BLOCK_TOKENS = 32 };
     const zn_gpu_projection *op = &p->op->projection;
     uint32_t rows = zn_gpu_value(l, op->parts[0].weight)->rows,
              side = p->tokens > 4 * SIDE ? SIDE : 1;
     uint32_t split = p->tokens <= SIDE && p->columns <= MOST_HELD_COLUMNS ? THREADS / 32 : 1;
+    uint64_t block_rows = (uint64_t)side * THREADS / 32 / split, block_tokens = side;
+    bool shares =
+        rows > BLOCK_TOKENS && side == SIDE &&
+        (uint64_t)p->tokens * rows >= 512 * (uint64_t)l->program->device->target->processors;
+    if (shares) block_tokens = BLOCK_TOKENS, block_rows = 2 * block_tokens;
     zn_gpu_launch *launch = zn_gpu_emit_kernel(l, p->op, ZN_GPU_PRECISE, THREADS);
+    zn_gpu_constant_add(launch, "BLOCK_TOKENS", shares ? BLOCK_TOKENS : 0);
     input_constants(l, launch, p, true);
     zn_gpu_constant_add(launch, "ROWS_0", rows);
     zn_gpu_constant_add(launch, "BIAS", op->parts[0].bias != ZN_NONE);
     zn_gpu_constant_add(launch, "SCALED", op->parts[0].scale != ZN_NONE);
-    zn_gpu_constant_add(launch, "TOKENS", side);
+    zn_gpu_constant_add(launch, "TOKENS", shares ? 1 : side);
     zn_gpu_constant_add(launch, "SPLIT", split);
     input_arguments(l, launch, p);
     zn_gpu_value_argument(l, launch, "weights", op->parts[0].weight);
     zn_gpu_value_argument(l, launch, "bias", op->parts[0].bias);
     zn_gpu_value_argument(l, launch, "scale", op->parts[0].scale);
     zn_gpu_value_argument(l, launch, "result", op->parts[0].out);
-    zn_gpu_grid(launch, zn_ceil_div(rows, (uint64_t)side * THREADS / 32 / split),
-                zn_ceil_div(p->tokens, side), 1);
+    zn_gpu_grid(launch, zn_ceil_div(rows, block_rows), zn_ceil_div(p->tokens, block_tokens), 1);
 }
 
 static void lower_problem(zn_gpu_lowering *l, problem *p) {

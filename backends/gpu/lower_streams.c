@@ -2,7 +2,7 @@
  * which share their kernels. */
 #include "lower.h"
 
-enum { THREADS = 128, MIX_THREADS = 256 };
+enum { THREADS = 128, MIX_THREADS = 256, FEW_ROWS = 16 };
 
 #define EPSILON 1e-6f
 
@@ -43,7 +43,9 @@ static void lower_merge(zn_gpu_lowering *l, const zn_gpu_op *op) {
     zn_gpu_constant_add(launch, "STREAMS", streams);
     zn_gpu_constant_add(launch, "RESIDUAL", zn_node_input(node, 2) != ZN_NONE);
     zn_gpu_float_argument(launch, "scale", (float)zn_node_attr(node, ZN_ATTR_SCALE, 1));
-    zn_gpu_grid(launch, zn_gpu_rows(l, op->dim), zn_ceil_div(columns, THREADS), 1);
+    uint32_t rows = zn_gpu_rows(l, op->dim), batch = rows > FEW_ROWS ? 8 : 1;
+    zn_gpu_constant_add(launch, "BATCH", batch);
+    zn_gpu_grid(launch, rows, zn_ceil_div(columns, (uint64_t)batch * THREADS), 1);
 }
 
 static void lower_measure(zn_gpu_lowering *l, const zn_gpu_op *op) {

@@ -14,6 +14,9 @@ typedef struct attention_case {
     bool deep;
 } attention_case;
 
+/* With one of these pairings, a ROTATE takes the ROPE's place. No ROPE has the last. */
+enum { TURN_HALVES = 100, TURN_ADJACENT, TURN_QUARTERS };
+
 static zn_paged begin_paged(zn_trial *t, const attention_case *c) {
     zn_paged paged = {.heads = c->heads,
                       .kv_heads = c->kv_heads,
@@ -26,6 +29,13 @@ static zn_paged begin_paged(zn_trial *t, const attention_case *c) {
 static uint32_t rotate(zn_trial *t, const attention_case *c, const zn_paged *paged, uint32_t x,
                        uint32_t omega) {
     if (c->head_norm) x = zn_trial_norm(t, x, c->head_dim);
+    if (c->pairing >= TURN_HALVES) {
+        const uint32_t distances[] = {c->rotated / 2, 1, c->rotated / 4};
+        x = zn_trial_op(t, ZN_OP_ROTATE, ZN_OPERANDS(x, omega));
+        zn_trial_attr(t, ZN_ATTR_HEAD_DIM, c->head_dim);
+        zn_trial_attr(t, ZN_ATTR_DISTANCE, distances[c->pairing - TURN_HALVES]);
+        return x;
+    }
     x = zn_trial_op(t, ZN_OP_ROPE, ZN_OPERANDS(x, paged->positions, omega));
     zn_trial_attr(t, ZN_ATTR_HEAD_DIM, c->head_dim);
     if (c->pairing != ZN_PAIR_HALVES) zn_trial_attr(t, ZN_ATTR_PAIRING, c->pairing);
@@ -36,7 +46,9 @@ static uint32_t rotate(zn_trial *t, const attention_case *c, const zn_paged *pag
 static uint32_t attend(zn_trial *t, const attention_case *c, const zn_paged *paged, uint32_t q,
                        uint32_t k, uint32_t v) {
     if (c->rotated) {
-        uint32_t omega = zn_trial_frequencies(t, c->rotated / 2);
+        uint32_t omega = c->pairing >= TURN_HALVES
+                             ? zn_trial_input(t, ZN_F32, ZN_TRIAL_T, c->rotated)
+                             : zn_trial_frequencies(t, c->rotated / 2);
         q = rotate(t, c, paged, q, omega);
         k = rotate(t, c, paged, k, omega);
     }
@@ -137,6 +149,9 @@ void zn_conform_attention(zn_trial *t) {
         {"norm-rope/d256-1to1-partial", 1, 1, 256, ZN_F16, 64, HALVES, true, false, false},
         {"norm-rope/d32-2to1-f32", 4, 2, 32, ZN_F32, 32, HALVES, true, false, true},
         {"norm-rope/d64-2to1-exposed", 2, 1, 64, ZN_F16, 64, HALVES, true, true, false},
+        {"norm-turns/d128-2to1-partial", 2, 1, 128, ZN_F16, 96, TURN_HALVES, true, false, false},
+        {"turns/d32-adjacent", 1, 1, 32, ZN_F16, 16, TURN_ADJACENT, false, false, false},
+        {"turns/d32-quarters", 1, 1, 32, ZN_F16, 16, TURN_QUARTERS, false, false, false},
     };
 #define SHAPE(h, g, d) .heads = (h), .kv_heads = (g), .head_dim = (d), .state_type = ZN_F16
     static const feature_case features[] = {

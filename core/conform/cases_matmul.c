@@ -97,6 +97,13 @@ static void precise(zn_trial *t, uint32_t type) {
     zn_trial_sweep(t);
 }
 
+static void large_router(zn_trial *t) {
+    if (!zn_trial_begin(t, "matmul/f32/precise-normed")) return;
+    uint32_t x = zn_trial_norm(t, zn_trial_input(t, ZN_F32, ZN_TRIAL_T, 77), 0);
+    zn_trial_output(t, zn_trial_precise_linear(t, x, ZN_F32, 259, true));
+    zn_trial_sweep(t);
+}
+
 /* Any numbers serve as signs, and show more. */
 static void hadamard(zn_trial *t) {
     static const struct {
@@ -138,6 +145,7 @@ void zn_conform_matmul(zn_trial *t) {
     banded_rows(t, ZN_Q4_K, 64);
     banded_rows(t, ZN_F16, 23);
     precise(t, ZN_F32);
+    large_router(t);
     precise(t, ZN_BF16);
     precise(t, ZN_Q8_0);
     for (size_t i = 0; i < zn_conform_n_types; i++)

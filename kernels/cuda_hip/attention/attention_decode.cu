@@ -224,7 +224,7 @@ attention_decode(PARAMETERS(ATTENTION_DECODE_ARGUMENTS ATTENTION_EXTRAS)) {
         bool is_q = job < HEADS, is_v = job == HEADS + 1;
         HeadTransform transform;
         transform.set_weight(!FUSED || is_v ? nullptr : is_q ? q_norm : k_norm);
-        transform.set_position(!FUSED || is_v ? nullptr : frequencies, position);
+        transform.set_position(!FUSED || is_v ? nullptr : frequencies, row, position);
         const float *src =
             is_q ? q + ((u64)row * Q_HEADS + first_head + min(job, n_heads - 1)) * HEAD_DIM
                  : (is_v ? v : k) + ((u64)row * KV_HEADS + kv_head) * HEAD_DIM;

@@ -23,7 +23,7 @@ heads(PARAMETERS(HEADS_ARGUMENTS)) {
     }
     HeadTransform transform;
     transform.set_weight(is_q ? q_norm : is_v ? nullptr : k_norm);
-    transform.set_position(is_v ? nullptr : frequencies,
+    transform.set_position(is_v ? nullptr : frequencies, token,
                            ROTATED ? load_fresh(positions + token) : 0);
     int cell = is_q ? 0 : load_fresh(cells + token);
 

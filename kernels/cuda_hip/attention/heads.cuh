@@ -1,8 +1,9 @@
 // heads.cuh: QK-norm and RoPE (rotary position embedding) of one head, and the paged KV cache's
 // layout.
 // Constants: HEAD_DIM, PADDED_DIM, Q_HEADS, KV_HEADS, PAGE_LENGTH; Q_NORM, K_NORM, V_NORM; ROTATED
-// elements of a head (0 for no rope) and ADJACENT, their pairing; the floats EPSILON_BITS,
-// MAGNITUDE_BITS and SCALE_BITS; LATENT, the width of values that lie in the keys' cache, or 0.
+// elements of a head (0 for no rope) and ADJACENT, their pairing; TURNS if `frequencies` holds each
+// row's cosines and sines; the floats EPSILON_BITS, MAGNITUDE_BITS and SCALE_BITS; LATENT, the
+// width of values that lie in the keys' cache, or 0.
 #pragma once
 #include "kv_codes.cuh"
 
@@ -34,11 +35,16 @@ struct HeadTransform {
     }
 
     // Null frequencies mean no rotation.
-    DEVICE void set_position(const float *frequencies, int position) {
+    DEVICE void set_position(const float *frequencies, int row, int position) {
         float magnitude = __uint_as_float(MAGNITUDE_BITS);
         UNROLL for (int i = 0; i < PAIRS; i++) {
             turn[i] = make_float2(1, 0);
             if (!frequencies || 32 * i + lane_id() >= ROTATED / 2) continue;
+            if (TURNS) {
+                turn[i] = load_fresh((const float2 *)frequencies + (u64)row * (ROTATED / 2) +
+                                     32 * i + lane_id());
+                continue;
+            }
             // The fast sine is accurate only near zero: take off whole turns, with 2 pi in two
             // parts.
             float angle = __fmul_rn(position, frequencies[32 * i + lane_id()]);

@@ -16,6 +16,7 @@ template <int TYPE_ID> struct Sizes;
     template <> struct Sizes<id> {                                                           \
         static constexpr int BLOCK = weights, BLOCK_BYTES = bytes, SUPER = 16 * super_bytes; \
         static constexpr int BODY = 16 * UNIT * bytes / (weights ? weights : 1) - SUPER / 2; \
+        static constexpr int GRID_ID = 0; /* see grid_formats.cuh */                         \
     };
 ZN_GGUF_TYPES(TYPE_SIZES)
 

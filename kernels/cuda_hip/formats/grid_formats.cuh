@@ -2,15 +2,16 @@
 // vectors. formats.cuh describes the layout.
 //
 // A record starts with the low bytes of its indexes, and then has any signs. Those of group g, of 8
-// columns, are bit g of each nibble. The grids lie in global memory: weights bypass the L1 cache,
-// which leaves it to them, and constant memory would serve a warp's lookups one after another.
+// columns, are bit g of each nibble. The grids lie in global memory, since constant memory
+// would serve a warp's lookups one after another. A kernel with GRID_BYTES has a copy at the start
+// of its shared memory, which serves more lookups at once than the L1 cache.
 #pragma once
 #include "codes.cuh"
 #include "grids.def"
 
 // ---- Grids. Only those that a kernel uses are compiled. ----
 
-template <int ENTRIES> struct Grid { u32 entry[ENTRIES]; };
+template <int ENTRIES> struct alignas(16) Grid { u32 entry[ENTRIES]; };
 
 // An entry of 8 is two steps of nibbles, each the number of a level.
 template <int ENTRIES> constexpr Grid<ENTRIES> grid_of_8(const u16 (&listed)[ENTRIES]) {
@@ -41,6 +42,22 @@ template <int TYPE_ID> constexpr auto make_grid() {
 }
 
 template <int TYPE_ID> DEVICE_TABLE auto GRID = make_grid<TYPE_ID>();
+
+namespace unset {
+constexpr int GRID_BYTES = 0;
+}
+
+template <int TYPE_ID> DEVICE const u32 *grid_of() {
+    return ::GRID_BYTES ? (const u32 *)shared_memory() : GRID<TYPE_ID>.entry;
+}
+
+// The block makes its copy, if the format has a grid. A barrier must follow.
+template <class F> DEVICE void copy_grid() {
+    if constexpr (F::GRID_ID != 0) {
+        for (int i = thread_id(); i < sizeof(GRID<F::GRID_ID>) / 16; i += THREADS)
+            ((uint4 *)shared_memory())[i] = ((const uint4 *)GRID<F::GRID_ID>.entry)[i];
+    }
+}
 
 // ---- Steps, as bytes with 128 added ----
 
@@ -236,15 +253,17 @@ template <int TYPE_ID, class Type> struct GridKind : Type {
     static constexpr int GRID_ID = TYPE_ID == ZN_IQ1_M ? ZN_IQ1_S : TYPE_ID;
 
     static DEVICE u32 halves(const Strip &r, int step, int pair) {
-        return h2_from_step(Type::step(GRID<GRID_ID>.entry, r, step), pair);
+        return h2_from_step(Type::step(grid_of<GRID_ID>(), r, step), pair);
     }
     static DEVICE u32 bytes(const Strip &r, int step) {
-        return Type::step(GRID<GRID_ID>.entry, r, step) ^ SIGN_BITS;
+        return Type::step(grid_of<GRID_ID>(), r, step) ^ SIGN_BITS;
     }
 };
 
 template <int TYPE_ID, class Type>
 struct GridFormat : Scaled<TYPE_ID, RecordCodes<GridKind<TYPE_ID, Type>>, Type::SCALES, false> {
+    static constexpr int GRID_ID = GridKind<TYPE_ID, Type>::GRID_ID;
+
     static DEVICE void repack(const Source &s, u8 *body, u8 *super) {
         RecordCodes<GridKind<TYPE_ID, Type>>::repack(s, body);
         if (s.first != 0) return;

@@ -3,7 +3,8 @@
 // the block does WARPS / SPLIT tiles a round. With experts, blockIdx.y and z are a choice and a
 // token, whose matvec is done alone.
 // Constants, besides projection.cuh's: TOKENS (1, 2, 4 or 8), SPLIT, RING_BYTES for each warp;
-// PHASES, the equal parts in which a long input with no norm passes through shared memory.
+// GRID_BYTES; PHASES, the equal parts in which a long input with no norm passes through shared
+// memory.
 #if AMD
 #include "matvec_dot.cuh"
 #else
@@ -13,7 +14,7 @@
 template <class F>
 DEVICE void project(const Part &part, const int *n_rows, const float *x, const float *norm_weight,
                     float epsilon) {
-    Shared &s = *(Shared *)shared_memory();
+    Shared &s = *(Shared *)(shared_memory() + ::GRID_BYTES);
     int first_tile = part.tiles() * part.block / part.blocks;
     int end_tile = part.tiles() * (part.block + 1) / part.blocks;
     int warp = uniform(warp_id()), own_tile = warp / SPLIT, split = warp % SPLIT;
@@ -27,6 +28,7 @@ DEVICE void project(const Part &part, const int *n_rows, const float *x, const f
     int n_tokens = TOKENS == 1 ? 1 : *n_rows;
     Input input = {x, norm_weight, n_tokens};
     input.load_weights();
+    copy_grid<F>();
 
     await_previous();
     input.convert(s, 0);

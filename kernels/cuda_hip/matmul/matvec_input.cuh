@@ -12,7 +12,7 @@ struct Shared {
     float factor[HELD][TOKENS];
     float squares[TOKENS][WARPS];
 };
-static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is wrong");
+static_assert(::GRID_BYTES + sizeof(Shared) <= SHARED_BYTES, "the host's size is wrong");
 
 // Every block converts the whole input. A range for each unit needs no agreement between warps.
 struct Input {

@@ -1,9 +1,10 @@
-// route.cu: top-k gating for a mixture of experts (MOE_ROUTE). A block takes one token. An
-// expert's rank is how many others beat it, so nothing is sorted. Constants: EXPERTS, CHOICES,
+// route.cu: top-k gating for a mixture of experts (MOE_ROUTE). A block takes one token. The experts
+// form CHOICES sets, and one that is below the best of every set cannot be chosen. The rank of each
+// of the few others is how many of them beat it, so nothing is sorted. Constants: EXPERTS, CHOICES,
 // SCALED, BIAS, IS_SIGMOID, UNNORMALIZED, EXPERT_GROUPS, USED_GROUPS.
 #include "common.cuh"
 
-constexpr int FOURS = ceil_div(EXPERTS, 4), GROUP_SIZE = EXPERTS / EXPERT_GROUPS;
+constexpr int GROUP_SIZE = EXPERTS / EXPERT_GROUPS;
 // The plain router needs only the softmax of the chosen logits.
 constexpr bool PLAIN = !IS_SIGMOID && !UNNORMALIZED && !BIAS && EXPERT_GROUPS == 1;
 
@@ -45,33 +46,45 @@ DEVICE void drop_groups(const float *values, u32 *keys, const float *bias) {
     }
 }
 
+DEVICE void choose(const u32 *keys, int *chosen) {
+    constexpr int SET = EXPERTS / CHOICES < 32 ? EXPERTS / CHOICES : 32;
+    __shared__ u64 contenders[EXPERTS];
+    __shared__ u32 n_contenders;
+    if (thread_id() == 0) n_contenders = 0;
+    __syncthreads();
+    u32 least = ~0u;
+    UNROLL for (int set = 0; set < CHOICES; set++) {
+        u32 best = warp_max_u32(keys[set * SET + lane_id() % SET]);
+        least = best < least ? best : least;
+    }
+    for (int e = thread_id(); e < EXPERTS; e += THREADS)
+        if (keys[e] >= least)
+            contenders[atomicAdd(&n_contenders, 1u)] = (u64)keys[e] << 32 | ~(u32)e;
+    __syncthreads();
+    int n = n_contenders;
+    for (int i = thread_id(); i < n; i += THREADS) {
+        u64 own = contenders[i];
+        int rank = 0;
+        _Pragma("unroll 8") for (int j = 0; j < n; j++) rank += contenders[j] > own;
+        if (rank < CHOICES) chosen[rank] = ~(u32)own;
+    }
+    __syncthreads();
+}
+
 KERNEL(1)
 route(PARAMETERS(ROUTE_ARGUMENTS)) {
     begin_kernel();
     if (blockIdx.x >= *n_rows) return;
-    __shared__ uint4 keys[FOURS];
+    __shared__ u32 keys[EXPERTS];
     __shared__ int chosen[CHOICES];
     __shared__ float values[EXPERTS];
-    for (int e = thread_id(); e < 4 * FOURS; e += THREADS) {
-        if (e < EXPERTS)
-            values[e] = load_fresh(logits + (u64)blockIdx.x * EXPERTS + e) + 0.0f; // -0 ties with 0
-        ((u32 *)keys)[e] = e < EXPERTS ? key_of(values[e]) : 0;
-    }
-    if (!PLAIN) score(values, (u32 *)keys, bias);
-    if (EXPERT_GROUPS > 1) drop_groups(values, (u32 *)keys, bias);
-    __syncthreads();
     for (int e = thread_id(); e < EXPERTS; e += THREADS) {
-        u64 own = (u64)((u32 *)keys)[e] << 32 | ~(u32)e;
-        int rank = 0;
-        _Pragma("unroll 8") for (u32 i = 0; i < FOURS; i++) {
-            uint4 k = keys[i];
-            rank += (((u64)k.x << 32 | ~(4 * i)) > own) + (((u64)k.y << 32 | ~(4 * i + 1)) > own) +
-                    (((u64)k.z << 32 | ~(4 * i + 2)) > own) +
-                    (((u64)k.w << 32 | ~(4 * i + 3)) > own);
-        }
-        if (rank < CHOICES) chosen[rank] = e;
+        values[e] = load_fresh(logits + (u64)blockIdx.x * EXPERTS + e) + 0.0f; // -0 ties with 0
+        keys[e] = key_of(values[e]);
     }
-    __syncthreads();
+    if (!PLAIN) score(values, keys, bias);
+    if (EXPERT_GROUPS > 1) drop_groups(values, keys, bias);
+    choose(keys, chosen);
     if (thread_id() >= CHOICES) return;
     auto weight = [&](int e) {
         return PLAIN ? fast_exp2((values[e] - values[chosen[0]]) * LOG2_E) : values[e];

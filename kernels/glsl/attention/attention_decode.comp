@@ -120,7 +120,7 @@ void transform_heads(bool writes, uint cell) {
     bool is_q = job < 4, is_k = job == 4;
     load_head(is_q ? query_head(job)
                    : row_at(is_k ? k : v, row * KV_HEADS + kv_head, 4 * HEAD_DIM));
-    set_transform(is_q ? q_norm : is_k ? k_norm : 0ul, job <= 4 ? frequencies : 0ul, position);
+    set_transform(is_q ? q_norm : is_k ? k_norm : 0ul, job <= 4 ? frequencies : 0ul, row, position);
     transform_head((is_q ? Q_NORM : is_k ? K_NORM : V_NORM) != 0);
     UNROLLED(i, 2 * PAIRS) {
         uint element = elements_of(i / 2)[i % 2];

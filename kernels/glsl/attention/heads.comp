@@ -30,7 +30,7 @@ void main() {
     uint n_heads = is_q ? Q_HEADS : is_v && LATENT != 0 ? 0 : KV_HEADS, position = 0;
     uint first = BATCH * (is_q ? job : job - Q_JOBS - (is_v ? KV_JOBS : 0));
     if (ROTATED != 0) position = Words(positions).at[token];
-    set_transform(is_q ? q_norm : is_v ? 0ul : k_norm, is_v ? 0ul : frequencies, position);
+    set_transform(is_q ? q_norm : is_v ? 0ul : k_norm, is_v ? 0ul : frequencies, token, position);
 
     for (uint h = first; h < first + BATCH; h++) {
         Address at = row_at(0ul, token * n_heads + h, 4 * HEAD_DIM);

@@ -1,8 +1,9 @@
 // heads.glsl: QK-norm and RoPE (rotary position embedding) of one head, and the paged KV cache's
 // layout.
 // Constants: HEAD_DIM, PADDED_DIM, Q_HEADS, KV_HEADS, PAGE_LENGTH; Q_NORM, K_NORM, V_NORM; ROTATED
-// elements of a head (0 for no rope) and ADJACENT, their pairing; the floats EPSILON_BITS,
-// MAGNITUDE_BITS and SCALE_BITS; LATENT, the width of values that lie in the keys' cache, or 0.
+// elements of a head (0 for no rope) and ADJACENT, their pairing; TURNS if `frequencies` holds each
+// row's cosines and sines; the floats EPSILON_BITS, MAGNITUDE_BITS and SCALE_BITS; LATENT, the
+// width of values that lie in the keys' cache, or 0.
 #include "kv_codes.glsl"
 
 // An f16 cache is [page][head][position][PADDED_DIM] halves, with zeros for padding.
@@ -46,13 +47,15 @@ vec2 load_elements(Address values, uint i) {
 }
 
 // Either address may be null.
-void set_transform(Address weight, Address frequencies, uint position) {
+void set_transform(Address weight, Address frequencies, uint row, uint position) {
     UNROLLED(i, PAIRS) {
         uint pair = 32 * i + thread_id() % 32;
         head_weight[i] = vec2(1);
         head_turn[i] = vec2(1, 0);
         if (weight != 0) head_weight[i] = load_elements(weight, i);
-        if (frequencies != 0 && pair < ROTATED / 2)
+        if (TURNS != 0 && frequencies != 0 && pair < ROTATED / 2)
+            head_turn[i] = Floats2(row_at(frequencies, row, 4 * ROTATED)).at[pair];
+        if (TURNS == 0 && frequencies != 0 && pair < ROTATED / 2)
             head_turn[i] = uintBitsToFloat(MAGNITUDE_BITS) *
                            cosine_and_sine(float(position) * Floats(frequencies).at[pair]);
     }

@@ -1,7 +1,8 @@
 #version 460
 // precise.comp: the matmul of an MoE router, which is a precise MATMUL, all in f32, by a matrix of
-// plain rows. A team takes TOKENS rows for TOKENS tokens, or if SPLIT is not 1 a block takes one
-// for one. Constants: BIAS, SCALED, COLUMNS, ROWS_0, TOKENS, NORM, NORM_WEIGHT.
+// plain rows. A team takes TOKENS rows for TOKENS tokens. If SPLIT is not 1 a block takes one for
+// one, and if BLOCK_TOKENS is not 0 it takes twice that many rows for that many. Other constants:
+// BIAS, SCALED, COLUMNS, ROWS_0, NORM, NORM_WEIGHT.
 #define ARGUMENTS PRECISE_ARGUMENTS
 #include "common.glsl"
 
@@ -70,8 +71,68 @@ void multiply_tile() {
     OutFloats(row_at(result, first_token + t, 4 * ROWS_0)).at[row] = sum;
 }
 
+// A line is 32 columns of a token or a row. Its ninth vector spreads the lines over the banks.
+const uint TOKEN_LOADS = 2, LOADS = 6, LINE = 9;
+shared vec4 lines[BLOCK_TOKENS != 0 ? 16 * LOADS * LINE : 1];
+vec4 ahead[LOADS], ahead_weight;
+
+void load_lines(uint first_column, uint tokens) {
+    uint line = thread_id() / 8, column = first_column + thread_id() % 8 * 4;
+    UNROLLED(i, LOADS) {
+        uint token = min(gl_WorkGroupID.y * 32 + 16 * i + line, tokens - 1);
+        uint row = min(gl_WorkGroupID.x * 64 + 16 * (i - TOKEN_LOADS) + line, ROWS_0 - 1);
+        ahead[i] = load_four(i < TOKEN_LOADS ? row_at(x, token, 4 * COLUMNS)
+                                             : row_at(weights, row, 4 * COLUMNS),
+                             column, COLUMNS);
+    }
+    ahead_weight = NORM_WEIGHT != 0 ? load_four(norm_weight, column, COLUMNS) : vec4(1);
+}
+
+// The block's 128 threads multiply the lines while they load the next ones. Each makes 4 x 4
+// results.
+void multiply_block() {
+    uint first_token = gl_WorkGroupID.y * 32, tokens = count_at(n_rows);
+    if (first_token >= tokens) return;
+    uint place = thread_id() / 8 * LINE + thread_id() % 8;
+    uint across = thread_id() % 16, down = thread_id() / 16;
+    float sums[16], squares[TOKEN_LOADS] = {0, 0};
+    UNROLLED(i, 16) sums[i] = 0;
+    load_lines(0, tokens);
+    for (uint first = 0; first < COLUMNS; first += 32) {
+        UNROLLED(i, TOKEN_LOADS) squares[i] += dot(ahead[i], ahead[i]), ahead[i] *= ahead_weight;
+        UNROLLED(i, LOADS) lines[16 * LINE * i + place] = ahead[i];
+        barrier();
+        load_lines(first + 32, tokens);
+        UNROLLED(k, 8) {
+            vec4 v[4], w[4];
+            UNROLLED(i, 4) {
+                v[i] = lines[(8 * i + down) * LINE + k];
+                w[i] = lines[(32 + 16 * i + across) * LINE + k];
+            }
+            UNROLLED(i, 64) sums[i % 16] += v[i / 4 % 4][i / 16] * w[i % 4][i / 16];
+        }
+        barrier();
+    }
+    UNROLLED(i, TOKEN_LOADS) lines[16 * LINE * i + place] = vec4(squares[i]);
+    barrier();
+    UNROLLED(t, 4) {
+        uint own = 8 * t + down;
+        float total = 0, factor = SCALED != 0 ? Floats(scale).at[0] : 1;
+        UNROLLED(k, 8) total += lines[own * LINE + k].x;
+        if (NORM != 0) factor *= inverse_rms(total, COLUMNS, epsilon);
+        UNROLLED(r, 4) {
+            uint row = gl_WorkGroupID.x * 64 + 16 * r + across;
+            if (first_token + own < tokens && row < ROWS_0)
+                OutFloats(row_at(result, first_token + own, 4 * ROWS_0)).at[row] =
+                    sums[4 * t + r] * factor + (BIAS != 0 ? Floats(bias).at[row] : 0);
+        }
+    }
+}
+
 void main() {
-    if (SPLIT != 1)
+    if (BLOCK_TOKENS != 0)
+        multiply_block();
+    else if (SPLIT != 1)
         multiply_one_row();
     else
         multiply_tile();

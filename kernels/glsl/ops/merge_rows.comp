@@ -1,6 +1,6 @@
 #version 460
 // merge_rows.comp: the ops in which each result is a short sum of its inputs' elements. A thread
-// makes one. FUNCTION is 0 for JOIN, 1 for READ_STREAMS, 2 for WRITE_STREAMS and 3 for GATED_SUM.
+// makes BATCH. FUNCTION is 0 for JOIN, 1 for READ_STREAMS, 2 for WRITE_STREAMS and 3 for GATED_SUM.
 // Constants: COLUMNS of the result; HEAD_DIM and OTHER_DIM, the widths of a head of x and of
 // `other` in a JOIN, and else those of a stream; STREAMS; RESIDUAL if WRITE_STREAMS has an x.
 #define ARGUMENTS MERGE_ROWS_ARGUMENTS
@@ -10,9 +10,7 @@ float element(Address values, uint row, uint columns, uint column) {
     return Floats(row_at(values, row, 4 * columns)).at[column];
 }
 
-void main() {
-    uint row = gl_WorkGroupID.x, column = gl_WorkGroupID.y * THREADS + thread_id();
-    if (row >= count_at(n_rows) || column >= COLUMNS) return;
+float merged(uint row, uint column) {
     float y = 0;
     if (FUNCTION == 0) {
         const uint JOINED = HEAD_DIM + OTHER_DIM;
@@ -37,5 +35,16 @@ void main() {
             careful_tanh(element(other_gates, row, COLUMNS, column)) *
                 element(other, row, COLUMNS, column);
     }
-    OutFloats(row_at(result, row, 4 * COLUMNS)).at[column] = y;
+    return y;
+}
+
+void main() {
+    uint row = gl_WorkGroupID.x, first = gl_WorkGroupID.y * BATCH * THREADS + thread_id();
+    if (row >= count_at(n_rows)) return;
+    float y[BATCH];
+    UNROLLED(i, BATCH) y[i] = merged(row, min(first + i * THREADS, COLUMNS - 1));
+    UNROLLED(i, BATCH) {
+        if (first + i * THREADS < COLUMNS)
+            OutFloats(row_at(result, row, 4 * COLUMNS)).at[first + i * THREADS] = y[i];
+    }
 }
