@@ -89,7 +89,10 @@ static uint32_t gemm(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
 
 static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
                                     zn_gpu_spec *spec) {
-    return zn_fit_prefill(t, cache, cache.padded <= 128 && !cache.is_adjusted ? 2 : 1, 256, spec);
+    enum { WARP_VALUES = 256 };
+    uint32_t tiles = cache.padded <= 128 && !cache.is_adjusted ? 2 : 1;
+    uint32_t partners = cache.padded_values > WARP_VALUES && !cache.value_bits ? 2 : 1;
+    return zn_fit_prefill(t, cache, tiles, WARP_VALUES, partners, spec);
 }
 
 const zn_gpu_geometry zn_vendor_geometry = {matvec, gemm, zn_fit_decode, prefill};

@@ -133,20 +133,22 @@ uint32_t zn_fit_decode(const zn_gpu_target *t, uint32_t group, zn_gpu_cache_shap
 }
 
 zn_gpu_prefill_shape zn_fit_prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
-                                    uint32_t tiles, uint32_t value_dim, zn_gpu_spec *spec) {
+                                    uint32_t tiles, uint32_t value_dim, uint32_t partners,
+                                    zn_gpu_spec *spec) {
     uint32_t padded = cache.padded, positions = ZN_GPU_PAGE_MULTIPLE;
-    value_dim = (uint32_t)zn_min(cache.padded_values, value_dim);
+    value_dim = (uint32_t)zn_min(cache.padded_values, value_dim * partners);
     uint32_t staged = cache.value_bits ? padded + padded * cache.value_bits / 8 + 8 : 0;
     uint32_t queries = PREFILL_WARPS * tiles * 16;
     /* The loop tries fewer positions at a time, and then fewer queries. */
     for (;;) {
         spec->shared_bytes =
             ((queries + positions) * (padded + 8) + positions * (value_dim + 8)) * 2 +
-            positions * staged;
+            positions * (staged + (partners > 1 ? partners * queries * 4 : 0));
         if (spec->shared_bytes <= t->block_shared_bytes) break;
         *(positions > 16 ? &positions : &queries) /= 2;
     }
-    spec->threads = 32 * queries / (tiles * 16);
+    spec->threads = 32 * partners * queries / (tiles * 16);
+    zn_gpu_spec_add(spec, "PARTNERS", partners);
     zn_gpu_spec_add(spec, "TILES", tiles);
     zn_gpu_spec_add(spec, "POSITIONS", positions);
     /* Merging KV splits needs a few more bytes, which the widest heads may leave no room for. */

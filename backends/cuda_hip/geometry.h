@@ -50,6 +50,7 @@ uint32_t zn_fit_skinny(const zn_gpu_target *t, const zn_skinny_family *family,
 uint32_t zn_fit_decode(const zn_gpu_target *t, uint32_t group, zn_gpu_cache_shape cache,
                        zn_gpu_spec *spec);
 zn_gpu_prefill_shape zn_fit_prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
-                                    uint32_t tiles, uint32_t value_dim, zn_gpu_spec *spec);
+                                    uint32_t tiles, uint32_t value_dim, uint32_t partners,
+                                    zn_gpu_spec *spec);
 
 #endif

@@ -44,7 +44,7 @@ static uint32_t gemm(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
 
 static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
                                     zn_gpu_spec *spec) {
-    return zn_fit_prefill(t, cache, 1, 128, spec);
+    return zn_fit_prefill(t, cache, 1, 128, 1, spec);
 }
 
 const zn_gpu_geometry zn_vendor_geometry = {matvec, gemm, zn_fit_decode, prefill};

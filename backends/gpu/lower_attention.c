@@ -97,7 +97,7 @@ static void transform_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch,
 }
 
 /* The workspace is the same for any rows and spans, since blocks split the KV range only while they
- * do not fill the chip. A block's partial result has its values and 8 more floats for each
+ * do not fill the chip. A block's partial result has its values and up to 16 more floats for each
  * query. */
 static void attention_arguments(zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p,
                                 uint64_t queries, uint32_t value_dim) {
@@ -110,7 +110,7 @@ static void attention_arguments(zn_gpu_lowering *l, zn_gpu_launch *launch, const
     zn_gpu_value_argument(l, launch, "result", a->out);
     zn_gpu_address_argument(
         launch, "partials",
-        zn_gpu_workspace(l, p->blocks * queries * (value_dim + 8) * sizeof(float)));
+        zn_gpu_workspace(l, p->blocks * queries * (value_dim + 16) * sizeof(float)));
     zn_gpu_address_argument(launch, "counters", zn_gpu_counters(l));
     /* A recording serves contexts of any length, so take the longest. */
     const zn_graph *graph = l->program->graph;

@@ -3,18 +3,35 @@
 // consecutive queries of one span and KV head, a warp TILES tiles of 16. blockIdx is (KV head and
 // slice, run of queries, KV split). Splits keep the chip busy when a short span follows a long
 // context; the last block to finish merges them in order. Constants, besides heads.cuh's: TILES;
-// SPLIT_KV if there is more than one split.
+// SPLIT_KV if there is more than one split; PARTNERS, which is 2 if two warps share a tile of wide
+// heads. Each then makes half of every score's sum, and half of the result.
 #include "prefill_codes.cuh"
 
-constexpr int QUERIES = WARPS * TILES * 16, KEY_STEPS = USED_DIM / 16, STEPS = USED_VALUES / 16;
+constexpr int QUERY_WARPS = WARPS / PARTNERS, QUERIES = QUERY_WARPS * TILES * 16;
+constexpr int KEY_STEPS = ceil_div(USED_DIM, 16 * PARTNERS),
+              STEPS = ceil_div(USED_VALUES, 16 * PARTNERS);
 constexpr int STRIDE = PADDED_DIM + 8; // the padding spreads a fragment's rows over the banks
 constexpr int LEAST_SPLIT = 256;       // a shorter one costs more to merge than it saves
 
 struct Shared {
     u16 q[QUERIES][STRIDE], k[POSITIONS][STRIDE], v[POSITIONS][VALUE_DIM + 8];
 };
-static_assert(sizeof(Shared) + QUANTIZED * sizeof(Staged) <= SHARED_BYTES,
+
+// This follows Shared, as Staged does for a quantized cache.
+typedef float4 PartialScores[WARPS][TILES * POSITIONS / 8][32];
+static_assert(PARTNERS == 1 || !QUANTIZED, "both would follow Shared");
+static_assert(sizeof(Shared) + QUANTIZED * sizeof(Staged) +
+                      (PARTNERS - 1) * sizeof(PartialScores) <=
+                  SHARED_BYTES,
               "the host's size is wrong");
+
+DEVICE int first_query() {
+    return (PARTNERS == 1 ? warp_id() : warp_id() % QUERY_WARPS) * TILES * 16;
+}
+
+DEVICE int partner_id() {
+    return PARTNERS == 1 ? 0 : warp_id() / QUERY_WARPS;
+}
 
 // A run is a block's queries.
 struct Run {
@@ -56,13 +73,14 @@ struct Run {
 
 DEVICE void load_queries(Shared &s, const Run &run, const float *q) {
     constexpr int FOURS = PADDED_DIM / 4, EACH = QUERIES * FOURS / THREADS;
-    for (int first = 0; first < EACH; first += 8) {
-        float4 x[8];
-        UNROLL for (int i = 0; i < 8; i++) {
+    constexpr int AHEAD = EACH % 8 == 0 ? 8 : 4;
+    for (int first = 0; first < EACH; first += AHEAD) {
+        float4 x[AHEAD];
+        UNROLL for (int i = 0; i < AHEAD; i++) {
             int item = (first + i) * THREADS + thread_id();
             x[i] = load_four<HEAD_DIM>(q + run.at(item / FOURS) * HEAD_DIM, item % FOURS * 4);
         }
-        UNROLL for (int i = 0; i < 8; i++) {
+        UNROLL for (int i = 0; i < AHEAD; i++) {
             int item = (first + i) * THREADS + thread_id();
             if (QUANTIZED) x[i] = rotate_four<false>(x[i], item % FOURS * 4);
             *(uint2 *)&s.q[item / FOURS][item % FOURS * 4] =
@@ -74,9 +92,10 @@ DEVICE void load_queries(Shared &s, const Run &run, const float *q) {
 // Positions from `count` on become zeros: the cache may hold anything there.
 template <int WIDTH> DEVICE void fetch(u16 (&dst)[POSITIONS][WIDTH], const u16 *src, int count) {
     constexpr int VECTORS = WIDTH / 8 - 1;
-    UNROLL for (int i = 0; i < POSITIONS * VECTORS / THREADS; i++) {
+    UNROLL for (int i = 0; i < ceil_div(POSITIONS * VECTORS, THREADS); i++) {
         u32 item = i * THREADS + thread_id();
-        if (item % VECTORS * 8 >= USED_DIM) continue;
+        if (POSITIONS * VECTORS % THREADS && item >= POSITIONS * VECTORS) continue;
+        if (item % VECTORS * 8 >= 16 * KEY_STEPS * PARTNERS) continue;
         copy_async(&dst[item / VECTORS][item % VECTORS * 8],
                    src + item / VECTORS * PADDED_DIM + item % VECTORS * 8,
                    (int)(item / VECTORS) < count);
@@ -92,12 +111,12 @@ typedef float Scores[TILES][POSITIONS / 8][4];
 
 DEVICE void score(Scores &scores, const Shared &s) {
     UNROLL for (int step = 0; step < KEY_STEPS; step++) {
+        int column = 16 * (partner_id() * KEY_STEPS + step);
         Operand a[TILES];
-        UNROLL for (int m = 0; m < TILES; m++) {
-            a[m] = load_left(s.q + (warp_id() * TILES + m) * 16, 16 * step);
-        }
+        UNROLL for (int m = 0; m < TILES; m++) a[m] =
+            load_left(s.q + first_query() + 16 * m, column);
         UNROLL for (int n = 0; n < POSITIONS / 8; n += 2) {
-            Operand b = load_right(s.k + 8 * n, 16 * step);
+            Operand b = load_right(s.k + 8 * n, column);
             UNROLL for (int m = 0; m < TILES; m++)
                 mma_wide(scores[m][n], scores[m][n + 1], a[m], b);
         }
@@ -105,9 +124,25 @@ DEVICE void score(Scores &scores, const Shared &s) {
     settle_all(scores);
 }
 
+// Partners swap their parts of the scores. A barrier lies between these two.
+DEVICE void give_scores(const Scores &scores, PartialScores &parts) {
+    UNROLL for (int i = 0; i < TILES * POSITIONS / 8; i++) {
+        const float *c = scores[i % TILES][i / TILES];
+        parts[warp_id()][i][lane_id()] = make_float4(c[0], c[1], c[2], c[3]);
+    }
+}
+
+DEVICE void take_scores(Scores &scores, const PartialScores &parts) {
+    UNROLL for (int i = 0; i < TILES * POSITIONS / 8; i++) {
+        float *c = scores[i % TILES][i / TILES];
+        float4 other = parts[(warp_id() + QUERY_WARPS) % WARPS][i][lane_id()];
+        c[0] += other.x, c[1] += other.y, c[2] += other.z, c[3] += other.w;
+    }
+}
+
 // The lane's query i is row g or g + 8 of tile i / 2.
 DEVICE int query_of(int i) {
-    return warp_id() * TILES * 16 + 8 * i + lane_id() / 4;
+    return first_query() + 8 * i + lane_id() / 4;
 }
 
 // This also scales the scores.
@@ -142,7 +177,7 @@ DEVICE void mask(Scores &scores, const Run &run, int start) {
 // The lane has two elements of every 8 of the query's accumulators. The whole warp must call this.
 DEVICE void store_result(const Run &run, int query, float2 (&acc)[2 * STEPS], float inverse,
                          float *out) {
-    int first = blockIdx.x % SLICES * VALUE_DIM + lane_id() % 4 * 2;
+    int first = blockIdx.x % SLICES * VALUE_DIM + partner_id() * 16 * STEPS + lane_id() % 4 * 2;
     if (QUANTIZED) rotate_fragments_back(acc, first);
     if (query >= run.count) return;
     float *head = out + run.at(query) * RESULT_DIM;
@@ -192,7 +227,8 @@ struct Softmax {
             Operand weights[TILES];
             UNROLL for (int m = 0; m < TILES; m++) weights[m] = operand_of(a[m]);
             UNROLL for (int n = 0; n < 2 * STEPS; n += 2) {
-                Operand b = load_right_transposed(s.v + 16 * step, 8 * n);
+                Operand b =
+                    load_right_transposed(s.v + 16 * step, partner_id() * 16 * STEPS + 8 * n);
                 UNROLL for (int m = 0; m < TILES; m++) {
                     mma_wide(acc[m][n], acc[m][n + 1], weights[m], b);
                 }
@@ -269,6 +305,7 @@ attention_prefill(PARAMETERS(ATTENTION_PREFILL_ARGUMENTS ATTENTION_EXTRAS)) {
 
     Shared &s = *(Shared *)shared_memory();
     Staged &staged = *(Staged *)(&s + 1);
+    PartialScores &parts = *(PartialScores *)(&s + 1);
     const int *page_list = pages + run.span.first_page;
     auto locate = [&](int position) {
         return cache_row(page_list[position / PAGE_LENGTH], blockIdx.x / SLICES,
@@ -284,7 +321,7 @@ attention_prefill(PARAMETERS(ATTENTION_PREFILL_ARGUMENTS ATTENTION_EXTRAS)) {
 
     Softmax softmax;
     softmax.clear();
-    bool has_queries = warp_id() * TILES * 16 < run.count;
+    bool has_queries = first_query() < run.count;
     for (; start < end; start += POSITIONS) {
         int next = start + POSITIONS;
         copy_wait<0>();
@@ -302,14 +339,22 @@ attention_prefill(PARAMETERS(ATTENTION_PREFILL_ARGUMENTS ATTENTION_EXTRAS)) {
         }
         Scores scores = {};
         if (has_queries) score(scores, s);
-        if (ADJUSTS && has_queries) adjust(scores, run, {biases, masks}, start);
-        if (start + POSITIONS - 1 > run.position(0) || start < oldest_seen(run.position(QUERIES)))
-            mask(scores, run, start);
+        auto finish_scores = [&] {
+            if (ADJUSTS && has_queries) adjust(scores, run, {biases, masks}, start);
+            if (start + POSITIONS - 1 > run.position(0) ||
+                start < oldest_seen(run.position(QUERIES)))
+                mask(scores, run, start);
+        };
+        if (PARTNERS == 1)
+            finish_scores();
+        else
+            give_scores(scores, parts);
         if (!QUANTIZED) {
             copy_wait<0>();
             __syncthreads();
             if (next < end) fetch(s.k, k_cache + at, length - next);
         }
+        if (PARTNERS > 1) take_scores(scores, parts), finish_scores();
         if (has_queries) softmax.add(scores, s, ADJUSTS ? 1 : score_scale());
     }
 
