@@ -9,7 +9,7 @@ static zn_gpu_launch *emit(zn_gpu_lowering *l, const zn_gpu_op *op, zn_gpu_kerne
     zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, id, THREADS);
     zn_gpu_address_argument(launch, "n_spans", zn_gpu_dim_address(l, span_dim));
     zn_gpu_value_argument(l, launch, "result", (op->tail ? op->tail : op->node)->outputs[0]);
-    if (id == ZN_GPU_DELTA_RULE) return launch;
+    if (op->node->op == ZN_OP_DELTA_RULE) return launch;
     zn_gpu_constant_add(launch, "GLU", op->tail ? 1 + zn_gpu_describe_glu(launch, op->tail) : 0);
     zn_gpu_value_argument(l, launch, "gate", op->tail ? zn_gpu_tail_operand(op) : ZN_NONE);
     return launch;
@@ -72,6 +72,85 @@ static void lower_scan(zn_gpu_lowering *l, const zn_gpu_op *op, uint32_t span_di
                 zn_gpu_rows(l, span_dim));
 }
 
+/* ---- The delta rule ---- */
+
+/* These are delta.cuh's. */
+enum { CHUNK_ROWS = 32, PAIR_LINE_BYTES = 4 * CHUNK_ROWS + 16 };
+
+typedef struct delta_shape {
+    uint32_t d, heads, key_heads;
+} delta_shape;
+
+static uint64_t vector_line_bytes(delta_shape s) {
+    return UINT64_C(4) * s.d + 16;
+}
+
+static void describe_heads(zn_gpu_launch *launch, const zn_node *node, delta_shape s) {
+    zn_gpu_constant_add(launch, "HEAD_DIM", s.d);
+    zn_gpu_constant_add(launch, "KEY_HEADS", s.key_heads);
+    zn_gpu_constant_add(launch, "HEADS", s.heads);
+    zn_gpu_constant_add(launch, "GROUPED_HEADS", zn_node_attr(node, ZN_ATTR_GROUPED, 0) != 0);
+    zn_gpu_float_constant(launch, "EPSILON_BITS", (float)zn_node_attr(node, ZN_ATTR_EPSILON, 1e-6));
+}
+
+/* Takes the long spans on the matrix units, or returns false. Few rows do not repay two more
+ * launches. */
+static bool lower_delta_scan(zn_gpu_lowering *l, const zn_gpu_op *op, uint32_t span_dim,
+                             delta_shape s) {
+    enum { LEAST_ROWS = 33, MOST_STAGES = 3, BLOCK_COLUMNS = THREADS / 32 * 16 };
+    const zn_device *device = l->program->device;
+    const zn_node *node = op->node;
+    uint64_t rows = zn_gpu_rows(l, op->dim), spans = zn_gpu_rows(l, span_dim);
+    uint64_t stage_bytes = CHUNK_ROWS * (vector_line_bytes(s) + PAIR_LINE_BYTES);
+    uint64_t stages = zn_min(device->target->block_shared_bytes / stage_bytes, MOST_STAGES);
+    if (!device->driver->geometry->has_delta_scan || rows < LEAST_ROWS || s.d % 32 != 0 ||
+        s.heads % s.key_heads != 0 || stages < 2)
+        return false;
+    zn_gpu_address vectors = zn_gpu_workspace(l, rows * s.key_heads * vector_line_bytes(s));
+    zn_gpu_address pairs = zn_gpu_workspace(l, rows * s.heads * PAIR_LINE_BYTES);
+
+    zn_gpu_launch *first = zn_gpu_emit_kernel(l, op, ZN_GPU_DELTA_PAIRS, THREADS);
+    describe_heads(first, node, s);
+    ZN_GPU_INPUT_ARGUMENTS(l, first, node, "qkv", "rates");
+    zn_gpu_value_argument(l, first, "spans", node->inputs[3]);
+    zn_gpu_value_argument(l, first, "alpha", node->inputs[6]);
+    zn_gpu_value_argument(l, first, "beta", node->inputs[7]);
+    zn_gpu_address_argument(first, "n_spans", zn_gpu_dim_address(l, span_dim));
+    zn_gpu_address_argument(first, "vectors", vectors);
+    zn_gpu_address_argument(first, "pairs", pairs);
+    zn_gpu_grid(first, rows / CHUNK_ROWS + spans, s.key_heads, 1);
+
+    zn_gpu_launch *scan = emit(l, op, ZN_GPU_DELTA_SCAN, span_dim);
+    scan->spec.shared_bytes = (uint32_t)(stages * stage_bytes);
+    describe_heads(scan, node, s);
+    zn_gpu_constant_add(scan, "STAGES", (uint32_t)stages);
+    static const char *const names[] = {"qkv", NULL, "state", "spans", "pages_in", "pages_out"};
+    for (size_t i = 0; i < ZN_COUNT(names); i++)
+        if (names[i]) zn_gpu_value_argument(l, scan, names[i], node->inputs[i]);
+    zn_gpu_address_argument(scan, "vectors", vectors);
+    zn_gpu_address_argument(scan, "pairs", pairs);
+    scan->operations = 6 * rows * s.heads * s.d * s.d;
+    zn_gpu_grid(scan, zn_ceil_div(s.d, BLOCK_COLUMNS), s.heads, spans);
+    return true;
+}
+
+static void lower_delta_rule(zn_gpu_lowering *l, const zn_gpu_op *op, uint32_t span_dim,
+                             bool single_rows, bool is_prompt) {
+    const zn_node *node = op->node;
+    const zn_value_desc *state = zn_gpu_value(l, node->inputs[2]);
+    delta_shape s = {.d = state->columns, .heads = state->rows / state->columns};
+    s.key_heads = (zn_gpu_value(l, node->inputs[0])->columns / s.d - s.heads) / 2;
+    bool scans = is_prompt && lower_delta_scan(l, op, span_dim, s);
+    zn_gpu_launch *launch = emit(l, op, ZN_GPU_DELTA_RULE, span_dim);
+    ZN_GPU_INPUT_ARGUMENTS(l, launch, node, "qkv", "rates", "state", "spans", "pages_in",
+                           "pages_out", "alpha", "beta");
+    describe_state(l, op, launch, zn_node_input(node, ZN_REPLAY_QKV), is_prompt);
+    describe_heads(launch, node, s);
+    zn_gpu_constant_add(launch, "TOKENS", single_rows || is_prompt ? 1 : ZN_MAX_STORING_ROWS);
+    zn_gpu_constant_add(launch, "CHUNKED", is_prompt + scans);
+    zn_gpu_grid(launch, zn_ceil_div(s.d, DELTA_COLUMNS), s.heads, zn_gpu_rows(l, span_dim));
+}
+
 void zn_gpu_lower_recurrent(zn_gpu_lowering *l, const zn_gpu_op *op) {
     const zn_node *node = op->node;
     const zn_value_desc *x = zn_gpu_value(l, node->inputs[0]),
@@ -106,17 +185,5 @@ void zn_gpu_lower_recurrent(zn_gpu_lowering *l, const zn_gpu_op *op) {
         zn_gpu_grid(launch, (rows + spans * (run - 1)) / run, zn_ceil_div(x->columns, THREADS), 1);
         return;
     }
-    uint32_t d = state->columns, heads = state->rows / d;
-    zn_gpu_launch *launch = emit(l, op, ZN_GPU_DELTA_RULE, span_dim);
-    ZN_GPU_INPUT_ARGUMENTS(l, launch, node, "qkv", "rates", "state", "spans", "pages_in",
-                           "pages_out", "alpha", "beta");
-    describe_state(l, op, launch, zn_node_input(node, ZN_REPLAY_QKV), is_prompt);
-    zn_gpu_constant_add(launch, "TOKENS", single_rows || is_prompt ? 1 : ZN_MAX_STORING_ROWS);
-    zn_gpu_constant_add(launch, "HEAD_DIM", d);
-    zn_gpu_constant_add(launch, "KEY_HEADS", (x->columns / d - heads) / 2);
-    zn_gpu_constant_add(launch, "HEADS", heads);
-    zn_gpu_constant_add(launch, "GROUPED_HEADS", zn_node_attr(node, ZN_ATTR_GROUPED, 0) != 0);
-    zn_gpu_constant_add(launch, "CHUNKED", is_prompt);
-    zn_gpu_float_constant(launch, "EPSILON_BITS", (float)zn_node_attr(node, ZN_ATTR_EPSILON, 1e-6));
-    zn_gpu_grid(launch, zn_ceil_div(d, DELTA_COLUMNS), heads, spans);
+    lower_delta_rule(l, op, span_dim, single_rows, is_prompt);
 }

@@ -52,7 +52,7 @@ static void trace(tracer *t, const zn_gpu_op *op) {
 static bool only_helps(const zn_gpu_launch *launch) {
     zn_gpu_kernel_id id = launch->spec.id;
     return id == ZN_GPU_PACK || id == ZN_GPU_RELATIVE_BIASES || id == ZN_GPU_GROUP_EXPERTS ||
-           id == ZN_GPU_SAMPLE_DRAW;
+           id == ZN_GPU_SAMPLE_DRAW || id == ZN_GPU_DELTA_PAIRS;
 }
 
 /* The pack kernel reads f32 rows, and writes them for the launch that follows, once for each

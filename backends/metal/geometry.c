@@ -40,4 +40,5 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
                                   false};
 }
 
-const zn_gpu_geometry zn_mtl_geometry = {matvec, gemm, zn_glsl_decode, prefill};
+const zn_gpu_geometry zn_mtl_geometry = {matvec, gemm, zn_glsl_decode, prefill,
+                                         .has_delta_scan = false};

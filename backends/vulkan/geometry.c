@@ -83,4 +83,5 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
     return fit_prefill(own(t), cache, split, spec);
 }
 
-const zn_gpu_geometry zn_vk_geometry = {matvec, zn_vk_gemm_shapes, zn_glsl_decode, prefill};
+const zn_gpu_geometry zn_vk_geometry = {matvec, zn_vk_gemm_shapes, zn_glsl_decode, prefill,
+                                        .has_delta_scan = false};

@@ -42,6 +42,8 @@ typedef uint64_t zn_gpu_address;
     X(COMBINE, combine, NO_EXTRAS)                            \
     X(CAUSAL_CONV, causal_conv, NO_EXTRAS)                    \
     X(DELTA_RULE, delta_rule, NO_EXTRAS)                      \
+    X(DELTA_PAIRS, delta_pairs, NO_EXTRAS)                    \
+    X(DELTA_SCAN, delta_scan, NO_EXTRAS)                      \
     X(SELECTIVE_SCAN, selective_scan, NO_EXTRAS)              \
     X(HEADS, heads, NO_EXTRAS)                                \
     X(ATTENTION_DECODE, attention_decode, ATTENTION_EXTRAS)   \
@@ -242,6 +244,7 @@ typedef struct zn_gpu_geometry {
     /* Returns how many of a KV head's `group` query heads a block takes. */
     uint32_t (*decode)(const zn_gpu_target *, uint32_t group, zn_gpu_cache_shape, zn_gpu_spec *);
     zn_gpu_prefill_shape (*prefill)(const zn_gpu_target *, zn_gpu_cache_shape, zn_gpu_spec *);
+    bool has_delta_scan; /* and delta_pairs: the chunked delta rule on matrix units */
 } zn_gpu_geometry;
 
 /* Work goes into one in-order queue. The library uses host memory from allocate_host alone. */

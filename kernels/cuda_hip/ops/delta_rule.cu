@@ -7,14 +7,13 @@
 // i, and w_j row j's update for its key as given:
 //     row i's state = D(i, start) M + sum over j <= i of D(i, j) k_j w_j'
 // So every product with M uses the same M, and a row waits only for the earlier rows' w.
-// Constants: HEAD_DIM, KEY_HEADS, HEADS, GROUPED_HEADS, EPSILON_BITS; CHUNKED if a span may be
-// long; TOKENS, which is 16 if short spans go through shared memory, and else 1; REPLAYS;
-// EARLY_STATE to load the state before the previous kernel ends.
-#include "common.cuh"
+// Constants, besides delta.cuh's: CHUNKED, which is 1 if a span may be long, and 2 if such spans
+// are left to delta_scan; TOKENS, which is 16 if short spans go through shared memory, and else 1;
+// REPLAYS; EARLY_STATE to load the state before the previous kernel ends.
+#include "delta.cuh"
 
-constexpr int VECTORS = ceil_div(HEAD_DIM, 16), WIDTH = (2 * KEY_HEADS + HEADS) * HEAD_DIM;
+constexpr int VECTORS = ceil_div(HEAD_DIM, 16);
 constexpr int RECORD = ceil_div(2 * HEADS, 16) * 16; // a row's alphas and then its betas, padded
-constexpr int LONGEST_SHORT_SPAN = 16;
 constexpr int CHUNK = 15; // the most rows whose pairs are no more than the threads
 
 static_assert(!(CHUNKED && EARLY_STATE), "chunks do not wait for the previous kernel");
@@ -29,24 +28,19 @@ struct Head {
     static DEVICE int column() {
         return blockIdx.x * (THREADS / 4) + thread_id() / 4;
     }
-    static DEVICE int key_head() {
-        return GROUPED_HEADS ? blockIdx.y / (HEADS / KEY_HEADS) : blockIdx.y % KEY_HEADS;
-    }
     // `which` is 0 for the query and 1 for the key.
     DEVICE float4 four(int row, int which, int index) const {
-        return load_four<HEAD_DIM>(
-            qkv + (u64)row * WIDTH + (which * KEY_HEADS + key_head()) * HEAD_DIM, 4 * index);
+        return load_four<HEAD_DIM>(qkv + (u64)row * WIDTH +
+                                       (which * KEY_HEADS + key_head_of(blockIdx.y)) * HEAD_DIM,
+                                   4 * index);
     }
     DEVICE float value(int row, int at) const {
         return load_fresh(qkv + (u64)row * WIDTH + (2 * KEY_HEADS + blockIdx.y) * HEAD_DIM +
                           min(at, HEAD_DIM - 1));
     }
-    // Returns the logarithm of a row's decay, to base 2, and its beta.
     DEVICE float2 gates(int row, int stride = HEADS) const {
-        float a = load_fresh(alpha + row * stride + blockIdx.y),
-              b = load_fresh(beta + row * stride + blockIdx.y);
-        return make_float2(rate * LOG2_E * (fmaxf(a, 0) + log1pf(fast_exp2(-LOG2_E * fabsf(a)))),
-                           sigmoid(b));
+        return gates_of(rate, load_fresh(alpha + row * stride + blockIdx.y),
+                        load_fresh(beta + row * stride + blockIdx.y));
     }
     DEVICE void store(int row, float y) const {
         if (thread_id() % 4 == 0 && column() < HEAD_DIM)
@@ -67,10 +61,6 @@ DEVICE void store_state(const Column &m, float4 *state, int page) {
 
 DEVICE float over_column(float x) {
     return warp_reduce<1, 4>(x, Sum());
-}
-
-DEVICE float inverse_length(float squares) {
-    return 1 / fmaxf(sqrtf(squares), fmaxf(__uint_as_float(EPSILON_BITS), 1e-18f));
 }
 
 // Returns the row's result.
@@ -280,11 +270,12 @@ delta_rule(PARAMETERS(DELTA_RULE_ARGUMENTS)) {
     Head head = {qkv, alpha, beta, result, rates[blockIdx.y]};
     int first = spans[blockIdx.z].first_row, end = first + spans[blockIdx.z].rows,
         from = pages_in[blockIdx.z];
+    if (CHUNKED == 2 && end - first > LONGEST_SHORT_SPAN) return;
     Column m = {};
     if (from >= 0 && Head::column() < HEAD_DIM) {
         UNROLL for (int i = 0; i < VECTORS; i++) m[i] = load_fresh(column_in(state, from) + 4 * i);
     }
-    if (CHUNKED && end - first > LONGEST_SHORT_SPAN) {
+    if (CHUNKED == 1 && end - first > LONGEST_SHORT_SPAN) {
         take_chunks(m, head, first, end);
         store_state(m, state, pages_out[end - 1]);
         return;
