@@ -19,11 +19,20 @@ enum {
     ZN_TUNE_LONG = 2,   /* a minute or so, afresh */
 };
 
+enum { ZN_TIMED_STEPS = 3 };
+
 typedef struct zn_tuning_result {
     uint32_t size;
     char choices[252]; /* for people; comes empty, and stays so if the defaults stand */
+
+    /* Later additions. */
+
+    /* The time of a step of 4, 8 and 16 rows with those choices, in percent of one row's. They come
+     * as 0, and stay so unless they were measured. They take the place of the device's row_percent.
+     */
+    uint32_t step_percents[ZN_TIMED_STEPS];
 } zn_tuning_result;
-#define ZN_TUNING_RESULT_SIZE ZN_END_OF(zn_tuning_result, choices)
+#define ZN_TUNING_RESULT_SIZE ZN_END_OF(zn_tuning_result, step_percents)
 
 typedef struct zn_tuning_extension {
     uint32_t size;

@@ -6,7 +6,7 @@ static const zn_op_support ops[] = {
     {ZN_OP_EMBED, {ZN_TABLE, ZN_INTS}, .outputs = {ZN_FLOATS}, .attrs = {{.key = ZN_ATTR_SCALE}}},
     {ZN_OP_GATHER_ROWS, {ZN_FLOATS, ZN_INTS}, .outputs = {ZN_FLOATS}},
     {ZN_OP_PLACE_ROWS, {ZN_FLOATS, ZN_FLOATS, ZN_INTS}, .outputs = {ZN_FLOATS}},
-    {ZN_OP_FEED, {ZN_INTS, ZN_INTS}, .outputs = {ZN_INTS}},
+    {ZN_OP_FEED, {ZN_INTS, ZN_INTS, ZN_INTS}, .outputs = {ZN_INTS}},
     {ZN_OP_ADD, {ZN_FLOATS, ZN_FLOATS}, .outputs = {ZN_FLOATS}, .attrs = {{.key = ZN_ATTR_SCALE}}},
     {ZN_OP_GLU,
      {ZN_FLOATS, ZN_FLOATS},

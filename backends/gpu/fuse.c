@@ -42,6 +42,17 @@ static const zn_node *take_ready_gate(fuser *f, uint32_t place) {
     return node_at(f, glu);
 }
 
+/* It takes in a plain ADD likewise. */
+static const zn_node *take_ready_sum(fuser *f, uint32_t place) {
+    uint32_t result = node_at(f, place)->outputs[0], add = only_reader(f, result, ZN_OP_ADD);
+    if (add == ZN_NONE || zn_node_attr(node_at(f, add), ZN_ATTR_SCALE, 1) != 1) return NULL;
+    const zn_node *node = node_at(f, add);
+    uint32_t producer = f->uses[node->inputs[node->inputs[0] == result]].producer;
+    if (producer != ZN_NONE && producer > place) return NULL;
+    f->taken[add] = true;
+    return node;
+}
+
 /* A NORM or a MOE_COMBINE can finish with the ADD that reads it, or the GLU whose `up` it is. The
  * op then runs in that node's place, since the other operand may come later. */
 static void fuse_node(fuser *f, uint32_t place) {
@@ -51,6 +62,7 @@ static void fuse_node(fuser *f, uint32_t place) {
                     .node = node};
     if (node->op == ZN_OP_CAUSAL_CONV || node->op == ZN_OP_SELECTIVE_SCAN)
         op.tail = take_ready_gate(f, place);
+    if (node->op == ZN_OP_CAUSAL_CONV && !op.tail) op.tail = take_ready_sum(f, place);
     if (available(f, place, ZN_OP_NORM) || available(f, place, ZN_OP_MOE_COMBINE)) {
         uint32_t result = node->outputs[0], tail = find_gate(f, result);
         if (tail == ZN_NONE) tail = only_reader(f, result, ZN_OP_ADD);

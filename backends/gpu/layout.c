@@ -101,6 +101,10 @@ static void describe_segment(const zn_graph *graph, zn_gpu_segment *s) {
             (zn_gpu_is_recurrent(op->node) || op->node->op == ZN_OP_SPAN_ATTENTION))
             spans = op->node->inputs[3];
         if (spans != ZN_NONE) s->keyed_with[graph->values[spans]->dim] = op->dim;
+        bool feeds = op->kind == ZN_GPU_OP_NODE && op->node->op == ZN_OP_FEED;
+        uint32_t other = feeds ? zn_node_input(op->node, 2) : ZN_NONE;
+        uint32_t dim = other == ZN_NONE ? op->dim : graph->values[other]->dim;
+        if (s->keyed_with[dim] == ZN_NONE) s->keyed_with[dim] = dim;
     }
 }
 

@@ -10,7 +10,9 @@ static zn_gpu_launch *emit(zn_gpu_lowering *l, const zn_gpu_op *op, zn_gpu_kerne
     zn_gpu_address_argument(launch, "n_spans", zn_gpu_dim_address(l, span_dim));
     zn_gpu_value_argument(l, launch, "result", (op->tail ? op->tail : op->node)->outputs[0]);
     if (op->node->op == ZN_OP_DELTA_RULE) return launch;
-    zn_gpu_constant_add(launch, "GLU", op->tail ? 1 + zn_gpu_describe_glu(launch, op->tail) : 0);
+    bool gates = op->tail && op->tail->op == ZN_OP_GLU;
+    zn_gpu_constant_add(launch, "GLU", gates ? 1 + zn_gpu_describe_glu(launch, op->tail) : 0);
+    if (id == ZN_GPU_CAUSAL_CONV) zn_gpu_constant_add(launch, "RESIDUAL", op->tail && !gates);
     zn_gpu_value_argument(l, launch, "gate", op->tail ? zn_gpu_tail_operand(op) : ZN_NONE);
     return launch;
 }

@@ -62,7 +62,10 @@ static void lower_embed(zn_gpu_lowering *l, const zn_gpu_op *op) {
 
 static void lower_feed(zn_gpu_lowering *l, const zn_gpu_op *op) {
     zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, ZN_GPU_FEED, BLOCK_THREADS);
-    ZN_GPU_INPUT_ARGUMENTS(l, launch, op->node, "tokens", "sampled");
+    ZN_GPU_INPUT_ARGUMENTS(l, launch, op->node, "tokens");
+    uint32_t other = zn_node_input(op->node, 2);
+    bool has_other = other != ZN_NONE && l->dims[zn_gpu_value(l, other)->dim] > 0;
+    zn_gpu_value_argument(l, launch, "sampled", has_other ? other : op->node->inputs[1]);
     zn_gpu_value_argument(l, launch, "result", op->node->outputs[0]);
     zn_gpu_grid(launch, zn_ceil_div(zn_gpu_rows(l, op->dim), BLOCK_THREADS), 1, 1);
 }

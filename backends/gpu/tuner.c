@@ -10,8 +10,8 @@
 #include "tunables.h"
 #include "workload.h"
 
-/* This starts each record's key. A record is the winners, as the `tune` setting would give them. */
-#define RECORD_VERSION "zinc-gpu-tuning-1"
+/* This starts each record's key. */
+#define RECORD_VERSION "zinc-gpu-tuning-2"
 
 #define LEAST_GAIN 1.04     /* a smaller one may be noise, or be lost on another model */
 #define TOLERANCE 1e-2      /* of a candidate's results, relative to the holder's */
@@ -209,20 +209,55 @@ static zn_status challenge(contest *c, uint32_t rows, const char *choices, zn_er
     return ZN_OK;
 }
 
+/* Gives the holder's shortest step of so many rows, or 0 if the device is too slow to time. */
+static zn_status time_holder(contest *c, uint32_t rows, double *seconds, zn_error *err) {
+    *seconds = 0;
+    zn_status st = use_workload(c, rows, err);
+    if (st == ZN_OK && !c->holder.program) st = start_holder(c, err);
+    for (uint32_t i = 0, steps = 1; st == ZN_OK && !c->too_slow && i < ROUNDS; i++) {
+        double started = zn_gpu_seconds();
+        st = zn_gpu_workload_repeat(c->workload, c->holder.program, steps, err);
+        double step = (zn_gpu_seconds() - started) / steps;
+        if (i == 0 || step < *seconds) *seconds = step;
+        steps = 1 + (uint32_t)(ROUND_SECONDS / (2 * *seconds + 1e-5));
+    }
+    return st;
+}
+
+/* These tell the planner of speculative decoding what drafts cost. One row comes last, when the
+ * clocks are highest, so that drafts never seem cheaper than they are. */
+static zn_status time_steps(contest *c, uint32_t percents[ZN_TIMED_STEPS], zn_error *err) {
+    static const uint32_t counts[ZN_TIMED_STEPS + 1] = {FEW, DRAFTS, BATCH, DECODE};
+    double seconds[ZN_COUNT(counts)] = {0};
+    zn_status st = ZN_OK;
+    for (size_t i = 0; st == ZN_OK && !c->too_slow && i < ZN_COUNT(counts); i++)
+        st = time_holder(c, counts[i], &seconds[i], err);
+    for (size_t i = 0; st == ZN_OK && seconds[ZN_TIMED_STEPS] > 0 && i < ZN_TIMED_STEPS; i++)
+        percents[i] = (uint32_t)(100 * seconds[i] / seconds[ZN_TIMED_STEPS] + 0.5);
+    return st;
+}
+
 /* Leaves the device with the best so far, after a failure too. */
-static zn_status hold_contests(zn_device *device, uint32_t effort, zn_error *err) {
+static zn_status hold_contests(zn_device *device, uint32_t effort, uint32_t *step_percents,
+                               zn_error *err) {
     contest c = {device, .effort = effort, .holder.tuning = device->target->tuning};
     zn_status st = ZN_OK;
     for (size_t i = 0; st == ZN_OK && !c.too_slow && i < ZN_COUNT(candidates); i++) {
         if (candidates[i].effort <= effort)
             st = challenge(&c, candidates[i].rows, candidates[i].choices, err);
     }
+    if (st == ZN_OK) st = time_steps(&c, step_percents, err);
     end_workload(&c);
     device->target->tuning = c.holder.tuning;
     return st;
 }
 
 /* ---- Records ---- */
+
+typedef struct record {
+    uint32_t step_percents[ZN_TIMED_STEPS];
+    char choices[KEY_BYTES]; /* the winners, as the `tune` setting would give them */
+} record;
 
 static void write_key(const zn_device *device, const char *identity, char key[KEY_BYTES]) {
     const zn_gpu_target *t = device->target;
@@ -231,21 +266,23 @@ static void write_key(const zn_device *device, const char *identity, char key[KE
     zn_gpu_describe_tuning(&device->untimed, NULL, key + at, KEY_BYTES - at);
 }
 
-static bool recall(zn_device *device, const char *key) {
+static bool recall(zn_device *device, const char *key, uint32_t *step_percents) {
+    record r;
     uint64_t bytes = 0;
-    char *choices = zn_cache_read(device->host, key, &bytes);
     zn_gpu_tuning tuning = device->untimed;
-    bool found = choices && bytes > 0 && !choices[bytes - 1] &&
-                 zn_gpu_change_tuning(choices, &tuning, NULL) == ZN_OK;
-    if (found) device->target->tuning = tuning;
-    free(choices);
-    return found;
+    if (!device->host->cache_get(key, &r, sizeof r, &bytes) || bytes != sizeof r ||
+        r.choices[sizeof r.choices - 1] || zn_gpu_change_tuning(r.choices, &tuning, NULL) != ZN_OK)
+        return false;
+    device->target->tuning = tuning;
+    memcpy(step_percents, r.step_percents, sizeof r.step_percents);
+    return true;
 }
 
-static void remember(const zn_device *device, const char *key) {
-    char choices[KEY_BYTES];
-    zn_gpu_describe_tuning(&device->target->tuning, &device->untimed, choices, sizeof choices);
-    device->host->cache_put(key, choices, strlen(choices) + 1);
+static void remember(const zn_device *device, const char *key, const uint32_t *step_percents) {
+    record r = {0};
+    memcpy(r.step_percents, step_percents, sizeof r.step_percents);
+    zn_gpu_describe_tuning(&device->target->tuning, &device->untimed, r.choices, sizeof r.choices);
+    device->host->cache_put(key, &r, sizeof r);
 }
 
 /* Whoever sets `tune` gets just that, unless they also ask for a timing. */
@@ -253,20 +290,24 @@ static zn_status tune(zn_device *device, const char *identity, uint32_t effort,
                       zn_tuning_result *result, zn_error *err) {
     char key[KEY_BYTES];
     write_key(device, identity, key);
-    bool known = effort < ZN_TUNE_LONG && (recall(device, key) || device->untimed.given);
+    uint32_t step_percents[ZN_TIMED_STEPS] = {0};
+    bool known =
+        effort < ZN_TUNE_LONG && (recall(device, key, step_percents) || device->untimed.given);
     zn_status st = ZN_OK;
     if (!known && effort != ZN_TUNE_RECALL) {
         /* The record is written first, so that a candidate that brings the driver down is not tried
          * at every start. */
-        if (effort == ZN_TUNE_SHORT) remember(device, key);
+        if (effort == ZN_TUNE_SHORT) remember(device, key, step_percents);
         device->target->tuning = device->untimed;
-        st = hold_contests(device, effort, err);
-        if (st == ZN_OK) remember(device, key);
+        st = hold_contests(device, effort, step_percents, err);
+        if (st == ZN_OK) remember(device, key, step_percents);
         if (effort == ZN_TUNE_SHORT && (st == ZN_NO_MEMORY || st == ZN_CANCELLED))
             device->host->cache_put(key, "", 0);
     }
     zn_gpu_describe_tuning(&device->target->tuning, &device->untimed, result->choices,
                            sizeof result->choices);
+    if (ZN_HAS(zn_tuning_result, result, step_percents))
+        memcpy(result->step_percents, step_percents, sizeof step_percents);
     return st;
 }
 

@@ -191,6 +191,11 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
                            "Most drafts in one step; 0 is 15, or 5 where each takes a recurrent "
                            "state, as with Mamba-2",
                            .max = 256},
+    [ZN_SET_DRAFT_VOCABULARY] =
+        {"speculation.draft_vocabulary", ZN_SETTING_INTEGER, "N", "65536",
+         "A trained drafter guesses among the first N tokens, and the special "
+         "ones, while a text keeps to those; 0 is always all",
+         .max = 1 << 24},
     [ZN_SET_TIMING_ACCEPT] = {"speculation.timing_only_accept", ZN_SETTING_REAL, "MEAN", "0",
                               "Time a drafter by forcing MEAN tokens a round, which makes answers "
                               "nonsense; 0 is off, and no file may set it",

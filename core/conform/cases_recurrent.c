@@ -201,7 +201,8 @@ static void dynamic_convolution(zn_trial *t, uint32_t n_taps, uint32_t heads, ui
                        (const uint32_t[]){y, state, records}, 2U + replays);
     zn_trial_attr(t, ZN_ATTR_LINEAR, 1);
     zn_trial_attr(t, ZN_ATTR_SCALE, 0.3);
-    zn_trial_output(t, y);
+    /* A sum after it may be fused. */
+    zn_trial_output(t, replays ? zn_trial_op(t, ZN_OP_ADD, ZN_OPERANDS(x, y)) : y);
     sweep(t, &b);
 }
 
@@ -333,7 +334,7 @@ void zn_conform_recurrent(zn_trial *t) {
     convolution(t, 7, 100, false, false);
     convolution(t, 3, 530, false, true);
     dynamic_convolution(t, 4, 7, 90, false);
-    dynamic_convolution(t, 3, 5, 30, true);
+    dynamic_convolution(t, 2, 5, 30, true);
     delta_rule(t, "d32-3to1", (delta_shape){2, 6, 32}, 0, false);
     delta_rule(t, "d16-grouped", (delta_shape){2, 6, 16}, 0, true);
     /* The epsilon is about as large as the keys' length, so that it holds some of them back. */

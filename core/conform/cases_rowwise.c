@@ -60,6 +60,25 @@ static void place_rows(zn_trial *t) {
     zn_trial_end(t);
 }
 
+/* E serves as Q. */
+static void feed_from_either(zn_trial *t) {
+    if (!zn_trial_begin(t, "feed/other")) return;
+    uint32_t tokens = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
+    uint32_t sampled = zn_trial_input(t, ZN_I32, ZN_TRIAL_O, 1);
+    uint32_t other = zn_trial_input(t, ZN_I32, ZN_TRIAL_E, 1);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_FEED, ZN_OPERANDS(tokens, sampled, other)));
+    zn_trial_start(t);
+    for (uint32_t i = 0; i < 3 && zn_trial_ok(t); i++) {
+        t->dims[ZN_TRIAL_T] = t->dims[ZN_TRIAL_O] = 3;
+        t->dims[ZN_TRIAL_E] = i % 2 * 3;
+        zn_trial_fill_indices(t, sampled, 150000);
+        zn_trial_fill_indices(t, other, 1000);
+        memcpy(t->values[tokens].memory, (const int32_t[]){-3, 7, -2}, 3 * sizeof(int32_t));
+        zn_trial_run(t, 0);
+    }
+    zn_trial_end(t);
+}
+
 static void feed(zn_trial *t) {
     if (!zn_trial_begin(t, "feed")) return;
     uint32_t tokens = zn_trial_input(t, ZN_I32, ZN_TRIAL_T, 1);
@@ -256,6 +275,7 @@ void zn_conform_rowwise(zn_trial *t) {
     gather_rows(t);
     place_rows(t);
     feed(t);
+    feed_from_either(t);
     binary(t, "add", ZN_OP_ADD, 0, 0);
     binary(t, "add-scaled", ZN_OP_ADD, ZN_ATTR_SCALE, 0.75);
     binary(t, "glu", ZN_OP_GLU, 0, 0);

@@ -86,6 +86,20 @@ static zn_status check_file(const void *model, zn_error *err) {
         ((const zn_model *)model)->path, zn_model_adapter_count(model) ? " or an adapter" : "");
 }
 
+/* A drafter changes no answer, so the loss of its file fails nothing. */
+static zn_status check_files(void *instance, zn_error *err) {
+    zn_instance *i = instance;
+    bool has_file = i->drafter && i->drafter != i->model;
+    if (has_file && !i->drafter_is_spoiled && zn_model_is_overwritten(i->drafter)) {
+        i->drafter_is_spoiled = true;
+        zn_log(ZN_LOG_WARNING, "speculation",
+               "the drafter is no longer used: %.700s was changed while it was in use; answers are "
+               "the same, but slower until the model is loaded again",
+               i->drafter->path);
+    }
+    return check_file(i->model, err);
+}
+
 static zn_status add_disk_cache(const zn_instance *i, const zn_settings *settings,
                                 char folder[ZN_PATH_MAX], zn_scheduler_options *options,
                                 zn_error *err) {
@@ -122,8 +136,8 @@ zn_status zn_instance_schedule(zn_instance *i, const zn_settings *settings,
                                                  can_run_ahead(i),
                                     .serving = i->demand.is_serving,
                                     .min_chunk_rows = min_chunk_rows(&i->deployment, &i->demand),
-                                    .check = check_file,
-                                    .user = i->model};
+                                    .check = check_files,
+                                    .user = i};
     char folder[ZN_PATH_MAX];
     zn_status st = add_disk_cache(i, settings, folder, &options, err);
     if (st != ZN_OK) return st;

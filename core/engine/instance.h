@@ -14,6 +14,7 @@ typedef struct zn_instance {
     const zn_model *model;
     const zn_model *drafter; /* in its graph: as in zn_graph_options */
     zn_watched_file watch, drafter_watch;
+    bool drafter_is_spoiled; /* its file was overwritten */
     zn_model_graph *graph;
     zn_demand demand;
     zn_deployment deployment;

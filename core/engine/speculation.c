@@ -1,8 +1,10 @@
 /* Assembles speculative decoding: n-gram, a trained drafter or a draft model, under one planner. */
 #include "engine/speculation.h"
 
+#include <math.h>
 #include <string.h>
 
+#include "graph/short_head.h"
 #include "graph/traffic.h"
 #include "text/vocab.h"
 #include "zinc_error.h"
@@ -15,6 +17,8 @@
 
 /* A row costs this much on a module that does not say. */
 #define USUAL_ROW_PERCENT 25
+/* Only matmuls are timed. A row costs this much more, for its norms, its sampling and the like. */
+#define UNTIMED_ROW_COST 0.005
 /* A round of drafting costs this beyond its bytes, for launches and the wait for its token. */
 #define ROUND_COST 0.04
 
@@ -155,21 +159,36 @@ zn_status zn_speculation_prepare(zn_speculation *s, zn_instance *target,
     if (!s->ngram && !target->drafter && !s->draft.graph) return ZN_OK;
     target->demand.n_draft_rows = rows ? rows : ZN_MAX_DRAFTS;
     if (!rows && has_large_state) target->demand.n_draft_states = DRAFT_STATES;
-    return ZN_OK;
+    return zn_graph_add_short_head(target->graph,
+                                   zn_settings_integer(settings, ZN_SET_DRAFT_VOCABULARY), err);
 }
 
 /* ---- Once it is loaded ---- */
 
-/* A row costs what it does on the slowest device. One that only embeds rows does not count, nor one
+/* Kernels come for 2, 4, 8 and 16 rows, so a measured cost rises in steps. */
+static double extra_cost(const zn_backend *backend, uint32_t n_rows) {
+    const uint32_t *measured = backend->step_percents, said = backend->info.row_percent;
+    if (!measured[0]) return (n_rows - 1) * (said ? said : USUAL_ROW_PERCENT) / 100.0;
+    uint32_t percent = 100;
+    for (uint32_t i = 0; i < ZN_TIMED_STEPS && n_rows > (i ? 2U << i : 1); i++)
+        if (measured[i] > percent) percent = measured[i];
+    return (percent - 100) / (n_rows == 2 ? 300.0 : 100.0) + (n_rows - 1) * UNTIMED_ROW_COST;
+}
+
+/* Rows cost what they do on the slowest device. One that only embeds rows does not count, nor one
  * that the fit opened and then did not need. */
-static uint32_t row_percent(const zn_deployment *d, const zn_model_graph *graph) {
-    uint32_t most = 0;
-    for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
-        const zn_device_info *device = &d->backends[d->places[n]].info;
-        uint32_t percent = device->row_percent ? device->row_percent : USUAL_ROW_PERCENT;
-        if (graph->nodes[n]->op != ZN_OP_EMBED && percent > most) most = percent;
-    }
-    return most;
+static zn_row_costs row_costs(const zn_deployment *d, const zn_model_graph *graph) {
+    bool computes[ZN_PLACE_COUNT] = {0};
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++)
+        computes[d->places[n]] |= graph->nodes[n]->op != ZN_OP_EMBED;
+    zn_row_costs costs = {0};
+    for (uint32_t place = 0; place < ZN_PLACE_COUNT; place++)
+        for (uint32_t n = 2; computes[place] && n <= ZN_MAX_STORING_ROWS; n++)
+            costs.extra[n] = fmax(costs.extra[n], extra_cost(&d->backends[place], n));
+    costs.beyond = costs.extra[ZN_MAX_STORING_ROWS] / (ZN_MAX_STORING_ROWS - 1);
+    zn_log(ZN_LOG_DEBUG, "speculation", "steps of 4, 8 and 16 rows cost %.2f, %.2f and %.2f of one",
+           1 + costs.extra[4], 1 + costs.extra[8], 1 + costs.extra[16]);
+    return costs;
 }
 
 static double bytes_of(const zn_model_graph *graph, uint32_t stage) {
@@ -189,9 +208,11 @@ static zn_drafter_terms terms_of(const zn_model_graph *graph, uint32_t stage,
 static zn_drafter *create_trained(const zn_instance *target, const zn_settings *settings) {
     const zn_model_graph *graph = target->graph;
     const zn_store_shape *shape = &target->deployment.shape;
+    const bool *is_spoiled = &target->drafter_is_spoiled;
     zn_drafter_terms terms =
         terms_of(graph, zn_graph_stage(graph, ZN_STAGE_DRAFT), target, settings);
-    if (!graph->drafter.block) return zn_chain_drafter_create(&target->io, shape, terms);
+    if (!graph->drafter.block)
+        return zn_chain_drafter_create(&target->io, shape, terms, is_spoiled);
     uint32_t most = graph->drafter.block - !graph->drafter.first_row_drafts;
     if (most < terms.max_drafts ||
         zn_settings_source(settings, ZN_SET_DRAFT_TOKENS) == ZN_FROM_DEFAULT)
@@ -200,7 +221,7 @@ static zn_drafter *create_trained(const zn_instance *target, const zn_settings *
     uint32_t markov = zn_graph_stage(graph, ZN_STAGE_MARKOV);
     terms.round_cost =
         markov == ZN_NONE ? 0 : bytes_of(graph, markov) / bytes_of(graph, ZN_MAIN_STAGE);
-    return zn_block_drafter_create(&target->io, shape, terms);
+    return zn_block_drafter_create(&target->io, shape, terms, is_spoiled);
 }
 
 /* With a mean of 1 the planner chooses the drafts, which shows what a useless drafter costs. */
@@ -216,8 +237,8 @@ zn_status zn_speculation_start(zn_speculation *s, const zn_instance *target,
                                const zn_settings *settings, zn_error *err) {
     const zn_store_shape *shape = &target->deployment.shape;
     if (shape->n_draft_rows == 0) return ZN_OK;
-    double row_cost = row_percent(&target->deployment, target->graph) / 100.0;
-    zn_status st = zn_planner_create(&target->io, shape, row_cost, &s->planner, err);
+    const zn_row_costs costs = row_costs(&target->deployment, target->graph);
+    zn_status st = zn_planner_create(&target->io, shape, &costs, &s->planner, err);
     /* Whoever turns the prefix cache off wants no request to depend on an earlier one. */
     bool remembers = target->demand.is_serving && target->demand.caches;
     uint32_t history = remembers ? zn_settings_integer(settings, ZN_SET_LOOKUP_HISTORY) : 0;

@@ -12,10 +12,17 @@ typedef struct zn_token_table {
     uint32_t type;
 } zn_token_table;
 
+/* A short head has the first tokens of the vocabulary, and the last. See short_head.h. */
+typedef struct zn_short_head {
+    uint32_t n_first, n_last; /* 0 if there is none */
+    uint64_t saved_bytes;     /* of weights, in a run */
+} zn_short_head;
+
 /* The token that was drawn last, and is yet to be consumed, has position n. */
 typedef struct zn_draft_form {
     bool is_mtp;
     bool target_is_recurrent; /* without the drafter, whose own state is small */
+    zn_short_head short_head;
 
     /* A chain drafter runs once for each draft, on one row. */
     uint32_t lag; /* its first row has position n - lag */

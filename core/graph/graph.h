@@ -31,6 +31,7 @@ typedef struct zn_port {
     const char *name;
     uint32_t value;
     bool is_feedback; /* a later run reads it on the device, before it is produced again */
+    bool is_twin;     /* it serves a short head, in place of the first port of its name */
 } zn_port;
 
 typedef uint64_t zn_port_set;

@@ -13,6 +13,8 @@
 #define ZN_DIM_MASKS "masks"
 #define ZN_DIM_EMBEDDINGS "embeddings"
 #define ZN_DIM_REPLAYED "replayed"
+/* This takes the place of the outputs in a run of a drafter's short head. */
+#define ZN_DIM_SHORT_OUTPUTS "short_outputs"
 
 #define ZN_PORT_TOKENS "tokens"
 #define ZN_PORT_POSITIONS "positions" /* each row's index in its sequence */

@@ -3,13 +3,15 @@
 
 #include <math.h>
 
+#include "graph/lm.h"
 #include "zinc_kv.h"
 
 zn_traffic zn_graph_traffic(const zn_model_graph *graph, uint32_t stage) {
     zn_traffic t = {.window = graph->window};
+    uint32_t short_outputs = zn_graph_dim(graph, ZN_DIM_SHORT_OUTPUTS);
     for (uint32_t n = graph->stages[stage].first; n < graph->stages[stage].end; n++) {
         const zn_node *node = graph->nodes[n];
-        if (node->op == ZN_OP_EMBED) continue;
+        if (node->op == ZN_OP_EMBED || zn_graph_row_dim(graph, n) == short_outputs) continue;
         if (node->op == ZN_OP_MOE_ROUTE)
             t.expert_share = (double)graph->values[node->outputs[0]]->columns /
                              graph->values[node->inputs[0]]->columns;

@@ -4,7 +4,7 @@
 
 #include "graph/graph.h"
 
-/* The figures are bytes. An embedding table counts for nothing. */
+/* The figures are bytes. An embedding table counts for nothing, nor does a short head. */
 typedef struct zn_traffic {
     uint64_t weights, experts;
     double expert_share;            /* the fraction of the experts that one token chooses */

@@ -4,6 +4,7 @@
 #define ZN_MODULES_BACKEND_H
 
 #include "zinc.h"
+#include "zinc_tuning.h"
 
 /* {0} is closed. */
 typedef struct zn_backend {
@@ -11,6 +12,7 @@ typedef struct zn_backend {
     zn_device *device;
     uint32_t index;
     zn_device_info info;
+    uint32_t step_percents[ZN_TIMED_STEPS]; /* as in zn_tuning_result */
 } zn_backend;
 
 /* Runs the file's code here and never unloads it, so probe first. "" is the built-in CPU. The table

@@ -9,14 +9,14 @@
 #include "zinc_error.h"
 #include "zinc_tuning.h"
 
-static zn_status tune(const zn_backend *b, uint32_t effort, zn_tuning_result *result,
-                      zn_error *err) {
+static zn_status tune(zn_backend *b, uint32_t effort, zn_tuning_result *result, zn_error *err) {
     char identity[400];
     snprintf(identity, sizeof identity, "%.60s\n%.100s\n%s\n%s", b->module->name,
              b->module->build_id, b->info.name, b->info.driver);
     *result = (zn_tuning_result){.size = ZN_TUNING_RESULT_SIZE};
     zn_status st = zn_module_tuner(b->module)->tune(b->device, identity, effort, result, err);
     result->choices[sizeof result->choices - 1] = '\0';
+    memcpy(b->step_percents, result->step_percents, sizeof b->step_percents);
     zn_progress_clear();
     return st;
 }
@@ -25,7 +25,7 @@ static bool is_wanted(const zn_backend *b, const zn_settings *settings) {
     return zn_settings_integer(settings, ZN_SET_TUNE) && zn_module_tuner(b->module);
 }
 
-void zn_tuning_recall(const zn_backend *b, const zn_settings *settings) {
+void zn_tuning_recall(zn_backend *b, const zn_settings *settings) {
     zn_tuning_result result;
     zn_error ignored;
     if (is_wanted(b, settings) && tune(b, ZN_TUNE_RECALL, &result, &ignored) == ZN_OK &&
@@ -33,7 +33,7 @@ void zn_tuning_recall(const zn_backend *b, const zn_settings *settings) {
         zn_log(ZN_LOG_DEBUG, "backend", "%s is tuned to %s", b->info.name, result.choices);
 }
 
-zn_status zn_tuning_once(const zn_backend *b, const zn_settings *settings, zn_buffer *choices,
+zn_status zn_tuning_once(zn_backend *b, const zn_settings *settings, zn_buffer *choices,
                          zn_error *err) {
     if (!is_wanted(b, settings) || !zn_settings_integer(settings, ZN_SET_PROBE) ||
         b->info.device_class < ZN_DEVICE_INTEGRATED)

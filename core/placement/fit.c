@@ -65,6 +65,7 @@ void zn_fit_limits(const zn_deployment *d, zn_model_graph *graph, const zn_deman
         {ZN_DIM_SPANS, demand->n_slots},
         {ZN_DIM_PAGES, demand->n_slots * zn_pages_for(context, page_length)},
         {ZN_DIM_OUTPUTS, n_outputs},
+        {ZN_DIM_SHORT_OUTPUTS, n_samples},
         {ZN_DIM_EDITS, n_edits < INT32_MAX ? n_edits : INT32_MAX},
         {ZN_DIM_MASKS, demand->n_slots},
         {ZN_DIM_EMBEDDINGS, tokens},

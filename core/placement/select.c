@@ -139,7 +139,7 @@ static void note_fit(const selection *s, const zn_backend_report *report) {
 
 /* Kernels that timing chose are held to the self-test too. */
 static zn_status tune(selection *s, const zn_backend_report *report, zn_error *err) {
-    const zn_deployment *d = s->deployment;
+    zn_deployment *d = s->deployment;
     zn_buffer choices = {0};
     zn_status st = ZN_OK;
     for (uint32_t p = 0; st == ZN_OK && p < d->placement.n_devices; p++)

@@ -22,7 +22,8 @@ zn_lm_io zn_lm_bind(const zn_model_graph *graph, zn_runner *runner) {
                              .edits = zn_graph_dim(graph, ZN_DIM_EDITS),
                              .masks = zn_graph_dim(graph, ZN_DIM_MASKS),
                              .embeddings = zn_graph_dim(graph, ZN_DIM_EMBEDDINGS),
-                             .replayed = zn_graph_dim(graph, ZN_DIM_REPLAYED)},
+                             .replayed = zn_graph_dim(graph, ZN_DIM_REPLAYED),
+                             .short_outputs = zn_graph_dim(graph, ZN_DIM_SHORT_OUTPUTS)},
                    .page_length = graph->groups[ZN_GROUP_FULL].page_length,
                    .logits = zn_graph_port(graph, ZN_PORT_LOGITS),
                    .sampled = zn_graph_port(graph, ZN_PORT_SAMPLED),
@@ -68,10 +69,15 @@ zn_status zn_lm_submit(const zn_lm_io *io, uint32_t stage, const zn_lm_dims *cou
     const struct {
         uint32_t index, count;
     } given[] = {
-        {io->index.tokens, counts->tokens},         {io->index.spans, counts->spans},
-        {io->index.pages, counts->pages},           {io->index.outputs, counts->outputs},
-        {io->index.edits, counts->edits},           {io->index.masks, counts->masks},
-        {io->index.embeddings, counts->embeddings}, {io->index.replayed, counts->replayed},
+        {io->index.tokens, counts->tokens},
+        {io->index.spans, counts->spans},
+        {io->index.pages, counts->pages},
+        {io->index.outputs, counts->outputs},
+        {io->index.edits, counts->edits},
+        {io->index.masks, counts->masks},
+        {io->index.embeddings, counts->embeddings},
+        {io->index.replayed, counts->replayed},
+        {io->index.short_outputs, counts->short_outputs},
     };
     uint32_t dims[ZN_MAX_DIMS] = {0};
     for (size_t i = 0; i < ZN_COUNT(given); i++)

@@ -9,7 +9,7 @@
 
 /* This holds a number for each of a language model's dimensions. */
 typedef struct zn_lm_dims {
-    uint32_t tokens, spans, pages, outputs, edits, masks, embeddings, replayed;
+    uint32_t tokens, spans, pages, outputs, edits, masks, embeddings, replayed, short_outputs;
 } zn_lm_dims;
 
 typedef struct zn_lm_io {

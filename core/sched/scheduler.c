@@ -9,9 +9,9 @@
 #include "graph/traffic.h"
 #include "sample/xtc.h"
 #include "sched/disk_tier.h"
+#include "sched/drafts.h"
 #include "sched/host_sampling.h"
 #include "sched/pacer.h"
-#include "sched/verifier.h"
 #include "zinc_error.h"
 
 /* Answers wait this long at a time while a cached prefix comes back from RAM. */
@@ -383,22 +383,19 @@ static uint32_t rows_wanted(const zn_scheduler *s, const zn_sequence *q) {
 
 /* Returns false if the request failed, and so left the queue. */
 static bool add_rows(zn_scheduler *s, zn_batch *batch, zn_sequence *q, uint32_t n_rows) {
-    /* Drafts take pages from the cache, but not from another request. */
-    uint32_t n_drafts = q->n_drafts;
-    if (n_drafts > 0 &&
-        zn_store_make_room(s->store, q->slot, n_rows + n_drafts, n_drafts) != ZN_GROUP_COUNT)
-        n_drafts = 0;
-    n_rows += n_drafts;
+    zn_make_room_for_drafts(s->store, q);
+    uint32_t most_drafts = q->n_drafts + q->n_spare_drafts;
     zn_block_table table;
     zn_error err;
     err.message[0] = '\0';
-    zn_status st = zn_store_extend(s->store, q->slot, n_rows, n_drafts, &table, &err);
+    zn_status st =
+        zn_store_extend(s->store, q->slot, n_rows + most_drafts, most_drafts, &table, &err);
     if (st != ZN_OK) {
         fail(s, q, explain(s, st, &err));
         check_for_loss(s, st);
         return false;
     }
-    zn_batch_add(batch, q, n_rows, n_drafts, &table);
+    zn_batch_add(batch, q, n_rows + q->n_drafts, q->n_drafts, &table);
     s->bytes_read += zn_traffic_of_state(&s->traffic, q->n_queued);
     return true;
 }
@@ -438,7 +435,7 @@ static void fill_batch(zn_scheduler *s, zn_batch *batch) {
         spare -= wanted == 1;
         if (wanted > 1) prompt_rows += wanted;
         if (wanted == 1) s->decoding[s->budget - spare - 1] = s->queue[i];
-        s->queue[i]->n_drafts = 0;
+        s->queue[i]->n_drafts = s->queue[i]->n_spare_drafts = 0;
     }
     /* Where a prompt fills the step, there is nothing to gain. */
     if (s->speculator && prompt_rows == 0 && spare < s->budget &&
@@ -459,7 +456,7 @@ static void fill_batch(zn_scheduler *s, zn_batch *batch) {
         }
         if (n_rows == 0 || !make_room(s, i, n_rows) || add_rows(s, batch, q, n_rows)) i++;
     }
-    if (s->speculator && batch->has_drafts) s->speculator->write(s->speculator, batch);
+    if (batch->has_drafts) zn_write_drafts(s->speculator, s->store, batch);
     zn_batch_write(batch, s->io);
     for (uint32_t i = 0; i < s->n_running; i++) zn_store_trim(s->store, s->queue[i]->slot);
 }

@@ -15,8 +15,8 @@ typedef struct zn_scheduler_options {
     bool serving;
     uint32_t min_chunk_rows; /* see zn_pacer */
     /* This is called with each step's results, before they are used. A failure fails the step. */
-    zn_status (*check)(const void *user, zn_error *err);
-    const void *user;
+    zn_status (*check)(void *user, zn_error *err);
+    void *user;
     struct {
         const char *folder; /* NULL if there is no disk cache; used only at creation */
         uint64_t max_bytes;

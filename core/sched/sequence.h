@@ -14,6 +14,7 @@ typedef struct zn_sequence {
     uint32_t n_queued;       /* positions given to the device */
     uint32_t sample_row;     /* its row in the latest step that samples for it */
     uint32_t n_drafts;       /* that the step being planned is to have */
+    uint32_t n_spare_drafts; /* more that it may get, once those are known */
     zn_drafter_kind drafter; /* of those, or of the ones that are queued */
 
     zn_request request;    /* without the arrays that are copied to the fields here */

@@ -61,6 +61,32 @@ static void read_row(const zn_token_table *table, int32_t token, float *out, uin
     zn_dequantize(table->type, table->data + token * table->row_bytes, out, width);
 }
 
+/* Several sums let the compiler use vectors. */
+static float dot(const float *a, const float *b, size_t count) {
+    enum { LANES = 16 };
+    float sums[LANES] = {0}, sum = 0;
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        for (size_t lane = 0; lane < LANES; lane++) sums[lane] += a[i + lane] * b[i + lane];
+    for (; i < count; i++) sum += a[i] * b[i];
+    for (size_t lane = 0; lane < LANES; lane++) sum += sums[lane];
+    return sum;
+}
+
+/* Turns the candidates' columns into tokens, and -1 where they are invalid. The device is idle
+ * until the drafts are chosen, so their rows of the tables are all asked for at once. */
+static void look_up_candidates(const block_drafter *d, size_t n_outputs) {
+    enum { CACHE_LINE = 64 };
+    const zn_token_table *table = &d->base.form->successors;
+    int32_t *ids = zn_runner_port(d->base.io->runner, d->candidates);
+    for (int32_t *id = ids; id < ids + n_outputs * d->n_candidates; id++) {
+        uint32_t token = zn_trained_token(&d->base, *id);
+        *id = *id >= 0 && token < d->base.io->vocab_size ? (int32_t)token : -1;
+        for (size_t at = 0; *id >= 0 && at < table->row_bytes; at += CACHE_LINE)
+            __builtin_prefetch(table->data + token * table->row_bytes + at);
+    }
+}
+
 /* Scores an output's candidates after that token, and draws one with the shared noise. */
 static int32_t select_draft(block_drafter *d, size_t row, int32_t previous) {
     const zn_lm_io *io = d->base.io;
@@ -70,15 +96,15 @@ static int32_t select_draft(block_drafter *d, size_t row, int32_t previous) {
                 *controls = io->controls[row];
     float *before = d->rows, *after = d->rows + d->rank;
     read_row(&d->base.form->predecessors, previous, before, d->rank);
+    for (size_t r = 0; r < d->rank; r++) before[r] *= hidden[row * d->rank + r];
     int32_t best = -1;
     double top = -INFINITY;
     for (size_t i = row * d->n_candidates; i < (row + 1) * d->n_candidates; i++) {
-        if ((uint32_t)ids[i] >= io->vocab_size) continue;
+        if (ids[i] < 0) continue;
         read_row(&d->base.form->successors, ids[i], after, d->rank);
-        double score = logits[i] + controls[ZN_SAMPLE_TEMPERATURE] *
-                                       zn_gumbel_noise(controls[ZN_SAMPLE_UNIFORM], ids[i]);
-        for (size_t r = 0; r < d->rank; r++)
-            score += before[r] * hidden[row * d->rank + r] * after[r];
+        double score =
+            logits[i] + dot(before, after, d->rank) +
+            controls[ZN_SAMPLE_TEMPERATURE] * zn_gumbel_noise(controls[ZN_SAMPLE_UNIFORM], ids[i]);
         if (score > top) top = score, best = ids[i];
     }
     return best;
@@ -86,6 +112,7 @@ static int32_t select_draft(block_drafter *d, size_t row, int32_t previous) {
 
 static void write_drafts(zn_drafter *self, const zn_batch *batch) {
     block_drafter *d = (block_drafter *)self;
+    zn_trained_choose_head(&d->base, batch);
     zn_batch run = {.spans = d->base.spans};
     write_blocks(d, batch, &run);
     zn_port_set wanted = zn_port_bit(d->base.drafted) | zn_port_bit(d->candidates) |
@@ -95,6 +122,7 @@ static void write_drafts(zn_drafter *self, const zn_batch *batch) {
         !zn_trained_wait(&d->base, &run))
         return;
     const int32_t *drafted = zn_runner_port(d->base.io->runner, d->base.drafted);
+    if (!drafted) look_up_candidates(d, run.counts.outputs);
     for (const zn_span *block = run.spans; block < run.spans + run.n_spans; block++) {
         const int32_t *tokens = block->sequence->tokens + block->position;
         for (uint32_t i = 0, row = block->first_output; i < block->n_outputs; i++, row++)
@@ -104,14 +132,16 @@ static void write_drafts(zn_drafter *self, const zn_batch *batch) {
 }
 
 zn_drafter *zn_block_drafter_create(const zn_lm_io *io, const zn_store_shape *shape,
-                                    zn_drafter_terms terms) {
-    static const zn_drafter_ops ops = {
-        .destroy = zn_trained_destroy, .follow = zn_trained_follow, .write = write_drafts};
+                                    zn_drafter_terms terms, const bool *is_spoiled) {
+    static const zn_drafter_ops ops = {.destroy = zn_trained_destroy,
+                                       .follow = zn_trained_follow,
+                                       .terms = zn_trained_terms,
+                                       .write = write_drafts};
     const zn_model_graph *graph = io->graph;
     bool selects = graph->drafter.successors.data;
     uint32_t rank = selects ? zn_lm_port_width(graph, ZN_PORT_SELECTOR_ROWS) : 0;
     block_drafter *d =
-        zn_trained_create(sizeof *d + 2 * sizeof(float) * rank, &ops, io, shape, terms);
+        zn_trained_create(sizeof *d + 2 * sizeof(float) * rank, &ops, io, shape, terms, is_spoiled);
     if (!d) return NULL;
     d->markov_stage = zn_graph_stage(graph, ZN_STAGE_MARKOV);
     d->predecessors = zn_runner_port(io->runner, zn_graph_port(graph, ZN_PORT_PREDECESSORS));

@@ -78,6 +78,7 @@ static void take_round(const chain_drafter *d, const zn_batch *batch, uint32_t d
 
 static void write_drafts(zn_drafter *self, const zn_batch *batch) {
     chain_drafter *d = (chain_drafter *)self;
+    zn_trained_choose_head(&d->base, batch);
     zn_batch round = {0};
     uint32_t n_queued = 0, n_taken = 0;
     for (bool goes_on = true; goes_on;) {
@@ -91,11 +92,13 @@ static void write_drafts(zn_drafter *self, const zn_batch *batch) {
 }
 
 zn_drafter *zn_chain_drafter_create(const zn_lm_io *io, const zn_store_shape *shape,
-                                    zn_drafter_terms terms) {
-    static const zn_drafter_ops ops = {
-        .destroy = zn_trained_destroy, .follow = zn_trained_follow, .write = write_drafts};
+                                    zn_drafter_terms terms, const bool *is_spoiled) {
+    static const zn_drafter_ops ops = {.destroy = zn_trained_destroy,
+                                       .follow = zn_trained_follow,
+                                       .terms = zn_trained_terms,
+                                       .write = write_drafts};
     size_t size = sizeof(chain_drafter) + sizeof(int32_t) * ZN_MAX_DRAFTS * shape->n_sequences;
-    chain_drafter *d = zn_trained_create(size, &ops, io, shape, terms);
+    chain_drafter *d = zn_trained_create(size, &ops, io, shape, terms, is_spoiled);
     if (!d) return NULL;
     d->no_state = zn_runner_port(io->runner, zn_graph_port(io->graph, ZN_PORT_NO_STATE));
     d->n_sequences = shape->n_sequences;

@@ -45,14 +45,25 @@ static double chance(const zn_drafter *self, const zn_sequence *q, uint32_t ahea
     return ahead < m->n_guesses ? m->chances[ahead] : 0;
 }
 
+static void write_guesses(const zn_ngram_matcher *m, const zn_sequence *q, uint32_t count) {
+    for (uint32_t i = 0; i < count && i < m->n_guesses; i++)
+        q->tokens[q->n_tokens + i] = m->guesses[i];
+}
+
+uint32_t zn_ngram_drafter_merge(zn_drafter *self, const zn_sequence *q, uint32_t n_drafts,
+                                double chance) {
+    zn_ngram_matcher *m = &((ngram_drafter *)self)->matchers[q->slot];
+    uint32_t n_kept = zn_ngram_matcher_merge(m, q->tokens + q->n_tokens, n_drafts, (float)chance);
+    write_guesses(m, q, n_drafts + q->n_spare_drafts);
+    return n_kept;
+}
+
 static void write_drafts(zn_drafter *self, const zn_batch *batch) {
     for (const zn_span *span = batch->spans; span < batch->spans + batch->n_spans; span++) {
         if (!zn_drafts_for(self, span)) continue;
         const zn_sequence *q = span->sequence;
         const zn_ngram_matcher *m = &((ngram_drafter *)self)->matchers[q->slot];
-        uint32_t count = span->position + span->n_rows - q->n_tokens;
-        for (uint32_t i = 0; i < count && i < m->n_guesses; i++)
-            q->tokens[q->n_tokens + i] = m->guesses[i];
+        write_guesses(m, q, span->position + span->n_rows - q->n_tokens);
     }
 }
 

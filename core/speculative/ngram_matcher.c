@@ -71,19 +71,31 @@ static uint32_t keep_agreeing(const zn_ngram_matcher *m, zn_ngram_match *matches
     return kept;
 }
 
-static void guess(zn_ngram_matcher *m) {
+static float chance_of(const zn_ngram_matcher *m, winner w) {
+    uint32_t c = class_of(w.length);
+    float record = (m->hits[c] + PRIOR_TRIES * classes[c].chance) / (m->tries[c] + PRIOR_TRIES);
+    return fminf(w.share * record, 1);
+}
+
+uint32_t zn_ngram_matcher_merge(zn_ngram_matcher *m, const int32_t *drafts, uint32_t n_drafts,
+                                float chance) {
     zn_ngram_match left[ZN_MAX_MATCHES];
     memcpy(left, m->matches, sizeof left);
-    uint32_t n_left = m->n_matches;
-    for (m->n_guesses = 0; m->n_guesses < ZN_COUNT(m->guesses); m->n_guesses++) {
-        const winner w = vote(m, left, n_left, m->n_guesses);
-        if (w.token < 0) return;
-        uint32_t c = class_of(w.length);
-        float record = (m->hits[c] + PRIOR_TRIES * classes[c].chance) / (m->tries[c] + PRIOR_TRIES);
-        m->guesses[m->n_guesses] = w.token;
-        m->chances[m->n_guesses] = fminf(w.share * record, 1);
-        n_left = keep_agreeing(m, left, n_left, m->n_guesses, w.token);
+    uint32_t n_left = m->n_matches, at = 0;
+    for (; at < ZN_COUNT(m->guesses); at++) {
+        const winner w = vote(m, left, n_left, at);
+        float own = chance_of(m, w);
+        if (at < n_drafts && w.token != drafts[at] && own > chance) n_drafts = at;
+        if (at >= n_drafts && w.token < 0) break;
+        m->guesses[at] = at < n_drafts ? drafts[at] : w.token;
+        m->chances[at] = own;
+        /* Where both make the same guess, it is wrong only if both are. */
+        if (at < n_drafts)
+            m->chances[at] = w.token == drafts[at] ? 1 - (1 - own) * (1 - chance) : chance;
+        n_left = keep_agreeing(m, left, n_left, at, m->guesses[at]);
     }
+    m->n_guesses = at;
+    return n_drafts;
 }
 
 /* ---- Following the text ---- */
@@ -138,5 +150,5 @@ void zn_ngram_matcher_follow(zn_ngram_matcher *m, const int32_t *tokens, uint32_
         search(m, m->own, tokens);
         if (m->history) search(m, m->history, tokens);
     }
-    guess(m);
+    zn_ngram_matcher_merge(m, NULL, 0, 0);
 }

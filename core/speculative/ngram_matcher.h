@@ -30,5 +30,9 @@ void zn_ngram_matcher_begin(zn_ngram_matcher *matcher, const zn_content_hash *sa
  * generated, so they are not scored. */
 void zn_ngram_matcher_follow(zn_ngram_matcher *matcher, const int32_t *tokens, uint32_t n_tokens,
                              uint32_t n_prompt);
+/* Guesses again, along another drafter's drafts, each of which has that chance. It leaves them at
+ * the first that the matches have a likelier token for, and returns how many came before. */
+uint32_t zn_ngram_matcher_merge(zn_ngram_matcher *matcher, const int32_t *drafts, uint32_t n_drafts,
+                                float chance);
 
 #endif

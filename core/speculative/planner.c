@@ -1,7 +1,8 @@
-/* Plans speculative decoding greedily: it adds drafts while they raise the tokens a second. */
+/* Plans speculative decoding greedily: it adds the drafts that give the most tokens a second. */
 #include "speculative/planner.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "graph/traffic.h"
@@ -9,15 +10,21 @@
 
 /* A draft must be expected to gain this many times its cost, since neither is known well. */
 #define MARGIN 1.2
-/* An acceptance rate is an exponential moving average, which starts here for each request. */
+/* An acceptance rate is a mean at first, in which its prior counts as some drafts, and then an
+ * exponential moving average. */
 #define PRIOR_RATE 0.7
+#define PRIOR_TRIES 3
 #define LEARNING_RATE 0.08
-/* Tokens without drafts move the rate back to its prior, so that drafts are tried now and then. */
+/* Tokens without drafts move the rate back to its prior, so that drafts are tried now and then. The
+ * pauses grow while all are wrong: exponential backoff. */
 #define FORGETTING_RATE 0.004
+#define MISSES_TO_HALVE 4
+#define MOST_MISSES 12
 
 typedef struct {
     double rate;
-    uint32_t length; /* that the sequence had when the rate last moved */
+    uint32_t length;            /* that the sequence had when the rate last moved */
+    uint32_t n_tries, n_misses; /* the latter since the last draft that was right */
 } acceptance;
 
 typedef struct {
@@ -26,17 +33,33 @@ typedef struct {
 
     /* These serve while a step is planned. */
     const zn_drafter *drafter; /* NULL if none is of use */
+    const zn_drafter_terms *terms;
     uint32_t room;
     double reach; /* the chance that all its drafts so far are right */
+    bool merges;  /* look-up has a match, and another drafter drafts */
+
+    /* These say whose drafts the step has. */
+    uint32_t n_own;    /* the first so many are the drafter's */
+    bool is_overruled; /* the next is look-up's, in place of another of the drafter's */
 } slot_state;
+
+/* An estimate is a step's rows, the tokens that they should give, and its cost. */
+typedef struct {
+    uint32_t n_rows;
+    double tokens, cost;
+} estimate;
 
 struct zn_planner {
     zn_speculator speculator;
     zn_drafter *drafters[ZN_DRAFTER_COUNT]; /* by kind, or NULL */
     zn_store_shape shape;
     zn_traffic traffic;
-    double row_cost;
+    double step_bytes;  /* of one row at the start of a text, which is the unit of costs */
+    double *step_costs; /* by rows, without state */
     uint32_t vocab_size;
+
+    estimate step;                  /* that is being planned */
+    zn_sequence **order, **merging; /* scratch: one for each draft */
     slot_state slots[];
 };
 
@@ -46,7 +69,7 @@ static void begin(zn_speculator *self, const zn_sequence *q) {
     zn_planner *p = (zn_planner *)self;
     for (size_t kind = 0; kind < ZN_DRAFTER_COUNT; kind++) {
         zn_drafter *d = p->drafters[kind];
-        p->slots[q->slot].accepted[kind] = (acceptance){PRIOR_RATE, q->n_tokens};
+        p->slots[q->slot].accepted[kind] = (acceptance){PRIOR_RATE, .length = q->n_tokens};
         if (d && d->ops->begin) d->ops->begin(d, q);
     }
 }
@@ -59,14 +82,21 @@ static void remember(zn_speculator *self, const zn_sequence *q) {
 }
 
 static void forget(acceptance *a, uint32_t length) {
-    for (; a->length < length; a->length++) a->rate += FORGETTING_RATE * (PRIOR_RATE - a->rate);
+    double step = FORGETTING_RATE * exp2(-fmin(a->n_misses, MOST_MISSES) / MISSES_TO_HALVE);
+    for (; a->length < length; a->length++) a->rate += step * (PRIOR_RATE - a->rate);
+}
+
+static void score(acceptance *a, bool is_right) {
+    a->rate += fmax(LEARNING_RATE, 1.0 / (++a->n_tries + PRIOR_TRIES)) * (is_right - a->rate);
+    a->n_misses = is_right ? 0 : a->n_misses + 1;
 }
 
 static void learn(zn_speculator *self, const zn_span *span, uint32_t n_accepted) {
     const zn_sequence *q = span->sequence;
-    acceptance *a = &((zn_planner *)self)->slots[q->slot].accepted[q->drafter];
-    for (uint32_t i = 0; i <= n_accepted && i < span->n_drafts; i++)
-        a->rate += LEARNING_RATE * ((i < n_accepted) - a->rate);
+    slot_state *s = &((zn_planner *)self)->slots[q->slot];
+    acceptance *a = &s->accepted[q->drafter];
+    for (uint32_t i = 0; i <= n_accepted && i < s->n_own; i++) score(a, i < n_accepted);
+    if (s->is_overruled && n_accepted > s->n_own) score(a, false);
     a->length = q->n_tokens + 1;
 }
 
@@ -95,30 +125,56 @@ static uint32_t room_for(const zn_planner *p, const zn_sequence *q) {
     return smaller(smaller(owed - 1, p->shape.context - q->n_queued - 1), ZN_MAX_DRAFTS);
 }
 
-/* Returns the drafter whose first draft gains most. Forced drafts come from the last that can. */
-static const zn_drafter *best_drafter(zn_planner *p, const zn_sequence *q) {
+static const zn_drafter_terms *terms_of(const zn_drafter *d, const zn_sequence *q) {
+    return d->ops->terms ? d->ops->terms(d, q) : &d->terms;
+}
+
+/* Returns the chance that the token which a drafter starts from is the true one. */
+static double first_reach(const zn_planner *p, const zn_drafter *d, const zn_sequence *q) {
+    return !d->needs_last_token && n_unknown(q) ? chance_of(p, d, q, 0) : 1;
+}
+
+/* Returns the tokens for its cost of the drafter's best chain, if the sequence ran alone. */
+static double best_rate_of(const zn_planner *p, const zn_drafter *d, const zn_sequence *q) {
+    const zn_drafter_terms *terms = terms_of(d, q);
+    double reach = first_reach(p, d, q), tokens = 1, best = 0;
+    for (uint32_t n = 1; n <= smaller(terms->max_drafts, p->shape.n_draft_rows); n++) {
+        reach *= chance_of(p, d, q, n_unknown(q) + n - 1);
+        tokens += reach;
+        best =
+            fmax(best, tokens / (p->step_costs[n + 1] + terms->start_cost + n * terms->round_cost));
+    }
+    return best;
+}
+
+/* Forced drafts come from the last drafter that can make any. */
+static void find_best_drafter(zn_planner *p, const zn_sequence *q) {
     slot_state *s = &p->slots[q->slot];
-    const zn_drafter *best = NULL;
-    double best_gain = 0;
+    double best_rate = 0;
+    bool has_match = false;
+    s->drafter = NULL;
     for (size_t kind = 0; kind < ZN_DRAFTER_COUNT; kind++) {
         zn_drafter *d = p->drafters[kind];
         if (!d || !d->ops->follow(d, q)) continue;
         forget(&s->accepted[kind], q->n_tokens);
-        double gain = chance_of(p, d, q, 0) - d->terms.round_cost - d->terms.start_cost;
-        if (gain <= best_gain && !s->forced) continue;
-        best = d;
-        best_gain = gain;
+        has_match |= kind == ZN_DRAFTER_NGRAM;
+        double rate = best_rate_of(p, d, q);
+        if (rate <= best_rate && !s->forced) continue;
+        s->drafter = d;
+        best_rate = rate;
     }
-    return best;
+    s->merges = has_match && !s->forced && s->drafter && s->drafter->kind != ZN_DRAFTER_NGRAM;
 }
 
 /* Random drafts, which only a benchmark forces, are counted as n-gram ones. */
 static void choose_drafter(zn_planner *p, zn_sequence *q) {
     slot_state *s = &p->slots[q->slot];
-    const zn_drafter *d = s->drafter = best_drafter(p, q);
+    find_best_drafter(p, q);
+    const zn_drafter *d = s->drafter;
     q->drafter = d ? d->kind : ZN_DRAFTER_NGRAM;
-    s->room = smaller(room_for(p, q), d ? d->terms.max_drafts : s->forced);
-    s->reach = d && !d->needs_last_token && n_unknown(q) ? chance_of(p, d, q, 0) : 1;
+    s->terms = d ? terms_of(d, q) : NULL;
+    s->room = smaller(room_for(p, q), d ? s->terms->max_drafts : s->forced);
+    s->reach = d ? first_reach(p, d, q) : 1;
 }
 
 /* Returns the tokens that one more draft is expected to add. */
@@ -127,71 +183,117 @@ static double next_gain(const zn_planner *p, const zn_sequence *q) {
     return s->reach * chance_of(p, s->drafter, q, n_unknown(q) + q->n_drafts);
 }
 
-/* Costs are in steps of one row at the start of a text. */
-static double cost_of_bytes(const zn_planner *p, uint64_t bytes) {
-    return (double)bytes / (double)zn_traffic_of_weights(&p->traffic, 1);
+static double cost_of_state(const zn_planner *p, const zn_sequence *q) {
+    return (double)zn_traffic_of_state(&p->traffic, q->n_queued) / p->step_bytes;
 }
 
-/* A row reads its sequence's state again, partly from a cache, and may choose other experts.
- * `rounds` has the most drafts that each drafter makes for any one sequence so far. */
+/* A row reads its sequence's KV again, partly from a cache. `rounds` has the most drafts that each
+ * drafter makes for any one sequence so far. */
 static double next_cost(const zn_planner *p, const zn_sequence *q, uint32_t n_rows,
                         const uint32_t *rounds) {
-    uint64_t bytes = zn_traffic_of_weights(&p->traffic, n_rows + 1) -
-                     zn_traffic_of_weights(&p->traffic, n_rows) +
-                     zn_traffic_of_state(&p->traffic, q->n_queued) / 2;
-    const zn_drafter_terms *terms = &p->slots[q->slot].drafter->terms;
-    return p->row_cost + cost_of_bytes(p, bytes) +
+    double read_once =
+        p->shape.replays ? (double)p->traffic.state[ZN_GROUP_RECURRENT] / p->step_bytes : 0;
+    const zn_drafter_terms *terms = p->slots[q->slot].terms;
+    return p->step_costs[n_rows + 1] - p->step_costs[n_rows] +
+           (cost_of_state(p, q) - read_once) / 2 +
            (q->n_drafts == rounds[q->drafter] ? terms->round_cost : 0) +
            (rounds[q->drafter] == 0 ? terms->start_cost : 0);
 }
 
-/* Adds the draft that gains most for its cost, while that raises the step's tokens a second. */
-static void share_rows(zn_planner *p, zn_sequence *const *sequences, uint32_t count,
-                       uint32_t spare) {
-    uint64_t bytes = zn_traffic_of_weights(&p->traffic, count);
-    for (uint32_t i = 0; i < count; i++)
-        bytes += zn_traffic_of_state(&p->traffic, sequences[i]->n_queued);
-    double tokens = count, cost = cost_of_bytes(p, bytes) + p->row_cost * (count - 1);
-    uint32_t rounds[ZN_DRAFTER_COUNT] = {0};
-    for (uint32_t n_rows = count; n_rows < count + spare; n_rows++) {
-        zn_sequence *best = NULL;
-        double best_rate = MARGIN * tokens / cost;
-        for (uint32_t i = 0; i < count; i++) {
-            const slot_state *s = &p->slots[sequences[i]->slot];
-            if (s->forced || sequences[i]->n_drafts >= s->room) continue;
-            double rate = next_gain(p, sequences[i]) / next_cost(p, sequences[i], n_rows, rounds);
-            if (rate <= best_rate) continue;
-            best = sequences[i];
-            best_rate = rate;
-        }
-        if (!best) return;
-        cost += next_cost(p, best, n_rows, rounds);
-        tokens += p->slots[best->slot].reach = next_gain(p, best);
-        best->n_drafts++;
-        if (rounds[best->drafter] < best->n_drafts) rounds[best->drafter] = best->n_drafts;
+/* Returns the sequence whose next draft gains most for its cost, or NULL. */
+static zn_sequence *best_sequence(const zn_planner *p, zn_sequence *const *sequences,
+                                  uint32_t count, uint32_t n_rows, const uint32_t *rounds) {
+    zn_sequence *best = NULL;
+    double best_rate = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        const slot_state *s = &p->slots[sequences[i]->slot];
+        if (s->forced || !s->drafter || sequences[i]->n_drafts >= s->room) continue;
+        double rate = next_gain(p, sequences[i]) / next_cost(p, sequences[i], n_rows, rounds);
+        if (rate <= best_rate) continue;
+        best = sequences[i];
+        best_rate = rate;
     }
+    return best;
+}
+
+/* Adds drafts, the best first, and keeps those up to the step's highest rate. Costs rise in steps,
+ * so a draft that does not pay by itself may open the way for cheap ones. Returns how many it kept.
+ */
+static uint32_t share_rows(zn_planner *p, zn_sequence *const *sequences, uint32_t count,
+                           uint32_t spare) {
+    estimate e = p->step;
+    uint32_t rounds[ZN_DRAFTER_COUNT] = {0}, n_added = 0, n_kept = 0;
+    for (zn_sequence *q;
+         n_added < spare && (q = best_sequence(p, sequences, count, e.n_rows, rounds));) {
+        e.cost += MARGIN * next_cost(p, q, e.n_rows++, rounds);
+        e.tokens += p->slots[q->slot].reach = next_gain(p, q);
+        q->n_drafts++;
+        if (rounds[q->drafter] < q->n_drafts) rounds[q->drafter] = q->n_drafts;
+        p->order[n_added++] = q;
+        if (e.tokens / e.cost <= p->step.tokens / p->step.cost) continue;
+        p->step = e;
+        n_kept = n_added;
+    }
+    while (n_added > n_kept) p->order[--n_added]->n_drafts--;
+    return n_kept;
 }
 
 static bool plan(zn_speculator *self, zn_sequence *const *sequences, uint32_t count,
                  uint32_t spare) {
     zn_planner *p = (zn_planner *)self;
     spare = smaller(spare, p->shape.n_draft_rows);
+    p->step = (estimate){count, count, p->step_costs[count]};
     for (uint32_t i = 0; i < count; i++) {
         zn_sequence *q = sequences[i];
         choose_drafter(p, q);
         q->n_drafts = smaller(smaller(p->slots[q->slot].forced, p->slots[q->slot].room), spare);
         spare -= q->n_drafts;
+        p->step.cost += cost_of_state(p, q);
     }
-    share_rows(p, sequences, count, spare);
+    spare -= share_rows(p, sequences, count, spare);
     for (uint32_t i = 0; i < count; i++) {
-        const zn_sequence *q = sequences[i];
-        const zn_drafter *d = p->slots[q->slot].drafter;
-        if (q->n_drafts > 0 && d && d->needs_last_token && n_unknown(q)) return false;
+        zn_sequence *q = sequences[i];
+        const slot_state *s = &p->slots[q->slot];
+        if (q->n_drafts == 0 || !s->drafter) continue;
+        if (s->drafter->needs_last_token && n_unknown(q)) return false;
+        q->n_spare_drafts = s->merges ? smaller(room_for(p, q) - q->n_drafts, spare) : 0;
+        spare -= q->n_spare_drafts;
     }
     return true;
 }
 
 /* ---- Drafting ---- */
+
+/* From here on, the sequence's drafts are planned as look-up's. */
+static void merge_look_up(zn_planner *p, const zn_sequence *q) {
+    slot_state *s = &p->slots[q->slot];
+    zn_drafter *ngram = p->drafters[ZN_DRAFTER_NGRAM];
+    s->n_own = zn_ngram_drafter_merge(ngram, q, q->n_drafts, s->accepted[q->drafter].rate);
+    s->is_overruled = s->n_own < q->n_drafts;
+    s->drafter = ngram;
+    s->terms = &ngram->terms;
+    s->room = q->n_drafts + q->n_spare_drafts;
+    s->reach = 1;
+    for (uint32_t i = 0; i < q->n_drafts; i++) s->reach *= chance_of(p, ngram, q, i);
+}
+
+/* Look-up may replace another drafter's later drafts, and go on past its last. */
+static void merge_drafts(zn_planner *p, const zn_batch *batch) {
+    uint32_t count = 0, spare = 0;
+    for (const zn_span *span = batch->spans; span < batch->spans + batch->n_spans; span++) {
+        zn_sequence *q = span->sequence;
+        if (!q || span->n_drafts == 0) continue;
+        p->slots[q->slot].n_own = q->n_drafts;
+        p->slots[q->slot].is_overruled = false;
+        if (!p->slots[q->slot].merges) continue;
+        merge_look_up(p, q);
+        p->merging[count++] = q;
+        spare += q->n_spare_drafts;
+    }
+    share_rows(p, p->merging, count, spare);
+    for (zn_sequence **q = p->merging; q < p->merging + count; q++)
+        (*q)->n_spare_drafts = p->slots[(*q)->slot].room - (*q)->n_drafts;
+}
 
 static void write_drafts(zn_speculator *self, const zn_batch *batch) {
     zn_planner *p = (zn_planner *)self;
@@ -203,25 +305,48 @@ static void write_drafts(zn_speculator *self, const zn_batch *batch) {
     }
     for (size_t kind = 0; kind < ZN_DRAFTER_COUNT; kind++)
         if (p->drafters[kind]) p->drafters[kind]->ops->write(p->drafters[kind], batch);
+    merge_drafts(p, batch);
 }
 
 /* ---- Set-up ---- */
 
-zn_status zn_planner_create(const zn_lm_io *io, const zn_store_shape *shape, double row_cost,
-                            zn_planner **out, zn_error *err) {
-    zn_planner *p = *out = calloc(1, sizeof *p + shape->n_sequences * sizeof(slot_state));
+/* More rows take more arithmetic, and may choose other experts. */
+static double step_cost(const zn_planner *p, const zn_row_costs *costs, uint32_t n_rows) {
+    uint32_t few = smaller(n_rows, ZN_COUNT(costs->extra) - 1);
+    return (double)zn_traffic_of_weights(&p->traffic, n_rows) / p->step_bytes + costs->extra[few] +
+           (n_rows - few) * costs->beyond;
+}
+
+zn_status zn_planner_create(const zn_lm_io *io, const zn_store_shape *shape,
+                            const zn_row_costs *costs, zn_planner **out, zn_error *err) {
+    *out = NULL;
+    zn_planner *p = calloc(1, sizeof *p + shape->n_sequences * sizeof(slot_state));
     if (!p) return zn_out_of_memory(err);
+    uint32_t most_rows = shape->n_sequences + shape->n_draft_rows;
     *p = (zn_planner){.speculator = {begin, plan, write_drafts, learn, .remember = remember},
                       .shape = *shape,
                       .traffic = zn_graph_traffic(io->graph, ZN_MAIN_STAGE),
-                      .row_cost = row_cost,
-                      .vocab_size = io->vocab_size};
+                      .step_costs = calloc(most_rows + 1, sizeof(double)),
+                      .vocab_size = io->vocab_size,
+                      .order = calloc(shape->n_draft_rows, sizeof(zn_sequence *)),
+                      .merging = calloc(shape->n_draft_rows, sizeof(zn_sequence *))};
+    if (!p->step_costs || !p->order || !p->merging) {
+        zn_planner_destroy(p);
+        return zn_out_of_memory(err);
+    }
+    p->step_bytes = (double)zn_traffic_of_weights(&p->traffic, 1);
+    for (uint32_t n = 1; n <= most_rows; n++) p->step_costs[n] = step_cost(p, costs, n);
+    *out = p;
     return ZN_OK;
 }
 
 void zn_planner_destroy(zn_planner *p) {
-    for (size_t kind = 0; p && kind < ZN_DRAFTER_COUNT; kind++)
+    if (!p) return;
+    for (size_t kind = 0; kind < ZN_DRAFTER_COUNT; kind++)
         if (p->drafters[kind]) p->drafters[kind]->ops->destroy(p->drafters[kind]);
+    free(p->step_costs);
+    free(p->order);
+    free(p->merging);
     free(p);
 }
 

@@ -8,10 +8,16 @@
 
 typedef struct zn_planner zn_planner;
 
-/* row_cost is one more row's arithmetic, as a share of a step of one row. The caller owns *out,
+/* These are the costs of arithmetic, as shares of a step of one row. */
+typedef struct zn_row_costs {
+    double extra[ZN_MAX_STORING_ROWS + 1]; /* what a step of so many rows adds to it */
+    double beyond;                         /* what each further row adds */
+} zn_row_costs;
+
+/* The caller owns *out,
  * which is NULL on failure and has no drafters yet. */
-zn_status zn_planner_create(const zn_lm_io *io, const zn_store_shape *shape, double row_cost,
-                            zn_planner **out, zn_error *err);
+zn_status zn_planner_create(const zn_lm_io *io, const zn_store_shape *shape,
+                            const zn_row_costs *costs, zn_planner **out, zn_error *err);
 /* Destroys its drafters too. Accepts NULL. */
 void zn_planner_destroy(zn_planner *planner);
 

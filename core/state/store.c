@@ -142,6 +142,13 @@ static void cut_pages(zn_store *store, zn_sequence_state *state, uint32_t length
     state->length = length;
 }
 
+void zn_store_withdraw(zn_store *store, uint32_t sequence, uint32_t n_drafts) {
+    running_sequence *q = &store->sequences[sequence];
+    assert(n_drafts < q->drafts.count);
+    cut_pages(store, &q->state, q->state.length - n_drafts);
+    shorten(store, &q->drafts, q->drafts.count - n_drafts);
+}
+
 void zn_store_settle(zn_store *store, uint32_t sequence, uint32_t length) {
     running_sequence *q = &store->sequences[sequence];
     zn_sequence_state *state = &q->state;

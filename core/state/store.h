@@ -84,6 +84,8 @@ typedef struct zn_block_table {
 /* Takes the room that was made. After a failure, release the sequence. */
 zn_status zn_store_extend(zn_store *store, uint32_t sequence, uint32_t n_rows, uint32_t n_drafts,
                           zn_block_table *out, zn_error *err);
+/* Before the step is laid out, this gives back the room of its last drafts. Some must stay. */
+void zn_store_withdraw(zn_store *store, uint32_t sequence, uint32_t n_drafts);
 /* Once a step is laid out, this gives away what only that step still reads. Between two trims, all
  * the sequences together may take a step's rows. */
 void zn_store_trim(zn_store *store, uint32_t sequence);

@@ -86,7 +86,7 @@ void zn_reference_feed(const zn_cpu_op *op, uint32_t begin, uint32_t end, void *
     (void)scratch;
     for (uint32_t t = begin; t < end; t++) {
         int32_t token = *zn_ints(&op->in[0], t);
-        if (token < 0) token = *zn_ints(&op->in[1], -1 - token);
+        if (token < 0) token = *zn_ints(&op->in[op->in[2].rows > 0 ? 2 : 1], -1 - token);
         *zn_ints(&op->out[0], t) = token < 0 ? 0 : token;
     }
 }

@@ -9,6 +9,7 @@
 
 #include "zinc_cpu.h"
 #include "zinc_gpu.h"
+#include "zinc_tuning.h"
 
 enum {
     ONLY_OP,      /* declines every other op */
@@ -41,7 +42,7 @@ static const char *const option_names[N_OPTIONS] = {
     "trace",     "flaky",      "no_streams",  "lacks",       "endless_load", "row_us",
     "load_ms",   "careful",    "race_ms",     "no_replay"};
 
-enum { MAX_DIMS = 8, MAX_OPERANDS = 24, QUEUE_LENGTH = 256, N_DEVICES = 2 };
+enum { MAX_DIMS = 16, MAX_OPERANDS = 24, QUEUE_LENGTH = 256, N_DEVICES = 2 };
 
 typedef struct {
     zn_program *program;
@@ -352,6 +353,21 @@ static zn_status device_memory(zn_device *device, uint64_t *free_bytes, uint64_t
     return ZN_OK;
 }
 
+/* MOCK_STEP_PERCENTS is three numbers, which it claims to have measured. */
+static zn_status tune(zn_device *device, const char *identity, uint32_t effort,
+                      zn_tuning_result *result, zn_error *err) {
+    (void)device, (void)identity, (void)effort, (void)err;
+    char *text = getenv("MOCK_STEP_PERCENTS");
+    for (size_t i = 0; text && i < ZN_TIMED_STEPS; i++)
+        result->step_percents[i] = strtoul(text, &text, 10);
+    return ZN_OK;
+}
+
+static const void *extension(const char *name) {
+    static const zn_tuning_extension tuner = {ZN_TUNING_EXTENSION_SIZE, .tune = tune};
+    return getenv("MOCK_STEP_PERCENTS") && strcmp(name, ZN_TUNING_EXTENSION) == 0 ? &tuner : NULL;
+}
+
 const zn_module *zinc_module_entry(const zn_host *offered) {
     module = (zn_module){
         .size = ZN_MODULE_SIZE,
@@ -370,6 +386,7 @@ const zn_module *zinc_module_entry(const zn_host *offered) {
         .state_resize = state_resize,
         .state_copy = state_copy,
         .device_memory = device_memory,
+        .extension = extension,
         .state_save = state_save,
         .state_load = state_load,
     };

@@ -7,7 +7,7 @@ import pytest
 
 import synth_gguf as synth
 from adapters import golden_command
-from drafter_pairs import PAIRS, worst_draft
+from drafter_pairs import PAIRS, SHORT_HEADED, worst_draft
 from emulation import Emulated
 from encoders import check_vectors
 from hardware import sampled
@@ -130,7 +130,11 @@ def test_a_relative_bias_has_its_own_row_in_the_profile(session_zinc, family_mod
 def test_drafter(session_zinc, tmp_path, chip, name):
     machine = Emulated(session_zinc, chip)
     settings = [part for setting in machine.compiler[1::2] for part in setting.split("=")]
-    assert worst_draft(machine, tmp_path, machine.module, name, *settings) < F16_KV_LIMIT
+    short = 240 * (name in SHORT_HEADED)
+    assert (
+        worst_draft(machine, tmp_path, machine.module, name, *settings, short_head=short)
+        < F16_KV_LIMIT
+    )
 
 
 @pytest.mark.parametrize(

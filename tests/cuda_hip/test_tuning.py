@@ -67,6 +67,18 @@ def test_a_remembered_choice_shapes_the_kernels_unless_it_is_turned_off(zinc, ti
     assert threads("-o", "cuda.tune=timed_columns=256,matvec_threads=512") == {"512"}
 
 
+def test_the_cost_of_rows_is_measured_once(zinc, tiny_model):
+    machine = Emulated(zinc, "sm_89", hollow=1)
+    run = ["run", tiny_model("qwen3", "q4_k"), "hi", "-n", 1, "--debug", *machine.flags, *SMALL]
+
+    def costs():
+        return re.search(r"16 rows cost (.*) of one", machine(*run).stderr)[1]
+
+    assert costs() == "1.24, 1.56 and 2.20"
+    machine("tune", *machine.flags, *SMALL)
+    assert costs() == costs() != "1.24, 1.56 and 2.20"
+
+
 def test_a_choice_that_wins_is_also_timed_on_the_other_row_counts_that_it_changes(zinc):
     machine = Emulated(zinc, "sm_89", hollow=1, slow_threads=512)
     log = machine("tune", *machine.flags, *SMALL).stderr

@@ -91,6 +91,9 @@ PAIRS: dict[str, Callable[[], Pair]] = {
 }
 
 
+SHORT_HEADED = ["mtp-moe", "assistant", "dflash-causal", "dflash2-dense"]  # for tests of that head
+
+
 def write_pair(folder: Path, name: str) -> tuple[Path, Path]:
     target, drafter = PAIRS[name]()
     model = target.write(folder / "model.gguf")
@@ -113,25 +116,36 @@ def rounds_of(printed: str) -> Iterator[tuple[int, list[int], list[Any], int]]:
         own.append(line["token"])
 
 
-def worst_draft(zinc: Zinc, tmp_path: Path, backend: str, name: str, *settings: object) -> float:
-    """The worst error of a draft's logits, for two sequences that run together."""
+def worst_draft(
+    zinc: Zinc, tmp_path: Path, backend: str, name: str, *settings: object, short_head: int = 0
+) -> float:
+    """The worst error of a draft's logits, for two sequences that run together. With a short head
+    of so many first tokens, they start with that, until the answers have too many others."""
     model, drafter_path = write_pair(tmp_path, name)
     if drafter_path != model:
         settings += ("speculation.draft", drafter_path)
+    settings += ("speculation.draft_vocabulary", short_head)
     out = tmp_path / "logits.f32"
     printed = run_sched_tool(zinc, "drafts", model, backend, out, *settings)
     target, drafter = (Scope(*read_gguf(path)) for path in (model, drafter_path))
     tokens_of = reference.head_tokens(target, drafter)
-    rows = np.fromfile(out, "<f4").reshape(-1, len(tokens_of))
+    whole = np.arange(len(tokens_of))
+    short = whole[(whole < short_head) | (whole >= len(whole) - short_head // 4)]
+    logits = np.fromfile(out, "<f4")
     selects = drafter.has("selector_hidden.weight")
-    got, want, n_accepted = [], [], 0
+    errors, widths, n_accepted = [], [], 0
     for slot, tokens, lines, drawn in rounds_of(printed):
-        drafts, own = [line["draft"] for line in lines], rows[[line["row"] for line in lines]]
-        got += list(own)
-        want += list(reference.draft_logits(target, drafter, tokens, drafts))
+        drafts = [line["draft"] for line in lines]
+        own = np.array([logits[line["first"] :][: line["count"]] for line in lines])
+        columns = short if own.shape[1] == len(short) else whole
+        want = reference.draft_logits(target, drafter, tokens, drafts)[:, columns]
+        errors.append(worst_row(own, want))
+        widths += [len(columns)] * len(drafts)
         n_accepted += drafts[0] == drawn
         if slot == 0:  # It is greedy.
-            scores = reference.draft_scores(target, drafter, tokens, drafts) if selects else own
-            assert drafts == tokens_of[scores.argmax(axis=1)].tolist()
-    assert len(got) > 15 and (n_accepted > 0 or selects)
-    return worst_row(np.array(got), np.array(want))
+            if selects:
+                own = reference.draft_scores(target, drafter, tokens, drafts, columns)
+            assert drafts == tokens_of[columns[own.argmax(axis=1)]].tolist()
+    assert len(widths) > 15 and (n_accepted > 0 or selects)
+    assert widths[0] == len(short if short_head else whole)
+    return float(np.max(errors))

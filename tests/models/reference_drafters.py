@@ -195,13 +195,19 @@ def draft_logits(target: Scope, drafter: Scope, tokens: list[int], drafts: list[
     return np.array(list(architecture(target, drafter, tokens, drafts)))
 
 
-def draft_scores(target: Scope, drafter: Scope, tokens: list[int], drafts: list[int]) -> Floats:
+def draft_scores(
+    target: Scope,
+    drafter: Scope,
+    tokens: list[int],
+    drafts: list[int],
+    columns: np.ndarray | slice = slice(None),
+) -> Floats:
     """Those logits or, with DFlash2's selector, its scores: -inf for all but the candidates."""
-    logits = draft_logits(target, drafter, tokens, drafts)
+    logits = draft_logits(target, drafter, tokens, drafts)[:, columns]
     if not drafter.has("selector_hidden.weight"):
         return logits
     hidden = drafter.linear("selector_hidden", block_rows(target, drafter, tokens, len(drafts)))
     before = drafter.values("selector_predecessor.weight")[[tokens[-1], *drafts[:-1]]]
-    scores = logits + drafter.linear("selector_successor", before * hidden)
+    scores = logits + drafter.linear("selector_successor", before * hidden)[:, columns]
     least = np.sort(logits)[:, -drafter.key("selector_top_k"), None]
     return np.where(logits >= least, scores, -np.inf)

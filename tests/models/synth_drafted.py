@@ -2,14 +2,18 @@
 """Write a full-size random model or drafter in Q4_K_M, for timing with `zinc bench --accept`."""
 
 import argparse
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 import synth_drafters
 import synth_gguf as synth
 from synth_gguf import Model
 from variants import Variant
 
+COMMON_TOKENS = 65536
 DENSE = replace(
     synth.PRESETS["qwen3.5-9b"], layers=64, embd=5120, ff=17408, heads=24, value_heads_a_key=3
 )
@@ -20,6 +24,19 @@ SHAPES = {
     "dflash2-qwen3.8-27b": replace(DFLASH2, window=2048, period=DFLASH2.layers + 1),
     "qwen3.6-35b-a3b-mtp": synth.PRESETS["qwen3.6-35b-a3b"],
 }
+
+
+@dataclass
+class Head(synth.Tensor):
+    """As in English text, nearly all likely tokens have low ids: the later rows are damped."""
+
+    def chunks(self, seed: int) -> Iterator[np.ndarray]:
+        width, vocabulary = self.shape
+        common = min(COMMON_TOKENS, vocabulary)
+        yield from synth.Tensor.chunks(replace(self, shape=(width, common)), seed)
+        if common < vocabulary:
+            rest = replace(self, shape=(width, vocabulary - common), std=self.std / 4, logits=False)
+            yield from synth.Tensor.chunks(rest, seed)
 
 
 def shrunk(m: Model) -> Model:
@@ -39,6 +56,7 @@ def preset(name: str, small: bool = False) -> Variant:
     if name.endswith("-mtp"):
         made.add_draft_layer()
     synth.assign_types(shape, made.tensors, "q4_k_m")
+    made.tensors = [Head(**vars(t)) if t.logits else t for t in made.tensors]
     return made
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import reference_drafters as reference
 import synth_drafters as drafters
-from drafter_pairs import PAIRS, QWEN3, assistant, changed, worst_draft, write_pair
+from drafter_pairs import PAIRS, QWEN3, SHORT_HEADED, assistant, changed, worst_draft, write_pair
 from harness import GOLDEN, mock_module, run_sched_tool
 from reference_gguf import read_gguf
 from reference_layers import Scope, softmax
@@ -35,6 +35,20 @@ def test_the_reference_drafts_as_llama_cpp_does(tmp_path, name):
 @pytest.mark.parametrize("name", PAIRS)
 def test_draft_logits(session_zinc, tmp_path, backend, name):
     assert worst_draft(session_zinc, tmp_path, backend, name) < (5e-3 if backend == "cpu" else 1e-2)
+
+
+@pytest.mark.parametrize("name", SHORT_HEADED)
+def test_a_short_head(session_zinc, tmp_path, backend, name):
+    limit = 5e-3 if backend == "cpu" else 1e-2
+    assert worst_draft(session_zinc, tmp_path, backend, name, short_head=240) < limit
+
+
+def test_a_text_of_rare_tokens_gets_the_whole_head(zinc, tmp_path):
+    model, _ = write_pair(tmp_path, "mtp")
+    settings = [tmp_path / "logits.f32", "speculation.draft_vocabulary", 16]
+    lines = run_sched_tool(zinc, "drafts", model, "cpu", *settings).splitlines()
+    widths = [line["count"] for line in map(json.loads, lines) if "draft" in line]
+    assert widths == sorted(widths) and set(widths) == {16 + 4, 512}
 
 
 def test_with_every_layers_experts_on_the_host(zinc, tmp_path):
@@ -80,6 +94,7 @@ def test_rounds_that_are_queued_together_draft_the_same(zinc, tmp_path, name):
     """A watcher makes the host wait for each round."""
     model, drafter = write_pair(tmp_path, name)
     settings = ["speculation.draft", drafter] if drafter != model else []
+    settings += ["speculation.draft_vocabulary", 256]
     counts = [
         run_sched_tool(zinc, "drafts", model, mock_module("mock"), out, *settings).splitlines()[-1]
         for out in (tmp_path / "logits.f32", "-")

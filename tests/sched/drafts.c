@@ -1,7 +1,8 @@
 /* drafts MODEL BACKEND MODULES OUT [KEY VALUE]...: runs two sequences together, with three drafts
  * of a trained drafter for each in every step. It prints a line of JSON for each draft, whose
  * logits go to OUT in that order, and one for each token. With an OUT of - it watches no drafts.
- * The last line counts them. MODULES is the folder of backends. */
+ * The last line counts them. MODULES is the folder of backends. The prompts keep to the tokens of a
+ * short head, if there is one. */
 #include <stdlib.h>
 
 #include "engine/engine.h"
@@ -22,8 +23,8 @@ static bool print_token(void *user, int32_t token) {
 static void print_draft(void *user, uint32_t slot, uint32_t position, int32_t token,
                         const float *logits, uint32_t n_logits) {
     const sequence *s = (sequence *)user + slot;
-    printf("{\"slot\": %u, \"position\": %u, \"draft\": %d, \"row\": %zu}\n", s->slot, position,
-           token, ftell(s->out) / sizeof *logits / n_logits);
+    printf("{\"slot\": %u, \"position\": %u, \"draft\": %d, \"first\": %zu, \"count\": %u}\n",
+           s->slot, position, token, ftell(s->out) / sizeof *logits, n_logits);
     fwrite(logits, sizeof *logits, n_logits, s->out);
 }
 
@@ -53,11 +54,12 @@ static zn_status run(const zn_model *model, const zn_settings *settings, FILE *o
     zn_status st = zn_engine_open(model, settings, &options, &engine, err);
     if (st != ZN_OK) return st;
     zn_drafter_kind kind = engine->target.graph->drafter.is_mtp ? ZN_DRAFTER_MTP : ZN_DRAFTER_MODEL;
+    uint32_t n_common = engine->target.graph->drafter.short_head.n_first;
     if (out != stdout)
         zn_trained_drafter_watch(zn_planner_drafter(engine->speculation.planner, kind), print_draft,
                                  sequences);
     for (uint32_t i = 0; i < N_SEQUENCES && st == ZN_OK; i++) {
-        sequences[i] = (sequence){i, zn_model_vocab_size(model), out};
+        sequences[i] = (sequence){i, n_common ? n_common : zn_model_vocab_size(model), out};
         st = start(engine, &sequences[i], err);
     }
     while (st == ZN_OK && zn_engine_busy(engine)) st = zn_engine_step(engine, err);

@@ -1,8 +1,10 @@
 /* Drafts change the number of steps, and never an answer. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/engine.h"
 #include "jobs.h"
 #include "speculative/ngram_matcher.h"
 
@@ -55,8 +57,10 @@ static void test_random_arrivals_with_each_trained_drafter(void **state) {
         zn_error err;
         check(write_small_drafter(drafter, kind, path, &err), &err);
         const char *const *more = settings[(drafter + kind) % ZN_COUNT(settings)];
-        zn_engine *engine = open_engine(MOCK_MODULE, speculating,
-                                        SETTINGS("speculation.draft", path, more[0], more[1]));
+        zn_engine *engine =
+            open_engine(MOCK_MODULE, speculating,
+                        SETTINGS("speculation.draft", path, "speculation.draft_vocabulary", "40",
+                                 more[0], more[1]));
         unlink(path);
         zn_draft_counts counts =
             run_random_arrivals(engine, (uint64_t)(drafter + 30) << 32, false)
@@ -159,6 +163,93 @@ static void test_the_longest_matches_vote(void **state) {
     zn_ngram_index_destroy(history);
 }
 
+/* The text's end has matched "abcdefghijkl" in itself. */
+static void test_look_up_is_merged_with_drafts(void **state) {
+    (void)state;
+    static const struct {
+        const char *name, *drafts;
+        float chance;
+        uint32_t n_kept;
+        const char *guesses;
+    } cases[] = {
+        {"it goes on past drafts that agree", "de", 0.8f, 2, "defghijkl.abcdef"},
+        {"a short match gives way", "xy", 0.8f, 2, "xy"},
+        {"it overrules a poor drafter", "xy", 0.1f, 0, "defghijkl.abcdef"},
+        {"drafts that agree make it stronger", "defghijklxy", 0.8f, 9, "defghijkl.abcdef"},
+    };
+    const zn_content_hash salt = {{7}};
+    zn_ngram_matcher m = {.own = zn_ngram_index_create(20)};
+    for (size_t i = 0; i < ZN_COUNT(cases); i++) {
+        static const char text[] = "abcdefghijkl.abc";
+        int32_t tokens[40];
+        uint32_t count = strlen(text), n_drafts = strlen(cases[i].drafts);
+        for (uint32_t t = 0; t < count + n_drafts; t++)
+            tokens[t] = (unsigned char)(t < count ? text[t] : cases[i].drafts[t - count]);
+        zn_ngram_matcher_begin(&m, &salt);
+        zn_ngram_matcher_follow(&m, tokens, count, count);
+        uint32_t n_kept = zn_ngram_matcher_merge(&m, tokens + count, n_drafts, cases[i].chance);
+        char guesses[ZN_COUNT(m.guesses) + 1] = "";
+        for (uint32_t g = 0; g < m.n_guesses; g++) guesses[g] = (char)m.guesses[g];
+        if (n_kept != cases[i].n_kept || strcmp(guesses, cases[i].guesses) != 0)
+            fail_msg("%s: %u, '%s'", cases[i].name, n_kept, guesses);
+    }
+    zn_ngram_index_destroy(m.own);
+}
+
+/* The second prompt holds its own answer, whose first token makes a match of three. That is too
+ * weak to draft from until the drafter bears it out. */
+static void test_look_up_runs_past_a_drafters_last_draft(void **state) {
+    (void)state;
+    char path[64];
+    zn_error err;
+    snprintf(path, sizeof path, "%s-drafter", model_paths[kind]);
+    check(write_small_drafter(SMALL_DFLASH, kind, path, &err), &err);
+    zn_engine *engine = open_engine(MOCK_MODULE, speculating,
+                                    SETTINGS("speculation.draft", path, "speculation.draft_tokens",
+                                             "3", "speculation.lookup_history", "0"));
+    unlink(path);
+    /* It is as large as the model, which no real one is. */
+    zn_planner_drafter(engine->speculation.planner, ZN_DRAFTER_MODEL)->terms.start_cost = 0.1;
+    job first = make_job(1, 3, 16);
+    first.sampling.temperature = 1e4f;
+    zn_draft_counts counts = run_alone(engine, &first, ZN_DRAFTER_MODEL);
+    assert_true(counts.accepted > 0 && counts.drafted <= 3 * counts.steps);
+
+    job again = first;
+    again.n_prompt = first.n_tokens + 2;
+    again.tokens[first.n_tokens] = first.tokens[1];
+    again.tokens[first.n_tokens + 1] = first.tokens[2];
+    counts = run_alone(engine, &again, ZN_DRAFTER_MODEL);
+    assert_true(counts.accepted > 3 * counts.steps);
+    close_with_no_leak(engine);
+}
+
+/* The second answer repeats the first, so every draft is right. */
+static void test_the_planner_goes_by_the_measured_cost_of_rows(void **state) {
+    (void)state;
+    static const struct {
+        const char *name, *percents;
+        double least, most; /* drafts in a step that has any */
+    } cases[] = {
+        {"rows are cheap", "105 110 120", 10, 15},
+        {"only four are", "110 2000 2000", 2.5, 3},
+        {"the first three drafts do not pay alone", "500 500 500", 10, 15},
+        {"none pays", "2000 2000 2000", 0, 0},
+    };
+    for (size_t i = 0; i < ZN_COUNT(cases); i++) {
+        setenv("MOCK_STEP_PERCENTS", cases[i].percents, 1);
+        zn_engine *engine = open_engine(MOCK_MODULE, speculating, SETTINGS("speculation.mtp", "0"));
+        unsetenv("MOCK_STEP_PERCENTS");
+        job j = make_job(1, 20, 100);
+        j.sampling.temperature = 1e4f;
+        run_alone(engine, &j, ZN_DRAFTER_NGRAM);
+        zn_draft_counts counts = run_alone(engine, &j, ZN_DRAFTER_NGRAM);
+        double mean = (double)counts.drafted / fmax((double)counts.steps, 1);
+        if (mean < cases[i].least || mean > cases[i].most) fail_msg("%s: %g", cases[i].name, mean);
+        close_with_no_leak(engine);
+    }
+}
+
 static void test_embedding_on_the_host_does_not_make_drafts_dearer(void **state) {
     (void)state;
     uint64_t drafted[2];
@@ -213,6 +304,9 @@ int main(void) {
         cmocka_unit_test(test_repeated_text_is_looked_up_and_random_text_is_not),
         cmocka_unit_test(test_earlier_answers_are_looked_up_by_their_salt),
         cmocka_unit_test(test_the_longest_matches_vote),
+        cmocka_unit_test(test_look_up_is_merged_with_drafts),
+        cmocka_unit_test(test_look_up_runs_past_a_drafters_last_draft),
+        cmocka_unit_test(test_the_planner_goes_by_the_measured_cost_of_rows),
         cmocka_unit_test(test_embedding_on_the_host_does_not_make_drafts_dearer),
         cmocka_unit_test(test_the_distribution_is_unchanged),
     };

@@ -119,6 +119,10 @@ def test_a_truncated_drafter_changes_no_answer(serve, tmp_path, name):
     want = answer(server)
     os.truncate(drafter, 0)
     assert answer(server) == answer(server) == want
+    assert server.log.count("the drafter is no longer used") == 1
+    drafted = f'drafted_tokens_total{{drafter="{"mtp" if name == "mtp-file" else "model"}"}}'
+    before = server.metric(drafted)
+    assert answer(server) == want and server.metric(drafted) == before
 
 
 def test_after_a_rename_activating_loads_the_new_file(serve, served, other, tmp_path):

@@ -49,6 +49,15 @@ def test_drafts_that_are_wrong_die_down(serve, with_mtp):
     assert 0 < mtp["drafted"] < 40 and mtp["accepted"] < 3
 
 
+def test_a_drafter_that_is_always_wrong_is_tried_ever_more_rarely(serve, with_mtp):
+    server = serve(with_mtp, "-c", 1100, "-o", "speculation.timing_only_accept=1")
+    short, long = (
+        server(CHAT, BODY | {"enable_mtp": True, "max_tokens": n}).json["mtp"]["cycles"]
+        for n in (500, 1000)
+    )
+    assert 4 < short < 12 and short < long < short + 6
+
+
 def test_forced_acceptance_is_for_timing_alone(zinc, serve, with_mtp, tmp_path):
     server = serve(with_mtp, "-c", 256, "-o", "speculation.timing_only_accept=2.5")
     mtp = server(CHAT, BODY | {"enable_mtp": True, "max_tokens": 100}).json["mtp"]

@@ -12,7 +12,7 @@ import pytest
 
 import synth_gguf as synth
 from adapters import golden_command
-from drafter_pairs import PAIRS, worst_draft
+from drafter_pairs import PAIRS, SHORT_HEADED, worst_draft
 from encoders import TINY_EMBEDDERS, check_vectors
 from hardware import module_flags, sampled
 from harness import BUILD, EXHAUSTIVE, GOLDEN, REPO, Zinc, golden_tokens, read_profile
@@ -167,7 +167,10 @@ def test_family(validated, compact, family_model, tmp_path, name):
 def test_drafter(lavapipe, compact, tmp_path, name):
     machine = Zinc(lavapipe.path, lavapipe.env | {"LP_NATIVE_VECTOR_WIDTH": "128"})
     settings = ["vulkan.subgroup", 4, "vulkan.cooperative_matrix", 0, *compact[1].split("=")]
-    assert worst_draft(machine, tmp_path, "vulkan", name, *settings) < F16_KV_LIMIT
+    short = 240 * (name in SHORT_HEADED)
+    assert (
+        worst_draft(machine, tmp_path, "vulkan", name, *settings, short_head=short) < F16_KV_LIMIT
+    )
 
 
 @pytest.mark.exhaustive

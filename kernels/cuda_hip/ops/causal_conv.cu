@@ -1,14 +1,17 @@
 // causal_conv.cu: the depthwise causal conv1d of a linear-attention layer (CAUSAL_CONV). A thread
 // takes one channel through a run of up to TOKENS rows of one span; blockIdx.x is the run. Only a
 // span's first run touches the state, so storing in place needs no ordering. Constants: COLUMNS,
-// TAPS, LINEAR, BIAS; GLU, 1 plus an activation, to gate the result; HEADS that have taps in each
-// row, or 0, and their SCALE_BITS; TOKENS, which is 1 if every span has one row, and else 16;
-// REPLAYS, which is 1 with records, and 2 if the replayed rows' results are wanted too; EARLY_STATE
-// to load the state and the records before the previous kernel ends.
+// TAPS, LINEAR, BIAS; GLU, 1 plus an activation, to gate the result, or RESIDUAL to add `gate` to
+// it; HEADS that have taps in each row, or 0, and their SCALE_BITS; TOKENS, which is 1 if every
+// span has one row, and else 16; REPLAYS, which is 1 with records, and 2 if the replayed rows'
+// results are wanted too; EARLY_STATE to load the state and the records before the previous kernel
+// ends.
 #include "common.cuh"
 
 constexpr int KEPT = TAPS - 1, STRIDE = ceil_div(COLUMNS, 16) * 16;
 constexpr int AHEAD = EARLY_STATE ? MOST_REPLAYED : 1; // the records that are loaded at once
+// A few taps of each row's own fit in registers, and then no row waits for its loads.
+constexpr bool HOLDS_TAPS = HEADS && TAPS * TOKENS <= 32;
 
 KERNEL(1)
 causal_conv(PARAMETERS(CAUSAL_CONV_ARGUMENTS)) {
@@ -42,8 +45,15 @@ causal_conv(PARAMETERS(CAUSAL_CONV_ARGUMENTS)) {
         if (run > 0) v[j] = input(first - KEPT + j);
     }
     UNROLL for (int i = 0; i < TOKENS; i++) v[KEPT + i] = input(first + min(i, count - 1));
-    UNROLL for (int i = 0; GLU && i < TOKENS; i++) gates[i] =
+    UNROLL for (int i = 0; (GLU || RESIDUAL) && i < TOKENS; i++) gates[i] =
         load_fresh(gate + (u64)(first + min(i, count - 1)) * COLUMNS + channel);
+    auto own_tap = [&](int i, int j) {
+        u64 head = (u64)(first + min(i, count - 1)) * HEADS + channel * HEADS / COLUMNS;
+        return load_fresh(row_taps + head * TAPS + j);
+    };
+    float own[HOLDS_TAPS ? TOKENS * TAPS : 1];
+    UNROLL for (int i = 0; HOLDS_TAPS && i < TOKENS * TAPS; i++) own[i] =
+        own_tap(i / TAPS, i % TAPS);
     _Pragma("unroll 1") for (int at = 0; at < n_past; at += AHEAD) {
         if (!EARLY_STATE) load_records(at);
         u64 first_past = replays[s].first_row + at;
@@ -63,11 +73,11 @@ causal_conv(PARAMETERS(CAUSAL_CONV_ARGUMENTS)) {
         float sum = start;
         UNROLL for (int j = 0; j < TAPS; j++) sum += w[j] * v[i + j];
         UNROLL for (int j = 0; HEADS && j < TAPS; j++) {
-            u64 head = (u64)(first + i) * HEADS + channel * HEADS / COLUMNS;
-            sum += __uint_as_float(SCALE_BITS) * load_fresh(row_taps + head * TAPS + j) *
-                   v[i + KEPT - j];
+            float tap = HOLDS_TAPS ? own[i * TAPS + j] : own_tap(i, j);
+            sum += __uint_as_float(SCALE_BITS) * tap * v[i + KEPT - j];
         }
         if (!LINEAR) sum *= sigmoid(sum);
+        if (RESIDUAL) sum += gates[i];
         result[(u64)(first + i) * COLUMNS + channel] = GLU ? glu<GLU - 1>(gates[i], sum) : sum;
         if (slot >= 0) *record(slot) = v[KEPT + i];
         UNROLL for (int j = 0; j < KEPT; j++) {

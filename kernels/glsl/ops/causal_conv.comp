@@ -2,9 +2,10 @@
 // causal_conv.comp: the depthwise causal conv1d of a linear-attention layer (CAUSAL_CONV). A thread
 // takes one channel through a run of up to TOKENS rows of one span; the block's x is the run. Only
 // a span's first run touches the state, so storing in place needs no ordering. Constants: COLUMNS,
-// TAPS, LINEAR, BIAS; GLU, 1 plus an activation, to gate the result; HEADS that have taps in each
-// row, or 0, and their SCALE_BITS; TOKENS, which is 1 if every span has one row, and else 16;
-// REPLAYS, which is 1 with records, and 2 if the replayed rows' results are wanted too.
+// TAPS, LINEAR, BIAS; GLU, 1 plus an activation, to gate the result, or RESIDUAL to add `gate` to
+// it; HEADS that have taps in each row, or 0, and their SCALE_BITS; TOKENS, which is 1 if every
+// span has one row, and else 16; REPLAYS, which is 1 with records, and 2 if the replayed rows'
+// results are wanted too.
 #define ARGUMENTS CAUSAL_CONV_ARGUMENTS
 #include "common.glsl"
 #include "replay.glsl"
@@ -50,7 +51,7 @@ void main() {
             v[j] = kept_in(from).at[j * STRIDE];
     }
     UNROLLED(i, TOKENS) v[KEPT + i] = input_at(first + min(i, count - 1));
-    if (GLU != 0)
+    if (GLU != 0 || RESIDUAL != 0)
         UNROLLED(i, TOKENS)
             gates[i] = Floats(row_at(gate, first + min(i, count - 1), 4 * COLUMNS)).at[channel];
     UNROLLED(j, TAPS) w[j] = Floats(taps).at[j * COLUMNS + channel];
@@ -83,6 +84,7 @@ void main() {
             }
             if (LINEAR == 0) sum *= sigmoid(sum);
             if (GLU != 0) sum = glu(GLU - 1, gates[i], sum);
+            if (RESIDUAL != 0) sum += gates[i];
             OutFloats(row_at(result, first + i, 4 * COLUMNS)).at[channel] = sum;
             int to = span.rows <= TOKENS ? Ints(pages_out).at[first + i] : -1;
             if (to >= 0)

@@ -1,9 +1,33 @@
-/* Accepts or rejects a step's drafts, counts them, and rolls the state back. */
-#include "sched/verifier.h"
+/* Finds room for a step's drafts, accepts or rejects them, and rolls the state back. */
+#include "sched/drafts.h"
 
 #include <math.h>
 
 #include "zinc_error.h"
+
+static bool make_room(zn_store *store, const zn_sequence *q) {
+    uint32_t n_drafts = q->n_drafts + q->n_spare_drafts;
+    return zn_store_make_room(store, q->slot, 1 + n_drafts, n_drafts) == ZN_GROUP_COUNT;
+}
+
+void zn_make_room_for_drafts(zn_store *store, zn_sequence *q) {
+    if (q->n_spare_drafts > 0 && !make_room(store, q)) q->n_spare_drafts = 0;
+    if (q->n_drafts > 0 && !make_room(store, q)) q->n_drafts = 0;
+}
+
+void zn_write_drafts(zn_speculator *speculator, zn_store *store, zn_batch *batch) {
+    speculator->write(speculator, batch);
+    for (zn_span *span = batch->spans; span < batch->spans + batch->n_spans; span++) {
+        zn_sequence *q = span->sequence;
+        if (!q || span->n_drafts == 0) continue;
+        zn_store_withdraw(store, q->slot, q->n_spare_drafts);
+        uint32_t n_more = q->n_drafts - span->n_drafts;
+        span->n_rows += n_more;
+        span->n_drafts += n_more;
+        span->n_outputs += n_more;
+        q->n_queued += n_more;
+    }
+}
 
 void zn_settle_drafts(zn_store *store, zn_sequence *q) {
     if (q->n_queued > q->n_tokens) q->n_queued = q->n_tokens;
