@@ -75,7 +75,7 @@ FAMILIES: dict[str, synth.Model] = {
     "nemotron3-30b-a3b": Family(
         "nemotron_h_moe", 52, 2688, 0, 32, 2, 128, 131072, 262144, eps=1e-5, pattern=NEMOTRON_3,
         period=6, state=(64, 64, 128, 8), experts=128, experts_used=6, expert_ff=1856,
-        shared_ff=3712, traits="choice_bias", keys=SCALED),
+        shared_ff=3712, traits="choice_bias", keys=SCALED | {"attention.layer_norm_epsilon": 1e-5}),
     "lfm2-1.2b": Family(
         "lfm2", 16, 2048, 8192, 32, 8, 64, 65536, 128000, eps=1e-5, tied=True, taps=3,
         pattern="CCACCACCACACACAC", period=3, traits="qk_norm"),
