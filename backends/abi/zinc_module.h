@@ -168,9 +168,14 @@ enum {
 /* In a longer span, only the last row stores recurrent state. */
 #define ZN_MAX_STORING_ROWS 16
 
-/* The places of the operands with which CAUSAL_CONV and DELTA_RULE replay rows. ZN_REPLAY_QKV is an
- * input of DELTA_RULE, and ZN_REPLAY_RESULTS an output of CAUSAL_CONV. */
-enum { ZN_REPLAY_RECORDS = 8, ZN_REPLAY_RECORDS_OUT = 9, ZN_REPLAY_LISTS = 10, ZN_REPLAY_QKV = 11 };
+/* The places of the operands with which the recurrent ops replay rows. ZN_REPLAY_RESULTS is an
+ * output of CAUSAL_CONV, and the other two ops take such rows as ZN_REPLAY_INPUTS. */
+enum {
+    ZN_REPLAY_RECORDS = 8,
+    ZN_REPLAY_RECORDS_OUT = 9,
+    ZN_REPLAY_LISTS = 10,
+    ZN_REPLAY_INPUTS = 11
+};
 enum { ZN_REPLAY_RESULTS = 3 };
 /* The columns of `replays`. The slots take the rest of the row. */
 enum { ZN_REPLAY_FIRST_ROW = 0, ZN_REPLAY_ROWS = 1, ZN_REPLAY_SLOTS = 2, ZN_REPLAY_COLUMNS = 17 };
@@ -398,8 +403,7 @@ typedef struct zn_host {
 
 /* Bits of a module's features. A host ignores those that it does not know. */
 enum { ZN_MODULE_STREAMS = 1 };
-/* A model's CAUSAL_CONV and DELTA_RULE get the operands of replay only for a module with this bit.
- */
+/* A model's recurrent ops get the operands of replay only for a module with this bit. */
 enum { ZN_MODULE_REPLAYS = 2 };
 
 /* It stays valid for the life of the process. It may end at `wait` or at any later field; what is

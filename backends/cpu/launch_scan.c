@@ -26,16 +26,26 @@ static void scan_run(const zn_cpu_op *op, size_t s, size_t head, size_t first, f
                            .stride = stride,
                            .skip = zn_floats(&op->in[ZN_IN_SCAN_SKIPS], 0)[head]};
     const int32_t *span = zn_ints(&op->in[ZN_IN_SPANS], s);
-    for (int32_t i = 0; i < span[ZN_SPAN_ROWS]; i++) {
-        size_t t = span[ZN_SPAN_FIRST_ROW] + i;
-        const float *row = zn_floats(&op->in[0], t);
-        float *page = zn_state_page(op, ZN_IN_PAGES_OUT, t);
-        memcpy(k, row + h.k, h.n_keys * sizeof *k);
-        memcpy(q, row + h.q, h.n_keys * sizeof *q);
-        update.to = page ? page + offset : scratch;
-        update.v = row + h.v + first;
-        update.y = zn_floats(&op->out[0], t) + h.v + first;
-        update.step = zn_softplus(zn_floats(&op->in[ZN_IN_SCAN_STEPS], t)[head]);
+    size_t n_replayed = zn_replayed_rows(op, s);
+    float unread[RUN_VALUES];
+    for (size_t i = 0; i < n_replayed + span[ZN_SPAN_ROWS]; i++) {
+        zn_scan_row in;
+        update.to = scratch;
+        if (i < n_replayed) {
+            in = zn_replayed_scan_row(op, s, i, head);
+            update.y = unread;
+        } else {
+            size_t t = span[ZN_SPAN_FIRST_ROW] + i - n_replayed;
+            in = zn_own_scan_row(op, t, head);
+            update.y = zn_floats(&op->out[0], t) + h.v + first;
+            float *page = zn_state_page(op, ZN_IN_PAGES_OUT, t);
+            if (page) update.to = page + offset;
+            if (first == 0) zn_keep_scan_row(op, t, head);
+        }
+        memcpy(k, in.vkq + h.k, h.n_keys * sizeof *k);
+        memcpy(q, in.vkq + h.q, h.n_keys * sizeof *q);
+        update.v = in.vkq + h.v + first;
+        update.step = zn_softplus(in.step);
         /* Forgetting outright keeps slow subnormal numbers out of the state. */
         update.decay = rate * update.step < -40 ? 0 : expf(rate * update.step);
         op->kernels->scan_step(&update);

@@ -97,6 +97,9 @@ static uint32_t fuse_nodes(fuser *f) {
         if (op == ZN_OP_MATMUL || op == ZN_OP_MOE_MATMUL) zn_gpu_fuse_projection(f, place);
         if (op == ZN_OP_ATTENTION) zn_gpu_fuse_heads(f, place);
     }
+    for (uint32_t place = 0; place < n; place++)
+        if (!f->taken[place] && node_at(f, place)->op == ZN_OP_KV_WRITE)
+            zn_gpu_fuse_heads(f, place);
     for (uint32_t place = 0; place < n; place++) {
         uint32_t op = node_at(f, place)->op;
         if (!f->taken[place] && (op == ZN_OP_ROTATE || op == ZN_OP_HADAMARD))
@@ -104,8 +107,7 @@ static uint32_t fuse_nodes(fuser *f) {
     }
     for (uint32_t place = 0; place < n; place++) {
         const zn_node *node = node_at(f, place);
-        if (!f->taken[place] && (node->op == ZN_OP_ROPE || node->op == ZN_OP_KV_WRITE))
-            zn_gpu_fuse_heads(f, place);
+        if (!f->taken[place] && node->op == ZN_OP_ROPE) zn_gpu_fuse_heads(f, place);
         if (!f->taken[place]) fuse_node(f, place);
         if (f->ops[place].kind) f->ops[n_ops++] = f->ops[place];
     }

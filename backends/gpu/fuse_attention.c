@@ -92,6 +92,18 @@ static void take_head_transforms(fuser *f, zn_gpu_attention *a) {
         a->v_norm = take_norm(f, v, &a->v);
 }
 
+/* A drafter's cache is filled by a KV_WRITE with no ATTENTION. */
+static void take_key_transforms(fuser *f, zn_gpu_attention *a) {
+    uint32_t op = private_producer(f, a->k, ZN_OP_ROPE) != ZN_NONE ? ZN_OP_ROPE : ZN_OP_ROTATE;
+    uint32_t rope = private_producer(f, a->k, op);
+    if (rope == ZN_NONE || head_dim_of(f, node_at(f, rope)) != a->head_dim ||
+        pairing_of(f, node_at(f, rope)) == ZN_NONE)
+        return;
+    a->positions = a->cells; /* which the kernel loads, though with turns it does not use them */
+    a->k = take_rope(f, rope, a);
+    a->k_norm = take_norm(f, find_norm(f, a->k, a->head_dim), &a->k);
+}
+
 static void take_attention(fuser *f, uint32_t place, zn_gpu_attention *a) {
     const zn_node *node = node_at(f, place);
     a->q = node->inputs[0];
@@ -141,7 +153,10 @@ void zn_gpu_fuse_heads(fuser *f, uint32_t place) {
     if (node->op == ZN_OP_ATTENTION) take_attention(f, place, &a);
     if (node->op == ZN_OP_KV_WRITE) take_write(f, place, &a);
     if (node->op == ZN_OP_ROPE) a.q = take_rope(f, place, &a);
-    if (zn_node_attr(node, ZN_ATTR_LATENT, 0)) share_cache(f, &a);
+    if (zn_node_attr(node, ZN_ATTR_LATENT, 0))
+        share_cache(f, &a);
+    else if (node->op == ZN_OP_KV_WRITE)
+        take_key_transforms(f, &a);
     f->taken[place] = true;
     f->ops[place] = (zn_gpu_op){
         .kind = ZN_GPU_OP_ATTENTION, .dim = value_of(f, node->inputs[0])->dim, .attention = a};

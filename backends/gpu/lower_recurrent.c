@@ -18,7 +18,8 @@ static zn_gpu_launch *emit(zn_gpu_lowering *l, const zn_gpu_op *op, zn_gpu_kerne
 }
 
 /* Tells whether the state, and the inputs that say where it is, are as the run found them. The
- * kernel may then load them while the one before it is still at work. */
+ * kernel may then load them while the one before it is still at work, unless it is a prompt's,
+ * which has no registers to spare. */
 static bool state_is_ready(const zn_gpu_lowering *l, const zn_gpu_op *op) {
     const zn_node *node = op->node;
     uint32_t records = zn_node_input(node, ZN_REPLAY_RECORDS);
@@ -35,12 +36,10 @@ static bool state_is_ready(const zn_gpu_lowering *l, const zn_gpu_op *op) {
     return true;
 }
 
-/* `replayed` is the convolution's output or the delta rule's input, or ZN_NONE. A prompt's
- * kernels have no registers to spare for early loads. */
-static void describe_state(const zn_gpu_lowering *l, const zn_gpu_op *op, zn_gpu_launch *launch,
-                           uint32_t replayed, bool is_prompt) {
+/* `replayed` is the convolution's output, another op's input, or ZN_NONE. */
+static void describe_replay(const zn_gpu_lowering *l, const zn_gpu_op *op, zn_gpu_launch *launch,
+                            uint32_t replayed) {
     uint32_t records = zn_node_input(op->node, ZN_REPLAY_RECORDS);
-    zn_gpu_constant_add(launch, "EARLY_STATE", !is_prompt && state_is_ready(l, op));
     zn_gpu_constant_add(launch, "REPLAYS", (records != ZN_NONE) + (replayed != ZN_NONE));
     zn_gpu_value_argument(l, launch, "records", records);
     zn_gpu_value_argument(l, launch, "records_out", zn_node_input(op->node, ZN_REPLAY_RECORDS_OUT));
@@ -64,6 +63,7 @@ static void lower_scan(zn_gpu_lowering *l, const zn_gpu_op *op, uint32_t span_di
     zn_gpu_launch *launch = emit(l, op, ZN_GPU_SELECTIVE_SCAN, span_dim);
     ZN_GPU_INPUT_ARGUMENTS(l, launch, node, "vkq", "rates", "state", "spans", "pages_in",
                            "pages_out", "steps", "skips");
+    describe_replay(l, op, launch, zn_node_input(node, ZN_REPLAY_INPUTS));
     zn_gpu_constant_add(launch, "HEAD_DIM", d);
     zn_gpu_constant_add(launch, "VALUE_DIM", state->rows / heads);
     zn_gpu_constant_add(launch, "HEADS", heads);
@@ -146,7 +146,8 @@ static void lower_delta_rule(zn_gpu_lowering *l, const zn_gpu_op *op, uint32_t s
     zn_gpu_launch *launch = emit(l, op, ZN_GPU_DELTA_RULE, span_dim);
     ZN_GPU_INPUT_ARGUMENTS(l, launch, node, "qkv", "rates", "state", "spans", "pages_in",
                            "pages_out", "alpha", "beta");
-    describe_state(l, op, launch, zn_node_input(node, ZN_REPLAY_QKV), is_prompt);
+    describe_replay(l, op, launch, zn_node_input(node, ZN_REPLAY_INPUTS));
+    zn_gpu_constant_add(launch, "EARLY_STATE", !is_prompt && state_is_ready(l, op));
     describe_heads(launch, node, s);
     zn_gpu_constant_add(launch, "TOKENS", single_rows || is_prompt ? 1 : ZN_MAX_STORING_ROWS);
     zn_gpu_constant_add(launch, "CHUNKED", is_prompt + scans);
@@ -170,10 +171,9 @@ void zn_gpu_lower_recurrent(zn_gpu_lowering *l, const zn_gpu_op *op) {
         zn_gpu_launch *launch = emit(l, op, ZN_GPU_CAUSAL_CONV, span_dim);
         ZN_GPU_INPUT_ARGUMENTS(l, launch, node, "x", "taps", "state", "spans", "pages_in",
                                "pages_out", "bias", "row_taps");
-        describe_state(l, op, launch,
-                       node->n_outputs > ZN_REPLAY_RESULTS ? node->outputs[ZN_REPLAY_RESULTS]
-                                                           : ZN_NONE,
-                       is_prompt);
+        bool has_results = node->n_outputs > ZN_REPLAY_RESULTS;
+        describe_replay(l, op, launch, has_results ? node->outputs[ZN_REPLAY_RESULTS] : ZN_NONE);
+        zn_gpu_constant_add(launch, "EARLY_STATE", !is_prompt && state_is_ready(l, op));
         uint32_t row_taps = zn_node_input(node, 7);
         zn_gpu_constant_add(
             launch, "HEADS",

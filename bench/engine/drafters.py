@@ -23,7 +23,7 @@ from peers import post, serving  # noqa: E402
 
 import synth_drafted  # noqa: E402
 
-WARM_UP_TOKENS = 48
+WARM_UP_TOKENS = 96
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Timer:
         else:
             device = {"cuda": "CUDA0", "hip": "ROCm0", "vulkan": "Vulkan0"}[self.backend]
             command += ["-dev", device, "-ngl", 99, "-ngld", 99]
-        return served_rate(command, self.args.tg)
+        return served_rate(command + self.args.peer_flag, self.args.tg)
 
     def print_row(self, row: Row, how: str, rate: float, base: float, bar: float) -> bool:
         names = f"| {self.model} | {self.backend} | {row.drafter or 'MTP'} | {row.accept} | {how} |"
@@ -144,6 +144,7 @@ def main() -> int:
     add("--zinc", type=Path, default=REPO / "build/bin/zinc")
     add("--peer", type=Path, metavar="PATH/llama-server")
     add("--peer-on", default="cuda", metavar="NAME,...", help="its backends: %(default)s")
+    add("--peer-flag", action="append", default=[], metavar="WORD", help="one more for it")
     add("--models", type=Path, default=Path("/dev/shm"), metavar="FOLDER", help="needs 23 GB")
     add("--keep", action="store_true", help="leave the models there, and use any that are there")
     add("--no-server", action="store_true", help="time only `zinc bench`")

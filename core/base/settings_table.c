@@ -188,8 +188,8 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
                              "block drafter guesses its whole block",
                              .min = 1, .max = 15, .variable = "ZINC_MTP_DRAFTS"},
     [ZN_SET_DRAFT_ROWS] = {"speculation.step_drafts", ZN_SETTING_INTEGER, "N", "0",
-                           "Most drafts in one step; 0 is 15, or 5 where each takes a recurrent "
-                           "state, as with Mamba-2",
+                           "Most drafts in one step; 0 is 15, or 5 with an older backend, "
+                           "where each takes a recurrent state",
                            .max = 256},
     [ZN_SET_DRAFT_VOCABULARY] =
         {"speculation.draft_vocabulary", ZN_SETTING_INTEGER, "N", "65536",

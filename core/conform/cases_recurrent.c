@@ -300,10 +300,12 @@ static uint32_t scan(zn_trial *t, const batch *b, scan_shape s, uint32_t vkq) {
     uint32_t skips = zn_trial_vector(t, s.heads, 3, 1);
     uint32_t state = zn_trial_state(t, ZN_F32, inner, s.n_keys);
     uint32_t y = zn_trial_activation(t, ZN_F32, ZN_TRIAL_T, inner);
-    zn_trial_node_into(
-        t, ZN_OP_SELECTIVE_SCAN,
-        ZN_OPERANDS(vkq, rates, state, b->spans, b->pages_in, b->pages_out, steps, skips),
-        ZN_OPERANDS(y, state));
+    uint32_t records = b->replays ? zn_trial_state(t, ZN_F32, 1, s.heads) : ZN_NONE;
+    const uint32_t inputs[] = {vkq,   rates, state,   b->spans,       b->pages_in, b->pages_out,
+                               steps, skips, records, b->records_out, b->lists,    b->replayed};
+    zn_trial_node_into(t, ZN_OP_SELECTIVE_SCAN, inputs,
+                       b->replays ? ZN_COUNT(inputs) : ZN_REPLAY_RECORDS,
+                       (const uint32_t[]){y, state, records}, 2U + b->replays);
     return y;
 }
 
@@ -311,6 +313,14 @@ static void selective_scan(zn_trial *t, const char *name, scan_shape s) {
     if (!zn_trial_begin(t, "selective_scan/%s", name)) return;
     batch b = begin_batch(t, PAGES);
     zn_trial_output(t, scan(t, &b, s, scan_input(t, s)));
+    sweep(t, &b);
+}
+
+static void replay_scan(zn_trial *t, scan_shape s) {
+    if (!zn_trial_begin(t, "replay/scan")) return;
+    batch b = begin_batch(t, PAGES);
+    begin_replay(t, &b);
+    zn_trial_output(t, scan(t, &b, s, convolve(t, &b, scan_input(t, s), 4, true)));
     sweep(t, &b);
 }
 
@@ -342,6 +352,7 @@ void zn_conform_recurrent(zn_trial *t) {
     delta_rule(t, "d128-2to1-large", (delta_shape){2, 4, 128}, 0, false);
     replay(t, "d19", (delta_shape){1, 3, 19});
     replay(t, "d128-large", (delta_shape){2, 4, 128});
+    replay_scan(t, (scan_shape){2, 4, 35, 20});
     selective_scan(t, "odd", (scan_shape){2, 4, 7, 20});
     selective_scan(t, "64x128-large", (scan_shape){1, 2, 64, 128});
     selective_scan(t, "80x256-large", (scan_shape){2, 2, 80, 256});
@@ -385,6 +396,7 @@ void zn_conform_brief_scan(zn_trial *t) {
     t->dim_max[ZN_TRIAL_T] = ZN_TRIAL_BRIEF_ROWS;
     batch b = begin_batch(t, 1);
     uint32_t gate = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, s.heads * s.n_values);
+    if (zn_module_replays(t->options->target.module)) begin_replay(t, &b);
     uint32_t vkq = zn_trial_output(t, convolve(t, &b, scan_input(t, s), 4, true));
     zn_trial_output(t, zn_trial_glu(t, ZN_ACT_SILU, gate, scan(t, &b, s, vkq)));
     run_briefly(t, &b);

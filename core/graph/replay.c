@@ -1,4 +1,4 @@
-/* A graph pass that adds the operands of replay to the convolutions and the delta rule. */
+/* A graph pass that adds the operands of replay to the recurrent ops. */
 #include "graph/replay.h"
 
 #include "graph/lm.h"
@@ -20,9 +20,9 @@ static uint32_t first_writer(const zn_model_graph *graph, uint32_t value, uint32
     return ZN_NONE;
 }
 
-/* The delta rule's replayed rows come from the convolution before it. */
+/* The delta rule and the scan get their replayed rows from the convolution before them. */
 static bool can_replay(const zn_model_graph *graph, const zn_node *node) {
-    if (node->op != ZN_OP_DELTA_RULE) return node->op == ZN_OP_CAUSAL_CONV;
+    if (node->op == ZN_OP_CAUSAL_CONV) return true;
     uint32_t n = first_writer(graph, node->inputs[0], 0);
     return n != ZN_NONE && graph->nodes[n]->op == ZN_OP_CAUSAL_CONV &&
            zn_node_input(graph->nodes[n], ROW_TAPS) == ZN_NONE;
@@ -43,20 +43,21 @@ static bool all_can_replay(const zn_model_graph *graph) {
 static zn_value records_for(zn_builder *b, uint32_t n, uint32_t first) {
     const zn_node *node = b->graph->nodes[n];
     if (first < n) return zn_node_input(b->graph->nodes[first], ZN_REPLAY_RECORDS);
-    uint32_t columns = node->op == ZN_OP_DELTA_RULE ? 2 * desc_of(b, node->inputs[1])->columns
-                                                    : desc_of(b, node->inputs[0])->columns;
+    /* A convolution keeps its row. The others keep a number or two for each of their rates. */
+    uint32_t columns = desc_of(b, node->inputs[node->op != ZN_OP_CAUSAL_CONV])->columns;
+    if (node->op == ZN_OP_DELTA_RULE) columns *= 2;
     snprintf(b->prefix, sizeof b->prefix, "%s", b->graph->values[node->inputs[STATE]]->name);
     return state(b, ".records", ZN_GROUP_RECORDS, ZN_F32, 1, columns);
 }
 
 static void add_replayed_rows(zn_builder *b, uint32_t n) {
     zn_model_graph *graph = b->graph;
-    zn_value qkv = graph->nodes[n]->inputs[0];
-    snprintf(b->prefix, sizeof b->prefix, "%s", graph->values[qkv]->name);
+    zn_value input = graph->nodes[n]->inputs[0];
+    snprintf(b->prefix, sizeof b->prefix, "%s", graph->values[input]->name);
     zn_value rows = activation(b, ".replayed", ZN_F32, zn_builder_dim(b, ZN_DIM_REPLAYED),
-                               desc_of(b, qkv)->columns);
-    zn_graph_add_output(graph, first_writer(graph, qkv, 0), rows);
-    zn_graph_add_input(graph, n, ZN_REPLAY_QKV, rows);
+                               desc_of(b, input)->columns);
+    zn_graph_add_output(graph, first_writer(graph, input, 0), rows);
+    zn_graph_add_input(graph, n, ZN_REPLAY_INPUTS, rows);
 }
 
 /* A state that only a drafter's stage uses never lasts from one step to the next. */
@@ -73,7 +74,7 @@ static void add_operands(zn_builder *b, uint32_t n) {
     zn_graph_add_input(graph, n, ZN_REPLAY_LISTS,
                        zn_input(b, ZN_PORT_REPLAYS, ZN_I32, ZN_DIM_SPANS, ZN_REPLAY_COLUMNS));
     zn_graph_add_output(graph, n, records);
-    if (node->op == ZN_OP_DELTA_RULE) add_replayed_rows(b, n);
+    if (node->op != ZN_OP_CAUSAL_CONV) add_replayed_rows(b, n);
 }
 
 /* The values and ports stay in the graph, where nothing uses them. */

@@ -207,7 +207,7 @@ static zn_sequence *best_sequence(const zn_planner *p, zn_sequence *const *seque
     double best_rate = 0;
     for (uint32_t i = 0; i < count; i++) {
         const slot_state *s = &p->slots[sequences[i]->slot];
-        if (s->forced || !s->drafter || sequences[i]->n_drafts >= s->room) continue;
+        if (s->forced || sequences[i]->n_drafts >= s->room) continue;
         double rate = next_gain(p, sequences[i]) / next_cost(p, sequences[i], n_rows, rounds);
         if (rate <= best_rate) continue;
         best = sequences[i];
@@ -268,6 +268,7 @@ static bool plan(zn_speculator *self, zn_sequence *const *sequences, uint32_t co
 static void merge_look_up(zn_planner *p, const zn_sequence *q) {
     slot_state *s = &p->slots[q->slot];
     zn_drafter *ngram = p->drafters[ZN_DRAFTER_NGRAM];
+    assert(ngram);
     s->n_own = zn_ngram_drafter_merge(ngram, q, q->n_drafts, s->accepted[q->drafter].rate);
     s->is_overruled = s->n_own < q->n_drafts;
     s->drafter = ngram;

@@ -161,7 +161,7 @@ static inline zn_delta_row zn_own_delta_row(const zn_cpu_op *op, size_t row, siz
 static inline zn_delta_row zn_replayed_delta_row(const zn_cpu_op *op, size_t span, size_t i,
                                                  size_t head) {
     const float *record = zn_replayed_record(op, span, i);
-    return (zn_delta_row){zn_floats(&op->in[ZN_REPLAY_QKV], zn_replayed_row(op, span, i)),
+    return (zn_delta_row){zn_floats(&op->in[ZN_REPLAY_INPUTS], zn_replayed_row(op, span, i)),
                           record[head], record[op->in[1].columns + head]};
 }
 
@@ -188,6 +188,28 @@ static inline zn_scan_head zn_scan_head_of(const zn_cpu_op *op, size_t head) {
     size_t heads = op->in[1].columns, inner = op->out[0].columns, d = op->in[ZN_IN_STATE].columns;
     size_t groups = (op->in[0].columns - inner) / (2 * d), k = inner + head / (heads / groups) * d;
     return (zn_scan_head){inner / heads, d, head * (inner / heads), k, k + groups * d};
+}
+
+/* These are one head's inputs to SELECTIVE_SCAN in one row. `vkq` is the whole row. */
+typedef struct zn_scan_row {
+    const float *vkq;
+    float step;
+} zn_scan_row;
+
+static inline zn_scan_row zn_own_scan_row(const zn_cpu_op *op, size_t row, size_t head) {
+    return (zn_scan_row){zn_floats(&op->in[0], row),
+                         zn_floats(&op->in[ZN_IN_SCAN_STEPS], row)[head]};
+}
+
+static inline zn_scan_row zn_replayed_scan_row(const zn_cpu_op *op, size_t span, size_t i,
+                                               size_t head) {
+    return (zn_scan_row){zn_floats(&op->in[ZN_REPLAY_INPUTS], zn_replayed_row(op, span, i)),
+                         zn_replayed_record(op, span, i)[head]};
+}
+
+static inline void zn_keep_scan_row(const zn_cpu_op *op, size_t row, size_t head) {
+    float *record = zn_record_out(op, row);
+    if (record) record[head] = zn_floats(&op->in[ZN_IN_SCAN_STEPS], row)[head];
 }
 
 /* The node is a GLU or an ACTIVATE. */

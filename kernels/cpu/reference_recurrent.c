@@ -115,15 +115,16 @@ void zn_reference_delta_rule(const zn_cpu_op *op, uint32_t begin, uint32_t end, 
     }
 }
 
-static void scan_row(const zn_cpu_op *op, size_t t, size_t head, float *m) {
+/* `y` is a whole row of the result, or NULL. */
+static void scan_row(const zn_cpu_op *op, zn_scan_row in, size_t head, float *m, float *y) {
     zn_scan_head h = zn_scan_head_of(op, head);
-    const float *row = zn_floats(&op->in[0], t), *v = row + h.v, *k = row + h.k, *q = row + h.q;
-    float step = zn_softplus(zn_floats(&op->in[ZN_IN_SCAN_STEPS], t)[head]);
+    const float *v = in.vkq + h.v, *k = in.vkq + h.k, *q = in.vkq + h.q;
+    float step = zn_softplus(in.step);
     float decay = expf(zn_floats(&op->in[1], 0)[head] * step);
     float skip = zn_floats(&op->in[ZN_IN_SCAN_SKIPS], 0)[head];
     for (size_t i = 0; i < h.n_values; i++, m += h.n_keys) {
         for (size_t j = 0; j < h.n_keys; j++) m[j] = decay * m[j] + step * v[i] * k[j];
-        zn_floats(&op->out[0], t)[h.v + i] = zn_reference_dot(m, q, h.n_keys) + skip * v[i];
+        if (y) y[h.v + i] = zn_reference_dot(m, q, h.n_keys) + skip * v[i];
     }
 }
 
@@ -134,9 +135,13 @@ void zn_reference_selective_scan(const zn_cpu_op *op, uint32_t begin, uint32_t e
         size_t s = item / heads, head = item % heads;
         const int32_t *span = zn_ints(&op->in[ZN_IN_SPANS], s);
         load_state(op, s, head * n, scratch, n);
+        for (size_t i = 0; i < zn_replayed_rows(op, s); i++)
+            scan_row(op, zn_replayed_scan_row(op, s, i, head), head, scratch, NULL);
         for (int32_t i = 0; i < span[ZN_SPAN_ROWS]; i++) {
-            scan_row(op, span[ZN_SPAN_FIRST_ROW] + i, head, scratch);
-            store_state(op, span[ZN_SPAN_FIRST_ROW] + i, head * n, scratch, n);
+            size_t t = span[ZN_SPAN_FIRST_ROW] + i;
+            scan_row(op, zn_own_scan_row(op, t, head), head, scratch, zn_floats(&op->out[0], t));
+            store_state(op, t, head * n, scratch, n);
+            zn_keep_scan_row(op, t, head);
         }
     }
 }

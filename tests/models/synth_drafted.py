@@ -40,7 +40,7 @@ class Head(synth.Tensor):
 
 
 def shrunk(m: Model) -> Model:
-    m = replace(m, layers=2, embd=256, ff=m.ff and 256, heads=4, kv_heads=2, vocab=512)
+    m = replace(m, layers=2, embd=512, ff=m.ff and 256, heads=4, kv_heads=2, vocab=512)
     m = replace(m, experts=min(m.experts, 16), expert_ff=min(m.expert_ff, 256))
     return replace(m, delta_heads=1, period=2) if m.delta_heads else m
 

@@ -2,7 +2,7 @@
  * of a trained drafter for each in every step. It prints a line of JSON for each draft, whose
  * logits go to OUT in that order, and one for each token. With an OUT of - it watches no drafts.
  * The last line counts them. MODULES is the folder of backends. The prompts keep to the tokens of a
- * short head, if there is one. */
+ * short head, if one is asked for. The graph then takes embeddings too, which tests M-RoPE. */
 #include <stdlib.h>
 
 #include "engine/engine.h"
@@ -48,7 +48,10 @@ static zn_status start(zn_engine *engine, sequence *s, zn_error *err) {
 }
 
 static zn_status run(const zn_model *model, const zn_settings *settings, FILE *out, zn_error *err) {
-    const zn_engine_options options = {.n_slots = N_SEQUENCES, .context = 128, .speculates = true};
+    bool is_short = zn_settings_given(settings, ZN_SET_DRAFT_VOCABULARY) &&
+                    zn_settings_integer(settings, ZN_SET_DRAFT_VOCABULARY) > 0;
+    const zn_engine_options options = {
+        .n_slots = N_SEQUENCES, .context = 128, .speculates = true, .takes_embeddings = is_short};
     sequence sequences[N_SEQUENCES];
     zn_engine *engine;
     zn_status st = zn_engine_open(model, settings, &options, &engine, err);

@@ -5,12 +5,13 @@
 // No row depends on an earlier row's result, so nothing is reduced between rows: threads leave
 // partial sums in shared memory, and add them up after each TOKENS rows. The next rows' loads are
 // in flight meanwhile. Constants: HEAD_DIM of a key, VALUE_DIM of a head, HEADS, KEY_HEADS, TOKENS;
-// GLU, 1 plus an activation, to gate the result.
+// GLU, 1 plus an activation, to gate the result; REPLAYS.
 #include "common.cuh"
 
 constexpr int LANES = 16, VALUES = 4 * THREADS / LANES, VECTORS = ceil_div(HEAD_DIM, 4 * LANES);
 constexpr int INNER = HEADS * VALUE_DIM, WIDTH = INNER + 2 * KEY_HEADS * HEAD_DIM;
 constexpr int STRIDE = ceil_div(HEAD_DIM, 16) * 4; // of a page's rows, in fours
+constexpr int RECORD = ceil_div(HEADS, 16) * 16;   // a row's steps, padded
 
 struct Rows {
     float4 vectors[TOKENS][2][LANES * VECTORS]; // the key, then the query
@@ -29,7 +30,7 @@ struct Loads {
     float values[SINGLES], step;
     int page;
 
-    DEVICE void fetch(const float *vkq, const float *steps, const int *pages, int first, int end) {
+    DEVICE void fetch_vectors(const float *vkq, int first, int end) {
         auto row = [&](int i) { return (u64)min(first + i, end - 1); };
         UNROLL for (int i = 0; i < FOURS; i++) {
             int item = i * THREADS + thread_id(), which = item / (LANES * VECTORS) % 2;
@@ -43,8 +44,13 @@ struct Loads {
             values[i] = load_fresh(vkq + row(item / VALUES) * WIDTH + blockIdx.y * VALUE_DIM +
                                    min(value, VALUE_DIM - 1));
         }
-        step = load_fresh(steps + row(thread_id() % TOKENS) * HEADS + blockIdx.y);
-        page = pages[row(thread_id() % TOKENS)];
+    }
+
+    DEVICE void fetch(const float *vkq, const float *steps, const int *pages, int first, int end) {
+        fetch_vectors(vkq, first, end);
+        u64 row = min(first + (int)(thread_id() % TOKENS), end - 1);
+        step = load_fresh(steps + row * HEADS + blockIdx.y);
+        page = pages[row];
     }
 
     DEVICE void deposit(Rows &r, float rate) const {
@@ -94,6 +100,22 @@ DEVICE void take_row(Tile &m, Rows &r, int i, float skip) {
     r.partials[i][thread_id()] = make_float4(y[0], y[1], y[2], y[3]);
 }
 
+DEVICE void replay_rows(Tile &m, Rows &r, const Replay &replay, const float *replayed,
+                        const float *records, float rate) {
+    _Pragma("unroll 1") for (int at = 0; at < replay.rows; at += TOKENS) {
+        Loads loads;
+        loads.fetch_vectors(replayed, replay.first_row + at, replay.first_row + replay.rows);
+        int slot = replay.records[min(at + (int)(thread_id() % TOKENS), replay.rows - 1)];
+        loads.step = load_fresh(records + slot * RECORD + blockIdx.y);
+        loads.page = -1;
+        loads.deposit(r, rate);
+        __syncthreads();
+        _Pragma("unroll 1") for (int i = 0; i < min(TOKENS, replay.rows - at); i++)
+            take_row(m, r, i, 0);
+        __syncthreads();
+    }
+}
+
 // A thread finishes one value, of every fourth row.
 struct Results {
     float gates[Loads::SINGLES];
@@ -140,6 +162,11 @@ selective_scan(PARAMETERS(SELECTIVE_SCAN_ARGUMENTS)) {
     loads.fetch(vkq, steps, pages_out, first, end);
     Tile m = {};
     if (from >= 0) over_page(m, state, from, [](float4 &own, float4 *at) { own = load_fresh(at); });
+    int own_row = first + thread_id();
+    int slot = REPLAYS && blockIdx.x == 0 && own_row < end ? records_out[own_row] : -1;
+    if (REPLAYS) replay_rows(m, r, replays[blockIdx.z], replayed, records, rate);
+    if (slot >= 0)
+        records[slot * RECORD + blockIdx.y] = load_fresh(steps + own_row * HEADS + blockIdx.y);
     for (; first < end; first += TOKENS) {
         loads.deposit(r, rate);
         __syncthreads();

@@ -6,9 +6,10 @@
 // No row depends on an earlier row's result, so nothing is reduced between rows: threads leave
 // partial sums in shared memory, and add them up after each TOKENS rows. The next rows' loads are
 // in flight meanwhile. Constants: HEAD_DIM of a key, VALUE_DIM of a head, HEADS, KEY_HEADS, TOKENS;
-// GLU, 1 plus an activation, to gate the result.
+// GLU, 1 plus an activation, to gate the result; REPLAYS.
 #define ARGUMENTS SELECTIVE_SCAN_ARGUMENTS
 #include "common.glsl"
+#include "replay.glsl"
 
 VIEW(, Page, vec4, 16);
 
@@ -16,6 +17,7 @@ const uint LANES = 16, VALUES = 32, VECTORS = CEIL_DIV(HEAD_DIM, 4 * LANES);
 const uint INNER = HEADS * VALUE_DIM, WIDTH = INNER + 2 * KEY_HEADS * HEAD_DIM;
 const uint STRIDE = CEIL_DIV(HEAD_DIM, 16) * 4; // of a page's rows, in fours
 const uint ROW_FOURS = 2 * LANES * VECTORS, FOURS = CEIL_DIV(TOKENS * ROW_FOURS, THREADS);
+const uint RECORD = CEIL_DIV(HEADS, 16) * 16; // a row's steps, padded
 const uint SINGLES = CEIL_DIV(TOKENS * VALUES, THREADS);
 
 shared vec4 vectors[TOKENS * ROW_FOURS]; // each row's key, then its query
@@ -31,23 +33,28 @@ vec4 next_fours[FOURS];
 float next_values[SINGLES], next_step;
 int next_page;
 
-Address input_row(uint row, uint end) {
-    return row_at(vkq, min(row, end - 1), 4 * WIDTH);
+Address input_row(Address rows, uint row, uint end) {
+    return row_at(rows, min(row, end - 1), 4 * WIDTH);
 }
 
-void fetch(uint first, uint end) {
+void fetch_vectors(Address rows, uint first, uint end) {
     UNROLLED(i, FOURS) {
         uint item = i * THREADS + thread_id(), which = item / (LANES * VECTORS) % 2;
         uint head = which * KEY_HEADS + gl_WorkGroupID.y / (HEADS / KEY_HEADS);
-        Address start = input_row(first + item / ROW_FOURS, end) + 4 * (INNER + head * HEAD_DIM);
+        Address start =
+            input_row(rows, first + item / ROW_FOURS, end) + 4 * (INNER + head * HEAD_DIM);
         next_fours[i] = load_four(start, item % (LANES * VECTORS) * 4, HEAD_DIM);
     }
     UNROLLED(i, SINGLES) {
         uint item = i * THREADS + thread_id();
         uint value = min(gl_WorkGroupID.x * VALUES + item % VALUES, VALUE_DIM - 1);
-        next_values[i] =
-            Floats(input_row(first + item / VALUES, end)).at[gl_WorkGroupID.y * VALUE_DIM + value];
+        next_values[i] = Floats(input_row(rows, first + item / VALUES, end))
+                             .at[gl_WorkGroupID.y * VALUE_DIM + value];
     }
+}
+
+void fetch(uint first, uint end) {
+    fetch_vectors(vkq, first, end);
     uint row = min(first + thread_id() % TOKENS, end - 1);
     next_step = Floats(steps).at[row * HEADS + gl_WorkGroupID.y];
     next_page = Ints(pages_out).at[row];
@@ -102,6 +109,26 @@ void take_row(uint i, float skip) {
     UNROLLED(c, 4) partials[(i * 4 + c) * THREADS + thread_id()] = y[c];
 }
 
+void replay_rows(uint n_rows, float rate) {
+    uint first = first_replayed_row(gl_WorkGroupID.z);
+    for (uint at = 0; at < n_rows; at += TOKENS) {
+        fetch_vectors(replayed, first + at, first + n_rows);
+        uint slot = replayed_record(gl_WorkGroupID.z, min(at + thread_id() % TOKENS, n_rows - 1));
+        next_step = Floats(records).at[slot * RECORD + gl_WorkGroupID.y];
+        deposit(rate);
+        barrier();
+        for (uint i = 0; i < min(TOKENS, n_rows - at); i++) take_row(i, 0);
+        barrier();
+    }
+}
+
+void keep_record(uint row) {
+    int slot = Ints(records_out).at[row];
+    if (slot >= 0)
+        OutFloats(records).at[slot * RECORD + gl_WorkGroupID.y] =
+            Floats(steps).at[row * HEADS + gl_WorkGroupID.y];
+}
+
 // A thread finishes one value, of every fourth row.
 float result_gates[SINGLES];
 
@@ -141,6 +168,13 @@ void main() {
     fetch(span.first_row, end);
     UNROLLED(i, 4 * VECTORS) m[i] = vec4(0);
     if (from >= 0) copy_page(from, false);
+    uint n_past = replayed_rows(gl_WorkGroupID.z);
+    if (REPLAYS != 0 && n_past > 0) {
+        replay_rows(n_past, rate);
+        fetch(span.first_row, end);
+    }
+    if (REPLAYS != 0 && gl_WorkGroupID.x == 0 && thread_id() < span.rows)
+        keep_record(span.first_row + thread_id());
     for (uint first = span.first_row; first < end; first += TOKENS) {
         deposit(rate);
         barrier();
