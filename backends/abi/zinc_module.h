@@ -204,11 +204,15 @@ enum {
 enum {
     /* An experts' matrix that one node of one segment reads. A module with ZN_MODULE_STREAMS keeps
      * no copy, and brings it from `data` for each run of that segment; no other should report it to
-     * weights_copied. So a program needs room for one segment's streamed weights, as scratch. */
+     * weights_copied. So a program needs room for one segment's streamed weights, as scratch.
+     * With ZN_MODULE_STREAMS_MATMULS, it may be any matmul's matrix. */
     ZN_VALUE_STREAMED = 1,
     /* An activation that, if carried, need last only until its last reader has run. Segments that
      * run meanwhile hold only nodes that lie between those two in the graph. */
     ZN_VALUE_PASSING = 2,
+    /* An experts' matrix that one node of one segment reads. A module with the extension of
+     * zinc_experts.h may keep only some of its experts. */
+    ZN_VALUE_CACHED = 4,
 };
 
 /* Every value is a row-major matrix. */
@@ -296,8 +300,13 @@ typedef struct zn_program_desc {
     uint32_t n_segments;
     const zn_graph *graph;
     const zn_segment *const *segments;
+
+    /* Later additions. */
+
+    const struct zn_expert_cache_desc *expert_cache; /* NULL, or see zinc_experts.h */
 } zn_program_desc;
-#define ZN_PROGRAM_DESC_SIZE ZN_END_OF(zn_program_desc, segments)
+/* NOLINTNEXTLINE(bugprone-sizeof-expression) */
+#define ZN_PROGRAM_DESC_SIZE ZN_END_OF(zn_program_desc, expert_cache)
 
 /* Upper bounds, in bytes of the device's memory. They come as 0. */
 typedef struct zn_program_sizes {
@@ -310,8 +319,10 @@ typedef struct zn_program_sizes {
     /* Unless it is 0, a saved page may be loaded into any program, in any process, that has the
      * same build of the module, device, nodes, page sizes and page_layout. */
     uint64_t page_layout;
+    /* All the experts for which the program has a cache. weight_bytes counts the cache instead. */
+    uint64_t cached_bytes;
 } zn_program_sizes;
-#define ZN_PROGRAM_SIZES_SIZE ZN_END_OF(zn_program_sizes, page_layout)
+#define ZN_PROGRAM_SIZES_SIZE ZN_END_OF(zn_program_sizes, cached_bytes)
 
 /* One run of a segment. A node whose first activation output, or else input, has no rows in this
  * run does nothing. The module copies `dims` and every input before submit returns, and may write
@@ -402,7 +413,7 @@ typedef struct zn_host {
 #define ZN_HOST_SIZE ZN_END_OF(zn_host, extension)
 
 /* Bits of a module's features. A host ignores those that it does not know. */
-enum { ZN_MODULE_STREAMS = 1 };
+enum { ZN_MODULE_STREAMS = 1, ZN_MODULE_STREAMS_MATMULS = 4 };
 /* A model's recurrent ops get the operands of replay only for a module with this bit. */
 enum { ZN_MODULE_REPLAYS = 2 };
 

@@ -43,7 +43,7 @@ struct zn_pool {
     worker *workers;
 };
 
-static void idle(uint32_t round) {
+void zn_idle(uint32_t round) {
     if (round >= SPINS) {
         sched_yield();
         return;
@@ -95,7 +95,7 @@ static void *worker_main(void *argument) {
         if (work(self->pool, self->index)) {
             round = 0;
         } else if (round < SPINS + YIELDS) {
-            idle(round++);
+            zn_idle(round++);
         } else {
             sleep_until_needed(self->pool);
             round = 0;
@@ -106,19 +106,24 @@ static void *worker_main(void *argument) {
 
 /* Workers block signals, so that the program's handlers run on its own threads. A bus error
  * from a truncated file can only be handled by the thread that met it. */
-static int start_workers(zn_pool *pool) {
+int zn_worker_start(pthread_t *thread, void *(*run)(void *), void *argument) {
     sigset_t all, before;
     sigfillset(&all);
     sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = zn_thread_start(thread, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
+}
+
+static int start_workers(zn_pool *pool) {
     int error = 0;
     while (!error && pool->n_started + 1 < pool->n_threads) {
         worker *next = &pool->workers[pool->n_started];
         *next = (worker){.pool = pool, .index = pool->n_started + 1};
-        error = zn_thread_start(&next->thread, worker_main, next);
+        error = zn_worker_start(&next->thread, worker_main, next);
         if (!error) pool->n_started++;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return error;
 }
 
@@ -170,5 +175,5 @@ void zn_pool_run(zn_pool *pool, uint32_t n_items, uint32_t grain, zn_pool_task *
     atomic_store(&pool->unclaimed, n_items);
     if (atomic_load(&pool->sleepers)) wake_all(pool);
     work(pool, 0);
-    for (uint32_t round = 0; atomic_load(&pool->unfinished); round++) idle(round);
+    for (uint32_t round = 0; atomic_load(&pool->unfinished); round++) zn_idle(round);
 }

@@ -3,6 +3,8 @@
 #ifndef ZN_POOL_H
 #define ZN_POOL_H
 
+#include <pthread.h>
+
 #include "zinc_status.h"
 
 typedef struct zn_pool zn_pool;
@@ -19,5 +21,10 @@ void zn_pool_destroy(zn_pool *pool);
  * loop of that size or less runs on the caller with no synchronisation at all. */
 void zn_pool_run(zn_pool *pool, uint32_t n_items, uint32_t grain, zn_pool_task *task,
                  const void *context);
+
+/* These two suit any thread that spins for work. The first is pthread_create. The second passes a
+ * moment of a wait, whose rounds count from 0: it spins, and later offers the core to others. */
+int zn_worker_start(pthread_t *thread, void *(*run)(void *), void *argument);
+void zn_idle(uint32_t round);
 
 #endif

@@ -2,6 +2,8 @@
 #ifndef ZN_CPU_DEVICE_H
 #define ZN_CPU_DEVICE_H
 
+#include <pthread.h>
+
 #include "capabilities.h"
 #include "kernels.h"
 #include "pool.h"
@@ -10,6 +12,8 @@ struct zn_device {
     const zn_host *host;
     const zn_cpu_kernels *kernels; /* NULL for the reference */
     zn_pool *pool;
+    pthread_mutex_t
+        pool_lock; /* a run or an expert worker holds it, perhaps on different threads */
     uint32_t n_threads;
     zn_ticket last_ticket;
 };

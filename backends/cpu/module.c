@@ -62,6 +62,7 @@ static zn_status read_option(const zn_option *option, settings *out, zn_error *e
 static void device_close(zn_device *device) {
     if (!device) return;
     zn_pool_destroy(device->pool);
+    pthread_mutex_destroy(&device->pool_lock);
     free(device);
 }
 
@@ -78,6 +79,7 @@ static zn_status device_open(uint32_t index, const zn_option *options, uint32_t 
 
     zn_device *device = calloc(1, sizeof *device);
     if (!device) return zn_module_out_of_memory(err);
+    pthread_mutex_init(&device->pool_lock, NULL);
     device->host = atomic_load(&current_host);
     device->kernels = chosen.reference ? NULL : isa->kernels;
     device->n_threads = chosen.threads ? chosen.threads : zn_machine_cores("");

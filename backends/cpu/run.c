@@ -109,7 +109,9 @@ zn_ticket zn_cpu_run(zn_program *program, const zn_run *run, zn_cpu_visitor *vis
         zn_cpu_matrix input = bind_value(program, segment->inputs[i]);
         if (input.rows && input.data) memcpy(input.data, run->inputs[i], input.rows * input.stride);
     }
+    pthread_mutex_lock(&program->device->pool_lock);
     zn_cpu_visit_launches(program, run, visit, user);
+    pthread_mutex_unlock(&program->device->pool_lock);
     for (uint32_t i = 0; i < segment->n_outputs; i++) {
         zn_cpu_matrix output = bind_value(program, segment->outputs[i]);
         if (run->outputs[i] && output.data)

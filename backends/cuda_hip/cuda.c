@@ -79,6 +79,7 @@ static int describe(const zn_runtime *r, zn_chip *chip) {
     t->half_shared_bytes = GET(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) / 2 - RESERVED_SHARED_BYTES;
     t->overlaps = r->version >= FIRST_OVERLAP_DRIVER && architecture >= FIRST_OVERLAP_ARCHITECTURE;
     t->tuning.matvec_staged_units = 128;
+    t->tuning.experts_polled = 1;
     /* GeForce cards multiply f16 at half rate if the sums are f32, and int8 four times as fast as
      * that. The data-centre chips are 8.0, 9.0 and 10.x. */
     if (architecture != 80 && architecture != 90 && architecture / 10 != 10) {
@@ -234,6 +235,7 @@ const zn_vendor_table zn_vendor = {
     .target_option = "--gpu-architecture=",
     .registers_label = "Used ",
     .spills_label = "stack frame,",
+    .mapped_flags = ZN_HOST_MAPPED,
     .open_runtime = open_runtime,
     .explain = explain,
     .describe = describe,

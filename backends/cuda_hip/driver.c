@@ -1,4 +1,4 @@
-/* driver.c: the GPU library's driver table over CUDA or HIP: memory, one stream, kernel launches,
+/* driver.c: the GPU library's driver table over CUDA or HIP: memory, streams, kernel launches,
  * CUDA graphs and events. */
 #include "driver.h"
 
@@ -35,7 +35,8 @@ static zn_status check(const zn_gpu_context *c, int status, const char *doing, z
 }
 
 static void close_context(zn_gpu_context *c) {
-    if (c->stream) enter(c)->destroy_stream(c->stream);
+    for (size_t i = 0; i < ZN_COUNT(c->streams); i++)
+        if (c->streams[i]) enter(c)->destroy_stream(c->streams[i]);
     if (zn_vendor.close_context) zn_vendor.close_context(c);
     free(c);
 }
@@ -69,6 +70,20 @@ static void release(zn_gpu_context *c, zn_gpu_address address) {
 
 static zn_status allocate_host(zn_gpu_context *c, uint64_t bytes, void **out, zn_error *err) {
     return check(c, enter(c)->allocate_host(out, bytes, 0), "pinning host memory", err);
+}
+
+/* Addresses are unified, so a kernel reaches the memory by the host's own pointer. */
+static zn_status allocate_mapped(zn_gpu_context *c, uint64_t bytes, void **out, zn_error *err) {
+    int status = enter(c)->allocate_host(out, bytes, zn_vendor.mapped_flags);
+    return check(c, status, "mapping host memory", err);
+}
+
+static zn_status pin(zn_gpu_context *c, void *data, uint64_t bytes, zn_error *err) {
+    return check(c, enter(c)->pin(data, bytes, 0), "pinning host memory", err);
+}
+
+static void unpin(zn_gpu_context *c, void *data) {
+    enter(c)->unpin(data);
 }
 
 static void release_host(zn_gpu_context *c, void *pinned) {
@@ -241,6 +256,23 @@ static void release_fence(zn_gpu_context *c, zn_gpu_fence *fence) {
     enter(c)->destroy_event(fence);
 }
 
+/* ---- Side queues are streams ---- */
+
+/* They have a higher priority, so that the bus is not left idle while a short kernel on one waits
+ * behind a long GEMM. */
+static zn_status select_queue(zn_gpu_context *c, uint32_t queue, zn_error *err) {
+    int status = 0;
+    if (!c->streams[queue])
+        status =
+            enter(c)->create_stream(&c->streams[queue], ZN_STREAM_NON_BLOCKING, queue ? -1 : 0);
+    if (status == 0) c->stream = c->streams[queue];
+    return check(c, status, "opening a stream", err);
+}
+
+static zn_status follow(zn_gpu_context *c, zn_gpu_fence *fence, zn_error *err) {
+    return check(c, enter(c)->follow_event(c->stream, fence, 0), "joining streams", err);
+}
+
 /* Each weight type here has a Format in the kernels. */
 static const zn_capabilities capabilities = {
     .base = &zn_gpu_capabilities,
@@ -261,6 +293,9 @@ static const zn_gpu_driver driver = {
     .release = release,
     .allocate_host = allocate_host,
     .release_host = release_host,
+    .allocate_mapped = allocate_mapped,
+    .pin = pin,
+    .unpin = unpin,
     .compile = compile,
     .release_kernel = release_kernel,
     .upload = upload,
@@ -276,6 +311,8 @@ static const zn_gpu_driver driver = {
     .signal = signal_fence,
     .await = await,
     .release_fence = release_fence,
+    .select_queue = select_queue,
+    .follow = follow,
 };
 
 zn_status zn_driver_device_create(const zn_gpu_context *found, zn_device **out, zn_error *err) {
@@ -283,9 +320,9 @@ zn_status zn_driver_device_create(const zn_gpu_context *found, zn_device **out, 
     zn_gpu_context *c = malloc(sizeof *c);
     if (!c) return zn_module_out_of_memory(err);
     *c = *found;
-    int status = zn_vendor.open_context(c);
-    if (status == 0) status = enter(c)->create_stream(&c->stream, ZN_STREAM_NON_BLOCKING);
-    if (status == 0) return zn_gpu_device_create(c->host, &driver, c, &c->chip.target, out, err);
+    zn_status st = check(c, zn_vendor.open_context(c), "opening the device", err);
+    if (st == ZN_OK) st = select_queue(c, 0, err);
+    if (st == ZN_OK) return zn_gpu_device_create(c->host, &driver, c, &c->chip.target, out, err);
     close_context(c);
-    return check(found, status, "opening the device", err);
+    return st;
 }

@@ -135,6 +135,7 @@ const zn_vendor_table zn_vendor = {
     .target_option = "--offload-arch=",
     .registers_label = " VGPRs:",
     .spills_label = "ScratchSize [bytes/lane]:",
+    .mapped_flags = ZN_HOST_MAPPED | ZN_HIP_HOST_COHERENT,
     .open_runtime = open_runtime,
     .explain = explain,
     .describe = describe,

@@ -13,6 +13,8 @@
     X(integrated, int, 396)           \
     X(gcnArchName, zn_hip_name, 1160)
 
+enum { ZN_HIP_HOST_COHERENT = 0x40000000 }; /* hipHostMallocCoherent */
+
 typedef char zn_hip_name[256];
 
 #define ZN_HIP_PROPERTY(name, type, offset) \

@@ -13,6 +13,7 @@
     X(ZN_RUNTIME_NO_DEVICE, CUDA_ERROR_NO_DEVICE, hipErrorNoDevice, 100)       \
     X(ZN_RUNTIME_NOT_READY, CUDA_ERROR_NOT_READY, hipErrorNotReady, 600)       \
     X(ZN_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, hipStreamNonBlocking, 1) \
+    X(ZN_HOST_MAPPED, CU_MEMHOSTALLOC_DEVICEMAP, hipHostMallocMapped, 2)       \
     X(ZN_EVENT_TIMED, CU_EVENT_DEFAULT, hipEventDefault, 0)                    \
     X(ZN_EVENT_UNTIMED, CU_EVENT_DISABLE_TIMING, hipEventDisableTiming, 2)
 
@@ -34,6 +35,8 @@ enum { ZN_RUNTIME_CONSTANTS(ZN_RUNTIME_ENUMERATOR) };
     X(release, cuMemFree_v2, hipFree, (uint64_t address))                                          \
     X(allocate_host, cuMemHostAlloc, hipHostMalloc, (void **memory, size_t bytes, unsigned flags)) \
     X(release_host, cuMemFreeHost, hipHostFree, (void *memory))                                    \
+    X(pin, cuMemHostRegister_v2, hipHostRegister, (void *memory, size_t bytes, unsigned flags))    \
+    X(unpin, cuMemHostUnregister, hipHostUnregister, (void *memory))                               \
     X(upload, cuMemcpyHtoDAsync_v2, hipMemcpyHtoDAsync,                                            \
       (uint64_t dst, const void *src, size_t bytes, void *stream))                                 \
     X(download, cuMemcpyDtoHAsync_v2, hipMemcpyDtoHAsync,                                          \
@@ -46,7 +49,10 @@ enum { ZN_RUNTIME_CONSTANTS(ZN_RUNTIME_ENUMERATOR) };
     X(unload_module, cuModuleUnload, hipModuleUnload, (void *module))                              \
     X(get_function, cuModuleGetFunction, hipModuleGetFunction,                                     \
       (void **function, void *module, const char *name))                                           \
-    X(create_stream, cuStreamCreate, hipStreamCreateWithFlags, (void **stream, unsigned flags))    \
+    X(create_stream, cuStreamCreateWithPriority, hipStreamCreateWithPriority,                      \
+      (void **stream, unsigned flags, int priority))                                               \
+    X(follow_event, cuStreamWaitEvent, hipStreamWaitEvent,                                         \
+      (void *stream, void *event, unsigned flags))                                                 \
     X(destroy_stream, cuStreamDestroy_v2, hipStreamDestroy, (void *stream))                        \
     X(create_event, cuEventCreate, hipEventCreateWithFlags, (void **event, unsigned flags))        \
     X(record_event, cuEventRecord, hipEventRecord, (void *event, void *stream))                    \

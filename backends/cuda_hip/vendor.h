@@ -20,7 +20,8 @@ struct zn_gpu_context {
     zn_runtime runtime;
     zn_rtc rtc;
     zn_chip chip;
-    void *context, *stream;
+    void *context, *streams[1 + ZN_GPU_SIDE_QUEUES];
+    void *stream; /* the one that work now goes to */
 };
 
 enum { ZN_MAX_COMPILER_OPTIONS = 8 };
@@ -33,6 +34,7 @@ typedef struct zn_vendor_table {
     const char *needs, *has_run;         /* the chips that are supported, and tested */
     const char *target_option;           /* the compiler's, to which the chip's name is added */
     const char *registers_label, *spills_label; /* what precedes those figures in its log */
+    unsigned mapped_flags; /* for host memory that a running kernel and the host both see */
 
     zn_status (*open_runtime)(zn_runtime *, zn_error *);
     const char *(*explain)(const zn_runtime *, int status);

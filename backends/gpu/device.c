@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "experts/cache.h"
 #include "profile.h"
 #include "program.h"
 #include "tuner.h"
@@ -44,6 +45,7 @@ static uint64_t driver_memory(zn_device *device) {
 
 static const void *extension(const char *name) {
     if (strcmp(name, ZN_TUNING_EXTENSION) == 0) return &zn_gpu_tuner;
+    if (strcmp(name, ZN_EXPERTS_EXTENSION) == 0) return &zn_gpu_experts;
     return strcmp(name, ZN_PROFILE_EXTENSION) == 0 ? &zn_gpu_profiler : NULL;
 }
 
@@ -60,7 +62,7 @@ void zn_gpu_fill_module(zn_module *module) {
     module->device_memory = device_memory;
     module->driver_memory = driver_memory;
     module->extension = extension;
-    module->features = ZN_MODULE_STREAMS | ZN_MODULE_REPLAYS;
+    module->features = ZN_MODULE_STREAMS | ZN_MODULE_STREAMS_MATMULS | ZN_MODULE_REPLAYS;
     module->state_save = zn_gpu_state_save;
     module->state_load = zn_gpu_state_load;
 }

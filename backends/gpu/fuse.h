@@ -27,6 +27,8 @@ typedef struct zn_gpu_projection {
     uint32_t residual;
     bool precise, squares;
     uint32_t ids, experts; /* of a MOE_MATMUL; else ZN_NONE and 0 */
+    bool is_cached;        /* only some of those experts are on the device, */
+    uint64_t slots_offset; /* in the slots that this table in scratch gives */
 } zn_gpu_projection;
 
 /* Fused attention is [NORM and] ROPE or ROTATE of q and of k, [NORM of v,] KV_WRITE and ATTENTION;

@@ -2,6 +2,7 @@
  * lie. It touches no device. */
 #include <stdlib.h>
 
+#include "experts/cache.h"
 #include "lower.h"
 #include "zinc_kv.h"
 
@@ -20,8 +21,8 @@ static zn_status place_matrices(zn_program *p, const zn_gpu_op *op, zn_error *er
                                   zn_gpu_simple_copy(op->node->inputs[0], true), err);
     zn_status st = ZN_OK;
     const zn_gpu_projection *projection = &op->projection;
-    for (uint32_t i = 0; op->kind == ZN_GPU_OP_PROJECTION && st == ZN_OK && i < projection->n_parts;
-         i++)
+    if (op->kind != ZN_GPU_OP_PROJECTION || projection->is_cached) return ZN_OK;
+    for (uint32_t i = 0; st == ZN_OK && i < projection->n_parts; i++)
         st = zn_gpu_weights_add(&p->weights, p->device, p->graph, zn_gpu_part_copy(projection, i),
                                 err);
     return st;
@@ -108,8 +109,8 @@ static void describe_segment(const zn_graph *graph, zn_gpu_segment *s) {
     }
 }
 
-static zn_status lay_out_segment(zn_program *p, zn_gpu_segment *s, const bool *carried,
-                                 zn_error *err) {
+static zn_status lay_out_segment(zn_program *p, const zn_expert_cache_desc *cache,
+                                 zn_gpu_segment *s, const bool *carried, zn_error *err) {
     const zn_graph *graph = p->graph;
     s->ops = calloc(s->desc->n_nodes + 1, sizeof *s->ops);
     s->offsets = calloc(graph->n_values + 1, sizeof *s->offsets);
@@ -124,6 +125,7 @@ static zn_status lay_out_segment(zn_program *p, zn_gpu_segment *s, const bool *c
     if (st == ZN_OK)
         st = zn_gpu_fuse(graph, s->desc, carried, p->device->target->tuning.fuse, s->ops, &s->n_ops,
                          err);
+    if (st == ZN_OK) st = zn_gpu_find_mixtures(p, cache, s, carried, err);
     s->first_slab = p->weights.count;
     for (uint32_t i = 0; st == ZN_OK && i < s->n_ops; i++)
         st = place_operands(p, &s->ops[i], i, lives, err);
@@ -188,13 +190,17 @@ zn_status zn_gpu_lay_out(zn_program *p, const zn_program_desc *desc, zn_error *e
     zn_status st = p->segments && p->page_counts && p->states && carried
                        ? zn_find_carried(desc, carried, err)
                        : zn_module_out_of_memory(err);
+    /* NOLINTNEXTLINE(bugprone-sizeof-expression) */
+    bool has_cache = ZN_HAS(zn_program_desc, desc, expert_cache);
+    const zn_expert_cache_desc *cache = has_cache ? desc->expert_cache : NULL;
 
     while (st == ZN_OK && p->n_segments < desc->n_segments) {
         zn_gpu_segment *s = &p->segments[p->n_segments];
         s->desc = desc->segments[p->n_segments++];
-        st = lay_out_segment(p, s, carried, err);
+        st = lay_out_segment(p, cache, s, carried, err);
     }
     if (st == ZN_OK) st = place_carried(p, desc, carried, err);
+    if (st == ZN_OK) st = zn_gpu_lay_out_cache(p, err);
     if (st == ZN_OK) {
         p->counters_offset = zn_gpu_reserve(&p->scratch_bytes, ZN_GPU_COUNTERS * sizeof(uint32_t));
         p->workspace_offset = p->scratch_bytes;

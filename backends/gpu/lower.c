@@ -1,6 +1,8 @@
 /* lower.c: lowers fused ops to kernel launches, and finds the launches that need no barrier. */
 #include "lower.h"
 
+#include "experts/cache.h"
+
 uint32_t zn_gpu_rows(const zn_gpu_lowering *l, uint32_t dim) {
     return (uint32_t)zn_min(zn_gpu_row_bucket(l->dims[dim]), l->program->graph->dim_max[dim]);
 }
@@ -89,8 +91,9 @@ void zn_gpu_lower(zn_gpu_lowering *l) {
     l->n_launches = 0;
     l->workspace_bytes = 0;
     const zn_gpu_op *unordered = l->segment->ops; /* the first that no barrier has followed */
-    bool workspace_busy = false;
+    bool workspace_busy = false, polls = zn_gpu_run_polls(l->program, l->segment, l->dims);
     for (const zn_gpu_op *op = l->segment->ops; op < l->segment->ops + l->segment->n_ops; op++) {
+        if (polls) zn_gpu_lower_mailbox(l, (uint32_t)(op - l->segment->ops));
         if (l->dims[op->dim] == 0) continue;
         size_t first = l->n_launches;
         l->workspace_used = 0;
@@ -107,4 +110,5 @@ void zn_gpu_lower(zn_gpu_lowering *l) {
         if (!independent || !single) unordered = op, workspace_busy = false;
         workspace_busy |= uses_workspace;
     }
+    if (polls) zn_gpu_lower_mailbox(l, l->segment->n_ops);
 }

@@ -111,6 +111,9 @@ static void describe_parts(const zn_gpu_lowering *l, zn_gpu_launch *launch, cons
     }
     zn_gpu_address_argument(launch, "grids", zn_gpu_grids_address(&l->program->weights));
     if (op->experts) expert_range_arguments(launch, &p->parts[0]);
+    zn_gpu_constant_add(launch, "CACHED", op->is_cached);
+    if (op->is_cached)
+        zn_gpu_address_argument(launch, "expert_slots", l->program->scratch + op->slots_offset);
     const zn_gpu_slab *slab = p->parts[0].slab;
     zn_gpu_constant_add(launch, "WHOLE_ROWS",
                         !op->experts && slab->rows < slab->whole_rows ? slab->whole_rows : 0);

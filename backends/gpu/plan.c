@@ -6,11 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "experts/cache.h"
 #include "lower.h"
 
-/* An op takes at most three launches, or three for each slab of its matrices. */
+/* An op takes at most three launches, or three for each slab of its matrices, and one more for
+ * an expert cache. */
 static zn_gpu_launch *allocate_launches(const zn_program *p, size_t n_ops) {
     size_t each = p->weights.most_slabs > 1 ? 3 * ZN_GPU_MAX_PARTS * p->weights.most_slabs : 3;
+    if (p->cache) each++;
     return malloc((n_ops * each + 1) * sizeof(zn_gpu_launch));
 }
 
@@ -133,6 +136,26 @@ zn_status zn_gpu_list_launches(const zn_program *p, const zn_gpu_segment *s, con
     return ZN_OK;
 }
 
+static zn_status record_pieces(const zn_program *p, const zn_gpu_segment *s, zn_gpu_plan *made,
+                               zn_gpu_launch *launches, size_t n, zn_error *err) {
+    const zn_device *device = p->device;
+    uint32_t count = zn_gpu_run_polls(p, s, made->dims) ? 1 : 1 + 2 * s->n_mixtures;
+    made->pieces = calloc(count, sizeof *made->pieces);
+    if (!made->pieces) return zn_module_out_of_memory(err);
+    made->n_pieces = count;
+    zn_status st = ZN_OK;
+    size_t first = 0, end = 0;
+    for (uint32_t i = 0; st == ZN_OK && i < count; i++, first = end) {
+        while (end < n && (count == 1 || launches[end].op < zn_gpu_piece_end(p, s, i))) end++;
+        made->pieces[i].first_launch = first;
+        if (end == first) continue;
+        launches[first].may_overlap = false;
+        st = device->driver->record(device->context, launches + first, end - first, made->timed,
+                                    &made->pieces[i].recording, err);
+    }
+    return st;
+}
+
 static zn_status record(zn_program *p, const zn_gpu_segment *s, zn_gpu_plan *made, zn_error *err) {
     zn_device *device = p->device;
     zn_gpu_launch *launches = NULL;
@@ -141,9 +164,7 @@ static zn_status record(zn_program *p, const zn_gpu_segment *s, zn_gpu_plan *mad
     for (size_t i = 0; made->timed && i < n; i++)
         launches[i].may_overlap = launches[i].independent = false;
     if (st == ZN_OK) st = zn_gpu_kernels_resolve(device, launches, n, err);
-    if (st == ZN_OK && n > 0)
-        st = device->driver->record(device->context, launches, n, made->timed, &made->recording,
-                                    err);
+    if (st == ZN_OK) st = record_pieces(p, s, made, launches, n, err);
     made->n_launches = n;
     if (st == ZN_OK && made->timed)
         made->launches = launches;
@@ -160,7 +181,9 @@ static void drop_from(const zn_device *device, zn_gpu_plan **link) {
     while (*link) {
         zn_gpu_plan *first = *link;
         *link = first->next;
-        if (first->recording) device->driver->release_recording(device->context, first->recording);
+        for (const zn_gpu_piece *p = first->pieces; p < first->pieces + first->n_pieces; p++)
+            if (p->recording) device->driver->release_recording(device->context, p->recording);
+        free(first->pieces);
         free(first->launches);
         free(first);
     }
@@ -190,7 +213,7 @@ zn_status zn_gpu_find_plan(zn_program *p, zn_gpu_segment *s, const uint32_t *dim
         memcpy(found->dims, dims, p->graph->n_dims * sizeof *dims);
         zn_status st = record(p, s, found, err);
         if (st != ZN_OK) {
-            free(found);
+            drop_from(p->device, &found);
             return st;
         }
     }

@@ -5,9 +5,22 @@
 
 #include "program.h"
 
+/* A plan is one piece, unless the host takes part in the run, as it may for an expert cache. */
+typedef struct zn_gpu_piece {
+    zn_gpu_recording *recording; /* NULL when there is nothing to launch */
+    size_t first_launch;
+} zn_gpu_piece;
+
+static inline zn_status zn_gpu_replay(const zn_device *device, const zn_gpu_piece *piece,
+                                      zn_error *err) {
+    return piece->recording ? device->driver->replay(device->context, piece->recording, err)
+                            : ZN_OK;
+}
+
 typedef struct zn_gpu_plan {
     struct zn_gpu_plan *next;
-    zn_gpu_recording *recording; /* NULL when there is nothing to launch */
+    zn_gpu_piece *pieces;
+    uint32_t n_pieces;
     bool timed;
     zn_gpu_launch *launches; /* kept only if it is timed */
     size_t n_launches;

@@ -52,7 +52,8 @@ static void trace(tracer *t, const zn_gpu_op *op) {
 static bool only_helps(const zn_gpu_launch *launch) {
     zn_gpu_kernel_id id = launch->spec.id;
     return id == ZN_GPU_PACK || id == ZN_GPU_RELATIVE_BIASES || id == ZN_GPU_GROUP_EXPERTS ||
-           id == ZN_GPU_SAMPLE_DRAW || id == ZN_GPU_DELTA_PAIRS;
+           id == ZN_GPU_SAMPLE_DRAW || id == ZN_GPU_POST_MISSES || id == ZN_GPU_COLLECT_MISSES ||
+           id == ZN_GPU_DELTA_PAIRS;
 }
 
 /* The pack kernel reads f32 rows, and writes them for the launch that follows, once for each
@@ -153,10 +154,15 @@ static zn_status submit_timed(zn_program *p, const zn_run *run, zn_ticket *ticke
     const zn_gpu_plan *plan = NULL;
     zn_status st = zn_gpu_queue_run(p, run, true, &plan, ticket, err);
     if (st == ZN_OK) st = zn_gpu_wait(device, *ticket, ZN_WAIT_FOREVER, err);
-    if (st != ZN_OK || !plan->recording) return st;
+    if (st != ZN_OK || plan->n_launches == 0) return st;
     uint64_t *times = calloc(plan->n_launches, sizeof *times);
     if (!times) return zn_module_out_of_memory(err);
-    st = device->driver->read_times(device->context, plan->recording, times, err);
+    for (uint32_t i = 0; st == ZN_OK && i < plan->n_pieces; i++) {
+        const zn_gpu_piece *piece = &plan->pieces[i];
+        if (piece->recording)
+            st = device->driver->read_times(device->context, piece->recording,
+                                            times + piece->first_launch, err);
+    }
     if (st == ZN_OK)
         st = report_launches(p, run, plan->launches, plan->n_launches, times, sink, err);
     free(times);

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "experts/cache.h"
 #include "in_place.h"
 #include "plan.h"
 #include "pool.h"
@@ -14,6 +15,7 @@ enum { DRIVER_ALLOWANCE = 128 << 20 };
 void zn_gpu_program_destroy(zn_program *p) {
     if (!p) return;
     if (p->scratch) zn_gpu_queue_drain(p->device, NULL);
+    zn_gpu_cache_destroy(p);
     zn_gpu_state_release(p);
     for (zn_gpu_segment *s = p->segments; s < p->segments + p->n_segments; s++) {
         free(s->ops);
@@ -52,13 +54,16 @@ zn_status zn_gpu_program_measure(zn_device *device, const zn_program_desc *desc,
     zn_program *p = NULL;
     zn_status st = zn_gpu_plan_program(device, desc, &p, err);
     if (st == ZN_OK) {
-        sizes->weight_bytes = p->weights.heap.bytes + zn_gpu_loan_bytes(&p->weights);
+        sizes->weight_bytes =
+            p->weights.heap.bytes + p->weights.pools.bytes + zn_gpu_loan_bytes(&p->weights);
         sizes->scratch_bytes = p->scratch_bytes + p->weights.region.bytes;
         if (sizes->size >= ZN_END_OF(zn_program_sizes, spare_bytes))
             sizes->spare_bytes =
                 DRIVER_ALLOWANCE +
                 (device->driver->margin ? device->driver->margin(device->context) : 0);
         if (sizes->size >= ZN_END_OF(zn_program_sizes, page_layout)) sizes->page_layout = 1;
+        if (ZN_HAS(zn_program_sizes, sizes, cached_bytes))
+            sizes->cached_bytes = zn_gpu_cached_bytes(p);
         for (uint32_t i = 0; i < p->graph->n_groups; i++) sizes->page_bytes[i] = 0;
         for (uint32_t v = 0; v < p->graph->n_values; v++)
             if (p->states[v].page_bytes)
@@ -80,6 +85,7 @@ zn_status zn_gpu_program_create(zn_device *device, const zn_program_desc *desc, 
     if (st == ZN_OK) st = driver->allocate(device->context, p->scratch_bytes, &p->scratch, err);
     if (st == ZN_OK) st = zn_gpu_upload_weights(p, err);
     if (st == ZN_OK) st = driver->zero(device->context, p->scratch, p->scratch_bytes, err);
+    if (st == ZN_OK) st = zn_gpu_cache_start(p, err);
     if (st != ZN_OK) {
         zn_gpu_program_destroy(p);
         return st;

@@ -22,9 +22,10 @@ typedef struct zn_gpu_segment {
     /* For each dimension: ZN_NONE if launches do not depend on it; else a dimension, perhaps
      * itself, whose equality to it they depend on too. */
     uint32_t *keyed_with;
-    size_t first_slab, end_slab; /* of the weights: those that no earlier segment has */
-    bool streams;                /* some of them */
-    struct zn_gpu_plan *plans;   /* the most recently used first */
+    size_t first_slab, end_slab;        /* of the weights: those that no earlier segment has */
+    bool streams;                       /* some of them */
+    uint32_t first_mixture, n_mixtures; /* of the expert cache */
+    struct zn_gpu_plan *plans;          /* the most recently used first */
 } zn_gpu_segment;
 
 /* A state value's pages lie together. */
@@ -39,6 +40,7 @@ struct zn_program {
     zn_gpu_segment *segments;
     uint32_t n_segments;
     zn_gpu_weights weights;
+    struct zn_gpu_cache *cache; /* of experts, or NULL */
     /* Scratch holds the largest segment's inputs and temporaries, the carried values, the counters,
      * and a workspace that each op has to itself while it runs. */
     zn_gpu_address scratch;

@@ -34,6 +34,7 @@ zn_status zn_gpu_wait(zn_device *device, zn_ticket ticket, uint64_t timeout_ns, 
     if (ticket > queue->issued)
         return zn_fail(err, ZN_BAD_ARGUMENT, "that ticket was never issued");
 
+    if (queue->naps && timeout_ns == ZN_WAIT_FOREVER) timeout_ns--; /* a timed wait sleeps */
     zn_status st = device->driver->await(device->context, find(queue, ticket)->fence, timeout_ns,
                                          &queue->loss);
     if (st == ZN_TIMEOUT) return zn_fail(err, ZN_TIMEOUT, "the device is still working");
@@ -48,6 +49,7 @@ zn_status zn_gpu_wait(zn_device *device, zn_ticket ticket, uint64_t timeout_ns, 
         }
         done->ticket = 0;
     }
+    queue->reached = ticket;
     return ZN_OK;
 }
 

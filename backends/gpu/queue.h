@@ -25,6 +25,8 @@ typedef struct zn_gpu_submission {
 typedef struct zn_gpu_queue {
     zn_gpu_submission submissions[ZN_GPU_MAX_IN_FLIGHT];
     zn_ticket issued, completed;
+    _Atomic zn_ticket reached; /* `completed`, for other threads */
+    bool naps;                 /* a wait must not spin, since other threads need every core */
     bool lost;
     zn_error loss;
 } zn_gpu_queue;

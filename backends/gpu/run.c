@@ -1,6 +1,7 @@
 /* run.c: queues a run: its inputs, its recorded plan, and its outputs. */
 #include <string.h>
 
+#include "experts/cache.h"
 #include "plan.h"
 #include "upload.h"
 
@@ -86,9 +87,10 @@ zn_status zn_gpu_queue_run(zn_program *p, const zn_run *run, bool timed, const z
     if (st == ZN_OK) st = zn_gpu_find_plan(p, s, run->dims, timed, plan, err);
     if (st != ZN_OK) return zn_gpu_queue_diagnose(device, st, err);
 
-    zn_gpu_recording *recording = (*plan)->recording;
     st = send_inputs(p, run, submission->staging, &used, err);
-    if (st == ZN_OK && recording) st = device->driver->replay(device->context, recording, err);
+    if (st == ZN_OK)
+        st = s->n_mixtures ? zn_gpu_run_mixtures(p, s, *plan, run->dims, err)
+                           : zn_gpu_replay(device, (*plan)->pieces, err);
     if (st == ZN_OK) st = fetch_outputs(p, run, submission, &used, err);
     return zn_gpu_submission_end(device, submission, st, ticket, err);
 }

@@ -45,6 +45,12 @@ static const struct {
     {"spin_us", offsetof(zn_gpu_tuning, spin_us), 0, 1000000, 2000},
     {"timed_columns", offsetof(zn_gpu_tuning, timed_columns), 1, 8192, 4096},
     {"timed_step_ms", offsetof(zn_gpu_tuning, timed_step_ms), 0, 1000000, 100},
+    {"experts_polled", offsetof(zn_gpu_tuning, experts_polled), 0, 1, 0},
+    {"experts_deadline_ms", offsetof(zn_gpu_tuning, experts_deadline_ms), 0, 10000, 1500},
+    {"experts_few_rows", offsetof(zn_gpu_tuning, experts_few_rows), 1, 32, 16},
+    {"experts_prefetch_rows", offsetof(zn_gpu_tuning, experts_prefetch_rows), 1, 1000000, 32},
+    {"experts_bus_mb", offsetof(zn_gpu_tuning, experts_bus_mb), 0, 10000000, 0},
+    {"experts_thread_gmac", offsetof(zn_gpu_tuning, experts_thread_gmac), 1, 10000, 50},
 };
 
 static uint32_t get_tunable(const zn_gpu_tuning *tuning, size_t i) {
@@ -78,7 +84,7 @@ static zn_status parse_tunable(const char *module, char *pair, zn_gpu_tuning *tu
         tuning->given |= tunables[i].offset < offsetof(zn_gpu_tuning, given);
         return st;
     }
-    char names[768] = "";
+    char names[896] = "";
     for (size_t i = 0, at = 0; i < ZN_COUNT(tunables); i++)
         at += snprintf(names + at, sizeof names - at, "%s%s", i ? ", " : "", tunables[i].name);
     return zn_fail(err, ZN_BAD_ARGUMENT, "%s.tune cannot use '%s'; give NAME=NUMBER for any of %s",

@@ -16,7 +16,7 @@
 #define LEAST_GAIN 1.04     /* a smaller one may be noise, or be lost on another model */
 #define TOLERANCE 1e-2      /* of a candidate's results, relative to the holder's */
 #define ROUND_SECONDS 0.016 /* for both, if their steps are no longer */
-enum { ROUNDS = 4, KEY_BYTES = 1024 };
+enum { ROUNDS = 4, KEY_BYTES = 2048 };
 
 /* These are the rows of a step. Each count has kernels of its own. */
 enum { DECODE = 1, FEW = 4, DRAFTS = 8, BATCH = 16, WIDE_BATCH = 32, TURN = 64, PROMPT = 512 };

@@ -28,7 +28,7 @@ uint64_t zn_gpu_staging_bytes(const zn_program *p, bool streamed) {
     for (size_t i = 0; i < p->weights.count; i++) {
         const zn_gpu_slab *slab = &p->weights.slabs[i];
         const zn_value_desc *v = p->graph->values[slab->copy.value];
-        if (slab->streamed == streamed && !slab->in_place)
+        if (slab->streamed == streamed && !slab->in_place && !slab->is_pool)
             bytes = zn_max(bytes, chunk_rows(p, slab) * zn_gpu_row_bytes(v, slab->copy.tiled));
     }
     return zn_round_up(bytes, ZN_GPU_ALIGNMENT);
@@ -81,11 +81,13 @@ typedef struct uploader {
     double fill_seconds;
 } uploader;
 
-static zn_gpu_launch repack_launch(const zn_value_desc *v) {
+zn_gpu_launch zn_gpu_repack_launch(const zn_value_desc *v, bool cached, bool glu) {
     uint64_t units = zn_ceil_div(v->columns, ZN_GPU_UNIT_COLUMNS);
     zn_gpu_launch launch = {.spec = {.id = ZN_GPU_REPACK, .threads = 32 * REPACK_WARPS},
                             .grid = {zn_ceil_div(units, REPACK_WARPS), 1, 1}};
     zn_gpu_constant_add(&launch, "TYPE", v->type);
+    zn_gpu_constant_add(&launch, "CACHED", cached);
+    zn_gpu_constant_add(&launch, "GLU", glu);
     return launch;
 }
 
@@ -131,7 +133,7 @@ static zn_status upload_slab(uploader *u, const zn_gpu_slab *slab, zn_error *err
     c.padded_rows = (uint32_t)zn_round_up(c.expert_rows, ZN_GPU_TILE_ROWS);
     if (slab->copy.partner != ZN_NONE)
         c.sources[c.n_sources++] = p->graph->values[slab->copy.partner];
-    zn_gpu_launch repack = repack_launch(v);
+    zn_gpu_launch repack = zn_gpu_repack_launch(v, false, false);
     zn_status st = c.tiled ? zn_gpu_kernels_resolve(p->device, &repack, 1, err) : ZN_OK;
 
     for (uint32_t row = 0; st == ZN_OK && row < slab->rows; row += c.rows) {
@@ -155,7 +157,7 @@ static zn_status upload_slab(uploader *u, const zn_gpu_slab *slab, zn_error *err
 
 /* Compiles the repacking kernels now, so that no run waits for the compiler. */
 static zn_status prepare_to_stream(const zn_program *p, const zn_gpu_slab *slab, zn_error *err) {
-    zn_gpu_launch repack = repack_launch(p->graph->values[slab->copy.value]);
+    zn_gpu_launch repack = zn_gpu_repack_launch(p->graph->values[slab->copy.value], false, false);
     return zn_gpu_kernels_resolve(p->device, &repack, 1, err);
 }
 
@@ -179,11 +181,12 @@ zn_status zn_gpu_upload_weights(zn_program *p, zn_error *err) {
     zn_status st = zn_pool_create((uint32_t)threads, &p->copiers, err);
     if (st == ZN_OK) st = zn_gpu_heap_allocate(&weights->heap, p->device, err);
     if (st == ZN_OK) st = zn_gpu_heap_allocate(&weights->region, p->device, err);
+    if (st == ZN_OK) st = zn_gpu_heap_allocate(&weights->pools, p->device, err);
     if (st == ZN_OK) st = zn_gpu_borrow_weights(p, err);
     if (st == ZN_OK && weights->has_grids) st = upload_grids(p, err);
     for (size_t i = 0; st == ZN_OK && i < weights->count; i++) {
         const zn_gpu_slab *slab = &weights->slabs[i];
-        if (slab->in_place) continue;
+        if (slab->in_place || slab->is_pool) continue;
         st = slab->streamed ? prepare_to_stream(p, slab, err) : upload_slab(&u, slab, err);
     }
     if (st == ZN_OK) st = zn_gpu_queue_drain(p->device, err);

@@ -12,5 +12,8 @@ uint64_t zn_gpu_staging_bytes(const zn_program *program, bool streamed);
 zn_status zn_gpu_upload_weights(zn_program *program, zn_error *err);
 /* Queues the segment's streamed weights. Returns once it has read them all. */
 zn_status zn_gpu_stream_weights(zn_program *program, const zn_gpu_segment *segment, zn_error *err);
+/* Returns a launch that repacks such rows, but for its tiles and its arguments. repack.cu says what
+ * the constants mean. */
+zn_gpu_launch zn_gpu_repack_launch(const zn_value_desc *v, bool cached, bool glu);
 
 #endif

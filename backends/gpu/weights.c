@@ -55,6 +55,7 @@ const zn_gpu_slab *zn_gpu_next_slab(const zn_gpu_slab *slab) {
 }
 
 zn_gpu_address zn_gpu_slab_address(const zn_gpu_weights *weights, const zn_gpu_slab *slab) {
+    if (slab->is_pool) return zn_gpu_heap_address(&weights->pools, slab->place);
     return zn_gpu_heap_address(slab->streamed ? &weights->region : &weights->heap, slab->place);
 }
 
@@ -69,17 +70,22 @@ static zn_status reserve_grids(zn_gpu_weights *weights, const zn_device *device,
     return zn_gpu_heap_reserve(&weights->heap, device, ZN_GPU_GRIDS_BYTES, &weights->grids, err);
 }
 
-zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_device *device,
-                             const zn_graph *graph, zn_gpu_copy copy, zn_error *err) {
-    if (zn_gpu_weights_find(weights, copy)) return ZN_OK;
+/* A copy that is no pool has 0 slots. */
+static zn_status add_slabs(zn_gpu_weights *weights, const zn_device *device, const zn_graph *graph,
+                           zn_gpu_copy copy, uint32_t n_slots, zn_error *err) {
     const zn_value_desc *v = graph->values[copy.value];
     uint32_t rows = zn_gpu_copy_rows(graph, copy);
     uint32_t grain = !copy.tiled    ? rows
                      : copy.experts ? (uint32_t)zn_round_up(rows, ZN_GPU_TILE_ROWS)
                                     : ZN_GPU_TILE_ROWS;
-    zn_gpu_slab p = {.copy = copy, .whole_rows = copy.experts ? copy.experts * grain : rows};
+    uint32_t experts = n_slots ? n_slots : copy.experts;
+    zn_gpu_slab p = {
+        .copy = copy, .whole_rows = experts ? experts * grain : rows, .is_pool = n_slots > 0};
     p.in_place = copy.tiled && device->driver->borrow;
-    p.streamed = !p.in_place && copy.experts && zn_value_has(v, ZN_VALUE_STREAMED);
+    p.streamed = !p.in_place && copy.tiled && zn_value_has(v, ZN_VALUE_STREAMED);
+    zn_gpu_heap *heap = p.is_pool    ? &weights->pools
+                        : p.streamed ? &weights->pending
+                                     : &weights->heap;
     uint64_t most_rows = grain * zn_max(1, zn_min(zn_gpu_largest_allocation(device) /
                                                       zn_gpu_device_bytes(v, copy.tiled, grain),
                                                   UINT32_MAX));
@@ -93,11 +99,36 @@ zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_device *device,
         p.rows = (uint32_t)zn_min(p.whole_rows - p.first_row, most_rows);
         uint64_t bytes =
             p.in_place ? sizeof(zn_gpu_rows_in_place) : zn_gpu_device_bytes(v, copy.tiled, p.rows);
-        st = zn_gpu_heap_reserve(p.streamed ? &weights->pending : &weights->heap, device, bytes,
-                                 &p.place, err);
+        st = zn_gpu_heap_reserve(heap, device, bytes, &p.place, err);
         grown[weights->count++] = p;
     }
     return st;
+}
+
+zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_device *device,
+                             const zn_graph *graph, zn_gpu_copy copy, zn_error *err) {
+    if (zn_gpu_weights_find(weights, copy)) return ZN_OK;
+    return add_slabs(weights, device, graph, copy, 0, err);
+}
+
+zn_status zn_gpu_weights_add_pool(zn_gpu_weights *weights, const zn_device *device,
+                                  const zn_graph *graph, zn_gpu_copy copy, uint32_t n_slots,
+                                  zn_error *err) {
+    return add_slabs(weights, device, graph, copy, n_slots, err);
+}
+
+zn_status zn_gpu_weights_share(zn_gpu_weights *weights, zn_gpu_copy copy, zn_gpu_copy owner,
+                               zn_error *err) {
+    size_t first = zn_gpu_weights_find(weights, owner) - weights->slabs, n = 1;
+    while (zn_gpu_next_slab(&weights->slabs[first + n - 1])) n++;
+    zn_gpu_slab *grown = realloc(weights->slabs, (weights->count + n) * sizeof *grown);
+    if (!grown) return zn_module_out_of_memory(err);
+    weights->slabs = grown;
+    for (size_t i = first; i < first + n; i++) {
+        grown[weights->count] = grown[i];
+        grown[weights->count++].copy = copy;
+    }
+    return ZN_OK;
 }
 
 zn_status zn_gpu_weights_end_segment(zn_gpu_weights *weights, zn_device *device, zn_error *err) {
@@ -108,6 +139,7 @@ zn_status zn_gpu_weights_end_segment(zn_gpu_weights *weights, zn_device *device,
 
 void zn_gpu_weights_release(zn_gpu_weights *weights, zn_device *device) {
     zn_gpu_heap_release(&weights->heap, device);
+    zn_gpu_heap_release(&weights->pools, device);
     zn_gpu_heap_release(&weights->region, device);
     zn_gpu_heap_release(&weights->pending, device);
     zn_gpu_return_loans(weights, device);

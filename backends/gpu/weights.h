@@ -31,7 +31,8 @@ typedef struct zn_gpu_slab {
     zn_gpu_copy copy;
     uint32_t first_row, rows, whole_rows;
     bool streamed, in_place;
-    zn_gpu_place place; /* in the region if it is streamed, else in the heap */
+    bool is_pool; /* its rows are the slots of an expert cache, which other copies may share */
+    zn_gpu_place place; /* in the region if it is streamed, else among the pools or in the heap */
 } zn_gpu_slab;
 
 /* Starts zeroed. */
@@ -39,7 +40,7 @@ typedef struct zn_gpu_weights {
     zn_gpu_slab *slabs;
     size_t count;
     uint32_t most_slabs; /* of one weight */
-    zn_gpu_heap heap;
+    zn_gpu_heap heap, pools;
     zn_gpu_heap region;  /* which each segment's streamed slabs have in turn */
     zn_gpu_heap pending; /* the part of it for the segment being laid out; never allocated */
     bool has_grids;
@@ -51,6 +52,13 @@ typedef struct zn_gpu_weights {
 /* Reserves room for that copy, unless it has some. */
 zn_status zn_gpu_weights_add(zn_gpu_weights *weights, const zn_device *device,
                              const zn_graph *graph, zn_gpu_copy copy, zn_error *err);
+/* Reserves room for that many experts like the copy's, and makes it the copy's slabs. */
+zn_status zn_gpu_weights_add_pool(zn_gpu_weights *weights, const zn_device *device,
+                                  const zn_graph *graph, zn_gpu_copy copy, uint32_t n_slots,
+                                  zn_error *err);
+/* Gives a copy slabs in the same places as those of another's pool. */
+zn_status zn_gpu_weights_share(zn_gpu_weights *weights, zn_gpu_copy copy, zn_gpu_copy owner,
+                               zn_error *err);
 /* Lets the streamed copies that are added from now on reuse the region. */
 zn_status zn_gpu_weights_end_segment(zn_gpu_weights *weights, zn_device *device, zn_error *err);
 /* Returns the first slab of a copy, or NULL. Plain rows have only one. */

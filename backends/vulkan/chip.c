@@ -163,6 +163,7 @@ static bool find_queue_family(const zn_vk_api *api, zn_vk_chip *chip) {
         if (!(families[i].queueFlags & VK_QUEUE_COMPUTE_BIT)) continue;
         if (!found || !(families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT)) {
             chip->queue_family = i;
+            chip->n_queues = (uint32_t)zn_min(families[i].queueCount, 1 + ZN_GPU_SIDE_QUEUES);
             chip->timestamp_bits = families[i].timestampValidBits;
         }
         found = true;
@@ -279,10 +280,12 @@ zn_status zn_vk_create_device(const zn_vk_api *api, const zn_vk_chip *chip, bool
         link_in(&f, &products, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
     }
 #endif
+    float priorities[1 + ZN_GPU_SIDE_QUEUES];
+    for (size_t i = 0; i < ZN_COUNT(priorities); i++) priorities[i] = 0.5F;
     VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                      .queueFamilyIndex = chip->queue_family,
-                                     .queueCount = 1,
-                                     .pQueuePriorities = &(float){0.5F}};
+                                     .queueCount = chip->n_queues,
+                                     .pQueuePriorities = priorities};
     VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                                .pNext = &f,
                                .queueCreateInfoCount = 1,

@@ -18,10 +18,10 @@ typedef struct zn_vk_chip {
     VkPhysicalDeviceVulkan12Properties properties12;
     VkPhysicalDeviceVulkan13Properties properties13;
     VkPhysicalDeviceMemoryProperties memory;
-    uint32_t queue_family;
-    uint32_t timestamp_bits;   /* of that family's clock; 0 if it has none */
-    uint32_t processors;       /* from a vendor's extension, or 0 */
-    zn_vk_matrix_shape matrix; /* for f16 operands with f32 accumulators */
+    uint32_t queue_family, n_queues; /* that the device gets of it */
+    uint32_t timestamp_bits;         /* of that family's clock; 0 if it has none */
+    uint32_t processors;             /* from a vendor's extension, or 0 */
+    zn_vk_matrix_shape matrix;       /* for f16 operands with f32 accumulators */
     bool has_budget, has_statistics;
     bool sets_priority; /* device memory is to be given a priority */
 } zn_vk_chip;
@@ -34,7 +34,7 @@ zn_status zn_vk_list_chips(const zn_vk_api *api, zn_vk_chip chips[ZN_VK_MAX_CHIP
  * the memory that it reaches at the same speed. */
 bool zn_vk_uses_heap(const zn_vk_chip *chip, uint32_t heap);
 
-/* Creates a device with the features that the kernels need, and one queue. */
+/* Creates a device with the features that the kernels need, and its queues. */
 zn_status zn_vk_create_device(const zn_vk_api *api, const zn_vk_chip *chip, bool matrices,
                               bool statistics, VkDevice *out, zn_error *err);
 

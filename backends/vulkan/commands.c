@@ -1,6 +1,6 @@
-/* commands.c: the queue. Copies gather in a command buffer that runs once, and go to the device
- * with the recordings between them when a fence is signalled. A fence is a value of one timeline
- * semaphore. */
+/* commands.c: the queues. Copies gather in a command buffer that runs once, and go to the device
+ * with the recordings between them when a fence is signalled. A fence is a value of a queue's
+ * timeline semaphore. */
 #include <stdlib.h>
 
 #include "context.h"
@@ -12,6 +12,7 @@ typedef struct zn_vk_transient {
 } transient;
 
 struct zn_gpu_fence {
+    zn_vk_queue *queue;
     uint64_t submission;
 };
 
@@ -23,21 +24,26 @@ zn_status zn_vk_commands_open(zn_gpu_context *c, zn_error *err) {
                                       .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
     VkSemaphoreCreateInfo semaphore = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO,
                                        .pNext = &type};
-    c->api.GetDeviceQueue(c->device, c->chip.queue_family, 0, &c->queue);
+    c->queue = c->queues;
     VkResult result = c->api.CreateCommandPool(c->device, &pool, NULL, &c->pool);
-    if (result == VK_SUCCESS)
-        result = c->api.CreateSemaphore(c->device, &semaphore, NULL, &c->timeline);
+    for (uint32_t i = 0; result == VK_SUCCESS && i < ZN_COUNT(c->queues); i++) {
+        c->api.GetDeviceQueue(c->device, c->chip.queue_family,
+                              (uint32_t)zn_min(i, c->chip.n_queues - 1), &c->queues[i].handle);
+        result = c->api.CreateSemaphore(c->device, &semaphore, NULL, &c->queues[i].timeline);
+    }
     return zn_vk_check(result, "opening the queue", err);
 }
 
 void zn_vk_commands_close(zn_gpu_context *c) {
-    while (c->transients) {
-        transient *first = c->transients;
-        c->transients = first->next;
-        free(first);
+    for (zn_vk_queue *q = c->queues; q < c->queues + ZN_COUNT(c->queues); q++) {
+        while (q->transients) {
+            transient *first = q->transients;
+            q->transients = first->next;
+            free(first);
+        }
+        c->api.DestroySemaphore(c->device, q->timeline, NULL);
     }
     c->api.DestroyCommandPool(c->device, c->pool, NULL);
-    c->api.DestroySemaphore(c->device, c->timeline, NULL);
 }
 
 /* Allocates *buffer if it is null. */
@@ -69,65 +75,81 @@ void zn_vk_barrier(const zn_gpu_context *c, VkCommandBuffer buffer, bool with_tr
 }
 
 zn_status zn_vk_next_command(zn_gpu_context *c, VkCommandBuffer *out, zn_error *err) {
-    if (!c->open) {
-        transient *t = c->transients;
-        while (t && t->submission > c->completed) t = t->next;
+    if (!c->queue->open) {
+        transient *t = c->queue->transients;
+        while (t && t->submission > c->queue->completed) t = t->next;
         if (!t) {
             t = calloc(1, sizeof *t);
             if (!t) return zn_module_out_of_memory(err);
-            t->next = c->transients;
-            c->transients = t;
+            t->next = c->queue->transients;
+            c->queue->transients = t;
         }
         zn_status st =
             zn_vk_begin_buffer(c, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT, &t->buffer, err);
         if (st != ZN_OK) return st;
-        t->submission = c->submitted + 1;
-        c->open = t->buffer;
+        t->submission = c->queue->submitted + 1;
+        c->queue->open = t->buffer;
     }
-    zn_vk_barrier(c, c->open, true);
-    *out = c->open;
+    zn_vk_barrier(c, c->queue->open, true);
+    *out = c->queue->open;
     return ZN_OK;
 }
 
 /* The batch always has room for it. */
 static VkResult close_open(zn_gpu_context *c) {
-    if (!c->open) return VK_SUCCESS;
-    VkCommandBuffer buffer = c->open;
-    c->open = VK_NULL_HANDLE;
+    if (!c->queue->open) return VK_SUCCESS;
+    VkCommandBuffer buffer = c->queue->open;
+    c->queue->open = VK_NULL_HANDLE;
     VkResult result = c->api.EndCommandBuffer(buffer);
-    if (result == VK_SUCCESS) c->batch[c->n_batch++] = buffer;
+    if (result == VK_SUCCESS) c->queue->batch[c->queue->n_batch++] = buffer;
     return result;
 }
 
 static zn_status submit(zn_gpu_context *c, zn_error *err) {
     VkResult result = close_open(c);
-    uint64_t value = c->submitted + 1;
+    uint64_t value = c->queue->submitted + 1, awaited_values[ZN_GPU_SIDE_QUEUES];
+    VkSemaphore awaited[ZN_GPU_SIDE_QUEUES];
+    VkPipelineStageFlags stages[ZN_GPU_SIDE_QUEUES];
+    uint32_t n = 0;
+    for (size_t i = 1; c->queue == c->queues && i < ZN_COUNT(c->queues); i++) {
+        if (!c->queues[i].followed) continue;
+        awaited[n] = c->queues[i].timeline;
+        awaited_values[n] = c->queues[i].followed;
+        stages[n++] = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
+        c->queues[i].followed = 0;
+    }
     VkTimelineSemaphoreSubmitInfo values = {.sType =
                                                 VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
+                                            .waitSemaphoreValueCount = n,
+                                            .pWaitSemaphoreValues = awaited_values,
                                             .signalSemaphoreValueCount = 1,
                                             .pSignalSemaphoreValues = &value};
     VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
                          .pNext = &values,
-                         .commandBufferCount = c->n_batch,
-                         .pCommandBuffers = c->batch,
+                         .waitSemaphoreCount = n,
+                         .pWaitSemaphores = awaited,
+                         .pWaitDstStageMask = stages,
+                         .commandBufferCount = c->queue->n_batch,
+                         .pCommandBuffers = c->queue->batch,
                          .signalSemaphoreCount = 1,
-                         .pSignalSemaphores = &c->timeline};
-    if (result == VK_SUCCESS) result = c->api.QueueSubmit(c->queue, 1, &info, VK_NULL_HANDLE);
-    if (result == VK_SUCCESS) c->submitted = value;
-    c->n_batch = 0;
+                         .pSignalSemaphores = &c->queue->timeline};
+    if (result == VK_SUCCESS)
+        result = c->api.QueueSubmit(c->queue->handle, 1, &info, VK_NULL_HANDLE);
+    if (result == VK_SUCCESS) c->queue->submitted = value;
+    c->queue->n_batch = 0;
     return zn_vk_check(result, "queueing a step", err);
 }
 
-static zn_status wait_for(zn_gpu_context *c, uint64_t submission, uint64_t timeout_ns,
-                          zn_error *err) {
+static zn_status wait_for(const zn_gpu_context *c, zn_vk_queue *q, uint64_t submission,
+                          uint64_t timeout_ns, zn_error *err) {
     VkSemaphoreWaitInfo info = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
                                 .semaphoreCount = 1,
-                                .pSemaphores = &c->timeline,
+                                .pSemaphores = &q->timeline,
                                 .pValues = &submission};
     VkResult result = c->api.WaitSemaphores(c->device, &info, timeout_ns);
     if (result == VK_TIMEOUT) return ZN_TIMEOUT;
     if (zn_vk_check(result, "running a step", err) != ZN_OK) return ZN_DEVICE_LOST;
-    c->completed = zn_max(c->completed, submission);
+    q->completed = zn_max(q->completed, submission);
     return ZN_OK;
 }
 
@@ -143,10 +165,10 @@ static zn_status throttle(zn_gpu_context *c, uint64_t load, zn_error *err) {
     if (c->chip.properties.vendorID != ZN_VK_INTEL) return ZN_OK;
     zn_status st = ZN_OK;
     if (c->window_load > 0 && c->window_load + load > zn_vk_part_budget(c)) {
-        if (c->n_batch > 0) st = submit(c, err);
-        if (st == ZN_OK && c->completed < c->window_start)
-            st = wait_for(c, c->window_start, ZN_WAIT_FOREVER, err);
-        c->window_start = c->submitted;
+        if (c->queue->n_batch > 0) st = submit(c, err);
+        if (st == ZN_OK && c->queue->completed < c->window_start)
+            st = wait_for(c, c->queue, c->window_start, ZN_WAIT_FOREVER, err);
+        c->window_start = c->queue->submitted;
         c->window_load = 0;
     }
     c->window_load += load;
@@ -155,17 +177,23 @@ static zn_status throttle(zn_gpu_context *c, uint64_t load, zn_error *err) {
 
 zn_status zn_vk_enqueue(zn_gpu_context *c, VkCommandBuffer buffer, uint64_t load, bool apart,
                         zn_error *err) {
-    zn_status st = apart || c->n_batch + 3 > ZN_VK_MAX_BATCH ? submit(c, err) : ZN_OK;
+    zn_status st = apart || c->queue->n_batch + 3 > ZN_VK_MAX_BATCH ? submit(c, err) : ZN_OK;
     if (st == ZN_OK) st = throttle(c, load, err);
     if (st == ZN_OK) st = zn_vk_check(close_open(c), "recording commands", err);
-    if (st == ZN_OK) c->batch[c->n_batch++] = buffer;
+    if (st == ZN_OK) c->queue->batch[c->queue->n_batch++] = buffer;
     return st;
 }
 
 void zn_vk_finish(zn_gpu_context *c) {
-    if (c->open || c->n_batch) submit(c, NULL);
-    if (c->completed < c->submitted && c->api.DeviceWaitIdle(c->device) == VK_SUCCESS)
-        c->completed = c->submitted;
+    bool is_busy = false;
+    for (size_t i = ZN_COUNT(c->queues); i-- > 0;) {
+        c->queue = &c->queues[i];
+        if (c->queue->open || c->queue->n_batch) submit(c, NULL);
+        is_busy |= c->queue->completed < c->queue->submitted;
+    }
+    if (!is_busy || c->api.DeviceWaitIdle(c->device) != VK_SUCCESS) return;
+    for (size_t i = 0; i < ZN_COUNT(c->queues); i++)
+        c->queues[i].completed = c->queues[i].submitted;
 }
 
 /* ---- Copies ---- */
@@ -193,7 +221,7 @@ static zn_status download(zn_gpu_context *c, void *dst, zn_gpu_address src, uint
     zn_status st =
         copy_region(c, zn_vk_host_region(c, dst), zn_vk_device_region(c, src), bytes, err);
     if (st == ZN_OK)
-        c->api.CmdPipelineBarrier(c->open, VK_PIPELINE_STAGE_TRANSFER_BIT,
+        c->api.CmdPipelineBarrier(c->queue->open, VK_PIPELINE_STAGE_TRANSFER_BIT,
                                   VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &barrier, 0, NULL, 0, NULL);
     return st;
 }
@@ -221,7 +249,7 @@ static zn_status create_fence(zn_gpu_context *c, zn_gpu_fence **out, zn_error *e
 
 static zn_status signal_fence(zn_gpu_context *c, zn_gpu_fence *fence, zn_error *err) {
     zn_status st = submit(c, err);
-    fence->submission = c->submitted;
+    *fence = (zn_gpu_fence){c->queue, c->queue->submitted};
     return st;
 }
 
@@ -231,12 +259,14 @@ static void spin(const zn_gpu_context *c, const zn_gpu_fence *fence) {
     if (c->chip.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU) return;
     double end = zn_gpu_seconds() + c->target.gpu.tuning.spin_us * 1e-6;
     for (uint64_t reached = 0; reached < fence->submission && zn_gpu_seconds() < end;)
-        if (c->api.GetSemaphoreCounterValue(c->device, c->timeline, &reached) != VK_SUCCESS) return;
+        if (c->api.GetSemaphoreCounterValue(c->device, fence->queue->timeline, &reached) !=
+            VK_SUCCESS)
+            return;
 }
 
 static zn_status await(zn_gpu_context *c, zn_gpu_fence *fence, uint64_t timeout_ns, zn_error *err) {
     if (timeout_ns == ZN_WAIT_FOREVER) spin(c, fence);
-    zn_status st = wait_for(c, fence->submission, timeout_ns, err);
+    zn_status st = wait_for(c, fence->queue, fence->submission, timeout_ns, err);
     if (st != ZN_OK || c->api.complaints == 0) return st;
     return zn_fail(err, ZN_DEVICE_LOST,
                    "the Vulkan validation layer found a fault; report its messages above");
@@ -245,6 +275,20 @@ static zn_status await(zn_gpu_context *c, zn_gpu_fence *fence, uint64_t timeout_
 static void release_fence(zn_gpu_context *c, zn_gpu_fence *fence) {
     (void)c;
     free(fence);
+}
+
+/* ---- Side queues ---- */
+
+static zn_status select_queue(zn_gpu_context *c, uint32_t queue, zn_error *err) {
+    (void)err;
+    c->queue = &c->queues[queue];
+    return ZN_OK;
+}
+
+static zn_status follow(zn_gpu_context *c, zn_gpu_fence *fence, zn_error *err) {
+    (void)c, (void)err;
+    fence->queue->followed = zn_max(fence->queue->followed, fence->submission);
+    return ZN_OK;
 }
 
 void zn_vk_fill_command_functions(zn_gpu_driver *driver) {
@@ -256,4 +300,6 @@ void zn_vk_fill_command_functions(zn_gpu_driver *driver) {
     driver->signal = signal_fence;
     driver->await = await;
     driver->release_fence = release_fence;
+    driver->select_queue = select_queue;
+    driver->follow = follow;
 }

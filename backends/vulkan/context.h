@@ -30,6 +30,18 @@ struct zn_gpu_kernel {
     VkPipeline pipeline;
 };
 
+/* Where the device has too few queues, several of these share one. */
+typedef struct zn_vk_queue {
+    VkQueue handle;
+    VkSemaphore timeline;          /* counts finished submissions */
+    uint64_t submitted, completed; /* the second as last seen */
+    uint64_t followed;             /* 0, or what the main queue's next submission waits for here */
+    struct zn_vk_transient *transients;
+    VkCommandBuffer open; /* being filled, to follow the batch */
+    VkCommandBuffer batch[ZN_VK_MAX_BATCH];
+    uint32_t n_batch;
+} zn_vk_queue;
+
 /* Starts zeroed. */
 struct zn_gpu_context {
     zn_vk_api api;
@@ -47,14 +59,9 @@ struct zn_gpu_context {
     struct zn_vk_allocation *allocations;
     uint64_t heap_bytes[VK_MAX_MEMORY_HEAPS]; /* that we hold */
 
-    VkQueue queue;
     VkCommandPool pool;
-    VkSemaphore timeline;          /* counts finished submissions */
-    uint64_t submitted, completed; /* the second as last seen */
-    struct zn_vk_transient *transients;
-    VkCommandBuffer open; /* being filled, to follow the batch */
-    VkCommandBuffer batch[ZN_VK_MAX_BATCH];
-    uint32_t n_batch;
+    zn_vk_queue queues[1 + ZN_GPU_SIDE_QUEUES];
+    zn_vk_queue *queue; /* the one that work now goes to */
     /* Where queued work expires, it is counted in windows of at most one part's budget. */
     uint64_t window_load, window_start; /* the newest one's work, and the submission before it */
 };

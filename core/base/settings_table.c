@@ -142,6 +142,10 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
                               "Steps of this many tokens or more stream the host's experts to the "
                               "GPU; -1 estimates it, and 0 is never",
                               .min = -1, .max = 65536},
+    [ZN_SET_EXPERT_CACHE] = {"offload.expert_cache", ZN_SETTING_INTEGER, "PERCENT", "-1",
+                             "Share of the host's experts that the GPU caches; -1 is as many as "
+                             "fit, and 0 is none",
+                             .min = -1, .max = 100},
 
     [ZN_SET_STEP_TOKENS] =
         {"scheduler.step_tokens", ZN_SETTING_INTEGER, "N", "0",

@@ -217,6 +217,16 @@ uint64_t zn_engine_bytes_read(const zn_engine *e) {
 }
 
 zn_engine_stats zn_engine_statistics(const zn_engine *e) {
-    if (e->target.batcher) return zn_batcher_statistics(e->target.batcher);
-    return zn_scheduler_statistics(e->target.scheduler);
+    zn_engine_stats stats = e->target.batcher ? zn_batcher_statistics(e->target.batcher)
+                                              : zn_scheduler_statistics(e->target.scheduler);
+    const zn_expert_stats cache = zn_runner_expert_stats(e->target.deployment.runner);
+    stats.experts = (zn_expert_counts){.uses = cache.uses,
+                                       .hits = cache.hits,
+                                       .cpu_uses = cache.cpu_uses,
+                                       .uploads = cache.uploads,
+                                       .upload_bytes = cache.upload_bytes,
+                                       .cpu_bytes = cache.cpu_bytes,
+                                       .cpu_nanoseconds = cache.cpu_nanoseconds,
+                                       .bus_bytes_per_second = cache.bus_bytes_per_second};
+    return stats;
 }

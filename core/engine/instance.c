@@ -1,6 +1,8 @@
 /* Loads one model: joins its graph, a backend and a scheduler. */
 #include "engine/instance.h"
 
+#include <inttypes.h>
+
 #include "engine/demand.h"
 #include "engine/fingerprint.h"
 #include "models/blocks.h"
@@ -61,9 +63,10 @@ zn_status zn_instance_deploy(zn_instance *i, const zn_settings *settings, zn_fit
 
 /* The CPU works inside submit, so a step queued early would only delay this one's token; so
  * would the waits between devices. The host has room for one step's logits, and needs each
- * token to look up its n-grams. */
+ * token to look up its n-grams. An expert cache may have the CPU work inside submit too. */
 static bool can_run_ahead(const zn_instance *i) {
     const zn_deployment *d = &i->deployment;
+    if (d->placement.n_cached_layers && !zn_runner_expert_stats(d->runner).runs_ahead) return false;
     return !zn_deployment_uses_cpu(d) && !zn_plan_is_split(d->plan) && !i->demand.all_logits &&
            !i->graph->ngrams.data;
 }
@@ -71,7 +74,7 @@ static bool can_run_ahead(const zn_instance *i) {
 /* Streamed experts cost the same for a chunk of any size, so there small chunks would gain little
  * and slow a prompt many times over. */
 static uint32_t min_chunk_rows(const zn_deployment *d, const zn_demand *demand) {
-    if (!demand->is_serving || d->placement.stream_tokens) return 0;
+    if (!demand->is_serving || d->placement.stream_tokens || d->placement.n_cached_layers) return 0;
     return d->backends[ZN_PLACE_CHOSEN].info.device_class > ZN_DEVICE_CPU ? GPU_CHUNK_ROWS
                                                                           : CPU_CHUNK_ROWS;
 }
@@ -144,8 +147,22 @@ zn_status zn_instance_schedule(zn_instance *i, const zn_settings *settings,
     return zn_scheduler_create(&i->io, &i->deployment.shape, &options, &i->scheduler, err);
 }
 
+static void print_expert_stats(const zn_runner *runner) {
+    const zn_expert_stats s = zn_runner_expert_stats(runner);
+    if (s.uses == 0) return;
+    fprintf(stderr,
+            "\nExpert cache: %.1f%% of %" PRIu64
+            " choices were hits, the CPU computed %.1f%% at %.1f GB/s, and %" PRIu64
+            " experts (%.0f MB) were uploaded\n",
+            100.0 * (double)s.hits / (double)s.uses, s.uses,
+            100.0 * (double)s.cpu_uses / (double)s.uses,
+            s.cpu_nanoseconds ? (double)s.cpu_bytes / (double)s.cpu_nanoseconds : 0, s.uploads,
+            (double)s.upload_bytes / 1e6);
+}
+
 void zn_instance_clear(zn_instance *i) {
     if (i->profile) zn_profile_print(i->profile, stderr);
+    if (i->profile) print_expert_stats(i->deployment.runner);
     zn_profile_destroy(i->profile);
     zn_scheduler_destroy(i->scheduler);
     zn_batcher_destroy(i->batcher);

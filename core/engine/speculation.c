@@ -6,6 +6,7 @@
 
 #include "graph/short_head.h"
 #include "graph/traffic.h"
+#include "placement/expert_cache.h"
 #include "text/vocab.h"
 #include "zinc_error.h"
 #include "zinc_report.h"
@@ -181,7 +182,7 @@ static zn_row_costs row_costs(const zn_deployment *d, const zn_model_graph *grap
     bool computes[ZN_PLACE_COUNT] = {0};
     for (uint32_t n = 0; n < graph->abi.n_nodes; n++)
         computes[d->places[n]] |= graph->nodes[n]->op != ZN_OP_EMBED;
-    zn_row_costs costs = {0};
+    zn_row_costs costs = {.expert_byte = zn_expert_slowdown(d, graph)};
     for (uint32_t place = 0; place < ZN_PLACE_COUNT; place++)
         for (uint32_t n = 2; computes[place] && n <= ZN_MAX_STORING_ROWS; n++)
             costs.extra[n] = fmax(costs.extra[n], extra_cost(&d->backends[place], n));

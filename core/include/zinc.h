@@ -372,6 +372,14 @@ const zn_result *zn_engine_result(const zn_engine *engine, uint32_t slot);
  * choice. */
 uint64_t zn_engine_bytes_read(const zn_engine *engine);
 
+/* These are 0 unless the GPU has an expert cache. A use is one token's choice of one expert. */
+typedef struct zn_expert_counts {
+    uint64_t uses, hits, cpu_uses;
+    uint64_t uploads, upload_bytes;
+    uint64_t cpu_bytes, cpu_nanoseconds; /* the weights that the CPU read, and its time */
+    uint64_t bus_bytes_per_second;       /* as measured while loading, or 0 */
+} zn_expert_counts;
+
 typedef struct zn_engine_stats {
     /* These describe the present. */
     uint32_t n_running, n_waiting, n_preempted; /* requests; each is in one of these */
@@ -390,6 +398,7 @@ typedef struct zn_engine_stats {
     uint64_t spilled_bytes, restored_bytes; /* to RAM, and back */
     uint64_t disk_written_bytes, disk_read_bytes;
     zn_draft_counts drafts[ZN_DRAFTER_COUNT];
+    zn_expert_counts experts;
 } zn_engine_stats;
 
 zn_engine_stats zn_engine_statistics(const zn_engine *engine);

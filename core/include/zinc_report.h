@@ -36,8 +36,11 @@ typedef struct zn_fit {
     uint32_t max_context; /* that fits, up to the trained or the wanted length; 0 if none does */
     uint64_t kv_tokens;
     uint32_t n_nodes, n_cpu_nodes; /* in the graph, and of those the ones that the device leaves */
-    uint32_t n_host_expert_layers, n_host_layers;
-    uint64_t host_bytes;               /* that the CPU's part takes */
+    uint32_t n_host_expert_layers, n_host_ffn_layers, n_host_layers;
+    uint64_t host_bytes; /* that the CPU's part takes */
+    /* These are 0 unless the device caches those experts. The last two are estimates. */
+    uint64_t expert_cache_bytes;
+    double expert_cache_share, expected_hits, expected_rate;
     char placement[ZN_PLACEMENT_TEXT]; /* what went where; empty if it is all on one device */
     zn_error passed_over;              /* why not the first backend that was tried; or empty */
 } zn_fit;

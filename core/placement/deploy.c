@@ -5,8 +5,10 @@
 #include <string.h>
 
 #include "graph/replay.h"
+#include "placement/expert_cache.h"
 #include "placement/fit.h"
 #include "zinc_buffer.h"
+#include "zinc_cpu.h"
 #include "zinc_error.h"
 
 /* ---- Placement ---- */
@@ -41,6 +43,10 @@ zn_status zn_deploy_place(zn_deployment *d, zn_model_graph *graph, zn_error *err
     if (st == ZN_OK)
         st = zn_plan_create(graph, d->places, streaming, d->placement.stream_tokens, &d->plan, err);
     free(streaming);
+    if (st == ZN_OK && d->placement.n_cached_layers) {
+        zn_flag_cached_experts(graph, d->places, d->placement.n_cached_layers);
+        d->plan->programs[ZN_PLACE_CHOSEN].expert_cache = &d->expert_cache;
+    }
     return st;
 }
 
@@ -140,10 +146,18 @@ static void describe_host(const zn_deployment *d, const zn_model_graph *graph, z
     if (p->n_host_layers)
         zn_buffer_printf(text, " %u whole layer%s,", p->n_host_layers,
                          p->n_host_layers == 1 ? "" : "s");
-    if (p->n_expert_layers)
-        zn_buffer_printf(text, " the experts of %u layer%s,", p->n_expert_layers,
-                         p->n_expert_layers == 1 ? "" : "s");
-    if (p->stream_tokens)
+    if (p->n_ffn_layers)
+        zn_buffer_printf(text, " the feed-forward block%s of %u layer%s,",
+                         p->n_ffn_layers == 1 ? "" : "s", p->n_ffn_layers,
+                         p->n_ffn_layers == 1 ? "" : "s");
+    uint32_t n_layers = p->n_expert_layers + p->n_cached_layers;
+    if (n_layers)
+        zn_buffer_printf(text, " the experts of %u layer%s,", n_layers, n_layers == 1 ? "" : "s");
+    if (p->n_cached_layers)
+        zn_buffer_printf(text, "%s of which the device caches %.0f%%",
+                         d->expert_cache.may_copy ? "" : " read from the file,",
+                         100 * zn_expert_cache_share(d));
+    else if (p->stream_tokens)
         zn_buffer_printf(text, " streamed in steps of %u tokens or more", p->stream_tokens);
     else
         zn_buffer_puts(text, " run by the CPU");
@@ -152,7 +166,7 @@ static void describe_host(const zn_deployment *d, const zn_model_graph *graph, z
 void zn_deployment_describe_placement(const zn_deployment *d, const zn_model_graph *graph,
                                       char *out, size_t size) {
     const zn_placement *p = &d->placement;
-    bool offloads = p->host_embedding && zn_deployment_uses_cpu(d);
+    bool offloads = p->n_cached_layers || (p->host_embedding && zn_deployment_uses_cpu(d));
     zn_buffer text = {0};
     for (uint32_t i = 0; i < p->n_devices && (offloads || p->n_devices > 1); i++) {
         uint32_t end = i + 1 < p->n_devices ? p->first_layer[i + 1] : graph->n_layers;
@@ -202,8 +216,9 @@ zn_status zn_deploy_fit(zn_deployment *d, zn_model_graph *graph, const zn_settin
 zn_status zn_deploy_load(zn_deployment *d, const zn_model_graph *graph, zn_error *err) {
     uint32_t counts[ZN_GROUP_COUNT];
     zn_store_counts(&d->shape, counts);
-    zn_status st =
-        zn_runner_create(graph, d->plan, d->backends, &d->page_sizes, counts, &d->runner, err);
+    zn_status st = zn_start_expert_worker(d, graph, err);
+    if (st == ZN_OK)
+        st = zn_runner_create(graph, d->plan, d->backends, &d->page_sizes, counts, &d->runner, err);
     if (st == ZN_OK) zn_tenant_mark_resident(&d->tenant);
     zn_progress_clear();
     return st;
@@ -211,6 +226,7 @@ zn_status zn_deploy_load(zn_deployment *d, const zn_model_graph *graph, zn_error
 
 void zn_deployment_clear(zn_deployment *d) {
     zn_runner_destroy(d->runner);
+    zn_cpu_expert_worker_destroy(d->expert_cache.worker);
     zn_plan_destroy(d->plan);
     free(d->verdicts);
     free(d->places);

@@ -45,6 +45,7 @@ typedef struct zn_deployment {
     zn_placement placement;
     uint8_t *places; /* for each node, in steps that do not stream */
     zn_plan *plan;
+    zn_expert_cache_desc expert_cache; /* if the placement has cached layers */
     zn_runner *runner;
     uint32_t context, n_pages;
     zn_page_sizes page_sizes;

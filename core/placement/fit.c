@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "graph/lm.h"
+#include "placement/expert_cache.h"
 #include "state/page_pool.h"
 #include "zinc_error.h"
 #include "zinc_platform.h"
@@ -210,6 +211,8 @@ static zn_status measure(zn_deployment *d, zn_model_graph *graph, const zn_deman
         if (st != ZN_OK) return st;
         d->sizes[p] = sizes;
     }
+    if (d->expert_cache.may_copy)
+        d->sizes[ZN_PLACE_FALLBACK].weight_bytes += d->sizes[ZN_PLACE_CHOSEN].cached_bytes;
     return ZN_OK;
 }
 
@@ -304,6 +307,13 @@ double zn_fit_room(const zn_deployment *d, uint32_t place) {
                         sizes->scratch_bytes + sizes->spare_bytes + RESERVE_BYTES);
 }
 
+double zn_fit_spare(const zn_deployment *d, const zn_model_graph *graph, const zn_demand *demand,
+                    uint32_t context) {
+    return (double)d->free_bytes[ZN_PLACE_CHOSEN] - bytes_for(graph, demand,
+                                                              &d->sizes[ZN_PLACE_CHOSEN],
+                                                              least_pages(graph, demand, context));
+}
+
 zn_status zn_fit_try(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
                      uint32_t context, bool *fits, zn_error *err) {
     zn_status st = measure(d, graph, demand, d->context, err);
@@ -320,7 +330,7 @@ zn_status zn_fit_try(zn_deployment *d, zn_model_graph *graph, const zn_demand *d
 static uint64_t ram_for_cache(const zn_deployment *d) {
     uint64_t bytes = zn_free_host_memory();
     for (uint32_t p = 0; p < ZN_PLACE_COUNT; p++)
-        if (is_used(d, p) && d->backends[p].info.device_class != ZN_DEVICE_DISCRETE)
+        if (d->backends[p].info.device_class != ZN_DEVICE_DISCRETE)
             bytes = less(bytes, zn_deployment_bytes_at(d, p));
     return bytes / 2;
 }
@@ -412,8 +422,15 @@ void zn_deployment_describe_fit(zn_deployment *d, zn_model_graph *graph, const z
     if (fits) {
         zn_deployment_describe_placement(d, graph, fit->placement, sizeof fit->placement);
         fit->host_bytes = zn_deployment_bytes_at(d, ZN_PLACE_FALLBACK);
-        fit->n_host_expert_layers = d->placement.n_expert_layers;
+        fit->n_host_expert_layers = d->placement.n_expert_layers + d->placement.n_cached_layers;
+        fit->n_host_ffn_layers = d->placement.n_ffn_layers;
         fit->n_host_layers = d->placement.n_host_layers;
+    }
+    if (fits && d->placement.n_cached_layers) {
+        fit->expert_cache_bytes = d->expert_cache.bytes;
+        fit->expert_cache_share = zn_expert_cache_share(d);
+        fit->expected_hits = zn_expected_hits(d);
+        fit->expected_rate = zn_expected_rate(d, graph);
     }
     fit->max_context = larger(find_max_context(d, graph, demand), fits ? d->context : 0);
     fit->n_nodes = graph->abi.n_nodes;

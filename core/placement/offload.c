@@ -1,14 +1,17 @@
 /* CPU offload: chooses the least of a model to move to the host that leaves a useful context.
- * Level 0 moves nothing; then come the embedding, each layer's experts, and each whole layer. */
+ * Level 0 moves nothing; then come the embedding, each layer's experts or, in a dense model, its
+ * feed-forward block, and each whole layer.
+ * Where experts must move, a cache of them takes the ladder's place if it can. */
 #include <math.h>
 
 #include "graph/traffic.h"
+#include "placement/expert_cache.h"
 #include "placement/fit.h"
 #include "zinc_error.h"
 #include "zinc_profile.h"
 
-/* Experts move for the sake of the first context, as that costs little speed. Layers, which cost
- * much, move only for the second. */
+/* Experts move for the sake of the first context, as that costs little speed. The rest, which
+ * costs much, moves only for the second. */
 #define CONTEXT_WORTH_EXPERTS 32768
 #define CONTEXT_WORTH_LAYERS 16384
 
@@ -16,6 +19,9 @@
  * experts' weights, the activations' journeys included. */
 #define STREAMED_BYTES_A_SECOND 20e9
 #define THREAD_MACS_A_SECOND 20e9
+#define DENSE_MACS_A_SECOND 80e9 /* with other weights, which all the rows share */
+/* Up to here the CPU is bound by its memory, as when it verifies drafts. */
+#define LEAST_STREAM_TOKENS 17
 /* This much host memory must be free beyond both copies of the streamed weights. */
 #define STREAMING_HEADROOM (UINT64_C(1) << 30)
 
@@ -24,9 +30,10 @@ typedef struct {
     zn_model_graph *graph;
     const zn_settings *settings;
     const zn_demand *demand;
-    uint32_t set_experts, set_layers; /* the counts at level 0 */
-    uint32_t experts_end, end;        /* the last level that moves no whole layer, and the last */
-    uint32_t tried;                   /* the level that d has */
+    uint32_t set_experts, set_layers;   /* the counts at level 0 */
+    uint32_t experts_end, ffn_end, end; /* the last level of each kind of move */
+    bool is_tight;                      /* the device has no room to stream a layer */
+    uint32_t tried;                     /* the level that d has */
 } ladder;
 
 static uint32_t smaller(uint64_t a, uint64_t b) {
@@ -48,38 +55,52 @@ static void build_ladder(ladder *l) {
     uint32_t expert_levels = experts < 0 ? n_expert_layers : 0;
     uint32_t layer_levels = layers < 0 ? l->graph->n_layers : 0;
     l->experts_end = expert_levels || layer_levels ? 1 + expert_levels : 0;
-    l->end = l->experts_end + layer_levels;
+    l->ffn_end =
+        l->experts_end + (layer_levels && !n_expert_layers ? zn_count_ffn_layers(l->graph) : 0);
+    l->end = l->ffn_end + layer_levels;
 }
 
 /* Streaming takes as long for any step, and the CPU as long for each token. */
 static uint32_t estimate_stream_tokens(const ladder *l) {
-    const zn_backend *cpu = &l->d->backends[ZN_PLACE_FALLBACK];
+    const zn_deployment *d = l->d;
+    const zn_backend *cpu = &d->backends[ZN_PLACE_FALLBACK];
     zn_hardware hardware = {.size = ZN_HARDWARE_SIZE};
     zn_module_profiler(cpu->module)->hardware(cpu->device, &hardware);
     const zn_traffic traffic = zn_graph_traffic(l->graph, ZN_MAIN_STAGE);
-    double macs = 0;
+    double bytes = 0, thread_seconds = 0;
     for (uint32_t n = 0; n < l->graph->stages[ZN_MAIN_STAGE].end; n++) {
         const zn_node *node = l->graph->nodes[n];
-        if (!zn_graph_is_routed(l->graph, node)) continue;
+        bool is_routed = zn_graph_is_routed(l->graph, node);
+        bool streams = is_routed || (d->placement.streams_matmuls && node->op == ZN_OP_MATMUL);
+        if (!streams || d->places[n] != ZN_PLACE_FALLBACK) continue;
         const zn_value_desc *weight = l->graph->values[node->inputs[1]];
-        macs += (double)weight->rows * weight->columns * traffic.expert_share;
+        bytes += (double)(weight->rows * weight->row_bytes);
+        thread_seconds +=
+            (double)weight->rows * weight->columns *
+            (is_routed ? traffic.expert_share / THREAD_MACS_A_SECOND : 1 / DENSE_MACS_A_SECOND);
     }
-    double token_seconds = macs / (THREAD_MACS_A_SECOND * hardware.processors);
-    return (uint32_t)ceil((double)traffic.experts / STREAMED_BYTES_A_SECOND / token_seconds);
+    if (bytes == 0) return 0;
+    double tokens = ceil(bytes / STREAMED_BYTES_A_SECOND * hardware.processors / thread_seconds);
+    return (uint32_t)fmax(tokens, LEAST_STREAM_TOKENS);
 }
 
 /* The CPU has its own repacked copy, and streaming reads the file's pages. Where the system could
- * not keep those too, each step would read them from the disk. */
-static uint32_t choose_stream_tokens(const ladder *l) {
+ * not keep those too, each step would read them from the disk. Only one node may read a streamed
+ * matrix. */
+static void choose_streaming(const ladder *l) {
     const zn_deployment *d = l->d;
-    if (!d->placement.n_expert_layers || !zn_module_streams(d->backends[ZN_PLACE_CHOSEN].module))
-        return 0;
-    if (zn_repeats_experts(l->graph)) return 0; /* only one node may read a streamed matrix */
+    zn_placement *p = &l->d->placement;
+    const zn_module *module = d->backends[ZN_PLACE_CHOSEN].module;
+    if (!zn_module_streams(module) || zn_repeats_experts(l->graph)) return;
+    p->streams_matmuls = (p->n_ffn_layers || p->n_host_layers) && !l->is_tight &&
+                         module->features & ZN_MODULE_STREAMS_MATMULS &&
+                         !zn_repeats_matrices(l->graph);
+    if (!p->n_expert_layers && !p->streams_matmuls) return;
     int64_t tokens = zn_settings_integer(l->settings, ZN_SET_STREAM_TOKENS);
     uint64_t needed = 2 * zn_host_weight_bytes(l->graph, d->places) + STREAMING_HEADROOM;
     if (tokens < 0)
         tokens = needed <= d->free_bytes[ZN_PLACE_FALLBACK] ? estimate_stream_tokens(l) : 0;
-    return tokens <= zn_fit_step_rows(l->graph) ? tokens : 0;
+    p->stream_tokens = tokens <= zn_fit_step_rows(l->graph) ? tokens : 0;
 }
 
 static zn_status open_host(const ladder *l, zn_error *err) {
@@ -104,9 +125,11 @@ static zn_status share_layers(const ladder *l, uint32_t context, zn_error *err) 
 static zn_status try_level(ladder *l, uint32_t level, uint32_t context, bool *fits, zn_error *err) {
     zn_deployment *d = l->d;
     zn_placement *p = &d->placement;
-    uint32_t before_layers = smaller(level, l->experts_end);
+    uint32_t before_ffns = smaller(level, l->experts_end),
+             before_layers = smaller(level, l->ffn_end);
     *p = (zn_placement){.host_embedding = level || l->set_experts || l->set_layers,
-                        .n_expert_layers = l->set_experts + before_layers - (before_layers > 0),
+                        .n_expert_layers = l->set_experts + before_ffns - (before_ffns > 0),
+                        .n_ffn_layers = before_layers - before_ffns,
                         .n_host_layers = l->set_layers + level - before_layers,
                         .n_devices = p->n_devices};
     for (uint32_t i = 0; i < p->n_devices; i++)
@@ -115,7 +138,7 @@ static zn_status try_level(ladder *l, uint32_t level, uint32_t context, bool *fi
     *fits = false;
     zn_status st = zn_deploy_place(d, l->graph, err);
     if (st == ZN_OK && zn_plan_is_split(d->plan)) st = open_host(l, err);
-    if (st == ZN_OK) p->stream_tokens = choose_stream_tokens(l);
+    if (st == ZN_OK) choose_streaming(l);
     if (st == ZN_OK && p->stream_tokens) st = zn_deploy_place(d, l->graph, err);
     if (st == ZN_OK && p->n_devices > 1) st = share_layers(l, context, err);
     return st == ZN_OK ? zn_fit_try(d, l->graph, l->demand, context, fits, err) : st;
@@ -154,6 +177,40 @@ static zn_status shorten_texts(ladder *l, zn_error *err) {
     }
 }
 
+/* Whoever fixes how experts move, or when they stream, gets that unless they ask for a cache too.
+ * Returns offload.expert_cache, as far as it can be had. */
+static int64_t wanted_cache(const ladder *l) {
+    if (!zn_can_cache_experts(l->d, l->graph)) return 0;
+    int64_t percent = zn_settings_integer(l->settings, ZN_SET_EXPERT_CACHE);
+    int64_t experts = zn_settings_integer(l->settings, ZN_SET_HOST_EXPERTS);
+    if (percent > 0 && !l->demand->is_auxiliary) return experts == 0 ? 0 : percent;
+    bool is_free = experts < 0 && zn_settings_integer(l->settings, ZN_SET_STREAM_TOKENS) < 0;
+    bool is_discrete = l->d->backends[ZN_PLACE_CHOSEN].info.device_class == ZN_DEVICE_DISCRETE;
+    return percent != 0 && is_free && is_discrete ? -1 : 0;
+}
+
+static zn_status force_cache(ladder *l, uint32_t percent, bool *caches, zn_error *err) {
+    uint32_t n_layers = zn_count_cachable_layers(l->graph);
+    if (l->set_experts) n_layers = smaller(n_layers, l->set_experts);
+    zn_status st = try_level(l, 0, l->d->context, caches, err);
+    if (st == ZN_OK) st = open_host(l, err);
+    return st == ZN_OK
+               ? zn_set_expert_cache(l->d, l->graph, l->demand, n_layers, percent, caches, err)
+               : st;
+}
+
+/* Searches the levels that move no whole layer. */
+static zn_status fit_experts(ladder *l, bool *fits, zn_error *err) {
+    uint32_t context = floor_of(l->demand, CONTEXT_WORTH_EXPERTS);
+    int64_t percent = wanted_cache(l);
+    zn_status st = percent > 0 ? force_cache(l, (uint32_t)percent, fits, err) : ZN_OK;
+    if (st != ZN_OK || *fits) return st;
+    st = search(l, 0, l->experts_end, context, fits, err);
+    if (st != ZN_OK || !*fits || percent >= 0 || !l->d->placement.n_expert_layers) return st;
+    st = zn_fit_expert_cache(l->d, l->graph, l->demand, context, fits, err);
+    return st != ZN_OK || *fits ? st : try_level(l, l->tried, context, fits, err);
+}
+
 zn_status zn_fit_with_offload(zn_deployment *d, zn_model_graph *graph, const zn_settings *settings,
                               const zn_demand *demand, zn_error *err) {
     zn_status st = ZN_OK;
@@ -165,12 +222,12 @@ zn_status zn_fit_with_offload(zn_deployment *d, zn_model_graph *graph, const zn_
     build_ladder(&l);
     bool fits = false;
     if (demand->whole_texts) st = shorten_texts(&l, err);
-    if (st == ZN_OK)
-        st = search(&l, 0, l.experts_end, floor_of(demand, CONTEXT_WORTH_EXPERTS), &fits, err);
-    if (st == ZN_OK && !fits && l.end > 0) {
-        uint32_t low = l.experts_end > 1 ? l.experts_end : 0;
-        st = search(&l, low, l.end, floor_of(demand, CONTEXT_WORTH_LAYERS), &fits, err);
-    }
+    if (st == ZN_OK) st = fit_experts(&l, &fits, err);
+    uint32_t low = l.experts_end > 1 ? l.experts_end : 0,
+             context = floor_of(demand, CONTEXT_WORTH_LAYERS);
+    if (st == ZN_OK && !fits && l.end > 0) st = search(&l, low, l.end, context, &fits, err);
+    l.is_tight = !fits && d->placement.streams_matmuls;
+    if (st == ZN_OK && l.is_tight) st = search(&l, low, l.end, context, &fits, err);
     /* If nothing will do, the error is clearer with the whole model's figures. */
     if (st == ZN_OK && !fits) st = try_level(&l, l.end, demand->min_context, &fits, err);
     if (st == ZN_OK && !fits && l.end > l.experts_end)

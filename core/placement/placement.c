@@ -2,6 +2,7 @@
 #include "placement/placement.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "zinc_error.h"
 #include "zinc_kv.h"
@@ -24,6 +25,10 @@ uint32_t zn_count_expert_layers(const zn_model_graph *graph) {
     return expert_layers_below(graph, graph->n_layers + 1);
 }
 
+uint32_t zn_count_cachable_layers(const zn_model_graph *graph) {
+    return expert_layers_below(graph, graph->n_layers);
+}
+
 static bool was_multiplied(const zn_model_graph *graph, uint32_t n) {
     const zn_node *node = graph->nodes[n];
     if (node->op != ZN_OP_MATMUL && node->op != ZN_OP_MOE_MATMUL) return false;
@@ -36,6 +41,12 @@ static bool was_multiplied(const zn_model_graph *graph, uint32_t n) {
 bool zn_repeats_experts(const zn_model_graph *graph) {
     for (uint32_t n = 0; n < graph->abi.n_nodes; n++)
         if (zn_graph_is_routed(graph, graph->nodes[n]) && was_multiplied(graph, n)) return true;
+    return false;
+}
+
+bool zn_repeats_matrices(const zn_model_graph *graph) {
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++)
+        if (zn_graph_layer_of(graph, n) < graph->n_layers && was_multiplied(graph, n)) return true;
     return false;
 }
 
@@ -61,6 +72,47 @@ static void move_experts(const zn_model_graph *graph, uint32_t n_moved, uint32_t
         if (!zn_graph_is_routed(graph, graph->nodes[n]) && !joins_experts(graph, n)) continue;
         uint32_t index = expert_layers_below(graph, zn_graph_layer_of(graph, n));
         if (moves(index, n_forward, n_moved)) places[n] = ZN_PLACE_FALLBACK;
+    }
+}
+
+void zn_flag_cached_experts(zn_model_graph *graph, const uint8_t *places, uint32_t n_layers) {
+    uint32_t n_forward = zn_count_cachable_layers(graph);
+    for (uint32_t n = 0; n < graph->stages[ZN_MAIN_STAGE].end; n++) {
+        const zn_node *node = graph->nodes[n];
+        if (places[n] != ZN_PLACE_CHOSEN || !zn_graph_is_routed(graph, node)) continue;
+        if (moves(expert_layers_below(graph, zn_graph_layer_of(graph, n)), n_forward, n_layers))
+            graph->values[node->inputs[1]]->flags |= ZN_VALUE_CACHED;
+    }
+}
+
+/* ---- Feed-forward blocks ---- */
+
+/* Returns the number of nodes in the block whose down projection is node n, or 0. */
+static uint32_t ffn_ending_at(const zn_model_graph *graph, uint32_t n) {
+    if (n < 3 || zn_graph_layer_of(graph, n) >= graph->n_layers) return 0;
+    const zn_node *down = graph->nodes[n], *joint = graph->nodes[n - 1];
+    if (down->op != ZN_OP_MATMUL || down->inputs[0] != joint->outputs[0] ||
+        (joint->op != ZN_OP_GLU && joint->op != ZN_OP_ACTIVATE))
+        return 0;
+    for (uint32_t i = 0; i < joint->n_inputs; i++) {
+        const zn_node *part = graph->nodes[n - 1 - joint->n_inputs + i];
+        if (part->op != ZN_OP_MATMUL || part->outputs[0] != joint->inputs[i]) return 0;
+    }
+    return 2 + joint->n_inputs;
+}
+
+uint32_t zn_count_ffn_layers(const zn_model_graph *graph) {
+    uint32_t count = 0;
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++) count += ffn_ending_at(graph, n) > 0;
+    return count;
+}
+
+static void move_ffns(const zn_model_graph *graph, uint32_t n_moved, uint8_t *places) {
+    uint32_t count = zn_count_ffn_layers(graph);
+    for (uint32_t n = 0, index = 0; n < graph->abi.n_nodes; n++) {
+        uint32_t size = ffn_ending_at(graph, n);
+        if (size && moves(index++, count, n_moved))
+            memset(places + n + 1 - size, ZN_PLACE_FALLBACK, size);
     }
 }
 
@@ -113,13 +165,29 @@ static bool spread(const zn_model_graph *graph, const zn_node *node, uint8_t *pl
     return moved;
 }
 
+/* While a whole layer of the host's streams, only what uses its state stays there. */
+static bool streams_from_host_layer(const zn_model_graph *graph, const zn_placement *placement,
+                                    uint32_t n) {
+    const zn_node *node = graph->nodes[n];
+    for (uint32_t i = 0; i < node->n_inputs + node->n_outputs; i++)
+        if (outlives_step(graph, operand(node, i))) return false;
+    return node->op != ZN_OP_EMBED && n < graph->stages[ZN_MAIN_STAGE].end &&
+           zn_graph_layer_of(graph, n) < placement->n_host_layers;
+}
+
 zn_status zn_place_nodes(const zn_model_graph *graph, const zn_verdict *verdicts,
                          const zn_placement *placement, bool streaming, uint8_t *places,
                          zn_error *err) {
     uint8_t *value_places = calloc(graph->abi.n_values, 1);
     if (!value_places) return zn_out_of_memory(err);
-    for (uint32_t n = 0; n < graph->abi.n_nodes; n++)
-        places[n] = verdicts[n].claimed ? home_of(graph, placement, n) : ZN_PLACE_FALLBACK;
+    bool streams_matmuls = streaming && placement->streams_matmuls;
+    for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
+        places[n] = home_of(graph, placement, n);
+        if (streams_matmuls && streams_from_host_layer(graph, placement, n))
+            places[n] = ZN_PLACE_CHOSEN;
+        if (!verdicts[n].claimed) places[n] = ZN_PLACE_FALLBACK;
+    }
+    if (!streams_matmuls) move_ffns(graph, placement->n_ffn_layers, places);
     move_experts(graph, placement->n_expert_layers,
                  streaming ? graph->stages[ZN_MAIN_STAGE].end : 0, places);
     for (bool moved = true; moved;) {

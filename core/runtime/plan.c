@@ -54,9 +54,15 @@ static uint32_t list_outputs(const zn_model_graph *graph, const value_flow *flow
     return count;
 }
 
+/* A router is small, and is no matrix of tiles. */
+static bool can_stream(const zn_node *n) {
+    return n->op == ZN_OP_MOE_MATMUL ||
+           (n->op == ZN_OP_MATMUL && !zn_node_attr(n, ZN_ATTR_PRECISE, 0));
+}
+
 static bool streams(const zn_model_graph *graph, uint32_t node) {
     const zn_node *n = graph->nodes[node];
-    return n->op == ZN_OP_MOE_MATMUL && graph->values[n->inputs[1]]->flags & ZN_VALUE_STREAMED;
+    return can_stream(n) && graph->values[n->inputs[1]]->flags & ZN_VALUE_STREAMED;
 }
 
 /* A device needs room for all that a segment streams, so one ends with the layer that does. */
@@ -106,7 +112,7 @@ static void set_flags(zn_model_graph *graph, const value_flow *flows, const uint
             graph->values[v]->kind == ZN_VALUE_ACTIVATION ? ZN_VALUE_PASSING : 0;
     for (uint32_t n = 0; n < graph->abi.n_nodes; n++) {
         const zn_node *node = graph->nodes[n];
-        if (node->op == ZN_OP_MOE_MATMUL && streaming_places[n] != places[n])
+        if (can_stream(node) && streaming_places[n] != places[n])
             graph->values[node->inputs[1]]->flags = ZN_VALUE_STREAMED;
         for (uint32_t i = 0; i < node->n_inputs; i++) {
             uint32_t producer =
@@ -122,7 +128,7 @@ static void describe_programs(zn_plan *plan, const zn_model_graph *graph) {
     const zn_segment **next = plan->segments;
     for (uint32_t place = 0; place < ZN_PLACE_COUNT; place++) {
         zn_program_desc *program = &plan->programs[place];
-        *program = (zn_program_desc){ZN_PROGRAM_DESC_SIZE, 0, &graph->abi, next};
+        *program = (zn_program_desc){ZN_PROGRAM_DESC_SIZE, 0, &graph->abi, next, NULL};
         for (uint32_t i = 0; i < plan->n_placed; i++) {
             if (plan->placed[i].place != place) continue;
             plan->placed[i].number = program->n_segments++;

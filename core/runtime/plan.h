@@ -27,7 +27,7 @@ typedef struct zn_plan {
     uint32_t n_placed;
     zn_route_range routes[ZN_MAX_STAGES];
     /* Runs of at least stream_tokens rows take this route through the main stage, which streams
-     * offloaded experts to the device. With no such route, stream_tokens is 0. */
+     * offloaded weights to the device. With no such route, stream_tokens is 0. */
     zn_route_range streaming_route;
     uint32_t stream_tokens;
     zn_program_desc programs[ZN_PLACE_COUNT];

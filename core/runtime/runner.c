@@ -20,6 +20,7 @@ struct zn_runner {
     const zn_plan *plan;
     const zn_backend *backends;
     zn_program *programs[ZN_PLACE_COUNT];
+    const zn_experts_extension *experts; /* NULL unless the chosen device caches some */
 
     buffer *buffers; /* the ports come first, in their own order */
     void **data;     /* by buffer */
@@ -135,6 +136,8 @@ zn_status zn_runner_create(const zn_model_graph *graph, const zn_plan *plan,
     r->plan = plan;
     r->backends = backends;
     r->page_sizes = *page_sizes;
+    if (plan->programs[ZN_PLACE_CHOSEN].expert_cache)
+        r->experts = zn_module_experts(backends[ZN_PLACE_CHOSEN].module);
     r->clock.on = zn_log_level() >= ZN_LOG_DEBUG && zn_plan_is_split(plan);
     zn_status st = allocate_buffers(r, err);
     for (uint32_t place = 0; place < ZN_PLACE_COUNT && st == ZN_OK; place++)
@@ -197,7 +200,13 @@ zn_status zn_runner_wait(zn_runner *r, const zn_fence *fence, zn_error *err) {
     zn_status st = ZN_OK;
     for (uint32_t place = 0; place < ZN_PLACE_COUNT && st == ZN_OK; place++)
         st = wait_at(r, place, fence->tickets[place], err);
-    return st;
+    return st == ZN_OK && r->experts ? r->experts->check(r->programs[ZN_PLACE_CHOSEN], err) : st;
+}
+
+zn_expert_stats zn_runner_expert_stats(const zn_runner *r) {
+    zn_expert_stats stats = {.size = ZN_EXPERT_STATS_SIZE};
+    if (r->experts) r->experts->read_stats(r->programs[ZN_PLACE_CHOSEN], &stats);
+    return stats;
 }
 
 zn_status zn_runner_drain(zn_runner *r, zn_error *err) {

@@ -7,6 +7,7 @@
 #include "runtime/plan.h"
 #include "runtime/profile.h"
 #include "state/page_pool.h"
+#include "zinc_experts.h"
 
 typedef struct zn_runner zn_runner;
 
@@ -50,9 +51,13 @@ void *zn_runner_redirect(zn_runner *runner, uint32_t port, void *memory);
  * that produce its inputs. Whatever the result, *fence then covers all that was queued. */
 zn_status zn_runner_submit(zn_runner *runner, uint32_t stage, const uint32_t *dims,
                            zn_port_set wanted, zn_fence *fence, zn_error *err);
+/* ZN_FAILED means that the results are wrong, though the devices still work. */
 zn_status zn_runner_wait(zn_runner *runner, const zn_fence *fence, zn_error *err);
 /* Waits for all runs and saves. */
 zn_status zn_runner_drain(zn_runner *runner, zn_error *err);
+
+/* Returns the counts of the chosen device's expert cache, which are all 0 if it has none. */
+zn_expert_stats zn_runner_expert_stats(const zn_runner *runner);
 
 /* Returns the programs' state as one device, which borrows the runner. */
 zn_state_device zn_runner_state_device(zn_runner *runner);

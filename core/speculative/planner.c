@@ -335,6 +335,7 @@ zn_status zn_planner_create(const zn_lm_io *io, const zn_store_shape *shape,
         zn_planner_destroy(p);
         return zn_out_of_memory(err);
     }
+    p->traffic.experts = (uint64_t)((double)p->traffic.experts * costs->expert_byte);
     p->step_bytes = (double)zn_traffic_of_weights(&p->traffic, 1);
     for (uint32_t n = 1; n <= most_rows; n++) p->step_costs[n] = step_cost(p, costs, n);
     *out = p;

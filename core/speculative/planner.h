@@ -8,10 +8,11 @@
 
 typedef struct zn_planner zn_planner;
 
-/* These are the costs of arithmetic, as shares of a step of one row. */
+/* The first two are the costs of arithmetic, as shares of a step of one row. */
 typedef struct zn_row_costs {
     double extra[ZN_MAX_STORING_ROWS + 1]; /* what a step of so many rows adds to it */
     double beyond;                         /* what each further row adds */
+    double expert_byte; /* what one costs, in bytes of other weights: more where some are missed */
 } zn_row_costs;
 
 /* The caller owns *out,

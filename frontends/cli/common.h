@@ -21,6 +21,10 @@
 zn_status cli_read_text(const char *operand, zn_buffer *text, zn_error *err);
 /* Does as cli_read_text, but keeps line ends, NULs and bytes that are not UTF-8. */
 zn_status cli_read_verbatim(const char *operand, zn_buffer *text, zn_error *err);
+/* Fills empty tokens from a file of ids, of which it needs one. The caller frees them, after a
+ * failure too. */
+zn_status cli_read_token_ids(const char *path, uint32_t vocab_size, zn_tokens *tokens,
+                             zn_error *err);
 
 /* Copies a path that no shell has seen, with the home folder in place of a first ~/. */
 zn_status cli_expand_home(const char *typed, char path[ZN_PATH_MAX], zn_error *err);

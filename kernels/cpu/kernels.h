@@ -70,12 +70,18 @@ typedef struct zn_activation {
     float gate_limit, up_limit; /* of ZN_ACT_SITU */
 } zn_activation;
 
+struct zn_block_format;
+
 /* An output may be the same array as an input. */
 typedef struct zn_cpu_kernels {
     uint32_t lanes; /* floats in a vector: 4, 8 or 16 */
 
     /* Returns NULL for a type that has no decoder. */
     zn_block_kernel *(*block_kernel)(uint32_t type);
+    /* Packs n_blocks of each row of one tile, of a block type in the file's layout. As many bytes
+     * as it writes are prefetched from `upcoming`. */
+    void (*interleave)(const struct zn_block_format *format, const uint8_t *from, size_t row_bytes,
+                       size_t n_blocks, const uint8_t *upcoming, uint8_t *to);
     void (*multiply_floats)(const zn_float_gemm *gemm);
     /* Block i goes to out[i * out_stride]. */
     void (*quantize)(const float *x, size_t n_blocks, zn_int8_block *out, size_t out_stride);

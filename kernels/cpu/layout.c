@@ -67,24 +67,12 @@ static uint32_t transpose_pairs(uint32_t bits) {
     return bits ^ (differ | differ << 12);
 }
 
-/* Returns how many words are transposed. They are the first after the scale fields. */
-static size_t transposed_words(const zn_block_format *format) {
-    switch (format->type) {
-    case ZN_Q5_0:
-    case ZN_Q5_1: return 1;
-    case ZN_Q1_0:
-    case ZN_Q2_0:
-    case ZN_PQ2_0: return format->bytes / WORD;
-    default: return 0;
-    }
-}
-
 /* `first` is a row's first block, whose fields are interleaved with those of so many rows. */
 static void transpose_words(const zn_layout *layout, uint8_t *first, size_t rows, bool packing) {
     const zn_block_format *format = layout->format;
-    bool pairs = format->type == ZN_Q2_0 || format->type == ZN_PQ2_0;
+    bool pairs = zn_transposes_pairs(format);
     size_t scales = (size_t)format->n_scales * format->scale_bytes;
-    for (size_t word = 0; word < transposed_words(format); word++) {
+    for (size_t word = 0; word < zn_transposed_words(format); word++) {
         uint8_t *at = first + (scales + word * WORD) * rows;
         for (size_t i = 0; i < layout->row_blocks; i++, at += format->bytes * rows) {
             uint32_t bits;

@@ -41,6 +41,23 @@ static inline const zn_block_format *zn_format_of(uint32_t type) {
     return type < ZN_COUNT(formats) && formats[type].weights ? &formats[type] : NULL;
 }
 
+/* Returns how many words have their bits transposed. They are the first after the scale fields. */
+static inline size_t zn_transposed_words(const zn_block_format *format) {
+    switch (format->type) {
+    case ZN_Q5_0:
+    case ZN_Q5_1: return 1;
+    case ZN_Q1_0:
+    case ZN_Q2_0:
+    case ZN_PQ2_0: return format->bytes / sizeof(uint32_t);
+    default: return 0;
+    }
+}
+
+/* Tells whether those words are transposed by pairs of bits. */
+static inline bool zn_transposes_pairs(const zn_block_format *format) {
+    return format->type == ZN_Q2_0 || format->type == ZN_PQ2_0;
+}
+
 typedef struct zn_layout {
     const zn_block_format *format;
     uint32_t tile_rows;

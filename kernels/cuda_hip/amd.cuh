@@ -95,6 +95,11 @@ DEVICE float fast_log2(float x) {
     return __builtin_amdgcn_logf(x);
 }
 
+// The message asks for the real-time counter, which runs at 100 MHz.
+DEVICE u64 nanoseconds() {
+    return 10 * __builtin_amdgcn_s_sendmsg_rtnl(0x83);
+}
+
 // ---- Warps ----
 // Threads are numbered so that the two halves of a wave, which give a matrix instruction the same
 // rows, differ in t alone: amd_tiles.cuh needs that. Bit i of our lane is bit PLACES[i] of the

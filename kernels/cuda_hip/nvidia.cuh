@@ -99,6 +99,12 @@ DEVICE float fast_log2(float x) {
     return r;
 }
 
+DEVICE u64 nanoseconds() {
+    u64 r;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(r));
+    return r;
+}
+
 // ---- Warps ----
 
 DEVICE u32 thread_id() {

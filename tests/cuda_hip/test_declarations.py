@@ -57,6 +57,7 @@ CHECKS = {
             SAME(offsetof(hipDeviceProp_tR0600, name), offsetof(zn_hip_properties, name)) \\
             SAME(sizeof(hipDeviceProp_tR0600::name), sizeof(type))
         ZN_HIP_PROPERTIES(AT) ZN_HIP_FUNCTIONS(OWN)
+        SAME(hipHostMallocCoherent, ZN_HIP_HOST_COHERENT)
         SAME(sizeof(hipDeviceProp_tR0600), sizeof(zn_hip_properties))
         SAME(agree(hipGetErrorString, decltype(zn_runtime::hipGetErrorString)()), true)
         SAME(HIP_VERSION, HIP_VERSION_MAJOR * 10000000 + HIP_VERSION_MINOR * 100000 +

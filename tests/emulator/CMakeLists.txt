@@ -1,6 +1,8 @@
 # Stand-ins for NVIDIA's and AMD's drivers and compilers. They are for tests, and are never installed.
 set(CMAKE_C_VISIBILITY_PRESET default)
 add_library(emulated_device OBJECT device.c threads.c)
+# No sanitizer can follow its coroutines.
+set_source_files_properties(threads.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 target_include_directories(emulated_device PUBLIC ${PROJECT_SOURCE_DIR}/backends/cuda_hip)
 target_link_libraries(emulated_device PUBLIC zinc_backend_common ${CMAKE_DL_LIBS})
 add_library(emulated_compiler OBJECT compiler.c)

@@ -16,6 +16,7 @@ typedef float Float8 __attribute__((vector_size(32)));
 
 #define __builtin_amdgcn_exp2f __builtin_exp2f
 #define __builtin_amdgcn_logf __builtin_log2f
+#define __builtin_amdgcn_s_sendmsg_rtnl(message) (emulated_nanoseconds() / 10)
 #define __builtin_amdgcn_sched_barrier(mask)
 #define __builtin_amdgcn_fence(order, scope)
 #define __builtin_amdgcn_wave_barrier machine->sync_warp

@@ -109,11 +109,8 @@ static int health(void) {
     return emulated_sticky_error;
 }
 
-static int queue(work *l) {
-    if (!capture) {
-        emulated_run(l);
-        return 0;
-    }
+static int queue(work *l, void *stream) {
+    if (!capture) return emulated_queue(l, stream);
     work *grown = realloc(capture->launches, (capture->count + 1) * sizeof *grown);
     if (!grown) return ZN_RUNTIME_NO_MEMORY;
     capture->launches = grown;
@@ -128,7 +125,7 @@ int cuLaunchKernelEx(const zn_cuda_launch_config *config, void *function, void *
               .threads = config->block[0],
               .shared_bytes = config->shared_bytes};
     int status = emulated_prepare(&l, arguments);
-    return status ? status : queue(&l);
+    return status ? status : queue(&l, config->stream);
 }
 
 int cuStreamBeginCapture_v2(void *stream, int mode) {
@@ -174,6 +171,7 @@ int cuGraphLaunch(void *executable, void *stream) {
 
 /* While capturing, any other event only orders streams. */
 int cuEventRecordWithFlags(void *recorded, void *stream, unsigned flags) {
-    return capture && !(flags & ZN_CU_EVENT_RECORD_EXTERNAL) ? 0
-                                                             : queue(&(work){.event = recorded});
+    return capture && !(flags & ZN_CU_EVENT_RECORD_EXTERNAL)
+               ? 0
+               : queue(&(work){.event = recorded}, stream);
 }

@@ -2,6 +2,7 @@
 #include "device.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,7 +12,14 @@ enum { INVALID_IMAGE = 200 };
 /* That many bytes before an allocation hold its size. */
 enum { ALIGNMENT = 256 };
 
+typedef struct lazy_stream {
+    bool is_lazy;
+    work *waiting;
+    size_t count;
+} lazy_stream;
+
 typedef struct event {
+    lazy_stream *waits_in; /* or NULL */
     bool timing;
     uint64_t microseconds; /* 0 until it is recorded */
 } event;
@@ -61,11 +69,45 @@ int emulated_total_memory(size_t *bytes, int device) {
     *bytes = (size_t)emulated_setting("EMULATED_MIB", 8192) << 20;
     return 0;
 }
-int emulated_create_stream(void **stream, unsigned flags) {
-    *stream = &microseconds;
+
+/* ---- Streams ---- */
+
+int emulated_create_stream(void **out, unsigned flags, int priority) {
+    lazy_stream *made = *out = calloc(1, sizeof *made);
+    if (made) made->is_lazy = priority < 0;
+    return made ? 0 : ZN_RUNTIME_NO_MEMORY;
+}
+
+int emulated_queue(work *w, void *stream) {
+    lazy_stream *s = stream;
+    if (w->event) ((event *)w->event)->waits_in = s->is_lazy ? s : NULL;
+    if (!s->is_lazy) {
+        emulated_run(w);
+        return 0;
+    }
+    work *grown = realloc(s->waiting, (s->count + 1) * sizeof *grown);
+    if (!grown) return ZN_RUNTIME_NO_MEMORY;
+    s->waiting = grown;
+    grown[s->count++] = *w;
     return 0;
 }
+
+static int reach(event *e) {
+    lazy_stream *s = e->waits_in;
+    size_t end = s ? s->count : 0;
+    while (end > 0 && s->waiting[end - 1].event != e) end--;
+    for (size_t i = 0; i < end; i++) emulated_run(&s->waiting[i]);
+    if (end > 0) memmove(s->waiting, s->waiting + end, (s->count -= end) * sizeof *s->waiting);
+    e->waits_in = NULL;
+    return emulated_sticky_error;
+}
+
+int emulated_follow_event(void *stream, void *followed, unsigned flags) {
+    return reach(followed);
+}
 int emulated_destroy_stream(void *stream) {
+    free(((lazy_stream *)stream)->waiting);
+    free(stream);
     return 0;
 }
 
@@ -106,9 +148,15 @@ int emulated_release_host(void *memory) {
     free(memory);
     return 0;
 }
-int emulated_upload(uint64_t dst, const void *src, size_t bytes, void *stream) {
-    memcpy(at(dst), src, bytes);
+int emulated_pin(void *memory, size_t bytes, unsigned flags) {
+    static long count;
+    return count++ >= emulated_setting("EMULATED_PINS", LONG_MAX) ? ZN_RUNTIME_NO_MEMORY : 0;
+}
+int emulated_unpin(void *memory) {
     return 0;
+}
+int emulated_upload(uint64_t dst, const void *src, size_t bytes, void *stream) {
+    return emulated_queue(&(work){.dst = at(dst), .src = src, .bytes = bytes}, stream);
 }
 int emulated_download(void *dst, uint64_t src, size_t bytes, void *stream) {
     memcpy(dst, at(src), bytes);
@@ -177,6 +225,10 @@ void emulated_run(work *w) {
         ((event *)w->event)->microseconds = microseconds;
         return;
     }
+    if (!w->kernel) {
+        memcpy(w->dst, w->src, w->bytes);
+        return;
+    }
     microseconds += (uint64_t)w->grid[0] * w->grid[1] * w->grid[2];
     if (w->threads == emulated_setting("EMULATED_SLOW_THREADS", 0)) usleep(1000);
     void *arguments[MAX_ARGUMENTS];
@@ -194,8 +246,7 @@ int emulated_create_event(void **out, unsigned flags) {
     return made ? 0 : ZN_RUNTIME_NO_MEMORY;
 }
 int emulated_record_event(void *recorded, void *stream) {
-    emulated_run(&(work){.event = recorded});
-    return 0;
+    return emulated_queue(&(work){.event = recorded}, stream);
 }
 int emulated_time_between(float *milliseconds, void *start, void *end) {
     const event *a = start, *b = end;
@@ -203,10 +254,10 @@ int emulated_time_between(float *milliseconds, void *start, void *end) {
     return a->timing && b->timing && a->microseconds && b->microseconds ? 0 : INVALID_VALUE;
 }
 int emulated_query_event(void *awaited) {
-    return emulated_sticky_error;
+    return reach(awaited);
 }
 int emulated_await_event(void *awaited) {
-    return emulated_sticky_error;
+    return reach(awaited);
 }
 int emulated_destroy_event(void *unwanted) {
     free(unwanted);

@@ -39,6 +39,5 @@ int hipModuleLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsi
               .threads = block_x,
               .shared_bytes = shared_bytes};
     int status = emulated_prepare(&w, arguments);
-    if (status == 0) emulated_run(&w);
-    return status;
+    return status ? status : emulated_queue(&w, stream);
 }

@@ -53,6 +53,17 @@ inline u32 atomicAdd(u32 *p, u32 x) {
     return (*p += x) - x;
 }
 inline void __threadfence() {}
+inline void __threadfence_system() {
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+}
+// Whoever reads the clock is waiting for another thread, which may need this core.
+extern "C" int clock_gettime(int clock, long (*time)[2]), sched_yield();
+inline u64 emulated_nanoseconds() {
+    long time[2];
+    sched_yield();
+    clock_gettime(1, &time); // CLOCK_MONOTONIC
+    return time[0] * 1000000000ull + time[1];
+}
 inline void __syncthreads() {
     machine->sync_block();
 }

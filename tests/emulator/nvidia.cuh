@@ -160,6 +160,8 @@ inline void load_fragments_transposed(u32 (&r)[4], const void *row) {
                (u32)((const u16 *)rows[8 * i + 2 * t + 1])[g] << 16;
 }
 
+#define nanoseconds emulated_nanoseconds
+
 // ---- Asynchronous copies ----
 
 static struct CopyQueue {

@@ -192,7 +192,7 @@ def main() -> None:
             listed = list(shards.encoder_shards())
         else:
             listed = [*shards.test_shards(), *shards.speed_shards(args.bars, bool(args.baseline))]
-            listed += [*shards.sweep_shards(), *shards.drafter_shards()]
+            listed += [*shards.sweep_shards(), *shards.drafter_shards(), *shards.offload_shards()]
         for write in writes:
             write.result()
     for name in RUNNER:

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import drafters
+import offload
 import sweep
 import table
 from rates import DEFAULT_QUANT, Test, by_load
@@ -169,3 +170,12 @@ def drafter_shards() -> Iterator[Shard]:
             command += ["--models", "{scratch}", *["--rehearse"] * (backend == "cpu")]
             room = 0 if backend == "cpu" else 23 * GB
             yield Shard(f"drafters/{backend}/{model}", backend, 90, command, room, timed=True)
+
+
+def offload_shards() -> Iterator[Shard]:
+    for backend in ("cpu", *GPU_NODES):
+        for part, (model, _) in offload.PARTS.items():
+            command = ["{python}", "bench/engine/offload.py", "--part", part, "--backend", backend]
+            command += ["--models", "{scratch}", *["--rehearse"] * (backend == "cpu")]
+            room = 0 if backend == "cpu" else model_bytes(model) + GB
+            yield Shard(f"offload/{backend}/{part}", backend, 100, command, room, timed=True)

@@ -14,9 +14,7 @@ from synth_gguf import Model
 from variants import Variant
 
 COMMON_TOKENS = 65536
-DENSE = replace(
-    synth.PRESETS["qwen3.5-9b"], layers=64, embd=5120, ff=17408, heads=24, value_heads_a_key=3
-)
+DENSE = synth.PRESETS["qwen3.8-27b"]
 # Its heads are not known, and are chosen to give the published 1.9 billion weights.
 DFLASH2 = Model("qwen3", 5, 5120, 17408, 32, 8, 128, DENSE.vocab, DENSE.context, pre=DENSE.pre)
 SHAPES = {

@@ -90,6 +90,8 @@ PRESETS = {
     "qwen3-8b":        Model("qwen3", 36, 4096, 12288, 32, 8, 128, 151936, 40960),
     "qwen3.5-9b":      Model("qwen35", 32, 4096, 12288, 16, 4, 256, 248320, 262144,
                              delta_heads=16, **QWEN35),
+    "qwen3.8-27b":     Model("qwen35", 64, 5120, 17408, 24, 4, 256, 248320, 262144,
+                             delta_heads=16, value_heads_a_key=3, **QWEN35),
     "qwen3.6-35b-a3b": Model("qwen35moe", 40, 2048, 0, 16, 2, 256, 248320, 262144, delta_heads=16,
                              experts=256, experts_used=8, expert_ff=512, **QWEN35),
     "gemma4-31b":      Model("gemma4", 60, 5376, 21504, 32, 16, 256, 262144, 262144, tied=True,
@@ -99,6 +101,8 @@ PRESETS = {
                              experts=128, experts_used=8, expert_ff=704),
     "gpt-oss-20b":     Model("gpt-oss", 24, 2880, 0, 64, 8, 64, 201088, 131072, rope_context=4096,
                              window=128, experts=32, experts_used=4, expert_ff=2880, **GPT_OSS),
+    "gpt-oss-120b":    Model("gpt-oss", 36, 2880, 0, 64, 8, 64, 201088, 131072, rope_context=4096,
+                             window=128, experts=128, experts_used=4, expert_ff=2880, **GPT_OSS),
 
     "tiny-llama":      Model("llama", 3, 512, 768, 8, 2, 64, rope_context=64, **LLAMA3),
     "tiny-qwen2":      Model("qwen2", 3, 384, 768, 6, 2, 64, tied=True),

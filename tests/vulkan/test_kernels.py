@@ -14,6 +14,7 @@ import synth_gguf as synth
 from adapters import golden_command
 from drafter_pairs import PAIRS, SHORT_HEADED, worst_draft
 from encoders import TINY_EMBEDDERS, check_vectors
+from expert_caching import MIXTURES, check_cache
 from hardware import module_flags, sampled
 from harness import BUILD, EXHAUSTIVE, GOLDEN, REPO, Zinc, golden_tokens, read_profile
 from limits import ARCHITECTURES, F16_KV_LIMIT, TYPE_LIMITS
@@ -222,6 +223,17 @@ def test_offloaded_experts(validated, compact, tiny_model, tmp_path):
     assert done.stderr.count("): streamed ") == 2 * 3
     want = read_logits(GOLDEN / "tiny-qwen35moe.f32.logits", 96)[:19]
     assert worst_row(read_logits(out, 19), want) < F16_KV_LIMIT
+
+
+@pytest.mark.parametrize("architecture", [sampled(x == "gptoss", x) for x in MIXTURES])
+def test_an_expert_cache(validated, compact, tmp_path, architecture):
+    """Three steps of 8 rows prefetch a layer and share the other, and then come 3 rows."""
+    tuning = "gemm_shares=1,experts_few_rows=4,experts_bus_mb=20000,experts_prefetch_rows=1"
+    flags = ["-o", f"vulkan.tune={tuning},stream_chunk_kib=200", *VULKAN, *compact]
+    shares = check_cache(
+        lambda *args: validated(QUICKEST, *args, *flags), tmp_path, architecture, 8
+    )
+    assert shares["cpu"] > 0.02 and shares["bus"] > 0.02
 
 
 @pytest.mark.parametrize("name", [sampled(False, "qwen3moe")])

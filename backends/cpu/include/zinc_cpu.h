@@ -2,7 +2,7 @@
 #ifndef ZINC_CPU_H
 #define ZINC_CPU_H
 
-#include "zinc_module.h"
+#include "zinc_experts.h"
 
 /* Returns NULL for an ABI version that it cannot serve. A device uses the host given last before it
  * was opened. The options are `threads` (0, the default, is one for each core), `reference` (1 runs
@@ -11,5 +11,16 @@ const zn_module *zn_cpu_module(const zn_host *host);
 
 /* Returns the RAM that can be had without swapping, within the cgroups' limits. */
 uint64_t zn_cpu_free_memory(void);
+
+/* An expert worker computes another module's missed experts on the threads of an open device. */
+typedef struct zn_cpu_expert_worker zn_cpu_expert_worker;
+
+/* It takes matrices of up to that many columns. The caller owns *out, which is NULL on failure. */
+zn_status zn_cpu_expert_worker_create(zn_device *device, uint32_t most_columns,
+                                      zn_cpu_expert_worker **out, zn_error *err);
+/* Accepts NULL. */
+void zn_cpu_expert_worker_destroy(zn_cpu_expert_worker *worker);
+/* This is a zn_expert_cache_desc's `compute`. It waits while another thread runs on the device. */
+void zn_cpu_compute_experts(void *worker, const zn_expert_job *job);
 
 #endif

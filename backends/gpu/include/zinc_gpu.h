@@ -39,6 +39,9 @@ typedef uint64_t zn_gpu_address;
     X(PRECISE, precise, NO_EXTRAS)                            \
     X(ROUTE, route, NO_EXTRAS)                                \
     X(GROUP_EXPERTS, group_experts, NO_EXTRAS)                \
+    X(POST_MISSES, post_misses, NO_EXTRAS)                    \
+    X(COLLECT_MISSES, collect_misses, NO_EXTRAS)              \
+    X(SCATTER_ROWS, scatter_rows, NO_EXTRAS)                  \
     X(COMBINE, combine, NO_EXTRAS)                            \
     X(CAUSAL_CONV, causal_conv, NO_EXTRAS)                    \
     X(DELTA_RULE, delta_rule, NO_EXTRAS)                      \
@@ -62,7 +65,10 @@ typedef enum zn_gpu_kernel_id {
     ZN_GPU_KERNELS(ZN_GPU_KERNEL_ID) ZN_GPU_KERNEL_COUNT
 } zn_gpu_kernel_id;
 
-enum { ZN_GPU_MAX_CONSTANTS = 32, ZN_GPU_MAX_ARGUMENTS = 32, ZN_GPU_MAX_GEMM_SHAPES = 24 };
+enum { ZN_GPU_MAX_CONSTANTS = 36, ZN_GPU_MAX_ARGUMENTS = 32, ZN_GPU_MAX_GEMM_SHAPES = 24 };
+
+/* A device with an expert cache has this many queues besides its main one. */
+enum { ZN_GPU_SIDE_QUEUES = 2 };
 
 /* Matrices lie in tiles of this many rows, each a series of units of this many columns. */
 enum { ZN_GPU_TILE_ROWS = 16, ZN_GPU_UNIT_COLUMNS = 128 };
@@ -159,6 +165,12 @@ typedef struct zn_gpu_tuning {
     bool given;                 /* the user chose some of those */
     uint32_t timed_columns;     /* the width of the layers that are timed */
     uint32_t timed_step_ms;     /* a longer step of them ends the short timing */
+    uint32_t experts_polled;    /* 1 lets kernels poll for the CPU's experts, where they can */
+    uint32_t experts_deadline_ms;   /* after which such a kernel gives up */
+    uint32_t experts_few_rows;      /* the most in a step that leaves every miss to the CPU */
+    uint32_t experts_prefetch_rows; /* for each expert, from which a step prefetches them all */
+    uint32_t experts_bus_mb;        /* that the bus carries in a second; 0 is as measured */
+    uint32_t experts_thread_gmac; /* the billions of multiply-adds that a CPU thread does in one */
 } zn_gpu_tuning;
 
 /* Kernels are shaped for these properties of the device. */
@@ -247,7 +259,8 @@ typedef struct zn_gpu_geometry {
     bool has_delta_scan; /* and delta_pairs: the chunked delta rule on matrix units */
 } zn_gpu_geometry;
 
-/* Work goes into one in-order queue. The library uses host memory from allocate_host alone. */
+/* Work goes into an in-order queue. The library uses no host memory but what the driver has
+ * allocated or pinned. */
 typedef struct zn_gpu_driver {
     const zn_capabilities *capabilities; /* whose base is zn_gpu_capabilities */
     const zn_gpu_geometry *geometry;
@@ -264,7 +277,13 @@ typedef struct zn_gpu_driver {
     zn_status (*borrow)(zn_gpu_context *, const void *data, uint64_t bytes, zn_gpu_address *,
                         zn_error *);
     zn_status (*allocate_host)(zn_gpu_context *, uint64_t bytes, void **, zn_error *);
-    void (*release_host)(zn_gpu_context *, void *);
+    /* This may be NULL. A running kernel and the host see each other's writes to such memory, at
+     * the same address. The driver then has the kernels POST_MISSES and COLLECT_MISSES. */
+    zn_status (*allocate_mapped)(zn_gpu_context *, uint64_t bytes, void **, zn_error *);
+    void (*release_host)(zn_gpu_context *, void *); /* from either of those */
+    /* Both may be NULL. They take whole pages of the caller's own. */
+    zn_status (*pin)(zn_gpu_context *, void *data, uint64_t bytes, zn_error *);
+    void (*unpin)(zn_gpu_context *, void *data);
 
     /* The library calls this from several threads at once. */
     zn_status (*compile)(zn_gpu_context *, const zn_gpu_spec *, zn_gpu_kernel **, zn_error *);
@@ -292,6 +311,12 @@ typedef struct zn_gpu_driver {
     /* Returns ZN_OK, ZN_TIMEOUT or ZN_DEVICE_LOST. */
     zn_status (*await)(zn_gpu_context *, zn_gpu_fence *, uint64_t timeout_ns, zn_error *);
     void (*release_fence)(zn_gpu_context *, zn_gpu_fence *);
+
+    /* Without these two there is no expert cache. The first sends later uploads, launches and
+     * signals to a queue: 0 is the main one, which never fails. The second makes the main queue's
+     * later work wait for a side queue's fence. */
+    zn_status (*select_queue)(zn_gpu_context *, uint32_t queue, zn_error *);
+    zn_status (*follow)(zn_gpu_context *, zn_gpu_fence *, zn_error *);
 } zn_gpu_driver;
 
 extern const zn_capabilities zn_gpu_capabilities;

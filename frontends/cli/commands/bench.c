@@ -27,8 +27,12 @@ typedef struct {
     zn_engine *engine;
     zn_sampling sampling;
     int32_t *prompt;
-    uint64_t n_seeds;  /* drawn so far */
-    uint32_t n_filled; /* slots whose tokens are cached, at the present depth */
+    zn_tokens given;          /* for the prompts, in place of random ones */
+    uint64_t n_taken;         /* of those */
+    uint64_t n_seeds;         /* drawn so far */
+    uint32_t n_filled;        /* slots whose tokens are cached, at the present depth */
+    double first_seconds;     /* of the present test's run to warm up, */
+    zn_expert_counts experts; /* and the counts after it */
 } bench;
 
 static uint32_t largest(const cli_list *list) {
@@ -43,7 +47,7 @@ static uint64_t next_seed(bench *b) {
 }
 
 /* A slot's first `depth` tokens are always the same, so that their state is reused between runs.
- * Nothing else is cached. */
+ * Nothing else is cached. Given ids are one text, of which an answer also takes its share. */
 static zn_status start(bench *b, uint32_t slot, const test *t, uint32_t n_more, uint32_t max_tokens,
                        zn_error *err) {
     uint32_t depth = t->depth;
@@ -51,6 +55,9 @@ static zn_status start(bench *b, uint32_t slot, const test *t, uint32_t n_more, 
     uint32_t vocab_size = zn_model_vocab_size(b->model);
     for (uint32_t i = 0; i < depth + n_more; i++)
         b->prompt[i] = (int32_t)(zn_random(i < depth ? kept_seed : fresh_seed, i) % vocab_size);
+    for (uint32_t i = 0; b->given.count && i < n_more; i++)
+        b->prompt[depth + i] = b->given.ids[b->n_taken++ % b->given.count];
+    if (max_tokens > 0) b->n_taken += max_tokens - 1;
     zn_request request = {.tokens = b->prompt,
                           .n_tokens = depth + n_more,
                           .max_tokens = max_tokens,
@@ -93,18 +100,40 @@ static int compare_times(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
+static double ratio(uint64_t a, uint64_t b) {
+    return b ? (double)a / (double)b : 0;
+}
+
+/* Adds what an expert cache did in the timed runs, if there is one, and prints the line. */
+static zn_status print_json(const bench *b, const test *t, json_t *row, zn_error *err) {
+    const zn_expert_counts now = zn_engine_statistics(b->engine).experts, *then = &b->experts;
+    uint64_t uses = now.uses - then->uses;
+    if (uses > 0)
+        row = zn_json_with(row, "expert_cache",
+                           json_pack("{s:f, s:f, s:f, s:f, s:f, s:f}", "hits",
+                                     ratio(now.hits - then->hits, uses), "cpu_uses",
+                                     ratio(now.cpu_uses - then->cpu_uses, uses), "uploads",
+                                     ratio(now.uploads - then->uploads, uses), "cpu_gb_s",
+                                     ratio(now.cpu_bytes - then->cpu_bytes,
+                                           now.cpu_nanoseconds - then->cpu_nanoseconds),
+                                     "bus_gb_s", (double)now.bus_bytes_per_second / 1e9,
+                                     "first_tok_s", (double)t->n * t->batch / b->first_seconds));
+    return cli_print_json(row, err);
+}
+
 static zn_status print_row(const bench *b, const test *t, double seconds, uint64_t bytes,
                            zn_error *err) {
     const char *name = t->generates ? "tg" : "pp";
     double tok_s = (double)t->n * t->batch / seconds, gb_s = (double)bytes / seconds / 1e9;
     zn_engine_info info = zn_engine_describe(b->engine);
     if (b->as_json)
-        return cli_print_json(json_pack("{s:s, s:i, s:i, s:i, s:i, s:f, s:o, s:o, s:f}", "test",
-                                        name, "n", t->n, "depth", t->depth, "batch", t->batch,
-                                        "verify", t->verified, "tok_s", tok_s, "backend",
-                                        zn_json_lossy_text(info.backend), "device",
-                                        zn_json_lossy_text(info.device), "gb_s", gb_s),
-                              err);
+        return print_json(b, t,
+                          json_pack("{s:s, s:i, s:i, s:i, s:i, s:f, s:o, s:o, s:f}", "test", name,
+                                    "n", t->n, "depth", t->depth, "batch", t->batch, "verify",
+                                    t->verified, "tok_s", tok_s, "backend",
+                                    zn_json_lossy_text(info.backend), "device",
+                                    zn_json_lossy_text(info.device), "gb_s", gb_s),
+                          err);
     if (b->as_report) {
         printf("| %s%u | %u | %u | %u | %.1f | %.1f |\n", name, t->n, t->depth, t->batch,
                t->verified, tok_s, gb_s);
@@ -135,12 +164,13 @@ static zn_status print_rounds(const bench *b, const test *t, double seconds, zn_
     double tok_s = t->n / seconds, round_ms = 1000 * seconds / steps;
     zn_engine_info info = zn_engine_describe(b->engine);
     if (b->as_json)
-        return cli_print_json(json_pack("{s:s, s:i, s:i, s:f, s:f, s:f, s:f, s:o, s:o}", "test",
-                                        "tg", "n", t->n, "depth", t->depth, "rows", rows, "accept",
-                                        accept, "tok_s", tok_s, "round_ms", round_ms, "backend",
-                                        zn_json_lossy_text(info.backend), "device",
-                                        zn_json_lossy_text(info.device)),
-                              err);
+        return print_json(b, t,
+                          json_pack("{s:s, s:i, s:i, s:f, s:f, s:f, s:f, s:o, s:o}", "test", "tg",
+                                    "n", t->n, "depth", t->depth, "rows", rows, "accept", accept,
+                                    "tok_s", tok_s, "round_ms", round_ms, "backend",
+                                    zn_json_lossy_text(info.backend), "device",
+                                    zn_json_lossy_text(info.device)),
+                          err);
     printf("tg    %5u %6u %5.1f %6.2f %10.1f %8.2f  %-7s %s\n", t->n, t->depth, rows, accept, tok_s,
            round_ms, info.backend, info.device);
     fflush(stdout);
@@ -153,7 +183,8 @@ static zn_status run_test(bench *b, const test *t, zn_error *err) {
     zn_progress("Warming up", 0, 0);
     zn_engine_pause_profile(b->engine, true);
     zn_status st = fill_to_depth(b, t, err);
-    if (st == ZN_OK) st = time_once(b, t, &times[0], err);
+    if (st == ZN_OK) st = time_once(b, t, &b->first_seconds, err);
+    b->experts = zn_engine_statistics(b->engine).experts;
     zn_engine_pause_profile(b->engine, false);
     uint64_t bytes_before = zn_engine_bytes_read(b->engine);
     for (uint32_t i = 0; i < runs && st == ZN_OK; i++) {
@@ -253,6 +284,9 @@ static zn_status load(bench *b, const cli_args *args, zn_error *err) {
                                            largest(&b->batches) * (largest(&b->verified) - 1)};
     zn_status st = cli_find_model(args, &entry, err);
     if (st == ZN_OK) st = cli_open_entry(args, &entry, &b->model, err);
+    const char *ids = cli_value(args, "--tokens");
+    if (st == ZN_OK && ids)
+        st = cli_read_token_ids(ids, zn_model_vocab_size(b->model), &b->given, err);
     if (st == ZN_OK) st = zn_engine_open(b->model, args->settings, &options, &b->engine, err);
     if (st != ZN_OK) return st;
     if (b->accept > 0 && !zn_engine_describe(b->engine).has_drafter)
@@ -295,6 +329,7 @@ static zn_status run_bench(const cli_args *args, zn_error *err) {
     zn_engine_close(b.engine);
     zn_model_close(b.model);
     free(b.prompt);
+    free(b.given.ids);
     return st;
 }
 
@@ -311,6 +346,7 @@ const cli_command cli_bench = {
             {"--batch", "N,...", "Sequences at once (1)"},
             {"--verify", "N,...", "Rows of each step of tg, all but one of them wrong drafts (1)"},
             {"--accept", "MEAN", "Time tg with the drafter, forced to give MEAN tokens a round"},
+            {"--tokens", "FILE", "Take the prompts from these ids in turn, not at random"},
             {"--runs", "N", "Timed runs of each test (5; 3 at depth)"},
             {"--json", NULL, "Print one JSON line for each test"},
             {"--report", NULL, "Test the device too, and print Markdown to paste into an issue"},

@@ -210,6 +210,11 @@ static void list_parts(cli_findings *f, const cli_model_trial *t, uint32_t n_slo
                SIZE(fit->spare_bytes));
     if (t->status != ZN_OK) return;
     if (*fit->placement) cli_record(f, CLI_OK, "Placement", "%s", fit->placement);
+    if (fit->expert_cache_bytes)
+        cli_record(f, CLI_OK, "Expert cache",
+                   "%s of the weights; expect about %.0f%% hits, and %.0f tokens a second with a "
+                   "desktop's RAM",
+                   SIZE(fit->expert_cache_bytes), 100 * fit->expected_hits, fit->expected_rate);
     cli_record(f, CLI_OK, "Context", "%u tokens; the largest that fits this placement is %u%s",
                fit->context, fit->max_context,
                fit->max_context == zn_model_context(t->model) ? ", its trained length" : "");
@@ -257,7 +262,8 @@ static json_t *check_fit(cli_findings *f, const cli_args *args, const cli_model_
     if (fit->measured) list_parts(f, t, count_slots(args), total);
     uint64_t projector = check_projector(f, t, budget > needed ? budget - needed : 0);
     needed += projector;
-    if (t->status == ZN_OK && (fit->n_host_layers || fit->n_host_expert_layers))
+    if (t->status == ZN_OK &&
+        (fit->n_host_layers || fit->n_host_ffn_layers || fit->n_host_expert_layers))
         cli_record(f, CLI_WARN, label,
                    "needs %s of %s, with %s offloaded to host memory; a smaller model or -c would "
                    "be faster",
@@ -272,7 +278,7 @@ static json_t *check_fit(cli_findings *f, const cli_args *args, const cli_model_
     if (!fit->measured) return NULL;
     json_t *memory = json_pack(
         "{s:s, s:o, s:o, s:o, s:o, s:o, s:i, s:i, s:o, s:o, s:o, s:o, s:o, s:o, s:o, "
-        "s:i, s:o, s:i, s:i, s:o}",
+        "s:i, s:o, s:i, s:i, s:o, s:o, s:i}",
         "source", "estimate", "weights_bytes", number(m->weight_bytes), "runtime_bytes",
         number(runtime), "kv_bytes", number(m->kv_bytes), "total_bytes", number(total),
         "budget_bytes", number(budget), "context_length", fit->context, "slots", count_slots(args),
@@ -282,7 +288,8 @@ static json_t *check_fit(cli_findings *f, const cli_args *args, const cli_model_
         number(m->others_bytes), "required_bytes", number(needed), "kv_tokens",
         number(fit->kv_tokens), "max_context_length", fit->max_context, "host_bytes",
         number(fit->host_bytes), "host_expert_layers", fit->n_host_expert_layers, "host_layers",
-        fit->n_host_layers, "projector_bytes", number(projector));
+        fit->n_host_layers, "projector_bytes", number(projector), "expert_cache_bytes",
+        number(fit->expert_cache_bytes), "host_ffn_layers", fit->n_host_ffn_layers);
     f->incomplete |= !memory;
     return memory;
 }

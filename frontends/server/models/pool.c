@@ -74,6 +74,11 @@ void srv_add_statistics(zn_engine_stats *total, const zn_engine_stats *more, boo
         total->drafts[i].drafted += more->drafts[i].drafted;
         total->drafts[i].accepted += more->drafts[i].accepted;
     }
+    total->experts.uses += more->experts.uses;
+    total->experts.hits += more->experts.hits;
+    total->experts.cpu_uses += more->experts.cpu_uses;
+    total->experts.uploads += more->experts.uploads;
+    total->experts.upload_bytes += more->experts.upload_bytes;
     if (!is_loaded) return;
     total->n_running += more->n_running;
     total->n_waiting += more->n_waiting;

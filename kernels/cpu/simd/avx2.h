@@ -42,6 +42,22 @@ INLINE vu vu_load_bytes(const uint8_t *from) {
     return (vu)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from));
 }
 
+INLINE void vu_load_transposed(const uint8_t *from, size_t stride, vu words[4]) {
+    __m256i rows[4];
+    UNROLL for (size_t i = 0; i < 4; i++) {
+        const uint8_t *row = from + i * stride;
+        rows[i] = _mm256_loadu2_m128i((const void *)(row + 4 * stride), (const void *)row);
+    }
+    __m256i low[2] = {_mm256_unpacklo_epi32(rows[0], rows[1]),
+                      _mm256_unpacklo_epi32(rows[2], rows[3])};
+    __m256i high[2] = {_mm256_unpackhi_epi32(rows[0], rows[1]),
+                       _mm256_unpackhi_epi32(rows[2], rows[3])};
+    words[0] = (vu)_mm256_unpacklo_epi64(low[0], low[1]);
+    words[1] = (vu)_mm256_unpackhi_epi64(low[0], low[1]);
+    words[2] = (vu)_mm256_unpacklo_epi64(high[0], high[1]);
+    words[3] = (vu)_mm256_unpackhi_epi64(high[0], high[1]);
+}
+
 INLINE vu vu_look_up(const uint8_t *table, vu codes) {
     __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));
     return (vu)_mm256_shuffle_epi8(entries, (__m256i)codes);

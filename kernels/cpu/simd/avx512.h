@@ -40,6 +40,26 @@ INLINE vu vu_load_bytes(const uint8_t *from) {
     return (vu)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from));
 }
 
+INLINE void vu_load_transposed(const uint8_t *from, size_t stride, vu words[4]) {
+    __m512i rows[4];
+    UNROLL for (size_t i = 0; i < 4; i++) {
+        const uint8_t *row = from + i * stride;
+        rows[i] = _mm512_castsi128_si512(_mm_loadu_si128((const void *)row));
+        rows[i] = _mm512_inserti32x4(rows[i], _mm_loadu_si128((const void *)(row + 4 * stride)), 1);
+        rows[i] = _mm512_inserti32x4(rows[i], _mm_loadu_si128((const void *)(row + 8 * stride)), 2);
+        rows[i] =
+            _mm512_inserti32x4(rows[i], _mm_loadu_si128((const void *)(row + 12 * stride)), 3);
+    }
+    __m512i low[2] = {_mm512_unpacklo_epi32(rows[0], rows[1]),
+                      _mm512_unpacklo_epi32(rows[2], rows[3])};
+    __m512i high[2] = {_mm512_unpackhi_epi32(rows[0], rows[1]),
+                       _mm512_unpackhi_epi32(rows[2], rows[3])};
+    words[0] = (vu)_mm512_unpacklo_epi64(low[0], low[1]);
+    words[1] = (vu)_mm512_unpackhi_epi64(low[0], low[1]);
+    words[2] = (vu)_mm512_unpacklo_epi64(high[0], high[1]);
+    words[3] = (vu)_mm512_unpackhi_epi64(high[0], high[1]);
+}
+
 INLINE vu vu_look_up(const uint8_t *table, vu codes) {
     __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
     return (vu)_mm512_shuffle_epi8(entries, (__m512i)codes);

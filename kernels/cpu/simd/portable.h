@@ -46,6 +46,14 @@ INLINE vu vu_load_bytes(const uint8_t *from) {
     return (vu){from[0], from[1], from[2], from[3]};
 }
 
+INLINE void vu_load_transposed(const uint8_t *from, size_t stride, vu words[4]) {
+    vu rows[4];
+    UNROLL for (size_t i = 0; i < 4; i++) rows[i] = (vu)vf_load(from + i * stride);
+    UNROLL for (int i = 0; i < 4; i++) {
+        words[i] = (vu){rows[0][i], rows[1][i], rows[2][i], rows[3][i]};
+    }
+}
+
 INLINE vu vu_look_up(const uint8_t *table, vu codes) {
     uint8_t bytes[sizeof codes];
     memcpy(bytes, &codes, sizeof codes);

@@ -6,6 +6,7 @@
  *   vf_max(a, b)    NaN if b is
  *   vf_fma, vf_sum, vf_swap_pairs, vf_load_half, vf_store_half, vf_load_bfloat
  *   vi_largest, vi_store_bytes, vu_load_bytes
+ *   vu_load_transposed(from, stride, words)    words[i] gets word i < 4 of LANES rows
  *   vu_look_up(table, codes)    replaces each byte, which is below 16, by that entry of the table
  *   vu_look_up_halves(table, n, indexes)    does so for each 16 bits, in a table of n entries: a
  * power of two, at least 64. It may read one entry more. dot_codes(codes, x, first, n, max_code):

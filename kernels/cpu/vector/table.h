@@ -10,6 +10,7 @@
 #include "vector/delta.h"
 #include "vector/encoder.h"
 #include "vector/float_matmul.h"
+#include "vector/interleave.h"
 #include "vector/kv_quant.h"
 #include "vector/rows.h"
 #include "vector/scan.h"
@@ -22,7 +23,7 @@
         .sum_of_squares = sum_of_squares, .delta_step = delta_step, .norm = norm,               \
         .rotate = rotate, .to_half = to_half, .largest = largest, .exponentials = exponentials, \
         .rotate_head = rotate_head, .expand_codes = expand_codes, .layer_norm = layer_norm,     \
-        .activate = activate, .scan_step = scan_step,                                           \
+        .activate = activate, .scan_step = scan_step, .interleave = interleave,                 \
     }
 
 #endif

@@ -138,7 +138,8 @@ gemm(PARAMETERS(GEMM_ARGUMENTS MATMUL_EXTRAS)) {
         await_previous();
         const int *entry = expert_table + 2 * block_across();
         n_tokens = first_token + load_fresh(entry + 1);
-        if (n_tokens == first_token || !part.select(load_fresh(entry), first_expert, n_experts))
+        if (n_tokens == first_token ||
+            !part.select(load_fresh(entry), expert_slots, first_expert, n_experts))
             return;
     }
     if (first_token >= n_tokens) return;

@@ -77,7 +77,7 @@ matvec(PARAMETERS(MATVEC_ARGUMENTS MATMUL_EXTRAS)) {
         await_previous();
         int token = blockIdx.z, choice = token * CHOICES + blockIdx.y;
         if (token >= *n_rows ||
-            !part.select(load_fresh(expert_ids + choice), first_expert, n_experts))
+            !part.select(load_fresh(expert_ids + choice), expert_slots, first_expert, n_experts))
             return;
         part.result += part.index(choice, 0) / (GLU ? 2 : 1);
         x += (u64)(CHOICE_INPUTS ? choice : token) * COLUMNS;

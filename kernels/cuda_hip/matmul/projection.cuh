@@ -6,7 +6,7 @@
 // result; FUNCTION, to take its squared ReLU; GLU, 1 plus an activation, if that part's rows
 // alternate between a gate and an up matrix; WHOLE_ROWS, if it is a slab of a matrix with that
 // many; CHOICES, if it is experts, of which a token takes that many; CHOICE_INPUTS, if each of
-// those has an input of its own.
+// those has an input of its own; CACHED, if a table gives each expert's slot in a cache, or -1.
 #pragma once
 #include "activations.cuh"
 
@@ -43,15 +43,15 @@ struct Part {
         return ceil_div(rows, 16);
     }
 
-    // Points the part at an expert's weights. Returns false if another launch has that expert.
-    DEVICE bool select(u32 expert, u32 first_expert, u32 n_experts) {
-        weights +=
-            (u64)(expert - first_expert) * tiles() * Layout<Format<TYPE_0>>::tile_bytes(UNITS);
+    // Points the part at an expert's weights. Returns false if this launch lacks that expert.
+    DEVICE bool select(u32 expert, const int *slots, u32 first_expert, u32 n_experts) {
+        u32 slot = CACHED ? load_fresh(slots + expert) : expert;
+        weights += (u64)(slot - first_expert) * tiles() * Layout<Format<TYPE_0>>::tile_bytes(UNITS);
         if (BIAS && bias) bias += expert * (GLU ? rows / 2 : rows);
         if (BIAS && up_bias) up_bias += expert * (rows / 2);
         if (SCALED && scale) scale += expert;
         if (SCALED && up_scale) up_scale += expert;
-        return expert - first_expert < n_experts;
+        return slot - first_expert < n_experts;
     }
 
     // A kernel calls this once, before it stores.

@@ -1,8 +1,12 @@
 #version 460
 // repack.comp: weight repacking. It rewrites GGUF rows as tiles. A team takes one unit of the tile
-// that is the block's y, and a thread one pair of rows in one strip. Constants: TYPE.
+// that is the block's y, and a thread one pair of rows in one strip. Constants: TYPE; CACHED,
+// if the block's z is one of several experts on their way to a cache; GLU, if the two halves of its
+// rows are to alternate.
 #define ARGUMENTS REPACK_ARGUMENTS
 #include "formats.glsl"
+
+Address matrix; // in the source
 
 // `first` is the first element of this row's strip in the source, and `count` how many it has.
 void copy_floats(Address tile, uint strip, uint stored_row, uint first, uint count) {
@@ -11,10 +15,10 @@ void copy_floats(Address tile, uint strip, uint stored_row, uint first, uint cou
         uvec4 v = uvec4(0);
         UNROLLED(k, 8) {
             if (8 * i + k < count * width)
-                v[k / 2] |= uint(Shorts(source).at[first * width + 8 * i + k]) << (k % 2 * 16);
+                v[k / 2] |= uint(Shorts(matrix).at[first * width + 8 * i + k]) << (k % 2 * 16);
         }
         for (uint k = 0; width == 0 && k < 16 && 16 * i + k < count; k++)
-            v[k / 4] |= uint(Bytes(source).at[first + 16 * i + k]) << (k % 4 * 8);
+            v[k / 4] |= uint(Bytes(matrix).at[first + 16 * i + k]) << (k % 4 * 8);
         OutWords4(tile).at[(strip * code_vectors(FORMAT) + i) * 16 + stored_row] = v;
     }
 }
@@ -79,10 +83,17 @@ void main() {
     uint strip = gl_WorkGroupID.x * THREADS / 8 + thread_id() / 8, pair = thread_id() % 8;
     if (strip >= strips) return;
     Planes p = planes_of(FORMAT, strips);
-    Address tile = row_at(destination, gl_WorkGroupID.y, p.end);
+    Address tiles = destination;
+    matrix = source;
+    if (CACHED != 0) {
+        matrix = row_at(source, gl_WorkGroupID.z, source_stride);
+        tiles = packUint2x32(Words2(destinations).at[gl_WorkGroupID.z]);
+    }
+    Address tile = row_at(tiles, gl_WorkGroupID.y, p.end);
     uvec3 even = uvec3(0), odd = uvec3(0);
     for (uint parity = 0; parity < 2; parity++) {
-        uint row = gl_WorkGroupID.y * 16 + 2 * pair + parity, first = row * columns + strip * 32;
+        uint row = gl_WorkGroupID.y * 16 + 2 * pair + parity;
+        uint first = (GLU != 0 ? parity * rows / 2 + row / 2 : row) * columns + strip * 32;
         uint count = row < rows ? columns - min(strip * 32, columns) : 0;
         if (is_float(FORMAT)) {
             copy_floats(tile, strip, stored_row_of(pair, parity), first, count);
@@ -91,7 +102,7 @@ void main() {
         uvec4 low = uvec4(0), high = uvec4(0);
         uvec3 words = uvec3(0), scales = uvec3(0);
         if (count > 0) {
-            Address block = row_at(source, first / block_columns(FORMAT), block_bytes(FORMAT));
+            Address block = row_at(matrix, first / block_columns(FORMAT), block_bytes(FORMAT));
             UNROLLED(j, 4) {
                 low[j] = source_codes(FORMAT, block, strip % 8, j);
                 high[j] = source_codes(FORMAT, block, strip % 8, 4 + j);

@@ -6,7 +6,7 @@
 // result; FUNCTION, to take its squared ReLU; GLU, 1 plus an activation, if that part's rows
 // alternate between a gate and an up matrix; WHOLE_ROWS, if it is a slab of a matrix with that
 // many; CHOICES, if it is experts, of which a token takes that many; CHOICE_INPUTS, if each of
-// those has an input of its own.
+// those has an input of its own; CACHED, if a table gives each expert's slot in a cache, or -1.
 #define LISTS_CODEBOOK
 #define GRIDS EXTRA(grids)
 #include "activations.glsl"
@@ -63,9 +63,11 @@ Address own_bias(Address all) {
 
 // Points the part at an expert's weights. Returns false if another launch has that expert.
 bool select_expert(uint expert) {
-    part.weights = expert_at(FORMAT_0, part.weights, expert - first_expert, ROWS_0);
+    uint slot = expert;
+    if (CACHED != 0) slot = Words(EXTRA(expert_slots)).at[expert];
+    part.weights = expert_at(FORMAT_0, part.weights, slot - first_expert, ROWS_0);
     part.expert = expert;
-    return expert - first_expert < n_experts;
+    return slot - first_expert < n_experts;
 }
 
 // Calls function(format) with the part's format as a constant, keeping one copy for each distinct

@@ -45,6 +45,13 @@ static void visit_numbers(const srv_pool_report *report, number_visitor *visit, 
          "Prefixes that have yet to reach the disk."},
         {"disk_cache_written_bytes_total", e->disk_written_bytes, "State written to the disk."},
         {"disk_cache_read_bytes_total", e->disk_read_bytes, "State restored from the disk."},
+        {"expert_uses_total", e->experts.uses,
+         "Choices of an expert, in layers with an expert cache."},
+        {"expert_hits_total", e->experts.hits, "Of those, the ones that were in the cache."},
+        {"expert_cpu_uses_total", e->experts.cpu_uses,
+         "Of the others, those that the CPU computed."},
+        {"expert_uploads_total", e->experts.uploads, "Experts sent to the GPU since loading."},
+        {"expert_upload_bytes_total", e->experts.upload_bytes, "Their bytes."},
     };
     for (size_t i = 0; i < SRV_COUNT(numbers); i++)
         visit(user, numbers[i].name, numbers[i].value, numbers[i].help);

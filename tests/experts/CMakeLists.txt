@@ -1,0 +1,6 @@
+foreach(test test_expert_policy test_expert_worker)
+  add_executable(${test} ${test}.c)
+  target_include_directories(${test} PRIVATE ${PROJECT_SOURCE_DIR}/core ${PROJECT_SOURCE_DIR}/backends/gpu)
+  target_link_libraries(${test} PRIVATE zinc_core zinc_cpu zinc_gpu PkgConfig::CMOCKA m)
+  add_test(NAME ${test} COMMAND ${test})
+endforeach()
