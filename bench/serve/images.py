@@ -26,6 +26,8 @@ import synth_vision  # noqa: E402
 from serving import CHAT  # noqa: E402
 from vision import asking, pixels, png  # noqa: E402
 
+# A server with no free checkpoint moves one to RAM for each new one, with or without images.
+FILLING_REQUESTS = 8
 GO_ON = [{"role": "assistant", "content": "Squares."}, {"role": "user", "content": "How many?"}]
 
 
@@ -46,6 +48,8 @@ def measure(name: str, command: list[str], images: list[bytes], args: argparse.N
             messages = asking(image, "What is this?")
             times.setdefault("new image" if i else "first image", []).append(chat(port, messages))
             times.setdefault("second turn", []).append(chat(port, messages + GO_ON))
+        for _ in range(FILLING_REQUESTS):
+            ask_text(port)
         times[f"{args.tokens} tokens"] = [ask_text(port, args.tokens) for _ in range(args.rounds)]
     cells = (f"{key} {statistics.median(values):.1f} ms" for key, values in times.items())
     print(f"{name}:", ", ".join(cells), flush=True)

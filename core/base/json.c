@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "zinc_error.h"
+#include "zinc_memory.h"
 #include "zinc_utf8.h"
 
 /* ---- Text ---- */
@@ -14,7 +15,7 @@
 static _Thread_local enum { UNWATCHED, WATCHED, STARVED } watch;
 
 static void *allocate(size_t size) {
-    void *block = watch == STARVED ? NULL : malloc(size);
+    void *block = watch == STARVED ? NULL : zn_allocate_to_fill(size);
     if (!block && watch == WATCHED) watch = STARVED;
     return block;
 }

@@ -17,6 +17,17 @@ static surrogate surrogate_at(const char *at, const char *end) {
     return tolower(at[3]) < 'c' ? HIGH_SURROGATE : LOW_SURROGATE;
 }
 
+/* Returns the last byte before the next quote or backslash, or before some bound. An image is
+ * megabytes with neither. */
+static char *skip_plain_run(char *at, const char *end) {
+    enum { BOUND = 256 };
+    size_t size = end - at < BOUND ? (size_t)(end - at) : BOUND;
+    const char *stop = memchr(at, '"', size);
+    if (stop) size = stop - at;
+    if ((stop = memchr(at, '\\', size))) size = stop - at;
+    return at + size - 1;
+}
+
 typedef struct {
     size_t depth, values;
 } extent;
@@ -38,7 +49,9 @@ static extent measure_and_mend(char *text, const char *end) {
             in_string = *at == '"';
         } else if (*at == '"') {
             in_string = false;
-        } else if (*at == '\\' && at + 1 < end) {
+        } else if (*at != '\\') {
+            at = skip_plain_run(at, end);
+        } else if (at + 1 < end) {
             surrogate kind = surrogate_at(at, end);
             if (kind == HIGH_SURROGATE && surrogate_at(at + ESCAPE_LENGTH, end) == LOW_SURROGATE)
                 at += ESCAPE_LENGTH;

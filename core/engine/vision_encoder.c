@@ -71,8 +71,8 @@ static zn_status run_stage(const zn_vision_encoder *e, uint32_t stage, const uin
     return st == ZN_OK ? zn_runner_wait(runner, &fence, err) : st;
 }
 
-static zn_status encode_tile(const zn_vision_encoder *e, const zn_picture *picture,
-                             const zn_tiles *tiles, uint32_t index, float *rows, zn_error *err) {
+static zn_status encode_tile(zn_vision_encoder *e, const zn_picture *picture, const zn_tiles *tiles,
+                             uint32_t index, float *rows, zn_error *err) {
     const zn_vision_params *vp = &e->projector->params;
     uint32_t n_groups = picture->n_rows / picture->n_tiles, dims[ZN_MAX_DIMS] = {0};
     uint32_t n_patches = n_groups * vp->merge * vp->merge;
@@ -83,9 +83,14 @@ static zn_status encode_tile(const zn_vision_encoder *e, const zn_picture *pictu
         dims[zn_graph_dim(e->graph, ZN_DIM_SPANS)] = 1;
         memcpy(port(e, ZN_PORT_SPANS), span, sizeof span);
     }
-    zn_write_patches(picture, tiles, index,
-                     (zn_patch_inputs){port(e, ZN_PORT_PATCHES), port(e, ZN_PORT_PATCH_PLACES),
-                                       port(e, ZN_PORT_TURNS)});
+    zn_patch_inputs inputs = {.patches = port(e, ZN_PORT_PATCHES)};
+    const zn_size tile = picture->layout.tile;
+    if (tile.width != e->placed.width || tile.height != e->placed.height) {
+        inputs.places = port(e, ZN_PORT_PATCH_PLACES);
+        inputs.turns = port(e, ZN_PORT_TURNS);
+        e->placed = tile;
+    }
+    zn_write_patches(picture, tiles, index, inputs);
     zn_status st = run_stage(e, ZN_MAIN_STAGE, dims, ZN_PORT_FEATURES, err);
     if (st != ZN_OK) return st;
     zn_merge_groups(e->projector, port(e, ZN_PORT_FEATURES), n_groups, port(e, ZN_PORT_GROUPS));

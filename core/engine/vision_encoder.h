@@ -13,6 +13,7 @@ typedef struct zn_vision_encoder {
     zn_watched_file watch;
     zn_model_graph *graph;
     zn_deployment deployment;
+    zn_size placed; /* of the tile whose positions are in the ports */
 } zn_vision_encoder;
 
 /* Chooses a backend, enters the ledger and loads. `crowded` is as in zn_engine_options. A failure

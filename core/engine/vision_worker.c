@@ -7,6 +7,7 @@
 #include "engine/vision_encoder.h"
 #include "zinc_cancel.h"
 #include "zinc_error.h"
+#include "zinc_memory.h"
 #include "zinc_platform.h"
 
 struct zn_encoding {
@@ -118,7 +119,7 @@ static void run(zn_vision_worker *w, zn_encoding *e) {
     w->running = e;
     pthread_mutex_unlock(&w->lock);
     zn_error error = {0};
-    float *rows = malloc(e->bytes);
+    float *rows = zn_allocate_to_fill(e->bytes);
     zn_status st = rows ? encode(w, e->picture, rows, &error) : zn_out_of_memory(&error);
     pthread_mutex_lock(&w->lock);
     w->running = NULL;

@@ -5,6 +5,7 @@
 
 #include "image/formats.h"
 #include "zinc_error.h"
+#include "zinc_memory.h"
 
 /* One of the largest images takes 448 MiB while it is decoded. */
 #define MAX_DECODES 2
@@ -153,7 +154,7 @@ zn_status zn_decode_image(zn_str file, zn_pixels *out, zn_error *err) {
     count_decodes(1);
     zn_status st = read_raster(file, &r);
     *out = (zn_pixels){upright_size(&r), NULL};
-    if (st == ZN_OK) out->rgb = malloc((size_t)r.size.width * r.size.height * 3);
+    if (st == ZN_OK) out->rgb = zn_allocate_to_fill((size_t)r.size.width * r.size.height * 3);
     if (out->rgb) flatten(&r, out->rgb);
     free(r.rgba);
     count_decodes(-1);

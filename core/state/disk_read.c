@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "zinc_memory.h"
 #include "zinc_platform.h"
 
 struct zn_disk_read {
@@ -61,7 +62,7 @@ static bool read_block(zn_disk_read *r, uint32_t group, uint32_t page, uint64_t 
     r->bytes += bytes;
     if (atomic_fetch_add(r->held, bytes) + bytes > max_held || r->is_cancelled) return false;
     zn_block_id id;
-    void *data = r->data[group][page] = zn_page_allocate_ram(bytes);
+    void *data = r->data[group][page] = zn_allocate_to_fill(bytes);
     return data && zn_block_identify(&r->chain, r->length, group, page, &id) &&
            zn_block_read(r->folder, &id, data, bytes);
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "zinc_error.h"
-#include "zinc_platform.h"
+#include "zinc_memory.h"
 
 struct zn_page_pool {
     zn_state_device device;
@@ -103,17 +103,6 @@ static uint64_t ram_cost(const zn_page_pool *pool, uint32_t group) {
     return pool->device.page_bytes[group] + sizeof(zn_page);
 }
 
-/* Answers wait while a page is copied out, and faulting fresh memory in 4 KiB at a time would take
- * longer than the copy. */
-void *zn_page_allocate_ram(uint64_t bytes) {
-    enum { HUGE_PAGE = 2 << 20 };
-    if (bytes < HUGE_PAGE) return malloc(bytes + 1); /* never of size 0 */
-    void *memory = NULL;
-    if (posix_memalign(&memory, HUGE_PAGE, bytes) != 0) return NULL;
-    zn_prefer_huge_pages(memory, bytes / HUGE_PAGE * HUGE_PAGE);
-    return memory;
-}
-
 static void await_all_saves(zn_page_pool *pool) {
     if (pool->n_settled < pool->n_saves) pool->device.settle(pool->device.user);
     pool->n_settled = pool->n_saves;
@@ -151,7 +140,7 @@ bool zn_page_pool_spill(zn_page_pool *pool, uint32_t group) {
         return false;
     zn_page *page = pool->idle[group].next, *record = malloc(sizeof *record);
     if (!record) return false;
-    page->saved = zn_page_allocate_ram(pool->device.page_bytes[group]);
+    page->saved = zn_allocate_to_fill(pool->device.page_bytes[group]);
     page->save_number = ++pool->n_saves;
     pool->usage.ram_bytes += ram_cost(pool, group);
     if (!page->saved ||

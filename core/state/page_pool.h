@@ -73,8 +73,6 @@ bool zn_page_pool_spill(zn_page_pool *pool, uint32_t group);
 /* Brings back a spilled page that has a user. One must be free. False if the device refuses. */
 bool zn_page_restore(zn_page_pool *pool, zn_page *page);
 
-/* Returns memory for a page's bytes, which the caller frees; or NULL. */
-void *zn_page_allocate_ram(uint64_t bytes);
 /* Makes a page in RAM, with one keeper, of such memory. It takes that over unless it returns NULL.
  */
 zn_page *zn_page_import(zn_page_pool *pool, uint32_t group, void *bytes);

@@ -5,7 +5,8 @@
 
 #include "vision/picture.h"
 
-/* These are the main stage's inputs. The last two are NULL if the graph lacks them. */
+/* These are the main stage's inputs. The last two depend only on the tile's size, and either may be
+ * NULL. */
 typedef struct zn_patch_inputs {
     float *patches, *places, *turns;
 } zn_patch_inputs;

@@ -66,7 +66,7 @@ INLINE vu vu_look_up(const uint8_t *table, vu codes) {
 }
 
 /* A permute looks in 64 entries, and each further bit of the index chooses between two results.
- * Even for 2048 entries, that takes fewer cycles than gathers. */
+ * On AMD's cores that takes fewer cycles than gathers, even for 2048 entries. */
 INLINE vu permute_halves(const uint16_t *table, int n, vu indexes) {
     __m512i waiting[6] = {0}, found = {0}; /* waiting[i] covers 64 << i entries */
     _Pragma("GCC unroll 32") for (int part = 0; part < n / 64; part++, table += 64) {
@@ -84,13 +84,16 @@ INLINE vu permute_halves(const uint16_t *table, int n, vu indexes) {
 }
 
 /* Inlined, this would make a block's code too long for the processor's cache of decoded
- * instructions. */
-static __attribute__((noinline)) vu permute_2048_halves(const uint16_t *table, vu indexes) {
-    return permute_halves(table, 2048, indexes);
+ * instructions. Intel's permutes are slower than AMD's, and its gathers faster. */
+static __attribute__((noinline)) vu look_up_2048_halves(const uint16_t *table, vu indexes) {
+    if (!__builtin_cpu_is("intel")) return permute_halves(table, 2048, indexes);
+    vu low = (vu)_mm512_i32gather_epi32((__m512i)(indexes & 0xffff), table, 2);
+    vu high = (vu)_mm512_i32gather_epi32((__m512i)(indexes >> 16), table, 2);
+    return (low & 0xffff) | high << 16;
 }
 
 INLINE vu vu_look_up_halves(const uint16_t *table, int n, vu indexes) {
-    return n == 2048 ? permute_2048_halves(table, indexes) : permute_halves(table, n, indexes);
+    return n == 2048 ? look_up_2048_halves(table, indexes) : permute_halves(table, n, indexes);
 }
 
 INLINE int32_t vi_largest(vi value) {
