@@ -65,12 +65,12 @@ def test_other_families(session_zinc, family_model, tmp_path, name):
     assert golden_error(name, read_logits(out, 35)) < F16_KV_LIMIT
 
 
-def test_drafts_pay_for_their_misses(session_zinc, tmp_path):
+def test_drafts_pay_for_their_misses(zinc, tmp_path):
     """A first draft is worth trying, unless many of its experts would come from the RAM."""
     shape = synth_drafted.shrunk(synth_drafted.SHAPES["qwen3.6-35b-a3b-mtp"])
     made = Variant.of_model(replace(shape, layers=8, experts=64, experts_used=2, expert_ff=64))
     made.add_draft_layer()
-    machine, model = Emulated(session_zinc, "sm_89", hollow=1), made.write(tmp_path / "model.gguf")
+    machine, model = Emulated(zinc, "sm_89", hollow=1), made.write(tmp_path / "model.gguf")
 
     def rows(percent):
         flags = ["--accept", 1, "--tg", 16, "--runs", 1, "-o", f"offload.expert_cache={percent}"]
