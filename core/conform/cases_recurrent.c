@@ -69,7 +69,7 @@ static void add_replay(zn_trial *t, batch *b, uint32_t rows, int32_t n_replayed)
     int32_t *list = list_of(t, b, t->dims[ZN_TRIAL_S] - 1), n_old = b->n_records[!b->half];
     list[ZN_REPLAY_FIRST_ROW] = (int32_t)t->dims[ZN_TRIAL_P];
     list[ZN_REPLAY_ROWS] = n_old > 0 ? n_replayed : 0;
-    for (int32_t i = 0; i < list[ZN_REPLAY_ROWS]; i++)
+    for (int32_t i = 0; n_old > 0 && i < n_replayed; i++)
         list[ZN_REPLAY_SLOTS + i] = !b->half * HALF + (int32_t)(t->dims[ZN_TRIAL_P]++ % n_old);
     int32_t *slots = (int32_t *)t->values[b->records_out].memory + t->dims[ZN_TRIAL_T] - rows;
     for (uint32_t i = rows > 1; i < rows && b->n_records[b->half] < HALF; i++)

@@ -267,34 +267,57 @@ static void test_embedding_on_the_host_does_not_make_drafts_dearer(void **state)
     assert_int_equal(drafted[0], drafted[1]);
 }
 
-/* Chi-squared between the second tokens of answers with drafts and, from other seeds, without. */
-static void test_the_distribution_is_unchanged(void **state) {
-    (void)state;
-    enum { DRAWS = 1500 };
-    zn_engine *engines[] = {
-        alone, open_engine("cpu", speculating, SETTINGS("speculation.draft", model_paths[kind]))};
-    double counts[2][SMALL_VOCAB] = {0}, chi_squared = 0, n_cells = 0;
-    for (uint32_t i = 0; i < 2 * DRAWS; i++) {
+enum { DRAWS = 1500 };
+
+/* Counts the second tokens of answers, and returns how many drafts were accepted. */
+static uint64_t count_draws(zn_engine *engine, uint64_t first_seed, double counts[SMALL_VOCAB]) {
+    for (uint32_t i = 0; i < DRAWS; i++) {
         job j = make_job(1, 2, 3);
         j.sampling = (zn_sampling){.temperature = 1,
                                    .top_p = 1,
                                    .top_k = 4,
                                    .repeat_penalty = 3,
                                    .penalty_window = 9,
-                                   .seed = i};
+                                   .seed = first_seed + i};
         j.forced_drafts = 2;
-        start(engines[i % 2], 0, &j);
-        finish_all(engines[i % 2]);
-        counts[i % 2][j.tokens[3]]++;
+        start(engine, 0, &j);
+        finish_all(engine);
+        counts[j.tokens[3]]++;
     }
+    const zn_engine_stats stats = zn_engine_statistics(engine);
+    return stats.drafts[ZN_DRAFTER_MODEL].accepted;
+}
+
+/* Chi-squared between answers with drafts from that file and, from other seeds, without. */
+static uint64_t assert_drawn_alike(const char *drafter, const double plain[SMALL_VOCAB]) {
+    zn_engine *engine = open_engine("cpu", speculating, SETTINGS("speculation.draft", drafter));
+    double counts[SMALL_VOCAB] = {0}, chi_squared = 0, n_cells = 0;
+    uint64_t n_accepted = count_draws(engine, DRAWS, counts);
     for (size_t t = 0; t < SMALL_VOCAB; t++) {
-        double both = counts[0][t] + counts[1][t];
+        double both = plain[t] + counts[t];
         n_cells += both > 0;
-        if (both > 0) chi_squared += pow(counts[0][t] - counts[1][t], 2) / both;
+        if (both > 0) chi_squared += pow(plain[t] - counts[t], 2) / both;
     }
     assert_true(n_cells >= 4 && chi_squared < n_cells + 4 * sqrt(2 * n_cells));
-    assert_true(zn_engine_statistics(engines[1]).drafts[ZN_DRAFTER_MODEL].accepted > DRAWS / 4);
-    zn_engine_close(engines[1]);
+    const zn_engine_stats stats = zn_engine_statistics(engine);
+    assert_true(stats.drafts[ZN_DRAFTER_MODEL].steps + stats.drafts[ZN_DRAFTER_MTP].steps >= DRAWS);
+    zn_engine_close(engine);
+    return n_accepted;
+}
+
+static void test_the_distribution_is_unchanged(void **state) {
+    (void)state;
+    double plain[SMALL_VOCAB] = {0};
+    count_draws(alone, 0, plain);
+    assert_true(assert_drawn_alike(model_paths[kind], plain) > DRAWS / 4);
+    char path[64];
+    snprintf(path, sizeof path, "%s-drafter", model_paths[kind]);
+    for (small_drafter drafter = SMALL_MTP; drafter <= SMALL_EAGLE3; drafter++) {
+        zn_error err;
+        check(write_small_drafter(drafter, kind, path, &err), &err);
+        assert_drawn_alike(path, plain);
+        unlink(path);
+    }
 }
 
 int main(void) {

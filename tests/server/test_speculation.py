@@ -43,6 +43,28 @@ def test_enable_mtp_governs_a_separate_file(serve, tmp_path, name):
     assert on["enabled"] and not off["enabled"] and off["drafted"] == 0
 
 
+@pytest.mark.parametrize("name", ["mtp-file", "assistant", "dflash", "dflash2", "dspark", "eagle3"])
+def test_a_drafter_changes_no_answer_under_a_schema(serve, tmp_path, name):
+    """Two answers run together. The mock's rows are cheap enough for a tiny model to draft."""
+    target, drafter = write_pair(tmp_path, name)
+    schema = {"type": "array", "minItems": 3, "maxItems": 3}
+    schema["items"] = {"type": "string", "minLength": 20, "maxLength": 20}
+    body = {"messages": HELLO, "n": 2, "seed": 1, "temperature": 100, "top_k": 0, "top_p": 1}
+    body |= {"min_p": 0, "response_format": {"type": "json_schema"}}
+    body["response_format"]["json_schema"] = {"name": "words", "schema": schema}
+    flags = [target, *MOCK, "-c", 512, "-o", "speculation.lookup=0"]
+    plain, drafted = (serve(*flags, *more)(CHAT, body).json for more in ([], ["--draft", drafter]))
+    assert drafted["choices"] == plain["choices"]
+    assert len(json.loads(drafted["choices"][1]["message"]["content"])) == 3
+    assert (
+        sum(
+            drafted["usage"]["completion_tokens_details"][f"{x}_prediction_tokens"]
+            for x in ("accepted", "rejected")
+        )
+        > 0
+    )
+
+
 def test_drafts_that_are_wrong_die_down(serve, with_mtp):
     server = serve(with_mtp, "-c", 256)
     mtp = server(CHAT, BODY | {"enable_mtp": True, "max_tokens": 200, "temperature": 0}).json["mtp"]
