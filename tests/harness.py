@@ -93,5 +93,6 @@ def run_sched_tool(zinc: Zinc, name: str, model: Path, backend: str, *args: obje
     """One of the programs that tests/sched builds. Returns what it prints."""
     command = [BUILD / "tests/sched" / name, model, backend, BUILD / "backends", *args]
     done = subprocess.run(list(map(str, command)), env=zinc.env, capture_output=True, text=True)
-    assert done.returncode == 0 and "to the CPU" not in done.stderr, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert ("to the CPU" in done.stderr) == ("mock.decline_op" in args), done.stderr
     return done.stdout

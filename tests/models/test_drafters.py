@@ -43,6 +43,12 @@ def test_a_short_head(session_zinc, tmp_path, backend, name):
     assert worst_draft(session_zinc, tmp_path, backend, name, short_head=240) < limit
 
 
+def test_a_short_head_on_a_module_that_leaves_sampling_to_the_cpu(zinc, tmp_path):
+    """One that was built for 0.1.0 does, and does not replay either."""
+    old = ["mock.decline_op", 11, "mock.no_replay", 1]
+    assert worst_draft(zinc, tmp_path, mock_module("mock"), "mtp", *old, short_head=240) < 5e-3
+
+
 def test_a_text_of_rare_tokens_gets_the_whole_head(zinc, tmp_path):
     model, _ = write_pair(tmp_path, "mtp")
     settings = [tmp_path / "logits.f32", "speculation.draft_vocabulary", 16]

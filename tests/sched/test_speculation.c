@@ -49,8 +49,10 @@ static void test_random_arrivals_with_each_drafter(void **state) {
  * its seed gives alone. */
 static void test_random_arrivals_with_each_trained_drafter(void **state) {
     (void)state;
-    static const char *const settings[][2] = {
-        {"scheduler.checkpoints", "1"}, {"backend.device", "0,1"}, {"offload.layers", "1"}};
+    static const char *const settings[][2] = {{"scheduler.checkpoints", "1"},
+                                              {"backend.device", "0,1"},
+                                              {"offload.layers", "1"},
+                                              {"scheduler.kv_tokens", "384"}};
     char path[64];
     snprintf(path, sizeof path, "%s-drafter", model_paths[kind]);
     for (small_drafter drafter = SMALL_MTP; drafter <= SMALL_EAGLE3; drafter++) {
@@ -63,10 +65,10 @@ static void test_random_arrivals_with_each_trained_drafter(void **state) {
                                  more[0], more[1]));
         unlink(path);
         zn_draft_counts counts =
-            run_random_arrivals(engine, (uint64_t)(drafter + 30) << 32, false)
+            run_random_arrivals(engine, (uint64_t)(drafter + 50) << 32, false)
                 .drafts[drafter <= SMALL_ASSISTANT ? ZN_DRAFTER_MTP : ZN_DRAFTER_MODEL];
         if (counts.accepted == 0 || counts.accepted >= counts.drafted)
-            fail_msg("drafter %d", drafter);
+            fail_msg("drafter %d: %d of %d", drafter, (int)counts.accepted, (int)counts.drafted);
     }
 }
 
