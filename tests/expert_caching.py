@@ -26,6 +26,7 @@ def check_cache(
     architecture: str,
     chunk: int,
     rows: int = 27,
+    says: str = "",
 ) -> dict[str, float]:
     """`run` is zinc with a backend. Returns the shares of the choices that took each way."""
     model, tokens, out = (
@@ -35,7 +36,7 @@ def check_cache(
     )
     flags = ["--tokens", tokens, "--out", out, "--chunk", chunk, "-t", 2, "--profile"]
     log = run("logits", model, *flags, "-o", "offload.expert_cache=50").stderr
-    assert "the experts of 2 layers, of which the device caches 50%" in log
+    assert f"the experts of 2 layers, {says}of which the device caches 50%" in log
     assert worst_row(read_logits(out, rows), float64_logits(model, tokens)) < F16_KV_LIMIT
     found = re.search(STATS, log)
     assert found, log

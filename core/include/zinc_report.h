@@ -40,7 +40,7 @@ typedef struct zn_fit {
     uint64_t host_bytes; /* that the CPU's part takes */
     /* These are 0 unless the device caches those experts. The last two are estimates. */
     uint64_t expert_cache_bytes;
-    double expert_cache_share, expected_hits, expected_rate;
+    double expected_hits, expected_rate;
     char placement[ZN_PLACEMENT_TEXT]; /* what went where; empty if it is all on one device */
     zn_error passed_over;              /* why not the first backend that was tried; or empty */
 } zn_fit;

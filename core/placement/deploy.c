@@ -137,8 +137,7 @@ static double gib(uint64_t bytes) {
 
 static void describe_host(const zn_deployment *d, const zn_model_graph *graph, zn_buffer *text) {
     const zn_placement *p = &d->placement;
-    zn_buffer_printf(
-        text, "; host memory has %.2f GiB:", gib(zn_deployment_bytes_at(d, ZN_PLACE_FALLBACK)));
+    zn_buffer_printf(text, "; host memory has %.2f GiB:", gib(zn_offloaded_bytes(d)));
     bool embeds = false;
     for (uint32_t n = 0; n < graph->abi.n_nodes; n++)
         embeds |= graph->nodes[n]->op == ZN_OP_EMBED && d->places[n] == ZN_PLACE_FALLBACK;

@@ -118,6 +118,11 @@ zn_status zn_start_expert_worker(zn_deployment *d, const zn_model_graph *graph, 
 
 /* ---- Estimates ---- */
 
+uint64_t zn_offloaded_bytes(const zn_deployment *d) {
+    return zn_deployment_bytes_at(d, ZN_PLACE_FALLBACK) +
+           (d->expert_cache.may_copy ? 0 : d->sizes[ZN_PLACE_CHOSEN].cached_bytes);
+}
+
 double zn_expert_cache_share(const zn_deployment *d) {
     return cached_bytes(d) > 0 ? (double)d->expert_cache.bytes / cached_bytes(d) : 0;
 }
@@ -149,6 +154,7 @@ double zn_expert_slowdown(const zn_deployment *d, const zn_model_graph *graph) {
 }
 
 double zn_expected_rate(const zn_deployment *d, const zn_model_graph *graph) {
+    if (!d->expert_cache.may_copy) return 0;
     const zn_traffic t = zn_graph_traffic(graph, ZN_MAIN_STAGE);
     double experts = (double)t.experts * t.expert_share;
     double bytes = (double)t.weights + experts * zn_expert_slowdown(d, graph);

@@ -19,13 +19,16 @@ zn_status zn_set_expert_cache(zn_deployment *d, zn_model_graph *graph, const zn_
 /* Gives a fitted deployment's cache, if it has one, the CPU's threads for its misses. */
 zn_status zn_start_expert_worker(zn_deployment *d, const zn_model_graph *graph, zn_error *err);
 
+/* Returns the bytes that the host has for the model, with any experts that it reads from the file.
+ */
+uint64_t zn_offloaded_bytes(const zn_deployment *d);
 /* Returns the share of its experts that the cache holds, or 0 if there is none. */
 double zn_expert_cache_share(const zn_deployment *d);
 /* Estimates the share of a trained model's choices that it finds there. */
 double zn_expected_hits(const zn_deployment *d);
 /* Estimates how many times longer the model's experts take than if all were on the device. */
 double zn_expert_slowdown(const zn_deployment *d, const zn_model_graph *graph);
-/* Estimates the tokens a second of one short answer. */
+/* Estimates the tokens a second of one short answer; 0 if that depends on the disk. */
 double zn_expected_rate(const zn_deployment *d, const zn_model_graph *graph);
 
 #endif

@@ -421,14 +421,13 @@ void zn_deployment_describe_fit(zn_deployment *d, zn_model_graph *graph, const z
     }
     if (fits) {
         zn_deployment_describe_placement(d, graph, fit->placement, sizeof fit->placement);
-        fit->host_bytes = zn_deployment_bytes_at(d, ZN_PLACE_FALLBACK);
+        fit->host_bytes = zn_offloaded_bytes(d);
         fit->n_host_expert_layers = d->placement.n_expert_layers + d->placement.n_cached_layers;
         fit->n_host_ffn_layers = d->placement.n_ffn_layers;
         fit->n_host_layers = d->placement.n_host_layers;
     }
     if (fits && d->placement.n_cached_layers) {
         fit->expert_cache_bytes = d->expert_cache.bytes;
-        fit->expert_cache_share = zn_expert_cache_share(d);
         fit->expected_hits = zn_expected_hits(d);
         fit->expected_rate = zn_expected_rate(d, graph);
     }

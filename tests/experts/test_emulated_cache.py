@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 import synth_drafted
+from capping import SANITIZED, Capped
 from emulation import Emulated
 from expert_caching import MIXTURES, check_cache, small_mixture
 from hardware import sampled
@@ -51,6 +52,24 @@ def test_experts_that_cannot_be_pinned_are_read_from_the_file(session_zinc, tmp_
         return done
 
     assert check_cache(run, tmp_path, "qwen3moe", 8)["bus"] > 0.02
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer cannot start under a cap")
+def test_so_are_those_that_the_ram_cannot_hold(session_zinc, tmp_path):
+    """Pinning must leave 2 GiB free."""
+    machine = Emulated(session_zinc, "sm_89")
+    capped = Capped(machine.path, machine.env, mib=1900, seconds=100)
+
+    def run(*args):
+        done = capped(*args, *machine.flags, "-o", f"cuda.tune={MANY}")
+        assert "so they are read from the file" in done.stderr
+        return done
+
+    assert check_cache(run, tmp_path, "qwen3moe", 8, says="read from the file, ")["bus"] > 0.02
+    check = ["check", tmp_path / "model.gguf", "--no-self-test", "-o", "offload.expert_cache=50"]
+    assert "misses will wait for the disk" in capped(*check, *machine.flags).stdout
+    sizes = [json.loads(z(*check, "--json", *machine.flags).stdout) for z in (capped, machine)]
+    assert sizes[0]["memory"]["host_bytes"] == sizes[1]["memory"]["host_bytes"] > 0
 
 
 @pytest.mark.exhaustive

@@ -210,7 +210,13 @@ static void list_parts(cli_findings *f, const cli_model_trial *t, uint32_t n_slo
                SIZE(fit->spare_bytes));
     if (t->status != ZN_OK) return;
     if (*fit->placement) cli_record(f, CLI_OK, "Placement", "%s", fit->placement);
-    if (fit->expert_cache_bytes)
+    if (fit->expert_cache_bytes && fit->expected_rate == 0)
+        cli_record(
+            f, CLI_WARN, "Expert cache",
+            "%s of the weights; the RAM cannot hold the experts, so misses will wait for the "
+            "disk. Close other programs, or use a smaller model or quantisation",
+            SIZE(fit->expert_cache_bytes));
+    else if (fit->expert_cache_bytes)
         cli_record(f, CLI_OK, "Expert cache",
                    "%s of the weights; expect about %.0f%% hits, and %.0f tokens a second with a "
                    "desktop's RAM",
