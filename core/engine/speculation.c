@@ -155,9 +155,10 @@ zn_status zn_speculation_prepare(zn_speculation *s, zn_instance *target,
     const zn_model_graph *graph = target->graph;
     bool has_large_state = target->drafter ? graph->drafter.target_is_recurrent : graph->recurrent;
     uint32_t rows = zn_settings_integer(settings, ZN_SET_DRAFT_ROWS);
+    bool has_drafter = target->drafter || s->draft.graph;
     s->ngram = zn_settings_integer(settings, ZN_SET_LOOKUP) &&
-               zn_settings_real(settings, ZN_SET_TIMING_ACCEPT) == 0;
-    if (!s->ngram && !target->drafter && !s->draft.graph) return ZN_OK;
+               !(has_drafter && zn_settings_real(settings, ZN_SET_TIMING_ACCEPT) > 0);
+    if (!s->ngram && !has_drafter) return ZN_OK;
     target->demand.n_draft_rows = rows ? rows : ZN_MAX_DRAFTS;
     if (!rows && has_large_state) target->demand.n_draft_states = DRAFT_STATES;
     return zn_graph_add_short_head(target->graph,
@@ -254,7 +255,11 @@ zn_status zn_speculation_start(zn_speculation *s, const zn_instance *target,
         st = zn_planner_add(s->planner, drafter, err);
     }
     double accept = zn_settings_real(settings, ZN_SET_TIMING_ACCEPT);
-    if (st == ZN_OK && accept > 0) force_acceptance(s->planner, shape, accept);
+    if (accept > 0 && s->ngram)
+        zn_log(ZN_LOG_WARNING, "speculation",
+               "speculation.timing_only_accept does nothing with no drafter; give one to --draft");
+    else if (st == ZN_OK && accept > 0)
+        force_acceptance(s->planner, shape, accept);
     return st;
 }
 

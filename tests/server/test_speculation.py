@@ -91,6 +91,9 @@ def test_forced_acceptance_is_for_timing_alone(zinc, serve, with_mtp, tmp_path):
     (ini := tmp_path / "zinc.ini").write_text("[speculation]\ntiming_only_accept = 2\n")
     done = zinc("run", with_mtp, "hi", "--backend", "cpu", "--config", ini, status=2)
     assert "only from -o" in done.stderr
+    flags = ["-o", "speculation.timing_only_accept=2", "-o", "speculation.mtp=0", "-n", 1]
+    done = zinc("run", with_mtp, "hi", "--backend", "cpu", *flags)
+    assert "does nothing with no drafter" in done.stderr and "nonsense" not in done.stderr
 
 
 def test_mtp_where_there_is_none(serve, server, with_mtp):
