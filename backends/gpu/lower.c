@@ -90,6 +90,7 @@ static bool conflict(const zn_gpu_lowering *l, const zn_gpu_op *a, const zn_gpu_
 void zn_gpu_lower(zn_gpu_lowering *l) {
     l->n_launches = 0;
     l->workspace_bytes = 0;
+    l->packed.op = NULL;
     const zn_gpu_op *unordered = l->segment->ops; /* the first that no barrier has followed */
     bool workspace_busy = false, polls = zn_gpu_run_polls(l->program, l->segment, l->dims);
     for (const zn_gpu_op *op = l->segment->ops; op < l->segment->ops + l->segment->n_ops; op++) {

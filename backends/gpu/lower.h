@@ -14,6 +14,13 @@ typedef struct zn_gpu_lowering {
     size_t n_launches;
     uint64_t workspace_bytes; /* the most that an op needs */
     uint64_t workspace_used;  /* by the current launches */
+    /* This is the last input that was packed. It is intact while n_launches is `until`. */
+    struct {
+        const zn_gpu_projection *op;
+        zn_gpu_address values, factors;
+        uint32_t form, headroom;
+        size_t until;
+    } packed;
 } zn_gpu_lowering;
 
 /* Fills in launches and workspace_bytes, which depends only on each op's own rows. */

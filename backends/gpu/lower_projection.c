@@ -147,10 +147,29 @@ static void packed_arguments(zn_gpu_launch *launch, packed_input packed) {
     zn_gpu_address_argument(launch, "factors", packed.factors);
 }
 
+/* A fourth matrix of one input finds it as the launch before left it. Notes this use of it too. */
+static bool is_packed(zn_gpu_lowering *l, const problem *p, packed_input to, uint32_t headroom) {
+    const zn_gpu_projection *op = &p->op->projection, *last = l->packed.op;
+    bool is_intact = last && l->packed.until == l->n_launches && !op->experts && !last->experts &&
+                     last->x == op->x && last->norm.present == op->norm.present &&
+                     last->norm.weight == op->norm.weight &&
+                     last->norm.epsilon == op->norm.epsilon && l->packed.form == to.form &&
+                     l->packed.headroom == headroom && l->packed.values == to.values &&
+                     l->packed.factors == to.factors;
+    l->packed.op = op;
+    l->packed.values = to.values;
+    l->packed.factors = to.factors;
+    l->packed.form = to.form;
+    l->packed.headroom = headroom;
+    l->packed.until = l->n_launches + (is_intact ? 1 : 2);
+    return is_intact;
+}
+
 /* A thread takes 16 values for f16 or 8 for int8, in a block that is large enough for that. */
 static void lower_pack(zn_gpu_lowering *l, const problem *p, packed_input to, zn_gpu_address places,
                        uint32_t headroom) {
     assert(to.form != ZN_GPU_INPUT_F32);
+    if (is_packed(l, p, to, headroom)) return;
     bool integers = to.form == ZN_GPU_INPUT_INT8;
     uint32_t most =
         (uint32_t)zn_min(integers ? 1024 : 512, l->program->device->target->max_threads);

@@ -11,6 +11,7 @@ import contextlib
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,10 @@ class Row:
     peer_type: str = ""  # llama.cpp's name for the drafter, if it is to be timed
     peer_bar: float = 0  # times its rate, on CUDA
 
+    @property
+    def kind(self) -> str:
+        return "right" if self.accept > 1 else "wrong"
+
 
 ROWS = [
     Row("qwen3.8-27b", "dflash2-qwen3.8-27b", 3.6, 2.4, 2.0, 7, "draft-dflash2", peer_bar=2.0),
@@ -47,18 +52,25 @@ ROWS = [
 MODELS = list(dict.fromkeys(row.model for row in ROWS))
 
 
-def served_rate(command: list[object], tokens: int) -> float:
-    """Both servers get the same request, which is timed by the client from end to end."""
-    body = {"prompt": [1, 2], "ignore_eos": True, "temperature": 1, "seed": 1}
+def ask(port: int, count: int = WARM_UP_TOKENS) -> float:
+    """Every server gets the same request, which is timed by the client from end to end."""
+    body = {"prompt": [1, 2], "ignore_eos": True, "temperature": 1, "seed": 1, "max_tokens": count}
+    seconds, usage = post(port, "/v1/completions", body)
+    if usage["completion_tokens"] < count:
+        raise BenchError(f"a server gave {usage['completion_tokens']} of {count} tokens")
+    return float(usage["completion_tokens"] / seconds)
 
-    def ask(port: int, count: int = WARM_UP_TOKENS) -> float:
-        seconds, usage = post(port, "/v1/completions", body | {"max_tokens": count})
-        if usage["completion_tokens"] < count:
-            raise BenchError(f"{command[0]} gave {usage['completion_tokens']} of {count} tokens")
-        return float(usage["completion_tokens"] / seconds)
 
-    with serving([*map(str, command), "--port", "{port}"], ask) as port:
-        return ask(port, tokens)
+def served_rates(commands: list[list[object]], tokens: int) -> list[float]:
+    """The servers load and warm up together, and are then timed one at a time."""
+    with contextlib.ExitStack() as servers:
+
+        def start(command: list[object]) -> int:
+            return servers.enter_context(serving([*map(str, command), "--port", "{port}"], ask))
+
+        with ThreadPoolExecutor() as pool:
+            ports = list(pool.map(start, commands))
+        return [ask(port, tokens) for port in ports]
 
 
 @dataclass
@@ -84,11 +96,11 @@ class Timer:
         flags += ["--json", "--tg", self.args.tg, "--runs", self.args.runs]
         return json_lines(run(*self.zinc("bench", row), *flags).stdout)[0]
 
-    def server(self, row: Row) -> float:
+    def server(self, row: Row) -> list[object]:
         flags = ["-o", f"speculation.timing_only_accept={row.accept}", "-c", self.args.tg + 512]
-        return served_rate([*self.zinc("serve", row), *flags], self.args.tg)
+        return [*self.zinc("serve", row), *flags]
 
-    def peer(self, row: Row) -> float:
+    def peer(self, row: Row) -> list[object]:
         command = [self.args.peer, "-m", self.folder / self.model, "-np", 1, "-fa", "on"]
         command += ["-md", self.folder / row.drafter] if row.drafter else []
         command += ["--spec-type", row.peer_type, "--spec-draft-n-max", row.drafts]
@@ -98,7 +110,7 @@ class Timer:
         else:
             device = {"cuda": "CUDA0", "hip": "ROCm0", "vulkan": "Vulkan0"}[self.backend]
             command += ["-dev", device, "-ngl", 99, "-ngld", 99]
-        return served_rate(command + self.args.peer_flag, self.args.tg)
+        return [*command, *self.args.peer_flag]
 
     def print_row(self, row: Row, how: str, rate: float, base: float, bar: float) -> bool:
         names = f"| {self.model} | {self.backend} | {row.drafter or 'MTP'} | {row.accept} | {how} |"
@@ -107,21 +119,30 @@ class Timer:
         return rate / base >= bar
 
     def measure(self) -> Iterator[bool]:
-        """Prints each row, and says whether it has reached its bar."""
-        plain = self.bench()["tok_s"]
-        for row in (row for row in ROWS if row.model == self.model):
-            bar = row.vulkan_bar if self.backend == "vulkan" else row.bar
+        """Prints each row, and says whether it has reached its bar. The plain run comes first and
+        alone, since it is the one that tunes the kernels."""
+        plain, ways = self.bench()["tok_s"], self.args.by.split(",")
+        bars = {
+            row: row.vulkan_bar if self.backend == "vulkan" else row.bar
+            for row in ROWS
+            if row.model == self.model and self.args.rows in ("all", row.kind)
+        }
+        for row in bars if "bench" in ways else []:
             got = self.bench(row)
             cost = got["round_ms"] * plain / 1000
             how = f"bench: {got['accept']:.2f} tokens for {cost:.2f} steps"
-            yield self.print_row(row, how, got["tok_s"], plain, bar)
-            if self.args.no_server:
-                continue
-            served = self.server(row)
-            yield self.print_row(row, "server", served, plain, bar)
-            if self.args.peer and row.peer_type and self.backend in self.args.peer_on.split(","):
-                bar = row.peer_bar * (self.backend == "cuda")
-                yield self.print_row(row, "server, to llama.cpp's", served, self.peer(row), bar)
+            yield self.print_row(row, how, got["tok_s"], plain, bars[row])
+        if "server" not in ways:
+            return
+        has_peer = self.args.peer and self.backend in self.args.peer_on.split(",")
+        matched = [row for row in bars if has_peer and row.peer_type]
+        rates = served_rates([*map(self.server, bars), *map(self.peer, matched)], self.args.tg)
+        served = dict(zip(bars, rates, strict=False))
+        for row, rate in served.items():
+            yield self.print_row(row, "server", rate, plain, bars[row])
+        for row, rate in zip(matched, rates[len(bars) :], strict=True):
+            bar = row.peer_bar * (self.backend == "cuda")
+            yield self.print_row(row, "server, to llama.cpp's", served[row], rate, bar)
 
 
 @contextlib.contextmanager
@@ -129,10 +150,15 @@ def generated(args: argparse.Namespace, model: str) -> Iterator[Path]:
     """Yields a folder that has the model and its drafters."""
     with tempfile.TemporaryDirectory(dir=args.models) as temporary:
         folder = args.models if args.keep else Path(temporary)
-        for name in {model, *(row.drafter for row in ROWS if row.model == model and row.drafter)}:
+
+        def write(name: str) -> None:
             if not (folder / name).exists():
                 made = synth_drafted.preset(name, args.rehearse).write(Path(temporary, name))
                 made.rename(folder / name)
+
+        with ThreadPoolExecutor() as pool:
+            drafters = {row.drafter for row in ROWS if row.model == model and row.drafter}
+            list(pool.map(write, [model, *drafters]))
         yield folder
 
 
@@ -147,7 +173,8 @@ def main() -> int:
     add("--peer-flag", action="append", default=[], metavar="WORD", help="one more for it")
     add("--models", type=Path, default=Path("/dev/shm"), metavar="FOLDER", help="needs 23 GB")
     add("--keep", action="store_true", help="leave the models there, and use any that are there")
-    add("--no-server", action="store_true", help="time only `zinc bench`")
+    add("--by", default="bench,server", metavar="WAY,...", help="how to time: %(default)s")
+    add("--rows", choices=["all", "right", "wrong"], default="all", help="by their drafts")
     add("--tg", type=int, default=512, help="tokens of each run: %(default)s")
     add("--runs", type=int, default=1, help="of `zinc bench`, after one to warm up: %(default)s")
     add("--rehearse", action="store_true", help="use tiny models, and exit with 0 whatever is slow")
