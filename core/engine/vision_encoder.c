@@ -63,12 +63,15 @@ static void *port(const zn_vision_encoder *e, const char *name) {
 }
 
 static zn_status run_stage(const zn_vision_encoder *e, uint32_t stage, const uint32_t *dims,
-                           const char *output, zn_error *err) {
+                           const char *output, void *to, zn_error *err) {
     zn_runner *runner = e->deployment.runner;
     zn_fence fence;
-    zn_port_set wanted = zn_port_bit(zn_graph_port(e->graph, output));
-    zn_status st = zn_runner_submit(runner, stage, dims, wanted, &fence, err);
-    return st == ZN_OK ? zn_runner_wait(runner, &fence, err) : st;
+    uint32_t wanted = zn_graph_port(e->graph, output);
+    void *usual = zn_runner_redirect(runner, wanted, to);
+    zn_status st = zn_runner_submit(runner, stage, dims, zn_port_bit(wanted), &fence, err);
+    if (st == ZN_OK) st = zn_runner_wait(runner, &fence, err);
+    zn_runner_redirect(runner, wanted, usual);
+    return st;
 }
 
 static zn_status encode_tile(zn_vision_encoder *e, const zn_picture *picture, const zn_tiles *tiles,
@@ -91,13 +94,14 @@ static zn_status encode_tile(zn_vision_encoder *e, const zn_picture *picture, co
         e->placed = tile;
     }
     zn_write_patches(picture, tiles, index, inputs);
-    zn_status st = run_stage(e, ZN_MAIN_STAGE, dims, ZN_PORT_FEATURES, err);
+    float *groups = port(e, ZN_PORT_GROUPS);
+    bool moves = e->projector->family->merging != ZN_MERGE_CONCATENATE;
+    float *features = moves ? port(e, ZN_PORT_FEATURES) : groups;
+    zn_status st = run_stage(e, ZN_MAIN_STAGE, dims, ZN_PORT_FEATURES, features, err);
     if (st != ZN_OK) return st;
-    zn_merge_groups(e->projector, port(e, ZN_PORT_FEATURES), n_groups, port(e, ZN_PORT_GROUPS));
-    st = run_stage(e, zn_graph_stage(e->graph, ZN_STAGE_PROJECT), dims, ZN_PORT_PROJECTED, err);
-    size_t count = (size_t)n_groups * vp->output_width;
-    if (st == ZN_OK) memcpy(rows + index * count, port(e, ZN_PORT_PROJECTED), count * sizeof *rows);
-    return st;
+    if (moves) zn_merge_groups(e->projector, features, n_groups, groups);
+    return run_stage(e, zn_graph_stage(e->graph, ZN_STAGE_PROJECT), dims, ZN_PORT_PROJECTED,
+                     rows + (size_t)index * n_groups * vp->output_width, err);
 }
 
 /* What passes is cached, so a fault must not. */

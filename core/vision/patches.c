@@ -70,10 +70,6 @@ void zn_merge_groups(const zn_projector *p, const float *features, uint32_t n_gr
                      float *groups) {
     size_t width = p->params.width, n = (size_t)p->params.merge * p->params.merge;
     zn_merging merging = p->family->merging;
-    if (merging == ZN_MERGE_CONCATENATE) {
-        memcpy(groups, features, n_groups * n * width * sizeof *groups);
-        return;
-    }
     for (size_t g = 0; g < n_groups; g++, features += n * width) {
         for (size_t e = 0; e < width; e++) {
             float sum = 0;

@@ -14,7 +14,8 @@ typedef struct zn_patch_inputs {
 /* Writes the inputs for one of a picture's tiles. */
 void zn_write_patches(const zn_picture *picture, const zn_tiles *tiles, uint32_t index,
                       zn_patch_inputs inputs);
-/* Writes the second stage's input from the first one's output. */
+/* Writes the second stage's input from the first one's output, unless the family concatenates,
+ * which moves nothing. */
 void zn_merge_groups(const zn_projector *projector, const float *features, uint32_t n_groups,
                      float *groups);
 

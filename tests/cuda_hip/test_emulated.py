@@ -130,7 +130,7 @@ def test_a_relative_bias_has_its_own_row_in_the_profile(session_zinc, family_mod
 def test_drafter(session_zinc, tmp_path, chip, name):
     machine = Emulated(session_zinc, chip)
     settings = [part for setting in machine.compiler[1::2] for part in setting.split("=")]
-    short = 240 * (name in SHORT_HEADED)
+    short = SHORT_HEADED.get(name, 0)
     assert (
         worst_draft(machine, tmp_path, machine.module, name, *settings, short_head=short)
         < F16_KV_LIMIT

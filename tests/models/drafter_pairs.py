@@ -91,7 +91,9 @@ PAIRS: dict[str, Callable[[], Pair]] = {
 }
 
 
-SHORT_HEADED = ["mtp-moe", "assistant", "dflash-causal", "dflash2-dense"]  # for tests of that head
+# The first tokens of a short head, which also decide the prompts. With 240 the assistant's first
+# round is ill-conditioned: an f16 cache alone moves it ten times as far as the others.
+SHORT_HEADED = {"mtp-moe": 240, "assistant": 232, "dflash-causal": 240, "dflash2-dense": 240}
 
 
 def write_pair(folder: Path, name: str) -> tuple[Path, Path]:

@@ -40,7 +40,7 @@ def test_draft_logits(session_zinc, tmp_path, backend, name):
 @pytest.mark.parametrize("name", SHORT_HEADED)
 def test_a_short_head(session_zinc, tmp_path, backend, name):
     limit = 5e-3 if backend == "cpu" else 1e-2
-    assert worst_draft(session_zinc, tmp_path, backend, name, short_head=240) < limit
+    assert worst_draft(session_zinc, tmp_path, backend, name, short_head=SHORT_HEADED[name]) < limit
 
 
 def test_a_short_head_on_a_module_that_leaves_sampling_to_the_cpu(zinc, tmp_path):

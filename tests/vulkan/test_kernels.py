@@ -168,7 +168,7 @@ def test_family(validated, compact, family_model, tmp_path, name):
 def test_drafter(lavapipe, compact, tmp_path, name):
     machine = Zinc(lavapipe.path, lavapipe.env | {"LP_NATIVE_VECTOR_WIDTH": "128"})
     settings = ["vulkan.subgroup", 4, "vulkan.cooperative_matrix", 0, *compact[1].split("=")]
-    short = 240 * (name in SHORT_HEADED)
+    short = SHORT_HEADED.get(name, 0)
     assert (
         worst_draft(machine, tmp_path, "vulkan", name, *settings, short_head=short) < F16_KV_LIMIT
     )
