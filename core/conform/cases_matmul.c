@@ -98,7 +98,7 @@ static void precise(zn_trial *t, uint32_t type) {
 }
 
 static void large_router(zn_trial *t) {
-    if (!zn_trial_begin(t, "matmul/f32/precise-normed")) return;
+    if (!zn_trial_begin(t, "chain/normed/precise")) return;
     uint32_t x = zn_trial_norm(t, zn_trial_input(t, ZN_F32, ZN_TRIAL_T, 77), 0);
     zn_trial_output(t, zn_trial_precise_linear(t, x, ZN_F32, 259, true));
     zn_trial_sweep(t);

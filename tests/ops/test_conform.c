@@ -163,7 +163,7 @@ static void test_faults_are_caught(void **state) {
         {IGNORES_EDITS, "sample/500", "cannot give token", ZN_OK, {0, 1, 0}},
         {IGNORES_MASKS, "sample/500", "cannot give token", ZN_OK, {0, 1, 0}},
         {FORGETS_CARRIED, "queue/ahead", "exceeds", ZN_OK, {0, 2, 0}},
-        {DECLINES, "feed,-chain", "not today", ZN_OK, {0, 0, 1}},
+        {DECLINES, "feed,-chain,-feed/", "not today", ZN_OK, {0, 0, 1}},
         {LOSES_DEVICE, "embed", "fell off the bus", ZN_DEVICE_LOST, {0, 1, 0}},
         {NO_FAULT, "nonesuch", "no conformance case matches", ZN_NOT_FOUND, {0, 0, 0}},
     };
