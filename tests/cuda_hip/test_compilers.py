@@ -11,6 +11,7 @@ import pytest
 
 import synth_gguf as synth
 from emulation import Emulated, module_of, toolkit_file
+from expert_caching import small_mixture
 from hardware import sampled
 from harness import EXHAUSTIVE, REPO
 from synth_families import FAMILIES
@@ -95,12 +96,15 @@ def assert_matrix_instructions(zinc):
 
 
 @pytest.mark.parametrize("chip", [sampled(x in ("sm_120", "gfx1100"), x) for x in CHIPS])
-def test_every_kernel_compiles_without_spilling(zinc, wide_models, chip):
+def test_every_kernel_compiles_without_spilling(zinc, wide_models, tmp_path, chip):
     models = wide_models if EXHAUSTIVE else wide_models[:1]
     rows = "16,48,96,160,512" if EXHAUSTIVE else "16,512"
     names = set().union(*(compile_kernels(zinc, chip, model, "--pp", rows) for model in models))
     names |= compile_other_kernels(zinc, chip)
-    assert names == {path.stem for path in (REPO / "kernels/cuda_hip").glob("*/*.cu")}
+    cached = ["-o", "offload.expert_cache=50", "-o", f"{module_of(chip)}.tune=experts_polled=1"]
+    names |= compile_kernels(zinc, chip, small_mixture(tmp_path), "--pp", 32, *cached)
+    unused = {"delta_pairs", "delta_scan"} if module_of(chip) == "hip" else set()
+    assert names | unused == {path.stem for path in (REPO / "kernels/cuda_hip").glob("*/*.cu")}
     if module_of(chip) == "hip":
         assert_matrix_instructions(zinc)
 

@@ -16,6 +16,8 @@ def server(browser, start, smollm2):
 
 def test_an_answer_is_the_one_that_the_openai_client_gets(chat, server):
     question = "What is the capital of Japan?"
+    # The page gives no rate for a very quick answer, so its clock moves with each reading.
+    chat.page.evaluate("() => { let now = 0; performance.now = () => (now += 100); }")
     chat.ask(question)
     expected = server.chat([{"role": "user", "content": question}], max_tokens=100)
     assert "Tokyo" in expected.choices[0].message.content
