@@ -51,6 +51,7 @@ def test_files_go_with_a_message(chat, zinc, model, tmp_path):
         "paper.pdf is not attached: it is not plain text",
     ):
         expect(chat.notices).to_contain_text(says)
+    expect(chat.button("Remove extra.svg")).to_be_visible()
     chat.page.reload()
     chat.button("Remove extra.svg").click()
     dropped = chat.page.evaluate_handle(

@@ -122,6 +122,30 @@ def test_a_conversation_with_no_title_can_be_opened(chat):
     expect(chat.answers).to_have_text(["It is four."])
 
 
+def test_what_is_typed_right_after_a_click_goes_to_that_conversation(chat):
+    plant(chat, sums=json.dumps(RECORD))
+    chat.will_say("Other")
+    chat.ask("First")
+    # In one task, as on a busy machine, where keys overtake the browser's other events.
+    chat.page.get_by_role("link", name="Sums").evaluate(
+        """(link) => {
+            link.click();
+            document.querySelector("#prompt").focus();
+            document.execCommand("insertText", false, "And 3?");
+        }"""
+    )
+    expect(chat.answers).to_have_text(["It is four."])
+    assert chat.prompt.input_value() == "And 3?"
+    chat.page.go_back()
+    expect(chat.answers).to_have_text(["Other"])
+    assert chat.prompt.input_value() == ""
+
+    with chat.page.context.expect_page() as opened:
+        chat.page.get_by_role("link", name="Sums").click(modifiers=["Control"])
+    expect(opened.value.locator(".answer")).to_have_text(["It is four."])
+    expect(chat.answers).to_have_text(["Other"])
+
+
 def test_a_changed_conversation_is_imported_once(chat):
     plant(chat, **{RECORD["id"]: json.dumps(RECORD)})
     changed = RECORD | {"title": "Changed"}

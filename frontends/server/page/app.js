@@ -34,6 +34,8 @@ import {
   startThread,
 } from "./thread.js";
 
+const addressWith = (hash) => location.pathname + location.search + hash;
+
 // The open conversation, and the actions that the views may take.
 const chat = {
   conversation: null,
@@ -97,10 +99,12 @@ const chat = {
     focusVersions(message);
   },
 
-  startNew() {
+  // Null shows a new conversation.
+  show(id) {
     closeDrawer();
-    if (location.hash) history.pushState(null, "", location.pathname + location.search);
-    open(null);
+    const hash = id ? `#${id}` : "";
+    if (location.hash !== hash) history.pushState(null, "", addressWith(hash));
+    open(id);
   },
 
   remove(id) {
@@ -116,8 +120,7 @@ const chat = {
 function drawPlace() {
   const { id, title, messages } = chat.conversation;
   const hash = messages.length ? `#${id}` : "";
-  if (location.hash !== hash)
-    history.replaceState(null, "", location.pathname + location.search + hash);
+  if (location.hash !== hash) history.replaceState(null, "", addressWith(hash));
   document.title = title ? `${title} · zinc` : "zinc";
   drawSidebar(chat);
 }
@@ -163,7 +166,7 @@ function onReply(type, action) {
 function onKey(event) {
   if (event.isComposing || document.querySelector("dialog[open], :popover-open")) return;
   const command = (event.ctrlKey || event.metaKey) && event.key?.toLowerCase();
-  if (command === "o" && event.shiftKey) chat.startNew();
+  if (command === "o" && event.shiftKey) chat.show(null);
   else if (command === "k" && !event.shiftKey) focusSearch();
   else if (event.key === "Escape" && !closeDrawer()) return replies.stopReply(chat.conversation);
   else return;

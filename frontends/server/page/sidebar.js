@@ -100,11 +100,17 @@ function matches({ conversation }, words) {
 
 function row({ id, title, canOpen, isOpen, unsaved }, chat) {
   const link = { id: `open-${id}`, href: `#${id}`, title, "aria-current": isOpen && "page" };
+  // The browser reports a new address late, after keys that were meant for this conversation.
+  const onclick = (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+    event.preventDefault();
+    chat.show(id);
+  };
   const actions = (event) => showActions(id, event.currentTarget, chat);
   return el(
     "div",
     { class: "entry" },
-    canOpen ? el("a", { ...link, onclick: closeDrawer }, title) : el("span", {}, title),
+    canOpen ? el("a", { ...link, onclick }, title) : el("span", {}, title),
     unsaved && el("small", { class: "wrong" }, "Not saved"),
     tool("more", `Actions for ${title}`, actions, { id: `actions-${id}` }),
   );
@@ -147,7 +153,7 @@ export function startSidebar(chat) {
   );
   $("scrim").addEventListener("click", closeDrawer);
   $("search").addEventListener("input", () => drawSidebar(chat));
-  $("new-chat").addEventListener("click", chat.startNew);
+  $("new-chat").addEventListener("click", () => chat.show(null));
   $("export-all").addEventListener("click", () => exportJson("zinc conversations", store.list()));
   $("import").addEventListener("click", () => $("import-file").click());
   $("import-file").addEventListener("change", async ({ target }) => {
