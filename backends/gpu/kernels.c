@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "device.h"
-#include "parallel.h"
+#include "zinc_platform.h"
 
 typedef struct zn_gpu_compiled {
     zn_gpu_spec spec;
@@ -105,7 +105,7 @@ zn_status zn_gpu_kernels_resolve(zn_device *device, zn_gpu_launch *launches, siz
     }
     if (cache->count > known) {
         batch b = {.device = device, .entries = cache->entries + known, .err = err};
-        zn_gpu_parallel(cache->count - known, compile_one, &b);
+        zn_parallel(cache->count - known, ZN_FEW_THREADS, compile_one, &b);
         if (b.status != ZN_OK) {
             truncate_cache(device, known);
             return b.status;

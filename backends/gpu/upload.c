@@ -7,8 +7,8 @@
 #include "bulk_copy.h"
 #include "grids.h"
 #include "in_place.h"
-#include "parallel.h"
 #include "pool.h"
+#include "zinc_platform.h"
 
 /* A chunk is filled while those before it cross the bus. One thread copies far slower than the bus
  * carries, the more so while it faults in the mapped file. */
@@ -177,7 +177,7 @@ zn_status zn_gpu_upload_weights(zn_program *p, zn_error *err) {
     zn_gpu_weights *weights = &p->weights;
     if (weights->count == 0) return ZN_OK;
     uploader u = {p, p->scratch, zn_gpu_staging_bytes(p, false), .in_flight = LOAD_CHUNKS};
-    uint64_t threads = zn_min(zn_gpu_cores(), p->device->target->tuning.stream_threads);
+    uint64_t threads = zn_min(zn_usable_cpus(), p->device->target->tuning.stream_threads);
     zn_status st = zn_pool_create((uint32_t)threads, &p->copiers, err);
     if (st == ZN_OK) st = zn_gpu_heap_allocate(&weights->heap, p->device, err);
     if (st == ZN_OK) st = zn_gpu_heap_allocate(&weights->region, p->device, err);

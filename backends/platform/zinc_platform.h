@@ -62,6 +62,15 @@ enum { ZN_THREAD_STACK_BYTES = 8 << 20 };
 
 /* This is pthread_create, with a stack of ZN_THREAD_STACK_BYTES. */
 int zn_thread_start(pthread_t *thread, void *(*run)(void *), void *argument);
+/* This many suit work that is bound by memory, or that takes much of it. */
+enum { ZN_FEW_THREADS = 16 };
+
+/* Returns zn_allowed_cpus, or ZN_FEW_THREADS if that is not known. */
+size_t zn_usable_cpus(void);
+/* Calls work(context, i) for each i below n, on threads that end with it, and returns when all are
+ * done. The caller is one of the threads, and does everything if no other can start. */
+void zn_parallel(size_t n, size_t most_threads, void (*work)(void *context, size_t i),
+                 void *context);
 /* Makes a condition variable whose deadlines are on CLOCK_MONOTONIC. */
 void zn_condition_init(pthread_cond_t *condition);
 /* This is pthread_cond_timedwait, for a condition from zn_condition_init. */

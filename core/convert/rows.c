@@ -3,9 +3,7 @@
 
 #include <float.h>
 #include <math.h>
-#include <pthread.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "quant/quant.h"
 #include "zinc_error.h"
@@ -17,8 +15,6 @@ typedef struct share {
     const zn_planned_tensor *tensor;
     uint64_t first, end;
     uint8_t *out;
-    pthread_t thread;
-    bool threaded;
     zn_status status;
     zn_error err;
 } share;
@@ -65,8 +61,8 @@ static zn_status check_range(const zn_planned_tensor *tensor, const float *row, 
     return ZN_OK;
 }
 
-static void *convert_share(void *argument) {
-    share *s = argument;
+static void convert_share(void *shares, size_t i) {
+    share *s = (share *)shares + i;
     uint64_t columns = s->tensor->source.columns,
              row_bytes = zn_type_bytes(s->tensor->type, columns);
     float *floats = calloc(columns, sizeof *floats);
@@ -78,12 +74,11 @@ static void *convert_share(void *argument) {
             zn_quantize(s->tensor->type, floats, s->out + (row - s->first) * row_bytes, columns);
     }
     free(floats);
-    return NULL;
 }
 
 zn_status zn_convert_rows(const zn_planned_tensor *tensor, uint64_t first, uint64_t count,
                           uint32_t n_threads, uint8_t *out, zn_error *err) {
-    uint64_t n = n_threads ? n_threads : (uint64_t)sysconf(_SC_NPROCESSORS_ONLN);
+    uint64_t n = n_threads ? n_threads : zn_usable_cpus();
     uint64_t columns = tensor->source.columns, useful = count * columns / MIN_SHARE;
     if (n > useful) n = useful;
     n = n < 1 ? 1 : n > MAX_THREADS ? MAX_THREADS : n;
@@ -94,17 +89,11 @@ zn_status zn_convert_rows(const zn_planned_tensor *tensor, uint64_t first, uint6
         *s = (share){
             .tensor = tensor, .first = first + count * i / n, .end = first + count * (i + 1) / n};
         s->out = out + (s->first - first) * zn_type_bytes(tensor->type, columns);
-        s->threaded = i > 0 && zn_thread_start(&s->thread, convert_share, s) == 0;
     }
-    /* The caller does the first share, and any for which there was no thread. */
+    zn_parallel(n, n, convert_share, shares);
     zn_status st = ZN_OK;
-    for (share *s = shares; s < shares + n; s++) {
-        if (s->threaded)
-            pthread_join(s->thread, NULL);
-        else
-            convert_share(s);
-        if (st == ZN_OK && s->status != ZN_OK) st = zn_fail(err, s->status, "%s", s->err.message);
-    }
+    for (const share *s = shares; s < shares + n && st == ZN_OK; s++)
+        if (s->status != ZN_OK) st = zn_fail(err, s->status, "%s", s->err.message);
     free(shares);
     return st;
 }

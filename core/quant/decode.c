@@ -40,7 +40,11 @@ static void decode_q5_1(const uint8_t *block, float *out) {
 
 /* Decodes 32 weights whose nibbles each choose one of a codebook's 16 levels. */
 static void decode_levels(const uint8_t *nibbles, const float *levels, float scale, float *out) {
-    for (int i = 0; i < 32; i++) out[i] = scale * levels[nibble_of_32(nibbles, i)];
+    for (int i = 0; i < 16; i++) {
+        uint8_t both = nibbles[i];
+        out[i] = scale * levels[bit_field(both, 0, 4)];
+        out[i + 16] = scale * levels[bit_field(both, 4, 4)];
+    }
 }
 
 static const float iq4_levels[16] = {ZN_IQ4_LEVELS};

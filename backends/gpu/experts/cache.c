@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "parallel.h"
 #include "parts.h"
 #include "pool.h"
+#include "zinc_platform.h"
 
 /* A step may upload one expert for every so many that a row chooses. */
 enum { USES_AN_UPLOAD = 8 };
@@ -180,7 +180,7 @@ zn_status zn_gpu_cache_start(zn_program *p, zn_error *err) {
     c->admissions = calloc(c->n_entries, sizeof *c->admissions);
     if (!c->admissions) return zn_module_out_of_memory(err);
     zn_pool *copiers = NULL;
-    uint64_t threads = zn_min(zn_gpu_cores(), p->device->target->tuning.stream_threads);
+    uint64_t threads = zn_min(zn_usable_cpus(), p->device->target->tuning.stream_threads);
     zn_status st = allocate_pinned(p, err);
     if (st == ZN_OK) st = zn_gpu_pieces_start(p, err);
     if (st == ZN_OK && c->polls) st = zn_gpu_mailbox_start(p, err);

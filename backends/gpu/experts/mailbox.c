@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "parallel.h"
 #include "parts.h"
 #include "pool.h"
+#include "zinc_platform.h"
 
 enum { BLOCK_THREADS = 256 };
 
@@ -185,7 +185,7 @@ zn_status zn_gpu_mailbox_start(zn_program *p, zn_error *err) {
     int error = zn_worker_start(&box->thread, serve, box);
     if (error) return zn_fail(err, ZN_NO_MEMORY, "cannot start a thread (%s)", strerror(error));
     box->has_thread = true;
-    p->device->queue.naps |= zn_gpu_cores() <= c->desc->threads;
+    p->device->queue.naps |= zn_usable_cpus() <= c->desc->threads;
     return ZN_OK;
 }
 

@@ -1,12 +1,9 @@
 /* parallel.c: a parallel for over short-lived threads. */
-#include "parallel.h"
-
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "zinc_platform.h"
 
-enum { MAX_THREADS = 16 };
+enum { MAX_THREADS = 64 };
 
 typedef struct job {
     size_t n;
@@ -21,17 +18,19 @@ static void *take_work(void *argument) {
     return NULL;
 }
 
-size_t zn_gpu_cores(void) {
+size_t zn_usable_cpus(void) {
     size_t allowed = zn_allowed_cpus();
-    return allowed ? allowed : MAX_THREADS;
+    return allowed ? allowed : ZN_FEW_THREADS;
 }
 
-void zn_gpu_parallel(size_t n, void (*work)(void *context, size_t i), void *context) {
+void zn_parallel(size_t n, size_t most_threads, void (*work)(void *context, size_t i),
+                 void *context) {
     job j = {.n = n, .work = work, .context = context};
-    size_t cores = n > 1 ? zn_gpu_cores() : 1;
+    size_t threads = n > 1 ? zn_usable_cpus() : 1, started = 0;
+    if (threads > most_threads) threads = most_threads;
+    if (threads > MAX_THREADS) threads = MAX_THREADS;
     pthread_t others[MAX_THREADS - 1];
-    size_t started = 0;
-    while (started + 1 < MAX_THREADS && started + 1 < cores && started + 1 < n &&
+    while (started + 1 < threads && started + 1 < n &&
            zn_thread_start(&others[started], take_work, &j) == 0)
         started++;
     take_work(&j);
