@@ -4,6 +4,9 @@
 #include "context.h"
 #include "zinc_glsl.h"
 
+/* A subgroup that takes a head alone takes a slice of wider values. */
+enum { MOST_WHOLE = 192, SLICE = 128 };
+
 static const zn_vk_target *own(const zn_gpu_target *t) {
     return (const zn_vk_target *)t;
 }
@@ -13,9 +16,14 @@ static uint32_t matvec(const zn_gpu_target *t, zn_gpu_matvec_problem *p, zn_gpu_
     return zn_glsl_matvec(t, own(t)->subgroup, own(t)->integer_dot, p, spec);
 }
 
+static bool reads_values_in_keys(const zn_vk_target *t, zn_gpu_cache_shape cache) {
+    return t->lane_parts == 4 && cache.padded_values < cache.padded;
+}
+
 /* Returns the shared memory that attention's keys and values take. */
-static uint32_t staged_bytes(const zn_vk_target *t, uint32_t positions, uint32_t key_dim,
-                             uint32_t value_dim) {
+static uint32_t staged_bytes(const zn_vk_target *t, zn_gpu_cache_shape cache, uint32_t positions,
+                             uint32_t key_dim, uint32_t value_dim) {
+    if (reads_values_in_keys(t, cache)) return 2 * (positions * (key_dim + 8) + value_dim + 16);
     uint32_t padded_lines = t->lane_parts == 4 ? positions : value_dim > 256 ? 1 : value_dim;
     return 2 * positions * (key_dim + value_dim + 8) + 16 * padded_lines;
 }
@@ -45,19 +53,19 @@ static zn_gpu_prefill_shape scalar_prefill(const zn_vk_target *t, uint32_t padde
 /* Returns no queries if the block does not fit. `split` subgroups take the same queries. */
 static zn_gpu_prefill_shape fit_prefill(const zn_vk_target *t, zn_gpu_cache_shape cache,
                                         uint32_t split, zn_gpu_spec *spec) {
-    enum { MOST_WHOLE = 192, SLICE = 128 };
     uint32_t used = cache.value_bits ? cache.padded
                                      : (uint32_t)zn_max(zn_round_up(cache.width, 16 * split), 64);
     uint32_t values = cache.padded_values < cache.padded ? cache.padded_values : used;
     uint32_t value_dim = split > 1 || values <= MOST_WHOLE ? values : SLICE,
              query_lanes = t->subgroup / t->matrix.m;
     uint32_t most = t->gpu.tuning.few_registers ? (uint32_t)zn_max(16, 4 * query_lanes) : 32;
+    uint32_t subgroups = (uint32_t)zn_max(t->gpu.tuning.prefill_subgroups, split);
+    if (reads_values_in_keys(t, cache) && split > 1) subgroups = (uint32_t)zn_max(subgroups, 8);
     for (uint32_t positions = most; positions >= zn_max(16, 4 * query_lanes); positions /= 2) {
-        for (uint32_t n = (uint32_t)zn_max(t->gpu.tuning.prefill_subgroups, split);
-             n >= zn_max(split, 2); n /= 2) {
+        for (uint32_t n = subgroups; n >= zn_max(split, 2); n /= 2) {
             uint32_t slots = n * t->matrix.m, threads = n * t->subgroup;
             uint32_t bytes =
-                staged_bytes(t, positions, used, value_dim) + slots * (6 * positions + 36);
+                staged_bytes(t, cache, positions, used, value_dim) + slots * (6 * positions + 36);
             /* A thread holds its share of the next positions, besides its queries and accumulators.
              */
             if (bytes + ZN_VK_REDUCTION_BYTES > t->gpu.block_shared_bytes ||
@@ -78,8 +86,10 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
     uint32_t share = t->tuning.prefill_width < 128 && !cache.value_bits ? 64 : 128;
     uint32_t padded = cache.padded_values;
     uint32_t split = padded > zn_max(t->tuning.prefill_width, share) ? padded / share : 1;
-    /* A latent key is whole runs of 64 elements, which four subgroups can share. */
-    if (padded < cache.padded) split = (uint32_t)zn_min(split, 4);
+    /* A latent key is whole runs of 64 elements, which four subgroups can share. One alone would
+     * find the scores again for each slice of the values. */
+    if (padded < cache.padded)
+        split = (uint32_t)zn_min(zn_max(split, padded > MOST_WHOLE ? 2 : 1), 4);
     return fit_prefill(own(t), cache, split, spec);
 }
 

@@ -23,11 +23,15 @@ const uint KEY_STRIDE = KEY_VECTORS + 1, VALUE_STRIDE = VALUE_VECTORS + 1,
            COLUMN_STRIDE = POSITIONS / 2 + (VALUE_DIM > 256 ? 0 : 4);
 // Only NVIDIA's matrices can be transposed as they are loaded. The others get the values by column.
 const bool BY_COLUMNS = COOPERATIVE != 0 && LANE_PARTS != 4;
+// They read a latent cache's values where they lie, in the keys. What follows a key's end gives
+// columns that are dropped.
+const bool IN_KEYS = COOPERATIVE != 0 && LANE_PARTS == 4 && LATENT != 0;
 // Weights are relative to a score that lags the largest by up to this, so accumulators are seldom
 // rescaled.
 const float LAG = 8;
 
-shared uvec4 keys[POSITIONS * KEY_STRIDE], values[BY_COLUMNS ? 1 : POSITIONS * VALUE_STRIDE];
+shared uvec4 keys[POSITIONS * KEY_STRIDE + (IN_KEYS ? VALUE_VECTORS : 0)];
+shared uvec4 values[BY_COLUMNS || IN_KEYS ? 1 : POSITIONS * VALUE_STRIDE];
 shared uint value_columns[BY_COLUMNS ? VALUE_DIM * COLUMN_STRIDE : 1];
 
 // This is what only the results need. Where registers are few, it waits in shared memory.
@@ -186,6 +190,7 @@ void fetch(uint start, uint end) {
                            ? load_eight(key, 8, row, item % KEY_VECTORS)
                            : Words4(k_cache + at).at[row * CACHE_VECTORS + item % KEY_VECTORS];
     }
+    if (IN_KEYS) return;
     UNROLLED(i, VALUES_EACH) {
         uvec2 item = value_item(i * THREADS + thread_id_at(start));
         uint row = min(item.x, last), eight = slice() * VALUE_VECTORS + item.y;
@@ -200,6 +205,7 @@ void deposit(uint start) {
         if (POSITIONS * KEY_VECTORS % THREADS == 0 || item < POSITIONS * KEY_VECTORS)
             keys[item + item / KEY_VECTORS] = expand(next_keys[i], 8, item);
     }
+    if (IN_KEYS) return;
     UNROLLED(i, VALUES_EACH) {
         uint item = i * THREADS + thread_id_at(start);
         if (POSITIONS * VALUE_VECTORS % THREADS != 0 && item >= POSITIONS * VALUE_VECTORS) continue;

@@ -253,6 +253,11 @@ void weigh_values() {
             if (BY_COLUMNS)
                 coopMatLoad(value, value_columns, column * COLUMN_STRIDE + step * MMA_K / 2,
                             COLUMN_STRIDE, BY_COLUMN);
+            else if (IN_KEYS)
+                coopMatLoad(value, keys,
+                            step * MMA_K * KEY_STRIDE +
+                                (HEAD_DIM - LATENT + slice() * VALUE_DIM + column) / 8,
+                            KEY_STRIDE, BY_ROW);
             else
                 coopMatLoad(value, values, step * MMA_K * VALUE_STRIDE + column / 8, VALUE_STRIDE,
                             BY_ROW);
