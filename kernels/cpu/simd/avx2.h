@@ -63,11 +63,13 @@ INLINE vu vu_look_up(const uint8_t *table, vu codes) {
     return (vu)_mm256_shuffle_epi8(entries, (__m256i)codes);
 }
 
-INLINE vu vu_look_up_halves(const uint16_t *table, int n, vu indexes) {
+INLINE void vu_look_up_halves(const uint16_t *table, int n, vu pair[2]) {
     (void)n;
-    vu low = (vu)_mm256_i32gather_epi32((const void *)table, (__m256i)(indexes & 0xffff), 2);
-    vu high = (vu)_mm256_i32gather_epi32((const void *)table, (__m256i)(indexes >> 16), 2);
-    return (vu)_mm256_blend_epi16((__m256i)low, (__m256i)(high << 16), 0xaa);
+    UNROLL for (int v = 0; v < 2; v++) {
+        vu low = (vu)_mm256_i32gather_epi32((const void *)table, (__m256i)(pair[v] & 0xffff), 2);
+        vu high = (vu)_mm256_i32gather_epi32((const void *)table, (__m256i)(pair[v] >> 16), 2);
+        pair[v] = (vu)_mm256_blend_epi16((__m256i)low, (__m256i)(high << 16), 0xaa);
+    }
 }
 
 INLINE int32_t vi_largest(vi value) {

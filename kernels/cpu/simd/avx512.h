@@ -66,34 +66,46 @@ INLINE vu vu_look_up(const uint8_t *table, vu codes) {
 }
 
 /* A permute looks in 64 entries, and each further bit of the index chooses between two results.
- * On AMD's cores that takes fewer cycles than gathers, even for 2048 entries. */
-INLINE vu permute_halves(const uint16_t *table, int n, vu indexes) {
-    __m512i waiting[6] = {0}, found = {0}; /* waiting[i] covers 64 << i entries */
+ * On AMD's cores that takes fewer cycles than gathers, even for 2048 entries. Loads bound it, so
+ * two vectors share them. */
+INLINE void permute_halves(const uint16_t *table, int n, vu pair[2]) {
+    __m512i waiting[2][6] = {0}, found[2] = {0}; /* waiting[v][i] covers 64 << i entries */
     _Pragma("GCC unroll 32") for (int part = 0; part < n / 64; part++, table += 64) {
-        found = _mm512_permutex2var_epi16(_mm512_loadu_si512(table), (__m512i)indexes,
-                                          _mm512_loadu_si512(table + 32));
+        __m512i low = _mm512_loadu_si512(table), high = _mm512_loadu_si512(table + 32);
+        __asm__("" : "+v"(low), "+v"(high)); /* or the compiler would load them twice */
         const int merges = __builtin_ctz(~part);
-        UNROLL for (int i = 0; i < merges; i++) {
-            __mmask32 upper =
-                _mm512_test_epi16_mask((__m512i)indexes, _mm512_set1_epi16((short)(64 << i)));
-            found = _mm512_mask_blend_epi16(upper, waiting[i], found);
+        UNROLL for (int v = 0; v < 2; v++) {
+            found[v] = _mm512_permutex2var_epi16(low, (__m512i)pair[v], high);
+            UNROLL for (int i = 0; i < merges; i++) {
+                __mmask32 upper =
+                    _mm512_test_epi16_mask((__m512i)pair[v], _mm512_set1_epi16((short)(64 << i)));
+                found[v] = _mm512_mask_blend_epi16(upper, waiting[v][i], found[v]);
+            }
+            waiting[v][merges] = found[v];
         }
-        waiting[merges] = found;
     }
-    return (vu)found;
+    pair[0] = (vu)found[0], pair[1] = (vu)found[1];
 }
 
 /* Inlined, this would make a block's code too long for the processor's cache of decoded
  * instructions. Intel's permutes are slower than AMD's, and its gathers faster. */
-static __attribute__((noinline)) vu look_up_2048_halves(const uint16_t *table, vu indexes) {
-    if (!__builtin_cpu_is("intel")) return permute_halves(table, 2048, indexes);
-    vu low = (vu)_mm512_i32gather_epi32((__m512i)(indexes & 0xffff), table, 2);
-    vu high = (vu)_mm512_i32gather_epi32((__m512i)(indexes >> 16), table, 2);
-    return (low & 0xffff) | high << 16;
+static __attribute__((noinline)) void look_up_2048_halves(const uint16_t *table, vu pair[2]) {
+    if (!__builtin_cpu_is("intel")) {
+        permute_halves(table, 2048, pair);
+        return;
+    }
+    UNROLL for (int v = 0; v < 2; v++) {
+        vu low = (vu)_mm512_i32gather_epi32((__m512i)(pair[v] & 0xffff), table, 2);
+        vu high = (vu)_mm512_i32gather_epi32((__m512i)(pair[v] >> 16), table, 2);
+        pair[v] = (low & 0xffff) | high << 16;
+    }
 }
 
-INLINE vu vu_look_up_halves(const uint16_t *table, int n, vu indexes) {
-    return n == 2048 ? look_up_2048_halves(table, indexes) : permute_halves(table, n, indexes);
+INLINE void vu_look_up_halves(const uint16_t *table, int n, vu pair[2]) {
+    if (n == 2048)
+        look_up_2048_halves(table, pair);
+    else
+        permute_halves(table, n, pair);
 }
 
 INLINE int32_t vi_largest(vi value) {

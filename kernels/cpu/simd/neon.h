@@ -53,13 +53,15 @@ INLINE vu vu_look_up(const uint8_t *table, vu codes) {
 }
 
 /* Two moves to general registers cost less than one for each index. */
-INLINE vu vu_look_up_halves(const uint16_t *table, int n, vu indexes) {
+INLINE void vu_look_up_halves(const uint16_t *table, int n, vu pair[2]) {
     (void)n;
-    const uint64_t fours[] = {vgetq_lane_u64((uint64x2_t)indexes, 0),
-                              vgetq_lane_u64((uint64x2_t)indexes, 1)};
-    vus entries = {0};
-    UNROLL for (int i = 0; i < 8; i++) entries[i] = table[fours[i / 4] >> i % 4 * 16 & 0xffff];
-    return (vu)entries;
+    UNROLL for (int v = 0; v < 2; v++) {
+        const uint64_t fours[] = {vgetq_lane_u64((uint64x2_t)pair[v], 0),
+                                  vgetq_lane_u64((uint64x2_t)pair[v], 1)};
+        vus entries = {0};
+        UNROLL for (int i = 0; i < 8; i++) entries[i] = table[fours[i / 4] >> i % 4 * 16 & 0xffff];
+        pair[v] = (vu)entries;
+    }
 }
 
 INLINE int32_t vi_largest(vi value) {

@@ -61,11 +61,13 @@ INLINE vu vu_look_up(const uint8_t *table, vu codes) {
     return (vu)vf_load(bytes);
 }
 
-INLINE vu vu_look_up_halves(const uint16_t *table, int n, vu indexes) {
+INLINE void vu_look_up_halves(const uint16_t *table, int n, vu pair[2]) {
     (void)n;
-    vus halves = (vus)indexes;
-    UNROLL for (int i = 0; i < 2 * LANES; i++) halves[i] = table[halves[i]];
-    return (vu)halves;
+    UNROLL for (int v = 0; v < 2; v++) {
+        vus halves = (vus)pair[v];
+        UNROLL for (int i = 0; i < 2 * LANES; i++) halves[i] = table[halves[i]];
+        pair[v] = (vu)halves;
+    }
 }
 
 INLINE int32_t vi_largest(vi value) {

@@ -8,10 +8,10 @@
  *   vi_largest, vi_store_bytes, vu_load_bytes
  *   vu_load_transposed(from, stride, words)    words[i] gets word i < 4 of LANES rows
  *   vu_look_up(table, codes)    replaces each byte, which is below 16, by that entry of the table
- *   vu_look_up_halves(table, n, indexes)    does so for each 16 bits, in a table of n entries: a
- * power of two, at least 64. It may read one entry more. dot_codes(codes, x, first, n, max_code):
- * in each lane, the sum over runs first to first + n of the lane's four bytes of codes[run] times
- * x[4 run] to x[4 run + 3]. No x is -128. */
+ *   vu_look_up_halves(table, n, pair)    does so in place for each 16 bits of two vectors, in a
+ *       table of n entries: a power of two, at least 64. It may read one entry more
+ *   dot_codes(codes, x, first, n, max_code)    in each lane, the sum over runs first to first + n
+ *       of the lane's four bytes of codes[run] times x[4 run] to x[4 run + 3]. No x is -128 */
 #ifndef ZN_CPU_SIMD_TYPES_H
 #define ZN_CPU_SIMD_TYPES_H
 

@@ -31,14 +31,20 @@ INLINE void join_halves(vu early, vu late, vu *first, vu *second) {
     *second = early >> 16 | (late & 0xffff0000);
 }
 
-INLINE void find_groups_of_8(const uint16_t *grid, int n, vu indexes, vu *first, vu *second) {
-    vu entries = vu_look_up_halves(grid, n, indexes);
-    join_halves(entries & 0x33333333, entries >> 2 & 0x33333333, first, second);
+/* `even` has the indexes of groups 0 and 2, and `odd` those of 1 and 3. */
+INLINE void find_groups_of_8(const uint16_t *grid, int n, vu even, vu odd, vu groups[GROUPS]) {
+    vu pair[] = {even, odd};
+    vu_look_up_halves(grid, n, pair);
+    UNROLL for (int i = 0; i < 2; i++) {
+        join_halves(pair[i] & 0x33333333, pair[i] >> 2 & 0x33333333, &groups[i], &groups[i + 2]);
+    }
 }
 
 /* `even` has the index of each group's first run, and `odd` of its second. */
 INLINE void find_groups_of_4(const uint16_t *grid, int n, vu even, vu odd, vu groups[2]) {
-    vu low = vu_look_up_halves(grid, n, even), high = vu_look_up_halves(grid, n, odd);
+    vu pair[] = {even, odd};
+    vu_look_up_halves(grid, n, pair);
+    vu low = pair[0], high = pair[1];
     join_halves((low & 0x0f0f0f0f) | (high << 4 & 0xf0f0f0f0),
                 (low >> 4 & 0x0f0f0f0f) | (high & 0xf0f0f0f0), &groups[0], &groups[1]);
 }
@@ -108,10 +114,8 @@ INLINE void set_iq2_scales(decoded *out, const uint8_t *block, int part, int at)
 INLINE void decode_iq2_xxs(const uint8_t *block, int part, decoded *out) {
     vu indexes = word_at(block, 2 + 8 * part), fields = word_at(block, 6 + 8 * part);
     vu groups[GROUPS];
-    UNROLL for (int i = 0; i < 2; i++) {
-        find_groups_of_8(zn_iq2_xxs_grid, ZN_IQ2_XXS_ENTRIES, two_bytes(indexes, i), &groups[i],
-                         &groups[i + 2]);
-    }
+    find_groups_of_8(zn_iq2_xxs_grid, ZN_IQ2_XXS_ENTRIES, two_bytes(indexes, 0),
+                     two_bytes(indexes, 1), groups);
     set_signed_groups(out, groups, spread_seven_signs(sevens_in_bytes(fields)), iq2_levels,
                       IQ2_ZERO);
     set_scale(out, 0, times_odd(half_at(block, 0) / 8, fields, 28, 4), IQ2_ZERO);
@@ -121,10 +125,8 @@ INLINE void decode_iq2_xs(const uint8_t *block, int part, decoded *out) {
     vu first = word_at(block, 2 + 8 * part), second = word_at(block, 6 + 8 * part);
     vu fields[2], groups[GROUPS];
     join_halves(first, second, &fields[0], &fields[1]);
-    UNROLL for (int i = 0; i < 2; i++) {
-        find_groups_of_8(zn_iq2_xs_grid, ZN_IQ2_XS_ENTRIES, fields[i] & 0x01ff01ff, &groups[i],
-                         &groups[i + 2]);
-    }
+    find_groups_of_8(zn_iq2_xs_grid, ZN_IQ2_XS_ENTRIES, fields[0] & 0x01ff01ff,
+                     fields[1] & 0x01ff01ff, groups);
     vu sevens = (fields[0] >> 9 & 0x007f007f) | (fields[1] >> 1 & 0x7f007f00);
     set_signed_groups(out, groups, spread_seven_signs(sevens), iq2_levels, IQ2_ZERO);
     set_iq2_scales(out, block, part, 66);
@@ -132,13 +134,12 @@ INLINE void decode_iq2_xs(const uint8_t *block, int part, decoded *out) {
 
 INLINE void decode_iq2_s(const uint8_t *block, int part, decoded *out) {
     vu low = word_at(block, 2 + 4 * part), high = word_at(block, 66 + 4 * (part / 4));
-    vu groups[GROUPS];
+    vu indexes[2], groups[GROUPS];
     UNROLL for (int i = 0; i < 2; i++) {
         int from = 8 * (part % 4) + 2 * i;
-        find_groups_of_8(zn_iq2_s_grid, ZN_IQ2_S_ENTRIES,
-                         two_bytes(low, i) | two_high_fields(high, from, from + 4, 2), &groups[i],
-                         &groups[i + 2]);
+        indexes[i] = two_bytes(low, i) | two_high_fields(high, from, from + 4, 2);
     }
+    find_groups_of_8(zn_iq2_s_grid, ZN_IQ2_S_ENTRIES, indexes[0], indexes[1], groups);
     set_signed_groups(out, groups, spread_signs(word_at(block, 34 + 4 * part)), iq2_levels,
                       IQ2_ZERO);
     set_iq2_scales(out, block, part, 74);
@@ -182,11 +183,12 @@ static const int8_t iq1_levels[16] = {ZN_IQ1_LEVELS_ABOVE, [8] = ZN_IQ1_LEVELS_B
 
 /* `high` has three more bits of each index, `step` bits apart from bit `from` on. */
 INLINE void find_iq1_groups(vu low, vu high, int from, int step, vu *groups) {
+    vu indexes[2];
     UNROLL for (int i = 0; i < 2; i++) {
-        vu fields = two_high_fields(high, from + i * step, from + (i + 2) * step, 3);
-        find_groups_of_8(zn_iq1_grid, ZN_IQ1_ENTRIES, two_bytes(low, i) | fields, &groups[i],
-                         &groups[i + 2]);
+        indexes[i] =
+            two_bytes(low, i) | two_high_fields(high, from + i * step, from + (i + 2) * step, 3);
     }
+    find_groups_of_8(zn_iq1_grid, ZN_IQ1_ENTRIES, indexes[0], indexes[1], groups);
 }
 
 /* Returns a bit of a word, in every place. */
