@@ -9,6 +9,7 @@ import hashlib
 import importlib.metadata
 import io
 import lzma
+import math
 import os
 import re
 import shutil
@@ -31,6 +32,7 @@ Files = dict[str, Path | str]  # by their names in an archive: a file to copy, o
 
 MIB = 1 << 20
 LIMIT = 64 * MIB
+XZ_FILTERS = [{"id": lzma.FILTER_X86}, {"id": lzma.FILTER_LZMA2}]
 CACHE = BUILD / "gpu"
 GOLDENS = "tests/models/golden/"  # they do not compress, and travel beside the pack anyway
 TINY_ENCODER = "encoder.gguf"
@@ -127,7 +129,10 @@ def write_archive(path: Path, files: Files) -> None:
     if not kept.exists():
         for stale in CACHE.glob(f"{path.name}.*"):
             stale.unlink()
-        packed = gzip.compress(data, 6, mtime=0) if path.suffix == ".gz" else lzma.compress(data)
+        if path.suffix == ".gz":
+            packed = gzip.compress(data, 6, mtime=0)
+        else:
+            packed = lzma.compress(data, filters=XZ_FILTERS)
         partial = CACHE / f"{path.name}.partial"
         partial.write_bytes(packed)
         partial.rename(kept)
@@ -160,9 +165,14 @@ def version_of(build: Path) -> str:
     return f"{name} ({commit.removeprefix('commit: ')})"
 
 
+def archived_size(path: Path) -> int:
+    """A file takes whole blocks of a tar archive, and one more for its header."""
+    return (math.ceil(path.stat().st_size / tarfile.BLOCKSIZE) + 1) * tarfile.BLOCKSIZE
+
+
 def check_size(folder: Path) -> None:
-    packed = sum(path.stat().st_size for path in folder.iterdir() if path.is_file())
-    tree = sum((REPO / name).stat().st_size for name in repository_files())
+    packed = sum(archived_size(path) for path in folder.iterdir() if path.is_file())
+    tree = sum(archived_size(REPO / name) for name in repository_files())
     sizes = f"{folder} holds {packed / MIB:.1f} MiB, and the repository's files {tree / MIB:.1f}"
     if packed + tree >= LIMIT:
         (folder / MANIFEST).unlink()
