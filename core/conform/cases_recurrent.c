@@ -238,17 +238,36 @@ static uint32_t recur(zn_trial *t, const batch *b, delta_shape s, uint32_t qkv, 
     return y;
 }
 
-/* An epsilon of 0 is the default. */
-static void delta_rule(zn_trial *t, const char *name, delta_shape s, double epsilon, bool grouped) {
-    if (!zn_trial_begin(t, "delta_rule/%s", name)) return;
+static batch recur_on_inputs(zn_trial *t, delta_shape s) {
     batch b = begin_batch(t, PAGES);
     uint32_t qkv = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, channels_of(s));
     uint32_t alpha = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, s.heads);
     uint32_t beta = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, s.heads);
     zn_trial_output(t, recur(t, &b, s, qkv, alpha, beta));
+    return b;
+}
+
+/* An epsilon of 0 is the default. */
+static void delta_rule(zn_trial *t, const char *name, delta_shape s, double epsilon, bool grouped) {
+    if (!zn_trial_begin(t, "delta_rule/%s", name)) return;
+    batch b = recur_on_inputs(t, s);
     if (epsilon) zn_trial_attr(t, ZN_ATTR_EPSILON, epsilon);
     if (grouped) zn_trial_attr(t, ZN_ATTR_GROUPED, 1);
     sweep(t, &b);
+}
+
+/* One state takes in a long prompt, over which no rounding error may build up. */
+static void long_delta_rule(zn_trial *t, delta_shape s) {
+    enum { TOKENS = 32768, ROWS = 256 };
+    if (!zn_trial_begin(t, "delta_rule/long-large")) return;
+    batch b = recur_on_inputs(t, s);
+    if (zn_trial_start(t)) zn_trial_resize(t, 1);
+    for (uint32_t done = 0; done < TOKENS && zn_trial_ok(t); done += ROWS) {
+        clear_spans(t);
+        add_span(t, &b, ROWS, 0)[ROWS - 1] = 0;
+        run_spans(t, &b);
+    }
+    zn_trial_end(t);
 }
 
 /* The convolution's results are outputs too, since their tolerance is the tighter. */
@@ -350,6 +369,7 @@ void zn_conform_recurrent(zn_trial *t) {
     /* The epsilon is about as large as the keys' length, so that it holds some of them back. */
     delta_rule(t, "d43-epsilon", (delta_shape){3, 3, 43}, 6.5, false);
     delta_rule(t, "d128-2to1-large", (delta_shape){2, 4, 128}, 0, false);
+    long_delta_rule(t, (delta_shape){1, 4, 32});
     replay(t, "d19", (delta_shape){1, 3, 19});
     replay(t, "d128-large", (delta_shape){2, 4, 128});
     replay_scan(t, (scan_shape){2, 4, 35, 20});
