@@ -13,6 +13,7 @@ STAND_INS = {
     "cuda": {
         "geforce": ["portable=1", "tune=gemm_int8=1,gemm_half_sums=1,skinny_tokens=16"],
         "f16-accumulators": ["tune=gemm_int8=0,gemm_half_sums=1"],
+        "warpgroups": ["tune=skinny_tokens=0,wgmma_gemm_rows=1,wgmma_attn_rows=1"],
     },
     "vulkan": {
         "geforce": ["tune=gemm_half_sums=1"],

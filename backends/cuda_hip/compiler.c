@@ -48,16 +48,19 @@ static long figure(const char *log, const char *label) {
 /* Logs a kernel's registers and spills, for whoever tunes it. */
 static void log_compiled(const zn_gpu_context *c, const zn_gpu_spec *spec, const char *log) {
     char line[SOURCE_BYTES], text[ZN_GPU_SPEC_TEXT];
-    snprintf(line, sizeof line, "compiled for %s: %s; %ld registers, %ld bytes spilled",
+    snprintf(line, sizeof line, "compiled for %s: %s; %ld registers, %ld bytes spilled%s",
              c->chip.name, zn_gpu_spec_text(spec, text), figure(log, zn_vendor.registers_label),
-             figure(log, zn_vendor.spills_label));
+             figure(log, zn_vendor.spills_label),
+             strstr(log, "Performance Loss") ? ", and its wgmmas are serialised" : "");
     c->host->log(ZN_LOG_DEBUG, line);
 }
 
 static zn_status build(const zn_gpu_context *c, const zn_gpu_spec *spec, void *program,
                        void **image, size_t *bytes, zn_error *err) {
     char target[96];
-    snprintf(target, sizeof target, "%s%s", zn_vendor.target_option, c->chip.name);
+    /* The suffix allows the instructions that only this chip has. */
+    snprintf(target, sizeof target, "%s%s%s", zn_vendor.target_option, c->chip.name,
+             c->chip.target.has_warpgroups ? "a" : "");
     const char *options[1 + ZN_MAX_COMPILER_OPTIONS] = {target};
     int n_options = 1 + zn_vendor.compiler_options(&c->rtc, options + 1);
     int status = c->rtc.compile(program, n_options, options);

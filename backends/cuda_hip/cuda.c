@@ -10,6 +10,7 @@ enum {
     OLDEST_ARCHITECTURE = 80,
     TESTED_ARCHITECTURE = 90,
     FIRST_OVERLAP_ARCHITECTURE = 90,
+    WARPGROUP_ARCHITECTURE = 90,       /* later chips lack wgmma */
     FIRST_OVERLAP_DRIVER = 12030,      /* graphs keep programmatic edges from here on */
     RESERVED_SHARED_BYTES = 1024,      /* the driver's part of each block's shared memory */
     PORTABLE_SHARED_BYTES = 99 * 1024, /* an RTX 4090's limit */
@@ -78,6 +79,7 @@ static int describe(const zn_runtime *r, zn_chip *chip) {
     t->block_shared_bytes = GET(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     t->half_shared_bytes = GET(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) / 2 - RESERVED_SHARED_BYTES;
     t->overlaps = r->version >= FIRST_OVERLAP_DRIVER && architecture >= FIRST_OVERLAP_ARCHITECTURE;
+    t->has_warpgroups = architecture == WARPGROUP_ARCHITECTURE;
     t->tuning.matvec_staged_units = 128;
     t->tuning.experts_polled = 1;
     /* GeForce cards multiply f16 at half rate if the sums are f32, and int8 four times as fast as
@@ -98,6 +100,7 @@ static int describe(const zn_runtime *r, zn_chip *chip) {
 static void restrain(zn_gpu_target *t, bool portable, uint32_t shared_bytes) {
     if (!portable && !shared_bytes) return;
     t->overlaps &= !portable;
+    t->has_warpgroups &= !portable;
     t->block_shared_bytes = (uint32_t)zn_min(
         t->block_shared_bytes, zn_max(portable ? 0 : shared_bytes, PORTABLE_SHARED_BYTES));
     t->half_shared_bytes = (t->block_shared_bytes - RESERVED_SHARED_BYTES) / 2;

@@ -1,5 +1,6 @@
 /* cuda_geometry.c: launch configurations (tile sizes and shared memory) for NVIDIA's GPUs. */
 #include "geometry.h"
+#include "hopper_geometry.h"
 
 enum {
     SHARED_GRAIN = 1024,
@@ -84,12 +85,15 @@ static uint32_t gemm(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
                                             .has_ring = true};
     uint32_t n = zn_fit_skinny(t, &skinny, p, fitting);
     bool integers = t->tuning.gemm_int8 && p->block_types;
+    if (n == 0 && !integers && !t->tuning.gemm_half_sums) n = zn_fit_warpgroup_gemm(t, p, fitting);
     return n ? n : zn_fit_gemm(t, integers ? &int8 : &f16, p, fitting);
 }
 
 static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
                                     zn_gpu_spec *spec) {
     enum { WARP_VALUES = 256 };
+    zn_gpu_prefill_shape shape = zn_fit_warpgroup_prefill(t, cache, spec);
+    if (shape.queries > 0) return shape;
     uint32_t tiles = cache.padded <= 128 && !cache.is_adjusted ? 2 : 1;
     uint32_t partners = cache.padded_values > WARP_VALUES && !cache.value_bits ? 2 : 1;
     return zn_fit_prefill(t, cache, tiles, WARP_VALUES, partners, spec);

@@ -178,6 +178,7 @@ static void lower_pack(zn_gpu_lowering *l, const problem *p, packed_input to, zn
         zn_gpu_emit_kernel(l, p->op, ZN_GPU_PACK, (uint32_t)zn_min(zn_max(threads, 64), most));
     input_constants(l, pack, p, true);
     zn_gpu_constant_add(pack, "INT8", integers);
+    if (to.form == ZN_GPU_INPUT_SWIZZLED) zn_gpu_constant_add(pack, "SWIZZLED", 1);
     input_arguments(l, pack, p);
     packed_arguments(pack, to);
     zn_gpu_address_argument(pack, "places", places);
@@ -303,6 +304,7 @@ static uint64_t estimate(const problem *p, const gemm_plan *g, uint32_t processo
     uint64_t each = zn_ceil_div((uint64_t)g->blocks_across * g->blocks_down * g->split, processors);
     uint64_t steps = zn_ceil_div(p->units, g->split * zn_max(s->units, 1));
     uint64_t join = g->split > 1 ? 5000 + g->split * block_results(s) / 12 : 0;
+    if (s->is_persistent) join *= each; /* nothing else runs on a processor meanwhile */
     return each / s->resident * wave_cycles(s, steps, s->resident) +
            wave_cycles(s, steps, each % s->resident) + join;
 }
@@ -414,7 +416,12 @@ static void lower_gemm(zn_gpu_lowering *l, problem *p) {
     zn_gpu_address_argument(gemm, "order", groups.order);
     zn_gpu_address_argument(gemm, "partials", partials);
     zn_gpu_address_argument(gemm, "counters", zn_gpu_counters(l));
-    zn_gpu_grid(gemm, g.blocks_across, g.blocks_down, g.split);
+    uint64_t jobs = (uint64_t)g.blocks_across * g.blocks_down;
+    if (!g.shape.is_persistent)
+        zn_gpu_grid(gemm, g.blocks_across, g.blocks_down, g.split);
+    else
+        zn_gpu_grid(gemm, g.split > 1 ? jobs : zn_min(jobs, device->target->processors), 1,
+                    g.split);
 }
 
 /* ---- Routers ---- */

@@ -31,6 +31,8 @@ static const struct {
     {"gemm_half_sums", offsetof(zn_gpu_tuning, gemm_half_sums), 0, 1, 0},
     {"gemm_int8", offsetof(zn_gpu_tuning, gemm_int8), 0, 1, 0},
     {"gemm_direct", offsetof(zn_gpu_tuning, gemm_direct), 0, 1, 1},
+    {"wgmma_gemm_rows", offsetof(zn_gpu_tuning, wgmma_gemm_rows), 0, 65536, 33},
+    {"wgmma_attn_rows", offsetof(zn_gpu_tuning, wgmma_attn_rows), 0, 65536, 33},
     {"few_registers", offsetof(zn_gpu_tuning, few_registers), 0, 1, 0},
     {"attention_blocks", offsetof(zn_gpu_tuning, attention_blocks), 1, 4, 2},
     {"prefill_subgroups", offsetof(zn_gpu_tuning, prefill_subgroups), 2, 16, 4},
@@ -84,11 +86,10 @@ static zn_status parse_tunable(const char *module, char *pair, zn_gpu_tuning *tu
         tuning->given |= tunables[i].offset < offsetof(zn_gpu_tuning, given);
         return st;
     }
-    char names[896] = "";
-    for (size_t i = 0, at = 0; i < ZN_COUNT(tunables); i++)
-        at += snprintf(names + at, sizeof names - at, "%s%s", i ? ", " : "", tunables[i].name);
-    return zn_fail(err, ZN_BAD_ARGUMENT, "%s.tune cannot use '%s'; give NAME=NUMBER for any of %s",
-                   module, pair, names);
+    return zn_fail(err, ZN_BAD_ARGUMENT,
+                   "%s.tune cannot use '%s'; give NAME=NUMBER, with a name that docs/gpu.md lists "
+                   "under Tuning",
+                   module, pair);
 }
 
 zn_status zn_gpu_parse_tuning(const char *module, const char *text, zn_gpu_tuning *tuning,

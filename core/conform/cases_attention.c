@@ -160,6 +160,8 @@ void zn_conform_attention(zn_trial *t) {
         {"window/1021-values-from-keys", {SHAPE(2, 2, 32), .window = 1021}, VALUES_FROM_KEYS, true},
         {"sinks/full", {SHAPE(3, 1, 32), .sinks = true}, BARE, true},
         {"sinks/window-128", {SHAPE(8, 1, 64), .window = 128, .sinks = true}, BARE, false},
+        {"sinks/d128-window-1100", {SHAPE(1, 1, 128), .window = 1100, .sinks = true}, BARE, true},
+        {"window/d256-100", {SHAPE(1, 1, 256), .window = 100}, BARE, false},
         {"gated/d96-3to1", {SHAPE(3, 1, 96)}, GATED, false},
         {"sinks/d192-2to1-large", {SHAPE(4, 2, 192), .sinks = true}, BARE, true},
         {"window/d320-2to1-large", {SHAPE(2, 1, 320), .window = 200}, BARE, false},

@@ -8,6 +8,9 @@
 
 enum { WIDTH = 256, HIDDEN_WIDTH = 512, OUTPUTS = 83, VOCABULARY = 1027 };
 
+/* With 64 rows or fewer, a GPU may not use its kernels for long prompts. */
+enum { PROMPT_ROWS = 69 };
+
 /* Values and segments are ZN_NONE if their parts were declined. */
 typedef struct parts {
     zn_paged paged;
@@ -103,12 +106,12 @@ static bool offer(zn_trial *t, parts *p, void (*add)(zn_trial *, parts *, uint32
 
 static void run_parts(zn_trial *t, parts *p) {
     enum { SAMPLES = 14, FEW_ROWS = 13 };
-    t->dims[ZN_TRIAL_T] = ZN_TRIAL_BRIEF_ROWS;
+    t->dims[ZN_TRIAL_T] = PROMPT_ROWS;
     if (p->ids != ZN_NONE) zn_trial_fill_indices(t, p->ids, OUTPUTS);
     /* Attention runs first, since a program with state runs nothing until that state has pages. */
     if (p->attention_segment != ZN_NONE) zn_paged_run_briefly(t, &p->paged);
     if (p->row_segment != ZN_NONE) {
-        zn_trial_run_rows(t, p->row_segment, ZN_TRIAL_BRIEF_ROWS, "matrices");
+        zn_trial_run_rows(t, p->row_segment, PROMPT_ROWS, "matrices");
         zn_trial_run_rows(t, p->row_segment, 1, "matrix by vector");
         zn_trial_run_rows(t, p->row_segment, FEW_ROWS, "a few rows");
     }
@@ -118,7 +121,7 @@ static void run_parts(zn_trial *t, parts *p) {
 
 void zn_conform_brief_dense(zn_trial *t) {
     if (!zn_trial_begin(t, ZN_SELF_TEST_DENSE)) return;
-    t->dim_max[ZN_TRIAL_T] = ZN_TRIAL_BRIEF_ROWS;
+    t->dim_max[ZN_TRIAL_T] = PROMPT_ROWS;
     parts p = {.ids = ZN_NONE,
                .attention_segment = ZN_NONE,
                .row_segment = ZN_NONE,

@@ -140,6 +140,7 @@ void zn_conform_matmul(zn_trial *t) {
     for (size_t i = 0; i < zn_conform_n_types; i++) odd_shape(t, zn_conform_types[i]);
     fixed_shape(t, "tiny", ZN_F32, 13, 7, true);
     fixed_shape(t, "one-block", ZN_Q4_0, 40, 32, true);
+    fixed_shape(t, "deep", ZN_Q4_0, 24, 2560, false);
     spaced_rows(t);
     heavy_weights(t);
     banded_rows(t, ZN_Q4_K, 64);

@@ -14,7 +14,15 @@
 
 #define INFINITE __uint_as_float(0x7f800000u)
 
-constexpr int WARPS = THREADS / 32;
+// The host gives these only to the kernels that need them: the limits of SiTU, the threads at a
+// block's end that only load, and a form of packed input. A name with :: finds these if the host
+// set none.
+namespace unset {
+constexpr int GATE_LIMIT_BITS = 0, UP_LIMIT_BITS = 0, LOADERS = 0, SWIZZLED = 0;
+}
+using namespace unset;
+
+constexpr int WARPS = THREADS / 32, MMA_THREADS = THREADS - ::LOADERS;
 constexpr float LOG2_E = 1.4426950408889634f;
 
 constexpr int ceil_div(int a, int b) {
@@ -178,12 +186,6 @@ DEVICE u32 key_of(float x) {
 DEVICE float sigmoid(float x) {
     return __fdividef(1, 1 + fast_exp2(-LOG2_E * x));
 }
-
-// Only a kernel with SiTU is given its limits. A name with :: finds these if the host set none.
-namespace unset {
-constexpr int GATE_LIMIT_BITS = 0, UP_LIMIT_BITS = 0;
-}
-using namespace unset;
 
 // Activations are numbered as in the module ABI: SiLU, GELU, sigmoid and clamped, and from 5 on
 // tanh, identity, ReLU and SiTU.

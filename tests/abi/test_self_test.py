@@ -19,9 +19,9 @@ def cases_run(done):
 # The mock spoils the outputs of an op; a product reaches them through a GLU or a sum.
 WRONG = {
     "matvec": (["wrong_alone={GLU}"], "matrix by vector: .* row 0 of 1:"),
-    "GEMM": (["wrong_many={ADD}"], "matrices: .* row 36 of 37:"),
+    "GEMM": (["wrong_many={ADD}"], "matrices: .* row 68 of 69:"),
     "decode attention": (["wrong_alone={ATTENTION}"], "attention: .* row 0 of 1:"),
-    "prefill attention": (["wrong_many={ATTENTION}"], "attention: .* row 36 of 37:"),
+    "prefill attention": (["wrong_many={ATTENTION}"], "attention: .* row 68 of 69:"),
     "embedding": (["wrong_many={EMBED}"], "exceeds 0.002"),
     "sampling": (["wrong_alone={SAMPLE}"], "cannot give token"),
     "matvec alone": (["only_op={MATMUL}", "wrong_alone={MATMUL}"], "matrix by vector"),

@@ -20,6 +20,7 @@ from variants import Variant
 COMPILED = re.compile(r"compiled for \w+: ((\w+).*); \d+ registers, (\d+) bytes spilled")
 ALLOWED_SPILL = {"cuda": 128, "hip": 0}
 CHIPS = ["sm_80", "sm_89", "sm_90", "sm_120", "gfx1100", "gfx1151", "gfx1201"]
+WARPGROUP_KERNELS = {"gemm_wgmma", "attention_wgmma"}
 FULL_SIZE = [name for name in synth.PRESETS if not name.startswith("tiny-")]
 
 
@@ -77,6 +78,7 @@ def compile_other_kernels(zinc, chip):
 def names_compiled(machine, log):
     compiled = COMPILED.findall(log)
     assert len(compiled) == log.count("compiled for") and "to the CPU" not in log
+    assert "serialised" not in log
     limit = ALLOWED_SPILL[machine.module]
     assert [(spec, spilled) for spec, _, spilled in compiled if int(spilled) > limit] == []
     return {name for _, name, _ in compiled}
@@ -104,6 +106,7 @@ def test_every_kernel_compiles_without_spilling(zinc, wide_models, tmp_path, chi
     cached = ["-o", "offload.expert_cache=50", "-o", f"{module_of(chip)}.tune=experts_polled=1"]
     names |= compile_kernels(zinc, chip, small_mixture(tmp_path), "--pp", 32, *cached)
     unused = {"delta_pairs", "delta_scan"} if module_of(chip) == "hip" else set()
+    unused |= set() if chip == "sm_90" else WARPGROUP_KERNELS
     assert names | unused == {path.stem for path in (REPO / "kernels/cuda_hip").glob("*/*.cu")}
     if module_of(chip) == "hip":
         assert_matrix_instructions(zinc)
@@ -112,6 +115,10 @@ def test_every_kernel_compiles_without_spilling(zinc, wide_models, tmp_path, chi
 def test_half_sums_compile_without_spilling(zinc, wide_models):
     flags = ["--pp", 512, "-o", "cuda.tune=gemm_int8=0"]
     assert "gemm" in compile_kernels(zinc, "sm_89", wide_models[1], *flags)
+
+
+def test_hoppers_kernels_compile_without_spilling_or_serialising(zinc, wide_models):
+    assert compile_kernels(zinc, "sm_90", wide_models[1], "--pp", 512) >= WARPGROUP_KERNELS
 
 
 def test_rdna3s_skinny_gemm_does_not_spill_when_a_warp_has_several_units(zinc, wide_models):

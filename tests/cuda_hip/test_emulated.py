@@ -42,7 +42,7 @@ def test_half_sums_conform_and_survive_an_overflow(session_zinc):
 
 
 def test_a_block_with_an_odd_number_of_groups_conforms(session_zinc):
-    flags = ["-o", "cuda.tune=matvec_tokens=0,skinny_tokens=0,gemm_shape=6"]
+    flags = ["-o", "cuda.tune=matvec_tokens=0,skinny_tokens=0,wgmma_gemm_rows=0,gemm_shape=6"]
     out = conform(Emulated(session_zinc, "sm_90"), "matmul/q4_0/one-block", *flags)
     assert "1 passed, 0 failed, 0 skipped" in out
 
@@ -75,7 +75,7 @@ def test_a_geforce_multiplies_prompts_in_int8_with_no_timing(zinc, tiny_model, c
     machine = Emulated(zinc, chip, hollow=1)
     flags = [*machine.flags, "--pp", 64, "--tg", 0, "--runs", 1, "--debug"]
     gemms = re.findall(
-        r": gemm THREADS.*", machine("bench", tiny_model("qwen3", "q4_k"), *flags).stderr
+        r": gemm\w* THREADS.*", machine("bench", tiny_model("qwen3", "q4_k"), *flags).stderr
     )
     assert gemms and {"INT8=1" in line for line in gemms} == {takes_int8}
 

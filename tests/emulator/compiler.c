@@ -1,5 +1,5 @@
 /* compiler.c: a stand-in for NVRTC and hiprtc that builds a kernel for the host with g++. NVIDIA's
- * instructions come from this folder's nvidia.cuh in place of the real one, and AMD's from
+ * instructions come from this folder's nvidia*.cuh in place of the real ones, and AMD's from
  * amdgcn.h. With EMULATED_HOLLOW it gives at once what the stand-in device takes for real machine
  * code, and skips. EMULATED_FIND and EMULATED_REPLACE plant a fault in the kernels' text. */
 #include <dlfcn.h>
@@ -71,7 +71,8 @@ static int create(void **out, const char *source, const char *name, int n_header
     snprintf(tail, sizeof tail, "EMULATE(%s)\n", kernel);
     int status = write_text(p, "main.cpp", source, tail);
     for (int i = 0; status == 0 && i < n_headers; i++)
-        if (strcmp(header_names[i], "nvidia.cuh") != 0)
+        if (strcmp(header_names[i], "nvidia.cuh") != 0 &&
+            strcmp(header_names[i], "nvidia_hopper.cuh") != 0)
             status = write_text(p, header_names[i], headers[i], "");
     return status;
 }

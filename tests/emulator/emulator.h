@@ -21,6 +21,8 @@ typedef struct emulated_machine {
     /* Each returns when every live thread of the warp, or of the block, has called it. */
     void (*sync_warp)(void);
     void (*sync_block)(void);
+    /* A whole warp that waits for another calls this, and the others run meanwhile. */
+    void (*yield)(void);
 } emulated_machine;
 
 /* A kernel's library exports one as `emulated_entry`, and an int `emulated_argument_count`. */

@@ -9,7 +9,7 @@
 #include "emulator.h"
 
 enum { MAX_THREADS = 1024, STACK_BYTES = 64 << 10, LANES = 32 };
-enum state { RUNNABLE, AT_WARP_BARRIER, AT_BLOCK_BARRIER, DONE, STATES };
+enum state { RUNNABLE, AT_WARP_BARRIER, AT_BLOCK_BARRIER, YIELDING, DONE, STATES };
 
 /* For the compiler's own setjmp, which is several times as fast as the library's. */
 typedef void *place[5];
@@ -48,6 +48,10 @@ static void sync_block(void) {
     suspend(AT_BLOCK_BARRIER);
 }
 
+static void yield(void) {
+    suspend(YIELDING);
+}
+
 /* A coroutine serves every block of every launch. */
 static void serve(void) {
     for (;;) {
@@ -72,7 +76,7 @@ static void resume(unsigned index) {
     go_to(threads[index].resume);
 }
 
-/* Returns how many lanes wait at a block barrier, or -1 if only some reached a warp instruction. */
+/* Returns how many lanes wait for other warps, or -1 if only some reached a warp instruction. */
 static int run_warp(unsigned first) {
     for (;;) {
         int count[STATES] = {0};
@@ -82,7 +86,7 @@ static int run_warp(unsigned first) {
             i = machine.thread.x;
         }
         for (unsigned i = first; i < first + LANES; i++) count[threads[i].state]++;
-        if (count[AT_WARP_BARRIER] == 0) return count[AT_BLOCK_BARRIER];
+        if (count[AT_WARP_BARRIER] == 0) return count[AT_BLOCK_BARRIER] + count[YIELDING];
         if (count[AT_WARP_BARRIER] != LANES) return -1;
     }
 }
@@ -90,8 +94,13 @@ static int run_warp(unsigned first) {
 static int run_block(unsigned n_threads) {
     for (unsigned i = 0; i < n_threads; i++) threads[i].state = RUNNABLE;
     for (int waiting = 1; waiting;) {
-        waiting = 0;
+        /* A block barrier holds while any warp has yet to reach it. */
+        bool holds = false;
+        for (unsigned first = 0; first < n_threads; first += LANES)
+            holds |= threads[first].state == YIELDING;
+        waiting = holds;
         for (unsigned first = 0; first < n_threads; first += LANES) {
+            if (holds && threads[first].state != YIELDING) continue;
             int lanes = run_warp(first);
             if (lanes < 0) {
                 fprintf(stderr, "emulator: warp %u diverged at a warp instruction\n",
@@ -111,7 +120,8 @@ int emulate_grid(emulated_function *function, void **arguments, const unsigned g
     machine = (emulated_machine){.grid = {grid[0], grid[1], grid[2]},
                                  .shared = malloc(shared_bytes + 1),
                                  .sync_warp = sync_warp,
-                                 .sync_block = sync_block};
+                                 .sync_block = sync_block,
+                                 .yield = yield};
     int failed = !machine.shared;
     for (unsigned i = 0; !failed && i < grid[0] * grid[1] * grid[2]; i++) {
         machine.block = (emulated_index){i % grid[0], i / grid[0] % grid[1], i / grid[0] / grid[1]};

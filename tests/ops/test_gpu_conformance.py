@@ -15,7 +15,11 @@ SHARES = 16
 # The suite's few row counts would never choose some of the GEMM's block shapes.
 MOST_GEMM_SHAPES = 24
 GEMMS = {
-    "cuda": {"shapes": ",gemm_int8=0", "int8-shapes": ",gemm_int8=1"},
+    "cuda": {
+        "shapes": ",gemm_int8=0,wgmma_gemm_rows=0",
+        "int8-shapes": ",gemm_int8=1",
+        "warpgroup-shapes": ",wgmma_gemm_rows=1",
+    },
     "vulkan": {"shapes": ""},
     "hip": {"shapes": ""},
 }

@@ -35,6 +35,7 @@ typedef uint64_t zn_gpu_address;
     X(SKINNY_GEMM, skinny_gemm, MATMUL_EXTRAS)                \
     X(GEMM_DIRECT, gemm_direct, MATMUL_EXTRAS)                \
     X(GEMM_DOT, gemm_dot, MATMUL_EXTRAS)                      \
+    X(GEMM_WGMMA, gemm_wgmma, MATMUL_EXTRAS)                  \
     X(CHECK_FRAGMENTS, check_fragments, NO_EXTRAS)            \
     X(PRECISE, precise, NO_EXTRAS)                            \
     X(ROUTE, route, NO_EXTRAS)                                \
@@ -51,6 +52,7 @@ typedef uint64_t zn_gpu_address;
     X(HEADS, heads, NO_EXTRAS)                                \
     X(ATTENTION_DECODE, attention_decode, ATTENTION_EXTRAS)   \
     X(ATTENTION_PREFILL, attention_prefill, ATTENTION_EXTRAS) \
+    X(ATTENTION_WGMMA, attention_wgmma, ATTENTION_EXTRAS)     \
     X(RELATIVE_BIASES, relative_biases, NO_EXTRAS)            \
     X(TOP_BLOCKS, top_blocks, NO_EXTRAS)                      \
     X(MERGE_ROWS, merge_rows, NO_EXTRAS)                      \
@@ -76,15 +78,18 @@ enum { ZN_GPU_TILE_ROWS = 16, ZN_GPU_UNIT_COLUMNS = 128 };
 /* This is the form in which a matmul kernel takes its input. The pack kernel makes all but the
  * first. */
 typedef enum zn_gpu_input_form {
-    ZN_GPU_INPUT_F32,  /* The rows are read as they are. */
-    ZN_GPU_INPUT_F16,  /* Each row is scaled into f16's range. */
-    ZN_GPU_INPUT_INT8, /* Each 32 values are quantized to 8 bits with one scale. */
+    ZN_GPU_INPUT_F32,      /* The rows are read as they are. */
+    ZN_GPU_INPUT_F16,      /* Each row is scaled into f16's range. */
+    ZN_GPU_INPUT_INT8,     /* Each 32 values are quantized to 8 bits with one scale. */
+    ZN_GPU_INPUT_SWIZZLED, /* This is f16 in the order in which wgmma reads it. */
 } zn_gpu_input_form;
 
 /* Returns the bytes that one token's unit takes in that form. */
 static inline uint32_t zn_gpu_input_unit_bytes(zn_gpu_input_form form) {
-    static const uint32_t bits[] = {
-        [ZN_GPU_INPUT_F32] = 32, [ZN_GPU_INPUT_F16] = 16, [ZN_GPU_INPUT_INT8] = 10};
+    static const uint32_t bits[] = {[ZN_GPU_INPUT_F32] = 32,
+                                    [ZN_GPU_INPUT_F16] = 16,
+                                    [ZN_GPU_INPUT_INT8] = 10,
+                                    [ZN_GPU_INPUT_SWIZZLED] = 16};
     return bits[form] * ZN_GPU_UNIT_COLUMNS / 8;
 }
 
@@ -150,6 +155,8 @@ typedef struct zn_gpu_tuning {
     uint32_t gemm_half_sums;    /* 1 accumulates briefly in f16, where there is such a kernel */
     uint32_t gemm_int8;         /* 1 multiplies block types on int8 matrix units, likewise */
     uint32_t gemm_direct;       /* 1 decodes weights straight into matrices, likewise */
+    uint32_t wgmma_gemm_rows;   /* the fewest rows for which the GEMM uses wgmma; 0 is never */
+    uint32_t wgmma_attn_rows;   /* the same for attention */
     uint32_t few_registers;     /* 1 has kernels load nothing a step ahead */
     uint32_t attention_blocks;  /* for each processor, when the KV range is split */
     uint32_t prefill_subgroups; /* in a block of attention, at most */
@@ -180,6 +187,7 @@ typedef struct zn_gpu_target {
     uint32_t block_shared_bytes; /* the most that one block may have */
     uint32_t half_shared_bytes;  /* with overlap: the most at which two blocks share a processor */
     bool overlaps;               /* honours may_overlap */
+    bool has_warpgroups;         /* has Hopper's wgmma */
     uint64_t max_allocation;
     zn_gpu_tuning tuning;
     zn_hardware hardware; /* only what the device reports, for the profile extension */
@@ -230,6 +238,7 @@ typedef struct zn_gpu_gemm_shape {
     uint32_t work_cycles, wait_cycles, lone_cycles;
     uint32_t headroom;       /* bits by which its input must stay under the top of f16's range */
     bool splits_at_run_time; /* its kernel with SPLIT_K is as fast with one split, so one does */
+    bool is_persistent;      /* its blocks are in a line, and share all the results of a split */
 } zn_gpu_gemm_shape;
 
 typedef struct zn_gpu_cache_shape {
@@ -237,6 +246,8 @@ typedef struct zn_gpu_cache_shape {
     uint32_t padded_values; /* the same as `padded`, unless the values lie in the keys */
     uint32_t value_bits;    /* of V's codes, and K's then have 8; 0 if both are f16 */
     bool is_adjusted;       /* its scores take a bias or a mask, which need more registers */
+    bool is_latent;         /* its values lie in its keys */
+    uint32_t rows;          /* that attend to it in a step, at most */
 } zn_gpu_cache_shape;
 
 typedef struct zn_gpu_prefill_shape {

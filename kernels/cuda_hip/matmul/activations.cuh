@@ -50,6 +50,10 @@ template <int GROUP> DEVICE int packed_at(int token, int column) {
     return (quarter * GROUP * 4 + vector_of<GROUP>(token, column / 32 % 4)) * 16 + column % 8 * 2;
 }
 
+// For wgmma, a panel is a unit of 32 tokens as a swizzled matrix. The panels of those tokens follow
+// each other. Step j of the weights meets its columns from 16j on.
+constexpr int PANEL_TOKENS = 32, PANEL_BYTES = PANEL_TOKENS * UNIT * 2;
+
 // This is a unit of 8 tokens that are quantized to int8, with a scale for each strip of 32 columns.
 // The scales and sums are of values that their token's range has moved.
 struct QuantizedGroup {

@@ -74,10 +74,8 @@ DEVICE void multiply_split(const Part &part, Accumulators &acc, const u8 *packed
     }
 }
 
-// Returns the first of the lane's tokens. A lane has two of each group.
-DEVICE int own_token() {
-    return (block_across() * BLOCK_GROUPS + warp_id() % WARPS_ACROSS * GROUPS) * 8 +
-           lane_id() % 4 * 2;
+DEVICE int warp_token() {
+    return (block_across() * BLOCK_GROUPS + warp_id() % WARPS_ACROSS * GROUPS) * 8;
 }
 
 // Returns whether an accumulator overflowed in any thread of the block. Tokens past the last may
@@ -87,7 +85,7 @@ DEVICE bool overflowed(const Accumulators &acc, int n_tokens) {
     UNROLL for (int n = 0; n < 2 * GROUPS; n++) {
         float total = 0;
         UNROLL for (int i = 0; i < 2 * TILES; i++) total += acc[i / 2][n / 2][i % 2 * 2 + n % 2];
-        if (own_token() + n / 2 * 8 + n % 2 < n_tokens) nothing += total - total;
+        if (own_token(warp_token(), n) < n_tokens) nothing += total - total;
     }
     return block_reduce((int)(nothing != 0), Max());
 }
@@ -106,31 +104,13 @@ DEVICE void multiply(const Part &part, Accumulators &acc, const u8 *packed_x, in
     if constexpr (!INT8) multiply_split<F, F16Product<F, false>>(part, acc, packed_x);
 }
 
-DEVICE void store_accumulators(const Part &part, Accumulators &acc, const float *factors,
-                               const int *order, int n_tokens) {
+KERNEL(1)
+gemm(PARAMETERS(GEMM_ARGUMENTS MATMUL_EXTRAS)) {
     // The loads of this many tokens are issued together.
     constexpr int BATCH = GROUPS < 4        ? 2 * GROUPS
                           : GROUPS % 4 == 0 ? 8
                           : GROUPS > 8      ? GROUPS / 2
                                             : GROUPS;
-    int first_row =
-        (part.block * BLOCK_TILES + warp_id() / WARPS_ACROSS * TILES) * 16 + lane_id() / 4 * 2;
-    UNROLL for (int first = 0; first < 2 * GROUPS; first += BATCH) {
-        Finish<TILES> finish[BATCH];
-        UNROLL for (int n = first; n < first + BATCH; n++) {
-            finish[n - first] = {own_token() + n / 2 * 8 + n % 2, first_row};
-            finish[n - first].load(part, factors, order, n_tokens);
-        }
-        UNROLL for (int n = first; n < first + BATCH; n++) {
-            UNROLL for (int i = 0; i < TILES; i++) {
-                finish[n - first].store(part, i, acc[i][n / 2], n % 2, n_tokens);
-            }
-        }
-    }
-}
-
-KERNEL(1)
-gemm(PARAMETERS(GEMM_ARGUMENTS MATMUL_EXTRAS)) {
     release_next();
     int block = block_down(), first_token = block_across() * BLOCK_GROUPS * 8, n_tokens = *n_rows;
     Part part = PART_OF(block);
@@ -148,5 +128,7 @@ gemm(PARAMETERS(GEMM_ARGUMENTS MATMUL_EXTRAS)) {
     part.load_scales();
     UNROLL for (int i = 0; i < TILES * GROUPS; i++) settle(acc[i / GROUPS][i % GROUPS]);
     if (!SPLIT_K || gridDim.z == 1 || reduce_splits(acc, partials, counters))
-        store_accumulators(part, acc, factors, order, n_tokens);
+        store_accumulators<BATCH>(part, acc, warp_token(),
+                                  part.block * BLOCK_TILES + warp_id() / WARPS_ACROSS * TILES,
+                                  factors, order, n_tokens);
 }

@@ -1,8 +1,10 @@
 // pack.cu: activation packing. It prepares the GEMM's input: an optional RMSNorm, then f16 or int8
 // in groups of 8 tokens, with the factor that restores the scale of each token's results. A block
 // takes one token, or with CHOICE_INPUTS one of its choices. With CHOICES, each choice gets a copy
-// in its place among the experts. Constants, besides activations.cuh's: INT8.
+// in its place among the experts. Constants, besides activations.cuh's: INT8; SWIZZLED, for f16 in
+// panels.
 #include "activations.cuh"
+#include "swizzle.cuh"
 
 constexpr int FOURS = ceil_div(UNITS * UNIT, 4 * THREADS);
 constexpr int COPIES = CHOICES && !CHOICE_INPUTS ? CHOICES : 1;
@@ -28,6 +30,25 @@ struct QuantizedFour {
         group.codes[strip][4 * token + step % 4][step / 4] = codes;
         if (step == 0) group.scales[strip][token] = scale;
         if (step % 4 == 0) group.sums[token][2 * strip + step / 4] = h2_pack(sum, 0);
+    }
+};
+
+// A warp has a unit. A step of a panel has the first pairs of its four strips and then the second
+// pairs, so the lanes of neighbouring strips swap a pair.
+struct SwizzledFour {
+    uint2 pairs;
+
+    DEVICE explicit SwizzledFour(uint2 halves) {
+        bool is_odd = lane_id() / 8 % 2;
+        u32 other = shuffle_xor(is_odd ? halves.x : halves.y, 8);
+        pairs = is_odd ? make_uint2(other, halves.y) : make_uint2(halves.x, other);
+    }
+
+    DEVICE void store(u8 *packed_x, int place, int column) const {
+        int strip = column / 32 % 4, step = column / 4 % 8;
+        u8 *panel = packed_x + ((u64)(place / PANEL_TOKENS) * UNITS + column / UNIT) * PANEL_BYTES;
+        *(uint2 *)(panel + swizzled_at<UNIT>(place % PANEL_TOKENS,
+                                             16 * step + strip % 2 * 8 + strip / 2 * 4)) = pairs;
     }
 };
 
@@ -59,6 +80,9 @@ pack(PARAMETERS(PACK_ARGUMENTS)) {
         if constexpr (INT8) {
             QuantizedFour quantized(four[i].x * range.to_half);
             UNROLL for (int j = 0; j < COPIES; j++) quantized.store(packed_x, place[j], column);
+        } else if constexpr (::SWIZZLED) {
+            SwizzledFour swizzled(four[i].halves(range.to_half));
+            UNROLL for (int j = 0; j < COPIES; j++) swizzled.store(packed_x, place[j], column);
         } else {
             UNROLL for (int j = 0; j < COPIES; j++) {
                 u8 *group = packed_x + (u64)(place[j] / 8) * UNITS * 2048;

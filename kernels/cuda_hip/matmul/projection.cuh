@@ -22,6 +22,8 @@
      : BLOCKS_2 == 0 || (block) < BLOCKS_0 + BLOCKS_1 ? PART(1, (block)-BLOCKS_0) \
                                                       : PART(2, (block)-BLOCKS_0 - BLOCKS_1))
 
+constexpr int ALL_BLOCKS = BLOCKS_0 + BLOCKS_1 + BLOCKS_2;
+
 // Calls function<Format>(part, ...), with one copy of its code for each distinct type.
 #define WITH_FORMAT(function, part, ...)                                                        \
     if ((TYPE_1 == TYPE_0 && TYPE_2 == TYPE_0) || part.type == TYPE_0)                          \
@@ -61,8 +63,12 @@ struct Part {
         scales.y = !GLU ? scales.x : up_scale ? *up_scale : 1;
     }
 
+    DEVICE int all_rows() const {
+        return WHOLE_ROWS ? WHOLE_ROWS : rows;
+    }
+
     DEVICE u64 index(int token, int row) const {
-        return (u64)token * (WHOLE_ROWS ? WHOLE_ROWS : rows) + row;
+        return (u64)token * all_rows() + row;
     }
 
     DEVICE float2 load_pair(const float *p, int row) const {
@@ -88,7 +94,7 @@ struct Part {
         u64 at = index(token, row);
         if (FUNCTION) v = make_float2(glu<7>(v.x, v.x), glu<7>(v.y, v.y));
         if (GLU) {
-            result[at / 2] = glu<GLU - 1>(v.x, v.y);
+            result[(u64)token * (all_rows() / 2) + row / 2] = glu<GLU - 1>(v.x, v.y);
         } else if (EVEN) {
             *(float2 *)(result + at) = v;
         } else {
