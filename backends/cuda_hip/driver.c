@@ -73,8 +73,10 @@ static zn_status allocate_host(zn_gpu_context *c, uint64_t bytes, void **out, zn
 }
 
 /* Addresses are unified, so a kernel reaches the memory by the host's own pointer. */
-static zn_status allocate_mapped(zn_gpu_context *c, uint64_t bytes, void **out, zn_error *err) {
-    int status = enter(c)->allocate_host(out, bytes, zn_vendor.mapped_flags);
+static zn_status allocate_mapped(zn_gpu_context *c, uint64_t bytes, zn_gpu_mapping *out,
+                                 zn_error *err) {
+    int status = enter(c)->allocate_host(&out->host, bytes, zn_vendor.mapped_flags);
+    out->address = (uintptr_t)out->host;
     return check(c, status, "mapping host memory", err);
 }
 
@@ -294,6 +296,7 @@ static const zn_gpu_driver driver = {
     .allocate_host = allocate_host,
     .release_host = release_host,
     .allocate_mapped = allocate_mapped,
+    .maps_coherently = true,
     .pin = pin,
     .unpin = unpin,
     .compile = compile,

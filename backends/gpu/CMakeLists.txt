@@ -5,6 +5,6 @@ add_library(zinc_gpu STATIC
   operands.c plan.c profile.c program.c queue.c run.c
   state.c tunables.c tuner.c upload.c weights.c workload.c
   experts/cache.c experts/mailbox.c experts/mixtures.c experts/pieces.c experts/policy.c
-  experts/store.c experts/transfers.c)
+  experts/probe.c experts/store.c experts/transfers.c)
 target_include_directories(zinc_gpu PUBLIC include PRIVATE .)
 target_link_libraries(zinc_gpu PUBLIC zinc_backend_common PRIVATE Threads::Threads)

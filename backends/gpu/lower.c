@@ -92,9 +92,12 @@ void zn_gpu_lower(zn_gpu_lowering *l) {
     l->workspace_bytes = 0;
     l->packed.op = NULL;
     const zn_gpu_op *unordered = l->segment->ops; /* the first that no barrier has followed */
-    bool workspace_busy = false, polls = zn_gpu_run_polls(l->program, l->segment, l->dims);
+    bool workspace_busy = false, collects = false;
+    bool polls = zn_gpu_run_polls(l->program, l->segment, l->dims);
     for (const zn_gpu_op *op = l->segment->ops; op < l->segment->ops + l->segment->n_ops; op++) {
-        if (polls) zn_gpu_lower_mailbox(l, (uint32_t)(op - l->segment->ops));
+        uint32_t index = (uint32_t)(op - l->segment->ops);
+        collects |= polls && zn_gpu_lower_collect(l, index);
+        bool posts = polls && zn_gpu_lower_post(l, index);
         if (l->dims[op->dim] == 0) continue;
         size_t first = l->n_launches;
         l->workspace_used = 0;
@@ -104,12 +107,13 @@ void zn_gpu_lower(zn_gpu_lowering *l) {
         if (op->kind == ZN_GPU_OP_ATTENTION) zn_gpu_lower_attention(l, op);
 
         bool single = l->n_launches == first + 1, uses_workspace = !single || l->workspace_used > 0;
-        bool independent = first > 0 && !(workspace_busy && uses_workspace);
+        bool independent = first > 0 && !collects && !(workspace_busy && uses_workspace);
         for (const zn_gpu_op *other = unordered; independent && other < op; other++)
             independent = !conflict(l, other, op);
-        l->launches[first].independent = independent;
-        if (!independent || !single) unordered = op, workspace_busy = false;
+        l->launches[first].independent = independent || posts;
+        if (!independent || !single || posts) unordered = op, workspace_busy = false;
+        collects = false;
         workspace_busy |= uses_workspace;
     }
-    if (polls) zn_gpu_lower_mailbox(l, l->segment->n_ops);
+    if (polls) zn_gpu_lower_collect(l, l->segment->n_ops);
 }

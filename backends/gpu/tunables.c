@@ -47,10 +47,12 @@ static const struct {
     {"spin_us", offsetof(zn_gpu_tuning, spin_us), 0, 1000000, 2000},
     {"timed_columns", offsetof(zn_gpu_tuning, timed_columns), 1, 8192, 4096},
     {"timed_step_ms", offsetof(zn_gpu_tuning, timed_step_ms), 0, 1000000, 100},
-    {"experts_polled", offsetof(zn_gpu_tuning, experts_polled), 0, 1, 0},
+    {"experts_polled", offsetof(zn_gpu_tuning, experts_polled), 0, 2, 0},
     {"experts_deadline_ms", offsetof(zn_gpu_tuning, experts_deadline_ms), 0, 10000, 1500},
     {"experts_few_rows", offsetof(zn_gpu_tuning, experts_few_rows), 1, 32, 16},
+    {"experts_backoff", offsetof(zn_gpu_tuning, experts_backoff), 0, 16, 4},
     {"experts_prefetch_rows", offsetof(zn_gpu_tuning, experts_prefetch_rows), 1, 1000000, 32},
+    {"experts_prefetch", offsetof(zn_gpu_tuning, experts_prefetch), 0, 10000, 100},
     {"experts_bus_mb", offsetof(zn_gpu_tuning, experts_bus_mb), 0, 10000000, 0},
     {"experts_thread_gmac", offsetof(zn_gpu_tuning, experts_thread_gmac), 1, 10000, 50},
 };

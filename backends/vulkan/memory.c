@@ -1,5 +1,6 @@
 /* memory.c: device-local buffers, reached by buffer device address, and host-visible staging
- * buffers. Each has memory of its own. */
+ * buffers. Kernels reach a mapping, which is such a buffer, by address too. Each has memory of its
+ * own. */
 #include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -11,18 +12,20 @@ enum { IDLE_CARD_BYTES = 64 << 20 };
 /* With what is left free on every GPU, this makes 1 GiB. */
 enum { SHARED_CARD_MARGIN = 640 << 20 };
 
+typedef enum purpose { FOR_KERNELS, FOR_STAGING, FOR_BOTH } purpose;
+
 typedef struct zn_vk_allocation {
     struct zn_vk_allocation *next;
     VkBuffer buffer;
     VkDeviceMemory memory;
     uint32_t heap;
-    bool for_host;
+    purpose purpose;
     uint64_t start, bytes; /* a device address, or else a pointer */
 } allocation;
 
 static allocation *find(const zn_gpu_context *c, bool for_host, uint64_t at) {
     allocation *a = c->allocations;
-    while (a && (a->for_host != for_host || at - a->start >= a->bytes)) a = a->next;
+    while (a && ((a->purpose != FOR_KERNELS) != for_host || at - a->start >= a->bytes)) a = a->next;
     assert(a);
     return a;
 }
@@ -121,7 +124,7 @@ static VkResult give_memory(zn_gpu_context *c, allocation *a) {
                                        .pNext = c->chip.sets_priority ? &priority : NULL,
                                        .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
     VkMemoryAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
-                                 .pNext = a->for_host ? NULL : &flags,
+                                 .pNext = a->purpose == FOR_STAGING ? NULL : &flags,
                                  .allocationSize = needs.size};
     uint64_t room[VK_MAX_MEMORY_HEAPS];
     free_heap_bytes(c, room);
@@ -129,7 +132,8 @@ static VkResult give_memory(zn_gpu_context *c, allocation *a) {
         for (uint32_t i = 0; i < c->chip.memory.memoryTypeCount; i++) {
             a->heap = c->chip.memory.memoryTypes[i].heapIndex;
             if (!(needs.memoryTypeBits >> i & 1) ||
-                suitability(&c->chip, i, a->for_host, room[a->heap] >= needs.size) != wanted)
+                suitability(&c->chip, i, a->purpose != FOR_KERNELS, room[a->heap] >= needs.size) !=
+                    wanted)
                 continue;
             info.memoryTypeIndex = i;
             if (c->api.AllocateMemory(c->device, &info, NULL, &a->memory) == VK_SUCCESS)
@@ -137,7 +141,7 @@ static VkResult give_memory(zn_gpu_context *c, allocation *a) {
             a->memory = VK_NULL_HANDLE;
         }
     }
-    return a->for_host ? VK_ERROR_OUT_OF_HOST_MEMORY : VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    return a->purpose == FOR_KERNELS ? VK_ERROR_OUT_OF_DEVICE_MEMORY : VK_ERROR_OUT_OF_HOST_MEMORY;
 }
 
 static void destroy(zn_gpu_context *c, allocation *a) {
@@ -146,8 +150,9 @@ static void destroy(zn_gpu_context *c, allocation *a) {
     free(a);
 }
 
-/* The new allocation is the first in the list. `mapped` is NULL for one on the device. */
-static zn_status create(zn_gpu_context *c, uint64_t bytes, void **mapped, zn_error *err) {
+/* Gives whichever addresses the purpose has. */
+static zn_status create(zn_gpu_context *c, uint64_t bytes, purpose use, zn_gpu_mapping *out,
+                        zn_error *err) {
     uint64_t most =
         zn_min(c->chip.properties11.maxMemoryAllocationSize, c->chip.properties13.maxBufferSize);
     if (bytes > most)
@@ -157,26 +162,27 @@ static zn_status create(zn_gpu_context *c, uint64_t bytes, void **mapped, zn_err
                        bytes >> 20, most >> 20);
     allocation *a = calloc(1, sizeof *a);
     if (!a) return zn_module_out_of_memory(err);
-    *a = (allocation){.next = c->allocations, .for_host = mapped, .bytes = zn_max(bytes, 4)};
+    *a = (allocation){.next = c->allocations, .purpose = use, .bytes = zn_max(bytes, 4)};
     VkBufferCreateInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
                                .size = a->bytes,
                                .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
                                         VK_BUFFER_USAGE_TRANSFER_DST_BIT};
-    if (!mapped)
+    if (use != FOR_STAGING)
         info.usage |=
             VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
     VkResult result = c->api.CreateBuffer(c->device, &info, NULL, &a->buffer);
     if (result != VK_SUCCESS) a->buffer = VK_NULL_HANDLE;
     if (result == VK_SUCCESS) result = give_memory(c, a);
-    if (result == VK_SUCCESS && mapped)
-        result = c->api.MapMemory(c->device, a->memory, 0, VK_WHOLE_SIZE, 0, mapped);
+    if (result == VK_SUCCESS && use != FOR_KERNELS)
+        result = c->api.MapMemory(c->device, a->memory, 0, VK_WHOLE_SIZE, 0, &out->host);
     if (result != VK_SUCCESS) {
         destroy(c, a);
         return zn_vk_check(result, "allocating", err);
     }
     VkBufferDeviceAddressInfo address = {.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                          .buffer = a->buffer};
-    a->start = mapped ? (uintptr_t)*mapped : c->api.GetBufferDeviceAddress(c->device, &address);
+    if (use != FOR_STAGING) out->address = c->api.GetBufferDeviceAddress(c->device, &address);
+    a->start = use == FOR_KERNELS ? out->address : (uintptr_t)out->host;
     c->heap_bytes[a->heap] += a->bytes;
     c->allocations = a;
     return ZN_OK;
@@ -192,9 +198,22 @@ static void release_allocation(zn_gpu_context *c, allocation *a) {
 }
 
 zn_status zn_vk_allocate(zn_gpu_context *c, uint64_t bytes, zn_gpu_address *out, zn_error *err) {
-    zn_status st = create(c, bytes, NULL, err);
-    if (st == ZN_OK) *out = c->allocations->start;
+    zn_gpu_mapping made = {0};
+    zn_status st = create(c, bytes, FOR_KERNELS, &made, err);
+    if (st == ZN_OK) *out = made.address;
     return st;
+}
+
+static zn_status allocate_host(zn_gpu_context *c, uint64_t bytes, void **out, zn_error *err) {
+    zn_gpu_mapping made = {0};
+    zn_status st = create(c, bytes, FOR_STAGING, &made, err);
+    if (st == ZN_OK) *out = made.host;
+    return st;
+}
+
+static zn_status allocate_mapped(zn_gpu_context *c, uint64_t bytes, zn_gpu_mapping *out,
+                                 zn_error *err) {
+    return create(c, bytes, FOR_BOTH, out, err);
 }
 
 void zn_vk_release(zn_gpu_context *c, zn_gpu_address address) {
@@ -211,6 +230,7 @@ void zn_vk_fill_memory_functions(zn_gpu_driver *driver) {
     driver->margin = margin;
     driver->allocate = zn_vk_allocate;
     driver->release = zn_vk_release;
-    driver->allocate_host = create;
+    driver->allocate_host = allocate_host;
+    driver->allocate_mapped = allocate_mapped;
     driver->release_host = release_host;
 }

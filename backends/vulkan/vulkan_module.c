@@ -168,6 +168,11 @@ static zn_status choose_target(const zn_vk_chip *chip, const settings *s, zn_vk_
                                                : "this build has no cooperative matrix kernels");
     zn_status st = choose_subgroup(chip, profile, s, t, err);
     t->gpu.hardware = (zn_hardware){.processors = chip->processors, .lanes = t->subgroup};
+    t->gpu.tuning.experts_polled =
+        chip->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+    /* Their drivers may soon reset a GPU whose kernel does not end. */
+    if (chip->properties.vendorID == ZN_VK_AMD || chip->properties.vendorID == ZN_VK_INTEL)
+        t->gpu.tuning.experts_deadline_ms = 500;
     if (st == ZN_OK) st = zn_gpu_change_tuning(profile->tune, &t->gpu.tuning, err);
     if (st == ZN_OK) st = zn_gpu_parse_tuning("vulkan", s->tune, &t->gpu.tuning, err);
 

@@ -20,8 +20,11 @@ uint64_t zn_gpu_cached_bytes(const zn_program *program);
 /* Tells whether such a run is one recording, whose kernels poll for the host's results. */
 bool zn_gpu_run_polls(const zn_program *program, const zn_gpu_segment *segment,
                       const uint32_t *dims);
-/* In such a run, appends the launches that come before an op, or after the last one. */
-void zn_gpu_lower_mailbox(zn_gpu_lowering *l, uint32_t op);
+/* In such a run, these append the launches that come before an op, and return whether there is
+ * one. The op must wait for the first kind, which may also follow the last op. It may run beside
+ * the second, which waits for all before it. */
+bool zn_gpu_lower_collect(zn_gpu_lowering *l, uint32_t op);
+bool zn_gpu_lower_post(zn_gpu_lowering *l, uint32_t op);
 /* Any other run has two more pieces for each mixture. Returns the op at which a piece ends. */
 uint32_t zn_gpu_piece_end(const zn_program *program, const zn_gpu_segment *segment, uint32_t piece);
 

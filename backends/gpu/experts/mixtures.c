@@ -212,7 +212,9 @@ zn_status zn_gpu_lay_out_cache(zn_program *p, zn_error *err) {
     zn_gpu_cache *c = p->cache;
     if (!c) return ZN_OK;
     if (!form_pools(c)) return zn_module_out_of_memory(err);
-    c->polls = p->device->driver->allocate_mapped && p->device->target->tuning.experts_polled;
+    /* Experts that may have to come from the disk could not be held to a deadline. */
+    c->polls = c->desc->may_copy && p->device->driver->allocate_mapped &&
+               p->device->target->tuning.experts_polled;
     share_budget(c);
     find_maxima(p, c);
     place_in_scratch(p, c);

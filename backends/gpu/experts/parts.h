@@ -136,12 +136,21 @@ zn_status zn_gpu_await_transfers(zn_program *program, zn_error *err);
 /* Waits for a fence, but not for ever. */
 zn_status zn_gpu_await_fence(const zn_device *device, zn_gpu_fence *fence, zn_error *err);
 
+/* ---- probe.c ---- */
+
+/* Gives the turns that a waiting kernel takes in a millisecond, or 0 if kernels cannot wait for the
+ * host. It borrows what serves a run in pieces. */
+zn_status zn_gpu_probe_polling(const zn_program *program, uint32_t *turns_a_ms, zn_error *err);
+
 /* ---- mailbox.c: the thread that answers a run that polls ---- */
 
+/* If the device turns out unable to poll, this clears the cache's `polls` instead. */
 zn_status zn_gpu_mailbox_start(zn_program *program, zn_error *err);
 void zn_gpu_mailbox_destroy(zn_program *program);
 /* The thread watches the mailbox from now until somebody has waited for that ticket. */
 void zn_gpu_mailbox_expect(struct zn_gpu_mailbox *mailbox, zn_ticket ticket);
+/* Writes every copy of a reply's number. */
+void zn_gpu_number_reply(_Atomic uint32_t *reply, uint32_t number);
 /* This is the extension's `check`. */
 zn_status zn_gpu_mailbox_check(zn_program *program, zn_error *err);
 

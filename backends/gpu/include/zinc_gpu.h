@@ -40,6 +40,7 @@ typedef uint64_t zn_gpu_address;
     X(PRECISE, precise, NO_EXTRAS)                            \
     X(ROUTE, route, NO_EXTRAS)                                \
     X(GROUP_EXPERTS, group_experts, NO_EXTRAS)                \
+    X(CHECK_MAPPING, check_mapping, NO_EXTRAS)                \
     X(POST_MISSES, post_misses, NO_EXTRAS)                    \
     X(COLLECT_MISSES, collect_misses, NO_EXTRAS)              \
     X(SCATTER_ROWS, scatter_rows, NO_EXTRAS)                  \
@@ -172,11 +173,13 @@ typedef struct zn_gpu_tuning {
     bool given;                 /* the user chose some of those */
     uint32_t timed_columns;     /* the width of the layers that are timed */
     uint32_t timed_step_ms;     /* a longer step of them ends the short timing */
-    uint32_t experts_polled;    /* 1 lets kernels poll for the CPU's experts, where they can */
+    uint32_t experts_polled;    /* 1 lets kernels poll for the CPU's experts; 2, even slowly */
     uint32_t experts_deadline_ms;   /* after which such a kernel gives up */
     uint32_t experts_few_rows;      /* the most in a step that leaves every miss to the CPU */
-    uint32_t experts_prefetch_rows; /* for each expert, from which a step prefetches them all */
-    uint32_t experts_bus_mb;        /* that the bus carries in a second; 0 is as measured */
+    uint32_t experts_backoff;       /* how often useless admissions may be halved */
+    uint32_t experts_prefetch_rows; /* for each expert, from which a step prefetches */
+    uint32_t experts_prefetch;    /* the percentage of the bus's idle time that prefetching fills */
+    uint32_t experts_bus_mb;      /* that the bus carries in a second; 0 is as measured */
     uint32_t experts_thread_gmac; /* the billions of multiply-adds that a CPU thread does in one */
 } zn_gpu_tuning;
 
@@ -270,6 +273,12 @@ typedef struct zn_gpu_geometry {
     bool has_delta_scan; /* and delta_pairs: the chunked delta rule on matrix units */
 } zn_gpu_geometry;
 
+/* A mapping is host memory that kernels address too. */
+typedef struct zn_gpu_mapping {
+    void *host;
+    zn_gpu_address address;
+} zn_gpu_mapping;
+
 /* Work goes into an in-order queue. The library uses no host memory but what the driver has
  * allocated or pinned. */
 typedef struct zn_gpu_driver {
@@ -288,9 +297,11 @@ typedef struct zn_gpu_driver {
     zn_status (*borrow)(zn_gpu_context *, const void *data, uint64_t bytes, zn_gpu_address *,
                         zn_error *);
     zn_status (*allocate_host)(zn_gpu_context *, uint64_t bytes, void **, zn_error *);
-    /* This may be NULL. A running kernel and the host see each other's writes to such memory, at
-     * the same address. The driver then has the kernels POST_MISSES and COLLECT_MISSES. */
-    zn_status (*allocate_mapped)(zn_gpu_context *, uint64_t bytes, void **, zn_error *);
+    /* This may be NULL. With it, the driver has the kernels POST_MISSES and COLLECT_MISSES. */
+    zn_status (*allocate_mapped)(zn_gpu_context *, uint64_t bytes, zn_gpu_mapping *, zn_error *);
+    /* A running kernel and the host are sure to see each other's writes to such memory, in order.
+     * Otherwise those kernels work as mailbox.def says of Vulkan, and there is CHECK_MAPPING. */
+    bool maps_coherently;
     void (*release_host)(zn_gpu_context *, void *); /* from either of those */
     /* Both may be NULL. They take whole pages of the caller's own. */
     zn_status (*pin)(zn_gpu_context *, void *data, uint64_t bytes, zn_error *);

@@ -25,7 +25,7 @@ collect_misses(PARAMETERS(COLLECT_MISSES_ARGUMENTS)) {
     int choice = blockIdx.x, n_choices = *n_rows * CHOICES;
     begin_kernel();
     if (choice >= n_choices ||
-        load_fresh(log + choice / CHOICES * log_stride + choice % CHOICES) >= 0)
+        load_fresh(choice_log + choice / CHOICES * log_stride + choice % CHOICES) >= 0)
         return;
     __shared__ bool is_answered;
     if (thread_id() == 0) {

@@ -15,7 +15,7 @@ post_misses(PARAMETERS(POST_MISSES_ARGUMENTS)) {
     for (int i = thread_id(); i < rows * CHOICES; i += THREADS) {
         int expert = load_fresh(expert_ids + i);
         bool is_missing = load_fresh(expert_slots + expert) < 0;
-        log[i / CHOICES * log_stride + i % CHOICES] = is_missing ? ~expert : expert;
+        choice_log[i / CHOICES * log_stride + i % CHOICES] = is_missing ? ~expert : expert;
         missed[i] = is_missing ? expert : -1;
         if (is_missing) row_misses[i / CHOICES] = any_misses = true;
     }
