@@ -63,6 +63,19 @@ static void test_a_prompt_evicts_from_the_layers_behind_it(void **state) {
     zn_gpu_policy_release(&p);
 }
 
+/* Each layer starts with its experts 0 and 1. */
+static void test_the_most_used_misses_are_predicted(void **state) {
+    (void)state;
+    zn_gpu_policy p = started(2 * LAYERS);
+    zn_gpu_policy_count(&p, 1, (const int32_t[]){1, 1, 1, 9, 4, 9}, 6, 1, false);
+    use(&p, 2, 7);
+    zn_gpu_admission wanted[EXPERTS];
+    assert_int_equal(zn_gpu_policy_predict(&p, 1, 2, wanted), 2);
+    assert_true(wanted[0].entry == EXPERTS + 9 && wanted[1].entry == EXPERTS + 4);
+    assert_int_equal(zn_gpu_policy_predict(&p, 1, EXPERTS, wanted), EXPERTS - 2);
+    zn_gpu_policy_release(&p);
+}
+
 /* Returns the hits of a run in which `lag` turns are in flight, and the favourites change. */
 static double simulate(uint32_t n_slots, uint64_t lag) {
     zn_gpu_policy p = started(n_slots);
@@ -105,12 +118,53 @@ static void test_no_slot_is_written_while_a_turn_may_read_it(void **state) {
     }
 }
 
+/* Each step, every layer chooses 8 of its last `among` experts. Returns the admissions of the last
+ * 100. */
+static uint32_t admissions_for(zn_gpu_policy *p, uint64_t *turn, uint32_t among, uint32_t *hits) {
+    zn_random random = zn_random_from(among, "backoff");
+    zn_gpu_admission admitted[32];
+    uint32_t n = 0;
+    for (int step = 0; step < 300; step++, ++*turn) {
+        if (step == 200) n = *hits = 0;
+        n += zn_gpu_policy_promote(p, (zn_gpu_turns){*turn, *turn, *turn + 1}, 32, admitted);
+        for (uint32_t layer = 0; layer < p->n_layers; layer++) {
+            int32_t ids[8];
+            for (int i = 0; i < 8; i++) {
+                ids[i] = 255 - (int32_t)zn_random_int(&random, 0, among - 1);
+                *hits += p->slot_of[layer * p->n_experts + ids[i]] >= 0;
+            }
+            zn_gpu_policy_count(p, layer, ids, 1, 8, false);
+        }
+    }
+    return n;
+}
+
+/* When favourites appear, more of them are missing than 300 steps at the slow rate could bring. */
+static void test_admissions_back_off_while_they_gain_nothing(void **state) {
+    (void)state;
+    zn_gpu_policy p = {.n_layers = 32, .n_experts = 256, .n_slots = 4096, .most_backoff = 4};
+    assert_true(zn_gpu_policy_start(&p));
+    uint64_t turn = 0;
+    uint32_t hits = 0;
+    assert_in_range(admissions_for(&p, &turn, 256, &hits), 1, 100 * 32 / 8);
+    assert_in_range(hits, 100 * 32 * 8 * 45 / 100, 100 * 32 * 8 * 55 / 100);
+    uint32_t missing = 0;
+    for (uint32_t entry = 0; entry < 32 * 256; entry++)
+        missing += entry % 256 >= 156 && p.slot_of[entry] < 0;
+    assert_true(missing > 300 * 32 / 8);
+    admissions_for(&p, &turn, 100, &hits);
+    assert_true(hits > 100 * 32 * 8 * 99 / 100);
+    zn_gpu_policy_release(&p);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_counts_halve_every_32_tokens),
         cmocka_unit_test(test_an_admission_needs_a_margin),
         cmocka_unit_test(test_a_prompt_evicts_from_the_layers_behind_it),
+        cmocka_unit_test(test_the_most_used_misses_are_predicted),
         cmocka_unit_test(test_no_slot_is_written_while_a_turn_may_read_it),
+        cmocka_unit_test(test_admissions_back_off_while_they_gain_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -143,6 +143,7 @@ static zn_status allocate_pinned(const zn_program *p, zn_error *err) {
 
 static zn_status fill_pool(zn_program *p, zn_gpu_pool *pool, zn_error *err) {
     zn_gpu_admission *admissions = p->cache->admissions;
+    pool->policy.most_backoff = p->device->target->tuning.experts_backoff;
     if (!zn_gpu_policy_start(&pool->policy)) return zn_module_out_of_memory(err);
     uint32_t n = pool->policy.n_slots, batch = pool->policy.n_experts;
     for (uint32_t slot = 0; slot < n; slot++)

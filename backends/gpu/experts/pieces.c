@@ -1,7 +1,7 @@
 /* pieces.c: runs a segment with an expert cache in pieces, between which the host reads the
  * routing. The CPU computes misses while the device computes hits. With many rows, the misses that
- * most rows chose cross the bus meanwhile, and a long prompt prefetches each layer during the one
- * before. */
+ * most rows chose cross the bus meanwhile, and each layer's likeliest misses are prefetched
+ * during the one before. */
 #include <stdlib.h>
 
 #include "parts.h"
@@ -11,6 +11,9 @@ enum { SCATTER_THREADS = 128 };
 /* These estimate how fast the CPU reads experts: each thread, and all together. */
 #define THREAD_BYTES_A_SECOND 8e9
 #define RAM_BYTES_A_SECOND 50e9
+/* These estimate the GPU's time for a whole layer, from its experts' multiply-adds alone. */
+#define LAYER_SECONDS 0.45e-3
+#define PROCESSOR_MACS_A_SECOND 170e9
 /* A later layer's expert counts for one more use if the step has this many rows for each expert. */
 #define ROWS_A_BONUS 16
 
@@ -174,12 +177,17 @@ static double bus_rate(const zn_program *p) {
     return asked > 0 ? asked : rate;
 }
 
+static double weights_of(const zn_gpu_mixture *m) {
+    double weights = 0;
+    for (const zn_value_desc *v = m->matrices; v <= &m->matrices[ZN_DOWN]; v++)
+        weights += (double)v->rows * v->columns / m->up->experts;
+    return weights;
+}
+
 /* Reading an expert's weights and repacking them costs about as much as one more row. */
 static double cpu_seconds(const exchange *e, uint32_t rows) {
     const zn_program *p = e->program;
-    double threads = p->cache->desc->threads, weights = 0;
-    for (const zn_value_desc *v = e->mixture->matrices; v <= &e->mixture->matrices[ZN_DOWN]; v++)
-        weights += (double)v->rows * v->columns / e->mixture->up->experts;
+    double threads = p->cache->desc->threads, weights = weights_of(e->mixture);
     double rate = threads * THREAD_BYTES_A_SECOND;
     double reading = (double)pool_of(p, e->mixture)->expert_bytes /
                      (rate < RAM_BYTES_A_SECOND ? rate : RAM_BYTES_A_SECOND);
@@ -240,17 +248,23 @@ static zn_status exchange_many(exchange *e, zn_error *err) {
     return st == ZN_OK ? start_hits(e, err) : st;
 }
 
-/* So many rows choose nearly every expert, and the bus need not wait to learn which. */
+/* The bus would be idle until the next routing is known. So it takes as many of that layer's
+ * likeliest misses as it can carry meanwhile. */
 static zn_status prefetch(zn_program *p, const zn_gpu_mixture *m, uint32_t rows, zn_error *err) {
     const zn_gpu_target *target = p->device->target;
     zn_gpu_cache *c = p->cache;
     zn_gpu_pool *pool = pool_of(p, m);
-    if (rows_an_expert(m, rows) < target->tuning.experts_prefetch_rows) return ZN_OK;
-    uint32_t n = 0, first = m->layer * m->up->experts;
-    for (uint32_t entry = first; entry < first + m->up->experts; entry++) {
-        zn_gpu_policy_hold(&pool->policy, entry, c->turn + 1);
-        if (pool->policy.slot_of[entry] < 0) c->admissions[n++].entry = entry;
-    }
+    double idle = LAYER_SECONDS + rows * m->choices * weights_of(m) /
+                                      (target->processors * PROCESSOR_MACS_A_SECOND);
+    double n_experts =
+        idle * bus_rate(p) / (double)pool->expert_bytes * target->tuning.experts_prefetch / 100;
+    if (rows_an_expert(m, rows) < target->tuning.experts_prefetch_rows || n_experts < 1)
+        return ZN_OK;
+    for (uint32_t i = 0; i < m->up->experts; i++)
+        zn_gpu_policy_hold(&pool->policy, m->layer * m->up->experts + i, c->turn + 1);
+    uint32_t n =
+        zn_gpu_policy_predict(&pool->policy, m->layer,
+                              (uint32_t)zn_min((uint64_t)n_experts, m->up->experts), c->admissions);
     return zn_gpu_transfer(p, pool, c->admissions, make_room(p, m, rows, n, c->turn + 1), err);
 }
 

@@ -14,6 +14,8 @@
 
 /* At most one slot in so many is kept empty for admissions. */
 enum { SLOTS_A_SPARE = 8 };
+/* A trial lasts at least so many steps, and fails only once it has had so many admissions. */
+enum { TRIAL_STEPS = 16, TRIAL_ADMISSIONS = 128, BACKOFF_STEP = 2 };
 
 typedef struct zn_gpu_ranked {
     float key;
@@ -67,7 +69,10 @@ bool zn_gpu_policy_start(zn_gpu_policy *p) {
     p->slots = calloc(p->n_slots, sizeof *p->slots);
     p->coldest = malloc(p->n_slots * sizeof *p->coldest);
     p->hottest = malloc(n_entries * sizeof *p->hottest);
-    if (!p->counts || !p->slot_of || !p->slots || !p->coldest || !p->hottest) return false;
+    p->trial.was_resident = malloc(n_entries * sizeof *p->trial.was_resident);
+    if (!p->counts || !p->slot_of || !p->slots || !p->coldest || !p->hottest ||
+        !p->trial.was_resident)
+        return false;
     for (uint32_t entry = 0, slot = 0; entry < n_entries; entry++) {
         bool is_dealt = entry % p->n_experts * p->n_layers + entry / p->n_experts < p->n_slots;
         p->slot_of[entry] = is_dealt ? (int32_t)slot : -1;
@@ -82,6 +87,7 @@ void zn_gpu_policy_release(zn_gpu_policy *p) {
     free(p->slots);
     free(p->coldest);
     free(p->hottest);
+    free(p->trial.was_resident);
 }
 
 void zn_gpu_policy_count(zn_gpu_policy *p, uint32_t layer, const int32_t *ids, uint32_t rows,
@@ -90,6 +96,10 @@ void zn_gpu_policy_count(zn_gpu_policy *p, uint32_t layer, const int32_t *ids, u
     for (uint32_t row = 1; is_prompt && row < rows && kept > LEAST_COUNT; row++) kept *= DECAY;
     for (uint32_t e = 0; e < p->n_experts; e++)
         counts[e] = counts[e] * kept < LEAST_COUNT ? 0 : counts[e] * kept;
+    for (uint32_t i = 0; p->trial.steps > 0 && i < rows * choices; i++) {
+        size_t entry = (size_t)layer * p->n_experts + ids[i];
+        p->trial.gain += (p->slot_of[entry] >= 0) - p->trial.was_resident[entry];
+    }
     float weight = 1;
     for (size_t row = rows; row-- > 0 && weight > LEAST_COUNT; weight *= is_prompt ? DECAY : 1)
         for (uint32_t i = 0; i < choices; i++) counts[ids[row * choices + i]] += weight;
@@ -111,6 +121,23 @@ static heap find_candidates(const zn_gpu_policy *p, float floor) {
     return found;
 }
 
+/* Where routing has no locality, the gain is a sum of noise, whose deviation is under the root of
+ * the admissions. It must be three times that. A few admissions go on regardless, and show when
+ * they pay again. */
+static void step_trial(zn_gpu_policy *p) {
+    zn_gpu_trial *t = &p->trial;
+    bool has_paid = t->gain > 0 && t->gain * t->gain > 9 * (int64_t)t->admissions;
+    if (t->steps >= TRIAL_STEPS && (has_paid || t->admissions >= TRIAL_ADMISSIONS)) {
+        p->backoff = has_paid ? 0 : (uint32_t)zn_min(p->backoff + BACKOFF_STEP, p->most_backoff);
+        t->steps = 0;
+    }
+    if (t->steps++ > 0) return;
+    t->admissions = 0;
+    t->gain = 0;
+    for (uint32_t entry = 0; entry < p->n_layers * p->n_experts; entry++)
+        t->was_resident[entry] = p->slot_of[entry] >= 0;
+}
+
 uint32_t zn_gpu_policy_promote(zn_gpu_policy *p, zn_gpu_turns turns, uint32_t limit,
                                zn_gpu_admission *admitted) {
     /* The residents are listed from the start of the room, and the writable slots from its end. */
@@ -124,6 +151,8 @@ uint32_t zn_gpu_policy_promote(zn_gpu_policy *p, zn_gpu_turns turns, uint32_t li
         if (s->entry >= 0 && s->last_use <= turns.queued)
             residents.items[residents.count++] = (ranked){p->counts[s->entry], slot};
     }
+    step_trial(p);
+    limit = (uint32_t)zn_ceil_div(limit, 1U << p->backoff);
     heapify(&residents);
     bool must_evict = n_empty <= spare && residents.count > 0;
     heap candidates = find_candidates(p, MARGIN + (must_evict ? residents.items[0].key : 0));
@@ -141,6 +170,7 @@ uint32_t zn_gpu_policy_promote(zn_gpu_policy *p, zn_gpu_turns turns, uint32_t li
         admitted[n++] = admit(p, entry, (writable++)->index, turns.arrival);
         n_empty--;
     }
+    p->trial.admissions += n;
     return n;
 }
 
@@ -150,9 +180,22 @@ void zn_gpu_policy_hold(zn_gpu_policy *p, uint32_t entry, uint64_t turn) {
     s->last_use = zn_max(s->last_use, turn);
 }
 
+uint32_t zn_gpu_policy_predict(const zn_gpu_policy *p, uint32_t layer, uint32_t limit,
+                               zn_gpu_admission *wanted) {
+    heap missing = {p->hottest, 0};
+    for (uint32_t entry = layer * p->n_experts; entry < (layer + 1) * p->n_experts; entry++)
+        if (p->slot_of[entry] < 0)
+            missing.items[missing.count++] = (ranked){-p->counts[entry], entry};
+    heapify(&missing);
+    uint32_t n = (uint32_t)zn_min(limit, missing.count);
+    for (uint32_t i = 0; i < n; i++) wanted[i].entry = pop(&missing);
+    return n;
+}
+
 uint32_t zn_gpu_policy_demand(zn_gpu_policy *p, zn_gpu_turns turns, float bonus,
                               zn_gpu_admission *wanted, uint32_t n_wanted) {
     if (n_wanted == 0) return 0;
+    p->trial.steps = 0;
     int32_t later = (int32_t)((wanted[0].entry / p->n_experts + 1) * p->n_experts);
     heap victims = {p->coldest, 0};
     for (uint32_t slot = 0; slot < p->n_slots; slot++) {
