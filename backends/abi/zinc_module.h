@@ -203,8 +203,9 @@ enum {
 /* Bits of a value's flags. Each is a freedom: a module that ignores one is still right. */
 enum {
     /* An experts' matrix that one node of one segment reads. A module with ZN_MODULE_STREAMS keeps
-     * no copy, and brings it from `data` for each run of that segment; no other should report it to
-     * weights_copied. So a program needs room for one segment's streamed weights, as scratch.
+     * no copy, and brings it from `data` or a zn_row_reader for each run of that segment;
+     * with no reader, no other should report it to weights_copied. So a program needs room for one
+     * segment's streamed weights, as scratch.
      * With ZN_MODULE_STREAMS_MATMULS, it may be any matmul's matrix. */
     ZN_VALUE_STREAMED = 1,
     /* An activation that, if carried, need last only until its last reader has run. Segments that
@@ -213,6 +214,9 @@ enum {
     /* An experts' matrix that one node of one segment reads. A module with the extension of
      * zinc_experts.h may keep only some of its experts. */
     ZN_VALUE_CACHED = 4,
+    /* A matrix for which the host's RAM has no room. A module that computes there may read it from
+     * `data` in each run, and then leaves it out of weight_bytes. */
+    ZN_VALUE_MAPPED = 8,
 };
 
 /* Every value is a row-major matrix. */
@@ -293,6 +297,18 @@ typedef struct zn_segment {
 } zn_segment;
 #define ZN_SEGMENT_SIZE ZN_END_OF(zn_segment, outputs)
 
+/* A host may offer its own copy of streamed weights, so that `data` need not stay in memory. */
+typedef struct zn_row_reader {
+    uint32_t size;
+    uint32_t reserved;
+    /* Writes `count` rows of a value as `data` has them, `stride` bytes apart. Returns 0 if it has
+     * no copy. Any threads may call it during `submit`, and only then are these two set. */
+    int (*read)(void *reader, uint32_t value, uint64_t first, uint32_t count, uint8_t *dst,
+                uint64_t stride);
+    void *reader;
+} zn_row_reader;
+#define ZN_ROW_READER_SIZE ZN_END_OF(zn_row_reader, reader)
+
 /* One device's share of a graph. Nodes and values outside its segments are to be ignored. For a
  * module with ZN_MODULE_STREAMS, a node may be in several segments. */
 typedef struct zn_program_desc {
@@ -304,9 +320,10 @@ typedef struct zn_program_desc {
     /* Later additions. */
 
     const struct zn_expert_cache_desc *expert_cache; /* NULL, or see zinc_experts.h */
+    const zn_row_reader *row_reader;                 /* or NULL */
 } zn_program_desc;
 /* NOLINTNEXTLINE(bugprone-sizeof-expression) */
-#define ZN_PROGRAM_DESC_SIZE ZN_END_OF(zn_program_desc, expert_cache)
+#define ZN_PROGRAM_DESC_SIZE ZN_END_OF(zn_program_desc, row_reader)
 
 /* Upper bounds, in bytes of the device's memory. They come as 0. */
 typedef struct zn_program_sizes {
@@ -414,6 +431,8 @@ typedef struct zn_host {
 
 /* Bits of a module's features. A host ignores those that it does not know. */
 enum { ZN_MODULE_STREAMS = 1, ZN_MODULE_STREAMS_MATMULS = 4 };
+/* It streams from a zn_row_reader where it has one. */
+enum { ZN_MODULE_READS_ROWS = 8 };
 /* A model's recurrent ops get the operands of replay only for a module with this bit. */
 enum { ZN_MODULE_REPLAYS = 2 };
 

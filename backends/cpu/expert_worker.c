@@ -11,7 +11,6 @@
 enum {
     BATCH_CHOICES = 256,
     STRETCH_COLUMNS = 512, /* every block size divides it */
-    CACHE_LINE = 64,
     STRIP_ACC = ZN_TOKEN_BLOCK * ZN_STRIP_ROWS,
 };
 _Static_assert((int)ZN_STRIP_ROWS == (int)ZN_EXPERT_ROW_MULTIPLE &&
@@ -64,13 +63,6 @@ static size_t row_of(const zn_cpu_expert_worker *w, const zn_expert_matrix *m, u
 static const uint8_t *start_of(const zn_cpu_expert_worker *w, const zn_expert_matrix *m,
                                uint32_t strip) {
     return zn_weight_row(m->weights, row_of(w, m, strip));
-}
-
-static void prefetch_first_tile(const zn_cpu_expert_worker *w, const zn_expert_matrix *m,
-                                uint32_t strip) {
-    const uint8_t *start = start_of(w, m, strip);
-    for (size_t at = 0; at < w->kernels->lanes * m->weights->row_bytes; at += CACHE_LINE)
-        __builtin_prefetch(start + at, 0, 2);
 }
 
 /* Adds a tile's products to acc, and meanwhile prefetches as many bytes from `upcoming`. */
@@ -173,7 +165,6 @@ static void compute_hidden(const void *context, uint32_t begin, uint32_t end, ui
     const zn_expert_matrix *gate = &w->job->gate, *up = &w->job->up;
     const zn_expert_matrix *first = gate->weights ? gate : up;
     scratch *own = &w->threads[thread];
-    prefetch_first_tile(w, first, begin);
     for (uint32_t strip = begin; strip < end; strip++) {
         if (gate->weights)
             multiply_strip(w, gate, &w->first, strip, start_of(w, up, strip), own->acc[0], own);
@@ -188,7 +179,6 @@ static void compute_results(const void *context, uint32_t begin, uint32_t end, u
     const zn_expert_matrix *down = &w->job->down;
     size_t each = strips_of(w, down);
     scratch *own = &w->threads[thread];
-    prefetch_first_tile(w, down, begin);
     for (uint32_t strip = begin; strip < end; strip++) {
         const uint8_t *next = strip + 1 < end ? start_of(w, down, strip + 1) : NULL;
         multiply_strip(w, down, &w->hidden, strip, next, own->acc[0], own);

@@ -79,8 +79,7 @@ static void lower_reference(zn_program *program, const zn_node *node) {
                zn_reference_scratch(program->graph, node));
 }
 
-/* Tells whether the node is a matmul of that op which the fast path can do, with its weight
- * packed. */
+/* Tells whether the node is a matmul of that op which the fast path can do. */
 static bool is_fast(const zn_program *program, const zn_node *node, uint32_t op) {
     if (!node || node->op != op || !program->device->kernels) return false;
     const zn_block_format *format = zn_format_of(input_of(program, node, 1)->type);
@@ -264,7 +263,8 @@ static void survey(zn_program *program, const zn_segment *segment) {
         for (uint32_t i = 0; i < node->n_inputs; i++)
             if (node->inputs[i] != ZN_NONE) program->values[node->inputs[i]].n_reads++;
         if (is_fast(program, node, ZN_OP_MATMUL) || is_fast(program, node, ZN_OP_MOE_MATMUL))
-            program->values[node->inputs[1]].packed = true;
+            program->values[node->inputs[1]].packed =
+                !zn_value_has(input_of(program, node, 1), ZN_VALUE_MAPPED);
     }
 }
 

@@ -19,13 +19,14 @@ enum {
 typedef struct zn_cpu_factor {
     const zn_cpu_kernels *kernels;
     zn_cpu_packed weights;
-    zn_block_kernel *kernel; /* NULL for a float type */
-    const float *bias;       /* one for each row, or NULL */
-    const float *scales;     /* one for each expert, or NULL */
+    const zn_value_desc *mapped; /* NULL, or a matrix that is packed as it is used */
+    zn_block_kernel *kernel;     /* NULL for a float type */
+    const float *bias;           /* one for each row, or NULL */
+    const float *scales;         /* one for each expert, or NULL */
     size_t expert_rows;
 } zn_cpu_factor;
 
-/* Returns the factor of a MATMUL or MOE_MATMUL whose matrix is packed. */
+/* Returns the factor of a MATMUL or MOE_MATMUL on the fast path. */
 zn_cpu_factor zn_cpu_factor_of(const zn_program *program, const zn_cpu_op *op);
 
 /* A patch is at most a block of tokens and a panel of rows, which starts at a strip and lies in one

@@ -38,7 +38,8 @@ static uint64_t unpacked_weight_bytes(const zn_program *program) {
     uint64_t bytes = 0;
     for (uint32_t v = 0; v < program->graph->n_values; v++) {
         const zn_value_desc *value = program->graph->values[v];
-        if (value->kind == ZN_VALUE_WEIGHT && program->values[v].used && !program->values[v].packed)
+        if (value->kind == ZN_VALUE_WEIGHT && program->values[v].used &&
+            !program->values[v].packed && !zn_value_has(value, ZN_VALUE_MAPPED))
             bytes += value->rows * value->row_bytes;
     }
     return bytes;

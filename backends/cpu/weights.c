@@ -1,6 +1,8 @@
 /* weights.c: repacks weight matrices at load into layout.h's interleaved order, and reads rows of
  * them back. */
+#include "bulk_copy.h"
 #include "launches.h"
+#include "zinc_cpu.h"
 
 /* The file's pages are given up after each slab, so that the two copies never add up. */
 enum { SLAB_BYTES = 8 << 20 };
@@ -31,6 +33,13 @@ static void pack_strips(const void *context, uint32_t begin, uint32_t end, uint3
         zn_layout_pack_row(&s->to.layout, s->to.data, row, zn_weight_row(s->from, row));
 }
 
+static bool is_read_again(const zn_program *program, const zn_value_desc *weight) {
+    const zn_program_desc *desc = program->desc;
+    /* NOLINTNEXTLINE(bugprone-sizeof-expression) */
+    bool has_reader = ZN_HAS(zn_program_desc, desc, row_reader) && desc->row_reader;
+    return zn_value_has(weight, ZN_VALUE_STREAMED) && !has_reader;
+}
+
 static bool pack_weight(const zn_program *program, uint32_t value) {
     const zn_host *host = program->device->host;
     slab s = {zn_cpu_packed_weight(program, value), program->graph->values[value], 0, 0};
@@ -41,7 +50,7 @@ static bool pack_weight(const zn_program *program, uint32_t value) {
         zn_pool_run(program->device->pool, zn_ceil_div(rows, ZN_STRIP_ROWS), 1, pack_strips, &s);
         const uint8_t *first = zn_weight_row(s.from, s.first_row);
         const uint8_t *last = zn_weight_row(s.from, s.end_row - 1);
-        if (!zn_value_has(s.from, ZN_VALUE_STREAMED))
+        if (!is_read_again(program, s.from))
             host->weights_copied(first, last - first + zn_layout_offset(&s.to.layout, 1, 0));
         uint64_t done =
             program->values[value].offset + zn_layout_offset(&s.to.layout, s.end_row, 0);
@@ -57,6 +66,31 @@ zn_status zn_cpu_pack_weights(const zn_program *program, zn_error *err) {
     uint64_t total = program->weights.bytes;
     if (total) program->device->host->progress("loading weights", total, total);
     return ZN_OK;
+}
+
+/* A stretch of a tile is unpacked in the cache, and its rows then go out past the cache. */
+int zn_cpu_read_rows(void *reader, uint32_t value, uint64_t first, uint32_t count, uint8_t *dst,
+                     uint64_t stride) {
+    enum { STRETCH_BYTES = 48 << 10 };
+    const zn_program *program = reader;
+    if (!program->values[value].packed) return 0;
+    const zn_cpu_packed w = zn_cpu_packed_weight(program, value);
+    const uint64_t height = w.layout.tile_rows, bytes = w.layout.format->bytes, end = first + count;
+    uint8_t rows[STRETCH_BYTES];
+    for (uint64_t tile = first - first % height; tile < end; tile += height) {
+        zn_layout stretch = w.layout;
+        for (uint64_t block = 0; block < w.layout.row_blocks; block += stretch.row_blocks) {
+            stretch.row_blocks = zn_min(sizeof rows / height / bytes, w.layout.row_blocks - block);
+            uint64_t length = stretch.row_blocks * bytes;
+            zn_layout_unpack_tile(&stretch, w.data + zn_layout_offset(&w.layout, tile, block),
+                                  rows);
+            for (uint64_t row = zn_max(tile, first); row < zn_min(tile + height, end); row++)
+                zn_bulk_copy(dst + (row - first) * stride + block * bytes,
+                             rows + (row - tile) * length, length);
+        }
+    }
+    zn_bulk_copy_end();
+    return 1;
 }
 
 typedef struct embedding {

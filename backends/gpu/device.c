@@ -62,7 +62,8 @@ void zn_gpu_fill_module(zn_module *module) {
     module->device_memory = device_memory;
     module->driver_memory = driver_memory;
     module->extension = extension;
-    module->features = ZN_MODULE_STREAMS | ZN_MODULE_STREAMS_MATMULS | ZN_MODULE_REPLAYS;
+    module->features =
+        ZN_MODULE_STREAMS | ZN_MODULE_STREAMS_MATMULS | ZN_MODULE_REPLAYS | ZN_MODULE_READS_ROWS;
     module->state_save = zn_gpu_state_save;
     module->state_load = zn_gpu_state_load;
 }

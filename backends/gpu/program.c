@@ -38,6 +38,8 @@ zn_status zn_gpu_plan_program(zn_device *device, const zn_program_desc *desc, zn
     zn_program *p = *out = calloc(1, sizeof *p);
     if (!p) return zn_module_out_of_memory(err);
     p->device = device;
+    /* NOLINTNEXTLINE(bugprone-sizeof-expression) */
+    if (ZN_HAS(zn_program_desc, desc, row_reader)) p->row_reader = desc->row_reader;
     uint64_t workspace_bytes = 0;
     zn_status st = zn_gpu_lay_out(p, desc, err);
     if (st == ZN_OK) st = zn_gpu_plan_loans(p, err);

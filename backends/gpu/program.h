@@ -47,6 +47,7 @@ struct zn_program {
     uint64_t scratch_bytes, counters_offset, workspace_offset;
     uint64_t staging_offset, staging_bytes; /* after those, for streamed weights */
     struct zn_pool *copiers;                /* NULL unless weights are loading or streamed */
+    const zn_row_reader *row_reader;        /* NULL, or the source of streamed weights */
     zn_gpu_state *states;                   /* for each value */
     uint32_t *page_counts;                  /* for each group */
     bool has_state;

@@ -1,5 +1,5 @@
 /* upload.c: uploads weights in chunks through pinned memory, and repacks them on the device. It
- * also streams offloaded experts. */
+ * also streams offloaded matrices. */
 #include "upload.h"
 
 #include <string.h>
@@ -14,13 +14,16 @@
  * carries, the more so while it faults in the mapped file. */
 enum { LOAD_CHUNK_BYTES = 32 << 20, LOAD_CHUNKS = 2, THREAD_BYTES = 128 << 10 };
 enum { MAX_CHUNK_TILES = 65535, REPACK_WARPS = 4 };
+/* A reader gives a thread so many rows of a source at once: whole tiles of the CPU's copy. */
+enum { GROUP_ROWS = 32, CHUNK_MULTIPLE = 2 * GROUP_ROWS };
 
 static uint64_t chunk_rows(const zn_program *p, const zn_gpu_slab *slab) {
     uint64_t bytes = slab->streamed ? (uint64_t)p->device->target->tuning.stream_chunk_kib << 10
                                     : LOAD_CHUNK_BYTES;
     uint64_t row_bytes = zn_gpu_row_bytes(p->graph->values[slab->copy.value], slab->copy.tiled);
     uint64_t tiles = zn_max(1, zn_min(bytes / (ZN_GPU_TILE_ROWS * row_bytes), MAX_CHUNK_TILES));
-    return zn_min(slab->rows, ZN_GPU_TILE_ROWS * tiles);
+    uint64_t rows = ZN_GPU_TILE_ROWS * tiles;
+    return zn_min(slab->rows, rows < CHUNK_MULTIPLE ? rows : rows - rows % CHUNK_MULTIPLE);
 }
 
 uint64_t zn_gpu_staging_bytes(const zn_program *p, bool streamed) {
@@ -37,13 +40,25 @@ uint64_t zn_gpu_staging_bytes(const zn_program *p, bool streamed) {
 /* A chunk is some rows of a weight on their way to pinned memory. */
 typedef struct chunk {
     const zn_host *host;
+    const zn_row_reader *reader; /* or NULL */
     const zn_value_desc *sources[2];
+    uint32_t values[2]; /* the sources' numbers */
     bool tiled;
     uint32_t n_sources, first_row, rows;
     uint32_t expert_rows, padded_rows;
     uint64_t row_bytes;
     uint8_t *dst;
 } chunk;
+
+/* Has the host's reader write n rows, from that one on among the sources' alternating rows. */
+static bool read_rows(const chunk *c, uint64_t first, uint32_t n, uint8_t *dst) {
+    for (uint32_t i = 0; i < zn_min(n, c->n_sources); i++)
+        if (!c->reader->read(c->reader->reader, c->values[(first + i) % c->n_sources],
+                             (first + i) / c->n_sources, (uint32_t)zn_ceil_div(n - i, c->n_sources),
+                             dst + i * c->row_bytes, c->n_sources * c->row_bytes))
+            return false;
+    return true;
+}
 
 /* Fills the chunk's row i, and as many of the rows before `end` as follow it in the source too.
  * Returns how many it filled. */
@@ -55,6 +70,8 @@ static uint32_t fill_run(const chunk *c, uint32_t i, uint32_t end) {
         memset(dst, 0, c->row_bytes);
         return 1;
     }
+    uint32_t left = (uint32_t)zn_min(end - i, c->expert_rows - row);
+    if (c->reader && read_rows(c, expert * c->expert_rows + row, left, dst)) return left;
     const zn_value_desc *v = c->sources[row % c->n_sources];
     const uint8_t *src = zn_weight_row(v, (expert * c->expert_rows + row) / c->n_sources);
     if (!c->tiled && v->type != ZN_F32) {
@@ -62,14 +79,21 @@ static uint32_t fill_run(const chunk *c, uint32_t i, uint32_t end) {
         return 1;
     }
     bool adjacent = c->n_sources == 1 && v->band_rows == 0 && v->row_bytes == c->row_bytes;
-    uint32_t rows = adjacent ? (uint32_t)zn_min(end - i, c->expert_rows - row) : 1;
+    uint32_t rows = adjacent ? left : 1;
     zn_bulk_copy(dst, src, rows * c->row_bytes);
     return rows;
 }
 
-static void fill_rows(const void *context, uint32_t begin, uint32_t end, uint32_t thread) {
+static uint32_t group_rows(const chunk *c) {
+    return c->reader ? c->n_sources * GROUP_ROWS : 1;
+}
+
+static void fill_groups(const void *context, uint32_t begin, uint32_t end, uint32_t thread) {
     (void)thread;
-    while (begin < end) begin += fill_run(context, begin, end);
+    const chunk *c = context;
+    uint32_t each = group_rows(c);
+    uint32_t end_row = (uint32_t)zn_min((uint64_t)end * each, c->rows);
+    for (uint32_t row = begin * each; row < end_row;) row += fill_run(c, row, end_row);
     zn_bulk_copy_end();
 }
 
@@ -103,8 +127,9 @@ static zn_status upload_chunk(uploader *u, chunk *c, const zn_gpu_launch *repack
 
     c->dst = submission->staging;
     double start = zn_gpu_seconds();
-    zn_pool_run(u->program->copiers, c->rows, (uint32_t)zn_ceil_div(THREAD_BYTES, c->row_bytes),
-                fill_rows, c);
+    uint64_t group = group_rows(c);
+    zn_pool_run(u->program->copiers, (uint32_t)zn_ceil_div(c->rows, group),
+                (uint32_t)zn_ceil_div(THREAD_BYTES, group * c->row_bytes), fill_groups, c);
     u->fill_seconds += zn_gpu_seconds() - start;
     st = device->driver->upload(device->context, repack ? u->staging : dst, c->dst,
                                 c->rows * c->row_bytes, err);
@@ -125,7 +150,9 @@ static zn_status upload_slab(uploader *u, const zn_gpu_slab *slab, zn_error *err
     const zn_host *host = p->device->host;
     const zn_value_desc *v = p->graph->values[slab->copy.value];
     chunk c = {.host = host,
+               .reader = slab->streamed ? p->row_reader : NULL,
                .sources = {v},
+               .values = {slab->copy.value, slab->copy.partner},
                .tiled = slab->copy.tiled,
                .n_sources = 1,
                .expert_rows = zn_gpu_copy_rows(p->graph, slab->copy),

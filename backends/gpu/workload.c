@@ -100,7 +100,8 @@ static void build(zn_gpu_workload *w) {
     w->segments[STEP] = (zn_segment){ZN_SEGMENT_SIZE, .n_nodes = NODES - 1, .n_outputs = 1,
                                      .nodes = w->order + 1, .outputs = &w->output};
     for (int i = 0; i < SEGMENTS; i++) w->segment_list[i] = &w->segments[i];
-    w->desc = (zn_program_desc){ZN_PROGRAM_DESC_SIZE, SEGMENTS, &w->graph, w->segment_list, NULL};
+    w->desc =
+        (zn_program_desc){ZN_PROGRAM_DESC_SIZE, SEGMENTS, &w->graph, w->segment_list, NULL, NULL};
 }
 
 /* ---- The numbers ---- */

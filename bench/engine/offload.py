@@ -203,7 +203,7 @@ class Bench:
                 f"{load.hits:.0%} hits": row["test"] == "tg" and cache.get("hits", 0) < load.hits,
                 "the rate without the cache": test in rival and row["tok_s"] < rival[test]["tok_s"],
                 "the limit": ours.peak_mib > load.gib * 1024,
-                "one host copy": bool(cache) and host > MOST_HOST_RATIO,
+                "one host copy": host > MOST_HOST_RATIO,
             }
             figures = [row["tok_s"], theirs or math.nan, ratio]
             figures += [

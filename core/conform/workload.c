@@ -65,7 +65,7 @@ static void link_graph(zn_workload *w, uint64_t row_bytes) {
                               .inputs = &w->operands[0],
                               .outputs = &w->operands[ZN_COUNT(w->operands) - 1]};
     w->segment_list[0] = &w->segment;
-    w->desc = (zn_program_desc){ZN_PROGRAM_DESC_SIZE, 1, &w->graph, w->segment_list, NULL};
+    w->desc = (zn_program_desc){ZN_PROGRAM_DESC_SIZE, 1, &w->graph, w->segment_list, NULL, NULL};
 }
 
 zn_workload *zn_workload_create(void) {

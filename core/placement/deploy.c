@@ -7,6 +7,7 @@
 #include "graph/replay.h"
 #include "placement/expert_cache.h"
 #include "placement/fit.h"
+#include "placement/mapped.h"
 #include "zinc_buffer.h"
 #include "zinc_cpu.h"
 #include "zinc_error.h"
@@ -34,6 +35,7 @@ static zn_status claim(zn_deployment *d, const zn_model_graph *graph, zn_error *
 zn_status zn_deploy_place(zn_deployment *d, zn_model_graph *graph, zn_error *err) {
     zn_plan_destroy(d->plan);
     d->plan = NULL;
+    d->mapped_bytes = 0;
     uint8_t *streaming = calloc(graph->abi.n_nodes, sizeof *streaming);
     if (!streaming) return zn_out_of_memory(err);
     zn_status st = zn_place_nodes(graph, d->verdicts, &d->placement, false, d->places, err);
@@ -43,6 +45,9 @@ zn_status zn_deploy_place(zn_deployment *d, zn_model_graph *graph, zn_error *err
     if (st == ZN_OK)
         st = zn_plan_create(graph, d->places, streaming, d->placement.stream_tokens, &d->plan, err);
     free(streaming);
+    d->row_reader = (zn_row_reader){.size = ZN_ROW_READER_SIZE, .read = zn_cpu_read_rows};
+    for (uint32_t p = 0; st == ZN_OK && d->placement.has_one_copy && p < ZN_PLACE_COUNT; p++)
+        d->plan->programs[p].row_reader = &d->row_reader;
     if (st == ZN_OK && d->placement.n_cached_layers) {
         zn_flag_cached_experts(graph, d->places, d->placement.n_cached_layers);
         d->plan->programs[ZN_PLACE_CHOSEN].expert_cache = &d->expert_cache;
@@ -160,6 +165,8 @@ static void describe_host(const zn_deployment *d, const zn_model_graph *graph, z
         zn_buffer_printf(text, " streamed in steps of %u tokens or more", p->stream_tokens);
     else
         zn_buffer_puts(text, " run by the CPU");
+    if (d->mapped_bytes)
+        zn_buffer_printf(text, "; %.2f GiB of that must come from the disk", gib(d->mapped_bytes));
 }
 
 void zn_deployment_describe_placement(const zn_deployment *d, const zn_model_graph *graph,
@@ -215,9 +222,11 @@ zn_status zn_deploy_fit(zn_deployment *d, zn_model_graph *graph, const zn_settin
 zn_status zn_deploy_load(zn_deployment *d, const zn_model_graph *graph, zn_error *err) {
     uint32_t counts[ZN_GROUP_COUNT];
     zn_store_counts(&d->shape, counts);
+    zn_log_mapped(d);
     zn_status st = zn_start_expert_worker(d, graph, err);
     if (st == ZN_OK)
         st = zn_runner_create(graph, d->plan, d->backends, &d->page_sizes, counts, &d->runner, err);
+    if (st == ZN_OK) d->row_reader.reader = zn_runner_program(d->runner, ZN_PLACE_FALLBACK);
     if (st == ZN_OK) zn_tenant_mark_resident(&d->tenant);
     zn_progress_clear();
     return st;

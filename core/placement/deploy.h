@@ -46,6 +46,8 @@ typedef struct zn_deployment {
     uint8_t *places; /* for each node, in steps that do not stream */
     zn_plan *plan;
     zn_expert_cache_desc expert_cache; /* if the placement has cached layers */
+    zn_row_reader row_reader;          /* for streaming from the CPU's copy */
+    uint64_t mapped_bytes;             /* of the CPU's matrices that stay in the file */
     zn_runner *runner;
     uint32_t context, n_pages;
     zn_page_sizes page_sizes;

@@ -119,7 +119,7 @@ zn_status zn_start_expert_worker(zn_deployment *d, const zn_model_graph *graph, 
 /* ---- Estimates ---- */
 
 uint64_t zn_offloaded_bytes(const zn_deployment *d) {
-    return zn_deployment_bytes_at(d, ZN_PLACE_FALLBACK) +
+    return zn_deployment_bytes_at(d, ZN_PLACE_FALLBACK) + d->mapped_bytes +
            (d->expert_cache.may_copy ? 0 : d->sizes[ZN_PLACE_CHOSEN].cached_bytes);
 }
 

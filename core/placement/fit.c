@@ -307,11 +307,15 @@ double zn_fit_room(const zn_deployment *d, uint32_t place) {
                         sizes->scratch_bytes + sizes->spare_bytes + RESERVE_BYTES);
 }
 
+double zn_fit_need(const zn_deployment *d, const zn_model_graph *graph, const zn_demand *demand,
+                   uint32_t place, uint32_t context) {
+    return bytes_for(graph, demand, &d->sizes[place], least_pages(graph, demand, context));
+}
+
 double zn_fit_spare(const zn_deployment *d, const zn_model_graph *graph, const zn_demand *demand,
                     uint32_t context) {
-    return (double)d->free_bytes[ZN_PLACE_CHOSEN] - bytes_for(graph, demand,
-                                                              &d->sizes[ZN_PLACE_CHOSEN],
-                                                              least_pages(graph, demand, context));
+    return (double)d->free_bytes[ZN_PLACE_CHOSEN] -
+           zn_fit_need(d, graph, demand, ZN_PLACE_CHOSEN, context);
 }
 
 zn_status zn_fit_try(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
@@ -319,9 +323,8 @@ zn_status zn_fit_try(zn_deployment *d, zn_model_graph *graph, const zn_demand *d
     zn_status st = measure(d, graph, demand, d->context, err);
     *fits = st == ZN_OK;
     for (uint32_t p = 0; *fits && p < d->placement.n_devices; p++)
-        *fits = !is_used(d, p) ||
-                bytes_for(graph, demand, &d->sizes[p], least_pages(graph, demand, context)) <=
-                    (double)d->free_bytes[p];
+        *fits =
+            !is_used(d, p) || zn_fit_need(d, graph, demand, p, context) <= (double)d->free_bytes[p];
     return st;
 }
 

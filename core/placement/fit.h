@@ -17,6 +17,9 @@ void zn_fit_least_pages(const zn_model_graph *graph, const zn_demand *demand, ui
                         uint32_t pages[ZN_GROUP_COUNT]);
 /* Returns roughly what a device has for weights and state, going by the last measure. */
 double zn_fit_room(const zn_deployment *d, uint32_t place);
+/* Returns what a place needs with that context, likewise. */
+double zn_fit_need(const zn_deployment *d, const zn_model_graph *graph, const zn_demand *demand,
+                   uint32_t place, uint32_t context);
 /* Returns what the chosen device has left with that context, likewise; negative if it is short. */
 double zn_fit_spare(const zn_deployment *d, const zn_model_graph *graph, const zn_demand *demand,
                     uint32_t context);

@@ -7,6 +7,7 @@
 #include "graph/traffic.h"
 #include "placement/expert_cache.h"
 #include "placement/fit.h"
+#include "placement/mapped.h"
 #include "zinc_error.h"
 #include "zinc_profile.h"
 
@@ -84,9 +85,9 @@ static uint32_t estimate_stream_tokens(const ladder *l) {
     return (uint32_t)fmax(tokens, LEAST_STREAM_TOKENS);
 }
 
-/* The CPU has its own repacked copy, and streaming reads the file's pages. Where the system could
- * not keep those too, each step would read them from the disk. Only one node may read a streamed
- * matrix. */
+/* The CPU has its own repacked copy, and streaming is quickest from the file's pages. Where the
+ * system could not keep those too, each step would wait for the disk, so the module must stream
+ * from that copy or not at all. Only one node may read a streamed matrix. */
 static void choose_streaming(const ladder *l) {
     const zn_deployment *d = l->d;
     zn_placement *p = &l->d->placement;
@@ -98,8 +99,10 @@ static void choose_streaming(const ladder *l) {
     if (!p->n_expert_layers && !p->streams_matmuls) return;
     int64_t tokens = zn_settings_integer(l->settings, ZN_SET_STREAM_TOKENS);
     uint64_t needed = 2 * zn_host_weight_bytes(l->graph, d->places) + STREAMING_HEADROOM;
-    if (tokens < 0)
-        tokens = needed <= d->free_bytes[ZN_PLACE_FALLBACK] ? estimate_stream_tokens(l) : 0;
+    bool holds_two = needed <= d->free_bytes[ZN_PLACE_FALLBACK];
+    p->has_one_copy = module->features & ZN_MODULE_READS_ROWS &&
+                      (!holds_two || zn_settings_integer(l->settings, ZN_SET_HOST_COPIES) == 1);
+    if (tokens < 0) tokens = holds_two || p->has_one_copy ? estimate_stream_tokens(l) : 0;
     p->stream_tokens = tokens <= zn_fit_step_rows(l->graph) ? tokens : 0;
 }
 
@@ -232,7 +235,8 @@ zn_status zn_fit_with_offload(zn_deployment *d, zn_model_graph *graph, const zn_
     if (st == ZN_OK && !fits) st = try_level(&l, l.end, demand->min_context, &fits, err);
     if (st == ZN_OK && !fits && l.end > l.experts_end)
         st = try_level(&l, 0, demand->min_context, &fits, err);
+    if (st == ZN_OK && fits) st = zn_map_overflow(d, graph, demand, context, err);
     if (st == ZN_OK) st = zn_fit_context(d, graph, demand, err);
-    d->is_cramped = l.tried > 0 || d->context < demand->context;
+    d->is_cramped = l.tried > 0 || d->mapped_bytes > 0 || d->context < demand->context;
     return st;
 }

@@ -15,6 +15,7 @@ typedef struct {
     uint32_t n_host_layers;   /* the first ones */
     uint32_t stream_tokens;   /* steps of this many or more stream those weights; 0 if none does */
     bool streams_matmuls;     /* else only experts are streamed */
+    bool has_one_copy;        /* they stream from the CPU's copy, and not from the file */
     uint32_t first_layer[ZN_PLACE_FALLBACK]; /* of each device; 0 for one that is not in use */
     uint32_t n_devices;
 } zn_placement;

@@ -128,7 +128,7 @@ static void describe_programs(zn_plan *plan, const zn_model_graph *graph) {
     const zn_segment **next = plan->segments;
     for (uint32_t place = 0; place < ZN_PLACE_COUNT; place++) {
         zn_program_desc *program = &plan->programs[place];
-        *program = (zn_program_desc){ZN_PROGRAM_DESC_SIZE, 0, &graph->abi, next, NULL};
+        *program = (zn_program_desc){ZN_PROGRAM_DESC_SIZE, 0, &graph->abi, next, NULL, NULL};
         for (uint32_t i = 0; i < plan->n_placed; i++) {
             if (plan->placed[i].place != place) continue;
             plan->placed[i].number = program->n_segments++;

@@ -165,6 +165,10 @@ void zn_runner_destroy(zn_runner *r) {
     free(r);
 }
 
+zn_program *zn_runner_program(const zn_runner *r, uint32_t place) {
+    return r->programs[place];
+}
+
 void zn_runner_set_profile(zn_runner *r, zn_profile *profile) {
     r->profile = profile;
 }

@@ -30,6 +30,9 @@ zn_status zn_runner_create(const zn_model_graph *graph, const zn_plan *plan,
 /* Waits for queued work. Accepts NULL. */
 void zn_runner_destroy(zn_runner *runner);
 
+/* Returns NULL for a place that runs nothing. */
+zn_program *zn_runner_program(const zn_runner *runner, uint32_t place);
+
 /* From now on every run is timed into this profile, which it borrows; NULL stops that. */
 void zn_runner_set_profile(zn_runner *runner, zn_profile *profile);
 

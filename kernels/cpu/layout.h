@@ -76,5 +76,7 @@ void zn_layout_pack_row(const zn_layout *layout, uint8_t *packed, uint32_t row,
                         const uint8_t *from);
 void zn_layout_unpack_row(const zn_layout *layout, const uint8_t *packed, uint32_t row,
                           uint8_t *to);
+/* Unpacks all the rows of one tile, several times faster. They follow each other in `to`. */
+void zn_layout_unpack_tile(const zn_layout *layout, const uint8_t *tile, uint8_t *to);
 
 #endif

@@ -149,9 +149,10 @@ def test_the_fit_gives_the_cache_what_is_left(zinc, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("short_by", "says"), [(0.25, "the feed-forward blocks of"), (0.8, "whole layer")]
+    ("short_by", "says", "copies"),
+    [(0.25, "the feed-forward blocks of", 1), (0.8, "whole layer", 1), (0.8, "whole layer", 2)],
 )
-def test_a_dense_model_streams_its_prompts(zinc, session_zinc, tmp_path, short_by, says):
+def test_a_dense_model_streams_its_prompts(zinc, session_zinc, tmp_path, short_by, says, copies):
     """Three steps of 8 rows stream, and the CPU takes its part of the last."""
     model = Variant.of("qwen3", layers=12, ff=256).write(tmp_path / "model.gguf")
     machine, tokens, out = (
@@ -160,6 +161,7 @@ def test_a_dense_model_streams_its_prompts(zinc, session_zinc, tmp_path, short_b
         tmp_path / "out",
     )
     settings = ["-o", "offload.stream_tokens=8", "-o", "scheduler.step_tokens=8"]
+    settings += ["-o", f"offload.host_copies={copies}"]
     flags = ["--json", "--no-self-test", "--parallel", 1, "-c", 25, *settings, *machine.flags]
     memory = json.loads(machine("check", model, *flags).stdout)["memory"]
     limit = memory["required_bytes"] + memory["runtime_reserve_bytes"]

@@ -71,6 +71,7 @@ def test_streamed_dense_layers(session_zinc, tmp_path, gpu_backends):
     synth.assign_types(shape, made.tensors, "q4_k_m")
     model, tokens = made.write(tmp_path / "model.gguf"), tmp_path / "tokens"
     tokens.write_text(" ".join(map(str, np.random.default_rng(1).integers(0, shape.vocab, ROWS))))
-    runs = [(64, "", ["-o", "offload.layers=2", "-o", "offload.stream_tokens=9"], "streamed")]
+    flags = ["-o", "offload.layers=2", "-o", "offload.stream_tokens=9"]
+    runs = [(64, "", [*flags, "-o", f"offload.host_copies={n}"], "streamed") for n in (1, 2)]
     errors = list(compare(session_zinc, model, tokens, tmp_path, gpu_backends, runs))
     assert np.max(errors) < TYPE_LIMITS["q4_k"]

@@ -6,8 +6,9 @@ import re
 import pytest
 
 import synth_gguf as synth
+from capping import SANITIZED, Capped
 from harness import GOLDEN, golden_tokens, mock_module
-from limits import ARCHITECTURES
+from limits import ARCHITECTURES, TYPE_LIMITS
 from variants import read_logits, worst_row
 
 TOKENS = GOLDEN / "tokens.txt"
@@ -72,6 +73,25 @@ def test_two_devices(matches, architecture):
     assert len(re.findall(r"device \d has [^;]*: [1-9]\d* of", log)) == 2
     assert "host memory" not in log
     assert "never ran on a chip" in log and "never run on two real GPUs" in log
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer cannot start under a cap")
+@pytest.mark.parametrize(
+    ("architecture", "quant"),
+    [("qwen35moe", "f32"), ("gptoss", "f32"), ("qwen3", "q4_k"), ("qwen3", "q5_0")],
+)
+def test_what_the_ram_cannot_hold_is_read_from_the_file(
+    session_zinc, tiny_model, tmp_path, architecture, quant
+):
+    """The cap is no more than what zinc keeps in reserve."""
+    capped, out = Capped(session_zinc.path, session_zinc.env, mib=RESERVE >> 20), tmp_path / "out"
+    flags = [*MOCK, "-t", 2, *options(layers=99, stream_tokens=20)]
+    model, tokens = tiny_model(architecture, quant), golden_tokens(architecture)
+    log = capped("logits", model, "--tokens", tokens, "--out", out, "--chunk", 40, *flags).stderr
+    assert "is read from the file, and steps will wait for the disk" in log
+    want = read_logits(GOLDEN / f"tiny-{architecture}.{quant}.logits", ROWS)
+    assert worst_row(read_logits(out, ROWS), want) < TYPE_LIMITS.get(quant, 1e-4)
+    assert "must come from the disk" in capped("check", model, "--no-self-test", *flags).stdout
 
 
 @pytest.fixture

@@ -103,7 +103,7 @@ static void test_halves_match_the_core(void **state) {
 static void test_packing_loses_no_bit(void **state) {
     (void)state;
     enum { COLUMNS = 512, MOST_BYTES = COLUMNS * 4 };
-    static uint8_t rows[ZN_STRIP_ROWS][MOST_BYTES], packed[sizeof rows], back[MOST_BYTES];
+    static uint8_t rows[ZN_STRIP_ROWS][MOST_BYTES], packed[sizeof rows], back[sizeof rows];
     zn_random random = zn_random_from(1, "layout");
     for (size_t i = 0; i < sizeof rows; i++)
         rows[i / MOST_BYTES][i % MOST_BYTES] = zn_random_int(&random, 0, 255);
@@ -118,6 +118,10 @@ static void test_packing_loses_no_bit(void **state) {
                 zn_layout_unpack_row(&layout, packed, r, back);
                 assert_memory_equal(back, rows[r], bytes);
             }
+            memset(back, 0, sizeof back);
+            zn_layout_unpack_tile(&layout, packed, back);
+            for (uint32_t r = 0; r < layout.tile_rows; r++)
+                assert_memory_equal(back + r * bytes, rows[r], bytes);
         }
     }
 }

@@ -1,6 +1,9 @@
-"""A tiny expert cache on the CUDA emulator, under batching, cancellation and faults."""
+"""A tiny expert cache on the CUDA emulator, under batching, cancellation and faults, and the
+memory of weights that are streamed instead."""
 
 import contextlib
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +11,7 @@ import pytest
 from emulation import Emulated
 from expert_caching import small_mixture
 from serving import CHAT, ENDLESS, Server, receive
-from variants import float64_logits
+from variants import Variant, float64_logits
 
 FLAGS = ["--parallel", 3, "-c", 2000, "-t", 2, "-o", "scheduler.step_tokens=8"]
 FLAGS += [
@@ -64,3 +67,27 @@ def test_it_goes_on_after_a_missed_deadline(zinc, tmp_path):
             in receive(ask(server, *request)).error(500)["message"]
         )
         check(model, tmp_path, *request, receive(ask(server, *request)))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "sizes", "setting"),
+    [
+        ("qwen3", {"ff": 8192}, "layers"),
+        ("qwen3moe", {"experts": 8, "experts_used": 2, "expert_ff": 1024}, "expert_layers"),
+    ],
+)
+def test_streaming_leaves_the_file_out_of_memory(zinc, tmp_path, architecture, sizes, setting):
+    """The CPU has the one copy of these matrices, which are nearly the whole file."""
+    model = Variant.of(architecture, layers=2, **sizes).write(tmp_path / "model.gguf")
+    machine = Emulated(zinc, "sm_89", hollow=1)
+    flags = ["-c", 64, "--debug", "-o", f"offload.{setting}=2", "-o", "offload.stream_tokens=8"]
+    flags += ["-o", "offload.host_copies=1"]
+    with contextlib.closing(
+        Server(machine, tmp_path / "log", model, *machine.flags, *flags)
+    ) as server:
+        sent = server.send("/v1/completions", {"prompt": list(range(20)), "max_tokens": 1})
+        assert receive(sent).json["usage"]["prompt_tokens"] == 20
+        maps = Path(f"/proc/{server.process.pid}/smaps").read_text()
+    assert "): streamed " in (tmp_path / "log").read_text()
+    kib = re.findall(rf"{re.escape(str(model))}\n.*?^Rss: +(\d+)", maps, re.DOTALL | re.MULTILINE)
+    assert kib and 1024 * sum(map(int, kib)) < model.stat().st_size / 2

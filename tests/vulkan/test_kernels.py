@@ -219,6 +219,7 @@ def test_offloaded_experts(validated, compact, tiny_model, tmp_path):
     command = ["logits", tiny_model("qwen35moe"), "--tokens", tokens, "--out", out, "--chunk", 7]
     command += ["-o", "vulkan.tune=gemm_shares=1,stream_chunk_kib=200", "--debug", "-t", 1]
     command += ["-o", "offload.expert_layers=3", "-o", "offload.stream_tokens=6"]
+    command += ["-o", "offload.host_copies=1"]
     done = validated(QUICKEST, *command, *VULKAN, *compact)
     assert done.stderr.count("): streamed ") == 2 * 3
     want = read_logits(GOLDEN / "tiny-qwen35moe.f32.logits", 96)[:19]

@@ -12,6 +12,10 @@ const zn_module *zn_cpu_module(const zn_host *host);
 /* Returns the RAM that can be had without swapping, within the cgroups' limits. */
 uint64_t zn_cpu_free_memory(void);
 
+/* This is a zn_row_reader's `read`, whose reader is a program of this module. */
+int zn_cpu_read_rows(void *reader, uint32_t value, uint64_t first, uint32_t count, uint8_t *dst,
+                     uint64_t stride);
+
 /* An expert worker computes another module's missed experts on the threads of an open device. */
 typedef struct zn_cpu_expert_worker zn_cpu_expert_worker;
 
