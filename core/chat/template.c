@@ -7,6 +7,7 @@
 #include "chat/infill.h"
 #include "zinc_error.h"
 #include "zinc_file.h"
+#include "zinc_json.h"
 
 #define TEMPLATE_KEY "tokenizer.chat_template"
 
@@ -147,14 +148,25 @@ zn_status zn_chat_template_open(const zn_codec *codec, zn_chat_template **out, z
     return create(codec, zn_str_of(""), out, err);
 }
 
-/* Other text, such as a tokenizer_config.json or a template in Go's syntax, might pass for Jinja.
- */
+/* Other text might pass for Jinja: a tokenizer_config.json, the template copied from one with its
+ * quotes and escapes, a web page, or a template in Go's syntax. */
 static zn_status read_given(const char *path, zn_buffer *text, zn_error *err) {
     zn_status st = zn_file_read_text(path, (zn_text_options){0}, text, err);
     const zn_str source = zn_buffer_str(text);
-    if (st != ZN_OK ||
-        (zn_str_find(source, "messages") && !zn_str_find(source, "\"chat_template\"")))
-        return st;
+    json_t *json = NULL;
+    if (st == ZN_OK)
+        st = zn_json_parse(source.data, source.size, JSON_DECODE_ANY, &json, NULL, err);
+    bool is_quoted = json_is_string(json);
+    json_decref(json);
+    if (st != ZN_OK) return st;
+    if (is_quoted)
+        return zn_fail(err, ZN_BAD_FILE,
+                       "%.700s holds a JSON string, whose quotes and escapes would be in every "
+                       "prompt; save its text, as jq -r does",
+                       path);
+    bool has_tags = zn_str_find(source, "{{") || zn_str_find(source, "{%");
+    if (has_tags && zn_str_find(source, "messages") && !zn_str_find(source, "\"chat_template\""))
+        return ZN_OK;
     return zn_fail(err, ZN_BAD_FILE,
                    "%.700s is no Jinja template of `messages`; give a file such as the model's "
                    "chat_template.jinja",

@@ -6,6 +6,7 @@
 #include "models/model.h"
 #include "quant/quant.h"
 #include "zinc_error.h"
+#include "zinc_file.h"
 
 #define CONVERT "convert it with llama.cpp's convert_lora_to_gguf.py"
 
@@ -71,10 +72,11 @@ static zn_status check_tensor(const zn_gguf *file, const zn_gguf_tensor *t, zn_e
 static zn_status open_file(zn_adapter *adapter, zn_error *err) {
     struct stat info;
     const zn_str path = zn_str_of(adapter->path);
-    if (stat(adapter->path, &info) == 0 &&
-        (S_ISDIR(info.st_mode) || zn_str_ends_with(path, ".safetensors")))
-        return zn_fail(err, ZN_BAD_FILE, "the adapter %.700s is no GGUF file; " CONVERT, path.data);
     zn_status st = zn_gguf_open(adapter->path, &adapter->file, err);
+    /* The reader's remedies for another format are those for a model. */
+    if ((st == ZN_BAD_FILE && !zn_str_ends_with(path, ".gguf") && !zn_file_is_gguf(path.data)) ||
+        (stat(path.data, &info) == 0 && S_ISDIR(info.st_mode)))
+        return zn_fail(err, ZN_BAD_FILE, "the adapter %.700s is no GGUF file; " CONVERT, path.data);
     if (st == ZN_NOT_FOUND) st = ZN_BAD_FILE; /* The model itself has been found. */
     return st == ZN_OK ? st : zn_error_prefix(err, st, "the adapter");
 }

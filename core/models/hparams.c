@@ -173,6 +173,8 @@ void zn_hparams_read(zn_keys *r, zn_hparams *hp) {
     hp->n_layers -= r->n_mtp_layers = hp->n_mtp_layers;
     zn_keys_size(r, "embedding_length", ZN_GGUF_REQUIRED, ZN_MAX_WIDTH, &hp->width);
     zn_keys_size(r, "context_length", ZN_GGUF_REQUIRED, UINT32_MAX, &hp->context);
+    zn_keys_refuse_per_layer(r, "expert_count");
+    zn_keys_refuse_per_layer(r, "expert_used_count");
     zn_keys_count(r, "expert_count", MAX_EXPERTS, &hp->n_experts);
     if (hp->n_experts)
         zn_keys_size(r, "expert_used_count", ZN_GGUF_REQUIRED, hp->n_experts, &hp->n_used_experts);

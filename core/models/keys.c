@@ -28,6 +28,16 @@ void zn_keys_require(zn_keys *r, bool holds, const char *rule) {
         r->status = zn_fail(r->err, ZN_BAD_FILE, "key '%s' %s" REMEDY, r->key, rule);
 }
 
+void zn_keys_refuse_per_layer(zn_keys *r, const char *name) {
+    snprintf(r->key, sizeof r->key, "%s.%s", r->architecture, name);
+    const zn_gguf_key *key = zn_gguf_find_key(r->file, r->key);
+    if (r->status == ZN_OK && key && key->is_array)
+        r->status = zn_fail(r->err, ZN_UNSUPPORTED,
+                            "key '%s' varies by layer, which zinc does not support in any "
+                            "quantization; use the model that this one was pruned from",
+                            r->key);
+}
+
 static void read_integer(zn_keys *r, const char *name, zn_gguf_need need, uint32_t min,
                          uint32_t max, uint32_t *out) {
     if (*out < min) need = ZN_GGUF_REQUIRED; /* there is no default to fall back on */

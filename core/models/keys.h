@@ -23,6 +23,9 @@ typedef struct zn_keys {
 /* Unless `holds`, fails with "key 'LATEST' RULE". */
 void zn_keys_require(zn_keys *r, bool holds, const char *rule);
 
+/* Fails if the key is an array, which no other conversion of the model would mend. */
+void zn_keys_refuse_per_layer(zn_keys *r, const char *name);
+
 /* Tells whether the file has the key, which does not count as reading it. */
 bool zn_keys_has(const zn_keys *r, const char *name);
 /* Returns how many elements the key has. */

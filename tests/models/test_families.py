@@ -107,6 +107,7 @@ REFUSALS = {
     "part of a head": ("nemotron_h", "ssm.inner_size", 190, "must be a multiple of the heads"),
     "part of a group": ("nemotron_h", "ssm.group_count", 3, "must be a multiple of ssm.group"),
     "part of a key head": ("qwen3next", "ssm.group_count", 4, "must be a multiple of the key"),
+    "a Puzzle model": ("nemotron_h_moe", "expert_used_count", [0, 2, 0, 1], "varies by layer"),
     "another model's router": ("mistral3", "expert_gating_func", 2, "does not support it"),
 }
 

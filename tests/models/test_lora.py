@@ -149,6 +149,22 @@ def test_refusals(zinc, base, tmp_path, case):
     assert says in error and str(path) in error
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "says"),
+    [
+        ("adapter_model.safetensors", b"\2\0\0\0\0\0\0\0{}", "convert_lora_to_gguf"),
+        ("sha256-ab", b"\2\0\0\0\0\0\0\0{}", "convert_lora_to_gguf"),
+        ("adapter_model.bin", b"PK\3\4", "convert_lora_to_gguf"),
+        ("adapter_config.json", b'{"r": 8}', "convert_lora_to_gguf"),
+        ("a.gguf", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        ("sha256-cd", b"GGUF\3\0\0\0", "download it again"),
+    ],
+)
+def test_another_kind_of_file_gets_its_own_remedy(zinc, base, tmp_path, name, content, says):
+    (tmp_path / name).write_bytes(content)
+    assert says in zinc.error("run", base, "hi", "--lora", tmp_path / name)
+
+
 def test_bad_flags(zinc, base, tmp_path):
     path = Variant(Adapter("qwen3", 1.0, {}).file().keys, pair(Q, A, B)).write(tmp_path / "a.gguf")
     assert "is not finite" in zinc.error("run", base, "hi", "--lora", f"{path}:inf", status=2)
