@@ -97,6 +97,12 @@ FAMILIES: dict[str, synth.Model] = {
         "deepseek2", 47, 2048, 10240, 20, 1, 256, 154880, 202752, eps=1e-5, pattern="L", period=2,
         mla=(768, 512, 64, 256), dense_layers=1, experts=64, experts_used=4, expert_ff=1536,
         shared_ff=1536, traits="choice_bias", keys=SIGMOID | SCALED),
+    # These are a sixth of its layers.
+    "mistral-small-4-cut": Family(
+        "mistral4", 6, 4096, 12288, 32, 1, 128, 131072, 262144, pattern="L", period=1,
+        mla=(1024, 256, 64, 128), experts=128, experts_used=4, expert_ff=2048, shared_ff=2048,
+        keys=yarn(128.0, 8192, 0.1, 0.1) | {"attention.temperature_length": 8192,
+                                            "expert_weights_norm": True}),
 
     "tiny-muse-glimmer": tiny(
         "muse-glimmer", 3, pattern="WAW", window=24, traits="qk_norm gate sandwich",

@@ -11,8 +11,8 @@ from harness import REPO
 from limits import F16_KV_LIMIT, TYPE_LIMITS
 from variants import read_logits
 
-# gpt-oss-120b's layers are the 20b's with more experts, and two of them in f16 take 13 GB.
-PRESETS = [x for x in synth.PRESETS if not x.startswith("tiny-") and x != "gpt-oss-120b"]
+TOO_LARGE = ("gpt-oss-120b", "mistral-small-4-cut")  # two layers in f16 take 13 GB
+PRESETS = [x for x in synth.PRESETS if not x.startswith("tiny-") and x not in TOO_LARGE]
 ROWS = 20
 
 
