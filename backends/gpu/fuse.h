@@ -5,7 +5,7 @@
 
 #include "zinc_gpu.h"
 
-enum { ZN_GPU_MAX_PARTS = 3, ZN_GPU_MAX_OPERANDS = 24 };
+enum { ZN_GPU_MAX_PARTS = 4, ZN_GPU_MAX_OPERANDS = 24 };
 
 typedef struct zn_gpu_norm {
     bool present;
@@ -14,7 +14,8 @@ typedef struct zn_gpu_norm {
 } zn_gpu_norm;
 
 /* A projection is a fused matmul: [NORM,] MATMULs of one input, then a GLU of two of them, or an
- * ADD to one or its squared ReLU. A precise MATMUL stands alone, and a MOE_MATMUL takes no ADD. */
+ * ADD to one or its squared ReLU. A precise MATMUL is joined only by another that is one bare row,
+ * as a shared expert's gate is. A MOE_MATMUL takes no ADD. */
 typedef struct zn_gpu_projection {
     uint32_t x;
     zn_gpu_norm norm;

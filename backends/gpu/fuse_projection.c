@@ -79,6 +79,16 @@ static void take_siblings(fuser *f, uint32_t place, zn_gpu_projection *p) {
             take_part(f, i, p);
 }
 
+static void take_precise_row(fuser *f, uint32_t place, zn_gpu_projection *p) {
+    for (uint32_t i = place; p->n_parts == 1 && i <= f->uses[p->x].last_reader; i++) {
+        const zn_node *node = node_at(f, i);
+        if (available(f, i, ZN_OP_MATMUL) && node->inputs[0] == p->x && is_precise(node) &&
+            value_of(f, node->inputs[1])->rows == 1 && bias_of(node) == ZN_NONE &&
+            scale_of(node) == ZN_NONE)
+            take_part(f, i, p);
+    }
+}
+
 static bool multiplies_whole_rows(const fuser *f, const zn_node *node, uint32_t value) {
     return (node->op == ZN_OP_MATMUL || node->op == ZN_OP_MOE_MATMUL) && node->inputs[0] == value &&
            value_of(f, node->inputs[1])->columns == value_of(f, value)->columns;
@@ -119,6 +129,7 @@ void zn_gpu_fuse_projection(fuser *f, uint32_t place) {
         else if (!take_residual(f, &place, &p))
             take_siblings(f, place, &p);
     }
+    if (p.precise && movable(f, place)) take_precise_row(f, place, &p);
     uint32_t dim = value_of(f, p.x)->dim;
     p.norm = take_norm(f, find_input_norm(f, p.x), &p.x);
     f->ops[place] = (zn_gpu_op){.kind = ZN_GPU_OP_PROJECTION, .dim = dim, .projection = p};

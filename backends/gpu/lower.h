@@ -98,6 +98,7 @@ void zn_gpu_lower_hadamard(zn_gpu_lowering *l, const zn_gpu_op *op);
 void zn_gpu_lower_streams(zn_gpu_lowering *l, const zn_gpu_op *op);
 void zn_gpu_lower_top_blocks(zn_gpu_lowering *l, const zn_gpu_op *op);
 void zn_gpu_lower_projection(zn_gpu_lowering *l, const zn_gpu_op *op);
+void zn_gpu_lower_precise(zn_gpu_lowering *l, const zn_gpu_op *op);
 void zn_gpu_lower_attention(zn_gpu_lowering *l, const zn_gpu_op *op);
 
 #endif

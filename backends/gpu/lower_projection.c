@@ -46,7 +46,15 @@ static void add_part(const zn_gpu_lowering *l, problem *p, uint32_t index,
 }
 
 static uint32_t total_blocks(const problem *p) {
-    return p->parts[0].blocks + p->parts[1].blocks + p->parts[2].blocks;
+    uint32_t blocks = 0;
+    for (uint32_t i = 0; i < p->n_parts; i++) blocks += p->parts[i].blocks;
+    return blocks;
+}
+
+static uint32_t total_tiles(const problem *p) {
+    uint32_t tiles = 0;
+    for (uint32_t i = 0; i < p->n_parts; i++) tiles += p->parts[i].tiles;
+    return tiles;
 }
 
 static void input_constants(const zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p,
@@ -92,6 +100,7 @@ static void describe_parts(const zn_gpu_lowering *l, zn_gpu_launch *launch, cons
         {"TYPE_0", "ROWS_0", "BLOCKS_0", "weights_0", "bias_0", "scale_0", "result_0"},
         {"TYPE_1", "ROWS_1", "BLOCKS_1", "weights_1", "bias_1", "scale_1", "result_1"},
         {"TYPE_2", "ROWS_2", "BLOCKS_2", "weights_2", "bias_2", "scale_2", "result_2"},
+        {"TYPE_3", "ROWS_3", "BLOCKS_3", "weights_3", "bias_3", "scale_3", "result_3"},
     };
     const zn_gpu_projection *op = &p->op->projection;
     bool bias = op->up_bias != ZN_NONE, scaled = op->up_scale != ZN_NONE;
@@ -323,7 +332,7 @@ static gemm_plan choose_gemm(const zn_device *device, const problem *p) {
     const zn_gpu_target *target = device->target;
     zn_gpu_gemm_shape shapes[ZN_GPU_MAX_GEMM_SHAPES];
     zn_gpu_gemm_problem asked = {.tokens = p->tokens,
-                                 .tiles = p->parts[0].tiles + p->parts[1].tiles + p->parts[2].tiles,
+                                 .tiles = total_tiles(p),
                                  .units = p->units,
                                  .footprint = p->footprint,
                                  .types = p->types,
@@ -424,38 +433,6 @@ static void lower_gemm(zn_gpu_lowering *l, problem *p) {
                     g.split);
 }
 
-/* ---- Routers ---- */
-
-/* 32 threads take a few rows for a few tokens, or one for one while that fills the chip no better.
- * For the fewest tokens a whole block takes one, so that it waits for memory only once.
- * For many, a block shares its loads through shared memory. */
-static void lower_precise(zn_gpu_lowering *l, const problem *p) {
-    enum { THREADS = 128, SIDE = 4, MOST_HELD_COLUMNS = 8192, BLOCK_TOKENS = 32 };
-    const zn_gpu_projection *op = &p->op->projection;
-    uint32_t rows = zn_gpu_value(l, op->parts[0].weight)->rows,
-             side = p->tokens > 4 * SIDE ? SIDE : 1;
-    uint32_t split = p->tokens <= SIDE && p->columns <= MOST_HELD_COLUMNS ? THREADS / 32 : 1;
-    uint64_t block_rows = (uint64_t)side * THREADS / 32 / split, block_tokens = side;
-    bool shares =
-        rows > BLOCK_TOKENS && side == SIDE &&
-        (uint64_t)p->tokens * rows >= 512 * (uint64_t)l->program->device->target->processors;
-    if (shares) block_tokens = BLOCK_TOKENS, block_rows = 2 * block_tokens;
-    zn_gpu_launch *launch = zn_gpu_emit_kernel(l, p->op, ZN_GPU_PRECISE, THREADS);
-    zn_gpu_constant_add(launch, "BLOCK_TOKENS", shares ? BLOCK_TOKENS : 0);
-    input_constants(l, launch, p, true);
-    zn_gpu_constant_add(launch, "ROWS_0", rows);
-    zn_gpu_constant_add(launch, "BIAS", op->parts[0].bias != ZN_NONE);
-    zn_gpu_constant_add(launch, "SCALED", op->parts[0].scale != ZN_NONE);
-    zn_gpu_constant_add(launch, "TOKENS", shares ? 1 : side);
-    zn_gpu_constant_add(launch, "SPLIT", split);
-    input_arguments(l, launch, p);
-    zn_gpu_value_argument(l, launch, "weights", op->parts[0].weight);
-    zn_gpu_value_argument(l, launch, "bias", op->parts[0].bias);
-    zn_gpu_value_argument(l, launch, "scale", op->parts[0].scale);
-    zn_gpu_value_argument(l, launch, "result", op->parts[0].out);
-    zn_gpu_grid(launch, zn_ceil_div(rows, block_rows), zn_ceil_div(p->tokens, block_tokens), 1);
-}
-
 static void lower_problem(zn_gpu_lowering *l, problem *p) {
     l->workspace_used = 0;
     if (!lower_matvec(l, p)) lower_gemm(l, p);
@@ -469,7 +446,7 @@ void zn_gpu_lower_projection(zn_gpu_lowering *l, const zn_gpu_op *op) {
                      .columns = zn_gpu_value(l, projection->parts[0].weight)->columns};
     empty.units = (uint32_t)zn_ceil_div(empty.columns, ZN_GPU_UNIT_COLUMNS);
     if (projection->precise) {
-        lower_precise(l, &empty);
+        zn_gpu_lower_precise(l, op);
         return;
     }
     /* Whole matrices share a launch. One that is in slabs takes a launch for each. */

@@ -34,7 +34,7 @@ static void sweep_residual(zn_trial *t, uint32_t x) {
 
 static void projections(zn_trial *t) {
     static const struct {
-        uint32_t k, n_matrices, types[3], widths[3];
+        uint32_t k, n_matrices, types[4], widths[4];
         bool bias;
         exposure how;
     } cases[] = {
@@ -42,6 +42,7 @@ static void projections(zn_trial *t) {
         {100, 2, {ZN_F16, ZN_BF16}, {72, 41}, true, HIDDEN},
         {768, 3, {ZN_Q4_K, ZN_Q4_K, ZN_Q6_K}, {256, 64, 64}, false, HIDDEN},
         {224, 3, {ZN_Q5_0, ZN_F32, ZN_Q8_0}, {90, 45, 77}, true, HIDDEN},
+        {256, 4, {ZN_Q6_K, ZN_Q4_K, ZN_Q4_K, ZN_Q8_0}, {130, 64, 8, 37}, true, HIDDEN},
         {768, 2, {ZN_Q5_K, ZN_Q4_0}, {64, 50}, false, AS_OUTPUT},
         {96, 2, {ZN_Q8_0, ZN_Q8_0}, {64, 50}, true, AS_INPUT},
     };
@@ -121,6 +122,18 @@ static void scales(zn_trial *t) {
         zn_trial_attr(t, ZN_ATTR_PRECISE, 1);
         zn_trial_sweep(t);
     }
+}
+
+/* A router and a shared expert's gate have one input. Only the first has a bias and a scale. */
+static void two_precise(zn_trial *t, uint32_t k, uint32_t n) {
+    if (!zn_trial_begin(t, "chain/two-precise/%u", k)) return;
+    uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, k), h = zn_trial_norm(t, x, 0);
+    zn_trial_output(t, scaled_linear(t, h, ZN_F32, n, true, 0.3F));
+    zn_trial_attr(t, ZN_ATTR_PRECISE, 1);
+    uint32_t gate = zn_trial_precise_linear(t, h, ZN_F32, 1, false);
+    /* The error of a lone product has no bound relative to it, so it gates a row. */
+    zn_trial_output(t, zn_trial_glu(t, ZN_ACT_SIGMOID, gate, x));
+    sweep_residual(t, x);
 }
 
 static void residuals(zn_trial *t) {
@@ -217,6 +230,8 @@ void zn_conform_chains(zn_trial *t) {
     gated(t);
     residuals(t);
     scales(t);
+    two_precise(t, 100, 66);
+    two_precise(t, 2304, 8);
     odd_additions(t);
     scaled_residual(t);
     sandwich(t, ZN_F16);

@@ -4,7 +4,8 @@
 // thread decodes one strip of one row to f16 in threadgroup memory. The tokens need no staging,
 // since pack.comp leaves each 8 of them by 32 columns together. There is no split-K.
 
-#define OF_PART(name) (part == 0 ? a.name##_0 : part == 1 ? a.name##_1 : a.name##_2)
+#define OF_PART(name) \
+    (part == 0 ? a.name##_0 : part == 1 ? a.name##_1 : part == 2 ? a.name##_2 : a.name##_3)
 
 constant uint ROWS = 64, OWN_ROWS = 32, ROW_TILES = OWN_ROWS / 8;
 constant uint OWN_TOKENS = BLOCK_TOKENS / 2, TOKEN_TILES = OWN_TOKENS / 8;
@@ -60,10 +61,16 @@ kernel void main0(constant Arguments &a [[buffer(0)]], uint3 place [[threadgroup
     uint job = place.y * grid.x + place.x;
     uint across = CHOICES != 0 ? job / BLOCKS_0 : place.x,
          down = CHOICES != 0 ? job % BLOCKS_0 : place.y;
-    uint part = down < BLOCKS_0 ? 0 : down < BLOCKS_0 + BLOCKS_1 ? 1 : 2;
-    uint rows = part == 0 ? uint(ROWS_0) : part == 1 ? uint(ROWS_1) : uint(ROWS_2);
-    uint first_row =
-        ROWS * (down - (part > 0 ? uint(BLOCKS_0) : 0) - (part > 1 ? uint(BLOCKS_1) : 0));
+    uint part = down < BLOCKS_0                         ? 0
+                : down < BLOCKS_0 + BLOCKS_1            ? 1
+                : down < BLOCKS_0 + BLOCKS_1 + BLOCKS_2 ? 2
+                                                        : 3;
+    uint rows = part == 0   ? uint(ROWS_0)
+                : part == 1 ? uint(ROWS_1)
+                : part == 2 ? uint(ROWS_2)
+                            : uint(ROWS_3);
+    uint first_row = ROWS * (down - (part > 0 ? uint(BLOCKS_0) : 0) -
+                             (part > 1 ? uint(BLOCKS_1) : 0) - (part > 2 ? uint(BLOCKS_2) : 0));
     uint first_token = across * BLOCK_TOKENS, tokens = 0, expert = 0, expert_in_slab = 0;
     if (CHOICES != 0) {
         expert = word_of(a.expert_table, 2 * across);
@@ -94,6 +101,8 @@ kernel void main0(constant Arguments &a [[buffer(0)]], uint3 place [[threadgroup
             decode_strip(a, FORMAT_1, source, strip + lane % 2, out);
         else if (part == 2 && TYPE_2 != TYPE_0)
             decode_strip(a, FORMAT_2, source, strip + lane % 2, out);
+        else if (part == 3 && TYPE_3 != TYPE_0)
+            decode_strip(a, FORMAT_3, source, strip + lane % 2, out);
         else
             decode_strip(a, FORMAT_0, source, strip + lane % 2, out);
         threadgroup_barrier(mem_flags::mem_threadgroup);

@@ -68,7 +68,7 @@ typedef enum zn_gpu_kernel_id {
     ZN_GPU_KERNELS(ZN_GPU_KERNEL_ID) ZN_GPU_KERNEL_COUNT
 } zn_gpu_kernel_id;
 
-enum { ZN_GPU_MAX_CONSTANTS = 36, ZN_GPU_MAX_ARGUMENTS = 32, ZN_GPU_MAX_GEMM_SHAPES = 24 };
+enum { ZN_GPU_MAX_CONSTANTS = 44, ZN_GPU_MAX_ARGUMENTS = 32, ZN_GPU_MAX_GEMM_SHAPES = 24 };
 
 /* A device with an expert cache has this many queues besides its main one. */
 enum { ZN_GPU_SIDE_QUEUES = 2 };

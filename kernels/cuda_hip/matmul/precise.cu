@@ -1,44 +1,85 @@
 // precise.cu: the matmul of an MoE router, which is a precise MATMUL, all in f32, by a matrix of
-// plain rows. A warp takes TOKENS rows for TOKENS tokens. If SPLIT is not 1 a block takes one for
-// one, and if BLOCK_TOKENS is not 0 it takes twice that many rows for that many. Other constants:
-// BIAS, SCALED, COLUMNS, ROWS_0, NORM, NORM_WEIGHT.
+// plain rows. A warp takes TOKENS rows for TOKENS tokens, or a whole block does if SPLIT is not 1.
+// If BLOCK_TOKENS is not 0, a block takes twice that many rows for that many tokens. Else ROWS_1
+// may be 1, for a row that has a result of its own, and no bias or scale. Other constants: BIAS,
+// SCALED, COLUMNS, ROWS_0, NORM, NORM_WEIGHT.
 #include "common.cuh"
 
+constexpr int ALL_ROWS = ROWS_0 + ROWS_1;
+
+struct Matrix {
+    const float *weights, *bias, *scale;
+    float *result;
+    const float *weights_1;
+    float *result_1;
+
+    DEVICE const float *row(int index) const {
+        return ROWS_1 && index >= ROWS_0 ? weights_1
+                                         : weights + (u64)min(index, ROWS_0 - 1) * COLUMNS;
+    }
+    DEVICE void store(int token, int row, float product) const {
+        if (row < ROWS_0)
+            result[(u64)token * ROWS_0 + row] =
+                product * (SCALED ? *scale : 1) + (BIAS ? bias[row] : 0);
+        else if (row < ALL_ROWS)
+            result_1[token] = product;
+    }
+};
+
 // The weights arrive while the previous kernel still runs.
-DEVICE void multiply_one_row(PARAMETERS(PRECISE_ARGUMENTS)) {
+DEVICE void multiply_held_rows(const Matrix &m, const int *n_rows, PARAMETERS(INPUT_ARGUMENTS)) {
     constexpr int FOURS = ceil_div(COLUMNS, 4 * THREADS);
+    __shared__ float partials[WARPS][TOKENS][TOKENS + 1]; // a token's last is its sum of squares
     release_next();
-    int row = blockIdx.x, token = blockIdx.y;
-    if (token >= *n_rows) return;
-    float4 w[FOURS];
+    int first_row = blockIdx.x * TOKENS, first_token = blockIdx.y * TOKENS, n_tokens = *n_rows;
+    if (first_token >= n_tokens) return;
+    float4 w[TOKENS][FOURS];
     UNROLL for (int i = 0; i < FOURS; i++) {
         int column = 4 * (i * THREADS + thread_id());
-        w[i] = load_four<COLUMNS>(weights + (u64)row * COLUMNS, column);
-        if (NORM_WEIGHT) w[i] = w[i] * load_four<COLUMNS>(norm_weight, column);
+        UNROLL for (int r = 0; r < TOKENS; r++) {
+            w[r][i] = load_four<COLUMNS>(m.row(first_row + r), column);
+            if (NORM_WEIGHT) w[r][i] = w[r][i] * load_four<COLUMNS, false>(norm_weight, column);
+        }
     }
     await_previous();
-    float sum = 0, squares = 0;
-    UNROLL for (int i = 0; i < FOURS; i++) {
-        float4 v = load_four<COLUMNS>(x + (u64)token * COLUMNS, 4 * (i * THREADS + thread_id()));
-        sum = dot(v, w[i], sum), squares = dot(v, v, squares);
+    float sums[TOKENS][TOKENS + 1] = {};
+    UNROLL for (int t = 0; t < TOKENS; t++) {
+        const float *input = x + (u64)min(first_token + t, n_tokens - 1) * COLUMNS;
+        UNROLL for (int i = 0; i < FOURS; i++) {
+            float4 v = load_four<COLUMNS>(input, 4 * (i * THREADS + thread_id()));
+            UNROLL for (int r = 0; r < TOKENS; r++) sums[t][r] = dot(v, w[r][i], sums[t][r]);
+            sums[t][TOKENS] = dot(v, v, sums[t][TOKENS]);
+        }
     }
-    sum = block_reduce(sum, Sum()) * (SCALED ? *scale : 1);
-    if (NORM) sum *= inverse_rms(block_reduce(squares, Sum()), COLUMNS, epsilon);
-    if (thread_id() == 0) result[(u64)token * ROWS_0 + row] = sum + (BIAS ? bias[row] : 0);
+    UNROLL for (int t = 0; t < TOKENS; t++) {
+        UNROLL for (int r = 0; r < TOKENS + NORM; r++) {
+            float sum = warp_reduce(sums[t][r], Sum());
+            if (lane_id() == 0) partials[warp_id()][t][r] = sum;
+        }
+    }
+    __syncthreads();
+    int t = thread_id() / TOKENS, r = thread_id() % TOKENS;
+    if (t >= TOKENS || first_token + t >= n_tokens) return;
+    float sum = 0, squares = 0;
+    UNROLL for (int i = 0; i < WARPS; i++) {
+        sum += partials[i][t][r];
+        if (NORM) squares += partials[i][t][TOKENS];
+    }
+    m.store(first_token + t, first_row + r,
+            NORM ? sum * inverse_rms(squares, COLUMNS, epsilon) : sum);
 }
 
-DEVICE void multiply_tile(PARAMETERS(PRECISE_ARGUMENTS)) {
+DEVICE void multiply_tile(const Matrix &m, const int *n_rows, PARAMETERS(INPUT_ARGUMENTS)) {
     begin_kernel();
     int first_row = (blockIdx.x * WARPS + warp_id()) * TOKENS, first_token = blockIdx.y * TOKENS,
         n_tokens = *n_rows;
-    if (first_row >= ROWS_0 || first_token >= n_tokens) return;
+    if (first_row >= ALL_ROWS || first_token >= n_tokens) return;
     float sums[TOKENS][TOKENS] = {}, squares[TOKENS] = {};
     _Pragma("unroll(TOKENS == 1 ? 8 : 2)") for (int first = 0; first < COLUMNS; first += 128) {
         int column = first + 4 * lane_id();
         float4 w[TOKENS];
         UNROLL for (int r = 0; r < TOKENS; r++) {
-            w[r] = load_four<COLUMNS, false>(
-                weights + (u64)min(first_row + r, ROWS_0 - 1) * COLUMNS, column);
+            w[r] = load_four<COLUMNS, false>(m.row(first_row + r), column);
             if (NORM_WEIGHT) w[r] = w[r] * load_four<COLUMNS, false>(norm_weight, column);
         }
         UNROLL for (int t = 0; t < TOKENS; t++) {
@@ -51,17 +92,16 @@ DEVICE void multiply_tile(PARAMETERS(PRECISE_ARGUMENTS)) {
     UNROLL for (int t = 0; t < TOKENS; t++) {
         float factor = NORM ? inverse_rms(warp_reduce(squares[t], Sum()), COLUMNS, epsilon) : 1;
         UNROLL for (int r = 0; r < TOKENS; r++) {
-            float sum = warp_reduce(sums[t][r], Sum()) * (SCALED ? *scale : 1);
-            int token = first_token + t, row = first_row + r;
-            if (lane_id() == 0 && token < n_tokens && row < ROWS_0)
-                result[(u64)token * ROWS_0 + row] = sum * factor + (BIAS ? bias[row] : 0);
+            float sum = warp_reduce(sums[t][r], Sum());
+            if (lane_id() == 0 && first_token + t < n_tokens)
+                m.store(first_token + t, first_row + r, sum * factor);
         }
     }
 }
 
 // The block passes 32 columns at a time through shared memory, while it loads the next 32. Eight
 // threads load a line, which is a token or a row, and a thread makes 4 x 4 results.
-DEVICE void multiply_block(PARAMETERS(PRECISE_ARGUMENTS)) {
+DEVICE void multiply_block(const Matrix &m, const int *n_rows, PARAMETERS(INPUT_ARGUMENTS)) {
     constexpr int TOKEN_LOADS = 2, LOADS = 6;
     static_assert(!BLOCK_TOKENS || (BLOCK_TOKENS == 32 && THREADS == 128), "the shape is fixed");
     __shared__ float4 lines[16 * LOADS][9]; // the ninth spreads them over the banks
@@ -74,9 +114,9 @@ DEVICE void multiply_block(PARAMETERS(PRECISE_ARGUMENTS)) {
     auto load = [&](int column) {
         UNROLL for (int i = 0; i < LOADS; i++) {
             u64 token = min(first_token + 16 * i + line, n_tokens - 1);
-            u64 row = min(first_row + 16 * (i - TOKEN_LOADS) + line, ROWS_0 - 1);
-            ahead[i] = load_four<COLUMNS>(
-                i < TOKEN_LOADS ? x + token * COLUMNS : weights + row * COLUMNS, column);
+            int row = first_row + 16 * (i - TOKEN_LOADS) + line;
+            ahead[i] =
+                load_four<COLUMNS>(i < TOKEN_LOADS ? x + token * COLUMNS : m.row(row), column);
         }
         if (NORM_WEIGHT) weight = load_four<COLUMNS, false>(norm_weight, column);
     };
@@ -108,17 +148,17 @@ DEVICE void multiply_block(PARAMETERS(PRECISE_ARGUMENTS)) {
     __syncthreads();
     UNROLL for (int i = 0; i < 16; i++) {
         int own = i / 4 * 8 + down, row = first_row + i % 4 * 16 + across;
-        float sum = sums[i / 4][i % 4] * (SCALED ? *scale : 1) * (NORM ? lines[own][0].x : 1);
-        if (first_token + own < n_tokens && row < ROWS_0)
-            result[(u64)(first_token + own) * ROWS_0 + row] = sum + (BIAS ? bias[row] : 0);
+        float sum = sums[i / 4][i % 4] * (NORM ? lines[own][0].x : 1);
+        if (first_token + own < n_tokens) m.store(first_token + own, row, sum);
     }
 }
 
 KERNEL(1) precise(PARAMETERS(PRECISE_ARGUMENTS)) {
+    Matrix m = {weights, bias, scale, result, weights_1, result_1};
     if constexpr (BLOCK_TOKENS != 0)
-        multiply_block(n_rows, x, norm_weight, epsilon, weights, bias, scale, result);
-    else if (SPLIT != 1)
-        multiply_one_row(n_rows, x, norm_weight, epsilon, weights, bias, scale, result);
+        multiply_block(m, n_rows, x, norm_weight, epsilon);
+    else if constexpr (SPLIT != 1)
+        multiply_held_rows(m, n_rows, x, norm_weight, epsilon);
     else
-        multiply_tile(n_rows, x, norm_weight, epsilon, weights, bias, scale, result);
+        multiply_tile(m, n_rows, x, norm_weight, epsilon);
 }

@@ -1,5 +1,5 @@
 // projection.cuh: what the matvec and the GEMM share, such as their fused epilogue (bias, GLU,
-// residual add). One launch multiplies the same input by up to three matrices, its parts, each with
+// residual add). One launch multiplies the same input by up to four matrices, its parts, each with
 // its own type and range of blocks.
 // Constants: TYPE_i, ROWS_i and BLOCKS_i for each part (0 blocks if absent); BIAS if any part has
 // one, and SCALED likewise for a scale of its products; RESIDUAL, to add a value to the only part's
@@ -17,24 +17,33 @@
     }
 
 // This gives the part that a block works on.
-#define PART_OF(block)                                                            \
-    (BLOCKS_1 == 0 || (block) < BLOCKS_0              ? PART(0, (block))          \
-     : BLOCKS_2 == 0 || (block) < BLOCKS_0 + BLOCKS_1 ? PART(1, (block)-BLOCKS_0) \
-                                                      : PART(2, (block)-BLOCKS_0 - BLOCKS_1))
+#define PART_OF(block)                                                           \
+    (BLOCKS_1 == 0 || (block) < BLOCKS_0        ? PART(0, (block))               \
+     : BLOCKS_2 == 0 || (block) < FIRST_BLOCK_2 ? PART(1, (block)-BLOCKS_0)      \
+     : BLOCKS_3 == 0 || (block) < FIRST_BLOCK_3 ? PART(2, (block)-FIRST_BLOCK_2) \
+                                                : PART(3, (block)-FIRST_BLOCK_3))
 
-constexpr int ALL_BLOCKS = BLOCKS_0 + BLOCKS_1 + BLOCKS_2;
+constexpr int FIRST_BLOCK_2 = BLOCKS_0 + BLOCKS_1, FIRST_BLOCK_3 = FIRST_BLOCK_2 + BLOCKS_2;
+
+// These tell whether a part's type is one that no part before it has.
+constexpr bool NEW_1 = TYPE_1 != TYPE_0, NEW_2 = TYPE_2 != TYPE_0 && TYPE_2 != TYPE_1,
+               NEW_3 = TYPE_3 != TYPE_0 && TYPE_3 != TYPE_1 && TYPE_3 != TYPE_2;
+
+constexpr int ALL_BLOCKS = FIRST_BLOCK_3 + BLOCKS_3;
 
 // Calls function<Format>(part, ...), with one copy of its code for each distinct type.
-#define WITH_FORMAT(function, part, ...)                                                        \
-    if ((TYPE_1 == TYPE_0 && TYPE_2 == TYPE_0) || part.type == TYPE_0)                          \
-        function<Format<TYPE_0>>(part, __VA_ARGS__);                                            \
-    else if (TYPE_1 != TYPE_0 && (TYPE_2 == TYPE_0 || TYPE_2 == TYPE_1 || part.type == TYPE_1)) \
-        function<Format<TYPE_1>>(part, __VA_ARGS__);                                            \
-    else                                                                                        \
-        function<Format<TYPE_2>>(part, __VA_ARGS__)
+#define WITH_FORMAT(function, part, ...)                          \
+    if (!(NEW_1 || NEW_2 || NEW_3) || part.type == TYPE_0)        \
+        function<Format<TYPE_0>>(part, __VA_ARGS__);              \
+    else if (NEW_1 && (!(NEW_2 || NEW_3) || part.type == TYPE_1)) \
+        function<Format<TYPE_1>>(part, __VA_ARGS__);              \
+    else if (NEW_2 && (!NEW_3 || part.type == TYPE_2))            \
+        function<Format<TYPE_2>>(part, __VA_ARGS__);              \
+    else                                                          \
+        function<Format<TYPE_3>>(part, __VA_ARGS__)
 
 struct Part {
-    static constexpr bool EVEN = (ROWS_0 | ROWS_1 | ROWS_2 | WHOLE_ROWS) % 2 == 0;
+    static constexpr bool EVEN = (ROWS_0 | ROWS_1 | ROWS_2 | ROWS_3 | WHOLE_ROWS) % 2 == 0;
     const u8 *weights;
     const float *bias, *up_bias, *scale, *up_scale, *residual;
     float *result;

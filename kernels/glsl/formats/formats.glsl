@@ -3,7 +3,7 @@
 // Rows 2i and 2i + 1 are a pair, whose scales are loaded together. The layout (tiles.glsl, or
 // Metal's in_place.glsl) supplies Weights, Tile, tile_at, expert_at, load_codes, load_scales,
 // stored_codes and stored_index. `format` is always a constant, so the driver keeps one branch of
-// each function. Constants: COLUMNS; TYPE, or TYPE_0 to TYPE_2.
+// each function. Constants: COLUMNS; TYPE, or TYPE_0 to TYPE_3.
 #include "common.glsl"
 #include "formats.def"
 #include "types.def"
@@ -36,6 +36,7 @@ const uint FORMAT = 0u ZN_GLSL_FORMATS(FORMAT_IF, TYPE);
 const uint FORMAT_0 = 0u ZN_GLSL_FORMATS(FORMAT_IF, TYPE_0);
 const uint FORMAT_1 = 0u ZN_GLSL_FORMATS(FORMAT_IF, TYPE_1);
 const uint FORMAT_2 = 0u ZN_GLSL_FORMATS(FORMAT_IF, TYPE_2);
+const uint FORMAT_3 = 0u ZN_GLSL_FORMATS(FORMAT_IF, TYPE_3);
 
 bool has_minimum(uint format) {
     return (format & MINIMUM) != 0;

@@ -1,74 +1,79 @@
 #version 460
 // precise.comp: the matmul of an MoE router, which is a precise MATMUL, all in f32, by a matrix of
-// plain rows. A team takes TOKENS rows for TOKENS tokens. If SPLIT is not 1 a block takes one for
-// one, and if BLOCK_TOKENS is not 0 it takes twice that many rows for that many. Other constants:
-// BIAS, SCALED, COLUMNS, ROWS_0, NORM, NORM_WEIGHT.
+// plain rows. A team takes TOKENS rows for TOKENS tokens, or a whole block does if SPLIT is not 1.
+// If BLOCK_TOKENS is not 0, a block takes twice that many rows for that many tokens. Else ROWS_1
+// may be 1, for a row that has a result of its own, and no bias or scale. Other constants: BIAS,
+// SCALED, COLUMNS, ROWS_0, NORM, NORM_WEIGHT.
 #define ARGUMENTS PRECISE_ARGUMENTS
 #include "common.glsl"
 
 // For each token, a product with each row and then the sum of squares.
-const uint SUMS = TOKENS * (TOKENS + 1), AT_ONCE = TOKENS == 1 ? 4 : 1;
+const uint SUMS = TOKENS * (TOKENS + 1), AT_ONCE = TOKENS == 1 || SPLIT != 1 ? 4 : 1;
 
-shared float partials[TEAMS * SUMS * 33];
+shared float partials[SPLIT != 1 ? SUBGROUPS * SUMS : TEAMS * SUMS * 33];
+float own_sums[SUMS];
 
-float team_total(uint index) {
+Address weight_row(uint row) {
+    if (ROWS_1 != 0 && row >= ROWS_0) return weights_1;
+    return row_at(weights, min(row, ROWS_0 - 1), 4 * COLUMNS);
+}
+
+void store_product(uint token, uint row, float product) {
+    if (ROWS_1 != 0 && row == ROWS_0) OutFloats(result_1).at[token] = product;
+    if (row >= ROWS_0) return;
+    if (SCALED != 0) product *= Floats(scale).at[0];
+    if (BIAS != 0) product += Floats(bias).at[row];
+    OutFloats(row_at(result, token, 4 * ROWS_0)).at[row] = product;
+}
+
+void accumulate(uint first_row, uint first_token, uint tokens, uint column) {
+    vec4 w[TOKENS];
+    UNROLLED(r, TOKENS) {
+        w[r] = load_four(weight_row(first_row + r), column, COLUMNS);
+        if (NORM_WEIGHT != 0) w[r] *= load_four(norm_weight, column, COLUMNS);
+    }
+    UNROLLED(t, TOKENS) {
+        vec4 v =
+            load_four(row_at(x, min(first_token + t, tokens - 1), 4 * COLUMNS), column, COLUMNS);
+        UNROLLED(r, TOKENS) own_sums[t * (TOKENS + 1) + r] += dot(v, w[r]);
+        own_sums[t * (TOKENS + 1) + TOKENS] += dot(v, v);
+    }
+}
+
+float total(uint index) {
     float sum = 0;
-    for (uint i = 0; i < 32; i++) sum += partials[(thread_id() / 32 * SUMS + index) * 33 + i];
+    if (SPLIT != 1)
+        for (uint i = 0; i < SUBGROUPS; i++) sum += partials[i * SUMS + index];
+    else
+        for (uint i = 0; i < 32; i++) sum += partials[(thread_id() / 32 * SUMS + index) * 33 + i];
     return sum;
 }
 
-void multiply_one_row() {
-    uint row = gl_WorkGroupID.x, token = gl_WorkGroupID.y;
-    if (token >= count_at(n_rows)) return;
-    float sum = 0, squares = 0;
-    UNROLLED(i, CEIL_DIV(COLUMNS, 4 * THREADS)) {
-        uint column = 4 * (i * THREADS + thread_id());
-        vec4 w = load_four(row_at(weights, row, 4 * COLUMNS), column, COLUMNS);
-        vec4 v = load_four(row_at(x, token, 4 * COLUMNS), column, COLUMNS);
-        if (NORM_WEIGHT != 0) w *= load_four(norm_weight, column, COLUMNS);
-        sum += dot(v, w), squares += dot(v, v);
-    }
-    sum = block_sum(sum);
-    if (NORM != 0) sum *= inverse_rms(block_sum(squares), COLUMNS, epsilon);
-    if (thread_id() != 0) return;
-    if (SCALED != 0) sum *= Floats(scale).at[0];
-    if (BIAS != 0) sum += Floats(bias).at[row];
-    OutFloats(row_at(result, token, 4 * ROWS_0)).at[row] = sum;
-}
-
 void multiply_tile() {
-    uint first_row = (gl_WorkGroupID.x * TEAMS + thread_id() / 32) * TOKENS,
-         lane = thread_id() % 32;
+    uint first_row =
+        (SPLIT != 1 ? gl_WorkGroupID.x : gl_WorkGroupID.x * TEAMS + thread_id() / 32) * TOKENS;
+    uint lane = thread_id() % (32 * SPLIT);
     uint first_token = gl_WorkGroupID.y * TOKENS, tokens = count_at(n_rows);
     if (first_token >= tokens) return;
-    float sums[SUMS];
-    UNROLLED(i, SUMS) sums[i] = 0;
-    for (uint first = 0; first < COLUMNS; first += 128 * AT_ONCE) {
-        UNROLLED(step, AT_ONCE) {
-            uint column = first + 128 * step + 4 * lane;
-            vec4 w[TOKENS];
-            UNROLLED(r, TOKENS) {
-                w[r] = load_four(row_at(weights, min(first_row + r, ROWS_0 - 1), 4 * COLUMNS),
-                                 column, COLUMNS);
-                if (NORM_WEIGHT != 0) w[r] *= load_four(norm_weight, column, COLUMNS);
-            }
-            UNROLLED(t, TOKENS) {
-                vec4 v = load_four(row_at(x, min(first_token + t, tokens - 1), 4 * COLUMNS), column,
-                                   COLUMNS);
-                UNROLLED(r, TOKENS) sums[t * (TOKENS + 1) + r] += dot(v, w[r]);
-                sums[t * (TOKENS + 1) + TOKENS] += dot(v, v);
-            }
+    UNROLLED(i, SUMS) own_sums[i] = 0;
+    for (uint first = 0; first < COLUMNS; first += 128 * SPLIT * AT_ONCE) {
+        UNROLLED(step, AT_ONCE)
+            accumulate(first_row, first_token, tokens, first + 128 * SPLIT * step + 4 * lane);
+    }
+    UNROLLED(i, SUMS) {
+        if (SPLIT != 1) {
+            float sum = subgroupAdd(own_sums[i]);
+            if (subgroupElect()) partials[gl_SubgroupID * SUMS + i] = sum;
+        } else {
+            partials[(thread_id() / 32 * SUMS + i) * 33 + lane] = own_sums[i];
         }
     }
-    UNROLLED(i, SUMS) partials[(thread_id() / 32 * SUMS + i) * 33 + lane] = sums[i];
     barrier();
-    uint t = lane / TOKENS, row = first_row + lane % TOKENS;
-    if (t >= TOKENS || first_token + t >= tokens || row >= ROWS_0) return;
-    float sum = team_total(t * (TOKENS + 1) + lane % TOKENS);
-    if (NORM != 0) sum *= inverse_rms(team_total(t * (TOKENS + 1) + TOKENS), COLUMNS, epsilon);
-    if (SCALED != 0) sum *= Floats(scale).at[0];
-    if (BIAS != 0) sum += Floats(bias).at[row];
-    OutFloats(row_at(result, first_token + t, 4 * ROWS_0)).at[row] = sum;
+    uint t = lane / TOKENS;
+    if (t >= TOKENS || first_token + t >= tokens) return;
+    float sum = total(t * (TOKENS + 1) + lane % TOKENS);
+    if (NORM != 0) sum *= inverse_rms(total(t * (TOKENS + 1) + TOKENS), COLUMNS, epsilon);
+    store_product(first_token + t, first_row + lane % TOKENS, sum);
 }
 
 // A line is 32 columns of a token or a row. Its ninth vector spreads the lines over the banks.
@@ -117,14 +122,13 @@ void multiply_block() {
     barrier();
     UNROLLED(t, 4) {
         uint own = 8 * t + down;
-        float total = 0, factor = SCALED != 0 ? Floats(scale).at[0] : 1;
-        UNROLLED(k, 8) total += lines[own * LINE + k].x;
-        if (NORM != 0) factor *= inverse_rms(total, COLUMNS, epsilon);
+        float token_squares = 0;
+        UNROLLED(k, 8) token_squares += lines[own * LINE + k].x;
+        float factor = NORM != 0 ? inverse_rms(token_squares, COLUMNS, epsilon) : 1;
         UNROLLED(r, 4) {
             uint row = gl_WorkGroupID.x * 64 + 16 * r + across;
-            if (first_token + own < tokens && row < ROWS_0)
-                OutFloats(row_at(result, first_token + own, 4 * ROWS_0)).at[row] =
-                    sums[4 * t + r] * factor + (BIAS != 0 ? Floats(bias).at[row] : 0);
+            if (first_token + own < tokens)
+                store_product(first_token + own, row, sums[4 * t + r] * factor);
         }
     }
 }
@@ -132,8 +136,6 @@ void multiply_block() {
 void main() {
     if (BLOCK_TOKENS != 0)
         multiply_block();
-    else if (SPLIT != 1)
-        multiply_one_row();
     else
         multiply_tile();
 }

@@ -1,5 +1,5 @@
 // projection.glsl: what the matvec and the GEMM share, such as their fused epilogue (bias, GLU,
-// residual add). One launch multiplies the same input by up to three matrices, its parts, each with
+// residual add). One launch multiplies the same input by up to four matrices, its parts, each with
 // its own type and range of blocks.
 // Constants: TYPE_i, ROWS_i and BLOCKS_i for each part (0 blocks if absent); BIAS if any part has
 // one, and SCALED likewise for a scale of its products; RESIDUAL, to add a value to the only part's
@@ -12,7 +12,7 @@
 #include "activations.glsl"
 
 // The low bits of this tell how every output row is aligned.
-const uint ALL_ROWS = ROWS_0 | ROWS_1 | ROWS_2 | WHOLE_ROWS;
+const uint ALL_ROWS = ROWS_0 | ROWS_1 | ROWS_2 | ROWS_3 | WHOLE_ROWS;
 
 // This block works on this part.
 struct Part {
@@ -31,10 +31,19 @@ void find_part(uint block) {
     else if (BLOCKS_2 == 0 || block < BLOCKS_0 + BLOCKS_1)
         part = Part(open_weights(weights_1), result_1, 1, TYPE_1, ROWS_1, BLOCKS_1,
                     block - BLOCKS_0, 0);
-    else
+    else if (BLOCKS_3 == 0 || block < BLOCKS_0 + BLOCKS_1 + BLOCKS_2)
         part = Part(open_weights(weights_2), result_2, 2, TYPE_2, ROWS_2, BLOCKS_2,
                     block - BLOCKS_0 - BLOCKS_1, 0);
+    else
+        part = Part(open_weights(EXTRA(weights_3)), EXTRA(result_3), 3, TYPE_3, ROWS_3, BLOCKS_3,
+                    block - BLOCKS_0 - BLOCKS_1 - BLOCKS_2, 0);
 }
+
+#define OF_PART(name)                    \
+    (part.index == 0   ? EXTRA(name##_0) \
+     : part.index == 1 ? EXTRA(name##_1) \
+     : part.index == 2 ? EXTRA(name##_2) \
+                       : EXTRA(name##_3))
 
 // lavapipe may load ahead of a test for null, so a part with no scale reads its weights' first
 // word.
@@ -47,13 +56,11 @@ float own_scale(Address scales) {
 // it can: called first, it costs the GEMM 4% on an H200.
 void find_biases_and_scales() {
     if (SCALED != 0) {
-        row_scales = vec2(own_scale(part.index == 0   ? EXTRA(scale_0)
-                                    : part.index == 1 ? EXTRA(scale_1)
-                                                      : EXTRA(scale_2)));
+        row_scales = vec2(own_scale(OF_PART(scale)));
         if (GLU != 0) row_scales.y = own_scale(EXTRA(up_scale));
     }
     if (BIAS == 0) return;
-    biases = part.index == 0 ? EXTRA(bias_0) : part.index == 1 ? EXTRA(bias_1) : EXTRA(bias_2);
+    biases = OF_PART(bias);
     up_biases = GLU != 0 ? EXTRA(up_bias) : 0ul;
 }
 
@@ -70,15 +77,21 @@ bool select_expert(uint expert) {
     return slot - first_expert < n_experts;
 }
 
+// These tell whether a part's type is one that no part before it has.
+const bool NEW_1 = TYPE_1 != TYPE_0, NEW_2 = TYPE_2 != TYPE_0 && TYPE_2 != TYPE_1,
+           NEW_3 = TYPE_3 != TYPE_0 && TYPE_3 != TYPE_1 && TYPE_3 != TYPE_2;
+
 // Calls function(format) with the part's format as a constant, keeping one copy for each distinct
 // type.
-#define WITH_FORMAT(function)                                                                   \
-    if ((TYPE_1 == TYPE_0 && TYPE_2 == TYPE_0) || part.type == TYPE_0)                          \
-        function(FORMAT_0);                                                                     \
-    else if (TYPE_1 != TYPE_0 && (TYPE_2 == TYPE_0 || TYPE_2 == TYPE_1 || part.type == TYPE_1)) \
-        function(FORMAT_1);                                                                     \
-    else                                                                                        \
-        function(FORMAT_2)
+#define WITH_FORMAT(function)                                     \
+    if (!(NEW_1 || NEW_2 || NEW_3) || part.type == TYPE_0)        \
+        function(FORMAT_0);                                       \
+    else if (NEW_1 && (!(NEW_2 || NEW_3) || part.type == TYPE_1)) \
+        function(FORMAT_1);                                       \
+    else if (NEW_2 && (!NEW_3 || part.type == TYPE_2))            \
+        function(FORMAT_2);                                       \
+    else                                                          \
+        function(FORMAT_3)
 
 Address output_row(Address first, uint token) {
     return row_at(first, token, (WHOLE_ROWS != 0 ? WHOLE_ROWS : part.rows) * (GLU != 0 ? 2 : 4));
