@@ -99,5 +99,10 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
     return zn_fit_prefill(t, cache, tiles, WARP_VALUES, partners, spec);
 }
 
-const zn_gpu_geometry zn_vendor_geometry = {matvec, gemm, zn_fit_decode, prefill,
-                                            .has_delta_scan = true};
+const zn_gpu_geometry zn_vendor_geometry = {matvec,
+                                            gemm,
+                                            zn_fit_decode,
+                                            prefill,
+                                            .has_delta_scan = true,
+                                            .has_mixtures = true,
+                                            .gates_inputs = true};

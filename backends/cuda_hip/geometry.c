@@ -10,7 +10,7 @@ enum { F16_ACCUMULATE_HEADROOM = 7 };
 
 uint32_t zn_matvec_fixed_bytes(const zn_gpu_matvec_problem *p, uint32_t phases, uint32_t warps) {
     return p->tokens * (p->units / phases * (TOKEN_UNIT_BYTES + 4) + warps * (2 * 64 + 4)) + 16 +
-           zn_gpu_grid_bytes(p->types);
+           zn_gpu_grid_bytes(p->types) + p->extra_bytes;
 }
 
 uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family,

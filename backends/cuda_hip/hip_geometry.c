@@ -47,5 +47,5 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
     return zn_fit_prefill(t, cache, 1, 128, 1, spec);
 }
 
-const zn_gpu_geometry zn_vendor_geometry = {matvec, gemm, zn_fit_decode, prefill,
-                                            .has_delta_scan = false};
+const zn_gpu_geometry zn_vendor_geometry = {
+    matvec, gemm, zn_fit_decode, prefill, .has_mixtures = true, .gates_inputs = true};

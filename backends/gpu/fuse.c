@@ -2,6 +2,7 @@
  * one. */
 #include <stdlib.h>
 
+#include "device.h"
 #include "fuser.h"
 
 static void find_uses(fuser *f, const bool *carried) {
@@ -114,15 +115,20 @@ static uint32_t fuse_nodes(fuser *f) {
     return n_ops;
 }
 
-zn_status zn_gpu_fuse(const zn_graph *graph, const zn_segment *segment, const bool *carried,
-                      bool fuse, zn_gpu_op *ops, uint32_t *n_ops, zn_error *err) {
-    fuser f = {.graph = graph, .segment = segment, .fuse = fuse, .ops = ops};
+zn_status zn_gpu_fuse(const zn_device *device, const zn_graph *graph, const zn_segment *segment,
+                      const bool *carried, zn_gpu_op *ops, uint32_t *n_ops, zn_error *err) {
+    fuser f = {.graph = graph,
+               .segment = segment,
+               .geometry = device->driver->geometry,
+               .fuse = device->target->tuning.fuse,
+               .ops = ops};
     f.uses = calloc(graph->n_values + 1, sizeof *f.uses);
     f.taken = calloc(segment->n_nodes + 1, sizeof *f.taken);
     zn_status st = f.uses && f.taken ? ZN_OK : zn_module_out_of_memory(err);
     if (st == ZN_OK) {
         find_uses(&f, carried);
         *n_ops = fuse_nodes(&f);
+        zn_gpu_join_mixtures(&f, *n_ops);
     }
     free(f.uses);
     free(f.taken);

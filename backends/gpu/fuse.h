@@ -13,12 +13,21 @@ typedef struct zn_gpu_norm {
     float epsilon;
 } zn_gpu_norm;
 
+/* This is a GLU of a matmul's input, which is its `up`, after a NORM of each head if there is one.
+ */
+typedef struct zn_gpu_gating {
+    uint32_t gates; /* ZN_NONE if there is no such GLU */
+    uint32_t activation, head_dim;
+    zn_gpu_norm norm;
+} zn_gpu_gating;
+
 /* A projection is a fused matmul: [NORM,] MATMULs of one input, then a GLU of two of them, or an
  * ADD to one or its squared ReLU. A precise MATMUL is joined only by another that is one bare row,
  * as a shared expert's gate is. A MOE_MATMUL takes no ADD. */
 typedef struct zn_gpu_projection {
     uint32_t x;
     zn_gpu_norm norm;
+    zn_gpu_gating gating; /* never with a norm */
     uint32_t n_parts;
     struct {
         uint32_t weight, bias, scale, out;
@@ -55,6 +64,9 @@ typedef struct zn_gpu_op {
     uint32_t dim;        /* the dimension of its rows */
     const zn_node *lead; /* NULL, or the weighted NORM that a ROTATE or HADAMARD alone reads */
     const zn_node *tail; /* NULL, or the ADD or GLU that alone reads a node's result */
+    /* A MOE_ROUTE may start a mixture of so many ops, which are in the order below. They stay ops,
+     * since only runs of few rows take them together. */
+    uint32_t mixture_ops;
     union {
         const zn_node *node;
         zn_gpu_projection projection;
@@ -62,9 +74,18 @@ typedef struct zn_gpu_op {
     };
 } zn_gpu_op;
 
-/* `ops` has room for one op a node. With `fuse` false, that is what it gets. */
-zn_status zn_gpu_fuse(const zn_graph *graph, const zn_segment *segment, const bool *carried,
-                      bool fuse, zn_gpu_op *ops, uint32_t *n_ops, zn_error *err);
+/* The shared expert's two may be absent. The last op is the MOE_COMBINE. */
+enum { ZN_GPU_ROUTED_UP = 1, ZN_GPU_ROUTED_DOWN, ZN_GPU_SHARED_UP, ZN_GPU_SHARED_DOWN };
+
+/* Returns how many ops from this one on may share launches, and so must not share memory. The
+ * expert cache needs the steps between those of a mixture. */
+static inline uint32_t zn_gpu_joined_ops(const zn_gpu_op *op) {
+    return op->mixture_ops && !op[ZN_GPU_ROUTED_UP].projection.is_cached ? op->mixture_ops : 1;
+}
+
+/* `ops` has room for one op a node. With tuning.fuse at 0, that is what it gets. */
+zn_status zn_gpu_fuse(const zn_device *device, const zn_graph *graph, const zn_segment *segment,
+                      const bool *carried, zn_gpu_op *ops, uint32_t *n_ops, zn_error *err);
 
 /* Lists what the op reads or writes, its matrices aside, and returns how many. */
 uint32_t zn_gpu_op_operands(const zn_gpu_op *op, uint32_t operands[ZN_GPU_MAX_OPERANDS]);

@@ -108,9 +108,34 @@ static uint32_t find_input_norm(const fuser *f, uint32_t value) {
     return n_matmuls == u->n_readers ? u->producer : ZN_NONE;
 }
 
+/* Takes the GLU that makes a matmul's input, where that saves a launch. Every block of a matvec
+ * repeats it, so the input must be short. A warp norms the heads, so none may cross a unit. */
+static void take_gating(fuser *f, zn_gpu_projection *p) {
+    enum { MOST_COLUMNS = 8192 };
+    uint32_t place = private_producer(f, p->x, ZN_OP_GLU);
+    if (place == ZN_NONE || value_of(f, p->x)->columns > MOST_COLUMNS) return;
+    const zn_node *glu = node_at(f, place);
+    uint32_t activation = (uint32_t)zn_node_attr(glu, ZN_ATTR_ACTIVATION, ZN_ACT_SILU);
+    if (activation == ZN_ACT_SITU || zn_node_attr(glu, ZN_ATTR_HEAD_DIM, 1) != 1) return;
+    uint32_t up = glu->inputs[1], producer = f->uses[up].producer, norm = ZN_NONE, head_dim = 0;
+    uint32_t op = producer == ZN_NONE ? ZN_OP_GLU : node_at(f, producer)->op;
+    if (op == ZN_OP_CAUSAL_CONV || op == ZN_OP_SELECTIVE_SCAN || op == ZN_OP_MOE_COMBINE) return;
+    if (op == ZN_OP_NORM) {
+        head_dim = head_dim_of(f, node_at(f, producer));
+        norm = find_norm(f, up, head_dim);
+        if (norm == ZN_NONE || zn_node_input(node_at(f, norm), 1) == ZN_NONE || head_dim < 4 ||
+            ZN_GPU_UNIT_COLUMNS % head_dim != 0)
+            return;
+    }
+    f->taken[place] = true;
+    p->x = up;
+    p->gating = (zn_gpu_gating){glu->inputs[0], activation, head_dim, take_norm(f, norm, &p->x)};
+}
+
 void zn_gpu_fuse_projection(fuser *f, uint32_t place) {
     const zn_node *node = node_at(f, place);
     zn_gpu_projection p = {.x = node->inputs[0],
+                           .gating = {.gates = ZN_NONE, .norm = no_norm},
                            .up_weight = ZN_NONE,
                            .up_bias = ZN_NONE,
                            .up_scale = ZN_NONE,
@@ -132,5 +157,6 @@ void zn_gpu_fuse_projection(fuser *f, uint32_t place) {
     if (p.precise && movable(f, place)) take_precise_row(f, place, &p);
     uint32_t dim = value_of(f, p.x)->dim;
     p.norm = take_norm(f, find_input_norm(f, p.x), &p.x);
+    if (f->geometry->gates_inputs && joins && !p.experts && !p.norm.present) take_gating(f, &p);
     f->ops[place] = (zn_gpu_op){.kind = ZN_GPU_OP_PROJECTION, .dim = dim, .projection = p};
 }

@@ -14,6 +14,7 @@ typedef struct use {
 typedef struct fuser {
     const zn_graph *graph;
     const zn_segment *segment;
+    const zn_gpu_geometry *geometry;
     bool fuse;
     use *uses;
     bool *taken;
@@ -82,5 +83,8 @@ static inline zn_gpu_norm take_norm(fuser *f, uint32_t place, uint32_t *value) {
 /* Each makes an op of the node at `place` and of whatever can join it. */
 void zn_gpu_fuse_projection(fuser *f, uint32_t place);
 void zn_gpu_fuse_heads(fuser *f, uint32_t place);
+
+/* Marks the mixtures of experts among the finished ops. */
+void zn_gpu_join_mixtures(fuser *f, uint32_t n_ops);
 
 #endif

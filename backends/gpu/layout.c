@@ -122,13 +122,13 @@ static zn_status lay_out_segment(zn_program *p, const zn_expert_cache_desc *cach
         s->ops && s->offsets && s->inputs_by_offset && s->produces && s->keyed_with && lives;
 
     zn_status st = allocated ? ZN_OK : zn_module_out_of_memory(err);
-    if (st == ZN_OK)
-        st = zn_gpu_fuse(graph, s->desc, carried, p->device->target->tuning.fuse, s->ops, &s->n_ops,
-                         err);
+    if (st == ZN_OK) st = zn_gpu_fuse(p->device, graph, s->desc, carried, s->ops, &s->n_ops, err);
     if (st == ZN_OK) st = zn_gpu_find_mixtures(p, cache, s, carried, err);
     s->first_slab = p->weights.count;
-    for (uint32_t i = 0; st == ZN_OK && i < s->n_ops; i++)
-        st = place_operands(p, &s->ops[i], i, lives, err);
+    for (uint32_t i = 0, step = 0; st == ZN_OK && i < s->n_ops; i++) {
+        if (i == step + zn_gpu_joined_ops(&s->ops[step])) step = i;
+        st = place_operands(p, &s->ops[i], step, lives, err);
+    }
     s->end_slab = p->weights.count;
     s->streams = p->weights.pending.count > 0;
     if (st == ZN_OK) st = zn_gpu_weights_end_segment(&p->weights, p->device, err);

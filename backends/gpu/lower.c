@@ -101,6 +101,11 @@ void zn_gpu_lower(zn_gpu_lowering *l) {
         if (l->dims[op->dim] == 0) continue;
         size_t first = l->n_launches;
         l->workspace_used = 0;
+        if (zn_gpu_joined_ops(op) > 1 && zn_gpu_lower_mixture(l, op)) {
+            unordered = op + ZN_GPU_ROUTED_DOWN, workspace_busy = false;
+            op += op->mixture_ops - 1;
+            continue;
+        }
         if (op->kind == ZN_GPU_OP_NODE)
             (zn_gpu_is_recurrent(op->node) ? zn_gpu_lower_recurrent : zn_gpu_lower_rows)(l, op);
         if (op->kind == ZN_GPU_OP_PROJECTION) zn_gpu_lower_projection(l, op);

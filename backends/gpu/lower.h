@@ -90,7 +90,23 @@ zn_gpu_address zn_gpu_counters(const zn_gpu_lowering *l);
 
 /* Returns a GLU's activation, and gives the launch that activation's limits if it has any. */
 uint32_t zn_gpu_describe_glu(zn_gpu_launch *launch, const zn_node *glu);
+/* These give a launch the constants and arguments of a MOE_ROUTE, and of an op's tail. */
+void zn_gpu_describe_route(const zn_gpu_lowering *l, zn_gpu_launch *launch, const zn_node *node);
+void zn_gpu_describe_fused_tail(const zn_gpu_lowering *l, zn_gpu_launch *launch,
+                                const zn_gpu_op *op);
 
+/* Returns how many of a matvec's `groups` of 32 threads share each of its block's tiles. */
+uint32_t zn_gpu_matvec_split(uint64_t tiles, uint32_t units, uint32_t phases, uint32_t tokens,
+                             uint32_t groups);
+
+/* Each choice of each token is a matvec of its own, while few would share an expert. */
+static inline uint32_t zn_gpu_most_routed_tokens(const zn_gpu_tuning *t, uint32_t experts,
+                                                 uint32_t choices) {
+    return t->matvec_tokens ? (uint32_t)zn_max(zn_min(t->matvec_tokens, 4), experts / choices) : 0;
+}
+
+/* Takes a mixture's ops together, or returns false and emits nothing. */
+bool zn_gpu_lower_mixture(zn_gpu_lowering *l, const zn_gpu_op *ops);
 void zn_gpu_lower_rows(zn_gpu_lowering *l, const zn_gpu_op *op);
 void zn_gpu_lower_recurrent(zn_gpu_lowering *l, const zn_gpu_op *op);
 void zn_gpu_lower_encoder(zn_gpu_lowering *l, const zn_gpu_op *op);

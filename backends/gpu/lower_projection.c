@@ -66,13 +66,18 @@ static void input_constants(const zn_gpu_lowering *l, zn_gpu_launch *launch, con
     zn_gpu_constant_add(launch, "COLUMNS", p->columns);
     zn_gpu_constant_add(launch, "NORM", normalises && norm->present);
     zn_gpu_constant_add(launch, "NORM_WEIGHT", normalises && norm->weight != ZN_NONE);
+    bool gates = normalises && op->gating.gates != ZN_NONE;
+    zn_gpu_constant_add(launch, "INPUT_GLU", gates ? 1 + op->gating.activation : 0);
+    zn_gpu_constant_add(launch, "INPUT_HEAD", gates ? op->gating.head_dim : 0);
 }
 
 static void input_arguments(const zn_gpu_lowering *l, zn_gpu_launch *launch, const problem *p) {
     const zn_gpu_projection *op = &p->op->projection;
     zn_gpu_value_argument(l, launch, "x", op->x);
-    zn_gpu_value_argument(l, launch, "norm_weight", op->norm.weight);
-    zn_gpu_float_argument(launch, "epsilon", op->norm.epsilon);
+    const zn_gpu_norm *norm = op->gating.norm.present ? &op->gating.norm : &op->norm;
+    zn_gpu_value_argument(l, launch, "norm_weight", norm->weight);
+    zn_gpu_float_argument(launch, "epsilon", norm->epsilon);
+    zn_gpu_value_argument(l, launch, "input_gates", op->gating.gates);
 }
 
 /* Sets an argument to a value that has an element for each of the matrix's outputs, from the slab's
@@ -156,11 +161,12 @@ static void packed_arguments(zn_gpu_launch *launch, packed_input packed) {
     zn_gpu_address_argument(launch, "factors", packed.factors);
 }
 
-/* A fourth matrix of one input finds it as the launch before left it. Notes this use of it too. */
+/* A fifth matrix of one input finds it as the launch before left it. Notes this use of it too. */
 static bool is_packed(zn_gpu_lowering *l, const problem *p, packed_input to, uint32_t headroom) {
     const zn_gpu_projection *op = &p->op->projection, *last = l->packed.op;
     bool is_intact = last && l->packed.until == l->n_launches && !op->experts && !last->experts &&
-                     last->x == op->x && last->norm.present == op->norm.present &&
+                     last->x == op->x && last->gating.gates == ZN_NONE &&
+                     op->gating.gates == ZN_NONE && last->norm.present == op->norm.present &&
                      last->norm.weight == op->norm.weight &&
                      last->norm.epsilon == op->norm.epsilon && l->packed.form == to.form &&
                      l->packed.headroom == headroom && l->packed.values == to.values &&
@@ -216,18 +222,22 @@ static void share_blocks(problem *p, uint32_t blocks) {
     }
 }
 
-/* Returns how many groups of 32 threads share a tile. A round's barrier costs about half a unit,
- * and taking in a phase of the input about four. Eight threads finish each tile of a round for each
- * token. */
-static uint32_t choose_split(const problem *p, const zn_gpu_matvec_problem *asked,
-                             uint32_t groups) {
-    uint64_t tiles = 0, best_cost = UINT64_MAX;
+static uint64_t busiest_block_tiles(const problem *p) {
+    uint64_t tiles = 0;
     for (uint32_t i = 0; i < p->n_parts; i++)
         tiles = zn_max(tiles, zn_ceil_div(p->parts[i].tiles, p->parts[i].blocks));
-    uint32_t held = p->units / asked->phases, best = (uint32_t)zn_ceil_div(asked->tokens, 4);
+    return tiles;
+}
+
+/* A round's barrier costs about half a unit, and taking in a phase of the input about four. Eight
+ * threads finish each tile of a round for each token. */
+uint32_t zn_gpu_matvec_split(uint64_t tiles, uint32_t units, uint32_t phases, uint32_t tokens,
+                             uint32_t groups) {
+    uint64_t best_cost = UINT64_MAX;
+    uint32_t held = units / phases, best = (uint32_t)zn_ceil_div(tokens, 4);
     for (uint32_t split = best; split <= groups && split <= held; split *= 2) {
-        uint64_t phase_cost = 2 * zn_ceil_div(held, split) + (asked->phases > 1 ? 8 : 1);
-        uint64_t cost = zn_ceil_div(tiles, groups / split) * asked->phases * phase_cost;
+        uint64_t phase_cost = 2 * zn_ceil_div(held, split) + (phases > 1 ? 8 : 1);
+        uint64_t cost = zn_ceil_div(tiles, groups / split) * phases * phase_cost;
         if (cost < best_cost) best_cost = cost, best = split;
     }
     return best;
@@ -244,14 +254,13 @@ static uint32_t most_phases(const zn_gpu_target *target, const problem *p) {
     return phases;
 }
 
-/* With experts, each choice of each token is a matvec of its own, while few would share an
- * expert. */
 static bool lower_matvec(zn_gpu_lowering *l, problem *p) {
     const zn_device *device = l->program->device;
     const zn_gpu_projection *op = &p->op->projection;
     uint32_t most = device->target->tuning.matvec_tokens,
              n_matmuls = op->experts ? p->tokens * p->choices : 1;
-    if (most && op->experts) most = (uint32_t)zn_max(zn_min(most, 4), op->experts / p->choices);
+    if (op->experts)
+        most = zn_gpu_most_routed_tokens(&device->target->tuning, op->experts, p->choices);
     if (p->tokens > most) return false;
     zn_gpu_matvec_problem asked = {.tokens = op->experts ? 1 : zn_gpu_bucket(p->tokens),
                                    .units = p->units,
@@ -282,7 +291,9 @@ static bool lower_matvec(zn_gpu_lowering *l, problem *p) {
     else
         input_arguments(l, launch, p);
     zn_gpu_constant_add(launch, "TOKENS", asked.tokens);
-    zn_gpu_constant_add(launch, "SPLIT", choose_split(p, &asked, spec.threads / 32));
+    zn_gpu_constant_add(launch, "SPLIT",
+                        zn_gpu_matvec_split(busiest_block_tiles(p), p->units, asked.phases,
+                                            asked.tokens, spec.threads / 32));
     zn_gpu_grid(launch, total_blocks(p), p->choices, op->experts ? p->tokens : 1);
     return true;
 }

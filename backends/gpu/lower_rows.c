@@ -34,7 +34,7 @@ static void describe_tail(const zn_gpu_lowering *l, zn_gpu_launch *launch, const
     zn_gpu_float_argument(launch, "scale", (float)zn_node_attr(last, ZN_ATTR_SCALE, 1));
 }
 
-static void describe_fused_tail(const zn_gpu_lowering *l, zn_gpu_launch *launch,
+void zn_gpu_describe_fused_tail(const zn_gpu_lowering *l, zn_gpu_launch *launch,
                                 const zn_gpu_op *op) {
     describe_tail(l, launch, op->tail ? op->tail : op->node,
                   op->tail ? zn_gpu_tail_operand(op) : ZN_NONE);
@@ -93,23 +93,26 @@ static void lower_elementwise(zn_gpu_lowering *l, const zn_gpu_op *op) {
                 1);
 }
 
-static void lower_route(zn_gpu_lowering *l, const zn_gpu_op *op) {
-    const zn_node *node = op->node;
-    uint32_t experts = zn_gpu_value(l, node->inputs[0])->columns;
-    zn_gpu_launch *launch =
-        zn_gpu_emit_kernel(l, op, ZN_GPU_ROUTE, experts > BLOCK_THREADS ? 256 : BLOCK_THREADS);
-    zn_gpu_constant_add(launch, "EXPERTS", experts);
-    zn_gpu_constant_add(launch, "SCALED", zn_node_input(node, 1) != ZN_NONE);
+void zn_gpu_describe_route(const zn_gpu_lowering *l, zn_gpu_launch *launch, const zn_node *node) {
+    zn_gpu_constant_add(launch, "EXPERTS", zn_gpu_value(l, node->inputs[0])->columns);
+    zn_gpu_constant_add(launch, "ROUTE_SCALED", zn_node_input(node, 1) != ZN_NONE);
     zn_gpu_constant_add(launch, "CHOICES", zn_gpu_value(l, node->outputs[0])->columns);
-    zn_gpu_constant_add(launch, "BIAS", zn_node_input(node, 2) != ZN_NONE);
+    zn_gpu_constant_add(launch, "ROUTE_BIAS", zn_node_input(node, 2) != ZN_NONE);
     zn_gpu_constant_add(launch, "IS_SIGMOID", zn_node_attr(node, ZN_ATTR_SIGMOID, 0) != 0);
     zn_gpu_constant_add(launch, "UNNORMALIZED", zn_node_attr(node, ZN_ATTR_UNNORMALIZED, 0) != 0);
     zn_gpu_constant_add(launch, "EXPERT_GROUPS", (uint32_t)zn_node_attr(node, ZN_ATTR_GROUPS, 1));
     zn_gpu_constant_add(launch, "USED_GROUPS",
                         (uint32_t)zn_node_attr(node, ZN_ATTR_USED_GROUPS, 1));
-    ZN_GPU_INPUT_ARGUMENTS(l, launch, node, "logits", "scales", "bias");
+    ZN_GPU_INPUT_ARGUMENTS(l, launch, node, "logits", "route_scales", "route_bias");
     zn_gpu_value_argument(l, launch, "ids", node->outputs[0]);
     zn_gpu_value_argument(l, launch, "shares", node->outputs[1]);
+}
+
+static void lower_route(zn_gpu_lowering *l, const zn_gpu_op *op) {
+    uint32_t experts = zn_gpu_value(l, op->node->inputs[0])->columns;
+    zn_gpu_launch *launch =
+        zn_gpu_emit_kernel(l, op, ZN_GPU_ROUTE, experts > BLOCK_THREADS ? 256 : BLOCK_THREADS);
+    zn_gpu_describe_route(l, launch, op->node);
     zn_gpu_grid(launch, zn_gpu_rows(l, op->dim), 1, 1);
 }
 
@@ -121,7 +124,7 @@ static void lower_combine(zn_gpu_lowering *l, const zn_gpu_op *op) {
     zn_gpu_constant_add(launch, "SHARED_EXPERT", zn_node_input(op->node, 2) != ZN_NONE);
     zn_gpu_constant_add(launch, "UNGATED", zn_node_attr(op->node, ZN_ATTR_UNGATED, 0) != 0);
     ZN_GPU_INPUT_ARGUMENTS(l, launch, op->node, "x", "shares", "shared_result", "gate");
-    describe_fused_tail(l, launch, op);
+    zn_gpu_describe_fused_tail(l, launch, op);
     zn_gpu_grid(launch, zn_gpu_rows(l, op->dim), zn_ceil_div(columns, (uint64_t)4 * BLOCK_THREADS),
                 1);
 }
@@ -140,7 +143,7 @@ static void lower_norm(zn_gpu_lowering *l, const zn_gpu_op *op) {
     zn_gpu_constant_add(launch, "PER_COLUMN", zn_node_attr(op->node, ZN_ATTR_PER_COLUMN, 0) != 0);
     ZN_GPU_INPUT_ARGUMENTS(l, launch, op->node, "x", "norm_weight");
     zn_gpu_float_argument(launch, "epsilon", (float)zn_node_attr(op->node, ZN_ATTR_EPSILON, 1e-6));
-    describe_fused_tail(l, launch, op);
+    zn_gpu_describe_fused_tail(l, launch, op);
     zn_gpu_grid(launch, zn_gpu_rows(l, op->dim), zn_ceil_div(columns / width, runs), 1);
 }
 

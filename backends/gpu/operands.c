@@ -28,9 +28,10 @@ uint32_t zn_gpu_op_operands(const zn_gpu_op *op, uint32_t operands[ZN_GPU_MAX_OP
     }
     if (op->kind == ZN_GPU_OP_PROJECTION) {
         const zn_gpu_projection *p = &op->projection;
-        uint32_t n = append(
-            operands, 0,
-            (uint32_t[]){p->x, p->norm.weight, p->up_bias, p->up_scale, p->residual, p->ids}, 6);
+        uint32_t n = append(operands, 0,
+                            (uint32_t[]){p->x, p->norm.weight, p->up_bias, p->up_scale, p->residual,
+                                         p->ids, p->gating.gates, p->gating.norm.weight},
+                            8);
         for (uint32_t i = 0; i < p->n_parts; i++)
             n = append(operands, n,
                        (uint32_t[]){p->parts[i].bias, p->parts[i].scale, p->parts[i].out}, 3);

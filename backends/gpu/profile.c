@@ -31,8 +31,8 @@ static int compare_nodes(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static void trace(tracer *t, const zn_gpu_op *op) {
-    t->n_nodes = 0;
+static void trace_op(tracer *t, const zn_gpu_op *op) {
+    uint32_t first = t->n_nodes;
     t->n_operands = zn_gpu_op_operands(op, t->operands);
     for (uint32_t i = 0; i < t->n_operands; i++) {
         /* Several nodes may write one recurrent state, but each has a result too. */
@@ -40,12 +40,18 @@ static void trace(tracer *t, const zn_gpu_op *op) {
         if (zn_gpu_op_writes(op, t->operands[i]) && (!is_state || op->kind == ZN_GPU_OP_ATTENTION))
             add_producer(t, t->operands[i]);
     }
-    for (uint32_t n = 0; n < t->n_nodes; n++) {
+    for (uint32_t n = first; n < t->n_nodes; n++) {
         const zn_node *node = t->graph->nodes[t->nodes[n]];
         for (uint32_t i = 0; i < node->n_inputs; i++)
             if (node->inputs[i] != ZN_NONE && !lists(t->operands, t->n_operands, node->inputs[i]))
                 add_producer(t, node->inputs[i]);
     }
+}
+
+static void trace(tracer *t, const zn_gpu_op *op, uint32_t more_ops) {
+    t->n_nodes = 0;
+    for (uint32_t ops = more_ops | 1; ops; ops >>= 1, op++)
+        if (ops & 1) trace_op(t, op);
     qsort(t->nodes, t->n_nodes, sizeof *t->nodes, compare_nodes);
 }
 
@@ -80,7 +86,7 @@ static zn_launch_report describe(tracer *t, const zn_gpu_segment *s, const uint3
                                  const zn_gpu_launch *all, size_t n, size_t i) {
     const zn_gpu_launch *launch = &all[i];
     const zn_gpu_op *op = &s->ops[launch->op];
-    trace(t, op);
+    trace(t, op, launch->more_ops);
     zn_launch_report report = {.size = ZN_LAUNCH_REPORT_SIZE,
                                .n_nodes = only_helps(launch) ? 0 : t->n_nodes,
                                .nodes = t->nodes,

@@ -20,6 +20,7 @@ static const struct {
     {"matvec_staged_units", offsetof(zn_gpu_tuning, matvec_staged_units), 0, 1024, 64},
     {"matvec_large_threads", offsetof(zn_gpu_tuning, matvec_large_threads), 128, 1024, 256},
     {"matvec_long_tokens", offsetof(zn_gpu_tuning, matvec_long_tokens), 1, 8, 4},
+    {"mixture_tokens", offsetof(zn_gpu_tuning, mixture_tokens), 0, 64, 32},
     {"codebook_kib", offsetof(zn_gpu_tuning, codebook_kib), 1, 32, 4},
     {"skinny_tokens", offsetof(zn_gpu_tuning, skinny_tokens), 0, 64, 32},
     {"skinny_threads", offsetof(zn_gpu_tuning, skinny_threads), 128, 1024, 512},

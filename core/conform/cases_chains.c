@@ -161,6 +161,30 @@ static void residuals(zn_trial *t) {
     }
 }
 
+/* This is the output gate of attention, or with a norm of each head that of the delta rule. */
+static void gated_inputs(zn_trial *t) {
+    static const struct {
+        uint32_t k, head_dim, activation, type;
+        exposure how;
+    } cases[] = {
+        {2304, 128, ZN_ACT_SILU, ZN_Q4_K, HIDDEN}, {96, 32, ZN_ACT_SIGMOID, ZN_F16, HIDDEN},
+        {75, 0, ZN_ACT_SIGMOID, ZN_F16, HIDDEN},   {96, 48, ZN_ACT_SILU, ZN_F16, HIDDEN},
+        {128, 64, ZN_ACT_SILU, ZN_F16, AS_INPUT},
+    };
+    for (size_t i = 0; i < ZN_COUNT(cases); i++) {
+        if (!zn_trial_begin(t, "chain/gated-input/d%u%s", cases[i].head_dim,
+                            exposure_names[cases[i].how]))
+            continue;
+        uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, cases[i].k);
+        uint32_t gates = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, cases[i].k);
+        if (cases[i].head_dim) x = zn_trial_norm(t, x, cases[i].head_dim);
+        uint32_t h = zn_trial_glu(t, cases[i].activation, gates, x);
+        zn_trial_output(t, zn_trial_linear(t, h, cases[i].type, 40, false));
+        expose(t, cases[i].how, x);
+        zn_trial_sweep(t);
+    }
+}
+
 /* These additions look like a residual's but are not: they add the matrix's own input, two matmuls,
  * and one matmul to itself. */
 static void odd_additions(zn_trial *t) {
@@ -229,6 +253,7 @@ void zn_conform_chains(zn_trial *t) {
     projections(t);
     gated(t);
     residuals(t);
+    gated_inputs(t);
     scales(t);
     two_precise(t, 100, 66);
     two_precise(t, 2304, 8);

@@ -282,6 +282,57 @@ static void squared_block(zn_trial *t, uint32_t type, shape s) {
     zn_trial_sweep(t);
 }
 
+typedef struct mixture_case {
+    const char *name;
+    shape up;
+    uint32_t shared_width;
+    uint32_t types[4]; /* the routed experts' up and down, and then the shared one's */
+    uint32_t activation;
+    bool scaled, gated, sigmoid;
+} mixture_case;
+
+/* `ids` is ZN_NONE for the shared expert. */
+static uint32_t expert_linear(zn_trial *t, const mixture_case *c, uint32_t x, uint32_t ids,
+                              uint32_t type, uint32_t n, uint32_t k) {
+    uint32_t experts = ids == ZN_NONE ? 1 : c->up.experts;
+    uint32_t weight = zn_trial_weight(t, type, experts * n, k);
+    uint32_t bias =
+        c->up.bias && ids != ZN_NONE ? zn_trial_vector(t, experts * n, 0, 0.5F) : ZN_NONE;
+    uint32_t scales = c->scaled ? zn_trial_vector(t, experts, 1, 0.25F) : ZN_NONE;
+    if (ids == ZN_NONE) return zn_trial_op(t, ZN_OP_MATMUL, ZN_OPERANDS(x, weight, bias, scales));
+    return zn_trial_op_of(t, ZN_OP_MOE_MATMUL, ZN_F32, c->up.used * n,
+                          ZN_OPERANDS(x, weight, ids, bias, scales));
+}
+
+static uint32_t feed_forward(zn_trial *t, const mixture_case *c, uint32_t x, uint32_t ids) {
+    const uint32_t *types = c->types + (ids == ZN_NONE ? 2 : 0);
+    uint32_t n = ids == ZN_NONE ? c->shared_width : c->up.n, k = c->up.k;
+    uint32_t h = expert_linear(t, c, x, ids, types[0], n, k);
+    if (c->activation == ZN_ACT_RELU_SQUARED) {
+        h = zn_trial_op(t, ZN_OP_ACTIVATE, &h, 1);
+        zn_trial_attr(t, ZN_ATTR_ACTIVATION, ZN_ACT_RELU_SQUARED);
+    } else {
+        h = zn_trial_glu(t, c->activation, h, expert_linear(t, c, x, ids, types[0], n, k));
+    }
+    return expert_linear(t, c, h, ids, types[1], k, n);
+}
+
+/* The shared expert has a width and types of its own. With no residual, its errors all show. */
+static void mixture(zn_trial *t, const mixture_case *c) {
+    if (!zn_trial_begin(t, "moe_block/with-shared-%s", c->name)) return;
+    uint32_t h = zn_trial_norm(t, zn_trial_input(t, ZN_F32, ZN_TRIAL_T, c->up.k), 0);
+    uint32_t logits = zn_trial_precise_linear(t, h, ZN_F32, c->up.experts, false);
+    uint32_t gate = c->gated ? zn_trial_precise_linear(t, h, ZN_F32, 1, false) : ZN_NONE;
+    routing r = route(t, logits, c->up.used, c->scaled);
+    if (c->sigmoid) zn_trial_attr(t, ZN_ATTR_SIGMOID, 1);
+    uint32_t inputs[4] = {feed_forward(t, c, h, r.ids), r.shares, ZN_NONE, gate};
+    inputs[2] = feed_forward(t, c, h, ZN_NONE);
+    zn_trial_output(t, zn_trial_op(t, ZN_OP_MOE_COMBINE, inputs, c->gated ? 4 : 3));
+    if (!c->gated) zn_trial_attr(t, ZN_ATTR_UNGATED, 1);
+    zn_trial_output(t, r.ids);
+    zn_trial_sweep(t);
+}
+
 /* In expert streaming, the segments have different weights, and one buffer on the device for
  * them. */
 static void streamed(zn_trial *t, const char *name, uint32_t type, shape s) {
@@ -363,6 +414,40 @@ void zn_conform_experts(zn_trial *t) {
         {"exposed", {4, 2, 64, 96, false, false}, ZN_F32, ZN_F32, ZN_F32, ZN_ACT_SILU, EXPOSED},
     };
     for (size_t i = 0; i < ZN_COUNT(blocks); i++) block(t, &blocks[i]);
+    static const mixture_case mixtures[] = {
+        {"ragged",
+         {24, 3, 45, 75, true, false},
+         300,
+         {ZN_F16, ZN_F16, ZN_F16, ZN_F32},
+         ZN_ACT_SILU,
+         .scaled = true,
+         .gated = true},
+        {"odd-units",
+         {6, 3, 96, 64, false, false},
+         256,
+         {ZN_Q4_0, ZN_Q8_0, ZN_Q8_0, ZN_Q6_K},
+         ZN_ACT_GELU,
+         .sigmoid = true},
+        {"relu-squared",
+         {8, 2, 37, 64, true, false},
+         51,
+         {ZN_F16, ZN_F16, ZN_F32, ZN_F16},
+         ZN_ACT_RELU_SQUARED,
+         .scaled = true},
+        {"grids",
+         {4, 2, 256, 256, false, false},
+         256,
+         {ZN_IQ2_XS, ZN_Q4_K, ZN_IQ3_S, ZN_IQ3_XXS},
+         ZN_ACT_SILU,
+         .gated = true},
+        {"large",
+         {256, 8, 256, 512, false, false},
+         512,
+         {ZN_Q4_K, ZN_Q6_K, ZN_Q8_0, ZN_Q8_0},
+         ZN_ACT_SILU,
+         .gated = true},
+    };
+    for (size_t i = 0; i < ZN_COUNT(mixtures); i++) mixture(t, &mixtures[i]);
     squared_block(t, ZN_F16, (shape){4, 2, 64, 96, true, false});
 }
 

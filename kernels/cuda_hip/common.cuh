@@ -74,14 +74,18 @@ template <int FIRST = 1, int END = 32, class T, class Op> DEVICE T warp_reduce(T
     return x;
 }
 
-// Every thread gets the result.
-template <class T, class Op> DEVICE T block_reduce(T x, Op op) {
-    __shared__ T of_warp[WARPS];
+// Every thread gets the result. `of_warp` lies in shared memory.
+template <class T, class Op> DEVICE T block_reduce(T x, Op op, T (&of_warp)[WARPS]) {
     x = warp_reduce(x, op);
     __syncthreads();
     if (lane_id() == 0) of_warp[warp_id()] = x;
     __syncthreads();
     return warp_reduce<1, WARPS>(of_warp[lane_id() % WARPS], op);
+}
+
+template <class T, class Op> DEVICE T block_reduce(T x, Op op) {
+    __shared__ T of_warp[WARPS];
+    return block_reduce(x, op, of_warp);
 }
 
 // Returns true in the last of `blocks` blocks to call it on a counter, which can then read what the
@@ -124,6 +128,15 @@ template <int WIDTH> DEVICE void store_four(float *row, int column, float4 v) {
     if (column + 1 < WIDTH) row[column + 1] = v.y;
     if (column + 2 < WIDTH) row[column + 2] = v.z;
     if (column + 3 < WIDTH) row[column + 3] = v.w;
+}
+
+// A warp starts copying BYTES, a multiple of 16, to shared memory. Each lane gives the place of its
+// own first 16.
+template <int BYTES, bool ONCE, int AT = 0>
+DEVICE void warp_copy(SharedAddress dst, const u8 *src, bool wanted = true) {
+    copy_async_at<AT, ONCE>(dst, src + 16 * lane_id(),
+                            wanted && (AT + 512 <= BYTES || lane_id() < (BYTES - AT) / 16));
+    if constexpr (AT + 512 < BYTES) warp_copy<BYTES, ONCE, AT + 512>(dst, src, wanted);
 }
 
 DEVICE float dot(float4 a, float4 b, float sum = 0) {

@@ -39,6 +39,8 @@ typedef uint64_t zn_gpu_address;
     X(CHECK_FRAGMENTS, check_fragments, NO_EXTRAS)            \
     X(PRECISE, precise, NO_EXTRAS)                            \
     X(ROUTE, route, NO_EXTRAS)                                \
+    X(MIXTURE_UP, mixture_up, MIXTURE_EXTRAS)                 \
+    X(MIXTURE_DOWN, mixture_down, MIXTURE_EXTRAS)             \
     X(GROUP_EXPERTS, group_experts, NO_EXTRAS)                \
     X(CHECK_MAPPING, check_mapping, NO_EXTRAS)                \
     X(POST_MISSES, post_misses, NO_EXTRAS)                    \
@@ -123,7 +125,8 @@ typedef struct zn_gpu_fence zn_gpu_fence;
 typedef struct zn_gpu_launch {
     zn_gpu_spec spec;
     zn_gpu_kernel *kernel; /* compiled from spec */
-    uint32_t op;           /* which of its segment's ops it is for */
+    uint32_t op;           /* which of its segment's ops it is for, */
+    uint32_t more_ops;     /* with bit i set if it does the work of op + i too */
     uint32_t grid[3];
     bool may_overlap; /* may start before the previous launch ends; it waits for that by itself */
     bool independent; /* needs no barrier: it conflicts with no launch since the last that did */
@@ -144,6 +147,7 @@ typedef struct zn_gpu_tuning {
     uint32_t matvec_staged_units;          /* the most that a block rounds, of several tokens */
     uint32_t matvec_large_threads;         /* in a block for several tokens, or with a codebook */
     uint32_t matvec_long_tokens;           /* the most of a long input, given a skinny GEMM */
+    uint32_t mixture_tokens;  /* the most for which a mixture of experts is two matvecs */
     uint32_t codebook_kib;                 /* the most shared memory for copies of a table */
     uint32_t skinny_tokens;                /* the most that the skinny GEMM takes */
     uint32_t skinny_threads;               /* in its block, at most */
@@ -202,6 +206,7 @@ typedef struct zn_gpu_matvec_problem {
     /* The input may pass through shared memory in as many equal parts: 1, 2 or 4. The geometry
      * leaves the number that it uses here. */
     uint32_t phases;
+    uint32_t extra_bytes;        /* of shared memory, for a mixture's routing */
     uint64_t types;              /* the matrices', as a set of type_sizes.h */
     bool block_types;            /* no matrix is of a float type */
     const zn_gpu_spec *previous; /* the launch before, or NULL */
@@ -271,6 +276,8 @@ typedef struct zn_gpu_geometry {
     uint32_t (*decode)(const zn_gpu_target *, uint32_t group, zn_gpu_cache_shape, zn_gpu_spec *);
     zn_gpu_prefill_shape (*prefill)(const zn_gpu_target *, zn_gpu_cache_shape, zn_gpu_spec *);
     bool has_delta_scan; /* and delta_pairs: the chunked delta rule on matrix units */
+    bool has_mixtures;   /* mixture_up and mixture_down */
+    bool gates_inputs;   /* its matvec and pack kernels can apply a GLU to their input */
 } zn_gpu_geometry;
 
 /* A mapping is host memory that kernels address too. */

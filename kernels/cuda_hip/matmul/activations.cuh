@@ -1,6 +1,8 @@
 // activations.cuh: the matmuls' input. It applies a fused RMSNorm, and turns f32 rows into the f16
 // or int8 that the matrix instructions take.
-// Constants: COLUMNS; NORM, and NORM_WEIGHT if that norm has a weight.
+// Constants: COLUMNS; NORM, and NORM_WEIGHT if that norm has a weight; or in their place INPUT_GLU,
+// 1 plus an activation, to gate the input, and INPUT_HEAD if its heads of that width are normed
+// first.
 #pragma once
 #include "formats.cuh"
 
@@ -40,6 +42,25 @@ struct Four {
     }
     DEVICE uint2 halves(float scale) const {
         return make_uint2(h2_pack(x.x * scale, x.y * scale), h2_pack(x.z * scale, x.w * scale));
+    }
+};
+
+// This is the output gate of attention or of the delta rule. A warp's lanes have the fours of a
+// unit.
+struct Gating {
+    static constexpr int WIDTH = INPUT_HEAD ? INPUT_HEAD : 4;
+    float4 weight;
+    float epsilon;
+
+    DEVICE Gating(const float *norm_weight, float norm_epsilon) : epsilon(norm_epsilon) {
+        if (INPUT_HEAD) weight = load_four<WIDTH>(norm_weight, 4 * lane_id() % WIDTH);
+    }
+    DEVICE float4 apply(float4 x, float4 gates) const {
+        if (INPUT_HEAD)
+            x = x * weight *
+                inverse_rms(warp_reduce<1, WIDTH / 4>(dot(x, x), Sum()), WIDTH, epsilon);
+        return make_float4(glu<INPUT_GLU - 1>(gates.x, x.x), glu<INPUT_GLU - 1>(gates.y, x.y),
+                           glu<INPUT_GLU - 1>(gates.z, x.z), glu<INPUT_GLU - 1>(gates.w, x.w));
     }
 };
 

@@ -10,10 +10,11 @@
 #else
 #include "matvec_ring.cuh"
 #endif
+#include "projection.cuh"
 
 template <class F>
 DEVICE void project(const Part &part, const int *n_rows, const float *x, const float *norm_weight,
-                    float epsilon) {
+                    float epsilon, const float *gates) {
     Shared &s = *(Shared *)(shared_memory() + ::GRID_BYTES);
     int first_tile = part.tiles() * part.block / part.blocks;
     int end_tile = part.tiles() * (part.block + 1) / part.blocks;
@@ -26,7 +27,7 @@ DEVICE void project(const Part &part, const int *n_rows, const float *x, const f
     stream.end_unit = HELD * (split + 1) / SPLIT;
     stream.start(s.ring[warp]);
     int n_tokens = TOKENS == 1 ? 1 : *n_rows;
-    Input input = {x, norm_weight, n_tokens};
+    Input input = {x, norm_weight, gates, n_tokens, Gating(norm_weight, epsilon)};
     input.load_weights();
     copy_grid<F>();
 
@@ -38,12 +39,7 @@ DEVICE void project(const Part &part, const int *n_rows, const float *x, const f
     int pair = thread_id() % 8, token = thread_id() / 8 % TOKENS,
         finished_tile = thread_id() / 8 / TOKENS;
     bool finishes = finished_tile < TILES_A_ROUND && token < n_tokens;
-    float norm = 1;
-    if (NORM && finishes) {
-        float squares = 0;
-        UNROLL for (int i = 0; i < WARPS; i++) squares += s.squares[token][i];
-        norm = inverse_rms(squares, COLUMNS, epsilon);
-    }
+    float norm = finishes ? input.norm(s, token, epsilon) : 1;
 
     for (int tile = first_tile, side = 0; tile < end_tile; tile += TILES_A_ROUND, side ^= 1) {
         int row = (tile + finished_tile) * 16 + 2 * pair;
@@ -57,13 +53,8 @@ DEVICE void project(const Part &part, const int *n_rows, const float *x, const f
         }
         share_accumulators(sum, s.partial[side][warp_id()]);
         __syncthreads();
-        if (!stores) continue;
-        float2 product = make_float2(0, 0);
-        UNROLL for (int i = 0; i < SPLIT; i++) {
-            float2 p = s.partial[side][finished_tile * SPLIT + i][token][pair];
-            product = make_float2(product.x + p.x, product.y + p.y);
-        }
-        part.store(token, row, product, norm, addend);
+        if (stores)
+            part.store(token, row, sum_partials(s, side, finished_tile, token, pair), norm, addend);
     }
 }
 
@@ -83,5 +74,5 @@ matvec(PARAMETERS(MATVEC_ARGUMENTS MATMUL_EXTRAS)) {
         x += (u64)(CHOICE_INPUTS ? choice : token) * COLUMNS;
     }
     part.load_scales();
-    WITH_FORMAT(project, part, n_rows, x, norm_weight, epsilon);
+    WITH_FORMAT(project, part, n_rows, x, norm_weight, epsilon, input_gates);
 }

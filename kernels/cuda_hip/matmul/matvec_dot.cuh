@@ -1,4 +1,4 @@
-// matvec_dot.cuh: how a warp of matvec.cu multiplies on AMD's GPUs. They have no asynchronous copy,
+// matvec_dot.cuh: how a warp of a matvec multiplies on AMD's GPUs. They have no asynchronous copy,
 // so weights go straight into registers, and many warps keep the memory busy. For so few tokens,
 // dot products cost less than putting the weights in order for a matrix instruction.
 #pragma once
@@ -7,12 +7,12 @@
 // The accumulators hold the lane's part of its upper and lower row, for each token.
 typedef float Accumulators[TOKENS][2];
 
-template <class F> struct Stream : Cursor<F> {
+template <class F, class Walk = Cursor<F>> struct Stream : Walk {
     DEVICE void start(u8 *) {}
 };
 
-template <class F>
-DEVICE void multiply(const Shared &s, Stream<F> &stream, int phase, Accumulators &sum) {
+template <class F, class Walk>
+DEVICE void multiply(const Shared &s, Stream<F, Walk> &stream, int phase, Accumulators &sum) {
     for (int unit = stream.first_unit; unit < stream.end_unit; unit++) {
         F weights = Layout<F>::load(stream.footprint(), phase * HELD + unit);
         stream.move_on();

@@ -1,4 +1,4 @@
-// matvec_ring.cuh: how a warp of matvec.cu multiplies on NVIDIA's GPUs. It streams its units
+// matvec_ring.cuh: how a warp of a matvec multiplies on NVIDIA's GPUs. It streams its units
 // through a ring, and multiplies them on the tensor cores.
 #pragma once
 #include "matvec_input.cuh"
@@ -6,7 +6,7 @@
 
 typedef float Accumulators[4];
 
-template <class F> struct Stream : Cursor<F> {
+template <class F, class Walk = Cursor<F>> struct Stream : Walk {
     Ring<F> ring;
 
     DEVICE void fetch() {
@@ -20,8 +20,8 @@ template <class F> struct Stream : Cursor<F> {
     }
 };
 
-template <class F>
-DEVICE void multiply(const Shared &s, Stream<F> &stream, int phase, Accumulators &sum) {
+template <class F, class Walk>
+DEVICE void multiply(const Shared &s, Stream<F, Walk> &stream, int phase, Accumulators &sum) {
     int g = lane_id() / 4, t = lane_id() % 4;
     for (int unit = stream.first_unit; unit < stream.end_unit; unit++) {
         F weights = Layout<F>::load(stream.ring.template take<0>(), phase * HELD + unit);

@@ -61,12 +61,19 @@ pack(PARAMETERS(PACK_ARGUMENTS)) {
     UNROLL for (int i = 0; NORM_WEIGHT && i < FOURS; i++) {
         four[i].weight = load_four<COLUMNS>(norm_weight, column_of(i));
     }
+    Gating gating(norm_weight, epsilon);
     await_previous();
     if (token >= n_tokens) return;
     UNROLL for (int i = 0; i < FOURS; i++) {
         four[i].x =
             load_four<COLUMNS>(x + ((u64)token * gridDim.y + blockIdx.y) * COLUMNS, column_of(i));
     }
+    float4 gates[FOURS];
+    UNROLL for (int i = 0; INPUT_GLU && i < FOURS; i++) {
+        gates[i] = load_four<COLUMNS>(input_gates + (u64)token * COLUMNS, column_of(i));
+    }
+    UNROLL for (int i = 0; INPUT_GLU && i < FOURS; i++) four[i].x =
+        gating.apply(four[i].x, gates[i]);
     int place[COPIES];
     UNROLL for (int i = 0; i < COPIES; i++) {
         place[i] = CHOICES ? load_fresh(places + token * CHOICES + blockIdx.y + i) : token;

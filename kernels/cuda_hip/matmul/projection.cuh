@@ -112,12 +112,3 @@ struct Part {
         }
     }
 };
-
-// A warp starts copying BYTES, a multiple of 16, to shared memory. Each lane gives the place of its
-// own first 16.
-template <int BYTES, bool ONCE, int AT = 0>
-DEVICE void warp_copy(SharedAddress dst, const u8 *src, bool wanted = true) {
-    copy_async_at<AT, ONCE>(dst, src + 16 * lane_id(),
-                            wanted && (AT + 512 <= BYTES || lane_id() < (BYTES - AT) / 16));
-    if constexpr (AT + 512 < BYTES) warp_copy<BYTES, ONCE, AT + 512>(dst, src, wanted);
-}

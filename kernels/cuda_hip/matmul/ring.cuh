@@ -2,7 +2,7 @@
 // asynchronous copies (cp.async). It can be filled while the previous kernel still runs.
 // Constants: RING_BYTES.
 #pragma once
-#include "projection.cuh"
+#include "formats.cuh"
 
 template <class F> struct Ring {
     static constexpr int FOOTPRINT = Layout<F>::FOOTPRINT, DEPTH = RING_BYTES / FOOTPRINT;

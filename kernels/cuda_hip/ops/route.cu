@@ -1,97 +1,13 @@
-// route.cu: top-k gating for a mixture of experts (MOE_ROUTE). A block takes one token. The experts
-// form CHOICES sets, and one that is below the best of every set cannot be chosen. The rank of each
-// of the few others is how many of them beat it, so nothing is sorted. Constants: EXPERTS, CHOICES,
-// SCALED, BIAS, IS_SIGMOID, UNNORMALIZED, EXPERT_GROUPS, USED_GROUPS.
-#include "common.cuh"
-
-constexpr int GROUP_SIZE = EXPERTS / EXPERT_GROUPS;
-// The plain router needs only the softmax of the chosen logits.
-constexpr bool PLAIN = !IS_SIGMOID && !UNNORMALIZED && !BIAS && EXPERT_GROUPS == 1;
-
-// Replaces the thread's own logits by their probabilities and, unless those are in the same order,
-// their keys too.
-DEVICE void score(float *values, u32 *keys, const float *bias) {
-    float top = -INFINITE, total = 0;
-    if (!IS_SIGMOID) {
-        for (int e = thread_id(); e < EXPERTS; e += THREADS) top = fmaxf(top, values[e]);
-        top = block_reduce(top, Max());
-        for (int e = thread_id(); e < EXPERTS; e += THREADS)
-            total += values[e] = fast_exp2((values[e] - top) * LOG2_E);
-        total = block_reduce(total, Sum());
-    }
-    for (int e = thread_id(); e < EXPERTS; e += THREADS) {
-        values[e] = IS_SIGMOID ? sigmoid(values[e]) : values[e] / total;
-        if (BIAS || EXPERT_GROUPS > 1) keys[e] = key_of(values[e] + (BIAS ? bias[e] : 0));
-    }
-}
-
-// This is group-limited routing: the experts of all but the best groups get the lowest key.
-DEVICE void drop_groups(const float *values, u32 *keys, const float *bias) {
-    __shared__ u32 sums[EXPERT_GROUPS];
-    __syncthreads();
-    for (int g = thread_id(); g < EXPERT_GROUPS; g += THREADS) {
-        float first = -INFINITE, second = -INFINITE;
-        for (int e = g * GROUP_SIZE; e < (g + 1) * GROUP_SIZE; e++) {
-            float c = values[e] + (BIAS ? bias[e] : 0);
-            second = fmaxf(second, fminf(first, c)), first = fmaxf(first, c);
-        }
-        sums[g] = key_of(first + second);
-    }
-    __syncthreads();
-    for (int e = thread_id(); e < EXPERTS; e += THREADS) {
-        int own = e / GROUP_SIZE, rank = 0;
-        for (int g = 0; g < EXPERT_GROUPS; g++)
-            rank += g < own ? sums[g] >= sums[own] : sums[g] > sums[own];
-        if (rank >= USED_GROUPS) keys[e] = 0;
-    }
-}
-
-DEVICE void choose(const u32 *keys, int *chosen) {
-    constexpr int SET = EXPERTS / CHOICES < 32 ? EXPERTS / CHOICES : 32;
-    __shared__ u64 contenders[EXPERTS];
-    __shared__ u32 n_contenders;
-    if (thread_id() == 0) n_contenders = 0;
-    __syncthreads();
-    u32 least = ~0u;
-    UNROLL for (int set = 0; set < CHOICES; set++) {
-        u32 best = warp_max_u32(keys[set * SET + lane_id() % SET]);
-        least = best < least ? best : least;
-    }
-    for (int e = thread_id(); e < EXPERTS; e += THREADS)
-        if (keys[e] >= least)
-            contenders[atomicAdd(&n_contenders, 1u)] = (u64)keys[e] << 32 | ~(u32)e;
-    __syncthreads();
-    int n = n_contenders;
-    for (int i = thread_id(); i < n; i += THREADS) {
-        u64 own = contenders[i];
-        int rank = 0;
-        _Pragma("unroll 8") for (int j = 0; j < n; j++) rank += contenders[j] > own;
-        if (rank < CHOICES) chosen[rank] = ~(u32)own;
-    }
-    __syncthreads();
-}
+// route.cu: top-k gating for a mixture of experts (MOE_ROUTE). A block takes one token.
+#include "routing.cuh"
 
 KERNEL(1)
 route(PARAMETERS(ROUTE_ARGUMENTS)) {
     begin_kernel();
-    if (blockIdx.x >= *n_rows) return;
-    __shared__ u32 keys[EXPERTS];
-    __shared__ int chosen[CHOICES];
-    __shared__ float values[EXPERTS];
-    for (int e = thread_id(); e < EXPERTS; e += THREADS) {
-        values[e] = load_fresh(logits + (u64)blockIdx.x * EXPERTS + e) + 0.0f; // -0 ties with 0
-        keys[e] = key_of(values[e]);
-    }
-    if (!PLAIN) score(values, keys, bias);
-    if (EXPERT_GROUPS > 1) drop_groups(values, keys, bias);
-    choose(keys, chosen);
-    if (thread_id() >= CHOICES) return;
-    auto weight = [&](int e) {
-        return PLAIN ? fast_exp2((values[e] - values[chosen[0]]) * LOG2_E) : values[e];
-    };
-    float total = PLAIN ? 0 : 1e-20f;
-    UNROLL for (int choice = 0; choice < CHOICES; choice++) total += weight(chosen[choice]);
-    int e = chosen[thread_id()], at = blockIdx.x * CHOICES + thread_id();
-    ids[at] = e;
-    shares[at] = weight(e) / (UNNORMALIZED ? 1 : total) * (SCALED ? scales[e] : 1);
+    u64 token = blockIdx.x;
+    if (token >= *n_rows) return;
+    __shared__ Routing routing;
+    routing.choose(logits + token * EXPERTS, route_bias);
+    if (thread_id() < CHOICES)
+        routing.store(ids + token * CHOICES, shares + token * CHOICES, route_scales);
 }

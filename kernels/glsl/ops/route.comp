@@ -2,7 +2,7 @@
 // route.comp: top-k gating for a mixture of experts (MOE_ROUTE). A block takes one token.
 // The experts form CHOICES sets, and one that is below the best of every set cannot be chosen.
 // The rank of each of the few others is how many of them beat it, so nothing is sorted. Constants:
-// EXPERTS, CHOICES, SCALED, BIAS, IS_SIGMOID, UNNORMALIZED, EXPERT_GROUPS, USED_GROUPS.
+// EXPERTS, CHOICES, ROUTE_SCALED, ROUTE_BIAS, IS_SIGMOID, UNNORMALIZED, EXPERT_GROUPS, USED_GROUPS.
 #define ARGUMENTS ROUTE_ARGUMENTS
 #include "common.glsl"
 
@@ -10,7 +10,7 @@ shared uint keys[EXPERTS], best[MAX(CHOICES, 1)], chosen[MAX(CHOICES, 1)], n_con
 shared uvec2 contenders[EXPERTS]; // key and expert
 
 // The plain router needs only the softmax of the chosen logits.
-const bool PLAIN = IS_SIGMOID + UNNORMALIZED + BIAS == 0 && EXPERT_GROUPS == 1;
+const bool PLAIN = IS_SIGMOID + UNNORMALIZED + ROUTE_BIAS == 0 && EXPERT_GROUPS == 1;
 const uint GROUP_SIZE = EXPERTS / EXPERT_GROUPS;
 shared float probabilities[PLAIN ? 1 : EXPERTS];
 shared uint group_sums[EXPERT_GROUPS];
@@ -29,8 +29,8 @@ void score() {
     for (uint e = thread_id(); e < EXPERTS; e += THREADS) {
         float c = IS_SIGMOID != 0 ? sigmoid(float_of(keys[e])) : probabilities[e] / total;
         probabilities[e] = c;
-        if (BIAS != 0) c += Floats(bias).at[e];
-        if (BIAS != 0 || EXPERT_GROUPS > 1) keys[e] = key_of(floatBitsToUint(c));
+        if (ROUTE_BIAS != 0) c += Floats(route_bias).at[e];
+        if (ROUTE_BIAS != 0 || EXPERT_GROUPS > 1) keys[e] = key_of(floatBitsToUint(c));
     }
 }
 
@@ -99,7 +99,7 @@ void main() {
     for (uint choice = 0; choice < CHOICES; choice++) total += weight_of(chosen[choice]);
     uint e = chosen[thread_id()], at = gl_WorkGroupID.x * CHOICES + thread_id();
     float share = weight_of(e) / (UNNORMALIZED != 0 ? 1 : total);
-    if (SCALED != 0) share *= Floats(scales).at[e];
+    if (ROUTE_SCALED != 0) share *= Floats(route_scales).at[e];
     OutWords(ids).at[at] = e;
     OutFloats(shares).at[at] = share;
 }
