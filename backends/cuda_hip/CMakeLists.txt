@@ -2,7 +2,7 @@ if(APPLE)
   return()
 endif()
 
-add_library(zinc_cuda_hip OBJECT compiler.c driver.c geometry.c module.c runtime.c)
+add_library(zinc_cuda_hip OBJECT compiler.c driver.c geometry.c grouped_geometry.c module.c runtime.c)
 target_link_libraries(zinc_cuda_hip PUBLIC zinc_gpu ${CMAKE_DL_LIBS})
 zinc_kernel_sources(kernels folders cuda_hip shared)
 zinc_embed(zinc_cuda_hip zn_kernel_source ${kernels})

@@ -89,6 +89,26 @@ static uint32_t gemm(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
     return n ? n : zn_fit_gemm(t, integers ? &int8 : &f16, p, fitting);
 }
 
+/* It has no sums in f16, so where those are faster, experts take the other GEMM. */
+static bool grouped(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
+                    zn_gpu_gemm_shape *shape) {
+    static const zn_grouped_shape shapes[] = {
+        {48, 2, 16, 8, 1},   {48, 2, 12, 8, 1},  {24, 2, 8, 8, 1},  {12, 2, 6, 8, 2},
+        {0, 2, 4, 8, 2},     {0, 2, 4, 8, 1},    {0, 1, 4, 4, 1},   {999, 4, 10, 8, 1},
+        {999, 2, 10, 16, 1}, {999, 2, 10, 8, 2}, {999, 2, 8, 8, 2}, {999, 2, 12, 12, 1},
+        {999, 2, 6, 16, 1},  {999, 2, 12, 4, 2}, {999, 1, 4, 8, 3},
+    };
+    bool integers = t->tuning.gemm_int8 && p->block_types;
+    if (!integers && zn_gpu_suits_half_sums(&t->tuning, p)) return false;
+    zn_grouped_family family = {shapes,
+                                ZN_COUNT(shapes),
+                                .stages = 8,
+                                .grain = 1,
+                                .other_registers = 20,
+                                .input = integers ? ZN_GPU_INPUT_INT8 : ZN_GPU_INPUT_F16};
+    return zn_fit_grouped(t, &family, p, shape);
+}
+
 static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
                                     zn_gpu_spec *spec) {
     enum { WARP_VALUES = 256 };
@@ -104,5 +124,6 @@ const zn_gpu_geometry zn_vendor_geometry = {matvec,
                                             zn_fit_decode,
                                             prefill,
                                             .has_delta_scan = true,
+                                            .grouped = grouped,
                                             .has_mixtures = true,
                                             .gates_inputs = true};

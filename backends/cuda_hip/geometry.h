@@ -37,6 +37,22 @@ typedef struct zn_skinny_family {
     bool has_ring;
 } zn_skinny_family;
 
+/* In the grouped GEMM each warp takes `tiles` by all the groups. */
+typedef struct zn_grouped_shape {
+    uint32_t least_tokens; /* that an expert has on average */
+    uint32_t tiles, groups, warps, resident;
+} zn_grouped_shape;
+
+typedef struct zn_grouped_family {
+    const zn_grouped_shape *shapes; /* the first that suits and fits is taken */
+    size_t n_shapes;
+    uint32_t stages, grain, other_registers;
+    zn_gpu_input_form input;
+} zn_grouped_family;
+
+bool zn_fit_grouped(const zn_gpu_target *t, const zn_grouped_family *family,
+                    const zn_gpu_gemm_problem *p, zn_gpu_gemm_shape *shape);
+
 /* Returns the shared memory of the matvec kernel, without any rings. */
 uint32_t zn_matvec_fixed_bytes(const zn_gpu_matvec_problem *p, uint32_t phases, uint32_t warps);
 

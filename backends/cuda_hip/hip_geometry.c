@@ -42,10 +42,27 @@ static uint32_t gemm(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
     return n ? n : zn_fit_gemm(t, &family, p, fitting);
 }
 
+static bool grouped(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
+                    zn_gpu_gemm_shape *shape) {
+    static const zn_grouped_shape shapes[] = {
+        {24, 2, 8, 4, 1}, {24, 1, 8, 8, 1}, {0, 1, 4, 8, 1}, {0, 1, 4, 4, 1}};
+    static const zn_grouped_family family = {
+        shapes,     ZN_COUNT(shapes),       .stages = 2,
+        .grain = 2, .other_registers = 100, .input = ZN_GPU_INPUT_F16};
+    if (!zn_fit_grouped(t, &family, p, shape)) return false;
+    shape->resident = 2; /* a processor is a pair of compute units */
+    return true;
+}
+
 static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
                                     zn_gpu_spec *spec) {
     return zn_fit_prefill(t, cache, 1, 128, 1, spec);
 }
 
-const zn_gpu_geometry zn_vendor_geometry = {
-    matvec, gemm, zn_fit_decode, prefill, .has_mixtures = true, .gates_inputs = true};
+const zn_gpu_geometry zn_vendor_geometry = {matvec,
+                                            gemm,
+                                            zn_fit_decode,
+                                            prefill,
+                                            .grouped = grouped,
+                                            .has_mixtures = true,
+                                            .gates_inputs = true};

@@ -91,6 +91,7 @@ void zn_gpu_lower(zn_gpu_lowering *l) {
     l->n_launches = 0;
     l->workspace_bytes = 0;
     l->packed.op = NULL;
+    l->grouped.block_tokens = 0;
     const zn_gpu_op *unordered = l->segment->ops; /* the first that no barrier has followed */
     bool workspace_busy = false, collects = false;
     bool polls = zn_gpu_run_polls(l->program, l->segment, l->dims);

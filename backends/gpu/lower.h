@@ -21,6 +21,11 @@ typedef struct zn_gpu_lowering {
         uint32_t form, headroom;
         size_t until;
     } packed;
+    /* Likewise, these were the last choices that were grouped by expert. */
+    struct {
+        uint32_t ids, experts, block_tokens;
+        size_t until;
+    } grouped;
 } zn_gpu_lowering;
 
 /* Fills in launches and workspace_bytes, which depends only on each op's own rows. */

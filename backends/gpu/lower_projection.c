@@ -386,6 +386,8 @@ typedef struct grouping {
     zn_gpu_address order;  /* the reverse */
 } grouping;
 
+/* It is the first in its op's workspace, so down can find it as gate and up left it. The op has two
+ * more launches. */
 static grouping group_by_expert(zn_gpu_lowering *l, const problem *p, const gemm_plan *g) {
     const zn_gpu_projection *op = &p->op->projection;
     grouping made = {0};
@@ -394,6 +396,14 @@ static grouping group_by_expert(zn_gpu_lowering *l, const problem *p, const gemm
     made.places = zn_gpu_workspace(l, (uint64_t)p->tokens * p->choices * sizeof(int32_t));
     made.order =
         zn_gpu_workspace(l, (uint64_t)g->blocks_across * g->shape.tokens * sizeof(int32_t));
+    bool is_intact = l->grouped.block_tokens == g->shape.tokens &&
+                     l->grouped.until == l->n_launches && l->grouped.ids == op->ids &&
+                     l->grouped.experts == op->experts && !op->is_cached;
+    l->grouped.ids = op->ids;
+    l->grouped.experts = op->experts;
+    l->grouped.block_tokens = g->shape.tokens;
+    l->grouped.until = l->n_launches + (is_intact ? 2 : 3);
+    if (is_intact) return made;
     zn_gpu_launch *launch =
         zn_gpu_emit_kernel(l, p->op, ZN_GPU_GROUP_EXPERTS, l->program->device->target->max_threads);
     zn_gpu_constant_add(launch, "EXPERTS", op->experts);
@@ -412,6 +422,7 @@ static grouping group_by_expert(zn_gpu_lowering *l, const problem *p, const gemm
 static void lower_gemm(zn_gpu_lowering *l, problem *p) {
     const zn_device *device = l->program->device;
     gemm_plan g = choose_gemm(device, p);
+    grouping groups = group_by_expert(l, p, &g);
     /* Every thread leaves the same number of vectors of four. */
     uint64_t n_results =
         (uint64_t)g.blocks_across * g.blocks_down *
@@ -421,7 +432,6 @@ static void lower_gemm(zn_gpu_lowering *l, problem *p) {
     zn_gpu_address partials =
         zn_gpu_workspace(l, g.split > 1 ? n_results * g.split * sizeof(float) : 0);
 
-    grouping groups = group_by_expert(l, p, &g);
     lower_pack(l, p, packed, groups.places, g.shape.headroom);
 
     for (uint32_t i = 0; i < p->n_parts; i++)
@@ -444,9 +454,45 @@ static void lower_gemm(zn_gpu_lowering *l, problem *p) {
                     g.split);
 }
 
+/* This GEMM gathers its tokens, so each is packed once, and its blocks stay until all is done. */
+static bool lower_grouped_gemm(zn_gpu_lowering *l, problem *p) {
+    const zn_device *device = l->program->device;
+    const zn_gpu_projection *op = &p->op->projection;
+    if (!op->experts || !device->driver->geometry->grouped || !device->target->tuning.grouped_gemm)
+        return false;
+    zn_gpu_gemm_problem asked = {.tokens = p->tokens * p->choices / op->experts,
+                                 .tiles = total_tiles(p),
+                                 .units = p->units,
+                                 .footprint = p->footprint,
+                                 .types = p->types,
+                                 .block_types = !p->has_floats,
+                                 .experts = true};
+    gemm_plan g = {0};
+    if (!device->driver->geometry->grouped(device->target, &asked, &g.shape)) return false;
+    g.blocks_across = blocks_across(p, g.shape.tokens, true);
+    grouping groups = group_by_expert(l, p, &g);
+    uint64_t inputs = (uint64_t)p->tokens * (zn_gpu_value(l, op->x)->columns / p->columns);
+    packed_input packed = reserve_packed(l, p, g.shape.input, zn_round_up(inputs, 8));
+    problem in_order = *p;
+    in_order.choices = 0;
+    lower_pack(l, &in_order, packed, 0, 0);
+
+    p->parts[0].blocks = (uint32_t)zn_ceil_div(p->parts[0].tiles, g.shape.tiles);
+    zn_gpu_launch *gemm = zn_gpu_emit(l, p->op, &g.shape.spec);
+    describe_parts(l, gemm, p);
+    input_constants(l, gemm, p, false);
+    zn_gpu_constant_add(gemm, "SPLIT_K", 0);
+    packed_arguments(gemm, packed);
+    zn_gpu_address_argument(gemm, "expert_table", groups.table);
+    zn_gpu_address_argument(gemm, "order", groups.order);
+    zn_gpu_int_argument(gemm, "n_entries", g.blocks_across);
+    zn_gpu_grid(gemm, (uint64_t)g.shape.resident * device->target->processors, 1, 1);
+    return true;
+}
+
 static void lower_problem(zn_gpu_lowering *l, problem *p) {
     l->workspace_used = 0;
-    if (!lower_matvec(l, p)) lower_gemm(l, p);
+    if (!lower_matvec(l, p) && !lower_grouped_gemm(l, p)) lower_gemm(l, p);
 }
 
 void zn_gpu_lower_projection(zn_gpu_lowering *l, const zn_gpu_op *op) {

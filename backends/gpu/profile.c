@@ -63,12 +63,14 @@ static bool only_helps(const zn_gpu_launch *launch) {
 }
 
 /* The pack kernel reads f32 rows, and writes them for the launch that follows, once for each
- * expert. */
+ * expert unless that gathers them. */
 static uint64_t packing_bytes(const zn_graph *graph, const zn_gpu_op *op, const uint32_t *dims,
-                              zn_gpu_input_form form) {
+                              zn_gpu_input_form form, bool gathers) {
     uint64_t unit_bytes = zn_gpu_input_unit_bytes(form);
     const zn_gpu_projection *p = &op->projection;
     uint64_t choices = p->experts ? graph->values[p->ids]->columns : 1;
+    if (gathers)
+        choices = graph->values[p->x]->columns / graph->values[p->parts[0].weight]->columns;
     return dims[op->dim] * (graph->values[p->x]->columns * sizeof(float) +
                             choices * graph->values[p->parts[0].weight]->columns * unit_bytes /
                                 ZN_GPU_UNIT_COLUMNS);
@@ -95,7 +97,8 @@ static zn_launch_report describe(tracer *t, const zn_gpu_segment *s, const uint3
                                .threads = launch->spec.threads};
     memcpy(report.grid, launch->grid, sizeof report.grid);
     if (launch->spec.id == ZN_GPU_PACK)
-        report.own_bytes = packing_bytes(t->graph, op, dims, launch->packs_to);
+        report.own_bytes = packing_bytes(t->graph, op, dims, launch->packs_to,
+                                         launch[1].spec.id == ZN_GPU_GROUPED_GEMM);
     if (op->kind != ZN_GPU_OP_ATTENTION) {
         if (report.n_nodes > 0) report.share = share_of(launch, all, n);
     } else if (launch->spec.id == ZN_GPU_HEADS && i + 1 < n && all[i + 1].op == launch->op) {

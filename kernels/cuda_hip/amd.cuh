@@ -171,6 +171,10 @@ DEVICE void copy_async(void *dst, const void *src, bool read = true) {
     *(uint4 *)dst = read ? *(const uint4 *)src : make_uint4(0, 0, 0, 0);
 }
 
+DEVICE void copy_word_async(void *dst, const void *src) {
+    *(float *)dst = *(const float *)src;
+}
+
 typedef u8 *SharedAddress;
 
 DEVICE SharedAddress shared_address(u8 *p) {

@@ -221,7 +221,12 @@ DEVICE void copy_async(void *dst, const void *src, bool read = true) {
                  "l"(src), "r"(read ? 16 : 0));
 }
 
-// Starts such a copy, if it is wanted, AT bytes past both addresses. Bytes that are read ONCE do
+// This one is of 4 bytes, and passes through the L1 cache.
+DEVICE void copy_word_async(void *dst, const void *src) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(dst)), "l"(src));
+}
+
+// Starts a 16-byte copy, if it is wanted, AT bytes past both addresses. Bytes that are read ONCE do
 // not push others out of the L2 cache, and `dst` must then come from opaque_address.
 template <int AT, bool ONCE>
 DEVICE void copy_async_at(SharedAddress dst, const void *src, bool wanted) {

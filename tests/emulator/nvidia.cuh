@@ -167,7 +167,7 @@ inline void load_fragments_transposed(u32 (&r)[4], const void *row) {
 static struct CopyQueue {
     struct {
         uint4 *dst, value;
-        int group;
+        int group, bytes;
     } copies[256];
     u8 head, tail;
     int group;
@@ -180,8 +180,15 @@ static const bool forgets_copies =
 __attribute__((noinline)) inline void copy_async(void *dst, const void *src, bool read = true) {
     CopyQueue &q = copy_queues[threadIdx.x];
     if (((u64)dst | (u64)src) % 16 || (u8)(q.tail + 1) == q.head) __builtin_trap();
-    q.copies[q.tail++] = {(uint4 *)dst, read ? *(const uint4 *)src : uint4{}, q.group};
+    q.copies[q.tail++] = {(uint4 *)dst, read ? *(const uint4 *)src : uint4{}, q.group, 16};
     *(uint4 *)dst = {~0u, ~0u, ~0u, ~0u};
+}
+inline void copy_word_async(void *dst, const void *src) {
+    CopyQueue &q = copy_queues[threadIdx.x];
+    if ((u8)(q.tail + 1) == q.head) __builtin_trap();
+    q.copies[q.tail++] = {(uint4 *)dst, {}, q.group, 4};
+    __builtin_memcpy(&q.copies[(u8)(q.tail - 1)].value, src, 4);
+    __builtin_memset(dst, 255, 4);
 }
 typedef u8 *SharedAddress;
 inline SharedAddress shared_address(u8 *p) {
@@ -197,5 +204,6 @@ inline void copy_commit() {
 template <int PENDING> void copy_wait() {
     CopyQueue &q = copy_queues[threadIdx.x];
     for (; q.head != q.tail && q.copies[q.head].group < q.group - PENDING; q.head++)
-        *q.copies[q.head].dst = q.copies[q.head].value;
+        __builtin_memcpy((void *)q.copies[q.head].dst, &q.copies[q.head].value,
+                         q.copies[q.head].bytes);
 }

@@ -33,6 +33,7 @@ typedef uint64_t zn_gpu_address;
     X(MATVEC, matvec, MATMUL_EXTRAS)                          \
     X(GEMM, gemm, MATMUL_EXTRAS)                              \
     X(SKINNY_GEMM, skinny_gemm, MATMUL_EXTRAS)                \
+    X(GROUPED_GEMM, grouped_gemm, MATMUL_EXTRAS)              \
     X(GEMM_DIRECT, gemm_direct, MATMUL_EXTRAS)                \
     X(GEMM_DOT, gemm_dot, MATMUL_EXTRAS)                      \
     X(GEMM_WGMMA, gemm_wgmma, MATMUL_EXTRAS)                  \
@@ -162,6 +163,9 @@ typedef struct zn_gpu_tuning {
     uint32_t gemm_direct;       /* 1 decodes weights straight into matrices, likewise */
     uint32_t wgmma_gemm_rows;   /* the fewest rows for which the GEMM uses wgmma; 0 is never */
     uint32_t wgmma_attn_rows;   /* the same for attention */
+    uint32_t grouped_gemm;   /* 1 gives experts the persistent GEMM, likewise */
+    uint32_t grouped_shape;  /* one of its shapes, from 1; 0 picks by the experts' tokens */
+    uint32_t grouped_grain;
     uint32_t few_registers;     /* 1 has kernels load nothing a step ahead */
     uint32_t attention_blocks;  /* for each processor, when the KV range is split */
     uint32_t prefill_subgroups; /* in a block of attention, at most */
@@ -276,6 +280,9 @@ typedef struct zn_gpu_geometry {
     uint32_t (*decode)(const zn_gpu_target *, uint32_t group, zn_gpu_cache_shape, zn_gpu_spec *);
     zn_gpu_prefill_shape (*prefill)(const zn_gpu_target *, zn_gpu_cache_shape, zn_gpu_spec *);
     bool has_delta_scan; /* and delta_pairs: the chunked delta rule on matrix units */
+    /* This may be NULL. It gives the shape of the persistent GEMM for experts that have so many
+     * tokens on average, or returns false. */
+    bool (*grouped)(const zn_gpu_target *, const zn_gpu_gemm_problem *, zn_gpu_gemm_shape *);
     bool has_mixtures;   /* mixture_up and mixture_down */
     bool gates_inputs;   /* its matvec and pack kernels can apply a GLU to their input */
 } zn_gpu_geometry;

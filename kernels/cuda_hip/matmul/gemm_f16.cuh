@@ -31,7 +31,8 @@ DEVICE void multiply_in_halves(Accumulators &acc, F (&weights)[TILES], const u8 
 }
 #endif
 
-template <class F, bool HALVES> struct F16Product {
+// Without HALVES, it may take only the first USED groups.
+template <class F, bool HALVES, int USED = GROUPS> struct F16Product {
     // `meanwhile` runs once the first MMAs are under way, so that it delays none.
     template <class Work>
     static DEVICE void multiply(Accumulators &acc, const Footprint *tiles, const u8 *tokens,
@@ -49,7 +50,7 @@ template <class F, bool HALVES> struct F16Product {
         UNROLL for (int quarter = 0; !HALVES && quarter < 4; quarter++) {
             WeightSteps w[TILES];
             UNROLL for (int i = 0; i < TILES; i++) w[i] = weight_quarter(weights[i], quarter);
-            UNROLL for (int n = 0; n < GROUPS; n += STEP_GROUPS) {
+            UNROLL for (int n = 0; n < USED; n += STEP_GROUPS) {
                 TokenSteps b = token_steps(x + n, quarter * 32);
                 UNROLL for (int i = 0; i < TILES; i++) mma_step(acc[i] + n, w[i], b, 0);
                 UNROLL for (int i = 0; i < TILES; i++) mma_step(acc[i] + n, w[i], b, 1);

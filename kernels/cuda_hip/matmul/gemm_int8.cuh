@@ -8,7 +8,8 @@
 #pragma once
 #include "gemm_f16.cuh"
 
-template <class F> struct Int8Product {
+// It takes the first USED groups.
+template <class F, int USED = GROUPS> struct Int8Product {
     typedef typename F::Set Set;
 
     // This is a strip of a tile, as an MMA takes it.
@@ -59,7 +60,7 @@ template <class F> struct Int8Product {
             upper[i] = pick_bytes(first, second, 0x5410),
             lower[i] = pick_bytes(first, second, 0x7632);
         }
-        UNROLL for (int n = 0; n < GROUPS; n++) {
+        UNROLL for (int n = 0; n < USED; n++) {
             u32 sums = ((const u32 *)x[n].sums)[lane_id()];
             UNROLL for (int i = 0; i < TILES; i++) mma_shallow(acc[i][n], upper[i], lower[i], sums);
         }
@@ -87,7 +88,7 @@ template <class F> struct Int8Product {
             UNROLL for (int i = 0; i < TILES; i++) {
                 w[i] = load_strip(tiles[i] + Layout<F>::body_in_footprint(unit), scales[i], strip);
             }
-            UNROLL for (int n = 0; n < GROUPS; n++) {
+            UNROLL for (int n = 0; n < USED; n++) {
                 uint2 b = *(const uint2 *)x[n].codes[strip][lane_id()];
                 float2 token_scales = ((const float2 *)x[n].scales[strip])[lane_id() % 4];
                 UNROLL for (int i = 0; i < TILES; i++)

@@ -76,7 +76,8 @@ pack(PARAMETERS(PACK_ARGUMENTS)) {
         gating.apply(four[i].x, gates[i]);
     int place[COPIES];
     UNROLL for (int i = 0; i < COPIES; i++) {
-        place[i] = CHOICES ? load_fresh(places + token * CHOICES + blockIdx.y + i) : token;
+        place[i] = CHOICES ? load_fresh(places + token * CHOICES + blockIdx.y + i)
+                           : token * gridDim.y + blockIdx.y;
     }
     float squares = 0, largest = 0;
     UNROLL for (int i = 0; i < FOURS; i++) largest = fmaxf(largest, four[i].weigh(squares));

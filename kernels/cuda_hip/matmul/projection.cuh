@@ -58,11 +58,16 @@ struct Part {
     DEVICE bool select(u32 expert, const int *slots, u32 first_expert, u32 n_experts) {
         u32 slot = CACHED ? load_fresh(slots + expert) : expert;
         weights += (u64)(slot - first_expert) * tiles() * Layout<Format<TYPE_0>>::tile_bytes(UNITS);
+        select_terms(expert);
+        return slot - first_expert < n_experts;
+    }
+
+    // Points it only at the expert's biases and scales.
+    DEVICE void select_terms(u32 expert) {
         if (BIAS && bias) bias += expert * (GLU ? rows / 2 : rows);
         if (BIAS && up_bias) up_bias += expert * (rows / 2);
         if (SCALED && scale) scale += expert;
         if (SCALED && up_scale) up_scale += expert;
-        return slot - first_expert < n_experts;
     }
 
     // A kernel calls this once, before it stores.
