@@ -126,4 +126,4 @@ const zn_gpu_geometry zn_vendor_geometry = {matvec,
                                             .has_delta_scan = true,
                                             .grouped = grouped,
                                             .has_mixtures = true,
-                                            .gates_inputs = true};
+                                            .gates_input = zn_gates_input};

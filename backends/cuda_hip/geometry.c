@@ -13,6 +13,12 @@ uint32_t zn_matvec_fixed_bytes(const zn_gpu_matvec_problem *p, uint32_t phases, 
            zn_gpu_grid_bytes(p->types) + p->extra_bytes;
 }
 
+/* A warp norms the heads of a unit, four columns to a lane. */
+bool zn_gates_input(const zn_gpu_target *t, uint32_t type, uint32_t head_dim) {
+    (void)t, (void)type;
+    return head_dim == 0 || (head_dim >= 4 && ZN_GPU_UNIT_COLUMNS % head_dim == 0);
+}
+
 uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family,
                      const zn_gpu_gemm_problem *p, zn_gpu_gemm_shape *shapes) {
     bool accumulates_f16 = family->can_accumulate_f16 && zn_gpu_suits_half_sums(&t->tuning, p);

@@ -56,6 +56,8 @@ bool zn_fit_grouped(const zn_gpu_target *t, const zn_grouped_family *family,
 /* Returns the shared memory of the matvec kernel, without any rings. */
 uint32_t zn_matvec_fixed_bytes(const zn_gpu_matvec_problem *p, uint32_t phases, uint32_t warps);
 
+bool zn_gates_input(const zn_gpu_target *t, uint32_t type, uint32_t head_dim);
+
 /* These are as in zn_gpu_geometry. In the last, a warp takes `tiles` tiles of queries, and makes at
  * most `value_dim` of their results. */
 uint32_t zn_fit_gemm(const zn_gpu_target *t, const zn_gemm_family *family,

@@ -65,4 +65,4 @@ const zn_gpu_geometry zn_vendor_geometry = {matvec,
                                             prefill,
                                             .grouped = grouped,
                                             .has_mixtures = true,
-                                            .gates_inputs = true};
+                                            .gates_input = zn_gates_input};

@@ -32,6 +32,12 @@ uint32_t zn_glsl_codebook_bytes(uint64_t types) {
     return (uint32_t)zn_max(zn_gpu_grid_bytes(types), has_codebook(types) ? COPY_BYTES : 0);
 }
 
+static uint32_t count_codebooks(uint64_t types) {
+    uint32_t n = 0;
+    for (uint64_t bit = 1; bit; bit *= 2) n += zn_glsl_codebook_bytes(types & bit) > 0;
+    return n;
+}
+
 /* A grid takes the room of several copies. */
 void zn_glsl_add_codebook(const zn_gpu_target *t, uint64_t types, uint32_t other_bytes,
                           zn_gpu_spec *spec) {
@@ -52,7 +58,7 @@ static uint32_t matvec_bytes(uint32_t subgroup, uint32_t tokens, uint32_t thread
 
 static bool matvec_fits(const zn_gpu_target *t, uint32_t subgroup, const zn_gpu_matvec_problem *p,
                         uint32_t threads, uint32_t staged) {
-    return matvec_bytes(subgroup, p->tokens, threads, staged) +
+    return matvec_bytes(subgroup, p->tokens, threads, staged) + p->extra_bytes +
                zn_max(zn_glsl_codebook_bytes(p->types), COPY_BYTES) <=
            t->block_shared_bytes;
 }
@@ -73,6 +79,8 @@ uint32_t zn_glsl_matvec(const zn_gpu_target *t, uint32_t subgroup, bool integer_
     bool fits = matvec_fits(t, subgroup, p, threads, units);
     /* An input too long for shared memory is read as it is, which suits only a single token. */
     if (p->tokens == 1 && !fits) integers = false;
+    if (!integers && (p->is_gated || spec->id != ZN_GPU_MATVEC)) return 0;
+    if (spec->id == ZN_GPU_MIXTURE_DOWN && count_codebooks(p->types) > 1) return 0;
     if (!integers && p->tokens > MAX_FLOAT_TOKENS) return 0;
     p->phases = 1;
     bool packed = integers && p->tokens > 1 && (!fits || units > tuning->matvec_staged_units);
@@ -84,7 +92,9 @@ uint32_t zn_glsl_matvec(const zn_gpu_target *t, uint32_t subgroup, bool integer_
     spec->threads = threads;
     zn_gpu_spec_add(spec, "INT8", integers);
     zn_glsl_add_codebook(
-        t, p->types, matvec_bytes(subgroup, p->tokens, threads, integers && !packed ? units : 0),
+        t, p->types,
+        matvec_bytes(subgroup, p->tokens, threads, integers && !packed ? units : 0) +
+            p->extra_bytes,
         spec);
     zn_gpu_spec_add(spec, "PACKED", packed);
     zn_gpu_spec_add(spec, "DEPTH",

@@ -120,6 +120,7 @@ zn_status zn_gpu_fuse(const zn_device *device, const zn_graph *graph, const zn_s
     fuser f = {.graph = graph,
                .segment = segment,
                .geometry = device->driver->geometry,
+               .target = device->target,
                .fuse = device->target->tuning.fuse,
                .ops = ops};
     f.uses = calloc(graph->n_values + 1, sizeof *f.uses);

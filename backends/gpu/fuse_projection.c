@@ -109,7 +109,7 @@ static uint32_t find_input_norm(const fuser *f, uint32_t value) {
 }
 
 /* Takes the GLU that makes a matmul's input, where that saves a launch. Every block of a matvec
- * repeats it, so the input must be short. A warp norms the heads, so none may cross a unit. */
+ * repeats it, so the input must be short. */
 static void take_gating(fuser *f, zn_gpu_projection *p) {
     enum { MOST_COLUMNS = 8192 };
     uint32_t place = private_producer(f, p->x, ZN_OP_GLU);
@@ -123,10 +123,10 @@ static void take_gating(fuser *f, zn_gpu_projection *p) {
     if (op == ZN_OP_NORM) {
         head_dim = head_dim_of(f, node_at(f, producer));
         norm = find_norm(f, up, head_dim);
-        if (norm == ZN_NONE || zn_node_input(node_at(f, norm), 1) == ZN_NONE || head_dim < 4 ||
-            ZN_GPU_UNIT_COLUMNS % head_dim != 0)
-            return;
+        if (norm == ZN_NONE || zn_node_input(node_at(f, norm), 1) == ZN_NONE) return;
     }
+    if (!f->geometry->gates_input(f->target, value_of(f, p->parts[0].weight)->type, head_dim))
+        return;
     f->taken[place] = true;
     p->x = up;
     p->gating = (zn_gpu_gating){glu->inputs[0], activation, head_dim, take_norm(f, norm, &p->x)};
@@ -157,6 +157,6 @@ void zn_gpu_fuse_projection(fuser *f, uint32_t place) {
     if (p.precise && movable(f, place)) take_precise_row(f, place, &p);
     uint32_t dim = value_of(f, p.x)->dim;
     p.norm = take_norm(f, find_input_norm(f, p.x), &p.x);
-    if (f->geometry->gates_inputs && joins && !p.experts && !p.norm.present) take_gating(f, &p);
+    if (f->geometry->gates_input && joins && !p.experts && !p.norm.present) take_gating(f, &p);
     f->ops[place] = (zn_gpu_op){.kind = ZN_GPU_OP_PROJECTION, .dim = dim, .projection = p};
 }

@@ -15,6 +15,7 @@ typedef struct fuser {
     const zn_graph *graph;
     const zn_segment *segment;
     const zn_gpu_geometry *geometry;
+    const zn_gpu_target *target;
     bool fuse;
     use *uses;
     bool *taken;

@@ -167,9 +167,9 @@ bool zn_gpu_lower_mixture(zn_gpu_lowering *l, const zn_gpu_op *ops) {
     down.units =
         (uint32_t)zn_round_up(choices * down.sides[ROUTED].units, 2) + down.sides[SHARED].units;
 
-    /* These are the sizes of the kernels' Routing and Choices. */
+    /* The first kernel needs shared memory to route, and the second may for the choices. */
     uint32_t groups = (uint32_t)zn_node_attr(ops->node, ZN_ATTR_GROUPS, 1);
-    uint32_t routing_bytes = 16 * experts + 4 * (groups + choices) + 160;
+    uint32_t routing_bytes = 16 * experts + 4 * groups + 8 * choices + 160;
     if (!fit(l, &up, routing_bytes, l->n_launches ? &l->launches[l->n_launches - 1].spec : NULL) ||
         !fit(l, &down, 12 * choices, &up.spec))
         return false;

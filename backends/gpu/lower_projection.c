@@ -268,6 +268,7 @@ static bool lower_matvec(zn_gpu_lowering *l, problem *p) {
                                    .phases = most_phases(device->target, p),
                                    .types = p->types,
                                    .block_types = !p->has_floats,
+                                   .is_gated = op->gating.gates != ZN_NONE,
                                    .previous =
                                        l->n_launches ? &l->launches[l->n_launches - 1].spec : NULL};
     if (asked.tokens > 4 * p->units) return false; /* there would be no split to choose */

@@ -45,6 +45,7 @@ foreach(name attention_decode attention_prefill causal_conv combine delta_rule s
              feed gemm gemm_dot group_experts heads matvec norm_runs pack precise repack route
              sample_draw sample_scan activate layer_norm pool rotate_pairs hadamard place_rows
              span_attention scatter_rows check_mapping post_misses collect_misses
+             mixture_up mixture_down
              relative_biases top_blocks top_k merge_rows measure_runs mix_streams)
   add_kernel(${name} "")
 endforeach()

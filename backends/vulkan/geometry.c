@@ -20,6 +20,12 @@ static bool reads_values_in_keys(const zn_vk_target *t, zn_gpu_cache_shape cache
     return t->lane_parts == 4 && cache.padded_values < cache.padded;
 }
 
+/* The input is gated as it is rounded to int8, where a subgroup's lanes have 8 columns each. */
+static bool gates_input(const zn_gpu_target *t, uint32_t type, uint32_t head_dim) {
+    return own(t)->integer_dot && zn_type_size_of(type)->block_weights > 1 &&
+           (head_dim == 0 || (head_dim >= 8 && 8 * own(t)->subgroup % head_dim == 0));
+}
+
 /* Returns the shared memory that attention's keys and values take. */
 static uint32_t staged_bytes(const zn_vk_target *t, zn_gpu_cache_shape cache, uint32_t positions,
                              uint32_t key_dim, uint32_t value_dim) {
@@ -93,5 +99,5 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
     return fit_prefill(own(t), cache, split, spec);
 }
 
-const zn_gpu_geometry zn_vk_geometry = {matvec, zn_vk_gemm_shapes, zn_glsl_decode, prefill,
-                                        .has_delta_scan = false};
+const zn_gpu_geometry zn_vk_geometry = {matvec,  zn_vk_gemm_shapes,    zn_glsl_decode,
+                                        prefill, .has_mixtures = true, .gates_input = gates_input};

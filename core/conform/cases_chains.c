@@ -167,9 +167,9 @@ static void gated_inputs(zn_trial *t) {
         uint32_t k, head_dim, activation, type;
         exposure how;
     } cases[] = {
-        {2304, 128, ZN_ACT_SILU, ZN_Q4_K, HIDDEN}, {96, 32, ZN_ACT_SIGMOID, ZN_F16, HIDDEN},
-        {75, 0, ZN_ACT_SIGMOID, ZN_F16, HIDDEN},   {96, 48, ZN_ACT_SILU, ZN_F16, HIDDEN},
-        {128, 64, ZN_ACT_SILU, ZN_F16, AS_INPUT},
+        {2304, 128, ZN_ACT_SILU, ZN_Q4_K, HIDDEN}, {96, 32, ZN_ACT_SIGMOID, ZN_Q8_0, HIDDEN},
+        {160, 16, ZN_ACT_GELU, ZN_F16, HIDDEN},    {75, 0, ZN_ACT_SIGMOID, ZN_F16, HIDDEN},
+        {96, 48, ZN_ACT_SILU, ZN_F16, HIDDEN},     {128, 64, ZN_ACT_SILU, ZN_F16, AS_INPUT},
     };
     for (size_t i = 0; i < ZN_COUNT(cases); i++) {
         if (!zn_trial_begin(t, "chain/gated-input/d%u%s", cases[i].head_dim,

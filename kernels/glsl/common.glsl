@@ -3,6 +3,8 @@
 // tensor's size. Nothing assumes more of a subgroup than that it has 4 lanes. A kernel first
 // defines ARGUMENTS, and EXTRAS if it has any, as its lists from arguments.def. METAL is defined
 // where the result is to be translated to MSL.
+#ifndef COMMON_GLSL
+#define COMMON_GLSL
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_8bit_storage : require
@@ -256,3 +258,5 @@ bool arrives_last(Address counters, uint index, uint blocks) {
     exchange_barrier();
     return arrived_last;
 }
+
+#endif

@@ -210,6 +210,7 @@ typedef struct zn_gpu_matvec_problem {
     /* The input may pass through shared memory in as many equal parts: 1, 2 or 4. The geometry
      * leaves the number that it uses here. */
     uint32_t phases;
+    bool is_gated;               /* its input is, as gates_input allowed */
     uint32_t extra_bytes;        /* of shared memory, for a mixture's routing */
     uint64_t types;              /* the matrices', as a set of type_sizes.h */
     bool block_types;            /* no matrix is of a float type */
@@ -284,7 +285,9 @@ typedef struct zn_gpu_geometry {
      * tokens on average, or returns false. */
     bool (*grouped)(const zn_gpu_target *, const zn_gpu_gemm_problem *, zn_gpu_gemm_shape *);
     bool has_mixtures;   /* mixture_up and mixture_down */
-    bool gates_inputs;   /* its matvec and pack kernels can apply a GLU to their input */
+    /* This may be NULL. It tells whether the matvec and pack kernels can apply a GLU to the input
+     * of a matrix of that type, after a norm of heads of that width, unless it is 0. */
+    bool (*gates_input)(const zn_gpu_target *, uint32_t type, uint32_t head_dim);
 } zn_gpu_geometry;
 
 /* A mapping is host memory that kernels address too. */

@@ -22,8 +22,8 @@ Planes planes_of(uint format, uint strips) {
     return p;
 }
 
-Address tile_at(uint format, Address weights, uint tile) {
-    return row_at(weights, tile, planes_of(format, STRIPS).end);
+Address tile_at(uint format, uint strips, Address weights, uint tile) {
+    return row_at(weights, tile, planes_of(format, strips).end);
 }
 
 uvec2 load_scale_bits(uint format, Address tile, Planes p, uint at) {
@@ -36,14 +36,14 @@ uvec2 load_scale_bits(uint format, Address tile, Planes p, uint at) {
     return bits;
 }
 
-Codes load_codes(uint format, Address tile, uint strip, uint stored_row) {
+Codes load_codes(uint format, uint strips, Address tile, uint strip, uint stored_row) {
     Codes c;
     UNROLLED(i, 8) {
         c.low[i] = uvec4(0);
         if (i < code_vectors(format))
             c.low[i] = Words4(tile).at[(strip * code_vectors(format) + i) * 16 + stored_row];
     }
-    Planes p = planes_of(format, STRIPS);
+    Planes p = planes_of(format, strips);
     c.two = uvec2(0);
     c.one = 0;
     if (has_two_bits(format)) c.two = Words2(tile + p.two).at[strip * 16 + stored_row];
@@ -55,8 +55,8 @@ Codes load_codes(uint format, Address tile, uint strip, uint stored_row) {
     return c;
 }
 
-Scales load_scales(uint format, Address tile, uint strip, uint pair) {
-    Planes p = planes_of(format, STRIPS);
+Scales load_scales(uint format, uint strips, Address tile, uint strip, uint pair) {
+    Planes p = planes_of(format, strips);
     Scales s = Scales(load_scale_bits(format, tile, p, strip * 8 + pair), uvec4(0));
     uint factors_at = strip / factor_strips(format) * 8 + pair;
     if (factor_bytes(format) == 4) s.factors.x = Words(tile + p.factors).at[factors_at];
@@ -69,6 +69,19 @@ Scales load_scales(uint format, Address tile, uint strip, uint pair) {
         if (format == IQ3_XXS) s.bits[parity] = Words(tile + p.one).at[at];
     }
     return s;
+}
+
+// These are for a matrix that is COLUMNS wide.
+Address tile_at(uint format, Address weights, uint tile) {
+    return tile_at(format, STRIPS, weights, tile);
+}
+
+Codes load_codes(uint format, Address tile, uint strip, uint stored_row) {
+    return load_codes(format, STRIPS, tile, strip, stored_row);
+}
+
+Scales load_scales(uint format, Address tile, uint strip, uint pair) {
+    return load_scales(format, STRIPS, tile, strip, pair);
 }
 
 // Returns which bit of a code the plane of single bits has. Q1_0's codes are 0 and 2.

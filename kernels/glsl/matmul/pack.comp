@@ -36,8 +36,9 @@ void pack_halves(Address row, uint token) {
     UNROLLED(i, 2 * EACH) {
         v[i] =
             load_input(row, norm_weight, 8 * (i / 2 * THREADS + thread_id()) + i % 2 * 4, squares);
-        largest = max(largest, largest_of(abs(v[i])));
     }
+    UNROLLED(i, EACH) gate_eight(8 * (i * THREADS + thread_id()), v[2 * i], v[2 * i + 1]);
+    UNROLLED(i, 2 * EACH) largest = max(largest, largest_of(abs(v[i])));
     uint exponent = max(15, floatBitsToUint(block_max(largest)) >> 23) + headroom;
     float to_half = uintBitsToFloat((268 - exponent) << 23);
     float factor = uintBitsToFloat((exponent - 14) << 23);
@@ -58,6 +59,8 @@ void main() {
     uint token = gl_WorkGroupID.x;
     if (token >= count_at(n_rows)) return;
     Address row = row_at(x, token * gl_NumWorkGroups.y + gl_WorkGroupID.y, 4 * COLUMNS);
+    if (INPUT_GLU != 0)
+        gating = Gating(row_at(input_gates, token, 4 * COLUMNS), norm_weight, epsilon);
     if (INT8 != 0)
         pack_rounded(row, token);
     else

@@ -37,6 +37,8 @@ float scan_row(Address row, Address norm_weight, uint token) {
             uint column = 8 * (first + i / 2 * THREADS + thread_id()) + i % 2 * 4;
             v[i] = load_input(row, norm_weight, column, squares);
         }
+        UNROLLED(i, AT_ONCE)
+            gate_eight(8 * (first + i * THREADS + thread_id()), v[2 * i], v[2 * i + 1]);
         UNROLLED(i, AT_ONCE) {
             uint at = first + i * THREADS + thread_id();
             if (INT8 != 0 && at < VECTORS)
