@@ -119,11 +119,23 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
     return zn_fit_prefill(t, cache, tiles, WARP_VALUES, partners, spec);
 }
 
+/* Each of four warps takes 16 columns. */
+static uint32_t delta_scan(const zn_gpu_target *t, uint32_t head_dim, zn_gpu_spec *spec) {
+    enum { WARPS = 4, MOST_STAGES = 3 };
+    uint32_t stage_bytes =
+        ZN_GPU_CHUNK_ROWS * (zn_gpu_vector_line_bytes(head_dim) + ZN_GPU_PAIR_LINE_BYTES);
+    uint32_t stages = (uint32_t)zn_min(t->block_shared_bytes / stage_bytes, MOST_STAGES);
+    spec->threads = 32 * WARPS;
+    spec->shared_bytes = stages * stage_bytes;
+    zn_gpu_spec_add(spec, "STAGES", stages);
+    return stages >= 2 ? 16 * WARPS : 0;
+}
+
 const zn_gpu_geometry zn_vendor_geometry = {matvec,
                                             gemm,
                                             zn_fit_decode,
                                             prefill,
-                                            .has_delta_scan = true,
+                                            .delta_scan = delta_scan,
                                             .grouped = grouped,
                                             .has_mixtures = true,
                                             .gates_input = zn_gates_input};

@@ -76,16 +76,9 @@ static void lower_scan(zn_gpu_lowering *l, const zn_gpu_op *op, uint32_t span_di
 
 /* ---- The delta rule ---- */
 
-/* These are delta.cuh's. */
-enum { CHUNK_ROWS = 32, PAIR_LINE_BYTES = 4 * CHUNK_ROWS + 16 };
-
 typedef struct delta_shape {
     uint32_t d, heads, key_heads;
 } delta_shape;
-
-static uint64_t vector_line_bytes(delta_shape s) {
-    return UINT64_C(4) * s.d + 16;
-}
 
 static void describe_heads(zn_gpu_launch *launch, const zn_node *node, delta_shape s) {
     zn_gpu_constant_add(launch, "HEAD_DIM", s.d);
@@ -99,17 +92,20 @@ static void describe_heads(zn_gpu_launch *launch, const zn_node *node, delta_sha
  * launches. */
 static bool lower_delta_scan(zn_gpu_lowering *l, const zn_gpu_op *op, uint32_t span_dim,
                              delta_shape s) {
-    enum { LEAST_ROWS = 33, MOST_STAGES = 3, BLOCK_COLUMNS = THREADS / 32 * 16 };
+    enum { LEAST_ROWS = 33 };
     const zn_device *device = l->program->device;
     const zn_node *node = op->node;
     uint64_t rows = zn_gpu_rows(l, op->dim), spans = zn_gpu_rows(l, span_dim);
-    uint64_t stage_bytes = CHUNK_ROWS * (vector_line_bytes(s) + PAIR_LINE_BYTES);
-    uint64_t stages = zn_min(device->target->block_shared_bytes / stage_bytes, MOST_STAGES);
-    if (!device->driver->geometry->has_delta_scan || rows < LEAST_ROWS || s.d % 32 != 0 ||
-        s.heads % s.key_heads != 0 || stages < 2)
+    const zn_gpu_geometry *geometry = device->driver->geometry;
+    if (!geometry->delta_scan || !device->target->tuning.delta_matrices || rows < LEAST_ROWS ||
+        s.d % 32 != 0 || s.heads % s.key_heads != 0)
         return false;
-    zn_gpu_address vectors = zn_gpu_workspace(l, rows * s.key_heads * vector_line_bytes(s));
-    zn_gpu_address pairs = zn_gpu_workspace(l, rows * s.heads * PAIR_LINE_BYTES);
+    zn_gpu_spec spec = {.id = ZN_GPU_DELTA_SCAN};
+    uint32_t block_columns = geometry->delta_scan(device->target, s.d, &spec);
+    if (block_columns == 0) return false;
+    zn_gpu_address vectors =
+        zn_gpu_workspace(l, rows * s.key_heads * zn_gpu_vector_line_bytes(s.d));
+    zn_gpu_address pairs = zn_gpu_workspace(l, rows * s.heads * ZN_GPU_PAIR_LINE_BYTES);
 
     zn_gpu_launch *first = zn_gpu_emit_kernel(l, op, ZN_GPU_DELTA_PAIRS, THREADS);
     describe_heads(first, node, s);
@@ -120,19 +116,18 @@ static bool lower_delta_scan(zn_gpu_lowering *l, const zn_gpu_op *op, uint32_t s
     zn_gpu_address_argument(first, "n_spans", zn_gpu_dim_address(l, span_dim));
     zn_gpu_address_argument(first, "vectors", vectors);
     zn_gpu_address_argument(first, "pairs", pairs);
-    zn_gpu_grid(first, rows / CHUNK_ROWS + spans, s.key_heads, 1);
+    zn_gpu_grid(first, rows / ZN_GPU_CHUNK_ROWS + spans, s.key_heads, 1);
 
     zn_gpu_launch *scan = emit(l, op, ZN_GPU_DELTA_SCAN, span_dim);
-    scan->spec.shared_bytes = (uint32_t)(stages * stage_bytes);
+    scan->spec = spec;
     describe_heads(scan, node, s);
-    zn_gpu_constant_add(scan, "STAGES", (uint32_t)stages);
     static const char *const names[] = {"qkv", NULL, "state", "spans", "pages_in", "pages_out"};
     for (size_t i = 0; i < ZN_COUNT(names); i++)
         if (names[i]) zn_gpu_value_argument(l, scan, names[i], node->inputs[i]);
     zn_gpu_address_argument(scan, "vectors", vectors);
     zn_gpu_address_argument(scan, "pairs", pairs);
     scan->operations = 6 * rows * s.heads * s.d * s.d;
-    zn_gpu_grid(scan, zn_ceil_div(s.d, BLOCK_COLUMNS), s.heads, spans);
+    zn_gpu_grid(scan, zn_ceil_div(s.d, block_columns), s.heads, spans);
     return true;
 }
 

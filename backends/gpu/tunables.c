@@ -37,6 +37,7 @@ static const struct {
     {"grouped_gemm", offsetof(zn_gpu_tuning, grouped_gemm), 0, 1, 1},
     {"grouped_shape", offsetof(zn_gpu_tuning, grouped_shape), 0, 16, 0},
     {"grouped_grain", offsetof(zn_gpu_tuning, grouped_grain), 1, 2, 2},
+    {"delta_matrices", offsetof(zn_gpu_tuning, delta_matrices), 0, 1, 1},
     {"few_registers", offsetof(zn_gpu_tuning, few_registers), 0, 1, 0},
     {"attention_blocks", offsetof(zn_gpu_tuning, attention_blocks), 1, 4, 2},
     {"prefill_subgroups", offsetof(zn_gpu_tuning, prefill_subgroups), 2, 16, 4},

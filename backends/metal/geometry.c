@@ -41,4 +41,4 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
 }
 
 const zn_gpu_geometry zn_mtl_geometry = {matvec, gemm, zn_glsl_decode, prefill,
-                                         .has_delta_scan = false};
+                                         .has_mixtures = false};

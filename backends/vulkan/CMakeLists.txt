@@ -50,7 +50,7 @@ foreach(name attention_decode attention_prefill causal_conv combine delta_rule s
   add_kernel(${name} "")
 endforeach()
 if(cooperative)
-  foreach(name attention_prefill check_fragments gemm gemm_direct skinny_gemm)
+  foreach(name attention_prefill check_fragments delta_pairs delta_scan gemm gemm_direct skinny_gemm)
     add_kernel(${name} _cooperative)
   endforeach()
 endif()

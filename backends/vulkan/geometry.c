@@ -99,5 +99,25 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
     return fit_prefill(own(t), cache, split, spec);
 }
 
-const zn_gpu_geometry zn_vk_geometry = {matvec,  zn_vk_gemm_shapes,    zn_glsl_decode,
-                                        prefill, .has_mixtures = true, .gates_input = gates_input};
+static uint32_t delta_scan(const zn_gpu_target *t, uint32_t head_dim, zn_gpu_spec *spec) {
+    enum {
+        THREADS = 256,
+        COLUMNS = 32,
+        PRODUCT_BYTES = 4 * COLUMNS + 16,
+        OPERAND_BYTES = 2 * COLUMNS + 16
+    };
+    uint64_t bytes = ZN_GPU_CHUNK_ROWS * (uint64_t)(zn_gpu_vector_line_bytes(head_dim) +
+                                                    ZN_GPU_PAIR_LINE_BYTES + 2 * PRODUCT_BYTES) +
+                     zn_max(head_dim, 2 * ZN_GPU_CHUNK_ROWS) * OPERAND_BYTES + THREADS;
+    spec->threads = THREADS;
+    bool fits = bytes <= t->block_shared_bytes && THREADS <= t->max_threads;
+    return fits && own(t)->matrix.m && own(t)->subgroup >= 8 ? COLUMNS : 0;
+}
+
+const zn_gpu_geometry zn_vk_geometry = {matvec,
+                                        zn_vk_gemm_shapes,
+                                        zn_glsl_decode,
+                                        prefill,
+                                        .delta_scan = delta_scan,
+                                        .has_mixtures = true,
+                                        .gates_input = gates_input};

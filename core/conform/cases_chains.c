@@ -179,7 +179,7 @@ static void gated_inputs(zn_trial *t) {
         uint32_t gates = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, cases[i].k);
         if (cases[i].head_dim) x = zn_trial_norm(t, x, cases[i].head_dim);
         uint32_t h = zn_trial_glu(t, cases[i].activation, gates, x);
-        zn_trial_output(t, zn_trial_linear(t, h, cases[i].type, 40, false));
+        zn_trial_output(t, zn_trial_linear(t, h, cases[i].type, 100, false));
         expose(t, cases[i].how, x);
         zn_trial_sweep(t);
     }

@@ -101,6 +101,14 @@ static inline uint32_t zn_gpu_input_unit_bytes(zn_gpu_input_form form) {
  * time. */
 enum { ZN_GPU_PAGE_MULTIPLE = 64 };
 
+/* The chunked delta rule's first launch leaves two lines for each row: one for each key head, and
+ * one for each head. */
+enum { ZN_GPU_CHUNK_ROWS = 32, ZN_GPU_PAIR_LINE_BYTES = 4 * ZN_GPU_CHUNK_ROWS + 16 };
+
+static inline uint32_t zn_gpu_vector_line_bytes(uint32_t head_dim) {
+    return 4 * head_dim + 16;
+}
+
 /* A block of the decode kernel makes at most this much of a head's result. */
 enum { ZN_GPU_DECODE_VALUE_DIM = 256 };
 
@@ -166,6 +174,7 @@ typedef struct zn_gpu_tuning {
     uint32_t grouped_gemm;   /* 1 gives experts the persistent GEMM, likewise */
     uint32_t grouped_shape;  /* one of its shapes, from 1; 0 picks by the experts' tokens */
     uint32_t grouped_grain;
+    uint32_t delta_matrices;    /* 1 takes the delta rule's chunks on matrix units, likewise */
     uint32_t few_registers;     /* 1 has kernels load nothing a step ahead */
     uint32_t attention_blocks;  /* for each processor, when the KV range is split */
     uint32_t prefill_subgroups; /* in a block of attention, at most */
@@ -280,7 +289,9 @@ typedef struct zn_gpu_geometry {
     /* Returns how many of a KV head's `group` query heads a block takes. */
     uint32_t (*decode)(const zn_gpu_target *, uint32_t group, zn_gpu_cache_shape, zn_gpu_spec *);
     zn_gpu_prefill_shape (*prefill)(const zn_gpu_target *, zn_gpu_cache_shape, zn_gpu_spec *);
-    bool has_delta_scan; /* and delta_pairs: the chunked delta rule on matrix units */
+    /* This may be NULL. It is for the chunked delta rule on matrix units, which has delta_pairs
+     * too. It returns the value columns that a block takes of heads so wide, or 0. */
+    uint32_t (*delta_scan)(const zn_gpu_target *, uint32_t head_dim, zn_gpu_spec *);
     /* This may be NULL. It gives the shape of the persistent GEMM for experts that have so many
      * tokens on average, or returns false. */
     bool (*grouped)(const zn_gpu_target *, const zn_gpu_gemm_problem *, zn_gpu_gemm_shape *);

@@ -8,8 +8,9 @@
 // i, and w_j row j's update for its key as given:
 //     row i's state = D(i, start) M + sum over j <= i of D(i, j) k_j w_j'
 // So every product with M uses the same M, and a row waits only for the earlier rows' w.
-// Constants: HEAD_DIM, KEY_HEADS, HEADS, GROUPED_HEADS, EPSILON_BITS; CHUNKED if a span may be
-// long; TOKENS, which is 16 if short spans go through shared memory, and else 1; REPLAYS.
+// Constants: HEAD_DIM, KEY_HEADS, HEADS, GROUPED_HEADS, EPSILON_BITS; CHUNKED, which is 1 if a span
+// may be long, and 2 if such spans are left to delta_scan.comp; TOKENS, which is 16 if short spans
+// go through shared memory, and else 1; REPLAYS.
 #define ARGUMENTS DELTA_RULE_ARGUMENTS
 #include "common.glsl"
 #include "replay.glsl"
@@ -24,7 +25,7 @@ const uint STRIDE = 4 * VECTORS + 1, FOURS = 2 * CHUNK * 4 * VECTORS,
            EACH = CEIL_DIV(FOURS, THREADS);
 
 // These are the queries, and then the keys.
-shared vec4 vectors[CHUNKED != 0 ? 2 * CHUNK * STRIDE : TOKENS > 1 ? 2 * TOKENS *STRIDE : 1];
+shared vec4 vectors[CHUNKED == 1 ? 2 * CHUNK * STRIDE : TOKENS > 1 ? 2 * TOKENS *STRIDE : 1];
 // D(i, j) times row i's query, then its key, by key j < i, at [i][j % 4][j / 4]. The rest stay
 // zero.
 shared float pairs[2 * CHUNK * 16];
@@ -294,12 +295,13 @@ void main() {
     column = gl_WorkGroupID.x * 32 + thread_id() / 4;
     part = thread_id() % 4;
     Span span = span_at(spans, gl_WorkGroupID.z);
+    if (CHUNKED == 2 && span.rows > LONGEST_SHORT_SPAN) return;
     uint end = span.first_row + span.rows;
     int from = Ints(pages_in).at[gl_WorkGroupID.z];
     UNROLLED(i, VECTORS) m[i] = vec4(0);
     if (from >= 0 && column < HEAD_DIM)
         UNROLLED(i, VECTORS) m[i] = column_in(from).at[4 * i + part];
-    if (CHUNKED != 0 && span.rows > LONGEST_SHORT_SPAN) {
+    if (CHUNKED == 1 && span.rows > LONGEST_SHORT_SPAN) {
         take_chunks(span.first_row, end);
         store_state(Ints(pages_out).at[end - 1]);
         return;
