@@ -126,7 +126,7 @@ static void scales(zn_trial *t) {
 
 /* A router and a shared expert's gate have one input. Only the first has a bias and a scale. */
 static void two_precise(zn_trial *t, uint32_t k, uint32_t n) {
-    if (!zn_trial_begin(t, "chain/two-precise/%u", k)) return;
+    if (!zn_trial_begin(t, "chain/two-precise/%u%s", k, n > 100 ? "-large" : "")) return;
     uint32_t x = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, k), h = zn_trial_norm(t, x, 0);
     zn_trial_output(t, scaled_linear(t, h, ZN_F32, n, true, 0.3F));
     zn_trial_attr(t, ZN_ATTR_PRECISE, 1);
@@ -257,6 +257,7 @@ void zn_conform_chains(zn_trial *t) {
     scales(t);
     two_precise(t, 100, 66);
     two_precise(t, 2304, 8);
+    two_precise(t, 2048, 256);
     odd_additions(t);
     scaled_residual(t);
     sandwich(t, ZN_F16);

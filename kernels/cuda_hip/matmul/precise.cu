@@ -1,8 +1,8 @@
 // precise.cu: the matmul of an MoE router, which is a precise MATMUL, all in f32, by a matrix of
 // plain rows. A warp takes TOKENS rows for TOKENS tokens, or a whole block does if SPLIT is not 1.
-// If BLOCK_TOKENS is not 0, a block takes twice that many rows for that many tokens. Else ROWS_1
-// may be 1, for a row that has a result of its own, and no bias or scale. Other constants: BIAS,
-// SCALED, COLUMNS, ROWS_0, NORM, NORM_WEIGHT.
+// If BLOCK_TOKENS is not 0, a block takes twice that many rows for that many tokens, in a range of
+// the columns (split-K). ROWS_1 may be 1, for a further row, which has a result of its own and no
+// bias or scale. Other constants: BIAS, SCALED, COLUMNS, ROWS_0, NORM, NORM_WEIGHT.
 #include "common.cuh"
 
 constexpr int ALL_ROWS = ROWS_0 + ROWS_1;
@@ -99,64 +99,102 @@ DEVICE void multiply_tile(const Matrix &m, const int *n_rows, PARAMETERS(INPUT_A
     }
 }
 
+// Adds up the ranges of the columns in a fixed order. Returns true in the block that has the total.
+template <int COUNT>
+DEVICE bool join_splits(float4 (&sums)[COUNT], float4 *partials, u32 *counters) {
+    int tile = blockIdx.y * gridDim.x + blockIdx.x;
+    float4 *mine = partials + (u64)tile * gridDim.z * COUNT * THREADS + thread_id();
+    UNROLL for (int i = 0; i < COUNT; i++) {
+        mine[(blockIdx.z * COUNT + i) * THREADS] = sums[i];
+        sums[i] = make_float4(0, 0, 0, 0);
+    }
+    if (!arrives_last(counters + tile, gridDim.z)) return false;
+    _Pragma("unroll 1") for (int split = 0; split < gridDim.z; split++) {
+        UNROLL for (int i = 0; i < COUNT; i++) sums[i] =
+            sums[i] + load_fresh(mine + (split * COUNT + i) * THREADS);
+    }
+    return true;
+}
+
+DEVICE float &element(float4 *fours, int i) {
+    float4 &v = fours[i / 4];
+    return i % 4 == 0 ? v.x : i % 4 == 1 ? v.y : i % 4 == 2 ? v.z : v.w;
+}
+
 // The block passes 32 columns at a time through shared memory, while it loads the next 32. Eight
-// threads load a line, which is a token or a row, and a thread makes 4 x 4 results.
-DEVICE void multiply_block(const Matrix &m, const int *n_rows, PARAMETERS(INPUT_ARGUMENTS)) {
-    constexpr int TOKEN_LOADS = 2, LOADS = 6;
-    static_assert(!BLOCK_TOKENS || (BLOCK_TOKENS == 32 && THREADS == 128), "the shape is fixed");
+// threads load a line, which is a token or a row, and a thread makes 8 x 8 results. Whoever loads a
+// token's columns also takes their squares, and their products with the further row.
+DEVICE void multiply_block(const Matrix &m, const int *n_rows, PARAMETERS(INPUT_ARGUMENTS),
+                           float4 *partials, u32 *counters) {
+    constexpr int TOKEN_LOADS = 4, LOADS = 12, STEPS = ceil_div(COLUMNS, 32);
+    constexpr int SQUARES = 64, FURTHER = SQUARES + TOKEN_LOADS; // among the sums
+    static_assert(!BLOCK_TOKENS || (BLOCK_TOKENS == 64 && THREADS == 128), "the shape is fixed");
     __shared__ float4 lines[16 * LOADS][9]; // the ninth spreads them over the banks
     begin_kernel();
-    int first_row = blockIdx.x * 64, first_token = blockIdx.y * 32, n_tokens = *n_rows;
+    int first_row = blockIdx.x * 128, first_token = blockIdx.y * 64, n_tokens = *n_rows;
     if (first_token >= n_tokens) return;
     int line = thread_id() / 8, four = thread_id() % 8;
-    int across = thread_id() % 16, down = thread_id() / 16;
-    float4 ahead[LOADS], weight;
-    auto load = [&](int column) {
+    int across = warp_id() % 2 * 8 + four, down = warp_id() / 2 * 4 + lane_id() / 8;
+    float4 ahead[LOADS], weight, further;
+    auto load = [&](int step) {
+        int column = 32 * step + 4 * four;
         UNROLL for (int i = 0; i < LOADS; i++) {
-            u64 token = min(first_token + 16 * i + line, n_tokens - 1);
-            int row = first_row + 16 * (i - TOKEN_LOADS) + line;
-            ahead[i] =
-                load_four<COLUMNS>(i < TOKEN_LOADS ? x + token * COLUMNS : m.row(row), column);
+            u32 token = min(first_token + 16 * i + line, n_tokens - 1);
+            u32 row = min(first_row + 16 * (i - TOKEN_LOADS) + line, ROWS_0 - 1);
+            ahead[i] = load_four<COLUMNS>(i < TOKEN_LOADS ? x + (u64)token * COLUMNS
+                                                          : m.weights + (u64)row * COLUMNS,
+                                          column);
         }
         if (NORM_WEIGHT) weight = load_four<COLUMNS, false>(norm_weight, column);
+        if (ROWS_1) further = load_four<COLUMNS, false>(m.weights_1, column);
     };
-    float sums[4][4] = {}, squares[TOKEN_LOADS] = {};
-    load(4 * four);
-    for (int first = 0; first < COLUMNS; first += 32) {
-        UNROLL for (int i = 0; i < LOADS; i++) {
-            if (i < TOKEN_LOADS) squares[i] = dot(ahead[i], ahead[i], squares[i]);
-            lines[16 * i + line][four] =
-                NORM_WEIGHT && i < TOKEN_LOADS ? ahead[i] * weight : ahead[i];
+    float4 sums[18] = {};
+    int step = STEPS * blockIdx.z / gridDim.z, end = STEPS * (blockIdx.z + 1) / gridDim.z;
+    load(step);
+    _Pragma("unroll 1") for (; step < end; step++) {
+        UNROLL for (int i = 0; i < TOKEN_LOADS; i++) {
+            if (NORM) element(sums, SQUARES + i) += dot(ahead[i], ahead[i]);
+            if (NORM_WEIGHT) ahead[i] = ahead[i] * weight;
+            if (ROWS_1) element(sums, FURTHER + i) += dot(ahead[i], further);
         }
+        UNROLL for (int i = 0; i < LOADS; i++) lines[16 * i + line][four] = ahead[i];
         __syncthreads();
-        load(first + 32 + 4 * four);
-        UNROLL for (int k = 0; k < 8; k++) {
-            float4 v[4], w[4];
-            UNROLL for (int i = 0; i < 4; i++) {
-                v[i] = lines[8 * i + down][k], w[i] = lines[32 + 16 * i + across][k];
-            }
-            UNROLL for (int i = 0; i < 16; i++) {
-                sums[i / 4][i % 4] = dot(v[i / 4], w[i % 4], sums[i / 4][i % 4]);
+        if (step + 1 < end) load(step + 1);
+        _Pragma("unroll(AMD ? 1 : 2)") for (int k = 0; k < 8; k++) {
+            float4 w[8];
+            UNROLL for (int r = 0; r < 8; r++) w[r] = lines[64 + 16 * r + across][k];
+            UNROLL for (int t = 0; t < 8; t++) {
+                float4 v = lines[8 * t + down][k];
+                UNROLL for (int r = 0; r < 8; r++) element(sums, 8 * t + r) =
+                    dot(v, w[r], element(sums, 8 * t + r));
             }
         }
         __syncthreads();
     }
-    UNROLL for (int i = 0; NORM && i < TOKEN_LOADS; i++) {
-        float sum = warp_reduce<1, 8>(squares[i], Sum());
-        if (four == 0) lines[16 * i + line][0].x = inverse_rms(sum, COLUMNS, epsilon);
+    if (gridDim.z > 1 && !join_splits(sums, partials, counters)) return;
+    UNROLL for (int i = 0; i < TOKEN_LOADS; i++) {
+        float factor = NORM ? inverse_rms(warp_reduce<1, 8>(element(sums, SQUARES + i), Sum()),
+                                          COLUMNS, epsilon)
+                            : 1;
+        float product = ROWS_1 ? warp_reduce<1, 8>(element(sums, FURTHER + i), Sum()) : 0;
+        int own = 16 * i + line;
+        if (four != 0) continue;
+        lines[own][0].x = factor;
+        if (ROWS_1 && blockIdx.x == 0 && first_token + own < n_tokens)
+            m.store(first_token + own, ROWS_0, product * factor);
     }
     __syncthreads();
-    UNROLL for (int i = 0; i < 16; i++) {
-        int own = i / 4 * 8 + down, row = first_row + i % 4 * 16 + across;
-        float sum = sums[i / 4][i % 4] * (NORM ? lines[own][0].x : 1);
-        if (first_token + own < n_tokens) m.store(first_token + own, row, sum);
+    UNROLL for (int i = 0; i < 64; i++) {
+        int own = i / 8 * 8 + down, row = first_row + i % 8 * 16 + across;
+        if (first_token + own < n_tokens && row < ROWS_0)
+            m.store(first_token + own, row, element(sums, i) * lines[own][0].x);
     }
 }
 
 KERNEL(1) precise(PARAMETERS(PRECISE_ARGUMENTS)) {
     Matrix m = {weights, bias, scale, result, weights_1, result_1};
     if constexpr (BLOCK_TOKENS != 0)
-        multiply_block(m, n_rows, x, norm_weight, epsilon);
+        multiply_block(m, n_rows, x, norm_weight, epsilon, partials, counters);
     else if constexpr (SPLIT != 1)
         multiply_held_rows(m, n_rows, x, norm_weight, epsilon);
     else
