@@ -42,14 +42,16 @@ static uint32_t gemm(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
     return n ? n : zn_fit_gemm(t, &family, p, fitting);
 }
 
+/* A warp has registers for only one tile, which costs more than padding does once experts have many
+ * tokens. */
 static bool grouped(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
                     zn_gpu_gemm_shape *shape) {
-    static const zn_grouped_shape shapes[] = {
-        {24, 2, 8, 4, 1}, {24, 1, 8, 8, 1}, {0, 1, 4, 8, 1}, {0, 1, 4, 4, 1}};
+    enum { MOST_TOKENS = 48 };
+    static const zn_grouped_shape shapes[] = {{24, 1, 8, 8, 1}, {0, 1, 4, 8, 1}, {0, 1, 4, 4, 1}};
     static const zn_grouped_family family = {
         shapes,     ZN_COUNT(shapes),       .stages = 2,
         .grain = 2, .other_registers = 100, .input = ZN_GPU_INPUT_F16};
-    if (!zn_fit_grouped(t, &family, p, shape)) return false;
+    if (p->tokens > MOST_TOKENS || !zn_fit_grouped(t, &family, p, shape)) return false;
     shape->resident = 2; /* a processor is a pair of compute units */
     return true;
 }

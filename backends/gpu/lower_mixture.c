@@ -1,6 +1,8 @@
 /* lower_mixture.c: launches a mixture of experts (MoE) for a few tokens as two matvecs. The first
  * routes, and takes gate and up. The second takes down, the weighted sum and the residual. Both
  * take in the shared expert. */
+#include <assert.h>
+
 #include "lower.h"
 
 enum { ROUTED, SHARED, SIDES };
@@ -59,6 +61,7 @@ static zn_gpu_launch *emit(zn_gpu_lowering *l, const zn_gpu_op *op, const half *
                       {"TYPE_1", "weights_1", "scale_1", "up_scale_1"}};
     zn_gpu_launch *launch = zn_gpu_emit(l, op, &h->spec);
     const zn_gpu_projection *routed = h->sides[ROUTED].op;
+    assert(routed);
     uint64_t tokens = zn_gpu_rows(l, op->dim);
     bool scaled = false;
     for (uint32_t i = 0; i < SIDES; i++) {

@@ -8,7 +8,7 @@ import pytest
 import synth_gguf as synth
 from adapters import golden_command
 from drafter_pairs import PAIRS, SHORT_HEADED, worst_draft
-from emulation import Emulated
+from emulation import Emulated, module_of
 from encoders import check_vectors
 from hardware import sampled
 from harness import GOLDEN, read_profile
@@ -52,6 +52,16 @@ def test_a_block_with_an_odd_number_of_groups_conforms(session_zinc):
 def test_the_int8_gemm_conforms(session_zinc, quant):
     flags = ["-o", "cuda.tune=matvec_tokens=0,skinny_tokens=0,gemm_shares=1,gemm_shape=1"]
     out = conform(Emulated(session_zinc, "sm_89"), f"matmul/{quant}/odd", *flags)
+    assert "1 passed, 0 failed, 0 skipped" in out
+
+
+@pytest.mark.parametrize(
+    ("chip", "case"),
+    [("sm_90", "ragged"), ("sm_89", "odd-units"), sampled(False, "gfx1201", "biased")],
+)
+def test_a_mixture_with_a_shared_expert_conforms(session_zinc, chip, case):
+    flags = ["-o", f"{module_of(chip)}.tune=gemm_shares=1,gemm_shape=1,skinny_tokens=0"]
+    out = conform(Emulated(session_zinc, chip), f"with-shared-{case}", *flags)
     assert "1 passed, 0 failed, 0 skipped" in out
 
 

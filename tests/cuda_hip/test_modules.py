@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,19 @@ def test_a_decode_layer_is_five_launches(session_zinc, tokens, tmp_path, archite
         return int(re.findall(r"nodes as (\d+) launches", log)[0])
 
     assert launches(2) - launches(1) == 5
+
+
+def test_a_mixture_of_experts_decodes_in_three_launches(session_zinc, tiny_model):
+    machine = Emulated(session_zinc, "sm_89", hollow=1)
+    flags = ["--pp", 0, "--tg", 1, "--runs", 1, "--profile", *machine.flags]
+    (rows,) = read_profile(machine("bench", tiny_model("qwen35moe"), *flags).stderr).values()
+    calls: Counter[str] = Counter()
+    for name, row in rows.items():
+        calls[re.split("[: ]", name)[0]] += int(row["calls"])
+    layers = calls["delta_rule"] + calls["attention_decode"]
+    assert calls["precise"] == calls["mixture_up"] == calls["mixture_down"] == layers > 0
+    assert calls["matvec"] == 2 * layers + 1  # inputs, the gated output, and the head
+    assert not {"route", "combine", "norm_runs"} & set(calls)
 
 
 def test_batches_compile_nothing_once_loaded(zinc, small_model):

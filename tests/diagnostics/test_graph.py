@@ -52,7 +52,7 @@ def test_the_report_agrees_with_the_model_and_with_itself(hollow, tiny_model, ex
     for x in of_type(report, "dmmv"):
         columns = x["cols"] + x["name"].endswith("ssm_alpha")  # which has a bias
         assert x["weight_bytes"] == 4 * x["rows"] * columns * (x["experts_used"] or 1)
-        assert x["quant"] == "f32" and x["kernel"] in ("matvec", "precise")
+        assert x["quant"] == "f32" and re.fullmatch("matvec|precise|mixture_(up|down)", x["kernel"])
     for total in ("read", "write", "weight"):
         assert report[f"total_{total}_bytes"] == sum(x[f"{total}_bytes"] for x in nodes)
     heaviest = sorted(nodes, key=lambda x: -x["total_bytes"])[:16]

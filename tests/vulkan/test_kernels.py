@@ -97,6 +97,7 @@ TUNINGS = {
     "launches cut across submissions": ("submission_mflop=1", "matmul/q8_0/spaced"),
     "inputs that each block rounds": ("matvec_staged_units=1024", "chain/norm-3-matmul/q4_k"),
     "a real GPU's shapes": ("gemm_registers=176,matvec_ring_kib=32", "matmul/q4_0/one-block"),
+    "a mixture in two launches": ("gemm_shape=1,gemm_shares=1", "with-shared-biased"),
     "few registers": ("few_registers=1", "attention/window/24,delta_rule/d43,matmul/q8_0/spaced"),
 }
 
@@ -113,6 +114,7 @@ MATRIX_PATHS = {
     "skinny_gemm": ([f"{ONLY_GEMMS},gemm_registers=64"], "matmul/q8_0/spaced"),
     "gemm_direct .*F16_ACCUMULATE=1": ([f"{ONLY_GEMMS},gemm_half_sums=1"], "matmul/f32/heavy"),
     "gemm .*STAGES": ([f"{ONLY_GEMMS},gemm_direct=0"], "matmul/q8_0/spaced"),
+    "delta_scan": ([], "delta_rule/d32"),
     "layout 0": ([ONLY_GEMMS, "matrix_layout=0"], "matmul/q8_0/spaced"),
     "attention_prefill .*SPLIT=2": (
         ["tune=prefill_width=64,few_registers=1"],
