@@ -344,9 +344,8 @@ static void replay_scan(zn_trial *t, scan_shape s) {
 }
 
 /* Each op's result is gated. The second convolution's gate comes after it, too late to be fused. */
-static void gated_recurrences(zn_trial *t) {
-    if (!zn_trial_begin(t, "selective_scan/gated")) return;
-    const scan_shape s = {1, 2, 34, 16};
+static void gated_recurrences(zn_trial *t, const char *name, scan_shape s) {
+    if (!zn_trial_begin(t, "selective_scan/%s", name)) return;
     batch b = begin_batch(t, PAGES);
     uint32_t x = scan_input(t, s),
              gate = zn_trial_input(t, ZN_F32, ZN_TRIAL_T, s.heads * s.n_values);
@@ -376,7 +375,8 @@ void zn_conform_recurrent(zn_trial *t) {
     selective_scan(t, "odd", (scan_shape){2, 4, 7, 20});
     selective_scan(t, "64x128-large", (scan_shape){1, 2, 64, 128});
     selective_scan(t, "80x256-large", (scan_shape){2, 2, 80, 256});
-    gated_recurrences(t);
+    gated_recurrences(t, "gated", (scan_shape){1, 2, 34, 16});
+    gated_recurrences(t, "48x32-gated", (scan_shape){2, 6, 48, 32});
     layer(t, "d32", (delta_shape){2, 4, 32}, ZN_F16);
     layer(t, "d128-large", (delta_shape){2, 4, 128}, ZN_F16);
 }

@@ -33,7 +33,7 @@ struct Span {
     int first_row, rows, first_page;
 };
 
-constexpr int MOST_REPLAYED = 15;
+constexpr int MOST_REPLAYED = 15, LONGEST_SHORT_SPAN = 16;
 
 struct Replay {
     int first_row, rows, records[MOST_REPLAYED];

@@ -141,6 +141,9 @@ void store_four(Address row, uint column, uint width, vec4 v) {
     }
 }
 
+// Any row of a span that is no longer may store its recurrent state.
+const uint LONGEST_SHORT_SPAN = 16;
+
 struct Span {
     uint first_row, rows, first_page;
 };

@@ -65,6 +65,11 @@ def test_a_mixture_with_a_shared_expert_conforms(session_zinc, chip, case):
     assert "1 passed, 0 failed, 0 skipped" in out
 
 
+def test_the_selective_scan_conforms_on_tensor_cores(session_zinc):
+    out = conform(Emulated(session_zinc, "sm_89"), "selective_scan/48x32")
+    assert "1 passed, 0 failed, 0 skipped" in out
+
+
 def test_every_type_decodes(session_zinc):
     """An embedding has each weight by itself, from the code that the matmuls decode with."""
     cases = ",".join(f"embed-scaled/{name}" for name in synth.NEWER_TYPES)

@@ -115,6 +115,7 @@ MATRIX_PATHS = {
     "gemm_direct .*F16_ACCUMULATE=1": ([f"{ONLY_GEMMS},gemm_half_sums=1"], "matmul/f32/heavy"),
     "gemm .*STAGES": ([f"{ONLY_GEMMS},gemm_direct=0"], "matmul/q8_0/spaced"),
     "delta_scan": ([], "delta_rule/d32"),
+    "delta_scan .*IS_SCAN=1": ([], "selective_scan/48x32"),
     "layout 0": ([ONLY_GEMMS, "matrix_layout=0"], "matmul/q8_0/spaced"),
     "attention_prefill .*SPLIT=2": (
         ["tune=prefill_width=64,few_registers=1"],

@@ -1,19 +1,22 @@
 // delta.cuh: what the kernels of the gated delta rule share.
-// Constants: HEAD_DIM, KEY_HEADS, HEADS, GROUPED_HEADS, EPSILON_BITS.
+// Constants: IS_SCAN, as below; VALUE_DIM; HEAD_DIM, KEY_HEADS, HEADS, GROUPED_HEADS, EPSILON_BITS.
 #pragma once
 #include "common.cuh"
 
-constexpr int WIDTH = (2 * KEY_HEADS + HEADS) * HEAD_DIM; // of a row of qkv
-constexpr int LONGEST_SHORT_SPAN = 16;
+constexpr int WIDTH = 2 * KEY_HEADS * HEAD_DIM + HEADS * VALUE_DIM; // of a row of qkv
+constexpr int FIRST_VALUE = IS_SCAN ? 0 : 2 * KEY_HEADS * HEAD_DIM;
+constexpr int FIRST_KEY = IS_SCAN ? HEADS * VALUE_DIM : KEY_HEADS * HEAD_DIM;
+constexpr int FIRST_QUERY = IS_SCAN ? FIRST_KEY + KEY_HEADS * HEAD_DIM : 0;
 
 DEVICE int key_head_of(int head) {
     return GROUPED_HEADS ? head / (HEADS / KEY_HEADS) : head % KEY_HEADS;
 }
 
 // Returns the logarithm of a row's decay, to base 2, and its beta.
+// A scan has its step in place of that.
 DEVICE float2 gates_of(float rate, float alpha, float beta) {
     float softplus = fmaxf(alpha, 0) + log1pf(fast_exp2(-LOG2_E * fabsf(alpha)));
-    return make_float2(rate * LOG2_E * softplus, sigmoid(beta));
+    return make_float2(rate * LOG2_E * softplus, IS_SCAN ? softplus : sigmoid(beta));
 }
 
 DEVICE float inverse_length(float squares) {
@@ -27,6 +30,9 @@ DEVICE float inverse_length(float squares) {
 // A(i, j) is D(i, j) q_i'k_j for j <= i. T is (I + L)^-1 diag(beta), where L(i, j) is
 // beta_i D(i, j) k_i'k_j for j < i. Neither depends on M, so delta_pairs makes them for all chunks
 // at once, and leaves these lines for delta_scan. Their lengths suit the banks of shared memory.
+//
+// With IS_SCAN this is Mamba-2's selective scan, in its chunked form (SSD). There w_i is v_i times
+// the row's step and its key's length, and y_i is multiplied by its query's length.
 
 constexpr int CHUNK_ROWS = 32;
 
@@ -42,4 +48,14 @@ struct alignas(16) Decays {
 
 DEVICE Decays &decays_in(const PairLine &line) {
     return *(Decays *)&line[2 * CHUNK_ROWS];
+}
+
+// In place of T, a scan's line has the factors of w_i and of y_i, and that of v_i in y_i. The last
+// is A's diagonal, in f32, since it may cancel against the skip connection.
+struct alignas(16) Gains {
+    float value, result, direct;
+};
+
+DEVICE Gains &gains_in(const PairLine &line) {
+    return *(Gains *)line;
 }

@@ -12,6 +12,7 @@ struct alignas(16) Shared {
     VectorLine vectors[CHUNK_ROWS];
     float products[2][CHUNK_ROWS][CHUNK_ROWS + 4]; // of row i's key, or query, with key j
     float2 gates[WARPS][CHUNK_ROWS];               // the sum of the decays' logarithms, and beta
+    float lengths[2][CHUNK_ROWS], diagonal[CHUNK_ROWS];
 };
 
 // Returns the chunk's rows, of which there are none if the spans have fewer chunks.
@@ -34,14 +35,21 @@ DEVICE void normalize(Shared &s, Span chunk, const float *qkv) {
     UNROLL for (int pass = 0; pass < PASSES; pass++) {
         const float *vector = qkv +
                               (u64)(chunk.first_row + min(row_of(pass), chunk.rows - 1)) * WIDTH +
-                              ((1 - pass % 2) * KEY_HEADS + blockIdx.y) * HEAD_DIM;
+                              (pass % 2 ? FIRST_QUERY : FIRST_KEY) + blockIdx.y * HEAD_DIM;
         UNROLL for (int i = 0; i < EACH; i++) x[pass][i] =
             load_four<HEAD_DIM>(vector, first + 32 * i);
+    }
+    UNROLL for (int pass = 0; IS_SCAN && pass < PASSES; pass += 2) {
+        float product = 0;
+        UNROLL for (int i = 0; i < EACH; i++) product = dot(x[pass][i], x[pass + 1][i], product);
+        product = warp_reduce<1, 8>(product, Sum());
+        if (first == 0) s.diagonal[row_of(pass)] = product;
     }
     UNROLL for (int pass = 0; pass < PASSES; pass++) {
         float squares = 0;
         UNROLL for (int i = 0; i < EACH; i++) squares = dot(x[pass][i], x[pass][i], squares);
         float scale = inverse_length(warp_reduce<1, 8>(squares, Sum()));
+        if (IS_SCAN && first == 0) s.lengths[pass % 2][row_of(pass)] = 1 / scale;
         UNROLL for (int i = 0; i < EACH; i++) {
             float4 v = x[pass][i] * scale;
             if (first + 32 * i < HEAD_DIM)
@@ -81,13 +89,18 @@ DEVICE void write_lines(Shared &s, float2 own, int count, PairLine *lines) {
     float total = gates[CHUNK_ROWS - 1].x, column[CHUNK_ROWS];
     if (j < count)
         decays_in(lines[j]) = {fast_exp2(own.x), fast_exp2(total - own.x), fast_exp2(total)};
+    if (IS_SCAN && j < count)
+        gains_in(lines[j]) = {own.y * s.lengths[0][j], s.lengths[1][j], own.y * s.diagonal[j]};
     UNROLL for (int i = 0; i < CHUNK_ROWS; i++) {
         float sums[2] = {i == j ? 1.0f : 0.0f, 0};
         UNROLL for (int l = 0; l < i; l++) sums[l % 2] -= s.products[0][i][l] * column[l];
         column[i] = gates[i].y * (sums[0] + sums[1]);
         float decay = fast_exp2(gates[i].x - own.x);
-        u32 both = j <= i ? h2_pack(decay * column[i], decay * s.products[1][i][j]) : 0;
-        if (i < count) lines[i][j] = both, lines[i][CHUNK_ROWS + j] = both >> 16;
+        u32 both = j + IS_SCAN <= i
+                       ? h2_pack(IS_SCAN ? 0 : decay * column[i], decay * s.products[1][i][j])
+                       : 0;
+        if (i < count && !IS_SCAN) lines[i][j] = both;
+        if (i < count) lines[i][CHUNK_ROWS + j] = both >> 16;
     }
 }
 
@@ -110,7 +123,8 @@ delta_pairs(PARAMETERS(DELTA_PAIRS_ARGUMENTS)) {
         float2 own = make_float2(0, 0);
         if (lane_id() < chunk.rows) {
             int at = (chunk.first_row + lane_id()) * HEADS + head;
-            own = gates_of(rates[head], load_fresh(alpha + at), load_fresh(beta + at));
+            own =
+                gates_of(rates[head], load_fresh(alpha + at), IS_SCAN ? 0 : load_fresh(beta + at));
             if (own.x < STRONGEST_DECAY) own.x = STRONGEST_DECAY;
         }
         write_lines(s, own, chunk.rows, (PairLine *)pairs + head * rows + chunk.first_row);

@@ -2,7 +2,7 @@
 // walks a long span's chunks. blockIdx is (16 value columns for each warp, head, span). A warp
 // keeps its columns of the state as the rows of its accumulators, where lane 4g + t has columns 2g
 // and 2g + 1, and so every product's result is laid out as the next one's left operand.
-// Constants, besides delta.cuh's: STAGES.
+// Constants, besides delta.cuh's: STAGES; GLU, 1 plus an activation, to gate a scan's result.
 #include "delta.cuh"
 
 constexpr int KEY_TILES = HEAD_DIM / 8, ROW_TILES = CHUNK_ROWS / 8;
@@ -71,6 +71,8 @@ struct State {
 
     // Turns the chunk's values into its results.
     DEVICE void advance(const Stage &s, Rows &values) {
+        UNROLL for (int i = 0; IS_SCAN && i < 4 * ROW_TILES; i++) values[i / 4][i % 4] *=
+            gains_in(s.pairs[row_of(i / 4, i)]).value;
         float scale[2], change[2];
         UNROLL for (int c = 0; c < 2; c++) {
             scale[c] = choose_scale(c, values);
@@ -81,7 +83,7 @@ struct State {
         UNROLL for (int step = 0; step < HEAD_DIM / 16; step++) {
             Operand a = rounded(m, step, [&](int, int i) { return change[i / 2]; });
             UNROLL for (int n = 0; n < ROW_TILES; n += 2) {
-                mma_wide(u[n], u[n + 1], a, load_right(s.vectors + 8 * n, 16 * step));
+                if (!IS_SCAN) mma_wide(u[n], u[n + 1], a, load_right(s.vectors + 8 * n, 16 * step));
                 mma_wide(y[n], y[n + 1], a, load_right(s.vectors + 8 * n, HEAD_DIM + 16 * step));
             }
         }
@@ -90,12 +92,15 @@ struct State {
         UNROLL for (int n = 0; n < ROW_TILES; n++) {
             UNROLL for (int i = 0; i < 4; i++) {
                 Decays decays = decays_in(s.pairs[row_of(n, i)]);
-                u[n][i] = values[n][i] * scale[i / 2] - decays.since_start * u[n][i];
+                if (IS_SCAN)
+                    w[n][i] = values[n][i] * scale[i / 2];
+                else
+                    u[n][i] = values[n][i] * scale[i / 2] - decays.since_start * u[n][i];
                 y[n][i] *= decays.since_start;
                 until_end[n][i] = decays.until_end;
             }
         }
-        add_triangle(w, u, s, 0);
+        if (!IS_SCAN) add_triangle(w, u, s, 0);
         UNROLL for (int step = 0; step < CHUNK_ROWS / 16; step++) {
             Operand a = rounded(w, step, [&](int n, int i) { return until_end[n][i]; });
             UNROLL for (int n = 0; n < KEY_TILES; n += 2)
@@ -103,7 +108,9 @@ struct State {
         }
         add_triangle(y, w, s, CHUNK_ROWS);
         UNROLL for (int i = 0; i < 4 * ROW_TILES; i++) values[i / 4][i % 4] =
-            y[i / 4][i % 4] * (inverse[i % 4 / 2] * rsqrtf(HEAD_DIM));
+            y[i / 4][i % 4] *
+            (inverse[i % 4 / 2] *
+             (IS_SCAN ? gains_in(s.pairs[row_of(i / 4, i)]).result : rsqrtf(HEAD_DIM)));
     }
 };
 
@@ -116,8 +123,8 @@ delta_scan(PARAMETERS(DELTA_SCAN_ARGUMENTS)) {
     int head = blockIdx.y, first = spans[blockIdx.z].first_row,
         end = first + spans[blockIdx.z].rows;
     int column = (blockIdx.x * WARPS + warp_id()) * 16 + lane_id() / 4 * 2;
-    bool has_columns = column < HEAD_DIM;
-    column = min(column, HEAD_DIM - 2);
+    bool has_columns = column < VALUE_DIM;
+    column = min(column, VALUE_DIM - 2);
 
     auto fetch_chunk = [&](int stage, int start) {
         if (start < end) {
@@ -132,18 +139,19 @@ delta_scan(PARAMETERS(DELTA_SCAN_ARGUMENTS)) {
         UNROLL for (int i = 0; i < 2 * ROW_TILES; i++) {
             u64 row = min(start + row_of(i / 2, i), end - 1);
             ahead[i] = load_fresh(
-                (const float2 *)(qkv + row * WIDTH + (2 * KEY_HEADS + head) * HEAD_DIM + column));
+                (const float2 *)(qkv + row * WIDTH + FIRST_VALUE + head * VALUE_DIM + column));
         }
     };
     // A page is [head][value column][key].
     auto pair_in = [&](int page, int i) {
-        u64 own = ((u64)page * HEADS + head) * HEAD_DIM + column + i % 2;
+        u64 own = ((u64)page * HEADS + head) * VALUE_DIM + column + i % 2;
         return (float2 *)state + own * (HEAD_DIM / 2) + i / 2 * 4 + lane_id() % 4;
     };
 
     UNROLL for (int i = 0; i < STAGES - 1; i++) fetch_chunk(i, first + i * CHUNK_ROWS);
     load_values(first);
     State own;
+    float skip = IS_SCAN ? skips[head] : 0;
     int from = pages_in[blockIdx.z], to = pages_out[end - 1];
     UNROLL for (int i = 0; i < 2 * KEY_TILES; i++) {
         float2 pair = from >= 0 ? load_fresh(pair_in(from, i)) : make_float2(0, 0);
@@ -152,8 +160,15 @@ delta_scan(PARAMETERS(DELTA_SCAN_ARGUMENTS)) {
     for (int start = first, stage = 0; start < end;
          start += CHUNK_ROWS, stage = (stage + 1) % STAGES) {
         Rows values;
+        float2 given[2 * ROW_TILES], gates[2 * ROW_TILES];
+        auto result_at = [&](int i) {
+            return ((u64)min(start + row_of(i / 2, i), end - 1) * HEADS + head) * VALUE_DIM +
+                   column;
+        };
         UNROLL for (int i = 0; i < 2 * ROW_TILES; i++) {
             values[i / 2][i % 2] = ahead[i].x, values[i / 2][2 + i % 2] = ahead[i].y;
+            given[i] = ahead[i];
+            if (GLU) gates[i] = load_fresh((const float2 *)(gate + result_at(i)));
         }
         copy_wait<STAGES - 2>();
         __syncthreads();
@@ -161,10 +176,13 @@ delta_scan(PARAMETERS(DELTA_SCAN_ARGUMENTS)) {
         load_values(start + CHUNK_ROWS);
         own.advance(stages[stage], values);
         UNROLL for (int i = 0; i < 2 * ROW_TILES; i++) {
-            int row = start + row_of(i / 2, i);
-            if (has_columns && row < end)
-                *(float2 *)(result + ((u64)row * HEADS + head) * HEAD_DIM + column) =
-                    make_float2(values[i / 2][i % 2], values[i / 2][2 + i % 2]);
+            float2 y = make_float2(values[i / 2][i % 2], values[i / 2][2 + i % 2]);
+            float direct =
+                IS_SCAN ? skip + gains_in(stages[stage].pairs[row_of(i / 2, i)]).direct : 0;
+            if (IS_SCAN) y = make_float2(y.x + direct * given[i].x, y.y + direct * given[i].y);
+            if (GLU) y = make_float2(glu<GLU - 1>(gates[i].x, y.x), glu<GLU - 1>(gates[i].y, y.y));
+            if (has_columns && start + row_of(i / 2, i) < end)
+                *(float2 *)(result + result_at(i)) = y;
         }
     }
     UNROLL for (int i = 0; i < 2 * KEY_TILES; i++) {

@@ -5,7 +5,8 @@
 // No row depends on an earlier row's result, so nothing is reduced between rows: threads leave
 // partial sums in shared memory, and add them up after each TOKENS rows. The next rows' loads are
 // in flight meanwhile. Constants: HEAD_DIM of a key, VALUE_DIM of a head, HEADS, KEY_HEADS, TOKENS;
-// GLU, 1 plus an activation, to gate the result; REPLAYS.
+// GLU, 1 plus an activation, to gate the result; REPLAYS; CHUNKED if long spans are left to
+// delta_scan.cu.
 #include "common.cuh"
 
 constexpr int LANES = 16, VALUES = 4 * THREADS / LANES, VECTORS = ceil_div(HEAD_DIM, 4 * LANES);
@@ -157,6 +158,7 @@ selective_scan(PARAMETERS(SELECTIVE_SCAN_ARGUMENTS)) {
     __shared__ Rows r;
     int first = spans[blockIdx.z].first_row, end = first + spans[blockIdx.z].rows,
         from = pages_in[blockIdx.z];
+    if (CHUNKED && end - first > LONGEST_SHORT_SPAN) return;
     float rate = rates[blockIdx.y], skip = thread_id() % LANES == 0 ? skips[blockIdx.y] : 0;
     Loads loads;
     loads.fetch(vkq, steps, pages_out, first, end);

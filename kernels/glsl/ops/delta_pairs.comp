@@ -10,8 +10,10 @@ const uint GROUP = HEADS / KEY_HEADS;
 // precision.
 const float STRONGEST_DECAY = -48;
 
-// For each team's head and each row, these have the logarithm of the decay and beta.
+// For each team's head and each row, these have the logarithm of the decay and beta, or a scan's
+// step.
 shared vec2 gates[THREADS];
+shared float lengths[2 * CHUNK_ROWS], diagonal[CHUNK_ROWS];
 
 // Returns the chunk's rows, of which there are none if the spans have fewer chunks.
 Span find_chunk(uint index) {
@@ -33,14 +35,22 @@ void normalize_vectors(Span chunk) {
     UNROLLED(i, 4 * EACH) {
         uint pass = i / EACH,
              row = chunk.first_row + min(pass / 2 * 16 + thread_id() / 8, chunk.rows - 1);
-        uint head = row * ALL_HEADS + (1 - pass % 2) * KEY_HEADS + gl_WorkGroupID.y;
-        x[i] = Floats4(row_at(qkv, head, 4 * HEAD_DIM)).at[i % EACH * 8 + thread_id() % 8];
+        uint column = (pass % 2 == 0 ? FIRST_KEY : FIRST_QUERY) + gl_WorkGroupID.y * HEAD_DIM;
+        x[i] = Floats4(input_at(row, column)).at[i % EACH * 8 + thread_id() % 8];
+    }
+    UNROLLED(pair, IS_SCAN != 0 ? 2 : 0) {
+        float product = 0;
+        UNROLLED(i, EACH) product += dot(x[2 * pair * EACH + i], x[(2 * pair + 1) * EACH + i]);
+        UNROLLED(i, 3) product += subgroupShuffleXor(product, 1u << i);
+        if (thread_id() % 8 == 0) diagonal[pair * 16 + thread_id() / 8] = product;
     }
     UNROLLED(pass, 4) {
         float squares = 0;
         UNROLLED(i, EACH) squares += dot(x[pass * EACH + i], x[pass * EACH + i]);
         UNROLLED(i, 3) squares += subgroupShuffleXor(squares, 1u << i);
         float scale = 1 / max(sqrt(squares), max(uintBitsToFloat(EPSILON_BITS), 1e-18));
+        if (IS_SCAN != 0 && thread_id() % 8 == 0)
+            lengths[pass % 2 * CHUNK_ROWS + pass / 2 * 16 + thread_id() / 8] = 1 / scale;
         uint first = (pass / 2 * 16 + thread_id() / 8) * VECTOR_LINE + pass % 2 * HEAD_VECTORS;
         UNROLLED(i, EACH) {
             uvec4 eight = eight_halves(x[pass * EACH + i] * scale);
@@ -70,22 +80,26 @@ void write_lines(uint count, Address lines) {
         since_start += i <= j ? gates[first + i].x : 0;
         until_end += i > j ? gates[first + i].x : 0;
     }
-    if (j < count)
-        OutFloats4(lines).at[j * PAIR_LINE + 8] =
-            vec4(exp2(since_start), exp2(since_start + until_end), 0, 0);
+    float step = gates[thread_id()].y;
+    vec3 gains = vec3(0);
+    if (IS_SCAN != 0) gains = vec3(step * lengths[j], lengths[CHUNK_ROWS + j], step * diagonal[j]);
+    if (j < count) OutFloats4(lines).at[j * PAIR_LINE + 8] = vec4(exp2(since_start), gains);
     float left = exp2(until_end);
     vec4 column[CHUNK_ROWS / 4];
     UNROLLED(i, CHUNK_ROWS / 4) column[i] = vec4(0);
     UNROLLED(i, CHUNK_ROWS) {
         vec4 recalled = vec4(0), read = vec4(0);
         UNROLLED(l, CHUNK_ROWS / 4) {
-            if (4 * l < i) recalled += products_at(i, l) * column[l];
+            if (IS_SCAN == 0 && 4 * l < i) recalled += products_at(i, l) * column[l];
         }
         vec2 own = gates[first + i];
-        column[i / 4][i % 4] = own.y * (float(i == j) - dot(recalled, vec4(1)));
+        column[i / 4][i % 4] =
+            (IS_SCAN != 0 ? 1 : own.y) * (float(i == j) - dot(recalled, vec4(1)));
         UNROLLED(l, CHUNK_ROWS / 4) {
-            if (4 * l <= i) read += products_at(CHUNK_ROWS + i, l) * column[l];
+            if (IS_SCAN == 0 && 4 * l <= i) read += products_at(CHUNK_ROWS + i, l) * column[l];
         }
+        if (IS_SCAN != 0 && j < i)
+            read.x = uintBitsToFloat(products[(CHUNK_ROWS + i) * PRODUCT_LINE + j / 4][j % 4]);
         between += i > j ? own.x : 0;
         uint both =
             two_halves(vec2(left * column[i / 4][i % 4], exp2(between) * dot(read, vec4(1))));
@@ -113,8 +127,9 @@ void main() {
         vec2 own = vec2(0);
         if (i < GROUP && thread_id() % 32 < chunk.rows) {
             uint at = (chunk.first_row + thread_id() % 32) * HEADS + head;
-            own = vec2(Floats(rates).at[head] * LOG2_E * softplus(Floats(alpha).at[at]),
-                       sigmoid(Floats(beta).at[at]));
+            own.y = softplus(Floats(alpha).at[at]);
+            own.x = Floats(rates).at[head] * LOG2_E * own.y;
+            if (IS_SCAN == 0) own.y = sigmoid(Floats(beta).at[at]);
             if (own.x < STRONGEST_DECAY) own.x = STRONGEST_DECAY;
         }
         if (first > 0) barrier();

@@ -19,7 +19,6 @@ VIEW(, Column, vec4, 16);
 
 const uint VECTORS = CEIL_DIV(HEAD_DIM, 16), ALL_HEADS = 2 * KEY_HEADS + HEADS;
 const uint RECORD = CEIL_DIV(2 * HEADS, 16) * 16; // a row's alphas and then its betas, padded
-const uint LONGEST_SHORT_SPAN = 16;
 const uint CHUNK = 15; // the most rows whose pairs are no more than the threads
 const uint STRIDE = 4 * VECTORS + 1, FOURS = 2 * CHUNK * 4 * VECTORS,
            EACH = CEIL_DIV(FOURS, THREADS);

@@ -3,6 +3,7 @@
 // 256 threads is (32 value columns, head, span). Its subgroups keep those columns of the state in
 // their accumulators, and share out each product's tiles. Between products, a thread has four
 // columns of one row.
+// Constants, besides that file's: GLU, 1 plus an activation, to gate a scan's result.
 #define ARGUMENTS DELTA_SCAN_ARGUMENTS
 #define PREFETCHES
 #include "delta_chunks.glsl"
@@ -27,6 +28,11 @@ Accumulators m[OWN_STATE];
 // This is a thread's share of the next chunk. Lines past the span's end are zeros, which change
 // nothing.
 uvec4 next_vectors[VECTOR_LOADS], next_pairs[PAIR_LOADS], next_values;
+uvec3 next_gains;
+
+uint own_column() {
+    return 32 * gl_WorkGroupID.x + thread_id() % 8 * 4;
+}
 
 void fetch(uint start, uint end) {
     uint head = gl_WorkGroupID.y, rows = count_at(n_rows),
@@ -44,9 +50,13 @@ void fetch(uint start, uint end) {
         next_pairs[i] = uvec4(0);
         if (at < count * PAIR_LINE) next_pairs[i] = own_pairs.at[at];
     }
+    next_gains = uvec3(0);
+    if (IS_SCAN != 0 && thread_id() / 8 < count)
+        next_gains = own_pairs.at[thread_id() / 8 * PAIR_LINE + 8].yzw;
     uint row = min(start + thread_id() / 8, end - 1);
-    next_values = Words4(row_at(qkv, row * ALL_HEADS + 2 * KEY_HEADS + head, 4 * HEAD_DIM))
-                      .at[8 * gl_WorkGroupID.x + thread_id() % 8];
+    next_values =
+        Words4(input_at(row, FIRST_VALUE + head * VALUE_DIM + min(own_column(), VALUE_DIM - 4)))
+            .at[0];
 }
 
 void deposit() {
@@ -68,11 +78,16 @@ bool has_state_tile(uint i) {
     return STATE_TILES % SUBGROUPS == 0 || state_tile(i) < STATE_TILES;
 }
 
+bool is_in_page(uint i) {
+    return has_state_tile(i) && 32 * gl_WorkGroupID.x + column_of_tile(state_tile(i)) < VALUE_DIM;
+}
+
 // A page is [head][value column][key].
 Page tile_in(int page, uint i) {
     uint column = 32 * gl_WorkGroupID.x + column_of_tile(state_tile(i));
-    return Page(row_at(state, (page * HEADS + gl_WorkGroupID.y) * HEAD_DIM + column, 4 * HEAD_DIM) +
-                4 * row_of_tile(state_tile(i)));
+    return Page(
+        row_at(state, (page * HEADS + gl_WorkGroupID.y) * VALUE_DIM + column, 4 * HEAD_DIM) +
+        4 * row_of_tile(state_tile(i)));
 }
 
 void store_operand(Accumulators x, uint row, uint column) {
@@ -105,6 +120,7 @@ int begin_chunk(vec4 values, float inverse) {
 
 void multiply_state() {
     OWN_TILES(tile) {
+        if (IS_SCAN != 0 && row_of_tile(tile) < CHUNK_ROWS) continue;
         Accumulators sums[2] = {Accumulators(0), Accumulators(0)};
         UNROLLED(step, HEAD_DIM / MMA_K) {
             sums[step % 2] =
@@ -158,12 +174,22 @@ void main() {
     fetch(span.first_row, end);
     UNROLLED(i, OWN_STATE) {
         m[i] = Accumulators(0);
-        if (from >= 0 && has_state_tile(i))
+        if (from >= 0 && is_in_page(i))
             coopMatLoad(m[i], tile_in(from, i).at, 0, HEAD_DIM / 4, BY_COLUMN);
     }
+    float skip = 0;
+    if (IS_SCAN != 0) skip = Floats(skips).at[gl_WorkGroupID.y];
     float inverse = 1; // restores the state's scale
     for (uint start = span.first_row; start < end; start += CHUNK_ROWS) {
-        vec4 values = uintBitsToFloat(next_values);
+        vec3 gains =
+            IS_SCAN != 0 ? uintBitsToFloat(next_gains) : vec3(1, inversesqrt(float(HEAD_DIM)), 0);
+        vec4 values = uintBitsToFloat(next_values), skipped = (skip + gains.z) * values,
+             gates = vec4(0);
+        values *= gains.x;
+        bool stores = start + row < end && own_column() < VALUE_DIM;
+        uint64_t at =
+            row_at(4 * own_column(), (start + row) * HEADS + gl_WorkGroupID.y, 4 * VALUE_DIM);
+        if (GLU != 0 && stores) gates = Floats4(gate + at).at[0];
         int exponent = begin_chunk(values, inverse);
         fetch(start + CHUNK_ROWS, end);
         float scale = intBitsToFloat((127 + SCALED_EXPONENT - exponent) << 23),
@@ -178,21 +204,24 @@ void main() {
         multiply_state();
         barrier();
         float since_start = uintBitsToFloat(chunk_pairs[row * PAIR_LINE + 8].x);
-        uvec4 u = eight_halves(values * scale - since_start * products_at(row, four));
+        uvec4 u = eight_halves(values * scale -
+                               (IS_SCAN != 0 ? vec4(0) : since_start * products_at(row, four)));
         if (four % 2 == 0) operands[row * OPERAND_LINE + four / 2] = u;
         vec4 y = since_start * products_at(CHUNK_ROWS + row, four);
         barrier();
         multiply_triangles();
         barrier();
-        update_state(uintBitsToFloat(chunk_pairs[8].y));
-        y = (y + products_at(CHUNK_ROWS + row, four)) * (inverse * inversesqrt(float(HEAD_DIM)));
-        if (start + row < end)
-            OutFloats4(row_at(result, (start + row) * HEADS + gl_WorkGroupID.y, 4 * HEAD_DIM))
-                .at[8 * gl_WorkGroupID.x + four] = y;
+        update_state(
+            uintBitsToFloat(chunk_pairs[(min(end - start, CHUNK_ROWS) - 1) * PAIR_LINE + 8].x));
+        y = (y + products_at(CHUNK_ROWS + row, four)) * (inverse * gains.y);
+        if (IS_SCAN != 0) y += skipped;
+        if (GLU != 0)
+            UNROLLED(i, 4) y[i] = glu(GLU - 1, gates[i], y[i]);
+        if (stores) OutFloats4(result + at).at[0] = y;
     }
     UNROLLED(i, OWN_STATE) {
         m[i] = m[i] * inverse;
-        if (to >= 0 && has_state_tile(i))
+        if (to >= 0 && is_in_page(i))
             coopMatStore(m[i], tile_in(to, i).at, 0, HEAD_DIM / 4, BY_COLUMN);
     }
 }

@@ -6,7 +6,8 @@
 // No row depends on an earlier row's result, so nothing is reduced between rows: threads leave
 // partial sums in shared memory, and add them up after each TOKENS rows. The next rows' loads are
 // in flight meanwhile. Constants: HEAD_DIM of a key, VALUE_DIM of a head, HEADS, KEY_HEADS, TOKENS;
-// GLU, 1 plus an activation, to gate the result; REPLAYS.
+// GLU, 1 plus an activation, to gate the result; REPLAYS; CHUNKED if long spans are left to
+// delta_scan.comp.
 #define ARGUMENTS SELECTIVE_SCAN_ARGUMENTS
 #include "common.glsl"
 #include "replay.glsl"
@@ -161,6 +162,7 @@ void store_results(uint first, uint count) {
 void main() {
     if (gl_WorkGroupID.z >= count_at(n_spans)) return;
     Span span = span_at(spans, gl_WorkGroupID.z);
+    if (CHUNKED != 0 && span.rows > LONGEST_SHORT_SPAN) return;
     uint end = span.first_row + span.rows;
     int from = Ints(pages_in).at[gl_WorkGroupID.z];
     float rate = Floats(rates).at[gl_WorkGroupID.y], skip = Floats(skips).at[gl_WorkGroupID.y];
