@@ -81,6 +81,7 @@ static int describe(const zn_runtime *r, zn_chip *chip) {
     t->overlaps = r->version >= FIRST_OVERLAP_DRIVER && architecture >= FIRST_OVERLAP_ARCHITECTURE;
     t->has_warpgroups = architecture == WARPGROUP_ARCHITECTURE;
     t->tuning.matvec_staged_units = 128;
+    t->tuning.mixture_tokens = 4;
     t->tuning.experts_polled = 1;
     /* GeForce cards multiply f16 at half rate if the sums are f32, and int8 four times as fast as
      * that. The data-centre chips are 8.0, 9.0 and 10.x. */

@@ -92,19 +92,15 @@ static uint32_t gemm(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
 /* It has no sums in f16, so where those are faster, experts take the other GEMM. */
 static bool grouped(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
                     zn_gpu_gemm_shape *shape) {
+    enum { MOST_TOKENS = 160 }; /* beyond which padding costs little */
     static const zn_grouped_shape shapes[] = {
-        {48, 2, 16, 8, 1},   {48, 2, 12, 8, 1},  {24, 2, 8, 8, 1},  {12, 2, 6, 8, 2},
-        {0, 2, 4, 8, 2},     {0, 2, 4, 8, 1},    {0, 1, 4, 4, 1},   {999, 4, 10, 8, 1},
-        {999, 2, 10, 16, 1}, {999, 2, 10, 8, 2}, {999, 2, 8, 8, 2}, {999, 2, 12, 12, 1},
-        {999, 2, 6, 16, 1},  {999, 2, 12, 4, 2}, {999, 1, 4, 8, 3},
+        {33, 2, 12, 4, 2}, {33, 2, 16, 8, 1}, {33, 2, 12, 8, 1}, {12, 2, 6, 8, 2},
+        {24, 2, 8, 8, 1},  {0, 2, 4, 8, 2},   {0, 2, 4, 8, 1},   {0, 1, 4, 4, 1},
     };
     bool integers = t->tuning.gemm_int8 && p->block_types;
-    if (!integers && zn_gpu_suits_half_sums(&t->tuning, p)) return false;
-    zn_grouped_family family = {shapes,
-                                ZN_COUNT(shapes),
-                                .stages = 8,
-                                .grain = 1,
-                                .other_registers = 20,
+    if (p->tokens > MOST_TOKENS || (!integers && zn_gpu_suits_half_sums(&t->tuning, p)))
+        return false;
+    zn_grouped_family family = {shapes, ZN_COUNT(shapes), .stages = 8, .other_registers = 20,
                                 .input = integers ? ZN_GPU_INPUT_INT8 : ZN_GPU_INPUT_F16};
     return zn_fit_grouped(t, &family, p, shape);
 }

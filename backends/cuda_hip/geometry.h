@@ -46,7 +46,7 @@ typedef struct zn_grouped_shape {
 typedef struct zn_grouped_family {
     const zn_grouped_shape *shapes; /* the first that suits and fits is taken */
     size_t n_shapes;
-    uint32_t stages, grain, other_registers;
+    uint32_t stages, other_registers;
     zn_gpu_input_form input;
 } zn_grouped_family;
 

@@ -24,8 +24,6 @@ static bool fit(const zn_gpu_target *t, const zn_grouped_family *family,
                                  .resident = resident};
     zn_gpu_spec_add(&shape->spec, "TILES", s.tiles);
     zn_gpu_spec_add(&shape->spec, "GROUPS", s.groups);
-    zn_gpu_spec_add(&shape->spec, "GRAIN",
-                    (uint32_t)zn_max(t->tuning.grouped_grain, family->grain));
     zn_gpu_spec_add(&shape->spec, "RESIDENT", resident);
     zn_gpu_spec_add(&shape->spec, "STAGES", stages);
     zn_gpu_spec_add(&shape->spec, "FOOTPRINT_BYTES", p->footprint);

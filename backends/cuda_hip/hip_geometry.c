@@ -48,9 +48,8 @@ static bool grouped(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
                     zn_gpu_gemm_shape *shape) {
     enum { MOST_TOKENS = 48 };
     static const zn_grouped_shape shapes[] = {{24, 1, 8, 8, 1}, {0, 1, 4, 8, 1}, {0, 1, 4, 4, 1}};
-    static const zn_grouped_family family = {
-        shapes,     ZN_COUNT(shapes),       .stages = 2,
-        .grain = 2, .other_registers = 100, .input = ZN_GPU_INPUT_F16};
+    static const zn_grouped_family family = {shapes, ZN_COUNT(shapes), .stages = 2,
+                                             .other_registers = 100, .input = ZN_GPU_INPUT_F16};
     if (p->tokens > MOST_TOKENS || !zn_fit_grouped(t, &family, p, shape)) return false;
     shape->resident = 2; /* a processor is a pair of compute units */
     return true;

@@ -102,7 +102,8 @@ void zn_gpu_lower(zn_gpu_lowering *l) {
         if (l->dims[op->dim] == 0) continue;
         size_t first = l->n_launches;
         l->workspace_used = 0;
-        if (zn_gpu_joined_ops(op) > 1 && zn_gpu_lower_mixture(l, op)) {
+        /* An expert cache may have a step of its own between any two ops. */
+        if (op->mixture_ops && l->segment->n_mixtures == 0 && zn_gpu_lower_mixture(l, op)) {
             unordered = op + ZN_GPU_ROUTED_DOWN, workspace_busy = false;
             op += op->mixture_ops - 1;
             continue;

@@ -68,7 +68,7 @@ def compile_other_kernels(zinc, chip):
     )
     cases += "d128" * (not EXHAUSTIVE)
     cases += ",self-test/scan,moe_gating/sigmoid-groups,self-test/streams,top_k/16of8197"
-    cases += ",relative/d128,sparse/d128"
+    cases += ",relative/d128,sparse/d128,norm/heads,with-shared-large"
     flags = ["-o", "backend.probe=0", *machine.compiler, "--filter", cases, "--debug"]
     return names_compiled(
         machine, machine("backend", "test", machine.module, *flags, status=1).stderr
@@ -94,7 +94,7 @@ def assert_matrix_instructions(zinc):
             name = re.search(r"^0\w+ <(\w+)>:", text, re.MULTILINE)[1]
             found[name] = ("v_dot2" if name == "matvec" else "v_wmma_f32_16x16x16_f16") in text
             assert found[name], name
-    assert set(found) == {"gemm", "skinny_gemm", "attention_prefill", "matvec"}
+    assert set(found) - {"grouped_gemm"} == {"gemm", "skinny_gemm", "attention_prefill", "matvec"}
 
 
 @pytest.mark.parametrize("chip", [sampled(x in ("sm_120", "gfx1100"), x) for x in CHIPS])

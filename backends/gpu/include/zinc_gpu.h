@@ -157,13 +157,13 @@ typedef struct zn_gpu_tuning {
     uint32_t matvec_large_threads;         /* in a block for several tokens, or with a codebook */
     uint32_t matvec_long_tokens;           /* the most of a long input, given a skinny GEMM */
     uint32_t mixture_tokens;  /* the most for which a mixture of experts is two matvecs */
-    uint32_t codebook_kib;                 /* the most shared memory for copies of a table */
-    uint32_t skinny_tokens;                /* the most that the skinny GEMM takes */
-    uint32_t skinny_threads;               /* in its block, at most */
-    uint32_t skinny_ring_kib;              /* the most weights that its block keeps in flight */
-    uint32_t gemm_shape;  /* one of the shapes that fit, from 1; 0 picks by estimate */
-    uint32_t gemm_stages; /* the most */
-    uint32_t gemm_shares; /* the largest split-K */
+    uint32_t codebook_kib;    /* the most shared memory for copies of a table */
+    uint32_t skinny_tokens;   /* the most that the skinny GEMM takes */
+    uint32_t skinny_threads;  /* in its block, at most */
+    uint32_t skinny_ring_kib; /* the most weights that its block keeps in flight */
+    uint32_t gemm_shape;      /* one of the shapes that fit, from 1; 0 picks by estimate */
+    uint32_t gemm_stages;     /* the most */
+    uint32_t gemm_shares;     /* the largest split-K */
     uint32_t
         gemm_registers; /* of a thread, for accumulators and loads; it needs a few dozen more */
     uint32_t gemm_half_sums;    /* 1 accumulates briefly in f16, where there is such a kernel */
@@ -171,9 +171,8 @@ typedef struct zn_gpu_tuning {
     uint32_t gemm_direct;       /* 1 decodes weights straight into matrices, likewise */
     uint32_t wgmma_gemm_rows;   /* the fewest rows for which the GEMM uses wgmma; 0 is never */
     uint32_t wgmma_attn_rows;   /* the same for attention */
-    uint32_t grouped_gemm;   /* 1 gives experts the persistent GEMM, likewise */
-    uint32_t grouped_shape;  /* one of its shapes, from 1; 0 picks by the experts' tokens */
-    uint32_t grouped_grain;
+    uint32_t grouped_gemm;      /* 1 gives experts the persistent GEMM, likewise */
+    uint32_t grouped_shape;     /* one of its shapes, from 1; 0 picks by the experts' tokens */
     uint32_t delta_matrices;    /* 1 takes the delta rule's chunks on matrix units, likewise */
     uint32_t few_registers;     /* 1 has kernels load nothing a step ahead */
     uint32_t attention_blocks;  /* for each processor, when the KV range is split */
@@ -295,7 +294,7 @@ typedef struct zn_gpu_geometry {
     /* This may be NULL. It gives the shape of the persistent GEMM for experts that have so many
      * tokens on average, or returns false. */
     bool (*grouped)(const zn_gpu_target *, const zn_gpu_gemm_problem *, zn_gpu_gemm_shape *);
-    bool has_mixtures;   /* mixture_up and mixture_down */
+    bool has_mixtures; /* mixture_up and mixture_down */
     /* This may be NULL. It tells whether the matvec and pack kernels can apply a GLU to the input
      * of a matrix of that type, after a norm of heads of that width, unless it is 0. */
     bool (*gates_input)(const zn_gpu_target *, uint32_t type, uint32_t head_dim);

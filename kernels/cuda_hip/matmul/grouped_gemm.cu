@@ -3,7 +3,7 @@
 // rows. Each block takes a series of jobs through one pipeline, so the loads go on across the ends
 // of jobs and during their epilogues. It gathers the tokens from an input that is packed once, as
 // for a dense matrix, and multiplies only the groups of 8 that the job has. Constants, besides
-// gemm_block.cuh's: a warp takes TILES tiles by up to GROUPS groups, in multiples of GRAIN; STAGES;
+// gemm_block.cuh's: a warp takes TILES tiles by up to GROUPS groups; STAGES;
 // FOOTPRINT_BYTES; INT8 if the input is quantized.
 #if AMD
 #include "gemm_f16.cuh"
@@ -12,6 +12,7 @@
 #endif
 
 typedef Format<TYPE_0> F;
+constexpr int GRAIN = 2; // There is code for each multiple of so many groups.
 constexpr int BLOCK_TILES = WARPS * TILES, CAPACITY = 8 * GROUPS, ALL_TILES = ceil_div(ROWS_0, 16);
 constexpr int GROUP_BYTES = INT8 ? sizeof(QuantizedGroup) : 2048;
 constexpr int OWN_GROUPS = ceil_div(GROUPS, WARPS); // that a warp copies
