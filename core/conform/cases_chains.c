@@ -42,7 +42,7 @@ static void projections(zn_trial *t) {
         {100, 2, {ZN_F16, ZN_BF16}, {72, 41}, true, HIDDEN},
         {768, 3, {ZN_Q4_K, ZN_Q4_K, ZN_Q6_K}, {256, 64, 64}, false, HIDDEN},
         {224, 3, {ZN_Q5_0, ZN_F32, ZN_Q8_0}, {90, 45, 77}, true, HIDDEN},
-        {256, 4, {ZN_Q6_K, ZN_Q4_K, ZN_Q4_K, ZN_Q8_0}, {130, 64, 8, 37}, true, HIDDEN},
+        {256, 4, {ZN_Q6_K, ZN_Q4_K, ZN_Q4_K, ZN_Q8_0}, {130, 64, 48, 61}, true, HIDDEN},
         {768, 2, {ZN_Q5_K, ZN_Q4_0}, {64, 50}, false, AS_OUTPUT},
         {96, 2, {ZN_Q8_0, ZN_Q8_0}, {64, 50}, true, AS_INPUT},
     };
