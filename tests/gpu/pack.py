@@ -39,6 +39,7 @@ TINY_ENCODER = "encoder.gguf"
 RUNNER = ["run.py", "machine.py", "results.py", "pack_format.py"]
 PYTHON_PACKAGES = ["pytest", "pytest-xdist", "execnet", "iniconfig", "packaging", "pluggy"]
 PYTHON_PACKAGES += ["pygments"]
+UNUSED_LEXER = re.compile(r"pygments/lexers/(?!(__init__|_mapping|diff|python)\.py)")
 # The other machine's own C library must be used, since its GPU driver is linked to that.
 C_LIBRARY = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|resolv))\.so.*")
 # Only zinc sees the packed libraries: they would shadow those of the machine's Python.
@@ -97,7 +98,8 @@ def python_files() -> Iterator[tuple[str, Path]]:
     for package in PYTHON_PACKAGES:
         for file in importlib.metadata.files(package) or []:
             is_metadata = file.name in ("METADATA", "entry_points.txt")
-            if file.parts[0] != ".." and (file.suffix == ".py" or is_metadata):
+            is_unused = file.parts[0] == ".." or UNUSED_LEXER.match(str(file))
+            if not is_unused and (file.suffix == ".py" or is_metadata):
                 yield f"python/{file}", Path(str(file.locate()))
 
 
