@@ -50,7 +50,7 @@ def files_of(ids: list[str]) -> list[str]:
 
 def test_shards() -> Iterator[Shard]:
     command = [*PYTEST, "-m", "all_gpus", *files_of(collect("all_gpus"))]
-    yield Shard("models/full-width", "", 100, command, scratch_bytes=32 * GB)
+    yield Shard("models/full-width", "", 100, command, scratch_bytes=64 * GB)
 
     ids = collect("on_backend")
     pytest = [*PYTEST, "-m", "on_backend"]

@@ -640,6 +640,7 @@ def main(presets: dict[str, Model]) -> None:
     parser.add_argument("--layers", type=int, metavar="N", help="override the layer count")
     parser.add_argument("--seed", type=int, default=1, metavar="S", help="default: 1")
     parser.add_argument("--list", action="store_true", help="describe the presets")
+    parser.add_argument("--experts", type=int, help="the most that a layer has")
     args = parser.parse_args()
 
     if args.list:
@@ -658,6 +659,8 @@ def main(presets: dict[str, Model]) -> None:
         if args.layers < (least := min(m.period, 2)):
             parser.error(f"{args.preset} needs --layers of at least {least}")
         m = replace(m, layers=args.layers, period=min(m.period, args.layers))
+    if args.experts is not None:
+        m = replace(m, experts=min(m.experts, max(args.experts, m.experts_used)))
     assign_types(m, plan := list(tensors(m)), args.quant)
     mixed_type = TYPES["mxfp4"].file_type if m.arch == "gpt-oss" else 15
     meta: Meta = {

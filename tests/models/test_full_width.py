@@ -11,8 +11,10 @@ from harness import REPO
 from limits import F16_KV_LIMIT, TYPE_LIMITS
 from variants import read_logits
 
-TOO_LARGE = ("gpt-oss-120b", "mistral-small-4-cut")  # two layers in f16 take 13 GB
-PRESETS = [x for x in synth.PRESETS if not x.startswith("tiny-") and x not in TOO_LARGE]
+# gpt-oss-120b's layers are the 20b's with more experts, and two of them in f16 take 13 GB.
+PRESETS = [x for x in synth.PRESETS if not x.startswith("tiny-") and x != "gpt-oss-120b"]
+# With all their experts, these files would take 85 GB.
+FEWER_EXPERTS = ("qwen3-next", "qwen3.8-flash-next", "inkling2", "mistral-small-4")
 ROWS = 20
 
 
@@ -25,6 +27,7 @@ def test_full_width(session_zinc, tmp_path, gpu_backends, preset):
     # and f16 in a few, so experts are compared in f16 and by their median row.
     quant = ["--quant", "f16"] if shape.experts else []
     command = [sys.executable, REPO / "tests/models/synth_families.py", preset, model, *quant]
+    command += ["--experts", "16"] if preset.startswith(FEWER_EXPERTS) else []
     subprocess.run([*command, "--layers", str(max(shape.period, 2))], check=True)
     tokens.write_text(" ".join(map(str, np.random.default_rng(1).integers(0, shape.vocab, ROWS))))
 
