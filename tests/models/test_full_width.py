@@ -15,7 +15,9 @@ from variants import read_logits
 PRESETS = [x for x in synth.PRESETS if not x.startswith("tiny-") and x != "gpt-oss-120b"]
 # With all their experts, these files would take 85 GB.
 FEWER_EXPERTS = ("qwen3-next", "qwen3.8-flash-next", "inkling2", "mistral-small-4")
-ROWS = 20
+# The reference computes ROWS. Attention is causal, so a longer prompt starts with the same logits,
+# and one of LONG_ROWS takes the kernels for large steps.
+ROWS, LONG_ROWS = 20, 320
 
 
 @pytest.mark.all_gpus
@@ -29,21 +31,23 @@ def test_full_width(session_zinc, tmp_path, gpu_backends, preset):
     command = [sys.executable, REPO / "tests/models/synth_families.py", preset, model, *quant]
     command += ["--experts", "16"] if preset.startswith(FEWER_EXPERTS) else []
     subprocess.run([*command, "--layers", str(max(shape.period, 2))], check=True)
-    tokens.write_text(" ".join(map(str, np.random.default_rng(1).integers(0, shape.vocab, ROWS))))
+    prompt = np.random.default_rng(1).integers(0, shape.vocab, LONG_ROWS)
 
-    def logits(*flags):
+    def logits(n_rows, *flags):
+        tokens.write_text(" ".join(map(str, prompt[:n_rows])))
         done = session_zinc("logits", model, "--tokens", tokens, "--out", out, *flags)
         assert "to the CPU" not in done.stderr
-        return read_logits(out, ROWS)
+        return read_logits(out, n_rows)[:ROWS]
 
-    want = logits("--backend", "cpu", "-o", "cpu.reference=1")
+    want = logits(ROWS, "--backend", "cpu", "-o", "cpu.reference=1")
     errors = {}
     for backend in gpu_backends:
-        for chunk in (1, ROWS):
-            got = logits("--backend", backend, "--chunk", chunk)
+        for chunk in (1, ROWS, LONG_ROWS):
+            got = logits(max(chunk, ROWS), "--backend", backend, "--chunk", chunk)
             rows = np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)
             errors[backend, chunk] = np.median(rows) if shape.experts else rows.max()
     model.unlink()
+    out.unlink()
     print(f"measured: {preset},", ", ".join(f"{b} by {n} {e:.1e}" for (b, n), e in errors.items()))
     limit = F16_KV_LIMIT if shape.experts else TYPE_LIMITS["q4_k"]
     assert all(error < limit for error in errors.values()), errors
