@@ -10,6 +10,8 @@
 #include "zinc_utf8.h"
 
 enum { MAX_TEXT_MIB = 256 };
+/* This rises only if a field of some --json output goes, or changes its meaning. */
+enum { SCHEMA_VERSION = 1 };
 
 static const char *input_path(const char *operand) {
     return strcmp(operand, "-") == 0 ? NULL : operand;
@@ -47,7 +49,22 @@ void cli_print_text(zn_str text, FILE *stream) {
         fwrite(text.data, 1, text.size, stream);
 }
 
-zn_status cli_print_json(json_t *object, zn_error *err) {
+/* Takes over the value, and returns it with the version first in its object, or in each of them. */
+static json_t *versioned(json_t *value) {
+    json_t *result =
+        json_is_array(value) ? json_array() : json_pack("{s:i}", "schema_version", SCHEMA_VERSION);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        result = zn_json_appended(result, versioned(json_incref(json_array_get(value, i))));
+    if (!json_is_array(value) && json_object_update(result, value) != 0) {
+        json_decref(result);
+        result = NULL;
+    }
+    json_decref(value);
+    return result;
+}
+
+zn_status cli_print_json(json_t *value, zn_error *err) {
+    json_t *object = versioned(value);
     char *text;
     /* JSON need not escape the C1 controls, which some terminals obey. */
     size_t flags = isatty(STDOUT_FILENO) ? JSON_ENSURE_ASCII : 0;

@@ -31,8 +31,9 @@ zn_status cli_expand_home(const char *typed, char path[ZN_PATH_MAX], zn_error *e
 
 /* Prints a model's or a file's text. On a terminal its control characters are escaped. */
 void cli_print_text(zn_str text, FILE *stream);
-/* Prints one line, and releases the object. Accepts NULL, from a builder that failed. */
-zn_status cli_print_json(json_t *object, zn_error *err);
+/* Prints an object, or an array of them, as one line, and releases it. Each object gets a
+ * schema_version. Accepts NULL, from a builder that failed. */
+zn_status cli_print_json(json_t *value, zn_error *err);
 
 /* Runs one step, which fails if the request in one of the first n_slots has. */
 zn_status cli_step(zn_engine *engine, uint32_t n_slots, zn_error *err);

@@ -32,6 +32,7 @@ def path(tmp_path):
 def test_shows_every_key_and_tensor(zinc, path):
     path.write_bytes(GOOD)
     assert zinc.json("model", "info", path) == {
+        "schema_version": 1,
         "gguf_version": 3,
         "metadata": {
             "text": "a\0\x1b\ufffd",

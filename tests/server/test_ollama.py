@@ -259,7 +259,7 @@ def test_keep_alive_ps_and_stop(serve, model, zinc):
     server.wait_for_load(0)
     assert "not found" in zinc("stop", "c", *port, status=1).stderr
     zinc("stop", "a", *port)
-    assert json.loads(zinc("ps", "--json", *port).stdout) == {"models": []}
+    assert json.loads(zinc("ps", "--json", *port).stdout) == {"schema_version": 1, "models": []}
     assert server.chat(model="local", max_tokens=1).model == "a"
     server.close()
     assert "no zinc server" in zinc("ps", *port, status=1).stderr

@@ -173,10 +173,10 @@ static zn_status print_document(const checkup *c, zn_error *err) {
     const char *backend =
         c->chosen ? c->chosen->name : zn_settings_text(c->args.settings, ZN_SET_BACKEND);
     return cli_print_json(
-        json_pack("{s:i, s:o, s:o, s:s, s:s?, s:o, s:o, s:O?, s:{s:i, s:i, s:i, s:i}, s:O}",
-                  "schema_version", 1, "build", cli_describe_build(c->backends, c->n_backends),
-                  "backend", zn_json_lossy_text(backend), "result", results[cli_worst(f)], "error",
-                  f->error, "device", describe_device(c), "model",
+        json_pack("{s:o, s:o, s:s, s:s?, s:o, s:o, s:O?, s:{s:i, s:i, s:i, s:i}, s:O}", "build",
+                  cli_describe_build(c->backends, c->n_backends), "backend",
+                  zn_json_lossy_text(backend), "result", results[cli_worst(f)], "error", f->error,
+                  "device", describe_device(c), "model",
                   *c->trial.name ? zn_json_lossy_text(c->trial.name) : json_null(), "memory",
                   c->memory, "summary", "ok", n[CLI_OK], "warn", n[CLI_WARN], "fail", n[CLI_FAIL],
                   "skip", n[CLI_SKIP], "checks", f->checks),

@@ -24,8 +24,7 @@ static zn_status run_version(const cli_args *args, zn_error *err) {
     json_t *build = cli_describe_build(backends, count);
     free(backends);
     if (!build) return zn_out_of_memory(err);
-    if (cli_has(args, "--json"))
-        return cli_print_json(json_pack("{s:i, s:o}", "schema_version", 1, "build", build), err);
+    if (cli_has(args, "--json")) return cli_print_json(json_pack("{s:o}", "build", build), err);
     printf("zinc %s\ncommit: %s\ntarget: %s\noptimize: %s\nbackends: %s\n", ZINC_VERSION,
            ZINC_COMMIT, ZINC_TARGET, ZINC_OPTIMIZE,
            json_string_value(json_object_get(build, "backend")));
