@@ -150,6 +150,8 @@ def inkling_keys(m: Inkling) -> Meta:
         "final_logit_softcapping": m.softcap,
     }
     meta |= zip(("loop.start", "loop.end", "loop.count", "loop.gate_rank"), m.loop, strict=False)
+    if m.loop:
+        meta["loop.end"] = min(m.loop[1], m.layers)
     return {f"{m.arch}.{key}": value for key, value in (shared_keys(m) | meta).items()}
 
 

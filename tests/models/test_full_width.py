@@ -13,7 +13,7 @@ from variants import read_logits
 
 # gpt-oss-120b's layers are the 20b's with more experts, and two of them in f16 take 13 GB.
 PRESETS = [x for x in synth.PRESETS if not x.startswith("tiny-") and x != "gpt-oss-120b"]
-# With all their experts, these files would take 85 GB.
+# With all their experts, these files would take 85 GB. They keep only as many as a token uses.
 FEWER_EXPERTS = ("qwen3-next", "qwen3.8-flash-next", "inkling2", "mistral-small-4")
 # The reference computes ROWS. Attention is causal, so a longer prompt starts with the same logits,
 # and one of LONG_ROWS takes the kernels for large steps.
@@ -26,11 +26,13 @@ def test_full_width(session_zinc, tmp_path, gpu_backends, preset):
     shape = synth.PRESETS[preset]
     model, tokens, out = tmp_path / "model.gguf", tmp_path / "tokens.txt", tmp_path / "logits.f32"
     # A random router has near ties. Matmuls of block types round enough to flip one in most rows,
-    # and f16 in a few, so experts are compared in f16 and by their median row.
+    # and f16 in a few, so experts are compared in f16, and given a choice by the median row.
+    has_choice = shape.experts and not preset.startswith(FEWER_EXPERTS)
     quant = ["--quant", "f16"] if shape.experts else []
     command = [sys.executable, REPO / "tests/models/synth_families.py", preset, model, *quant]
-    command += ["--experts", "16"] if preset.startswith(FEWER_EXPERTS) else []
-    subprocess.run([*command, "--layers", str(max(shape.period, 2))], check=True)
+    command += [] if has_choice else ["--experts", str(shape.experts_used)]
+    periods = 2 if shape.arch == "inkling2_loop" else 1  # Its loop starts after the first.
+    subprocess.run([*command, "--layers", str(max(periods * shape.period, 2))], check=True)
     prompt = np.random.default_rng(1).integers(0, shape.vocab, LONG_ROWS)
 
     def logits(n_rows, *flags):
@@ -45,7 +47,7 @@ def test_full_width(session_zinc, tmp_path, gpu_backends, preset):
         for chunk in (1, ROWS, LONG_ROWS):
             got = logits(max(chunk, ROWS), "--backend", backend, "--chunk", chunk)
             rows = np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)
-            errors[backend, chunk] = np.median(rows) if shape.experts else rows.max()
+            errors[backend, chunk] = np.median(rows) if has_choice else rows.max()
     model.unlink()
     out.unlink()
     print(f"measured: {preset},", ", ".join(f"{b} by {n} {e:.1e}" for (b, n), e in errors.items()))
