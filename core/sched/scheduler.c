@@ -27,6 +27,7 @@ struct zn_scheduler {
     zn_store_shape shape;
     uint32_t budget, max_outputs;
     zn_pacer pacer;
+    double step_started_at;
     zn_xtc_scratch xtc;
 
     zn_sequence *slots;
@@ -536,15 +537,26 @@ static bool deliver_tokens(zn_scheduler *s, zn_batch *batch, zn_span *span) {
     }
 }
 
+/* Drafts may go with a prompt's last token. The tokens that they give take their share of that
+ * step's time, or the answer's rate would count them as free. */
+static void share_first_step(const zn_scheduler *s, zn_sequence *q) {
+    zn_result *r = &q->result;
+    double before = fmax(s->step_started_at - q->started_at, 0);
+    r->prompt_seconds = before + (r->prompt_seconds - before) / r->n_generated;
+}
+
 static void deliver(zn_scheduler *s, zn_batch *batch, zn_span *span) {
     zn_sequence *q = span->sequence;
     uint32_t end = span->position + span->n_rows;
-    if (q->result.n_generated == 0 && q->result.n_read < end) q->result.n_read = end;
+    bool is_first = q->result.n_generated == 0;
+    if (is_first && q->result.n_read < end) q->result.n_read = end;
     if (q->request.on_logits)
         q->request.on_logits(q->request.user, span->position, span->n_rows,
                              batch->logits + (size_t)span->first_output * s->io->vocab_size);
     zn_report_prompt_logprobs(batch, span, s->io->vocab_size);
-    if (span->samples && !deliver_tokens(s, batch, span)) return;
+    bool is_done = !span->samples || deliver_tokens(s, batch, span);
+    if (is_first && q->result.n_generated > 1) share_first_step(s, q);
+    if (!is_done) return;
     if (!span->samples && end == q->n_tokens) finish(s, q, ZN_FINISH_LENGTH);
     span->sequence = NULL;
 }
@@ -589,13 +601,13 @@ zn_status zn_scheduler_step(zn_scheduler *s, zn_error *err) {
     for (zn_sequence *q; (q = zn_disk_tier_take_ready(s->disk)) != NULL;)
         s->queue[s->n_requests++] = q;
     admit(s);
-    double started_at = zn_clock_seconds();
+    s->step_started_at = zn_clock_seconds();
     if (!in_use(&s->current)) queue_forward(s, &s->current);
     uint32_t prompt_rows = s->current.prompt_rows;
     queue_sampling(s, &s->current);
     if (s->options.run_ahead && !s->current.has_drafts) queue_forward(s, &s->next);
     complete(s, &s->current);
-    zn_pacer_record(&s->pacer, prompt_rows, zn_clock_seconds() - started_at);
+    zn_pacer_record(&s->pacer, prompt_rows, zn_clock_seconds() - s->step_started_at);
 
     zn_batch emptied = s->current;
     s->current = s->next;

@@ -128,3 +128,15 @@ def test_drafts_change_nothing_in_echo_dry_and_xtc(serve, with_mtp, model):
     for reply in drafted:
         assert reply["choices"] == plain["choices"]
         assert reply["usage"]["completion_tokens_details"]["accepted_prediction_tokens"] > 0
+
+
+def test_drafts_beside_a_cached_prompt_are_not_counted_as_free(serve, smollm2):
+    """The second answer comes whole from one step. Only a wrong rate can be so high."""
+    server = serve(smollm2(), "--backend", "cpu", "-c", 256, "--temp", 0)
+    question = {"role": "user", "content": "What is the capital of Japan?"}
+    body = {"model": smollm2().name, "messages": [question], "stream": False}
+    server("/api/chat", body)
+    steps = server.metric("steps_total")
+    again = server("/api/chat", body).json
+    assert server.metric("steps_total") - steps == 1 < again["eval_count"]
+    assert again["eval_count"] / again["eval_duration"] * 1e9 < 50_000
