@@ -38,10 +38,6 @@ zn_status zn_file_map(const char *path, zn_mapping *out, zn_error *err);
 /* Accepts {0}. */
 void zn_file_unmap(zn_mapping *mapping);
 
-static inline zn_str zn_mapping_str(const zn_mapping *mapping) {
-    return (zn_str){mapping->data ? (const char *)mapping->data : "", mapping->size};
-}
-
 /* Drops from resident memory the whole pages of [data, data + size) that lie in the mapping.
  * They stay readable. */
 void zn_mapping_evict(const zn_mapping *mapping, const void *data, uint64_t size);

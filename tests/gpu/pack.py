@@ -9,7 +9,6 @@ import hashlib
 import importlib.metadata
 import io
 import lzma
-import math
 import os
 import re
 import shutil
@@ -30,8 +29,6 @@ from trained import download_smollm2, sha256
 
 Files = dict[str, Path | str]  # by their names in an archive: a file to copy, or a script's text
 
-MIB = 1 << 20
-LIMIT = 64 * MIB
 XZ_FILTERS = [{"id": lzma.FILTER_X86}, {"id": lzma.FILTER_LZMA2}]
 CACHE = BUILD / "gpu"
 GOLDENS = "tests/models/golden/"  # they do not compress, and travel beside the pack anyway
@@ -167,21 +164,6 @@ def version_of(build: Path) -> str:
     return f"{name} ({commit.removeprefix('commit: ')})"
 
 
-def archived_size(path: Path) -> int:
-    """A file takes whole blocks of a tar archive, and one more for its header."""
-    return (math.ceil(path.stat().st_size / tarfile.BLOCKSIZE) + 1) * tarfile.BLOCKSIZE
-
-
-def check_size(folder: Path) -> None:
-    packed = sum(archived_size(path) for path in folder.iterdir() if path.is_file())
-    tree = sum(archived_size(REPO / name) for name in repository_files())
-    sizes = f"{folder} holds {packed / MIB:.1f} MiB, and the repository's files {tree / MIB:.1f}"
-    if packed + tree >= LIMIT:
-        (folder / MANIFEST).unlink()
-        sys.exit(f"{sizes}; together they must stay under {LIMIT // MIB} MiB, so pack less")
-    print(f"{sizes}, which leaves {(LIMIT - packed - tree) / MIB:.1f} of {LIMIT // MIB}.")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev gpu", description=__doc__.splitlines()[0])
     add = parser.add_argument
@@ -218,7 +200,6 @@ def main() -> None:
     if args.encoders:
         manifest.first_run = ["embed", TINY_ENCODER, "Hello"]
     manifest.write(folder)
-    check_size(folder)
     print(f"Pack {digest}: {title}. Copy it and {GOLDENS} to the GPU machine, and run:\n")
     print("    python3 build-gpu/run.py --out FOLDER")
 
