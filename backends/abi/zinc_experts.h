@@ -43,8 +43,10 @@ typedef struct zn_expert_job {
     const float *x;
     float *y;
     uint32_t n_choices;
+    uint32_t
+        is_interleaved; /* 1 if the matrices are as the description's `interleave` wrote them */
 } zn_expert_job;
-#define ZN_EXPERT_JOB_SIZE ZN_END_OF(zn_expert_job, n_choices)
+#define ZN_EXPERT_JOB_SIZE ZN_END_OF(zn_expert_job, is_interleaved)
 
 /* A program's description points to this if any of its values is ZN_VALUE_CACHED. */
 typedef struct zn_expert_cache_desc {
@@ -58,8 +60,14 @@ typedef struct zn_expert_cache_desc {
     void (*compute)(void *worker, const zn_expert_job *job);
     void *worker;
     uint32_t threads; /* that share a job, the caller's included */
+    /* The first gives the layout in which `compute` is fastest for a type. The second writes so
+     * many rows of one expert in that layout, a multiple of ZN_EXPERT_ROW_MULTIPLE, from `rows` in
+     * GGUF's. Any threads may call them, and both are NULL in a dry run. */
+    zn_interleaving (*layout)(void *worker, uint32_t type);
+    void (*interleave)(void *worker, const zn_value_desc *matrix, const void *rows, uint32_t count,
+                       uint8_t *dst);
 } zn_expert_cache_desc;
-#define ZN_EXPERT_CACHE_DESC_SIZE ZN_END_OF(zn_expert_cache_desc, threads)
+#define ZN_EXPERT_CACHE_DESC_SIZE ZN_END_OF(zn_expert_cache_desc, interleave)
 
 /* ---- What the module offers ---- */
 

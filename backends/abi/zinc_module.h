@@ -297,17 +297,34 @@ typedef struct zn_segment {
 } zn_segment;
 #define ZN_SEGMENT_SIZE ZN_END_OF(zn_segment, outputs)
 
+/* A CPU may keep a matrix with its rows interleaved. A tile of so many rows holds their first
+ * blocks, then their second blocks, and so on. Such a set of blocks has the fields of a block's
+ * scales, and then the 4-byte words of the rest, each for all the rows side by side. A field has 2
+ * bytes, or 1 if the block's bytes are odd. */
+typedef struct zn_interleaving {
+    uint32_t tile_rows;              /* a power of two, up to ZN_MOST_TILE_ROWS */
+    uint32_t scales_at, scale_bytes; /* in a block as GGUF has it */
+} zn_interleaving;
+enum { ZN_MOST_TILE_ROWS = 32 };
+/* This is GGUF's own layout. */
+#define ZN_NO_INTERLEAVING ((zn_interleaving){1, 0, 0})
+
 /* A host may offer its own copy of streamed weights, so that `data` need not stay in memory. */
 typedef struct zn_row_reader {
     uint32_t size;
     uint32_t reserved;
     /* Writes `count` rows of a value as `data` has them, `stride` bytes apart. Returns 0 if it has
-     * no copy. Any threads may call it during `submit`, and only then are these two set. */
+     * no copy. Any threads may call it during `submit`, and only then is `reader` set. */
     int (*read)(void *reader, uint32_t value, uint64_t first, uint32_t count, uint8_t *dst,
                 uint64_t stride);
     void *reader;
+    /* This may be NULL, and is for `submit` too. It returns the copy itself, padded to a multiple
+     * of ZN_MOST_TILE_ROWS rows, or NULL if it has no such layout. Those bytes are whole pages that
+     * hold nothing else. They last as long as the program, which may pin them and must not write.
+     */
+    void *(*locate)(void *reader, uint32_t value, zn_interleaving *layout, uint64_t *bytes);
 } zn_row_reader;
-#define ZN_ROW_READER_SIZE ZN_END_OF(zn_row_reader, reader)
+#define ZN_ROW_READER_SIZE ZN_END_OF(zn_row_reader, locate)
 
 /* One device's share of a graph. Nodes and values outside its segments are to be ignored. For a
  * module with ZN_MODULE_STREAMS, a node may be in several segments. */

@@ -1,6 +1,7 @@
-/* expert_worker.c: computes the experts that a GPU's expert cache misses. Their weights stay in the
- * file's layout, from which the GPU takes them too, and are repacked a few KiB at a time on their
- * way through the first-level cache. Latency is what counts, so all threads share every expert. */
+/* expert_worker.c: computes the experts that a GPU's expert cache misses. The cache's copy of them
+ * is interleaved for these kernels. Weights in the file's layout are repacked a few KiB at a time
+ * on their way through the first-level cache. Latency is what counts, so all threads share every
+ * expert. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,6 +11,7 @@
 
 enum {
     BATCH_CHOICES = 256,
+    FEW_GROUPS = 8,
     STRETCH_COLUMNS = 512, /* every block size divides it */
     STRIP_ACC = ZN_TOKEN_BLOCK * ZN_STRIP_ROWS,
 };
@@ -98,6 +100,19 @@ static void multiply_tile(const zn_cpu_kernels *kernels, const zn_value_desc *v,
     }
 }
 
+/* Floats, and types whose bits the fast layout moves, stay as the file has them. */
+static bool interleaves(const zn_cpu_kernels *kernels, uint32_t type) {
+    return kernels->block_kernel(type) && zn_transposed_words(zn_format_of(type)) == 0;
+}
+
+/* The kernel prefetches what follows by itself. */
+static void multiply_interleaved(const zn_cpu_kernels *kernels, const zn_value_desc *v,
+                                 const uint8_t *tile, const inputs *x, const group *g, float *acc) {
+    kernels->block_kernel(v->type)(tile, v->columns / zn_format_of(v->type)->weights,
+                                   x->rounded + g->first * (size_t)v->columns / ZN_INT8_BLOCK,
+                                   g->count, acc, ZN_STRIP_ROWS);
+}
+
 /* Fills acc[choice of the group][row of the strip]. `next` is what the thread reads afterwards, or
  * NULL. */
 static void multiply_strip(const zn_cpu_expert_worker *w, const zn_expert_matrix *m,
@@ -112,7 +127,10 @@ static void multiply_strip(const zn_cpu_expert_worker *w, const zn_expert_matrix
     for (size_t at = 0; at < ZN_STRIP_ROWS; at += tile_rows) {
         const uint8_t *tile = rows + at * v->row_bytes, *upcoming = next ? next : tile;
         if (at + tile_rows < ZN_STRIP_ROWS) upcoming = tile + tile_rows * v->row_bytes;
-        multiply_tile(kernels, v, tile, upcoming, x, g, acc + at, (uint8_t *)own->tile);
+        if (w->job->is_interleaved && interleaves(kernels, v->type))
+            multiply_interleaved(kernels, v, tile, x, g, acc + at);
+        else
+            multiply_tile(kernels, v, tile, upcoming, x, g, acc + at, (uint8_t *)own->tile);
     }
     for (float *y = acc; y < acc + (size_t)g->count * ZN_STRIP_ROWS; y += ZN_STRIP_ROWS) {
         if (m->scales) kernels->scale(y, m->scales[g->expert], y, ZN_STRIP_ROWS);
@@ -202,6 +220,15 @@ static uint32_t find_groups(zn_cpu_expert_worker *w, uint32_t n_choices) {
     return n;
 }
 
+/* A range starts on cold memory and prefetches past its end, so with few experts each thread takes
+ * just one. With many, short ranges even out their unequal rows. */
+static void run_strips(const zn_cpu_expert_worker *w, uint32_t n_groups, const zn_expert_matrix *m,
+                       uint32_t least, zn_pool_task *task) {
+    uint32_t n = n_groups * strips_of(w, m);
+    uint32_t grain = n_groups <= FEW_GROUPS ? zn_ceil_div(n, w->device->n_threads) : least;
+    zn_pool_run(w->device->pool, n, zn_max(grain, least), task, w);
+}
+
 void zn_cpu_compute_experts(void *worker, const zn_expert_job *job) {
     zn_cpu_expert_worker *w = worker;
     zn_pool *pool = w->device->pool;
@@ -213,10 +240,34 @@ void zn_cpu_compute_experts(void *worker, const zn_expert_job *job) {
         uint32_t n_groups = find_groups(w, n_choices);
         size_t cost = zn_ceil_div(n_choices, n_groups) * job->up.weights->columns;
         zn_pool_run(pool, n_groups, zn_cpu_grain(cost), gather_inputs, w);
-        zn_pool_run(pool, n_groups * strips_of(w, &job->up), 1, compute_hidden, w);
-        zn_pool_run(pool, n_groups * strips_of(w, &job->down), 2, compute_results, w);
+        run_strips(w, n_groups, &job->up, 1, compute_hidden);
+        run_strips(w, n_groups, &job->down, 2, compute_results);
     }
     pthread_mutex_unlock(&w->device->pool_lock);
+}
+
+zn_interleaving zn_cpu_expert_layout(void *worker, uint32_t type) {
+    const zn_cpu_expert_worker *w = worker;
+    const zn_layout layout = zn_layout_of(type, 0, w->kernels->lanes);
+    zn_interleaving described = ZN_NO_INTERLEAVING;
+    if (interleaves(w->kernels, type)) zn_layout_describe(&layout, &described);
+    return described;
+}
+
+void zn_cpu_interleave_expert(void *worker, const zn_value_desc *matrix, const void *rows,
+                              uint32_t count, uint8_t *dst) {
+    const zn_cpu_kernels *kernels = ((const zn_cpu_expert_worker *)worker)->kernels;
+    if (!interleaves(kernels, matrix->type)) {
+        memcpy(dst, rows, count * matrix->row_bytes);
+        return;
+    }
+    const zn_layout layout = zn_layout_of(matrix->type, matrix->columns, kernels->lanes);
+    const size_t tile_bytes = layout.tile_rows * matrix->row_bytes;
+    for (size_t at = 0; at < count * matrix->row_bytes; at += tile_bytes) {
+        const uint8_t *tile = (const uint8_t *)rows + at;
+        kernels->interleave(layout.format, tile, matrix->row_bytes, layout.row_blocks,
+                            tile + tile_bytes, dst + at);
+    }
 }
 
 zn_status zn_cpu_expert_worker_create(zn_device *device, uint32_t most_columns,

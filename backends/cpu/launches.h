@@ -76,6 +76,8 @@ typedef struct zn_cpu_packed {
 } zn_cpu_packed;
 
 uint64_t zn_cpu_packed_bytes(const zn_value_desc *weight);
+/* A streamed matrix has whole pages to itself, so that a GPU's driver can pin it. */
+uint64_t zn_cpu_packed_alignment(const zn_value_desc *weight);
 zn_cpu_packed zn_cpu_packed_weight(const zn_program *program, uint32_t value);
 /* Copies every weight that is to be packed into program->weights, reporting progress. */
 zn_status zn_cpu_pack_weights(const zn_program *program, zn_error *err);

@@ -61,8 +61,11 @@ static void size_values(zn_program *program) {
         if (!value->used || value->fused) continue;
         if (desc->kind == ZN_VALUE_ACTIVATION)
             program->buffers[v].bytes = sizeof(float) * desc->rows * desc->columns;
-        if (value->packed)
+        if (value->packed) {
+            program->weights.bytes =
+                zn_round_up(program->weights.bytes, zn_cpu_packed_alignment(desc));
             value->offset = append(&program->weights.bytes, zn_cpu_packed_bytes(desc));
+        }
         if (desc->kind == ZN_VALUE_STATE)
             value->offset =
                 append(&program->groups[desc->group].page_bytes, state_bytes(program, desc));

@@ -1,5 +1,7 @@
 /* weights.c: repacks weight matrices at load into layout.h's interleaved order, and reads rows of
  * them back. */
+#include <unistd.h>
+
 #include "bulk_copy.h"
 #include "launches.h"
 #include "zinc_cpu.h"
@@ -7,10 +9,15 @@
 /* The file's pages are given up after each slab, so that the two copies never add up. */
 enum { SLAB_BYTES = 8 << 20 };
 
+uint64_t zn_cpu_packed_alignment(const zn_value_desc *weight) {
+    return zn_value_has(weight, ZN_VALUE_STREAMED) ? (uint64_t)sysconf(_SC_PAGESIZE) : 1;
+}
+
 uint64_t zn_cpu_packed_bytes(const zn_value_desc *weight) {
     const zn_block_format *format = zn_format_of(weight->type);
-    return zn_round_up(weight->rows, ZN_STRIP_ROWS) * (weight->columns / format->weights) *
-           format->bytes;
+    return zn_round_up(zn_round_up(weight->rows, ZN_STRIP_ROWS) *
+                           (weight->columns / format->weights) * format->bytes,
+                       zn_cpu_packed_alignment(weight));
 }
 
 zn_cpu_packed zn_cpu_packed_weight(const zn_program *program, uint32_t value) {
@@ -91,6 +98,16 @@ int zn_cpu_read_rows(void *reader, uint32_t value, uint64_t first, uint32_t coun
     }
     zn_bulk_copy_end();
     return 1;
+}
+
+void *zn_cpu_locate_rows(void *reader, uint32_t value, zn_interleaving *layout, uint64_t *bytes) {
+    _Static_assert((int)ZN_STRIP_ROWS == (int)ZN_MOST_TILE_ROWS, "the ABI promises that padding");
+    const zn_program *program = reader;
+    const zn_value_desc *weight = program->graph->values[value];
+    if (!program->values[value].packed || !zn_value_has(weight, ZN_VALUE_STREAMED)) return NULL;
+    const zn_cpu_packed w = zn_cpu_packed_weight(program, value);
+    *bytes = zn_cpu_packed_bytes(weight);
+    return zn_layout_describe(&w.layout, layout) ? w.data : NULL;
 }
 
 typedef struct embedding {

@@ -127,6 +127,7 @@ static zn_status lay_out_segment(zn_program *p, const zn_expert_cache_desc *cach
     s->first_slab = p->weights.count;
     for (uint32_t i = 0, step = 0; st == ZN_OK && i < s->n_ops; i++) {
         if (i == step + zn_gpu_joined_ops(&s->ops[step])) step = i;
+        if (p->weights.pending.count == 0) s->first_streaming_op = step;
         st = place_operands(p, &s->ops[i], step, lives, err);
     }
     s->end_slab = p->weights.count;

@@ -136,17 +136,29 @@ zn_status zn_gpu_list_launches(const zn_program *p, const zn_gpu_segment *s, con
     return ZN_OK;
 }
 
+static uint32_t count_pieces(const zn_program *p, const zn_gpu_segment *s, const uint32_t *dims) {
+    if (s->is_pinned) return 2;
+    return zn_gpu_run_polls(p, s, dims) ? 1 : 1 + 2 * s->n_mixtures;
+}
+
+/* Returns the op at which a piece ends. */
+static uint32_t piece_end(const zn_program *p, const zn_gpu_segment *s, uint32_t piece,
+                          uint32_t count) {
+    if (piece + 1 == count) return s->n_ops;
+    return s->is_pinned ? s->first_streaming_op : zn_gpu_piece_end(p, s, piece);
+}
+
 static zn_status record_pieces(const zn_program *p, const zn_gpu_segment *s, zn_gpu_plan *made,
                                zn_gpu_launch *launches, size_t n, zn_error *err) {
     const zn_device *device = p->device;
-    uint32_t count = zn_gpu_run_polls(p, s, made->dims) ? 1 : 1 + 2 * s->n_mixtures;
+    uint32_t count = count_pieces(p, s, made->dims);
     made->pieces = calloc(count, sizeof *made->pieces);
     if (!made->pieces) return zn_module_out_of_memory(err);
     made->n_pieces = count;
     zn_status st = ZN_OK;
     size_t first = 0, end = 0;
     for (uint32_t i = 0; st == ZN_OK && i < count; i++, first = end) {
-        while (end < n && (count == 1 || launches[end].op < zn_gpu_piece_end(p, s, i))) end++;
+        while (end < n && launches[end].op < piece_end(p, s, i, count)) end++;
         made->pieces[i].first_launch = first;
         if (end == first) continue;
         launches[first].may_overlap = false;

@@ -5,7 +5,8 @@
 
 #include "program.h"
 
-/* A plan is one piece, unless the host takes part in the run, as it may for an expert cache. */
+/* A plan is one piece, unless the host takes part in the run, as it may for an expert cache or
+ * for streamed weights. */
 typedef struct zn_gpu_piece {
     zn_gpu_recording *recording; /* NULL when there is nothing to launch */
     size_t first_launch;

@@ -7,6 +7,7 @@
 #include "in_place.h"
 #include "plan.h"
 #include "pool.h"
+#include "stream.h"
 #include "upload.h"
 
 /* What a driver may take for code, recordings and the rounding of allocations. */
@@ -16,6 +17,7 @@ void zn_gpu_program_destroy(zn_program *p) {
     if (!p) return;
     if (p->scratch) zn_gpu_queue_drain(p->device, NULL);
     zn_gpu_cache_destroy(p);
+    zn_gpu_stream_destroy(p);
     zn_gpu_state_release(p);
     for (zn_gpu_segment *s = p->segments; s < p->segments + p->n_segments; s++) {
         free(s->ops);
@@ -47,7 +49,8 @@ zn_status zn_gpu_plan_program(zn_device *device, const zn_program_desc *desc, zn
     p->staging_offset = zn_round_up(p->workspace_offset + workspace_bytes, ZN_GPU_ALIGNMENT);
     p->staging_bytes = zn_gpu_staging_bytes(p, true);
     /* The other weights pass through scratch before any run needs it. */
-    p->scratch_bytes = zn_max(p->staging_offset + p->staging_bytes, zn_gpu_staging_bytes(p, false));
+    uint64_t staging_bytes = zn_max(p->staging_bytes, zn_gpu_direct_staging_bytes(p));
+    p->scratch_bytes = zn_max(p->staging_offset + staging_bytes, zn_gpu_staging_bytes(p, false));
     return st;
 }
 
@@ -87,6 +90,7 @@ zn_status zn_gpu_program_create(zn_device *device, const zn_program_desc *desc, 
     if (st == ZN_OK) st = driver->allocate(device->context, p->scratch_bytes, &p->scratch, err);
     if (st == ZN_OK) st = zn_gpu_upload_weights(p, err);
     if (st == ZN_OK) st = driver->zero(device->context, p->scratch, p->scratch_bytes, err);
+    if (st == ZN_OK) st = zn_gpu_stream_start(p, err);
     if (st == ZN_OK) st = zn_gpu_cache_start(p, err);
     if (st != ZN_OK) {
         zn_gpu_program_destroy(p);

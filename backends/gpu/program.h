@@ -23,7 +23,9 @@ typedef struct zn_gpu_segment {
      * itself, whose equality to it they depend on too. */
     uint32_t *keyed_with;
     size_t first_slab, end_slab;        /* of the weights: those that no earlier segment has */
-    bool streams;                       /* some of them */
+    bool streams;                       /* some of them, */
+    uint32_t first_streaming_op;        /* which no op before this one reads */
+    bool has_tried_pinning, is_pinned;  /* see stream.h */
     uint32_t first_mixture, n_mixtures; /* of the expert cache */
     struct zn_gpu_plan *plans;          /* the most recently used first */
 } zn_gpu_segment;
@@ -48,6 +50,7 @@ struct zn_program {
     uint64_t staging_offset, staging_bytes; /* after those, for streamed weights */
     struct zn_pool *copiers;                /* NULL unless weights are loading or streamed */
     const zn_row_reader *row_reader;        /* NULL, or the source of streamed weights */
+    struct zn_gpu_stream *stream;           /* NULL unless that source may be pinned */
     zn_gpu_state *states;                   /* for each value */
     uint32_t *page_counts;                  /* for each group */
     bool has_state;

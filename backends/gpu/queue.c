@@ -9,6 +9,8 @@
 
 /* Pinning memory is slow and may stall the device, so start with what most runs need. */
 enum { LEAST_STAGING = 256 << 10 };
+/* No step is this slow on a working device. */
+enum { DEADLINE_SECONDS = 600 };
 
 static zn_status report_loss(const zn_gpu_queue *queue, zn_error *err) {
     if (err) *err = queue->loss;
@@ -51,6 +53,20 @@ zn_status zn_gpu_wait(zn_device *device, zn_ticket ticket, uint64_t timeout_ns, 
     }
     queue->reached = ticket;
     return ZN_OK;
+}
+
+zn_status zn_gpu_await_fence(const zn_device *device, zn_gpu_fence *fence, zn_error *err) {
+    const zn_gpu_driver *driver = device->driver;
+    double end = zn_gpu_seconds() + device->target->tuning.spin_us * 1e-6;
+    zn_status st = ZN_TIMEOUT;
+    while (st == ZN_TIMEOUT && zn_gpu_seconds() < end)
+        st = driver->await(device->context, fence, 0, err);
+    if (st == ZN_TIMEOUT)
+        st = driver->await(device->context, fence, DEADLINE_SECONDS * UINT64_C(1000000000), err);
+    if (st != ZN_TIMEOUT) return st;
+    return zn_fail(err, ZN_DEVICE_LOST,
+                   "the GPU has not finished a layer in %d seconds; check the card and its driver",
+                   DEADLINE_SECONDS);
 }
 
 zn_status zn_gpu_queue_drain(zn_device *device, zn_error *err) {

@@ -45,6 +45,8 @@ zn_status zn_gpu_submission_end(zn_device *device, zn_gpu_submission *submission
 zn_status zn_gpu_queue_diagnose(zn_device *device, zn_status status, zn_error *err);
 
 zn_status zn_gpu_wait(zn_device *device, zn_ticket ticket, uint64_t timeout_ns, zn_error *err);
+/* Waits for a fence, but not for ever. */
+zn_status zn_gpu_await_fence(const zn_device *device, zn_gpu_fence *fence, zn_error *err);
 /* Waits for everything queued. */
 zn_status zn_gpu_queue_drain(zn_device *device, zn_error *err);
 /* Frees what the submissions hold. The queue must be idle or lost, and stays usable. */

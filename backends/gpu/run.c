@@ -3,6 +3,7 @@
 
 #include "experts/cache.h"
 #include "plan.h"
+#include "stream.h"
 #include "upload.h"
 
 /* Carrying this much padding costs less than another copy. */
@@ -71,6 +72,13 @@ static zn_status check_run(const zn_program *p, const zn_run *run, zn_error *err
     return ZN_OK;
 }
 
+static zn_status run_plan(zn_program *p, const zn_gpu_segment *s, const zn_gpu_plan *plan,
+                          const uint32_t *dims, zn_error *err) {
+    if (s->n_mixtures) return zn_gpu_run_mixtures(p, s, plan, dims, err);
+    if (s->streams) return zn_gpu_run_streaming(p, s, plan, err);
+    return zn_gpu_replay(p->device, plan->pieces, err);
+}
+
 zn_status zn_gpu_queue_run(zn_program *p, const zn_run *run, bool timed, const zn_gpu_plan **plan,
                            zn_ticket *ticket, zn_error *err) {
     zn_device *device = p->device;
@@ -81,16 +89,15 @@ zn_status zn_gpu_queue_run(zn_program *p, const zn_run *run, bool timed, const z
     send_inputs(p, run, NULL, &used, err);
     fetch_outputs(p, run, NULL, &used, err);
     zn_gpu_submission *submission = NULL;
-    st = zn_gpu_stream_weights(p, s, err);
+    zn_gpu_pin_segment(p, s);
+    if (s->streams && !s->is_pinned) st = zn_gpu_stream_weights(p, s, err);
     if (st == ZN_OK)
         st = zn_gpu_submission_begin(device, used, s->desc->n_outputs, &submission, err);
     if (st == ZN_OK) st = zn_gpu_find_plan(p, s, run->dims, timed, plan, err);
     if (st != ZN_OK) return zn_gpu_queue_diagnose(device, st, err);
 
     st = send_inputs(p, run, submission->staging, &used, err);
-    if (st == ZN_OK)
-        st = s->n_mixtures ? zn_gpu_run_mixtures(p, s, *plan, run->dims, err)
-                           : zn_gpu_replay(device, (*plan)->pieces, err);
+    if (st == ZN_OK) st = run_plan(p, s, *plan, run->dims, err);
     if (st == ZN_OK) st = fetch_outputs(p, run, submission, &used, err);
     return zn_gpu_submission_end(device, submission, st, ticket, err);
 }

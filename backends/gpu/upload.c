@@ -115,6 +115,26 @@ zn_gpu_launch zn_gpu_repack_launch(const zn_value_desc *v, bool cached, bool glu
     return launch;
 }
 
+zn_gpu_launch zn_gpu_deinterleave_launch(const zn_value_desc *v, zn_interleaving layout,
+                                         uint32_t rows, uint32_t spacing) {
+    enum { ROWS = 16, ROW_THREADS = 16, STRETCH = 8 };
+    uint32_t block = zn_type_size_of(v->type)->block_bytes;
+    uint32_t row_bytes = (uint32_t)zn_gpu_row_bytes(v, true);
+    uint32_t fields = block % 2 ? row_bytes : row_bytes / 2;
+    zn_gpu_launch launch = {
+        .spec = {.id = ZN_GPU_DEINTERLEAVE, .threads = ROWS * ROW_THREADS},
+        .grid = {zn_ceil_div(fields, (uint64_t)ROW_THREADS * STRETCH), zn_ceil_div(rows, ROWS), 1}};
+    zn_gpu_constant_add(&launch, "SOURCE_BLOCK", block);
+    zn_gpu_constant_add(&launch, "STRETCH", STRETCH);
+    zn_gpu_int_argument(&launch, "rows", rows);
+    zn_gpu_int_argument(&launch, "row_bytes", row_bytes);
+    zn_gpu_int_argument(&launch, "row_stride", spacing * row_bytes);
+    zn_gpu_int_argument(&launch, "tile_rows", layout.tile_rows);
+    zn_gpu_int_argument(&launch, "scales_at", layout.scales_at);
+    zn_gpu_int_argument(&launch, "scale_bytes", layout.scale_bytes);
+    return launch;
+}
+
 /* `repack` is NULL for plain rows. */
 static zn_status upload_chunk(uploader *u, chunk *c, const zn_gpu_launch *repack,
                               zn_gpu_address dst, zn_error *err) {
@@ -227,7 +247,6 @@ zn_status zn_gpu_upload_weights(zn_program *p, zn_error *err) {
 }
 
 zn_status zn_gpu_stream_weights(zn_program *p, const zn_gpu_segment *s, zn_error *err) {
-    if (!s->streams) return ZN_OK;
     uploader u = {p, p->scratch + p->staging_offset, p->staging_bytes,
                   .in_flight = p->device->target->tuning.stream_chunks};
     double start = zn_gpu_seconds();

@@ -41,7 +41,7 @@ macro(add_kernel name suffix)
 endmacro()
 
 foreach(name attention_decode attention_prefill causal_conv combine delta_rule selective_scan
-             elementwise embed
+             deinterleave elementwise embed
              feed gemm gemm_dot group_experts heads matvec norm_runs pack precise repack route
              sample_draw sample_scan activate layer_norm pool rotate_pairs hadamard place_rows
              span_attention scatter_rows check_mapping post_misses collect_misses

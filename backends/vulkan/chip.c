@@ -110,6 +110,7 @@ static void read_properties(const zn_vk_api *api, const extensions *e, zn_vk_chi
     VkPhysicalDeviceProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia = {0};
     VkPhysicalDeviceShaderCoreProperties2AMD amd = {0};
+    VkPhysicalDeviceExternalMemoryHostPropertiesEXT host = {0};
     link_in(&all, &chip->properties11, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES);
     link_in(&all, &chip->properties12, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES);
     link_in(&all, &chip->properties13, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES);
@@ -117,7 +118,10 @@ static void read_properties(const zn_vk_api *api, const extensions *e, zn_vk_chi
         link_in(&all, &nvidia, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV);
     if (has(e, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME))
         link_in(&all, &amd, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD);
+    if (has(e, VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME))
+        link_in(&all, &host, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_EXTERNAL_MEMORY_HOST_PROPERTIES_EXT);
     api->GetPhysicalDeviceProperties2(chip->handle, &all);
+    chip->import_alignment = host.minImportedHostPointerAlignment;
     chip->processors = nvidia.shaderSMCount + amd.activeComputeUnitCount;
     chip->has_budget = has(e, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
     chip->has_statistics = has(e, VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
@@ -258,9 +262,10 @@ zn_status zn_vk_create_device(const zn_vk_api *api, const zn_vk_chip *chip, bool
     NEEDED_FEATURES(ENABLE)
 #undef ENABLE
     f.v12.shaderFloat16 = matrices;
-    const char *names[4];
+    const char *names[5];
     uint32_t n = 0;
     if (chip->has_budget) names[n++] = VK_EXT_MEMORY_BUDGET_EXTENSION_NAME;
+    if (chip->import_alignment) names[n++] = VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME;
     VkPhysicalDeviceMemoryPriorityFeaturesEXT priority = {.memoryPriority = VK_TRUE};
     if (chip->sets_priority) {
         names[n++] = VK_EXT_MEMORY_PRIORITY_EXTENSION_NAME;

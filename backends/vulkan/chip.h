@@ -23,7 +23,8 @@ typedef struct zn_vk_chip {
     uint32_t processors;             /* from a vendor's extension, or 0 */
     zn_vk_matrix_shape matrix;       /* for f16 operands with f32 accumulators */
     bool has_budget, has_statistics;
-    bool sets_priority; /* device memory is to be given a priority */
+    uint64_t import_alignment; /* of host memory that it can import; 0 if it can import none */
+    bool sets_priority;        /* device memory is to be given a priority */
 } zn_vk_chip;
 
 /* Lists the devices that can run the kernels. If there are none, it fails with the reason. */

@@ -74,10 +74,21 @@ void zn_vk_barrier(const zn_gpu_context *c, VkCommandBuffer buffer, bool with_tr
     c->api.CmdPipelineBarrier(buffer, stages, stages, 0, 1, &barrier, 0, NULL, 0, NULL);
 }
 
+static transient *find_idle(const zn_vk_queue *q) {
+    transient *t = q->transients;
+    while (t && t->submission > q->completed) t = t->next;
+    return t;
+}
+
 zn_status zn_vk_next_command(zn_gpu_context *c, VkCommandBuffer *out, zn_error *err) {
     if (!c->queue->open) {
-        transient *t = c->queue->transients;
-        while (t && t->submission > c->queue->completed) t = t->next;
+        /* The host may never wait for a queue that only the main one follows. */
+        zn_vk_queue *q = c->queue;
+        uint64_t reached = 0;
+        if (!find_idle(q) &&
+            c->api.GetSemaphoreCounterValue(c->device, q->timeline, &reached) == VK_SUCCESS)
+            q->completed = zn_max(q->completed, zn_min(reached, q->submitted));
+        transient *t = find_idle(q);
         if (!t) {
             t = calloc(1, sizeof *t);
             if (!t) return zn_module_out_of_memory(err);
@@ -91,6 +102,7 @@ zn_status zn_vk_next_command(zn_gpu_context *c, VkCommandBuffer *out, zn_error *
         c->queue->open = t->buffer;
     }
     zn_vk_barrier(c, c->queue->open, true);
+    c->queue->uploaded_end = 0;
     *out = c->queue->open;
     return ZN_OK;
 }
@@ -208,9 +220,19 @@ static zn_status copy_region(zn_gpu_context *c, zn_vk_region dst, zn_vk_region s
     return st;
 }
 
+/* Uploads to rising addresses cannot conflict, and a barrier between them would idle the bus. */
 static zn_status upload(zn_gpu_context *c, zn_gpu_address dst, const void *src, uint64_t bytes,
                         zn_error *err) {
-    return copy_region(c, zn_vk_device_region(c, dst), zn_vk_host_region(c, src), bytes, err);
+    zn_vk_queue *q = c->queue;
+    zn_vk_region to = zn_vk_device_region(c, dst), from = zn_vk_host_region(c, src);
+    zn_status st = ZN_OK;
+    if (q->open && q->uploaded_end && dst >= q->uploaded_end && bytes > 0)
+        c->api.CmdCopyBuffer(q->open, from.buffer, to.buffer, 1,
+                             &(VkBufferCopy){from.offset, to.offset, bytes});
+    else
+        st = copy_region(c, to, from, bytes, err);
+    q->uploaded_end = dst + bytes;
+    return st;
 }
 
 static zn_status download(zn_gpu_context *c, void *dst, zn_gpu_address src, uint64_t bytes,

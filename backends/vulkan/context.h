@@ -37,7 +37,8 @@ typedef struct zn_vk_queue {
     uint64_t submitted, completed; /* the second as last seen */
     uint64_t followed;             /* 0, or what the main queue's next submission waits for here */
     struct zn_vk_transient *transients;
-    VkCommandBuffer open; /* being filled, to follow the batch */
+    VkCommandBuffer open;        /* being filled, to follow the batch */
+    zn_gpu_address uploaded_end; /* 0, or the end of that buffer's last command, an upload */
     VkCommandBuffer batch[ZN_VK_MAX_BATCH];
     uint32_t n_batch;
 } zn_vk_queue;

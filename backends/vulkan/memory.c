@@ -1,6 +1,6 @@
 /* memory.c: device-local buffers, reached by buffer device address, and host-visible staging
  * buffers. Kernels reach a mapping, which is such a buffer, by address too. Each has memory of its
- * own. */
+ * own, unless it imports the caller's. */
 #include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -150,11 +150,14 @@ static void destroy(zn_gpu_context *c, allocation *a) {
     free(a);
 }
 
+static uint64_t largest_buffer(const zn_gpu_context *c) {
+    return zn_min(c->chip.properties11.maxMemoryAllocationSize, c->chip.properties13.maxBufferSize);
+}
+
 /* Gives whichever addresses the purpose has. */
 static zn_status create(zn_gpu_context *c, uint64_t bytes, purpose use, zn_gpu_mapping *out,
                         zn_error *err) {
-    uint64_t most =
-        zn_min(c->chip.properties11.maxMemoryAllocationSize, c->chip.properties13.maxBufferSize);
+    uint64_t most = largest_buffer(c);
     if (bytes > most)
         return zn_fail(err, ZN_NO_MEMORY,
                        "a buffer needs %" PRIu64 " MiB, and this device allows %" PRIu64
@@ -216,6 +219,66 @@ static zn_status allocate_mapped(zn_gpu_context *c, uint64_t bytes, zn_gpu_mappi
     return create(c, bytes, FOR_BOTH, out, err);
 }
 
+static VkResult import(zn_gpu_context *c, allocation *a, void *data) {
+    const VkExternalMemoryHandleTypeFlagBits type =
+        VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT;
+    VkExternalMemoryBufferCreateInfo external = {
+        .sType = VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO, .handleTypes = type};
+    VkBufferCreateInfo buffer = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                                 .pNext = &external,
+                                 .size = a->bytes,
+                                 .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT};
+    VkMemoryHostPointerPropertiesEXT pointer = {
+        .sType = VK_STRUCTURE_TYPE_MEMORY_HOST_POINTER_PROPERTIES_EXT};
+    VkBuffer made = VK_NULL_HANDLE;
+    VkResult result = ZN_VK_EXTENSION(&c->api, GetMemoryHostPointerPropertiesEXT)(c->device, type,
+                                                                                  data, &pointer);
+    if (result == VK_SUCCESS) result = c->api.CreateBuffer(c->device, &buffer, NULL, &made);
+    if (result != VK_SUCCESS) return result;
+    a->buffer = made;
+
+    VkMemoryRequirements needs;
+    c->api.GetBufferMemoryRequirements(c->device, a->buffer, &needs);
+    VkImportMemoryHostPointerInfoEXT source = {
+        .sType = VK_STRUCTURE_TYPE_IMPORT_MEMORY_HOST_POINTER_INFO_EXT,
+        .handleType = type,
+        .pHostPointer = data};
+    VkMemoryAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
+                                 .pNext = &source,
+                                 .allocationSize = a->bytes};
+    uint32_t best = 0;
+    for (uint32_t i = 0; i < c->chip.memory.memoryTypeCount; i++) {
+        uint32_t own = suitability(&c->chip, i, true, true);
+        if ((needs.memoryTypeBits & pointer.memoryTypeBits) >> i & 1 && own > best)
+            best = own, info.memoryTypeIndex = i;
+    }
+    if (best == 0 || needs.size > a->bytes) return VK_ERROR_FEATURE_NOT_PRESENT;
+    a->heap = c->chip.memory.memoryTypes[info.memoryTypeIndex].heapIndex;
+    VkDeviceMemory imported = VK_NULL_HANDLE;
+    result = c->api.AllocateMemory(c->device, &info, NULL, &imported);
+    if (result != VK_SUCCESS) return result;
+    a->memory = imported;
+    return c->api.BindBufferMemory(c->device, a->buffer, a->memory, 0);
+}
+
+/* Drivers differ in what they import, so every failure leaves the driver's own memory to try. */
+static zn_status pin(zn_gpu_context *c, void *data, uint64_t bytes, zn_error *err) {
+    uint64_t alignment = c->chip.import_alignment;
+    if (alignment == 0 || ((uintptr_t)data | bytes) % alignment != 0 || bytes > largest_buffer(c))
+        return zn_fail(err, ZN_UNSUPPORTED, "this Vulkan driver cannot import such host memory");
+    allocation *a = calloc(1, sizeof *a);
+    if (!a) return zn_module_out_of_memory(err);
+    *a = (allocation){
+        .next = c->allocations, .purpose = FOR_STAGING, .start = (uintptr_t)data, .bytes = bytes};
+    if (zn_vk_check(import(c, a, data), "importing host memory", err) != ZN_OK) {
+        destroy(c, a);
+        return ZN_UNSUPPORTED;
+    }
+    c->heap_bytes[a->heap] += a->bytes;
+    c->allocations = a;
+    return ZN_OK;
+}
+
 void zn_vk_release(zn_gpu_context *c, zn_gpu_address address) {
     release_allocation(c, find(c, false, address));
 }
@@ -232,5 +295,6 @@ void zn_vk_fill_memory_functions(zn_gpu_driver *driver) {
     driver->release = zn_vk_release;
     driver->allocate_host = allocate_host;
     driver->allocate_mapped = allocate_mapped;
-    driver->release_host = release_host;
+    driver->release_host = driver->unpin = release_host;
+    driver->pin = pin;
 }

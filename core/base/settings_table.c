@@ -146,10 +146,6 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
                              "Share of the host's experts that the GPU caches; -1 is as many as "
                              "fit, and 0 is none",
                              .min = -1, .max = 100},
-    [ZN_SET_HOST_COPIES] =
-        {"offload.host_copies", ZN_SETTING_INTEGER, "N", "2",
-         "Most copies of streamed weights in RAM; with 1, prompts take more of the CPU", .min = 1,
-         .max = 2},
 
     [ZN_SET_STEP_TOKENS] =
         {"scheduler.step_tokens", ZN_SETTING_INTEGER, "N", "0",

@@ -45,7 +45,8 @@ zn_status zn_deploy_place(zn_deployment *d, zn_model_graph *graph, zn_error *err
     if (st == ZN_OK)
         st = zn_plan_create(graph, d->places, streaming, d->placement.stream_tokens, &d->plan, err);
     free(streaming);
-    d->row_reader = (zn_row_reader){.size = ZN_ROW_READER_SIZE, .read = zn_cpu_read_rows};
+    d->row_reader = (zn_row_reader){
+        .size = ZN_ROW_READER_SIZE, .read = zn_cpu_read_rows, .locate = zn_cpu_locate_rows};
     for (uint32_t p = 0; st == ZN_OK && d->placement.has_one_copy && p < ZN_PLACE_COUNT; p++)
         d->plan->programs[p].row_reader = &d->row_reader;
     if (st == ZN_OK && d->placement.n_cached_layers) {

@@ -113,6 +113,8 @@ zn_status zn_start_expert_worker(zn_deployment *d, const zn_model_graph *graph, 
         zn_cpu_expert_worker_create(d->backends[ZN_PLACE_FALLBACK].device, columns, &worker, err);
     d->expert_cache.worker = worker;
     d->expert_cache.compute = zn_cpu_compute_experts;
+    d->expert_cache.layout = zn_cpu_expert_layout;
+    d->expert_cache.interleave = zn_cpu_interleave_expert;
     return st;
 }
 

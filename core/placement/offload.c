@@ -85,9 +85,9 @@ static uint32_t estimate_stream_tokens(const ladder *l) {
     return (uint32_t)fmax(tokens, LEAST_STREAM_TOKENS);
 }
 
-/* The CPU has its own repacked copy, and streaming is quickest from the file's pages. Where the
- * system could not keep those too, each step would wait for the disk, so the module must stream
- * from that copy or not at all. Only one node may read a streamed matrix. */
+/* The CPU has its own repacked copy. A module that cannot stream from that reads the file's pages,
+ * and where the system could not keep those too, each step would wait for the disk. Only one node
+ * may read a streamed matrix. */
 static void choose_streaming(const ladder *l) {
     const zn_deployment *d = l->d;
     zn_placement *p = &l->d->placement;
@@ -100,8 +100,7 @@ static void choose_streaming(const ladder *l) {
     int64_t tokens = zn_settings_integer(l->settings, ZN_SET_STREAM_TOKENS);
     uint64_t needed = 2 * zn_host_weight_bytes(l->graph, d->places) + STREAMING_HEADROOM;
     bool holds_two = needed <= d->free_bytes[ZN_PLACE_FALLBACK];
-    p->has_one_copy = module->features & ZN_MODULE_READS_ROWS &&
-                      (!holds_two || zn_settings_integer(l->settings, ZN_SET_HOST_COPIES) == 1);
+    p->has_one_copy = module->features & ZN_MODULE_READS_ROWS;
     if (tokens < 0) tokens = holds_two || p->has_one_copy ? estimate_stream_tokens(l) : 0;
     p->stream_tokens = tokens <= zn_fit_step_rows(l->graph) ? tokens : 0;
 }

@@ -66,6 +66,13 @@ typedef struct zn_layout {
 
 zn_layout zn_layout_of(uint32_t type, uint32_t columns, uint32_t lanes);
 
+/* Describes the layout to another module. Returns false for a type whose bits it also moves. */
+static inline bool zn_layout_describe(const zn_layout *layout, zn_interleaving *out) {
+    const zn_block_format *f = layout->format;
+    *out = (zn_interleaving){layout->tile_rows, f->scales_at, f->n_scales * f->scale_bytes};
+    return zn_transposed_words(f) == 0;
+}
+
 /* Returns where a tile's `block`-th blocks start. `row` is the tile's first. */
 static inline uint64_t zn_layout_offset(const zn_layout *layout, uint64_t row, uint64_t block) {
     return (row * layout->row_blocks + block * layout->tile_rows) * layout->format->bytes;

@@ -8,7 +8,7 @@ import pytest
 import synth_drafted
 from capping import SANITIZED, Capped
 from emulation import Emulated
-from expert_caching import MIXTURES, check_cache, small_mixture
+from expert_caching import LAYOUTS, MIXTURES, WAYS, check_cache, check_layouts, small_mixture
 from hardware import sampled
 from harness import Zinc
 from limits import F16_KV_LIMIT
@@ -42,6 +42,15 @@ def test_longer_steps_share_them_with_the_bus(session_zinc, tmp_path, architectu
         runner(Emulated(session_zinc, "sm_89"), MANY + tuning), tmp_path, architecture, 8
     )
     assert shares["cpu"] > 0.02 and shares["bus"] > 0.02
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    ("chip", "layers"),
+    [("sm_89", 1), sampled(False, "sm_89", len(LAYOUTS)), sampled(False, "gfx1100", 1)],
+)
+def test_the_cpus_layout_is_undone(session_zinc, tmp_path, way, chip, layers):
+    check_layouts(runner(Emulated(session_zinc, chip), MANY), session_zinc, tmp_path, way, layers)
 
 
 @pytest.mark.parametrize("pins", [0, 1])
@@ -149,19 +158,23 @@ def test_the_fit_gives_the_cache_what_is_left(zinc, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("short_by", "says", "copies"),
-    [(0.25, "the feed-forward blocks of", 1), (0.8, "whole layer", 1), (0.8, "whole layer", 2)],
+    ("short_by", "says", "pins"),
+    [
+        (0.25, "the feed-forward blocks of", 999),
+        (0.8, "whole layer", 999),
+        (0.8, "whole layer", 12),
+    ],
 )
-def test_a_dense_model_streams_its_prompts(zinc, session_zinc, tmp_path, short_by, says, copies):
-    """Three steps of 8 rows stream, and the CPU takes its part of the last."""
+def test_a_dense_model_streams_its_prompts(zinc, session_zinc, tmp_path, short_by, says, pins):
+    """Three steps of 8 rows stream, and the CPU takes its part of the last. Threads copy what the
+    driver will not pin."""
     model = Variant.of("qwen3", layers=12, ff=256).write(tmp_path / "model.gguf")
     machine, tokens, out = (
-        Emulated(session_zinc, "sm_89"),
+        Emulated(session_zinc, "sm_89", pins=pins),
         write_tokens(tmp_path, 25),
         tmp_path / "out",
     )
     settings = ["-o", "offload.stream_tokens=8", "-o", "scheduler.step_tokens=8"]
-    settings += ["-o", f"offload.host_copies={copies}"]
     flags = ["--json", "--no-self-test", "--parallel", 1, "-c", 25, *settings, *machine.flags]
     memory = json.loads(machine("check", model, *flags).stdout)["memory"]
     limit = memory["required_bytes"] + memory["runtime_reserve_bytes"]
@@ -169,4 +182,5 @@ def test_a_dense_model_streams_its_prompts(zinc, session_zinc, tmp_path, short_b
     flags = ["--tokens", tokens, "--out", out, "--chunk", 8, "--vram-limit", limit, "--debug"]
     log = machine("logits", model, *flags, *settings, *machine.flags).stderr
     assert says in log and "streamed in steps of 8" in log and "3 x 8 tokens" in log
+    assert "straight from the CPU's copy" in log and ("threads copied" in log) == (pins == 12)
     assert worst_row(read_logits(out, 25), float64_logits(model, tokens)) < F16_KV_LIMIT

@@ -1,5 +1,5 @@
-/* The CPU's experts in the file's layout, for every type and instruction set, against the reference
- * decoder and sums in double precision. */
+/* The CPU's experts in the file's layout and interleaved, for every type and instruction set,
+ * against the reference decoder and sums in double precision. */
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -63,6 +63,24 @@ static void expect(size_t expert, size_t row) {
         expected[expert][row][i] = product(&down, expert, i, hidden);
 }
 
+static zn_value_desc interleaved(zn_cpu_expert_worker *worker, zn_value_desc desc) {
+    uint8_t *copy = malloc(desc.rows * desc.row_bytes);
+    zn_cpu_interleave_expert(worker, &desc, desc.data, desc.rows, copy);
+    desc.data = copy;
+    return desc;
+}
+
+static void compute(zn_cpu_expert_worker *worker, zn_expert_job job) {
+    zn_expert_matrix *matrices[] = {&job.gate, &job.up, &job.down};
+    zn_value_desc copies[ZN_COUNT(matrices)] = {0};
+    for (size_t i = 0; job.is_interleaved && i < ZN_COUNT(matrices); i++) {
+        copies[i] = interleaved(worker, *matrices[i]->weights);
+        matrices[i]->weights = &copies[i];
+    }
+    zn_cpu_compute_experts(worker, &job);
+    for (size_t i = 0; i < ZN_COUNT(copies); i++) free((void *)copies[i].data);
+}
+
 /* Returns the worst relative error of a row, or 0 if the processor lacks that instruction set. */
 static double worst_error(const char *isa, zn_expert_job job, uint32_t n_choices) {
     const zn_module *cpu = zn_cpu_module(&zn_host_table);
@@ -77,7 +95,7 @@ static double worst_error(const char *isa, zn_expert_job job, uint32_t n_choices
     job.choices = choices;
     job.n_choices = n_choices;
     memset(y, 0xff, sizeof y);
-    zn_cpu_compute_experts(worker, &job);
+    compute(worker, job);
     zn_cpu_expert_worker_destroy(worker);
     cpu->device_close(device);
     double worst = 0;
@@ -103,22 +121,25 @@ static void test_every_type(void **state) {
     const zn_node glu = {.size = ZN_NODE_SIZE, .op = ZN_OP_GLU};
     for (size_t t = 0; t < ZN_COUNT(types); t++) {
         zn_random random = zn_random_from(types[t], "worker");
-        const zn_expert_job job = {.size = ZN_EXPERT_JOB_SIZE,
-                                   .n_experts = EXPERTS,
-                                   .gate = fill(&gate, &random, types[t], HIDDEN, INPUTS),
-                                   .up = fill(&up, &random, types[t], HIDDEN, INPUTS),
-                                   .down = fill(&down, &random, types[t], RESULTS, HIDDEN),
-                                   .activation = &glu,
-                                   .x = x[0],
-                                   .y = y[0]};
+        zn_expert_job job = {.size = ZN_EXPERT_JOB_SIZE,
+                             .n_experts = EXPERTS,
+                             .gate = fill(&gate, &random, types[t], HIDDEN, INPUTS),
+                             .up = fill(&up, &random, types[t], HIDDEN, INPUTS),
+                             .down = fill(&down, &random, types[t], RESULTS, HIDDEN),
+                             .activation = &glu,
+                             .x = x[0],
+                             .y = y[0]};
         for (size_t row = 0; row < ROWS; row++) zn_random_fill(&random, x[row], INPUTS, 1);
         for (size_t i = 0; i < EXPERTS * ROWS; i++) expect(i / ROWS, i % ROWS);
         /* ops.md's tolerance for three matmuls in a chain. */
         double limit = sqrt(3) * (zn_type_size_of(types[t])->block_weights > 1 ? 2e-2 : 2e-3);
-        for (size_t i = 0; i < ZN_COUNT(isas); i++) {
+        for (size_t i = 0; i < 2 * ZN_COUNT(isas); i++) {
+            const char *isa = isas[i / 2];
+            job.is_interleaved = i % 2;
             double error =
-                fmax(worst_error(isas[i], job, 1), worst_error(isas[i], job, i ? 7 : MOST_CHOICES));
-            if (error > limit) fail_msg("type %u on %s: error %g", types[t], isas[i], error);
+                fmax(worst_error(isa, job, 1), worst_error(isa, job, i < 2 ? MOST_CHOICES : 7));
+            if (error > limit)
+                fail_msg("type %u on %s, interleaved %zu: error %g", types[t], isa, i % 2, error);
         }
         free((void *)gate.desc.data);
         free((void *)up.desc.data);

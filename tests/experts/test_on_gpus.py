@@ -8,6 +8,7 @@ import pytest
 import reference_gguf
 import synth_gguf as synth
 import synth_routed
+from expert_caching import LAYOUTS, WAYS, check_layouts
 from limits import TYPE_LIMITS
 from variants import Variant, read_logits
 
@@ -64,6 +65,17 @@ def test_an_expert_cache(session_zinc, tmp_path, gpu_backends, preset):
 
 
 @pytest.mark.all_gpus
+@pytest.mark.parametrize("way", WAYS)
+def test_the_cpus_layout_is_undone(session_zinc, tmp_path, gpu_backends, way):
+    for backend in gpu_backends:
+
+        def run(*args, backend=backend):
+            return session_zinc(*args, "--backend", backend)
+
+        check_layouts(run, session_zinc, tmp_path, way, len(LAYOUTS))
+
+
+@pytest.mark.all_gpus
 def test_streamed_dense_layers(session_zinc, tmp_path, gpu_backends):
     made = Variant.of_model(
         shape := replace(synth.PRESETS["qwen3.5-9b"], layers=2, period=2, vocab=8192)
@@ -71,7 +83,7 @@ def test_streamed_dense_layers(session_zinc, tmp_path, gpu_backends):
     synth.assign_types(shape, made.tensors, "q4_k_m")
     model, tokens = made.write(tmp_path / "model.gguf"), tmp_path / "tokens"
     tokens.write_text(" ".join(map(str, np.random.default_rng(1).integers(0, shape.vocab, ROWS))))
-    flags = ["-o", "offload.layers=2", "-o", "offload.stream_tokens=9"]
-    runs = [(64, "", [*flags, "-o", f"offload.host_copies={n}"], "streamed") for n in (1, 2)]
+    flags = ["-o", "offload.layers=2", "-o", "offload.stream_tokens=9", "--debug"]
+    runs = [(64, "", flags, "straight from the CPU's copy")]
     errors = list(compare(session_zinc, model, tokens, tmp_path, gpu_backends, runs))
     assert np.max(errors) < TYPE_LIMITS["q4_k"]

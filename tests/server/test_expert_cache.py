@@ -81,7 +81,6 @@ def test_streaming_leaves_the_file_out_of_memory(zinc, tmp_path, architecture, s
     model = Variant.of(architecture, layers=2, **sizes).write(tmp_path / "model.gguf")
     machine = Emulated(zinc, "sm_89", hollow=1)
     flags = ["-c", 64, "--debug", "-o", f"offload.{setting}=2", "-o", "offload.stream_tokens=8"]
-    flags += ["-o", "offload.host_copies=1"]
     with contextlib.closing(
         Server(machine, tmp_path / "log", model, *machine.flags, *flags)
     ) as server:

@@ -14,7 +14,7 @@ import synth_gguf as synth
 from adapters import golden_command
 from drafter_pairs import PAIRS, SHORT_HEADED, worst_draft
 from encoders import TINY_EMBEDDERS, check_vectors
-from expert_caching import MIXTURES, check_cache
+from expert_caching import MIXTURES, WAYS, check_cache, check_layouts
 from hardware import module_flags, sampled
 from harness import BUILD, EXHAUSTIVE, GOLDEN, REPO, Zinc, golden_tokens, read_profile
 from limits import ARCHITECTURES, F16_KV_LIMIT, TYPE_LIMITS
@@ -222,7 +222,6 @@ def test_offloaded_experts(validated, compact, tiny_model, tmp_path):
     command = ["logits", tiny_model("qwen35moe"), "--tokens", tokens, "--out", out, "--chunk", 7]
     command += ["-o", "vulkan.tune=gemm_shares=1,stream_chunk_kib=200", "--debug", "-t", 1]
     command += ["-o", "offload.expert_layers=3", "-o", "offload.stream_tokens=6"]
-    command += ["-o", "offload.host_copies=1"]
     done = validated(QUICKEST, *command, *VULKAN, *compact)
     assert done.stderr.count("): streamed ") == 2 * 3
     want = read_logits(GOLDEN / "tiny-qwen35moe.f32.logits", 96)[:19]
@@ -239,6 +238,12 @@ def test_an_expert_cache(validated, compact, tmp_path, architecture):
         lambda *args: validated(QUICKEST, *args, *flags), tmp_path, architecture, 8
     )
     assert shares["cpu"] > 0.02 and shares["bus"] > 0.02
+
+
+@pytest.mark.parametrize("way", [sampled(x == "streamed", x) for x in WAYS])
+def test_the_cpus_layout_is_undone(validated, compact, zinc, tmp_path, way):
+    flags = ["-o", "vulkan.tune=gemm_shares=1,stream_chunk_kib=200", *VULKAN, *compact]
+    check_layouts(lambda *args: validated(QUICKEST, *args, *flags), zinc, tmp_path, way, 1)
 
 
 @pytest.mark.parametrize("name", [sampled(False, "qwen3moe")])

@@ -12,9 +12,10 @@ const zn_module *zn_cpu_module(const zn_host *host);
 /* Returns the RAM that can be had without swapping, within the cgroups' limits. */
 uint64_t zn_cpu_free_memory(void);
 
-/* This is a zn_row_reader's `read`, whose reader is a program of this module. */
+/* These are a zn_row_reader's `read` and `locate`, whose reader is a program of this module. */
 int zn_cpu_read_rows(void *reader, uint32_t value, uint64_t first, uint32_t count, uint8_t *dst,
                      uint64_t stride);
+void *zn_cpu_locate_rows(void *reader, uint32_t value, zn_interleaving *layout, uint64_t *bytes);
 
 /* An expert worker computes another module's missed experts on the threads of an open device. */
 typedef struct zn_cpu_expert_worker zn_cpu_expert_worker;
@@ -26,5 +27,9 @@ zn_status zn_cpu_expert_worker_create(zn_device *device, uint32_t most_columns,
 void zn_cpu_expert_worker_destroy(zn_cpu_expert_worker *worker);
 /* This is a zn_expert_cache_desc's `compute`. It waits while another thread runs on the device. */
 void zn_cpu_compute_experts(void *worker, const zn_expert_job *job);
+/* These are its `layout` and `interleave`. */
+zn_interleaving zn_cpu_expert_layout(void *worker, uint32_t type);
+void zn_cpu_interleave_expert(void *worker, const zn_value_desc *matrix, const void *rows,
+                              uint32_t count, uint8_t *dst);
 
 #endif

@@ -124,7 +124,6 @@ static zn_status allocate_pinned(const zn_program *p, zn_error *err) {
     zn_gpu_reserve(&bytes, ZN_GPU_MAX_IN_FLIGHT * record_bytes);
     uint64_t ids = zn_gpu_reserve(&bytes, word * c->most_rows * c->most_choices);
     uint64_t x = zn_gpu_reserve(&bytes, word * c->most_rows * c->most_inputs);
-    uint64_t round = zn_gpu_reserve(&bytes, zn_gpu_round_bytes(c->round_choices, c->most_results));
     void *memory = NULL;
     zn_status st = p->device->driver->allocate_host(p->device->context, bytes, &memory, err);
     if (st != ZN_OK) return st;
@@ -137,7 +136,6 @@ static zn_status allocate_pinned(const zn_program *p, zn_error *err) {
     }
     c->ids = (int32_t *)(c->pinned + ids);
     c->x = (float *)(c->pinned + x);
-    c->round = c->pinned + round;
     return ZN_OK;
 }
 
@@ -208,6 +206,7 @@ void zn_gpu_cache_destroy(zn_program *p) {
     zn_gpu_release_store(p);
     if (c->routed) device->driver->release_fence(device->context, c->routed);
     if (c->flushed) device->driver->release_fence(device->context, c->flushed);
+    if (c->round.host) device->driver->release_host(device->context, c->round.host);
     if (c->pinned) device->driver->release_host(device->context, c->pinned);
     for (uint32_t i = 0; i < c->n_pools; i++) {
         zn_gpu_policy_release(&c->pools[i].policy);

@@ -25,7 +25,8 @@ bool zn_gpu_run_polls(const zn_program *program, const zn_gpu_segment *segment,
  * the second, which waits for all before it. */
 bool zn_gpu_lower_collect(zn_gpu_lowering *l, uint32_t op);
 bool zn_gpu_lower_post(zn_gpu_lowering *l, uint32_t op);
-/* Any other run has two more pieces for each mixture. Returns the op at which a piece ends. */
+/* Any other run has two more pieces for each mixture. Returns the op at which a piece ends,
+ * unless it is the last. */
 uint32_t zn_gpu_piece_end(const zn_program *program, const zn_gpu_segment *segment, uint32_t piece);
 
 /* ---- Running ---- */

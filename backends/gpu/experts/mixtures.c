@@ -77,7 +77,8 @@ static zn_gpu_mixture describe(const zn_graph *graph, zn_gpu_segment *s, uint32_
 
 zn_status zn_gpu_find_mixtures(zn_program *p, const zn_expert_cache_desc *desc, zn_gpu_segment *s,
                                const bool *carried, zn_error *err) {
-    if (!desc || !p->device->driver->select_queue) return ZN_OK;
+    if (!desc || !p->device->driver->select_queue || !p->device->driver->allocate_mapped)
+        return ZN_OK;
     s->first_mixture = p->cache ? p->cache->n_mixtures : 0;
     for (uint32_t op = 0; op < s->n_ops; op++) {
         uint32_t down = find_down(p->graph, s, op, carried);
@@ -189,14 +190,16 @@ static void find_maxima(const zn_program *p, zn_gpu_cache *c) {
     c->round_choices = (uint32_t)zn_min(ROUND_CHOICES, (uint64_t)c->most_rows * c->most_choices);
 }
 
+/* A side queue has two buffers, for a chunk as it arrives and for its plain rows. Together they
+ * take what the setting gives a chunk. */
 static void place_in_scratch(zn_program *p, zn_gpu_cache *c) {
     const zn_gpu_target *target = p->device->target;
-    uint64_t *end = &p->scratch_bytes, asked = (uint64_t)target->tuning.stream_chunk_kib << 10;
+    uint64_t *end = &p->scratch_bytes, asked = (uint64_t)target->tuning.stream_chunk_kib << 9;
     for (zn_gpu_pool *pool = c->pools; pool < c->pools + c->n_pools; pool++) {
         pool->first_entry = c->n_entries;
         c->n_entries += pool->policy.n_layers * pool->policy.n_experts;
         assert(pool->expert_bytes > 0);
-        uint64_t most = zn_min(ZN_GPU_CHUNK_EXPERTS, pool->policy.n_experts);
+        uint64_t most = zn_min(ZN_GPU_CHUNK_EXPERTS, pool->policy.n_experts / 2);
         uint64_t experts = zn_max(1, zn_min(asked / pool->expert_bytes, most));
         c->chunk_bytes = zn_max(c->chunk_bytes, experts * pool->expert_bytes);
     }
@@ -204,8 +207,7 @@ static void place_in_scratch(zn_program *p, zn_gpu_cache *c) {
     c->table_offset = zn_gpu_reserve(end, c->n_entries * sizeof(int32_t));
     c->log_offset = zn_gpu_reserve(end, sizeof(int32_t) * c->few_rows * zn_gpu_log_stride(c));
     c->progress_offset = zn_gpu_reserve(end, ZN_PROGRESS_WORDS * sizeof(uint32_t));
-    c->round_offset = zn_gpu_reserve(end, zn_gpu_round_bytes(c->round_choices, c->most_results));
-    c->chunks_offset = zn_gpu_reserve(end, ZN_GPU_SIDE_QUEUES * c->chunk_bytes);
+    c->chunks_offset = zn_gpu_reserve(end, 2 * c->chunk_bytes * ZN_GPU_SIDE_QUEUES);
 }
 
 zn_status zn_gpu_lay_out_cache(zn_program *p, zn_error *err) {
@@ -213,8 +215,7 @@ zn_status zn_gpu_lay_out_cache(zn_program *p, zn_error *err) {
     if (!c) return ZN_OK;
     if (!form_pools(c)) return zn_module_out_of_memory(err);
     /* Experts that may have to come from the disk could not be held to a deadline. */
-    c->polls = c->desc->may_copy && p->device->driver->allocate_mapped &&
-               p->device->target->tuning.experts_polled;
+    c->polls = c->desc->may_copy && p->device->target->tuning.experts_polled;
     share_budget(c);
     find_maxima(p, c);
     place_in_scratch(p, c);
@@ -252,7 +253,6 @@ bool zn_gpu_run_polls(const zn_program *p, const zn_gpu_segment *s, const uint32
 }
 
 uint32_t zn_gpu_piece_end(const zn_program *p, const zn_gpu_segment *s, uint32_t piece) {
-    if (piece == 2 * s->n_mixtures) return s->n_ops;
     const zn_gpu_mixture *m = &zn_gpu_mixtures_of(p, s)[piece / 2];
     return piece % 2 ? m->resume_op : m->up_op;
 }

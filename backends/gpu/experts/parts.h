@@ -20,6 +20,7 @@ typedef struct zn_gpu_mixture {
     /* The host reads these, in the file or in `copy`. An absent gate has no rows. */
     zn_value_desc matrices[ZN_EXPERT_MATRICES];
     uint8_t *copy; /* NULL, or pinned memory in which each expert's matrices lie together */
+    bool is_own;   /* that memory is ours, and not the driver's */
 } zn_gpu_mixture;
 
 /* A pool has slots for the experts of all the mixtures that have one shape and the same types. */
@@ -29,7 +30,7 @@ typedef struct zn_gpu_pool {
     uint32_t first_entry;
     uint64_t matrix_bytes[ZN_EXPERT_MATRICES], expert_bytes; /* in the file's layout */
     uint64_t slot_bytes;
-    zn_gpu_launch repacks[2]; /* of gate with up, and of down */
+    zn_gpu_launch deinterleaves[2], repacks[2]; /* of gate with up, and of down */
 } zn_gpu_pool;
 
 /* A record is a run that has been queued. Its memory is pinned. */
@@ -53,7 +54,7 @@ typedef struct zn_gpu_cache {
     uint32_t few_rows;
 
     /* These are offsets in scratch. The log is [row][mixture][most_choices]. */
-    uint64_t table_offset, log_offset, progress_offset, round_offset, chunks_offset, chunk_bytes;
+    uint64_t table_offset, log_offset, progress_offset, chunks_offset, chunk_bytes;
 
     struct zn_gpu_transfers *transfers;
     struct zn_gpu_mailbox *mailbox; /* NULL unless it polls */
@@ -63,15 +64,17 @@ typedef struct zn_gpu_cache {
     uint64_t n_records;
     zn_gpu_admission *admissions; /* room for every entry */
 
-    /* These serve a run in pieces. All but the fences and the last two are in `pinned`. */
+    /* These serve a run in pieces. The routing and the input are in `pinned`. */
     zn_gpu_fence *routed, *flushed;
     uint8_t *pinned;
     int32_t *ids;
     float *x;
-    uint8_t *round;
+    zn_gpu_mapping round;
     zn_gpu_launch *scatters; /* by pool */
     zn_expert_choice *misses;
     struct zn_gpu_demand *demands;
+
+    double waiting_seconds; /* that the host has spent on the routing's fence */
 
     zn_expert_stats stats;
     _Atomic uint64_t cpu_uses, cpu_bytes, cpu_nanoseconds; /* the mailbox's thread adds too */
@@ -133,8 +136,6 @@ zn_status zn_gpu_transfer(zn_program *program, const zn_gpu_pool *pool,
 /* The first makes the main queue wait for all transfers so far, and the second the host. */
 zn_status zn_gpu_join_transfers(zn_program *program, zn_error *err);
 zn_status zn_gpu_await_transfers(zn_program *program, zn_error *err);
-/* Waits for a fence, but not for ever. */
-zn_status zn_gpu_await_fence(const zn_device *device, zn_gpu_fence *fence, zn_error *err);
 
 /* ---- probe.c ---- */
 

@@ -60,7 +60,9 @@ static zn_status start_hits(const exchange *e, zn_error *err) {
 static zn_status await_routing(const exchange *e, bool is_prompt, zn_error *err) {
     zn_gpu_cache *c = e->program->cache;
     const zn_gpu_mixture *m = e->mixture;
+    double start = zn_gpu_seconds();
     zn_status st = zn_gpu_await_fence(e->program->device, c->routed, err);
+    c->waiting_seconds += zn_gpu_seconds() - start;
     for (uint32_t i = 0; st == ZN_OK && i < e->rows * m->choices; i++)
         if ((uint32_t)c->ids[i] >= m->up->experts)
             st = zn_fail(err, ZN_DEVICE_LOST,
@@ -82,27 +84,27 @@ static void list_misses(exchange *e) {
     e->n_misses = zn_gpu_list_misses(e->mixture, c->ids, e->rows, c->misses);
 }
 
+/* The kernel reads the results where they are. An upload would wait behind the experts' own. */
 static zn_status compute_round(const exchange *e, zn_expert_choice *misses, uint32_t n,
                                zn_error *err) {
     const zn_program *p = e->program;
     const zn_gpu_cache *c = p->cache;
     const zn_gpu_mixture *m = e->mixture;
-    uint32_t *places = (uint32_t *)c->round;
+    uint32_t *places = c->round.host;
     for (uint32_t i = 0; i < n; i++) {
         places[i] = misses[i].place;
         misses[i].place = i;
     }
-    zn_gpu_compute_misses(p, m, misses, n, c->x, (float *)(c->round + zn_gpu_round_results(n)));
+    zn_gpu_compute_misses(p, m, misses, n, c->x,
+                          (float *)((uint8_t *)places + zn_gpu_round_results(n)));
 
-    zn_gpu_address round = p->scratch + c->round_offset;
+    zn_gpu_address round = c->round.address;
     zn_gpu_launch scatter = c->scatters[m->pool];
     scatter.grid[0] = n;
     zn_gpu_address_argument(&scatter, "places", round);
     zn_gpu_address_argument(&scatter, "rows", round + zn_gpu_round_results(n));
     zn_gpu_address_argument(&scatter, "result", address_of(e, m->down->parts[0].out));
-    zn_status st = p->device->driver->upload(p->device->context, round, c->round,
-                                             zn_gpu_round_bytes(n, zn_gpu_result_columns(m)), err);
-    return st == ZN_OK ? p->device->driver->launch(p->device->context, &scatter, err) : st;
+    return p->device->driver->launch(p->device->context, &scatter, err);
 }
 
 /* The routing's fence follows the last mixture's round, so that memory is free for the first. */
@@ -270,9 +272,33 @@ static zn_status prefetch(zn_program *p, const zn_gpu_mixture *m, uint32_t rows,
 
 /* ---- Runs ---- */
 
+typedef struct tally {
+    double seconds, waiting, computing;
+    uint64_t cpu_bytes, upload_bytes;
+} tally;
+
+static tally take_tally(const zn_gpu_cache *c) {
+    return (tally){zn_gpu_seconds(), c->waiting_seconds, (double)c->cpu_nanoseconds * 1e-9,
+                   c->cpu_bytes, c->stats.upload_bytes};
+}
+
+static void log_run(const zn_program *p, const tally *before) {
+    const tally now = take_tally(p->cache);
+    char line[160];
+    snprintf(line, sizeof line,
+             "the cached layers took %.2f ms: %.2f waiting for the GPU, and %.2f computing %.0f MB "
+             "of experts; %.0f MB were uploaded",
+             1e3 * (now.seconds - before->seconds), 1e3 * (now.waiting - before->waiting),
+             1e3 * (now.computing - before->computing),
+             (double)(now.cpu_bytes - before->cpu_bytes) / 1e6,
+             (double)(now.upload_bytes - before->upload_bytes) / 1e6);
+    p->device->host->log(ZN_LOG_DEBUG, line);
+}
+
 zn_status zn_gpu_run_pieces(zn_program *p, const zn_gpu_segment *s, const zn_gpu_plan *plan,
                             const uint32_t *dims, zn_gpu_record *record, zn_error *err) {
     bool has_few_rows = zn_gpu_has_few_rows(p, s, dims);
+    const tally before = take_tally(p->cache);
     zn_status st = has_few_rows ? zn_gpu_begin_turn(p, record, true, err) : ZN_OK;
     const zn_gpu_piece *piece = plan->pieces;
     const zn_gpu_mixture *m = zn_gpu_mixtures_of(p, s), *end = m + s->n_mixtures;
@@ -295,6 +321,7 @@ zn_status zn_gpu_run_pieces(zn_program *p, const zn_gpu_segment *s, const zn_gpu
             if (st == ZN_OK) st = compute_misses(&e, err);
         }
     }
+    if (st == ZN_OK && !has_few_rows) log_run(p, &before);
     return st == ZN_OK ? zn_gpu_replay(p->device, piece, err) : st;
 }
 
@@ -311,7 +338,11 @@ zn_status zn_gpu_pieces_start(zn_program *p, zn_error *err) {
         zn_gpu_grid(&c->scatters[i], 1, zn_ceil_div(columns, (uint64_t)4 * SCATTER_THREADS), 1);
     }
     const zn_device *device = p->device;
-    zn_status st = device->driver->create_fence(device->context, &c->routed, err);
+    zn_gpu_mapping round = {0};
+    zn_status st = device->driver->allocate_mapped(
+        device->context, zn_gpu_round_bytes(c->round_choices, c->most_results), &round, err);
+    if (st == ZN_OK) c->round = round;
+    if (st == ZN_OK) st = device->driver->create_fence(device->context, &c->routed, err);
     if (st == ZN_OK) st = device->driver->create_fence(device->context, &c->flushed, err);
     return st == ZN_OK ? zn_gpu_kernels_resolve(p->device, c->scatters, c->n_pools, err) : st;
 }

@@ -48,7 +48,7 @@ static void echo(trial *t) {
 static zn_status run_kernel(trial *t, uint32_t turns, bool is_echoed, zn_error *err) {
     const zn_device *device = t->program->device;
     const zn_gpu_cache *c = t->program->cache;
-    zn_gpu_address result = t->program->scratch + c->round_offset;
+    zn_gpu_address result = t->program->scratch + c->log_offset;
     memset(t->mapping.host, 0, WORDS * sizeof(uint32_t));
     zn_gpu_address_argument(&t->launch, "mailbox", t->mapping.address + MAILBOX * sizeof(uint32_t));
     zn_gpu_address_argument(&t->launch, "reply", t->mapping.address);

@@ -1,7 +1,8 @@
 /* store.c: the one host copy of the cached experts, which both the bus and the CPU read. It has the
- * file's layout, in pinned huge pages. Where that cannot be had, the mapped file serves. */
+ * CPU's layout, in pinned huge pages. Where that cannot be had, the mapped file serves. */
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "bulk_copy.h"
 #include "parts.h"
@@ -24,43 +25,57 @@ void zn_gpu_copy_expert(const zn_gpu_cache *c, const zn_gpu_mixture *m, uint32_t
 
 typedef struct filling {
     const zn_gpu_cache *cache;
-    const zn_gpu_mixture *mixture;
+    zn_gpu_mixture *mixture;
     uint8_t *copy;
+    bool may_pin;
     double seconds; /* that the threads have taken, for all the mixtures */
 } filling;
 
 static void fill_experts(const void *context, uint32_t begin, uint32_t end, uint32_t thread) {
     (void)thread;
     const filling *f = context;
-    uint64_t bytes = f->cache->pools[f->mixture->pool].expert_bytes;
-    for (uint32_t expert = begin; expert < end; expert++)
-        zn_gpu_copy_expert(f->cache, f->mixture, expert, 0, bytes, f->copy + expert * bytes);
-    zn_bulk_copy_end();
+    const zn_expert_cache_desc *desc = f->cache->desc;
+    const zn_gpu_pool *pool = &f->cache->pools[f->mixture->pool];
+    uint8_t *dst = f->copy + begin * pool->expert_bytes;
+    for (uint32_t expert = begin; expert < end; expert++) {
+        for (uint32_t i = 0; i < ZN_EXPERT_MATRICES; dst += pool->matrix_bytes[i++]) {
+            const zn_value_desc *v = &f->mixture->matrices[i];
+            uint32_t rows = v->rows / f->mixture->up->experts;
+            if (rows == 0) continue;
+            desc->interleave(desc->worker, v, zn_weight_row(v, (uint64_t)expert * rows), rows, dst);
+        }
+    }
 }
 
 static uint64_t copy_bytes(const zn_gpu_cache *c, const zn_gpu_mixture *m) {
-    return c->pools[m->pool].expert_bytes * m->up->experts;
+    return zn_round_up(c->pools[m->pool].expert_bytes * m->up->experts,
+                       (uint64_t)sysconf(_SC_PAGESIZE));
+}
+
+static void fill(filling *f, zn_pool *copiers, void *memory) {
+    double start = zn_gpu_seconds();
+    f->copy = memory;
+    zn_pool_run(copiers, f->mixture->up->experts, 1, fill_experts, f);
+    f->seconds += zn_gpu_seconds() - start;
 }
 
 /* A driver pins pages that the threads have already faulted in far sooner than it makes its own. */
 static zn_status make_copy(const zn_device *device, zn_pool *copiers, filling *f, zn_error *err) {
-    const zn_gpu_driver *driver = device->driver;
     uint64_t bytes = copy_bytes(f->cache, f->mixture);
     void *memory = NULL;
-    zn_status st = ZN_OK;
-    if (driver->pin) {
+    if (f->may_pin) {
         memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (memory == MAP_FAILED) return zn_module_out_of_memory(err);
         zn_prefer_huge_pages(memory, bytes);
-    } else if ((st = driver->allocate_host(device->context, bytes, &memory, err)) != ZN_OK) {
-        return st;
+        fill(f, copiers, memory);
+        zn_status st = device->driver->pin(device->context, memory, bytes, err);
+        f->may_pin = f->mixture->is_own = st == ZN_OK;
+        if (st != ZN_OK) munmap(memory, bytes);
+        if (st != ZN_UNSUPPORTED) return st;
+        device->host->log(ZN_LOG_DEBUG, err->message);
     }
-    f->copy = memory;
-    double start = zn_gpu_seconds();
-    zn_pool_run(copiers, f->mixture->up->experts, 1, fill_experts, f);
-    f->seconds += zn_gpu_seconds() - start;
-    if (driver->pin) st = driver->pin(device->context, memory, bytes, err);
-    if (st != ZN_OK) munmap(memory, bytes);
+    zn_status st = device->driver->allocate_host(device->context, bytes, &memory, err);
+    if (st == ZN_OK) fill(f, copiers, memory);
     return st;
 }
 
@@ -81,7 +96,7 @@ static void move_to_copy(const zn_program *p, zn_gpu_mixture *m, uint8_t *copy) 
 zn_status zn_gpu_store_experts(zn_program *p, zn_pool *copiers, zn_error *err) {
     zn_gpu_cache *c = p->cache;
     const zn_host *host = p->device->host;
-    filling f = {.cache = c};
+    filling f = {.cache = c, .may_pin = p->device->driver->pin != NULL};
     double start = zn_gpu_seconds();
     char line[200];
     for (uint32_t i = 0; c->desc->may_copy && i < c->n_mixtures; i++) {
@@ -113,7 +128,7 @@ void zn_gpu_release_store(zn_program *p) {
     const zn_device *device = p->device;
     for (const zn_gpu_mixture *m = c->mixtures; m < c->mixtures + c->n_mixtures; m++) {
         if (!m->copy) continue;
-        if (device->driver->pin) {
+        if (m->is_own) {
             device->driver->unpin(device->context, m->copy);
             munmap(m->copy, copy_bytes(c, m));
         } else {
@@ -167,7 +182,8 @@ void zn_gpu_compute_misses(const zn_program *p, const zn_gpu_mixture *m,
         .norm_weight = floats_of(graph, up->norm.weight),
         .choices = misses,
         .x = x,
-        .n_choices = n};
+        .n_choices = n,
+        .is_interleaved = m->copy != NULL};
     job.y = y;
     if (up->glu) {
         job.gate = matrix_of(graph, &m->matrices[ZN_GATE], up->parts[0].bias, up->parts[0].scale);

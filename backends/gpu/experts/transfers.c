@@ -1,4 +1,4 @@
-/* transfers.c: uploads experts to their slots. A chunk of them crosses the bus in the file's
+/* transfers.c: uploads experts to their slots. A chunk of them crosses the bus in the host's
  * layout, and is repacked on the same queue. Side queues take the chunks in turn, so that one
  * copies while another repacks. */
 #include <stdlib.h>
@@ -11,8 +11,6 @@
 /* A chunk from pinned memory needs only its list of addresses, so two whole layers can be queued.
  * One from the file is staged. */
 enum { PINNED_CHUNKS = 256, STAGED_CHUNKS = 4, THREAD_BYTES = 128 << 10 };
-/* No step is this slow on a working device. */
-enum { DEADLINE_SECONDS = 600 };
 
 typedef struct zn_gpu_transfers {
     zn_pool *copiers; /* NULL unless chunks are staged */
@@ -22,20 +20,6 @@ typedef struct zn_gpu_transfers {
     zn_gpu_fence *fences[PINNED_CHUNKS];
     uint64_t n_queued, n_joined;
 } transfers;
-
-zn_status zn_gpu_await_fence(const zn_device *device, zn_gpu_fence *fence, zn_error *err) {
-    const zn_gpu_driver *driver = device->driver;
-    double end = zn_gpu_seconds() + device->target->tuning.spin_us * 1e-6;
-    zn_status st = ZN_TIMEOUT;
-    while (st == ZN_TIMEOUT && zn_gpu_seconds() < end)
-        st = driver->await(device->context, fence, 0, err);
-    if (st == ZN_TIMEOUT)
-        st = driver->await(device->context, fence, DEADLINE_SECONDS * UINT64_C(1000000000), err);
-    if (st != ZN_TIMEOUT) return st;
-    return zn_fail(err, ZN_DEVICE_LOST,
-                   "the GPU has not finished a layer in %d seconds; check the card and its driver",
-                   DEADLINE_SECONDS);
-}
 
 /* Returns the fence of a chunk that was queued so many before the next one, or NULL. */
 static zn_gpu_fence *fence_before(const transfers *t, uint64_t distance) {
@@ -94,9 +78,8 @@ static void stage_parts(const void *context, uint32_t begin, uint32_t end, uint3
     for (uint32_t part = begin; part < end; part++) {
         uint32_t i = part / each;
         uint64_t from = part % each * THREAD_BYTES;
-        if (!mixture_of(c, i)->copy)
-            zn_gpu_copy_expert(c->cache, mixture_of(c, i), expert_of(c, i), from,
-                               from + THREAD_BYTES, source_of(c, i));
+        zn_gpu_copy_expert(c->cache, mixture_of(c, i), expert_of(c, i), from, from + THREAD_BYTES,
+                           source_of(c, i));
     }
     zn_bulk_copy_end();
 }
@@ -108,6 +91,26 @@ static zn_gpu_address slot_address(const zn_program *p, const zn_gpu_projection 
     while (row >= slab->first_row + slab->rows) slab++;
     return zn_gpu_slab_address(&p->weights, slab) +
            zn_gpu_device_bytes(p->graph->values[slab->copy.value], true, row - slab->first_row);
+}
+
+/* The first half of an expert is its gate and up, and the second its down. */
+static zn_status repack_half(const zn_program *p, const chunk *c, uint32_t half, zn_error *err) {
+    const zn_device *device = p->device;
+    zn_gpu_launch deinterleave = c->pool->deinterleaves[half], repack = c->pool->repacks[half];
+    zn_gpu_address rows = c->address + ZN_GPU_CHUNK_LIST_BYTES +
+                          half * (c->pool->expert_bytes - c->pool->matrix_bytes[ZN_DOWN]);
+    deinterleave.grid[2] = repack.grid[2] = c->count;
+    zn_status st = ZN_OK;
+    if (mixture_of(c, 0)->copy) {
+        zn_gpu_address_argument(&deinterleave, "source", rows);
+        rows += c->cache->chunk_bytes;
+        zn_gpu_address_argument(&deinterleave, "destination", rows);
+        st = device->driver->launch(device->context, &deinterleave, err);
+    }
+    zn_gpu_address_argument(&repack, "source", rows);
+    zn_gpu_address_argument(&repack, "destinations",
+                            c->address + sizeof(zn_gpu_address) * half * c->count);
+    return st == ZN_OK ? device->driver->launch(device->context, &repack, err) : st;
 }
 
 /* Experts that are neighbours in one mixture's memory share a copy. */
@@ -129,14 +132,8 @@ static zn_status send_chunk(const zn_program *p, const chunk *c, zn_error *err) 
         st = driver->upload(p->device->context, data + i * bytes, source_of(c, i),
                             (end - i) * bytes, err);
     }
-    for (size_t i = 0; st == ZN_OK && i < ZN_COUNT(c->pool->repacks); i++) {
-        zn_gpu_launch launch = c->pool->repacks[i];
-        launch.grid[2] = c->count;
-        zn_gpu_address_argument(&launch, "source",
-                                data + i * (bytes - c->pool->matrix_bytes[ZN_DOWN]));
-        zn_gpu_address_argument(&launch, "destinations", c->address + i * c->count * sizeof *list);
-        st = driver->launch(p->device->context, &launch, err);
-    }
+    for (uint32_t half = 0; st == ZN_OK && half < ZN_COUNT(c->pool->repacks); half++)
+        st = repack_half(p, c, half, err);
     return st;
 }
 
@@ -146,10 +143,10 @@ static zn_status queue_chunk(const zn_program *p, chunk *c, zn_error *err) {
     transfers *t = c->cache->transfers;
     uint32_t turn = t->n_queued % t->n_chunks, queue = t->n_queued % ZN_GPU_SIDE_QUEUES;
     c->host = t->host + turn * t->host_bytes;
-    c->address = p->scratch + c->cache->chunks_offset + queue * c->cache->chunk_bytes;
+    c->address = p->scratch + c->cache->chunks_offset + 2 * c->cache->chunk_bytes * queue;
     zn_status st = t->fences[turn] ? zn_gpu_await_fence(device, t->fences[turn], err)
                                    : driver->create_fence(device->context, &t->fences[turn], err);
-    if (st == ZN_OK && t->copiers)
+    if (st == ZN_OK && !mixture_of(c, 0)->copy)
         zn_pool_run(t->copiers, c->count * zn_ceil_div(c->pool->expert_bytes, THREAD_BYTES), 1,
                     stage_parts, c);
     if (st == ZN_OK) st = driver->select_queue(device->context, 1 + queue, err);
@@ -166,9 +163,14 @@ zn_status zn_gpu_transfer(zn_program *p, const zn_gpu_pool *pool,
     uint64_t most = zn_min((cache->chunk_bytes - ZN_GPU_CHUNK_LIST_BYTES) / pool->expert_bytes,
                            ZN_GPU_CHUNK_EXPERTS);
     zn_status st = ZN_OK;
-    for (uint32_t first = 0; st == ZN_OK && first < n; first += most) {
-        chunk c = {cache, pool, admissions + first, .count = (uint32_t)zn_min(most, n - first)};
+    for (uint32_t first = 0; st == ZN_OK && first < n;) {
+        chunk c = {cache, pool, admissions + first, .count = 1};
+        /* A chunk has one layout, so it comes either from copies or from the file. */
+        while (c.count < zn_min(most, n - first) &&
+               !mixture_of(&c, c.count)->copy == !mixture_of(&c, 0)->copy)
+            c.count++;
         st = queue_chunk(p, &c, err);
+        first += c.count;
     }
     cache->stats.uploads += n;
     cache->stats.upload_bytes += n * pool->expert_bytes;
@@ -189,6 +191,18 @@ static zn_gpu_launch repack_launch(const zn_program *p, const zn_gpu_pool *pool,
     return launch;
 }
 
+/* Gate and up have one type and width, so they are one matrix here. */
+static zn_gpu_launch deinterleave_launch(const zn_program *p, const zn_gpu_pool *pool,
+                                         const zn_gpu_projection *op) {
+    const zn_expert_cache_desc *desc = p->cache->desc;
+    const zn_value_desc *v = p->graph->values[op->parts[0].weight];
+    zn_gpu_launch launch =
+        zn_gpu_deinterleave_launch(v, desc->layout(desc->worker, v->type),
+                                   zn_gpu_copy_rows(p->graph, zn_gpu_part_copy(op, 0)), 1);
+    zn_gpu_int_argument(&launch, "matrix_stride", (uint32_t)pool->expert_bytes);
+    return launch;
+}
+
 zn_status zn_gpu_transfers_start(zn_program *p, zn_pool *copiers, zn_error *err) {
     zn_gpu_cache *c = p->cache;
     bool stages = !c->mixtures[c->n_mixtures - 1].copy; /* they are copied in order */
@@ -206,7 +220,12 @@ zn_status zn_gpu_transfers_start(zn_program *p, zn_pool *copiers, zn_error *err)
         const zn_gpu_mixture *first = &c->mixtures[pool->mixtures[0]];
         pool->repacks[0] = repack_launch(p, pool, first->up);
         pool->repacks[1] = repack_launch(p, pool, first->down);
+        pool->deinterleaves[0] = deinterleave_launch(p, pool, first->up);
+        pool->deinterleaves[1] = deinterleave_launch(p, pool, first->down);
         st = zn_gpu_kernels_resolve(p->device, pool->repacks, ZN_COUNT(pool->repacks), err);
+        if (st == ZN_OK)
+            st = zn_gpu_kernels_resolve(p->device, pool->deinterleaves,
+                                        ZN_COUNT(pool->deinterleaves), err);
     }
     return st;
 }

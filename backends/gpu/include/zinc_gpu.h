@@ -18,6 +18,7 @@ typedef uint64_t zn_gpu_address;
  * and `extras` are in kernels/shared/arguments.def. Each source says what its constants mean. */
 #define ZN_GPU_KERNELS(X)                                     \
     X(REPACK, repack, NO_EXTRAS)                              \
+    X(DEINTERLEAVE, deinterleave, NO_EXTRAS)                  \
     X(EMBED, embed, NO_EXTRAS)                                \
     X(FEED, feed, NO_EXTRAS)                                  \
     X(ELEMENTWISE, elementwise, NO_EXTRAS)                    \
@@ -73,7 +74,7 @@ typedef enum zn_gpu_kernel_id {
 
 enum { ZN_GPU_MAX_CONSTANTS = 44, ZN_GPU_MAX_ARGUMENTS = 32, ZN_GPU_MAX_GEMM_SHAPES = 24 };
 
-/* A device with an expert cache has this many queues besides its main one. */
+/* A device has this many queues besides its main one, for weights on their way to it. */
 enum { ZN_GPU_SIDE_QUEUES = 2 };
 
 /* Matrices lie in tiles of this many rows, each a series of units of this many columns. */
@@ -330,7 +331,8 @@ typedef struct zn_gpu_driver {
      * Otherwise those kernels work as mailbox.def says of Vulkan, and there is CHECK_MAPPING. */
     bool maps_coherently;
     void (*release_host)(zn_gpu_context *, void *); /* from either of those */
-    /* Both may be NULL. They take whole pages of the caller's own. */
+    /* Both may be NULL. They take whole pages of the caller's own. ZN_UNSUPPORTED means that
+     * allocate_host may work all the same. */
     zn_status (*pin)(zn_gpu_context *, void *data, uint64_t bytes, zn_error *);
     void (*unpin)(zn_gpu_context *, void *data);
 
@@ -361,9 +363,9 @@ typedef struct zn_gpu_driver {
     zn_status (*await)(zn_gpu_context *, zn_gpu_fence *, uint64_t timeout_ns, zn_error *);
     void (*release_fence)(zn_gpu_context *, zn_gpu_fence *);
 
-    /* Without these two there is no expert cache. The first sends later uploads, launches and
-     * signals to a queue: 0 is the main one, which never fails. The second makes the main queue's
-     * later work wait for a side queue's fence. */
+    /* Without these two and allocate_mapped there is no expert cache. The first sends later
+     * uploads, launches and signals to a queue: 0 is the main one, which never fails. The second
+     * makes the main queue's later work wait for a side queue's fence. */
     zn_status (*select_queue)(zn_gpu_context *, uint32_t queue, zn_error *);
     zn_status (*follow)(zn_gpu_context *, zn_gpu_fence *, zn_error *);
 } zn_gpu_driver;
