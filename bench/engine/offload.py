@@ -19,7 +19,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ import synth_routed  # noqa: E402
 MIB = 1 << 20
 CONTEXT, RUNS = 4096, 3
 MOST_HOST_RATIO = 1.1
+SECOND_SHARE = 0.75  # of each rate, that a second backend must reach
 PEER_OVERHEAD_MIB = 300  # its buffers are that much larger than zinc's
 
 
@@ -131,6 +132,7 @@ class Bench:
     args: argparse.Namespace
     flags: list[str]
     model: Path
+    rates: dict[str, float] = field(default_factory=dict)  # by test, of the last load reported
 
     def zinc(self, command: str, load: Load, *more: object) -> list[object]:
         limit = ["--vram-limit", f"{load.gib}G", "-c", CONTEXT, "-t", self.args.threads]
@@ -144,8 +146,8 @@ class Bench:
         return run_bench(self.zinc("bench", load, *flags))
 
     def peer_trials(self, load: Load, cache_bytes: int) -> Iterator[tuple[str, list[str]]]:
-        """Yields its flags and tests. It gets an expert cache if zinc has one, and tries prompts
-        without one too."""
+        """Yields its flags and tests. It generates with an expert cache if zinc has one. That slows
+        its prompts, which therefore run without."""
         tests = [test for test, bar in load.bars.items() if bar]
         free = int(run(*query_gpu("memory.free")).stdout) if shutil.which("nvidia-smi") else 0
         uncached = [test for test in tests if not cache_bytes or test.startswith("pp")]
@@ -154,7 +156,10 @@ class Bench:
             f"-ngl 99 --cpu-moe --moe-cache-mib {max(cache_bytes // MIB - PEER_OVERHEAD_MIB, 1)}"
         )
         for share in self.args.peer_shares.split(",") if cache_bytes else []:
-            yield f"{cache} --moe-cache-cpu-share {share} -fit off", tests
+            yield (
+                f"{cache} --moe-cache-cpu-share {share} -fit off",
+                [test for test in tests if test not in uncached],
+            )
 
     def time_peer(self, load: Load, flags: str, tests: list[str]) -> Measured:
         ids = (
@@ -184,21 +189,28 @@ class Bench:
                 best[test] = max(best[test], (row["tok_s"], got.peak_mib))
         return best
 
-    def report(self, name: str, load: Load) -> Iterator[bool]:
-        """Prints the load's rows, and says of each whether it has reached its bars."""
+    def report(
+        self, name: str, load: Load, first: dict[str, float] | None = None
+    ) -> Iterator[bool]:
+        """Prints the load's rows, and says of each whether it has reached its bars. With `first`,
+        another backend's rates take the peer's place."""
         check = self.zinc("check", load, "--no-self-test", "--parallel", 1)
         memory = json.loads(run(*check).stdout)["memory"]
         started, ours = time.monotonic(), self.time_zinc(load)
         seconds = time.monotonic() - started
         rival = self.time_zinc(load, load.rival).rows if load.rival else {}
-        peer = self.best_of_peer(load, memory["expert_cache_bytes"]) if self.args.peer else {}
+        self.rates = {test: row["tok_s"] for test, row in ours.rows.items()}
+        peer = {test: (rate, math.nan) for test, rate in (first or {}).items()}
+        if self.args.peer and not first:
+            peer = self.best_of_peer(load, memory["expert_cache_bytes"])
         host = ours.resident_bytes / memory["host_bytes"] if memory["host_bytes"] else math.nan
         for test, row in ours.rows.items():
             cache = row.get("expert_cache", {})
             theirs, peer_mib = peer.get(test, (0, math.nan))
             ratio = row["tok_s"] / theirs if theirs else math.nan
             missed = {
-                f"{load.bars[test]} x the peer": ratio < load.bars[test]
+                f"{load.bars[test]} x the {'first backend' if first else 'peer'}": ratio
+                < load.bars[test]
                 or (test in peer and not theirs),
                 f"{load.hits:.0%} hits": row["test"] == "tg" and cache.get("hits", 0) < load.hits,
                 "the rate without the cache": test in rival and row["tok_s"] < rival[test]["tok_s"],
@@ -235,6 +247,12 @@ def measure(args: argparse.Namespace, flags: list[str], part: str, folder: Path)
         if routed:
             routed.set_routing(load.routing)
         yield from bench.report(name, load)
+        if args.second and any(load.bars.values()):
+            second = Bench(args, [*flags, "--backend", args.second], bench.model)
+            bars = dict.fromkeys(load.bars, SECOND_SHARE)
+            yield from second.report(
+                f"{name} on {args.second}", replace(load, bars=bars), bench.rates
+            )
 
 
 def main() -> int:
@@ -248,6 +266,11 @@ def main() -> int:
         default="0.5",
         metavar="F,...",
         help="of its misses for the CPU: %(default)s",
+    )
+    add(
+        "--second",
+        metavar="BACKEND",
+        help="to time against the first, in the loads that have a peer",
     )
     add("--threads", type=int, default=8, help="for both engines: %(default)s")
     add("--models", type=Path, default=Path("/dev/shm"), metavar="FOLDER", help="needs up to 64 GB")

@@ -54,8 +54,11 @@ def test_the_large_preset_has_its_published_size():
 def test_a_rehearsal_times_every_row(zinc, tmp_path):
     command = [sys.executable, REPO / "bench/engine/offload.py", "--zinc", zinc.path, "--rehearse"]
     command += ["--backend", "cpu", "--threads", "1", "--models", tmp_path, "--part", "experts"]
+    command += ["--second", "cpu"]
     done = subprocess.run(command, env=zinc.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     rows = [line.split(" | ") for line in done.stdout.splitlines()[2:]]
-    assert [row[4] for row in rows] == ["pp64", "pp512", "pp2048", *["tg128"] * 4]
+    assert [row[4] for row in rows] == ["pp64", "pp512", "pp2048", "tg128"] * 2 + ["tg128"] * 4
+    for first, second in zip(rows[:4], rows[4:8], strict=True):
+        assert second[1].endswith(" on cpu") and second[6] == first[5]
     assert all(float(row[5]) > 0 for row in rows)
