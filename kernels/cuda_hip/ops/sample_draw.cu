@@ -5,9 +5,23 @@
 
 constexpr float WHOLE_MASS = 2147483648.0f; // a probability of 1, in fixed point
 
+// Top-k usually leaves at most this many candidates, which are then compared with each other.
+constexpr int FEW = THREADS / 4;
+constexpr float WHOLE_WEIGHT = 0x1p31f / FEW;
+
+struct Candidate {
+    float logit;
+    u32 weight;
+    int column;
+};
+
 struct Shared {
     float largest[CHUNKS];
-    u32 bins[THREADS], found_bin, found_above;
+    union {
+        u32 bins[THREADS];
+        Candidate candidates[FEW];
+    };
+    u32 found_bin, found_above;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the host's size is wrong");
 
@@ -35,6 +49,16 @@ template <class T> DEVICE T block_prefix(T x) {
     return before + warp_reduce(lane_id() < warp_id() ? of_warp[lane_id()] : (T)0, Sum());
 }
 
+struct One {
+    DEVICE u32 operator()(float) const {
+        return 1;
+    }
+};
+
+DEVICE bool uses_top_k(const Controls &c) {
+    return c.top_k >= 1 && c.top_k < VOCABULARY;
+}
+
 struct Row {
     Shared &s;
     const float4 *logits;
@@ -60,12 +84,13 @@ struct Row {
     }
 
     // Returns the highest threshold at which the logits that reach it hold `needed` of `amount`, or
-    // the floor if none above that does. With `maxima`, only each chunk's largest logit counts.
+    // the floor if none above that does. With `maxima`, only each chunk's largest logit counts,
+    // and the result may be a little lower.
     // Each pass narrows the range of keys to one of 1024 bins.
     template <class Amount>
     DEVICE float threshold(float floor, u32 needed, bool maxima, Amount amount) const {
         u32 low = key_of(floor), high = key_of(largest);
-        while (low < high) {
+        for (int pass = 0; low < high && !(maxima && pass == 2); pass++) {
             int shift = max(0, 22 - __clz(high - low));
             s.bins[thread_id()] = 0;
             __syncthreads();
@@ -110,13 +135,9 @@ struct Row {
         return block_reduce(sum, Sum());
     }
 
-    // Returns the lowest logit that top-k, top-p and min-p keep.
-    DEVICE float filter(const Controls &c, const ChunkSummary *summaries) const {
-        float floor = -INFINITE;
-        if (c.top_k >= 1 && c.top_k < VOCABULARY) {
-            auto one = [](float) { return 1u; };
-            floor = threshold(threshold(floor, c.top_k, true, one), c.top_k, false, one);
-        }
+    // Returns the lowest logit that top-k, top-p and min-p keep, which is not below the floor.
+    DEVICE float filter(const Controls &c, float floor, const ChunkSummary *summaries) const {
+        if (uses_top_k(c)) floor = threshold(floor, c.top_k, false, One());
         if (c.top_p < 1) {
             float mass = weigh(floor, summaries), unit = WHOLE_MASS / mass;
             // All the tokens below this bound cannot together hold 1 - top_p.
@@ -125,11 +146,49 @@ struct Row {
                 threshold(fminf(fmaxf(floor, bound), largest), fmaxf(1, c.top_p * WHOLE_MASS),
                           false, [&](float x) { return (u32)rintf(weight_of(x, largest) * unit); });
         }
-        return c.min_p > 0 ? fmaxf(floor, largest + logf(fminf(c.min_p, 1))) : floor;
+        return fmaxf(floor, min_p_floor(c));
+    }
+
+    DEVICE float min_p_floor(const Controls &c) const {
+        return c.min_p > 0 ? largest + logf(fminf(c.min_p, 1)) : -INFINITE;
+    }
+
+    // Lists the finite logits that reach the floor, as far as they fit, and returns their number.
+    DEVICE u32 list_candidates(float floor) const {
+        __shared__ u32 count;
+        if (thread_id() == 0) count = 0;
+        __syncthreads();
+        floor = fmaxf(floor, -0x1.fffffep127f);
+        each_chunk(floor, [&](int chunk, const float(&x)[4]) {
+            UNROLL for (int i = 0; i < 4; i++) {
+                u32 at = x[i] >= floor ? atomicAdd(&count, 1u) : FEW;
+                if (at < FEW)
+                    s.candidates[at] = {x[i], (u32)rintf(weight_of(x[i], largest) * WHOLE_WEIGHT),
+                                        chunk * CHUNK + 4 * lane_id() + i};
+            }
+        });
+        __syncthreads();
+        return count;
+    }
+
+    // A thread takes a candidate, and keeps it by the number and the weight of those above it.
+    DEVICE Draw draw_candidate(u32 n, const Noise &noise) const {
+        const Controls &c = noise.c;
+        bool has_one = thread_id() < n;
+        Candidate own = s.candidates[has_one ? thread_id() : 0];
+        u32 rank = 0, above = 0;
+        _Pragma("unroll 4") for (u32 i = 0; has_one && i < n; i++) {
+            if (s.candidates[i].logit > own.logit) rank++, above += s.candidates[i].weight;
+        }
+        bool kept = has_one && rank < (u32)c.top_k;
+        u32 mass = block_reduce(kept ? own.weight : 0, Sum());
+        if (c.top_p < 1 && above >= fmaxf(1, c.top_p * mass)) kept = false;
+        if (!kept || own.logit < min_p_floor(c)) return {-INFINITE, VOCABULARY};
+        return noise.draw(own.logit, largest, own.column);
     }
 
     // With no floor, the first stage has drawn within each chunk.
-    DEVICE int draw_column(float floor, const Noise &noise, const ChunkSummary *summaries) const {
+    DEVICE Draw draw_above(float floor, const Noise &noise, const ChunkSummary *summaries) const {
         Draw best = {-INFINITE, VOCABULARY};
         if (floor == -INFINITE) {
             for (int chunk = thread_id(); chunk < CHUNKS; chunk += THREADS) {
@@ -146,8 +205,20 @@ struct Row {
                 }
             });
         }
-        float top = block_reduce(best.score, Max());
-        return -block_reduce(best.score == top ? -best.column : -VOCABULARY, Max());
+        return best;
+    }
+
+    // Returns the best of the thread's own draws.
+    DEVICE Draw draw(const Noise &noise, const ChunkSummary *summaries) const {
+        const Controls &c = noise.c;
+        float floor = -INFINITE;
+        if (c.temperature > 0 && uses_top_k(c)) {
+            floor = threshold(floor, c.top_k, true, One());
+            u32 n = c.top_k <= FEW ? list_candidates(floor) : ~0u;
+            if (n <= FEW) return draw_candidate(n, noise);
+        }
+        if (c.temperature > 0) floor = filter(c, floor, summaries);
+        return draw_above(floor, noise, summaries);
     }
 };
 
@@ -170,7 +241,8 @@ sample_draw(PARAMETERS(SAMPLE_DRAW_ARGUMENTS)) {
         return;
     }
     const Noise noise = {c, ids};
-    float floor = c.temperature <= 0 ? -INFINITE : r.filter(c, summaries);
-    int column = r.draw_column(floor, noise, summaries);
+    Draw best = r.draw(noise, summaries);
+    float top = block_reduce(best.score, Max());
+    int column = -block_reduce(best.score == top ? -best.column : -VOCABULARY, Max());
     if (thread_id() == 0) result[row] = noise.token(column);
 }
