@@ -149,7 +149,8 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
 
     [ZN_SET_STEP_TOKENS] =
         {"scheduler.step_tokens", ZN_SETTING_INTEGER, "N", "0",
-         "Most tokens in one step; 0 is 2048 on a GPU, and 512 on the CPU and Metal", .max = 65536},
+         "Most tokens in one step; 0 is 2048 to 8192 on a GPU, and 512 on the CPU and Metal",
+         .max = 65536},
     [ZN_SET_RUN_AHEAD] = {"scheduler.run_ahead", ZN_SETTING_SWITCH, "", "1",
                           .help = "On a GPU, queue the next step before reading this one's token"},
     [ZN_SET_KV_TOKENS] = {"scheduler.kv_tokens", ZN_SETTING_INTEGER, "N", "0",

@@ -32,6 +32,17 @@ static zn_status claim(zn_deployment *d, const zn_model_graph *graph, zn_error *
     return st;
 }
 
+bool zn_deploy_is_all_claimed(const zn_deployment *d, const zn_model_graph *graph) {
+    const zn_backend *chosen = &d->backends[ZN_PLACE_CHOSEN];
+    zn_verdict *verdicts = calloc(graph->abi.n_nodes, sizeof *verdicts);
+    zn_error ignored;
+    bool all = verdicts && chosen->module->graph_claim(chosen->device, &graph->abi, verdicts,
+                                                       &ignored) == ZN_OK;
+    for (uint32_t n = 0; all && n < graph->abi.n_nodes; n++) all = verdicts[n].claimed;
+    free(verdicts);
+    return all;
+}
+
 zn_status zn_deploy_place(zn_deployment *d, zn_model_graph *graph, zn_error *err) {
     zn_plan_destroy(d->plan);
     d->plan = NULL;
@@ -214,6 +225,7 @@ zn_status zn_deploy_fit(zn_deployment *d, zn_model_graph *graph, const zn_settin
                         const zn_demand *demand, zn_error *err) {
     zn_ledger_lock(demand->ledger);
     zn_status st = zn_fit_with_offload(d, graph, settings, demand, err);
+    if (st == ZN_OK) st = zn_fit_longer_steps(d, graph, demand, err);
     if (st == ZN_OK) note_holdings(d);
     if (st == ZN_OK) zn_ledger_enter(demand->ledger, &d->tenant);
     zn_ledger_unlock(demand->ledger);

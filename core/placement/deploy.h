@@ -50,6 +50,7 @@ typedef struct zn_deployment {
     uint64_t mapped_bytes;             /* of the CPU's matrices that stay in the file */
     zn_runner *runner;
     uint32_t context, n_pages;
+    uint32_t step_tokens; /* if it has room for longer steps than the usual; else 0 */
     zn_page_sizes page_sizes;
     zn_program_sizes sizes[ZN_PLACE_COUNT]; /* of size 0 until measured */
     uint64_t free_bytes[ZN_PLACE_COUNT];    /* before any of this was loaded */

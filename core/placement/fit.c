@@ -26,6 +26,7 @@ static uint32_t larger(uint32_t a, uint32_t b) {
 
 uint32_t zn_deployment_step_tokens(const zn_deployment *d, const zn_demand *demand) {
     if (demand->step_tokens) return demand->step_tokens;
+    if (d->step_tokens) return d->step_tokens;
     const zn_device_info *chosen = &d->backends[ZN_PLACE_CHOSEN].info;
     uint32_t tokens = chosen->device_class > ZN_DEVICE_CPU ? GPU_STEP_TOKENS : CPU_STEP_TOKENS;
     if (chosen->step_rows && chosen->step_rows < tokens) tokens = chosen->step_rows;
@@ -318,6 +319,13 @@ double zn_fit_spare(const zn_deployment *d, const zn_model_graph *graph, const z
            zn_fit_need(d, graph, demand, ZN_PLACE_CHOSEN, context);
 }
 
+double zn_fit_spare_with_pool(const zn_deployment *d, const zn_model_graph *graph,
+                              const zn_demand *demand) {
+    return (double)d->free_bytes[ZN_PLACE_CHOSEN] -
+           bytes_for(graph, demand, &d->sizes[ZN_PLACE_CHOSEN],
+                     wanted_pages(graph, demand, d->context));
+}
+
 zn_status zn_fit_try(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
                      uint32_t context, bool *fits, zn_error *err) {
     zn_status st = measure(d, graph, demand, d->context, err);
@@ -392,7 +400,8 @@ zn_memory zn_deployment_memory(const zn_deployment *d) {
 /* Scratch grows with the context, so this measures for the longest, and then as it was. */
 static uint32_t find_max_context(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand) {
     zn_error ignored;
-    uint32_t most = demand->max_context;
+    uint32_t most = demand->max_context, step_tokens = d->step_tokens;
+    d->step_tokens = 0; /* Longer steps would give way to that context. */
     if (measure(d, graph, demand, most, &ignored) != ZN_OK) most = 0;
     for (uint32_t p = 0; p < ZN_PLACE_COUNT; p++) {
         if (!is_used(d, p)) continue;
@@ -400,6 +409,7 @@ static uint32_t find_max_context(zn_deployment *d, zn_model_graph *graph, const 
         if (most > context_within(graph, demand, pages))
             most = context_within(graph, demand, pages);
     }
+    d->step_tokens = step_tokens;
     measure(d, graph, demand, d->context, &ignored);
     return most;
 }

@@ -23,6 +23,9 @@ double zn_fit_need(const zn_deployment *d, const zn_model_graph *graph, const zn
 /* Returns what the chosen device has left with that context, likewise; negative if it is short. */
 double zn_fit_spare(const zn_deployment *d, const zn_model_graph *graph, const zn_demand *demand,
                     uint32_t context);
+/* Returns what it has left with the whole pool that is wanted, likewise. */
+double zn_fit_spare_with_pool(const zn_deployment *d, const zn_model_graph *graph,
+                              const zn_demand *demand);
 /* Measures the plan, and says whether the devices hold it with that context. */
 zn_status zn_fit_try(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
                      uint32_t context, bool *fits, zn_error *err);
@@ -30,14 +33,19 @@ zn_status zn_fit_try(zn_deployment *d, zn_model_graph *graph, const zn_demand *d
 zn_status zn_fit_context(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
                          zn_error *err);
 
-/* offload.c has this search over placements, which is all of zn_deploy_fit but the ledger's part.
- */
+/* offload.c has this search over placements, which is most of zn_deploy_fit. */
 zn_status zn_fit_with_offload(zn_deployment *d, zn_model_graph *graph, const zn_settings *settings,
                               const zn_demand *demand, zn_error *err);
 
-/* deploy.c has these two. The first opens the CPU, unless it is open. */
+/* step_size.c has this, which follows it. It changes no placement, context or pool. */
+zn_status zn_fit_longer_steps(zn_deployment *d, zn_model_graph *graph, const zn_demand *demand,
+                              zn_error *err);
+
+/* deploy.c has these three. The first opens the CPU, unless it is open. */
 zn_status zn_deploy_open_host(zn_deployment *d, const zn_settings *settings, zn_error *err);
 /* Replaces the places and the plan by those for d->placement. */
 zn_status zn_deploy_place(zn_deployment *d, zn_model_graph *graph, zn_error *err);
+/* Asks the chosen device again whether it takes every node, with the graph's present limits. */
+bool zn_deploy_is_all_claimed(const zn_deployment *d, const zn_model_graph *graph);
 
 #endif

@@ -1,5 +1,6 @@
 """Small models that differ from a preset in their keys, tensors or files."""
 
+import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -111,3 +112,13 @@ def float64_logits(model: Path, tokens: Path, dump: Path | None = None) -> NDArr
 def worst_row(got: NDArray[np.float64], want: NDArray[np.float64]) -> float:
     """The largest relative L2 error of a row; NaN if there is one."""
     return float((np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)).max())
+
+
+def write_hollow(shape: synth.Model, path: Path) -> Path:
+    """A sparse file in Q4_K_M, whose weights are all zeros and take no room."""
+    model = Variant.of_model(shape)
+    synth.assign_types(shape, model.tensors, "q4_k_m")
+    for tensor in model.tensors:
+        tensor.chunks = lambda seed: iter(())  # type: ignore[method-assign]
+    os.truncate(path, synth.write(path, model.keys, model.tensors, seed=1))
+    return path
