@@ -85,7 +85,9 @@ static int describe(const zn_runtime *r, zn_chip *chip) {
     t->tuning.experts_polled = 1;
     /* GeForce cards multiply f16 at half rate if the sums are f32, and int8 four times as fast as
      * that. The data-centre chips are 8.0, 9.0 and 10.x. */
-    if (architecture != 80 && architecture != 90 && architecture / 10 != 10) {
+    bool is_data_centre = architecture == 80 || architecture == 90 || architecture / 10 == 10;
+    t->has_fast_tf32 = is_data_centre;
+    if (!is_data_centre) {
         t->tuning.gemm_int8 = t->tuning.gemm_half_sums = 1;
         t->tuning.skinny_tokens = 16;
     }
@@ -102,6 +104,7 @@ static void restrain(zn_gpu_target *t, bool portable, uint32_t shared_bytes) {
     if (!portable && !shared_bytes) return;
     t->overlaps &= !portable;
     t->has_warpgroups &= !portable;
+    t->has_fast_tf32 &= !portable;
     t->block_shared_bytes = (uint32_t)zn_min(
         t->block_shared_bytes, zn_max(portable ? 0 : shared_bytes, PORTABLE_SHARED_BYTES));
     t->half_shared_bytes = (t->block_shared_bytes - RESERVED_SHARED_BYTES) / 2;

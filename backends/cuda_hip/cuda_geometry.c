@@ -98,6 +98,8 @@ static bool grouped(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
         {24, 2, 8, 8, 1},  {0, 2, 4, 8, 2},   {0, 2, 4, 8, 1},   {0, 1, 4, 4, 1},
     };
     bool integers = t->tuning.gemm_int8 && p->block_types;
+    if (!integers && !t->tuning.gemm_half_sums && zn_fit_warpgroup_grouped(t, p, shape))
+        return true;
     if (p->tokens > MOST_TOKENS || (!integers && zn_gpu_suits_half_sums(&t->tuning, p)))
         return false;
     zn_grouped_family family = {shapes, ZN_COUNT(shapes), .stages = 8, .other_registers = 20,
@@ -115,16 +117,19 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
     return zn_fit_prefill(t, cache, tiles, WARP_VALUES, partners, spec);
 }
 
-/* Each of four warps takes 16 columns. */
-static uint32_t delta_scan(const zn_gpu_target *t, uint32_t head_dim, zn_gpu_spec *spec) {
-    enum { WARPS = 4, MOST_STAGES = 3 };
-    uint32_t stage_bytes =
-        ZN_GPU_CHUNK_ROWS * (zn_gpu_vector_line_bytes(head_dim) + ZN_GPU_PAIR_LINE_BYTES);
+/* Four warps load. Two take 16 columns each, or four if the blocks would not all run at once. */
+static uint32_t delta_scan(const zn_gpu_target *t, uint32_t head_dim, uint32_t all_columns,
+                           zn_gpu_spec *spec) {
+    enum { LOADERS = 128, MOST_STAGES = 4 };
+    uint32_t warps = all_columns <= 32 * t->processors ? 2 : 4;
+    uint32_t stage_bytes = ZN_GPU_CHUNK_ROWS * (zn_gpu_vector_line_bytes(head_dim) +
+                                                ZN_GPU_PAIR_LINE_BYTES + 4 * (16 * warps + 4));
     uint32_t stages = (uint32_t)zn_min(t->block_shared_bytes / stage_bytes, MOST_STAGES);
-    spec->threads = 32 * WARPS;
+    spec->threads = 32 * warps + LOADERS;
     spec->shared_bytes = stages * stage_bytes;
+    zn_gpu_spec_add(spec, "LOADERS", LOADERS);
     zn_gpu_spec_add(spec, "STAGES", stages);
-    return stages >= 2 ? 16 * WARPS : 0;
+    return stages >= 2 ? 16 * warps : 0;
 }
 
 const zn_gpu_geometry zn_vendor_geometry = {matvec,

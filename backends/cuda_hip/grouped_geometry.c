@@ -21,7 +21,8 @@ static bool fit(const zn_gpu_target *t, const zn_grouped_family *family,
                                  .input = family->input,
                                  .tiles = tiles,
                                  .tokens = tokens,
-                                 .resident = resident};
+                                 .resident = resident,
+                                 .can_compact = s.tiles == 2};
     zn_gpu_spec_add(&shape->spec, "TILES", s.tiles);
     zn_gpu_spec_add(&shape->spec, "GROUPS", s.groups);
     zn_gpu_spec_add(&shape->spec, "RESIDENT", resident);

@@ -1,4 +1,4 @@
-/* hopper_geometry.c: tile sizes and pipeline stages of Hopper's warp-specialised GEMM and
+/* hopper_geometry.c: tile sizes and pipeline stages of Hopper's warp-specialised GEMMs and
  * attention. */
 #include "hopper_geometry.h"
 
@@ -62,18 +62,49 @@ uint32_t zn_fit_warpgroup_gemm(const zn_gpu_target *t, const zn_gpu_gemm_problem
     return n;
 }
 
+bool zn_fit_warpgroup_grouped(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
+                              zn_gpu_gemm_shape *shape) {
+    /* With more groups, the kernel's variants leave too few registers to overlap its products. */
+    enum { MMA_WARPS = 8, TILES = 2, GROUPS = 12, TOKENS = GROUPS * GROUP_TOKENS };
+    enum { DETAIL_BYTES = 16 + 12 * TOKENS, LOADER_WARPS = WARPGROUP / 32 };
+    uint32_t stage_bytes =
+        TOKENS * TOKEN_UNIT_BYTES + MMA_WARPS * TILES * p->footprint + DETAIL_BYTES;
+    uint32_t stages = LOADER_WARPS;
+    zn_gpu_spec spec = {.id = ZN_GPU_GROUPED_WGMMA};
+    if (!t->has_warpgroups || !t->tuning.wgmma_experts ||
+        !fit_pipeline(t, MMA_WARPS, 0, stage_bytes, &stages, &spec))
+        return false;
+    zn_gpu_spec_add(&spec, "TILES", TILES);
+    zn_gpu_spec_add(&spec, "GROUPS", GROUPS);
+    zn_gpu_spec_add(&spec, "FOOTPRINT_BYTES", p->footprint);
+    *shape = (zn_gpu_gemm_shape){.spec = spec,
+                                 .input = ZN_GPU_INPUT_SWIZZLED,
+                                 .tiles = MMA_WARPS * TILES,
+                                 .tokens = TOKENS,
+                                 .resident = 1,
+                                 .can_compact = true};
+    return true;
+}
+
 zn_gpu_prefill_shape zn_fit_warpgroup_prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
                                               zn_gpu_spec *spec) {
-    enum { MMA_WARPS = 8, QUERIES = 16 * MMA_WARPS, TILE_BYTES = 32 << 10, MOST_STAGES = 3 };
-    bool suits = (cache.width == 128 || cache.width == 256) && !cache.value_bits &&
-                 !cache.is_latent && !cache.is_adjusted;
+    enum { MMA_WARPS = 8, QUERIES = 16 * MMA_WARPS, MOST_STAGES = 3 };
+    enum { TILE_BYTES = 32 << 10, MOST_POSITIONS = 128, MOST_VALUES = 256 };
+    bool suits =
+        cache.width == cache.padded && !cache.value_bits && !cache.is_latent && !cache.is_adjusted;
+    /* Narrow heads in a short window do not repay filling the pipeline. */
+    if (cache.width < 128 && cache.window > 0 && cache.window < 4 * MOST_POSITIONS) suits = false;
+    if (!suits || !has_enough_rows(t, cache.rows, t->tuning.wgmma_attn_rows))
+        return (zn_gpu_prefill_shape){0};
     uint32_t head_bytes = 2 * cache.width, stages = MOST_STAGES;
-    if (!suits || !has_enough_rows(t, cache.rows, t->tuning.wgmma_attn_rows) ||
-        !fit_pipeline(t, MMA_WARPS, QUERIES * head_bytes, 2 * TILE_BYTES, &stages, spec))
+    uint32_t positions = (uint32_t)zn_min(TILE_BYTES / head_bytes, MOST_POSITIONS);
+    uint32_t value_dim = (uint32_t)zn_min(cache.width, MOST_VALUES);
+    if (!fit_pipeline(t, MMA_WARPS, QUERIES * head_bytes, positions * (head_bytes + 2 * value_dim),
+                      &stages, spec))
         return (zn_gpu_prefill_shape){0};
     spec->id = ZN_GPU_ATTENTION_WGMMA;
     zn_gpu_spec_add(spec, "PARTNERS", 1);
     zn_gpu_spec_add(spec, "TILES", 1);
-    zn_gpu_spec_add(spec, "POSITIONS", TILE_BYTES / head_bytes);
-    return (zn_gpu_prefill_shape){QUERIES, cache.width, true};
+    zn_gpu_spec_add(spec, "POSITIONS", positions);
+    return (zn_gpu_prefill_shape){QUERIES, value_dim, true};
 }

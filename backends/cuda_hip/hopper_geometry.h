@@ -8,6 +8,8 @@
  * problem does not suit the kernel. */
 uint32_t zn_fit_warpgroup_gemm(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
                                zn_gpu_gemm_shape *shapes);
+bool zn_fit_warpgroup_grouped(const zn_gpu_target *t, const zn_gpu_gemm_problem *p,
+                              zn_gpu_gemm_shape *shape);
 zn_gpu_prefill_shape zn_fit_warpgroup_prefill(const zn_gpu_target *t, zn_gpu_cache_shape cache,
                                               zn_gpu_spec *spec);
 

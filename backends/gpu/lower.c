@@ -92,6 +92,7 @@ void zn_gpu_lower(zn_gpu_lowering *l) {
     l->workspace_bytes = 0;
     l->packed.op = NULL;
     l->grouped.block_tokens = 0;
+    l->summed.value = ZN_NONE;
     const zn_gpu_op *unordered = l->segment->ops; /* the first that no barrier has followed */
     bool workspace_busy = false, collects = false;
     bool polls = zn_gpu_run_polls(l->program, l->segment, l->dims);
@@ -103,7 +104,12 @@ void zn_gpu_lower(zn_gpu_lowering *l) {
         size_t first = l->n_launches;
         l->workspace_used = 0;
         /* An expert cache may have a step of its own between any two ops. */
-        if (op->mixture_ops && l->segment->n_mixtures == 0 && zn_gpu_lower_mixture(l, op)) {
+        bool is_mixture = op->mixture_ops && l->segment->n_mixtures == 0;
+        if (is_mixture) {
+            l->summed.value = op[ZN_GPU_ROUTED_DOWN].projection.parts[0].out;
+            l->summed.is_compact = false;
+        }
+        if (is_mixture && zn_gpu_lower_mixture(l, op)) {
             unordered = op + ZN_GPU_ROUTED_DOWN, workspace_busy = false;
             op += op->mixture_ops - 1;
             continue;

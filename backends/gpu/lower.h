@@ -26,6 +26,12 @@ typedef struct zn_gpu_lowering {
         uint32_t ids, experts, block_tokens;
         size_t until;
     } grouped;
+    /* Only a mixture's weighted sum reads this value, so its GEMM may leave it in a compact form.
+     */
+    struct {
+        uint32_t value;
+        bool is_compact;
+    } summed;
 } zn_gpu_lowering;
 
 /* Fills in launches and workspace_bytes, which depends only on each op's own rows. */

@@ -246,6 +246,7 @@ void zn_gpu_lower_attention(zn_gpu_lowering *l, const zn_gpu_op *op) {
                   .is_adjusted = a->relative != ZN_NONE || a->mask != ZN_NONE,
                   .is_latent = a->latent > 0,
                   .rows = zn_gpu_rows(l, op->dim),
+                  .window = a->window,
                   .padded = zn_gpu_padded_key(a->head_dim, a->latent),
                   .padded_values = zn_gpu_padded_head(a->latent ? a->latent : a->head_dim)},
         .blocks = device->target->processors * device->target->tuning.attention_blocks};

@@ -39,6 +39,8 @@ void zn_gpu_lower_precise(zn_gpu_lowering *l, const zn_gpu_op *op) {
     bool with_row = p->n_parts > 1;
     zn_gpu_launch *launch = zn_gpu_emit_kernel(l, op, ZN_GPU_PRECISE, s.threads);
     zn_gpu_constant_add(launch, "BLOCK_TOKENS", s.is_staged ? s.block_tokens : 0);
+    if (s.is_staged && target->has_fast_tf32 && target->tuning.router_tf32)
+        zn_gpu_constant_add(launch, "TF32", 1);
     zn_gpu_constant_add(launch, "COLUMNS", w->columns);
     zn_gpu_constant_add(launch, "NORM", p->norm.present);
     zn_gpu_constant_add(launch, "NORM_WEIGHT", p->norm.weight != ZN_NONE);

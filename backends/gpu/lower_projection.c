@@ -473,7 +473,7 @@ static bool lower_grouped_gemm(zn_gpu_lowering *l, problem *p) {
     g.blocks_across = blocks_across(p, g.shape.tokens, true);
     grouping groups = group_by_expert(l, p, &g);
     uint64_t inputs = (uint64_t)p->tokens * (zn_gpu_value(l, op->x)->columns / p->columns);
-    packed_input packed = reserve_packed(l, p, g.shape.input, zn_round_up(inputs, 8));
+    packed_input packed = reserve_packed(l, p, g.shape.input, zn_round_up(inputs, 32));
     problem in_order = *p;
     in_order.choices = 0;
     lower_pack(l, &in_order, packed, 0, 0);
@@ -483,6 +483,13 @@ static bool lower_grouped_gemm(zn_gpu_lowering *l, problem *p) {
     describe_parts(l, gemm, p);
     input_constants(l, gemm, p, false);
     zn_gpu_constant_add(gemm, "SPLIT_K", 0);
+    const part *only = &p->parts[0];
+    if (g.shape.can_compact && device->target->tuning.compact_results &&
+        op->parts[0].out == l->summed.value && only->slab->rows == only->slab->whole_rows &&
+        only->rows % (2 * ZN_GPU_TILE_ROWS) == 0) {
+        zn_gpu_constant_add(gemm, "COMPACT", 1);
+        l->summed.is_compact = true;
+    }
     packed_arguments(gemm, packed);
     zn_gpu_address_argument(gemm, "expert_table", groups.table);
     zn_gpu_address_argument(gemm, "order", groups.order);

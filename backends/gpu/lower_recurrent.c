@@ -79,7 +79,8 @@ static bool lower_delta_scan(zn_gpu_lowering *l, const zn_gpu_op *op, uint32_t s
         s.heads % s.key_heads != 0)
         return false;
     zn_gpu_spec spec = {.id = ZN_GPU_DELTA_SCAN};
-    uint32_t block_columns = geometry->delta_scan(device->target, s.d, &spec);
+    uint32_t block_columns =
+        geometry->delta_scan(device->target, s.d, s.heads * s.value_dim, &spec);
     if (block_columns == 0) return false;
     zn_gpu_address vectors =
         zn_gpu_workspace(l, rows * s.key_heads * zn_gpu_vector_line_bytes(s.d));

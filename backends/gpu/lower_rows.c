@@ -125,8 +125,10 @@ static void lower_combine(zn_gpu_lowering *l, const zn_gpu_op *op) {
     zn_gpu_constant_add(launch, "UNGATED", zn_node_attr(op->node, ZN_ATTR_UNGATED, 0) != 0);
     ZN_GPU_INPUT_ARGUMENTS(l, launch, op->node, "x", "shares", "shared_result", "gate");
     zn_gpu_describe_fused_tail(l, launch, op);
-    zn_gpu_grid(launch, zn_gpu_rows(l, op->dim), zn_ceil_div(columns, (uint64_t)4 * BLOCK_THREADS),
-                1);
+    bool is_compact = op->node->inputs[0] == l->summed.value && l->summed.is_compact;
+    if (is_compact) zn_gpu_constant_add(launch, "COMPACT", 1);
+    uint64_t block_columns = (is_compact ? 8 : 4) * (uint64_t)BLOCK_THREADS;
+    zn_gpu_grid(launch, zn_gpu_rows(l, op->dim), zn_ceil_div(columns, block_columns), 1);
 }
 
 static void lower_norm(zn_gpu_lowering *l, const zn_gpu_op *op) {

@@ -98,7 +98,8 @@ static zn_launch_report describe(tracer *t, const zn_gpu_segment *s, const uint3
     memcpy(report.grid, launch->grid, sizeof report.grid);
     if (launch->spec.id == ZN_GPU_PACK)
         report.own_bytes = packing_bytes(t->graph, op, dims, launch->packs_to,
-                                         launch[1].spec.id == ZN_GPU_GROUPED_GEMM);
+                                         launch[1].spec.id == ZN_GPU_GROUPED_GEMM ||
+                                             launch[1].spec.id == ZN_GPU_GROUPED_WGMMA);
     if (op->kind != ZN_GPU_OP_ATTENTION) {
         if (report.n_nodes > 0) report.share = share_of(launch, all, n);
     } else if (launch->spec.id == ZN_GPU_HEADS && i + 1 < n && all[i + 1].op == launch->op) {

@@ -99,7 +99,9 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
     return fit_prefill(own(t), cache, split, spec);
 }
 
-static uint32_t delta_scan(const zn_gpu_target *t, uint32_t head_dim, zn_gpu_spec *spec) {
+static uint32_t delta_scan(const zn_gpu_target *t, uint32_t head_dim, uint32_t all_columns,
+                           zn_gpu_spec *spec) {
+    (void)all_columns;
     enum {
         THREADS = 256,
         COLUMNS = 32,

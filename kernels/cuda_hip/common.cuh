@@ -15,10 +15,11 @@
 #define INFINITE __uint_as_float(0x7f800000u)
 
 // The host gives these only to the kernels that need them: the limits of SiTU, the threads at a
-// block's end that only load, and a form of packed input. A name with :: finds these if the host
-// set none.
+// block's end that only load, forms of packed input and of results, and the router's arithmetic. A
+// name with :: finds these if the host set none.
 namespace unset {
-constexpr int GATE_LIMIT_BITS = 0, UP_LIMIT_BITS = 0, LOADERS = 0, SWIZZLED = 0;
+constexpr int GATE_LIMIT_BITS = 0, UP_LIMIT_BITS = 0, LOADERS = 0, SWIZZLED = 0, COMPACT = 0,
+              TF32 = 0;
 }
 using namespace unset;
 

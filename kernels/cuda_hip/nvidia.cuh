@@ -168,6 +168,14 @@ DEVICE void mma_shallow(float (&c)[4], u32 upper, u32 lower, u32 b) {
         : "r"(upper), "r"(lower), "r"(b));
 }
 
+// A register has one float, of which the low 13 bits are ignored. So a is 16 x 8.
+DEVICE void mma_tf32(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
 // d = start + a b for signed bytes. A register has four columns, so a is 16 x 32.
 DEVICE void mma_bytes(u32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1, u32 start) {
     asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "

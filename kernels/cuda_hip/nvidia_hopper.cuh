@@ -107,10 +107,12 @@ template <class T, int N> DEVICE void pin(T (&x)[N]) {
 #define TEN(t)                                                                               \
     ", %" #t "0, %" #t "1, %" #t "2, %" #t "3, %" #t "4, %" #t "5, %" #t "6, %" #t "7, %" #t \
     "8, %" #t "9"
-#define NAMES_64 NAMES_32 ", %16, %17, %18, %19" TEN(2) ", %30, %31"
-#define NAMES_96 \
-    NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define NAMES_128 NAMES_96 ", %48, %49" TEN(5) ", %60, %61, %62, %63"
+#define NAMES_48 NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define NAMES_64 NAMES_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_80 NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define NAMES_96 NAMES_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define NAMES_112 NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define NAMES_128 NAMES_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
 #define NAMES_160 NAMES_128 ", %64, %65, %66, %67, %68, %69" TEN(7)
 #define NAMES_192 NAMES_160 TEN(8) ", %90, %91, %92, %93, %94, %95"
 #define NAMES_256                            \
@@ -119,8 +121,11 @@ template <class T, int N> DEVICE void pin(T (&x)[N]) {
 #define GROUP_SUMS(n) "+f"(c[n][0]), "+f"(c[n][1]), "+f"(c[n][2]), "+f"(c[n][3])
 #define SUMS_FROM(n) GROUP_SUMS(n), GROUP_SUMS(n + 1), GROUP_SUMS(n + 2), GROUP_SUMS(n + 3)
 #define SUMS_32 SUMS_FROM(0)
+#define SUMS_48 SUMS_32, GROUP_SUMS(4), GROUP_SUMS(5)
 #define SUMS_64 SUMS_32, SUMS_FROM(4)
+#define SUMS_80 SUMS_64, GROUP_SUMS(8), GROUP_SUMS(9)
 #define SUMS_96 SUMS_64, SUMS_FROM(8)
+#define SUMS_112 SUMS_96, GROUP_SUMS(12), GROUP_SUMS(13)
 #define SUMS_128 SUMS_96, SUMS_FROM(12)
 #define SUMS_160 SUMS_128, SUMS_FROM(16)
 #define SUMS_192 SUMS_160, SUMS_FROM(20)
@@ -135,8 +140,12 @@ template <class T, int N> DEVICE void pin(T (&x)[N]) {
                      : SUMS_##n                                                                \
                      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"((int)BY_ROWS)); \
     }
+FROM_REGISTERS(32, "{%16, %17, %18, %19}", "%20", "%21")
+FROM_REGISTERS(48, "{%24, %25, %26, %27}", "%28", "%29")
 FROM_REGISTERS(64, "{%32, %33, %34, %35}", "%36", "%37")
+FROM_REGISTERS(80, "{%40, %41, %42, %43}", "%44", "%45")
 FROM_REGISTERS(96, "{%48, %49, %50, %51}", "%52", "%53")
+FROM_REGISTERS(112, "{%56, %57, %58, %59}", "%60", "%61")
 FROM_REGISTERS(128, "{%64, %65, %66, %67}", "%68", "%69")
 FROM_REGISTERS(160, "{%80, %81, %82, %83}", "%84", "%85")
 FROM_REGISTERS(192, "{%96, %97, %98, %99}", "%100", "%101")
@@ -151,5 +160,6 @@ FROM_REGISTERS(256, "{%128, %129, %130, %131}", "%132", "%133")
                      : SUMS_##n                                                       \
                      : "l"(a), "l"(b), "r"((u32)adds));                               \
     }
+FROM_SHARED(32, "%16, %17", "%18")
 FROM_SHARED(64, "%32, %33", "%34")
 FROM_SHARED(128, "%64, %65", "%66")

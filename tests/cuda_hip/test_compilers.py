@@ -1,7 +1,6 @@
 """The makers' own compilers on the kernels of real models, with no GPU."""
 
 import itertools
-import os
 import re
 import subprocess
 from dataclasses import replace
@@ -15,12 +14,12 @@ from expert_caching import small_mixture
 from hardware import sampled
 from harness import EXHAUSTIVE, REPO
 from synth_families import FAMILIES
-from variants import Variant
+from variants import Variant, write_hollow
 
 COMPILED = re.compile(r"compiled for \w+: ((\w+).*); \d+ registers, (\d+) bytes spilled")
 ALLOWED_SPILL = {"cuda": 128, "hip": 0}
 CHIPS = ["sm_80", "sm_89", "sm_90", "sm_120", "gfx1100", "gfx1151", "gfx1201"]
-WARPGROUP_KERNELS = {"gemm_wgmma", "attention_wgmma"}
+WARPGROUP_KERNELS = {"gemm_wgmma", "grouped_wgmma", "attention_wgmma"}
 FULL_SIZE = [name for name in synth.PRESETS if not name.startswith("tiny-")]
 
 
@@ -106,7 +105,7 @@ def test_every_kernel_compiles_without_spilling(zinc, wide_models, tmp_path, chi
     cached = ["-o", "offload.expert_cache=50", "-o", f"{module_of(chip)}.tune=experts_polled=1"]
     names |= compile_kernels(zinc, chip, small_mixture(tmp_path), "--pp", 32, *cached)
     unused = {"delta_pairs", "delta_scan"} if module_of(chip) == "hip" else set()
-    unused |= set() if chip == "sm_90" else WARPGROUP_KERNELS
+    unused |= {"grouped_gemm"} if chip == "sm_90" else WARPGROUP_KERNELS
     assert names | unused == {path.stem for path in (REPO / "kernels/cuda_hip").glob("*/*.cu")}
     if module_of(chip) == "hip":
         assert_matrix_instructions(zinc)
@@ -118,7 +117,7 @@ def test_half_sums_compile_without_spilling(zinc, wide_models):
 
 
 def test_hoppers_kernels_compile_without_spilling_or_serialising(zinc, wide_models):
-    assert compile_kernels(zinc, "sm_90", wide_models[1], "--pp", 512) >= WARPGROUP_KERNELS
+    assert compile_kernels(zinc, "sm_90", wide_models[0], "--pp", 512) >= WARPGROUP_KERNELS
 
 
 def test_rdna3s_skinny_gemm_does_not_spill_when_a_warp_has_several_units(zinc, wide_models):
@@ -146,16 +145,6 @@ def test_hiprtc_compiles_the_full_size_presets(zinc, tmp_path, preset):
 FULL_SIZE_FAMILIES = pytest.mark.parametrize(
     "preset", [x for x in FAMILIES if not x.startswith("tiny-")]
 )
-
-
-def write_hollow(shape, path):
-    """A sparse file in Q4_K_M, whose weights are all zeros and take no room."""
-    model = Variant.of_model(shape)
-    synth.assign_types(shape, model.tensors, "q4_k_m")
-    for tensor in model.tensors:
-        tensor.chunks = lambda seed: ()
-    os.truncate(path, synth.write(path, model.keys, model.tensors, seed=1))
-    return path
 
 
 @FULL_SIZE_FAMILIES

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from emulation import Emulated
+from hardware import sampled
 
 ALWAYS = "cuda.tune=matvec_tokens=0,skinny_tokens=0,wgmma_gemm_rows=1,wgmma_attn_rows=1"
 
@@ -33,7 +34,29 @@ def test_the_gemm_conforms(zinc, case, shape, processors, shows):
     assert re.search(f"gemm_wgmma .*{shows}", log)
 
 
-@pytest.mark.parametrize("case", ["attention/sinks/d128-window", "attention/window/d256"])
+@pytest.mark.parametrize(
+    ("case", "shows"),
+    [("moe_matmul/q8_0/ragged", "ROWS_0=77"), ("moe_block/plain", "COMPACT=1")],
+)
+def test_the_grouped_gemm_conforms(zinc, case, shows):
+    log = kernels_of(Emulated(zinc, "sm_90", processors=2), case, ALWAYS)
+    assert re.search(f"grouped_wgmma .*{shows}", log)
+
+
+def test_a_router_keeps_the_precision_of_f32_on_tensor_cores(zinc):
+    log = kernels_of(Emulated(zinc, "sm_90", processors=2), "chain/normed/precise", ALWAYS)
+    assert re.search("precise .*TF32=1", log)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "attention/sinks/d128-window",
+        "attention/window/d256",
+        sampled(False, "attention/plain/d64-1to1"),
+        sampled(False, "attention/values-from-keys/d512"),
+    ],
+)
 def test_attention_conforms(zinc, case):
     log = kernels_of(Emulated(zinc, "sm_90"), case, ALWAYS)
     assert re.search("attention_wgmma .*SPLIT_KV=1", log)

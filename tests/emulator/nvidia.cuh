@@ -119,6 +119,15 @@ inline void mma_shallow(float (&c)[4], u32 upper, u32 lower, u32 b) {
     mma(c, {upper, lower, 0, 0}, b, 0);
 }
 
+__attribute__((noinline)) inline void mma_tf32(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+    int g = emulated_lane() / 4, t = emulated_lane() % 4;
+    auto cut = [](u32 bits) { return __uint_as_float(bits & 0xffffe000u); };
+    for (int i = 0; i < 8; i++) matrix_unit.a[g + i % 2 * 8][t + i / 2 * 4] = i < 4 ? cut(a[i]) : 0;
+    for (int i = 0; i < 4; i++) matrix_unit.b[t + 4 * i][g] = i < 2 ? cut(i ? b1 : b0) : 0;
+    matrix_unit.multiply();
+    for (int i = 0; i < 4; i++) c[i] += matrix_unit.product[g + i / 2 * 8][2 * t + i % 2];
+}
+
 // Sums of 16 products of bytes are exact in f32.
 __attribute__((noinline)) inline void mma_bytes_shallow(u32 (&d)[4], u32 upper, u32 lower, u32 b,
                                                         u32 start) {

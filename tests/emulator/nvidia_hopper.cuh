@@ -86,7 +86,7 @@ struct PendingProduct {
 };
 
 static struct ProductQueue {
-    static constexpr u32 ROOM = 32;
+    static constexpr u32 ROOM = 40;
     PendingProduct products[ROOM];
     u32 head, tail;
     int batch;

@@ -59,7 +59,7 @@ def test_all_the_msl_passes_the_lint(kernels):
     names = re.findall(r"(\w+), \w+_EXTRAS", (REPO / "backends/gpu/include/zinc_gpu.h").read_text())
     unused = {"repack", "skinny_gemm", "gemm_direct", "gemm_dot", "check_fragments"}
     unused |= {"post_misses", "collect_misses", "scatter_rows", "delta_pairs", "delta_scan"}
-    unused |= {"gemm_wgmma", "attention_wgmma", "check_mapping", "deinterleave"}
+    unused |= {"gemm_wgmma", "grouped_wgmma", "attention_wgmma", "check_mapping", "deinterleave"}
     unused |= {"grouped_gemm", "mixture_up", "mixture_down"}
     assert sorted(path.stem for path in kernels.glob("*.metal")) == sorted({*names} - unused)
     for path in kernels.glob("*.metal"):

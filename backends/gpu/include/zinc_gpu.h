@@ -38,6 +38,7 @@ typedef uint64_t zn_gpu_address;
     X(GEMM_DIRECT, gemm_direct, MATMUL_EXTRAS)                \
     X(GEMM_DOT, gemm_dot, MATMUL_EXTRAS)                      \
     X(GEMM_WGMMA, gemm_wgmma, MATMUL_EXTRAS)                  \
+    X(GROUPED_WGMMA, grouped_wgmma, MATMUL_EXTRAS)            \
     X(CHECK_FRAGMENTS, check_fragments, NO_EXTRAS)            \
     X(PRECISE, precise, NO_EXTRAS)                            \
     X(ROUTE, route, NO_EXTRAS)                                \
@@ -172,8 +173,11 @@ typedef struct zn_gpu_tuning {
     uint32_t gemm_direct;       /* 1 decodes weights straight into matrices, likewise */
     uint32_t wgmma_gemm_rows;   /* the fewest rows for which the GEMM uses wgmma; 0 is never */
     uint32_t wgmma_attn_rows;   /* the same for attention */
+    uint32_t wgmma_experts;     /* 1 has the grouped GEMM use it */
     uint32_t grouped_gemm;      /* 1 gives experts the persistent GEMM, likewise */
     uint32_t grouped_shape;     /* one of its shapes, from 1; 0 picks by the experts' tokens */
+    uint32_t compact_results;   /* 1 has it leave 16 bits of each result that is only summed */
+    uint32_t router_tf32;       /* 1 multiplies routers in 3xTF32, where that is fast */
     uint32_t delta_matrices;    /* 1 takes the delta rule's chunks on matrix units, likewise */
     uint32_t few_registers;     /* 1 has kernels load nothing a step ahead */
     uint32_t attention_blocks;  /* for each processor, when the KV range is split */
@@ -208,6 +212,7 @@ typedef struct zn_gpu_target {
     uint32_t half_shared_bytes;  /* with overlap: the most at which two blocks share a processor */
     bool overlaps;               /* honours may_overlap */
     bool has_warpgroups;         /* has Hopper's wgmma */
+    bool has_fast_tf32;          /* three products in TF32 take less time than one in f32 */
     uint64_t max_allocation;
     zn_gpu_tuning tuning;
     zn_hardware hardware; /* only what the device reports, for the profile extension */
@@ -260,6 +265,7 @@ typedef struct zn_gpu_gemm_shape {
     uint32_t work_cycles, wait_cycles, lone_cycles;
     uint32_t headroom;       /* bits by which its input must stay under the top of f16's range */
     bool splits_at_run_time; /* its kernel with SPLIT_K is as fast with one split, so one does */
+    bool can_compact;        /* its kernel has COMPACT, and so has COMBINE */
     bool is_persistent;      /* its blocks are in a line, and share all the results of a split */
 } zn_gpu_gemm_shape;
 
@@ -270,6 +276,7 @@ typedef struct zn_gpu_cache_shape {
     bool is_adjusted;       /* its scores take a bias or a mask, which need more registers */
     bool is_latent;         /* its values lie in its keys */
     uint32_t rows;          /* that attend to it in a step, at most */
+    uint32_t window;        /* the most positions that a row sees, or 0 */
 } zn_gpu_cache_shape;
 
 typedef struct zn_gpu_prefill_shape {
@@ -290,8 +297,9 @@ typedef struct zn_gpu_geometry {
     uint32_t (*decode)(const zn_gpu_target *, uint32_t group, zn_gpu_cache_shape, zn_gpu_spec *);
     zn_gpu_prefill_shape (*prefill)(const zn_gpu_target *, zn_gpu_cache_shape, zn_gpu_spec *);
     /* This may be NULL. It is for the chunked delta rule on matrix units, which has delta_pairs
-     * too. It returns the value columns that a block takes of heads so wide, or 0. */
-    uint32_t (*delta_scan)(const zn_gpu_target *, uint32_t head_dim, zn_gpu_spec *);
+     * too. It returns the value columns that a block takes of all the heads', or 0. */
+    uint32_t (*delta_scan)(const zn_gpu_target *, uint32_t head_dim, uint32_t all_columns,
+                           zn_gpu_spec *);
     /* This may be NULL. It gives the shape of the persistent GEMM for experts that have so many
      * tokens on average, or returns false. */
     bool (*grouped)(const zn_gpu_target *, const zn_gpu_gemm_problem *, zn_gpu_gemm_shape *);

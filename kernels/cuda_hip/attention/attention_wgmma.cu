@@ -6,17 +6,14 @@
 #include "prefill.cuh"
 #include "warpgroups.cuh"
 
-static_assert(!QUANTIZED && !LATENT && SLICES == 1 && TILES == 1 && PARTNERS == 1 &&
-                  MMA_THREADS == 2 * WARPGROUP,
+static_assert(!QUANTIZED && !LATENT && TILES == 1 && PARTNERS == 1 && MMA_THREADS == 2 * WARPGROUP,
               "the host's shape is wrong");
-
-typedef u8 Head[2 * PADDED_DIM];
 
 constexpr int FETCHERS = WARPGROUP / 2; // of keys, and of values
 
 // The matrices are swizzled.
 struct Shared {
-    Head q[QUERIES], k[STAGES][POSITIONS], v[STAGES][POSITIONS];
+    u16 q[QUERIES][PADDED_DIM], k[STAGES][POSITIONS][PADDED_DIM], v[STAGES][POSITIONS][VALUE_DIM];
     Pipeline keys, values;
     Barrier queries, turn[2];
 
@@ -31,19 +28,20 @@ struct Shared {
 // the cache's rows, so these are cp.async.
 
 // Positions from `count` on become zeros: the cache may hold anything there.
-DEVICE void fetch(Head *dst, const u16 *src, int count) {
-    constexpr int VECTORS = PADDED_DIM / 8, AT_ONCE = FETCHERS / VECTORS;
+template <int WIDTH> DEVICE void fetch(u16 (*dst)[WIDTH], const u16 *src, int count) {
+    constexpr int VECTORS = WIDTH / 8, AT_ONCE = FETCHERS / VECTORS;
     int own_row = thread_id() / VECTORS % AT_ONCE, column = thread_id() % VECTORS * 8;
     src += own_row * PADDED_DIM + column;
 #pragma unroll 2
     for (int first = 0; first < PAGE_RUN; first += 8) {
         UNROLL for (int i = 0; i < 8; i += AT_ONCE)
-            copy_async(dst[first] + swizzled_at<PADDED_DIM>(own_row + i, column),
+            copy_async((u8 *)dst[first] + swizzled_at<WIDTH>(own_row + i, column),
                        src + (first + i) * PADDED_DIM, own_row + first + i < count);
     }
 }
 
-DEVICE void fetch_range(Pipeline &pipeline, Head (*stages)[POSITIONS], const Work &work,
+template <int WIDTH>
+DEVICE void fetch_range(Pipeline &pipeline, u16 (*stages)[POSITIONS][WIDTH], const Work &work,
                         const int *pages, const u16 *cache) {
     constexpr int RUNS = POSITIONS / PAGE_RUN;
     Cursor at;
@@ -101,7 +99,7 @@ struct Attender {
     }
 
     DEVICE void start_values(Cursor at) {
-        Descriptors<PADDED_DIM> v(s.v[at.stage]);
+        Descriptors<VALUE_DIM> v(s.v[at.stage]);
         s.values.await_full(at);
         wgmma_begin();
         UNROLL for (int step = 0; step < POSITIONS / 16; step++)
@@ -153,7 +151,9 @@ struct Attender {
             // before the softmax.
             s.queries.wait(0);
             end_values(last);
-            softmax.rescale(0, keep.x), softmax.rescale(1, keep.y);
+            // Far into a context, a tile seldom has a new maximum.
+            if (warp_ballot(keep.x != 1 || keep.y != 1))
+                softmax.rescale(0, keep.x), softmax.rescale(1, keep.y);
             round_weights();
         }
         pin(softmax.acc);
@@ -170,7 +170,7 @@ attention_wgmma(PARAMETERS(ATTENTION_PREFILL_ARGUMENTS ATTENTION_EXTRAS)) {
     Shared &s = aligned_shared<Shared>();
     auto multiply = [&] {
         load_queries(work.run, q, [&](int query, int column) {
-            return *s.q + swizzled_at<PADDED_DIM>(query, column);
+            return (u8 *)s.q + swizzled_at<PADDED_DIM>(query, column);
         });
         async_proxy_fence();
         s.queries.arrive();
@@ -181,8 +181,10 @@ attention_wgmma(PARAMETERS(ATTENTION_PREFILL_ARGUMENTS ATTENTION_EXTRAS)) {
     };
     auto load = [&] {
         bool keys = uniform(thread_id() / FETCHERS % 2) == 0;
-        fetch_range(keys ? s.keys : s.values, keys ? s.k : s.v, work, pages,
-                    keys ? k_cache : v_cache);
+        if (keys)
+            fetch_range(s.keys, s.k, work, pages, k_cache);
+        else
+            fetch_range(s.values, s.v, work, pages, v_cache + blockIdx.x % SLICES * VALUE_DIM);
     };
     specialise_warps<56>([&] { s.init(); }, load, multiply);
 }

@@ -1,25 +1,13 @@
 // gemm_wgmma.cu: the warp-specialised, persistent GEMM for prefill on Hopper. Loaders bring
-// packed weights and tokens to shared memory by bulk copies, a unit at a time. The other warps
-// dequantize their weights into registers, as wgmma's left operand, while earlier products run.
-// A block takes every gridDim.x-th job, so its loaders start the next during an epilogue. With
-// SPLIT_K it must have only one.
-// Constants, besides gemm_block.cuh's and warpgroups.cuh's: a warp takes TILES tiles by all of the
-// block's GROUPS groups of 8 tokens; FOOTPRINT_BYTES, the largest of the parts'.
-#include "gemm_block.cuh"
-#include "warpgroups.cuh"
+// packed weights and tokens to shared memory by bulk copies, a unit at a time. A block takes every
+// gridDim.x-th job, so its loaders start the next during an epilogue. With SPLIT_K it must have
+// only one. Constants: wgmma_product.cuh's.
+#include "wgmma_product.cuh"
 
-constexpr int BLOCK_TILES = MMA_WARPS * TILES, BLOCK_TOKENS = 8 * GROUPS;
-constexpr int PANELS = BLOCK_TOKENS / PANEL_TOKENS;
 constexpr int LOADER_WARPS = WARPS - MMA_WARPS;
-static_assert(!CHOICES && BLOCK_TOKENS % PANEL_TOKENS == 0, "the host's shape is wrong");
+static_assert(!CHOICES, "experts have a kernel of their own");
 
 typedef float Accumulators[TILES][GROUPS][4];
-
-struct Shared {
-    u8 x[STAGES][PANELS][PANEL_BYTES];
-    u8 weights[STAGES][BLOCK_TILES][FOOTPRINT_BYTES];
-    Pipeline pipeline;
-};
 
 // A job is a block of results. Jobs go across a band of tokens and then down, so that those that
 // run together share most of their loads in the L2 cache.
@@ -38,7 +26,7 @@ struct Job {
 // ---- Loaders ----
 
 template <class F>
-DEVICE void fetch_job(const Part &part, Shared &s, Cursor &at, const u8 *panels) {
+DEVICE void fetch_job(const Part &part, Stages &s, Cursor &at, const u8 *panels) {
     typedef Layout<F> L;
     int loader = uniform(warp_id()) - MMA_WARPS;
 #pragma unroll 1
@@ -72,39 +60,9 @@ DEVICE void prefetch_residuals(const Part &part, int first_token, int n_tokens) 
 
 // ---- Multipliers ----
 
-// Batches of products alternate between two sets of registers. A stage is free once the first batch
-// of the next one has been issued and the batch before that has ended.
 template <class F>
-DEVICE void multiply_job(const Part &, Shared &s, Cursor &at, Accumulators &acc) {
-    constexpr int BATCH_STEPS = MMA_WARPS > 8 ? 2 : 4 / TILES;
-    u32 a[2][BATCH_STEPS][TILES][4];
-    Cursor previous = at;
-#pragma unroll 1
-    for (int unit = first_unit_of(0); unit < first_unit_of(1); unit++) {
-        s.pipeline.await_full(at);
-        Descriptors<UNIT> tokens(s.x[at.stage]);
-        F weights[TILES];
-        UNROLL for (int i = 0; i < TILES; i++) weights[i] =
-            Layout<F>::load(s.weights[at.stage][warp_id() * TILES + i], unit);
-        UNROLL for (int first = 0; first < 8; first += BATCH_STEPS) {
-            auto &batch = a[first / BATCH_STEPS % 2];
-            UNROLL for (int i = 0; i < BATCH_STEPS * TILES; i++)
-                weight_fragment(batch[i / TILES][i % TILES], weights[i % TILES], first + i / TILES);
-            pin(batch);
-            wgmma_begin();
-            UNROLL for (int i = 0; i < BATCH_STEPS * TILES; i++)
-                wgmma<false>(acc[i % TILES], batch[i / TILES][i % TILES],
-                             tokens.from(0, 16 * (first + i / TILES)));
-            wgmma_commit();
-            wgmma_wait<1>();
-            if (first == 0 && unit > first_unit_of(0)) s.pipeline.release(previous);
-        }
-        previous = at;
-        at.advance();
-    }
-    wgmma_wait<0>();
-    pin(acc);
-    s.pipeline.release(previous);
+DEVICE void multiply_job(const Part &, Stages &s, Cursor &at, Accumulators &acc) {
+    s.pipeline.release(multiply_units<F>(s, at, acc));
 }
 
 KERNEL(1)
@@ -112,7 +70,7 @@ gemm_wgmma(PARAMETERS(GEMM_ARGUMENTS MATMUL_EXTRAS)) {
     // The loads of this many tokens fit the registers that the epilogue has to spare.
     constexpr int BATCH = GROUPS % 8 || MMA_WARPS > 8 ? 8 : RESIDUAL ? 16 : GROUPS % 16 ? 16 : 32;
     release_next();
-    Shared &s = aligned_shared<Shared>();
+    Stages &s = aligned_shared<Stages>();
     int n_tokens = *n_rows;
     auto for_each_job = [&](auto work) {
         await_previous();

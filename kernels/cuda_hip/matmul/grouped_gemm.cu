@@ -1,10 +1,10 @@
-// grouped_gemm.cu: the persistent grouped GEMM for a mixture of experts. A job is one entry of
-// group_experts.cu's table, which has some of an expert's tokens, by one block of that expert's
-// rows. Each block takes a series of jobs through one pipeline, so the loads go on across the ends
-// of jobs and during their epilogues. It gathers the tokens from an input that is packed once, as
-// for a dense matrix, and multiplies only the groups of 8 that the job has. Constants, besides
-// gemm_block.cuh's: a warp takes TILES tiles by up to GROUPS groups; STAGES;
-// FOOTPRINT_BYTES; INT8 if the input is quantized.
+// grouped_gemm.cu: the persistent grouped GEMM for a mixture of experts. Each block takes a series
+// of jobs through one pipeline, so the loads go on across the ends of jobs and during their
+// epilogues. It gathers the tokens from an input that is packed once, as for a dense matrix, and
+// multiplies only the groups of 8 that the job has. Constants, besides gemm_block.cuh's: a warp
+// takes TILES tiles by up to GROUPS groups; STAGES; FOOTPRINT_BYTES; INT8 if the input is
+// quantized.
+#include "grouped_jobs.cuh"
 #if AMD
 #include "gemm_f16.cuh"
 #else
@@ -18,13 +18,6 @@ constexpr int GROUP_BYTES = INT8 ? sizeof(QuantizedGroup) : 2048;
 constexpr int OWN_GROUPS = ceil_div(GROUPS, WARPS); // that a warp copies
 static_assert(GROUPS % GRAIN == 0 && GRAIN % STEP_GROUPS == 0,
               "the host's shape does not suit the instruction");
-
-// A job of no tokens ends the series, and one whose expert this launch lacks has SKIPPED.
-constexpr int SKIPPED = -1;
-
-struct alignas(16) Job {
-    int tokens, expert, row_block;
-};
 
 // Only a job's first and last stages have `job`, and only the last has the tokens' details.
 struct Stage {
@@ -78,12 +71,11 @@ struct Loader {
         return (i * WARPS + warp_id()) * 8 < own.job.tokens;
     }
     DEVICE u32 row(int i) const {
-        return CHOICE_INPUTS ? own.choices[i] : (u32)own.choices[i] / CHOICES;
+        return input_row(own.choices[i]);
     }
 
-    // The largest jobs come first, and the blocks take them forwards and backwards in turn.
     DEVICE void look_ahead() {
-        u32 index = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+        u32 index = job_index(round);
         int entry = index / BLOCKS_0;
         round++;
         next.job.tokens = 0, next.job.row_block = index % BLOCKS_0;
@@ -157,32 +149,6 @@ DEVICE void multiply(Accumulators &acc, const Stage &stage, int unit, int grains
     }
 }
 
-// The last group is padded with copies of one of the job's tokens, which store the same results.
-DEVICE void finish_job(Part part, Accumulators &acc, const Stage &stage) {
-    Job job = stage.job;
-    if (job.tokens == SKIPPED) return;
-    part.select_terms(job.expert);
-    part.load_scales();
-    int first_row = (job.row_block * BLOCK_TILES + warp_id() * TILES) * 16 + lane_id() / 4 * 2;
-    float2 addend[TILES];
-    UNROLL for (int i = 0; i < TILES; i++) addend[i] =
-        part.addend(0, min(first_row + 16 * i, (ROWS_0 - 1) & ~1));
-    int groups = uniform(ceil_div(job.tokens, 8));
-    UNROLL for (int n = 0; n < GROUPS; n++) {
-        if (n >= groups) break;
-        uint2 choices = ((const uint2 *)stage.choices)[4 * n + lane_id() % 4];
-        float2 factors = ((const float2 *)stage.factors)[4 * n + lane_id() % 4];
-        UNROLL for (int i = 0; i < TILES; i++) {
-            float(&c)[4] = acc[i][n];
-            int row = first_row + 16 * i;
-            settle(c);
-            if (ROWS_0 % (16 * BLOCK_TILES) != 0 && row >= ROWS_0) continue;
-            part.store(choices.x, row, make_float2(c[0], c[2]), factors.x, addend[i]);
-            part.store(choices.y, row, make_float2(c[1], c[3]), factors.y, addend[i]);
-        }
-    }
-}
-
 KERNEL(RESIDENT)
 grouped_gemm(PARAMETERS(GROUPED_GEMM_ARGUMENTS MATMUL_EXTRAS)) {
     begin_kernel();
@@ -210,7 +176,10 @@ grouped_gemm(PARAMETERS(GROUPED_GEMM_ARGUMENTS MATMUL_EXTRAS)) {
         multiply<0, GROUPS / GRAIN>(acc, stage, unit, grains, [&] { loader.copy(stages[spare]); });
         loader.move_on(stages[spare]);
         if (++unit == UNITS) {
-            finish_job(PART(0, 0), acc, stage);
+            Job job = stage.job;
+            job.tokens = uniform(job.tokens);
+            if (job.tokens != SKIPPED)
+                store_job<1, BLOCK_TILES>(PART(0, 0), acc, job, stage.choices, stage.factors);
             unit = 0;
         }
         spare = current;

@@ -3,7 +3,7 @@
 // If BLOCK_TOKENS is not 0, a block takes twice that many rows for that many tokens, in a range of
 // the columns (split-K). ROWS_1 may be 1, for a further row, which has a result of its own and no
 // bias or scale. Other constants: BIAS, SCALED, COLUMNS, ROWS_0, NORM, NORM_WEIGHT.
-#include "common.cuh"
+#include "precise_tiles.cuh"
 
 constexpr int ALL_ROWS = ROWS_0 + ROWS_1;
 
@@ -116,25 +116,20 @@ DEVICE bool join_splits(float4 (&sums)[COUNT], float4 *partials, u32 *counters) 
     return true;
 }
 
-DEVICE float &element(float4 *fours, int i) {
-    float4 &v = fours[i / 4];
-    return i % 4 == 0 ? v.x : i % 4 == 1 ? v.y : i % 4 == 2 ? v.z : v.w;
-}
-
 // The block passes 32 columns at a time through shared memory, while it loads the next 32. Eight
-// threads load a line, which is a token or a row, and a thread makes 8 x 8 results. Whoever loads a
+// threads load a line, which is a token or a row. Whoever loads a
 // token's columns also takes their squares, and their products with the further row.
 DEVICE void multiply_block(const Matrix &m, const int *n_rows, PARAMETERS(INPUT_ARGUMENTS),
                            float4 *partials, u32 *counters) {
     constexpr int TOKEN_LOADS = 4, LOADS = 12, STEPS = ceil_div(COLUMNS, 32);
     constexpr int SQUARES = 64, FURTHER = SQUARES + TOKEN_LOADS; // among the sums
     static_assert(!BLOCK_TOKENS || (BLOCK_TOKENS == 64 && THREADS == 128), "the shape is fixed");
-    __shared__ float4 lines[16 * LOADS][9]; // the ninth spreads them over the banks
+    __shared__ Lines lines;
+    typedef Tile<::TF32 != 0> Own;
     begin_kernel();
     int first_row = blockIdx.x * 128, first_token = blockIdx.y * 64, n_tokens = *n_rows;
     if (first_token >= n_tokens) return;
     int line = thread_id() / 8, four = thread_id() % 8;
-    int across = warp_id() % 2 * 8 + four, down = warp_id() / 2 * 4 + lane_id() / 8;
     float4 ahead[LOADS], weight, further;
     auto load = [&](int step) {
         int column = 32 * step + 4 * four;
@@ -160,15 +155,7 @@ DEVICE void multiply_block(const Matrix &m, const int *n_rows, PARAMETERS(INPUT_
         UNROLL for (int i = 0; i < LOADS; i++) lines[16 * i + line][four] = ahead[i];
         __syncthreads();
         if (step + 1 < end) load(step + 1);
-        _Pragma("unroll(AMD ? 1 : 2)") for (int k = 0; k < 8; k++) {
-            float4 w[8];
-            UNROLL for (int r = 0; r < 8; r++) w[r] = lines[64 + 16 * r + across][k];
-            UNROLL for (int t = 0; t < 8; t++) {
-                float4 v = lines[8 * t + down][k];
-                UNROLL for (int r = 0; r < 8; r++) element(sums, 8 * t + r) =
-                    dot(v, w[r], element(sums, 8 * t + r));
-            }
-        }
+        Own::multiply(sums, lines);
         __syncthreads();
     }
     if (gridDim.z > 1 && !join_splits(sums, partials, counters)) return;
@@ -185,7 +172,7 @@ DEVICE void multiply_block(const Matrix &m, const int *n_rows, PARAMETERS(INPUT_
     }
     __syncthreads();
     UNROLL for (int i = 0; i < 64; i++) {
-        int own = i / 8 * 8 + down, row = first_row + i % 8 * 16 + across;
+        int own = Own::token(i), row = first_row + Own::row(i);
         if (first_token + own < n_tokens && row < ROWS_0)
             m.store(first_token + own, row, element(sums, i) * lines[own][0].x);
     }

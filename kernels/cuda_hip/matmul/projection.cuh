@@ -102,9 +102,13 @@ struct Part {
         return v;
     }
 
-    DEVICE void store(int token, int row, float2 product, float factor, float2 add) const {
+    DEVICE float2 affine(float2 product, float factor, float2 add) const {
         if (SCALED) product = make_float2(product.x * scales.x, product.y * scales.y);
-        float2 v = make_float2(product.x * factor + add.x, product.y * factor + add.y);
+        return make_float2(product.x * factor + add.x, product.y * factor + add.y);
+    }
+
+    DEVICE void store(int token, int row, float2 product, float factor, float2 add) const {
+        float2 v = affine(product, factor, add);
         u64 at = index(token, row);
         if (FUNCTION) v = make_float2(glu<7>(v.x, v.x), glu<7>(v.y, v.y));
         if (GLU) {

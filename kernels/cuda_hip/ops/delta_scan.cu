@@ -1,17 +1,21 @@
 // delta_scan.cu: the second stage of the chunked delta rule on tensor cores, as in delta.cuh. It
-// walks a long span's chunks. blockIdx is (16 value columns for each warp, head, span). A warp
-// keeps its columns of the state as the rows of its accumulators, where lane 4g + t has columns 2g
-// and 2g + 1, and so every product's result is laid out as the next one's left operand.
-// Constants, besides delta.cuh's: STAGES; GLU, 1 plus an activation, to gate a scan's result.
+// walks a long span's chunks. blockIdx is (16 value columns for each warp that multiplies, head,
+// span). A warp keeps its columns of the state as the rows of its accumulators, where lane 4g + t
+// has columns 2g and 2g + 1, and so every product's result is laid out as the next one's left
+// operand. The block's last LOADERS threads do all of a chunk's loads and stores, since each chunk
+// waits for the one before, and so the other warps' time is the kernel's.
+// Constants, besides delta.cuh's: LOADERS; STAGES; GLU, 1 plus an activation, to gate a scan's
+// result.
 #include "delta.cuh"
 
-constexpr int KEY_TILES = HEAD_DIM / 8, ROW_TILES = CHUNK_ROWS / 8;
+constexpr int KEY_TILES = HEAD_DIM / 8, ROW_TILES = CHUNK_ROWS / 8, BLOCK_COLUMNS = MMA_THREADS / 2;
 // A column is scaled so that its values and its state are under 2^6. Then no w overflows f16.
 constexpr int SCALED_EXPONENT = 5;
 
 struct Stage {
     VectorLine vectors[CHUNK_ROWS];
     PairLine pairs[CHUNK_ROWS];
+    float values[CHUNK_ROWS][BLOCK_COLUMNS + 4]; // which the results replace
 };
 static_assert(STAGES * sizeof(Stage) <= SHARED_BYTES, "the host's size is wrong");
 
@@ -20,17 +24,6 @@ typedef float Rows[ROW_TILES][4];
 
 DEVICE int row_of(int tile, int i) {
     return 8 * tile + lane_id() % 4 * 2 + i % 2;
-}
-
-// Rows from `count` on become zeros, which change nothing.
-template <class Line> DEVICE void fetch(Line (&to)[CHUNK_ROWS], const Line *from, int count) {
-    constexpr int EACH = sizeof(Line) / 16, ALL = CHUNK_ROWS * EACH;
-    UNROLL for (int i = 0; i < ceil_div(ALL, THREADS); i++) {
-        int item = i * THREADS + thread_id();
-        bool exists = item < count * EACH;
-        if (item < ALL)
-            copy_async((uint4 *)to + item, (const uint4 *)from + (exists ? item : 0), exists);
-    }
 }
 
 template <class Factor> DEVICE Operand rounded(const float (*tiles)[4], int step, Factor factor) {
@@ -114,6 +107,98 @@ struct State {
     }
 };
 
+// Rows past the span's end become zeros, which change nothing.
+struct Loader {
+    static constexpr int ACROSS = BLOCK_COLUMNS / 4, DOWN = ::LOADERS / ACROSS,
+                         FOURS = CHUNK_ROWS / DOWN;
+    const VectorLine *vectors;
+    const PairLine *pairs;
+    const float *qkv, *gate;
+    float *result;
+    int end;
+    float4 gates[FOURS];
+
+    static DEVICE int id() {
+        return thread_id() - MMA_THREADS;
+    }
+    static DEVICE int row(int i) {
+        return i * DOWN + (u32)id() / ACROSS;
+    }
+    static DEVICE float *place(Stage &s, int i) {
+        return s.values[row(i)] + (u32)id() % ACROSS * 4;
+    }
+    static DEVICE int column() {
+        return blockIdx.x * BLOCK_COLUMNS + (u32)id() % ACROSS * 4;
+    }
+    DEVICE bool has(int start, int i) const {
+        return start + row(i) < end && (VALUE_DIM % BLOCK_COLUMNS == 0 || column() < VALUE_DIM);
+    }
+    static DEVICE u64 result_at(int start, int i) {
+        return ((u64)(start + row(i)) * HEADS + blockIdx.y) * VALUE_DIM + column();
+    }
+
+    template <class Line>
+    static DEVICE void fetch_lines(Line (&to)[CHUNK_ROWS], const Line *from, int count) {
+        constexpr int EACH = sizeof(Line) / 16, ALL = CHUNK_ROWS * EACH;
+        UNROLL for (int i = 0; i < ceil_div(ALL, ::LOADERS); i++) {
+            int item = i * ::LOADERS + id();
+            bool exists = item < count * EACH;
+            if ((i + 1) * ::LOADERS <= ALL || item < ALL)
+                copy_async((uint4 *)to + item, (const uint4 *)from + (exists ? item : 0), exists);
+        }
+    }
+
+    DEVICE void fetch(Stage &s, int start) const {
+        if (start < end) {
+            UNROLL for (int i = 0; i < FOURS; i++) {
+                u64 at = (u64)(start + row(i)) * WIDTH + FIRST_VALUE + blockIdx.y * VALUE_DIM;
+                copy_async(place(s, i), qkv + (has(start, i) ? at + column() : 0), has(start, i));
+            }
+            fetch_lines(s.vectors, vectors + start, end - start);
+            fetch_lines(s.pairs, pairs + start, end - start);
+        }
+        copy_commit();
+    }
+
+    DEVICE void load_gates(int start) {
+        UNROLL for (int i = 0; GLU && i < FOURS; i++) {
+            if (has(start, i)) gates[i] = load_fresh((const float4 *)(gate + result_at(start, i)));
+        }
+    }
+
+    // A thread stores the results in whose place it fetches values.
+    DEVICE void store(Stage &s, int start) const {
+        UNROLL for (int i = 0; i < FOURS; i++) {
+            float4 y = *(const float4 *)place(s, i), g = gates[i];
+            if (GLU)
+                y = make_float4(glu<GLU - 1>(g.x, y.x), glu<GLU - 1>(g.y, y.y),
+                                glu<GLU - 1>(g.z, y.z), glu<GLU - 1>(g.w, y.w));
+            if (has(start, i)) *(float4 *)(result + result_at(start, i)) = y;
+        }
+        warp_sync();
+    }
+};
+
+DEVICE void take_chunk(State &own, Stage &s, float skip) {
+    auto place = [&](int i) {
+        return (float2 *)(s.values[row_of(i / 2, i)] + warp_id() * 16) + lane_id() / 4;
+    };
+    Rows values;
+    UNROLL for (int i = 0; i < 2 * ROW_TILES; i++) {
+        float2 given = *place(i);
+        values[i / 2][i % 2] = given.x, values[i / 2][2 + i % 2] = given.y;
+    }
+    own.advance(s, values);
+    UNROLL for (int i = 0; i < 2 * ROW_TILES; i++) {
+        float2 y = make_float2(values[i / 2][i % 2], values[i / 2][2 + i % 2]);
+        if (IS_SCAN) {
+            float direct = skip + gains_in(s.pairs[row_of(i / 2, i)]).direct;
+            y = make_float2(y.x + direct * place(i)->x, y.y + direct * place(i)->y);
+        }
+        *place(i) = y;
+    }
+}
+
 KERNEL(1)
 delta_scan(PARAMETERS(DELTA_SCAN_ARGUMENTS)) {
     begin_kernel();
@@ -122,73 +207,47 @@ delta_scan(PARAMETERS(DELTA_SCAN_ARGUMENTS)) {
     u64 rows = *n_rows;
     int head = blockIdx.y, first = spans[blockIdx.z].first_row,
         end = first + spans[blockIdx.z].rows;
-    int column = (blockIdx.x * WARPS + warp_id()) * 16 + lane_id() / 4 * 2;
-    bool has_columns = column < VALUE_DIM;
-    column = min(column, VALUE_DIM - 2);
-
-    auto fetch_chunk = [&](int stage, int start) {
-        if (start < end) {
-            fetch(stages[stage].vectors,
-                  (const VectorLine *)vectors + key_head_of(head) * rows + start, end - start);
-            fetch(stages[stage].pairs, (const PairLine *)pairs + head * rows + start, end - start);
-        }
-        copy_commit();
-    };
-    float2 ahead[2 * ROW_TILES];
-    auto load_values = [&](int start) {
-        UNROLL for (int i = 0; i < 2 * ROW_TILES; i++) {
-            u64 row = min(start + row_of(i / 2, i), end - 1);
-            ahead[i] = load_fresh(
-                (const float2 *)(qkv + row * WIDTH + FIRST_VALUE + head * VALUE_DIM + column));
-        }
-    };
+    bool loads = uniform(thread_id()) >= MMA_THREADS;
+    int column = blockIdx.x * BLOCK_COLUMNS + warp_id() * 16 + lane_id() / 4 * 2;
+    bool has_state = !loads && column < VALUE_DIM;
     // A page is [head][value column][key].
     auto pair_in = [&](int page, int i) {
         u64 own = ((u64)page * HEADS + head) * VALUE_DIM + column + i % 2;
         return (float2 *)state + own * (HEAD_DIM / 2) + i / 2 * 4 + lane_id() % 4;
     };
 
-    UNROLL for (int i = 0; i < STAGES - 1; i++) fetch_chunk(i, first + i * CHUNK_ROWS);
-    load_values(first);
+    Loader loader = {(const VectorLine *)vectors + key_head_of(head) * rows,
+                     (const PairLine *)pairs + head * rows,
+                     qkv,
+                     gate,
+                     result,
+                     end};
+    for (int i = 0; loads && i < STAGES - 1; i++) loader.fetch(stages[i], first + i * CHUNK_ROWS);
     State own;
     float skip = IS_SCAN ? skips[head] : 0;
     int from = pages_in[blockIdx.z], to = pages_out[end - 1];
     UNROLL for (int i = 0; i < 2 * KEY_TILES; i++) {
-        float2 pair = from >= 0 ? load_fresh(pair_in(from, i)) : make_float2(0, 0);
+        if (!has_state || from < 0) break;
+        float2 pair = load_fresh(pair_in(from, i));
         own.m[i / 2][i % 2 * 2] = pair.x, own.m[i / 2][i % 2 * 2 + 1] = pair.y;
     }
-    for (int start = first, stage = 0; start < end;
-         start += CHUNK_ROWS, stage = (stage + 1) % STAGES) {
-        Rows values;
-        float2 given[2 * ROW_TILES], gates[2 * ROW_TILES];
-        auto result_at = [&](int i) {
-            return ((u64)min(start + row_of(i / 2, i), end - 1) * HEADS + head) * VALUE_DIM +
-                   column;
-        };
-        UNROLL for (int i = 0; i < 2 * ROW_TILES; i++) {
-            values[i / 2][i % 2] = ahead[i].x, values[i / 2][2 + i % 2] = ahead[i].y;
-            given[i] = ahead[i];
-            if (GLU) gates[i] = load_fresh((const float2 *)(gate + result_at(i)));
-        }
-        copy_wait<STAGES - 2>();
+    for (int start = first, stage = 0, last = STAGES - 1;; start += CHUNK_ROWS) {
+        if (loads) copy_wait<STAGES - 2>();
         __syncthreads();
-        fetch_chunk((stage + STAGES - 1) % STAGES, start + (STAGES - 1) * CHUNK_ROWS);
-        load_values(start + CHUNK_ROWS);
-        own.advance(stages[stage], values);
-        UNROLL for (int i = 0; i < 2 * ROW_TILES; i++) {
-            float2 y = make_float2(values[i / 2][i % 2], values[i / 2][2 + i % 2]);
-            float direct =
-                IS_SCAN ? skip + gains_in(stages[stage].pairs[row_of(i / 2, i)]).direct : 0;
-            if (IS_SCAN) y = make_float2(y.x + direct * given[i].x, y.y + direct * given[i].y);
-            if (GLU) y = make_float2(glu<GLU - 1>(gates[i].x, y.x), glu<GLU - 1>(gates[i].y, y.y));
-            if (has_columns && start + row_of(i / 2, i) < end)
-                *(float2 *)(result + result_at(i)) = y;
+        if (loads && start > first) loader.store(stages[last], start - CHUNK_ROWS);
+        if (start >= end) break;
+        if (loads) {
+            loader.fetch(stages[last], start + (STAGES - 1) * CHUNK_ROWS);
+            loader.load_gates(start);
+        } else {
+            take_chunk(own, stages[stage], skip);
         }
+        last = stage;
+        stage = stage + 1 == STAGES ? 0 : stage + 1;
     }
     UNROLL for (int i = 0; i < 2 * KEY_TILES; i++) {
+        if (!has_state || to < 0) break;
         const float *pair = &own.m[i / 2][i % 2 * 2];
-        if (has_columns && to >= 0)
-            *pair_in(to, i) =
-                make_float2(pair[0] * own.inverse[i % 2], pair[1] * own.inverse[i % 2]);
+        *pair_in(to, i) = make_float2(pair[0] * own.inverse[i % 2], pair[1] * own.inverse[i % 2]);
     }
 }
