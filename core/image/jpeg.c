@@ -49,6 +49,19 @@ static void count_scans(j_common_ptr jpeg) {
     longjmp(r->failure, 1);
 }
 
+/* Reads an APP1 segment in place, since the library takes quadratic time to save a list of them.
+ * One that comes after the header is too late to turn the image. */
+static boolean read_exif(j_decompress_ptr jpeg) {
+    zn_raster *raster = ((reader *)jpeg)->raster;
+    const zn_str rest = {(const char *)jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer};
+    size_t size = rest.size < 2 ? SIZE_MAX : zn_read_unsigned(rest.data, 2, true);
+    if (size > rest.size) ERREXIT(jpeg, JERR_INPUT_EOF);
+    if (size < 2) size = 2; /* The size counts its own bytes. */
+    if (raster->size.width == 0) zn_raster_read_exif(raster, (zn_str){rest.data + 2, size - 2});
+    jpeg->src->skip_input_data(jpeg, (long)size);
+    return TRUE;
+}
+
 /* Files store the inks inverted, as Adobe's programs do. */
 static void cmyk_to_rgba(uint8_t *row, size_t width) {
     for (uint8_t *pixel = row; pixel < row + 4 * width; pixel += 4) {
@@ -62,10 +75,8 @@ static zn_status read_pixels(reader *r, zn_str file) {
     jpeg_create_decompress(jpeg);
     jpeg->progress = &r->progress;
     jpeg_mem_src(jpeg, (const unsigned char *)file.data, file.size);
-    jpeg_save_markers(jpeg, JPEG_APP0 + 1, UINT16_MAX);
+    jpeg_set_marker_processor(jpeg, JPEG_APP0 + 1, read_exif);
     jpeg_read_header(jpeg, TRUE);
-    for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker; marker = marker->next)
-        zn_raster_read_exif(r->raster, (zn_str){(const char *)marker->data, marker->data_length});
     zn_status st = zn_raster_begin(r->raster, jpeg->image_width, jpeg->image_height);
     if (!r->raster->rgba) return st;
     if (jpeg->out_color_space != JCS_CMYK) jpeg->out_color_space = JCS_EXT_RGBA;

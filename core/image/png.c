@@ -4,14 +4,27 @@
 #include "image/formats.h"
 #include "zinc_error.h"
 
+/* After the last row, the library reads on to the checksums. It would inflate any amount of surplus
+ * data on the way, to a thousand times its size, so the image counts as whole after so many bytes.
+ */
+enum { MAX_SURPLUS = 1024 };
+
 typedef struct {
     zn_str rest;
     zn_raster *raster;
     zn_status status;
+    size_t n_surplus;
 } reader;
 
+static bool has_all_rows(png_const_structp png, const zn_raster *raster) {
+    return raster->rgba && (png_get_current_row_number(png) >= raster->size.height ||
+                            png_get_current_pass_number(png) >= PNG_INTERLACE_ADAM7_PASSES);
+}
+
 static void give_bytes(png_structp png, png_bytep out, size_t size) {
-    zn_str *rest = &((reader *)png_get_io_ptr(png))->rest;
+    reader *r = png_get_io_ptr(png);
+    zn_str *rest = &r->rest;
+    if (has_all_rows(png, r->raster) && (r->n_surplus += size) > MAX_SURPLUS) png_longjmp(png, 1);
     if (size > rest->size) png_error(png, "it ends too soon");
     memcpy(out, rest->data, size);
     *rest = (zn_str){rest->data + size, rest->size - size};
@@ -65,7 +78,7 @@ static void read_guarded(png_structp png, png_infop info, reader *r) {
 }
 
 zn_status zn_read_png(zn_str file, zn_raster *raster) {
-    reader r = {file, raster, ZN_OK};
+    reader r = {file, raster, .status = ZN_OK};
     find_exif(file, raster);
     png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &r, give_up, ignore_warning);
     png_infop info = png_create_info_struct(png);

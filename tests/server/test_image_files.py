@@ -1,5 +1,6 @@
 """Image files as people save them, against Pillow's decoding, and the files that are refused."""
 
+import contextlib
 import io
 import struct
 import zlib
@@ -8,7 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from serving import CHAT
+from capping import Capped
+from serving import CHAT, Server
 from vision import asking, data_url, logprobs_of, pixels, png, png_chunk
 
 PHOTO = Image.fromarray(pixels(72, 64))  # Qwen takes this size as it is, so every pixel counts.
@@ -53,6 +55,7 @@ FILES = {
     "jpeg-grey": saved(PHOTO.convert("L"), "JPEG"),
     "jpeg-cmyk": saved(Image.frombytes("CMYK", (72, 64), SEE_THROUGH.tobytes()), "JPEG"),
     "jpeg-big-endian": saved(PHOTO, "JPEG", exif=turned(8, ">")),
+    "jpeg-xmp": saved(PHOTO, "JPEG", exif=turned(6), xmp=b"<x:xmpmeta/>"),
     "jpeg-trailer": saved(PHOTO, "JPEG") + b"a phone's video",
     "jpeg-bad-exif": saved(PHOTO, "JPEG", exif=b"Exif\0\0II*\0\xff\xff\xff\xff"),
     **{f"jpeg-turned-{n}": saved(PHOTO, "JPEG", exif=turned(n)) for n in range(1, 10)},
@@ -105,6 +108,8 @@ BAD_FILES = {
     "bmp": (saved(PHOTO, "BMP"), "format is BMP"),
     "cut-png": (half(FILES["png-alpha"]), "incomplete PNG"),
     "cut-jpeg": (half(FILES["jpeg-turned-1"]), "incomplete JPEG"),
+    "cut-exif": (FILES["jpeg-turned-6"][:40], "incomplete JPEG"),
+    "png-checksum": (FILES["png-alpha"][:-16] + bytes(4) + FILES["png-alpha"][-12:], "CRC error"),
     "cut-progressive": (half(FILES["jpeg-progressive"]), "incomplete JPEG"),
     "cut-webp": (half(FILES["webp-alpha"]), "incomplete WebP"),
     "cut-gif": (half(FILES["gif-interlaced"]), "incomplete GIF"),
@@ -121,6 +126,46 @@ def test_a_bad_file_is_refused_before_any_stream_starts(seeing, name):
     messages = asking(FILES["png-alpha"], file)
     message = seeing(CHAT, {"messages": messages, "stream": True}).error(400)["message"]
     assert message.startswith("image 2 of the last user message: ") and says in message
+
+
+def with_surplus(file):
+    """After the pixels, its stream goes on with 8 GiB of zeros."""
+    start, end = file.index(b"IDAT") - 4, file.rindex(b"IEND") - 4
+    packer = zlib.compressobj(9)
+    rows, zeros = (
+        packer.compress(data) + packer.flush(zlib.Z_FULL_FLUSH)
+        for data in (zlib.decompress(file[start + 8 : end - 4]), bytes(1 << 20))
+    )
+    return file[:start] + png_chunk(b"IDAT", rows + zeros * 8192) + file[end:]
+
+
+def padded(file, at, unit):
+    return file[:at] + unit * (4_000_000 // len(unit)) + file[at:]
+
+
+def with_riff_chunks(file):
+    longer = padded(file, len(file), b"none" + bytes(4))
+    return b"RIFF" + struct.pack("<I", len(longer) - 8) + longer[8:]
+
+
+PADDED = [
+    ("jpeg-turned-6", lambda file: padded(file, 2, b"\xff\xe1\0\2")),
+    ("png-16-bits", with_surplus),
+    ("png-late-exif", lambda file: padded(file, 33, png_chunk(b"IDAT", b""))),
+    ("png-grey-alpha", with_surplus),
+    ("gif-animated", lambda file: padded(file, 13 + 3 * 256, b"!\xfe\0")),
+    ("webp-lossy-turned", with_riff_chunks),
+]
+
+
+def test_what_surrounds_the_pixels_costs_only_its_size(zinc, vision_model, tmp_path):
+    """The libraries would take hours to list a million segments, and long to inflate a surplus."""
+    capped = Capped(zinc.path, zinc.env, mib=1024, seconds=10)
+    flags = [vision_model("qwen35"), "-o", "scheduler.prefix_cache=0"]
+    with contextlib.closing(Server(capped, tmp_path / "log", *flags)) as server:
+        for name, pad in PADDED:
+            want = logprobs_of(server, asking(FILES[name]))
+            assert logprobs_of(server, asking(pad(FILES[name]))) == want, name
 
 
 def test_damaged_files_never_stop_the_server(seeing):
