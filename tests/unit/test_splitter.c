@@ -288,12 +288,41 @@ static void test_mangled_texts(void **state) {
     }
 }
 
+/* A model in a loop, until its limit. To read on from each opener, or a header again at each token,
+ * would take many minutes. */
+static void test_loops(void **state) {
+    (void)state;
+    static const struct {
+        const char *source, *markup, *kind, *start, *repeated;
+    } loops[] = {
+        {HERMES, "<think>", "«r»", "", F("{}")},
+        {GEMMA, "<|channel>thought", "«r»", "", "<|tool_call>call:f{s:" Q "a"},
+        {TAGS, "", "«t»", "x `", "<function=f>\n<parameter=s"},
+        {HARMONY, "<|channel|>", "«t»", "", "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx"},
+    };
+    for (size_t i = 0; i < ZN_COUNT(loops); i++) {
+        zn_buffer text = {0}, want = {0};
+        zn_buffer_printf(&text, "%s%s", loops[i].markup, loops[i].start);
+        zn_buffer_printf(&want, "%s%s", loops[i].kind, loops[i].start);
+        for (int k = 0; k < 30000; k++) {
+            zn_buffer_puts(&text, loops[i].repeated);
+            zn_buffer_puts(&want, loops[i].repeated);
+        }
+        zn_buffer got = split(loops[i].source, zn_buffer_str(&text), 4, 4, ZN_CUT_OFF);
+        if (!zn_str_equal(zn_buffer_str(&got), zn_buffer_str(&want)))
+            fail_msg("%s gave %.200s", loops[i].repeated, got.data);
+        zn_buffer_free(&got);
+        zn_buffer_free(&text);
+        zn_buffer_free(&want);
+    }
+}
+
 int main(void) {
     json_t *schema = json_loads(schema_text, 0, NULL);
     tools[0].parameters = schema;
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_any_division_gives_the_same_parts),
-                                       cmocka_unit_test(test_any_length),
-                                       cmocka_unit_test(test_mangled_texts)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_any_division_gives_the_same_parts), cmocka_unit_test(test_any_length),
+        cmocka_unit_test(test_mangled_texts), cmocka_unit_test(test_loops)};
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     json_decref(schema);
     return failed;

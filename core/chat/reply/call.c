@@ -218,7 +218,7 @@ static size_t cut_off(zn_call *call, zn_ahead rest) {
 
 size_t zn_call_read(zn_call *call, zn_ahead text) {
     size_t taken = 0;
-    while (call->state < ZN_CALL_DONE) {
+    while (call->state < ZN_CALL_DONE && !(call->silent && call->withdrawn)) {
         zn_ahead rest = zn_from(text, taken);
         bool was_announced = call->announced;
         size_t size = step(call, rest);

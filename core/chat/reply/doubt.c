@@ -8,6 +8,7 @@
 /* Code that is still open so far after a marker is taken to be unclosed, so that the answer
  * streams. */
 enum { MAX_QUOTED = 4096, MAX_WRAPPING = 64 };
+enum { MAX_RETRIES = 32 };
 
 void zn_doubt_free(zn_doubt *d) {
     zn_call_free(&d->call);
@@ -44,6 +45,15 @@ static size_t find_closing(zn_doubt *d, zn_ahead text) {
 
 /* ---- Calls ---- */
 
+size_t zn_next_call_from(zn_ahead text, size_t start, size_t end, const char *opener) {
+    const char *at = text.data + start, *last = text.data + (end < text.size ? end : text.size);
+    for (int n_later = 0; n_later <= MAX_RETRIES; n_later++) {
+        at = *opener && at < last ? zn_str_find((zn_str){at + 1, last - at - 1}, opener) : NULL;
+        if (!at) return start + 1;
+    }
+    return (size_t)(last - text.data);
+}
+
 /* Tells whether the call under way is whole and sound, and then keeps it. */
 static zn_verdict_so_far read_call(zn_doubt *d, zn_ahead text) {
     zn_call *call = &d->call;
@@ -79,6 +89,12 @@ static zn_verdict_so_far read_calls(zn_doubt *d, zn_ahead text) {
     }
 }
 
+/* What was read as calls is none. */
+static zn_verdict_so_far give_up(zn_doubt *d, zn_ahead text) {
+    d->no_call_before = zn_next_call_from(text, d->suspect.start, d->at, d->suspect.marker->text);
+    return ZN_NO;
+}
+
 static zn_verdict_so_far ends_turn(const zn_doubt *d, zn_ahead text) {
     return d->at == text.size && text.ending == ZN_TURN_OVER && d->calls.size > 0 ? ZN_YES : ZN_NO;
 }
@@ -90,7 +106,8 @@ static zn_verdict_so_far judge_calls_in_reasoning(zn_doubt *d, zn_ahead text) {
         return ZN_NO;
     }
     zn_verdict_so_far seen = read_calls(d, text);
-    return seen == ZN_YES ? ends_turn(d, text) : seen;
+    if (seen == ZN_YES) seen = ends_turn(d, text);
+    return seen == ZN_NO ? give_up(d, text) : seen;
 }
 
 /* ---- Bare calls ---- */
@@ -178,7 +195,8 @@ static bool swallows_call(zn_doubt *d, zn_ahead text) {
 static zn_verdict_so_far judge_calls_in_code(zn_doubt *d, zn_ahead text) {
     if (!d->past_calls) {
         if (read_calls(d, text) == ZN_MAYBE) return ZN_MAYBE;
-        if (d->calls.size == 0 || swallows_call(d, text)) return ZN_NO;
+        if (d->calls.size == 0) return give_up(d, text);
+        if (swallows_call(d, text)) return ZN_NO;
         d->past_calls = true;
         d->at = d->calls_end;
         d->suspect.code.on_first_line &=

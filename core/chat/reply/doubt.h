@@ -49,4 +49,9 @@ void zn_doubt_begin(zn_doubt *doubt, zn_suspect suspect);
 zn_verdict_so_far zn_doubt_read(zn_doubt *doubt, zn_ahead text, bool is_forced);
 void zn_doubt_free(zn_doubt *doubt);
 
+/* The text from an opener at `start` up to `end` has turned out to be no call. Returns where one
+ * may begin instead: at any later opener, unless so many lie in that text that the model is in a
+ * loop, and to read on from each would take quadratic time. */
+size_t zn_next_call_from(zn_ahead text, size_t start, size_t end, const char *opener);
+
 #endif

@@ -7,6 +7,8 @@
 
 /* More white space than this is text. Held back, a runaway would be read again at each token. */
 enum { MAX_LAYOUT = 64 };
+/* So is a message's header that is longer than this, which has room for any tool's name. */
+enum { MAX_HEADER = 2 * ZN_MAX_NAME };
 
 static void add_marker(zn_splitter *s, zn_section from, const char *text, zn_section to,
                        bool kept) {
@@ -120,7 +122,10 @@ static bool take_back(zn_splitter *s, zn_section section, size_t no_call_before)
 static bool read_call(zn_splitter *s, zn_ending ending) {
     const zn_call *call = &s->call;
     s->n_read += zn_call_read(&s->call, zn_from(ahead(s, ending), s->n_read));
-    if (call->state == ZN_CALL_IS_NONE) return take_back(s, ZN_IN_TEXT, s->opener_at + 1);
+    if (call->state == ZN_CALL_IS_NONE)
+        return take_back(
+            s, ZN_IN_TEXT,
+            zn_next_call_from(ahead(s, ending), s->opener_at, s->n_read, s->format->opener));
     if (!call->announced) return false;
     drop(s, s->n_read);
     s->n_read = s->opener_at = 0;
@@ -171,10 +176,12 @@ static void follow_header(zn_splitter *s, zn_section to, size_t size, size_t end
     if (s->section == ZN_IN_REASONING) turn(s, ZN_TURNS_TO_REASONING, 0);
 }
 
-/* Whatever is not a header's own words is text. */
+/* Whatever is not a header's own words is text. Only its first half is searched for those, since
+ * more of a long one may be still to come. */
 static void leave_unfinished_header(zn_splitter *s, zn_ending ending) {
     const char *const *words = s->markup->header_words;
-    for (size_t i = 0; words[i] && s->held.size > 0;) {
+    size_t enough = s->held.size > MAX_HEADER / 2 ? s->held.size - MAX_HEADER / 2 : 0;
+    for (size_t i = 0; words[i] && s->held.size > enough;) {
         zn_verdict_so_far seen = zn_look(ahead(s, ending), 0, words[i]);
         if (seen != ZN_NO) drop(s, seen == ZN_YES ? strlen(words[i]) : s->held.size);
         i = seen == ZN_NO ? i + 1 : 0;
@@ -341,7 +348,7 @@ static bool read_prose(zn_splitter *s, zn_ending ending) {
     bool is_blank = m.at <= MAX_LAYOUT && m.at <= zn_past_space(ahead(s, ending), 0);
     bool ended = ending != ZN_MORE_TO_COME && !m.marker;
     zn_section section = s->section;
-    if (section == ZN_IN_HEADER && ended) leave_unfinished_header(s, ending);
+    if (section == ZN_IN_HEADER && (ended || m.at > MAX_HEADER)) leave_unfinished_header(s, ending);
     if (section == ZN_IN_OPENING && (!is_blank || ended)) s->section = ZN_IN_TEXT;
     if (section == ZN_IN_TEXT && !is_blank && s->listener.options->constrained)
         s->section = ZN_IN_VERBATIM;
