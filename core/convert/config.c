@@ -256,7 +256,8 @@ static zn_status check_ranges(const zn_source_config *c, zn_error *err) {
         {"num_attention_heads", c->heads, 1, ZN_MAX_HEADS},
         {"head_dim", c->head_dim, 2, ZN_MAX_HEAD_DIM},
         {"rms_norm_eps", c->epsilon, 0, FLT_MAX},
-        {"rope_theta", c->rope_base, 2, FLT_MAX},
+        {"rope_theta", c->rope_base, zn_source_is_bert(c) ? 0 : 2, FLT_MAX},
+        {"rope_local_base_freq", c->local_rope_base, 0, FLT_MAX},
         {"factor", c->rope_factor, scaled, FLT_MAX},
         {"attention_factor", c->rope_magnitude, 0, FLT_MAX},
         {"linear_conv_kernel_dim", c->delta.taps, 2 * hybrid, ZN_MAX_TAPS},
@@ -289,8 +290,10 @@ zn_status zn_source_config_read(const json_t *whole, zn_source_config *config, z
     if (st == ZN_OK) st = check_outside(whole, json, err);
     if (st == ZN_OK) st = check_unquantized(whole, err);
     if (st == ZN_OK) st = check_unquantized(json, err);
-    if (st == ZN_OK && config->architecture->family != ZN_FAMILY_DECODER)
-        return zn_encoder_config_read(json, config, err);
+    if (st == ZN_OK && config->architecture->family != ZN_FAMILY_DECODER) {
+        st = zn_encoder_config_read(json, config, err);
+        return st == ZN_OK ? check_ranges(config, err) : st;
+    }
     if (st == ZN_OK) st = check_features(whole, err);
     if (st == ZN_OK) st = check_features(json, err);
     if (st == ZN_OK) st = read_sizes(json, config, err);

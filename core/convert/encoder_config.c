@@ -66,7 +66,12 @@ static zn_status read_sizes(const json_t *json, zn_source_config *c, zn_error *e
     if (st == ZN_OK && c->layers > ZN_MAX_LAYERS)
         return zn_config_invalid(err, "num_hidden_layers");
     if (st == ZN_OK && c->head_dim % 2) return zn_config_invalid(err, "head_dim");
-    if (st == ZN_OK && c->heads % c->kv_heads) return zn_config_invalid(err, "num_key_value_heads");
+    /* BERT's projections are square, whatever its file says of heads. */
+    bool is_square = zn_source_is_bert(c);
+    if (st == ZN_OK && (is_square ? c->heads != c->kv_heads : c->heads % c->kv_heads))
+        return zn_config_invalid(err, "num_key_value_heads");
+    if (st == ZN_OK && is_square && (uint64_t)c->heads * c->head_dim != c->width)
+        return zn_config_invalid(err, "num_attention_heads");
     c->rotated = c->head_dim;
     return st;
 }
@@ -126,6 +131,7 @@ static zn_status read_local_layers(const json_t *json, zn_source_config *c, zn_e
     uint32_t period = 1;
     c->lists_local = true;
     zn_status st = zn_config_size(json, "sliding_window", 4096, &c->window, err);
+    if (st == ZN_OK && c->window == 1) return zn_config_invalid(err, "sliding_window");
     if (st == ZN_OK && kinds)
         return zn_source_layer_types(kinds, "sliding_attention", c, c->is_local, err);
     if (st == ZN_OK) st = zn_config_size(json, "sliding_window_pattern", 6, &period, err);

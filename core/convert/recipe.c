@@ -65,7 +65,8 @@ void zn_recipe_apply(const zn_recipe *recipe, const zn_source_config *config,
                      zn_planned_tensor *tensors, size_t count) {
     size_t totals[ROLES] = {0}, seen[ROLES] = {0};
     for (size_t i = 0; i < count; i++) totals[role_of(&tensors[i])]++;
-    for (zn_planned_tensor *t = tensors; t < tensors + count; t++) {
+    for (size_t i = 0; i < count; i++) {
+        zn_planned_tensor *t = &tensors[i];
         role r = role_of(t);
         uint32_t type =
             recipe->type == ZN_Q4_K ? mixed_type(config, r, seen[r]++, totals) : recipe->type;
