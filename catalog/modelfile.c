@@ -84,9 +84,10 @@ static zn_status apply_parameters(const zn_catalog_entry *entry, json_t *given,
 /* Leaves the buffer empty if the model has no such layer. */
 static zn_status read_layer(const zn_catalog_entry *entry, const char *kind, zn_buffer *text,
                             zn_error *err) {
+    const zn_text_options options = {.max_mib = ZN_OLLAMA_MAX_MIB};
     char path[ZN_PATH_MAX];
     zn_status st = zn_ollama_layer(entry, kind, path, err);
-    return st == ZN_OK && *path ? zn_file_read_text(path, (zn_text_options){0}, text, err) : st;
+    return st == ZN_OK && *path ? zn_file_read_text(path, options, text, err) : st;
 }
 
 static zn_status apply_layers(const zn_catalog_entry *entry, zn_settings *settings, zn_error *err) {

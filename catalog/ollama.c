@@ -25,11 +25,13 @@ static const char *const usual_starts[] = {
 static zn_status read_json(const char *path, json_t **manifest, zn_error *err) {
     zn_buffer text = {0};
     *manifest = NULL;
-    zn_status st = zn_file_read_text(path, (zn_text_options){.max_mib = 1}, &text, err);
+    zn_status st =
+        zn_file_read_text(path, (zn_text_options){.max_mib = ZN_OLLAMA_MAX_MIB}, &text, err);
     if (st == ZN_OK)
         st = zn_json_parse(zn_buffer_str(&text).data, text.size, 0, manifest, NULL, err);
     zn_buffer_free(&text);
-    return st;
+    if (st != ZN_OK || *manifest) return st;
+    return zn_fail(err, ZN_BAD_FILE, "%.700s is damaged; pull the model again in Ollama", path);
 }
 
 /* The store's root is the manifest's path less manifests/HOST/OWNER/NAME/TAG. */
@@ -112,7 +114,12 @@ static void add_model(void *user, const zn_walked_file *file) {
         return;
     ZN_COPY(entry.ollama_manifest, file->path);
     json_t *manifest;
-    scan->found.failed |= read_manifest(file->path, &manifest, NULL) == ZN_NO_MEMORY;
+    zn_error cause;
+    zn_status st = read_manifest(file->path, &manifest, &cause);
+    scan->found.failed |= st == ZN_NO_MEMORY;
+    /* Only a model that was asked for by name is worth a warning. */
+    if (st != ZN_OK && scan->stem)
+        zn_log(ZN_LOG_WARNING, "catalog", "Ollama's %s is not used: %s", entry.id, cause.message);
     if (add_layer(manifest, "model", &entry, entry.path)) {
         ZN_COPY(entry.sha256, find_layer(manifest, "model"));
         add_layer(manifest, "projector", &entry, entry.companion_paths[ZN_COMPANION_PROJECTOR]);

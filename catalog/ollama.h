@@ -5,6 +5,9 @@
 #include "external.h"
 #include "zinc_paths.h"
 
+/* This is the most that a manifest, a system prompt or the parameters may take. */
+#define ZN_OLLAMA_MAX_MIB 1
+
 /* Adds Ollama's models, under the names that `ollama list` gives them. */
 void zn_ollama_find(zn_external_scan *scan);
 

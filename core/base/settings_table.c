@@ -100,8 +100,8 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
                        "found beside the model",
                        .flag = "--mmproj"},
     [ZN_SET_IMAGE_TOKENS] = {"model.image_tokens", ZN_SETTING_INTEGER, "N", "0",
-                             "Most tokens that one image becomes; 0 suits the model", .max = 16384,
-                             .flag = "--image-tokens"},
+                             "Most tokens that one image becomes; 0 suits the model",
+                             .max = ZN_MAX_IMAGE_TOKENS, .flag = "--image-tokens"},
 
     [ZN_SET_BACKEND] = {"backend.name", ZN_SETTING_TEXT, "NAME", "auto",
                         "auto, cpu, or a module's name or path; only auto falls back",

@@ -116,6 +116,7 @@ typedef struct zn_setting_info {
 typedef enum { ZN_FROM_DEFAULT, ZN_FROM_FILE, ZN_FROM_ENVIRONMENT, ZN_FROM_FLAG } zn_setting_source;
 
 #define ZN_MAX_PENALTY_WINDOW 1024
+#define ZN_MAX_IMAGE_TOKENS 16384
 #define ZN_MAX_LIST 8
 #define ZN_MAX_LOADED_MODELS 16
 

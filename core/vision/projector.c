@@ -65,6 +65,19 @@ static void read_common_keys(zn_keys *r, const zn_vision_family *family, zn_visi
     vp->activation = is_silu ? ZN_ACT_SILU : ZN_ACT_GELU;
 }
 
+/* Each key may be in range, and an image still become too large to prepare. */
+static zn_status check_image_size(const zn_vision_params *vp, zn_error *err) {
+    uint32_t n_tokens = vp->image_tokens > vp->tile_tokens ? vp->image_tokens : vp->tile_tokens;
+    uint64_t side = zn_group_side(vp);
+    if (n_tokens <= ZN_MAX_IMAGE_TOKENS && n_tokens * side * side <= ZN_MAX_IMAGE_PIXELS)
+        return ZN_OK;
+    return zn_fail(
+        err, ZN_UNSUPPORTED,
+        "it would make an image %u tokens of %u pixels a side, but the most is %d tokens "
+        "and %d pixels; lower --image-tokens, or download the projector again",
+        n_tokens, (unsigned)side, ZN_MAX_IMAGE_TOKENS, ZN_MAX_IMAGE_PIXELS);
+}
+
 static zn_status read_keys(zn_projector *p, const zn_model *model, zn_error *err) {
     zn_keys keys = {.file = p->file, .architecture = "clip", .err = err};
     keys.was_read = calloc(zn_gguf_key_count(p->file), sizeof *keys.was_read);
@@ -75,7 +88,7 @@ static zn_status read_keys(zn_projector *p, const zn_model *model, zn_error *err
     if (keys.status == ZN_OK) p->family->read(&keys, model, vp);
     if (!vp->tile_tokens) vp->tile_tokens = vp->image_tokens;
     free(keys.was_read);
-    return keys.status;
+    return keys.status == ZN_OK ? check_image_size(vp, err) : keys.status;
 }
 
 /* ---- The pairing ---- */

@@ -123,6 +123,7 @@ def test_what_is_no_whole_model_is_not_listed(zinc, home, ollama, data):
         put(folder / name, data)
     fill_hub_cache(home / "cache/huggingface/hub", "Acme/Tiny", {"model.safetensors": data})
     assert not installed(zinc)
+    assert "torn/latest is damaged" in zinc("run", "torn", "hi", status=1).stderr
 
 
 def test_a_split_model(zinc, home, tmp_path, answer):

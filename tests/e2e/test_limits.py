@@ -8,11 +8,17 @@ import struct
 import pytest
 
 import synth_gguf as synth
+from adapters import Adapter
 from capping import Capped
+from drafter_pairs import QWEN3, changed
+from external_models import OllamaStore
 from hf_folder import Folder
 from raw_gguf import array, gguf, key, part, string, tensor
+from synth_drafters import dflash2
 from text_samples import byte_level, write_vocabulary
 from variants import Variant
+from vision import pixels, png
+from vision_gguf import gguf_parts
 
 
 @pytest.fixture
@@ -122,6 +128,103 @@ def test_many_tensors_that_are_ignored(zinc, tmp_path):
     records += [tensor(b"blk.1.%d" % i, (1,)) for i in range(500_000)] + [tensor(b"odd")]
     path = sparse(tmp_path / "m.gguf", gguf(pairs, records), 1 << 26)
     assert "tensor 'odd' has no place" in zinc.error("run", path, "hi", "--backend", "cpu")
+
+
+def with_image(zinc, folder, keys):
+    synth.write(folder / "model.gguf", *gguf_parts("pixtral", False), seed=0)
+    usual, tensors = gguf_parts("pixtral", True)
+    own = {f"clip.vision.{name}": value for name, value in keys.items()}
+    synth.write(folder / "mmproj.gguf", usual | own, tensors, seed=0)
+    (image := folder / "image.png").write_bytes(png(pixels(8, 8)))
+    flags = ["--mmproj", folder / "mmproj.gguf", "--image", image]
+    return zinc.error("run", folder / "model.gguf", "hi", *flags)
+
+
+PROJECTORS = {
+    "embedding_length": 16384,
+    "block_count": 1024,
+    "patch_size": 64,
+    "spatial_merge_size": 8,
+    "image_size": 8192,
+    "preproc_image_size": 8192,
+}
+
+
+def test_projectors(zinc, tmp_path):
+    for name, most in PROJECTORS.items():
+        assert f"to {most};" in with_image(zinc, tmp_path, {name: most + 1})
+    many = {"image_size": 129, "patch_size": 1, "spatial_merge_size": 1}
+    assert "16641 tokens of 1 pixels a side" in with_image(zinc, tmp_path, many)
+    large = {"image_size": 8192, "patch_size": 61, "spatial_merge_size": 8}
+    assert "289 tokens of 488 pixels a side" in with_image(zinc, tmp_path, large)
+
+
+DRAFTERS = {
+    "block_count": (33, "from 1 to 32;"),
+    "target_layers": ([1] * 17, "over 16 layers"),
+    "selector_rank": (4097, "from 1 to 4096;"),
+    "selector_top_k": (33, "from 1 to 32;"),
+    "conv_kernel_size": (17, "from 1 to 16;"),
+}
+
+
+def test_drafters(zinc, tmp_path):
+    """One that is refused costs a warning."""
+    run = ["run", Variant.of("qwen3", 2).write(tmp_path / "m.gguf"), "hi", "-n", 1]
+    for name, (value, says) in DRAFTERS.items():
+        drafter = changed(dflash2(QWEN3, [1], 32), **{name: value}).write(tmp_path / "d.gguf")
+        assert says in zinc(*run, "--backend", "cpu", "--draft", drafter).stderr, name
+
+
+def test_a_drafters_block_is_never_longer_than_a_step(zinc, tmp_path):
+    run = ["run", Variant.of("qwen3", 2).write(tmp_path / "m.gguf"), "hi", "-n", 24, "--temp", 0]
+    run += ["--backend", "cpu", "-o", "cpu.reference=1"]
+    drafter = changed(dflash2(QWEN3, [1], 32), block_size=2**31 - 1).write(tmp_path / "d.gguf")
+    done = zinc(*run, "--draft", drafter)
+    assert done.stdout == zinc(*run).stdout and "not used" not in done.stderr
+
+
+def test_adapters(zinc, tmp_path):
+    model = Variant.of("qwen3")
+    run = ["run", model.write(tmp_path / "m.gguf"), "hi", "--backend", "cpu", "--lora"]
+    wide = Adapter.of(model, 4097, 1.0, "attn_k").write(tmp_path / "wide.gguf", "f16")
+    assert "a rank over 4096" in zinc.error(*run, wide)
+    usual = Adapter("qwen3", 1.0, {}).file().keys
+    keys = [key(name.encode(), *synth.encode(value)) for name, value in usual.items()]
+    records = [tensor(b"%d.lora_%c" % (i, half), (1,)) for i in range(200_000) for half in b"ab"]
+    many = sparse(tmp_path / "many.gguf", gguf(keys, records), 1 << 26)
+    assert "the model has no such matrix" in zinc.error(*run, many)
+
+
+def test_an_encoders_tokenizer(zinc, tmp_path):
+    """A word of over 100 characters is unknown to WordPiece, as in BERT's own."""
+    words = {"model": "bert", "tokens": ["[UNK]", "[CLS]", "[SEP]", "▁a", "a"]}
+    path = write_vocabulary(tmp_path / "v.gguf", words | {"token_type": [2, 3, 3, 1, 1]})
+    text = sparse(tmp_path / "text", b" ".join(b"a" * n for n in (100, 101, 30 << 20)), 0)
+    ids = zinc("tokenize", "-m", path, "--file", text).stdout.split()
+    assert ids == ["1", "3", *["4"] * 99, "0", "0", "2"]
+
+    def unigram(piece):
+        named = {"model": "t5", "tokens": ["<unk>", "<s>", "</s>", "▁", piece]}
+        named |= {"token_type": [2, 3, 3, 1, 1], "scores": [-1.0] * 5}
+        keys = [key(f"tokenizer.ggml.{k}".encode(), *synth.encode(v)) for k, v in named.items()]
+        keys += [array(b"tokenizer.ggml.precompiled_charsmap", 0, 9, struct.pack("<IIB", 4, 0, 0))]
+        return "tokenize", "-m", sparse(path, gguf(keys), 0), "--file", text
+
+    text.write_text("a" * 256 * 40)
+    assert zinc(*unigram("a" * 256)).stdout.split() == ["1", "3", *["4"] * 40, "2"]
+    assert "over 256 bytes" in zinc.error(*unigram("a" * 257))
+
+
+@pytest.mark.parametrize("part", ["manifest", "system", "params"])
+def test_an_ollama_model(zinc, tmp_path, part):
+    """Parsed, 15 MiB of empty objects would take a gigabyte."""
+    store, large = OllamaStore(tmp_path / "home/.ollama/models"), [{}] * (15 << 18)
+    layers = {"model": Variant.of("qwen2").write(tmp_path / "m.gguf").read_bytes()}
+    manifest = store.manifest(**layers | ({} if part == "manifest" else {part: {"stop": large}}))
+    more = {"more": large} if part == "manifest" else {}
+    store.write("manifests/registry.ollama.ai/library/m/1b", manifest | more)
+    assert "is over 1 MiB long" in zinc("run", "m:1b", "hi", status=1).stderr
 
 
 def shards(path):

@@ -47,22 +47,29 @@ ANSWER = {"role": "assistant", "content": "a"}
 
 
 @pytest.fixture
-def capped(tmp_path):
-    """capped(NAME, TEMPLATE) serves a model with that format's tokens."""
+def start_capped(tmp_path):
     home = Zinc.at_home(tmp_path / "home")
     servers = []
 
     def start(*args):
-        servers.append(Server(Capped(home.path, home.env, mib=1024), tmp_path / "log", *args))
+        log = tmp_path / f"{len(servers)}.log"
+        servers.append(Server(Capped(home.path, home.env, mib=1024), log, *args))
         return servers[-1]
+
+    yield start
+    for server in servers:
+        server.close()
+
+
+@pytest.fixture
+def capped(start_capped, tmp_path):
+    """capped(NAME, TEMPLATE) serves a model with that format's tokens."""
 
     def serve(name, template=""):
         model = FORMATS[name], template or FORMATS[name].template(), []
-        return Stage(start, tmp_path, {"m": model}, "-c", 256).server
+        return Stage(start_capped, tmp_path, {"m": model}, "-c", 256).server
 
-    yield serve
-    for server in servers:
-        server.close()
+    return serve
 
 
 def tool(parameters, name="f"):
@@ -91,12 +98,38 @@ def test_tokenizing_stops_far_beyond_the_context(capped):
         assert reply.status == 400 and f"over {most} tokens" in reply.json["error"]["message"]
 
 
-@pytest.mark.parametrize("case", ["10 MB of prose", "1 MB of 'a'", "2,000 messages", "200 tools"])
-def test_the_largest_requests_of_the_scaling_benchmark(capped, case):
+def scale(server, case):
     """It fails at a request that does not reach the last step. Its times are not judged here."""
-    command = [sys.executable, "-S", REPO / "bench/serve/scaling.py", capped("hermes").url]
+    command = [sys.executable, "-S", REPO / "bench/serve/scaling.py", server.url]
     done = subprocess.run([*command, "--cases", case], capture_output=True, text=True)
     assert done.returncode == 0 and case in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(
+    "case", ["10 MB of prose", "1 MB of 'a'", "2,000 messages", "200 tools", "Ollama's 2,000"]
+)
+def test_the_largest_requests_of_the_scaling_benchmark(capped, case):
+    scale(capped("hermes"), case)
+
+
+def test_its_largest_images_and_texts(start_capped, vision_model, encoder):
+    scale(start_capped(vision_model("qwen35")), "250 images")
+    for name in ("nomic", "xlm-roberta"):
+        scale(start_capped(encoder(name)), "1 MB text of 'a'")
+
+
+def test_a_requests_texts(start_capped, encoder):
+    """The query is part of each pair, so a small request can have many tokens."""
+    server = start_capped(encoder("qwen3-reranker"))
+    body = {"query": "a " * 1000, "documents": [""] * 400_000, "truncate": True}
+    assert "over 16777216 tokens in all" in server("/v1/rerank", body).error(400)["message"]
+
+
+def test_a_requests_vectors(start_capped, tmp_path):
+    model = Variant.of("qwen3").write(tmp_path / "m.gguf")
+    server = start_capped(model, "--pooling", "last")
+    reply = server("/api/embed", {"model": "m.gguf", "input": [""] * (2**24 // 128 + 1)})
+    assert reply.status == 400 and "this model takes 131072" in reply.json["error"]
 
 
 @pytest.mark.parametrize("name", SEARCHES)

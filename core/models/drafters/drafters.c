@@ -13,7 +13,11 @@ const zn_architecture *zn_find_drafter(zn_str name) {
 
 void zn_read_target_layers(zn_keys *r, zn_target_layers *out) {
     uint64_t length = zn_keys_length(r, "target_layers");
-    out->count = length >= 1 && length <= ZN_MAX_TARGET_LAYERS ? length : 1;
+    if (r->status == ZN_OK && length > ZN_MAX_TARGET_LAYERS)
+        r->status =
+            zn_fail(r->err, ZN_UNSUPPORTED, "key '%s' lists over %d layers; use another drafter",
+                    r->key, ZN_MAX_TARGET_LAYERS);
+    out->count = r->status == ZN_OK && length > 0 ? length : 1;
     zn_keys_numbers(r, "target_layers", 0, ZN_MAX_LAYERS, out->count, out->layers);
 }
 
