@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "zinc_error.h"
 #include "zinc_platform.h"
@@ -165,7 +166,10 @@ zn_status zn_disk_writer_create(zn_block_folder *folder, const zn_store_shape *s
                           .changed = PTHREAD_COND_INITIALIZER};
     for (uint32_t g = 0; g < ZN_GROUP_COUNT; g++)
         if (w->capacity < folder->page_bytes[g]) w->capacity = folder->page_bytes[g];
-    w->bytes = calloc(1, w->capacity);
+    /* From malloc it would stay resident in the thread's arena once the model is unloaded. */
+    void *bytes =
+        mmap(NULL, w->capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    w->bytes = bytes == MAP_FAILED ? NULL : bytes;
     w->has_thread = w->bytes && zn_thread_start(&w->thread, run, w) == 0;
     if (w->has_thread) return ZN_OK;
     zn_disk_writer_destroy(w);
@@ -181,7 +185,7 @@ void zn_disk_writer_destroy(zn_disk_writer *w) {
     pthread_mutex_unlock(&w->lock);
     if (w->has_thread) pthread_join(w->thread, NULL);
     while (w->first) drop_first(w);
-    free(w->bytes);
+    if (w->bytes) munmap(w->bytes, w->capacity);
     free(w);
 }
 
