@@ -1,11 +1,10 @@
 """First inputs for the fuzzers of files."""
 
 import io
-import json
-import math
 import re
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,26 @@ from PIL import Image
 import raw_gguf
 import synth_gguf as synth
 import text_samples as samples
-from harness import GOLDEN, REPO
+from encoders import ENCODERS, TINY_EMBEDDERS, TINY_RERANKERS
+from fuzz.gguf_headers import gguf_header, header_of, shrink, small_header
+from harness import REPO, Zinc
+from ollama_layouts import LAYOUTS
 from variants import Variant
 from vision import pixels
+
+# Unigram's character map: a trie whose one key is "a", and then what replaces that.
+CHARSMAP = struct.pack("<4I", 12, 0x60 << 10, 3 << 10 | 0x100 | ord("a"), 1 << 31) + b"b \0"
+ROTATION: synth.Meta = {
+    "version": 1,
+    "transform": "normalized-sylvester-walsh-hadamard",
+    "axis": "input-last-dimension",
+    "block_size": 32,
+    "sign_mode": "explicit",
+    "sign_widths": [32],
+    "sign_values": [1, -1] * 16,
+    "weight_names": ["blk.0.attn_q.weight", "blk.0.ffn_up_exps.weight"],
+    "inverse_weight_names": ["token_embd.weight"],
+}
 
 
 def ini(folder: Path) -> Iterator[bytes]:
@@ -31,11 +47,10 @@ def ini(folder: Path) -> Iterator[bytes]:
     yield from (text.encode(code) for code in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be"))
 
 
-def gguf_header(keys: synth.Meta, tensors: list[synth.Tensor]) -> bytes:
-    """Every tensor starts at the first byte of the data."""
-    pairs = [raw_gguf.key(name.encode(), *synth.encode(value)) for name, value in keys.items()]
-    records = [raw_gguf.tensor(t.name.encode(), t.shape, synth.TYPES[t.kind].id) for t in tensors]
-    return raw_gguf.gguf(pairs, records, data=0, alignment=2)
+def converted(name: str, path: Path) -> Path:
+    """One of the tiny encoders."""
+    Zinc.at_home(path.parent / "home")("convert", ENCODERS / name, path, "--type", "f16")
+    return path
 
 
 def gguf(folder: Path) -> Iterator[bytes]:
@@ -53,9 +68,7 @@ def gguf(folder: Path) -> Iterator[bytes]:
         model = Variant.of(name, **{"embd": 32, "vocab": 260} | layouts.get(name, {}))
         if name.startswith("qwen35"):
             model.add_draft_layer(own_ends=name == "qwen35moe")
-        for tensor in model.tensors:
-            tensor.kind = "q4_0" if tensor.std else "f32"
-        keys = {key: value for key, value in model.keys.items() if "tokenizer" not in key}
+        keys = shrink(model).keys
         if name == "llama":
             keys |= {"tokenizer.ggml.suppress_tokens": [3, 1], "general.alignment": 64}
             keys |= {"general.sampling.temp": 0.5, "general.sampling.penalty_last_n": 9}
@@ -66,12 +79,35 @@ def gguf(folder: Path) -> Iterator[bytes]:
             synth.write(second, split | {"split.no": 1}, model.tensors[:2], seed=1)
             yield gguf_header(keys | split | {"split.no": 0}, model.tensors[2:])
     for name in Variant.FAMILIES:
-        model = Variant.of_family(name, embd=32, vocab=260)
-        for tensor in model.tensors:
-            tensor.kind = "q4_0" if tensor.std else "f32"
-        keys = {key: value for key, value in model.keys.items() if "tokenizer" not in key}
-        yield gguf_header(keys, model.tensors)
+        yield small_header(Variant.of_family(name, embd=32, vocab=260))
+    scaled, rotated = (Variant.of("qwen3moe", embd=32, expert_ff=32, vocab=260) for _ in "ab")
+    for tensor in [t for t in scaled.tensors if t.std and t.name.startswith("blk.")]:
+        name = tensor.name.replace("weight", "scale")
+        scaled.tensors.append(synth.Tensor(name, tensor.shape[2:] or (1,)))
+    rotated.keys |= {f"prism.hadamard.{name}": value for name, value in ROTATION.items()}
+    yield from (small_header(model) for model in (scaled, rotated))
+    for name in TINY_EMBEDDERS + TINY_RERANKERS:
+        yield header_of(converted(name, folder / "encoder.gguf"))
+    for make, to_ollamas in LAYOUTS.values():
+        usual = make()
+        assert usual.shape
+        narrow = min(usual.shape.expert_ff, 32)
+        model = Variant.of_model(replace(usual.shape, embd=32, vocab=260, expert_ff=narrow))
+        model.keys = usual.keys | model.keys
+        to_ollamas(model)
+        yield small_header(model)
     yield gguf_header({"a": ["x", "y"], "b": [0.5], "c": True}, [synth.norm("n", 1)]) + bytes(65)
+
+
+def unigram() -> bytes:
+    """Its pieces span words, and it keeps every space."""
+    keys: synth.Meta = {"model": "t5", "tokens": ["<unk>", "<s>", "</s>", "▁", "b", "b▁b", "é"]}
+    keys |= {"token_type": [2, 3, 3, 1, 1, 1, 1], "scores": [-1.0] * 7}
+    keys |= {"remove_extra_whitespaces": False}
+    named = {f"tokenizer.ggml.{name}".encode(): value for name, value in keys.items()}
+    pairs = [raw_gguf.key(name, *synth.encode(value)) for name, value in named.items()]
+    pairs += [raw_gguf.array(b"tokenizer.ggml.precompiled_charsmap", 0, len(CHARSMAP), CHARSMAP)]
+    return raw_gguf.gguf(pairs, data=0)
 
 
 def tokenizer(folder: Path) -> Iterator[bytes]:
@@ -90,67 +126,22 @@ def tokenizer(folder: Path) -> Iterator[bytes]:
     for i, vocabulary in enumerate(vocabularies):
         samples.write_vocabulary(folder / f"vocabulary-{i}.gguf", vocabulary)
         yield bytes([i]) + f"<|im_start|>{samples.mixed_text(80, i)}<think><|im_end|>".encode()
+    words = ["[UNK]", "[CLS]", "[SEP]", *(x + y for x in ("▁", "") for y in ("a", "é", "ab", "中"))]
+    wordpiece: synth.Meta = {"model": "bert", "tokens": words, "token_type": [2, 3, 3] + [1] * 8}
+    samples.write_vocabulary(folder / "vocabulary-12.gguf", wordpiece)
+    yield (folder / "vocabulary-12.gguf").read_bytes()
+    converted("nomic", folder / "vocabulary-13.gguf")
+    converted("xlm-roberta", folder / "vocabulary-14.gguf")
+    (folder / "vocabulary-15.gguf").write_bytes(unigram())
+    yield unigram()
+    for i in range(12, 16):
+        yield bytes([i]) + f"[SEP]İ{samples.mixed_text(80, i)}</s>".encode()
     names = ["a", "b", "ab", "▁", "▁a", "\n\n", "<0xC3>", "<s>", "<|end|>", "<|call|>"]
     small = {"vocab": [*names, "<|return|>", "<|tool_response>"], "merges": ["ab", "▁a"]}
     for kind in ("gpt2", "llama", "gemma4"):
         given = keys(small, kind, pre="tekken", scores=[-1.0] * 17, add_bos_token=True)
         given |= {"bos_token_id": 7, "eot_token_id": 8, "general.name": "Phi-3"}
         yield samples.write_vocabulary(folder / "given.gguf", given).read_bytes()
-
-
-def safetensors(folder: Path) -> Iterator[bytes]:
-    """The shapes of the models in golden/transformers, with a small vocabulary and no data."""
-    bpe = {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2, "<0x41>": 3}, "merges": ["a b"]}
-    added = [{"id": 4, "content": "<s>", "special": True}]
-    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}
-    replace = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
-    steps = [{"type": "Prepend", "prepend": "▁"}, replace]
-    fallback = bpe | {"byte_fallback": True, "unk_token": "b", "merges": [["a", "b"]]}
-    digits = samples.byte_level_steps()
-    digits["pretokenizers"].insert(0, {"type": "Digits", "individual_digits": True})
-    tokenizers: list[dict[str, Any]] = [
-        {"model": bpe, "pre_tokenizer": samples.byte_level_steps(), "normalizer": {"type": "NFC"}},
-        {"model": fallback, "pre_tokenizer": metaspace},
-        {"model": fallback, "normalizer": {"type": "Sequence", "normalizers": steps}},
-        {
-            "model": bpe,
-            "pre_tokenizer": digits,
-            "post_processor": {"single": [{"SpecialToken": 1}]},
-        },
-    ]
-    scalings = [{}, {"rope_type": "yarn", "factor": 4}, {"type": "linear", "factor": 2}]
-    templates = [{"name": name, "template": "{{ 1 }}"} for name in ("default", "tool_use")]
-    for i, source in enumerate(sorted(GOLDEN.glob("transformers/*/"))):
-        config = json.loads((source / "config.json").read_text())
-        text = config.get("text_config", config)
-        data = (source / "model.safetensors").read_bytes()
-        header = json.loads(data[8 : 8 + struct.unpack_from("<Q", data)[0]])
-        header = {key: entry for key, entry in header.items() if "visual" not in key}
-        for key in [key for key in header if key != "__metadata__"]:
-            entry = header[key]
-            entry["shape"] = [8 if n == text["vocab_size"] else n for n in entry["shape"]]
-            entry["data_offsets"] = [0, 2 * math.prod(entry["shape"])]
-        text["vocab_size"] = 8
-        text["rope_parameters"] |= scalings[i % 3]
-        files = {"config.json": config, "model.safetensors": header}
-        files["tokenizer.json"] = tokenizers[i % 4] | {"added_tokens": added}
-        files["tokenizer_config.json"] = {"bos_token": "<s>", "chat_template": templates}
-        files["tokenizer_config.json"]["added_tokens_decoder"] = {"5": {"content": "<e>"}}
-        yield json.dumps(files).encode()
-        first, *rest = files.pop("model.safetensors").items()
-        files |= {"a.safetensors": dict([first]), "b.safetensors": dict(rest)}
-        shards = {"x": "a.safetensors", "y": "b.safetensors"}
-        files |= {"model.safetensors.index.json": {"weight_map": shards}}
-        if "layer_types" in text and "linear_attention" in text["layer_types"]:
-            draft = {re.sub(r".*layers\.1", "mtp.layers.0", k): v for k, v in rest if "s.1." in k}
-            norms = ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")
-            draft |= {
-                f"mtp.{x}.weight": draft["mtp.layers.0.input_layernorm.weight"] for x in norms
-            }
-            draft["mtp.fc.weight"] = {"dtype": "F32", "shape": [32, 64], "data_offsets": [0, 8192]}
-            files["a.safetensors"] |= draft
-            text["mtp_num_hidden_layers"] = 1
-        yield json.dumps(files | {"chat_template.jinja": "{{ messages }}"}).encode()
 
 
 def image(folder: Path) -> Iterator[bytes]:
@@ -165,3 +156,12 @@ def image(folder: Path) -> Iterator[bytes]:
             for options in ({}, more):
                 copy.save(file := io.BytesIO(), kind, **options)
                 yield file.getvalue()
+    exif.endian = ">"
+    picture.save(file := io.BytesIO(), "JPEG", exif=exif, xmp=b"<x/>")
+    yield file.getvalue()
+
+
+def disk_cache(folder: Path) -> Iterator[bytes]:
+    for kind in (0, 1, 10, 27):
+        yield bytes([kind, 21, 0])
+        yield from (bytes([kind, 17, harm, harm, 2, 9, 1]) for harm in range(6))

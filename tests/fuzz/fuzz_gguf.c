@@ -1,42 +1,28 @@
 /* The input is a GGUF file, to which zeros are added for its tensors unless its length is odd. It
  * is listed, opened and built into a graph, whose weights must lie inside what they were made from.
  */
-#include <math.h>
-
-#include "graph/traffic.h"
+#include "graph_check.h"
 #include "models/model.h"
-#include "quant/quant.h"
 #include "support.h"
+#include "zinc_embed.h"
 #include "zinc_report.h"
 
-enum { TENSOR_BYTES = 160 << 10 };
+enum { TENSOR_BYTES = 320 << 10, ENCODER_CONTEXT = 160 };
 
-static void read_ends(const zn_value_desc *weight) {
-    static volatile uint8_t sink;
-    const uint8_t *last_row = zn_weight_row(weight, weight->rows - 1);
-    sink = *zn_weight_row(weight, 0);
-    sink = last_row[zn_type_bytes(weight->type, weight->columns) - 1];
-    (void)sink;
-}
-
-static void check_graph(const zn_model_graph *graph) {
-    const zn_graph *g = &graph->abi;
-    for (uint32_t i = 0; i < g->n_values; i++) {
-        REQUIRE(g->values[i]->rows > 0 && g->values[i]->columns > 0);
-        if (g->values[i]->kind == ZN_VALUE_WEIGHT) read_ends(g->values[i]);
-    }
-    for (uint32_t i = 0; i < g->n_nodes; i++) {
-        const zn_node *node = g->nodes[i];
-        for (uint32_t k = 0; k < node->n_inputs; k++)
-            REQUIRE(node->inputs[k] < g->n_values || node->inputs[k] == ZN_NONE);
-        for (uint32_t k = 0; k < node->n_outputs; k++) REQUIRE(node->outputs[k] < g->n_values);
-        for (uint32_t k = 0; k < node->n_attrs; k++) REQUIRE(isfinite(node->attrs[k].value));
-        REQUIRE(zn_graph_layer_of(graph, i) <= graph->n_layers);
-    }
-    for (uint32_t stage = 0; stage < graph->n_stages; stage++) {
-        zn_traffic traffic = zn_graph_traffic(graph, stage);
-        REQUIRE(zn_traffic_of_weights(&traffic, 1) <= zn_traffic_of_weights(&traffic, 64));
-    }
+/* An encoder's file also says how its texts are framed. */
+static void frame_texts(const zn_model *model) {
+    static const char text[] = "Hé, a <s> [SEP] 中 text";
+    zn_codec *codec;
+    zn_error err = {0};
+    if (!fuzz_succeeds(zn_codec_open(model, &codec, &err), &err)) return;
+    zn_inputs inputs = {model, codec, ENCODER_CONTEXT, .truncates = true};
+    if (zn_model_task_of(model) != ZN_TASK_RERANK ||
+        fuzz_succeeds(zn_inputs_set_query(&inputs, zn_str_of(text), &err), &err))
+        fuzz_succeeds(zn_inputs_add_text(&inputs, zn_str_of(text), &err), &err);
+    REQUIRE(zn_inputs_tokens(&inputs) <= ENCODER_CONTEXT);
+    REQUIRE(inputs.count == 0 || zn_inputs_at(&inputs, 0)->n_tokens > 0);
+    zn_inputs_free(&inputs);
+    zn_codec_close(codec);
 }
 
 static void use(const zn_model *model) {
@@ -49,9 +35,13 @@ static void use(const zn_model *model) {
     const zn_graph_options options = {.kv_types = {ZN_F16, ZN_F16},
                                       .drafter = zn_model_has_mtp(model) ? model : NULL};
     if (!fuzz_succeeds(zn_model_build_graph(model, options, &graph, &err), &err)) return;
-    uint32_t logits = graph->ports[zn_graph_port(graph, ZN_PORT_LOGITS)].value;
-    REQUIRE(graph->values[logits]->columns == zn_model_vocab_size(model));
-    check_graph(graph);
+    if (zn_model_task_of(model) == ZN_TASK_GENERATE) {
+        REQUIRE(fuzz_port_width(graph, ZN_PORT_LOGITS) == zn_model_vocab_size(model));
+    } else {
+        REQUIRE(fuzz_port_width(graph, ZN_PORT_POOLED) == zn_model_output_width(model));
+        frame_texts(model);
+    }
+    fuzz_check_graph(graph, model->file);
     zn_graph_destroy(graph);
 }
 

@@ -3,22 +3,10 @@
 #include "support.h"
 
 static void check_values(const zn_settings *settings) {
-    zn_settings *fresh;
-    REQUIRE(zn_settings_create(&fresh, NULL) == ZN_OK);
-    for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) {
-        if (!zn_settings_given(settings, id)) continue;
-        const zn_setting_info *info = zn_setting_describe(id);
-        const char *text = zn_settings_text(settings, id);
-        double number = zn_settings_real(settings, id);
-        REQUIRE(!strpbrk(text, "\r\n"));
-        REQUIRE(zn_settings_set(fresh, info->key, text, ZN_FROM_FLAG, NULL) == ZN_OK);
-        REQUIRE(zn_settings_integer(fresh, id) == zn_settings_integer(settings, id));
-        if (info->type == ZN_SETTING_INTEGER || info->type == ZN_SETTING_REAL)
-            REQUIRE(number >= info->min && number <= info->max);
-        int64_t items[ZN_MAX_LIST];
-        if (info->type == ZN_SETTING_LIST) REQUIRE(zn_settings_list(settings, id, items) > 0);
-    }
-    zn_settings_destroy(fresh);
+    fuzz_check_settings(settings);
+    for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++)
+        REQUIRE(!zn_settings_given(settings, id) ||
+                !strpbrk(zn_settings_text(settings, id), "\r\n"));
 }
 
 static void check_models(const zn_settings *settings) {

@@ -84,7 +84,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                                         "[THINK][ARGS]",
                                         "[TOOL_CALLS]",
                                         "<TOOLCALL>",
-                                        "</arg_key>\n"};
+                                        "</arg_key>\n",
+                                        "<tool_calls>",
+                                        "<|tool_call|>",
+                                        "<|function_call|>",
+                                        "[CALL_ID]"};
     if (size < 2) return 0;
     const zn_str sign = zn_str_of(signs[data[0] % ZN_COUNT(signs)]);
     const zn_str text = {(const char *)data + 2, size - 2};

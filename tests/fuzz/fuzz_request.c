@@ -1,18 +1,39 @@
-/* The input is a request's body, in which "route" and "format" pick the route and the model, and
+/* The input is a request's body, in which "route" and "which" pick the route and the model, and
  * "said" is what the model says as far as its masks allow. This file stands in for the pool, the
  * engine and HTTP. No request may fail with a 5xx, and every reply must be JSON. */
 #include "api/anthropic/anthropic.h"
+#include "api/ollama/ollama.h"
 #include "api/openai/openai.h"
 #include "models/choice.h"
 #include "models/generation.h"
 #include "request/fields.h"
 #include "routes.h"
 #include "support.h"
+#include "zinc_embed.h"
 
 enum { CONTEXT = 1 << 16, MAX_TOKENS = 160 };
 
 static srv_model model;
 static const json_t *said;
+
+/* ---- The models, of which any name finds the one ---- */
+
+srv_model *srv_library_find(srv_library *library, const char *name) {
+    (void)library, (void)name;
+    return NULL;
+}
+
+bool srv_find_named(srv_server *server, const char *name, srv_model **out, srv_fault *fault) {
+    (void)server, (void)name, (void)fault;
+    *out = &model;
+    return true;
+}
+
+bool srv_take_model(srv_exchange *x, srv_model *found, bool follows_path, srv_fault *fault) {
+    (void)follows_path, (void)fault;
+    x->model = found;
+    return true;
+}
 
 bool srv_choose_model(srv_exchange *x, srv_model **out, srv_fault *fault) {
     (void)fault;
@@ -42,6 +63,11 @@ zn_status zn_engine_start(zn_engine *engine, uint32_t slot, const zn_request *r,
     (void)engine, (void)slot, (void)err;
     for (uint32_t i = 0; i < r->n_tokens; i++)
         REQUIRE((uint32_t)r->tokens[i] < zn_model_vocab_size(model.model));
+    for (uint32_t i = 0, end = 0; i < r->n_embeddings; i++) {
+        REQUIRE(r->embeddings[i].position >= end);
+        end = r->embeddings[i].position + r->embeddings[i].n_rows;
+        REQUIRE(end <= r->n_tokens);
+    }
     zn_tokens script;
     REQUIRE(zn_codec_encode(model.codec, json_string_value(said), json_string_length(said), &script,
                             NULL) == ZN_OK);
@@ -68,8 +94,19 @@ zn_status zn_engine_start(zn_engine *engine, uint32_t slot, const zn_request *r,
 
 zn_status zn_engine_encode(zn_engine *engine, uint32_t slot, const zn_inputs *inputs,
                            float *outputs, zn_error *err) {
-    (void)engine, (void)slot, (void)inputs, (void)outputs, (void)err;
-    fuzz_fail(__FILE__, __LINE__, "no fuzzed route encodes");
+    (void)engine, (void)slot, (void)err;
+    const int32_t *ids = (const int32_t *)inputs->ids.data;
+    uint32_t width = zn_model_output_width(model.model);
+    for (size_t i = 0; i < inputs->count; i++) {
+        const zn_input_span *span = zn_inputs_at(inputs, i);
+        REQUIRE(span->n_tokens > 0 && span->n_tokens <= model.context);
+        for (uint32_t k = 0; k < span->n_tokens; k++)
+            REQUIRE((uint32_t)ids[span->start + k] < zn_model_vocab_size(model.model));
+        for (uint32_t k = 0; k < width; k++)
+            outputs[i * width + k] = (float)ids[span->start + k % span->n_tokens];
+    }
+    result = (zn_result){.finish = ZN_FINISH_STOPPED};
+    return ZN_OK;
 }
 
 /* ---- The pool ---- */
@@ -97,6 +134,21 @@ srv_job *srv_job_submit(srv_pool *pool, const srv_task *task, srv_fault *fault) 
     return job;
 }
 
+srv_job *srv_job_load(srv_pool *pool, srv_model *wanted, bool activates, srv_keep_alive keep_alive,
+                      srv_fault *fault) {
+    (void)pool, (void)wanted, (void)activates, (void)fault;
+    srv_job *job = calloc(1, sizeof *job);
+    REQUIRE(job && keep_alive.seconds >= 0);
+    job->last = (srv_event){.kind = SRV_EVENT_END, .outcome = &job->outcome};
+    return job;
+}
+
+bool srv_pool_unload(srv_pool *pool, const char *name, bool force, bool *unloaded,
+                     srv_fault *fault) {
+    (void)pool, (void)name, (void)force, (void)fault;
+    return *unloaded = true;
+}
+
 zn_wakeup srv_job_signal(const srv_job *job) {
     static zn_wakeup raised;
     (void)job;
@@ -118,6 +170,10 @@ void srv_job_close(srv_job *job) {
 
 /* ---- HTTP ---- */
 
+void srv_exchange_prepares(srv_exchange *x) {
+    (void)x;
+}
+
 void srv_exchange_prepared(srv_exchange *x) {
     (void)x;
 }
@@ -129,7 +185,7 @@ bool srv_exchange_salt(const srv_exchange *x, zn_content_hash *salt, srv_fault *
 
 bool srv_respond_json(srv_exchange *x, unsigned status, json_t *content, srv_fault *fault) {
     (void)x, (void)status, (void)fault;
-    REQUIRE(json_is_object(content));
+    REQUIRE(json_is_object(content) || json_is_array(content));
     json_decref(content);
     return true;
 }
@@ -150,10 +206,10 @@ bool srv_respond_stream(srv_exchange *x, srv_stream stream, srv_fault *fault) {
     while (state == SRV_STREAM_GOES_ON) state = stream.fill(stream.user, out);
     REQUIRE(fclose(out) == 0 && state == SRV_STREAM_ENDED);
     stream.close(stream.user);
+    size_t prefix = stream.type ? 0 : strlen("data: "); /* The one other type is NDJSON. */
     for (char *line = strtok(text, "\n"); line; line = strtok(NULL, "\n"))
         if (strncmp(line, "event: ", 7) != 0 && strcmp(line, "data: [DONE]") != 0)
-            srv_respond_json(x, 200, json_loads(line + strlen("data: "), JSON_ALLOW_NUL, NULL),
-                             fault);
+            srv_respond_json(x, 200, json_loads(line + prefix, JSON_ALLOW_NUL, NULL), fault);
     free(text);
     return true;
 }
@@ -162,21 +218,24 @@ bool srv_respond_stream(srv_exchange *x, srv_stream stream, srv_fault *fault) {
 
 static bool handle(json_t *body, srv_fault *fault) {
     static bool (*const handlers[])(srv_exchange *, srv_fault *) = {
-        srv_chat_completions, srv_responses, srv_messages, srv_count_tokens,
-        srv_completions,      srv_generate,  srv_tokenize, srv_detokenize};
+        srv_chat_completions, srv_responses,       srv_messages,     srv_count_tokens,
+        srv_completions,      srv_generate,        srv_tokenize,     srv_detokenize,
+        srv_input_tokens,     srv_infill,          srv_embeddings,   srv_rerank,
+        srv_ollama_chat,      srv_ollama_generate, srv_ollama_embed, srv_ollama_embeddings};
     static zn_settings *settings;
     REQUIRE(settings || zn_settings_create(&settings, NULL) == ZN_OK);
     uint64_t route = json_integer_value(json_object_get(body, "route"));
-    const fuzz_model *chosen = fuzz_model_at(json_integer_value(json_object_get(body, "format")));
+    const fuzz_model *chosen = fuzz_model_at(json_integer_value(json_object_get(body, "which")));
     model = (srv_model){.name = "m",
                         .settings = settings,
                         .context = route & 64 ? 16 : CONTEXT,
                         .model = chosen->model,
                         .codec = chosen->codec,
-                        .template = chosen->template};
+                        .template = chosen->template,
+                        .projector = chosen->projector};
     said = json_object_get(body, "said");
     srv_server server = {.options = &(zn_server_options){.settings = settings}};
-    srv_exchange x = {.server = &server, .body = body, .socket = -1};
+    srv_exchange x = {.server = &server, .body = body, .socket = -1, .may_manage = !(route & 128)};
     return handlers[route % SRV_COUNT(handlers)](&x, fault);
 }
 
@@ -187,9 +246,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     srv_fault fault = {0};
     json_t *body = srv_parse_body(memcpy(text, data, size), size, &fault);
     if (!body || !handle(body, &fault)) {
-        REQUIRE(fault.status == 400 && fault.error.message[0]);
+        REQUIRE(fault.status == 400 || fault.status == 403);
         srv_respond_json(NULL, fault.status, srv_openai_fault(&fault), NULL);
         srv_respond_json(NULL, fault.status, srv_anthropic_fault(&fault), NULL);
+        srv_respond_json(NULL, fault.status, srv_ollama_fault(&fault), NULL);
+        fuzz_succeeds(ZN_BAD_ARGUMENT, &fault.error);
     }
     json_decref(body);
     free(text);

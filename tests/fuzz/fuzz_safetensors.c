@@ -6,28 +6,26 @@
 #include "models/model.h"
 #include "support.h"
 
-enum { TENSOR_BYTES = 24 << 10 };
+enum { TENSOR_BYTES = 96 << 10 };
 
-static void write_file(const char *name, const json_t *content) {
-    if (!content) {
-        unlink(fuzz_path(name));
-    } else if (json_is_string(content)) {
-        fuzz_write(name, (zn_str){json_string_value(content), json_string_length(content)}, 0);
-    } else {
-        char *text = json_dumps(content, JSON_COMPACT | JSON_ENCODE_ANY);
-        uint64_t size = strlen(text);
-        bool has_tensors = zn_str_ends_with(zn_str_of(name), ".safetensors");
-        zn_buffer bytes = {0};
-        if (has_tensors) zn_buffer_append(&bytes, &size, sizeof size);
-        zn_buffer_puts(&bytes, text);
-        if (has_tensors) zn_buffer_puts(&bytes, "some weights that are not zero");
-        fuzz_write(name, zn_buffer_str(&bytes), has_tensors ? TENSOR_BYTES : 0);
-        zn_buffer_free(&bytes);
-        free(text);
+static void write_file(const char *name, const json_t *files) {
+    const json_t *header = json_object_get(files, name);
+    if (!zn_str_ends_with(zn_str_of(name), ".safetensors") || !header || json_is_string(header)) {
+        fuzz_write_member(name, files, name);
+        return;
     }
+    char *text = json_dumps(header, JSON_COMPACT | JSON_ENCODE_ANY);
+    uint64_t size = strlen(text);
+    zn_buffer bytes = {0};
+    zn_buffer_append(&bytes, &size, sizeof size);
+    zn_buffer_puts(&bytes, text);
+    zn_buffer_puts(&bytes, "<=>;:9<=>;:9<=>;"); /* small weights, in any type */
+    fuzz_write(name, zn_buffer_str(&bytes), TENSOR_BYTES);
+    zn_buffer_free(&bytes);
+    free(text);
 }
 
-static void load(const char *path) {
+static void load(const char *path, const char *projector_path) {
     zn_model *model;
     zn_model_graph *graph = NULL;
     zn_codec *codec = NULL;
@@ -43,6 +41,12 @@ static void load(const char *path) {
     if (st == ZN_OK) st = zn_chat_template_open(codec, &template, &err);
     if (st != ZN_OK && st != ZN_UNSUPPORTED) fprintf(stderr, "%s\n", err.message);
     REQUIRE(st == ZN_OK || st == ZN_UNSUPPORTED);
+    zn_projector *projector = NULL;
+    if (st == ZN_OK && projector_path) {
+        const zn_projector_options options = {.named = projector_path};
+        fuzz_succeeds(zn_projector_open(model, codec, &options, &projector, &err), &err);
+    }
+    zn_projector_close(projector);
     zn_chat_template_close(template);
     zn_codec_close(codec);
     zn_graph_destroy(graph);
@@ -50,26 +54,44 @@ static void load(const char *path) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static const char *const names[] = {"config.json",           "tokenizer.json",
-                                        "tokenizer_config.json", "chat_template.jinja",
-                                        "model.safetensors",     "a.safetensors",
-                                        "b.safetensors",         "model.safetensors.index.json"};
+    static const char *const names[] = {"config.json",
+                                        "tokenizer.json",
+                                        "tokenizer_config.json",
+                                        "chat_template.jinja",
+                                        "model.safetensors",
+                                        "a.safetensors",
+                                        "b.safetensors",
+                                        "model.safetensors.index.json",
+                                        "generation_config.json",
+                                        "modules.json",
+                                        "1_Pooling-config.json",
+                                        "2_Dense-config.json",
+                                        "2_Dense-model.safetensors",
+                                        "3_Dense-config.json",
+                                        "3_Dense-model.safetensors",
+                                        "preprocessor_config.json",
+                                        "processor_config.json"};
     static const char *const types[] = {"f32", "f16", "bf16", "q8_0", "q4_0", "q4_k_m"};
     zn_log_set_level(ZN_LOG_ERROR);
     json_t *files = json_loadb((const char *)data, size, JSON_ALLOW_NUL, NULL);
     if (!files) return 0;
-    for (size_t i = 0; i < ZN_COUNT(names); i++)
-        write_file(names[i], json_object_get(files, names[i]));
+    for (size_t i = 0; i < ZN_COUNT(names); i++) write_file(names[i], files);
     json_decref(files);
-    const zn_convert_options options = {
-        .type = types[size % ZN_COUNT(types)], .layers = size % 7 == 0, .threads = 1};
-    char out[ZN_PATH_MAX];
+    char out[ZN_PATH_MAX], projector[ZN_PATH_MAX];
     snprintf(out, sizeof out, "%s", fuzz_path("out.gguf"));
+    snprintf(projector, sizeof projector, "%s", fuzz_path("mmproj.gguf"));
     unlink(out);
+    unlink(projector);
+    bool sees = false;
+    const zn_convert_options options = {.type = types[size % ZN_COUNT(types)],
+                                        .layers = size % 7 == 0,
+                                        .threads = 1,
+                                        .projector_path = projector,
+                                        .has_projector = &sees};
     zn_error err = {0};
     if (fuzz_succeeds(zn_convert(fuzz_path(""), out, &options, &err), &err))
-        load(out);
+        load(out, sees ? projector : NULL);
     else
-        REQUIRE(!zn_file_exists(out));
+        REQUIRE(!zn_file_exists(out) && !zn_file_exists(projector));
     return 0;
 }

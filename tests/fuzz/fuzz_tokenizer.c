@@ -1,13 +1,13 @@
 /* The input is a GGUF file with a vocabulary, or else a byte that picks one of seeds.py's and a
  * text for it. That text must come back whole, or in NFC, and spell control tokens only where it is
- * trusted.
+ * trusted. An encoder's tokenizer loses letters, so it is held only to the last.
  */
 #include <utf8proc.h>
 
 #include "support.h"
 #include "text/tokenizer/tokenizer.h"
 
-enum { N_BYTE_LEVEL = 9, N_VOCABULARIES = 12 };
+enum { N_BYTE_LEVEL = 9, N_EXACT = 12, N_VOCABULARIES = 16 };
 
 static zn_token_list encode(const zn_vocab *vocab, zn_str text, const uint8_t *untrusted,
                             unsigned flags) {
@@ -90,7 +90,7 @@ static void try_text(unsigned number, zn_str text) {
     zn_buffer decoded = {0};
     zn_vocab_decode(vocab, plain.ids, plain.count, &decoded);
     /* The last puts a space before each stretch between special tokens. */
-    bool adds_spaces = number + 1 == N_VOCABULARIES;
+    bool adds_spaces = number + 1 == N_EXACT;
     if (adds_spaces && zn_str_find(text, "<")) is_exact = false;
     REQUIRE(!is_exact || zn_str_equal(zn_buffer_str(&decoded), text));
 
@@ -105,12 +105,29 @@ static void try_text(unsigned number, zn_str text) {
     zn_token_list_free(&guarded);
 }
 
+/* Texts are cut by stopping early, which must give the first tokens of the whole. */
+static void try_encoders_text(unsigned number, zn_str text) {
+    const zn_vocab *vocab = vocabulary(number);
+    zn_token_list whole = encode(vocab, text, NULL, 0), cut = {.enough = 1 + text.size % 16};
+    for (size_t i = 0; i < whole.count; i++)
+        REQUIRE(zn_vocab_type(vocab, whole.ids[i]) != ZN_TOKEN_CONTROL);
+    REQUIRE(zn_vocab_encode(vocab, text, 0, &cut, NULL) == ZN_OK);
+    size_t count = whole.count < cut.enough ? whole.count : cut.enough;
+    REQUIRE(cut.count >= count);
+    for (size_t i = 0; i < count; i++) REQUIRE(cut.ids[i] == whole.ids[i]);
+    zn_token_list_free(&whole);
+    zn_token_list_free(&cut);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     zn_log_set_level(ZN_LOG_ERROR);
     const zn_str input = {(const char *)data, size};
-    if (zn_str_starts_with(input, "GGUF"))
+    if (zn_str_starts_with(input, "GGUF")) {
         try_vocabulary(input);
-    else if (size > 0)
-        try_text(data[0] % N_VOCABULARIES, (zn_str){input.data + 1, size - 1});
+    } else if (size > 0) {
+        unsigned number = data[0] % N_VOCABULARIES;
+        (number < N_EXACT ? try_text : try_encoders_text)(number,
+                                                          (zn_str){input.data + 1, size - 1});
+    }
     return 0;
 }

@@ -38,9 +38,11 @@ def run(programs: Path, name: str, work: Path, *flags: str) -> subprocess.Comple
     """`work` gets the seeds, the corpus that grows from them, and any finding."""
     target = seeds.TARGETS[name]
     shutil.rmtree(work / "seeds", ignore_errors=True)
+    shutil.rmtree(work / "files", ignore_errors=True)
     for folder in ("seeds", "corpus", "files"):
         (work / folder).mkdir(parents=True, exist_ok=True)
     for i, seed in enumerate(target.inputs(work / "files")):
+        assert len(seed) <= target.longest, f"{name} would cut seed {i}, of {len(seed)} bytes"
         (work / f"seeds/{i}").write_bytes(seed)
     words = ("".join(f"\\x{byte:02x}" for byte in word.encode()) for word in target.words())
     (work / "words").write_text("".join(f'"{word}"\n' for word in words))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fuzz import chat_seeds, file_seeds
+from fuzz import chat_seeds, companion_seeds, file_seeds, folder_seeds, request_seeds
 from harness import REPO
 
 
@@ -26,8 +26,13 @@ class Target:
 
 
 TARGETS = {
-    "gguf": Target(file_seeds.gguf, "core/gguf/*.c core/models/**/*.c", 8192),
-    "safetensors": Target(file_seeds.safetensors, "core/convert/*.c", 12288),
+    "gguf": Target(file_seeds.gguf, "core/gguf/*.c core/models/**/*.c", 16384),
+    "companion": Target(
+        companion_seeds.companion,
+        "core/vision/**/*.c core/models/drafters/*.c core/models/adapters.c core/graph/lora.c",
+        8192,
+    ),
+    "safetensors": Target(folder_seeds.safetensors, "core/convert/*.c", 16384),
     "tokenizer": Target(
         file_seeds.tokenizer, "core/text/tokenizer/*.c", 1024, "▁ <|im_start|> 'LL"
     ),
@@ -46,7 +51,13 @@ TARGETS = {
         1024,
         r"STOP \ud83d \u00 1e5 ` ``` ~~~",
     ),
-    "request": Target(chat_seeds.request, "frontends/server/**/*.c core/chat/markup.c", 4096),
+    "request": Target(
+        request_seeds.request,
+        "frontends/server/**/*.c core/chat/markup.c core/chat/repair/*.c",
+        4096,
+    ),
     "image": Target(file_seeds.image, "core/image/*.c", 2048, "tRNS eXIf ANMF ALPH"),
     "ini": Target(file_seeds.ini, "core/base/settings*.c", 2048, "[model. = ; # “ ” 1e9 nan ~/"),
+    "manifest": Target(folder_seeds.manifest, "catalog/ollama.c catalog/modelfile.c", 2048, "../"),
+    "disk_cache": Target(file_seeds.disk_cache, "core/state/block_folder.c", 35),
 }

@@ -9,15 +9,18 @@ from harness import BUILD
 
 # The inputs to try, and the edges that the seeds must reach: fewer means that they are stale.
 RUNS = {
-    "gguf": (1500, 800),
-    "safetensors": (200, 1700),
-    "tokenizer": (2000, 700),
+    "gguf": (1500, 2700),
+    "companion": (300, 2850),
+    "safetensors": (200, 3300),
+    "tokenizer": (2000, 1000),
     "jinja": (1000, 2500),
     "schema": (250, 2700),
-    "reply": (1500, 650),
-    "request": (250, 4500),
+    "reply": (1500, 1050),
+    "request": (250, 8100),
     "image": (1000, 150),
     "ini": (1000, 330),
+    "manifest": (500, 1500),
+    "disk_cache": (300, 230),
 }
 
 

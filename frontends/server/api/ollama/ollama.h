@@ -1,5 +1,6 @@
 /* ollama.h: Ollama's API. request.c and options.c read its chats and completions, and reply.c
- * writes them. embed.c embeds, models.c describes models, and manage.c manages them.
+ * writes them. embed.c embeds, models.c describes models, load.c loads them, and manage.c pulls and
+ * deletes them.
  * Threads: the connection's. */
 #ifndef SRV_OLLAMA_H
 #define SRV_OLLAMA_H
