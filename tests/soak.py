@@ -1,18 +1,24 @@
 #!/usr/bin/env python3
-"""A long run of the server on loopback, against clients that do everything at once.
+"""A long run of servers on loopback, against clients that do everything at once.
 
-The server has three small random models, with full attention, a window and recurrent state, on the
-mock GPU and in a pool so small that requests are paused and prefixes spill. The mock computes on
-the reference path, where a request's logits are the same in any batch. So each answer, logprobs
-included, must equal that of a second server which runs one request at a time and caches nothing.
+Three servers have the models of soak_models.py on the mock GPU, in pools so small that requests are
+preempted and prefixes spill, and share one small disk cache:
 
-Clients work in rounds. After each the server must be idle and hold no pages, and the run sleeps to
+    steady      keeps every model loaded
+    crowded     has room for two, so it unloads one for most requests
+    restarted   is stopped or killed, with answers under way, every few rounds
+
+The mock computes on the reference path, where a request's logits are the same in any batch. So each
+answer, logprobs included, must equal that of a judge: a server that runs one request at a time,
+with no cache and no drafts. A fourth server, "experts", has an expert cache on the CUDA emulator.
+That moves the last bits, so its logprobs need only be near those of the float64 reference.
+
+Clients work in rounds. After each the servers must be idle and hold no pages, and the run sleeps to
 keep to its share of a core. It needs Linux's /proc.
 """
 
 import argparse
 import contextlib
-import http.client
 import itertools
 import json
 import os
@@ -21,7 +27,7 @@ import re
 import sys
 import tempfile
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median_low
@@ -29,169 +35,125 @@ from typing import Any
 
 sys.path.append(str(Path(__file__).parent / "models"))
 
+from emulation import Emulated
+from expert_caching import small_mixture
 from harness import Zinc
-from scripting import FORMATS
-from serving import CHAT, MOCK, PATIENCE, Reply, Server, receive
-from variants import Variant
+from serving import CHAT, ENDLESS, MOCK, PATIENCE, Server
+from soak_clients import Client, ask_experts, experts_request, send
+from soak_models import CONTEXT, MODELS, WRITERS, write_models
 
-SMALL = {"embd": 32, "ff": 32, "heads": 1, "kv_heads": 1, "head_dim": 32}
-MODELS: dict[str, dict[str, Any]] = {
-    "qwen3": {"layers": 1},
-    "gemma3": {"layers": 2, "period": 2},
-    "qwen35": {"layers": 2, "period": 2, "delta_heads": 1, "head_dim": 64},
-}
-CONTEXT = 2048
 ROUNDS_PER_MODEL = 4  # in the last of which a few clients ask for the others
-CYCLE = ROUNDS_PER_MODEL * len(MODELS)
+CYCLE = ROUNDS_PER_MODEL * len(WRITERS)
+SHARES = {"steady": 4, "crowded": 1, "restarted": 1}  # of the clients' requests
+EXPERT_CLIENTS = 3
+DISK_CACHE_BYTES = 8 << 20
+SHORT_HISTORY = "speculation.lookup_history=2048"  # A longer ring would still be filling.
 SETTLING_SECONDS = 1.5  # an idle server returns its free memory within a second
 MEMORY_SLACK_KIB = 1024
-
-PATH = {"type": "string", "maxLength": 6}
-# What must agree in two replies, wherever it stands in them.
-COMPARED = {"content", "text", "delta", "reasoning_content", "name", "arguments", "partial_json"}
-COMPARED |= {"logprob", "token_logprobs", "finish_reason", "stop_reason"}
-COMPARED |= {"prompt_tokens", "completion_tokens", "output_tokens"}
-BAD: list[tuple[str, Any, int]] = [
-    (CHAT, b'{"messages": [', 400),
-    (CHAT, b"\xff\xfe" * 4000, 400),
-    (CHAT, {"messages": 7}, 400),
-    (CHAT, {"messages": [{"role": "user", "content": "a b " * CONTEXT}]}, 400),
-    (CHAT, {"messages": [{"role": "user", "content": "a"}], "model": "absent"}, 404),
-    (CHAT, {"messages": [{"role": "user", "content": "a"}], "json_schema": {"$ref": "#/x"}}, 400),
-    ("/v1/completions", {"prompt": [1 << 30]}, 400),
-    ("/v1/messages", {"messages": [{"role": "nobody"}]}, 400),
-    ("/v1/absent", {}, 404),
-]
+# The report has these, to show that the run did what it is meant to.
+COUNTERS = ["cache_hits", "pauses", "cache_restored_bytes", "disk_cache_read_bytes"]
+COUNTERS += ["expert_hits", "expert_cpu_uses", "expert_uploads"]
 
 
-def essence(reply: Reply) -> dict[str, str]:
-    """What a reply says, without its ids and times, or where a stream was cut into events."""
-    assert reply.status == 200, reply.text
-    found: dict[str, str] = defaultdict(str)
+class Servers:
+    def __init__(self, zinc: Zinc, folder: Path) -> None:
+        self.zinc, self.folder = zinc, folder
+        self.running: dict[str, Server] = {}
+        self.counts: Counter[str] = Counter()
+        self.drafting_ini, self.plain_ini = write_models(zinc, folder)
+        self.mixture = small_mixture(folder)
+        self.past_cpu_seconds = 0.0
 
-    def visit(key: str, value: Any) -> None:
-        assert key != "error" or value is None, reply.text
-        if isinstance(value, dict):
-            for item in value.items():
-                visit(*item)
-        elif isinstance(value, list):
-            for element in value:
-                visit(key, element)
-        elif key in COMPARED and value not in (None, ""):
-            found[key] += value if isinstance(value, str) else f"{value} "
+    def start(
+        self, name: str, settings: list[str], *flags: object, zinc: Zinc | None = None
+    ) -> None:
+        options = [f"-o={setting}" for setting in settings]
+        self.running[name] = Server(
+            zinc or self.zinc, self.folder / f"{name}.log", *flags, *options
+        )
 
-    events = re.findall(r"^data: (\{.*)$", reply.text, re.MULTILINE)
-    visit("", [json.loads(text) for text in events or [reply.text]])
-    assert found.keys() & {"completion_tokens", "output_tokens"}, reply.text
-    return found
+    def start_on_mock(self, name: str, n_models: int) -> None:
+        settings = [f"scheduler.kv_tokens={CONTEXT}", "scheduler.cache_ram_mib=1"]
+        settings += ["scheduler.step_tokens=128", f"server.max_models={n_models}"]
+        settings += [f"scheduler.disk_cache={DISK_CACHE_BYTES >> 10}K"]
+        settings += [f"scheduler.disk_cache_dir={self.folder / 'disk'}"]
+        settings += [SHORT_HISTORY]
+        # glibc keeps a few MiB for each thread that has loaded a model, which would hide a leak.
+        env = self.zinc.env | ({"MALLOC_ARENA_MAX": "1"} if name == "crowded" else {})
+        flags = [*MOCK, "--parallel", 16, "--config", self.drafting_ini]
+        self.start(name, settings, *flags, zinc=Zinc(self.zinc.path, env))
 
+    def start_all(self) -> None:
+        alone = ["scheduler.prefix_cache=0", "server.parallel=1", "cpu.reference=1"]
+        alone += ["speculation.lookup=0", "speculation.mtp=0", f"server.max_models={len(MODELS)}"]
+        self.start("judge", alone, "--config", self.plain_ini)
+        for name in SHARES:
+            self.start_on_mock(name, 2 if name == "crowded" else len(MODELS))
+        machine = Emulated(self.zinc, "sm_89")
+        cached = ["offload.expert_cache=50", "scheduler.step_tokens=8", "scheduler.cache_ram_mib=1"]
+        cached += [SHORT_HISTORY]
+        flags = [*machine.flags, "-c", 64, "--parallel", EXPERT_CLIENTS]
+        self.start("experts", cached, self.mixture, *flags, zinc=machine)
 
-def send(server: Server, path: str, body: Any) -> http.client.HTTPConnection:
-    """Unlike the server's own method, this keeps no list of connections."""
-    connection = http.client.HTTPConnection("127.0.0.1", server.port, PATIENCE)
-    connection.request("POST", path, body if isinstance(body, bytes) else json.dumps(body).encode())
-    return connection
+    def count(self, name: str) -> None:
+        """Adds the counters of a server that is about to end."""
+        server = self.running[name]
+        stats = server("/stats").json
+        self.counts.update({counter: stats[f"{counter}_total"] for counter in COUNTERS})
+        drafted = re.findall(
+            r'drafted_tokens_total{drafter="(\w+)"} (\d+)', server("/metrics").text
+        )
+        self.counts.update({f"drafted_by_{drafter}": int(n) for drafter, n in drafted})
+        self.counts[f"loads_by_{name}"] += server.log.count(" is ready")
 
+    def restart(self, model: str, kills: bool) -> None:
+        """A stop must let the answers end. Either may come while prompts are being written."""
+        self.count("restarted")
+        server = self.running.pop("restarted")
+        with contextlib.closing(server):
+            body = ENDLESS | {"model": model, "stream": True, "max_tokens": 200}
+            answers = [send(server, CHAT, body).getresponse() for _ in range(2)]
+            self.past_cpu_seconds += cpu_seconds(server)
+            if kills:
+                server.kill()
+            else:
+                server.process.terminate()
+            for answer in answers:
+                with answer:
+                    assert kills or answer.read().endswith(b"data: [DONE]\n\n")
+            assert kills or server.process.wait(PATIENCE) == 0, server.log
+        self.counts["kills" if kills else "stops"] += 1
+        self.start_on_mock("restarted", len(MODELS))
 
-class Client:
-    def __init__(self, seed: str, server: Server, judges: dict[str, Server]) -> None:
-        self.random = random.Random(seed)
-        self.server, self.judges = server, judges
-        self.history: list[dict[str, str]] = []
+    def busy_seconds(self) -> float:
+        own = time.process_time() + self.past_cpu_seconds
+        return own + sum(map(cpu_seconds, self.running.values()))
 
-    def words(self, most: int) -> str:
-        size = self.random.randint(most // 2, most)
-        return "".join(self.random.choices("abcdefghij  .", k=size))
+    def check(self) -> None:
+        for server in self.running.values():
+            check_idle(server)
+        blocks = (self.folder / "disk/prompts").iterdir()
+        assert sum(path.stat().st_size for path in blocks) <= DISK_CACHE_BYTES
 
-    def request(self, model: str, **fields: Any) -> dict[str, Any]:
+    def sample(self) -> dict[str, int]:
+        """The crowded server is measured with no model, since it may have any two."""
+        assert self.running["crowded"]("/v1/models/unload", {}).status == 200
+        time.sleep(SETTLING_SECONDS)
         return {
-            "model": model,
-            "messages": [{"role": "user", "content": self.words(40)}],
-            "max_tokens": self.random.randint(1, 40),
-            "temperature": self.random.choice([0, 1]),
-            "seed": self.random.randrange(1 << 30),
-            "logprobs": self.random.random() < 0.7,
-            "stream": self.random.random() < 0.5,
-            "stream_options": {"include_usage": True},
-        } | fields
+            f"{name} {what}": amount
+            for name in ("steady", "crowded", "experts")
+            for what, amount in holdings(self.running[name]).items()
+        }
 
-    def ask(self, path: str, body: dict[str, Any]) -> dict[str, str]:
-        got = essence(receive(send(self.server, path, body)))
-        want = essence(receive(send(self.judges[body["model"]], path, body)))
-        assert got == want, f"{path} {body}\n  got {got}\n  but alone {want}"
-        return got
-
-    def turn(self, model: str) -> None:
-        if not 0 < len(self.history) < 6:
-            self.history = [{"role": "system", "content": "Everyone shares this prefix. " * 5}]
-        self.history.append({"role": "user", "content": self.words(30)})
-        said = self.ask(CHAT, self.request(model, messages=self.history))
-        self.history.append({"role": "assistant", "content": said["content"][:12]})
-
-    def long_prompt(self, model: str) -> None:
-        body = self.request(model, prompt=self.words(CONTEXT - 250), logprobs=1, ignore_eos=True)
-        self.ask("/v1/completions", body | {"max_tokens": 200})
-
-    def tool_call(self, model: str) -> None:
-        name = f"tool_{self.random.randrange(1 << 20)}"
-        schema = {"type": "object", "properties": {"path": PATH}, "required": ["path"]}
-        function = {"name": name, "parameters": schema | {"additionalProperties": False}}
-        body = self.request(model, tools=[{"type": "function", "function": function}])
-        body |= {"tool_choice": "required", "parallel_tool_calls": False, "max_tokens": 300}
-        said = self.ask(CHAT, body | {"thinking_budget": 4})
-        assert said["name"] == name and list(json.loads(said["arguments"])) == ["path"], said
-
-    def other_api(self, model: str) -> None:
-        usual = {"model": model, "temperature": 0, "stream": self.random.random() < 0.5}
-        messages = [{"role": "user", "content": self.words(80)}]
-        if self.random.random() < 0.5:
-            self.ask("/v1/messages", usual | {"messages": messages, "max_tokens": 16})
-        else:
-            self.ask("/v1/responses", usual | {"input": messages, "max_output_tokens": 16})
-
-    def disconnect(self, model: str) -> None:
-        """In the upload, at once, or in the answer."""
-        body = self.request(model, stream=True, ignore_eos=True, max_tokens=500)
-        moment = self.random.randrange(3)
-        if moment == 0:
-            connection = http.client.HTTPConnection("127.0.0.1", self.server.port, PATIENCE)
-            connection.request("POST", CHAT, b'{"messages', {"Content-Length": "999"})
-        else:
-            connection = send(self.server, CHAT, body)
-        if moment == 2:
-            with connection.getresponse() as response:
-                assert response.status == 200
-                response.read(self.random.randrange(1500))
-        connection.close()
-
-    def bad_request(self, model: str) -> None:
-        path, body, status = self.random.choice(BAD)
-        body = {"model": model} | body if isinstance(body, dict) else body
-        reply = receive(send(self.server, path, body))
-        assert reply.status == status and reply.json["error"]["message"], reply.text
-
-    def act(self, model: str, strays: float) -> str:
-        if self.random.random() < strays:
-            model = self.random.choice(list(MODELS))
-        weights = {self.turn: 12, self.long_prompt: 2, self.tool_call: 4, self.other_api: 4}
-        weights |= {self.disconnect: 6, self.bad_request: 4}
-        (action,) = self.random.choices(list(weights), list(weights.values()))
-        action(model)
-        return action.__name__
+    def close(self) -> None:
+        with contextlib.ExitStack() as stack:
+            for server in self.running.values():
+                stack.callback(server.close)
 
 
-def write_model(path: Path, architecture: str) -> Path:
-    model = Variant.of(architecture, **SMALL | MODELS[architecture])
-    model.keys["tokenizer.chat_template"] = FORMATS["hermes"].template()
-    return model.write(path)
-
-
-def cpu_seconds(servers: list[Server]) -> float:
-    ticks = 0
-    for server in servers:
-        fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
-        ticks += int(fields[11]) + int(fields[12])
-    return time.process_time() + ticks / os.sysconf("SC_CLK_TCK")
+def cpu_seconds(server: Server) -> float:
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def holdings(server: Server) -> dict[str, int]:
@@ -204,11 +166,12 @@ def holdings(server: Server) -> dict[str, int]:
     }
 
 
-def check_idle(server: Server) -> dict[str, int]:
+def check_idle(server: Server) -> None:
     """A request that was abandoned at once may arrive late, so this allows the server some time."""
     deadline = time.monotonic() + PATIENCE
     held = ["requests_running", "requests_waiting", "requests_paused"]
     held += ["kv_used_tokens", "kv_window_used_tokens", "recurrent_used_states"]
+    held += ["disk_cache_pending_writes"]
     while True:
         stats: dict[str, int] = server("/stats").json
         if not any(stats[name] for name in held):
@@ -216,8 +179,9 @@ def check_idle(server: Server) -> dict[str, int]:
         assert time.monotonic() < deadline, f"with no clients, the server has {stats}"
         time.sleep(0.05)
     assert not re.search(r'status="5', metrics := server("/metrics").text), metrics
-    assert not re.search(r"^error.*", server.log, re.MULTILINE), server.log[-4000:]
-    return stats
+    assert not re.search(r"^error.*|the drafter is not used", server.log, re.MULTILINE), server.log[
+        -4000:
+    ]
 
 
 def check_flat(samples: list[dict[str, int]]) -> dict[str, list[int]] | None:
@@ -229,58 +193,47 @@ def check_flat(samples: list[dict[str, int]]) -> dict[str, list[int]] | None:
     halves = warm[: len(warm) // 2], warm[len(warm) // 2 :]
     figures = {}
     for name in samples[0]:
-        slack = MEMORY_SLACK_KIB if name == "resident_kib" else 0
+        slack = MEMORY_SLACK_KIB if name.endswith("resident_kib") else 0
         early, late = figures[name] = [median_low(x[name] for x in half) for half in halves]
         assert late <= early + slack, f"{name} grew from {early} to {late}"
     return figures
 
 
-def soak(folder: Path, seconds: float, n_clients: int, share: float, seed: int) -> dict[str, Any]:
+def soak(zinc: Zinc, folder: Path, seconds: float, n_clients: int, share: float, seed: int) -> Any:
     """Runs for that long, and on to the end of a model's rounds. Returns what happened."""
-    zinc = Zinc.at_home(folder / "home")
-    paths = {name: write_model(folder / f"{name}.gguf", name) for name in MODELS}
-    with contextlib.ExitStack() as stack:
-
-        def start(name: str, *settings: str, flags: list[Any]) -> Server:
-            options = [f"-o={setting}" for setting in settings]
-            server = Server(zinc, folder / f"{name}.log", "-c", CONTEXT, *flags, *options)
-            stack.callback(server.close)
-            return server
-
-        alone = ["scheduler.prefix_cache=0", "speculation.lookup=0", "cpu.reference=1"]
-        judges = {x: start(x, *alone, flags=[paths[x], "--parallel", 1]) for x in MODELS}
-        tight = [f"scheduler.kv_tokens={CONTEXT}", "scheduler.cache_ram_mib=1"]
-        tight += ["scheduler.step_tokens=128", *(f"model.{x}.path={paths[x]}" for x in MODELS)]
-        server = start("server", *tight, flags=[*MOCK, "--parallel", 16])
-        clients = [Client(f"{seed} {i}", server, judges) for i in range(n_clients)]
-        pool = stack.enter_context(ThreadPoolExecutor(n_clients))
-
-        counts: Counter[str] = Counter()
-        samples = []
-        everyone = [server, *judges.values()]
-        began, cpu_before = time.monotonic(), cpu_seconds(everyone)
+    servers, rng, samples = Servers(zinc, folder), random.Random(seed), []
+    with contextlib.closing(servers), ThreadPoolExecutor(n_clients + EXPERT_CLIENTS) as pool:
+        servers.start_all()
+        clients = [Client(f"{seed} {i}", servers.running["judge"]) for i in range(n_clients)]
+        began, cpu_before = time.monotonic(), servers.busy_seconds()
         for number in itertools.count():
             tenure, step = divmod(number, ROUNDS_PER_MODEL)
-            model = list(MODELS)[tenure % len(MODELS)]
+            model = list(WRITERS)[tenure % len(WRITERS)]
             strays = 0.3 * (step == ROUNDS_PER_MODEL - 1)
-            actions = [pool.submit(client.act, model, strays) for client in clients]
-            counts.update(action.result() for action in actions)
-            stats = check_idle(server)
-            if step == ROUNDS_PER_MODEL - 2:  # a switch restarts these counters
-                kept = ("cache_hits_total", "pauses_total", "cache_restored_bytes_total")
-                counts.update({name: stats[name] for name in kept})
-            busy = cpu_seconds(everyone) - cpu_before
+            for_experts = [experts_request(rng, servers.mixture) for _ in range(EXPERT_CLIENTS)]
+            actions = []
+            for client in clients:
+                (name,) = rng.choices(list(SHARES), list(SHARES.values()))
+                actions.append(pool.submit(client.act, servers.running[name], model, strays))
+            for request in for_experts:
+                server, abandons = servers.running["experts"], rng.randrange(3) == 0
+                actions.append(pool.submit(ask_experts, server, *request, abandons))
+            servers.counts.update(action.result() for action in actions)
+            servers.check()
+            if step == 1:
+                servers.restart(model, kills=tenure % 2 == 0)
+            busy = servers.busy_seconds() - cpu_before
             time.sleep(max(0, began + busy / share - time.monotonic()))
             elapsed = time.monotonic() - began
-            if number % CYCLE == CYCLE - 2:  # always with the same model loaded
-                time.sleep(SETTLING_SECONDS)
-                samples.append(holdings(server))
+            if number % CYCLE == CYCLE - 1:
+                samples.append(servers.sample())
                 print(f"{elapsed:.0f} s, {number + 1} rounds: {samples[-1]}", file=sys.stderr)
             if elapsed >= seconds and strays:
                 break
-        counts["model_loads"] = server.log.count(" is ready")
+        for name in (*SHARES, "experts"):
+            servers.count(name)
     totals = {"seconds": round(elapsed), "cpu_seconds": round(busy, 1), "rounds": number + 1}
-    return totals | {"counts": counts, "early_and_late": check_flat(samples)}
+    return totals | {"counts": servers.counts, "early_and_late": check_flat(samples)}
 
 
 def main() -> None:
@@ -291,7 +244,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="zinc-soak-") as folder:
-        print(json.dumps(soak(Path(folder), args.seconds, args.clients, args.share, args.seed)))
+        zinc = Zinc.at_home(Path(folder, "home"))
+        report = soak(zinc, Path(folder), args.seconds, args.clients, args.share, args.seed)
+    print(json.dumps(report))
+    if not report["early_and_late"]:
+        print("the run was too short to judge growth; give it more --seconds", file=sys.stderr)
 
 
 if __name__ == "__main__":

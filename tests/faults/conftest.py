@@ -1,7 +1,7 @@
 import pytest
 
 from emulation import Emulated
-from soak import write_model
+from soak_models import write_model
 
 
 @pytest.fixture(scope="session")

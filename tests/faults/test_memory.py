@@ -18,7 +18,8 @@ from hf_folder import Folder
 from mock_hub import EMPTY_GGUF
 from scripting import FORMATS
 from serving import CHAT, HELLO, MOCK, PATIENCE, receive, small_model
-from soak import essence, write_model
+from soak_clients import essence
+from soak_models import write_model
 from text_samples import byte_level
 from variants import Variant
 

@@ -8,11 +8,12 @@ import soak
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the soak reads /proc")
-def test_a_short_soak(tmp_path):
-    counts = soak.soak(tmp_path, seconds=0, n_clients=32, share=64, seed=1)["counts"]
-    actions = ("turn", "long_prompt", "tool_call", "other_api", "disconnect", "bad_request")
-    assert all(counts[name] > 0 for name in (*actions, "cache_hits_total"))
-    assert counts["model_loads"] >= len(soak.MODELS)
+def test_a_short_soak(session_zinc, tmp_path):
+    counts = soak.soak(session_zinc, tmp_path, seconds=0, n_clients=32, share=64, seed=1)["counts"]
+    names = "turn long_prompt tool_call other_api image embed rerank disconnect bad_request "
+    names += "experts cache_hits expert_hits drafted_by_model kills"
+    assert all(counts[name] > 0 for name in names.split()), counts
+    assert counts["loads_by_steady"] > 2 and counts["loads_by_crowded"] > 2
 
 
 @pytest.mark.parametrize(("name", "step"), [("resident_kib", 200), ("descriptors", 1)])
