@@ -157,22 +157,42 @@ static const char *read_features(const zn_vk_api *api, const extensions *e, zn_v
     return NULL;
 }
 
-/* Prefers a family without graphics, whose work a desktop's drawing need not queue behind. */
-static bool find_queue_family(const zn_vk_api *api, zn_vk_chip *chip) {
+/* Returns the last family that can do what is wanted and none of the unwanted, or `otherwise`. */
+static uint32_t find_family(const VkQueueFamilyProperties *families, uint32_t count,
+                            VkQueueFlags wanted, VkQueueFlags unwanted, uint32_t otherwise) {
+    while (count-- > 0)
+        if ((families[count].queueFlags & (wanted | unwanted)) == wanted) return count;
+    return otherwise;
+}
+
+static void place_queue(zn_vk_chip *chip, uint32_t queue, uint32_t family, uint32_t n_queues) {
+    uint32_t earlier = 0;
+    for (uint32_t i = 0; i < queue; i++) earlier += chip->queues[i].family == family;
+    if (earlier == 0) chip->families[chip->n_families++] = family;
+    chip->queues[queue] = (zn_vk_queue_place){family, (uint32_t)zn_min(earlier, n_queues - 1)};
+}
+
+/* It prefers a family without graphics, whose work a desktop's drawing need not queue behind. On
+ * NVIDIA's cards an upload in that family holds the kernels up, so those go to the copy engines. */
+static bool find_queues(const zn_vk_api *api, zn_vk_chip *chip) {
+    const VkQueueFlags compute = VK_QUEUE_COMPUTE_BIT, graphics = VK_QUEUE_GRAPHICS_BIT;
     VkQueueFamilyProperties families[MAX_QUEUE_FAMILIES];
     uint32_t count = MAX_QUEUE_FAMILIES;
     api->GetPhysicalDeviceQueueFamilyProperties(chip->handle, &count, families);
-    bool found = false;
-    for (uint32_t i = 0; i < count; i++) {
-        if (!(families[i].queueFlags & VK_QUEUE_COMPUTE_BIT)) continue;
-        if (!found || !(families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT)) {
-            chip->queue_family = i;
-            chip->n_queues = (uint32_t)zn_min(families[i].queueCount, 1 + ZN_GPU_SIDE_QUEUES);
-            chip->timestamp_bits = families[i].timestampValidBits;
-        }
-        found = true;
+    uint32_t any = find_family(families, count, compute, 0, count);
+    if (any == count) return false;
+    uint32_t own = find_family(families, count, compute, graphics, any), copying = own;
+    /* Its families for video and optical flow copy too. */
+    const VkQueueFlags others = ~(
+        VkQueueFlags)(VK_QUEUE_TRANSFER_BIT | VK_QUEUE_SPARSE_BINDING_BIT | VK_QUEUE_PROTECTED_BIT);
+    if (chip->properties.vendorID == ZN_VK_NVIDIA)
+        copying = find_family(families, count, VK_QUEUE_TRANSFER_BIT, others, own);
+    chip->timestamp_bits = families[own].timestampValidBits;
+    for (uint32_t i = 0; i < ZN_VK_QUEUES; i++) {
+        uint32_t family = i <= ZN_GPU_SIDE_QUEUES ? own : copying;
+        place_queue(chip, i, family, families[family].queueCount);
     }
-    return found;
+    return true;
 }
 
 static const char *lacking_limit(const zn_vk_chip *chip) {
@@ -220,7 +240,7 @@ static const char *describe(const zn_vk_api *api, VkPhysicalDevice handle, zn_vk
     chip->sets_priority = wants_priority(api, &e, chip);
     free(e.list);
     if (!lacking) lacking = lacking_limit(chip);
-    return lacking || find_queue_family(api, chip) ? lacking : "a compute queue";
+    return lacking || find_queues(api, chip) ? lacking : "a compute queue";
 }
 
 zn_status zn_vk_list_chips(const zn_vk_api *api, zn_vk_chip chips[ZN_VK_MAX_CHIPS], uint32_t *count,
@@ -285,16 +305,20 @@ zn_status zn_vk_create_device(const zn_vk_api *api, const zn_vk_chip *chip, bool
         link_in(&f, &products, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
     }
 #endif
-    float priorities[1 + ZN_GPU_SIDE_QUEUES];
+    float priorities[ZN_VK_QUEUES];
     for (size_t i = 0; i < ZN_COUNT(priorities); i++) priorities[i] = 0.5F;
-    VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
-                                     .queueFamilyIndex = chip->queue_family,
-                                     .queueCount = chip->n_queues,
-                                     .pQueuePriorities = priorities};
+    VkDeviceQueueCreateInfo queues[ZN_VK_QUEUES];
+    for (uint32_t i = 0; i < chip->n_families; i++) {
+        queues[i] = (VkDeviceQueueCreateInfo){.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                              .queueFamilyIndex = chip->families[i],
+                                              .pQueuePriorities = priorities};
+        for (const zn_vk_queue_place *q = chip->queues; q < chip->queues + ZN_VK_QUEUES; q++)
+            if (q->family == chip->families[i]) queues[i].queueCount = q->index + 1;
+    }
     VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                                .pNext = &f,
-                               .queueCreateInfoCount = 1,
-                               .pQueueCreateInfos = &queue,
+                               .queueCreateInfoCount = chip->n_families,
+                               .pQueueCreateInfos = queues,
                                .enabledExtensionCount = n,
                                .ppEnabledExtensionNames = names};
     VkDevice device = VK_NULL_HANDLE;

@@ -10,6 +10,14 @@ typedef struct zn_vk_matrix_shape {
     uint32_t m, n, k; /* all 0 for none */
 } zn_vk_matrix_shape;
 
+/* A device has a main queue, the library's side queues, and then a queue for each one's uploads. */
+enum { ZN_VK_QUEUES = 1 + 2 * ZN_GPU_SIDE_QUEUES };
+
+/* Where the device has too few queues, several have the same place. */
+typedef struct zn_vk_queue_place {
+    uint32_t family, index;
+} zn_vk_queue_place;
+
 /* Its structs' pNext fields mean nothing. */
 typedef struct zn_vk_chip {
     VkPhysicalDevice handle;
@@ -18,10 +26,11 @@ typedef struct zn_vk_chip {
     VkPhysicalDeviceVulkan12Properties properties12;
     VkPhysicalDeviceVulkan13Properties properties13;
     VkPhysicalDeviceMemoryProperties memory;
-    uint32_t queue_family, n_queues; /* that the device gets of it */
-    uint32_t timestamp_bits;         /* of that family's clock; 0 if it has none */
-    uint32_t processors;             /* from a vendor's extension, or 0 */
-    zn_vk_matrix_shape matrix;       /* for f16 operands with f32 accumulators */
+    zn_vk_queue_place queues[ZN_VK_QUEUES];
+    uint32_t families[ZN_VK_QUEUES], n_families; /* that those are in */
+    uint32_t timestamp_bits;                     /* of the main queue's clock; 0 if it has none */
+    uint32_t processors;                         /* from a vendor's extension, or 0 */
+    zn_vk_matrix_shape matrix;                   /* for f16 operands with f32 accumulators */
     bool has_budget, has_statistics;
     uint64_t import_alignment; /* of host memory that it can import; 0 if it can import none */
     bool sets_priority;        /* device memory is to be given a priority */

@@ -1,6 +1,7 @@
 /* commands.c: the queues. Copies gather in a command buffer that runs once, and go to the device
  * with the recordings between them when a fence is signalled. A fence is a value of a queue's
- * timeline semaphore. */
+ * timeline semaphore. A side queue's uploads go to a queue of their own, and semaphores keep the
+ * two in order. */
 #include <stdlib.h>
 
 #include "context.h"
@@ -18,18 +19,22 @@ struct zn_gpu_fence {
 
 zn_status zn_vk_commands_open(zn_gpu_context *c, zn_error *err) {
     VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
-                                    .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
-                                    .queueFamilyIndex = c->chip.queue_family};
+                                    .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT};
     VkSemaphoreTypeCreateInfo type = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
                                       .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
     VkSemaphoreCreateInfo semaphore = {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO,
                                        .pNext = &type};
     c->queue = c->queues;
-    VkResult result = c->api.CreateCommandPool(c->device, &pool, NULL, &c->pool);
-    for (uint32_t i = 0; result == VK_SUCCESS && i < ZN_COUNT(c->queues); i++) {
-        c->api.GetDeviceQueue(c->device, c->chip.queue_family,
-                              (uint32_t)zn_min(i, c->chip.n_queues - 1), &c->queues[i].handle);
-        result = c->api.CreateSemaphore(c->device, &semaphore, NULL, &c->queues[i].timeline);
+    VkResult result = VK_SUCCESS;
+    for (uint32_t i = 0; result == VK_SUCCESS && i < ZN_VK_QUEUES; i++) {
+        zn_vk_queue *q = &c->queues[i];
+        if (i > 0 && i <= ZN_GPU_SIDE_QUEUES) q->copier = q + ZN_GPU_SIDE_QUEUES;
+        pool.queueFamilyIndex = c->chip.queues[i].family;
+        c->api.GetDeviceQueue(c->device, pool.queueFamilyIndex, c->chip.queues[i].index,
+                              &q->handle);
+        result = c->api.CreateCommandPool(c->device, &pool, NULL, &q->pool);
+        if (result == VK_SUCCESS)
+            result = c->api.CreateSemaphore(c->device, &semaphore, NULL, &q->timeline);
     }
     return zn_vk_check(result, "opening the queue", err);
 }
@@ -42,15 +47,15 @@ void zn_vk_commands_close(zn_gpu_context *c) {
             free(first);
         }
         c->api.DestroySemaphore(c->device, q->timeline, NULL);
+        c->api.DestroyCommandPool(c->device, q->pool, NULL);
     }
-    c->api.DestroyCommandPool(c->device, c->pool, NULL);
 }
 
 /* Allocates *buffer if it is null. */
-zn_status zn_vk_begin_buffer(zn_gpu_context *c, VkCommandBufferUsageFlags usage,
+zn_status zn_vk_begin_buffer(zn_gpu_context *c, VkCommandPool pool, VkCommandBufferUsageFlags usage,
                              VkCommandBuffer *buffer, zn_error *err) {
     VkCommandBufferAllocateInfo wanted = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-                                          .commandPool = c->pool,
+                                          .commandPool = pool,
                                           .commandBufferCount = 1};
     VkCommandBufferBeginInfo begin = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
                                       .flags = usage};
@@ -80,55 +85,58 @@ static transient *find_idle(const zn_vk_queue *q) {
     return t;
 }
 
-zn_status zn_vk_next_command(zn_gpu_context *c, VkCommandBuffer *out, zn_error *err) {
-    if (!c->queue->open) {
-        /* The host may never wait for a queue that only the main one follows. */
-        zn_vk_queue *q = c->queue;
-        uint64_t reached = 0;
-        if (!find_idle(q) &&
-            c->api.GetSemaphoreCounterValue(c->device, q->timeline, &reached) == VK_SUCCESS)
-            q->completed = zn_max(q->completed, zn_min(reached, q->submitted));
-        transient *t = find_idle(q);
-        if (!t) {
-            t = calloc(1, sizeof *t);
-            if (!t) return zn_module_out_of_memory(err);
-            t->next = c->queue->transients;
-            c->queue->transients = t;
-        }
-        zn_status st =
-            zn_vk_begin_buffer(c, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT, &t->buffer, err);
-        if (st != ZN_OK) return st;
-        t->submission = c->queue->submitted + 1;
-        c->queue->open = t->buffer;
+static zn_status open_buffer(zn_gpu_context *c, zn_vk_queue *q, zn_error *err) {
+    if (q->open) return ZN_OK;
+    /* The host may never wait for a queue that only other queues follow. */
+    uint64_t reached = 0;
+    if (!find_idle(q) &&
+        c->api.GetSemaphoreCounterValue(c->device, q->timeline, &reached) == VK_SUCCESS)
+        q->completed = zn_max(q->completed, zn_min(reached, q->submitted));
+    transient *t = find_idle(q);
+    if (!t) {
+        t = calloc(1, sizeof *t);
+        if (!t) return zn_module_out_of_memory(err);
+        t->next = q->transients;
+        q->transients = t;
     }
+    zn_status st = zn_vk_begin_buffer(c, q->pool, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT,
+                                      &t->buffer, err);
+    if (st != ZN_OK) return st;
+    t->submission = q->submitted + 1;
+    q->open = t->buffer;
+    return ZN_OK;
+}
+
+zn_status zn_vk_next_command(zn_gpu_context *c, VkCommandBuffer *out, zn_error *err) {
+    zn_status st = open_buffer(c, c->queue, err);
+    if (st != ZN_OK) return st;
     zn_vk_barrier(c, c->queue->open, true);
-    c->queue->uploaded_end = 0;
     *out = c->queue->open;
     return ZN_OK;
 }
 
 /* The batch always has room for it. */
-static VkResult close_open(zn_gpu_context *c) {
-    if (!c->queue->open) return VK_SUCCESS;
-    VkCommandBuffer buffer = c->queue->open;
-    c->queue->open = VK_NULL_HANDLE;
+static VkResult close_open(const zn_gpu_context *c, zn_vk_queue *q) {
+    if (!q->open) return VK_SUCCESS;
+    VkCommandBuffer buffer = q->open;
+    q->open = VK_NULL_HANDLE;
     VkResult result = c->api.EndCommandBuffer(buffer);
-    if (result == VK_SUCCESS) c->queue->batch[c->queue->n_batch++] = buffer;
+    if (result == VK_SUCCESS) q->batch[q->n_batch++] = buffer;
     return result;
 }
 
-static zn_status submit(zn_gpu_context *c, zn_error *err) {
-    VkResult result = close_open(c);
-    uint64_t value = c->queue->submitted + 1, awaited_values[ZN_GPU_SIDE_QUEUES];
-    VkSemaphore awaited[ZN_GPU_SIDE_QUEUES];
-    VkPipelineStageFlags stages[ZN_GPU_SIDE_QUEUES];
+static zn_status submit_one(const zn_gpu_context *c, zn_vk_queue *q, zn_error *err) {
+    VkResult result = close_open(c, q);
+    uint64_t value = q->submitted + 1, awaited_values[ZN_VK_QUEUES];
+    VkSemaphore awaited[ZN_VK_QUEUES];
+    VkPipelineStageFlags stages[ZN_VK_QUEUES];
     uint32_t n = 0;
-    for (size_t i = 1; c->queue == c->queues && i < ZN_COUNT(c->queues); i++) {
-        if (!c->queues[i].followed) continue;
+    for (size_t i = 0; i < ZN_VK_QUEUES; i++) {
+        if (!q->awaited[i]) continue;
         awaited[n] = c->queues[i].timeline;
-        awaited_values[n] = c->queues[i].followed;
+        awaited_values[n] = q->awaited[i];
         stages[n++] = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
-        c->queues[i].followed = 0;
+        q->awaited[i] = 0;
     }
     VkTimelineSemaphoreSubmitInfo values = {.sType =
                                                 VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
@@ -141,15 +149,26 @@ static zn_status submit(zn_gpu_context *c, zn_error *err) {
                          .waitSemaphoreCount = n,
                          .pWaitSemaphores = awaited,
                          .pWaitDstStageMask = stages,
-                         .commandBufferCount = c->queue->n_batch,
-                         .pCommandBuffers = c->queue->batch,
+                         .commandBufferCount = q->n_batch,
+                         .pCommandBuffers = q->batch,
                          .signalSemaphoreCount = 1,
-                         .pSignalSemaphores = &c->queue->timeline};
-    if (result == VK_SUCCESS)
-        result = c->api.QueueSubmit(c->queue->handle, 1, &info, VK_NULL_HANDLE);
-    if (result == VK_SUCCESS) c->queue->submitted = value;
-    c->queue->n_batch = 0;
+                         .pSignalSemaphores = &q->timeline};
+    if (result == VK_SUCCESS) result = c->api.QueueSubmit(q->handle, 1, &info, VK_NULL_HANDLE);
+    if (result == VK_SUCCESS) q->submitted = value;
+    q->n_batch = 0;
     return zn_vk_check(result, "queueing a step", err);
+}
+
+/* Whatever a queue has gathered came after the uploads that its copier has. */
+static zn_status submit(zn_gpu_context *c, zn_error *err) {
+    zn_vk_queue *copier = c->queue->copier;
+    zn_status st = ZN_OK;
+    if (copier && copier->open) {
+        copier->awaited[c->queue - c->queues] = c->queue->submitted;
+        st = submit_one(c, copier, err);
+        c->queue->awaited[copier - c->queues] = copier->submitted;
+    }
+    return st == ZN_OK ? submit_one(c, c->queue, err) : st;
 }
 
 static zn_status wait_for(const zn_gpu_context *c, zn_vk_queue *q, uint64_t submission,
@@ -191,18 +210,19 @@ zn_status zn_vk_enqueue(zn_gpu_context *c, VkCommandBuffer buffer, uint64_t load
                         zn_error *err) {
     zn_status st = apart || c->queue->n_batch + 3 > ZN_VK_MAX_BATCH ? submit(c, err) : ZN_OK;
     if (st == ZN_OK) st = throttle(c, load, err);
-    if (st == ZN_OK) st = zn_vk_check(close_open(c), "recording commands", err);
+    if (st == ZN_OK) st = zn_vk_check(close_open(c, c->queue), "recording commands", err);
     if (st == ZN_OK) c->queue->batch[c->queue->n_batch++] = buffer;
     return st;
 }
 
 void zn_vk_finish(zn_gpu_context *c) {
-    bool is_busy = false;
-    for (size_t i = ZN_COUNT(c->queues); i-- > 0;) {
-        c->queue = &c->queues[i];
-        if (c->queue->open || c->queue->n_batch) submit(c, NULL);
-        is_busy |= c->queue->completed < c->queue->submitted;
+    for (size_t i = 1 + ZN_GPU_SIDE_QUEUES; i-- > 0;) {
+        const zn_vk_queue *q = c->queue = &c->queues[i];
+        if (q->open || q->n_batch || (q->copier && q->copier->open)) submit(c, NULL);
     }
+    bool is_busy = false;
+    for (size_t i = 0; i < ZN_VK_QUEUES; i++)
+        is_busy |= c->queues[i].completed < c->queues[i].submitted;
     if (!is_busy || c->api.DeviceWaitIdle(c->device) != VK_SUCCESS) return;
     for (size_t i = 0; i < ZN_COUNT(c->queues); i++)
         c->queues[i].completed = c->queues[i].submitted;
@@ -221,18 +241,24 @@ static zn_status copy_region(zn_gpu_context *c, zn_vk_region dst, zn_vk_region s
 }
 
 /* Uploads to rising addresses cannot conflict, and a barrier between them would idle the bus. */
+static zn_status upload_aside(zn_gpu_context *c, zn_gpu_address dst, const void *src,
+                              uint64_t bytes, zn_error *err) {
+    zn_vk_queue *copier = c->queue->copier;
+    bool must_wait = c->queue->open || (copier->open && dst < copier->uploaded_end);
+    zn_status st = must_wait ? submit(c, err) : ZN_OK;
+    if (st == ZN_OK) st = open_buffer(c, copier, err);
+    if (st != ZN_OK || bytes == 0) return st;
+    zn_vk_region to = zn_vk_device_region(c, dst), from = zn_vk_host_region(c, src);
+    c->api.CmdCopyBuffer(copier->open, from.buffer, to.buffer, 1,
+                         &(VkBufferCopy){from.offset, to.offset, bytes});
+    copier->uploaded_end = dst + bytes;
+    return ZN_OK;
+}
+
 static zn_status upload(zn_gpu_context *c, zn_gpu_address dst, const void *src, uint64_t bytes,
                         zn_error *err) {
-    zn_vk_queue *q = c->queue;
-    zn_vk_region to = zn_vk_device_region(c, dst), from = zn_vk_host_region(c, src);
-    zn_status st = ZN_OK;
-    if (q->open && q->uploaded_end && dst >= q->uploaded_end && bytes > 0)
-        c->api.CmdCopyBuffer(q->open, from.buffer, to.buffer, 1,
-                             &(VkBufferCopy){from.offset, to.offset, bytes});
-    else
-        st = copy_region(c, to, from, bytes, err);
-    q->uploaded_end = dst + bytes;
-    return st;
+    if (c->queue->copier) return upload_aside(c, dst, src, bytes, err);
+    return copy_region(c, zn_vk_device_region(c, dst), zn_vk_host_region(c, src), bytes, err);
 }
 
 static zn_status download(zn_gpu_context *c, void *dst, zn_gpu_address src, uint64_t bytes,
@@ -308,8 +334,9 @@ static zn_status select_queue(zn_gpu_context *c, uint32_t queue, zn_error *err) 
 }
 
 static zn_status follow(zn_gpu_context *c, zn_gpu_fence *fence, zn_error *err) {
-    (void)c, (void)err;
-    fence->queue->followed = zn_max(fence->queue->followed, fence->submission);
+    (void)err;
+    uint64_t *awaited = &c->queues->awaited[fence->queue - c->queues];
+    *awaited = zn_max(*awaited, fence->submission);
     return ZN_OK;
 }
 

@@ -30,15 +30,16 @@ struct zn_gpu_kernel {
     VkPipeline pipeline;
 };
 
-/* Where the device has too few queues, several of these share one. */
 typedef struct zn_vk_queue {
     VkQueue handle;
-    VkSemaphore timeline;          /* counts finished submissions */
-    uint64_t submitted, completed; /* the second as last seen */
-    uint64_t followed;             /* 0, or what the main queue's next submission waits for here */
+    VkCommandPool pool;
+    struct zn_vk_queue *copier;     /* NULL, or the queue that takes this one's uploads */
+    VkSemaphore timeline;           /* counts finished submissions */
+    uint64_t submitted, completed;  /* the second as last seen */
+    uint64_t awaited[ZN_VK_QUEUES]; /* 0, or what the next submission waits for on that queue */
     struct zn_vk_transient *transients;
     VkCommandBuffer open;        /* being filled, to follow the batch */
-    zn_gpu_address uploaded_end; /* 0, or the end of that buffer's last command, an upload */
+    zn_gpu_address uploaded_end; /* of a copier's last upload */
     VkCommandBuffer batch[ZN_VK_MAX_BATCH];
     uint32_t n_batch;
 } zn_vk_queue;
@@ -60,8 +61,7 @@ struct zn_gpu_context {
     struct zn_vk_allocation *allocations;
     uint64_t heap_bytes[VK_MAX_MEMORY_HEAPS]; /* that we hold */
 
-    VkCommandPool pool;
-    zn_vk_queue queues[1 + ZN_GPU_SIDE_QUEUES];
+    zn_vk_queue queues[ZN_VK_QUEUES];
     zn_vk_queue *queue; /* the one that work now goes to */
     /* Where queued work expires, it is counted in windows of at most one part's budget. */
     uint64_t window_load, window_start; /* the newest one's work, and the submission before it */
@@ -115,7 +115,7 @@ zn_status zn_vk_commands_open(zn_gpu_context *c, zn_error *err);
 /* Submits what is waiting, and returns when the device is idle or lost. */
 void zn_vk_finish(zn_gpu_context *c);
 void zn_vk_commands_close(zn_gpu_context *c);
-zn_status zn_vk_begin_buffer(zn_gpu_context *c, VkCommandBufferUsageFlags usage,
+zn_status zn_vk_begin_buffer(zn_gpu_context *c, VkCommandPool pool, VkCommandBufferUsageFlags usage,
                              VkCommandBuffer *buffer, zn_error *err);
 /* Gives the buffer for commands that run once, after a barrier. */
 zn_status zn_vk_next_command(zn_gpu_context *c, VkCommandBuffer *out, zn_error *err);

@@ -154,6 +154,18 @@ static uint64_t largest_buffer(const zn_gpu_context *c) {
     return zn_min(c->chip.properties11.maxMemoryAllocationSize, c->chip.properties13.maxBufferSize);
 }
 
+/* Queues of any family may use the buffer, with no transfer of ownership. */
+static VkBufferCreateInfo buffer_info(const zn_gpu_context *c, uint64_t bytes) {
+    return (VkBufferCreateInfo){.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                                .size = bytes,
+                                .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                                         VK_BUFFER_USAGE_TRANSFER_DST_BIT,
+                                .sharingMode = c->chip.n_families > 1 ? VK_SHARING_MODE_CONCURRENT
+                                                                      : VK_SHARING_MODE_EXCLUSIVE,
+                                .queueFamilyIndexCount = c->chip.n_families,
+                                .pQueueFamilyIndices = c->chip.families};
+}
+
 /* Gives whichever addresses the purpose has. */
 static zn_status create(zn_gpu_context *c, uint64_t bytes, purpose use, zn_gpu_mapping *out,
                         zn_error *err) {
@@ -166,10 +178,7 @@ static zn_status create(zn_gpu_context *c, uint64_t bytes, purpose use, zn_gpu_m
     allocation *a = calloc(1, sizeof *a);
     if (!a) return zn_module_out_of_memory(err);
     *a = (allocation){.next = c->allocations, .purpose = use, .bytes = zn_max(bytes, 4)};
-    VkBufferCreateInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
-                               .size = a->bytes,
-                               .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
-                                        VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+    VkBufferCreateInfo info = buffer_info(c, a->bytes);
     if (use != FOR_STAGING)
         info.usage |=
             VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
@@ -224,10 +233,9 @@ static VkResult import(zn_gpu_context *c, allocation *a, void *data) {
         VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT;
     VkExternalMemoryBufferCreateInfo external = {
         .sType = VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO, .handleTypes = type};
-    VkBufferCreateInfo buffer = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
-                                 .pNext = &external,
-                                 .size = a->bytes,
-                                 .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT};
+    VkBufferCreateInfo buffer = buffer_info(c, a->bytes);
+    buffer.pNext = &external;
+    buffer.usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT;
     VkMemoryHostPointerPropertiesEXT pointer = {
         .sType = VK_STRUCTURE_TYPE_MEMORY_HOST_POINTER_PROPERTIES_EXT};
     VkBuffer made = VK_NULL_HANDLE;

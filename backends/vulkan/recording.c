@@ -44,7 +44,7 @@ static void release_recording(zn_gpu_context *c, zn_gpu_recording *r) {
     zn_vk_finish(c);
     c->api.DestroyQueryPool(c->device, r->stamps, NULL);
     for (uint32_t i = 0; i < r->n_parts; i++)
-        c->api.FreeCommandBuffers(c->device, c->pool, 1, &r->parts[i].buffer);
+        c->api.FreeCommandBuffers(c->device, c->queues->pool, 1, &r->parts[i].buffer);
     free(r->parts);
     free(r);
 }
@@ -63,7 +63,7 @@ static zn_status begin_part(zn_gpu_context *c, zn_gpu_recording *r, zn_error *er
     r->parts = grown;
     grown[r->n_parts] = (part){0};
     /* A step is queued while the one before it, with the same recording, still runs. */
-    return zn_vk_begin_buffer(c, VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT,
+    return zn_vk_begin_buffer(c, c->queues->pool, VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT,
                               &grown[r->n_parts++].buffer, err);
 }
 
