@@ -65,7 +65,7 @@ typedef struct zn_gpu_op {
     const zn_node *lead; /* NULL, or the weighted NORM that a ROTATE or HADAMARD alone reads */
     const zn_node *tail; /* NULL, or the ADD or GLU that alone reads a node's result */
     /* A MOE_ROUTE may start a mixture of so many ops, which are in the order below. They stay ops,
-     * since only runs of few rows take them together. */
+     * since only runs of few rows take them together. An expert cache reorders them. */
     uint32_t mixture_ops;
     union {
         const zn_node *node;

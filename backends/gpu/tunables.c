@@ -58,7 +58,7 @@ static const struct {
     {"experts_deadline_ms", offsetof(zn_gpu_tuning, experts_deadline_ms), 0, 10000, 1500},
     {"experts_few_rows", offsetof(zn_gpu_tuning, experts_few_rows), 1, 32, 16},
     {"experts_backoff", offsetof(zn_gpu_tuning, experts_backoff), 0, 16, 4},
-    {"experts_prefetch_rows", offsetof(zn_gpu_tuning, experts_prefetch_rows), 1, 1000000, 32},
+    {"experts_prefetch_rows", offsetof(zn_gpu_tuning, experts_prefetch_rows), 1, 1000000, 16},
     {"experts_prefetch", offsetof(zn_gpu_tuning, experts_prefetch), 0, 10000, 100},
     {"experts_bus_mb", offsetof(zn_gpu_tuning, experts_bus_mb), 0, 10000000, 0},
     {"experts_thread_gmac", offsetof(zn_gpu_tuning, experts_thread_gmac), 1, 10000, 50},

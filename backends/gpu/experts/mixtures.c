@@ -75,6 +75,15 @@ static zn_gpu_mixture describe(const zn_graph *graph, zn_gpu_segment *s, uint32_
     return m;
 }
 
+/* With both ups before both downs, each pair runs between two barriers. Returns the op of down. */
+static uint32_t pair_with_shared_expert(zn_gpu_segment *s, uint32_t up, uint32_t down) {
+    if (up == 0 || s->ops[up - 1].mixture_ops <= ZN_GPU_SHARED_DOWN) return down;
+    const zn_gpu_op routed_down = s->ops[down];
+    s->ops[down] = s->ops[down + 1];
+    s->ops[down + 1] = routed_down;
+    return down + 1;
+}
+
 zn_status zn_gpu_find_mixtures(zn_program *p, const zn_expert_cache_desc *desc, zn_gpu_segment *s,
                                const bool *carried, zn_error *err) {
     if (!desc || !p->device->driver->select_queue || !p->device->driver->allocate_mapped)
@@ -94,6 +103,7 @@ zn_status zn_gpu_find_mixtures(zn_program *p, const zn_expert_cache_desc *desc, 
         zn_gpu_mixture *last = c->n_mixtures > s->first_mixture ? &grown[c->n_mixtures - 1] : NULL;
         if (last && last->resume_op > op) last->resume_op = op;
         s->n_mixtures++;
+        down = pair_with_shared_expert(s, op, down);
         grown[c->n_mixtures++] = describe(p->graph, s, op, down);
         op = down;
     }

@@ -12,8 +12,8 @@ enum { SCATTER_THREADS = 128 };
 #define THREAD_BYTES_A_SECOND 8e9
 #define RAM_BYTES_A_SECOND 50e9
 /* These estimate the GPU's time for a whole layer, from its experts' multiply-adds alone. */
-#define LAYER_SECONDS 0.45e-3
-#define PROCESSOR_MACS_A_SECOND 170e9
+#define LAYER_SECONDS 0.3e-3
+#define PROCESSOR_MACS_A_SECOND 350e9
 /* A later layer's expert counts for one more use if the step has this many rows for each expert. */
 #define ROWS_A_BONUS 16
 
