@@ -27,8 +27,8 @@ typedef struct filling {
     const zn_gpu_cache *cache;
     zn_gpu_mixture *mixture;
     uint8_t *copy;
-    bool may_pin;
-    double seconds; /* that the threads have taken, for all the mixtures */
+    bool was_refused; /* the driver would not pin our own pages */
+    double seconds;   /* that the threads have taken, for all the mixtures */
 } filling;
 
 static void fill_experts(const void *context, uint32_t begin, uint32_t end, uint32_t thread) {
@@ -63,15 +63,16 @@ static void fill(filling *f, zn_pool *copiers, void *memory) {
 static zn_status make_copy(const zn_device *device, zn_pool *copiers, filling *f, zn_error *err) {
     uint64_t bytes = copy_bytes(f->cache, f->mixture);
     void *memory = NULL;
-    if (f->may_pin) {
+    if (device->driver->pin && !f->was_refused) {
         memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (memory == MAP_FAILED) return zn_module_out_of_memory(err);
         zn_prefer_huge_pages(memory, bytes);
         fill(f, copiers, memory);
         zn_status st = device->driver->pin(device->context, memory, bytes, err);
-        f->may_pin = f->mixture->is_own = st == ZN_OK;
+        f->mixture->is_own = st == ZN_OK;
         if (st != ZN_OK) munmap(memory, bytes);
         if (st != ZN_UNSUPPORTED) return st;
+        f->was_refused = true;
         device->host->log(ZN_LOG_DEBUG, err->message);
     }
     zn_status st = device->driver->allocate_host(device->context, bytes, &memory, err);
@@ -96,7 +97,7 @@ static void move_to_copy(const zn_program *p, zn_gpu_mixture *m, uint8_t *copy) 
 zn_status zn_gpu_store_experts(zn_program *p, zn_pool *copiers, zn_error *err) {
     zn_gpu_cache *c = p->cache;
     const zn_host *host = p->device->host;
-    filling f = {.cache = c, .may_pin = p->device->driver->pin != NULL};
+    filling f = {.cache = c};
     double start = zn_gpu_seconds();
     char line[200];
     for (uint32_t i = 0; c->desc->may_copy && i < c->n_mixtures; i++) {
