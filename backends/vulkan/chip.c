@@ -118,7 +118,9 @@ static void read_properties(const zn_vk_api *api, const extensions *e, zn_vk_chi
         link_in(&all, &nvidia, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV);
     if (has(e, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME))
         link_in(&all, &amd, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD);
-    if (has(e, VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME))
+    /* AMD's kernel driver walks every page of imported memory again at each submission. */
+    if (has(e, VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME) &&
+        chip->properties.vendorID != ZN_VK_AMD)
         link_in(&all, &host, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_EXTERNAL_MEMORY_HOST_PROPERTIES_EXT);
     api->GetPhysicalDeviceProperties2(chip->handle, &all);
     chip->import_alignment = host.minImportedHostPointerAlignment;

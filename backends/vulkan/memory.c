@@ -11,6 +11,8 @@
 enum { IDLE_CARD_BYTES = 64 << 20 };
 /* With what is left free on every GPU, this makes 1 GiB. */
 enum { SHARED_CARD_MARGIN = 640 << 20 };
+/* Staging buffers and other programs need some of the host's heap too. */
+enum { HOST_HEAP_MARGIN = 1 << 30 };
 
 typedef enum purpose { FOR_KERNELS, FOR_STAGING, FOR_BOTH } purpose;
 
@@ -112,6 +114,20 @@ static uint32_t suitability(const zn_vk_chip *chip, uint32_t index, bool for_hos
     if (type.propertyFlags & ~plain) return 0;
     if (for_host) return (type.propertyFlags & mappable) == mappable ? 1 + 2 * cached + !local : 0;
     return zn_vk_uses_heap(chip, type.heapIndex) ? 1 + 2 * has_room + local : 0;
+}
+
+/* AMD's drivers let allocations overfill the host's heap (the GTT, by default half of the RAM), and
+ * the next submission then loses the device. */
+static uint64_t host_room(zn_gpu_context *c) {
+    if (c->chip.properties.vendorID != ZN_VK_AMD) return UINT64_MAX;
+    uint32_t best = 0;
+    for (uint32_t i = 1; i < c->chip.memory.memoryTypeCount; i++)
+        if (suitability(&c->chip, i, true, true) > suitability(&c->chip, best, true, true))
+            best = i;
+    uint64_t room[VK_MAX_MEMORY_HEAPS];
+    free_heap_bytes(c, room);
+    uint64_t bytes = room[c->chip.memory.memoryTypes[best].heapIndex];
+    return bytes - zn_min(bytes, HOST_HEAP_MARGIN);
 }
 
 /* Tries the memory types from the best down. */
@@ -305,4 +321,5 @@ void zn_vk_fill_memory_functions(zn_gpu_driver *driver) {
     driver->allocate_mapped = allocate_mapped;
     driver->release_host = driver->unpin = release_host;
     driver->pin = pin;
+    driver->host_room = host_room;
 }

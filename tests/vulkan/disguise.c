@@ -12,8 +12,8 @@
  * DISGUISE_OTHERS   the heap has 8 GiB, of which other programs hold this many MiB
  * DISGUISE_SHADER   a file that gets the last shader module's SPIR-V
  * DISGUISE_NO_MATRICES  pipelines fail on a device that has cooperative matrices turned on
- * DISGUISE_TRACE    prints each allocation's priority, and at each submission how many have not
- *                   been waited for */
+ * DISGUISE_TRACE    prints each allocation's priority and whether it is imported, and at each
+ *                   submission how many have not been waited for */
 #define VK_NO_PROTOTYPES
 #include <dlfcn.h>
 #include <stdio.h>
@@ -148,6 +148,9 @@ static VkResult allocate(VkDevice device, const VkMemoryAllocateInfo *info,
         find(info, VK_STRUCTURE_TYPE_MEMORY_PRIORITY_ALLOCATE_INFO_EXT);
     if (priority && getenv("DISGUISE_TRACE"))
         fprintf(stderr, "disguise: priority %g\n", priority->priority);
+    if (find(info, VK_STRUCTURE_TYPE_IMPORT_MEMORY_HOST_POINTER_INFO_EXT) &&
+        getenv("DISGUISE_TRACE"))
+        fputs("disguise: imported\n", stderr);
     const char *refused = getenv("DISGUISE_REFUSE");
     if (!refused || ++allocations != strtol(refused, NULL, 10))
         return REAL(AllocateMemory)(device, info, callbacks, memory);

@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from variants import Variant
+from expert_caching import small_mixture
+from variants import Variant, write_tokens
 
 AMD, INTEL, NVIDIA = 0x1002, 0x8086, 0x10DE
 VULKAN = ["--backend", "vulkan", "-o", "backend.probe=0"]
@@ -52,6 +53,20 @@ def test_a_shared_radeon_is_left_a_gibibyte(disguised, model, vendor, others_mib
 def test_a_radeons_memory_has_priority(disguised, vendor, priorities):
     log = disguised(vendor=vendor, trace=1)(*QUICK, "feed", "-o", "vulkan.validate=1").stderr
     assert set(re.findall(r"disguise: priority (.*)", log)) == priorities
+
+
+@pytest.mark.parametrize(
+    ("vendor", "others_mib", "imports", "pins"),
+    [(AMD, 20, False, True), (AMD, 7300, False, False), (NVIDIA, 7300, True, True)],
+)
+def test_a_radeon_imports_no_experts_and_pins_only_what_its_heap_holds(
+    disguised, tmp_path, vendor, others_mib, imports, pins
+):
+    flags = ["--tokens", write_tokens(tmp_path, 1), "--out", tmp_path / "out", "-t", 1, *VULKAN]
+    machine, model = disguised(vendor=vendor, others=others_mib, trace=1), small_mixture(tmp_path)
+    log = machine("logits", model, *flags, "-o", "offload.expert_cache=50").stderr
+    assert ("disguise: imported" in log) == imports
+    assert ("the experts of 2 layers are read from the file" not in log) == pins
 
 
 # The values of VkShaderFloatControlsIndependence: f32 apart, all apart, and none.

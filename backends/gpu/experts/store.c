@@ -63,6 +63,8 @@ static void fill(filling *f, zn_pool *copiers, void *memory) {
 static zn_status make_copy(const zn_device *device, zn_pool *copiers, filling *f, zn_error *err) {
     uint64_t bytes = copy_bytes(f->cache, f->mixture);
     void *memory = NULL;
+    if (device->driver->host_room && bytes > device->driver->host_room(device->context))
+        return zn_fail(err, ZN_NO_MEMORY, "the driver's heap of host memory is nearly full");
     if (device->driver->pin && !f->was_refused) {
         memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (memory == MAP_FAILED) return zn_module_out_of_memory(err);

@@ -343,6 +343,9 @@ typedef struct zn_gpu_driver {
      * allocate_host may work all the same. */
     zn_status (*pin)(zn_gpu_context *, void *data, uint64_t bytes, zn_error *);
     void (*unpin)(zn_gpu_context *, void *data);
+    /* This is NULL unless allocate_host may give more than the device can use. It returns the bytes
+     * that weights may still take. */
+    uint64_t (*host_room)(zn_gpu_context *);
 
     /* The library calls this from several threads at once. */
     zn_status (*compile)(zn_gpu_context *, const zn_gpu_spec *, zn_gpu_kernel **, zn_error *);
