@@ -18,8 +18,8 @@ static bool has_enough_rows(const zn_gpu_target *t, uint32_t rows, uint32_t leas
 static bool fit_pipeline(const zn_gpu_target *t, uint32_t mma_warps, uint32_t fixed,
                          uint32_t stage_bytes, uint32_t *stages, zn_gpu_spec *spec) {
     fixed += OWN_BYTES;
-    *stages =
-        (uint32_t)zn_min(*stages, (t->block_shared_bytes - STATIC_BYTES - fixed) / stage_bytes);
+    uint32_t room = t->block_shared_bytes - STATIC_BYTES;
+    *stages = fixed < room ? (uint32_t)zn_min(*stages, (room - fixed) / stage_bytes) : 0;
     if (*stages < 2) return false;
     spec->threads = 32 * mma_warps + WARPGROUP;
     spec->shared_bytes = fixed + *stages * stage_bytes;

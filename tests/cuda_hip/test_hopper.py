@@ -62,6 +62,15 @@ def test_attention_conforms(zinc, case):
     assert re.search("attention_wgmma .*SPLIT_KV=1", log)
 
 
+def test_queries_that_overfill_the_shared_memory_get_the_other_kernel(zinc):
+    """Hollow kernels do nothing, so the case fails once it has compiled them."""
+    machine = Emulated(zinc, "sm_90", hollow=1)
+    flags = ["-o", "backend.probe=0", *machine.compiler, "--debug", "-o", f"{ALWAYS},shared_kib=1"]
+    case = "attention/values-from-keys/d512"
+    log = machine("backend", "test", "cuda", "--filter", case, *flags, status=1).stderr
+    assert "attention_prefill" in log and "attention_wgmma" not in log
+
+
 @pytest.mark.parametrize(
     ("chip", "setting", "uses"),
     [
