@@ -63,8 +63,13 @@ def test_experts_that_cannot_be_pinned_are_read_from_the_file(session_zinc, tmp_
     assert check_cache(run, tmp_path, "qwen3moe", 8)["bus"] > 0.02
 
 
+def test_no_deadline_holds_for_experts_that_may_come_from_the_disk(session_zinc, tmp_path):
+    run = runner(Emulated(session_zinc, "sm_89", pins=1), "experts_deadline_ms=0")
+    assert check_cache(run, tmp_path, "qwen3moe", 1)["cpu"] > 0.1
+
+
 @pytest.mark.skipif(SANITIZED, reason="a sanitizer cannot start under a cap")
-def test_so_are_those_that_the_ram_cannot_hold(session_zinc, tmp_path):
+def test_experts_that_the_ram_cannot_hold_are_read_from_the_file(session_zinc, tmp_path):
     """Pinning must leave 2 GiB free."""
     machine = Emulated(session_zinc, "sm_89")
     capped = Capped(machine.path, machine.env, mib=1900, seconds=100)

@@ -182,9 +182,11 @@ zn_status zn_gpu_cache_start(zn_program *p, zn_error *err) {
     uint64_t threads = zn_min(zn_usable_cpus(), p->device->target->tuning.stream_threads);
     zn_status st = allocate_pinned(p, err);
     if (st == ZN_OK) st = zn_gpu_pieces_start(p, err);
-    if (st == ZN_OK && c->polls) st = zn_gpu_mailbox_start(p, err);
     if (st == ZN_OK) st = zn_pool_create((uint32_t)threads, &copiers, err);
     if (st == ZN_OK) st = zn_gpu_store_experts(p, copiers, err);
+    /* Those that the driver would not pin may have to come from the disk after all. */
+    c->polls &= zn_gpu_is_all_stored(c);
+    if (st == ZN_OK && c->polls) st = zn_gpu_mailbox_start(p, err);
     if (st != ZN_OK) zn_pool_destroy(copiers);
     if (st == ZN_OK) st = zn_gpu_transfers_start(p, copiers, err);
     if (st == ZN_OK) st = fill(p, err);

@@ -110,6 +110,7 @@ static inline uint64_t zn_gpu_round_bytes(uint32_t n_choices, uint32_t columns) 
 
 /* Moves as many mixtures to pinned memory as the description and the driver allow. */
 zn_status zn_gpu_store_experts(zn_program *program, struct zn_pool *copiers, zn_error *err);
+bool zn_gpu_is_all_stored(const zn_gpu_cache *c);
 void zn_gpu_release_store(zn_program *program);
 /* Copies a range of an expert's bytes, counted through its matrices, to that range of `dst`. */
 void zn_gpu_copy_expert(const zn_gpu_cache *cache, const zn_gpu_mixture *mixture, uint32_t expert,

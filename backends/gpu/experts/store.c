@@ -126,6 +126,11 @@ zn_status zn_gpu_store_experts(zn_program *p, zn_pool *copiers, zn_error *err) {
     return ZN_OK;
 }
 
+/* They are copied in order. */
+bool zn_gpu_is_all_stored(const zn_gpu_cache *c) {
+    return c->mixtures[c->n_mixtures - 1].copy != NULL;
+}
+
 void zn_gpu_release_store(zn_program *p) {
     const zn_gpu_cache *c = p->cache;
     const zn_device *device = p->device;

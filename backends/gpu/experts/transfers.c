@@ -205,7 +205,7 @@ static zn_gpu_launch deinterleave_launch(const zn_program *p, const zn_gpu_pool 
 
 zn_status zn_gpu_transfers_start(zn_program *p, zn_pool *copiers, zn_error *err) {
     zn_gpu_cache *c = p->cache;
-    bool stages = !c->mixtures[c->n_mixtures - 1].copy; /* they are copied in order */
+    bool stages = !zn_gpu_is_all_stored(c);
     transfers *t = c->transfers = calloc(1, sizeof *t);
     if (!t || !stages) zn_pool_destroy(copiers);
     if (!t) return zn_module_out_of_memory(err);
