@@ -50,6 +50,7 @@ DISK_CACHE_BYTES = 8 << 20
 SHORT_HISTORY = "speculation.lookup_history=2048"  # A longer ring would still be filling.
 SETTLING_SECONDS = 1.5  # an idle server returns its free memory within a second
 MEMORY_SLACK_KIB = 1024
+WARM_UP_REQUESTS = 1500  # to all servers; until then, the steady one's caches are filling
 # The report has these, to show that the run did what it is meant to.
 COUNTERS = ["cache_hits", "pauses", "cache_restored_bytes", "disk_cache_read_bytes"]
 COUNTERS += ["expert_hits", "expert_cpu_uses", "expert_uploads"]
@@ -78,8 +79,8 @@ class Servers:
         settings += [f"scheduler.disk_cache={DISK_CACHE_BYTES >> 10}K"]
         settings += [f"scheduler.disk_cache_dir={self.folder / 'disk'}"]
         settings += [SHORT_HISTORY]
-        # glibc keeps a few MiB for each thread that has loaded a model, which would hide a leak.
-        env = self.zinc.env | ({"MALLOC_ARENA_MAX": "1"} if name == "crowded" else {})
+        # Each of glibc's arenas creeps up to its own threads' peak, which looks like a leak.
+        env = self.zinc.env | {"MALLOC_ARENA_MAX": "1"}
         flags = [*MOCK, "--parallel", 16, "--config", self.drafting_ini]
         self.start(name, settings, *flags, zinc=Zinc(self.zinc.path, env))
 
@@ -225,7 +226,7 @@ def soak(zinc: Zinc, folder: Path, seconds: float, n_clients: int, share: float,
             busy = servers.busy_seconds() - cpu_before
             time.sleep(max(0, began + busy / share - time.monotonic()))
             elapsed = time.monotonic() - began
-            if number % CYCLE == CYCLE - 1:
+            if number % CYCLE == CYCLE - 1 and number * n_clients >= WARM_UP_REQUESTS:
                 samples.append(servers.sample())
                 print(f"{elapsed:.0f} s, {number + 1} rounds: {samples[-1]}", file=sys.stderr)
             if elapsed >= seconds and strays:
