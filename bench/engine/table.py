@@ -175,6 +175,8 @@ def judge(report: Report, test: Test, bars: dict[str, Any], ours: Rows, ratio: f
     elif "share" in bars:
         share = row["tok_s"] / ours[replace(test, quant=DEFAULT_QUANT)]["tok_s"]
         cell, missed = f"{share:.2f} of Q4_K_M, at least {bars['share']}", share < bars["share"]
+    elif "rate" in bars:
+        cell, missed = f"{bars['rate']:,} a second", row["tok_s"] < bars["rate"]
     elif "bar" in bars:
         scale = report.for_card(report.recorded["generation_bar"], row["device"])
         bar = bars["bar"] * (scale if scale and test.test == "tg" else 1)
