@@ -6,11 +6,44 @@
 #include <string.h>
 
 #include "device.h"
+#include "zinc_platform.h"
 
 /* Pinning memory is slow and may stall the device, so start with what most runs need. */
 enum { LEAST_STAGING = 256 << 10 };
 /* No step is this slow on a working device. */
 enum { DEADLINE_SECONDS = 600 };
+
+/* The device stands idle while pages of the KV cache are swapped, and one thread fills fresh memory
+ * at a small part of the bus's rate. */
+enum { COPY_PIECE = 1 << 20, LEAST_SHARED_COPY = 3 * COPY_PIECE, MOST_COPIERS = 8 };
+
+typedef struct host_copy {
+    uint8_t *dst;
+    const uint8_t *src;
+    uint64_t bytes;
+} host_copy;
+
+static void copy_pieces(const void *context, uint32_t begin, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const host_copy *c = context;
+    uint64_t first = (uint64_t)begin * COPY_PIECE;
+    memcpy(c->dst + first, c->src + first, zn_min((uint64_t)end * COPY_PIECE, c->bytes) - first);
+}
+
+void zn_gpu_copy_staged(zn_device *device, void *dst, const void *src, uint64_t bytes) {
+    zn_gpu_queue *queue = &device->queue;
+    bool shares = bytes >= LEAST_SHARED_COPY && !queue->naps;
+    if (shares && !queue->copiers) {
+        uint64_t threads = zn_min(zn_usable_cpus(), device->target->tuning.stream_threads);
+        zn_error ignored;
+        zn_pool_create((uint32_t)zn_min(threads, MOST_COPIERS), &queue->copiers, &ignored);
+    }
+    if (shares && queue->copiers)
+        zn_pool_run(queue->copiers, (uint32_t)zn_ceil_div(bytes, COPY_PIECE), 1, copy_pieces,
+                    &(host_copy){dst, src, bytes});
+    else
+        memcpy(dst, src, bytes);
+}
 
 static zn_status report_loss(const zn_gpu_queue *queue, zn_error *err) {
     if (err) *err = queue->loss;
@@ -47,7 +80,7 @@ zn_status zn_gpu_wait(zn_device *device, zn_ticket ticket, uint64_t timeout_ns, 
         zn_gpu_submission *done = find(queue, ++queue->completed);
         for (uint32_t i = 0; i < done->n_deliveries; i++) {
             const zn_gpu_delivery *d = &done->deliveries[i];
-            memcpy(d->dst, done->staging + d->offset, d->bytes);
+            zn_gpu_copy_staged(device, d->dst, done->staging + d->offset, d->bytes);
         }
         done->ticket = 0;
     }
@@ -131,6 +164,8 @@ zn_status zn_gpu_queue_diagnose(zn_device *device, zn_status status, zn_error *e
 }
 
 void zn_gpu_queue_release(zn_device *device) {
+    zn_pool_destroy(device->queue.copiers);
+    device->queue.copiers = NULL;
     for (size_t i = 0; i < ZN_GPU_MAX_IN_FLIGHT; i++) {
         zn_gpu_submission *s = &device->queue.submissions[i];
         if (s->fence) device->driver->release_fence(device->context, s->fence);

@@ -2,6 +2,7 @@
 #ifndef ZN_GPU_QUEUE_H
 #define ZN_GPU_QUEUE_H
 
+#include "pool.h"
 #include "zinc_gpu.h"
 
 enum { ZN_GPU_MAX_IN_FLIGHT = 8 };
@@ -27,6 +28,7 @@ typedef struct zn_gpu_queue {
     zn_ticket issued, completed;
     _Atomic zn_ticket reached; /* `completed`, for other threads */
     bool naps;                 /* a wait must not spin, since other threads need every core */
+    zn_pool *copiers;          /* NULL until a large copy needs them */
     bool lost;
     zn_error loss;
 } zn_gpu_queue;
@@ -39,6 +41,9 @@ zn_status zn_gpu_submission_begin(zn_device *device, uint64_t staging_bytes, uin
  * device. */
 zn_status zn_gpu_submission_end(zn_device *device, zn_gpu_submission *submission, zn_status status,
                                 zn_ticket *ticket, zn_error *err);
+
+/* Copies to or from staging memory, on several threads if there is much. */
+void zn_gpu_copy_staged(zn_device *device, void *dst, const void *src, uint64_t bytes);
 
 /* Judges a failure that came before any work was queued. Returns `status`, or ZN_DEVICE_LOST if the
  * device no longer runs even an empty submission. */

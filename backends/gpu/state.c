@@ -1,7 +1,5 @@
 /* state.c: the memory of the paged KV cache and of recurrent states. It sizes the pool, copies
  * pages (for copy-on-write), and swaps them to and from the host. */
-#include <string.h>
-
 #include "plan.h"
 
 void zn_gpu_state_release(zn_program *p) {
@@ -68,7 +66,7 @@ static zn_status move_page(zn_program *p, uint32_t group, uint32_t page, void *d
     if (st != ZN_OK) return st;
     if (dst && total)
         submission->deliveries[submission->n_deliveries++] = (zn_gpu_delivery){dst, 0, total};
-    if (src && total) memcpy(submission->staging, src, total);
+    if (src && total) zn_gpu_copy_staged(device, submission->staging, src, total);
 
     uint8_t *staged = submission->staging;
     for (uint32_t v = 0; st == ZN_OK && v < p->graph->n_values; v++) {

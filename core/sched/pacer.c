@@ -5,7 +5,7 @@
 
 /* A step with a prompt in it may take this long, or so many plain steps if those are slow. It is a
  * little deeper than the step that it is sized by, and should still end within 0.1 s. */
-#define STEP_SECONDS 0.08
+#define STEP_SECONDS 0.07
 #define STEP_MULTIPLE 3
 #define LEARNING_RATE 0.25
 

@@ -218,3 +218,14 @@ def test_lora_adapters(session_zinc, tmp_path, name):
     command, error = golden_command(name, tmp_path)
     assert "to the CPU" not in machine(*command, "--chunk", 15, *machine.flags).stderr
     assert error() < F16_KV_LIMIT
+
+
+def test_a_large_result_arrives_whole_from_several_threads(session_zinc, tokens, tmp_path):
+    """Its 3.4 MiB are no whole number of the threads' pieces."""
+    model = Variant.of("qwen3", vocab=50000).write(tmp_path / "model.gguf")
+    machine, logits = Emulated(session_zinc, "sm_90"), []
+    for flags in (machine.flags, ["--backend", "cpu", "-o", "cpu.reference=1"]):
+        out = tmp_path / "logits.f32"
+        machine("logits", model, "--tokens", tokens(18), "--out", out, "--chunk", 18, *flags)
+        logits.append(read_logits(out, 18))
+    assert worst_row(*logits) < F16_KV_LIMIT
