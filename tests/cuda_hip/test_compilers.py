@@ -105,7 +105,7 @@ def test_every_kernel_compiles_without_spilling(zinc, wide_models, tmp_path, chi
     cached = ["-o", "offload.expert_cache=50", "-o", f"{module_of(chip)}.tune=experts_polled=1"]
     names |= compile_kernels(zinc, chip, small_mixture(tmp_path), "--pp", 32, *cached)
     unused = {"delta_pairs", "delta_scan"} if module_of(chip) == "hip" else set()
-    unused |= {"grouped_gemm"} if chip == "sm_90" else WARPGROUP_KERNELS
+    unused |= {"gemm", "grouped_gemm"} if chip == "sm_90" else WARPGROUP_KERNELS
     assert names | unused == {path.stem for path in (REPO / "kernels/cuda_hip").glob("*/*.cu")}
     if module_of(chip) == "hip":
         assert_matrix_instructions(zinc)
@@ -164,4 +164,4 @@ def test_a_familys_kernels_compile_without_spilling(zinc, tmp_path, chip, preset
     whole = FAMILIES[preset]
     shape = replace(whole, layers=whole.period, vocab=2048)
     model = write_hollow(shape, tmp_path / "model.gguf")
-    assert "gemm" in compile_kernels(zinc, chip, model, "--pp", "16,512")
+    assert compile_kernels(zinc, chip, model, "--pp", "16,512") & {"gemm", "gemm_wgmma"}

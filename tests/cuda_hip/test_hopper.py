@@ -43,6 +43,13 @@ def test_the_grouped_gemm_conforms(zinc, case, shows):
     assert re.search(f"grouped_wgmma .*{shows}", log)
 
 
+def test_the_grouped_gemm_passes_over_the_experts_of_other_slabs(zinc):
+    machine = Emulated(zinc, "sm_90", processors=2)
+    assert "grouped_wgmma" in kernels_of(
+        machine, "moe_matmul/q4_k/few", f"{ALWAYS},allocation_kib=32"
+    )
+
+
 def test_a_router_keeps_the_precision_of_f32_on_tensor_cores(zinc):
     log = kernels_of(Emulated(zinc, "sm_90", processors=2), "chain/normed/precise", ALWAYS)
     assert re.search("precise .*TF32=1", log)
