@@ -90,15 +90,14 @@ zn_gpu_prefill_shape zn_fit_warpgroup_prefill(const zn_gpu_target *t, zn_gpu_cac
                                               zn_gpu_spec *spec) {
     enum { MMA_WARPS = 8, QUERIES = 16 * MMA_WARPS, MOST_STAGES = 3 };
     enum { TILE_BYTES = 32 << 10, MOST_POSITIONS = 128, MOST_VALUES = 256 };
-    bool suits =
-        cache.width == cache.padded && !cache.value_bits && !cache.is_latent && !cache.is_adjusted;
+    bool suits = !cache.value_bits && !cache.is_latent && !cache.is_adjusted;
     /* Narrow heads in a short window do not repay filling the pipeline. */
-    if (cache.width < 128 && cache.window > 0 && cache.window < 4 * MOST_POSITIONS) suits = false;
+    if (cache.padded < 128 && cache.window > 0 && cache.window < 4 * MOST_POSITIONS) suits = false;
     if (!suits || !has_enough_rows(t, cache.rows, t->tuning.wgmma_attn_rows))
         return (zn_gpu_prefill_shape){0};
-    uint32_t head_bytes = 2 * cache.width, stages = MOST_STAGES;
+    uint32_t head_bytes = 2 * cache.padded, stages = MOST_STAGES;
     uint32_t positions = (uint32_t)zn_min(TILE_BYTES / head_bytes, MOST_POSITIONS);
-    uint32_t value_dim = (uint32_t)zn_min(cache.width, MOST_VALUES);
+    uint32_t value_dim = (uint32_t)zn_min(cache.padded, MOST_VALUES);
     if (!fit_pipeline(t, MMA_WARPS, QUERIES * head_bytes, positions * (head_bytes + 2 * value_dim),
                       &stages, spec))
         return (zn_gpu_prefill_shape){0};

@@ -60,6 +60,8 @@ def test_a_router_keeps_the_precision_of_f32_on_tensor_cores(zinc):
     [
         "attention/sinks/d128-window",
         "attention/window/d256",
+        "attention/rope/d80",
+        sampled(False, "attention/gated/d96"),
         sampled(False, "attention/plain/d64-1to1"),
         sampled(False, "attention/values-from-keys/d512"),
     ],

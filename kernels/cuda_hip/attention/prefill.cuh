@@ -10,8 +10,10 @@
 #include "attention.cuh"
 
 constexpr int QUERY_WARPS = MMA_THREADS / 32 / PARTNERS, QUERIES = QUERY_WARPS * TILES * 16;
-constexpr int KEY_STEPS = ceil_div(USED_DIM, 16 * PARTNERS),
-              STEPS = ceil_div(USED_VALUES, 16 * PARTNERS);
+constexpr int KEY_STEPS = ceil_div(USED_DIM, 16 * PARTNERS);
+// A wgmma takes values in whole swizzled lines of 64. What the padding gives is not stored.
+constexpr int STEPS =
+    ::LOADERS ? 4 * ceil_div(USED_VALUES, 64) : ceil_div(USED_VALUES, 16 * PARTNERS);
 constexpr int LEAST_SPLIT =
     ::LOADERS ? 8 * POSITIONS : 256; // a shorter one costs more to merge than it saves
 constexpr int PAGE_RUN = POSITIONS < 64 ? POSITIONS : 64; // positions that always share a page
