@@ -105,5 +105,5 @@ zn_gpu_prefill_shape zn_fit_warpgroup_prefill(const zn_gpu_target *t, zn_gpu_cac
     zn_gpu_spec_add(spec, "PARTNERS", 1);
     zn_gpu_spec_add(spec, "TILES", 1);
     zn_gpu_spec_add(spec, "POSITIONS", positions);
-    return (zn_gpu_prefill_shape){QUERIES, value_dim, true};
+    return (zn_gpu_prefill_shape){QUERIES, value_dim, .can_split = true, .runs_alone = true};
 }

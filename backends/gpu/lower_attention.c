@@ -17,6 +17,8 @@ enum {
     INDEXER_THREADS = 256,
 };
 
+enum { ALONE_WAVES = 4 }; /* the most that splits may make of blocks that run alone */
+
 typedef struct problem {
     const zn_gpu_op *op;
     uint32_t rows, q_heads, kv_heads;
@@ -170,9 +172,21 @@ static void lower_decode(zn_gpu_lowering *l, const problem *p, bool fused, zn_gp
     zn_gpu_grid(launch, splits, jobs_a_row, p->rows);
 }
 
+/* Wave quantization: blocks that run alone take whole waves, so more splits can end sooner. Each
+ * must save a tenth, to pay for its merge. */
+static uint32_t even_out_waves(const problem *p, uint32_t splits, uint64_t jobs,
+                               uint32_t processors) {
+    for (uint32_t more = splits + 1; more <= choose_splits(p, jobs, MAX_PREFILL_SPLITS); more++) {
+        uint64_t waves = zn_ceil_div(jobs * splits, processors);
+        if (10 * zn_ceil_div(jobs * more, processors) * splits < 9 * waves * more) splits = more;
+    }
+    return splits;
+}
+
 /* Returns false if the device has no such kernel. */
-static bool lower_prefill(zn_gpu_lowering *l, const problem *p, uint32_t span_dim,
+static bool lower_prefill(zn_gpu_lowering *l, const problem *given, uint32_t span_dim,
                           zn_gpu_address q) {
+    problem own = *given, *p = &own;
     const zn_device *device = l->program->device;
     zn_gpu_spec spec = {.id = ZN_GPU_ATTENTION_PREFILL};
     zn_gpu_prefill_shape shape = device->driver->geometry->prefill(device->target, p->cache, &spec);
@@ -182,6 +196,10 @@ static bool lower_prefill(zn_gpu_lowering *l, const problem *p, uint32_t span_di
         (queries + (uint64_t)zn_gpu_rows(l, span_dim) * (shape.queries - 1)) / shape.queries;
     uint32_t slices = p->kv_heads * count_slices(p, shape.value_dim);
     uint32_t splits = choose_splits(p, runs * slices, shape.can_split ? MAX_PREFILL_SPLITS : 1);
+    if (shape.runs_alone) {
+        p->blocks = (uint32_t)zn_max(p->blocks, ALONE_WAVES * device->target->processors);
+        splits = even_out_waves(p, splits, runs * slices, device->target->processors);
+    }
     zn_gpu_launch *launch = zn_gpu_emit(l, p->op, &spec);
     head_constants(l, launch, p, false);
     zn_gpu_constant_add(launch, "SPLIT_KV", splits > 1);

@@ -283,6 +283,7 @@ typedef struct zn_gpu_prefill_shape {
     uint32_t queries;   /* of a block; 0 if there is no such kernel, and rows go one at a time */
     uint32_t value_dim; /* how much of a head's result a block makes */
     bool can_split;     /* blocks can split a query's KV range */
+    bool runs_alone;    /* a block has a processor to itself */
 } zn_gpu_prefill_shape;
 
 /* A geometry gives the launch configurations of one language's kernels. Each function sets a spec's
