@@ -1,6 +1,6 @@
 /* example.c: the least that a backend module can be. It takes every MATMUL, of any weight type, and
  * leaves the other ops to zinc's CPU backend. Its "device" is one thread of the host: put your own
- * in `multiply`. docs/backends.md is the guide.
+ * in `multiply`. docs/contributing/backends.md is the guide.
  *
  *   cc -O2 -shared -fPIC $(pkg-config --cflags zinc-module) example.c -o libzinc_example.so */
 #include <stdlib.h>

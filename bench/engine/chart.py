@@ -2,7 +2,7 @@
 
 from html import escape
 
-LEFT, TOP, ROW, UNIT, WIDTH = 330, 34, 22, 90, 800
+LEFT, TOP, ROW, UNIT, WIDTH = 330, 34, 22, 70, 800
 INK, BAR = "#808890", "#2f81c7"
 
 
@@ -10,7 +10,7 @@ def draw(title: str, ratios: list[tuple[str, float]]) -> str:
     bottom = TOP + ROW * len(ratios)
     parts = [f'<text x="0" y="16" font-weight="bold">{escape(title)}</text>']
     for i, (label, ratio) in enumerate(ratios):
-        y, length = TOP + ROW * i, round(UNIT * min(ratio, 4.7))
+        y, length = TOP + ROW * i, round(UNIT * min(ratio, 6))
         parts.append(f'<text x="{LEFT - 8}" y="{y + 13}" text-anchor="end">{escape(label)}</text>')
         parts.append(f'<rect x="{LEFT}" y="{y}" width="{length}" height="16" fill="{BAR}"/>')
         parts.append(f'<text x="{LEFT + length + 6}" y="{y + 13}">{ratio:.2f}</text>')

@@ -6,7 +6,9 @@ import pytest
 
 from harness import REPO
 
-PAGES = [REPO / "README.md", REPO / "backends/abi/ops.md", *sorted((REPO / "docs").glob("*.md"))]
+README, CONTRIBUTING = REPO / "README.md", REPO / "docs/contributing"
+PAGES = [README, REPO / "CHANGELOG.md", REPO / "backends/abi/ops.md"]
+PAGES += sorted((REPO / "docs").rglob("*.md"))
 
 
 def links(page):
@@ -28,12 +30,13 @@ def test_links_lead_somewhere(page):
     ] == []
 
 
-def test_the_readme_leads_to_every_page():
-    assert set(PAGES[1:]) <= {to for to, _ in links(PAGES[0])}
+def test_an_index_leads_to_every_page():
+    indexes = README, CONTRIBUTING / "development.md"
+    assert set(PAGES[1:]) <= {to for index in indexes for to, _ in links(index)}
 
 
 def test_the_map_matches_the_folders():
-    text = (REPO / "docs/architecture.md").read_text().split("## The map")[1].split("\n## ")[0]
+    text = (CONTRIBUTING / "architecture.md").read_text().split("## The map")[1].split("\n## ")[0]
     mapped = set()
     for cell in re.findall(r"^\| (`.*?) \|", text, re.MULTILINE):
         first, *siblings = re.findall(r"`(.*?)`", cell)

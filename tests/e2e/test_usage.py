@@ -70,7 +70,7 @@ def test_the_settings_page_is_current(zinc):
 
 
 def test_every_command_and_flag_is_documented(zinc):
-    manual = (REPO / "docs/cli.md").read_text() + (REPO / "docs/settings.md").read_text()
+    manual = "".join(page.read_text() for page in (REPO / "docs").glob("*.md"))
     overview = zinc("--help").stdout
     commands = re.findall(r"^  ([a-z]+(?: [a-z]+)?) +[A-Z]", overview, re.M)
     assert {"run", "backend test"} <= set(commands)

@@ -1,6 +1,6 @@
 """Packs the build, its libraries, the checks and a trained model for a GPU machine with no network.
 
-./dev gpu runs this. docs/development.md says how to use the folder that it makes.
+./dev gpu runs this. docs/contributing/development.md says how to use the folder that it makes.
 """
 
 import argparse

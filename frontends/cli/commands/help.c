@@ -135,9 +135,7 @@ static void print_settings_page(void) {
         "| Key | Also | Values | Default | Meaning |\n|---|---|---|---|---|");
     for (zn_setting id = 0; id < ZN_SETTING_COUNT; id++) print_setting_row(zn_setting_describe(id));
     puts("\nA section named after a backend goes to that backend, which checks it: for example\n"
-         "`-o cuda.portable=1`. [cpu.md](cpu.md), [cuda.md](cuda.md), [hip.md](hip.md), "
-         "[vulkan.md](vulkan.md) and\n"
-         "[metal.md](metal.md) list those keys.");
+         "`-o cuda.portable=1`. [hardware.md](hardware.md) lists those keys.");
 }
 
 static const struct {
