@@ -158,6 +158,7 @@ zn_gpu_prefill_shape zn_fit_prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
     zn_gpu_spec_add(spec, "TILES", tiles);
     zn_gpu_spec_add(spec, "POSITIONS", positions);
     /* Merging KV splits needs a few more bytes, which the widest heads may leave no room for. */
-    return (zn_gpu_prefill_shape){
-        queries, value_dim, spec->shared_bytes + STATIC_SHARED_BYTES <= t->block_shared_bytes};
+    return (zn_gpu_prefill_shape){queries, value_dim,
+                                  .can_split = spec->shared_bytes + STATIC_SHARED_BYTES <=
+                                               t->block_shared_bytes};
 }

@@ -96,7 +96,8 @@ static zn_status parse_tunable(const char *module, char *pair, zn_gpu_tuning *tu
         return st;
     }
     return zn_fail(err, ZN_BAD_ARGUMENT,
-                   "%s.tune cannot use '%s'; give NAME=NUMBER, with a name that docs/contributing/gpu.md lists "
+                   "%s.tune cannot use '%s'; give NAME=NUMBER, with a name that "
+                   "docs/contributing/gpu.md lists "
                    "under Tuning",
                    module, pair);
 }

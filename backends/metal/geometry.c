@@ -37,7 +37,7 @@ static zn_gpu_prefill_shape prefill(const zn_gpu_target *t, zn_gpu_cache_shape c
     zn_gpu_spec_add(spec, "POSITIONS", cache.padded > WIDEST_SLICE ? 16 : 32);
     zn_gpu_spec_add(spec, "QUERIES", QUERIES);
     return (zn_gpu_prefill_shape){QUERIES, (uint32_t)zn_min(cache.padded_values, WIDEST_SLICE),
-                                  false};
+                                  .can_split = false};
 }
 
 const zn_gpu_geometry zn_mtl_geometry = {matvec, gemm, zn_glsl_decode, prefill,

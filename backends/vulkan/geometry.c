@@ -51,9 +51,9 @@ static zn_gpu_prefill_shape scalar_prefill(const zn_vk_target *t, uint32_t padde
     uint32_t room = (uint32_t)zn_max(t->gpu.tuning.gemm_registers * split / (2 * padded), 1);
     uint32_t own = zn_gpu_bucket(room + 1) / 2;
     while (positions * padded > (t->gpu.tuning.few_registers ? 8 : 16) * THREADS) positions /= 2;
-    return name_prefill(
-        spec, THREADS, positions, split,
-        (zn_gpu_prefill_shape){THREADS / split * (uint32_t)zn_min(own, 4), padded, true});
+    return name_prefill(spec, THREADS, positions, split,
+                        (zn_gpu_prefill_shape){THREADS / split * (uint32_t)zn_min(own, 4), padded,
+                                               .can_split = true});
 }
 
 /* Returns no queries if the block does not fit. `split` subgroups take the same queries. */
@@ -78,8 +78,9 @@ static zn_gpu_prefill_shape fit_prefill(const zn_vk_target *t, zn_gpu_cache_shap
                 threads > t->gpu.max_threads ||
                 (positions > 16 && (used > 128 || positions * used > 32 * threads)))
                 continue;
-            return name_prefill(spec, threads, positions, split,
-                                (zn_gpu_prefill_shape){slots / split, value_dim, true});
+            return name_prefill(
+                spec, threads, positions, split,
+                (zn_gpu_prefill_shape){slots / split, value_dim, .can_split = true});
         }
     }
     return (zn_gpu_prefill_shape){0};

@@ -43,9 +43,8 @@ static const zn_setting_info table[ZN_SETTING_COUNT] = {
         {"server.management", ZN_SETTING_CHOICE, "auto|on|off", "auto",
          .help = "Whether clients may pull, activate, unload and remove models; auto needs "
                  "loopback or a key, and off also serves no model but those named at the start"},
-    [ZN_SET_LIST_CATALOG] =
-        {"server.list_catalog", ZN_SETTING_SWITCH, "", "0",
-         .help = "Always list the models that are not installed too"},
+    [ZN_SET_LIST_CATALOG] = {"server.list_catalog", ZN_SETTING_SWITCH, "", "0",
+                             .help = "Always list the models that are not installed too"},
     [ZN_SET_MAX_MODELS] = {"server.max_models", ZN_SETTING_INTEGER, "N", "4",
                            "Most models that are loaded at once, if they fit", .min = 1,
                            .max = ZN_MAX_LOADED_MODELS},

@@ -1,5 +1,5 @@
-/* cache.h: a program's expert cache, as the rest of the library sees it. docs/contributing/gpu.md says how it
- * works. Each function accepts a program that has none. */
+/* cache.h: a program's expert cache, as the rest of the library sees it. docs/contributing/gpu.md
+ * says how it works. Each function accepts a program that has none. */
 #ifndef ZN_GPU_EXPERTS_CACHE_H
 #define ZN_GPU_EXPERTS_CACHE_H
 
