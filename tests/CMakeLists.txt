@@ -5,7 +5,7 @@ add_subdirectory(faults)
 # The fuzzers have a build of their own. This target is never built: it shows them to clang-tidy.
 file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.c)
 add_library(fuzzers OBJECT EXCLUDE_FROM_ALL ${fuzzers})
-target_include_directories(fuzzers PRIVATE ../core ../frontends/server)
+target_include_directories(fuzzers PRIVATE ../catalog ../core ../frontends/server)
 target_link_libraries(fuzzers PRIVATE zinc_server zinc_catalog PkgConfig::JANSSON)
 
 if(NOT CMOCKA_FOUND)

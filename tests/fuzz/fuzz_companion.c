@@ -45,7 +45,7 @@ static void check_layout(const zn_picture *picture) {
 /* Returns so many rows for the port, or NULL if the graph has none. */
 static float *rows_of(const zn_model_graph *graph, const char *port, size_t n_rows) {
     size_t width = fuzz_port_width(graph, port);
-    return width ? calloc(n_rows * width, sizeof(float)) : NULL;
+    return width && n_rows ? calloc(n_rows * width, sizeof(float)) : NULL;
 }
 
 /* This is the host's part of encoding the last tile. */
