@@ -49,7 +49,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!files) return 0;
     write_store(files);
     json_decref(files);
-    REQUIRE(setenv("OLLAMA_MODELS", getenv("ZINC_FUZZ_FILES"), 1) == 0);
+    const char *folder = getenv("ZINC_FUZZ_FILES");
+    REQUIRE(folder && setenv("OLLAMA_MODELS", folder, 1) == 0);
     zn_external_scan scan = {.only = size % 2 ? "m" : NULL, .stem = size % 2 ? "m" : NULL};
     zn_ollama_find(&scan);
     REQUIRE(!scan.found.failed);
